@@ -1,4 +1,5 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
+mod access;
 mod codec;
 mod message;

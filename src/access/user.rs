@@ -1,0 +1,59 @@
+//! A user, with the tags that say what they may manage.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::PasswordHash;
+
+/// The tags that have a meaning. A user may carry others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    Administrator,
+    Monitoring,
+    Policymaker,
+    Management,
+    Impersonator,
+}
+
+impl Tag {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Administrator => "administrator",
+            Self::Monitoring => "monitoring",
+            Self::Policymaker => "policymaker",
+            Self::Management => "management",
+            Self::Impersonator => "impersonator",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub name: String,
+    pub password: PasswordHash,
+    pub tags: Vec<String>,
+    /// By the names in [`Self::LIMITS`]. A negative value sets no limit.
+    pub limits: BTreeMap<String, i64>,
+}
+
+impl User {
+    pub const LIMITS: [&str; 2] = ["max-connections", "max-channels"];
+
+    pub fn has_tag(&self, tag: Tag) -> bool {
+        self.tags.iter().any(|name| name == tag.name())
+    }
+
+    pub fn max_connections(&self) -> Option<u64> {
+        self.limit("max-connections")
+    }
+
+    /// Counted over all of the user's connections.
+    pub fn max_channels(&self) -> Option<u64> {
+        self.limit("max-channels")
+    }
+
+    fn limit(&self, name: &str) -> Option<u64> {
+        u64::try_from(*self.limits.get(name)?).ok()
+    }
+}
