@@ -1,0 +1,147 @@
+//! The broker's settings.
+//!
+//! The table in this file is the one place that names a setting: the file, the `LEVERET_*` variables and
+//! [`Config::set`] all go through it, so a value means the same wherever it was written.
+
+mod parse;
+mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::{env, fmt};
+
+use ::config::Value;
+
+use crate::message::Millis;
+pub use sources::Flags;
+
+const MIB: usize = 1 << 20;
+
+/// Each row is `name: type = default, parser;`. A name that ends in `_pass` or `_secret` is never shown.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $parse:expr;)*) => {
+        /// The settings of one broker. The default is what `leveret` runs with when given none.
+        #[derive(Clone, PartialEq)]
+        pub struct Config { $($(#[$doc])* pub(crate) $name: $type),* }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self { $($name: $default),* }
+            }
+        }
+
+        impl fmt::Debug for Config {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct("Config")
+                    $(.field(stringify!($name), if is_secret(stringify!($name)) { &"(hidden)" } else { &self.$name }))*
+                    .finish()
+            }
+        }
+
+        impl Config {
+            const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            /// `None` for an unknown name. The error says what the setting expects.
+            fn assign(&mut self, name: &str, value: &Value) -> Option<Result<(), String>> {
+                match name {
+                    $(stringify!($name) => Some($parse(value).map(|parsed| self.$name = parsed)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+settings! {
+    data_dir: PathBuf = default_data_dir(), parse::path;
+    /// Keep nothing when the broker stops.
+    memory: bool = false, parse::switch;
+    bind: IpAddr = Ipv4Addr::UNSPECIFIED.into(), parse::address;
+    amqp_port: u16 = 5672, parse::number;
+    http_port: u16 = 15672, parse::number;
+    max_message_size: usize = 128 * MIB, parse::size(1..=128 * MIB as u64);
+    frame_max: u32 = 131_072, parse::size(4096..=128 * MIB as u64);
+    /// 0 leaves only the protocol's limit.
+    channel_max: u16 = 2047, parse::number;
+    /// Seconds; 0 proposes no heartbeats.
+    heartbeat: u16 = 60, parse::seconds;
+    handshake_timeout: Millis = 10_000, parse::millis;
+    consumer_timeout: Millis = 30 * 60_000, parse::millis;
+    /// The bytes of messages that queues keep in memory. `None` follows the memory that the process may use.
+    memory_budget: Option<usize> = None, parse::or_auto(parse::size(0..=u64::MAX));
+    disk_free_limit: u64 = 50_000_000, parse::size(0..=u64::MAX);
+    default_user: String = "guest".into(), parse::name;
+    default_pass: String = "guest".into(), parse::text;
+    default_vhost: String = "/".into(), parse::name;
+    /// The users who may connect only from this machine.
+    loopback_users: Vec<String> = vec!["guest".into()], parse::list;
+    log_level: String = "info".into(), parse::log_level;
+    log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// A setting that is unknown or has a bad value, or a file that cannot be read. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    fn within(self, source: impl fmt::Display) -> Self {
+        Self(format!("{source}: {self}"))
+    }
+}
+
+impl Config {
+    /// For tests: a broker that keeps nothing and listens on free loopback ports.
+    pub fn in_memory() -> Self {
+        Self { memory: true, bind: Ipv4Addr::LOCALHOST.into(), amqp_port: 0, http_port: 0, ..Self::default() }
+    }
+
+    /// Keeps durable data in `path`.
+    #[must_use]
+    pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { data_dir: path.into(), memory: false, ..self }
+    }
+
+    /// Changes any setting, by the name that it has in the configuration file.
+    pub fn set(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
+        self.apply(name, &value.into()).map(|()| self)
+    }
+
+    fn apply(&mut self, written_name: &str, value: &Value) -> Result<(), ConfigError> {
+        let name = canonical(written_name);
+        let outcome = self.assign(&name, value).ok_or_else(|| unknown_setting(written_name))?;
+        outcome.map_err(|expected| {
+            let found = if is_secret(&name) { String::new() } else { format!(", not {}", parse::describe(value)) };
+            ConfigError(format!("{name} must be {expected}{found}"))
+        })
+    }
+}
+
+fn canonical(name: &str) -> String {
+    name.to_ascii_lowercase().replace('-', "_")
+}
+
+fn is_secret(name: &str) -> bool {
+    name.ends_with("_pass") || name.ends_with("_secret")
+}
+
+fn unknown_setting(name: &str) -> ConfigError {
+    let likeness = |known: &str| strsim::jaro(known, &canonical(name));
+    let nearest = Config::NAMES.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = nearest.filter(|known| likeness(known) > 0.8).map(|known| format!("; did you mean {known}?"));
+    ConfigError(format!("unknown setting {name:?}{}", hint.unwrap_or_default()))
+}
+
+fn default_data_dir() -> PathBuf {
+    // The XDG specification says to ignore a relative path.
+    let xdg = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    xdg.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/share")).join("leveret")
+}

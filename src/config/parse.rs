@@ -1,0 +1,128 @@
+//! The kinds of value that a setting can have. Each error completes the sentence "NAME must be ...".
+
+use std::env;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ::config::{Value, ValueKind};
+use bytesize::ByteSize;
+
+use crate::message::Millis;
+
+type Parsed<T> = Result<T, String>;
+
+/// The value as an error shows it, on one line.
+pub fn describe(value: &Value) -> String {
+    match value.kind {
+        ValueKind::Array(_) => "a list".into(),
+        ValueKind::Table(_) => "a table".into(),
+        _ => format!("{:?}", value.to_string()),
+    }
+}
+
+/// Reads a single value, without the space around it.
+fn scalar<T>(value: &Value, expected: &str, read: impl FnOnce(&str) -> Option<T>) -> Parsed<T> {
+    value.clone().into_string().ok().and_then(|text| read(text.trim())).ok_or_else(|| expected.into())
+}
+
+/// Text exactly as written, since space can be part of a password.
+pub fn text(value: &Value) -> Parsed<String> {
+    value.clone().into_string().ok().filter(|text| !text.is_empty()).ok_or_else(|| "text that is not empty".into())
+}
+
+pub fn name(value: &Value) -> Parsed<String> {
+    scalar(value, "a name of 1 to 255 bytes", |name| (1..=255).contains(&name.len()).then(|| name.into()))
+}
+
+/// An array, or text with commas between the names.
+pub fn list(value: &Value) -> Parsed<Vec<String>> {
+    const EXPECTED: &str = "a list of names";
+    match &value.kind {
+        ValueKind::Array(items) => items.iter().map(|item| name(item).map_err(|_| EXPECTED.into())).collect(),
+        ValueKind::String(text) => {
+            Ok(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect())
+        }
+        _ => Err(EXPECTED.into()),
+    }
+}
+
+/// No shell reads the file, so a leading `~` is expanded here.
+pub fn path(value: &Value) -> Parsed<PathBuf> {
+    let path = scalar(value, "a path", |path| (!path.is_empty()).then(|| PathBuf::from(path)))?;
+    Ok(path.strip_prefix("~").ok().zip(env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest)))
+}
+
+pub fn switch(value: &Value) -> Parsed<bool> {
+    scalar(value, "true or false", |text| Value::from(text).into_bool().ok())
+}
+
+pub fn address(value: &Value) -> Parsed<IpAddr> {
+    scalar(value, "an IP address or localhost", |text| {
+        if text.eq_ignore_ascii_case("localhost") {
+            return Some(Ipv4Addr::LOCALHOST.into());
+        }
+        text.trim_matches(['[', ']']).parse().ok()
+    })
+}
+
+pub fn number(value: &Value) -> Parsed<u16> {
+    scalar(value, "a whole number from 0 to 65535", |text| text.parse().ok())
+}
+
+/// Bytes, or text such as `64MiB`.
+pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Parsed<T> {
+    let expected = match (*range.start(), *range.end()) {
+        (0, u64::MAX) => "a size such as 500MB or 2GiB".into(),
+        (least, most) => format!("a size from {:.0} to {:.0}", ByteSize(least), ByteSize(most)),
+    };
+    move |value| {
+        scalar(value, &expected, |text| {
+            // ByteSize would round a bare fraction down, and read 0.4, meant as a share, as no bytes at all.
+            let has_unit = text.ends_with(char::is_alphabetic);
+            let bytes = if has_unit { text.parse::<ByteSize>().ok()?.0 } else { text.parse().ok()? };
+            range.contains(&bytes).then(|| bytes.try_into().ok())?
+        })
+    }
+}
+
+/// Text such as `30m`, or a number for `from_number`.
+fn duration(text: &str, from_number: fn(u64) -> Duration) -> Option<Duration> {
+    text.parse().map(from_number).or_else(|_| humantime::parse_duration(text)).ok()
+}
+
+pub fn millis(value: &Value) -> Parsed<Millis> {
+    const MOST: u128 = Duration::from_hours(100 * 366 * 24).as_millis();
+    scalar(value, "a time from 1ms to 100y, such as 10s or 30m", |text| {
+        let millis = duration(text, Duration::from_millis)?.as_millis();
+        (1..=MOST).contains(&millis).then_some(millis as Millis)
+    })
+}
+
+pub fn seconds(value: &Value) -> Parsed<u16> {
+    scalar(value, "a whole number of seconds up to 65535, such as 60 or 2m", |text| {
+        duration(text, Duration::from_secs).filter(|time| time.subsec_nanos() == 0)?.as_secs().try_into().ok()
+    })
+}
+
+pub fn log_level(value: &Value) -> Parsed<String> {
+    let levels = ["off", "error", "warn", "info", "debug", "trace"].map(|level| (level, level));
+    one_of(&[&levels[..], &[("warning", "warn")]].concat())(value).map(String::from)
+}
+
+pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parsed<T> {
+    let expected = format!("one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "));
+    move |value| {
+        scalar(value, &expected, |text| Some(choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text))?.1))
+    }
+}
+
+/// The word `auto` leaves the choice to the broker.
+pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
+    move |value| {
+        one_of(&[("auto", ())])(value)
+            .map(|()| None)
+            .or_else(|_| parse(value).map(Some).map_err(|expected| format!("auto or {expected}")))
+    }
+}
