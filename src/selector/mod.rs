@@ -1,0 +1,87 @@
+//! Message filters: a JMS selector, a list of tags, or both.
+//!
+//! A filter is compiled once. Matching reads the properties in place, allocates nothing and cannot fail.
+
+mod evaluate;
+mod expression;
+mod like;
+mod literal;
+mod parse;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use crate::codec::{Properties, ProtocolError, Table, Value};
+use expression::Expression;
+
+const SELECTOR_ARGUMENT: &str = "x-filter-jms-selector";
+const TAGS_ARGUMENT: &str = "x-filter-tags";
+const TAGS_HEADER: &str = "TAGS";
+/// In characters, for a selector and for a list of tags.
+const MAX_LENGTH: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    selector: Option<Expression>,
+    /// Empty when any tag, or none, will do.
+    tags: Vec<Box<[u8]>>,
+}
+
+impl Filter {
+    /// The filter that the arguments of a binding or a consumer ask for, unless it would accept every message.
+    pub fn from_arguments(arguments: Table<'_>) -> Result<Option<Self>, ProtocolError> {
+        let selector = compile_argument(arguments, SELECTOR_ARGUMENT, compile_selector)?;
+        let tags = compile_argument(arguments, TAGS_ARGUMENT, compile_tags)?;
+        Ok((selector.is_some() || !tags.is_empty()).then_some(Self { selector, tags }))
+    }
+
+    pub fn from_selector(text: &str) -> Result<Self, ProtocolError> {
+        let selector = within_limit(text)
+            .and_then(compile_selector)
+            .map_err(|cause| ProtocolError::precondition(format!("invalid selector: {cause}")))?;
+        Ok(Self { selector, tags: Vec::new() })
+    }
+
+    #[inline]
+    pub fn matches(&self, properties: Properties<'_>) -> bool {
+        self.tags_match(properties) && self.selector.as_ref().is_none_or(|selector| selector.selects(properties))
+    }
+
+    fn tags_match(&self, properties: Properties<'_>) -> bool {
+        self.tags.is_empty()
+            || matches!(properties.header(TAGS_HEADER), Some(Value::Text(tag) | Value::Bytes(tag))
+                if self.tags.iter().any(|wanted| **wanted == *tag))
+    }
+}
+
+fn compile_argument<T: Default>(
+    arguments: Table<'_>,
+    name: &str,
+    compile: fn(&str) -> Result<T, String>,
+) -> Result<T, ProtocolError> {
+    let Some(value) = arguments.get(name) else { return Ok(T::default()) };
+    let bytes = value.as_text().ok_or_else(|| format!("expected a string, not {}", value.type_name()));
+    bytes
+        .and_then(|bytes| str::from_utf8(bytes).map_err(|error| error.to_string()))
+        .and_then(within_limit)
+        .and_then(compile)
+        .map_err(|cause| ProtocolError::precondition(format!("invalid arg '{name}': {cause}")))
+}
+
+fn within_limit(text: &str) -> Result<&str, String> {
+    text.chars().nth(MAX_LENGTH).map_or(Ok(text), |_| Err(format!("longer than {MAX_LENGTH} characters")))
+}
+
+/// As in JMS, a blank selector is no selector.
+fn compile_selector(text: &str) -> Result<Option<Expression>, String> {
+    (!text.trim().is_empty()).then(|| parse::selector(text)).transpose()
+}
+
+/// As in RocketMQ, a blank list means `*`, and a stray `||` is passed over.
+fn compile_tags(text: &str) -> Result<Vec<Box<[u8]>>, String> {
+    let tags: Vec<_> = text.split("||").map(str::trim).filter(|tag| !tag.is_empty()).collect();
+    if tags.is_empty() && !text.trim().is_empty() {
+        return Err("expected tags separated by ||, or *".into());
+    }
+    Ok(if tags.contains(&"*") { Vec::new() } else { tags.iter().map(|tag| tag.as_bytes().into()).collect() })
+}

@@ -1,0 +1,130 @@
+//! The values that a selector computes with, and how they compare. `None` is SQL's unknown throughout.
+
+use std::cmp::Ordering;
+
+use crate::codec::Value;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    Integer(i64),
+    Float(f64),
+}
+
+impl Number {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse().map(Self::Integer).ok().or_else(|| Self::finite(text.parse().ok()?))
+    }
+
+    fn finite(float: f64) -> Option<Self> {
+        float.is_finite().then_some(Self::Float(float))
+    }
+
+    fn as_float(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+        }
+    }
+
+    /// Two integers give an integer, as in Java, unless that overflows. Division by zero is unknown.
+    pub fn apply(self, operator: Operator, other: Self) -> Option<Self> {
+        if let (Self::Integer(left), Self::Integer(right)) = (self, other)
+            && let Some(exact) = match operator {
+                Operator::Add => left.checked_add(right),
+                Operator::Subtract => left.checked_sub(right),
+                Operator::Multiply => left.checked_mul(right),
+                Operator::Divide => left.checked_div(right),
+            }
+        {
+            return Some(Self::Integer(exact));
+        }
+        let (left, right) = (self.as_float(), other.as_float());
+        Self::finite(match operator {
+            Operator::Add => left + right,
+            Operator::Subtract => left - right,
+            Operator::Multiply => left * right,
+            Operator::Divide => left / right,
+        })
+    }
+
+    #[inline]
+    fn order(self, other: Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Integer(left), Self::Integer(right)) => Some(left.cmp(&right)),
+            _ => self.as_float().partial_cmp(&other.as_float()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar<'a> {
+    Bool(bool),
+    Number(Number),
+    Text(&'a [u8]),
+    /// An array or a table: not null, but comparable with nothing.
+    Compound,
+}
+
+impl<'a> Scalar<'a> {
+    #[inline]
+    pub fn of(value: Value<'a>) -> Option<Self> {
+        Some(Self::Number(match value {
+            Value::Void => return None,
+            Value::Bool(truth) => return Some(Self::Bool(truth)),
+            Value::Text(bytes) | Value::Bytes(bytes) => return Some(Self::Text(bytes)),
+            Value::Array(_) | Value::Table(_) => return Some(Self::Compound),
+            Value::F32(float) => Number::Float(float.into()),
+            Value::F64(float) => Number::Float(float),
+            // Clients write the digits of a negative decimal as a signed integer.
+            Value::Decimal { scale, digits } => Number::Float(f64::from(digits as i32) / 10f64.powi(scale.into())),
+            Value::Timestamp(seconds) => Number::Integer(seconds.saturating_mul(1000).try_into().unwrap_or(i64::MAX)),
+            integer => Number::Integer(integer.as_integer()?),
+        }))
+    }
+
+    /// The number that this is, or that it spells.
+    #[inline]
+    pub fn as_number(self) -> Option<Number> {
+        match self {
+            Self::Number(number) => Some(number),
+            Self::Text(bytes) => Number::parse(str::from_utf8(bytes).ok()?.trim()),
+            Self::Bool(_) | Self::Compound => None,
+        }
+    }
+
+    #[inline]
+    pub fn compare(self, comparison: Comparison, other: Self) -> Option<bool> {
+        let is_equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+        let order = match (self, other) {
+            (Self::Text(left), Self::Text(right)) => left.cmp(right),
+            (Self::Bool(left), Self::Bool(right)) if is_equality => left.cmp(&right),
+            _ => self.as_number()?.order(other.as_number()?)?,
+        };
+        Some(match comparison {
+            Comparison::Equal => order.is_eq(),
+            Comparison::NotEqual => order.is_ne(),
+            Comparison::Less => order.is_lt(),
+            Comparison::AtMost => order.is_le(),
+            Comparison::Greater => order.is_gt(),
+            Comparison::AtLeast => order.is_ge(),
+        })
+    }
+}
