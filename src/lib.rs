@@ -2,4 +2,9 @@
 
 mod access;
 mod codec;
+mod config;
+mod exchange;
 mod message;
+mod selector;
+
+pub use crate::config::{Config, ConfigError};

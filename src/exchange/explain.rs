@@ -1,0 +1,50 @@
+//! Why each binding does or does not take a message. The verdicts come from the code that routes.
+
+use std::hash::Hash;
+
+use foldhash::HashSet;
+
+use super::router::Index;
+use super::{Binding, Router, headers};
+use crate::codec::Properties;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub matched: bool,
+    pub reason: String,
+}
+
+impl<D: Clone + Eq + Hash + Ord> Router<D> {
+    /// Every binding, with its verdict.
+    pub fn explain(&self, key: &[u8], properties: Properties<'_>) -> Vec<(&Binding<D>, Verdict)> {
+        let mut picked = HashSet::default();
+        self.each_match(key, properties, |id| _ = picked.insert(id));
+        let verdict = |id, binding: &Binding<D>| {
+            let (picked, accepted) = (picked.contains(&id), binding.filter_accepts(properties));
+            let by_type = self.reason(binding, picked, properties);
+            let reason = match (picked, accepted) {
+                (true, true) if binding.filter.is_some() => format!("{by_type}, and the filter accepts the message"),
+                (true, false) => format!("{by_type}, but the filter rejects the message"),
+                (false, false) => format!("{by_type}, and the filter rejects the message"),
+                (_, true) => by_type,
+            };
+            Verdict { matched: picked && accepted, reason }
+        };
+        self.bindings.iter().map(|(id, binding)| (binding, verdict(id, binding))).collect()
+    }
+
+    fn reason(&self, binding: &Binding<D>, picked: bool, properties: Properties<'_>) -> String {
+        let key = String::from_utf8_lossy(&binding.key);
+        match (&self.index, picked) {
+            (Index::Direct(_), true) => format!("the routing key is '{key}'"),
+            (Index::Direct(_), false) => format!("the routing key is not '{key}'"),
+            (Index::Fanout(_), _) => "a fanout exchange matches every routing key".into(),
+            (Index::Topic(_), true) => format!("the routing key matches '{key}'"),
+            (Index::Topic(_), false) => format!("the routing key does not match '{key}'"),
+            (Index::Headers(_), true) => "the headers match the binding's arguments".into(),
+            (Index::Headers(_), false) => headers::mismatch(binding.arguments.view(), properties.headers()),
+            (Index::ConsistentHash(_) | Index::ModulusHash(_), true) => "the hash picks this binding".into(),
+            (Index::ConsistentHash(_) | Index::ModulusHash(_), false) => "the hash does not pick this binding".into(),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The headers exchange: a binding's arguments are conditions on the message's headers.
+//!
+//! A binding is filed under a condition that a matching message must meet (under each of them, for `any`),
+//! so routing looks only at the bindings that the message's headers lead to.
+
+use std::hash::BuildHasher;
+
+use foldhash::{HashMap, HashSet};
+
+use super::binding::{BindingId, BindingSet};
+use super::erlang_binary;
+use crate::codec::{ProtocolError, Table, Value};
+
+const MODE_ARGUMENT: &str = "x-match";
+/// Up to this many headers are searched in place. More are put in a map first, to keep routing linear.
+const FEW_HEADERS: usize = 64;
+
+/// A binding's `x-match`.
+#[derive(Clone, Copy, Default)]
+pub struct Mode {
+    any: bool,
+    with_x: bool,
+}
+
+impl Mode {
+    pub fn of(arguments: Table<'_>) -> Result<Self, ProtocolError> {
+        let problem = match arguments.get(MODE_ARGUMENT) {
+            None | Some(Value::Text(b"all")) => return Ok(Self { any: false, with_x: false }),
+            Some(Value::Text(b"any")) => return Ok(Self { any: true, with_x: false }),
+            Some(Value::Text(b"all-with-x")) => return Ok(Self { any: false, with_x: true }),
+            Some(Value::Text(b"any-with-x")) => return Ok(Self { any: true, with_x: true }),
+            Some(Value::Text(other)) => {
+                format!("value {}; expected all, any, all-with-x, or any-with-x", erlang_binary(other))
+            }
+            Some(Value::Bytes(other)) => format!("type binary (value {}); expected longstr", erlang_binary(other)),
+            Some(other) => format!("type {} (value {other}); expected longstr", other.type_name()),
+        };
+        Err(ProtocolError::precondition(format!("Invalid {MODE_ARGUMENT} field {problem}")))
+    }
+}
+
+/// A value as matching sees it: as in RabbitMQ, the type that it was sent in makes no difference.
+#[derive(PartialEq, Eq, Hash)]
+enum Plain<'a> {
+    /// In a condition, this asks only that the header be there.
+    Void,
+    Bool(bool),
+    Integer(i64),
+    FloatBits(u64),
+    Decimal(u8, u32),
+    Bytes(&'a [u8]),
+    /// Compared in full by [`meets`].
+    Compound,
+}
+
+impl<'a> Plain<'a> {
+    fn of(value: Value<'a>) -> Self {
+        match value {
+            Value::Bool(truth) => Self::Bool(truth),
+            Value::F32(float) => Self::of(Value::F64(float.into())),
+            Value::F64(float) if float as i64 as f64 == float => Self::Integer(float as i64),
+            Value::F64(float) => Self::FloatBits(float.to_bits()),
+            Value::Decimal { scale, digits } => Self::Decimal(scale, digits),
+            Value::Timestamp(seconds) => Self::Integer(seconds as i64),
+            Value::Text(bytes) | Value::Bytes(bytes) => Self::Bytes(bytes),
+            Value::Array(_) | Value::Table(_) => Self::Compound,
+            other => other.as_integer().map_or(Self::Void, Self::Integer),
+        }
+    }
+}
+
+fn meets(header: Option<Value<'_>>, wanted: Value<'_>) -> bool {
+    header.is_some_and(|header| match Plain::of(wanted) {
+        Plain::Void => true,
+        Plain::Compound => header == wanted,
+        plain => plain == Plain::of(header),
+    })
+}
+
+/// Whether any one condition is enough, and the conditions.
+fn conditions(arguments: Table<'_>) -> (bool, impl Iterator<Item = (&[u8], Value<'_>)>) {
+    let mode = Mode::of(arguments).unwrap_or_default();
+    let is_condition = move |name: &[u8]| {
+        !name.starts_with(b"x-") || mode.with_x && name != MODE_ARGUMENT.as_bytes() && !name.starts_with(b"x-filter-")
+    };
+    (mode.any, arguments.iter().filter(move |(name, _)| is_condition(name)))
+}
+
+fn matches<'a>(arguments: Table<'_>, header: impl Fn(&[u8]) -> Option<Value<'a>>) -> bool {
+    let (any, mut conditions) = conditions(arguments);
+    let is_met = |(name, wanted)| meets(header(name), wanted);
+    if any { conditions.any(is_met) } else { conditions.all(is_met) }
+}
+
+/// Why a binding does not match.
+pub fn mismatch(arguments: Table<'_>, headers: Table<'_>) -> String {
+    let (any, mut conditions) = conditions(arguments);
+    let Some((name, wanted)) = conditions.find(|(name, wanted)| !any && !meets(headers.get(name), *wanted)) else {
+        return "no header matches an argument of the binding".into();
+    };
+    let found = headers.get(name).map_or("missing".into(), |found| {
+        format!("'{found}' ({}), not '{wanted}' ({})", found.type_name(), wanted.type_name())
+    });
+    format!("the header '{}' is {found}", String::from_utf8_lossy(name))
+}
+
+#[derive(Debug, Default)]
+pub struct Headers {
+    /// By the hash of a name and a value. A collision costs only a needless check.
+    by_condition: HashMap<u64, BindingSet>,
+    /// Those that ask for all of no conditions.
+    unconditional: BindingSet,
+}
+
+impl Headers {
+    fn hash(&self, (name, value): (&[u8], Value<'_>)) -> u64 {
+        self.by_condition.hasher().hash_one((name, Plain::of(value)))
+    }
+
+    pub fn insert(&mut self, arguments: Table<'_>, id: BindingId) {
+        let (any, conditions) = conditions(arguments);
+        let mut hashes: Vec<_> = conditions.map(|condition| self.hash(condition)).collect();
+        if !any {
+            // Any one would do. The least shared keeps the sets small.
+            match hashes.iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, BindingSet::len)) {
+                Some(rarest) => hashes = vec![*rarest],
+                None => self.unconditional.insert(id),
+            }
+        }
+        hashes.into_iter().for_each(|hash| self.by_condition.entry(hash).or_default().insert(id));
+    }
+
+    pub fn remove(&mut self, arguments: Table<'_>, id: BindingId) {
+        self.unconditional.remove(id);
+        for condition in conditions(arguments).1 {
+            let hash = self.hash(condition);
+            BindingSet::remove_from(&mut self.by_condition, hash, id);
+        }
+    }
+
+    pub fn route<'a>(
+        &self,
+        headers: Table<'_>,
+        arguments: impl Fn(BindingId) -> Table<'a>,
+        mut found: impl FnMut(BindingId),
+    ) {
+        self.unconditional.iter().for_each(&mut found);
+        let candidates = |(name, value)| {
+            let hashes = [self.hash((name, value)), self.hash((name, Value::Void))];
+            hashes.into_iter().filter_map(|hash| self.by_condition.get(&hash)).flat_map(BindingSet::iter)
+        };
+        if headers.iter().nth(FEW_HEADERS).is_none() {
+            let candidates = headers.iter().flat_map(candidates);
+            candidates.filter(|id| matches(arguments(*id), |name| headers.get(name))).for_each(found);
+        } else {
+            let mut by_name = HashMap::default();
+            headers.iter().for_each(|(name, value)| _ = by_name.entry(name).or_insert(value));
+            let candidates: HashSet<_> = by_name.iter().flat_map(|(name, value)| candidates((name, *value))).collect();
+            let header = |name: &[u8]| by_name.get(name).copied();
+            candidates.into_iter().filter(|id| matches(arguments(*id), header)).for_each(found);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The bindings of one exchange, kept in step with the index of its type.
+
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::Kind;
+use super::binding::{Binding, BindingId, BindingSet};
+use super::consistent_hash::{self, ConsistentHash};
+use super::direct::Direct;
+use super::headers::{self, Headers};
+use super::modulus_hash::ModulusHash;
+use super::topic::Topic;
+use crate::codec::{FieldTable, Properties, ProtocolError, Table};
+use crate::selector::Filter;
+
+/// Routes to destinations of type `D`. The hashing types choose by `D`'s order and hash, so a key keeps its
+/// destination across a restart as long as the destinations keep their values.
+#[derive(Debug)]
+pub struct Router<D> {
+    pub(super) bindings: Slab<Binding<D>>,
+    by_identity: HashTable<BindingId>,
+    hasher: RandomState,
+    by_destination: HashMap<D, BindingSet>,
+    pub(super) index: Index<D>,
+}
+
+#[derive(Debug)]
+pub(super) enum Index<D> {
+    Direct(Direct),
+    /// Every binding matches, so the set of them is the whole index.
+    Fanout(BindingSet),
+    Topic(Topic),
+    Headers(Headers),
+    ConsistentHash(ConsistentHash),
+    ModulusHash(ModulusHash<D>),
+}
+
+impl<D: Clone + Eq + Hash + Ord> Router<D> {
+    /// `arguments` are those of the exchange.
+    pub fn new(kind: Kind, arguments: Table<'_>) -> Result<Self, ProtocolError> {
+        let index = match kind {
+            Kind::Direct => Index::Direct(Direct::default()),
+            Kind::Fanout => Index::Fanout(BindingSet::default()),
+            Kind::Topic => Index::Topic(Topic::new()),
+            Kind::Headers => Index::Headers(Headers::default()),
+            Kind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)?),
+            Kind::ModulusHash => Index::ModulusHash(ModulusHash::new()),
+        };
+        let (bindings, by_identity, hasher, by_destination) = Default::default();
+        Ok(Self { bindings, by_identity, hasher, by_destination, index })
+    }
+
+    /// Fails exactly when [`Self::bind`] would.
+    pub fn check_binding(&self, key: &[u8], arguments: Table<'_>) -> Result<(), ProtocolError> {
+        self.checked_filter(key, arguments).map(drop)
+    }
+
+    fn checked_filter(&self, key: &[u8], arguments: Table<'_>) -> Result<Option<Filter>, ProtocolError> {
+        match self.index {
+            Index::Headers(_) => _ = headers::Mode::of(arguments)?,
+            Index::ConsistentHash(_) => _ = consistent_hash::weight(key)?,
+            _ => {}
+        }
+        Filter::from_arguments(arguments)
+    }
+
+    /// Whether the binding is new. The order of its arguments makes no difference.
+    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) -> Result<bool, ProtocolError> {
+        let filter = self.checked_filter(key, arguments)?.map(Box::new);
+        let binding = Binding { key: key.into(), arguments: arguments.sorted(), destination, filter };
+        if self.find(binding.identity()).is_some() {
+            return Ok(false);
+        }
+        let id = self.bindings.vacant_key();
+        match &mut self.index {
+            Index::Direct(index) => index.insert(key, id),
+            Index::Fanout(index) => index.insert(id),
+            Index::Topic(index) => index.insert(key, id),
+            Index::Headers(index) => index.insert(binding.arguments.view(), id),
+            Index::ConsistentHash(index) => index.insert(&binding.destination, consistent_hash::weight(key)?, id),
+            Index::ModulusHash(index) => index.insert(&binding, id),
+        }
+        self.by_destination.entry(binding.destination.clone()).or_default().insert(id);
+        self.bindings.insert(binding);
+        let hash = |id: &BindingId| self.hasher.hash_one(self.bindings[*id].identity());
+        self.by_identity.insert_unique(hash(&id), id, hash);
+        Ok(true)
+    }
+
+    /// Whether there was such a binding.
+    pub fn unbind(&mut self, key: &[u8], arguments: Table<'_>, destination: &D) -> bool {
+        self.find((key, &arguments.sorted(), destination)).map(|id| self.remove(id)).is_some()
+    }
+
+    /// Removes and returns every binding to `destination`.
+    pub fn remove_destination(&mut self, destination: &D) -> Vec<Binding<D>> {
+        self.by_destination.remove(destination).unwrap_or_default().iter().map(|id| self.remove(id)).collect()
+    }
+
+    fn find(&self, identity: (&[u8], &FieldTable, &D)) -> Option<BindingId> {
+        self.by_identity.find(self.hasher.hash_one(identity), |id| self.bindings[*id].identity() == identity).copied()
+    }
+
+    fn remove(&mut self, id: BindingId) -> Binding<D> {
+        let binding = self.bindings.remove(id);
+        if let Ok(entry) = self.by_identity.find_entry(self.hasher.hash_one(binding.identity()), |other| *other == id) {
+            entry.remove();
+        }
+        BindingSet::remove_from(&mut self.by_destination, binding.destination.clone(), id);
+        match &mut self.index {
+            Index::Direct(index) => index.remove(&binding.key, id),
+            Index::Fanout(index) => index.remove(id),
+            Index::Topic(index) => index.remove(&binding.key, id),
+            Index::Headers(index) => index.remove(binding.arguments.view(), id),
+            Index::ConsistentHash(index) => index.remove(id),
+            Index::ModulusHash(index) => index.remove(&binding, id),
+        }
+        binding
+    }
+
+    pub fn is_bound_to(&self, destination: &D) -> bool {
+        self.by_destination.contains_key(destination)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bindings.is_empty()
+    }
+
+    /// In no particular order.
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding<D>> {
+        self.bindings.iter().map(|(_, binding)| binding)
+    }
+
+    pub fn bindings_to<'a>(&'a self, destination: &D) -> impl Iterator<Item = &'a Binding<D>> + use<'a, D> {
+        self.by_destination.get(destination).into_iter().flat_map(BindingSet::iter).map(|id| &self.bindings[id])
+    }
+
+    /// Reports the destination of every binding that the message matches, perhaps more than once.
+    #[inline]
+    pub fn route(&self, key: &[u8], properties: Properties<'_>, found: &mut impl FnMut(&D)) {
+        self.each_match(key, properties, |id| {
+            let binding = &self.bindings[id];
+            if binding.filter_accepts(properties) {
+                found(&binding.destination);
+            }
+        });
+    }
+
+    /// The bindings that the exchange's type picks, before their filters have a say.
+    #[inline]
+    pub(super) fn each_match(&self, key: &[u8], properties: Properties<'_>, mut found: impl FnMut(BindingId)) {
+        // The hashing types pick one binding, so they pass over those that would then refuse the message.
+        let accepts = |id: BindingId| self.bindings[id].filter_accepts(properties);
+        match &self.index {
+            Index::Direct(index) => index.route(key, found),
+            Index::Fanout(index) => index.iter().for_each(found),
+            Index::Topic(index) => index.route(key, &mut found),
+            Index::Headers(index) => index.route(properties.headers(), |id| self.bindings[id].arguments.view(), found),
+            Index::ConsistentHash(index) => index.choose(key, properties, accepts).into_iter().for_each(found),
+            Index::ModulusHash(index) => index.choose(key, accepts).into_iter().for_each(found),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The topic exchange: a trie of patterns, in which `*` stands for one word and `#` for any number.
+//!
+//! Routing enters each node at most once. Below a `#` it carries every place in the key that the node can be
+//! reached at, so its time is bounded by nodes times words, however the wildcards are arranged.
+
+use std::hash::{BuildHasher, Hasher};
+use std::iter;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::binding::{BindingId, BindingSet};
+
+type NodeId = u32;
+
+/// Nobody's child, so it also stands for "no such child".
+const ROOT: NodeId = 0;
+
+/// The words of a key that are still to be matched, or `None` past the last.
+type Rest<'a> = Option<&'a [u8]>;
+
+/// Places in one key, earliest first. Only a key of more than 15 words can need the heap.
+type Places<'a> = SmallVec<[Rest<'a>; 16]>;
+
+/// An empty key has no words, though `.` has two empty ones.
+fn whole(key: &[u8]) -> Rest<'_> {
+    (!key.is_empty()).then_some(key)
+}
+
+#[inline]
+fn split_word(rest: &[u8]) -> (&[u8], Rest<'_>) {
+    match rest.iter().position(|byte| *byte == b'.') {
+        Some(dot) => (&rest[..dot], Some(&rest[dot + 1..])),
+        None => (rest, None),
+    }
+}
+
+fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    whole(key).into_iter().flat_map(|key| key.split(|byte| *byte == b'.'))
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    parent: NodeId,
+    word: Box<[u8]>,
+    star: NodeId,
+    hash: NodeId,
+    literal_children: u32,
+    /// Those whose pattern ends here.
+    bindings: BindingSet,
+}
+
+impl Node {
+    #[inline]
+    fn is_leaf(&self) -> bool {
+        self.star == ROOT && self.hash == ROOT && self.literal_children == 0
+    }
+}
+
+#[derive(Debug)]
+pub struct Topic {
+    nodes: Slab<Node>,
+    /// Every node that is not a wildcard, by its parent and word. One table is far smaller than one for each node.
+    literals: HashTable<NodeId>,
+    hasher: RandomState,
+}
+
+#[inline]
+fn edge_hash(hasher: &RandomState, parent: NodeId, word: &[u8]) -> u64 {
+    let mut hasher = hasher.build_hasher();
+    hasher.write(word);
+    hasher.write_u32(parent);
+    hasher.finish()
+}
+
+impl Topic {
+    pub fn new() -> Self {
+        let nodes = Slab::from_iter([(ROOT as usize, Node::default())]);
+        Self { nodes, literals: HashTable::new(), hasher: RandomState::default() }
+    }
+
+    #[inline]
+    fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+
+    #[inline]
+    fn literal_child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+        if self.node(parent).literal_children == 0 {
+            return None;
+        }
+        let is_it = |id: &NodeId| self.node(*id).parent == parent && *self.node(*id).word == *word;
+        self.literals.find(edge_hash(&self.hasher, parent, word), is_it).copied()
+    }
+
+    /// The child for a word of a pattern.
+    fn child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+        match word {
+            b"*" => Some(self.node(parent).star),
+            b"#" => Some(self.node(parent).hash),
+            _ => self.literal_child(parent, word),
+        }
+        .filter(|child| *child != ROOT)
+    }
+
+    pub fn insert(&mut self, pattern: &[u8], id: BindingId) {
+        let end = words(pattern).fold(ROOT, |at, word| self.child(at, word).unwrap_or_else(|| self.add_node(at, word)));
+        self.nodes[end as usize].bindings.insert(id);
+    }
+
+    fn add_node(&mut self, parent: NodeId, word: &[u8]) -> NodeId {
+        let child = self.nodes.insert(Node { parent, word: word.into(), ..Node::default() }) as NodeId;
+        let parent = &mut self.nodes[parent as usize];
+        match word {
+            b"*" => parent.star = child,
+            b"#" => parent.hash = child,
+            _ => {
+                parent.literal_children += 1;
+                let hash = |id: &NodeId| {
+                    let node = &self.nodes[*id as usize];
+                    edge_hash(&self.hasher, node.parent, &node.word)
+                };
+                self.literals.insert_unique(hash(&child), child, hash);
+            }
+        }
+        child
+    }
+
+    pub fn remove(&mut self, pattern: &[u8], id: BindingId) {
+        let Some(mut at) = words(pattern).try_fold(ROOT, |at, word| self.child(at, word)) else { return };
+        self.nodes[at as usize].bindings.remove(id);
+        while at != ROOT && self.node(at).is_leaf() && self.node(at).bindings.is_empty() {
+            at = self.remove_node(at);
+        }
+    }
+
+    /// Returns the parent.
+    fn remove_node(&mut self, id: NodeId) -> NodeId {
+        let node = self.nodes.remove(id as usize);
+        let parent = &mut self.nodes[node.parent as usize];
+        match &*node.word {
+            b"*" => parent.star = ROOT,
+            b"#" => parent.hash = ROOT,
+            word => {
+                parent.literal_children -= 1;
+                let hash = edge_hash(&self.hasher, node.parent, word);
+                if let Ok(entry) = self.literals.find_entry(hash, |other| *other == id) {
+                    entry.remove();
+                }
+            }
+        }
+        node.parent
+    }
+
+    #[inline]
+    pub fn route(&self, key: &[u8], found: &mut impl FnMut(BindingId)) {
+        self.walk(ROOT, whole(key), found);
+    }
+
+    /// Matches below a node that is reached at just one place in the key.
+    fn walk(&self, mut at: NodeId, mut rest: Rest<'_>, found: &mut impl FnMut(BindingId)) {
+        loop {
+            let node = self.node(at);
+            if node.hash != ROOT {
+                self.enter_hash(node.hash, rest, found);
+            }
+            let Some((word, after)) = rest.map(split_word) else { return node.bindings.iter().for_each(found) };
+            if node.star != ROOT {
+                self.walk(node.star, after, found);
+            }
+            let Some(child) = self.literal_child(at, word) else { return };
+            (at, rest) = (child, after);
+        }
+    }
+
+    /// A `#` can end at any place from the earliest that it begins at, so later beginnings add nothing.
+    fn enter_hash(&self, at: NodeId, earliest: Rest<'_>, found: &mut impl FnMut(BindingId)) {
+        if self.node(at).is_leaf() {
+            return self.node(at).bindings.iter().for_each(found);
+        }
+        let places = iter::successors(Some(earliest), |rest| rest.map(|rest| split_word(rest).1));
+        self.walk_many(at, &places.collect::<Places<'_>>(), found);
+    }
+
+    /// Matches below a node that is reached at all of `places`.
+    fn walk_many(&self, at: NodeId, places: &[Rest<'_>], found: &mut impl FnMut(BindingId)) {
+        let (earliest, latest) = match *places {
+            [] => return,
+            [only] => return self.walk(at, only, found),
+            [earliest, .., latest] => (earliest, latest),
+        };
+        let node = self.node(at);
+        if latest.is_none() {
+            node.bindings.iter().for_each(&mut *found);
+        }
+        if node.hash != ROOT {
+            self.enter_hash(node.hash, earliest, found);
+        }
+        let steps = || places.iter().flatten().map(|rest| split_word(rest));
+        if node.star != ROOT {
+            self.walk_many(node.star, &steps().map(|(_, after)| after).collect::<Places<'_>>(), found);
+        }
+        let mut children: SmallVec<[_; 16]> =
+            steps().filter_map(|(word, after)| Some((self.literal_child(at, word)?, after))).collect();
+        // A word that the key repeats leads to one child, which must be entered once, with all its places.
+        children.sort_by_key(|(child, _)| *child);
+        for same in children.chunk_by(|a, b| a.0 == b.0) {
+            self.walk_many(same[0].0, &same.iter().map(|(_, after)| *after).collect::<Places<'_>>(), found);
+        }
+    }
+}
+
+#[test]
+fn removing_every_pattern_leaves_only_the_root() {
+    let (mut topic, patterns) = (Topic::new(), ["a.b.c", "a.*.c", "a.#", "a", "", "#.b.#"]);
+    patterns.iter().enumerate().for_each(|(id, pattern)| topic.insert(pattern.as_bytes(), id));
+    patterns.iter().enumerate().for_each(|(id, pattern)| topic.remove(pattern.as_bytes(), id));
+    assert_eq!((topic.nodes.len(), topic.literals.len()), (1, 0));
+}
