@@ -267,7 +267,11 @@ fn header_frame(properties: BasicProperties, body_size: u64) -> AMQPFrame {
 fn every_method_is_written_and_read_as_the_oracle_does() {
     for_seeds(100, |rng| {
         let any_channel = rng.u16(1..);
-        each_method(rng, &mut |ours, theirs| {
+        each_method(rng, &mut |mut ours, theirs| {
+            if let Method::AccessRequestOk(reply) = &mut ours {
+                // The oracle has no field for the ticket, and always writes this one.
+                reply.ticket = 1;
+            }
             let channel = if matches!(theirs, AMQPClass::Connection(_)) { 0 } else { any_channel };
             let (theirs, mut written) = (AMQPFrame::Method(channel, theirs), Vec::new());
             ours.write(channel, &mut written);
