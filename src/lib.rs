@@ -5,6 +5,9 @@ mod codec;
 mod config;
 mod exchange;
 mod message;
+mod perf;
 mod selector;
 
 pub use crate::config::{Config, ConfigError};
+#[doc(hidden)]
+pub use crate::perf::main as perf_main;

@@ -1,0 +1,43 @@
+//! `leveret-perf`: puts a load on any AMQP 0-9-1 broker, times it, and checks what comes back.
+//!
+//! All connections share one thread, so that the broker has the rest of the machine. A message costs it a few
+//! stores into frames that were encoded beforehand, and a few reads of frames in place.
+
+mod address;
+mod client;
+mod consumer;
+mod envelope;
+mod options;
+mod producer;
+mod report;
+mod run;
+mod tally;
+mod template;
+mod topology;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, LocalOptions};
+
+use options::Options;
+
+/// Runs `leveret-perf` with the arguments of this process.
+pub fn main() -> ExitCode {
+    match execute(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("leveret-perf: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(options: Options) -> anyhow::Result<()> {
+    let options = options.completed()?;
+    // If this is refused, only a run with very many connections fails, and it says why.
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(run::run(options))
+}

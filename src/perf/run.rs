@@ -1,0 +1,181 @@
+//! One run from start to end: declare, connect, load, wait for the last message, report and clean up.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::signal::ctrl_c;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::client::Client;
+use super::consumer::Consumer;
+use super::envelope::now;
+use super::options::Options;
+use super::producer::Producer;
+use super::report::{self, Report};
+use super::tally::Tally;
+use super::topology;
+
+/// How often the run looks whether it is over. The times in the result do not depend on it.
+const CHECK_PERIOD: Duration = Duration::from_millis(20);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
+/// When some messages are not meant to arrive, this much silence ends the run.
+const SILENCE_WITH_LOSS: Duration = Duration::from_secs(1);
+
+type Tasks = JoinSet<Result<()>>;
+
+pub async fn run(options: Options) -> Result<()> {
+    let options = Rc::new(options);
+    let client = Client::connect(options.address(0), options.timeout).await?;
+    let outcome = tokio::select! {
+        outcome = measure(client, &options) => outcome,
+        _ = ctrl_c() => Err(anyhow!("interrupted")),
+    };
+    if options.keep {
+        return outcome;
+    }
+    let cleaned = tokio::select! {
+        cleaned = topology::delete(&options) => cleaned,
+        _ = ctrl_c() => Err(anyhow!("interrupted")),
+    };
+    outcome.and(cleaned.context("cannot delete the queues"))
+}
+
+async fn measure(mut client: Client, options: &Rc<Options>) -> Result<()> {
+    let declaring = Instant::now();
+    topology::declare(&mut client, options).await?;
+    let declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();
+    client.close().await?;
+
+    let mut idle = Tasks::new();
+    for number in 0..options.idle_connections {
+        idle.spawn_local(stay_idle(Client::connect(options.address(number), options.timeout).await?));
+    }
+    let report = load(options, declare_rate).await?;
+    writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
+    if options.hold {
+        end_of_input().await;
+    }
+    reap(&mut idle).context("an idle connection has failed")?;
+    report.verdict()
+}
+
+async fn stay_idle(mut client: Client) -> Result<()> {
+    loop {
+        client.turn(&mut &[][..]).await?;
+        client.receive(|_, _| {})?;
+    }
+}
+
+/// Reads on a thread of its own, so that heartbeats go on and Ctrl-C need not wait for it.
+async fn end_of_input() {
+    let (ended, end) = oneshot::channel();
+    thread::spawn(|| ended.send(io::copy(&mut io::stdin(), &mut io::sink())));
+    _ = end.await;
+}
+
+/// Collects the tasks that have ended, and fails if one of them did.
+fn reap(tasks: &mut Tasks) -> Result<()> {
+    std::iter::from_fn(|| tasks.try_join_next()).try_for_each(|ended| ended?)
+}
+
+async fn load(options: &Rc<Options>, declare_rate: f64) -> Result<Report> {
+    let (mut producers, mut consumers) = (Vec::new(), Vec::new());
+    for number in 0..options.producers {
+        producers.push(Producer::connect(options, number).await?);
+    }
+    for number in 0..options.consumers {
+        consumers.push(Consumer::connect(options, number).await?);
+    }
+
+    let mut load = Load { options, tally: Rc::default(), producing: Tasks::new(), consuming: Tasks::new() };
+    let ((stop, stopped), (subscribed, mut subscriptions)) = (watch::channel(()), watch::channel(0));
+    let mut start = now();
+    for consumer in consumers {
+        load.consuming.spawn_local(consumer.run(
+            options.clone(),
+            load.tally.clone(),
+            subscribed.clone(),
+            stopped.clone(),
+        ));
+    }
+    if !producers.is_empty() {
+        tokio::select! {
+            ready = timeout(options.timeout, subscriptions.wait_for(|count| *count == Consumer::subscriptions(options))) => {
+                ready.context("the broker has not accepted the consumers")??;
+            }
+            Some(failed) = load.consuming.join_next() => failed??,
+        }
+        start = now();
+    }
+    let started = Instant::now();
+    for producer in producers {
+        load.producing.spawn_local(producer.run(options.clone(), load.tally.clone(), started));
+    }
+
+    let lost = load.watch(started).await?;
+    stop.send_replace(());
+    while let Some(ended) = load.consuming.join_next().await {
+        ended??;
+    }
+    Ok(Report::new(&mut load.tally.borrow_mut(), start, lost, declare_rate))
+}
+
+struct Load<'a> {
+    options: &'a Options,
+    tally: Rc<RefCell<Tally>>,
+    producing: Tasks,
+    consuming: Tasks,
+}
+
+impl Load<'_> {
+    /// Prints progress until the load is over, and returns how many deliveries never came.
+    async fn watch(&mut self, started: Instant) -> Result<u64> {
+        let options = self.options;
+        let (mut shown, mut changed) = ((started, Default::default()), (started, Default::default()));
+        loop {
+            reap(&mut self.producing).and(reap(&mut self.consuming))?;
+            let counts = self.tally.borrow().counts;
+            if shown.0.elapsed() >= PROGRESS_PERIOD && !options.quiet {
+                eprintln!(
+                    "{}",
+                    report::progress(&mut self.tally.borrow_mut(), shown.1, shown.0.elapsed(), started.elapsed())
+                );
+                shown = (Instant::now(), counts);
+            }
+            if counts != changed.1 {
+                changed = (Instant::now(), counts);
+            }
+            let silence = changed.0.elapsed().saturating_sub(options.delay.unwrap_or_default());
+
+            if !self.producing.is_empty() {
+                let cause =
+                    if self.tally.borrow().blocked_producers > 0 { "blocked publishing" } else { "done nothing" };
+                ensure!(silence < options.timeout, "the broker has {cause} for {:?}", options.timeout);
+            } else if let Some(lost) = self.ending(started.elapsed(), silence) {
+                return Ok(lost);
+            }
+            sleep(CHECK_PERIOD).await;
+        }
+    }
+
+    /// With no producer at work: `None` while there is more to wait for, and then the number of lost deliveries.
+    fn ending(&self, elapsed: Duration, silence: Duration) -> Option<u64> {
+        let (options, counts) = (self.options, self.tally.borrow().counts);
+        let is_drain = options.producers == 0;
+        if options.consumers == 0 || is_drain && options.time.is_some_and(|time| elapsed >= time) {
+            return Some(0);
+        }
+        let expected = if is_drain { options.messages? } else { (counts.published - counts.nacked) * options.copies() };
+        match expected.saturating_sub(counts.received) {
+            0 => Some(0),
+            _ if options.allow_loss => (silence >= SILENCE_WITH_LOSS).then_some(0),
+            missing => (silence >= options.timeout).then_some(missing),
+        }
+    }
+}

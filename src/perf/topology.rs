@@ -1,0 +1,51 @@
+//! The queues, the exchange and the bindings of a run. Each request waits for its answer, as most clients do.
+
+use anyhow::{Result, ensure};
+
+use super::client::{CHANNEL, Client};
+use super::options::{Argument, Options};
+use crate::codec::method::*;
+
+pub async fn declare(client: &mut Client, options: &Options) -> Result<()> {
+    let exchange = options.exchange();
+    if let Some(kind) = &options.exchange_type {
+        let arguments = Argument::table(&options.exchange_arg, 0);
+        let (kind, arguments) = (kind.as_bytes(), arguments.view());
+        let declare = ExchangeDeclare { exchange, kind, durable: true, arguments, ..Default::default() };
+        client.call(Method::ExchangeDeclare(declare)).await?;
+    }
+    let (names, keys) = (options.queue_names()?, options.binding_key()?);
+    for number in 0..options.queues() {
+        let (queue, arguments) = (&names.render(number), Argument::table(&options.queue_arg, number));
+        QueueDeclare { queue, durable: true, arguments: arguments.view(), ..Default::default() }
+            .write(CHANNEL, &mut client.output);
+        let backlog = |method: Method<'_>| match method {
+            Method::QueueDeclareOk(declared) => Some(declared.message_count),
+            _ => None,
+        };
+        ensure!(
+            client.reply(backlog).await? == 0 || options.producers == 0 || options.consumers == 0,
+            "the queue {:?} holds messages of an earlier run, which could not be told from new ones",
+            String::from_utf8_lossy(queue)
+        );
+        for binding in (number..options.bindings()).step_by(options.queues() as usize) {
+            let (routing_key, arguments) = (&keys.render(binding), Argument::table(&options.binding_arg, binding));
+            let bind = QueueBind { queue, exchange, routing_key, arguments: arguments.view(), ..Default::default() };
+            client.call(Method::QueueBind(bind)).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn delete(options: &Options) -> Result<()> {
+    let mut client = Client::connect(options.address(0), options.timeout).await?;
+    if options.exchange_type.is_some() {
+        let delete = ExchangeDelete { exchange: options.exchange(), ..Default::default() };
+        client.call(Method::ExchangeDelete(delete)).await?;
+    }
+    let names = options.queue_names()?;
+    for number in 0..options.queues() {
+        client.call(Method::QueueDelete(QueueDelete { queue: &names.render(number), ..Default::default() })).await?;
+    }
+    client.close().await
+}
