@@ -1,0 +1,144 @@
+"""The brokers under test: how each is started, stopped and looked at through /proc."""
+
+import math
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+PATIENCE_SECONDS = 120
+
+
+class Unavailable(Exception):
+    """A scenario needs something of a broker that the command line did not give."""
+
+
+class Failed(Exception):
+    """A broker or the load generator did not do its part."""
+
+
+def greets(url: str) -> bool:
+    """Whether a broker answers the protocol header with a method frame."""
+    parts = urlsplit(url)
+    try:
+        with socket.create_connection((parts.hostname, parts.port or 5672), timeout=5) as connection:
+            connection.sendall(b"AMQP\x00\x00\x09\x01")
+            return connection.recv(4096).startswith(b"\x01")
+    except OSError:
+        return False
+
+
+def launch(command: list[str], url: str, log: Path) -> tuple[subprocess.Popen[bytes], float]:
+    """Runs a command that starts a broker. Also returns the seconds until its first handshake."""
+    with log.open("ab") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    while not greets(url):
+        waited = time.perf_counter() - began
+        if process.poll() or waited > PATIENCE_SECONDS:
+            process.kill()
+            raise Failed(f"{command[0]} did not start: {log.read_text(errors='replace')[-500:]}")
+        # Asking less often as time passes keeps the error near 1% without taking the broker's CPU.
+        time.sleep(max(0.0002, waited / 100))
+    return process, time.perf_counter() - began
+
+
+class Broker(ABC):
+    name: str
+    urls: list[str]
+
+    @abstractmethod
+    def pid(self) -> int | None:
+        """The process whose memory and CPU time count. Without one they are NaN, which the table leaves blank."""
+
+    @abstractmethod
+    def start_empty(self) -> float:
+        """Starts it anew with no data, and returns the seconds until its first handshake."""
+
+    def restart(self) -> float:
+        """Stops it, starts it on the same data, and returns the seconds until its first handshake."""
+        raise Unavailable("only Leveret is restarted with its data")
+
+    def memory(self, field: str = "VmRSS") -> float:
+        """Bytes, by the name of a line of /proc/PID/status."""
+        if (pid := self.pid()) is None:
+            return math.nan
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+
+    def cpu_seconds(self) -> float:
+        if (pid := self.pid()) is None:
+            return math.nan
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        user, system = fields[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class Leveret(Broker):
+    """A Leveret with its default settings, on a free loopback port."""
+
+    name = "Leveret"
+
+    def __init__(self, binary: Path, directory: Path) -> None:
+        self.binary = binary
+        self.directory = directory
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    def start_empty(self) -> float:
+        self.stop()
+        shutil.rmtree(self.directory / "data", ignore_errors=True)
+        return self.restart()
+
+    def restart(self) -> float:
+        self.stop()
+        with socket.create_server(("127.0.0.1", 0)) as placeholder:
+            port = placeholder.getsockname()[1]
+        self.urls = [f"amqp://127.0.0.1:{port}"]
+        command = [str(self.binary), "--data-dir", str(self.directory / "data"), "--bind", "127.0.0.1"]
+        command += ["--amqp-port", str(port), "--http-port", "0"]
+        self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
+        return seconds
+
+    def stop(self) -> None:
+        if self.process is not None:
+            self.process.terminate()
+            self.process.wait(PATIENCE_SECONDS)
+            self.process = None
+
+
+@dataclass
+class Other(Broker):
+    """Any broker, known by its URLs and by the commands that the user gave for it."""
+
+    name: str
+    urls: list[str]
+    pid_source: str | None
+    start_command: str | None
+    wipe_command: str | None
+    log: Path
+
+    def pid(self) -> int | None:
+        if self.pid_source is None:
+            return None
+        if self.pid_source.isdigit():
+            return int(self.pid_source)
+        return int(subprocess.check_output(shlex.split(self.pid_source), timeout=PATIENCE_SECONDS))
+
+    def start_empty(self) -> float:
+        if self.start_command is None or self.wipe_command is None:
+            raise Unavailable("needs --other-start and --other-wipe")
+        subprocess.run(shlex.split(self.wipe_command), check=True, capture_output=True, timeout=PATIENCE_SECONDS)
+        if greets(self.urls[0]):
+            raise Failed(f"{self.name} still answers after --other-wipe")
+        return launch(shlex.split(self.start_command), self.urls[0], self.log)[1]

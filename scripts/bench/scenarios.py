@@ -1,0 +1,308 @@
+"""The scenarios, in suites. Each is a few runs of leveret-perf."""
+
+import time
+import uuid
+from collections.abc import Callable
+
+from trial import Metric, Scenario, Trial
+
+MB = 1e6
+ACKED = "--ack each --prefetch 1000"
+DURABLE = f"--size 1KiB --persistent --confirm 1000 {ACKED}"
+QUORUM = "--queue-arg x-queue-type=quorum"
+FILL = "--consumers 0 --size 128 --persistent --confirm 1000"
+DRAIN = f"--producers 0 {ACKED}"
+NO_TRAFFIC = "--producers 0 --consumers 0"
+HEADERS = "--header age=30 --header region=eu --header 'kind=order-{n%100}'"
+
+
+def named() -> str:
+    """The flag that lets several runs share their queues."""
+    return f"--name bench-{uuid.uuid4().hex[:8]}"
+
+
+def throughput(name: str, label: str, flags: str, unit: str = "messages/s") -> Scenario:
+    return Scenario(name, [Metric(label, unit)], lambda trial: [trial.rate(flags)])
+
+
+def median_time(name: str, label: str, flags: str, latency: str) -> Scenario:
+    return Scenario(name, [Metric(label, "median µs", True)], lambda trial: [trial.timed(flags)[latency]["p50"]])
+
+
+def share(name: str, label: str, base: str, changed: str, *, leveret_only: bool = False) -> Scenario:
+    """The rate of one load as a share of another's."""
+
+    def measure(trial: Trial) -> list[float]:
+        return [100 * trial.rate(changed) / trial.rate(base)]
+
+    return Scenario(name, [Metric(label, "% of the rate")], measure, leveret_only=leveret_only)
+
+
+def tenfold(name: str, what: str, count: int, flags: Callable[[int], str]) -> Scenario:
+    return share(name, f"{count * 10:,} {what}, against {count:,}", flags(count), flags(count * 10))
+
+
+def topic_flags(bindings: int) -> str:
+    keys = f"--binding-key 'orders.{{n%{bindings}}}.*.#' --routing-key 'orders.{{n%{bindings}}}.{{n%1000000}}.new'"
+    return f"--size 128 --exchange-type topic --bindings {bindings} {keys}"
+
+
+def topic(trial: Trial) -> list[float]:
+    return [trial.rate(topic_flags(trial.count(10_000)))]
+
+
+def fill_and_drain(trial: Trial, messages: int) -> list[float]:
+    """The rate of filling, the rate of draining, and the resident megabytes in between."""
+    backlog = f"{named()} --messages {messages}"
+    try:
+        filled = trial.run(f"{backlog} {FILL} --keep")
+        resident = settled_memory(trial) / MB
+        return [filled["publish_rate"], trial.run(f"{backlog} {DRAIN}")["receive_rate"], resident]
+    finally:
+        # This deletes the queue, which a failed fill would leave behind.
+        trial.run(f"{backlog} {NO_TRAFFIC}")
+
+
+def settled_memory(trial: Trial, field: str = "VmRSS") -> float:
+    time.sleep(1)
+    return trial.broker.memory(field)
+
+
+def backlog(trial: Trial) -> list[float]:
+    return fill_and_drain(trial, trial.count(2_000_000, 400_000))
+
+
+def idle_connections(trial: Trial) -> list[float]:
+    count, before = trial.count(5000), trial.broker.memory()
+    with trial.holding(f"{NO_TRAFFIC} --idle-connections {count}"):
+        return [(settled_memory(trial) - before) / count / 1000]
+
+
+def declares(trial: Trial) -> list[float]:
+    count = trial.count(10_000, 2000)
+    before = trial.broker.memory()
+    with trial.holding(f"{NO_TRAFFIC} --queues {count} --exchange-type direct") as result:
+        return [(settled_memory(trial) - before) / count / 1000, result["declare_rate"]]
+
+
+def memory_and_restart(trial: Trial, flags: str) -> list[float]:
+    trial.run(f"--keep {FILL} --messages {trial.count(10_000_000)} {flags}")
+    return [settled_memory(trial, "RssAnon") / MB, trial.broker.restart() * 1000]
+
+
+def big_backlog(trial: Trial) -> list[float]:
+    name = named()
+    figures = memory_and_restart(trial, name)
+    # A restart counts only if the messages are there after it.
+    trial.run(f"{name} {DRAIN} --messages {trial.count(10_000)}")
+    return figures
+
+
+def scheduled(trial: Trial) -> list[float]:
+    return memory_and_restart(trial, f"{named()} --delay 1day")
+
+
+def lateness(trial: Trial) -> list[float]:
+    """leveret-perf fails the run if any message comes early."""
+    late = trial.timed(f"--rate 10000 --delay 1s --size 128 --persistent --confirm 1000 {ACKED}")["latency_us"]
+    return [late["p50"] / 1000, late["p99"] / 1000]
+
+
+def filtering_consumer(trial: Trial) -> list[float]:
+    messages = trial.count(10_000) * 100
+
+    def seconds_to_drain(wanted: int, flags: str) -> float:
+        name = named()
+        trial.run(f"{name} --keep {FILL} --messages {messages} --header 'part={{n%100}}'")
+        return float(trial.run(f"{name} {DRAIN} --messages {wanted} {flags}")["seconds"])
+
+    selecting = seconds_to_drain(messages // 100, "--consumer-arg 'x-filter-jms-selector=part = 7'")
+    # The selector holds for every message in consumer 0, and for none in consumer 1.
+    everything_or_nothing = "--consumer-arg 'x-filter-jms-selector={n%2} = 0 OR part < 0'"
+    alone = seconds_to_drain(messages, "")
+    beside = seconds_to_drain(messages, f"--consumers 2 {everything_or_nothing}")
+    return [selecting * 1000, 100 * alone / beside]
+
+
+def deduplication(trial: Trial) -> list[float]:
+    window = trial.count(1_000_000)
+    load = f"{DURABLE} --messages {window * 2} --header 'x-deduplication-header={{n}}'"
+    remembering = trial.run(f"{load} --queue-arg x-message-deduplication=true --queue-arg x-cache-size={window}")
+    return [100 * remembering["receive_rate"] / trial.run(load)["receive_rate"]]
+
+
+def tenfold_backlog(trial: Trial) -> list[float]:
+    small, large = (fill_and_drain(trial, trial.count(size)) for size in (500_000, 5_000_000))
+    return [100 * large[0] / small[0], 100 * large[1] / small[1]]
+
+
+def idle_cpu(trial: Trial) -> list[float]:
+    count, seconds = trial.count(10_000), 5
+    with trial.holding(f"{NO_TRAFFIC} --queues {count} --idle-connections {count}"):
+        time.sleep(1)
+        before = trial.broker.cpu_seconds()
+        time.sleep(seconds)
+        return [100 * (trial.broker.cpu_seconds() - before) / seconds]
+
+
+def burst(trial: Trial) -> list[float]:
+    before, load = trial.broker.memory(), f"{named()} --messages {trial.count(500_000)} --size 1KiB"
+    trial.run(f"{load} --consumers 0 --keep")
+    with trial.holding(f"{load} {DRAIN}"):
+        time.sleep(5)
+        return [(trial.broker.memory() - before) / MB]
+
+
+def half_rate(trial: Trial) -> list[float]:
+    load = f"--size 1KiB {ACKED}"
+    return [trial.timed(f"{load} --rate {trial.rate(load) / 2:.0f}")["latency_us"]["p99"]]
+
+
+def held(what: str) -> list[Metric]:
+    return [Metric(f"Holding 10 million {what}", "anonymous MB", True), Metric("Restarting with them", "ms", True)]
+
+
+SMALL = throughput("small", "1 producer, 1 consumer, 16 B, auto-ack", "")
+EACH_ACKED = throughput("acked", "1 KiB, prefetch 1,000, each acked", f"--size 1KiB {ACKED}")
+
+SPEED = [
+    SMALL,
+    EACH_ACKED,
+    throughput("quorum", "The same, persistent, quorum queue, up to 1,000 unconfirmed", f"{DURABLE} {QUORUM}"),
+    throughput(
+        "fanout",
+        "Fanout to 10 queues, 128 B",
+        "--size 128 --exchange-type fanout --queues 10 --consumers 10",
+        "deliveries/s",
+    ),
+    Scenario(
+        "topic", [Metric("Topic, 10,000 wildcard bindings, a million keys, 128 B", "messages/s")], topic, slow=True
+    ),
+    throughput(
+        "many", "50 producers, queues and consumers, 128 B", "--size 128 --producers 50 --queues 50 --consumers 50"
+    ),
+    throughput("large", "1 MiB messages", "--size 1MiB"),
+    median_time("request-reply", "Request and reply, one at a time", "--request-reply", "latency_us"),
+    median_time(
+        "confirm",
+        "One persistent 1 KiB confirm at a time, quorum queue",
+        f"--size 1KiB --persistent --confirm 1 --consumers 0 {QUORUM}",
+        "confirm_latency_us",
+    ),
+    Scenario(
+        "backlog",
+        [
+            Metric("Filling a backlog of 2 million persistent 128 B, with confirms", "messages/s"),
+            Metric("Draining it, with acks", "messages/s"),
+            Metric("Holding it", "resident MB", True),
+        ],
+        backlog,
+        slow=True,
+        reads_memory=True,
+    ),
+    Scenario(
+        "connections",
+        [Metric("5,000 idle connections with a channel each", "KB each", True)],
+        idle_connections,
+        slow=True,
+        reads_memory=True,
+    ),
+    Scenario(
+        "declares",
+        [
+            Metric("Holding 10,000 durable, bound queues", "KB each", True),
+            Metric("Declaring and binding them one by one", "queues/s"),
+        ],
+        declares,
+        slow=True,
+        reads_memory=True,
+    ),
+    Scenario(
+        "start",
+        [Metric("Start on an empty directory", "ms to first handshake", True)],
+        lambda trial: [trial.broker.start_empty() * 1000],
+        slow=True,
+    ),
+]
+
+BASICS = [
+    SMALL,
+    EACH_ACKED,
+    throughput("durable", "1 KiB, persistent, classic queue, up to 1,000 unconfirmed", DURABLE),
+    Scenario("big-backlog", held("persistent 128 B"), big_backlog, leveret_only=True),
+]
+
+SELECTOR = "--binding-arg \"x-filter-jms-selector=age > 18 AND region IN ('eu', 'us') AND kind LIKE 'order%'\""
+ROUTED = f"--size 1KiB {ACKED} --exchange-type direct {HEADERS}"
+WORKERS = "--size 128 --consumers 50 --ack each --prefetch 100 --confirm 1000"
+
+FEATURES = [
+    Scenario("scheduled", held("scheduled 128 B"), scheduled, leveret_only=True),
+    Scenario(
+        "lateness",
+        [Metric("Lateness with 10,000 due each second", unit, True) for unit in ("median ms", "p99 ms")],
+        lateness,
+        leveret_only=True,
+    ),
+    share(
+        "selector",
+        "A three-term selector on a binding, against none",
+        ROUTED,
+        f"{ROUTED} {SELECTOR}",
+        leveret_only=True,
+    ),
+    Scenario(
+        "filtering-consumer",
+        [
+            Metric("Selecting 1% of a backlog of a million", "ms", True),
+            Metric("Draining it beside a consumer that selects nothing, against alone", "% of the rate"),
+        ],
+        filtering_consumer,
+        leveret_only=True,
+    ),
+    share(
+        "groups",
+        "10,000 groups over 50 consumers, against no groups",
+        f"{WORKERS} --header 'x-group-id={{n%10000}}'",
+        f"{WORKERS} --groups 10000",
+        leveret_only=True,
+    ),
+    Scenario(
+        "deduplication",
+        [Metric("A window of a million deduplication keys, against none", "% of the rate")],
+        deduplication,
+        leveret_only=True,
+    ),
+]
+
+OUTSTANDING = "--size 128 --unacked 100000"
+
+SCALING = [
+    tenfold("more-queues", "queues", 100, lambda count: f"--size 128 --queues {count}"),
+    tenfold("more-bindings", "topic bindings", 1000, topic_flags),
+    tenfold("more-consumers", "consumers", 10, lambda count: f"--size 128 {ACKED} --consumers {count}"),
+    tenfold("more-unacked", "unacknowledged", 10_000, lambda count: f"--size 128 --ack each --unacked {count}"),
+    Scenario(
+        "more-backlog",
+        [Metric(f"{verb} 5 million, against 500,000", "% of the rate") for verb in ("Filling", "Draining")],
+        tenfold_backlog,
+        slow=True,
+    ),
+    share(
+        "random-acks",
+        "Acks in random order with 100,000 outstanding, against in order",
+        f"{OUTSTANDING} --ack each",
+        f"{OUTSTANDING} --ack random",
+    ),
+    Scenario("idle-cpu", [Metric("10,000 idle queues and connections", "% of a core", True)], idle_cpu, slow=True),
+    Scenario(
+        "burst",
+        [Metric("5 s after draining a burst of 500,000 of 1 KiB", "MB more than before", True)],
+        burst,
+        slow=True,
+        reads_memory=True,
+    ),
+    Scenario("half-rate", [Metric("1 KiB, each acked, at half the top rate", "p99 µs", True)], half_rate),
+]
+
+SUITES = {"speed": SPEED, "basics": BASICS, "features": FEATURES, "scaling": SCALING}
