@@ -7,6 +7,7 @@ mod exchange;
 mod message;
 mod perf;
 mod selector;
+mod store;
 
 pub use crate::config::{Config, ConfigError};
 #[doc(hidden)]

@@ -1,0 +1,213 @@
+//! The folder: one thread that moves committed entries into the tables, out of the way of confirms.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::journal::{Entry, Journal};
+use super::pressure::{Part, Pressure, RETRY_PAUSE};
+use super::tables::Tables;
+use super::unfolded::Unfolded;
+use super::{LaneId, Result, Seq, StoreError, Ticket, ops};
+
+/// A fold begins when this much would be written, or this much journal has piled up, or at this age.
+const WEIGHT_LIMIT: usize = 4 << 20;
+const JOURNAL_LIMIT: usize = 12 << 20;
+const AGE_LIMIT: Duration = Duration::from_millis(500);
+/// Under load a fold leaves this much of the newest journal, whose messages are likely about to be acked.
+const GRACE_BYTES: usize = 2 << 20;
+/// Small entries wait for this much company before the folder is woken for them.
+const HANDFUL_BYTES: usize = 256 << 10;
+
+/// What one fold made readable.
+pub struct Folded {
+    /// The records of the entries through this ticket.
+    pub ticket: Ticket,
+    /// For each lane, the messages before a place.
+    pub lanes: Vec<(LaneId, Seq)>,
+}
+
+type Listener = Arc<dyn Fn(&Folded) + Send + Sync>;
+
+enum Request {
+    /// There are entries in the inbox.
+    Look,
+    FoldNow(Sender<Result<()>>),
+    Stop,
+}
+
+#[derive(Default)]
+struct Inbox {
+    entries: Vec<Entry>,
+    bytes: usize,
+    /// Whether the folder will look by itself, when its fold falls due.
+    watched: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    inbox: Mutex<Inbox>,
+    folded: AtomicU64,
+    listener: Mutex<Option<Listener>>,
+}
+
+pub struct Folder {
+    requests: Sender<Request>,
+    shared: Arc<Shared>,
+    pressure: Arc<Pressure>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Folder {
+    pub fn start(tables: Arc<Tables>, journal: Arc<Journal>, pressure: Arc<Pressure>) -> Result<Self> {
+        let (requests, received) = mpsc::channel();
+        let shared = Arc::new(Shared { folded: tables.folded()?.into(), ..Shared::default() });
+        let worker = Worker {
+            tables,
+            journal,
+            pressure: pressure.clone(),
+            shared: shared.clone(),
+            unfolded: Unfolded::default(),
+            entries: VecDeque::new(),
+            ticket: 0,
+            // A sweep may have been cut short by the last stop.
+            due: Some(Instant::now() + AGE_LIMIT),
+        };
+        let thread = thread::Builder::new().name("folder".into()).spawn(move || worker.run(&received))?;
+        Ok(Self { requests, shared, pressure, thread: Mutex::new(Some(thread)) })
+    }
+
+    /// Hands over the next committed entry.
+    pub fn submit(&self, entry: Entry) {
+        self.pressure.add_backlog(entry.payload.len());
+        let mut inbox = self.shared.inbox.lock();
+        inbox.bytes += entry.payload.len();
+        inbox.entries.push(entry);
+        if !std::mem::replace(&mut inbox.watched, true) || inbox.bytes >= HANDFUL_BYTES {
+            inbox.bytes = 0;
+            self.requests.send(Request::Look).ok();
+        }
+    }
+
+    /// Folds everything submitted so far.
+    pub fn fold_now(&self) -> Result<()> {
+        let (reply, replied) = mpsc::channel();
+        self.requests.send(Request::FoldNow(reply)).map_err(|_| StoreError::Stopped)?;
+        replied.recv().unwrap_or(Err(StoreError::Stopped))
+    }
+
+    /// The last entry that the journal no longer needs to keep.
+    pub fn folded(&self) -> u64 {
+        self.shared.folded.load(SeqCst)
+    }
+
+    pub fn listen(&self, listener: Listener) {
+        *self.shared.listener.lock() = Some(listener);
+    }
+
+    pub fn stop(&self) {
+        self.requests.send(Request::Stop).ok();
+        // A listener can be the last to let go of the disk, on the folder's own thread.
+        if let Some(thread) = self.thread.lock().take().filter(|thread| thread.thread().id() != thread::current().id())
+        {
+            thread.join().ok();
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Worker {
+    tables: Arc<Tables>,
+    journal: Arc<Journal>,
+    pressure: Arc<Pressure>,
+    shared: Arc<Shared>,
+    unfolded: Unfolded,
+    /// The index and size of each entry that is absorbed but not folded.
+    entries: VecDeque<(u64, usize)>,
+    ticket: Ticket,
+    due: Option<Instant>,
+}
+
+impl Worker {
+    fn run(mut self, requests: &Receiver<Request>) {
+        let mut journal_bytes = 0;
+        loop {
+            let patience = self.due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+            let request = match requests.recv_timeout(patience) {
+                Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                request => request.ok(),
+            };
+            let overdue = self.due.is_some_and(|due| due <= Instant::now());
+            let everything = overdue || matches!(request, Some(Request::FoldNow(_)));
+            journal_bytes += match self.absorb(everything) {
+                Ok(bytes) => bytes,
+                Err(error) => return self.pressure.report::<()>(Part::Tables, &Err(error)),
+            };
+            if !everything && self.unfolded.weight() < WEIGHT_LIMIT && journal_bytes < JOURNAL_LIMIT {
+                continue;
+            }
+            let result = self.fold(if everything { 0 } else { GRACE_BYTES });
+            journal_bytes = self.entries.iter().map(|(_, size)| size).sum();
+            self.pressure.report(Part::Tables, &result);
+            self.pressure.check_space();
+            if result.is_err() {
+                thread::sleep(RETRY_PAUSE);
+                self.due = Some(Instant::now());
+            }
+            if let Some(Request::FoldNow(reply)) = request {
+                reply.send(result).ok();
+            }
+        }
+    }
+
+    /// Empties the inbox, and returns how many bytes it held. `last_look` is for a fold that leaves nothing due.
+    fn absorb(&mut self, last_look: bool) -> Result<usize> {
+        let inbox =
+            std::mem::replace(&mut *self.shared.inbox.lock(), Inbox { watched: !last_look, ..Inbox::default() });
+        self.due.get_or_insert_with(|| Instant::now() + AGE_LIMIT);
+        let mut bytes = 0;
+        for Entry { index, payload, .. } in inbox.entries {
+            let ticket = ops::decode_entry(&payload, |op| self.unfolded.absorb(index, op))
+                .map_err(|cause| StoreError::Damaged(format!("journal entry {index} does not decode: {cause}")))?;
+            self.ticket = self.ticket.max(ticket);
+            self.entries.push_back((index, payload.len()));
+            bytes += payload.len();
+        }
+        self.pressure.remove_backlog(bytes);
+        Ok(bytes)
+    }
+
+    /// Folds all but the newest `grace` bytes of entries.
+    fn fold(&mut self, mut grace: usize) -> Result<()> {
+        let spared = self.entries.iter().rev().take_while(|(_, size)| {
+            grace = grace.saturating_sub(*size);
+            grace > 0
+        });
+        let count = self.entries.len() - spared.count();
+        let index = count.checked_sub(1).map_or(self.shared.folded.load(SeqCst), |last| self.entries[last].0);
+        let more_to_sweep = self.tables.fold(&self.unfolded, index)?;
+        self.entries.drain(..count);
+        self.shared.folded.store(index, SeqCst);
+
+        let folded = Folded { ticket: self.ticket, lanes: self.unfolded.retire_through(index) };
+        let listener = self.shared.listener.lock().clone();
+        listener.inspect(|listener| listener(&folded));
+        self.tables.lmdb.release_pages();
+        let watched = self.shared.inbox.lock().watched;
+        self.due = if more_to_sweep { Some(Instant::now()) } else { watched.then(|| Instant::now() + AGE_LIMIT) };
+        if self.due.is_none() {
+            self.journal.lmdb.release_pages();
+        }
+        Ok(())
+    }
+}

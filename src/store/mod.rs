@@ -1,0 +1,269 @@
+//! What the broker keeps on disk, in LMDB: lanes of messages, and ordered records.
+//!
+//! Every durable change is an operation ([`ops`]). The [`writer`] commits all that are waiting as
+//! one entry of the [`journal`], and only then lets their [`Ticket`] pass. The [`folder`] later
+//! moves entries into the [`tables`], where the [`pager`] reads them back. A [`Disk`] is the data
+//! directory, open for the life of the process; a [`Store`] is one broker's use of it.
+
+mod disk;
+mod folder;
+mod journal;
+mod lmdb;
+mod ops;
+mod overlay;
+mod pager;
+mod pressure;
+mod shelf;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod unfolded;
+mod writer;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use disk::Disk;
+pub use ops::Ops;
+pub use shelf::{Held, Shelf};
+pub use tables::{Inventory, Summary};
+pub use writer::{Gate, Log};
+
+use overlay::Overlay;
+use pager::Pager;
+use writer::Writer;
+
+/// The number of a virtual host, an exchange or a queue. None that the store has seen is reused.
+pub type OwnerId = u64;
+
+/// A message's place in its lane.
+pub type Seq = u64;
+
+/// Names the commit that holds a change. Tickets pass in order, and ticket 0 has always passed.
+pub type Ticket = u64;
+
+/// One sequence of messages: a priority level of a queue, or a window of deduplication keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LaneId {
+    pub owner: OwnerId,
+    pub lane: u16,
+}
+
+/// One owner's ordered records of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Space {
+    pub owner: OwnerId,
+    pub kind: u8,
+}
+
+/// A message in a lane, as it is written and read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    pub seq: Seq,
+    /// When it was enqueued, in a unit of its owner's choosing.
+    pub time: u64,
+    /// What it adds to its lane's byte count.
+    pub size: u32,
+    /// How often it has been requeued.
+    pub returns: u32,
+    pub payload: Bytes,
+}
+
+/// The unsettled messages of a stretch of a lane.
+#[derive(Debug, Default)]
+pub struct Page {
+    /// The stretch that was read. It ends at `Seq::MAX` when the lane holds nothing further.
+    pub covers: Range<Seq>,
+    pub durable: Vec<Item>,
+    pub scratch: Vec<Item>,
+    pub damaged: Vec<Damage>,
+}
+
+/// Stored messages that failed their checksum.
+#[derive(Debug)]
+pub struct Damage {
+    pub range: Range<Seq>,
+    /// Each message's place and size, unless the list of them is itself damaged.
+    pub lost: Vec<(Seq, u32)>,
+    /// What could be read of them.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Lmdb(#[from] heed::Error),
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("another broker is using it")]
+    InUse,
+    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", disk::FORMAT)]
+    TooNew { found: u32 },
+    #[error("it is damaged ({0}): restore it from a backup, or move it aside to start empty")]
+    Damaged(String),
+    #[error("the store has stopped")]
+    Stopped,
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+pub struct Store {
+    disk: Arc<Disk>,
+    writer: Arc<Writer>,
+    overlay: Arc<Overlay>,
+    pager: Pager,
+    next_owner: AtomicU64,
+}
+
+impl Store {
+    /// Folds what `disk` has committed, and starts writing to `log`. Returns what there is to recover.
+    pub fn open(disk: Arc<Disk>, log: Box<dyn Log>) -> Result<(Self, Inventory)> {
+        disk.folder.fold_now()?;
+        let inventory = disk.tables.inventory()?;
+        let store = Self {
+            writer: Writer::start(log, inventory.folded, disk.pressure.clone())?,
+            overlay: Arc::default(),
+            pager: Pager::start(disk.clone())?,
+            next_owner: AtomicU64::new(inventory.highest_owner + 1),
+            disk,
+        };
+        store.on_fold(|_, _| {});
+        Ok((store, inventory))
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.disk
+    }
+
+    /// Has `listener` told, from the folder's thread, that a lane's messages before a place can be paged in.
+    pub fn on_fold(&self, listener: impl Fn(LaneId, Seq) + Send + Sync + 'static) {
+        let overlay = self.overlay.clone();
+        self.disk.folder.listen(Arc::new(move |folded| {
+            overlay.forget_through(folded.ticket);
+            folded.lanes.iter().for_each(|&(lane, end)| listener(lane, end));
+        }));
+    }
+
+    pub fn new_owner(&self) -> OwnerId {
+        self.next_owner.fetch_add(1, Relaxed)
+    }
+
+    /// Keeps [`Self::new_owner`] from giving out a number that a recovered definition has.
+    pub fn reserve_owner(&self, owner: OwnerId) {
+        self.next_owner.fetch_max(owner + 1, Relaxed);
+    }
+
+    /// Holds the next commit back, so that everything recorded meanwhile lands in the same one.
+    /// Take it before any other lock, only once, and never across an await.
+    pub fn gate(&self) -> Gate<'_> {
+        self.writer.gate()
+    }
+
+    /// Moves `ops` to the journal's buffer.
+    pub fn record(&self, ops: &mut Ops) -> Ticket {
+        self.writer.record(|buffer| buffer.append(ops))
+    }
+
+    /// Removes everything that `owner` has. The space is freed in the background.
+    pub fn drop_owner(&self, owner: OwnerId) -> Ticket {
+        self.writer.record(|buffer| buffer.drop_owner(owner))
+    }
+
+    /// Sets a record. Reads see it at once.
+    pub fn put(&self, space: Space, key: &[u8], value: Vec<u8>) -> Ticket {
+        let key = tables::record_key(space, key);
+        let ticket = self.writer.record(|buffer| buffer.put(&key, &value));
+        self.overlay.set(key, Some(value), ticket);
+        ticket
+    }
+
+    pub fn delete(&self, space: Space, key: &[u8]) -> Ticket {
+        let key = tables::record_key(space, key);
+        let ticket = self.writer.record(|buffer| buffer.delete(&key));
+        self.overlay.set(key, None, ticket);
+        ticket
+    }
+
+    /// Shows `visit` the keys and values of `space` in order from `from`, until it returns false.
+    /// A damaged value is shown as `None`. `visit` must not use the store.
+    pub fn scan(&self, space: Space, from: &[u8], visit: impl FnMut(&[u8], Option<&[u8]>) -> bool) -> Result<()> {
+        self.overlay.scan(&self.disk.tables, space, from, visit)
+    }
+
+    /// The latest ticket that has passed: its changes are synced.
+    pub fn committed(&self) -> Ticket {
+        self.writer.committed()
+    }
+
+    /// The ticket that a change recorded now gets. It holds still while the gate is held.
+    pub fn open_ticket(&self) -> Ticket {
+        self.writer.open()
+    }
+
+    /// A ticket that covers everything recorded so far.
+    pub fn latest(&self) -> Ticket {
+        self.writer.latest()
+    }
+
+    /// Commits without delay, and wakes `waker` once `ticket` has passed or the store has stopped.
+    pub fn wake_at(&self, ticket: Ticket, waker: std::task::Waker) {
+        self.writer.wake_at(ticket, waker);
+    }
+
+    /// Waits until `ticket` has passed.
+    pub async fn synced(&self, ticket: Ticket) -> Result<()> {
+        std::future::poll_fn(|context| self.writer.poll_committed(ticket, context)).await
+    }
+
+    /// Writes transient messages to scratch, or settles them there. Later page reads see the result.
+    pub fn write_scratch(&self, ops: Ops) {
+        self.pager.write(ops);
+    }
+
+    /// Reads a page on the pager's thread, and calls `done` there.
+    pub fn load(&self, lane: LaneId, from: Seq, max_bytes: usize, done: impl FnOnce(Page) + Send + 'static) {
+        self.pager.read(lane, from, max_bytes, Box::new(done));
+    }
+
+    /// Reads a page of folded messages on this thread.
+    pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize) -> Result<Page> {
+        self.disk.tables.page(lane, from..Seq::MAX, max_bytes)
+    }
+
+    /// A place in `lane` before which every message is older than `time`, found by bisection.
+    pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {
+        self.disk.tables.seek(lane, time)
+    }
+
+    /// Keeps damaged bytes in a file for an operator, and counts them. Returns the file's path.
+    pub fn set_aside(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        self.disk.set_aside(name, bytes)
+    }
+
+    /// Whether publishers are ahead of the disk, and should not be read from for now.
+    pub fn is_congested(&self) -> bool {
+        self.writer.is_congested() || self.disk.pressure.is_congested()
+    }
+
+    /// How many commits there have been, and the microseconds that they took in all.
+    pub fn commit_totals(&self) -> (u64, u64) {
+        self.writer.totals()
+    }
+
+    /// Commits what is waiting, with no retry, and stops the store's threads.
+    pub fn close(&self) -> Result<()> {
+        self.pager.stop();
+        self.writer.stop()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.writer.request_stop();
+    }
+}

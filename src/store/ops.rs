@@ -1,0 +1,230 @@
+//! The operations that a journal entry is made of, and their bytes.
+//!
+//! An entry is its ticket, the length of its operations, the operations, and then the large
+//! payloads that they refer to, each once however many queues took it. Numbers are big-endian.
+
+use std::ops::Range;
+
+use bytes::{BufMut, Bytes};
+use foldhash::HashMap;
+
+use super::{Item, LaneId, OwnerId, Seq, Ticket};
+use crate::codec::{Malformed, Reader};
+
+/// Payloads of this size are passed by reference and stored once.
+pub const LARGE: usize = 16 * 1024;
+
+/// Sets the lane, place and time for the `ENQUEUE`s that follow, each of which takes the next place.
+const POSITION: u8 = 1;
+const ENQUEUE: u8 = 2;
+const SETTLE: u8 = 3;
+const RETURNS: u8 = 4;
+const PUT: u8 = 5;
+const DELETE: u8 = 6;
+const DROP_OWNER: u8 = 7;
+/// In place of a payload's length: the payload is the next attachment.
+const ATTACHED: u32 = u32::MAX;
+/// In place of an attachment's length: the number of an earlier attachment follows.
+const REPEATED: u32 = u32::MAX;
+const SETTLE_SIZE: usize = 27;
+
+/// Operations on their way to the journal or to scratch.
+#[derive(Debug, Default)]
+pub struct Ops {
+    bytes: Vec<u8>,
+    attached: Vec<Bytes>,
+    attached_size: usize,
+    /// Where an enqueue would go without a new `POSITION`.
+    position: Option<(LaneId, Seq, u64)>,
+    /// The last operation, if it is a settle, which the next one may extend.
+    settled: Option<(LaneId, Range<Seq>)>,
+}
+
+impl Ops {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.attached_size
+    }
+
+    fn begin(&mut self, tag: u8, lane: LaneId, seq: Seq) {
+        self.settled = None;
+        self.bytes.put_u8(tag);
+        self.bytes.put_u64(lane.owner);
+        self.bytes.put_u16(lane.lane);
+        self.bytes.put_u64(seq);
+    }
+
+    #[inline]
+    pub fn enqueue(&mut self, lane: LaneId, seq: Seq, time: u64, size: u32, payload: &Bytes) {
+        if self.position.replace((lane, seq + 1, time)) != Some((lane, seq, time)) {
+            self.begin(POSITION, lane, seq);
+            self.bytes.put_u64(time);
+        }
+        self.settled = None;
+        let large = payload.len() >= LARGE;
+        let (size, length) = (size.to_be_bytes(), if large { ATTACHED } else { payload.len() as u32 }.to_be_bytes());
+        let head = [ENQUEUE, size[0], size[1], size[2], size[3], length[0], length[1], length[2], length[3]];
+        self.bytes.extend_from_slice(&head);
+        if large {
+            self.attached_size += payload.len();
+            self.attached.push(payload.clone());
+        } else {
+            self.bytes.extend_from_slice(payload);
+        }
+    }
+
+    /// Removes whichever messages `range` holds.
+    #[inline]
+    pub fn settle(&mut self, lane: LaneId, range: Range<Seq>) {
+        if let Some((last_lane, last)) = &mut self.settled
+            && (*last_lane, last.end) == (lane, range.start)
+        {
+            last.end = range.end;
+            let at = self.bytes.len() - 8;
+            self.bytes[at..].copy_from_slice(&range.end.to_be_bytes());
+        } else {
+            self.begin(SETTLE, lane, range.start);
+            self.bytes.put_u64(range.end);
+            self.settled = Some((lane, range));
+        }
+    }
+
+    /// Sets how often a message has been requeued.
+    pub fn set_returns(&mut self, lane: LaneId, seq: Seq, returns: u32) {
+        self.begin(RETURNS, lane, seq);
+        self.bytes.put_u32(returns);
+    }
+
+    fn sized(&mut self, tag: u8, parts: &[&[u8]]) {
+        self.settled = None;
+        self.bytes.put_u8(tag);
+        for part in parts {
+            self.bytes.put_u32(part.len() as u32);
+            self.bytes.extend_from_slice(part);
+        }
+    }
+
+    pub(super) fn put(&mut self, key: &[u8], value: &[u8]) {
+        self.sized(PUT, &[key, value]);
+    }
+
+    pub(super) fn delete(&mut self, key: &[u8]) {
+        self.sized(DELETE, &[key]);
+    }
+
+    pub fn drop_owner(&mut self, owner: OwnerId) {
+        self.sized(DROP_OWNER, &[]);
+        self.bytes.put_u64(owner);
+    }
+
+    /// Moves `other`'s operations to the end of these.
+    pub(super) fn append(&mut self, other: &mut Self) {
+        match other.settled.take() {
+            Some((lane, range)) if other.bytes.len() == SETTLE_SIZE => self.settle(lane, range),
+            settled => {
+                self.bytes.extend_from_slice(&other.bytes);
+                self.attached.append(&mut other.attached);
+                self.attached_size += std::mem::take(&mut other.attached_size);
+                (self.settled, self.position) = (settled, None);
+            }
+        }
+        other.bytes.clear();
+        other.position = None;
+    }
+
+    /// An empty buffer that [`Self::seal`] can turn into an entry without copying.
+    pub(super) fn for_entry(capacity: usize) -> Self {
+        let mut bytes = Vec::with_capacity(ENTRY_HEAD + capacity);
+        bytes.resize(ENTRY_HEAD, 0);
+        Self { bytes, ..Self::default() }
+    }
+
+    /// The bytes of an entry, from a buffer made by [`Self::for_entry`].
+    pub(super) fn seal(self, ticket: Ticket) -> Bytes {
+        let mut bytes = self.bytes;
+        let length = (bytes.len() - ENTRY_HEAD) as u32;
+        bytes[..8].copy_from_slice(&ticket.to_be_bytes());
+        bytes[8..ENTRY_HEAD].copy_from_slice(&length.to_be_bytes());
+        let mut written = HashMap::default();
+        for (number, payload) in (0u32..).zip(&self.attached) {
+            let first = *written.entry((payload.as_ptr(), payload.len())).or_insert(number);
+            if first == number {
+                bytes.put_u32(payload.len() as u32);
+                bytes.extend_from_slice(payload);
+            } else {
+                bytes.put_u32(REPEATED);
+                bytes.put_u32(first);
+            }
+        }
+        bytes.into()
+    }
+
+    /// Shows `visit` each operation, without the detour through an entry.
+    pub(super) fn replay(self, visit: impl FnMut(Op)) -> Result<(), Malformed> {
+        decode_ops(&self.bytes.into(), self.attached, visit)
+    }
+}
+
+const ENTRY_HEAD: usize = 12;
+
+#[derive(Debug)]
+pub enum Op {
+    Enqueue(LaneId, Item),
+    Settle(LaneId, Range<Seq>),
+    Returns(LaneId, Seq, u32),
+    /// Sets a record, or deletes it.
+    Record(Vec<u8>, Option<Bytes>),
+    DropOwner(OwnerId),
+}
+
+/// Shows `visit` each operation of a journal entry, and returns the entry's ticket.
+pub fn decode_entry(entry: &Bytes, visit: impl FnMut(Op)) -> Result<Ticket, Malformed> {
+    let mut reader = Reader::new(entry);
+    let (ticket, ops) = (reader.u64()?, entry.slice_ref(reader.long()?));
+    let mut attached: Vec<Bytes> = Vec::new();
+    while !reader.rest().is_empty() {
+        attached.push(match reader.u32()? {
+            REPEATED => attached.get(reader.u32()? as usize).ok_or(Malformed::Truncated)?.clone(),
+            length => entry.slice_ref(reader.take(length as usize)?),
+        });
+    }
+    decode_ops(&ops, attached, visit).map(|()| ticket)
+}
+
+fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
+    fn place(reader: &mut Reader<'_>) -> Result<(LaneId, Seq), Malformed> {
+        Ok((LaneId { owner: reader.u64()?, lane: reader.u16()? }, reader.u64()?))
+    }
+    let (reader, mut attached) = (&mut Reader::new(ops), attached.into_iter());
+    let (mut lane, mut next, mut time) = (LaneId { owner: 0, lane: 0 }, 0, 0);
+    while let Ok(tag) = reader.u8() {
+        match tag {
+            POSITION => ((lane, next), time) = (place(reader)?, reader.u64()?),
+            ENQUEUE => {
+                let size = reader.u32()?;
+                let payload = match reader.u32()? {
+                    ATTACHED => attached.next().ok_or(Malformed::Truncated)?,
+                    length => ops.slice_ref(reader.take(length as usize)?),
+                };
+                visit(Op::Enqueue(lane, Item { seq: next, time, size, returns: 0, payload }));
+                next += 1;
+            }
+            SETTLE => {
+                let (lane, start) = place(reader)?;
+                visit(Op::Settle(lane, start..reader.u64()?));
+            }
+            RETURNS => {
+                let (lane, seq) = place(reader)?;
+                visit(Op::Returns(lane, seq, reader.u32()?));
+            }
+            PUT => visit(Op::Record(reader.long()?.to_vec(), Some(ops.slice_ref(reader.long()?)))),
+            DELETE => visit(Op::Record(reader.long()?.to_vec(), None)),
+            DROP_OWNER => visit(Op::DropOwner(reader.u64()?)),
+            other => return Err(Malformed::FieldType(other)),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The pager: one thread that reads pages for queues and keeps scratch, the unsynced tables for
+//! transient messages that do not fit in memory.
+//!
+//! Requests are served in order, so a page holds everything written to scratch before it was asked for.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::lmdb::Durability;
+use super::pressure::{Part, RETRY_PAUSE};
+use super::tables::Tables;
+use super::unfolded::Unfolded;
+use super::{Disk, LaneId, Ops, Page, Result, Seq};
+
+/// Scratch is written once this much waits, or at this age.
+const WRITE_WEIGHT: usize = 1 << 20;
+const WRITE_AGE: Duration = Duration::from_millis(100);
+/// Mapped pages are released after about this many bytes have been read, and when idle.
+const RELEASE_BYTES: usize = 8 << 20;
+
+enum Request {
+    Write(Ops),
+    Read { lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send> },
+    Stop,
+}
+
+pub struct Pager {
+    disk: Arc<Disk>,
+    requests: Sender<Request>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Pager {
+    pub fn start(disk: Arc<Disk>) -> Result<Self> {
+        disk.remove_scratch()?;
+        let (requests, received) = mpsc::channel();
+        let worker = Worker { disk: disk.clone(), scratch: None, unwritten: Unfolded::default(), due: None, read: 0 };
+        let thread = thread::Builder::new().name("pager".into()).spawn(move || worker.run(&received))?;
+        Ok(Self { disk, requests, thread: Mutex::new(Some(thread)) })
+    }
+
+    pub fn write(&self, ops: Ops) {
+        let size = ops.size();
+        self.disk.pressure.add_backlog(size);
+        if self.requests.send(Request::Write(ops)).is_err() {
+            self.disk.pressure.remove_backlog(size);
+        }
+    }
+
+    /// Once the pager has stopped, `done` is dropped uncalled.
+    pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send>) {
+        self.requests.send(Request::Read { lane, from, max_bytes, done }).ok();
+    }
+
+    pub fn stop(&self) {
+        self.requests.send(Request::Stop).ok();
+        let thread = self.thread.lock().take();
+        thread.map(JoinHandle::join);
+    }
+}
+
+struct Worker {
+    disk: Arc<Disk>,
+    /// Created when it is first needed.
+    scratch: Option<Tables>,
+    unwritten: Unfolded,
+    due: Option<Instant>,
+    read: usize,
+}
+
+impl Worker {
+    fn run(mut self, requests: &Receiver<Request>) {
+        loop {
+            let patience = self.due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+            match requests.recv_timeout(patience) {
+                Ok(Request::Write(ops)) => self.absorb(ops),
+                Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
+                    Ok(page) => done(page),
+                    Err(error) => {
+                        tracing::error!(%error, ?lane, from, "cannot read a page: it will be asked for again");
+                        thread::sleep(RETRY_PAUSE);
+                        done(Page { covers: from..from, ..Page::default() });
+                    }
+                },
+                Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if self.due.is_some_and(|due| due <= Instant::now()) {
+                self.write();
+                self.release_pages();
+            }
+        }
+        for request in requests.try_iter() {
+            if let Request::Write(ops) = request {
+                self.disk.pressure.remove_backlog(ops.size());
+            }
+        }
+        self.scratch = None;
+        self.disk.pressure.report(Part::Scratch, &self.disk.remove_scratch());
+    }
+
+    fn absorb(&mut self, ops: Ops) {
+        let (size, before) = (ops.size(), self.unwritten.weight());
+        if let Err(cause) = ops.replay(|op| self.unwritten.absorb(0, op)) {
+            tracing::error!(%cause, "operations for scratch do not decode");
+        }
+        self.due.get_or_insert_with(|| Instant::now() + WRITE_AGE);
+        // Only crossing the line triggers a write, so that a failing one is retried by the clock.
+        if before < WRITE_WEIGHT && self.unwritten.weight() >= WRITE_WEIGHT {
+            self.write();
+        }
+        self.disk.pressure.remove_backlog(size);
+    }
+
+    fn write(&mut self) {
+        self.due = None;
+        if self.scratch.is_none() && self.unwritten.lanes.is_empty() {
+            return;
+        }
+        let result = self.try_write();
+        self.disk.pressure.report(Part::Scratch, &result);
+        self.disk.pressure.check_space();
+        self.due =
+            result.map_or(Some(RETRY_PAUSE), |more| more.then_some(Duration::ZERO)).map(|wait| Instant::now() + wait);
+    }
+
+    /// Returns whether there is more to sweep.
+    fn try_write(&mut self) -> Result<bool> {
+        let scratch = match &mut self.scratch {
+            Some(scratch) => scratch,
+            none => none.insert(Tables::open(&self.disk.scratch_path(), Durability::Unsynced)?),
+        };
+        let more = scratch.fold(&self.unwritten, 0)?;
+        self.unwritten.retire_through(0);
+        Ok(more)
+    }
+
+    /// Merges what the tables, scratch and the unwritten part of scratch hold from `from` on.
+    fn page(&mut self, lane: LaneId, from: Seq, max_bytes: usize) -> Result<Page> {
+        let mut spilled = match &self.scratch {
+            Some(scratch) => scratch.page(lane, from..Seq::MAX, max_bytes)?,
+            None => Page { covers: from..Seq::MAX, ..Page::default() },
+        };
+        let unwritten = self.unwritten.lanes.get(&lane).into_iter().flat_map(|changes| changes.items_through(0));
+        let mut room = max_bytes;
+        for item in unwritten.skip_while(|item| item.seq < from) {
+            if room == 0 || item.seq >= spilled.covers.end {
+                spilled.covers.end = spilled.covers.end.min(item.seq);
+                break;
+            }
+            room = room.saturating_sub(item.payload.len() + size_of_val(item));
+            spilled.durable.push(item.clone());
+        }
+
+        let mut page = self.disk.tables.page(lane, spilled.covers, max_bytes)?;
+        page.scratch = spilled.durable;
+        page.scratch.retain(|item| item.seq < page.covers.end);
+        page.damaged.append(&mut spilled.damaged);
+
+        self.read += max_bytes;
+        self.due.get_or_insert_with(|| Instant::now() + WRITE_AGE);
+        if self.read >= RELEASE_BYTES {
+            self.release_pages();
+        }
+        Ok(page)
+    }
+
+    fn release_pages(&mut self) {
+        self.read = 0;
+        self.disk.tables.lmdb.release_pages();
+        self.scratch.iter().for_each(|scratch| scratch.lmdb.release_pages());
+    }
+}

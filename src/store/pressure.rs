@@ -1,0 +1,113 @@
+//! Whether the disk keeps up: the signals that hold publishers back.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::task::Waker;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::StoreError;
+
+/// How many bytes may wait for the folder and for scratch before publishers wait too.
+const BACKLOG_LIMIT: usize = 6 << 20;
+/// The pause before a failed write is tried again.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// The three writers whose failures are tracked apart.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Journal,
+    Tables,
+    Scratch,
+}
+
+#[derive(Default)]
+pub struct Pressure {
+    directory: PathBuf,
+    backlog: AtomicUsize,
+    failing: [AtomicBool; 3],
+    free_limit: AtomicU64,
+    low_on_space: AtomicBool,
+    waiting: Mutex<HashMap<u64, Waker>>,
+}
+
+impl Pressure {
+    pub(super) fn new(directory: PathBuf) -> Self {
+        Self { directory, ..Self::default() }
+    }
+
+    pub(super) fn add_backlog(&self, bytes: usize) {
+        self.backlog.fetch_add(bytes, SeqCst);
+    }
+
+    pub(super) fn remove_backlog(&self, bytes: usize) {
+        if self.backlog.fetch_sub(bytes, SeqCst) > BACKLOG_LIMIT {
+            self.changed();
+        }
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.backlog.load(SeqCst) > BACKLOG_LIMIT
+    }
+
+    /// Notes how a write went, logging only the first failure and the recovery.
+    pub(super) fn report<T>(&self, part: Part, result: &Result<T, StoreError>) {
+        if self.failing[part as usize].swap(result.is_err(), SeqCst) != result.is_err() {
+            match result {
+                Err(error) => tracing::error!(?part, %error, "a write failed: blocking publishers and retrying"),
+                Ok(_) => tracing::info!(?part, "writes succeed again"),
+            }
+            self.changed();
+        }
+    }
+
+    /// Whether free space is under the limit, or a write is failing.
+    pub fn is_alarmed(&self) -> bool {
+        self.low_on_space.load(SeqCst) || self.failing.iter().any(|failing| failing.load(SeqCst))
+    }
+
+    pub fn free_limit(&self) -> u64 {
+        self.free_limit.load(SeqCst)
+    }
+
+    pub fn set_free_limit(&self, bytes: u64) {
+        self.free_limit.store(bytes, SeqCst);
+        self.check_space();
+    }
+
+    /// The bytes free on the data directory's disk.
+    pub fn free_space(&self) -> Option<u64> {
+        rustix::fs::statvfs(&self.directory).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Raises or clears the alarm for free space.
+    pub fn check_space(&self) {
+        let (Some(free), limit) = (self.free_space(), self.free_limit()) else { return };
+        if self.low_on_space.swap(free < limit, SeqCst) != (free < limit) {
+            if free < limit {
+                tracing::warn!(free, limit, "free disk space is under the limit: blocking publishers");
+            } else {
+                tracing::info!(free, limit, "free disk space is over the limit again");
+            }
+            self.changed();
+        }
+    }
+
+    /// Has `waker` woken at the next change. It replaces any that `who` left before.
+    /// Check the pressure again afterwards, since it may have just changed.
+    pub fn wake_on_change(&self, who: u64, waker: Waker) {
+        self.waiting.lock().insert(who, waker);
+    }
+
+    pub fn forget(&self, who: u64) {
+        self.waiting.lock().remove(&who);
+    }
+
+    /// Wakes everyone who waits for the pressure to change.
+    pub fn changed(&self) {
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        waiting.into_values().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,117 @@
+//! Operations that have not reached the tables, merged: a message that is enqueued and settled
+//! while it is here is never written.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::ops::Op;
+use super::{Item, LaneId, OwnerId, Seq};
+
+#[derive(Debug)]
+struct Waiting {
+    /// The journal entry that enqueued it.
+    index: u64,
+    settled: bool,
+    item: Item,
+}
+
+#[derive(Debug, Default)]
+pub struct LaneChanges {
+    /// In order of place.
+    waiting: VecDeque<Waiting>,
+    /// The place after the last one used.
+    pub end: Seq,
+    /// These two apply to what the tables already hold.
+    pub settled: Vec<Range<Seq>>,
+    pub returns: BTreeMap<Seq, u32>,
+}
+
+impl LaneChanges {
+    /// The unsettled messages that entries through `index` enqueued.
+    pub fn items_through(&self, index: u64) -> impl Iterator<Item = &Item> {
+        let due = self.waiting.iter().take_while(move |waiting| waiting.index <= index);
+        due.filter(|waiting| !waiting.settled).map(|waiting| &waiting.item)
+    }
+
+    fn position(&self, seq: Seq) -> usize {
+        self.waiting.partition_point(|waiting| waiting.item.seq < seq)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Unfolded {
+    pub lanes: HashMap<LaneId, LaneChanges>,
+    pub records: BTreeMap<Vec<u8>, Option<Bytes>>,
+    pub dropped: Vec<OwnerId>,
+    /// The payload bytes of the messages that would be written.
+    message_bytes: usize,
+}
+
+impl Unfolded {
+    /// Roughly how many bytes writing all of it would take.
+    pub fn weight(&self) -> usize {
+        self.message_bytes + self.records.len() * 256
+    }
+
+    pub fn absorb(&mut self, index: u64, op: Op) {
+        match op {
+            Op::Enqueue(lane, item) => {
+                self.message_bytes += item.payload.len();
+                let changes = self.lanes.entry(lane).or_default();
+                // Only scratch is written out of order.
+                let at = if item.seq < changes.end { changes.position(item.seq) } else { changes.waiting.len() };
+                changes.end = changes.end.max(item.seq + 1);
+                changes.waiting.insert(at, Waiting { index, settled: false, item });
+            }
+            Op::Settle(lane, range) => {
+                let changes = self.lanes.entry(lane).or_default();
+                let within = changes.position(range.start)..changes.position(range.end);
+                let found_all = within.len() as u64 == range.end - range.start;
+                for waiting in changes.waiting.range_mut(within) {
+                    waiting.settled = true;
+                    self.message_bytes -= std::mem::take(&mut waiting.item.payload).len();
+                }
+                while changes.waiting.pop_front_if(|waiting| waiting.settled).is_some() {}
+                match changes.settled.last_mut() {
+                    _ if found_all => {}
+                    Some(last) if last.end == range.start => last.end = range.end,
+                    _ => changes.settled.push(range),
+                }
+            }
+            Op::Returns(lane, seq, returns) => {
+                let changes = self.lanes.entry(lane).or_default();
+                let at = changes.position(seq);
+                match changes.waiting.get_mut(at).filter(|waiting| waiting.item.seq == seq) {
+                    Some(waiting) => waiting.item.returns = returns,
+                    None => drop(changes.returns.insert(seq, returns)),
+                }
+            }
+            Op::Record(key, value) => drop(self.records.insert(key, value)),
+            Op::DropOwner(owner) => self.dropped.push(owner),
+        }
+    }
+
+    /// Forgets what the tables now hold: everything but the messages enqueued after entry `index`.
+    /// Returns each lane that gained messages, with the place after them.
+    pub fn retire_through(&mut self, index: u64) -> Vec<(LaneId, Seq)> {
+        let (mut gained, dropped) = (Vec::new(), std::mem::take(&mut self.dropped));
+        let dropped: foldhash::HashSet<_> = dropped.into_iter().collect();
+        self.records.clear();
+        self.lanes.retain(|lane, changes| {
+            let (mut end, all) = (None, dropped.contains(&lane.owner));
+            while let Some(waiting) = changes.waiting.pop_front_if(|waiting| all || waiting.index <= index) {
+                self.message_bytes -= waiting.item.payload.len();
+                end = Some(waiting.item.seq + 1);
+            }
+            gained.extend(end.map(|end| (*lane, end)));
+            changes.settled.clear();
+            changes.returns.clear();
+            !changes.waiting.is_empty()
+        });
+        self.lanes.shrink_to(64);
+        gained
+    }
+}

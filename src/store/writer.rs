@@ -1,0 +1,191 @@
+//! The journal's writer: one thread that commits everything recorded since its last commit as one
+//! entry, so that many publishers share a sync.
+//!
+//! It commits at once when someone waits for a ticket. Changes that nobody waits for, such as
+//! acks, linger a moment so that they ride along with the next that somebody does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::task::{Context, Poll, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
+
+use super::pressure::{Part, Pressure, RETRY_PAUSE};
+use super::{Ops, Result, StoreError, Ticket};
+
+const LINGER: Duration = Duration::from_millis(5);
+/// A buffer of this size is committed even though nobody waits.
+const RIPE: usize = 1 << 20;
+/// Past this size, publishers are not read from.
+const CONGESTED: usize = 2 << 20;
+
+/// Where entries go: this node's journal, or a cluster's.
+pub trait Log: Send {
+    /// Returns once `entry` is safe and on its way to the folder. After any error but
+    /// [`StoreError::Stopped`] it is called again with the same entry.
+    fn commit(&mut self, entry: &Bytes) -> Result<()>;
+}
+
+/// See [`super::Store::gate`].
+pub type Gate<'a> = RwLockReadGuard<'a, ()>;
+
+#[derive(Default)]
+struct State {
+    buffer: Option<Ops>,
+    /// Sizes the next buffer.
+    last_size: usize,
+    urgent: bool,
+    waiting: Vec<(Ticket, Waker)>,
+    stopping: bool,
+    stopped: bool,
+}
+
+#[derive(Default)]
+pub struct Writer {
+    gate: RwLock<()>,
+    state: Mutex<State>,
+    work: Condvar,
+    /// The ticket of what is being recorded now. It changes only under both locks.
+    open: AtomicU64,
+    committed: AtomicU64,
+    congested: AtomicBool,
+    commits: AtomicU64,
+    commit_micros: AtomicU64,
+    thread: Mutex<Option<JoinHandle<Result<()>>>>,
+}
+
+impl Writer {
+    /// Tickets start after `last_index`, so that they rise across restarts.
+    pub fn start(log: Box<dyn Log>, last_index: u64, pressure: Arc<Pressure>) -> Result<Arc<Self>> {
+        let writer = Arc::new(Self { open: (last_index + 1).into(), committed: last_index.into(), ..Self::default() });
+        let shared = writer.clone();
+        let thread = thread::Builder::new().name("journal".into()).spawn(move || {
+            let result = shared.run(log, &pressure);
+            let mut state = shared.state.lock();
+            state.stopped = true;
+            state.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+            result
+        })?;
+        *writer.thread.lock() = Some(thread);
+        Ok(writer)
+    }
+
+    pub fn gate(&self) -> Gate<'_> {
+        self.gate.read()
+    }
+
+    pub fn record(&self, write: impl FnOnce(&mut Ops)) -> Ticket {
+        let state = &mut *self.state.lock();
+        let mut notify = state.buffer.is_none();
+        let buffer = state.buffer.get_or_insert_with(|| Ops::for_entry(state.last_size.min(CONGESTED)));
+        write(buffer);
+        if buffer.size() >= RIPE {
+            notify |= !std::mem::replace(&mut state.urgent, true);
+            self.congested.store(buffer.size() > CONGESTED, SeqCst);
+        }
+        if notify {
+            self.work.notify_one();
+        }
+        self.open()
+    }
+
+    pub fn open(&self) -> Ticket {
+        self.open.load(SeqCst)
+    }
+
+    pub fn committed(&self) -> Ticket {
+        self.committed.load(SeqCst)
+    }
+
+    pub fn latest(&self) -> Ticket {
+        let state = self.state.lock();
+        self.open() - u64::from(state.buffer.is_none())
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.congested.load(SeqCst)
+    }
+
+    pub fn totals(&self) -> (u64, u64) {
+        (self.commits.load(Relaxed), self.commit_micros.load(Relaxed))
+    }
+
+    pub fn wake_at(&self, ticket: Ticket, waker: Waker) {
+        if self.poll_committed(ticket, &mut Context::from_waker(&waker)).is_ready() {
+            waker.wake();
+        }
+    }
+
+    pub fn poll_committed(&self, ticket: Ticket, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let mut state = self.state.lock();
+        if ticket <= self.committed() {
+            return Poll::Ready(Ok(()));
+        } else if state.stopped {
+            return Poll::Ready(Err(StoreError::Stopped));
+        }
+        state.waiting.push((ticket, context.waker().clone()));
+        if ticket == self.open() && !std::mem::replace(&mut state.urgent, true) {
+            self.work.notify_one();
+        }
+        Poll::Pending
+    }
+
+    pub fn request_stop(&self) {
+        self.state.lock().stopping = true;
+        self.work.notify_one();
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.request_stop();
+        let thread = self.thread.lock().take();
+        thread.map_or(Ok(()), |thread| thread.join().unwrap_or(Err(StoreError::Stopped)))
+    }
+
+    /// Waits for something to commit, and takes it. Returns `None` when it is time to stop.
+    fn take_buffer(&self) -> Option<(Ticket, Ops)> {
+        let mut state = self.state.lock();
+        self.work.wait_while(&mut state, |state| state.buffer.is_none() && !state.stopping);
+        self.work.wait_while_for(&mut state, |state| !state.urgent && !state.stopping, LINGER);
+        drop(state);
+
+        let _no_change_is_halfway = self.gate.write();
+        let mut state = self.state.lock();
+        let buffer = state.buffer.take()?;
+        (state.last_size, state.urgent) = (buffer.size(), false);
+        Some((self.open.fetch_add(1, SeqCst), buffer))
+    }
+
+    fn run(&self, mut log: Box<dyn Log>, pressure: &Pressure) -> Result<()> {
+        let mut passed = Vec::new();
+        while let Some((ticket, buffer)) = self.take_buffer() {
+            if self.congested.swap(false, SeqCst) {
+                pressure.changed();
+            }
+            let (entry, started) = (buffer.seal(ticket), Instant::now());
+            // Memory has moved on, so a failed commit cannot be dropped.
+            loop {
+                let result = log.commit(&entry);
+                if let Err(StoreError::Stopped) = result {
+                    return result;
+                }
+                pressure.report(Part::Journal, &result);
+                match result {
+                    Ok(()) => break,
+                    Err(_) if self.state.lock().stopping => return result,
+                    Err(_) => thread::sleep(RETRY_PAUSE),
+                }
+            }
+            let mut state = self.state.lock();
+            self.committed.store(ticket, SeqCst);
+            passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
+            drop(state);
+            passed.drain(..).for_each(|(_, waker)| waker.wake());
+            self.commits.fetch_add(1, Relaxed);
+            self.commit_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
+        }
+        Ok(())
+    }
+}
