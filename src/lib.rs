@@ -2,10 +2,12 @@
 
 mod access;
 mod codec;
+mod collections;
 mod config;
 mod exchange;
 mod message;
 mod perf;
+mod queue;
 mod selector;
 mod store;
 

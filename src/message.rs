@@ -5,16 +5,32 @@
 //! | bytes | field |
 //! |---|---|
 //! | 1, 1, 4 | the lengths of the exchange name, the routing key and the properties |
-//! | rest | those three, then the body |
+//! | 1 | the [`Mark`]s |
+//! | rest | the exchange name, the routing key, the properties and the body |
+
+use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use crate::codec::{Properties, Property, Table, Value};
+use crate::codec::{Array, Properties, Property, Table, Value};
 
 /// Milliseconds: a span, or a moment counted from 1970.
 pub type Millis = u64;
 
-const LENGTHS: usize = 6;
+const MARKS: usize = 6;
+const HEAD_SIZE: usize = 7;
+
+/// What the broker knows about a message beyond what its receiver sees.
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum Mark {
+    /// This broker wrote its `x-death` header, so the header can be believed.
+    Died = 1,
+    /// It has a `CC` header, which routes it.
+    Copied = 2,
+    /// It has a `BCC` header, which routes it and is not delivered.
+    BlindCopied = 4,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Message(Bytes);
@@ -22,10 +38,15 @@ pub struct Message(Bytes);
 impl Message {
     /// `exchange` and `routing_key` are cut to the 255 bytes that AMQP gives them.
     pub fn new(exchange: &[u8], routing_key: &[u8], properties: Properties<'_>, body: &[u8]) -> Self {
-        let size = LENGTHS + exchange.len() + routing_key.len() + properties.as_bytes().len() + body.len();
+        Self::build(exchange, routing_key, properties, body, 0)
+    }
+
+    fn build(exchange: &[u8], routing_key: &[u8], properties: Properties<'_>, body: &[u8], marks: u8) -> Self {
+        let size = HEAD_SIZE + exchange.len() + routing_key.len() + properties.as_bytes().len() + body.len();
         let mut bytes = Vec::with_capacity(size);
         Self::write_address(&mut bytes, exchange, routing_key);
         Self::write_properties(&mut bytes, properties);
+        bytes[MARKS] = marks;
         bytes.extend_from_slice(body);
         Self(bytes.into())
     }
@@ -34,7 +55,7 @@ impl Message {
     #[inline]
     pub fn write_address(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8]) {
         let (exchange, key) = (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
-        bytes.extend_from_slice(&[exchange.len() as u8, key.len() as u8, 0, 0, 0, 0]);
+        bytes.extend_from_slice(&[exchange.len() as u8, key.len() as u8, 0, 0, 0, 0, 0]);
         bytes.extend_from_slice(exchange);
         bytes.extend_from_slice(key);
     }
@@ -42,7 +63,7 @@ impl Message {
     /// Follows [`Self::write_address`]. The body comes next.
     #[inline]
     pub fn write_properties(bytes: &mut Vec<u8>, properties: Properties<'_>) {
-        bytes[2..LENGTHS].copy_from_slice(&(properties.as_bytes().len() as u32).to_be_bytes());
+        bytes[2..MARKS].copy_from_slice(&(properties.as_bytes().len() as u32).to_be_bytes());
         bytes.extend_from_slice(properties.as_bytes());
     }
 
@@ -59,7 +80,7 @@ impl Message {
 
     #[inline]
     fn key_start(&self) -> usize {
-        LENGTHS + usize::from(self.0[0])
+        HEAD_SIZE + usize::from(self.0[0])
     }
 
     #[inline]
@@ -74,7 +95,7 @@ impl Message {
 
     #[inline]
     pub fn exchange(&self) -> &[u8] {
-        &self.0[LENGTHS..self.key_start()]
+        &self.0[HEAD_SIZE..self.key_start()]
     }
 
     #[inline]
@@ -98,11 +119,41 @@ impl Message {
         str::from_utf8(self.properties().get(Property::Expiration)?).ok()?.parse().ok()
     }
 
+    #[inline]
+    pub fn has(&self, mark: Mark) -> bool {
+        self.0[MARKS] & mark as u8 != 0
+    }
+
+    #[must_use]
+    pub fn marked(self, mark: Mark) -> Self {
+        let mut bytes = Vec::from(self.0);
+        bytes[MARKS] |= mark as u8;
+        Self(bytes.into())
+    }
+
+    /// The keys besides its own that route it: those of `CC`, then those of `BCC`.
+    pub fn copy_keys(&self) -> impl Iterator<Item = &[u8]> {
+        let keys = move |mark, name| match self.has(mark).then(|| self.properties().header(name)) {
+            Some(Some(Value::Array(keys))) => keys.iter(),
+            _ => Array::default().iter(),
+        };
+        keys(Mark::Copied, "CC")
+            .chain(keys(Mark::BlindCopied, "BCC"))
+            .filter_map(|key| key.as_text())
+            .filter(|key| key.len() <= 255)
+    }
+
+    /// The message as a receiver gets it.
+    #[inline]
+    pub fn outgoing(&self) -> Cow<'_, Self> {
+        if self.has(Mark::BlindCopied) { Cow::Owned(self.without_header("BCC")) } else { Cow::Borrowed(self) }
+    }
+
     /// A copy with some properties set to a raw value, or removed.
     #[must_use]
     pub fn with_properties(&self, changes: &[(Property, Option<&[u8]>)]) -> Self {
         let properties = self.properties().with(changes);
-        Self::new(self.exchange(), self.routing_key(), Properties::trusted(&properties), self.body())
+        Self::build(self.exchange(), self.routing_key(), Properties::trusted(&properties), self.body(), self.0[MARKS])
     }
 
     #[must_use]

@@ -115,6 +115,12 @@ impl<'a> Properties<'a> {
         self.0
     }
 
+    #[inline]
+    pub fn has_any(self, wanted: &[Property]) -> bool {
+        let mask = wanted.iter().fold(0, |mask, property| mask | property.flag());
+        Reader::new(self.0).u16().is_ok_and(|flags| flags & mask != 0)
+    }
+
     /// The raw value of a property: a string's or a table's bytes, or a big-endian number.
     #[inline]
     pub fn get(self, wanted: Property) -> Option<&'a [u8]> {

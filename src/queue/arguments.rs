@@ -1,0 +1,242 @@
+//! The arguments of `queue.declare`: which queue types take each, what values it may have, and
+//! how a redeclaration is compared. Reasons are worded as RabbitMQ words them.
+
+use super::QueueType::{self, Classic, Quorum, Stream};
+use crate::codec::{ProtocolError, Table, Value};
+use crate::message::Millis;
+
+/// Ten years: the longest time that an argument, an expiration or a delay may give.
+pub const MAX_TIME: Millis = 315_360_000_000;
+
+#[derive(Clone, Copy)]
+enum Check {
+    Any,
+    Count,
+    Positive,
+    Time,
+    PositiveTime,
+    Priority,
+    Version,
+    Flag,
+    Text,
+    Name,
+    Age,
+    Ladder,
+    Mode,
+    /// One of some words, or else this reason.
+    Word(&'static [&'static str], &'static str),
+}
+
+const ALL: &[QueueType] = &[Classic, Quorum, Stream];
+const QUEUES: &[QueueType] = &[Classic, Quorum];
+const LOCATORS: &[&str] = &["client-local", "balanced", "random", "least-leaders"];
+const OVERFLOWS: &[&str] = &["drop-head", "reject-publish", "reject-publish-dlx"];
+const RETRY_TYPES: &[&str] = &["all", "failed", "returned", "disabled"];
+
+/// Every argument that is checked and compared. Others are kept and ignored.
+const ARGUMENTS: &[(&str, &[QueueType], Check)] = &[
+    ("x-expires", QUEUES, Check::PositiveTime),
+    ("x-message-ttl", QUEUES, Check::Time),
+    ("x-dead-letter-exchange", QUEUES, Check::Text),
+    ("x-dead-letter-routing-key", QUEUES, Check::Text),
+    ("x-dead-letter-strategy", &[Quorum], Check::Word(&["at-most-once", "at-least-once"], "invalid_dlx_strategy")),
+    ("x-max-length", QUEUES, Check::Count),
+    ("x-max-length-bytes", ALL, Check::Count),
+    ("x-max-in-memory-length", &[Quorum], Check::Count),
+    ("x-max-in-memory-bytes", &[Quorum], Check::Count),
+    ("x-max-priority", &[Classic], Check::Priority),
+    ("x-overflow", QUEUES, Check::Word(OVERFLOWS, "invalid_overflow")),
+    ("x-queue-mode", &[Classic], Check::Mode),
+    ("x-queue-version", &[Classic], Check::Version),
+    ("x-single-active-consumer", QUEUES, Check::Flag),
+    ("x-delivery-limit", QUEUES, Check::Any),
+    ("x-quorum-initial-group-size", &[Quorum], Check::Positive),
+    ("x-max-age", &[Stream], Check::Age),
+    ("x-stream-max-segment-size-bytes", &[Stream], Check::Count),
+    ("x-initial-cluster-size", &[Stream], Check::Positive),
+    ("x-queue-master-locator", &[Classic], Check::Any),
+    ("x-queue-leader-locator", ALL, Check::Word(LOCATORS, "invalid_queue_locator_arg")),
+    ("x-delayed-retry-type", QUEUES, Check::Word(RETRY_TYPES, "\"expected all, failed, returned or disabled\"")),
+    ("x-delayed-retry-min", QUEUES, Check::Time),
+    ("x-delayed-retry-max", QUEUES, Check::Time),
+    ("x-retry-delays", QUEUES, Check::Ladder),
+    ("x-message-deduplication", ALL, Check::Flag),
+    ("x-deduplicate-by", ALL, Check::Name),
+    ("x-cache-ttl", ALL, Check::PositiveTime),
+    ("x-cache-size", ALL, Check::Positive),
+    ("x-message-groups", QUEUES, Check::Flag),
+    ("x-group-header", QUEUES, Check::Name),
+];
+
+impl Check {
+    fn apply(self, value: Value<'_>) -> Result<(), String> {
+        let wrong_type = || format!("{{unacceptable_type,{}}}", value.type_name());
+        let text = || value.as_text().ok_or_else(wrong_type);
+        let count = || match value.as_integer() {
+            None => Err(format!("\"expected integer, got {}\"", value.type_name())),
+            Some(number @ ..0) => Err(format!("{{value_negative,{number}}}")),
+            Some(number) => Ok(number as u64),
+        };
+        let unless = |fine: bool, reason: String| if fine { Ok(()) } else { Err(reason) };
+        match self {
+            Self::Any => Ok(()),
+            Self::Count => count().map(drop),
+            Self::Positive => unless(count()? > 0, "{value_zero,0}".into()),
+            Self::Time => unless(count()? <= MAX_TIME, format!("{{value_too_large,{value}}}")),
+            Self::PositiveTime => Self::Positive.apply(value).and(Self::Time.apply(value)),
+            Self::Priority => unless(count()? <= 255, format!("{{max_value_exceeded,{value}}}")),
+            Self::Version => unless(matches!(count()?, 1 | 2), format!("\"unsupported queue version '{value}'\"")),
+            Self::Flag => unless(matches!(value, Value::Bool(_)), wrong_type()),
+            Self::Text => text().map(drop),
+            Self::Name => {
+                unless(matches!(text()?.len(), 1..=255) && value.as_str().is_some(), "\"expected a name\"".into())
+            }
+            Self::Age => text().and(unless(value.as_str().and_then(parse_age).is_some(), "invalid_max_age".into())),
+            Self::Ladder => {
+                unless(parse_ladder(value).is_some(), "\"expected an array of ms, or text such as '10s 1m 2h'\"".into())
+            }
+            Self::Mode => {
+                unless(matches!(text()?, b"default" | b"lazy"), format!("\"unsupported queue mode '{value}'\""))
+            }
+            Self::Word(words, reason) => {
+                text().and(unless(words.iter().any(|word| value == Value::text(word)), reason.into()))
+            }
+        }
+    }
+}
+
+/// Checks the value of one argument, whatever it is on. An unknown name passes. An error is the reason.
+pub fn check_value(name: &str, value: Value<'_>) -> Result<(), String> {
+    ARGUMENTS.iter().find(|(known, ..)| *known == name).map_or(Ok(()), |(_, _, check)| check.apply(value))
+}
+
+/// Whether queues of this type take the argument.
+pub fn applies(name: &str, kind: QueueType) -> bool {
+    ARGUMENTS.iter().find(|(known, ..)| *known == name).is_none_or(|(_, kinds, _)| kinds.contains(&kind))
+}
+
+/// `what` is the queue or exchange, as error texts name it.
+pub fn invalid(name: &str, what: &str, reason: &str) -> ProtocolError {
+    ProtocolError::precondition(format!("invalid arg '{name}' for {what}: {reason}"))
+}
+
+pub fn wrong_queue_type(name: &str, what: &str, kind: QueueType) -> ProtocolError {
+    ProtocolError::precondition(format!("invalid arg '{name}' for {what} of queue type rabbit_{}_queue", kind.name()))
+}
+
+/// Checks an argument that names an exchange or a queue.
+pub fn check_reference(name: &str, arguments: Table<'_>, what: &str) -> Result<(), ProtocolError> {
+    match arguments.get(name).filter(|value| value.as_str().is_none()) {
+        Some(value) => {
+            Err(ProtocolError::precondition(format!("invalid type '{}' for arg '{name}' in {what}", value.type_name())))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The type that `arguments` ask for, if they do.
+pub fn queue_type(arguments: Table<'_>, what: &str) -> Result<Option<QueueType>, ProtocolError> {
+    match arguments.get("x-queue-type") {
+        None | Some(Value::Text(b"undefined") | Value::Void) => Ok(None),
+        Some(value) => match value.as_str().and_then(QueueType::from_name) {
+            None => Err(invalid("x-queue-type", what, &format!("\"unsupported queue type '{value}'\""))),
+            kind => Ok(kind),
+        },
+    }
+}
+
+/// Checks the arguments of a new queue.
+pub fn check(kind: QueueType, arguments: Table<'_>, what: &str) -> Result<(), ProtocolError> {
+    check_reference("x-dead-letter-exchange", arguments, what)?;
+    for &(name, kinds, check) in ARGUMENTS {
+        let Some(value) = arguments.get(name) else { continue };
+        if !kinds.contains(&kind) {
+            return Err(wrong_queue_type(name, what, kind));
+        }
+        let check = if (name, kind) == ("x-delivery-limit", Classic) && value.as_integer().is_none() {
+            Check::Count
+        } else {
+            check
+        };
+        check.apply(value).map_err(|reason| invalid(name, what, &reason))?;
+    }
+    let has = |name| arguments.get(name).is_some();
+    let number = |name| arguments.get(name).and_then(|value| value.as_integer());
+    if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
+        return Err(invalid("x-dead-letter-routing-key", what, "routing_key_but_no_dlx_defined"));
+    }
+    if number("x-delayed-retry-min").zip(number("x-delayed-retry-max")).is_some_and(|(min, max)| max < min) {
+        return Err(invalid("x-delayed-retry-max", what, "\"it is less than x-delayed-retry-min\""));
+    }
+    if number("x-stream-max-segment-size-bytes").is_some_and(|size| size > 3_000_000_000) {
+        return Err(ProtocolError::precondition("Exceeded max value for x-stream-max-segment-size-bytes"));
+    }
+    if kind == Stream && number("x-stream-filter-size-bytes").is_some_and(|size| !(16..=255).contains(&size)) {
+        return Err(ProtocolError::precondition("Invalid value for  x-stream-filter-size-bytes"));
+    }
+    Ok(())
+}
+
+/// Compares a redeclaration's arguments with those of a queue of type `kind`.
+pub fn check_equivalent(
+    kind: QueueType,
+    current: Table<'_>,
+    received: Table<'_>,
+    what: &str,
+) -> Result<(), ProtocolError> {
+    let mut names = ARGUMENTS.iter().filter(|(_, kinds, _)| kinds.contains(&kind));
+    names.try_for_each(|(name, ..)| check_same(name, current.get(name), received.get(name), what))
+}
+
+/// Compares one argument or flag of a redeclaration.
+pub fn check_same(
+    name: &str,
+    current: Option<Value<'_>>,
+    received: Option<Value<'_>>,
+    what: &str,
+) -> Result<(), ProtocolError> {
+    let in_full = |value: Option<Value<'_>>| {
+        value.map_or("none".into(), |value| format!("the value '{value}' of type '{}'", value.type_name()))
+    };
+    let (received, current) = match (received, current) {
+        (None, None) => return Ok(()),
+        (Some(received), Some(current)) if received.equivalent(&current) => return Ok(()),
+        (Some(received), Some(current)) => (format!("'{received}'"), format!("'{current}'")),
+        (received, current) => (in_full(received), in_full(current)),
+    };
+    Err(ProtocolError::precondition(format!(
+        "inequivalent arg '{name}' for {what}: received {received} but current is {current}"
+    )))
+}
+
+const SECOND: Millis = 1000;
+const MINUTE: Millis = 60 * SECOND;
+const HOUR: Millis = 60 * MINUTE;
+const DAY: Millis = 24 * HOUR;
+
+/// A whole number followed by one of `units`.
+fn parse_span(text: &str, units: &[(&str, Millis)]) -> Option<Millis> {
+    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    number.parse::<Millis>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit)?.1)
+}
+
+/// A stream's age, such as `7D`.
+pub fn parse_age(text: &str) -> Option<Millis> {
+    let units = [("s", SECOND), ("m", MINUTE), ("h", HOUR), ("D", DAY), ("M", 30 * DAY), ("Y", 365 * DAY)];
+    parse_span(text, &units).filter(|age| *age > 0)
+}
+
+/// The steps of `x-retry-delays`.
+pub fn parse_ladder(value: Value<'_>) -> Option<Vec<Millis>> {
+    let units = [("", 1), ("ms", 1), ("s", SECOND), ("m", MINUTE), ("h", HOUR), ("d", DAY)];
+    let steps: Vec<Millis> = match value {
+        Value::Array(steps) => steps.iter().map(|step| step.as_integer()?.try_into().ok()).collect::<Option<_>>()?,
+        text => {
+            let text = text.as_str()?.to_ascii_lowercase();
+            let words =
+                text.split(|letter: char| letter.is_whitespace() || letter == ',').filter(|word| !word.is_empty());
+            words.map(|word| parse_span(word, &units)).collect::<Option<_>>()?
+        }
+    };
+    (!steps.is_empty() && steps.iter().all(|step| *step <= MAX_TIME)).then_some(steps)
+}

@@ -1,0 +1,108 @@
+//! Going through the ready messages in order, a slice at a time, for operators who peek and move.
+
+use std::task::Waker;
+
+use super::lane::{Place, weight};
+use super::paging::Purpose;
+use super::{Lease, Queue, Turn};
+use crate::message::{Message, Millis};
+use crate::store::Seq;
+
+/// The most bytes that one slice takes out.
+const SLICE_BYTES: usize = 1 << 20;
+
+/// A position in the messages that a queue held when the browsing began.
+#[derive(Debug)]
+pub struct Browse {
+    /// What is left of each lane, lowest priority first.
+    remaining: Vec<(u8, std::ops::Range<Seq>)>,
+}
+
+/// A ready message as an operator sees it.
+#[derive(Clone, Debug)]
+pub struct Browsed {
+    pub message: Message,
+    pub redelivered: bool,
+    pub enqueued_at: Millis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Leave,
+    /// Lease it, to be settled with `Ack` or `Restore` in the same change.
+    Take,
+    /// End the slice, and begin the next with this message.
+    Pause,
+    Stop,
+}
+
+impl Browse {
+    pub fn is_done(&self) -> bool {
+        self.remaining.is_empty()
+    }
+}
+
+impl Queue {
+    pub fn start_browsing(&self) -> Browse {
+        Browse { remaining: self.lanes.iter().rev().map(|lane| (lane.priority(), 0..lane.end)).collect() }
+    }
+
+    /// When the oldest of the lanes' first messages was enqueued.
+    pub fn oldest_head(&self) -> Option<Millis> {
+        self.lanes
+            .iter()
+            .filter_map(|lane| lane.head.filter(|head| lane.ready.first() == Some(head.seq)))
+            .map(|head| head.time)
+            .min()
+    }
+
+    /// Shows `choose` the next slice. Unless that was the last, `waker` is woken when there is more.
+    pub fn browse(
+        &mut self,
+        browse: &mut Browse,
+        waker: &Waker,
+        turn: &mut Turn,
+        mut choose: impl FnMut(Browsed) -> Choice,
+    ) -> Vec<Lease> {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while let Some((priority, range)) = browse.remaining.last_mut() {
+            let index = self.lane_for(*priority);
+            let lane = &self.lanes[index];
+            let Some(seq) = lane.ready.first_from(range.start).filter(|seq| range.contains(seq)) else {
+                browse.remaining.pop();
+                continue;
+            };
+            self.paging.note_reader(Some(Place { priority: *priority, seq }));
+            let Some(entry) = lane.cache.get(seq).filter(|_| lane.is_visible(seq)) else {
+                if lane.is_visible(seq) {
+                    self.request_page(index, seq, Purpose::Scan, turn);
+                }
+                self.wait(waker);
+                break;
+            };
+            if bytes >= SLICE_BYTES || !turn.step() {
+                waker.wake_by_ref();
+                break;
+            }
+            range.start = seq + 1;
+            let redelivered = entry.returns > 0 || seq < lane.redelivered_below;
+            match choose(Browsed { message: entry.message.clone(), redelivered, enqueued_at: entry.time() }) {
+                Choice::Leave => {}
+                Choice::Pause => {
+                    range.start = seq;
+                    waker.wake_by_ref();
+                    break;
+                }
+                Choice::Stop => browse.remaining.clear(),
+                Choice::Take => {
+                    let Some(lease) = self.take(index, seq) else { continue };
+                    bytes += weight(&lease.message);
+                    self.unacked.add(lease.size);
+                    self.paging.leased += weight(&lease.message);
+                    taken.push(lease);
+                }
+            }
+        }
+        taken
+    }
+}

@@ -1,0 +1,343 @@
+//! Handing ready messages to consumers and to `basic.get`.
+
+use std::task::Waker;
+
+use super::dead_letter::Reason;
+use super::lane::{Place, weight};
+use super::lease::Annotation;
+use super::paging::Purpose;
+use super::stream::Reader;
+use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
+use crate::collections::RangeSet;
+use crate::selector::Filter;
+use crate::store::Seq;
+
+/// A quorum queue serves this many high-priority messages for each older one of normal priority.
+const HIGH_PRIORITY_WEIGHT: u8 = 2;
+
+pub enum Got {
+    Message(Lease),
+    Empty,
+    /// There may be a message, but it is not at hand. The waker is woken when it is worth asking again.
+    Wait,
+}
+
+/// The result of looking for a message that is in memory and may be delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    /// A lane's index and a place in it.
+    Found(usize, Seq),
+    Nothing,
+    /// A page is on its way, or the turn is spent.
+    Later,
+}
+
+/// How far a consumer that passes over messages has looked, so that it reads each only once.
+#[derive(Debug)]
+pub(super) struct Scan {
+    filter: Option<Filter>,
+    stream: Option<Reader>,
+    cursors: Vec<Cursor>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Cursor {
+    pub priority: u8,
+    pub next: Seq,
+    /// Places before `next` that have become available since it passed them.
+    again: RangeSet,
+}
+
+impl Scan {
+    pub fn new(filter: Option<Filter>, stream: Option<Reader>) -> Self {
+        Self { filter, stream, cursors: Vec::new() }
+    }
+
+    pub fn cursor(&mut self, priority: u8) -> &mut Cursor {
+        let index = self.cursors.iter().position(|cursor| cursor.priority == priority).unwrap_or_else(|| {
+            self.cursors.push(Cursor { priority, ..Cursor::default() });
+            self.cursors.len() - 1
+        });
+        &mut self.cursors[index]
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.cursors
+            .iter()
+            .map(|cursor| Place { priority: cursor.priority, seq: cursor.again.first().unwrap_or(cursor.next) })
+    }
+}
+
+impl Cursor {
+    fn pass(&mut self, seq: Seq) {
+        if seq < self.next {
+            self.again.remove(seq);
+        } else {
+            self.next = seq + 1;
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn dispatch(&mut self, turn: &mut Turn) {
+        for ring in 0..self.consumers.rings.len() {
+            let (mut passed, mut delivered) = (Vec::new(), false);
+            while self.ready.count > 0
+                && let Some(&key) = self.consumers.rings[ring].keys.front()
+            {
+                let consumer = &mut *self.consumers.all[key];
+                let mailbox = &consumer.subscription.mailbox;
+                if !mailbox.has_room(turn.mail_for(mailbox, &mut consumer.post_hint)) {
+                    self.consumers.stall(ring, turn);
+                    continue;
+                }
+                let next = if consumer.scan.is_some() { self.next_scanned(key, turn) } else { self.next_head(turn) };
+                match next {
+                    Next::Found(index, seq) => {
+                        self.deliver(ring, key, index, seq, turn);
+                        delivered = true;
+                    }
+                    _ if self.consumers.scanning.is_empty() => return,
+                    _ => passed.extend(self.consumers.rings[ring].keys.pop_front()),
+                }
+            }
+            // A delivery that needs no ack frees its group, perhaps for a consumer that was passed.
+            if delivered && !passed.is_empty() && self.groups.is_some() {
+                self.due_by(turn.now);
+            }
+            passed.into_iter().rev().for_each(|key| self.consumers.rings[ring].keys.push_front(key));
+        }
+    }
+
+    /// Delivers to `key`, the first of `ring`.
+    #[inline]
+    fn deliver(&mut self, ring: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
+        let subscription = &self.consumers.all[key].subscription;
+        let no_ack = subscription.no_ack;
+        let windowed = !no_ack && subscription.window.limit() > 0;
+        if windowed && !subscription.window.try_acquire() {
+            return self.consumers.stall(ring, turn);
+        }
+        let is_stream = self.settings.kind == QueueType::Stream;
+        let lease = if is_stream { self.read(index, seq) } else { self.lease(index, seq, no_ack, turn) };
+        let Some(mut lease) = lease else { return };
+        lease.windowed = windowed;
+        *if no_ack { &mut self.counters.delivered_no_ack } else { &mut self.counters.delivered } += 1;
+
+        let consumer = &mut *self.consumers.all[key];
+        if let Some(scan) = &mut consumer.scan {
+            scan.cursor(lease.priority).pass(seq);
+        }
+        consumer.unacked += u32::from(!no_ack);
+        turn.mail_for(&consumer.subscription.mailbox, &mut consumer.post_hint)
+            .deliver(consumer.subscription.address, lease);
+        let keys = &mut self.consumers.rings[ring].keys;
+        if !consumer.has_credit() {
+            self.consumers.rest(ring);
+        } else if keys.len() > 1 {
+            keys.rotate_left(1);
+        }
+    }
+
+    pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> Got {
+        self.touch(turn.now);
+        let next = self.next_head(turn);
+        if let Next::Found(index, seq) = next
+            && let Some(lease) = self.lease(index, seq, no_ack, turn)
+        {
+            *if no_ack { &mut self.counters.got_no_ack } else { &mut self.counters.got } += 1;
+            return Got::Message(lease);
+        }
+        if next == Next::Nothing && (self.ready.count == 0 || self.awaited_ticket().is_none()) {
+            self.counters.got_empty += 1;
+            return Got::Empty;
+        }
+        self.paging.note_reader(self.lanes.iter().find_map(|lane| Some(lane.place(lane.ready.first()?))));
+        if turn.is_spent() {
+            waker.wake_by_ref()
+        } else {
+            self.wait(waker)
+        }
+        Got::Wait
+    }
+
+    /// Takes a ready message out, if it is in memory.
+    #[inline]
+    pub(super) fn take(&mut self, index: usize, seq: Seq) -> Option<Lease> {
+        let lane = &mut self.lanes[index];
+        let mut lease = Lease::new(lane.place(seq), lane.uncache(seq)?);
+        lease.redelivered = lease.returns > 0 || seq < lane.redelivered_below;
+        lane.ready.remove(seq);
+        self.ready.subtract(lease.size);
+        if self.groups.is_some() {
+            lane.eligible.remove(seq);
+            lease.group = self.group_of(&lease.message);
+        }
+        Some(lease)
+    }
+
+    /// Takes a ready message out for a receiver.
+    #[inline]
+    fn lease(&mut self, index: usize, seq: Seq, no_ack: bool, turn: &mut Turn) -> Option<Lease> {
+        let mut lease = self.take(index, seq)?;
+        self.counters.redelivered += u64::from(lease.redelivered);
+        if lease.returns > 0 && self.settings.counts_deliveries {
+            lease.annotation = Annotation::DeliveryCount;
+        }
+        self.high_streak = if lease.priority > 0 { self.high_streak.saturating_add(1) } else { 0 };
+        if no_ack {
+            self.retire(&lease, turn);
+        } else {
+            self.unacked.add(lease.size);
+            if self.paging.should_detach(turn) {
+                self.detach(index, &mut lease, turn);
+            } else {
+                self.paging.leased += weight(&lease.message);
+            }
+        }
+        Some(lease)
+    }
+
+    /// The message that a consumer without a filter gets next.
+    #[inline]
+    fn next_head(&mut self, turn: &mut Turn) -> Next {
+        loop {
+            let head = self.choose_head(turn);
+            let Next::Found(index, seq) = head else { return head };
+            match self.examine(index, seq, Purpose::Head, turn) {
+                Next::Nothing => {}
+                next => return next,
+            }
+        }
+    }
+
+    /// Checks that a ready message is in memory and alive. `Nothing` means that it had expired, and is gone.
+    #[inline]
+    fn examine(&mut self, index: usize, seq: Seq, purpose: Purpose, turn: &mut Turn) -> Next {
+        match self.lanes[index].cache.get(seq) {
+            None => self.request_page(index, seq, purpose, turn),
+            Some(entry) if self.settings.kind == QueueType::Stream || !self.has_expired(entry, turn.now) => {
+                return Next::Found(index, seq);
+            }
+            Some(_) if turn.step() => {
+                self.discard(index, seq, Reason::Expired, turn);
+                return Next::Nothing;
+            }
+            Some(_) => {}
+        }
+        Next::Later
+    }
+
+    #[inline]
+    fn choose_head(&mut self, turn: &mut Turn) -> Next {
+        while let Some(&Place { priority, seq }) = self.returned.front() {
+            match self.lane_index(priority) {
+                Ok(index) if self.groups.is_none() && self.lanes[index].ready.contains(seq) => {
+                    return Next::Found(index, seq);
+                }
+                _ => self.returned.pop_front(),
+            };
+        }
+        for index in 0..self.lanes.len() {
+            match self.available_from(index, 0, turn) {
+                Next::Nothing => {}
+                Next::Found(0, high) if self.lanes.len() == 2 && self.settings.kind == QueueType::Quorum => {
+                    return self.share_between_priorities(high, turn);
+                }
+                next => return next,
+            }
+        }
+        Next::Nothing
+    }
+
+    /// Lets a quorum queue's normal messages through among newer high-priority ones.
+    fn share_between_priorities(&mut self, high: Seq, turn: &mut Turn) -> Next {
+        let normal =
+            if self.high_streak < HIGH_PRIORITY_WEIGHT { Next::Nothing } else { self.available_from(1, 0, turn) };
+        let Next::Found(_, normal) = normal else { return Next::Found(0, high) };
+        match (self.lanes[0].cache.get(high), self.lanes[1].cache.get(normal)) {
+            (Some(high), Some(older)) if older.arrival < high.arrival => Next::Found(1, normal),
+            (Some(_), None) => Next::Found(1, normal),
+            _ => Next::Found(0, high),
+        }
+    }
+
+    /// The first place from `from` on that may be delivered, whether or not it is in memory.
+    #[inline]
+    fn available_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> Next {
+        if self.groups.is_some() {
+            return self.eligible_from(index, from, turn);
+        }
+        let lane = &self.lanes[index];
+        lane.ready
+            .first_from(from)
+            .filter(|&seq| lane.is_visible(seq))
+            .map_or(Next::Nothing, |seq| Next::Found(index, seq))
+    }
+
+    /// The next message that a scanning consumer accepts. Its cursor stops on that message.
+    fn next_scanned(&mut self, key: ConsumerKey, turn: &mut Turn) -> Next {
+        let Some(mut scan) = self.consumers.all[key].scan.take() else { return Next::Nothing };
+        let mut lanes = (0..self.lanes.len()).map(|index| self.scan_lane(&mut scan, index, turn));
+        let next = lanes.find(|next| *next != Next::Nothing).unwrap_or(Next::Nothing);
+        self.consumers.all[key].scan = Some(scan);
+        next
+    }
+
+    fn scan_lane(&mut self, scan: &mut Scan, index: usize, turn: &mut Turn) -> Next {
+        let priority = self.lanes[index].priority();
+        loop {
+            let cursor = scan.cursor(priority);
+            let lane = &self.lanes[index];
+            let available = if self.groups.is_some() { &lane.eligible } else { &lane.ready };
+            let seq = match cursor.again.first() {
+                Some(seq) if available.contains(seq) => seq,
+                Some(seq) => {
+                    cursor.pass(seq);
+                    continue;
+                }
+                None => match self.available_from(index, cursor.next, turn) {
+                    Next::Found(_, seq) => seq,
+                    next => return next,
+                },
+            };
+            match self.examine(index, seq, Purpose::Scan, turn) {
+                Next::Found(..) => {}
+                Next::Nothing => continue,
+                Next::Later => return Next::Later,
+            }
+            let accepted = self.lanes[index].cache.get(seq).is_some_and(|entry| {
+                scan.stream.as_mut().is_none_or(|reader| reader.accepts(entry))
+                    && scan.filter.as_ref().is_none_or(|filter| filter.matches(entry.message.properties()))
+            });
+            if accepted {
+                return Next::Found(index, seq);
+            }
+            scan.cursor(priority).pass(seq);
+            if !turn.step() {
+                return Next::Later;
+            }
+        }
+    }
+
+    /// Has the scanning consumers that are past `place` look at it again.
+    pub(super) fn reoffer(&mut self, place: Place) {
+        for &key in &self.consumers.scanning {
+            if let Some(cursor) = self.consumers.all[key].scan.as_mut().map(|scan| scan.cursor(place.priority))
+                && place.seq < cursor.next
+                && !cursor.again.contains(place.seq)
+            {
+                cursor.again.insert(place.seq..place.seq + 1);
+            }
+        }
+    }
+
+    /// Has every scanning consumer start over, as when the meaning of "available" changes.
+    pub(super) fn rewind_scans(&mut self) {
+        self.consumers
+            .all
+            .values_mut()
+            .filter_map(|consumer| consumer.scan.as_mut())
+            .for_each(|scan| scan.cursors.clear());
+    }
+}

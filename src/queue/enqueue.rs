@@ -1,0 +1,104 @@
+//! Taking a message in: deduplication, the length limit's refusal, its lane, and the journal.
+
+use super::dead_letter::Reason;
+use super::lane::{ARRIVAL_SHIFT, Entry};
+use super::{Overflow, Queue, QueueType, Turn};
+use crate::message::Message;
+use crate::store::Seq;
+
+/// How a message is to be taken in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Admission {
+    /// Hide it until it is committed, so that a crash cannot undo what a consumer has seen.
+    pub after_commit: bool,
+    /// It has been promised a place, so a length limit that would lose it does not apply.
+    pub reserved: bool,
+    /// An operator is moving it here, perhaps back, so it is no duplicate whatever its key.
+    pub moved: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admitted {
+    /// Its confirm need not wait.
+    Kept,
+    /// Its confirm waits for the turn's commit.
+    Journaled,
+    /// It was dropped. Its confirm waits for everything recorded so far, which covers the original.
+    Duplicate,
+    Refused,
+}
+
+#[derive(Debug, Default)]
+pub struct Arrivals {
+    last: u64,
+    last_priority: u8,
+    /// The first place of the latest batch, which is where a stream's `last` begins.
+    pub last_batch: Option<Seq>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn enqueue(&mut self, message: Message, admission: Admission, turn: &mut Turn) -> Admitted {
+        let size = message.body().len() as u32;
+        let key = if self.settings.dedup.is_some() { self.dedup_key(&message, turn) } else { Ok(None) };
+        let Ok(key) = key.or_else(|duplicate| if admission.moved { Ok(None) } else { Err(duplicate) }) else {
+            self.counters.duplicates += 1;
+            return Admitted::Duplicate;
+        };
+        let limited = match self.settings.overflow {
+            Overflow::DropHead => false,
+            Overflow::RejectPublish => !admission.reserved,
+            Overflow::RejectPublishDlx => true,
+        };
+        if limited && !self.has_room(1, size.into(), turn) {
+            if self.settings.overflow == Overflow::RejectPublishDlx {
+                self.dead_letter(message, Reason::MaxLength, turn);
+            }
+            return Admitted::Refused;
+        }
+        let persistent = self.is_persistent(&message);
+        let hidden = persistent && (admission.after_commit || key.is_some() || self.settings.kind == QueueType::Stream);
+        let (index, seq) =
+            self.append(Entry { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
+        // A message with no time to live gets its one chance now.
+        if hidden && self.settings.message_ttl != Some(0) {
+            self.lanes[index].fence(seq, turn.ticket);
+        }
+        if let Some(key) = key {
+            self.remember_key(key, self.lanes[index].place(seq), persistent, turn);
+        }
+        self.counters.published += 1;
+        if persistent { Admitted::Journaled } else { Admitted::Kept }
+    }
+
+    /// Adds an entry at the end of its lane, as of now unless it has an arrival. Returns the lane and the place.
+    #[inline]
+    pub(super) fn append(&mut self, mut entry: Entry, turn: &mut Turn) -> (usize, Seq) {
+        let priority = self.settings.lane_of(&entry.message);
+        let index = self.lane_for(priority);
+        let (lane, arrivals) = (&mut self.lanes[index], &mut self.arrivals);
+        let seq = lane.end;
+        if entry.arrival == 0 {
+            let now = turn.now << ARRIVAL_SHIFT;
+            if now > arrivals.last {
+                arrivals.last_batch = Some(seq);
+            }
+            arrivals.last = now.max(arrivals.last + u64::from(priority != arrivals.last_priority));
+            (entry.arrival, arrivals.last_priority) = (arrivals.last, priority);
+        }
+        if entry.persistent {
+            turn.journal.enqueue(lane.id, seq, entry.arrival, entry.size, entry.message.bytes());
+        }
+        self.ready.add(entry.size);
+        lane.end += 1;
+        lane.ready.insert(seq..seq + 1);
+        lane.keep(seq, entry);
+        (index, seq)
+    }
+
+    /// Whether this queue keeps `message` through a restart.
+    #[inline]
+    pub(super) fn is_persistent(&self, message: &Message) -> bool {
+        self.journaled && (self.settings.kind != QueueType::Classic || message.properties().is_persistent())
+    }
+}

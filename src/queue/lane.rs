@@ -1,0 +1,152 @@
+//! A lane: the messages of one priority, numbered in order of arrival.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use crate::collections::{RangeSet, SeqMap};
+use crate::message::{Message, Millis};
+use crate::store::{LaneId, Seq, Ticket};
+
+/// An arrival is a time in milliseconds, shifted by this to make room for order within one.
+pub const ARRIVAL_SHIFT: u32 = 10;
+
+/// Where a message is in its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Place {
+    pub priority: u8,
+    pub seq: Seq,
+}
+
+/// A message in memory.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub message: Message,
+    pub arrival: u64,
+    /// The size of its body.
+    pub size: u32,
+    pub returns: u32,
+    /// It is in the journal or the tables.
+    pub persistent: bool,
+    /// It is in scratch.
+    pub spilled: bool,
+}
+
+impl Entry {
+    #[inline]
+    pub fn time(&self) -> Millis {
+        self.arrival >> ARRIVAL_SHIFT
+    }
+}
+
+/// The memory that keeping `message` in a queue takes.
+#[inline]
+pub fn weight(message: &Message) -> usize {
+    message.bytes().len() + size_of::<(Seq, Entry)>()
+}
+
+/// What is remembered of a lane's first message, so that it need not stay in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub seq: Seq,
+    pub time: Millis,
+    pub expiration: Option<Millis>,
+}
+
+#[derive(Debug)]
+pub struct Lane {
+    pub id: LaneId,
+    /// Below `recovered_end` this may include places that hold nothing, until they are paged in.
+    pub ready: RangeSet,
+    pub delayed: RangeSet,
+    /// The next place to use.
+    pub end: Seq,
+    pub recovered_end: Seq,
+    pub redelivered_below: Seq,
+    /// The persistent messages before this can be paged in.
+    pub folded: Seq,
+    pub cache: SeqMap<Entry>,
+    /// The weight of the cache.
+    pub resident: usize,
+    /// The return counts of messages that are not in the cache.
+    pub returns: BTreeMap<Seq, u32>,
+    pub head: Option<Head>,
+    /// The last page read for the head of the lane.
+    pub last_page: Range<Seq>,
+    /// Messages from a place on are hidden until a ticket passes.
+    fences: VecDeque<(Seq, Ticket)>,
+    /// With message groups: the ready messages that their groups let go, out of those before `scanned`.
+    pub eligible: RangeSet,
+    pub scanned: Seq,
+}
+
+impl Lane {
+    pub fn new(id: LaneId) -> Self {
+        Self {
+            id,
+            ready: RangeSet::default(),
+            delayed: RangeSet::default(),
+            end: 0,
+            recovered_end: 0,
+            redelivered_below: 0,
+            folded: 0,
+            cache: SeqMap::default(),
+            resident: 0,
+            returns: BTreeMap::new(),
+            head: None,
+            last_page: 0..0,
+            fences: VecDeque::new(),
+            eligible: RangeSet::default(),
+            scanned: 0,
+        }
+    }
+
+    pub fn recover(&mut self, places: Range<Seq>, redelivered_below: Seq) {
+        (self.end, self.recovered_end, self.folded) = (places.end, places.end, places.end);
+        self.redelivered_below = redelivered_below.min(places.end);
+        self.ready.insert(places);
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.id.lane as u8
+    }
+
+    #[inline]
+    pub fn place(&self, seq: Seq) -> Place {
+        Place { priority: self.priority(), seq }
+    }
+
+    #[inline]
+    pub fn keep(&mut self, seq: Seq, entry: Entry) {
+        self.resident += weight(&entry.message);
+        self.cache.insert(seq, entry);
+    }
+
+    #[inline]
+    pub fn uncache(&mut self, seq: Seq) -> Option<Entry> {
+        self.cache.remove(seq).inspect(|entry| self.resident -= weight(&entry.message))
+    }
+
+    /// Hides the messages from `seq` on until `ticket` passes.
+    #[inline]
+    pub fn fence(&mut self, seq: Seq, ticket: Ticket) {
+        if self.fences.back().is_none_or(|&(_, last)| last < ticket) {
+            self.fences.push_back((seq, ticket));
+        }
+    }
+
+    /// Returns whether any messages came into view.
+    #[inline]
+    pub fn lift_fences(&mut self, committed: Ticket) -> bool {
+        std::iter::from_fn(|| self.fences.pop_front_if(|(_, ticket)| *ticket <= committed)).count() > 0
+    }
+
+    pub fn awaited_ticket(&self) -> Option<Ticket> {
+        self.fences.front().map(|&(_, ticket)| ticket)
+    }
+
+    #[inline]
+    pub fn is_visible(&self, seq: Seq) -> bool {
+        self.fences.front().is_none_or(|&(hidden, _)| seq < hidden)
+    }
+}

@@ -1,0 +1,81 @@
+//! A message that has left the ready state. Whoever holds the lease hands it back to settle it.
+
+use std::borrow::Cow;
+
+use super::lane::{Entry, Place};
+use crate::codec::Value;
+use crate::message::Message;
+use crate::store::Seq;
+
+/// A header that is added on the way out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Annotation {
+    #[default]
+    None,
+    DeliveryCount,
+    StreamOffset,
+}
+
+#[derive(Debug, Default)]
+pub struct Lease {
+    /// Not to be read after [`Self::sent`].
+    pub message: Message,
+    pub(super) seq: Seq,
+    pub(super) arrival: u64,
+    /// The digest of its message group; 0 for none.
+    pub(super) group: u64,
+    pub(super) size: u32,
+    pub(super) returns: u32,
+    pub(super) priority: u8,
+    pub(super) persistent: bool,
+    pub(super) spilled: bool,
+    /// The store has a copy, so the message need not be kept while it is unacknowledged.
+    pub(super) detached: bool,
+    pub(super) annotation: Annotation,
+    pub redelivered: bool,
+    /// It took a place in its channel's prefetch window.
+    pub windowed: bool,
+}
+
+impl Lease {
+    /// A lease on a message that no queue holds, for a consumer that does not acknowledge.
+    pub fn unqueued(message: Message) -> Self {
+        Self { message, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn new(Place { priority, seq }: Place, entry: Entry) -> Self {
+        let Entry { message, arrival, size, returns, persistent, spilled } = entry;
+        Self { message, seq, arrival, size, returns, priority, persistent, spilled, ..Self::default() }
+    }
+
+    pub(super) fn into_entry(self) -> Entry {
+        let Self { message, arrival, size, returns, persistent, spilled, .. } = self;
+        Entry { message, arrival, size, returns, persistent, spilled }
+    }
+
+    #[inline]
+    pub(super) fn place(&self) -> Place {
+        Place { priority: self.priority, seq: self.seq }
+    }
+
+    /// The message as its receiver gets it.
+    #[inline]
+    pub fn outgoing(&self) -> Cow<'_, Message> {
+        let message = self.message.outgoing();
+        let (name, number) = match self.annotation {
+            Annotation::None => return message,
+            Annotation::DeliveryCount => ("x-delivery-count", self.returns.into()),
+            Annotation::StreamOffset => ("x-stream-offset", self.seq as i64),
+        };
+        Cow::Owned(message.with_header(name, Value::I64(number)))
+    }
+
+    /// Lets go of the message, if the queue can do without it, once it has been written out.
+    #[inline]
+    pub fn sent(&mut self) {
+        if self.detached {
+            self.message = Message::default();
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Where queues leave deliveries for a connection, in batches.
+//!
+//! A full mailbox gets nothing more: its consumers stall until the connection has caught up and
+//! resumes them. That is the back-pressure from a client that reads slowly.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::task::{Wake, Waker};
+
+use atomic_waker::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::Lease;
+
+const FULL_BYTES: usize = 512 * 1024;
+/// Direct replies have no queue to wait in, so they are dropped past this.
+const OVERFLOWING_BYTES: usize = 32 << 20;
+
+/// A consumer as its connection knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub channel: u16,
+    /// The channel's own number for the consumer.
+    pub source: u32,
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub to: Address,
+    pub lease: Lease,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The mailbox or the channel's prefetch window was full. The consumer waits to be resumed.
+    Stalled,
+    /// The queue was deleted.
+    Cancelled,
+}
+
+#[derive(Debug, Default)]
+pub struct Mail {
+    pub deliveries: Vec<Delivery>,
+    /// To be read after the deliveries.
+    pub notices: Vec<(Address, Notice)>,
+    bytes: usize,
+}
+
+impl Mail {
+    #[inline]
+    pub fn deliver(&mut self, to: Address, lease: Lease) {
+        self.bytes += lease.message.bytes().len() + size_of::<Delivery>();
+        self.deliveries.push(Delivery { to, lease });
+    }
+
+    /// About how many bytes it takes to write out.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.deliveries.is_empty() && self.notices.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Mailbox {
+    mail: Mutex<Mail>,
+    bytes: AtomicUsize,
+    paused: AtomicBool,
+    rung: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Mailbox {
+    /// Whether more may be added to `pending`, which is about to be posted here.
+    #[inline]
+    pub fn has_room(&self, pending: &Mail) -> bool {
+        self.bytes.load(Relaxed) + pending.bytes < FULL_BYTES && !self.paused.load(Relaxed)
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.bytes.load(Relaxed) > OVERFLOWING_BYTES
+    }
+
+    /// Makes the mailbox count as full, or as what it is.
+    pub fn pause(&self, paused: bool) {
+        self.paused.store(paused, Relaxed);
+    }
+
+    pub fn post(&self, mut more: Mail) {
+        if more.is_empty() {
+            return;
+        }
+        let mut mail = self.mail.lock();
+        if mail.is_empty() {
+            more.bytes += mail.bytes;
+            *mail = more;
+        } else {
+            mail.deliveries.append(&mut more.deliveries);
+            mail.notices.append(&mut more.notices);
+            mail.bytes += more.bytes;
+        }
+        self.bytes.store(mail.bytes, Relaxed);
+        drop(mail);
+        self.ring();
+    }
+
+    pub fn take(&self) -> Mail {
+        let mut mail = self.mail.lock();
+        self.bytes.store(0, Relaxed);
+        std::mem::take(&mut mail)
+    }
+
+    /// Takes only one channel's mail. Its bytes go on counting until the next [`Self::take`].
+    pub fn take_for(&self, channel: u16) -> Mail {
+        let mut mail = self.mail.lock();
+        let deliveries = mail.deliveries.extract_if(.., |delivery| delivery.to.channel == channel).collect();
+        let notices = mail.notices.extract_if(.., |(to, _)| to.channel == channel).collect();
+        Mail { deliveries, notices, bytes: 0 }
+    }
+
+    /// Wakes the connection, for mail or for anything else.
+    pub fn ring(&self) {
+        self.rung.store(true, SeqCst);
+        self.waker.wake();
+    }
+
+    /// For the connection's task, before it looks at its mail. Until it sleeps, a ring costs no wake-up.
+    pub fn attend(&self) {
+        self.waker.take();
+        self.rung.store(false, SeqCst);
+    }
+
+    /// Has the next ring wake `waker`. Returns false if there has been one since [`Self::attend`].
+    pub fn sleep(&self, waker: &Waker) -> bool {
+        if self.rung.load(SeqCst) {
+            return false;
+        }
+        self.waker.register(waker);
+        !self.rung.load(SeqCst)
+    }
+}
+
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+}

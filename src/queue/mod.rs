@@ -1,0 +1,229 @@
+//! The queue's state machine. Classic queues, quorum queues and streams are options on this one engine.
+//!
+//! A queue reads no clock and touches no socket or disk. Its owner locks it, calls any of its
+//! methods with a [`Turn`], calls [`Queue::advance`], and then carries out the effects that the
+//! turn has gathered.
+//!
+//! A message is in one of three states: *ready*, *leased* to a receiver ([`Lease`]), or *delayed*
+//! until a retry. Which messages are ready is kept as ranges of places; the messages themselves
+//! are only a cache of what the store holds.
+
+pub mod arguments;
+mod browse;
+mod consumers;
+pub mod dead_letter;
+pub mod dedup;
+mod dispatch;
+mod enqueue;
+mod groups;
+mod lane;
+mod lease;
+mod limits;
+mod mailbox;
+mod paging;
+pub mod retry;
+mod settings;
+mod settle;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod turn;
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+pub use browse::{Browse, Browsed, Choice};
+pub use consumers::{Consumer, ConsumerKey, Subscription, Window};
+pub use dispatch::Got;
+pub use enqueue::{Admission, Admitted};
+pub use lease::Lease;
+pub use mailbox::{Address, Delivery, Mail, Mailbox, Notice};
+pub use settings::{Overflow, QueueType, Settings, Sources};
+pub use settle::Outcome;
+pub use stream::Start;
+pub use turn::{Load, Turn};
+
+use crate::message::Millis;
+use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
+use consumers::Consumers;
+use lane::{Lane, Place};
+
+/// The messages in one state, and the bytes of their bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    fn add(&mut self, size: u32) {
+        self.count += 1;
+        self.bytes += u64::from(size);
+    }
+
+    #[inline]
+    fn subtract(&mut self, size: u32) {
+        self.count = self.count.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(size.into());
+    }
+}
+
+/// Totals since the broker started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub published: u64,
+    pub delivered: u64,
+    pub delivered_no_ack: u64,
+    pub got: u64,
+    pub got_no_ack: u64,
+    pub got_empty: u64,
+    pub redelivered: u64,
+    pub acked: u64,
+    pub duplicates: u64,
+}
+
+pub struct Queue {
+    id: OwnerId,
+    /// Whether its persistent messages go to the journal.
+    journaled: bool,
+    settings: Settings,
+    /// Highest priority first. A level gets a lane when it is first used.
+    lanes: Vec<Lane>,
+    consumers: Consumers,
+    pub ready: Tally,
+    pub unacked: Tally,
+    pub delayed: Tally,
+    pub counters: Counters,
+    /// When it was last declared, read from, or left by its last consumer.
+    last_used: Millis,
+    arrivals: enqueue::Arrivals,
+    paging: paging::Paging,
+    groups: Option<Box<groups::Groups>>,
+    dedup: Option<Box<dedup::Keys>>,
+    /// A quorum queue serves returned messages first, in the order that they came back.
+    returned: VecDeque<Place>,
+    /// How many high-priority messages a quorum queue has served in a row.
+    high_streak: u8,
+    /// Callers that were told to wait for a page or a commit.
+    waiters: Vec<Waker>,
+    /// When work that was put off, or that falls due, needs a turn.
+    due: Option<Millis>,
+}
+
+impl Queue {
+    pub fn new(id: OwnerId, journaled: bool, settings: Settings, now: Millis) -> Self {
+        let mut queue = Self {
+            id,
+            journaled,
+            settings: Settings::default(),
+            lanes: Vec::new(),
+            consumers: Consumers::default(),
+            ready: Tally::default(),
+            unacked: Tally::default(),
+            delayed: Tally::default(),
+            counters: Counters::default(),
+            last_used: now,
+            arrivals: enqueue::Arrivals::default(),
+            paging: paging::Paging::default(),
+            groups: None,
+            dedup: None,
+            returned: VecDeque::new(),
+            high_streak: 0,
+            waiters: Vec::new(),
+            due: None,
+        };
+        queue.configure(settings);
+        queue
+    }
+
+    /// Takes over a lane from the store. Its messages before `redelivered_below` may have been delivered.
+    pub fn recover_lane(&mut self, priority: u8, first: Seq, summary: Summary, redelivered_below: Seq) {
+        let index = self.lane_for(priority);
+        self.lanes[index].recover(first..summary.end, redelivered_below);
+        self.ready.count += summary.count;
+        self.ready.bytes += summary.bytes;
+    }
+
+    /// For each lane, the place below which messages count as redelivered without being counted.
+    pub fn watermarks(&self) -> impl Iterator<Item = (LaneId, Seq)> {
+        self.lanes.iter().map(|lane| (lane.id, lane.redelivered_below))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Applies new settings, as when a policy changes.
+    pub fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+        self.configure_groups();
+    }
+
+    /// Puts off the queue's own expiry.
+    pub fn touch(&mut self, now: Millis) {
+        self.last_used = now;
+    }
+
+    /// When the queue itself expires, unless it is used first.
+    pub fn expires_at(&self) -> Option<Millis> {
+        self.settings.expires.filter(|_| self.consumers.is_empty()).map(|span| self.last_used.saturating_add(span))
+    }
+
+    /// Does whatever has become possible: expiry, delivery, limits and paging. Ends every turn.
+    pub fn advance(&mut self, turn: &mut Turn) {
+        self.due = None;
+        let mut lifted = false;
+        for lane in &mut self.lanes {
+            lifted |= lane.lift_fences(turn.committed);
+        }
+        if lifted {
+            self.wake_waiters();
+        }
+        self.dispatch(turn);
+        self.enforce_limits(turn);
+        self.page(turn);
+        if turn.is_spent() {
+            self.due_by(turn.now);
+        }
+    }
+
+    /// When the queue next needs a turn, if nothing else gives it one.
+    pub fn next_due(&self) -> Option<Millis> {
+        self.due.into_iter().chain(self.expires_at()).min()
+    }
+
+    /// A commit that will make messages visible.
+    pub fn awaited_ticket(&self) -> Option<Ticket> {
+        self.lanes.iter().filter_map(Lane::awaited_ticket).min()
+    }
+
+    fn due_by(&mut self, time: Millis) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    fn wait(&mut self, waker: &Waker) {
+        if !self.waiters.iter().any(|known| known.will_wake(waker)) {
+            self.waiters.push(waker.clone());
+        }
+    }
+
+    fn wake_waiters(&mut self) {
+        std::mem::take(&mut self.waiters).into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    fn lane_index(&self, priority: u8) -> Result<usize, usize> {
+        self.lanes.binary_search_by(|lane| priority.cmp(&lane.priority()))
+    }
+
+    /// The index of a priority's lane, which is created if need be.
+    #[inline]
+    fn lane_for(&mut self, priority: u8) -> usize {
+        self.lane_index(priority).unwrap_or_else(|index| {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane::new(LaneId { owner: self.id, lane: priority.into() }));
+            index
+        })
+    }
+}

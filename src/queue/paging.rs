@@ -1,0 +1,274 @@
+//! Keeping a queue's memory bounded: which messages stay cached, and reading the others back.
+//!
+//! A window of messages stays ahead of each reader. Outside the windows, a persistent message is
+//! forgotten once the tables hold it, and transient ones go to scratch past the turn's allowance.
+
+use std::collections::BTreeMap;
+
+use super::lane::{Entry, Lane, Place, weight};
+use super::{Lease, Load, Outcome, Queue, Turn};
+use crate::message::Message;
+use crate::store::{Damage, Item, Page, Seq};
+
+const WINDOW: usize = 2 << 20;
+/// The window of a lazy queue, and of any queue when memory is short.
+const SMALL_WINDOW: usize = 256 << 10;
+const PAGES_AT_ONCE: usize = 4;
+
+/// Why a page is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To take messages from the head, so the next page is read ahead.
+    Head,
+    Scan,
+    /// To see one message.
+    Glance,
+}
+
+#[derive(Debug, Default)]
+pub struct Paging {
+    loading: Vec<(Place, Purpose)>,
+    /// Leases whose outcome needs a message that was let go.
+    pub awaiting: BTreeMap<Place, (Lease, Outcome)>,
+    /// The weight of the messages that leases hold.
+    pub leased: usize,
+    /// Where `basic.get` or an operator last read.
+    reader: Option<Place>,
+    /// The weight of the caches after the last trim, or less if it has fallen since.
+    trimmed: usize,
+    /// The last trim had to keep messages that were not folded.
+    wants_fold: bool,
+    pub has_spilled: bool,
+}
+
+impl Paging {
+    pub fn note_reader(&mut self, place: Option<Place>) {
+        self.reader = place;
+    }
+
+    #[inline]
+    pub fn should_detach(&self, turn: &Turn) -> bool {
+        self.leased > turn.allowance.max(SMALL_WINDOW)
+    }
+}
+
+impl Queue {
+    /// The bytes of messages that the queue and its leases keep in memory.
+    pub fn memory(&self) -> usize {
+        self.resident() + self.paging.leased
+    }
+
+    /// How many ready and delayed messages are in memory.
+    pub fn cached_count(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.cache.len()).sum()
+    }
+
+    fn resident(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.resident).sum()
+    }
+
+    fn is_frugal(&self, turn: &Turn) -> bool {
+        self.settings.lazy || turn.allowance == 0
+    }
+
+    fn window(&self, turn: &Turn) -> usize {
+        if self.is_frugal(turn) { SMALL_WINDOW } else { WINDOW }
+    }
+
+    pub(super) fn request_page(&mut self, index: usize, from: Seq, purpose: Purpose, turn: &mut Turn) {
+        let lane = &self.lanes[index];
+        let (place, loading) = (lane.place(from), &self.paging.loading);
+        if loading.len() < PAGES_AT_ONCE && !loading.iter().any(|(other, _)| *other == place) {
+            let max_bytes = if purpose == Purpose::Glance { 1 } else { self.window(turn) / 4 };
+            turn.loads.push(Load { lane: lane.id, from, max_bytes });
+            self.paging.loading.push((place, purpose));
+        }
+    }
+
+    /// Makes sure that the store has a leased message, so that its holder can let go of it.
+    pub(super) fn detach(&mut self, index: usize, lease: &mut Lease, turn: &mut Turn) {
+        let lane = &self.lanes[index];
+        if !(lease.spilled || lease.persistent && lease.seq < lane.folded) {
+            turn.scratch.enqueue(lane.id, lease.seq, lease.arrival, lease.size, lease.message.bytes());
+            (lease.spilled, self.paging.has_spilled) = (true, true);
+        }
+        lease.detached = true;
+    }
+
+    /// Notes that a lane's persistent messages before `end` can be paged in.
+    pub fn folded(&mut self, lane: u16, end: Seq, turn: &mut Turn) {
+        if let Some(index) = u8::try_from(lane).ok().and_then(|priority| self.lane_index(priority).ok()) {
+            self.lanes[index].folded = end.max(self.lanes[index].folded);
+            if self.paging.wants_fold || self.settings.lazy {
+                self.trim(turn);
+            }
+        }
+    }
+
+    /// Frees all the memory that it can, when the broker is short of it.
+    pub fn shed(&mut self, turn: &mut Turn) {
+        self.paging.reader.take_if(|_| self.waiters.is_empty());
+        self.trim(turn);
+    }
+
+    /// The paging that ends a turn.
+    pub(super) fn page(&mut self, turn: &mut Turn) {
+        if let Some(place) = self.paging.awaiting.keys().next().copied() {
+            let index = self.lane_for(place.priority);
+            self.request_page(index, place.seq, Purpose::Scan, turn);
+        }
+        if self.paging.loading.is_empty() && !self.consumers.is_empty() {
+            (0..self.lanes.len()).for_each(|index| self.read_ahead(index, turn));
+        }
+        let resident = self.resident();
+        self.paging.trimmed = self.paging.trimmed.min(resident);
+        if resident - self.paging.trimmed > self.window(turn).max(self.paging.trimmed / 4) {
+            self.trim(turn);
+        }
+    }
+
+    /// Asks for the next page as soon as the head has entered the last one.
+    fn read_ahead(&mut self, index: usize, turn: &mut Turn) {
+        let lane = &mut self.lanes[index];
+        if lane.last_page.is_empty() || lane.ready.first().is_some_and(|head| head < lane.last_page.start) {
+            return;
+        }
+        let end = std::mem::take(&mut lane.last_page).end;
+        if let Some(next) = lane.ready.first_from(end).filter(|&next| lane.cache.get(next).is_none()) {
+            self.request_page(index, next, Purpose::Head, turn);
+        }
+    }
+
+    fn trim(&mut self, turn: &mut Turn) {
+        let (window, frugal) = (self.window(turn), self.is_frugal(turn));
+        let mut allowance = if frugal { 0 } else { turn.allowance };
+        let scans = self.consumers.scanning.iter().filter_map(|&key| self.consumers.all[key].scan.as_ref());
+        let readers: Vec<Place> = scans.flat_map(|scan| scan.places()).chain(self.paging.reader).collect();
+        let keeps_head = !frugal || !self.consumers.is_empty();
+        self.paging.wants_fold = false;
+
+        // The head that is served next gets the full window; those of lower priorities wait their turn.
+        let mut head_window = window;
+        for lane in self.lanes.iter_mut().filter(|lane| lane.resident > 0) {
+            let here = readers.iter().filter(|place| place.priority == lane.priority());
+            let mut windows: Vec<(Seq, usize)> = here.map(|place| (place.seq, window)).collect();
+            if keeps_head {
+                let heads = [lane.ready.first(), lane.eligible.first(), self.groups.as_ref().map(|_| lane.scanned)];
+                windows.extend(heads.into_iter().flatten().map(|seq| (seq, head_window)));
+                head_window = SMALL_WINDOW;
+            }
+            windows.sort_unstable_by(|one, other| other.cmp(one));
+
+            let Lane { id, cache, resident, returns, folded, .. } = lane;
+            let mut room = 0;
+            cache.retain(|seq, entry| {
+                while let Some((_, size)) = windows.pop_if(|(start, _)| *start <= seq) {
+                    room = room.max(size);
+                }
+                let weight = weight(&entry.message);
+                if room > 0 {
+                    room = room.saturating_sub(weight);
+                    return true;
+                }
+                if entry.spilled {
+                } else if entry.persistent {
+                    if seq >= *folded {
+                        self.paging.wants_fold = true;
+                        return true;
+                    }
+                } else if let Some(left) = allowance.checked_sub(weight) {
+                    allowance = left;
+                    return true;
+                } else {
+                    turn.scratch.enqueue(*id, seq, entry.arrival, entry.size, entry.message.bytes());
+                    (allowance, self.paging.has_spilled) = (0, true);
+                }
+                if entry.returns > 0 {
+                    returns.insert(seq, entry.returns);
+                }
+                *resident -= weight;
+                false
+            });
+        }
+        self.paging.trimmed = self.resident();
+    }
+
+    /// Takes in the page that `load` asked for.
+    pub fn loaded(&mut self, load: Load, page: Page, turn: &mut Turn) {
+        let index = self.lane_for(load.lane.lane as u8);
+        let place = self.lanes[index].place(load.from);
+        let request = self.paging.loading.iter().position(|(other, _)| *other == place);
+        if request.is_some_and(|at| self.paging.loading.swap_remove(at).1 == Purpose::Head) {
+            self.lanes[index].last_page = page.covers.clone();
+        }
+        self.wake_waiters();
+        for damage in page.damaged {
+            self.write_off(index, damage, turn);
+        }
+
+        // After a restart, the places between the stored messages turn out to hold nothing.
+        let lane = &mut self.lanes[index];
+        let mut gap_start = page.covers.start;
+        for gap_end in page.durable.iter().map(|item| item.seq).chain([page.covers.end]) {
+            if gap_start < gap_end.min(lane.recovered_end) {
+                lane.ready.remove_range(gap_start..gap_end.min(lane.recovered_end));
+            }
+            gap_start = gap_end.saturating_add(1);
+        }
+        page.scratch.into_iter().for_each(|item| self.restore(index, item, true, turn));
+        page.durable.into_iter().for_each(|item| self.restore(index, item, false, turn));
+
+        let lane = &self.lanes[index];
+        let still_missing = lane.ready.contains(load.from) && lane.cache.get(load.from).is_none();
+        if !page.covers.is_empty() && (still_missing || self.paging.awaiting.contains_key(&place)) {
+            let damage = Damage { range: load.from..load.from + 1, lost: vec![(load.from, 0)], bytes: Vec::new() };
+            self.write_off(index, damage, turn);
+        }
+        if self.lanes.iter().all(|lane| lane.ready.is_empty()) {
+            self.ready = super::Tally::default();
+        }
+    }
+
+    #[inline]
+    fn restore(&mut self, index: usize, item: Item, spilled: bool, turn: &mut Turn) {
+        let message = Message::from_bytes(item.payload);
+        let persistent = !spilled || self.is_persistent(&message);
+        let lane = &mut self.lanes[index];
+        if let Some((lease, outcome)) = self.paging.awaiting.remove(&lane.place(item.seq)) {
+            self.conclude(Lease { message, detached: false, ..lease }, outcome, turn);
+        } else if lane.ready.contains(item.seq) && lane.cache.get(item.seq).is_none() {
+            let returns = lane.returns.remove(&item.seq).unwrap_or(item.returns);
+            lane.keep(item.seq, Entry { message, arrival: item.time, size: item.size, returns, persistent, spilled });
+        }
+    }
+
+    /// Gives up the messages that `damage` covers and that are not in memory, and has it reported.
+    fn write_off(&mut self, index: usize, damage: Damage, turn: &mut Turn) {
+        let lane = &mut self.lanes[index];
+        let listed = damage.lost.iter().copied();
+        let unlisted = damage.range.clone().filter(|_| damage.lost.is_empty()).map(|seq| (seq, 0));
+        let mut lost = Vec::new();
+        for (seq, size) in listed.chain(unlisted) {
+            if let Some((lease, _)) = self.paging.awaiting.remove(&lane.place(seq)) {
+                self.unacked.subtract(lease.size);
+            } else if lane.cache.get(seq).is_none() && lane.ready.remove(seq) {
+                lane.eligible.remove(seq);
+                self.ready.subtract(size);
+            } else {
+                continue;
+            }
+            turn.journal.settle(lane.id, seq..seq + 1);
+            turn.scratch.settle(lane.id, seq..seq + 1);
+            lost.push(lane.place(seq));
+        }
+        if damage.lost.is_empty() {
+            // Nothing says how many went, and a count that is too low would hide those that remain.
+            self.ready.count =
+                self.lanes.iter().flat_map(|lane| lane.ready.ranges()).map(|range| range.end - range.start).sum();
+        }
+        if !lost.is_empty() {
+            self.release_groups_of(&lost);
+            turn.damage.push((self.lanes[index].id, damage));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Retry with backoff: a requeued message waits out of the way, and then returns to its place.
+//!
+//! The message stays in its lane. What goes on the queue's shelf is a [`Retry`] that points to it.
+
+use serde::{Deserialize, Serialize};
+
+use super::lane::Place;
+use super::{Lease, Queue, Turn};
+use crate::message::Millis;
+use crate::store::Seq;
+
+/// Why a message was requeued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// `basic.reject`, or a lost channel.
+    Failed,
+    /// `basic.nack` or `basic.recover`.
+    Returned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backoff {
+    /// The nth return waits n times `step`, at most `max`.
+    Linear { step: Millis, max: Millis },
+    /// The last step repeats.
+    Ladder(Vec<Millis>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// `None` for every cause.
+    pub only: Option<Cause>,
+    pub backoff: Backoff,
+}
+
+impl Policy {
+    fn wait(&self, returns: u32) -> Millis {
+        match &self.backoff {
+            Backoff::Linear { step, max } => step.saturating_mul(returns.into()).min(*max),
+            Backoff::Ladder(steps) => steps.get(returns as usize - 1).or(steps.last()).copied().unwrap_or(0),
+        }
+    }
+}
+
+/// A delayed message, as its queue's shelf stores it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Retry {
+    priority: u8,
+    seq: Seq,
+    group: u64,
+    size: u32,
+    persistent: bool,
+}
+
+impl Retry {
+    fn place(&self) -> Place {
+        Place { priority: self.priority, seq: self.seq }
+    }
+}
+
+impl Queue {
+    /// Delays a requeued message, if the queue's settings say so.
+    pub(super) fn delay(&mut self, lease: &Lease, cause: Cause, turn: &mut Turn) -> bool {
+        let policy = self.settings.retry.as_ref().filter(|policy| policy.only.is_none_or(|only| only == cause));
+        let Some(wait @ 1..) = policy.map(|policy| policy.wait(lease.returns)) else { return false };
+        let Lease { priority, seq, group, size, persistent, .. } = *lease;
+        let index = self.lane_for(priority);
+        self.lanes[index].delayed.insert(seq..seq + 1);
+        self.delayed.add(size);
+        // The clock is rounded down, so one more millisecond keeps the wait from being short.
+        turn.retries.push((turn.now.saturating_add(wait + 1), Retry { priority, seq, group, size, persistent }));
+        true
+    }
+
+    /// Sets a recovered message aside again. Returns false if the message did not survive.
+    pub fn recover_retry(&mut self, retry: Retry) -> bool {
+        let Ok(index) = self.lane_index(retry.priority) else { return false };
+        let lane = &mut self.lanes[index];
+        if !retry.persistent || !lane.ready.remove(retry.seq) {
+            return false;
+        }
+        lane.delayed.insert(retry.seq..retry.seq + 1);
+        self.ready.subtract(retry.size);
+        self.delayed.add(retry.size);
+        if let Some(groups) = self.groups.as_mut().filter(|_| retry.group != 0) {
+            groups.join(retry.group, retry.place());
+        }
+        true
+    }
+
+    /// Makes a delayed message ready.
+    pub fn end_delay(&mut self, retry: Retry) {
+        if self.lane_index(retry.priority).is_ok_and(|index| self.lanes[index].delayed.remove(retry.seq)) {
+            self.delayed.subtract(retry.size);
+            self.make_ready(retry.place(), retry.group, retry.size);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A queue's arguments and policy, turned once into the typed values that the engine works with.
+
+use serde::{Deserialize, Serialize};
+
+use super::arguments::{self, parse_age, parse_ladder};
+use super::dead_letter::Target;
+use super::dedup;
+use super::retry::{self, Backoff, Cause};
+use crate::codec::{Table, Value};
+use crate::message::{Message, Millis};
+
+const QUORUM_DELIVERY_LIMIT: u64 = 20;
+/// A quorum queue has two priorities. Messages above this get the high one.
+const QUORUM_NORMAL_PRIORITY: u8 = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+    Stream,
+}
+
+impl QueueType {
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub kind: QueueType,
+    /// For a stream, its maximum age.
+    pub message_ttl: Option<Millis>,
+    pub expires: Option<Millis>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub dead_letter: Option<std::sync::Arc<Target>>,
+    pub max_priority: u8,
+    pub lazy: bool,
+    pub single_active: bool,
+    pub consumer_timeout: Option<Millis>,
+    /// How many returns a message is allowed.
+    pub delivery_limit: Option<u64>,
+    /// Redeliveries carry `x-delivery-count`.
+    pub counts_deliveries: bool,
+    pub retry: Option<Box<retry::Policy>>,
+    pub dedup: Option<Box<dedup::Rule>>,
+    /// With message groups, the header that names them; empty for the usual ones.
+    pub groups: Option<Box<str>>,
+}
+
+/// The two places that a setting can come from. A policy's keys lack the `x-`.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub arguments: Table<'a>,
+    pub policy: Table<'a>,
+    /// The type of queue, which decides what applies; `None` for an exchange.
+    pub kind: Option<QueueType>,
+}
+
+impl<'a> Sources<'a> {
+    /// The usable values, the argument's first.
+    fn values(self, name: &str) -> impl DoubleEndedIterator<Item = Value<'a>> {
+        let applies = self.kind.is_none_or(|kind| arguments::applies(name, kind));
+        let values = [self.arguments.get(name), self.policy.get(name.trim_start_matches("x-"))].into_iter().flatten();
+        values.filter(move |value| applies && arguments::check_value(name, *value).is_ok())
+    }
+
+    /// An argument overrides a policy.
+    pub fn value(self, name: &str) -> Option<Value<'a>> {
+        self.values(name).next()
+    }
+
+    pub fn text(self, name: &str) -> Option<&'a str> {
+        self.value(name)?.as_str()
+    }
+
+    pub fn flag(self, name: &str) -> bool {
+        self.value(name) == Some(Value::Bool(true))
+    }
+
+    pub fn number(self, name: &str) -> Option<u64> {
+        self.value(name)?.as_integer()?.try_into().ok()
+    }
+
+    /// Of two limits, the stricter holds.
+    fn limit(self, name: &str) -> Option<u64> {
+        self.values(name).filter_map(|value| value.as_integer()?.try_into().ok()).min()
+    }
+
+    pub fn dedup_rule(self) -> dedup::Rule {
+        let by = self.text("x-deduplicate-by").unwrap_or("x-deduplication-header").into();
+        dedup::Rule { by, ttl: self.number("x-cache-ttl"), size: self.number("x-cache-size") }
+    }
+
+    fn retry_policy(self) -> Option<retry::Policy> {
+        let ladder = self.value("x-retry-delays").and_then(parse_ladder);
+        let only = match self.text("x-delayed-retry-type").or(ladder.as_ref().map(|_| "all"))? {
+            "failed" => Some(Cause::Failed),
+            "returned" => Some(Cause::Returned),
+            "all" => None,
+            _ => return None,
+        };
+        let linear = || {
+            let step = self.number("x-delayed-retry-min")?;
+            Some(Backoff::Linear { step, max: self.number("x-delayed-retry-max").unwrap_or(step) })
+        };
+        Some(retry::Policy { only, backoff: ladder.map(Backoff::Ladder).or_else(linear)? })
+    }
+}
+
+impl Settings {
+    /// `arguments` have been checked. Values of `policy` that do not suit the queue are ignored.
+    pub fn new(kind: QueueType, arguments: Table<'_>, policy: Table<'_>) -> Self {
+        let sources = Sources { arguments, policy, kind: Some(kind) };
+        let is_quorum = kind == QueueType::Quorum;
+        // RabbitMQ lets a policy override this argument on quorum queues only.
+        let overflow = if is_quorum { sources.values("x-overflow").next_back() } else { sources.value("x-overflow") };
+        let overflow = match overflow.and_then(|value| value.as_str()) {
+            Some("reject-publish") => Overflow::RejectPublish,
+            Some("reject-publish-dlx") if !is_quorum => Overflow::RejectPublishDlx,
+            _ => Overflow::DropHead,
+        };
+        let dead_letter = sources.text("x-dead-letter-exchange").map(|exchange| Target {
+            exchange: exchange.into(),
+            routing_key: sources.value("x-dead-letter-routing-key").and_then(|key| key.as_text()).map(Box::from),
+            at_least_once: overflow == Overflow::RejectPublish
+                && sources.text("x-dead-letter-strategy") == Some("at-least-once"),
+        });
+        let max_age = sources.values("x-max-age").filter_map(|age| parse_age(age.as_str()?)).min();
+        let limit_is_given = sources.values("x-delivery-limit").any(|limit| limit.as_integer().is_some());
+        let retry_names = ["x-delayed-retry-type", "x-delayed-retry-min", "x-delayed-retry-max", "x-retry-delays"];
+        Self {
+            kind,
+            message_ttl: max_age.or(sources.limit("x-message-ttl")),
+            expires: sources.limit("x-expires"),
+            max_length: sources.limit("x-max-length"),
+            max_bytes: sources.limit("x-max-length-bytes"),
+            overflow,
+            dead_letter: dead_letter.map(Into::into),
+            max_priority: Sources { policy: Table::default(), ..sources }.number("x-max-priority").unwrap_or(0) as u8,
+            lazy: sources.text("x-queue-mode") == Some("lazy"),
+            single_active: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
+            consumer_timeout: sources.limit("x-consumer-timeout"),
+            delivery_limit: sources
+                .limit("x-delivery-limit")
+                .or((is_quorum && !limit_is_given).then_some(QUORUM_DELIVERY_LIMIT)),
+            counts_deliveries: is_quorum
+                || limit_is_given
+                || retry_names.iter().any(|name| sources.value(name).is_some()),
+            retry: sources.retry_policy().map(Box::new),
+            dedup: sources.flag("x-message-deduplication").then(|| Box::new(sources.dedup_rule())),
+            groups: sources.flag("x-message-groups").then(|| sources.text("x-group-header").unwrap_or("").into()),
+        }
+    }
+
+    /// The priority of the lane that takes `message`.
+    #[inline]
+    pub(super) fn lane_of(&self, message: &Message) -> u8 {
+        let priority = || message.properties().priority().unwrap_or(0);
+        match self.kind {
+            QueueType::Quorum => u8::from(priority() > QUORUM_NORMAL_PRIORITY),
+            _ if self.max_priority == 0 => 0,
+            _ => priority().min(self.max_priority),
+        }
+    }
+}

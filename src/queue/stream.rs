@@ -1,0 +1,126 @@
+//! Streams: one lane that consumers read at their own offsets without removing anything.
+//!
+//! A message's offset is its place. Retention is the queue's expiry and byte limit.
+
+use super::arguments::parse_age;
+use super::dispatch::Scan;
+use super::lane::{ARRIVAL_SHIFT, Entry};
+use super::lease::Annotation;
+use super::{Lease, Queue};
+use crate::codec::{Table, Value};
+use crate::message::Millis;
+use crate::selector::Filter;
+use crate::store::Seq;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Offset {
+    At(Seq),
+    Last,
+    Next,
+}
+
+/// Which of a stream's messages a consumer wants, apart from any selector.
+#[derive(Debug, Default)]
+pub struct Reader {
+    not_before: Millis,
+    /// The wanted values of `x-stream-filter-value`; any message if empty.
+    values: Vec<Box<[u8]>>,
+    match_unfiltered: bool,
+}
+
+impl Reader {
+    pub(super) fn accepts(&mut self, entry: &Entry) -> bool {
+        if entry.time() < self.not_before {
+            return false;
+        }
+        self.not_before = 0;
+        self.values.is_empty()
+            || match entry.message.properties().header("x-stream-filter-value").and_then(|value| value.as_text()) {
+                Some(value) => self.values.iter().any(|wanted| **wanted == *value),
+                None => self.match_unfiltered,
+            }
+    }
+}
+
+/// Where a stream's consumer begins, and what it wants.
+#[derive(Debug)]
+pub struct Start {
+    offset: Offset,
+    reader: Reader,
+}
+
+impl Start {
+    /// Reads the arguments of `basic.consume`. An error is the argument's name and the reason.
+    pub fn parse(arguments: Table<'_>, now: Millis) -> Result<Self, (&'static str, String)> {
+        let wrong_type = |name, value: Value<'_>| (name, format!("{{unacceptable_type,{}}}", value.type_name()));
+        let mut reader = Reader::default();
+        let mut since = |time| {
+            reader.not_before = time;
+            Offset::At(0)
+        };
+        let offset = match arguments.get("x-stream-offset") {
+            None | Some(Value::Text(b"next")) => Offset::Next,
+            Some(Value::Text(b"first")) => Offset::At(0),
+            Some(Value::Text(b"last")) => Offset::Last,
+            Some(Value::Timestamp(seconds)) => since(seconds.saturating_mul(1000)),
+            Some(value) => match (value.as_integer(), value.as_str().and_then(parse_age)) {
+                (Some(offset), _) => Offset::At(offset.max(0) as Seq),
+                (_, Some(age)) => since(now.saturating_sub(age)),
+                _ => {
+                    let reason = format!("{{invalid_stream_offset_arg,{{{},<<\"{value}\">>}}}}", value.type_name());
+                    return Err(("x-stream-offset", reason));
+                }
+            },
+        };
+        let text =
+            |value: Value<'_>| value.as_text().map(Box::from).ok_or_else(|| wrong_type("x-stream-filter", value));
+        reader.values = match arguments.get("x-stream-filter") {
+            None => Vec::new(),
+            Some(Value::Array(values)) => values.iter().map(text).collect::<Result<_, _>>()?,
+            Some(value) => vec![text(value)?],
+        };
+        reader.match_unfiltered = match arguments.get("x-stream-match-unfiltered") {
+            None => false,
+            Some(Value::Bool(flag)) => flag,
+            Some(value) => return Err(wrong_type("x-stream-match-unfiltered", value)),
+        };
+        Ok(Self { offset, reader })
+    }
+
+    /// For a start by time, has `seek` find a place to begin at: it is given a time as the lane stores it.
+    pub fn seek(&mut self, seek: impl FnOnce(u64) -> Seq) {
+        if self.reader.not_before > 0 {
+            self.offset = Offset::At(seek(self.reader.not_before.saturating_mul(1 << ARRIVAL_SHIFT)));
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn stream_scan(&self, mut start: Start, filter: Option<Filter>) -> Scan {
+        let end = self.lanes.first().map_or(0, |lane| lane.end);
+        // A time past the end means the next message, as an offset past the end does.
+        if self
+            .lanes
+            .first()
+            .and_then(|lane| lane.cache.get(end.checked_sub(1)?))
+            .map_or(start.offset == Offset::At(end), |last| last.time() < start.reader.not_before)
+            && start.reader.not_before > 0
+        {
+            (start.offset, start.reader.not_before) = (Offset::Next, 0);
+        }
+        let mut scan = Scan::new(filter, Some(start.reader));
+        scan.cursor(0).next = match start.offset {
+            Offset::At(offset) => offset.min(end),
+            Offset::Last => self.arrivals.last_batch.unwrap_or(end.saturating_sub(1)),
+            Offset::Next => end,
+        };
+        scan
+    }
+
+    /// A lease on a copy of a message, which only stands for the consumer's credit.
+    pub(super) fn read(&self, index: usize, seq: Seq) -> Option<Lease> {
+        let lane = &self.lanes[index];
+        let lease = Lease::new(lane.place(seq), lane.cache.get(seq)?.clone());
+        Some(Lease { detached: true, annotation: Annotation::StreamOffset, ..lease })
+    }
+}
