@@ -1,6 +1,7 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
 mod access;
+mod broker;
 mod codec;
 mod collections;
 mod config;
@@ -10,6 +11,7 @@ mod perf;
 mod queue;
 mod selector;
 mod store;
+mod vhost;
 
 pub use crate::config::{Config, ConfigError};
 #[doc(hidden)]

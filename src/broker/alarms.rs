@@ -1,0 +1,90 @@
+//! The alarms that block publishers: too little disk, or too much memory. Consumers carry on.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use crate::config::Config;
+use crate::message::Millis;
+use crate::store::Disk;
+use crate::vhost::{Services, Timed, now, system_memory};
+
+const CHECK_INTERVAL: Millis = 1000;
+/// RabbitMQ's default high watermark, in percent of the memory that the process may use.
+const WATERMARK_PERCENT: u64 = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    Memory,
+    Disk,
+}
+
+impl Alarm {
+    /// The reason that `connection.blocked` gives.
+    pub fn reason(self) -> &'static str {
+        if self == Self::Memory { "low on memory" } else { "low on disk" }
+    }
+}
+
+pub struct Alarms {
+    services: Weak<Services>,
+    disk: Arc<Disk>,
+    memory_limit: AtomicU64,
+    memory: AtomicBool,
+}
+
+impl Alarms {
+    pub(super) fn start(services: &Arc<Services>, config: &Config) -> Arc<Self> {
+        let (disk, memory_limit) = (services.store.disk().clone(), system_memory() / 100 * WATERMARK_PERCENT);
+        disk.pressure.set_free_limit(config.disk_free_limit);
+        let alarms = Arc::new(Self {
+            services: Arc::downgrade(services),
+            disk,
+            memory_limit: memory_limit.into(),
+            memory: false.into(),
+        });
+        services.timers.schedule(now() + CHECK_INTERVAL, &alarms);
+        alarms
+    }
+
+    #[inline]
+    pub fn raised(&self) -> impl Iterator<Item = Alarm> + use<> {
+        let states = [(Alarm::Memory, self.memory.load(SeqCst)), (Alarm::Disk, self.disk.pressure.is_alarmed())];
+        states.into_iter().filter_map(|(alarm, raised)| raised.then_some(alarm))
+    }
+
+    /// The process's resident memory, apart from pages of files, which the system can take back.
+    pub fn memory_used(&self) -> u64 {
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = |field| statm.split(' ').nth(field).and_then(|pages: &str| pages.parse::<u64>().ok()).unwrap_or(0);
+        pages(1).saturating_sub(pages(2)) * rustix::param::page_size() as u64
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        self.memory_limit.load(SeqCst)
+    }
+
+    pub fn set_memory_limit(&self, bytes: u64) {
+        self.memory_limit.store(bytes, SeqCst);
+        self.check_memory();
+    }
+
+    fn check_memory(&self) {
+        let (used, limit) = (self.memory_used(), self.memory_limit());
+        if self.memory.swap(used >= limit, SeqCst) != (used >= limit) {
+            if used >= limit {
+                tracing::warn!(used, limit, "memory is over the limit: blocking publishers");
+            } else {
+                tracing::info!(used, limit, "memory is under the limit again");
+            }
+            self.disk.pressure.changed();
+        }
+    }
+}
+
+impl Timed for Alarms {
+    fn fire(self: Arc<Self>) {
+        self.check_memory();
+        self.disk.pressure.check_space();
+        self.services.upgrade().inspect(|services| services.timers.schedule(now() + CHECK_INTERVAL, &self));
+    }
+}

@@ -1,0 +1,228 @@
+//! The open connections and their channels, as operators see them. Each connection's own task
+//! writes its figures; anyone may read them, or ask it to close.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::access::User;
+use crate::codec::{FieldTable, ProtocolError, ReplyCode, Value};
+use crate::message::Millis;
+use crate::queue::Mailbox;
+use crate::vhost::{ConnectionId, Traffic, Vhost, now};
+
+/// The two ends of a client's socket.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+}
+
+impl Peer {
+    pub fn is_loopback(&self) -> bool {
+        self.remote.ip().to_canonical().is_loopback()
+    }
+}
+
+/// The connection's name, as RabbitMQ writes it.
+impl std::fmt::Display for Peer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} -> {}", self.remote, self.local)
+    }
+}
+
+/// What the handshake settled.
+#[derive(Clone, Debug, Default)]
+pub struct Greeting {
+    pub user: String,
+    pub mechanism: &'static str,
+    pub properties: FieldTable,
+    /// 0 for no limit.
+    pub channel_max: u16,
+    pub frame_max: u32,
+    /// Seconds; 0 for none.
+    pub heartbeat: u16,
+}
+
+impl Greeting {
+    pub fn has_capability(&self, name: &str) -> bool {
+        matches!(self.properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Gauge {
+    Consumers,
+    Unacked,
+    Unconfirmed,
+    UncommittedMessages,
+    UncommittedAcks,
+    Prefetch,
+    GlobalPrefetch,
+    /// These two are 0 or 1.
+    Confirming,
+    Transactional,
+}
+
+#[derive(Debug, Default)]
+pub struct ChannelStats {
+    pub traffic: Traffic,
+    gauges: [AtomicU64; Gauge::Transactional as usize + 1],
+}
+
+impl ChannelStats {
+    pub fn get(&self, gauge: Gauge) -> u64 {
+        self.gauges[gauge as usize].load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set(&self, gauge: Gauge, value: u64) {
+        self.gauges[gauge as usize].store(value, Relaxed);
+    }
+}
+
+pub struct Client {
+    pub id: ConnectionId,
+    pub peer: Peer,
+    pub greeting: Greeting,
+    pub vhost: Arc<Vhost>,
+    pub connected_at: Millis,
+    pub mailbox: Arc<Mailbox>,
+    pub received_bytes: AtomicU64,
+    pub sent_bytes: AtomicU64,
+    /// It tried to publish during an alarm.
+    pub blocked: AtomicBool,
+    channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
+    close_request: Mutex<Option<ProtocolError>>,
+}
+
+impl Client {
+    pub fn channels(&self) -> Vec<(u16, Arc<ChannelStats>)> {
+        self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
+    }
+
+    /// Asks the connection to close with `reason`.
+    pub fn close(&self, reason: ProtocolError) {
+        self.close_request.lock().get_or_insert(reason);
+        self.mailbox.ring();
+    }
+
+    pub fn take_close_request(&self) -> Option<ProtocolError> {
+        self.close_request.lock().take()
+    }
+}
+
+#[derive(Default)]
+struct Roll {
+    clients: BTreeMap<ConnectionId, Arc<Client>>,
+    /// How many connections each virtual host has, and how many connections and channels each user has.
+    by_vhost: HashMap<Arc<str>, u64>,
+    by_user: HashMap<String, (u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Clients {
+    roll: Mutex<Roll>,
+    /// Totals since the start.
+    pub connections_opened: AtomicU64,
+    pub channels_opened: AtomicU64,
+}
+
+impl Clients {
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Client>> {
+        self.roll.lock().clients.values().cloned().collect()
+    }
+
+    pub fn get(&self, id: ConnectionId) -> Option<Arc<Client>> {
+        self.roll.lock().clients.get(&id).cloned()
+    }
+
+    /// Adds a connection, unless that would pass a limit of its virtual host or its user.
+    pub fn admit(
+        &self,
+        peer: Peer,
+        greeting: Greeting,
+        user: &User,
+        vhost: Arc<Vhost>,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<Arc<Client>, ProtocolError> {
+        let (vhost_limit, roll) = (vhost.profile().max_connections, &mut *self.roll.lock());
+        let (name, in_vhost) = (&user.name, roll.by_vhost.get(&vhost.name).copied().unwrap_or(0));
+        if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
+            let text = format!(
+                "access to vhost '{}' refused for user '{name}': connection limit ({limit}) is reached",
+                vhost.name
+            );
+            return Err(ReplyCode::NotAllowed.because(text));
+        }
+        if let Some(limit) =
+            user.max_connections().filter(|limit| roll.by_user.get(name).map_or(0, |counts| counts.0) >= *limit)
+        {
+            let text = format!("connection refused for user '{name}': user connection limit ({limit}) is reached");
+            return Err(ReplyCode::NotAllowed.because(text));
+        }
+        *roll.by_vhost.entry(vhost.name.clone()).or_default() += 1;
+        roll.by_user.entry(name.clone()).or_default().0 += 1;
+        let client = Arc::new(Client {
+            id: self.connections_opened.fetch_add(1, SeqCst) + 1,
+            peer,
+            greeting,
+            vhost,
+            connected_at: now(),
+            mailbox,
+            received_bytes: 0.into(),
+            sent_bytes: 0.into(),
+            blocked: false.into(),
+            channels: Mutex::default(),
+            close_request: Mutex::default(),
+        });
+        roll.clients.insert(client.id, client.clone());
+        Ok(client)
+    }
+
+    /// Removes a connection whose channels are closed.
+    pub fn remove(&self, client: &Client) {
+        let Roll { clients, by_vhost, by_user } = &mut *self.roll.lock();
+        clients.remove(&client.id);
+        if by_vhost.get_mut(&client.vhost.name).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
+            by_vhost.remove(&client.vhost.name);
+        }
+        if by_user.get_mut(&client.greeting.user).is_some_and(|(count, _)| std::mem::replace(count, *count - 1) == 1) {
+            by_user.remove(&client.greeting.user);
+        }
+    }
+
+    /// Adds a channel, unless that would pass its user's limit.
+    pub fn open_channel(
+        &self,
+        client: &Client,
+        number: u16,
+        limit: Option<u64>,
+    ) -> Result<Arc<ChannelStats>, ProtocolError> {
+        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.greeting.user) {
+            if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
+                let user = &client.greeting.user;
+                let text = format!(
+                    "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
+                );
+                return Err(ReplyCode::NotAllowed.because(text));
+            }
+            *channels += 1;
+        }
+        self.channels_opened.fetch_add(1, Relaxed);
+        Ok(client.channels.lock().entry(number).or_default().clone())
+    }
+
+    pub fn close_channel(&self, client: &Client, number: u16) {
+        let Some(stats) = client.channels.lock().remove(&number) else { return };
+        client.vhost.past_traffic.absorb(&stats.traffic);
+        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.greeting.user) {
+            *channels -= 1;
+        }
+    }
+}

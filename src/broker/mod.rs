@@ -1,0 +1,159 @@
+//! The running broker: its virtual hosts, its users, its clients and its alarms.
+//!
+//! A broker is built from what the store holds, and is thrown away whole when it stops.
+
+mod alarms;
+mod clients;
+mod permit;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+
+pub use alarms::{Alarm, Alarms};
+pub use clients::{ChannelStats, Client, Clients, Gauge, Greeting, Peer};
+pub use permit::Permit;
+
+use crate::access::{self, Access};
+use crate::codec::ReplyCode;
+use crate::config::Config;
+use crate::store::{Disk, Log, Result, Store, StoreError, Ticket};
+use crate::vhost::{Profile, Recovered, Section, Services, Vhost};
+
+/// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
+pub const RABBITMQ_VERSION: &str = "4.2.5";
+
+pub struct Broker {
+    pub config: Arc<Config>,
+    pub services: Arc<Services>,
+    pub clients: Clients,
+    pub alarms: Arc<Alarms>,
+    vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
+    access: RwLock<Access>,
+    /// Rises with every change of access, so that a [`Permit`] knows when to look again.
+    access_generation: AtomicU64,
+    /// The broker may serve once this has passed.
+    pub ready_at: Ticket,
+}
+
+impl Broker {
+    /// Recovers the broker that `disk` holds, or sets up a new one. This blocks.
+    pub fn open(config: Arc<Config>, disk: Arc<Disk>, log: Box<dyn Log>) -> Result<Arc<Self>> {
+        let (store, inventory) = Store::open(disk, log)?;
+        let services = Services::start(store, config.memory_budget)?;
+        let Recovered { vhosts, ticket } = services.recover(&inventory)?;
+        let mut access = Access::default();
+        for record in services.definitions(Section::Access).load::<serde_json::Value>()? {
+            let damaged = |error| StoreError::Damaged(format!("a user or a permission does not decode: {error}"));
+            access.restore(record.to_string().as_bytes()).map_err(damaged)?;
+        }
+        let mut broker = Self {
+            alarms: Alarms::start(&services, &config),
+            vhosts: RwLock::new(vhosts.into_iter().map(|vhost| (vhost.name.clone(), vhost)).collect()),
+            access: access.into(),
+            access_generation: 0.into(),
+            clients: Clients::default(),
+            ready_at: ticket,
+            config,
+            services,
+        };
+        if broker.services.definitions(Section::Notes).load::<String>()?.is_empty() {
+            broker.ready_at = broker.set_up();
+        }
+        Ok(Arc::new(broker))
+    }
+
+    /// Gives a new broker its first virtual host and user, once: deleting them later holds.
+    fn set_up(&self) -> Ticket {
+        let Config { default_user, default_pass, default_vhost, .. } = &*self.config;
+        let _one_commit = self.store().gate();
+        let profile = Profile { description: "Default virtual host".into(), ..Profile::default() };
+        self.vhosts
+            .write()
+            .insert(default_vhost.as_str().into(), Vhost::create(&self.services, default_vhost, profile));
+        self.apply_access(access::Change::first_user(default_user, default_pass, default_vhost));
+        self.services.definitions(Section::Notes).put("set up", &"set up")
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.services.store
+    }
+
+    /// The name that clients and operators know this broker by.
+    pub fn cluster_name(&self) -> String {
+        format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy())
+    }
+
+    pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
+        self.vhosts.read().get(name).cloned()
+    }
+
+    /// In order of name.
+    pub fn vhosts(&self) -> Vec<Arc<Vhost>> {
+        self.vhosts.read().values().cloned().collect()
+    }
+
+    /// Creates a virtual host unless it exists. Returns it, and whether it is new.
+    pub fn add_vhost(&self, name: &str, profile: Profile) -> (Arc<Vhost>, bool) {
+        let _one_commit = self.store().gate();
+        let mut vhosts = self.vhosts.write();
+        let new = !vhosts.contains_key(name);
+        (vhosts.entry(name.into()).or_insert_with(|| Vhost::create(&self.services, name, profile)).clone(), new)
+    }
+
+    /// Deletes a virtual host with its permissions, and closes its connections. `None` if there is none.
+    pub fn delete_vhost(&self, name: &str) -> Option<Ticket> {
+        let vhost = self.vhost(name)?;
+        let mut change = vhost.change();
+        change.enter();
+        let mut vhosts = self.vhosts.write();
+        vhosts.get(name).filter(|current| Arc::ptr_eq(current, &vhost))?;
+        vhosts.remove(name);
+        self.apply_access([access::Change::DeleteVhost(name.into())]);
+        drop(vhosts);
+        let reason = ReplyCode::ConnectionForced.because(format!("vhost '{name}' is deleted"));
+        self.clients
+            .all()
+            .iter()
+            .filter(|client| Arc::ptr_eq(&client.vhost, &vhost))
+            .for_each(|client| client.close(reason.clone()));
+        change.delete_vhost();
+        Some(vhost.definitions_ticket())
+    }
+
+    pub fn access(&self) -> RwLockReadGuard<'_, Access> {
+        self.access.read()
+    }
+
+    /// Changes users and permissions in one commit. Open channels see the result at their next method.
+    pub fn change_access(&self, changes: impl IntoIterator<Item = access::Change>) -> Ticket {
+        let _one_commit = self.store().gate();
+        self.apply_access(changes)
+    }
+
+    fn apply_access(&self, changes: impl IntoIterator<Item = access::Change>) -> Ticket {
+        let mut access = self.access.write();
+        for (key, json) in changes.into_iter().flat_map(|change| access.apply(change)) {
+            self.services.definitions(Section::Access).set(key, json);
+        }
+        self.access_generation.fetch_add(1, SeqCst);
+        self.store().latest()
+    }
+
+    /// Whether `user` may connect from an address that is, or is not, this machine's loopback.
+    pub fn admits_from(&self, user: &str, loopback: bool) -> bool {
+        loopback || !self.config.loopback_users.iter().any(|restricted| restricted == user)
+    }
+
+    /// Stops the background work and commits what is waiting. This blocks. It is a clean stop if
+    /// every client has gone, since only then is every delivery accounted for.
+    pub fn close(&self) -> Result<()> {
+        self.services.timers.stop();
+        if self.clients.all().is_empty() {
+            self.services.note_clean_stop();
+        }
+        self.store().close()
+    }
+}

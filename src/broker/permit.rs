@@ -1,0 +1,103 @@
+//! What one user may do in one virtual host, checked as RabbitMQ checks it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Broker;
+use crate::access::{Grant, Permission, Tag, User};
+use crate::codec::{ReplyCode, Table};
+use crate::exchange::Kind;
+use crate::vhost::{Binding, ExchangeDeclaration, QueueDeclaration, Result, Vhost};
+
+pub struct Permit {
+    name: String,
+    vhost: Arc<Vhost>,
+    /// Either is missing once it has been deleted.
+    user: Option<Arc<User>>,
+    grant: Option<Arc<Grant>>,
+    generation: u64,
+}
+
+impl Permit {
+    pub fn new(broker: &Broker, user: &str, vhost: Arc<Vhost>) -> Self {
+        let (generation, access) = (broker.access_generation.load(SeqCst), broker.access());
+        Self { name: user.into(), user: access.user(user), grant: access.grant(user, &vhost.name), vhost, generation }
+    }
+
+    /// Catches up with any change of access.
+    #[inline]
+    pub fn refresh(&mut self, broker: &Broker) {
+        if broker.access_generation.load(SeqCst) != self.generation {
+            *self = Self::new(broker, &self.name, self.vhost.clone());
+        }
+    }
+
+    /// The user, if there is one with any permissions here.
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_deref().filter(|_| self.grant.is_some())
+    }
+
+    pub fn may_impersonate(&self) -> bool {
+        self.user().is_some_and(|user| user.has_tag(Tag::Impersonator))
+    }
+
+    /// `kind` is `queue` or `exchange`.
+    #[inline]
+    pub fn check(&self, permission: Permission, kind: &str, name: &str) -> Result<()> {
+        let name = if name.is_empty() && kind == "exchange" { "amq.default" } else { name };
+        if self.grant.as_ref().is_some_and(|grant| grant.allows(permission, name)) {
+            return Ok(());
+        }
+        let what = self.vhost.describe(kind, name);
+        Err(ReplyCode::AccessRefused.because(format!("{permission} access to {what} refused for user '{}'", self.name)))
+    }
+
+    /// Checks a routing key, if `exchange` is a topic exchange.
+    #[inline]
+    pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
+        let Some(grant) = self.grant.as_ref().filter(|grant| grant.restricts_topics()) else { return Ok(()) };
+        if grant.allows_topic(permission, exchange, key)
+            || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == Kind::Topic)
+        {
+            return Ok(());
+        }
+        let (key, what) = (String::from_utf8_lossy(key), self.vhost.describe("exchange", exchange));
+        let text = format!("{permission} access to topic '{key}' in {what} refused for user '{}'", self.name);
+        Err(ReplyCode::AccessRefused.because(text))
+    }
+
+    /// A queue or an exchange that passes messages on needs what a publisher of them would.
+    fn check_forwarding(&self, kind: &str, name: &str, target: Option<&str>) -> Result<()> {
+        let Some(target) = target else { return Ok(()) };
+        self.check(Permission::Read, kind, name)?;
+        self.check(Permission::Write, "exchange", target)
+    }
+
+    /// `name` is the queue's, or the one that it is to be given.
+    pub fn check_queue_declaration(&self, name: &str, declaration: &QueueDeclaration) -> Result<()> {
+        self.check(Permission::Configure, "queue", name)?;
+        let target = text(declaration.arguments.view(), "x-dead-letter-exchange");
+        self.check_forwarding("queue", name, target.filter(|_| self.vhost.queue(name).is_err()))
+    }
+
+    pub fn check_exchange_declaration(&self, declaration: &ExchangeDeclaration) -> Result<()> {
+        let (name, arguments) = (&*declaration.name, declaration.arguments.view());
+        self.check(Permission::Configure, "exchange", name)?;
+        if self.vhost.exchange(name).is_err() {
+            self.check_forwarding("exchange", name, text(arguments, "alternate-exchange"))?;
+            self.check_forwarding("exchange", name, text(arguments, "x-transaction-check-queue").map(|_| ""))?;
+        }
+        Ok(())
+    }
+
+    /// For adding a binding or removing it.
+    pub fn check_binding(&self, binding: &Binding) -> Result<()> {
+        self.check(Permission::Write, binding.destination.kind(), binding.destination.name())?;
+        self.check(Permission::Read, "exchange", &binding.source)?;
+        self.check_topic(Permission::Read, &binding.source, &binding.key)
+    }
+}
+
+fn text<'a>(arguments: Table<'a>, name: &str) -> Option<&'a str> {
+    arguments.get(name)?.as_str()
+}

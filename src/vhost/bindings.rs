@@ -1,0 +1,224 @@
+//! Adding and removing bindings. One is stored when both of its ends are.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::declare_exchange::check_not_default;
+use super::topology::{Destination, Topology};
+use super::{Change, Result, Section, Vhost};
+use crate::codec::{FieldTable, Table};
+use crate::store::OwnerId;
+
+/// What a binding leads to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Endpoint {
+    Queue(Arc<str>),
+    Exchange(Arc<str>),
+}
+
+impl Endpoint {
+    pub fn kind(&self) -> &'static str {
+        if let Self::Queue(_) = self { "queue" } else { "exchange" }
+    }
+
+    pub fn name(&self) -> &str {
+        let (Self::Queue(name) | Self::Exchange(name)) = self;
+        name
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub source: Arc<str>,
+    pub destination: Endpoint,
+    pub key: Box<[u8]>,
+    pub arguments: FieldTable,
+}
+
+impl Binding {
+    pub fn check_ends(&self) -> Result<()> {
+        check_not_default(&self.source)?;
+        if let Endpoint::Exchange(name) = &self.destination { check_not_default(name) } else { Ok(()) }
+    }
+}
+
+impl Topology {
+    fn resolve(&self, endpoint: &Endpoint) -> Option<Destination> {
+        match endpoint {
+            Endpoint::Queue(name) => self.queue_ids.get(name).map(|&id| Destination::Queue(id)),
+            Endpoint::Exchange(name) => self.exchange_ids.get(name).map(|&id| Destination::Exchange(id)),
+        }
+    }
+
+    /// A destination's name, and whether it is stored.
+    pub(super) fn endpoint(&self, destination: Destination) -> Option<(Endpoint, bool)> {
+        match destination {
+            Destination::Queue(id) => {
+                self.queues.get(&id).map(|node| (Endpoint::Queue(node.queue.name.clone()), node.queue.journaled))
+            }
+            Destination::Exchange(id) => self
+                .exchanges
+                .get(&id)
+                .map(|node| (Endpoint::Exchange(node.exchange.name.clone()), node.exchange.durable)),
+        }
+    }
+
+    /// A binding by names, and whether it is stored.
+    fn describe(
+        &self,
+        source: OwnerId,
+        destination: Destination,
+        key: &[u8],
+        arguments: Table<'_>,
+    ) -> Option<(Binding, bool)> {
+        let (source, (destination, stored)) = (&self.exchanges.get(&source)?.exchange, self.endpoint(destination)?);
+        let binding =
+            Binding { source: source.name.clone(), destination, key: key.into(), arguments: arguments.to_owned() };
+        Some((binding, stored && source.durable))
+    }
+
+    /// The bindings of `source`: all, or those to one destination.
+    fn bindings_of(&self, source: OwnerId, to: Option<Destination>) -> Vec<(Binding, bool)> {
+        let Some(node) = self.exchanges.get(&source) else { return Vec::new() };
+        let describe = |bound: &crate::exchange::Binding<Destination>| {
+            self.describe(source, bound.destination, &bound.key, bound.arguments.view())
+        };
+        match to {
+            Some(destination) => node.router.bindings_to(&destination).filter_map(describe).collect(),
+            None => node.router.bindings().filter_map(describe).collect(),
+        }
+    }
+}
+
+impl Vhost {
+    /// Every binding but the default exchange's, which has none of its own.
+    pub fn bindings(&self) -> Vec<Binding> {
+        let topology = self.topology.read();
+        topology
+            .exchanges
+            .keys()
+            .flat_map(|&source| topology.bindings_of(source, None))
+            .map(|(binding, _)| binding)
+            .collect()
+    }
+
+    pub fn bindings_from(&self, exchange: &str) -> Vec<Binding> {
+        let topology = self.topology.read();
+        let source = topology.exchange_ids.get(exchange).into_iter();
+        source.flat_map(|&source| topology.bindings_of(source, None)).map(|(binding, _)| binding).collect()
+    }
+
+    pub fn bindings_to(&self, endpoint: &Endpoint) -> Vec<Binding> {
+        let topology = self.topology.read();
+        let destination = topology.resolve(endpoint);
+        let sources = match destination {
+            Some(Destination::Queue(id)) => &topology.queues[&id].sources,
+            Some(Destination::Exchange(id)) => &topology.exchanges[&id].sources,
+            None => return Vec::new(),
+        };
+        sources
+            .iter()
+            .flat_map(|&source| topology.bindings_of(source, destination))
+            .map(|(binding, _)| binding)
+            .collect()
+    }
+
+    fn store_binding(&self, binding: &Binding, exists: bool) {
+        let identity = Binding { arguments: binding.arguments.view().sorted(), ..binding.clone() };
+        let name = postcard::to_stdvec(&identity).expect("a binding is text and bytes");
+        self.define(Section::Bindings, name, exists.then_some(binding));
+    }
+
+    /// Returns whether the binding is new, and whether it is one to store.
+    pub(super) fn add_binding(&self, topology: &mut Topology, binding: &Binding) -> Result<(bool, bool)> {
+        let source =
+            *topology.exchange_ids.get(&binding.source).ok_or_else(|| self.not_found("exchange", &binding.source))?;
+        let destination = topology.resolve(&binding.destination);
+        let missing = || self.not_found(binding.destination.kind(), binding.destination.name());
+        let (destination, (_, stored)) =
+            destination.and_then(|found| Some((found, topology.endpoint(found)?))).ok_or_else(missing)?;
+        let node = topology.exchanges.get_mut(&source).ok_or_else(missing)?;
+        let stored = stored && node.exchange.durable;
+        let new = node.router.bind(&binding.key, binding.arguments.view(), destination)?;
+        topology.sources_mut(destination).map(|sources| sources.insert(source));
+        Ok((new, stored))
+    }
+
+    /// Removes a queue or an exchange from the graph, with its bindings, and then every auto-delete
+    /// exchange that this leaves with none.
+    pub(super) fn remove_destination(&self, topology: &mut Topology, first: Destination) {
+        let mut doomed = vec![first];
+        while let Some(destination) = doomed.pop() {
+            for source in topology.sources_mut(destination).map(std::mem::take).unwrap_or_default() {
+                self.forget_bindings(topology.bindings_of(source, Some(destination)));
+                let Some(node) = topology.exchanges.get_mut(&source) else { continue };
+                node.router.remove_destination(&destination);
+                if node.exchange.auto_delete && node.router.is_empty() {
+                    doomed.push(Destination::Exchange(source));
+                }
+            }
+            match destination {
+                Destination::Queue(id) => {
+                    drop(topology.queues.remove(&id).map(|node| topology.queue_ids.remove(&node.queue.name)))
+                }
+                Destination::Exchange(id) => self.remove_exchange(topology, id),
+            }
+        }
+    }
+
+    fn remove_exchange(&self, topology: &mut Topology, id: OwnerId) {
+        self.forget_bindings(topology.bindings_of(id, None));
+        let Some(node) = topology.exchanges.remove(&id) else { return };
+        topology.exchange_ids.remove(&node.exchange.name);
+        for binding in node.router.bindings() {
+            topology.sources_mut(binding.destination).map(|sources| sources.remove(&id));
+        }
+        node.exchange.destroy(&self.services);
+        if node.exchange.durable {
+            self.define(Section::Exchanges, id.to_be_bytes(), None::<()>);
+        }
+    }
+
+    fn forget_bindings(&self, bindings: Vec<(Binding, bool)>) {
+        bindings.iter().filter(|(_, stored)| *stored).for_each(|(binding, _)| self.store_binding(binding, false));
+    }
+}
+
+impl Change<'_> {
+    /// Returns whether the binding is new.
+    pub fn bind(&mut self, binding: &Binding) -> Result<bool> {
+        binding.check_ends()?;
+        self.enter();
+        let mut topology = self.vhost.topology.write();
+        let (new, stored) = self.vhost.add_binding(&mut topology, binding)?;
+        if new && stored {
+            self.vhost.store_binding(binding, true);
+        }
+        Ok(new)
+    }
+
+    /// Returns whether the binding existed.
+    pub fn unbind(&mut self, binding: &Binding) -> Result<bool> {
+        binding.check_ends()?;
+        self.enter();
+        let (vhost, topology) = (self.vhost, &mut *self.vhost.topology.write());
+        let ends = topology.exchange_ids.get(&binding.source).copied().zip(topology.resolve(&binding.destination));
+        let Some((source, destination)) = ends else { return Ok(false) };
+        let described = topology.describe(source, destination, &binding.key, binding.arguments.view());
+        let Some(node) = topology.exchanges.get_mut(&source) else { return Ok(false) };
+        if !node.router.unbind(&binding.key, binding.arguments.view(), &destination) {
+            return Ok(false);
+        }
+        vhost.forget_bindings(described.into_iter().collect());
+        let deserted = node.exchange.auto_delete && node.router.is_empty();
+        if !node.router.is_bound_to(&destination) {
+            topology.sources_mut(destination).map(|sources| sources.remove(&source));
+        }
+        if deserted {
+            vhost.remove_destination(topology, Destination::Exchange(source));
+        }
+        Ok(true)
+    }
+}

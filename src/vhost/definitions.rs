@@ -1,0 +1,114 @@
+//! Durable definitions, each stored as one JSON record.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Profile, Services, Vhost};
+use crate::store::{OwnerId, Result, Space, StoreError, Ticket};
+
+/// The kinds of record. These numbers are part of the data format.
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum Section {
+    // The broker's, under owner 0.
+    Vhosts = 0,
+    Access = 1,
+    /// Global parameters and other settings that a cluster shares.
+    Globals = 2,
+    /// What the broker notes about itself.
+    Notes = 3,
+    CleanStop = 4,
+    // A virtual host's.
+    Exchanges = 10,
+    Queues = 11,
+    Bindings = 12,
+    Policies = 13,
+    Parameters = 14,
+    // A queue's or an exchange's shelves, each of which also takes the next number.
+    Retries = 20,
+    DeadLetters = 22,
+    Scheduled = 24,
+    HalfMessages = 26,
+}
+
+impl Section {
+    pub(super) fn of(self, owner: OwnerId) -> Space {
+        Space { owner, kind: self as u8 }
+    }
+}
+
+/// One section of one owner's definitions, keyed by names of any length.
+#[derive(Clone, Copy)]
+pub struct Definitions<'a> {
+    services: &'a Services,
+    space: Space,
+}
+
+impl Definitions<'_> {
+    pub fn put(self, name: impl AsRef<[u8]>, value: &impl Serialize) -> Ticket {
+        self.set(name, Some(serde_json::to_vec(value).expect("definitions have only text keys")))
+    }
+
+    /// Stores JSON, or deletes the record.
+    pub fn set(self, name: impl AsRef<[u8]>, json: Option<Vec<u8>>) -> Ticket {
+        let (store, key) = (&self.services.store, xxh3_128(name.as_ref()).to_be_bytes());
+        json.map_or_else(|| store.delete(self.space, &key), |json| store.put(self.space, &key, json))
+    }
+
+    pub fn load<T: DeserializeOwned>(self) -> Result<Vec<T>> {
+        let mut values = Vec::new();
+        self.services.store.scan(self.space, &[], |_, json| {
+            values.push(
+                json.ok_or("fails its checksum".into())
+                    .and_then(|json| serde_json::from_slice(json).map_err(|error| error.to_string())),
+            );
+            true
+        })?;
+        let damaged = |cause| StoreError::Damaged(format!("a definition of kind {}: {cause}", self.space.kind));
+        values.into_iter().map(|value| value.map_err(damaged)).collect()
+    }
+}
+
+impl Services {
+    /// One of the broker's own sections.
+    pub fn definitions(&self, section: Section) -> Definitions<'_> {
+        Definitions { services: self, space: section.of(0) }
+    }
+}
+
+/// A definition with the number that its messages are stored under.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Numbered<T> {
+    pub id: OwnerId,
+    pub definition: T,
+}
+
+impl Vhost {
+    /// One of this virtual host's sections, which go when it goes.
+    pub fn definitions(&self, section: Section) -> Definitions<'_> {
+        Definitions { services: &self.services, space: section.of(self.id) }
+    }
+
+    pub(super) fn note_definition(&self, ticket: Ticket) {
+        self.definitions_ticket.fetch_max(ticket, super::SeqCst);
+    }
+
+    /// Stores a definition, or deletes it.
+    pub(super) fn define(&self, section: Section, name: impl AsRef<[u8]>, value: Option<impl Serialize>) {
+        if self.services.is_durable() {
+            let section = self.definitions(section);
+            self.note_definition(value.map_or_else(|| section.set(&name, None), |value| section.put(&name, &value)));
+        }
+    }
+
+    pub(super) fn store_profile(&self, profile: &Profile) {
+        let record = Numbered { id: self.id, definition: (&self.name, profile) };
+        self.note_definition(self.services.definitions(Section::Vhosts).put(self.id.to_be_bytes(), &record));
+    }
+
+    pub(super) fn forget_profile(&self) {
+        self.services.store.drop_owner(self.id);
+        self.note_definition(self.services.definitions(Section::Vhosts).set(self.id.to_be_bytes(), None));
+    }
+}

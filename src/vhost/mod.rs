@@ -1,0 +1,206 @@
+//! A virtual host: its exchanges, queues, bindings and policies, and everything that moves a
+//! message between them. This is where the pure state machines meet the clock and the store.
+//!
+//! Locks are taken in this order, and none is held across an await: the store's gate, the
+//! interception lock, the topology, then one queue or one exchange.
+
+mod bindings;
+mod change;
+mod dead_letters;
+mod declare_exchange;
+mod declare_queue;
+mod definitions;
+mod explain;
+mod half;
+mod hosted_exchange;
+mod hosted_queue;
+mod intercept;
+mod memory;
+mod operator;
+mod policy;
+mod publish;
+mod recovery;
+mod reply;
+mod scheduled;
+mod services;
+mod timers;
+mod topology;
+mod traffic;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use base64::Engine;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+pub use bindings::{Binding, Endpoint};
+pub use change::Change;
+pub use declare_exchange::check_not_default;
+pub use declare_queue::{Conditions, ConnectionId};
+pub use definitions::{Definitions, Section};
+pub use explain::{Explanation, Step};
+pub use half::{Decision, HalfMessage};
+pub use hosted_exchange::{ExchangeDeclaration, HostedExchange};
+pub use hosted_queue::{HostedQueue, QueueDeclaration};
+pub use memory::system_memory;
+pub use operator::MoveTarget;
+pub use policy::{Applied, ApplyTo, Policy};
+pub use publish::Publication;
+pub use recovery::Recovered;
+pub use reply::REPLY_TO;
+pub use services::{Services, now};
+pub use timers::Timed;
+pub use traffic::{Count, Traffic};
+
+use crate::codec::{ProtocolError, ReplyCode};
+use crate::queue::QueueType;
+use crate::store::{OwnerId, Ticket};
+use topology::Topology;
+
+pub type Result<T, E = ProtocolError> = std::result::Result<T, E>;
+
+/// What an operator says about a virtual host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: QueueType,
+    pub max_connections: Option<u64>,
+    pub max_queues: Option<u64>,
+    pub tracing: bool,
+    /// It cannot be deleted.
+    pub protected: bool,
+}
+
+pub struct Vhost {
+    pub name: Arc<str>,
+    id: OwnerId,
+    me: Weak<Self>,
+    pub services: Arc<Services>,
+    profile: RwLock<Profile>,
+    tracing: AtomicBool,
+    topology: RwLock<Topology>,
+    /// Held from checking a deduplication key until it is remembered.
+    interception: Mutex<()>,
+    replies: reply::Replies,
+    /// Covers every change to a durable definition so far.
+    definitions_ticket: AtomicU64,
+    /// The traffic of channels that have closed.
+    pub past_traffic: Traffic,
+}
+
+impl Vhost {
+    fn empty(services: &Arc<Services>, id: OwnerId, name: &str, profile: Profile) -> Arc<Self> {
+        Arc::new_cyclic(|me| Self {
+            name: name.into(),
+            id,
+            me: me.clone(),
+            services: services.clone(),
+            tracing: profile.tracing.into(),
+            profile: profile.into(),
+            topology: RwLock::default(),
+            interception: Mutex::default(),
+            replies: reply::Replies::default(),
+            definitions_ticket: 0.into(),
+            past_traffic: Traffic::default(),
+        })
+    }
+
+    /// Creates and stores a virtual host with the built-in exchanges. Call it with the gate held.
+    pub fn create(services: &Arc<Services>, name: &str, profile: Profile) -> Arc<Self> {
+        let vhost = Self::empty(services, services.store.new_owner(), name, profile.clone());
+        vhost.store_profile(&profile);
+        vhost.add_built_in_exchanges();
+        vhost
+    }
+
+    pub fn profile(&self) -> Profile {
+        self.profile.read().clone()
+    }
+
+    pub fn update_profile(&self, update: impl FnOnce(&mut Profile)) -> Ticket {
+        let mut profile = self.profile.write();
+        update(&mut profile);
+        self.tracing.store(profile.tracing, Relaxed);
+        if !self.topology.read().deleted {
+            self.store_profile(&profile);
+        }
+        self.definitions_ticket()
+    }
+
+    #[inline]
+    pub fn is_tracing(&self) -> bool {
+        self.tracing.load(Relaxed)
+    }
+
+    /// The ticket that a reply to a durable declare, bind or delete waits for. It also covers the
+    /// same change made a moment earlier by someone else.
+    pub fn definitions_ticket(&self) -> Ticket {
+        self.definitions_ticket.load(SeqCst)
+    }
+
+    pub fn change(&self) -> Change<'_> {
+        Change::new(self)
+    }
+
+    pub fn queue(&self, name: &str) -> Result<Arc<HostedQueue>> {
+        self.topology.read().queue(name).cloned().ok_or_else(|| self.not_found("queue", name))
+    }
+
+    pub fn exchange(&self, name: &str) -> Result<Arc<HostedExchange>> {
+        self.topology
+            .read()
+            .exchange(name)
+            .map(|node| node.exchange.clone())
+            .ok_or_else(|| self.not_found("exchange", name))
+    }
+
+    pub fn queues(&self) -> Vec<Arc<HostedQueue>> {
+        self.topology.read().queues.values().map(|node| node.queue.clone()).collect()
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.topology.read().queues.len()
+    }
+
+    pub fn exchanges(&self) -> Vec<Arc<HostedExchange>> {
+        self.topology.read().exchanges.values().map(|node| node.exchange.clone()).collect()
+    }
+
+    /// A queue or an exchange, as error texts name it.
+    pub fn describe(&self, kind: &str, name: &str) -> String {
+        format!("{kind} '{name}' in vhost '{}'", self.name)
+    }
+
+    pub fn not_found(&self, kind: &str, name: &str) -> ProtocolError {
+        ReplyCode::NotFound.because(format!("no {}", self.describe(kind, name)))
+    }
+}
+
+impl Change<'_> {
+    /// Deletes the virtual host and everything in it.
+    pub fn delete_vhost(&mut self) {
+        self.enter();
+        let vhost = self.vhost;
+        let gone = std::mem::replace(&mut *vhost.topology.write(), Topology { deleted: true, ..Topology::default() });
+        for node in gone.queues.values() {
+            self.destroy_queue(&node.queue, |_| Ok(())).ok();
+        }
+        gone.exchanges.values().for_each(|node| node.exchange.destroy(&vhost.services));
+        vhost.forget_profile();
+    }
+}
+
+/// `prefix` and 22 characters that nobody can guess.
+pub fn unique_name(prefix: &str) -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| ReplyCode::InternalError.because(format!("no randomness: {error}")))?;
+    Ok(format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(bytes)))
+}
+
+/// A failed read of the store, as a client is told of it.
+fn unreadable(error: crate::store::StoreError) -> ProtocolError {
+    ReplyCode::InternalError.because(format!("cannot read the data directory: {error}"))
+}

@@ -1,0 +1,51 @@
+//! Direct reply-to: replies that go straight to the requester's channel, through no queue.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+use super::{Result, Vhost, unique_name};
+use crate::message::Message;
+use crate::queue::{Address, Lease, Mail, Mailbox};
+
+/// The name that a requester consumes from, and puts in `reply-to`.
+pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+/// How the addresses that stand in for it begin.
+pub(super) const REPLY_PREFIX: &str = "amq.rabbitmq.reply-to.";
+const ADDRESS_LENGTH: usize = REPLY_PREFIX.len() + 22;
+
+#[derive(Default)]
+pub(super) struct Replies(RwLock<HashMap<String, (Arc<Mailbox>, Address)>>);
+
+impl Replies {
+    /// Returns whether the reply counts as routed. As in RabbitMQ, one to a requester who has left does.
+    pub fn send(&self, address: &str, message: &Message) -> bool {
+        if let Some((mailbox, to)) = self.0.read().get(address).filter(|(mailbox, _)| !mailbox.is_overflowing()) {
+            let mut mail = Mail::default();
+            mail.deliver(*to, Lease::unqueued(message.clone()));
+            mailbox.post(mail);
+        }
+        address.len() == ADDRESS_LENGTH
+    }
+}
+
+impl Vhost {
+    /// Returns the address that reaches the consumer.
+    pub fn open_reply_address(&self, mailbox: Arc<Mailbox>, consumer: Address) -> Result<String> {
+        let address = unique_name(REPLY_PREFIX)?;
+        self.replies.0.write().insert(address.clone(), (mailbox, consumer));
+        Ok(address)
+    }
+
+    /// Once this returns, no further reply is posted.
+    pub fn close_reply_address(&self, address: &str) {
+        self.replies.0.write().remove(address);
+    }
+
+    /// For a name that belongs to direct reply-to, whether a declare finds it.
+    pub fn reply_address_exists(&self, name: &str) -> Option<bool> {
+        (name == REPLY_TO || name.starts_with(REPLY_PREFIX))
+            .then(|| name == REPLY_TO || self.replies.0.read().contains_key(name))
+    }
+}

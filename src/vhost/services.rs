@@ -1,0 +1,44 @@
+//! What all of a broker's virtual hosts share: the store, the timers and the memory budget.
+
+use std::sync::{Arc, Weak};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+use super::HostedQueue;
+use super::memory::Memory;
+use super::timers::Timers;
+use crate::message::Millis;
+use crate::store::{OwnerId, Result, Store};
+
+/// The time, rounded down to a millisecond.
+pub fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as Millis)
+}
+
+pub struct Services {
+    pub store: Store,
+    pub timers: Timers,
+    pub memory: Memory,
+    /// Every queue, for those who know only its number.
+    pub(super) queues: RwLock<HashMap<OwnerId, Weak<HostedQueue>>>,
+}
+
+impl Services {
+    pub fn start(store: Store, memory_budget: Option<usize>) -> Result<Arc<Self>> {
+        let (timers, memory) = (Timers::start()?, Memory::new(memory_budget));
+        let services = Arc::new(Self { store, timers, memory, queues: RwLock::default() });
+        let weak = Arc::downgrade(&services);
+        services.store.on_fold(move |lane, end| {
+            let queue = weak.upgrade().and_then(|services| services.queues.read().get(&lane.owner)?.upgrade());
+            queue.inspect(|queue| queue.on_its_own(|queue, turn| queue.folded(lane.lane, end, turn)));
+        });
+        Ok(services)
+    }
+
+    /// Whether durable things are kept.
+    pub fn is_durable(&self) -> bool {
+        self.store.disk().is_durable()
+    }
+}

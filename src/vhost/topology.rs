@@ -1,0 +1,144 @@
+//! The graph of a virtual host's exchanges and queues, and the routing walk over it.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::hosted_exchange::ExchangeSettings;
+use super::reply::REPLY_PREFIX;
+use super::{HostedExchange, HostedQueue, Policy};
+use crate::exchange::Router;
+use crate::message::{Mark, Message};
+use crate::store::OwnerId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Destination {
+    Queue(OwnerId),
+    Exchange(OwnerId),
+}
+
+pub struct QueueNode {
+    pub queue: Arc<HostedQueue>,
+    /// The exchanges that are bound to it.
+    pub sources: HashSet<OwnerId>,
+}
+
+pub struct ExchangeNode {
+    pub exchange: Arc<HostedExchange>,
+    pub sources: HashSet<OwnerId>,
+    pub router: Router<Destination>,
+    pub settings: Arc<ExchangeSettings>,
+}
+
+#[derive(Default)]
+pub struct Topology {
+    pub queues: HashMap<OwnerId, QueueNode>,
+    pub queue_ids: HashMap<Arc<str>, OwnerId>,
+    pub exchanges: HashMap<OwnerId, ExchangeNode>,
+    pub exchange_ids: HashMap<Arc<str>, OwnerId>,
+    pub policies: Vec<Arc<Policy>>,
+    /// The virtual host is gone, and takes no more declarations.
+    pub deleted: bool,
+}
+
+/// What a walk tells, and asks.
+pub trait Traveller {
+    /// May be called more than once for a queue.
+    fn reach_queue(&mut self, queue: OwnerId);
+
+    /// The message is addressed to a direct reply-to consumer.
+    fn reach_reply(&mut self, _key: &str) {}
+
+    /// Whether the message goes on through an exchange that may hold or drop it.
+    fn pass_through(&mut self, node: &ExchangeNode, message: &Message) -> bool;
+}
+
+/// Room for a walk's bookkeeping, kept between walks so that none allocates.
+#[derive(Default)]
+pub struct Trail {
+    ahead: Vec<OwnerId>,
+    visited: HashSet<OwnerId>,
+}
+
+impl Topology {
+    pub fn queue(&self, name: &str) -> Option<&Arc<HostedQueue>> {
+        Some(&self.queues.get(self.queue_ids.get(name)?)?.queue)
+    }
+
+    pub fn exchange(&self, name: &str) -> Option<&ExchangeNode> {
+        self.exchanges.get(self.exchange_ids.get(name)?)
+    }
+
+    pub fn sources_mut(&mut self, destination: Destination) -> Option<&mut HashSet<OwnerId>> {
+        match destination {
+            Destination::Queue(id) => self.queues.get_mut(&id).map(|node| &mut node.sources),
+            Destination::Exchange(id) => self.exchanges.get_mut(&id).map(|node| &mut node.sources),
+        }
+    }
+
+    pub fn alternate_of(&self, node: &ExchangeNode) -> Option<OwnerId> {
+        self.exchange_ids.get(&**node.settings.alternate.as_ref()?).copied()
+    }
+
+    /// Follows `message` from `start` through bindings and alternate exchanges, visiting each exchange once.
+    #[inline]
+    pub fn walk(&self, start: &ExchangeNode, message: &Message, trail: &mut Trail, traveller: &mut impl Traveller) {
+        self.visit(start, message, &mut trail.ahead, traveller);
+        if trail.ahead.is_empty() {
+            return;
+        }
+        trail.visited.clear();
+        trail.visited.insert(start.exchange.id);
+        while let Some(id) = trail.ahead.pop() {
+            if let Some(node) = self.exchanges.get(&id).filter(|_| trail.visited.insert(id)) {
+                self.visit(node, message, &mut trail.ahead, traveller);
+            }
+        }
+    }
+
+    #[inline]
+    fn visit(&self, node: &ExchangeNode, message: &Message, ahead: &mut Vec<OwnerId>, traveller: &mut impl Traveller) {
+        if node.settings.intercepts && !traveller.pass_through(node, message) {
+            return;
+        }
+        let mut matched = self.route(node, message.routing_key(), message, ahead, traveller);
+        if message.has(Mark::Copied) || message.has(Mark::BlindCopied) {
+            for key in message.copy_keys() {
+                matched |= self.route(node, key, message, ahead, traveller);
+            }
+        }
+        if !matched {
+            ahead.extend(self.alternate_of(node));
+        }
+    }
+
+    /// Returns whether any binding matched.
+    #[inline]
+    fn route(
+        &self,
+        node: &ExchangeNode,
+        key: &[u8],
+        message: &Message,
+        ahead: &mut Vec<OwnerId>,
+        traveller: &mut impl Traveller,
+    ) -> bool {
+        if node.exchange.name.is_empty() {
+            let name = str::from_utf8(key).unwrap_or_default();
+            match self.queue_ids.get(name) {
+                Some(&queue) => traveller.reach_queue(queue),
+                None if name.starts_with(REPLY_PREFIX) => traveller.reach_reply(name),
+                None => {}
+            }
+            return true;
+        }
+        let mut matched = false;
+        node.router.route(key, message.properties(), &mut |destination| {
+            matched = true;
+            match *destination {
+                Destination::Queue(queue) => traveller.reach_queue(queue),
+                Destination::Exchange(exchange) => ahead.push(exchange),
+            }
+        });
+        matched
+    }
+}

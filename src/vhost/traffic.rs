@@ -1,0 +1,40 @@
+//! Counts of what channels have done.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    Published,
+    Confirmed,
+    Returned,
+    /// Unroutable, and not mandatory.
+    Dropped,
+    Delivered,
+    DeliveredNoAck,
+    Got,
+    GotNoAck,
+    GotEmpty,
+    Redelivered,
+    Acked,
+}
+
+#[derive(Debug, Default)]
+pub struct Traffic([AtomicU64; Count::Acked as usize + 1]);
+
+impl Traffic {
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize].load(Relaxed)
+    }
+
+    /// For a channel's own counts, which only it writes: this needs no locked instruction.
+    #[inline]
+    pub fn count(&self, count: Count, more: u64) {
+        self.0[count as usize].store(self.get(count) + more, Relaxed);
+    }
+
+    pub fn absorb(&self, other: &Self) {
+        for (total, more) in self.0.iter().zip(&other.0) {
+            total.fetch_add(more.load(Relaxed), Relaxed);
+        }
+    }
+}
