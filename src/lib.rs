@@ -2,17 +2,23 @@
 
 mod access;
 mod broker;
+mod channel;
 mod codec;
 mod collections;
 mod config;
+mod connection;
 mod exchange;
 mod message;
 mod perf;
 mod queue;
 mod selector;
+mod server;
 mod store;
 mod vhost;
 
 pub use crate::config::{Config, ConfigError};
 #[doc(hidden)]
 pub use crate::perf::main as perf_main;
+#[doc(hidden)]
+pub use crate::server::program::main as leveret_main;
+pub use crate::server::{Server, ServerError};

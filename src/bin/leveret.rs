@@ -1,1 +1,8 @@
-fn main() {}
+//! The broker.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    leveret::leveret_main()
+}

@@ -1,0 +1,162 @@
+//! `basic.qos`, `basic.consume`, `basic.cancel` and `basic.get`.
+
+use std::sync::Arc;
+
+use super::deliver::Source;
+use super::{Channel, Link, Parked, text};
+use crate::access::Permission;
+use crate::broker::Gauge;
+use crate::codec::method::*;
+use crate::codec::{ProtocolError, ReplyCode, Table};
+use crate::message::Millis;
+use crate::queue::{Address, Got, Subscription};
+use crate::vhost::{Count, HostedQueue, REPLY_TO, Result, now, unique_name};
+
+/// How long a delivery may wait for its ack: as the consumer says, or else its queue, or else the broker.
+fn ack_timeout(arguments: Table<'_>, queue: &HostedQueue, link: &Link) -> Millis {
+    let own = arguments.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
+    own.or_else(|| queue.inspect(|queue| queue.settings().consumer_timeout))
+        .unwrap_or(link.broker.config.consumer_timeout)
+}
+
+impl Channel {
+    pub(super) fn set_qos(&mut self, qos: BasicQos) -> Result<()> {
+        if qos.prefetch_size != 0 {
+            return Err(ReplyCode::NotImplemented.because(format!("prefetch_size!=0 ({})", qos.prefetch_size)));
+        }
+        let receiver = self.receiver.get_or_insert_default();
+        if !qos.global {
+            receiver.prefetch = qos.prefetch_count;
+        }
+        receiver.window.set_limit(if qos.global { qos.prefetch_count } else { 0 });
+        self.stats.set(Gauge::Prefetch, receiver.prefetch.into());
+        self.stats.set(Gauge::GlobalPrefetch, receiver.window.limit().into());
+        Ok(())
+    }
+
+    pub(super) fn consume(&mut self, consume: BasicConsume<'_>, link: &mut Link) -> Result<()> {
+        let name = self.queue_name(text(consume.queue)?)?;
+        let tag: Arc<str> = if consume.consumer_tag.is_empty() {
+            unique_name("amq.ctag-")?.into()
+        } else {
+            text(consume.consumer_tag)?.into()
+        };
+        let receiver = self.receiver.get_or_insert_default();
+        if receiver.by_tag.contains_key(&tag) {
+            return Err(ReplyCode::NotAllowed.because(format!("attempt to reuse consumer tag '{tag}'")));
+        }
+        let (address, mailbox) = (
+            Address { channel: self.number, source: receiver.sources.vacant_key() as u32 },
+            link.client.mailbox.clone(),
+        );
+        let mut source = Source {
+            queue: None,
+            tag: Some(tag.clone()),
+            key: None,
+            no_ack: consume.no_ack,
+            timeout: 0,
+            outstanding: 0,
+        };
+        if &*name != REPLY_TO {
+            link.permit.check(Permission::Read, "queue", &name)?;
+            let queue = link.vhost.queue_for(&name, Some(link.client.id))?;
+            let subscription = Subscription {
+                mailbox,
+                address,
+                connection: link.client.id,
+                tag: tag.clone(),
+                no_ack: consume.no_ack,
+                exclusive: consume.exclusive,
+                prefetch: receiver.prefetch,
+                window: receiver.window.clone(),
+                priority: 0,
+                arguments: consume.arguments.to_owned(),
+            };
+            source.key = Some(link.vhost.change().subscribe(&queue, subscription)?);
+            (source.timeout, source.queue) = (ack_timeout(consume.arguments, &queue, link), Some(queue));
+        } else if receiver.reply_address.is_some() {
+            return Err(ProtocolError::precondition("reply consumer already set"));
+        } else if consume.no_ack {
+            receiver.reply_address = Some(link.vhost.open_reply_address(mailbox, address)?);
+        } else {
+            return Err(ProtocolError::precondition("reply consumer cannot acknowledge"));
+        }
+        receiver.sources.insert(source);
+        receiver.by_tag.insert(tag.clone(), address.source);
+        self.stats.set(Gauge::Consumers, receiver.by_tag.len() as u64);
+        self.reply(consume.no_wait, 0, Method::BasicConsumeOk(BasicConsumeOk { consumer_tag: tag.as_bytes() }), link);
+        Ok(())
+    }
+
+    pub(super) fn cancel(&mut self, cancel: BasicCancel<'_>, link: &mut Link) -> Result<()> {
+        let tag = text(cancel.consumer_tag)?;
+        if let Some(receiver) = &mut self.receiver
+            && let Some(&index) = receiver.by_tag.get(tag)
+        {
+            let source = &receiver.sources[index as usize];
+            if let Some((queue, key)) = source.queue.as_ref().zip(source.key) {
+                let mut change = link.vhost.change();
+                change.with(queue, |queue, turn| queue.unsubscribe(key, turn));
+                change.delete_if_deserted(queue);
+            } else if let Some(address) = receiver.reply_address.take() {
+                link.vhost.close_reply_address(&address);
+            }
+            self.catch_up(link);
+            self.receiver.get_or_insert_default().retire(index, &self.stats);
+        }
+        self.reply(cancel.no_wait, 0, Method::BasicCancelOk(BasicCancelOk { consumer_tag: cancel.consumer_tag }), link);
+        Ok(())
+    }
+
+    pub(super) fn get(&mut self, get: BasicGet<'_>, link: &mut Link) -> Result<()> {
+        let name = self.queue_name(text(get.queue)?)?;
+        link.permit.check(Permission::Read, "queue", &name)?;
+        self.get_from(link.vhost.queue_for(&name, Some(link.client.id))?, get.no_ack, link)
+    }
+
+    pub(super) fn get_from(&mut self, queue: Arc<HostedQueue>, no_ack: bool, link: &mut Link) -> Result<()> {
+        let (got, remaining) = link.vhost.change().get(&queue, no_ack, &link.waker)?;
+        let traffic = &self.stats.traffic;
+        match got {
+            Got::Wait => self.parked = Some(Parked::Get { queue, no_ack }),
+            Got::Empty => {
+                traffic.count(Count::GotEmpty, 1);
+                BasicGetEmpty::default().write(self.number, link.out.buffer());
+            }
+            Got::Message(lease) => {
+                let (receiver, message) = (self.receiver.get_or_insert_default(), lease.outgoing());
+                receiver.last_tag += 1;
+                let reply = BasicGetOk {
+                    delivery_tag: receiver.last_tag,
+                    redelivered: lease.redelivered,
+                    exchange: message.exchange(),
+                    routing_key: message.routing_key(),
+                    message_count: super::declare::count(remaining),
+                };
+                reply.write(self.number, link.out.buffer());
+                link.out.content(self.number, &message, link.frame_max);
+                traffic.count(if no_ack { Count::GotNoAck } else { Count::Got }, 1);
+                traffic.count(Count::Redelivered, lease.redelivered.into());
+                if !no_ack {
+                    let timeout = ack_timeout(Table::default(), &queue, link);
+                    let source = receiver.sources.insert(Source {
+                        queue: Some(queue),
+                        tag: None,
+                        key: None,
+                        no_ack,
+                        timeout,
+                        outstanding: 0,
+                    });
+                    receiver.track(source as u32, lease, now(), link);
+                    self.stats.set(Gauge::Unacked, receiver.unacked.len() as u64);
+                    if link.is_full_of_unacked() {
+                        return Err(ProtocolError::precondition(
+                            "too many unacknowledged deliveries on this connection",
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

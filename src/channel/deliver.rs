@@ -1,0 +1,165 @@
+//! Writing deliveries out, and keeping the unacknowledged ones.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::{Channel, Fault, Link};
+use crate::broker::{ChannelStats, Gauge};
+use crate::codec::ProtocolError;
+use crate::codec::method::{BasicCancel, BasicDeliver};
+use crate::collections::SeqMap;
+use crate::message::Millis;
+use crate::queue::{ConsumerKey, Delivery, Lease, Mail, Notice, Outcome, Window};
+use crate::vhost::{Count, HostedQueue};
+
+/// Where deliveries come from: a consumer, or one `basic.get`. It lasts until its last delivery is settled.
+pub struct Source {
+    /// `None` for direct reply-to.
+    pub queue: Option<Arc<HostedQueue>>,
+    /// Its tag while it is consuming.
+    pub tag: Option<Arc<str>>,
+    pub key: Option<ConsumerKey>,
+    pub no_ack: bool,
+    pub timeout: Millis,
+    pub outstanding: u32,
+}
+
+pub struct Unacked {
+    pub source: u32,
+    /// When it has waited too long for its ack.
+    deadline: Millis,
+    pub lease: Lease,
+}
+
+/// The receiving half of a channel.
+#[derive(Default)]
+pub struct Receiver {
+    pub sources: Slab<Source>,
+    pub by_tag: HashMap<Arc<str>, u32>,
+    pub last_tag: u64,
+    pub unacked: SeqMap<Unacked>,
+    /// Settled by the client, and not yet handed back to their queues.
+    pub settling: Vec<(Unacked, Outcome)>,
+    /// For the consumers to come; 0 for no limit.
+    pub prefetch: u16,
+    pub window: Arc<Window>,
+    /// The sources that wait to be resumed, in turn.
+    pub stalled: VecDeque<u32>,
+    pub reply_address: Option<String>,
+}
+
+impl Receiver {
+    /// Keeps a lease that has just been written out under `last_tag`.
+    #[inline]
+    pub fn track(&mut self, index: u32, mut lease: Lease, now: Millis, link: &mut Link) {
+        let source = &mut self.sources[index as usize];
+        let deadline = now.saturating_add(source.timeout);
+        source.outstanding += 1;
+        link.unacked += 1;
+        link.expect_ack_by(deadline);
+        lease.sent();
+        self.unacked.insert(self.last_tag, Unacked { source: index, deadline, lease });
+    }
+
+    pub fn free_if_done(&mut self, index: u32) {
+        if self.sources.get(index as usize).is_some_and(|source| source.tag.is_none() && source.outstanding == 0) {
+            self.sources.remove(index as usize);
+        }
+    }
+
+    /// Ends a source's consuming. Its unacknowledged deliveries remain.
+    pub fn retire(&mut self, index: u32, stats: &ChannelStats) -> Option<Arc<str>> {
+        let tag = self.sources.get_mut(index as usize)?.tag.take()?;
+        self.by_tag.remove(&tag);
+        self.stalled.retain(|stalled| *stalled != index);
+        self.free_if_done(index);
+        stats.set(Gauge::Consumers, self.by_tag.len() as u64);
+        Some(tag)
+    }
+}
+
+impl Channel {
+    /// Writes out deliveries that are addressed to this channel.
+    #[inline]
+    pub fn deliver(&mut self, deliveries: impl Iterator<Item = Delivery>, now: Millis, link: &mut Link) {
+        let Some(receiver) = self.receiver.as_deref_mut() else { return };
+        let traffic = &self.stats.traffic;
+        for Delivery { to, lease } in deliveries {
+            let Some(Source { tag: Some(tag), no_ack, .. }) = receiver.sources.get(to.source as usize) else {
+                continue;
+            };
+            receiver.last_tag += 1;
+            let message = lease.outgoing();
+            let deliver = BasicDeliver {
+                consumer_tag: tag.as_bytes(),
+                delivery_tag: receiver.last_tag,
+                redelivered: lease.redelivered,
+                exchange: message.exchange(),
+                routing_key: message.routing_key(),
+            };
+            deliver.write(self.number, link.out.buffer());
+            link.out.content(self.number, &message, link.frame_max);
+            traffic.count(if *no_ack { Count::DeliveredNoAck } else { Count::Delivered }, 1);
+            traffic.count(Count::Redelivered, lease.redelivered.into());
+            if !no_ack {
+                receiver.track(to.source, lease, now, link);
+            }
+        }
+        self.stats.set(Gauge::Unacked, receiver.unacked.len() as u64);
+        link.limit_unacked();
+    }
+
+    pub fn notice(&mut self, source: u32, notice: Notice, link: &mut Link) {
+        let Some(receiver) = &mut self.receiver else { return };
+        match notice {
+            Notice::Stalled => receiver.stalled.push_back(source),
+            Notice::Cancelled => {
+                if let Some(tag) = receiver
+                    .retire(source, &self.stats)
+                    .filter(|_| link.client.greeting.has_capability("consumer_cancel_notify"))
+                {
+                    BasicCancel { consumer_tag: tag.as_bytes(), no_wait: true }.write(self.number, link.out.buffer());
+                }
+            }
+        }
+    }
+
+    /// Handles this channel's mail now, so that none is left for a consumer that is about to go.
+    pub(super) fn catch_up(&mut self, link: &mut Link) {
+        let Mail { deliveries, notices, .. } = link.client.mailbox.take_for(self.number);
+        self.deliver(deliveries.into_iter(), crate::vhost::now(), link);
+        notices.into_iter().for_each(|(to, notice)| self.notice(to.source, notice, link));
+    }
+
+    /// Resumes stalled consumers one at a time, so that each gets its turn at the room there is.
+    pub(super) fn resume_stalled(&mut self, link: &Link) {
+        let Some(receiver) = self.receiver.as_deref_mut() else { return };
+        let has_room = |_: &mut u32| receiver.window.is_open() && link.client.mailbox.has_room(&Mail::default());
+        while let Some(index) = receiver.stalled.pop_front_if(has_room) {
+            if let Some(Source { queue: Some(queue), key: Some(key), .. }) = receiver.sources.get(index as usize) {
+                link.vhost.change().with(queue, |queue, _| queue.resume(*key));
+            }
+        }
+    }
+
+    /// Closes the channel if a delivery has waited too long for its ack.
+    pub fn check_ack_deadlines(&mut self, now: Millis, link: &mut Link) -> Result<(), Fault> {
+        let Some(receiver) = &self.receiver else { return Ok(()) };
+        let Some((_, earliest)) = receiver.unacked.iter().min_by_key(|(_, unacked)| unacked.deadline) else {
+            return Ok(());
+        };
+        if earliest.deadline >= now {
+            link.expect_ack_by(earliest.deadline);
+            return Ok(());
+        }
+        let text = format!(
+            "delivery acknowledgement on channel {} timed out. Timeout value used: {} ms. This timeout value can be \
+             configured, see consumers doc guide to learn more",
+            self.number, receiver.sources[earliest.source as usize].timeout
+        );
+        self.fail(ProtocolError::precondition(text).into(), link)
+    }
+}

@@ -1,0 +1,104 @@
+//! What all the channels of one connection share.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::Outbox;
+use crate::broker::{Broker, Client, Permit};
+use crate::message::Millis;
+use crate::store::Ticket;
+use crate::vhost::{Conditions, HostedQueue, Vhost};
+
+/// A connection with this many unacknowledged deliveries gets no more, whatever its prefetch.
+const MAX_UNACKED: usize = 500_000;
+
+pub struct Link {
+    pub broker: Arc<Broker>,
+    pub client: Arc<Client>,
+    pub vhost: Arc<Vhost>,
+    pub permit: Permit,
+    pub out: Outbox,
+    /// Wakes the connection.
+    pub waker: Waker,
+    pub frame_max: usize,
+    /// The bytes of frames that parked channels keep.
+    pub parked_bytes: usize,
+    /// The bytes of unfinished messages, and of uncommitted ones.
+    pub(super) assembling_bytes: usize,
+    pub(super) uncommitted_bytes: usize,
+    /// Its latest publishes went to the store.
+    pub feeds_store: bool,
+    /// When a delivery may next have waited too long for its ack.
+    pub ack_deadline: Option<Millis>,
+    pub ack_deadline_moved: bool,
+    pub(super) unacked: usize,
+    exclusive_queues: Vec<Arc<HostedQueue>>,
+    /// The commit that it has asked to be woken by.
+    awaited: Ticket,
+}
+
+impl Link {
+    pub fn new(broker: Arc<Broker>, client: Arc<Client>, permit: Permit) -> Self {
+        Self {
+            vhost: client.vhost.clone(),
+            waker: client.mailbox.clone().into(),
+            frame_max: client.greeting.frame_max as usize,
+            broker,
+            client,
+            permit,
+            out: Outbox::default(),
+            parked_bytes: 0,
+            assembling_bytes: 0,
+            uncommitted_bytes: 0,
+            feeds_store: false,
+            ack_deadline: None,
+            ack_deadline_moved: false,
+            unacked: 0,
+            exclusive_queues: Vec::new(),
+            awaited: 0,
+        }
+    }
+
+    /// Whether `ticket` has passed. If not, the connection is woken when it does, or when an earlier one does.
+    #[inline]
+    pub(super) fn has_passed(&mut self, ticket: Ticket) -> bool {
+        let store = self.broker.store();
+        let committed = store.committed();
+        if ticket > committed && (self.awaited <= committed || ticket < self.awaited) {
+            self.awaited = ticket;
+            store.wake_at(ticket, self.waker.clone());
+        }
+        ticket <= committed
+    }
+
+    #[inline]
+    pub(super) fn expect_ack_by(&mut self, deadline: Millis) {
+        if self.ack_deadline.is_none_or(|earliest| deadline < earliest) {
+            (self.ack_deadline, self.ack_deadline_moved) = (Some(deadline), true);
+        }
+    }
+
+    /// Stops or restarts deliveries, after the count of unacknowledged ones has changed.
+    pub(super) fn limit_unacked(&self) {
+        self.client.mailbox.pause(self.unacked >= MAX_UNACKED);
+    }
+
+    /// `basic.get` cannot be held back as consumers are, so it is refused well past their limit.
+    pub(super) fn is_full_of_unacked(&self) -> bool {
+        self.unacked >= MAX_UNACKED + MAX_UNACKED / 10
+    }
+
+    pub(super) fn own(&mut self, queue: Arc<HostedQueue>) {
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
+            self.exclusive_queues.retain(|queue| !queue.is_deleted());
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+        self.exclusive_queues.push(queue);
+    }
+
+    pub fn delete_exclusive_queues(&mut self) {
+        for queue in std::mem::take(&mut self.exclusive_queues) {
+            self.vhost.change().delete_queue(&queue, Conditions::default()).ok();
+        }
+    }
+}

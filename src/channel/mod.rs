@@ -1,0 +1,310 @@
+//! A channel's state machine: content assembly, confirms, consumers, acks and transactions. No I/O.
+//!
+//! Publishes and acks gather while their frames are read, and [`Channel::flush`] applies them as
+//! one batch. A method whose reply has to wait, for a sync or for a page, *parks* the channel: its
+//! later frames are kept in order until then, and the connection's other channels go on.
+
+mod confirms;
+mod consume;
+mod declare;
+mod deliver;
+mod link;
+mod outbox;
+mod publish;
+mod settle;
+mod transaction;
+
+use std::sync::Arc;
+
+pub use link::Link;
+pub use outbox::Outbox;
+pub use publish::check_expiration;
+
+use crate::broker::{ChannelStats, Gauge};
+use crate::codec::frame::{Frame, Kind};
+use crate::codec::method::{self, *};
+use crate::codec::{Malformed, ProtocolError, ReplyCode};
+use crate::queue::Outcome;
+use crate::queue::retry::Cause;
+use crate::store::Ticket;
+use crate::vhost::{HostedQueue, Result};
+
+/// An error, with the class and method numbers of what caused it.
+#[derive(Debug)]
+pub struct Fault {
+    pub error: ProtocolError,
+    pub method: (u16, u16),
+}
+
+impl From<ProtocolError> for Fault {
+    fn from(error: ProtocolError) -> Self {
+        Self { error, method: (0, 0) }
+    }
+}
+
+/// Blames `method` for an error, unless it is about the frame's text rather than the method.
+fn during(method: (u16, u16)) -> impl Fn(ProtocolError) -> Fault {
+    move |error| Fault { method: if error.text == MALFORMED_TEXT { (0, 0) } else { method }, error }
+}
+
+const MALFORMED_TEXT: &str = "Malformed UTF-8 in shortstr";
+
+#[inline]
+fn text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| ReplyCode::FrameError.because(MALFORMED_TEXT))
+}
+
+/// Decodes a method frame.
+#[inline]
+pub fn parse_method(payload: &[u8]) -> Result<Method<'_>, Fault> {
+    Method::parse(payload).map_err(|cause| {
+        let unknown = matches!(cause, Malformed::UnknownMethod(..));
+        let error = if unknown { ReplyCode::CommandInvalid.because(cause.to_string()) } else { cause.into() };
+        Fault { error, method: method::id_of(payload) }
+    })
+}
+
+/// What a parked channel waits to do.
+enum Parked {
+    /// Send these frames once the ticket passes.
+    Reply(Ticket, Vec<u8>),
+    /// Try `basic.get` again.
+    Get { queue: Arc<HostedQueue>, no_ack: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Open,
+    /// The broker has closed it, and discards frames until the client agrees.
+    Closing,
+    Closed,
+}
+
+pub struct Channel {
+    number: u16,
+    state: State,
+    stats: Arc<ChannelStats>,
+    publisher: publish::Publisher,
+    confirms: Option<Box<confirms::Confirms>>,
+    transaction: Option<Box<transaction::Transaction>>,
+    /// Made by the first consume, get or qos.
+    receiver: Option<Box<deliver::Receiver>>,
+    last_queue: Option<Arc<str>>,
+    parked: Option<Parked>,
+    /// The frames that arrived while it was parked.
+    backlog: Vec<u8>,
+}
+
+impl Channel {
+    /// Answers `channel.open`.
+    pub fn open(number: u16, link: &mut Link) -> Result<Self> {
+        let limit = link.permit.user().and_then(|user| user.max_channels());
+        let stats = link.broker.clients.open_channel(&link.client, number, limit)?;
+        ChannelOpenOk::default().write(number, link.out.buffer());
+        Ok(Self {
+            number,
+            state: State::Open,
+            stats,
+            publisher: Default::default(),
+            confirms: None,
+            transaction: None,
+            receiver: None,
+            last_queue: None,
+            parked: None,
+            backlog: Vec::new(),
+        })
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
+    /// Whether [`Self::poll`] has anything to do, now or later.
+    pub fn is_waiting(&self) -> bool {
+        self.is_parked() || self.confirms.as_ref().is_some_and(|confirms| confirms.is_waiting()) || self.has_stalled()
+    }
+
+    /// Whether a consumer waits for room.
+    pub fn has_stalled(&self) -> bool {
+        self.receiver.as_ref().is_some_and(|receiver| !receiver.stalled.is_empty())
+    }
+
+    /// Takes one frame. An error here, or from any other method, is one that closes the connection.
+    #[inline]
+    pub fn handle(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<(), Fault> {
+        if self.parked.is_some() {
+            link.parked_bytes += frame.size();
+            frame.write(&mut self.backlog);
+            return Ok(());
+        }
+        let result = match (self.state, frame.kind) {
+            (State::Open, Kind::Method) => self.handle_method(frame.payload, link),
+            (State::Open, _) => self.handle_content(frame, link),
+            _ => self.handle_while_closing(frame, link),
+        };
+        result.or_else(|fault| self.fail(fault, link))
+    }
+
+    /// Applies the publishes and acks that have gathered.
+    pub fn flush(&mut self, link: &mut Link) -> Result<(), Fault> {
+        self.apply_batch(link).or_else(|fault| self.fail(fault, link))
+    }
+
+    /// Publishes come first, so that a crash never keeps an ack and loses what was published before it.
+    fn apply_batch(&mut self, link: &mut Link) -> Result<(), Fault> {
+        let published = self.flush_publishes(link);
+        self.flush_settles(link);
+        published.map_err(during(BasicPublish::ID))
+    }
+
+    /// Sends the confirms and replies that have become due, and resumes stalled consumers.
+    pub fn poll(&mut self, link: &mut Link) -> Result<(), Fault> {
+        self.send_confirms(link);
+        self.resume_stalled(link);
+        match self.parked.take() {
+            None => return Ok(()),
+            Some(Parked::Reply(ticket, reply)) => self.reply_with(ticket, reply, link),
+            Some(Parked::Get { queue, no_ack }) => {
+                self.get_from(queue, no_ack, link).or_else(|error| self.fail(during(BasicGet::ID)(error), link))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The frames to handle again, once the channel is no longer parked.
+    pub fn take_backlog(&mut self, link: &mut Link) -> Vec<u8> {
+        let backlog = if self.is_parked() { Vec::new() } else { std::mem::take(&mut self.backlog) };
+        link.parked_bytes -= backlog.len();
+        backlog
+    }
+
+    #[cold]
+    fn fail(&mut self, fault: Fault, link: &mut Link) -> Result<(), Fault> {
+        // What came before the offending frame still counts, and may have failed first.
+        let fault = self.apply_batch(link).err().unwrap_or(fault);
+        if fault.error.code.closes_connection() {
+            return Err(fault);
+        }
+        let Fault { error, method: (class, method) } = fault;
+        let (client, reason) = (&link.client, error.to_string());
+        tracing::warn!(connection = %client.peer, user = ?client.greeting.user, vhost = ?client.vhost.name, channel = self.number, ?reason, "closing a channel");
+        self.release(link);
+        self.state = State::Closing;
+        ChannelClose { code: error.code as u16, text: error.reply_text().as_bytes(), class, method }
+            .write(self.number, link.out.buffer());
+        Ok(())
+    }
+
+    /// Gives back everything that the channel holds.
+    pub fn release(&mut self, link: &mut Link) {
+        self.send_confirms(link);
+        self.roll_back(link);
+        self.release_deliveries(link);
+        self.publisher.abandon(link);
+        (self.confirms, self.transaction, self.parked) = (None, None, None);
+        link.broker.clients.close_channel(&link.client, self.number);
+    }
+
+    fn handle_while_closing(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<(), Fault> {
+        match (frame.kind, method::id_of(frame.payload)) {
+            (Kind::Method, ChannelCloseOk::ID) => self.state = State::Closed,
+            // The two closes crossed: the client's close-ok is still to come.
+            (Kind::Method, ChannelClose::ID) => ChannelCloseOk {}.write(self.number, link.out.buffer()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn handle_method(&mut self, payload: &[u8], link: &mut Link) -> Result<(), Fault> {
+        self.publisher.check_idle()?;
+        let settled = |requeue, cause| if requeue { Outcome::Requeue(cause) } else { Outcome::Reject };
+        let result = match parse_method(payload)? {
+            Method::BasicPublish(publish) => self.begin_publish(publish, link),
+            Method::BasicAck(ack) => self.settle(ack.delivery_tag, ack.multiple, Outcome::Ack),
+            Method::BasicNack(nack) => {
+                self.settle(nack.delivery_tag, nack.multiple, settled(nack.requeue, Cause::Returned))
+            }
+            Method::BasicReject(reject) => {
+                self.settle(reject.delivery_tag, false, settled(reject.requeue, Cause::Failed))
+            }
+            method => {
+                self.apply_batch(link)?;
+                self.call(method, link)
+            }
+        };
+        result.map_err(|error| during(method::id_of(payload))(error))
+    }
+
+    /// The methods that are not batched.
+    #[inline(never)]
+    fn call(&mut self, method: Method<'_>, link: &mut Link) -> Result<()> {
+        link.permit.refresh(&link.broker);
+        let reply = match method {
+            Method::ExchangeDeclare(declare) => return self.declare_exchange(declare, link),
+            Method::ExchangeDelete(delete) => return self.delete_exchange(delete, link),
+            Method::ExchangeBind(bind) => return self.bind_exchange(bind, link),
+            Method::ExchangeUnbind(unbind) => return self.unbind_exchange(unbind, link),
+            Method::QueueDeclare(declare) => return self.declare_queue(declare, link),
+            Method::QueueBind(bind) => return self.bind_queue(bind, link),
+            Method::QueueUnbind(unbind) => return self.unbind_queue(unbind, link),
+            Method::QueuePurge(purge) => return self.purge_queue(purge, link),
+            Method::QueueDelete(delete) => return self.delete_queue(delete, link),
+            Method::BasicConsume(consume) => return self.consume(consume, link),
+            Method::BasicCancel(cancel) => return self.cancel(cancel, link),
+            Method::BasicGet(get) => return self.get(get, link),
+            Method::BasicRecoverAsync(recover) => return self.recover(recover.requeue, link),
+            Method::BasicRecover(recover) => {
+                self.recover(recover.requeue, link).map(|()| Method::BasicRecoverOk(BasicRecoverOk {}))?
+            }
+            Method::BasicQos(qos) => self.set_qos(qos).map(|()| Method::BasicQosOk(BasicQosOk {}))?,
+            Method::ConfirmSelect(select) => return self.select_confirms(select, link),
+            Method::TxSelect(_) => self.select_transactions().map(|()| Method::TxSelectOk(TxSelectOk {}))?,
+            Method::TxCommit(_) => return self.commit(link),
+            Method::TxRollback(_) => {
+                self.check_transactional()?;
+                self.roll_back(link);
+                Method::TxRollbackOk(TxRollbackOk {})
+            }
+            Method::ChannelClose(_) => {
+                self.release(link);
+                self.state = State::Closed;
+                Method::ChannelCloseOk(ChannelCloseOk {})
+            }
+            Method::ChannelFlow(ChannelFlow { active: true }) => Method::ChannelFlowOk(ChannelFlowOk { active: true }),
+            Method::ChannelFlow(_) => return Err(ReplyCode::NotImplemented.because("active=false")),
+            Method::AccessRequest(_) => Method::AccessRequestOk(AccessRequestOk { ticket: 1 }),
+            // Some clients answer the broker's basic.cancel.
+            Method::BasicCancelOk(_) => return Ok(()),
+            Method::ChannelOpen(_) => return Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
+            _ => return Err(ReplyCode::CommandInvalid.because("unimplemented method")),
+        };
+        reply.write(self.number, link.out.buffer());
+        Ok(())
+    }
+
+    /// Sends `reply` once `ticket` has passed, unless the client asked for none.
+    fn reply(&mut self, no_wait: bool, ticket: Ticket, reply: Method<'_>, link: &mut Link) {
+        if !no_wait {
+            let mut frame = Vec::new();
+            reply.write(self.number, &mut frame);
+            self.reply_with(ticket, frame, link);
+        }
+    }
+
+    fn reply_with(&mut self, ticket: Ticket, frames: Vec<u8>, link: &mut Link) {
+        if link.has_passed(ticket) {
+            link.out.buffer().extend_from_slice(&frames);
+        } else {
+            self.parked = Some(Parked::Reply(ticket, frames));
+        }
+    }
+
+    fn set_gauge(&self, gauge: Gauge, value: usize) {
+        self.stats.set(gauge, value as u64);
+    }
+}

@@ -1,0 +1,183 @@
+//! From the protocol header to `connection.open-ok`: login, tuning and the virtual host.
+
+use std::sync::Arc;
+
+use super::session::{End, unexpected_frame};
+use crate::broker::{Broker, Greeting, Peer, Permit, RABBITMQ_VERSION};
+use crate::channel::{Fault, Link, parse_method};
+use crate::codec::frame::{Frame, Kind, PROTOCOL_HEADER};
+use crate::codec::method::{self, *};
+use crate::codec::{FieldTable, ReplyCode, Table, Value};
+use crate::queue::Mailbox;
+
+/// The least that AMQP lets a client ask for.
+const MIN_FRAME_MAX: u32 = 4096;
+const MECHANISMS: [&str; 3] = ["PLAIN", "AMQPLAIN", "ANONYMOUS"];
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Awaiting {
+    Header,
+    StartOk,
+    TuneOk,
+    Open,
+}
+
+pub enum Progress {
+    Incomplete,
+    Open(Box<Link>),
+}
+
+pub struct Handshake {
+    broker: Arc<Broker>,
+    peer: Peer,
+    mailbox: Arc<Mailbox>,
+    awaiting: Awaiting,
+    greeting: Greeting,
+}
+
+impl Handshake {
+    pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
+        let greeting = Greeting { frame_max: broker.config.frame_max, ..Greeting::default() };
+        Self { broker, peer, mailbox, awaiting: Awaiting::Header, greeting }
+    }
+
+    /// The name that the client gave, if it got that far.
+    pub fn into_user(self) -> String {
+        self.greeting.user
+    }
+
+    pub fn input(&mut self, rest: &mut &[u8], out: &mut Vec<u8>) -> Result<Progress, End> {
+        if self.awaiting == Awaiting::Header {
+            let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else { return Ok(Progress::Incomplete) };
+            // The second is how AMQP 0-9 clients say it.
+            if header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
+                out.extend_from_slice(PROTOCOL_HEADER);
+                return Err(End::HangUp(format!("the protocol header {} is not AMQP 0-9-1's", header.escape_ascii())));
+            }
+            self.start(out);
+        }
+        while let Some(frame) = Frame::parse(rest, self.greeting.frame_max as usize).map_err(Fault::from)? {
+            *rest = &rest[frame.size()..];
+            match (frame.kind, frame.channel) {
+                (Kind::Heartbeat, 0) => continue,
+                (Kind::Method, 0) => {}
+                _ => return Err(unexpected_frame(frame).into()),
+            }
+            match (self.awaiting, parse_method(frame.payload)?) {
+                (Awaiting::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, out)?,
+                (Awaiting::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok)?,
+                (Awaiting::Open, Method::ConnectionOpen(open)) => {
+                    let link = self.open(open).map_err(|error| Fault { error, method: ConnectionOpen::ID })?;
+                    ConnectionOpenOk::default().write(0, out);
+                    return Ok(Progress::Open(Box::new(link)));
+                }
+                (_, Method::ConnectionClose(_)) => return Err(End::Requested),
+                _ => {
+                    let error = ReplyCode::ChannelError.because("unexpected method in connection state starting");
+                    return Err(Fault { error, method: method::id_of(frame.payload) }.into());
+                }
+            }
+        }
+        Ok(Progress::Incomplete)
+    }
+
+    fn start(&mut self, out: &mut Vec<u8>) {
+        let capabilities: FieldTable = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+        let properties = FieldTable::new()
+            .with("capabilities", Value::Table(capabilities.view()))
+            .with("cluster_name", Value::text(&self.broker.cluster_name()))
+            .with("copyright", Value::text("The Leveret authors"))
+            .with("information", Value::text(concat!("Leveret ", env!("CARGO_PKG_VERSION"))))
+            .with("platform", Value::text("Rust"))
+            .with("product", Value::text("Leveret"))
+            .with("version", Value::text(RABBITMQ_VERSION));
+        let mechanisms = MECHANISMS.join(" ");
+        let (properties, mechanisms) = (properties.view(), mechanisms.as_bytes());
+        ConnectionStart { version_major: 0, version_minor: 9, properties, mechanisms, locales: b"en_US" }.write(0, out);
+        self.awaiting = Awaiting::StartOk;
+    }
+
+    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), End> {
+        let Some(mechanism) = MECHANISMS.into_iter().find(|name| name.as_bytes() == start_ok.mechanism) else {
+            return Err(End::HangUp(format!("unknown authentication mechanism {}", start_ok.mechanism.escape_ascii())));
+        };
+        (self.greeting.mechanism, self.greeting.properties) = (mechanism, start_ok.properties.to_owned());
+        if let Err(why) = self.authenticate(mechanism, start_ok.response) {
+            tracing::warn!(connection = %self.peer, user = ?self.greeting.user, mechanism, why, "login refused");
+            let text = format!(
+                "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+            );
+            let told = self.greeting.has_capability("authentication_failure_close");
+            return Err(if told {
+                Fault::from(ReplyCode::AccessRefused.because(text)).into()
+            } else {
+                End::HangUp(text)
+            });
+        }
+        let config = &self.broker.config;
+        ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
+            .write(0, out);
+        self.awaiting = Awaiting::TuneOk;
+        Ok(())
+    }
+
+    /// An error is the reason, which is for the log and not for the client.
+    fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
+        let credentials = match mechanism {
+            "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok(),
+            "AMQPLAIN" => Table::parse(response)
+                .ok()
+                .and_then(|fields| Some([fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?])),
+            _ => Some([&b"guest"[..], b"guest"]),
+        };
+        let [user, password] = credentials.ok_or("the response is malformed")?;
+        self.greeting.user = str::from_utf8(user).map_err(|_| "the user name is not UTF-8")?.into();
+        self.broker.access().login(&self.greeting.user, password).ok_or("invalid credentials")?;
+        let admitted = self.broker.admits_from(&self.greeting.user, self.peer.is_loopback());
+        if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
+    }
+
+    fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {
+        let config = &self.broker.config;
+        if !(MIN_FRAME_MAX..=config.frame_max).contains(&frame_max) {
+            return Err(End::HangUp(format!(
+                "frame_max {frame_max} is not between {MIN_FRAME_MAX} and {}",
+                config.frame_max
+            )));
+        } else if config.channel_max != 0 && !(1..=config.channel_max).contains(&channel_max) {
+            return Err(End::HangUp(format!("channel_max {channel_max} is not between 1 and {}", config.channel_max)));
+        }
+        (self.greeting.channel_max, self.greeting.frame_max, self.greeting.heartbeat) =
+            (channel_max, frame_max, heartbeat);
+        self.awaiting = Awaiting::Open;
+        Ok(())
+    }
+
+    fn open(&self, open: ConnectionOpen<'_>) -> crate::vhost::Result<Link> {
+        let (broker, user, name) = (&self.broker, &self.greeting.user, String::from_utf8_lossy(open.vhost));
+        let vhost =
+            broker.vhost(&name).ok_or_else(|| ReplyCode::NotAllowed.because(format!("vhost {name} not found")))?;
+        let permit = Permit::new(broker, user, vhost.clone());
+        let refused = || ReplyCode::NotAllowed.because(format!("access to vhost '{name}' refused for user '{user}'"));
+        let client = broker.clients.admit(
+            self.peer.clone(),
+            self.greeting.clone(),
+            permit.user().ok_or_else(refused)?,
+            vhost,
+            self.mailbox.clone(),
+        )?;
+        tracing::debug!(connection = %self.peer, ?user, vhost = ?name, "connection opened");
+        Ok(Link::new(broker.clone(), client, permit))
+    }
+}

@@ -1,0 +1,62 @@
+//! Accepting sockets, and closing them all when the broker stops.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+
+use super::socket;
+use crate::broker::{Broker, Peer};
+use crate::codec::ReplyCode;
+
+const BACKLOG: u32 = 4096;
+/// The pause after a failed accept, as when the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// How long clients get to answer the close, when the broker stops.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// The next socket. A failure to accept one is logged, and waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
+    let mut failing = false;
+    loop {
+        match listener.accept().await {
+            // A socket that fails these is closed already.
+            Ok((stream, remote)) => match stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
+                Ok(local) => return (stream, Peer { remote, local }),
+                Err(_) => continue,
+            },
+            Err(error) if !std::mem::replace(&mut failing, true) => {
+                tracing::warn!(%error, "cannot accept a connection")
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
+/// Serves `listener`'s clients until `stop` completes, and then closes them with 320.
+pub async fn serve_all(listener: TcpListener, broker: Arc<Broker>, stop: impl Future<Output = ()>) {
+    let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
+    loop {
+        tokio::select! {
+            (stream, peer) = accept(&listener) => drop(connections.spawn(socket::serve(stream, peer, broker.clone()))),
+            Some(_) = connections.join_next() => {}
+            () = &mut stop => break,
+        }
+    }
+    drop(listener);
+    let reason = ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'");
+    broker.clients.all().iter().for_each(|client| client.close(reason.clone()));
+    tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await.ok();
+    connections.shutdown().await;
+}

@@ -1,0 +1,328 @@
+//! An open connection: its frames go to its channels, and its mail comes out as deliveries.
+//!
+//! It stops reading, which pushes back on the client through TCP, while it is publishing during an
+//! alarm or ahead of the store, or while the client leaves too many replies unread.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::heartbeat::{Beat, Heartbeat};
+use crate::channel::{Channel, Fault, Link, State, parse_method};
+use crate::codec::ReplyCode;
+use crate::codec::frame::{Frame, HEARTBEAT, Kind};
+use crate::codec::method::{self, *};
+use crate::vhost::now;
+
+/// Mail is taken only while the outbox is below this.
+const OUTBOX_LOW: usize = 128 * 1024;
+/// How many bytes of returns, confirms and other replies may wait for the client to read them.
+const MAX_UNREAD_REPLIES: usize = 8 << 20;
+/// How many bytes of frames may wait in parked channels.
+const MAX_PARKED_BYTES: usize = 1 << 20;
+
+/// Why a connection ends.
+pub enum End {
+    /// The client asked.
+    Requested,
+    /// The broker closes it, and says why.
+    Fault(Fault),
+    /// The broker closes the socket without a word. The reason is for the log.
+    HangUp(String),
+}
+
+impl From<Fault> for End {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub fn unexpected_frame(frame: Frame<'_>) -> Fault {
+    ReplyCode::UnexpectedFrame
+        .because(format!("type {}, all octets = <<>> on channel {}", frame.kind as u8, frame.channel))
+        .into()
+}
+
+pub struct Session {
+    pub link: Link,
+    channels: HashMap<u16, Box<Channel>>,
+    /// The channels that wait for a commit, a page or room.
+    waiting: Vec<u16>,
+    heartbeat: Option<Heartbeat>,
+    ack_check: Option<Instant>,
+    /// The last input stopped before its end for some other reason than an incomplete frame.
+    pub interrupted: bool,
+    /// It tried to publish during an alarm; it is ahead of the store.
+    blocked: bool,
+    throttled: bool,
+    /// The client has sent `connection.close`, which waits for parked channels.
+    leaving: bool,
+    /// The outbox's size after the last mail, which is the part that deliveries account for.
+    delivered_bytes: usize,
+    /// Mail may have been left in the mailbox, for lack of room in the outbox.
+    mail_waits: bool,
+    released: bool,
+}
+
+impl Session {
+    pub fn new(link: Link, now: Instant) -> Self {
+        Self {
+            heartbeat: Heartbeat::new(link.client.greeting.heartbeat, now),
+            link,
+            channels: HashMap::default(),
+            waiting: Vec::new(),
+            ack_check: None,
+            interrupted: false,
+            blocked: false,
+            throttled: false,
+            leaving: false,
+            delivered_bytes: 0,
+            mail_waits: false,
+            released: false,
+        }
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.link.out.len() > self.delivered_bytes + MAX_UNREAD_REPLIES || self.link.parked_bytes > MAX_PARKED_BYTES
+    }
+
+    pub fn wants_input(&self) -> bool {
+        !(self.blocked || self.throttled || self.leaving || self.is_backed_up())
+    }
+
+    pub fn has_more_to_do(&self, wrote: bool) -> bool {
+        (self.interrupted && self.wants_input()) || (wrote && self.mail_waits && self.link.out.len() < OUTBOX_LOW)
+    }
+
+    pub fn received(&mut self, bytes: usize) {
+        self.link.client.received_bytes.fetch_add(bytes as u64, Relaxed);
+        self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.heard = true);
+    }
+
+    pub fn sent(&mut self, bytes: usize) {
+        self.link.client.sent_bytes.fetch_add(bytes as u64, Relaxed);
+        self.delivered_bytes = self.delivered_bytes.min(self.link.out.len());
+        self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.sent |= bytes > HEARTBEAT.len());
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.ack_check).min()
+    }
+
+    /// Follows the alarms and the store's congestion.
+    pub fn prepare(&mut self) {
+        let Link { broker, client, waker, feeds_store, .. } = &self.link;
+        self.throttled = *feeds_store && broker.store().is_congested();
+        if self.blocked || self.throttled {
+            broker.store().disk().pressure.wake_on_change(client.id, waker.clone());
+            let alarmed = broker.alarms.raised().next().is_some();
+            // During an alarm, reading on to the next publish is what gets the client told.
+            self.throttled &= !alarmed && broker.store().is_congested();
+            if self.blocked && !alarmed {
+                self.set_blocked(None);
+            }
+        }
+    }
+
+    fn set_blocked(&mut self, reason: Option<&str>) {
+        self.blocked = reason.is_some();
+        self.link.client.blocked.store(self.blocked, Relaxed);
+        if self.link.client.greeting.has_capability("connection.blocked") {
+            match reason {
+                Some(reason) => ConnectionBlocked { reason: reason.as_bytes() }.write(0, self.link.out.buffer()),
+                None => ConnectionUnblocked {}.write(0, self.link.out.buffer()),
+            }
+        }
+    }
+
+    pub fn input(&mut self, rest: &mut &[u8]) -> Result<(), End> {
+        self.handle_frames(rest, true)
+    }
+
+    /// Handles the frames in `rest`. Those that are `fresh` from the socket may be left for later.
+    fn handle_frames(&mut self, rest: &mut &[u8], fresh: bool) -> Result<(), End> {
+        let alarm = self.link.broker.alarms.raised().next().filter(|_| fresh);
+        let is_publish =
+            |frame: &Frame<'_>| frame.kind == Kind::Method && method::id_of(frame.payload) == BasicPublish::ID;
+        while let Some(first) = Frame::parse(rest, self.link.frame_max).map_err(Fault::from)? {
+            if let Some(alarm) = alarm.filter(|_| is_publish(&first)) {
+                self.set_blocked(Some(alarm.reason()));
+            }
+            if fresh && (self.blocked || self.leaving || self.is_backed_up()) {
+                self.interrupted = true;
+                break;
+            }
+            *rest = &rest[first.size()..];
+            let Some(channel) = self.channels.get_mut(&first.channel).filter(|_| first.kind != Kind::Heartbeat) else {
+                self.handle_unowned(first)?;
+                continue;
+            };
+
+            // The run of frames for this channel. A bad frame ends it, and is reported by the outer loop.
+            let (link, room) = (&mut self.link, self.delivered_bytes + MAX_UNREAD_REPLIES);
+            channel.handle(first, link)?;
+            while let Ok(Some(frame)) = Frame::parse(rest, link.frame_max)
+                && frame.channel == first.channel
+                && frame.kind != Kind::Heartbeat
+                && channel.state() != State::Closed
+                && link.out.len() <= room
+                && !(alarm.is_some() && is_publish(&frame))
+            {
+                *rest = &rest[frame.size()..];
+                channel.handle(frame, link)?;
+            }
+            channel.flush(link)?;
+            if channel.state() == State::Closed {
+                self.channels.remove(&first.channel);
+            } else if channel.is_waiting() && !self.waiting.contains(&first.channel) {
+                self.waiting.push(first.channel);
+            }
+        }
+        // Input that is not read now is looked for again as soon as it is wanted.
+        self.interrupted |= !self.wants_input();
+        Ok(())
+    }
+
+    /// Handles a frame that no open channel takes.
+    fn handle_unowned(&mut self, frame: Frame<'_>) -> Result<(), Fault> {
+        let method = match (frame.kind, frame.channel) {
+            (Kind::Heartbeat, 0) => return Ok(()),
+            (Kind::Method, _) => parse_method(frame.payload)?,
+            (Kind::Heartbeat, _) | (_, 0) => return Err(unexpected_frame(frame)),
+            _ => {
+                return Err(ReplyCode::UnexpectedFrame
+                    .because("expected method frame, got non method frame instead")
+                    .into());
+            }
+        };
+        let blame = |error| Fault { error, method: method::id_of(frame.payload) };
+        match (frame.channel, method) {
+            (0, Method::ConnectionClose(_)) => self.leaving = true,
+            (0, Method::ConnectionUpdateSecret(_)) => ConnectionUpdateSecretOk {}.write(0, self.link.out.buffer()),
+            (0, _) => {
+                return Err(blame(ReplyCode::ChannelError.because("unexpected method in connection state running")));
+            }
+            (number, Method::ChannelOpen(_)) => {
+                let (open, limit) = (self.channels.len(), usize::from(self.link.client.greeting.channel_max));
+                if limit != 0 && open >= limit {
+                    let text =
+                        format!("number of channels opened ({open}) has reached the negotiated channel_max ({limit})");
+                    return Err(ReplyCode::NotAllowed.because(text).into());
+                }
+                self.link.permit.refresh(&self.link.broker);
+                self.channels.insert(number, Box::new(Channel::open(number, &mut self.link)?));
+            }
+            // The end of two closes that crossed.
+            (_, Method::ChannelCloseOk(_)) => {}
+            _ => return Err(blame(ReplyCode::ChannelError.because("expected 'channel.open'"))),
+        }
+        Ok(())
+    }
+
+    pub fn advance(&mut self, instant: Instant) -> Result<(), End> {
+        if let Some(reason) = self.link.client.take_close_request() {
+            return Err(Fault::from(reason).into());
+        }
+        self.poll_channels()?;
+        if self.leaving && !self.channels.values().any(|channel| channel.is_parked()) {
+            return Err(End::Requested);
+        }
+        self.take_mail();
+        self.check_ack_deadlines(instant)?;
+        let listening = self.wants_input();
+        match self.heartbeat.as_mut().map(|heartbeat| heartbeat.check(instant, listening)) {
+            Some(Beat::Missed) => return Err(End::HangUp("missed heartbeats from the client".into())),
+            Some(Beat::Send) if self.link.out.is_empty() => self.link.out.buffer().extend_from_slice(HEARTBEAT),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn poll_channels(&mut self) -> Result<(), End> {
+        let mut index = 0;
+        while let Some(&number) = self.waiting.get(index) {
+            if let Some(channel) = self.channels.get_mut(&number) {
+                channel.poll(&mut self.link)?;
+                let backlog = channel.take_backlog(&mut self.link);
+                self.handle_frames(&mut &backlog[..], false)?;
+            }
+            if self.channels.get(&number).is_some_and(|channel| channel.is_waiting()) {
+                index += 1;
+            } else {
+                self.waiting.remove(index);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_mail(&mut self) {
+        self.mail_waits = self.link.out.len() >= OUTBOX_LOW;
+        if self.mail_waits {
+            return;
+        }
+        let mail = self.link.client.mailbox.take();
+        let made_room = mail.bytes() > 0 || !mail.notices.is_empty();
+        if !mail.deliveries.is_empty() {
+            let now = now();
+            self.link.out.buffer().reserve(mail.bytes().min(OUTBOX_LOW * 5));
+            let mut deliveries = mail.deliveries.into_iter();
+            while let Some(number) = deliveries.as_slice().first().map(|first| first.to.channel) {
+                let count = deliveries.as_slice().iter().take_while(|delivery| delivery.to.channel == number).count();
+                let mut run = deliveries.by_ref().take(count);
+                if let Some(channel) = self.channels.get_mut(&number) {
+                    channel.deliver(&mut run, now, &mut self.link);
+                }
+                run.for_each(drop);
+            }
+            self.delivered_bytes = self.link.out.len();
+        }
+        for (to, notice) in mail.notices {
+            if let Some(channel) = self.channels.get_mut(&to.channel) {
+                channel.notice(to.source, notice, &mut self.link);
+                if !self.waiting.contains(&to.channel) {
+                    self.waiting.push(to.channel);
+                }
+            }
+        }
+        if made_room
+            && self.waiting.iter().any(|number| self.channels.get(number).is_some_and(|channel| channel.has_stalled()))
+        {
+            // A different channel goes first each time, so that none starves.
+            self.waiting.rotate_left(1);
+            self.link.client.mailbox.ring();
+        }
+    }
+
+    fn check_ack_deadlines(&mut self, instant: Instant) -> Result<(), End> {
+        if self.ack_check.is_some_and(|check| check <= instant) {
+            (self.ack_check, self.link.ack_deadline) = (None, None);
+            let now = now();
+            self.channels.values_mut().try_for_each(|channel| channel.check_ack_deadlines(now, &mut self.link))?;
+        }
+        if std::mem::take(&mut self.link.ack_deadline_moved) {
+            let wait = self.link.ack_deadline.map(|deadline| deadline.saturating_sub(now()).min(u32::MAX.into()));
+            self.ack_check = wait.map(|wait| instant + Duration::from_millis(wait + 1));
+        }
+        Ok(())
+    }
+
+    /// Gives back everything that the connection holds.
+    pub fn release(&mut self) {
+        if std::mem::replace(&mut self.released, true) {
+            return;
+        }
+        let link = &mut self.link;
+        self.channels.drain().for_each(|(_, mut channel)| channel.release(link));
+        link.delete_exclusive_queues();
+        link.broker.store().disk().pressure.forget(link.client.id);
+        link.broker.clients.remove(&link.client);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

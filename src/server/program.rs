@@ -1,0 +1,87 @@
+//! The `leveret` program: flags, logging, signals and the exit code.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Parser;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::Server;
+use crate::config::{Config, Flags, LogFormat};
+
+/// How long a stop may take, flushed or not.
+const STOP_PATIENCE: Duration = Duration::from_millis(4500);
+
+/// An AMQP 0-9-1 message broker that works with RabbitMQ's clients.
+#[derive(Parser)]
+#[command(name = "leveret", version)]
+struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Runs the broker until it is told to stop.
+pub fn main() -> ExitCode {
+    run(&Arguments::parse()).map_or_else(
+        |error| {
+            eprintln!("leveret: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (config, warnings) = Config::load(&arguments.flags)?;
+    start_logging(&config);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    raise_descriptor_limit();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let result = runtime.block_on(serve(config));
+    // A write that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = std::pin::pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    let place = if config.memory { "nothing is kept".into() } else { format!("data in {}", config.data_dir.display()) };
+    let server = tokio::select! {
+        server = Server::start(config) => server?,
+        () = &mut told_to_stop => return Ok(()),
+    };
+    tracing::info!("Leveret {} is ready: {place}", env!("CARGO_PKG_VERSION"));
+    told_to_stop.await;
+    tracing::info!("stopping");
+    Ok(tokio::time::timeout(STOP_PATIENCE, server.stop()).await.context("gave up flushing")??)
+}
+
+fn start_logging(config: &Config) {
+    let logger = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_env_filter(EnvFilter::new(&config.log_level));
+    match config.log_format {
+        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
