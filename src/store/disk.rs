@@ -75,6 +75,11 @@ impl Disk {
         self.lock.unlock().ok();
     }
 
+    /// Moves every committed entry into the tables.
+    pub fn fold_now(&self) -> Result<()> {
+        self.folder.fold_now()
+    }
+
     pub fn directory(&self) -> &Path {
         &self.directory
     }

@@ -74,7 +74,7 @@ pub struct Item {
     pub payload: Bytes,
 }
 
-/// The unsettled messages of a stretch of a lane.
+/// The unsettled messages of a stretch of a lane, and perhaps some that were settled a moment ago.
 #[derive(Debug, Default)]
 pub struct Page {
     /// The stretch that was read. It ends at `Seq::MAX` when the lane holds nothing further.
@@ -123,7 +123,7 @@ pub struct Store {
 impl Store {
     /// Folds what `disk` has committed, and starts writing to `log`. Returns what there is to recover.
     pub fn open(disk: Arc<Disk>, log: Box<dyn Log>) -> Result<(Self, Inventory)> {
-        disk.folder.fold_now()?;
+        disk.fold_now()?;
         let inventory = disk.tables.inventory()?;
         let store = Self {
             writer: Writer::start(log, inventory.folded, disk.pressure.clone())?,

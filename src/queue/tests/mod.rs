@@ -1,0 +1,117 @@
+//! The queue against a simple model, with its arguments mixed at random. The queue pages to a real
+//! store under a hand-moved clock; the model is a list.
+
+mod model;
+mod rig;
+
+use fastrand::Rng;
+
+use super::retry::Cause;
+use super::*;
+use crate::codec::{FieldTable, Value};
+use model::{Item, Model, Rules};
+use rig::Rig;
+
+fn random_rules(random: &mut Rng) -> Rules {
+    let mut maybe = |range: std::ops::Range<u64>| (random.u8(..3) == 0).then(|| random.u64(range));
+    let mut rules = Rules {
+        ttl: maybe(20..400),
+        max_length: maybe(0..40),
+        reject: maybe(0..1).is_some(),
+        max_priority: maybe(1..4).unwrap_or(0) as u8,
+        delivery_limit: maybe(0..3),
+        retry_step: maybe(5..40),
+        dedup_size: maybe(1..20),
+        groups: maybe(0..1).is_some(),
+        lazy: maybe(0..1).is_some(),
+        filter: maybe(0..1).is_some(),
+    };
+    // With these mixes, the outcome rightly depends on how far the queue has looked ahead.
+    if rules.groups {
+        rules.max_priority = 0;
+    }
+    if rules.filter || rules.groups || rules.max_priority > 0 {
+        rules.ttl = rules.ttl.filter(|_| rules.max_length.is_none() && !rules.filter);
+        rules.reject |= rules.filter || rules.groups;
+    }
+    rules
+}
+
+fn arguments(rules: &Rules) -> FieldTable {
+    let number = |number: Option<u64>| number.map(|number| Value::I64(number as i64));
+    let given = [
+        ("x-dead-letter-exchange", Some(Value::text(""))),
+        ("x-message-ttl", number(rules.ttl)),
+        ("x-max-length", number(rules.max_length)),
+        ("x-overflow", rules.reject.then_some(Value::text("reject-publish-dlx"))),
+        ("x-max-priority", Some(Value::U8(rules.max_priority))),
+        ("x-delivery-limit", number(rules.delivery_limit)),
+        ("x-delayed-retry-type", rules.retry_step.map(|_| Value::text("failed"))),
+        ("x-delayed-retry-min", number(rules.retry_step)),
+        ("x-delayed-retry-max", number(rules.retry_step.map(|step| step * 2))),
+        ("x-message-deduplication", Some(Value::Bool(rules.dedup_size.is_some()))),
+        ("x-cache-size", number(rules.dedup_size)),
+        ("x-message-groups", Some(Value::Bool(rules.groups))),
+        ("x-queue-mode", rules.lazy.then_some(Value::text("lazy"))),
+    ];
+    given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// Returns how many pages the queue read.
+fn run(seed: u64) -> usize {
+    let random = &mut Rng::with_seed(seed);
+    let rules = random_rules(random);
+    let mut rig = Rig::new(arguments(&rules), if random.bool() { 0 } else { 1 << 20 });
+    let mut model = Model::new(rules.clone(), rig.now);
+    for step in 0..300 {
+        match random.u8(..100) {
+            0..50 => {
+                let (priority, group, key, red) = (random.u8(..5), random.u8(..6), random.u8(..60), random.bool());
+                let item = Item { id: step, priority, group, key, red, ..Item::default() };
+                assert_eq!(
+                    rig.publish(&item, random.bool()),
+                    model.publish(item),
+                    "seed {seed}, step {step}: {rules:?}"
+                );
+            }
+            50..58 => {
+                rig.get();
+                model.get();
+            }
+            58..82 if !model.unacked.is_empty() => {
+                let id = model.unacked[random.usize(..model.unacked.len())].id;
+                let outcomes = [
+                    Outcome::Ack,
+                    Outcome::Ack,
+                    Outcome::Reject,
+                    Outcome::Requeue(Cause::Failed),
+                    Outcome::Requeue(Cause::Returned),
+                ];
+                let outcome = outcomes[random.usize(..outcomes.len())];
+                rig.settle(id, outcome);
+                model.settle(id, outcome);
+            }
+            82..86 => {
+                let prefetch = model.credit.is_none().then(|| random.u16(1..12));
+                rig.set_consumer(prefetch, rules.filter);
+                model.set_consumer(prefetch);
+            }
+            86 => assert_eq!(rig.purge(), model.purge(), "seed {seed}, step {step}: {rules:?}"),
+            87..92 => rig.fold(),
+            _ => {
+                for _ in 0..random.u8(..30) {
+                    rig.tick();
+                    model.tick();
+                }
+            }
+        }
+        assert_eq!(rig.observe(), model.observe(), "seed {seed}, step {step}: {rules:?}");
+    }
+    rig.pages
+}
+
+#[test]
+fn a_queue_behaves_as_the_model_does_whatever_its_arguments() {
+    let pages: usize = (0..80).map(run).sum();
+    assert!(pages > 80, "only {pages} pages were read, so paging was hardly tested");
+}
