@@ -35,6 +35,14 @@ pub enum Mark {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Message(Bytes);
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Parts<'a> {
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    pub properties: Properties<'a>,
+    pub body: &'a [u8],
+}
+
 impl Message {
     /// `exchange` and `routing_key` are cut to the 255 bytes that AMQP gives them.
     pub fn new(exchange: &[u8], routing_key: &[u8], properties: Properties<'_>, body: &[u8]) -> Self {
@@ -56,7 +64,9 @@ impl Message {
     pub fn write_address(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8]) {
         let (exchange, key) = (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
         bytes.extend_from_slice(&[exchange.len() as u8, key.len() as u8, 0, 0, 0, 0, 0]);
-        bytes.extend_from_slice(exchange);
+        if !exchange.is_empty() {
+            bytes.extend_from_slice(exchange);
+        }
         bytes.extend_from_slice(key);
     }
 
@@ -78,43 +88,40 @@ impl Message {
         &self.0
     }
 
-    #[inline]
-    fn key_start(&self) -> usize {
-        HEAD_SIZE + usize::from(self.0[0])
+    /// All four parts, for the price of one.
+    #[inline(always)]
+    pub fn parts(&self) -> Parts<'_> {
+        let Some((&[exchange, key, a, b, c, d, _], rest)) = self.0.split_first_chunk::<HEAD_SIZE>() else {
+            return Parts::default();
+        };
+        let (exchange, rest) = rest.split_at(exchange.into());
+        let (routing_key, rest) = rest.split_at(key.into());
+        let (properties, body) = rest.split_at(u32::from_be_bytes([a, b, c, d]) as usize);
+        Parts { exchange, routing_key, properties: Properties::trusted(properties), body }
     }
 
-    #[inline]
-    fn properties_start(&self) -> usize {
-        self.key_start() + usize::from(self.0[1])
-    }
-
-    #[inline]
-    fn body_start(&self) -> usize {
-        self.properties_start() + u32::from_be_bytes([self.0[2], self.0[3], self.0[4], self.0[5]]) as usize
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn exchange(&self) -> &[u8] {
-        &self.0[HEAD_SIZE..self.key_start()]
+        self.parts().exchange
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn routing_key(&self) -> &[u8] {
-        &self.0[self.key_start()..self.properties_start()]
+        self.parts().routing_key
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn properties(&self) -> Properties<'_> {
-        Properties::trusted(&self.0[self.properties_start()..self.body_start()])
+        self.parts().properties
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> &[u8] {
-        &self.0[self.body_start()..]
+        self.parts().body
     }
 
     /// The `expiration` property, which was checked when the message was published.
-    #[inline]
+    #[inline(always)]
     pub fn expiration(&self) -> Option<Millis> {
         str::from_utf8(self.properties().get(Property::Expiration)?).ok()?.parse().ok()
     }

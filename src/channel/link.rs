@@ -28,6 +28,8 @@ pub struct Link {
     pub(super) uncommitted_bytes: usize,
     /// Its latest publishes went to the store.
     pub feeds_store: bool,
+    /// They went to a queue whose consumers would catch up, given a moment.
+    pub outruns_consumers: bool,
     /// When a delivery may next have waited too long for its ack.
     pub ack_deadline: Option<Millis>,
     pub ack_deadline_moved: bool,
@@ -51,6 +53,7 @@ impl Link {
             assembling_bytes: 0,
             uncommitted_bytes: 0,
             feeds_store: false,
+            outruns_consumers: false,
             ack_deadline: None,
             ack_deadline_moved: false,
             unacked: 0,

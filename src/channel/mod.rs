@@ -222,26 +222,36 @@ impl Channel {
     #[inline]
     fn handle_method(&mut self, payload: &[u8], link: &mut Link) -> Result<(), Fault> {
         self.publisher.check_idle()?;
-        let settled = |requeue, cause| if requeue { Outcome::Requeue(cause) } else { Outcome::Reject };
+        let id = method::id_of(payload);
+        let result = match id {
+            BasicPublish::ID => BasicPublish::parse(payload).map(|publish| self.begin_publish(publish, link)),
+            BasicAck::ID => {
+                BasicAck::parse(payload).map(|ack| self.settle(ack.delivery_tag, ack.multiple, Outcome::Ack))
+            }
+            _ => return self.handle_rare_method(payload, link),
+        };
+        result.unwrap_or_else(|cause| Err(cause.into())).map_err(during(id))
+    }
+
+    #[inline(never)]
+    fn handle_rare_method(&mut self, payload: &[u8], link: &mut Link) -> Result<(), Fault> {
+        let outcome = |requeue, cause| if requeue { Outcome::Requeue(cause) } else { Outcome::Reject };
         let result = match parse_method(payload)? {
-            Method::BasicPublish(publish) => self.begin_publish(publish, link),
-            Method::BasicAck(ack) => self.settle(ack.delivery_tag, ack.multiple, Outcome::Ack),
             Method::BasicNack(nack) => {
-                self.settle(nack.delivery_tag, nack.multiple, settled(nack.requeue, Cause::Returned))
+                self.settle(nack.delivery_tag, nack.multiple, outcome(nack.requeue, Cause::Returned))
             }
             Method::BasicReject(reject) => {
-                self.settle(reject.delivery_tag, false, settled(reject.requeue, Cause::Failed))
+                self.settle(reject.delivery_tag, false, outcome(reject.requeue, Cause::Failed))
             }
             method => {
                 self.apply_batch(link)?;
                 self.call(method, link)
             }
         };
-        result.map_err(|error| during(method::id_of(payload))(error))
+        result.map_err(during(method::id_of(payload)))
     }
 
     /// The methods that are not batched.
-    #[inline(never)]
     fn call(&mut self, method: Method<'_>, link: &mut Link) -> Result<()> {
         link.permit.refresh(&link.broker);
         let reply = match method {

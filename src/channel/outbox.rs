@@ -7,7 +7,7 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes};
 
 use crate::codec::frame::{self, Kind};
-use crate::message::Message;
+use crate::message::{Message, Parts};
 
 /// A smaller body is cheaper to copy than to write as a part of its own.
 const BY_REFERENCE: usize = 16 * 1024;
@@ -38,7 +38,8 @@ impl Outbox {
     /// Adds the content header and body frames of `message`.
     #[inline]
     pub fn content(&mut self, channel: u16, message: &Message, frame_max: usize) {
-        let (properties, body) = (message.properties().as_bytes(), message.body());
+        let Parts { properties, body, .. } = message.parts();
+        let properties = properties.as_bytes();
         if body.len() < BY_REFERENCE || frame_max < BY_REFERENCE {
             return frame::write_content(&mut self.buffer, channel, properties, body, frame_max);
         }

@@ -95,7 +95,9 @@ impl Channel {
         if publish.immediate {
             return Err(ReplyCode::NotImplemented.because("immediate=true"));
         }
-        if publish.exchange != self.publisher.exchange.as_bytes() {
+        // The default exchange is tested apart: memcmp is slow on an empty string that has no allocation.
+        let last = self.publisher.exchange.as_bytes();
+        if publish.exchange.len() != last.len() || (!last.is_empty() && publish.exchange != last) {
             self.flush_publishes(link)?;
             text(publish.exchange)?.clone_into(&mut self.publisher.exchange);
         }
@@ -223,7 +225,7 @@ impl Channel {
         let mut batch = std::mem::take(&mut self.publisher.batch);
         let mut change = link.vhost.change();
         change.publish(&self.publisher.exchange, &mut batch)?;
-        link.feeds_store = change.stored;
+        (link.feeds_store, link.outruns_consumers) = (change.stored, change.outruns_consumers);
         let ticket = change.finish();
         self.return_unroutable(&batch, link);
         if let Some(confirms) = &mut self.confirms {

@@ -33,7 +33,7 @@ impl<'a> Frame<'a> {
     ///
     /// A frame is refused from its first seven bytes, before any of its payload is buffered. As in
     /// RabbitMQ, a payload may fill all of `frame_max`: some clients leave the overhead out of their sums.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8], frame_max: usize) -> Result<Option<Self>, ProtocolError> {
         let Some((head, rest)) = input.split_first_chunk::<HEAD_SIZE>() else { return Ok(None) };
         let channel = u16::from_be_bytes([head[1], head[2]]);
@@ -64,6 +64,7 @@ impl<'a> Frame<'a> {
         self.payload.len() + OVERHEAD
     }
 
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         write_head(out, self.kind, self.channel, self.payload.len());
         out.extend_from_slice(self.payload);
@@ -94,19 +95,39 @@ impl<'a> ContentHeader<'a> {
     }
 }
 
-/// Appends the seven bytes that open a frame.
-#[inline]
-pub fn write_head(out: &mut Vec<u8>, kind: Kind, channel: u16, payload_size: usize) {
+#[inline(always)]
+fn head(kind: Kind, channel: u16, payload_size: usize) -> [u8; HEAD_SIZE] {
     let (channel, size) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
-    out.extend_from_slice(&[kind as u8, channel[0], channel[1], size[0], size[1], size[2], size[3]]);
+    [kind as u8, channel[0], channel[1], size[0], size[1], size[2], size[3]]
+}
+
+/// Appends the seven bytes that open a frame.
+#[inline(always)]
+pub fn write_head(out: &mut Vec<u8>, kind: Kind, channel: u16, payload_size: usize) {
+    out.extend_from_slice(&head(kind, channel, payload_size));
+}
+
+/// Turns an incomplete body frame into a whole one of the bytes that have arrived, so that they need
+/// not be kept until the rest does. `input` is that frame and one spare byte. Returns the head that
+/// makes a frame of the rest.
+pub fn cut_body(input: &mut [u8]) -> Option<[u8; HEAD_SIZE]> {
+    let (start, rest) = input.split_first_chunk_mut::<HEAD_SIZE>()?;
+    let (end, arrived) = rest.split_last_mut()?;
+    let mut reader = Reader::new(start);
+    let (kind, channel, size) = (reader.u8().ok()?, reader.u16().ok()?, reader.u32().ok()? as usize);
+    let missing = size.checked_sub(arrived.len()).filter(|missing| kind == Kind::Body as u8 && *missing > 0)?;
+    (*start, *end) = (head(Kind::Body, channel, arrived.len()), END);
+    Some(head(Kind::Body, channel, missing))
 }
 
 /// Appends a content header frame.
-#[inline]
+#[inline(always)]
 pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_size: usize) {
-    write_head(out, Kind::Header, channel, 12 + properties.len());
-    out.extend_from_slice(&[0, BASIC_CLASS as u8, 0, 0]);
-    out.extend_from_slice(&(body_size as u64).to_be_bytes());
+    let mut start = [0; HEAD_SIZE + 12];
+    start[..HEAD_SIZE].copy_from_slice(&head(Kind::Header, channel, 12 + properties.len()));
+    start[HEAD_SIZE + 1] = BASIC_CLASS as u8;
+    start[HEAD_SIZE + 4..].copy_from_slice(&(body_size as u64).to_be_bytes());
+    out.extend_from_slice(&start);
     out.extend_from_slice(properties);
     out.push(END);
 }

@@ -68,8 +68,18 @@ macro_rules! methods {
                     Ok(Self { $($field: field!(read $kind, reader, bits)),* })
                 }
 
+                /// Decodes the payload of a method frame that is known to hold this method.
+                #[inline(always)]
+                #[allow(dead_code, reason = "only the methods of the hot path are decoded by name")]
+                pub fn parse(payload: &$($life)? [u8]) -> Result<Self, Malformed> {
+                    let reader = &mut Reader::new(payload);
+                    reader.u32()?;
+                    let method = Self::read(reader)?;
+                    reader.finish().map(|()| method)
+                }
+
                 /// Appends the method as a whole frame.
-                #[inline]
+                #[inline(always)]
                 pub fn write(&self, channel: u16, out: &mut Vec<u8>) {
                     let (start, mut bits) = (out.len(), Bits::default());
                     frame::write_head(out, Kind::Method, channel, 0);

@@ -115,17 +115,21 @@ impl<'a> Properties<'a> {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_any(self, wanted: &[Property]) -> bool {
         let mask = wanted.iter().fold(0, |mask, property| mask | property.flag());
         Reader::new(self.0).u16().is_ok_and(|flags| flags & mask != 0)
     }
 
     /// The raw value of a property: a string's or a table's bytes, or a big-endian number.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, wanted: Property) -> Option<&'a [u8]> {
+        if self.has_any(&[wanted]) { self.find(wanted) } else { None }
+    }
+
+    fn find(self, wanted: Property) -> Option<&'a [u8]> {
         let mut reader = Reader::new(self.0);
-        let flags = reader.u16().ok().filter(|flags| flags & wanted.flag() != 0)?;
+        let flags = reader.u16().ok()?;
         for property in present(flags) {
             let value = property.read(&mut reader).ok()?;
             if property == wanted {

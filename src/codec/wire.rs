@@ -73,11 +73,13 @@ impl<'a> Reader<'a> {
 }
 
 /// Appends a short string, cut to the 255 bytes that it holds.
-#[inline]
+#[inline(always)]
 pub fn put_short(out: &mut Vec<u8>, bytes: &[u8]) {
     let bytes = &bytes[..bytes.len().min(255)];
     out.push(bytes.len() as u8);
-    out.extend_from_slice(bytes);
+    if !bytes.is_empty() {
+        out.extend_from_slice(bytes);
+    }
 }
 
 #[inline]

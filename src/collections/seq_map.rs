@@ -34,7 +34,7 @@ impl<T> SeqMap<T> {
     }
 
     /// The chunk and the place in it of the first key that is at least `key`.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, key: u64) -> (usize, usize) {
         if self.first().is_none_or(|(first, _)| key <= first) {
             return (0, 0);
@@ -47,7 +47,7 @@ impl<T> SeqMap<T> {
         (number, if hit { guess } else { chunk.partition_point(|(found, _)| *found < key) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: u64) -> Option<&T> {
         let (chunk, at) = self.locate(key);
         self.chunks.get(chunk)?.get(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
@@ -59,7 +59,7 @@ impl<T> SeqMap<T> {
     }
 
     /// Adds a key that is not in the map.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: u64, value: T) {
         self.len += 1;
         match self.chunks.back_mut() {
@@ -88,7 +88,7 @@ impl<T> SeqMap<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: u64) -> Option<T> {
         let (number, at) = self.locate(key);
         let chunk = self.chunks.get_mut(number).filter(|chunk| chunk[at].0 == key)?;

@@ -56,9 +56,9 @@ impl Connection {
     }
 
     /// Begins a round: finds out whether input is wanted.
-    pub fn prepare(&mut self) {
+    pub fn prepare(&mut self, now: Instant) {
         if let Phase::Open(session) = &mut self.phase {
-            session.prepare();
+            session.prepare(now);
         }
     }
 
@@ -72,6 +72,11 @@ impl Connection {
     /// Whether the last [`Self::input`] left whole frames, which have to be given again.
     pub fn take_interruption(&mut self) -> bool {
         if let Phase::Open(session) = &mut self.phase { std::mem::take(&mut session.interrupted) } else { false }
+    }
+
+    /// Whether what the last [`Self::input`] left is the start of one acceptable frame.
+    pub fn awaits_rest_of_frame(&self) -> bool {
+        matches!(&self.phase, Phase::Open(session) if !session.interrupted)
     }
 
     /// Handles the frames at the start of `bytes`, and returns how many bytes it used.

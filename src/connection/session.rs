@@ -23,6 +23,10 @@ const MAX_UNREAD_REPLIES: usize = 8 << 20;
 /// How many bytes of frames may wait in parked channels.
 const MAX_PARKED_BYTES: usize = 1 << 20;
 
+/// A publisher that outruns its consumers pauses this long, rounded up by the timer, at most once in this many bytes.
+const PAUSE: Duration = Duration::from_micros(200);
+const BYTES_PER_PAUSE: usize = 256 * 1024;
+
 /// Why a connection ends.
 pub enum End {
     /// The client asked.
@@ -57,6 +61,10 @@ pub struct Session {
     /// It tried to publish during an alarm; it is ahead of the store.
     blocked: bool,
     throttled: bool,
+    /// It is letting consumers catch up until then.
+    paused_until: Option<Instant>,
+    /// The bytes read since its last such pause.
+    unpaused_bytes: usize,
     /// The client has sent `connection.close`, which waits for parked channels.
     leaving: bool,
     /// The outbox's size after the last mail, which is the part that deliveries account for.
@@ -77,6 +85,8 @@ impl Session {
             interrupted: false,
             blocked: false,
             throttled: false,
+            paused_until: None,
+            unpaused_bytes: 0,
             leaving: false,
             delivered_bytes: 0,
             mail_waits: false,
@@ -89,7 +99,7 @@ impl Session {
     }
 
     pub fn wants_input(&self) -> bool {
-        !(self.blocked || self.throttled || self.leaving || self.is_backed_up())
+        !(self.blocked || self.throttled || self.paused_until.is_some() || self.leaving || self.is_backed_up())
     }
 
     pub fn has_more_to_do(&self, wrote: bool) -> bool {
@@ -97,6 +107,7 @@ impl Session {
     }
 
     pub fn received(&mut self, bytes: usize) {
+        self.unpaused_bytes += bytes;
         self.link.client.received_bytes.fetch_add(bytes as u64, Relaxed);
         self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.heard = true);
     }
@@ -108,11 +119,15 @@ impl Session {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.ack_check).min()
+        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.ack_check).chain(self.paused_until).min()
     }
 
-    /// Follows the alarms and the store's congestion.
-    pub fn prepare(&mut self) {
+    /// Follows the alarms, the store's congestion and the consumers' pace.
+    pub fn prepare(&mut self, now: Instant) {
+        self.paused_until.take_if(|until| *until <= now);
+        if std::mem::take(&mut self.link.outruns_consumers) && self.unpaused_bytes >= BYTES_PER_PAUSE {
+            (self.paused_until, self.unpaused_bytes) = (Some(now + PAUSE), 0);
+        }
         let Link { broker, client, waker, feeds_store, .. } = &self.link;
         self.throttled = *feeds_store && broker.store().is_congested();
         if self.blocked || self.throttled {

@@ -14,11 +14,16 @@ use tokio::time::{Instant, Sleep};
 
 use super::protocol::Connection;
 use crate::broker::{Broker, Peer};
+use crate::codec::frame;
 
 const READ_SIZE: usize = 256 * 1024;
+/// A smaller part of a body frame is kept until the rest arrives.
+const WORTH_CUTTING: usize = 16 * 1024;
 /// After moving this much, a connection lets the others have the thread.
 const FAIR_SHARE: usize = 256 * 1024;
 const MAX_ROUNDS: usize = 16;
+/// A busy connection makes the runtime look for other sockets' events after this many turns.
+const TURNS_PER_IO_CHECK: u8 = 4;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -44,14 +49,29 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, peer: Peer, bro
     let connection = Connection::new(broker, peer, Instant::now());
     let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
     let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, timer };
-    loop {
+    for turn in (0..TURNS_PER_IO_CHECK).cycle() {
         match poll_fn(|context| socket.poll(context)).await {
-            Ok(Pause::Yield) => tokio::task::yield_now().await,
+            Ok(Pause::Yield) if turn == 0 => tokio::task::yield_now().await,
+            Ok(Pause::Yield) => step_aside().await,
             Ok(Pause::Finished) => break,
             Err(error) => return socket.connection.lost(&error),
         }
     }
     Box::pin(tokio::time::timeout(SHUTDOWN_PATIENCE, socket.stream.shutdown())).await.ok();
+}
+
+/// Goes to the back of the run queue. Unlike `yield_now`, this lets an idle thread take the task
+/// over while this one serves the consumers that the task has woken.
+async fn step_aside() {
+    let mut stepped = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut stepped, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
@@ -60,7 +80,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         for _ in 0..MAX_ROUNDS {
             let now = Instant::now();
             self.connection.mailbox().attend();
-            self.connection.prepare();
+            self.connection.prepare(now);
             let read = self.read(context, now)?;
             self.connection.advance(now);
             let written = self.write(context)?;
@@ -91,7 +111,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             return Ok(used.max(1));
         }
         READ_BUFFER.with_borrow_mut(|buffer| {
-            if buffer.len() < kept + READ_SIZE {
+            if buffer.len() <= kept + READ_SIZE {
                 *buffer = vec![0; kept + 2 * READ_SIZE];
             }
             let mut space = ReadBuf::new(&mut buffer[kept..kept + READ_SIZE]);
@@ -104,8 +124,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             }
             buffer[..kept].copy_from_slice(&self.leftover);
             self.connection.received(read);
-            let used = self.connection.input(&buffer[..kept + read], now);
-            self.leftover = buffer[used..kept + read].to_vec();
+            let (mut end, mut next_head) = (kept + read, None);
+            let mut used = self.connection.input(&buffer[..end], now);
+            if end - used > WORTH_CUTTING && self.connection.awaits_rest_of_frame() {
+                next_head = frame::cut_body(&mut buffer[used..=end]);
+            }
+            if next_head.is_some() {
+                end += 1;
+                used += self.connection.input(&buffer[used..end], now);
+            }
+            self.leftover = buffer[used..end].to_vec();
+            self.leftover.extend(next_head.into_iter().flatten());
             Ok(read)
         })
     }

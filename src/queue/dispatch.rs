@@ -162,7 +162,7 @@ impl Queue {
     }
 
     /// Takes a ready message out, if it is in memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, index: usize, seq: Seq) -> Option<Lease> {
         let lane = &mut self.lanes[index];
         let mut lease = Lease::new(lane.place(seq), lane.uncache(seq)?);
@@ -177,7 +177,7 @@ impl Queue {
     }
 
     /// Takes a ready message out for a receiver.
-    #[inline]
+    #[inline(always)]
     fn lease(&mut self, index: usize, seq: Seq, no_ack: bool, turn: &mut Turn) -> Option<Lease> {
         let mut lease = self.take(index, seq)?;
         self.counters.redelivered += u64::from(lease.redelivered);
@@ -212,7 +212,7 @@ impl Queue {
     }
 
     /// Checks that a ready message is in memory and alive. `Nothing` means that it had expired, and is gone.
-    #[inline]
+    #[inline(always)]
     fn examine(&mut self, index: usize, seq: Seq, purpose: Purpose, turn: &mut Turn) -> Next {
         match self.lanes[index].cache.get(seq) {
             None => self.request_page(index, seq, purpose, turn),
@@ -263,7 +263,7 @@ impl Queue {
     }
 
     /// The first place from `from` on that may be delivered, whether or not it is in memory.
-    #[inline]
+    #[inline(always)]
     fn available_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> Next {
         if self.groups.is_some() {
             return self.eligible_from(index, from, turn);

@@ -72,7 +72,7 @@ impl Queue {
     }
 
     /// Adds an entry at the end of its lane, as of now unless it has an arrival. Returns the lane and the place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&mut self, mut entry: Entry, turn: &mut Turn) -> (usize, Seq) {
         let priority = self.settings.lane_of(&entry.message);
         let index = self.lane_for(priority);

@@ -116,13 +116,13 @@ impl Lane {
         Place { priority: self.priority(), seq }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, seq: Seq, entry: Entry) {
         self.resident += weight(&entry.message);
         self.cache.insert(seq, entry);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn uncache(&mut self, seq: Seq) -> Option<Entry> {
         self.cache.remove(seq).inspect(|entry| self.resident -= weight(&entry.message))
     }

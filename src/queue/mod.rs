@@ -20,6 +20,7 @@ mod lane;
 mod lease;
 mod limits;
 mod mailbox;
+mod pacing;
 mod paging;
 pub mod retry;
 mod settings;
@@ -99,6 +100,7 @@ pub struct Queue {
     last_used: Millis,
     arrivals: enqueue::Arrivals,
     paging: paging::Paging,
+    pacing: pacing::Pacing,
     groups: Option<Box<groups::Groups>>,
     dedup: Option<Box<dedup::Keys>>,
     /// A quorum queue serves returned messages first, in the order that they came back.
@@ -126,6 +128,7 @@ impl Queue {
             last_used: now,
             arrivals: enqueue::Arrivals::default(),
             paging: paging::Paging::default(),
+            pacing: pacing::Pacing::default(),
             groups: None,
             dedup: None,
             returned: VecDeque::new(),

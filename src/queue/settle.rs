@@ -131,7 +131,7 @@ impl Queue {
     }
 
     /// Removes a message for good.
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(&mut self, lease: &Lease, turn: &mut Turn) {
         let lane = crate::store::LaneId { owner: self.id, lane: lease.priority.into() };
         if lease.persistent {

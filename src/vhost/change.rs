@@ -39,6 +39,8 @@ pub struct Change<'v> {
     pub(super) ticket: Ticket,
     /// Whether anything went to the journal or to scratch.
     pub stored: bool,
+    /// Whether a queue that it published to would like the publisher to pause.
+    pub outruns_consumers: bool,
 }
 
 impl<'v> Change<'v> {
@@ -51,6 +53,7 @@ impl<'v> Change<'v> {
             dead_letters: VecDeque::new(),
             ticket: 0,
             stored: false,
+            outruns_consumers: false,
         }
     }
 

@@ -244,7 +244,7 @@ impl Change<'_> {
         let (mut copies, mut duplicates) = (0, false);
         for ((id, indexes), queue) in sorter.parcels.iter().zip(sorter.queues.drain(..)) {
             let Some(hosted) = queue else { continue };
-            self.with(&hosted, |queue, turn| {
+            let wants_pause = self.with(&hosted, |queue, turn| {
                 for &index in indexes {
                     let publication = &mut batch[index as usize];
                     publication.routed = true;
@@ -267,7 +267,9 @@ impl Change<'_> {
                         }
                     }
                 }
+                queue.wants_pause()
             });
+            self.outruns_consumers |= wants_pause == Some(true);
             copies += indexes.len();
         }
         if duplicates {
