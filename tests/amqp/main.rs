@@ -2,3 +2,23 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod channels;
+mod consuming;
+mod dead_letters;
+mod declaring;
+mod dispatch;
+mod durability;
+mod expiry;
+mod framing;
+mod handshake;
+mod limits;
+mod paging;
+mod priorities;
+mod program;
+mod publishing;
+mod quorum;
+mod routing;
+mod rpc;
+mod streams;
+mod transactions;

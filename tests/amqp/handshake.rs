@@ -1,0 +1,99 @@
+//! Opening a connection, and keeping it open.
+
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::connection::{AMQPMethod, TuneOk};
+use lapin::types::AMQPValue;
+use tokio::io::AsyncReadExt;
+
+use crate::method;
+use crate::support::wire::{HEARTBEAT, usual_tuning};
+use crate::support::*;
+
+#[tokio::test]
+async fn the_broker_offers_rabbitmqs_capabilities_and_tuning() -> TestResult {
+    let broker = Broker::start().await?;
+    let start = Wire::connect(broker.url()).await?.greet().await?;
+    let capabilities = start.server_properties.inner()["capabilities"].as_field_table().unwrap().inner();
+    for name in [
+        "publisher_confirms",
+        "exchange_exchange_bindings",
+        "basic.nack",
+        "consumer_cancel_notify",
+        "connection.blocked",
+        "consumer_priorities",
+        "authentication_failure_close",
+        "per_consumer_qos",
+        "direct_reply_to",
+    ] {
+        assert_eq!(capabilities.get(name), Some(&AMQPValue::Boolean(true)), "{name}");
+    }
+    let offer = Wire::connect(broker.url()).await?.tune(usual_tuning()).await?;
+    assert_eq!((offer.channel_max, offer.frame_max, offer.heartbeat), (2047, 131_072, 60));
+    Ok(())
+}
+
+#[tokio::test]
+async fn amqplain_logs_in() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::connect(broker.url()).await?;
+    wire.log_in("AMQPLAIN", b"\x05LOGINS\0\0\0\x05guest\x08PASSWORDS\0\0\0\x05guest").await?;
+    assert!(matches!(wire.method().await?, AMQPClass::Connection(AMQPMethod::Tune(_))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_refused() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::connect(broker.url()).await?;
+    wire.log_in("PLAIN", b"\0guest\0wrong").await?;
+    wire.closed(403, "ACCESS_REFUSED - Login was refused using authentication mechanism PLAIN").await
+}
+
+#[tokio::test]
+async fn a_missing_virtual_host_is_refused() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::connect(broker.url()).await?;
+    wire.tune(usual_tuning()).await?;
+    wire.write(&method!(0, Connection connection::Open { virtual_host: "nowhere".into() })).await?;
+    wire.closed(530, "NOT_ALLOWED - vhost nowhere not found").await
+}
+
+#[tokio::test]
+async fn another_protocol_is_answered_with_the_amqp_header() -> TestResult {
+    let broker = Broker::start().await?;
+    let (mut wire, mut answer) = (Wire::connect(broker.url()).await?, [0; 8]);
+    wire.write(b"AMQP\0\0\x07\x07").await?;
+    within("the answer", wire.socket.read_exact(&mut answer)).await??;
+    assert_eq!(&answer[..4], b"AMQP");
+    wire.hung_up().await
+}
+
+#[tokio::test]
+async fn tuning_beyond_the_offer_ends_the_connection() -> TestResult {
+    let broker = Broker::start().await?;
+    let refused = async |tuning| {
+        let mut wire = Wire::connect(broker.url()).await?;
+        wire.tune(tuning).await?;
+        wire.hung_up().await
+    };
+    tokio::try_join!(
+        refused(TuneOk { channel_max: 2048, ..usual_tuning() }),
+        refused(TuneOk { frame_max: 1024, ..usual_tuning() }),
+        refused(TuneOk { frame_max: 1 << 20, ..usual_tuning() }),
+    )?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_connection_gets_heartbeats_and_is_dropped_if_it_sends_none() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::open_tuned(broker.url(), TuneOk { heartbeat: 1, ..usual_tuning() }).await?;
+    assert_eq!(wire.read().await?.map(|frame| frame.kind), Some(HEARTBEAT));
+    wire.hung_up().await
+}
+
+#[tokio::test]
+async fn a_client_that_never_finishes_the_handshake_is_dropped() -> TestResult {
+    let broker = Process::start(&[("handshake_timeout", "1s")]).await?;
+    Wire::connect(&broker.url()).await?.hung_up().await
+}
