@@ -1,0 +1,44 @@
+//! What Leveret offers beyond RabbitMQ, through lapin.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod deduplication;
+mod filters;
+mod groups;
+mod half_messages;
+mod retries;
+mod scheduling;
+
+use anyhow::Result;
+use serde_json::Value;
+use support::*;
+
+/// A delay that no test sits out.
+const HOUR: i64 = 3_600_000;
+
+/// A broker that a test may crash, and a first connection to it.
+async fn crashable() -> Result<(Process, Client)> {
+    let broker = Process::start(&[]).await?;
+    let client = broker.client().await?;
+    Ok((broker, client))
+}
+
+/// A new exchange, and a new queue that is bound to it with the empty key.
+async fn exchange_and_queue(client: &Client, kind: &str, arguments: Value) -> Result<(String, String)> {
+    let exchange = client.exchange(kind, arguments).await?;
+    Ok((exchange.clone(), client.bound(&exchange, "").await?))
+}
+
+/// Publishes a persistent message with the empty key, and says whether it was kept rather than returned.
+async fn send(client: &Client, exchange: &str, body: &str, headers: Value) -> Result<bool> {
+    let confirmation = client.publish(exchange, "", body, with_headers(headers)).await?;
+    anyhow::ensure!(!confirmation.is_nack(), "{body:?} was nacked");
+    Ok(confirmation.take_message().is_none())
+}
+
+/// Asserts that a queue with `arguments` is refused with 406, by a text that names `name`.
+async fn assert_bad_queue(client: &Client, arguments: Value, name: &str) -> TestResult {
+    assert_refused(client.channel().await?.queue(arguments).await, 406, name);
+    Ok(())
+}
