@@ -74,7 +74,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub(super) fn new<'a>(permissions: Permissions, topics: impl Iterator<Item = &'a TopicPermissions>) -> Self {
+    pub fn new<'a>(permissions: Permissions, topics: impl Iterator<Item = &'a TopicPermissions>) -> Self {
         let expand =
             |topic: &TopicPermissions| Topic { write: topic.expand(&topic.write), read: topic.expand(&topic.read) };
         Self { permissions, topics: topics.map(|topic| (topic.exchange.clone(), expand(topic))).collect() }

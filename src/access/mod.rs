@@ -4,6 +4,7 @@
 //! records, in any order, gives the same state again.
 
 mod grant;
+mod limits;
 mod password;
 mod pattern;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use grant::{Grant, Permission, Permissions, TopicPermissions};
+pub use limits::Limits;
 pub use password::{Hashing, PasswordHash};
 pub use pattern::Pattern;
 pub use user::{Tag, User};
@@ -58,7 +60,7 @@ impl Change {
 }
 
 /// One user's rights in one virtual host. Topic permissions can exist without the others.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Rights {
     grant: Option<Arc<Grant>>,
     topics: BTreeMap<String, TopicPermissions>,
@@ -77,7 +79,7 @@ impl Rights {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Access {
     users: BTreeMap<String, Arc<User>>,
     /// By user, then by virtual host.

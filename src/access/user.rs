@@ -1,10 +1,8 @@
 //! A user, with the tags that say what they may manage.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::PasswordHash;
+use super::{Limits, PasswordHash};
 
 /// The tags that have a meaning. A user may carry others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +31,8 @@ pub struct User {
     pub name: String,
     pub password: PasswordHash,
     pub tags: Vec<String>,
-    /// By the names in [`Self::LIMITS`]. A negative value sets no limit.
-    pub limits: BTreeMap<String, i64>,
+    /// By the names in [`Self::LIMITS`].
+    pub limits: Limits,
 }
 
 impl User {
@@ -45,15 +43,11 @@ impl User {
     }
 
     pub fn max_connections(&self) -> Option<u64> {
-        self.limit("max-connections")
+        self.limits.get("max-connections")
     }
 
     /// Counted over all of the user's connections.
     pub fn max_channels(&self) -> Option<u64> {
-        self.limit("max-channels")
-    }
-
-    fn limit(&self, name: &str) -> Option<u64> {
-        u64::try_from(*self.limits.get(name)?).ok()
+        self.limits.get("max-channels")
     }
 }

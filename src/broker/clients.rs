@@ -151,7 +151,7 @@ impl Clients {
         vhost: Arc<Vhost>,
         mailbox: Arc<Mailbox>,
     ) -> Result<Arc<Client>, ProtocolError> {
-        let (vhost_limit, roll) = (vhost.profile().max_connections, &mut *self.roll.lock());
+        let (vhost_limit, roll) = (vhost.profile().max_connections(), &mut *self.roll.lock());
         let (name, in_vhost) = (&user.name, roll.by_vhost.get(&vhost.name).copied().unwrap_or(0));
         if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
             let text = format!(

@@ -4,7 +4,9 @@
 
 mod alarms;
 mod clients;
+mod globals;
 mod permit;
+mod vet;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +16,9 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 pub use alarms::{Alarm, Alarms};
 pub use clients::{ChannelStats, Client, Clients, Gauge, Greeting, Peer};
+pub use globals::{CLUSTER_NAME, Globals};
 pub use permit::Permit;
+pub use vet::mark_copies;
 
 use crate::access::{self, Access};
 use crate::codec::ReplyCode;
@@ -25,17 +29,25 @@ use crate::vhost::{Profile, Recovered, Section, Services, Vhost};
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
+/// The name of this node, in RabbitMQ's form.
+pub fn node_name() -> String {
+    format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy())
+}
+
 pub struct Broker {
     pub config: Arc<Config>,
     pub services: Arc<Services>,
     pub clients: Clients,
     pub alarms: Arc<Alarms>,
+    pub globals: Globals,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
     access: RwLock<Access>,
     /// Rises with every change of access, so that a [`Permit`] knows when to look again.
     access_generation: AtomicU64,
     /// The broker may serve once this has passed.
     pub ready_at: Ticket,
+    /// The store was empty when it started.
+    pub is_new: bool,
 }
 
 impl Broker {
@@ -55,11 +67,13 @@ impl Broker {
             access: access.into(),
             access_generation: 0.into(),
             clients: Clients::default(),
+            globals: Globals::load(&services)?,
             ready_at: ticket,
+            is_new: services.definitions(Section::Notes).load::<String>()?.is_empty(),
             config,
             services,
         };
-        if broker.services.definitions(Section::Notes).load::<String>()?.is_empty() {
+        if broker.is_new {
             broker.ready_at = broker.set_up();
         }
         Ok(Arc::new(broker))
@@ -83,7 +97,7 @@ impl Broker {
 
     /// The name that clients and operators know this broker by.
     pub fn cluster_name(&self) -> String {
-        format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy())
+        self.globals.get(CLUSTER_NAME).and_then(|name| name.as_str().map(String::from)).unwrap_or_else(node_name)
     }
 
     pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
@@ -140,11 +154,6 @@ impl Broker {
         }
         self.access_generation.fetch_add(1, SeqCst);
         self.store().latest()
-    }
-
-    /// Whether `user` may connect from an address that is, or is not, this machine's loopback.
-    pub fn admits_from(&self, user: &str, loopback: bool) -> bool {
-        loopback || !self.config.loopback_users.iter().any(|restricted| restricted == user)
     }
 
     /// Stops the background work and commits what is waiting. This blocks. It is a clean stop if

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Broker;
-use crate::access::{Grant, Permission, Tag, User};
+use crate::access::{Grant, Permission, Permissions, Tag, User};
 use crate::codec::{ReplyCode, Table};
 use crate::exchange::Kind;
 use crate::vhost::{Binding, ExchangeDeclaration, QueueDeclaration, Result, Vhost};
@@ -24,6 +24,17 @@ impl Permit {
         Self { name: user.into(), user: access.user(user), grant: access.grant(user, &vhost.name), vhost, generation }
     }
 
+    /// Every permission, for whoever owns the data directory.
+    pub fn unrestricted(name: &str, vhost: Arc<Vhost>) -> Self {
+        let user = User { name: name.into(), tags: vec![Tag::Impersonator.name().into()], ..User::default() };
+        let grant = Grant::new(Permissions::full(name, &vhost.name), [].iter());
+        Self { name: name.into(), user: Some(user.into()), grant: Some(grant.into()), vhost, generation: 0 }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Catches up with any change of access.
     #[inline]
     pub fn refresh(&mut self, broker: &Broker) {
@@ -37,7 +48,7 @@ impl Permit {
         self.user.as_deref().filter(|_| self.grant.is_some())
     }
 
-    pub fn may_impersonate(&self) -> bool {
+    pub(super) fn may_impersonate(&self) -> bool {
         self.user().is_some_and(|user| user.has_tag(Tag::Impersonator))
     }
 

@@ -137,6 +137,9 @@ impl Channel {
                 link.out.content(self.number, &message, link.frame_max);
                 traffic.count(if no_ack { Count::GotNoAck } else { Count::Got }, 1);
                 traffic.count(Count::Redelivered, lease.redelivered.into());
+                if link.vhost.is_tracing() {
+                    link.trace_delivery(self.number, &message, &queue.name, lease.redelivered);
+                }
                 if !no_ack {
                     let timeout = ack_timeout(Table::default(), &queue, link);
                     let source = receiver.sources.insert(Source {

@@ -86,9 +86,9 @@ impl Channel {
     #[inline]
     pub fn deliver(&mut self, deliveries: impl Iterator<Item = Delivery>, now: Millis, link: &mut Link) {
         let Some(receiver) = self.receiver.as_deref_mut() else { return };
-        let traffic = &self.stats.traffic;
+        let (traffic, tracing) = (&self.stats.traffic, link.vhost.is_tracing());
         for Delivery { to, lease } in deliveries {
-            let Some(Source { tag: Some(tag), no_ack, .. }) = receiver.sources.get(to.source as usize) else {
+            let Some(Source { tag: Some(tag), no_ack, queue, .. }) = receiver.sources.get(to.source as usize) else {
                 continue;
             };
             receiver.last_tag += 1;
@@ -104,6 +104,9 @@ impl Channel {
             link.out.content(self.number, &message, link.frame_max);
             traffic.count(if *no_ack { Count::DeliveredNoAck } else { Count::Delivered }, 1);
             traffic.count(Count::Redelivered, lease.redelivered.into());
+            if tracing && let Some(queue) = queue {
+                link.trace_delivery(self.number, &message, &queue.name, lease.redelivered);
+            }
             if !no_ack {
                 receiver.track(to.source, lease, now, link);
             }

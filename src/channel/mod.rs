@@ -12,13 +12,13 @@ mod link;
 mod outbox;
 mod publish;
 mod settle;
+mod trace;
 mod transaction;
 
 use std::sync::Arc;
 
 pub use link::Link;
 pub use outbox::Outbox;
-pub use publish::check_expiration;
 
 use crate::broker::{ChannelStats, Gauge};
 use crate::codec::frame::{Frame, Kind};

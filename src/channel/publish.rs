@@ -4,9 +4,8 @@ use super::{Channel, Fault, Link, during, text};
 use crate::access::Permission;
 use crate::codec::frame::{BASIC_CLASS, ContentHeader, Frame, Kind};
 use crate::codec::method::{BasicPublish, BasicReturn};
-use crate::codec::{Properties, Property, ProtocolError, ReplyCode, Value};
-use crate::message::{Mark, Message};
-use crate::queue::arguments::MAX_TIME;
+use crate::codec::{Properties, Property, ProtocolError, ReplyCode};
+use crate::message::Message;
 use crate::vhost::{Count, Publication, REPLY_TO, Result};
 
 /// Room is made for at most this many times the bytes that have arrived, whatever size was declared.
@@ -130,12 +129,7 @@ impl Channel {
             let text = format!("expected content header for class 60, got one for class {class} instead");
             return Err(ReplyCode::UnexpectedFrame.because(text));
         }
-        let limit = link.broker.config.max_message_size;
-        if body_size > limit as u64 {
-            return Err(ProtocolError::precondition(format!(
-                "message size {body_size} is larger than configured max size {limit}"
-            )));
-        }
+        link.broker.check_size(body_size)?;
         Message::write_properties(&mut self.publisher.head, Properties::parse(properties)?);
         self.publisher.expecting = Expecting::Body { remaining: body_size as usize };
         if body_size == 0 { self.take_body(&[], 0, link) } else { Ok(()) }
@@ -176,43 +170,14 @@ impl Channel {
     }
 
     /// Checks the properties that mean something to the broker, and returns the message to route.
-    fn vet(&self, mut message: Message, link: &Link) -> Result<Message> {
-        let (properties, user) = (message.properties(), &link.client.greeting.user);
-        if let Some(claimed) = properties
-            .get(Property::UserId)
-            .filter(|claimed| *claimed != user.as_bytes() && !link.permit.may_impersonate())
-        {
-            let claimed = String::from_utf8_lossy(claimed);
-            return Err(ProtocolError::precondition(format!(
-                "user_id property set to '{claimed}' but authenticated user was '{user}'"
-            )));
+    fn vet(&self, message: Message, link: &Link) -> Result<Message> {
+        let message = link.permit.vet(&self.publisher.exchange, message)?;
+        if message.properties().get(Property::ReplyTo) != Some(REPLY_TO.as_bytes()) {
+            return Ok(message);
         }
-        properties.get(Property::Expiration).map_or(Ok(()), check_expiration)?;
-        let asks_direct_reply = properties.get(Property::ReplyTo) == Some(REPLY_TO.as_bytes());
-        let mut marks = [None, None];
-        for (name, value) in properties.headers().iter() {
-            let (slot, mark) = match name {
-                b"CC" => (0, Mark::Copied),
-                b"BCC" => (1, Mark::BlindCopied),
-                _ => continue,
-            };
-            let Value::Array(keys) = value else {
-                let (name, kind) = (String::from_utf8_lossy(name), value.type_name());
-                return Err(ProtocolError::precondition(format!(
-                    "invalid message: {{unacceptable_type_in_header,\"{name}\",{kind}}}"
-                )));
-            };
-            for key in keys.iter().filter_map(|key| key.as_text()) {
-                link.permit.check_topic(Permission::Write, &self.publisher.exchange, key)?;
-            }
-            marks[slot] = Some(mark);
-        }
-        if asks_direct_reply {
-            let address = self.receiver.as_ref().and_then(|receiver| receiver.reply_address.as_ref());
-            let address = address.ok_or_else(|| ProtocolError::precondition("fast reply consumer does not exist"))?;
-            message = message.with_properties(&[(Property::ReplyTo, Some(address.as_bytes()))]);
-        }
-        Ok(marks.into_iter().flatten().fold(message, Message::marked))
+        let address = self.receiver.as_ref().and_then(|receiver| receiver.reply_address.as_ref());
+        let address = address.ok_or_else(|| ProtocolError::precondition("fast reply consumer does not exist"))?;
+        Ok(message.with_properties(&[(Property::ReplyTo, Some(address.as_bytes()))]))
     }
 
     pub(super) fn flush_publishes(&mut self, link: &mut Link) -> Result<()> {
@@ -223,6 +188,7 @@ impl Channel {
             self.publisher.head = Vec::new();
         }
         let mut batch = std::mem::take(&mut self.publisher.batch);
+        link.trace_publishes(self.number, &batch);
         let mut change = link.vhost.change();
         change.publish(&self.publisher.exchange, &mut batch)?;
         (link.feeds_store, link.outruns_consumers) = (change.stored, change.outruns_consumers);
@@ -248,19 +214,4 @@ impl Channel {
             }
         }
     }
-}
-
-/// Checks the `expiration` property, with the reasons that RabbitMQ gives.
-pub fn check_expiration(expiration: &[u8]) -> Result<()> {
-    let text = String::from_utf8_lossy(expiration);
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
-    let leftover = unsigned.trim_start_matches(|letter: char| letter.is_ascii_digit());
-    let reason = match unsigned.parse::<u64>() {
-        _ if leftover.len() == unsigned.len() => "no_integer".into(),
-        _ if !leftover.is_empty() => format!("{{leftover_string,\"{leftover}\"}}"),
-        _ if text.starts_with('-') => format!("{{value_negative,{text}}}"),
-        Ok(..=MAX_TIME) => return Ok(()),
-        _ => format!("{{value_too_large,{text}}}"),
-    };
-    Err(ProtocolError::precondition(format!("invalid expiration '{text}': {reason}")))
 }

@@ -62,6 +62,7 @@ impl Channel {
         let vhost = link.vhost.clone();
         let mut change = vhost.change();
         if let Some(transaction) = &mut self.transaction {
+            link.trace_publishes(self.number, &transaction.publications);
             change.publish_atomically(&mut transaction.publications)?;
         }
         let Transaction { publications, settles, .. } = self.end_transaction(link);

@@ -75,6 +75,8 @@ settings! {
     default_user: String = "guest".into(), parse::name;
     default_pass: String = "guest".into(), parse::text;
     default_vhost: String = "/".into(), parse::name;
+    /// A file of definitions to import at every start.
+    load_definitions: Option<PathBuf> = None, parse::optional(parse::path);
     /// The users who may connect only from this machine.
     loopback_users: Vec<String> = vec!["guest".into()], parse::list;
     log_level: String = "info".into(), parse::log_level;
@@ -113,6 +115,11 @@ impl Config {
     /// Changes any setting, by the name that it has in the configuration file.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         self.apply(name, &value.into()).map(|()| self)
+    }
+
+    /// Whether `user` may connect from an address that is, or is not, this machine's loopback.
+    pub(crate) fn admits_from(&self, user: &str, loopback: bool) -> bool {
+        loopback || !self.loopback_users.iter().any(|restricted| restricted == user)
     }
 
     fn apply(&mut self, written_name: &str, value: &Value) -> Result<(), ConfigError> {

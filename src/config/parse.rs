@@ -126,3 +126,8 @@ pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Par
             .or_else(|_| parse(value).map(Some).map_err(|expected| format!("auto or {expected}")))
     }
 }
+
+/// Empty text stands for none.
+pub fn optional<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
+    move |value| if text(value).is_ok_and(|text| text.is_empty()) { Ok(None) } else { parse(value).map(Some) }
+}

@@ -144,7 +144,7 @@ impl Handshake {
         let [user, password] = credentials.ok_or("the response is malformed")?;
         self.greeting.user = str::from_utf8(user).map_err(|_| "the user name is not UTF-8")?.into();
         self.broker.access().login(&self.greeting.user, password).ok_or("invalid credentials")?;
-        let admitted = self.broker.admits_from(&self.greeting.user, self.peer.is_loopback());
+        let admitted = self.broker.config.admits_from(&self.greeting.user, self.peer.is_loopback());
         if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
     }
 

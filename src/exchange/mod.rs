@@ -14,7 +14,6 @@ mod tests;
 mod topic;
 
 pub use binding::Binding;
-pub use explain::Verdict;
 pub use router::Router;
 
 /// How an exchange routes.

@@ -110,6 +110,10 @@ pub fn check_value(name: &str, value: Value<'_>) -> Result<(), String> {
     ARGUMENTS.iter().find(|(known, ..)| *known == name).map_or(Ok(()), |(_, _, check)| check.apply(value))
 }
 
+pub fn is_known(name: &str) -> bool {
+    ARGUMENTS.iter().any(|(known, ..)| *known == name)
+}
+
 /// Whether queues of this type take the argument.
 pub fn applies(name: &str, kind: QueueType) -> bool {
     ARGUMENTS.iter().find(|(known, ..)| *known == name).is_none_or(|(_, kinds, _)| kinds.contains(&kind))

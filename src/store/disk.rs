@@ -69,10 +69,26 @@ impl Disk {
 
     /// Stops folding, closes the files and gives up the lock, whoever still holds the disk.
     pub fn close(&self) {
+        self.close_files();
+        self.lock.unlock().ok();
+    }
+
+    fn close_files(&self) {
         self.folder.stop();
         self.tables.lmdb.close();
         self.journal.lmdb.close();
-        self.lock.unlock().ok();
+    }
+
+    /// Closes the disk, deletes what it holds, and opens the empty directory again. No store may be using it.
+    pub fn erase(&self) -> Result<Arc<Self>> {
+        self.close_files();
+        // The tables are whole without the journal, so a crash between the two leaves a usable directory.
+        for name in ["journal.mdb", "tables.mdb"] {
+            remove_environment(&self.directory.join(name))?;
+            self.lock.sync_all()?;
+        }
+        self.lock.unlock()?;
+        if self.is_durable() { Self::open(&self.directory) } else { Self::temporary() }
     }
 
     /// Moves every committed entry into the tables.
@@ -108,11 +124,7 @@ impl Disk {
     }
 
     pub(super) fn remove_scratch(&self) -> Result<()> {
-        for path in [self.scratch_path(), self.scratch_path().with_extension("mdb-lock")] {
-            fs::remove_file(path)
-                .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-        }
-        Ok(())
+        remove_environment(&self.scratch_path())
     }
 
     pub(super) fn set_aside(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
@@ -127,6 +139,13 @@ impl Disk {
     pub fn damage_found(&self) -> u64 {
         self.damaged.load(Relaxed)
     }
+}
+
+fn remove_environment(path: &Path) -> Result<()> {
+    for path in [path, &path.with_extension("mdb-lock")] {
+        fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    }
+    Ok(())
 }
 
 /// Refuses a format that this version does not know, and marks a new directory with its own.

@@ -32,6 +32,17 @@ pub fn check_not_default(name: &str) -> Result<()> {
 }
 
 impl ExchangeDeclaration {
+    /// The exchanges that every virtual host has.
+    pub fn built_in() -> impl Iterator<Item = Self> {
+        BUILT_IN.into_iter().map(|(name, type_name, internal)| Self {
+            name: name.into(),
+            type_name: type_name.into(),
+            durable: true,
+            internal,
+            ..Self::default()
+        })
+    }
+
     /// Checks the declaration of an exchange that does not exist yet. `what` names it in errors.
     pub fn check_new(&self, what: &str) -> Result<()> {
         check_not_default(&self.name)?;
@@ -60,9 +71,7 @@ impl ExchangeDeclaration {
 impl Vhost {
     pub(super) fn add_built_in_exchanges(&self) {
         let mut topology = self.topology.write();
-        for (name, type_name, internal) in BUILT_IN {
-            let (name, type_name) = (name.into(), type_name.into());
-            let declaration = ExchangeDeclaration { name, type_name, durable: true, internal, ..Default::default() };
+        for declaration in ExchangeDeclaration::built_in() {
             self.create_exchange(&mut topology, declaration).expect("the built-in declarations are valid");
         }
     }

@@ -1,6 +1,7 @@
 //! Declaring, purging and deleting queues, and adding consumers to them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::definitions::Numbered;
 use super::hosted_queue::State;
@@ -133,7 +134,7 @@ impl Change<'_> {
         let vhost = self.vhost;
         let (default_type, max_queues) = {
             let profile = vhost.profile.read();
-            (profile.default_queue_type, profile.max_queues)
+            (profile.default_queue_type, profile.max_queues())
         };
         self.enter();
         let mut topology = vhost.topology.write();
@@ -162,8 +163,10 @@ impl Change<'_> {
                 vhost.define(Section::Queues, queue.id.to_be_bytes(), Some(record));
             }
             topology.add_queue(&queue);
+            vhost.services.queue_churn.created.fetch_add(1, Relaxed);
             queue
         };
+        vhost.services.queue_churn.declared.fetch_add(1, Relaxed);
         self.with(&queue, |queue, turn| queue.touch(turn.now));
         Ok((queue, created))
     }
@@ -212,6 +215,7 @@ impl Change<'_> {
                 services.store.write_scratch(ops);
             }
             services.queues.write().remove(&queue.id);
+            services.queue_churn.deleted.fetch_add(1, Relaxed);
             Ok(std::mem::replace(&mut state.queue, Queue::new(queue.id, false, Settings::default(), 0)).ready.count)
         };
         self.with_state(queue, destroy).transpose()

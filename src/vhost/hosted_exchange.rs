@@ -43,6 +43,14 @@ pub struct ExchangeDeclaration {
 }
 
 impl ExchangeDeclaration {
+    /// The types that are more than a way of routing.
+    pub const OTHER_TYPES: [&str; 2] = [DELAYED_TYPE, DEDUPLICATING_TYPE];
+
+    /// Whether [`Self::check_value`] knows the argument.
+    pub fn takes(name: &str) -> bool {
+        ARGUMENTS.iter().any(|(known, _)| *known == name)
+    }
+
     /// How it routes. `what` names it in errors.
     pub fn routing(&self, what: &str) -> Result<Kind> {
         match &*self.type_name {

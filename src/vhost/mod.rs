@@ -25,6 +25,7 @@ mod scheduled;
 mod services;
 mod timers;
 mod topology;
+mod trace;
 mod traffic;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
@@ -38,9 +39,9 @@ pub use bindings::{Binding, Endpoint};
 pub use change::Change;
 pub use declare_exchange::check_not_default;
 pub use declare_queue::{Conditions, ConnectionId};
-pub use definitions::{Definitions, Section};
-pub use explain::{Explanation, Step};
-pub use half::{Decision, HalfMessage};
+pub use definitions::Section;
+pub use explain::Step;
+pub use half::Decision;
 pub use hosted_exchange::{ExchangeDeclaration, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
 pub use memory::system_memory;
@@ -53,6 +54,7 @@ pub use services::{Services, now};
 pub use timers::Timed;
 pub use traffic::{Count, Traffic};
 
+use crate::access::Limits;
 use crate::codec::{ProtocolError, ReplyCode};
 use crate::queue::QueueType;
 use crate::store::{OwnerId, Ticket};
@@ -67,11 +69,23 @@ pub struct Profile {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: QueueType,
-    pub max_connections: Option<u64>,
-    pub max_queues: Option<u64>,
+    /// By the names in [`Self::LIMITS`].
+    pub limits: Limits,
     pub tracing: bool,
     /// It cannot be deleted.
     pub protected: bool,
+}
+
+impl Profile {
+    pub const LIMITS: [&str; 2] = ["max-connections", "max-queues"];
+
+    pub fn max_connections(&self) -> Option<u64> {
+        self.limits.get("max-connections")
+    }
+
+    pub fn max_queues(&self) -> Option<u64> {
+        self.limits.get("max-queues")
+    }
 }
 
 pub struct Vhost {

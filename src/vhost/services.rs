@@ -1,5 +1,6 @@
 //! What all of a broker's virtual hosts share: the store, the timers and the memory budget.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -17,10 +18,19 @@ pub fn now() -> Millis {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as Millis)
 }
 
+/// What has been done to queues since the broker started.
+#[derive(Default)]
+pub struct QueueChurn {
+    pub declared: AtomicU64,
+    pub created: AtomicU64,
+    pub deleted: AtomicU64,
+}
+
 pub struct Services {
     pub store: Store,
     pub timers: Timers,
     pub memory: Memory,
+    pub queue_churn: QueueChurn,
     /// Every queue, for those who know only its number.
     pub(super) queues: RwLock<HashMap<OwnerId, Weak<HostedQueue>>>,
 }
@@ -28,7 +38,8 @@ pub struct Services {
 impl Services {
     pub fn start(store: Store, memory_budget: Option<usize>) -> Result<Arc<Self>> {
         let (timers, memory) = (Timers::start()?, Memory::new(memory_budget));
-        let services = Arc::new(Self { store, timers, memory, queues: RwLock::default() });
+        let services =
+            Arc::new(Self { store, timers, memory, queue_churn: QueueChurn::default(), queues: RwLock::default() });
         let weak = Arc::downgrade(&services);
         services.store.on_fold(move |lane, end| {
             let queue = weak.upgrade().and_then(|services| services.queues.read().get(&lane.owner)?.upgrade());

@@ -32,6 +32,11 @@ impl Traffic {
         self.0[count as usize].store(self.get(count) + more, Relaxed);
     }
 
+    /// For counts that anyone may write.
+    pub fn add(&self, count: Count, more: u64) {
+        self.0[count as usize].fetch_add(more, Relaxed);
+    }
+
     pub fn absorb(&self, other: &Self) {
         for (total, more) in self.0.iter().zip(&other.0) {
             total.fetch_add(more.load(Relaxed), Relaxed);
