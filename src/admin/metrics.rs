@@ -1,0 +1,188 @@
+//! The figures for Prometheus, under RabbitMQ's names where it has one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::figures::{self, Totals};
+use super::node::Resources;
+use super::queues::queues_of;
+use super::{Admin, RABBITMQ_VERSION, Result, VERSION};
+use crate::access::Tag;
+use crate::broker::Gauge;
+use crate::queue::Queue;
+use crate::vhost::{Vhost, now};
+
+pub type Labels = Vec<(&'static str, Arc<str>)>;
+
+/// A metric and its samples. It is a counter if its name ends in `_total`, and otherwise a gauge.
+#[derive(Debug)]
+pub struct Family {
+    pub name: String,
+    pub help: &'static str,
+    pub samples: Vec<(Labels, f64)>,
+}
+
+impl Family {
+    fn single(name: &str, help: &'static str, value: f64) -> Self {
+        Self { name: name.into(), help, samples: vec![(Labels::new(), value)] }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail<'a> {
+    /// Sums, which name nothing and so need no tag.
+    Totals,
+    /// The same metrics, with a sample for each queue.
+    PerObject,
+    /// Only the queues' metrics, as `rabbitmq_detailed_*`, in these virtual hosts or in all.
+    Detailed(&'a [String]),
+}
+
+type QueueMetric = (&'static str, &'static str, fn(&Queue) -> u64);
+
+const QUEUE_METRICS: [QueueMetric; 17] = [
+    ("queue_messages", "Messages in the queue", |queue| figures::depths(queue).get("messages")),
+    ("queue_messages_ready", "Messages ready for delivery", |queue| queue.ready.count),
+    ("queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacked.count),
+    ("queue_messages_delayed", "Messages waiting for a retry", |queue| queue.delayed.count),
+    ("queue_messages_ram", "Messages cached in memory", |queue| queue.cached_count() as u64),
+    ("queue_messages_bytes", "Bytes of all bodies", |queue| {
+        queue.ready.bytes + queue.unacked.bytes + queue.delayed.bytes
+    }),
+    ("queue_messages_ready_bytes", "Bytes of ready bodies", |queue| queue.ready.bytes),
+    ("queue_messages_unacked_bytes", "Bytes of unacknowledged bodies", |queue| queue.unacked.bytes),
+    ("queue_process_memory_bytes", "Memory that the queue's messages take", |queue| queue.memory() as u64),
+    ("queue_consumers", "Consumers", |queue| queue.consumer_count() as u64),
+    ("queue_messages_published_total", "Messages enqueued", |queue| queue.counters.published),
+    ("queue_messages_delivered_ack_total", "Deliveries to be acknowledged", |queue| queue.counters.delivered),
+    ("queue_messages_delivered_total", "Deliveries not to be acknowledged", |queue| queue.counters.delivered_no_ack),
+    ("queue_messages_redelivered_total", "Redeliveries", |queue| queue.counters.redelivered),
+    ("queue_messages_acked_total", "Messages acknowledged", |queue| queue.counters.acked),
+    ("queue_get_empty_total", "Gets that found nothing", |queue| queue.counters.got_empty),
+    ("queue_duplicates_dropped_total", "Duplicates dropped", |queue| queue.counters.duplicates),
+];
+
+/// After `rabbitmq_global_messages_` and before `_total`, with the figure that it shows.
+const TRAFFIC: [(&str, &str, &str); 12] = [
+    ("received", "publish", "Messages received from publishers"),
+    ("confirmed", "confirm", "Messages confirmed to publishers"),
+    ("unroutable_dropped", "drop_unroutable", "Unroutable messages dropped"),
+    ("unroutable_returned", "return_unroutable", "Unroutable messages returned"),
+    ("delivered", "deliver_get", "Messages delivered"),
+    ("delivered_consume_manual_ack", "deliver", "Deliveries to consumers that acknowledge"),
+    ("delivered_consume_auto_ack", "deliver_no_ack", "Deliveries to consumers that do not acknowledge"),
+    ("delivered_get_manual_ack", "get", "Gets to be acknowledged"),
+    ("delivered_get_auto_ack", "get_no_ack", "Gets not to be acknowledged"),
+    ("get_empty", "get_empty", "Gets that found nothing"),
+    ("redelivered", "redeliver", "Messages redelivered"),
+    ("acknowledged", "ack", "Messages acknowledged"),
+];
+
+fn queue_families(vhosts: &[Arc<Vhost>], detail: Detail<'_>) -> Vec<Family> {
+    let prefix = if let Detail::Detailed(_) = detail { "rabbitmq_detailed_" } else { "rabbitmq_" };
+    let mut families = QUEUE_METRICS.map(|(name, help, _)| Family::single(&format!("{prefix}{name}"), help, 0.0));
+    if detail != Detail::Totals {
+        families.iter_mut().for_each(|family| family.samples.clear());
+    }
+    for (vhost, queue) in vhosts.iter().flat_map(|vhost| queues_of(vhost).into_iter().map(move |queue| (vhost, queue)))
+    {
+        let values = queue.inspect(|queue| QUEUE_METRICS.map(|(_, _, read)| read(queue) as f64));
+        for (family, value) in families.iter_mut().zip(values) {
+            match detail {
+                Detail::Totals => family.samples[0].1 += value,
+                _ => family.samples.push((vec![("vhost", vhost.name.clone()), ("queue", queue.name.clone())], value)),
+            }
+        }
+    }
+    families.into()
+}
+
+impl Admin {
+    pub fn metrics(&self, detail: Detail<'_>) -> Result<Vec<Family>> {
+        if detail != Detail::Totals {
+            self.caller.require(Tag::Monitoring)?;
+        }
+        let mut vhosts = self.broker().vhosts();
+        if let Detail::Detailed(wanted) = detail {
+            vhosts.retain(|vhost| wanted.is_empty() || wanted.iter().any(|name| **name == *vhost.name));
+            return Ok(self.identity().into_iter().chain(queue_families(&vhosts, detail)).collect());
+        }
+        let parts =
+            [self.identity(), self.node_families(), self.traffic_families(&vhosts), queue_families(&vhosts, detail)];
+        Ok(parts.into_iter().flatten().collect())
+    }
+
+    fn identity(&self) -> Vec<Family> {
+        let info = |name: &str, help, labels| Family { name: name.into(), help, samples: vec![(labels, 1.0)] };
+        let identity = vec![("rabbitmq_node", self.node_name()), ("rabbitmq_cluster", self.cluster_name().into())];
+        let build = vec![("rabbitmq_version", RABBITMQ_VERSION.into()), ("leveret_version", VERSION.into())];
+        vec![
+            info("rabbitmq_identity_info", "The node and its cluster", identity),
+            info("rabbitmq_build_info", "Versions", build),
+        ]
+    }
+
+    fn node_families(&self) -> Vec<Family> {
+        let (broker, used) = (self.broker(), Resources::of(self.broker()));
+        let (commits, micros) = broker.store().commit_totals();
+        let uptime = now().saturating_sub(self.management.started_at) / 1000;
+        let whole = [
+            ("rabbitmq_erlang_uptime_seconds", "Time since the process started", uptime),
+            ("rabbitmq_process_resident_memory_bytes", "Memory in use", used.mem_used),
+            ("rabbitmq_resident_memory_limit_bytes", "The memory high watermark", used.mem_limit),
+            ("rabbitmq_disk_space_available_bytes", "Free disk space", used.disk_free),
+            ("rabbitmq_disk_space_available_limit_bytes", "The limit on free disk space", used.disk_free_limit),
+            ("rabbitmq_process_open_fds", "Open file descriptors", used.fd_used),
+            ("rabbitmq_process_max_fds", "The limit on file descriptors", used.fd_total),
+            ("rabbitmq_alarms_memory_used_watermark", "1 during a memory alarm", used.mem_alarm.into()),
+            ("rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", used.disk_free_alarm.into()),
+            (
+                "leveret_message_cache_bytes",
+                "Memory that queues hold messages in",
+                broker.services.memory.used() as u64,
+            ),
+            (
+                "leveret_damaged_records_total",
+                "Stored records that failed their checksum",
+                broker.store().disk().damage_found(),
+            ),
+            ("leveret_commits_total", "Commits of the journal", commits),
+        ];
+        let latency = Family::single("leveret_commit_seconds_total", "Time that commits took", micros as f64 / 1e6);
+        whole.into_iter().map(|(name, help, value)| Family::single(name, help, value as f64)).chain([latency]).collect()
+    }
+
+    fn traffic_families(&self, vhosts: &[Arc<Vhost>]) -> Vec<Family> {
+        let (broker, clients) = (self.broker(), self.broker().clients.all());
+        let (totals, churn) = (Totals::sum(&figures::totals(broker, vhosts)), figures::churn(broker));
+        let channels: Vec<_> = clients.iter().flat_map(|client| client.channels()).collect();
+        let gauge = |gauge| channels.iter().map(|(_, stats)| stats.get(gauge)).sum();
+        let exchanges: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.exchanges()).collect();
+        let routed = exchanges.iter().map(|exchange| exchange.published_out.load(Relaxed)).sum();
+        let (scheduled, half) =
+            exchanges.iter().map(|each| each.held_counts()).fold((0, 0), |sum, held| (sum.0 + held.0, sum.1 + held.1));
+        let counts = [
+            ("rabbitmq_connections", "Open connections", clients.len() as u64),
+            ("rabbitmq_channels", "Open channels", channels.len() as u64),
+            ("rabbitmq_consumers", "Consumers", totals.consumers),
+            ("rabbitmq_global_consumers", "Consumers", totals.consumers),
+            ("rabbitmq_queues", "Queues", vhosts.iter().map(|vhost| vhost.queue_count() as u64).sum()),
+            ("rabbitmq_channel_messages_unacked", "Deliveries not acknowledged", gauge(Gauge::Unacked)),
+            ("rabbitmq_channel_messages_unconfirmed", "Publishes not confirmed", gauge(Gauge::Unconfirmed)),
+            ("rabbitmq_connections_opened_total", "Connections opened", churn.get("connection_created")),
+            ("rabbitmq_connections_closed_total", "Connections closed", churn.get("connection_closed")),
+            ("rabbitmq_channels_opened_total", "Channels opened", churn.get("channel_created")),
+            ("rabbitmq_channels_closed_total", "Channels closed", churn.get("channel_closed")),
+            ("rabbitmq_queues_declared_total", "Queue declarations", churn.get("queue_declared")),
+            ("rabbitmq_queues_created_total", "Queues created", churn.get("queue_created")),
+            ("rabbitmq_queues_deleted_total", "Queues deleted", churn.get("queue_deleted")),
+            ("rabbitmq_global_messages_routed_total", "Copies routed to queues", routed),
+            ("leveret_scheduled_messages", "Messages held for later", scheduled),
+            ("leveret_half_messages", "Messages held for a transaction", half),
+        ];
+        let traffic = TRAFFIC.map(|(name, figure, help)| {
+            Family::single(&format!("rabbitmq_global_messages_{name}_total"), help, totals.traffic.get(figure) as f64)
+        });
+        counts.into_iter().map(|(name, help, value)| Family::single(name, help, value as f64)).chain(traffic).collect()
+    }
+}

@@ -1,0 +1,221 @@
+//! The node itself: its status, its resource limits, and stopping and starting the broker on it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::overview::{VERSIONS, Versions};
+use super::{Admin, Caller, Error, Management, Result};
+use crate::access::Tag;
+use crate::broker::{Alarm, Broker};
+use crate::vhost::{now, system_memory};
+
+/// What management asks of the process that it runs in.
+pub trait Host: Send + Sync {
+    fn listeners(&self) -> Vec<Listener>;
+    fn start_app(&self) -> BoxFuture<'_, Result<()>>;
+    fn stop_app(&self) -> BoxFuture<'_, Result<()>>;
+    /// Erases everything stored. The broker has to be stopped.
+    fn reset(&self) -> BoxFuture<'_, Result<()>>;
+    /// Asks the process to end.
+    fn request_stop(&self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https` or `clustering`.
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+}
+
+impl Listener {
+    pub(super) fn view(self, node: &Arc<str>) -> ListenerView {
+        let Self { protocol, address } = self;
+        let tls = matches!(protocol, "amqp/ssl" | "https");
+        ListenerView { node: node.clone(), protocol, ip_address: address.ip(), port: address.port(), tls }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct ListenerView {
+    pub node: Arc<str>,
+    pub protocol: &'static str,
+    pub ip_address: IpAddr,
+    pub port: u16,
+    pub tls: bool,
+}
+
+/// What the node uses of the machine, and its limits.
+#[derive(Debug, Serialize)]
+pub struct Resources {
+    pub mem_used: u64,
+    pub mem_limit: u64,
+    pub mem_alarm: bool,
+    pub disk_free: u64,
+    pub disk_free_limit: u64,
+    pub disk_free_alarm: bool,
+    pub fd_used: u64,
+    pub fd_total: u64,
+}
+
+impl Resources {
+    pub(super) fn of(broker: &Broker) -> Self {
+        let (alarms, pressure) = (&broker.alarms, &broker.store().disk().pressure);
+        Self {
+            mem_used: alarms.memory_used(),
+            mem_limit: alarms.memory_limit(),
+            mem_alarm: alarms.raised().any(|alarm| alarm == Alarm::Memory),
+            disk_free: pressure.free_space().unwrap_or(0),
+            disk_free_limit: pressure.free_limit(),
+            disk_free_alarm: alarms.raised().any(|alarm| alarm == Alarm::Disk),
+            fd_used: std::fs::read_dir("/proc/self/fd").map_or(0, |open| open.count() as u64),
+            fd_total: rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u32::MAX.into()),
+        }
+    }
+}
+
+pub(super) fn processors() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub(super) fn alarm_name(alarm: Alarm) -> &'static str {
+    if alarm == Alarm::Memory { "memory" } else { "disk" }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub name: Arc<str>,
+    pub running: bool,
+    #[serde(flatten)]
+    pub versions: Versions,
+    pub os: &'static str,
+    pub pid: u32,
+    /// Seconds.
+    pub uptime: u64,
+    pub processors: usize,
+    pub data_directory: Option<PathBuf>,
+    pub listeners: Vec<ListenerView>,
+    pub app: Option<AppStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AppStatus {
+    pub cluster_name: String,
+    pub alarms: Vec<&'static str>,
+    pub memory_used: u64,
+    pub memory_limit: u64,
+    pub disk_free: u64,
+    pub disk_free_limit: u64,
+    pub connection_count: usize,
+    pub queue_count: usize,
+    pub virtual_host_count: usize,
+}
+
+impl AppStatus {
+    fn of(broker: &Broker) -> Self {
+        let (resources, vhosts) = (Resources::of(broker), broker.vhosts());
+        Self {
+            cluster_name: broker.cluster_name(),
+            alarms: broker.alarms.raised().map(alarm_name).collect(),
+            memory_used: resources.mem_used,
+            memory_limit: resources.mem_limit,
+            disk_free: resources.disk_free,
+            disk_free_limit: resources.disk_free_limit,
+            connection_count: broker.clients.all().len(),
+            queue_count: vhosts.iter().map(|vhost| vhost.queue_count()).sum(),
+            virtual_host_count: vhosts.len(),
+        }
+    }
+}
+
+/// One caller's way to the node.
+pub struct NodeAdmin {
+    pub(super) management: Arc<Management>,
+    pub(super) caller: Caller,
+}
+
+impl NodeAdmin {
+    pub fn status(&self) -> Result<Status> {
+        self.caller.require(Tag::Monitoring)?;
+        let (management, config) = (&self.management, &self.management.config);
+        let app = management.admin(self.caller.clone()).ok().map(|admin| AppStatus::of(admin.broker()));
+        Ok(Status {
+            name: management.node_name.clone(),
+            running: app.is_some(),
+            versions: VERSIONS,
+            os: std::env::consts::OS,
+            pid: std::process::id(),
+            uptime: now().saturating_sub(management.started_at) / 1000,
+            processors: processors(),
+            data_directory: std::path::absolute(&config.data_dir).ok().filter(|_| !config.memory),
+            listeners: management.listeners(),
+            app,
+        })
+    }
+
+    fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
+        self.caller.require(Tag::Administrator)?;
+        tracing::info!(command, by = ?self.caller.name(), "node command");
+        self.management.host.upgrade().ok_or(Error::NotRunning)
+    }
+
+    pub async fn start_app(&self) -> Result<()> {
+        self.host("start_app")?.start_app().await
+    }
+
+    pub async fn stop_app(&self) -> Result<()> {
+        self.host("stop_app")?.stop_app().await
+    }
+
+    pub async fn reset(&self) -> Result<()> {
+        self.host("reset")?.reset().await
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.host("stop").map(|host| host.request_stop())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Size {
+    /// Bytes, or text such as `2GB`.
+    Absolute(Json),
+    /// Times the memory that the process may use.
+    Relative(f64),
+}
+
+impl Size {
+    fn bytes(&self) -> Result<u64> {
+        match self {
+            Self::Relative(share) if *share >= 0.0 => Ok((share * system_memory() as f64) as u64),
+            Self::Relative(share) => Err(Error::Invalid(format!("{share} is negative"))),
+            Self::Absolute(size) => {
+                let bytes = size.as_u64().or_else(|| Some(size.as_str()?.parse::<ByteSize>().ok()?.0));
+                bytes.ok_or_else(|| Error::Invalid(format!("{size} is not a size such as 500MB or 2GiB")))
+            }
+        }
+    }
+}
+
+impl Admin {
+    /// Holds until the broker next starts.
+    pub fn set_memory_limit(&self, size: &Size) -> Result<()> {
+        self.require_administrator()?;
+        if matches!(size, Size::Relative(share) if *share > 1.0) {
+            return Err(Error::invalid("a relative watermark is a fraction from 0 to 1"));
+        }
+        size.bytes().map(|bytes| self.broker().alarms.set_memory_limit(bytes))
+    }
+
+    /// Holds until the broker next starts.
+    pub fn set_disk_free_limit(&self, size: &Size) -> Result<()> {
+        self.require_administrator()?;
+        size.bytes().map(|bytes| self.broker().store().disk().pressure.set_free_limit(bytes))
+    }
+}
