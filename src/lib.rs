@@ -1,6 +1,7 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
 mod access;
+mod admin;
 mod broker;
 mod channel;
 mod codec;
@@ -8,6 +9,7 @@ mod collections;
 mod config;
 mod connection;
 mod exchange;
+mod http;
 mod message;
 mod perf;
 mod queue;

@@ -1,14 +1,19 @@
 //! Wiring: opening the data directory, starting the broker and its listeners, and stopping them.
 
+mod host;
 mod node;
 pub mod program;
+mod web;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use tokio::net::TcpListener;
+
 pub(crate) use node::Node;
 
 use crate::config::Config;
+use crate::http::{Routes, Site};
 
 /// Why a broker could not start, or could not stop cleanly. It displays as one line.
 #[derive(Debug, thiserror::Error)]
@@ -26,15 +31,24 @@ pub struct ServerError(String);
 /// ```
 pub struct Server {
     node: Arc<Node>,
+    web: web::Web,
     amqp_addr: SocketAddr,
+    http_addr: SocketAddr,
 }
 
 impl Server {
     /// Recovers what is stored, and returns once clients can connect. It needs a Tokio runtime.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
+        Self::launch(config, false).await
+    }
+
+    async fn launch(config: Config, standalone: bool) -> Result<Self, ServerError> {
         let node = Node::open(config).await?;
-        let amqp_addr = node.start_app().await?;
-        Ok(Self { node, amqp_addr })
+        let sockets = web::Sockets::bind(&node.config, standalone)?;
+        node.add_listener("http", sockets.address);
+        let (amqp_addr, http_addr) = (node.start_app().await?, sockets.address);
+        let web = sockets.serve(Site::new(node.management.clone(), Routes::new()));
+        Ok(Self { node, web, amqp_addr, http_addr })
     }
 
     /// Where it listens for AMQP.
@@ -50,10 +64,32 @@ impl Server {
         format!("amqp://{user}:{password}@{}/{vhost}", reachable(self.amqp_addr))
     }
 
+    /// Where it listens for HTTP.
+    pub fn http_addr(&self) -> SocketAddr {
+        self.http_addr
+    }
+
+    /// The root URL of its HTTP listener for clients on this machine, such as `http://127.0.0.1:15672`.
+    pub fn http_url(&self) -> String {
+        format!("http://{}", reachable(self.http_addr))
+    }
+
+    /// Completes when an administrator asks the node to stop, which is left to the program that runs it.
+    pub async fn stop_requested(&self) {
+        self.node.stop_request.notified().await;
+    }
+
     /// Closes the clients with 320 and flushes. Afterwards the data directory is free.
     pub async fn stop(self) -> Result<(), ServerError> {
+        self.web.close().await;
         self.node.shut_down().await
     }
+}
+
+/// Binds a listener, and says where it is. `protocol` names it in errors.
+fn listen(protocol: &str, wanted: SocketAddr) -> Result<(SocketAddr, TcpListener), ServerError> {
+    let bound = crate::connection::bind(wanted).and_then(|listener| Ok((listener.local_addr()?, listener)));
+    bound.map_err(|error| ServerError(format!("cannot listen for {protocol} on {wanted}: {error}")))
 }
 
 /// The address at which this machine reaches a listener.

@@ -2,13 +2,14 @@
 //! which can be stopped and started again.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::ServerError;
+use crate::admin::{Caller, Listener, Management};
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::connection;
@@ -30,7 +31,9 @@ struct Parts {
 
 pub struct Node {
     pub config: Arc<Config>,
-    broker: RwLock<Option<Arc<Broker>>>,
+    pub management: Arc<Management>,
+    pub(super) listeners: RwLock<Vec<Listener>>,
+    pub(super) stop_request: Notify,
     /// Locked through each start and stop. Empty after the last.
     parts: Mutex<Option<Parts>>,
 }
@@ -49,37 +52,55 @@ fn unusable(config: &Config) -> impl Fn(StoreError) -> ServerError {
     }
 }
 
+fn shutting_down() -> ServerError {
+    ServerError("the node is shutting down".into())
+}
+
 impl Node {
     pub async fn open(config: Config) -> Result<Arc<Self>, ServerError> {
         let directory = (!config.memory).then(|| config.data_dir.clone());
         let disk = blocking(move || directory.map_or_else(Disk::temporary, |directory| Disk::open(&directory))).await;
         let parts = Parts { disk: disk.map_err(unusable(&config))?, serving: None, amqp_port: config.amqp_port };
-        Ok(Arc::new(Self { config: config.into(), broker: RwLock::default(), parts: Mutex::new(Some(parts)) }))
+        let config = Arc::new(config);
+        Ok(Arc::new_cyclic(|node: &Weak<Self>| Self {
+            management: Management::new(node.clone(), config.clone()),
+            config,
+            listeners: RwLock::default(),
+            stop_request: Notify::new(),
+            parts: Mutex::new(Some(parts)),
+        }))
     }
 
-    /// The broker, unless it is stopped.
-    pub fn broker(&self) -> Option<Arc<Broker>> {
-        self.broker.read().clone()
+    /// Notes a listener for operators to see. `protocol` is RabbitMQ's name for it.
+    pub fn add_listener(&self, protocol: &'static str, address: SocketAddr) {
+        self.listeners.write().push(Listener { protocol, address });
     }
 
     /// Starts the broker, unless it is running, and returns where it listens for AMQP.
     pub async fn start_app(&self) -> Result<SocketAddr, ServerError> {
         let mut parts = self.parts.lock().await;
-        let parts = parts.as_mut().ok_or_else(|| ServerError("the node is shutting down".into()))?;
+        let parts = parts.as_mut().ok_or_else(shutting_down)?;
         if let Some(serving) = &parts.serving {
             return Ok(serving.address);
         }
-        let wanted = SocketAddr::new(self.config.bind, parts.amqp_port);
-        let bound = connection::bind(wanted).and_then(|listener| Ok((listener.local_addr()?, listener)));
-        let (address, listener) =
-            bound.map_err(|error| ServerError(format!("cannot listen for AMQP on {wanted}: {error}")))?;
+        let (address, listener) = super::listen("AMQP", SocketAddr::new(self.config.bind, parts.amqp_port))?;
 
         let (config, disk) = (self.config.clone(), parts.disk.clone());
         let broker = blocking(move || Broker::open(config, disk.clone(), disk.local_log()?))
             .await
             .map_err(unusable(&self.config))?;
         broker.store().synced(broker.ready_at).await.map_err(unusable(&self.config))?;
-        *self.broker.write() = Some(broker.clone());
+        self.management.attach(broker.clone());
+        if let Err(error) = self.load_definitions().await {
+            self.management.detach();
+            let is_new = broker.is_new;
+            blocking(move || broker.close()).await.map_err(unusable(&self.config))?;
+            // The next try is a first start again, so that the file can still displace the default user.
+            if is_new {
+                self.erase(parts).await?;
+            }
+            return Err(error);
+        }
 
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
@@ -87,8 +108,15 @@ impl Node {
             blocking(move || broker.close()).await
         });
         (parts.serving, parts.amqp_port) = (Some(Serving { address, stop, task }), address.port());
+        self.add_listener("amqp", address);
         tracing::info!("listening for AMQP on {address}");
         Ok(address)
+    }
+
+    async fn load_definitions(&self) -> Result<(), ServerError> {
+        let Some(path) = &self.config.load_definitions else { return Ok(()) };
+        let loaded = async { self.management.admin(Caller::Owner)?.load_definitions(path).await };
+        loaded.await.map_err(|error| ServerError(format!("cannot load definitions from {}: {error}", path.display())))
     }
 
     /// Stops the broker, if it is running: closes its clients, and flushes.
@@ -97,9 +125,24 @@ impl Node {
         let Some(Serving { stop, task, .. }) = parts.as_mut().and_then(|parts| parts.serving.take()) else {
             return Ok(());
         };
-        *self.broker.write() = None;
+        self.management.detach();
+        self.listeners.write().retain(|listener| !listener.protocol.starts_with("amqp"));
         drop(stop);
         task.await.unwrap_or(Err(StoreError::Stopped)).map_err(|error| ServerError(format!("cannot flush: {error}")))
+    }
+
+    /// Erases everything stored, unless the broker is running. Returns whether it did.
+    pub async fn reset(&self) -> Result<bool, ServerError> {
+        match self.parts.lock().await.as_mut().ok_or_else(shutting_down)? {
+            Parts { serving: Some(_), .. } => Ok(false),
+            parts => self.erase(parts).await.map(|()| true),
+        }
+    }
+
+    async fn erase(&self, parts: &mut Parts) -> Result<(), ServerError> {
+        let disk = parts.disk.clone();
+        parts.disk = blocking(move || disk.erase()).await.map_err(unusable(&self.config))?;
+        Ok(())
     }
 
     /// Stops the broker and closes the data directory.

@@ -57,11 +57,14 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     });
     let place = if config.memory { "nothing is kept".into() } else { format!("data in {}", config.data_dir.display()) };
     let server = tokio::select! {
-        server = Server::start(config) => server?,
+        server = Server::launch(config, true) => server?,
         () = &mut told_to_stop => return Ok(()),
     };
     tracing::info!("Leveret {} is ready: {place}", env!("CARGO_PKG_VERSION"));
-    told_to_stop.await;
+    tokio::select! {
+        () = told_to_stop => {}
+        () = server.stop_requested() => {}
+    }
     tracing::info!("stopping");
     Ok(tokio::time::timeout(STOP_PATIENCE, server.stop()).await.context("gave up flushing")??)
 }

@@ -1,0 +1,126 @@
+//! The overview, nodes, health checks, and the control of this node.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::One;
+use crate::admin::{Admin, Check, Error, Health, NodeAdmin, RABBITMQ_VERSION, Result};
+use crate::http::Routes;
+use crate::http::request::Body;
+use crate::http::response::{Show, aside, done};
+
+#[derive(Deserialize)]
+struct Login {
+    username: String,
+    password: String,
+}
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/overview", get(async |admin: Admin, show: Show| aside(move || show.one(admin.overview())).await))
+        .route("/version", get(async |_: Admin| Json(RABBITMQ_VERSION)))
+        .route("/nodes", get(async |admin: Admin, show: Show| show.list(move || admin.nodes()).await))
+        .route("/nodes/{node}", get(async |admin: Admin, show: Show, Path(name): One| show.one(admin.node(&name))))
+        .route(
+            "/nodes/{node}/memory",
+            // The breakdown is by the parts of Erlang's runtime; this is RabbitMQ's answer when it has none.
+            get(async |admin: Admin, Path(name): One| {
+                admin.node(&name).map(|_| Json(json!({ "memory": "not_available" })))
+            }),
+        )
+        .route(
+            "/feature-flags",
+            get(async |admin: Admin, show: Show| show.list(move || Ok(admin.feature_flags())).await),
+        )
+        .route(
+            "/feature-flags/{name}/enable",
+            put(async |admin: Admin, Path(name): One| done(admin.enable_feature_flag(&name))),
+        )
+        .route("/deprecated-features", get(none))
+        .route("/deprecated-features/used", get(none))
+        .route("/extensions", get(none))
+        // Queues have no leaders of their own, so they are always in balance.
+        .route("/rebalance/queues", post(async |admin: Admin| done(admin.require_administrator())))
+        .route(
+            "/aliveness-test/{vhost}",
+            get(async |admin: Admin, Path(vhost): One| health(admin.check(Check::Vhost(&vhost)).await)),
+        )
+        .route("/healthchecks/node", get(async |admin: Admin| health(admin.check(Check::Running).await)))
+        .nest("/health/checks", checks())
+        .nest("/node", control())
+}
+
+async fn none(_: Admin) -> Json<[(); 0]> {
+    Json([])
+}
+
+fn checks() -> Routes {
+    let running = [
+        "/virtual-hosts",
+        "/is-in-service",
+        "/ready-to-serve-clients",
+        "/below-node-connection-limit",
+        "/node-is-quorum-critical",
+        "/metadata-store/initialized",
+        "/metadata-store/initialized/with-data",
+        "/quorum-queues-without-elected-leaders/all-vhosts",
+    ];
+    let alarms = get(async |admin: Admin| health(admin.check(Check::Alarms).await));
+    running
+        .into_iter()
+        .fold(Routes::new(), |routes, path| {
+            routes.route(path, get(async |admin: Admin| health(admin.check(Check::Running).await)))
+        })
+        .route("/alarms", alarms.clone())
+        .route("/local-alarms", alarms)
+        .route(
+            "/port-listener/{port}",
+            get(async |admin: Admin, Path(port): One| {
+                health(admin.check(Check::Port(port.parse().map_err(|_| Error::invalid("Invalid port"))?)).await)
+            }),
+        )
+        .route(
+            "/protocol-listener/{protocols}",
+            get(async |admin: Admin, Path(protocols): One| health(admin.check(Check::Protocols(&protocols)).await)),
+        )
+}
+
+fn health(health: Result<Health>) -> Result<Response> {
+    let health = health?;
+    Ok((if health.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health)).into_response())
+}
+
+fn control() -> Routes {
+    Routes::new()
+        .route("/status", get(async |node: NodeAdmin| node.status().map(Json)))
+        .route("/stop_app", post(async |node: NodeAdmin| done(node.stop_app().await)))
+        .route("/start_app", post(async |node: NodeAdmin| done(node.start_app().await)))
+        .route("/reset", post(async |node: NodeAdmin| done(node.reset().await)))
+        .route("/stop", post(async |node: NodeAdmin| done(node.stop())))
+        .route(
+            "/memory-high-watermark",
+            put(async |admin: Admin, Body(size): Body<_>| done(admin.set_memory_limit(&size))),
+        )
+        .route(
+            "/disk-free-limit",
+            put(async |admin: Admin, Body(size): Body<_>| done(admin.set_disk_free_limit(&size))),
+        )
+        .route(
+            "/authenticate",
+            post(async |admin: Admin, Body(login): Body<Login>| {
+                admin
+                    .authenticate(&login.username, &login.password)
+                    .map(|accepted| Json(json!({ "authenticated": accepted })))
+            }),
+        )
+        .route(
+            "/trace/{vhost}",
+            put(async |admin: Admin, Path(vhost): One| done(admin.set_tracing(&vhost, true).await))
+                .delete(async |admin: Admin, Path(vhost): One| done(admin.set_tracing(&vhost, false).await)),
+        )
+}

@@ -1,0 +1,98 @@
+//! The management API under `/api` and the metrics under `/metrics`, on TCP and on the control socket.
+//!
+//! This is a face of [`crate::admin`]: it reads requests and writes answers, and decides nothing.
+
+mod api;
+mod control;
+mod metrics;
+pub mod request;
+pub mod response;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderValue, Request, Uri, header};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::admin::{Error, Management};
+pub use control::ControlSocket;
+
+/// How long a client may take over a request's headers, or stay idle between requests.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_HEADER_BYTES: usize = 64 * 1024;
+
+/// Where a connection comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    /// The control socket, which only the owner of the data directory can open.
+    Owner,
+    Network(SocketAddr),
+}
+
+pub type Routes = Router<Arc<Management>>;
+
+/// Every route, ready to serve connections.
+#[derive(Clone)]
+pub struct Site(TowerToHyperService<Router>);
+
+impl Site {
+    /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
+    pub fn new(management: Arc<Management>, faces: Routes) -> Self {
+        let routes = faces.nest("/api", api::routes()).merge(metrics::routes());
+        Self(TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management)))
+    }
+
+    /// Answers the requests of one connection until it closes, or until it is idle after `stop`.
+    pub async fn serve(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+        stop: impl Future,
+    ) {
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            if let Some(uri) = normalise(request.uri()) {
+                *request.uri_mut() = uri;
+            }
+            // A task of its own, so that a client that hangs up cannot leave an operation half done.
+            let answer = tokio::spawn(self.0.call(request));
+            async move {
+                let Ok(mut response) = answer.await?;
+                let headers = response.headers_mut();
+                headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
+                headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+                Ok::<_, tokio::task::JoinError>(response)
+            }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = std::pin::pin!(connection);
+        let served = tokio::select! {
+            served = &mut connection => served,
+            () = async { drop(stop.await) } => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        if let Err(error) = served {
+            tracing::debug!(?peer, %error, "HTTP connection ended");
+        }
+    }
+}
+
+/// RabbitMQ's clients end paths with a slash at will, and name the default exchange by an empty segment.
+fn normalise(uri: &Uri) -> Option<Uri> {
+    let path = uri.path().trim_start_matches('/').strip_prefix("api/")?;
+    let path = path.trim_matches('/').replace("//", "/amq.default/");
+    format!("/api/{path}?{}", uri.query().unwrap_or_default()).parse().ok()
+}

@@ -1,0 +1,102 @@
+//! Reads a request: who sends it, its query and its body.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::Peer;
+use super::response::failure;
+use crate::admin::{Admin, Caller, Error, Management, NodeAdmin, input};
+
+pub const MIB: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+
+fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let (name, password) = decoded.split_at(memchr::memchr(b':', &decoded)?);
+    Some((str::from_utf8(name).ok()?.into(), password[1..].into()))
+}
+
+impl FromRequestParts<Arc<Management>> for Caller {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, management: &Arc<Management>) -> Result<Self, Response> {
+        let address = match parts.extensions.get::<Peer>().expect("Site::serve names the peer") {
+            Peer::Owner => return Ok(Self::Owner),
+            Peer::Network(address) => *address,
+        };
+        // A browser that was once given a password sends it with any site's requests.
+        let site = parts.headers.get("sec-fetch-site");
+        if !parts.method.is_safe() && site.is_some_and(|site| site == "cross-site" || site == "same-site") {
+            return Err(failure(StatusCode::FORBIDDEN, "forbidden", "a page of another site may not change anything"));
+        }
+        let Some((name, password)) = credentials(parts) else {
+            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Leveret\", charset=\"UTF-8\"")];
+            return Err(
+                (challenge, failure(StatusCode::UNAUTHORIZED, "not_authorized", "Login required")).into_response()
+            );
+        };
+        management.login(&name, &password, address).map_err(IntoResponse::into_response)
+    }
+}
+
+impl FromRequestParts<Arc<Management>> for Admin {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, management: &Arc<Management>) -> Result<Self, Response> {
+        let caller = Caller::from_request_parts(parts, management).await?;
+        let Query(ranges) = Query::from_request_parts(parts, management).await.map_err(IntoResponse::into_response)?;
+        management.admin(caller).and_then(|admin| admin.with_samples(ranges)).map_err(IntoResponse::into_response)
+    }
+}
+
+impl FromRequestParts<Arc<Management>> for NodeAdmin {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, management: &Arc<Management>) -> Result<Self, Response> {
+        Ok(management.node(Caller::from_request_parts(parts, management).await?))
+    }
+}
+
+/// The query string, refused in the API's own shape.
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|rejection| Error::invalid(rejection.body_text()))
+    }
+}
+
+/// A body of at most `limit` bytes.
+pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit)).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(_)) => {
+            let reason = format!("the body is cut short, or larger than the limit of {limit} bytes");
+            Err(failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason))
+        }
+        Err(_) => Err(failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive")),
+    }
+}
+
+/// A JSON body of at most `LIMIT` bytes, whatever content type it claims.
+pub struct Body<T, const LIMIT: usize = MIB>(pub T);
+
+impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T, LIMIT> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Response> {
+        input::parse(&read_body(request, LIMIT).await?).map(Self).map_err(IntoResponse::into_response)
+    }
+}

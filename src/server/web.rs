@@ -1,0 +1,99 @@
+//! The listeners of the management API: the HTTP port and the control socket.
+
+use std::future::pending;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixStream};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::ServerError;
+use crate::config::Config;
+use crate::connection;
+use crate::http::{ControlSocket, Peer, Site};
+
+/// How long the requests under way get to finish, when the node stops.
+const FAREWELL: Duration = Duration::from_millis(500);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Bound, and not yet answering.
+pub struct Sockets {
+    pub address: SocketAddr,
+    http: TcpListener,
+    control: Option<ControlSocket>,
+}
+
+/// Answers until it is closed or dropped.
+pub struct Web {
+    stop: watch::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Sockets {
+    /// A broker that keeps nothing gets a control socket only if it is `standalone`, not part of another program.
+    pub fn bind(config: &Config, standalone: bool) -> Result<Self, ServerError> {
+        let (address, http) = super::listen("HTTP", SocketAddr::new(config.bind, config.http_port))?;
+        let describe = |error| format!("cannot open the control socket of {}: {error}", config.data_dir.display());
+        let control = match (config.memory, standalone) {
+            (false, _) => Some(ControlSocket::bind(&config.data_dir).map_err(describe).map_err(ServerError)?),
+            // Nothing stops two such brokers from naming one directory. The first is the one controlled.
+            (true, true) => ControlSocket::bind_without_file(&config.data_dir)
+                .map_err(|error| tracing::warn!("{}", describe(error)))
+                .ok(),
+            (true, false) => None,
+        };
+        Ok(Self { address, http, control })
+    }
+
+    pub fn serve(self, site: Site) -> Web {
+        tracing::info!("listening for HTTP on {}", self.address);
+        let (stop, stopped) = watch::channel(());
+        Web { stop, task: tokio::spawn(self.accept_all(site, stopped)) }
+    }
+
+    async fn accept_all(self, site: Site, mut stopped: watch::Receiver<()>) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                (stream, peer) = connection::accept(&self.http) => {
+                    connections.spawn(answer(site.clone(), stream, Peer::Network(peer.remote), stopped.clone()));
+                }
+                stream = self.accept_owner() => {
+                    connections.spawn(answer(site.clone(), stream, Peer::Owner, stopped.clone()));
+                }
+                Some(_) = connections.join_next() => {}
+                _ = stopped.changed() => break,
+            }
+        }
+        drop(self);
+        tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await.ok();
+    }
+
+    async fn accept_owner(&self) -> UnixStream {
+        let Some(control) = &self.control else { return pending().await };
+        loop {
+            match control.accept().await {
+                Ok(stream) => return stream,
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+}
+
+async fn answer(
+    site: Site,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Peer,
+    mut stopped: watch::Receiver<()>,
+) {
+    site.serve(stream, peer, stopped.changed()).await;
+}
+
+impl Web {
+    pub async fn close(self) {
+        drop(self.stop);
+        self.task.await.ok();
+    }
+}
