@@ -48,9 +48,13 @@ impl PasswordHash {
         Self { hashing, salted: hashing.salted(&fastrand::u32(..).to_be_bytes(), password) }
     }
 
-    /// Reads the `password_hash` of the API and of exported definitions.
-    pub fn from_base64(hashing: Hashing, text: &str) -> Result<Self, base64::DecodeError> {
-        Ok(Self { hashing, salted: BASE64_STANDARD.decode(text)? })
+    /// Reads the `password_hash` of the API and of exported definitions. Old exports name no
+    /// algorithm, but the length tells.
+    pub fn from_base64(hashing: Option<Hashing>, text: &str) -> Result<Self, base64::DecodeError> {
+        let salted = BASE64_STANDARD.decode(text)?;
+        let fits = |hashing: &Hashing| hashing.salted(&[0; SALT], &[]).len() == salted.len();
+        let hashing = hashing.or_else(|| [Hashing::Md5, Hashing::Sha512].into_iter().find(fits)).unwrap_or_default();
+        Ok(Self { hashing, salted })
     }
 
     pub fn to_base64(&self) -> String {

@@ -46,7 +46,7 @@ fn a_pattern_that_backtracks_without_end_matches_nothing() {
 
 #[test]
 fn the_hash_in_rabbitmqs_manual_accepts_its_password() {
-    let hash = PasswordHash::from_base64(Hashing::Sha256, "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR").unwrap();
+    let hash = PasswordHash::from_base64(None, "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR").unwrap();
     assert!(hash.accepts(b"test12"));
     assert!(!hash.accepts(b"test13"));
 }

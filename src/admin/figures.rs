@@ -4,8 +4,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 use super::history::{Figures, INTERVAL};
 use super::{Admin, App};
 use crate::broker::{Broker, Client};
@@ -164,8 +162,8 @@ impl Totals {
 
 /// The totals of each of `vhosts`.
 pub fn totals(broker: &Broker, vhosts: &[Arc<Vhost>]) -> Vec<Totals> {
-    let at_rest = |vhost: &Arc<Vhost>| {
-        let mut totals = Totals { traffic: traffic(&vhost.past_traffic), ..Totals::ZERO };
+    let sum = |(vhost, done): (&Arc<Vhost>, Traffic)| {
+        let mut totals = Totals { traffic: traffic(&done), ..Totals::ZERO };
         for queue in vhost.queues() {
             let (depths, consumers) = queue.inspect(|queue| (depths(queue), queue.consumer_count()));
             totals.depths.add(&depths);
@@ -173,13 +171,7 @@ pub fn totals(broker: &Broker, vhosts: &[Arc<Vhost>]) -> Vec<Totals> {
         }
         totals
     };
-    let mut totals: Vec<_> = vhosts.iter().map(at_rest).collect();
-    let places: HashMap<_, _> = vhosts.iter().map(Arc::as_ptr).zip(0..).collect();
-    for client in broker.clients.all() {
-        let Some(&place): Option<&usize> = places.get(&Arc::as_ptr(&client.vhost)) else { continue };
-        client.channels().iter().for_each(|(_, stats)| totals[place].traffic.add(&traffic(&stats.traffic)));
-    }
-    totals
+    vhosts.iter().zip(broker.clients.traffic(vhosts)).map(sum).collect()
 }
 
 fn read_everything(broker: &Broker) -> Vec<(Subject, Reading)> {

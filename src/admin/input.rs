@@ -60,6 +60,11 @@ pub fn boolean<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::E
     }
 }
 
+/// A switch in a query, where as in RabbitMQ anything but `true` is off.
+pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    String::deserialize(input).map(|text| text.eq_ignore_ascii_case("true"))
+}
+
 pub fn as_integer<T: TryFrom<i64>>(json: &Json) -> Option<T> {
     json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
 }

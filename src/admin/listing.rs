@@ -2,14 +2,17 @@
 
 use std::cmp::Ordering;
 
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use super::input::Object;
+use super::input::{self, Object};
 use crate::access::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+/// Further columns and sort keys are passed over.
+const MAX_PATHS: usize = 200;
 
 /// What the caller wants of a list.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -20,9 +23,11 @@ pub struct Listing {
     pub page_size: Option<usize>,
     /// Part of a name, in any case. As in RabbitMQ, it counts only with `page`.
     pub name: String,
+    #[serde(deserialize_with = "input::flag")]
     pub use_regex: bool,
     /// Paths such as `message_stats.publish`, with commas between them.
     pub sort: String,
+    #[serde(deserialize_with = "input::flag")]
     pub sort_reverse: bool,
     /// Paths, likewise.
     pub columns: Option<String>,
@@ -66,9 +71,10 @@ impl Listing {
     /// Sorts by the fields asked for. Ties keep the order that they came in.
     pub fn sorted<T: Serialize>(&self, mut items: Vec<T>) -> Vec<T> {
         if !self.sort.is_empty() {
-            let pointers: Vec<_> = self.sort.split(',').map(|path| format!("/{}", path.replace('.', "/"))).collect();
+            let paths = paths(&self.sort);
+            let pointers: Vec<_> = paths.iter().map(|path| format!("/{}", path.replace('.', "/"))).collect();
             items.sort_by_cached_key(|item| {
-                let mut json = to_json(item);
+                let mut json = pick(item, &paths);
                 pointers
                     .iter()
                     .map(|path| Key(json.pointer_mut(path).map(Json::take).unwrap_or_default()))
@@ -126,7 +132,7 @@ impl<T: Serialize> Serialize for Selected<'_, T> {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self.columns {
             None => self.view.serialize(out),
-            Some(columns) => keep(to_json(&self.view), &columns.split(',').collect::<Vec<_>>()).serialize(out),
+            Some(columns) => pick(&self.view, &paths(columns)).serialize(out),
         }
     }
 }
@@ -146,8 +152,54 @@ fn keep(json: Json, paths: &[&str]) -> Json {
     }
 }
 
-fn to_json(view: &impl Serialize) -> Json {
-    serde_json::to_value(view).expect("a view is plain data")
+fn paths(text: &str) -> Vec<&str> {
+    text.split(',').take(MAX_PATHS).collect()
+}
+
+/// The fields of a view that `paths` lead to. Writing a view and skipping through the text takes a
+/// fraction of the time that building all of it as a value would.
+fn pick(view: &impl Serialize, paths: &[&str]) -> Json {
+    let mut text = Vec::with_capacity(2048);
+    serde_json::to_writer(&mut text, view).expect("a view is plain data");
+    let picked = Pick(paths).deserialize(&mut serde_json::Deserializer::from_slice(&text));
+    // Arguments can be nested deeper than the parser goes.
+    keep(picked.unwrap_or_else(|_| json!(view)), paths)
+}
+
+/// Reads only the outermost fields that some path begins with.
+#[derive(Clone, Copy)]
+struct Pick<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for Pick<'_> {
+    type Value = Json;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Json, D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Pick<'_> {
+    type Value = Json;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a view or a list of views")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Json, A::Error> {
+        let mut object = Object::new();
+        while let Some(name) = fields.next_key::<&str>()? {
+            if self.0.iter().any(|path| path.starts_with(name)) {
+                object.insert(name.into(), fields.next_value()?);
+            } else {
+                fields.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(object.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Json, A::Error> {
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
+    }
 }
 
 /// Orders numbers by value, before everything else by its text. A missing field counts as 0.

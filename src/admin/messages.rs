@@ -11,7 +11,7 @@ use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, Error, Result, fields};
 use crate::access::Permission;
-use crate::codec::{Properties, ProtocolError};
+use crate::codec::{Properties, ProtocolError, Value};
 use crate::message::{Message, Millis};
 use crate::queue::retry::Cause;
 use crate::queue::{Got, Outcome};
@@ -179,6 +179,11 @@ pub(super) fn filter(selector: Option<&str>) -> Result<Option<Filter>> {
     Ok(selector.filter(|text| !text.trim().is_empty()).map(Filter::from_selector).transpose()?)
 }
 
+/// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
+fn coded(error: ProtocolError) -> Error {
+    Error::Invalid(format!("{} {error}", error.code as u16))
+}
+
 fn missing(what: &'static str) -> impl Fn(Error) -> Error {
     move |error| if error == Error::NotFound { Error::Missing(what.into()) } else { error }
 }
@@ -203,11 +208,16 @@ impl Admin {
             permit.check_topic(Permission::Write, exchange, message.routing_key())?;
             self.broker().check_size(body.len() as u64)?;
             let mut batch = [Publication::new(permit.vet(exchange, message)?, true)];
+            if vhost.is_tracing() {
+                let origin = [("node", &*self.management.node_name), ("user", self.caller.name())];
+                vhost.trace_publish(
+                    &batch[0].message,
+                    origin.into_iter().map(|(name, text)| (name, Value::text(text))).collect(),
+                );
+            }
             vhost.change().publish(exchange, &mut batch).map(|()| batch)
         };
-        // RabbitMQ tells of every refusal of a publish as a bad request, with its reply code.
-        let [publication] =
-            publish().map_err(|error: ProtocolError| Error::Invalid(format!("{} {error}", error.code as u16)))?;
+        let [publication] = publish().map_err(coded)?;
         vhost.past_traffic.add(Count::Published, 1);
         vhost.past_traffic.add(Count::Returned, (!publication.routed).into());
         if publication.refused {
@@ -227,11 +237,15 @@ impl Admin {
             });
             let (lease, left) = match got.await {
                 Ok((Got::Message(lease), left)) => (lease, left),
-                Err(error) if leases.is_empty() => return Err(error.into()),
-                _ => break,
+                Err(error) if leases.is_empty() => return Err(coded(error)),
+                _ => {
+                    vhost.past_traffic.add(Count::GotEmpty, 1);
+                    break;
+                }
             };
             let view = MessageView::new(&lease.outgoing(), spec.encoding, spec.truncate, left);
             views.push(MessageView { redelivered: lease.redelivered, ..view });
+            vhost.past_traffic.add(Count::Redelivered, lease.redelivered.into());
             bytes += lease.message.bytes().len();
             leases.push(lease);
             tokio::task::consume_budget().await;

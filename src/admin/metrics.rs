@@ -8,23 +8,25 @@ use super::node::Resources;
 use super::queues::queues_of;
 use super::{Admin, RABBITMQ_VERSION, Result, VERSION};
 use crate::access::Tag;
-use crate::broker::Gauge;
+use crate::broker::{Broker, Gauge};
 use crate::queue::Queue;
 use crate::vhost::{Vhost, now};
 
 pub type Labels = Vec<(&'static str, Arc<str>)>;
 
-/// A metric and its samples. It is a counter if its name ends in `_total`, and otherwise a gauge.
+/// A metric and its samples. Unless it is a histogram, it is a counter if its name ends in `_total`, and else a gauge.
 #[derive(Debug)]
 pub struct Family {
     pub name: String,
     pub help: &'static str,
     pub samples: Vec<(Labels, f64)>,
+    /// Only for a histogram, whose samples are its buckets.
+    pub sum: Option<f64>,
 }
 
 impl Family {
     fn single(name: &str, help: &'static str, value: f64) -> Self {
-        Self { name: name.into(), help, samples: vec![(Labels::new(), value)] }
+        Self { name: name.into(), help, samples: vec![(Labels::new(), value)], sum: None }
     }
 }
 
@@ -97,6 +99,19 @@ fn queue_families(vhosts: &[Arc<Vhost>], detail: Detail<'_>) -> Vec<Family> {
     families.into()
 }
 
+fn commit_latency(broker: &Broker) -> Family {
+    let latency = broker.store().commit_latency();
+    let bucket = |(bound, count): (f64, u64)| {
+        (vec![("le", if bound.is_finite() { bound.to_string().into() } else { "+Inf".into() })], count as f64)
+    };
+    Family {
+        name: "leveret_commit_duration_seconds".into(),
+        help: "How long the journal took to make a batch of changes safe",
+        samples: latency.buckets().map(bucket).collect(),
+        sum: Some(latency.total().as_secs_f64()),
+    }
+}
+
 impl Admin {
     pub fn metrics(&self, detail: Detail<'_>) -> Result<Vec<Family>> {
         if detail != Detail::Totals {
@@ -105,16 +120,30 @@ impl Admin {
         let mut vhosts = self.broker().vhosts();
         if let Detail::Detailed(wanted) = detail {
             vhosts.retain(|vhost| wanted.is_empty() || wanted.iter().any(|name| **name == *vhost.name));
-            return Ok(self.identity().into_iter().chain(queue_families(&vhosts, detail)).collect());
+            return Ok(self.identity(detail).into_iter().chain(queue_families(&vhosts, detail)).collect());
         }
-        let parts =
-            [self.identity(), self.node_families(), self.traffic_families(&vhosts), queue_families(&vhosts, detail)];
+        let parts = [
+            self.identity(detail),
+            self.node_families(),
+            self.traffic_families(&vhosts),
+            queue_families(&vhosts, detail),
+        ];
         Ok(parts.into_iter().flatten().collect())
     }
 
-    fn identity(&self) -> Vec<Family> {
-        let info = |name: &str, help, labels| Family { name: name.into(), help, samples: vec![(labels, 1.0)] };
-        let identity = vec![("rabbitmq_node", self.node_name()), ("rabbitmq_cluster", self.cluster_name().into())];
+    fn identity(&self, detail: Detail<'_>) -> Vec<Family> {
+        let endpoint = match detail {
+            Detail::Totals => "aggregated",
+            Detail::PerObject => "per-object",
+            Detail::Detailed(_) => "detailed",
+        };
+        let info =
+            |name: &str, help, labels| Family { name: name.into(), help, samples: vec![(labels, 1.0)], sum: None };
+        let identity = vec![
+            ("rabbitmq_node", self.node_name()),
+            ("rabbitmq_cluster", self.cluster_name().into()),
+            ("rabbitmq_endpoint", endpoint.into()),
+        ];
         let build = vec![("rabbitmq_version", RABBITMQ_VERSION.into()), ("leveret_version", VERSION.into())];
         vec![
             info("rabbitmq_identity_info", "The node and its cluster", identity),
@@ -124,7 +153,6 @@ impl Admin {
 
     fn node_families(&self) -> Vec<Family> {
         let (broker, used) = (self.broker(), Resources::of(self.broker()));
-        let (commits, micros) = broker.store().commit_totals();
         let uptime = now().saturating_sub(self.management.started_at) / 1000;
         let whole = [
             ("rabbitmq_erlang_uptime_seconds", "Time since the process started", uptime),
@@ -146,10 +174,12 @@ impl Admin {
                 "Stored records that failed their checksum",
                 broker.store().disk().damage_found(),
             ),
-            ("leveret_commits_total", "Commits of the journal", commits),
         ];
-        let latency = Family::single("leveret_commit_seconds_total", "Time that commits took", micros as f64 / 1e6);
-        whole.into_iter().map(|(name, help, value)| Family::single(name, help, value as f64)).chain([latency]).collect()
+        whole
+            .into_iter()
+            .map(|(name, help, value)| Family::single(name, help, value as f64))
+            .chain([commit_latency(broker)])
+            .collect()
     }
 
     fn traffic_families(&self, vhosts: &[Arc<Vhost>]) -> Vec<Family> {

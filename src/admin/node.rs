@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use futures_util::future::BoxFuture;
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -61,11 +62,20 @@ pub struct Resources {
     pub disk_free_alarm: bool,
     pub fd_used: u64,
     pub fd_total: u64,
+    /// Monitors expect these of Erlang's runtime. Here they count sockets and tasks, which only descriptors limit.
+    sockets_used: usize,
+    sockets_total: u64,
+    proc_used: usize,
+    proc_total: u64,
+    run_queue: usize,
 }
 
 impl Resources {
     pub(super) fn of(broker: &Broker) -> Self {
         let (alarms, pressure) = (&broker.alarms, &broker.store().disk().pressure);
+        let tasks = tokio::runtime::Handle::current().metrics();
+        // Clients read it into 32 bits.
+        let fd_total = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(i32::MAX as u64);
         Self {
             mem_used: alarms.memory_used(),
             mem_limit: alarms.memory_limit(),
@@ -74,7 +84,12 @@ impl Resources {
             disk_free_limit: pressure.free_limit(),
             disk_free_alarm: alarms.raised().any(|alarm| alarm == Alarm::Disk),
             fd_used: std::fs::read_dir("/proc/self/fd").map_or(0, |open| open.count() as u64),
-            fd_total: rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u32::MAX.into()),
+            fd_total,
+            sockets_used: broker.clients.all().len(),
+            sockets_total: fd_total,
+            proc_used: tasks.num_alive_tasks(),
+            proc_total: fd_total,
+            run_queue: tasks.global_queue_depth(),
         }
     }
 }

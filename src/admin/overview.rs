@@ -86,7 +86,32 @@ pub struct Overview {
     pub object_totals: ObjectTotals,
     /// Empty without the `monitoring` tag.
     pub listeners: Vec<ListenerView>,
-    contexts: [(); 0],
+    contexts: Vec<Context>,
+    is_op_policy_updating_enabled: bool,
+}
+
+/// Where HTTP is served.
+#[derive(Debug, Serialize)]
+struct Context {
+    node: Arc<str>,
+    description: &'static str,
+    path: &'static str,
+    port: String,
+}
+
+fn contexts(listeners: &[ListenerView]) -> Vec<Context> {
+    let view = |http: &ListenerView| Context {
+        node: http.node.clone(),
+        description: PRODUCT,
+        path: "/",
+        port: http.port.to_string(),
+    };
+    listeners.iter().filter(|listener| listener.protocol.starts_with("http")).map(view).collect()
+}
+
+fn exchange_types() -> Vec<ExchangeType> {
+    let types = Kind::ALL.map(Kind::name).into_iter().chain(ExchangeDeclaration::OTHER_TYPES);
+    types.map(|name| ExchangeType { name, description: name, enabled: true }).collect()
 }
 
 #[derive(Debug, Serialize)]
@@ -107,6 +132,8 @@ pub struct NodeView {
     /// The plugins whose work Leveret does.
     enabled_plugins: [&'static str; 3],
     applications: [Application; 1],
+    exchange_types: Vec<ExchangeType>,
+    contexts: Vec<Context>,
     #[serde(flatten)]
     pub resources: Resources,
     #[serde(flatten)]
@@ -148,7 +175,7 @@ impl Admin {
                 .map(|(vhost, part)| self.figures(&Subject::Vhost(vhost.name.clone()), pick(part)));
             each.reduce(Figures::plus).unwrap_or_else(|| self.figures(&Subject::Vhost(Arc::default()), pick(&totals)))
         };
-        let types = Kind::ALL.map(Kind::name).into_iter().chain(ExchangeDeclaration::OTHER_TYPES);
+        let listeners = if self.caller.is(Tag::Monitoring) { self.management.listeners() } else { Vec::new() };
         Ok(Overview {
             versions: VERSIONS,
             cluster_name: self.cluster_name(),
@@ -160,7 +187,7 @@ impl Admin {
             enable_queue_totals: false,
             statistics_db_event_queue: 0,
             default_queue_type: QueueType::default(),
-            exchange_types: types.map(|name| ExchangeType { name, description: "", enabled: true }).collect(),
+            exchange_types: exchange_types(),
             message_stats: sum(|totals| &totals.traffic),
             churn_rates: self.figures(&Subject::Broker, &figures::churn(broker)),
             queue_totals: sum(|totals| &totals.depths),
@@ -171,8 +198,9 @@ impl Admin {
                 exchanges: vhosts.iter().map(|vhost| vhost.exchanges().len()).sum(),
                 queues: vhosts.iter().map(|vhost| vhost.queue_count()).sum(),
             },
-            listeners: if self.caller.is(Tag::Monitoring) { self.management.listeners() } else { Vec::new() },
-            contexts: [],
+            contexts: contexts(&listeners),
+            listeners,
+            is_op_policy_updating_enabled: true,
         })
     }
 
@@ -188,10 +216,15 @@ impl Admin {
             os_pid: std::process::id().to_string(),
             uptime: now().saturating_sub(self.management.started_at),
             processors: super::node::processors(),
-            db_dir: self.broker().store().disk().directory().display().to_string(),
+            db_dir: std::path::absolute(self.broker().store().disk().directory())
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             rates_mode: "basic",
             enabled_plugins: ["rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_consistent_hash_exchange"],
             applications: [Application { name: "rabbit", description: PRODUCT, version: RABBITMQ_VERSION }],
+            exchange_types: exchange_types(),
+            contexts: contexts(&self.management.listeners()),
             resources: Resources::of(self.broker()),
             churn: self.figures(&Subject::Broker, &figures::churn(self.broker())),
         }])

@@ -13,7 +13,6 @@ use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::{Admin, Caller, Error, Named, Outcome, Result, fields};
 use crate::access::Permission;
-use crate::codec::Value;
 use crate::message::Millis;
 use crate::queue::{Queue, QueueType};
 use crate::vhost::{Conditions, HostedQueue, QueueDeclaration, Vhost};
@@ -25,9 +24,6 @@ pub struct QueueSpec {
     pub durable: Option<bool>,
     #[serde(deserialize_with = "input::boolean")]
     pub auto_delete: Option<bool>,
-    /// Stands for the argument `x-queue-type`, where that is missing.
-    #[serde(rename = "type")]
-    pub kind: Option<String>,
     #[serde(deserialize_with = "input::object")]
     pub arguments: Object,
 }
@@ -35,12 +31,7 @@ pub struct QueueSpec {
 impl QueueSpec {
     pub(super) fn declaration(&self, name: &str) -> Result<QueueDeclaration> {
         input::name("queue's name", name)?;
-        let mut arguments = fields::to_arguments(&self.arguments)?;
-        if let Some(kind) =
-            self.kind.as_ref().filter(|kind| !kind.is_empty() && arguments.get("x-queue-type").is_none())
-        {
-            arguments.push("x-queue-type", Value::text(kind));
-        }
+        let arguments = fields::to_arguments(&self.arguments)?;
         let (durable, auto_delete) = (self.durable.unwrap_or(false), self.auto_delete.unwrap_or(false));
         Ok(QueueDeclaration { name: name.into(), durable, auto_delete, arguments, owner: None })
     }
@@ -97,6 +88,8 @@ pub struct Contents {
     pub duplicates_dropped: u64,
     /// When the message at the head was enqueued.
     pub head_message_enqueued_at: Option<Millis>,
+    /// Its `timestamp` property, while it is in memory.
+    pub head_message_timestamp: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery_limit: Option<u64>,
     pub consumers: usize,
@@ -122,6 +115,7 @@ impl Contents {
             memory: queue.memory(),
             duplicates_dropped: queue.counters.duplicates,
             head_message_enqueued_at: queue.oldest_head(),
+            head_message_timestamp: queue.head_timestamp(),
             delivery_limit: queue.settings().delivery_limit,
             consumers: queue.consumer_count(),
             consumer_capacity: capacity,

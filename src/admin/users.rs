@@ -1,5 +1,6 @@
 //! Users, their passwords and their limits.
 
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
@@ -14,11 +15,17 @@ pub struct UserSpec {
     pub password: Option<String>,
     #[serde(deserialize_with = "input::secret")]
     pub password_hash: Option<String>,
+    #[serde(deserialize_with = "hashing")]
     pub hashing_algorithm: Option<Hashing>,
     #[serde(deserialize_with = "input::tags")]
     pub tags: Option<Vec<String>>,
     #[serde(deserialize_with = "input::object")]
     pub limits: Object,
+}
+
+fn hashing<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Hashing>, D::Error> {
+    let name = Option::<String>::deserialize(input)?.filter(|name| !name.is_empty());
+    name.map(|name| Hashing::deserialize(name.into_deserializer())).transpose()
 }
 
 impl UserSpec {
@@ -36,7 +43,7 @@ impl UserSpec {
             }
             (None, None) => {}
             (_, hash) => {
-                let hash = PasswordHash::from_base64(hashing, &hash.unwrap_or_default());
+                let hash = PasswordHash::from_base64(self.hashing_algorithm, hash.unwrap_or_default().trim());
                 user.password = hash.map_err(|_| Error::invalid("password_hash is not base64"))?;
             }
         }
@@ -121,8 +128,9 @@ impl Admin {
     /// Sets a limit, or with `None` clears it.
     pub async fn set_user_limit(&self, name: &str, limit: &str, value: Option<i64>) -> Result<Outcome> {
         self.edit_user(name, |current| {
-            let mut user = current.ok_or_else(|| Error::Invalid(format!("no_such_user: '{name}'")))?;
-            input::limit_name(limit, &User::LIMITS).map_err(Error::Invalid)?;
+            let kind = if value.is_some() { Error::Invalid } else { Error::Missing };
+            let mut user = current.ok_or_else(|| kind(format!("no_such_user: '{name}'")))?;
+            value.map(|_| input::limit_name(limit, &User::LIMITS)).transpose().map_err(Error::Invalid)?;
             user.limits.set(limit, value);
             Ok(user)
         })

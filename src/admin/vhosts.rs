@@ -34,11 +34,11 @@ fn queue_type<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Queue
 }
 
 impl VhostSpec {
-    /// As in RabbitMQ, a description or tags that are not given are cleared, and the rest stays.
+    /// As in RabbitMQ, a description, tags or a queue type that are not given are cleared, and the rest stays.
     pub(super) fn apply(self, profile: &mut Profile) {
         profile.description = self.description.unwrap_or_default();
         profile.tags = self.tags.unwrap_or_default();
-        profile.default_queue_type = self.default_queue_type.unwrap_or(profile.default_queue_type);
+        profile.default_queue_type = self.default_queue_type.unwrap_or_default();
         profile.tracing = self.tracing.unwrap_or(profile.tracing);
         profile.protected = self.protected_from_deletion.unwrap_or(profile.protected);
     }
@@ -155,7 +155,7 @@ impl Admin {
     }
 
     pub async fn protect_vhost(&self, name: &str, protected: bool) -> Result<()> {
-        self.administered_vhost(name)?.update_profile(|profile| profile.protected = protected);
+        self.administered_vhost(name).map_err(vhost_missing)?.update_profile(|profile| profile.protected = protected);
         self.synced(()).await
     }
 
@@ -175,7 +175,7 @@ impl Admin {
     /// Sets a limit, or with `None` clears it.
     pub async fn set_vhost_limit(&self, name: &str, limit: &str, value: Option<i64>) -> Result<()> {
         let vhost = self.administered_vhost(name).map_err(vhost_missing)?;
-        input::limit_name(limit, &Profile::LIMITS).map_err(Error::validation)?;
+        value.map(|_| input::limit_name(limit, &Profile::LIMITS)).transpose().map_err(Error::validation)?;
         vhost.update_profile(|profile| profile.limits.set(limit, value));
         self.synced(()).await
     }

@@ -34,7 +34,8 @@ pub struct Alarms {
 
 impl Alarms {
     pub(super) fn start(services: &Arc<Services>, config: &Config) -> Arc<Self> {
-        let (disk, memory_limit) = (services.store.disk().clone(), system_memory() / 100 * WATERMARK_PERCENT);
+        let disk = services.store.disk().clone();
+        let memory_limit = config.memory_high_watermark.unwrap_or_else(|| system_memory() / 100 * WATERMARK_PERCENT);
         disk.pressure.set_free_limit(config.disk_free_limit);
         let alarms = Arc::new(Self {
             services: Arc::downgrade(services),

@@ -142,6 +142,19 @@ impl Clients {
         self.roll.lock().clients.get(&id).cloned()
     }
 
+    /// What the channels of each of `vhosts` have done. No channel closes meanwhile, so the counts never fall.
+    pub fn traffic(&self, vhosts: &[Arc<Vhost>]) -> Vec<Traffic> {
+        let sums: Vec<_> = vhosts.iter().map(|_| Traffic::default()).collect();
+        let by_vhost: HashMap<_, _> = vhosts.iter().map(Arc::as_ptr).zip(&sums).collect();
+        let roll = self.roll.lock();
+        vhosts.iter().zip(&sums).for_each(|(vhost, sum)| sum.absorb(&vhost.past_traffic));
+        for client in roll.clients.values() {
+            let Some(sum) = by_vhost.get(&Arc::as_ptr(&client.vhost)) else { continue };
+            client.channels.lock().values().for_each(|stats| sum.absorb(&stats.traffic));
+        }
+        sums
+    }
+
     /// Adds a connection, unless that would pass a limit of its virtual host or its user.
     pub fn admit(
         &self,
@@ -219,9 +232,10 @@ impl Clients {
     }
 
     pub fn close_channel(&self, client: &Client, number: u16) {
+        let mut roll = self.roll.lock();
         let Some(stats) = client.channels.lock().remove(&number) else { return };
         client.vhost.past_traffic.absorb(&stats.traffic);
-        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.greeting.user) {
+        if let Some((_, channels)) = roll.by_user.get_mut(&client.greeting.user) {
             *channels -= 1;
         }
     }

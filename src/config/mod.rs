@@ -71,6 +71,8 @@ settings! {
     consumer_timeout: Millis = 30 * 60_000, parse::millis;
     /// The bytes of messages that queues keep in memory. `None` follows the memory that the process may use.
     memory_budget: Option<usize> = None, parse::or_auto(parse::size(0..=u64::MAX));
+    /// Publishers are blocked while the process takes this much. `None` follows the memory that it may use.
+    memory_high_watermark: Option<u64> = None, parse::or_auto(parse::size(0..=u64::MAX));
     disk_free_limit: u64 = 50_000_000, parse::size(0..=u64::MAX);
     default_user: String = "guest".into(), parse::name;
     default_pass: String = "guest".into(), parse::text;

@@ -41,16 +41,23 @@ fn render(families: Result<Vec<Family>>) -> Result<Response> {
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
-fn write_family(text: &mut String, Family { name, help, samples }: &Family) -> std::fmt::Result {
-    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+fn write_family(text: &mut String, Family { name, help, samples, sum }: &Family) -> std::fmt::Result {
+    let (kind, suffix) = match sum {
+        Some(_) => ("histogram", "_bucket"),
+        None if name.ends_with("_total") => ("counter", ""),
+        None => ("gauge", ""),
+    };
     writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
     for (labels, value) in samples {
-        text.push_str(name);
+        text.extend([name, suffix]);
         for (index, (label, content)) in labels.iter().enumerate() {
             let content = content.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             write!(text, "{}{label}=\"{content}\"", if index == 0 { '{' } else { ',' })?;
         }
         writeln!(text, "{} {value}", if labels.is_empty() { "" } else { "}" })?;
+    }
+    if let Some((sum, (_, count))) = sum.zip(samples.last()) {
+        writeln!(text, "{name}_sum {sum}\n{name}_count {count}")?;
     }
     Ok(())
 }

@@ -61,10 +61,10 @@ impl Site {
             if let Some(uri) = normalise(request.uri()) {
                 *request.uri_mut() = uri;
             }
-            // A task of its own, so that a client that hangs up cannot leave an operation half done.
-            let answer = tokio::spawn(self.0.call(request));
+            let (changes, answer) = (!request.method().is_safe(), self.0.call(request));
             async move {
-                let Ok(mut response) = answer.await?;
+                // A change is a task of its own, so that a client that hangs up cannot leave it half done.
+                let Ok(mut response) = if changes { tokio::spawn(answer).await? } else { answer.await };
                 let headers = response.headers_mut();
                 headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
                 headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -1,14 +1,16 @@
 //! Reads a request: who sends it, its query and its body.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
+use futures_util::stream;
 use serde::de::DeserializeOwned;
 
 use super::Peer;
@@ -25,6 +27,16 @@ fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
     Some((str::from_utf8(name).ok()?.into(), password[1..].into()))
 }
 
+/// Browsers say so outright only over HTTPS and to localhost. Elsewhere they name the page's origin.
+pub fn is_from_another_site(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => !matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, host)| Some(host) != text("host")),
+        (None, None) => false,
+    }
+}
+
 impl FromRequestParts<Arc<Management>> for Caller {
     type Rejection = Response;
 
@@ -34,8 +46,7 @@ impl FromRequestParts<Arc<Management>> for Caller {
             Peer::Network(address) => *address,
         };
         // A browser that was once given a password sends it with any site's requests.
-        let site = parts.headers.get("sec-fetch-site");
-        if !parts.method.is_safe() && site.is_some_and(|site| site == "cross-site" || site == "same-site") {
+        if !parts.method.is_safe() && is_from_another_site(&parts.headers) {
             return Err(failure(StatusCode::FORBIDDEN, "forbidden", "a page of another site may not change anything"));
         }
         let Some((name, password)) = credentials(parts) else {
@@ -79,7 +90,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 }
 
 /// A body of at most `limit` bytes.
-pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
+async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
     match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit)).await {
         Ok(Ok(bytes)) => Ok(bytes),
         Ok(Err(_)) => {
@@ -88,6 +99,22 @@ pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response
         }
         Err(_) => Err(failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive")),
     }
+}
+
+/// A file that is the whole body, or the field `file` of a form as `curl -F` sends it.
+pub async fn read_file(request: Request, limit: usize) -> Result<Bytes, Response> {
+    let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let boundary = content_type.and_then(|content_type| multer::parse_boundary(content_type).ok());
+    let body = read_body(request, limit).await?;
+    let Some(boundary) = boundary else { return Ok(body) };
+    let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
+    let malformed = |error: multer::Error| Error::Invalid(format!("the form is malformed: {error}")).into_response();
+    while let Some(field) = form.next_field().await.map_err(malformed)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(malformed);
+        }
+    }
+    Err(Error::invalid("the form has no field named 'file'").into_response())
 }
 
 /// A JSON body of at most `LIMIT` bytes, whatever content type it claims.

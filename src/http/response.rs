@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::request::Query;
 use crate::admin::{Error, Listing, ListingError, Named, Outcome, Result};
@@ -62,9 +63,16 @@ pub fn done<T>(result: Result<T>) -> Result<StatusCode> {
     result.map(|_| StatusCode::NO_CONTENT)
 }
 
-/// Runs work that grows with the broker off the threads that carry messages.
+/// Runs work that grows with the broker off the threads that carry messages. Only a few such
+/// requests run at once, so that a flood of them takes neither the processors nor the memory.
 pub async fn aside<T: IntoResponse>(work: impl FnOnce() -> T + Send + 'static) -> Response {
-    let answer = tokio::task::spawn_blocking(move || work().into_response()).await;
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let turn = TURNS.acquire().await;
+    let answer = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work().into_response()
+    });
+    let answer = answer.await;
     answer.unwrap_or_else(|error| Error::Internal(error.to_string()).into_response())
 }
 

@@ -56,6 +56,11 @@ impl Queue {
             .min()
     }
 
+    /// The earliest `timestamp` property of the lanes' first messages that are in memory.
+    pub fn head_timestamp(&self) -> Option<u64> {
+        self.lanes.iter().filter_map(|lane| lane.cache.get(lane.ready.first()?)?.message.properties().timestamp()).min()
+    }
+
     /// Shows `choose` the next slice. Unless that was the last, `waker` is woken when there is more.
     pub fn browse(
         &mut self,

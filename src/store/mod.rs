@@ -8,6 +8,7 @@
 mod disk;
 mod folder;
 mod journal;
+mod latency;
 mod lmdb;
 mod ops;
 mod overlay;
@@ -250,9 +251,8 @@ impl Store {
         self.writer.is_congested() || self.disk.pressure.is_congested()
     }
 
-    /// How many commits there have been, and the microseconds that they took in all.
-    pub fn commit_totals(&self) -> (u64, u64) {
-        self.writer.totals()
+    pub fn commit_latency(&self) -> &latency::Latency {
+        &self.writer.latency
     }
 
     /// Commits what is waiting, with no retry, and stops the store's threads.

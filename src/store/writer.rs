@@ -5,7 +5,7 @@
 //! acks, linger a moment so that they ride along with the next that somebody does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
 
+use super::latency::Latency;
 use super::pressure::{Part, Pressure, RETRY_PAUSE};
 use super::{Ops, Result, StoreError, Ticket};
 
@@ -52,8 +53,7 @@ pub struct Writer {
     open: AtomicU64,
     committed: AtomicU64,
     congested: AtomicBool,
-    commits: AtomicU64,
-    commit_micros: AtomicU64,
+    pub latency: Latency,
     thread: Mutex<Option<JoinHandle<Result<()>>>>,
 }
 
@@ -107,10 +107,6 @@ impl Writer {
 
     pub fn is_congested(&self) -> bool {
         self.congested.load(SeqCst)
-    }
-
-    pub fn totals(&self) -> (u64, u64) {
-        (self.commits.load(Relaxed), self.commit_micros.load(Relaxed))
     }
 
     pub fn wake_at(&self, ticket: Ticket, waker: Waker) {
@@ -183,8 +179,7 @@ impl Writer {
             passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
             drop(state);
             passed.drain(..).for_each(|(_, waker)| waker.wake());
-            self.commits.fetch_add(1, Relaxed);
-            self.commit_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
+            self.latency.record(started.elapsed());
         }
         Ok(())
     }

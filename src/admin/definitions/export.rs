@@ -11,7 +11,7 @@ use crate::admin::parameters::parameters_of;
 use crate::admin::policies::policies_of;
 use crate::admin::queues::{arguments_of, queues_of};
 use crate::admin::vhosts::Metadata;
-use crate::admin::{Admin, Holder, PRODUCT, PolicyKind, RABBITMQ_VERSION, Result, VERSION, bindings};
+use crate::admin::{Admin, Error, Holder, PRODUCT, PolicyKind, RABBITMQ_VERSION, Result, VERSION, bindings};
 use crate::vhost::{Endpoint, Vhost};
 
 fn entries(views: impl IntoIterator<Item = impl Serialize>) -> Vec<Json> {
@@ -56,7 +56,8 @@ impl Admin {
     /// The whole broker's definitions, or one virtual host's.
     pub fn export_definitions(&self, only: Option<&str>) -> Result<Object> {
         self.require_administrator()?;
-        let (vhosts, mut file) = (self.visible_vhosts(only)?, Object::new());
+        let (vhosts, mut file) =
+            (self.visible_vhosts(only).map_err(|_| Error::invalid("vhost_not_found"))?, Object::new());
         let mut put = |name: &str, value: Json| file.insert(name.into(), value);
         put("rabbit_version", RABBITMQ_VERSION.into());
         put("rabbitmq_version", RABBITMQ_VERSION.into());
@@ -65,6 +66,7 @@ impl Admin {
         if let (Some(name), [vhost]) = (only, &vhosts[..]) {
             put("rabbitmq_definition_format", "single_virtual_host".into());
             put("original_vhost_name", name.into());
+            put("description", vhost.profile().description.into());
             put("metadata", json!(Metadata::from(vhost.profile())));
             put("limits", json!(vhost.profile().limits));
             contents(vhost)

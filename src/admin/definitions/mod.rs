@@ -10,6 +10,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::caller::vhost_missing;
 use super::{Admin, Error, Result};
 use crate::access::Change;
 use crate::config::Config;
@@ -33,8 +34,7 @@ impl Admin {
     async fn import(&self, vhost: Option<&str>, file: Bytes, stand_in: Option<String>) -> Result<()> {
         self.require_administrator()?;
         let settings = self.app.settings.clone().lock_owned().await;
-        let vhost =
-            vhost.map(|name| self.visible_vhost(name).map_err(|_| Error::invalid("vhost_not_found"))).transpose()?;
+        let vhost = vhost.map(|name| self.visible_vhost(name).map_err(vhost_missing)).transpose()?;
         self.aside(move |admin| {
             let _settings = settings;
             let mut plan = Plan::read(admin.broker(), vhost.as_ref().map(|vhost| &*vhost.name), &file)?;

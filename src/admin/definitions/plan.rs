@@ -259,7 +259,12 @@ impl Reader<'_> {
         if is_reserved(name) {
             return Ok(());
         }
-        let (declaration, what) = (convert::<QueueSpec>(entry)?.declaration(name)?, format!("queue '{name}'"));
+        let mut spec = convert::<QueueSpec>(entry)?;
+        // rabbitmqctl gives the type a field of its own.
+        if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
+            spec.arguments.entry("x-queue-type").or_insert(kind.into());
+        }
+        let (declaration, what) = (spec.declaration(name)?, format!("queue '{name}'"));
         let default_type = contents.profile.default_queue_type;
         if let Some(existing) = contents.existing.as_ref().filter(|vhost| vhost.queue(name).is_ok()) {
             warn_if_different(existing.check_queue(&declaration, default_type).map(drop));

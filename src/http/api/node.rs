@@ -23,16 +23,12 @@ struct Login {
 pub fn routes() -> Routes {
     Routes::new()
         .route("/overview", get(async |admin: Admin, show: Show| aside(move || show.one(admin.overview())).await))
-        .route("/version", get(async |_: Admin| Json(RABBITMQ_VERSION)))
+        .route("/version", get(Json(RABBITMQ_VERSION)))
+        .route("/auth", get(Json(json!({ "oauth_enabled": false }))))
         .route("/nodes", get(async |admin: Admin, show: Show| show.list(move || admin.nodes()).await))
         .route("/nodes/{node}", get(async |admin: Admin, show: Show, Path(name): One| show.one(admin.node(&name))))
-        .route(
-            "/nodes/{node}/memory",
-            // The breakdown is by the parts of Erlang's runtime; this is RabbitMQ's answer when it has none.
-            get(async |admin: Admin, Path(name): One| {
-                admin.node(&name).map(|_| Json(json!({ "memory": "not_available" })))
-            }),
-        )
+        .route("/nodes/{node}/memory", get(memory))
+        .route("/nodes/{node}/memory/relative", get(memory))
         .route(
             "/feature-flags",
             get(async |admin: Admin, show: Show| show.list(move || Ok(admin.feature_flags())).await),
@@ -51,8 +47,14 @@ pub fn routes() -> Routes {
             get(async |admin: Admin, Path(vhost): One| health(admin.check(Check::Vhost(&vhost)).await)),
         )
         .route("/healthchecks/node", get(async |admin: Admin| health(admin.check(Check::Running).await)))
+        .route("/healthchecks/node/{node}", get(async |admin: Admin| health(admin.check(Check::Running).await)))
         .nest("/health/checks", checks())
         .nest("/node", control())
+}
+
+/// The breakdown is by the parts of Erlang's runtime; this is RabbitMQ's answer when it has none.
+async fn memory(admin: Admin, Path(name): One) -> Result<impl IntoResponse> {
+    admin.node(&name).map(|_| Json(json!({ "memory": "not_available" })))
 }
 
 async fn none(_: Admin) -> Json<[(); 0]> {
@@ -69,6 +71,9 @@ fn checks() -> Routes {
         "/metadata-store/initialized",
         "/metadata-store/initialized/with-data",
         "/quorum-queues-without-elected-leaders/all-vhosts",
+        "/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}",
+        "/quorum-queues-without-elected-leaders/vhost/{vhost}",
+        "/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}",
     ];
     let alarms = get(async |admin: Admin| health(admin.check(Check::Alarms).await));
     running

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{One, Scope, Three, Two, scope};
 use crate::admin::{Admin, PolicyKind, input};
 use crate::http::Routes;
-use crate::http::request::{Body, MIB, Query, read_body};
+use crate::http::request::{Body, MIB, Query, read_file};
 use crate::http::response::{Show, aside, done};
 
 const MAX_DEFINITIONS: usize = 64 * MIB;
@@ -63,6 +63,11 @@ fn vhosts() -> Routes {
             "/vhosts/{vhost}/deletion/protection",
             post(async |admin: Admin, Path(vhost): One| done(admin.protect_vhost(&vhost, true).await))
                 .delete(async |admin: Admin, Path(vhost): One| done(admin.protect_vhost(&vhost, false).await)),
+        )
+        // A virtual host never stops on its own.
+        .route(
+            "/vhosts/{vhost}/start/{node}",
+            post(async |admin: Admin, Path((vhost, _)): Two| done(admin.vhost(&vhost))),
         )
         .route("/vhost-limits", limits.clone())
         .route("/vhost-limits/{vhost}", limits)
@@ -154,6 +159,6 @@ async fn export(admin: Admin, vhost: Scope, Query(export): Query<Export>) -> Res
 async fn import(admin: Admin, vhost: Scope, request: Request) -> Result<Response, Response> {
     // Only an administrator may make the broker read this much.
     admin.require_administrator().map_err(IntoResponse::into_response)?;
-    let file = read_body(request, MAX_DEFINITIONS).await?;
+    let file = read_file(request, MAX_DEFINITIONS).await?;
     Ok(done(admin.import_definitions(scope(&vhost), file).await).into_response())
 }
