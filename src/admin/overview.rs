@@ -96,6 +96,7 @@ struct Context {
     node: Arc<str>,
     description: &'static str,
     path: &'static str,
+    ip: std::net::IpAddr,
     port: String,
 }
 
@@ -104,6 +105,7 @@ fn contexts(listeners: &[ListenerView]) -> Vec<Context> {
         node: http.node.clone(),
         description: PRODUCT,
         path: "/",
+        ip: http.ip_address,
         port: http.port.to_string(),
     };
     listeners.iter().filter(|listener| listener.protocol.starts_with("http")).map(view).collect()

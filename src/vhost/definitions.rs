@@ -24,7 +24,6 @@ pub enum Section {
     Queues = 11,
     Bindings = 12,
     Policies = 13,
-    Parameters = 14,
     // A queue's or an exchange's shelves, each of which also takes the next number.
     Retries = 20,
     DeadLetters = 22,

@@ -1,0 +1,140 @@
+//! No route lets a user past their tags or permissions. `routes.txt` says who may use each.
+
+use anyhow::Result;
+
+use crate::api::*;
+use crate::support::*;
+
+const ROUTES: &str = include_str!("routes.txt");
+
+/// A letter, tags, and the pattern for all three permissions in the virtual host.
+const USERS: [(char, &str, Option<&str>); 10] = [
+    ('n', "impersonator", Some(".*")),
+    ('M', "management", Some(".*")),
+    ('m', "management", Some("")),
+    ('o', "management", None),
+    ('P', "policymaker", Some("")),
+    ('p', "policymaker", None),
+    ('W', "monitoring", Some("")),
+    ('w', "monitoring", None),
+    ('A', "administrator", Some(".*")),
+    ('a', "administrator", None),
+];
+
+/// A virtual host `v` with a little of everything, and the connection of its user `u`.
+async fn furnish(api: &Api) -> Result<Client> {
+    api.put("vhosts/v", NONE).await?;
+    for (letter, tags, pattern) in USERS.into_iter().chain([('u', "", Some(".*"))]) {
+        api.put(&format!("users/{letter}"), json!({ "password": PASSWORD, "tags": tags })).await?;
+        if let Some(pattern) = pattern {
+            api.permit("v", &letter.to_string(), [pattern; 3]).await?;
+        }
+    }
+    restore(api).await?;
+    Client::connect(&api.as_user("u").amqp_url("v")).await
+}
+
+/// Puts back what a request may have deleted.
+async fn restore(api: &Api) -> TestResult {
+    let policy = json!({ "name": "p", "pattern": "^none$", "definition": { "max-length": 1 } });
+    let definitions = json!({
+        "exchanges": [{ "name": "x", "type": "direct" }],
+        "queues": [{ "name": "q" }, { "name": "other" }],
+        "bindings": [{ "source": "x", "destination": "q", "destination_type": "queue", "routing_key": "k" }],
+        "policies": [policy],
+        "parameters": [{ "component": "operator_policy", "name": "p", "value": policy }],
+    });
+    api.post("definitions/v", definitions).await.map(drop)
+}
+
+#[tokio::test]
+async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> TestResult {
+    let (_broker, api) = managed(&[("memory", "true")]).await?;
+    let _client = furnish(&api).await?;
+    let (node, connection) = (api.get("overview").await?, api.get("connections").await?);
+    let mut wrong = Vec::new();
+    for row in rows(ROUTES) {
+        let line =
+            row.replace("$NODE", &escaped(&node["node"])).replace("$CONNECTION", &escaped(&connection[0]["name"]));
+        let [admitted, method, path, body] = words(&line);
+        let strangers = [('-', api.anonymous()), ('!', api.with_login("A", "wrong"))];
+        let users = USERS.map(|(letter, ..)| (letter, api.as_user(&letter.to_string())));
+        for (letter, user) in strangers.into_iter().chain(users) {
+            let expected = admitted == "anyone" || admitted.contains(letter);
+            // These would end the test, and have tests of their own.
+            if expected && method == "POST" && path.starts_with("node/st") {
+                continue;
+            }
+            let answer = user.send(method, path, body.to_owned()).await?;
+            if (answer.status != 401) != expected || answer.status >= 405 && answer.status != 503 {
+                wrong.push(format!("{row}\n  {letter} got {} {}", answer.status, answer.body));
+            } else if method == "DELETE" && answer.status == 204 {
+                restore(&api).await?;
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    Ok(())
+}
+
+#[test]
+fn the_table_has_a_row_for_every_route() -> TestResult {
+    let paths: Vec<Vec<_>> = rows(ROUTES).map(|row| words::<4>(row)[2].split('/').collect()).collect();
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http");
+    let files = std::fs::read_dir(source.join("api"))?.map(|file| file.unwrap().path());
+    for file in files.chain([source.join("metrics.rs")]) {
+        let text = std::fs::read_to_string(&file)?;
+        // A nested route is the end of a path.
+        for route in text.split(".route(").filter_map(|rest| rest.trim_start().strip_prefix("\"/")?.split('"').next()) {
+            let fits = |path: &Vec<&str>| {
+                let mut segments = path.iter().rev();
+                route
+                    .rsplit('/')
+                    .all(|part| segments.next().is_some_and(|segment| part.starts_with('{') || part == *segment))
+            };
+            assert!(route.is_empty() || paths.iter().any(fits), "routes.txt has no row for /{route} of {file:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn lists_leave_out_what_a_user_may_not_see() -> TestResult {
+    let (_broker, api) = managed(&[("memory", "true")]).await?;
+    let client = furnish(&api).await?;
+    let _inbox = client.consume("q", NONE).await?;
+    api.put("vhost-limits/v/max-queues", json!({ "value": 9 })).await?;
+    let lists = [
+        ("queues", "MmPWAa"),
+        ("exchanges", "MmPWAa"),
+        ("bindings", "MmPWAa"),
+        ("policies", "MmPWAa"),
+        ("operator-policies", "MmPWAa"),
+        ("vhosts", "MmPWwAa"),
+        ("vhost-limits", "MmPWwAa"),
+        ("consumers", "MmPWwAa"),
+        ("connections", "WwAa"),
+        ("channels", "WwAa"),
+    ];
+    for (letter, ..) in &USERS[1..] {
+        let user = api.as_user(&letter.to_string());
+        for (list, seen_by) in lists {
+            assert_eq!(user.get(list).await? != json!([]), seen_by.contains(*letter), "{list} for {letter}");
+        }
+        let queues = &user.get("overview").await?["object_totals"]["queues"];
+        assert_eq!(*queues, if "op".contains(*letter) { 0 } else { 2 }, "the overview for {letter}");
+    }
+    assert_eq!(api.as_user("p").get("parameters").await?, json!([]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_user_sees_and_closes_their_own_connections() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let user = api.add_user("own", "management", EVERYTHING).await?;
+    let (_other, mut wire) = (api.connect().await?, Wire::open(&user.amqp_url("%2f")).await?);
+    assert_eq!(user.column("connections", "user").await?, json!(["own"]));
+    let path = format!("connections/{}", escaped(&user.get("connections").await?[0]["name"]));
+    Answer::to(user.request("DELETE", &path).header("x-reason", "tidying up")).await?;
+    wire.closed(320, "tidying up").await
+}
