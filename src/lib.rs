@@ -9,6 +9,7 @@ mod collections;
 mod config;
 mod connection;
 mod exchange;
+mod heap;
 mod http;
 mod message;
 mod perf;

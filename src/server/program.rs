@@ -41,6 +41,8 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_descriptor_limit();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let handle = runtime.handle().clone();
+    std::thread::spawn(move || crate::heap::trim_when_quiet(&handle));
     let result = runtime.block_on(serve(config));
     // A write that hangs must not keep the process alive.
     runtime.shutdown_background();

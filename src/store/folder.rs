@@ -142,8 +142,7 @@ impl Worker {
     fn run(mut self, requests: &Receiver<Request>) {
         let mut journal_bytes = 0;
         loop {
-            let patience = self.due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
-            let request = match requests.recv_timeout(patience) {
+            let request = match crate::heap::next_request(requests, self.due) {
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 request => request.ok(),
             };

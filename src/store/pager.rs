@@ -75,8 +75,7 @@ struct Worker {
 impl Worker {
     fn run(mut self, requests: &Receiver<Request>) {
         loop {
-            let patience = self.due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
-            match requests.recv_timeout(patience) {
+            match crate::heap::next_request(requests, self.due) {
                 Ok(Request::Write(ops)) => self.absorb(ops),
                 Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
                     Ok(page) => done(page),

@@ -1,0 +1,58 @@
+//! Giving freed memory back to the system.
+//!
+//! mimalloc returns a thread's memory only while that thread allocates, so after a burst an idle
+//! broker would keep all of it. Where a program uses another allocator, this does nothing.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+
+const TICK: Duration = Duration::from_millis(250);
+/// A tick in which the runtime worked less than this is quiet.
+const QUIET: Duration = Duration::from_millis(10);
+/// The store lets go of its buffers only some time after the last message, so one trim is not enough.
+const TRIMS: u32 = 4;
+
+/// Returns what this thread has freed.
+#[allow(unsafe_code, reason = "mimalloc's collector has no safe wrapper")]
+fn trim() {
+    // SAFETY: it takes no pointer, and any thread may call it at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) };
+}
+
+/// Waits for a thread's next request until `due`. With nothing due, a thread that stays idle trims.
+pub fn next_request<T>(requests: &Receiver<T>, due: Option<Instant>) -> Result<T, RecvTimeoutError> {
+    match requests.recv_timeout(due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()))) {
+        Err(RecvTimeoutError::Timeout) if due.is_none() => {
+            trim();
+            Ok(requests.recv()?)
+        }
+        request => request,
+    }
+}
+
+/// Has the runtime's threads trim whenever it falls quiet. This never returns.
+pub fn trim_when_quiet(runtime: &Handle) {
+    let metrics = runtime.metrics();
+    let workers = 0..metrics.num_workers();
+    let busy_time = || workers.clone().map(|worker| metrics.worker_total_busy_duration(worker)).sum::<Duration>();
+    let mut trims_due = 0;
+    loop {
+        let before = busy_time();
+        thread::sleep(TICK);
+        if busy_time() - before > QUIET {
+            trims_due = TRIMS;
+        } else if trims_due > 0 {
+            trims_due -= 1;
+            for _ in workers.clone() {
+                runtime.spawn(async {
+                    trim();
+                    // Keeps this thread from taking the next of these tasks too.
+                    thread::sleep(Duration::from_micros(200));
+                });
+            }
+        }
+    }
+}
