@@ -12,8 +12,7 @@ use std::task::Waker;
 use super::hosted_queue::State;
 use super::publish::Sorter;
 use super::{HostedQueue, Vhost, now};
-use crate::message::{Message, Millis};
-use crate::queue::dead_letter::Reason;
+use crate::message::Millis;
 use crate::queue::{Load, Queue, Turn};
 use crate::store::{Damage, Gate, LaneId, Ticket};
 
@@ -34,13 +33,16 @@ pub struct Change<'v> {
     gate: Option<Gate<'v>>,
     /// Empty only while the change is dropped.
     workspace: Option<Box<Workspace>>,
-    pub(super) dead_letters: VecDeque<(Arc<HostedQueue>, Vec<(Message, Reason)>)>,
+    /// The queues that it has left dead letters in.
+    pub(super) dead_letters: VecDeque<Arc<HostedQueue>>,
     /// Covers what has been recorded.
     pub(super) ticket: Ticket,
     /// Whether anything went to the journal or to scratch.
     pub stored: bool,
     /// Whether a queue that it published to would like the publisher to pause.
     pub outruns_consumers: bool,
+    /// How many messages it has handed to queues.
+    pub copies: usize,
 }
 
 impl<'v> Change<'v> {
@@ -54,6 +56,7 @@ impl<'v> Change<'v> {
             ticket: 0,
             stored: false,
             outruns_consumers: false,
+            copies: 0,
         }
     }
 
@@ -132,7 +135,8 @@ impl<'v> Change<'v> {
             state.hold_retry(queue.id, store, due, retry);
         }
         if !turn.dead_letters.is_empty() {
-            self.dead_letters.push_back((queue.clone(), std::mem::take(&mut turn.dead_letters)));
+            state.dying.extend(std::mem::take(&mut turn.dead_letters));
+            self.dead_letters.push_back(queue.clone());
         }
 
         if let Some(ticket) = state.queue.awaited_ticket().filter(|ticket| *ticket != state.awaited) {

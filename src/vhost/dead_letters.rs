@@ -17,8 +17,15 @@ const RETRY_INTERVAL: Millis = 2000;
 
 impl Change<'_> {
     pub(super) fn route_dead_letters(&mut self) {
-        while let Some((queue, letters)) = self.dead_letters.pop_front() {
-            let Some(target) = queue.inspect(|queue| queue.settings().dead_letter.clone()) else { continue };
+        while let Some(queue) = self.dead_letters.pop_front() {
+            // Another change may route these letters with its own. Both hold the gate, so they share a commit.
+            self.enter();
+            let _in_order = queue.routing_dead_letters.lock();
+            let (letters, target) = {
+                let state = &mut *queue.state.lock();
+                (std::mem::take(&mut state.dying), state.queue.settings().dead_letter.clone())
+            };
+            let Some(target) = target.filter(|_| !letters.is_empty()) else { continue };
             let letters =
                 letters.iter().map(|(message, reason)| record_death(message, &queue.name, *reason, &target, self.now));
             self.send_dead_letters(&queue, &target.exchange, letters.collect(), target.at_least_once);

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Applied, Conditions, ConnectionId, Section, Timed, Vhost};
 use crate::codec::FieldTable;
-use crate::message::Millis;
+use crate::message::{Message, Millis};
+use crate::queue::dead_letter::Reason;
 use crate::queue::retry::Retry;
 use crate::queue::{Queue, QueueType, Settings, Turn};
 use crate::store::{Inventory, OwnerId, Shelf, Store, Ticket};
@@ -38,6 +39,8 @@ pub struct HostedQueue {
     pub(super) journaled: bool,
     vhost: Weak<Vhost>,
     pub(super) state: Mutex<State>,
+    /// Held while its dead letters are routed, so that two threads cannot change their order.
+    pub(super) routing_dead_letters: Mutex<()>,
 }
 
 impl std::ops::Deref for HostedQueue {
@@ -65,6 +68,8 @@ pub(super) struct State {
     pub queue: Queue,
     pub applied: Applied,
     pub shelves: Option<Box<Shelves>>,
+    /// Dead letters that have left the queue in a change that has yet to route them.
+    pub dying: Vec<(Message, Reason)>,
     pub deleted: bool,
     /// Whether it has written to scratch.
     pub spilled: bool,
@@ -116,13 +121,22 @@ impl HostedQueue {
             queue,
             applied,
             shelves: None,
+            dying: Vec::new(),
             deleted: false,
             spilled: false,
             armed: None,
             awaited: 0,
             reported_memory: 0,
         };
-        let hosted = Arc::new(Self { id, kind, declaration, journaled, vhost: vhost.me.clone(), state: state.into() });
+        let hosted = Arc::new(Self {
+            id,
+            kind,
+            declaration,
+            journaled,
+            vhost: vhost.me.clone(),
+            state: state.into(),
+            routing_dead_letters: Mutex::new(()),
+        });
         vhost.services.queues.write().insert(id, Arc::downgrade(&hosted));
         hosted
     }
