@@ -8,7 +8,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::{env, fmt};
 
@@ -58,11 +58,11 @@ settings! {
     data_dir: PathBuf = default_data_dir(), parse::path;
     /// Keep nothing when the broker stops.
     memory: bool = false, parse::switch;
-    bind: IpAddr = Ipv4Addr::UNSPECIFIED.into(), parse::address;
+    bind: IpAddr = Ipv6Addr::UNSPECIFIED.into(), parse::address;
     amqp_port: u16 = 5672, parse::number;
     http_port: u16 = 15672, parse::number;
     max_message_size: usize = 128 * MIB, parse::size(1..=128 * MIB as u64);
-    frame_max: u32 = 131_072, parse::size(4096..=128 * MIB as u64);
+    frame_max: u32 = 131_072, parse::size(8192..=128 * MIB as u64);
     /// 0 leaves only the protocol's limit.
     channel_max: u16 = 2047, parse::number;
     /// Seconds; 0 proposes no heartbeats.

@@ -21,7 +21,7 @@ pub struct Flags {
     /// Where durable data is kept [default: ~/.local/share/leveret]
     #[arg(long, value_name = "DIRECTORY")]
     pub data_dir: Option<String>,
-    /// The address to listen on [default: 0.0.0.0]
+    /// The address to listen on [default: ::, which is every IPv4 and IPv6 address]
     #[arg(long, value_name = "ADDRESS")]
     pub bind: Option<String>,
     /// The AMQP port; 0 picks a free one [default: 5672]

@@ -1,10 +1,11 @@
 //! Accepting sockets, and closing them all when the broker stops.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
@@ -18,11 +19,23 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long clients get to answer the close, when the broker stops.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// `::` stands for every address that the machine has, even if it has no IPv6.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = match address.ip() {
+        IpAddr::V4(_) => TcpSocket::new_v4()?,
+        IpAddr::V6(ip) => match TcpSocket::new_v6() {
+            Err(_) if ip.is_unspecified() => return bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+            socket => socket.and_then(|socket| SockRef::from(&socket).set_only_v6(false).map(|()| socket))?,
+        },
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+/// An IPv4 address as itself, even if it reached an IPv6 socket.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    (address.ip().to_canonical(), address.port()).into()
 }
 
 /// The next socket. A failure to accept one is logged, and waited out.
@@ -32,7 +45,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
         match listener.accept().await {
             // A socket that fails these is closed already.
             Ok((stream, remote)) => match stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
-                Ok(local) => return (stream, Peer { remote, local }),
+                Ok(local) => return (stream, Peer { remote: canonical(remote), local: canonical(local) }),
                 Err(_) => continue,
             },
             Err(error) if !std::mem::replace(&mut failing, true) => {
