@@ -20,13 +20,19 @@ fn ack_timeout(arguments: Table<'_>, queue: &HostedQueue, link: &Link) -> Millis
 }
 
 impl Channel {
-    pub(super) fn set_qos(&mut self, qos: BasicQos) -> Result<()> {
+    pub(super) fn set_qos(&mut self, qos: BasicQos, link: &mut Link) -> Result<()> {
         if qos.prefetch_size != 0 {
             return Err(ReplyCode::NotImplemented.because(format!("prefetch_size!=0 ({})", qos.prefetch_size)));
         }
+        self.catch_up(link);
         let receiver = self.receiver.get_or_insert_default();
         if !qos.global {
             receiver.prefetch = qos.prefetch_count;
+        } else if qos.prefetch_count > 0 && receiver.window.limit() == 0 {
+            receiver.unacked.retain(|_, unacked| {
+                receiver.window.adopt(&mut unacked.lease);
+                true
+            });
         }
         receiver.window.set_limit(if qos.global { qos.prefetch_count } else { 0 });
         self.stats.set(Gauge::Prefetch, receiver.prefetch.into());

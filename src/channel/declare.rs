@@ -42,9 +42,9 @@ fn change_binding(binding: &Binding, add: bool, link: &Link) -> Result<Ticket> {
     let mut transient = false;
     if let Endpoint::Queue(name) = &binding.destination {
         transient = link.vhost.queue(name).is_ok_and(|queue| !queue.durable || queue.owner.is_some());
-        if add {
-            link.vhost.exchange(&binding.source)?;
-            link.vhost.queue_for(name, Some(link.client.id))?;
+        match link.vhost.exchange(&binding.source).and_then(|_| link.vhost.queue_for(name, Some(link.client.id))) {
+            Err(error) if add || error.code != ReplyCode::NotFound => return Err(error),
+            _ => {}
         }
     }
     let mut change = link.vhost.change();

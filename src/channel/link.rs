@@ -11,6 +11,8 @@ use crate::vhost::{Conditions, HostedQueue, Vhost};
 
 /// A connection with this many unacknowledged deliveries gets no more, whatever its prefetch.
 const MAX_UNACKED: usize = 500_000;
+/// After its publishes have fanned out into this many further copies, a connection lets the others have the thread.
+pub(super) const FAIR_COPIES: usize = 32_768;
 
 pub struct Link {
     pub broker: Arc<Broker>,
@@ -30,6 +32,8 @@ pub struct Link {
     pub feeds_store: bool,
     /// They went to a queue whose consumers would catch up, given a moment.
     pub outruns_consumers: bool,
+    /// How many more copies than messages they have made in this round.
+    pub extra_copies: usize,
     /// When a delivery may next have waited too long for its ack.
     pub ack_deadline: Option<Millis>,
     pub ack_deadline_moved: bool,
@@ -54,12 +58,18 @@ impl Link {
             uncommitted_bytes: 0,
             feeds_store: false,
             outruns_consumers: false,
+            extra_copies: 0,
             ack_deadline: None,
             ack_deadline_moved: false,
             unacked: 0,
             exclusive_queues: Vec::new(),
             awaited: 0,
         }
+    }
+
+    #[inline]
+    pub fn has_had_its_share(&self) -> bool {
+        self.extra_copies >= FAIR_COPIES
     }
 
     /// Whether `ticket` has passed. If not, the connection is woken when it does, or when an earlier one does.

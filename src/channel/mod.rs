@@ -16,6 +16,9 @@ mod trace;
 mod transaction;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub use link::Link;
 pub use outbox::Outbox;
@@ -28,6 +31,10 @@ use crate::queue::Outcome;
 use crate::queue::retry::Cause;
 use crate::store::Ticket;
 use crate::vhost::{HostedQueue, Result};
+
+/// How long the refusal of a method that has no reply is held back. Programs written for RabbitMQ
+/// expect their next call to be under way by then, and to be the one that fails.
+const REFUSAL_DELAY: Duration = Duration::from_millis(5);
 
 /// An error, with the class and method numbers of what caused it.
 #[derive(Debug)]
@@ -70,6 +77,8 @@ enum Parked {
     Reply(Ticket, Vec<u8>),
     /// Try `basic.get` again.
     Get { queue: Arc<HostedQueue>, no_ack: bool },
+    /// Send this `channel.close` at that time.
+    Close(Instant, Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +137,11 @@ impl Channel {
         self.is_parked() || self.confirms.as_ref().is_some_and(|confirms| confirms.is_waiting()) || self.has_stalled()
     }
 
+    /// When [`Self::poll`] has something to do, if nothing else will wake the connection for it.
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Some(Parked::Close(time, _)) = self.parked { Some(time) } else { None }
+    }
+
     /// Whether a consumer waits for room.
     pub fn has_stalled(&self) -> bool {
         self.receiver.as_ref().is_some_and(|receiver| !receiver.stalled.is_empty())
@@ -167,6 +181,8 @@ impl Channel {
         self.resume_stalled(link);
         match self.parked.take() {
             None => return Ok(()),
+            Some(Parked::Close(time, close)) if time <= Instant::now() => link.out.buffer().extend_from_slice(&close),
+            close @ Some(Parked::Close(..)) => self.parked = close,
             Some(Parked::Reply(ticket, reply)) => self.reply_with(ticket, reply, link),
             Some(Parked::Get { queue, no_ack }) => {
                 self.get_from(queue, no_ack, link).or_else(|error| self.fail(during(BasicGet::ID)(error), link))?;
@@ -194,8 +210,14 @@ impl Channel {
         tracing::warn!(connection = %client.peer, user = ?client.greeting.user, vhost = ?client.vhost.name, channel = self.number, ?reason, "closing a channel");
         self.release(link);
         self.state = State::Closing;
+        let mut close = Vec::new();
         ChannelClose { code: error.code as u16, text: error.reply_text().as_bytes(), class, method }
-            .write(self.number, link.out.buffer());
+            .write(self.number, &mut close);
+        if matches!((class, method), BasicPublish::ID | BasicAck::ID | BasicNack::ID | BasicReject::ID) {
+            self.parked = Some(Parked::Close(Instant::now() + REFUSAL_DELAY, close));
+        } else {
+            link.out.buffer().extend_from_slice(&close);
+        }
         Ok(())
     }
 
@@ -271,7 +293,7 @@ impl Channel {
             Method::BasicRecover(recover) => {
                 self.recover(recover.requeue, link).map(|()| Method::BasicRecoverOk(BasicRecoverOk {}))?
             }
-            Method::BasicQos(qos) => self.set_qos(qos).map(|()| Method::BasicQosOk(BasicQosOk {}))?,
+            Method::BasicQos(qos) => self.set_qos(qos, link).map(|()| Method::BasicQosOk(BasicQosOk {}))?,
             Method::ConfirmSelect(select) => return self.select_confirms(select, link),
             Method::TxSelect(_) => self.select_transactions().map(|()| Method::TxSelectOk(TxSelectOk {}))?,
             Method::TxCommit(_) => return self.commit(link),

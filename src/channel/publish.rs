@@ -1,5 +1,6 @@
 //! `basic.publish`: assembling a message from its frames, checking it, and publishing in batches.
 
+use super::link::FAIR_COPIES;
 use super::{Channel, Fault, Link, during, text};
 use crate::access::Permission;
 use crate::codec::frame::{BASIC_CLASS, ContentHeader, Frame, Kind};
@@ -12,6 +13,8 @@ use crate::vhost::{Count, Publication, REPLY_TO, Result};
 const GROWTH: usize = 16;
 /// A larger buffer for message heads is not kept between batches.
 const KEPT_HEAD: usize = 256;
+/// The size of the first batch for an exchange, which shows how widely it fans out.
+const FIRST_BATCH: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Expecting {
@@ -34,6 +37,8 @@ pub struct Publisher {
     /// The exchange of every message in `batch`.
     exchange: String,
     batch: Vec<Publication>,
+    /// How long a batch may grow, going by how many copies the last one made. 0 before the first.
+    batch_limit: usize,
 }
 
 fn unexpected(text: impl Into<String>) -> Fault {
@@ -99,6 +104,7 @@ impl Channel {
         if publish.exchange.len() != last.len() || (!last.is_empty() && publish.exchange != last) {
             self.flush_publishes(link)?;
             text(publish.exchange)?.clone_into(&mut self.publisher.exchange);
+            self.publisher.batch_limit = FIRST_BATCH;
         }
         let publisher = &mut self.publisher;
         if publisher.batch.is_empty() {
@@ -166,7 +172,7 @@ impl Channel {
             return transaction.add(publication, &self.stats, link);
         }
         self.publisher.batch.push(publication);
-        Ok(())
+        if self.publisher.batch.len() >= self.publisher.batch_limit { self.flush_publishes(link) } else { Ok(()) }
     }
 
     /// Checks the properties that mean something to the broker, and returns the message to route.
@@ -192,6 +198,9 @@ impl Channel {
         let mut change = link.vhost.change();
         change.publish(&self.publisher.exchange, &mut batch)?;
         (link.feeds_store, link.outruns_consumers) = (change.stored, change.outruns_consumers);
+        let extra_copies = change.copies.saturating_sub(batch.len());
+        link.extra_copies += extra_copies;
+        self.publisher.batch_limit = (FAIR_COPIES * batch.len()).div_ceil(extra_copies.max(1));
         let ticket = change.finish();
         self.return_unroutable(&batch, link);
         if let Some(confirms) = &mut self.confirms {

@@ -10,8 +10,11 @@ use crate::codec::method::{self, *};
 use crate::codec::{FieldTable, ReplyCode, Table, Value};
 use crate::queue::Mailbox;
 
-/// The least that AMQP lets a client ask for.
-const MIN_FRAME_MAX: u32 = 4096;
+/// The least that a client may ask for, and the most that it may send until it has asked.
+const MIN_FRAME_MAX: u32 = 8192;
+/// AMQP's own minimum, which older clients ask for by default, is let through too.
+const LEGACY_FRAME_MAX: u32 = 4096;
+const MALFORMED: &str = "the response is malformed";
 const MECHANISMS: [&str; 3] = ["PLAIN", "AMQPLAIN", "ANONYMOUS"];
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -48,7 +51,7 @@ pub struct Handshake {
 
 impl Handshake {
     pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
-        let greeting = Greeting { frame_max: broker.config.frame_max, ..Greeting::default() };
+        let greeting = Greeting { frame_max: MIN_FRAME_MAX, ..Greeting::default() };
         Self { broker, peer, mailbox, awaiting: Awaiting::Header, greeting }
     }
 
@@ -100,7 +103,8 @@ impl Handshake {
             .with("copyright", Value::text("The Leveret authors"))
             .with("information", Value::text(concat!("Leveret ", env!("CARGO_PKG_VERSION"))))
             .with("platform", Value::text("Rust"))
-            .with("product", Value::text("Leveret"))
+            // Clients and frameworks choose their behaviour by these two.
+            .with("product", Value::text("RabbitMQ"))
             .with("version", Value::text(RABBITMQ_VERSION));
         let mechanisms = MECHANISMS.join(" ");
         let (properties, mechanisms) = (properties.view(), mechanisms.as_bytes());
@@ -118,11 +122,10 @@ impl Handshake {
             let text = format!(
                 "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
             );
-            let told = self.greeting.has_capability("authentication_failure_close");
-            return Err(if told {
-                Fault::from(ReplyCode::AccessRefused.because(text)).into()
-            } else {
-                End::HangUp(text)
+            return Err(match self.greeting.has_capability("authentication_failure_close") {
+                _ if why == MALFORMED => End::Ignore,
+                true => Fault::from(ReplyCode::AccessRefused.because(text)).into(),
+                false => End::HangUp(text),
             });
         }
         let config = &self.broker.config;
@@ -141,7 +144,7 @@ impl Handshake {
                 .and_then(|fields| Some([fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?])),
             _ => Some([&b"guest"[..], b"guest"]),
         };
-        let [user, password] = credentials.ok_or("the response is malformed")?;
+        let [user, password] = credentials.ok_or(MALFORMED)?;
         self.greeting.user = str::from_utf8(user).map_err(|_| "the user name is not UTF-8")?.into();
         self.broker.access().login(&self.greeting.user, password).ok_or("invalid credentials")?;
         let admitted = self.broker.config.admits_from(&self.greeting.user, self.peer.is_loopback());
@@ -150,7 +153,7 @@ impl Handshake {
 
     fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {
         let config = &self.broker.config;
-        if !(MIN_FRAME_MAX..=config.frame_max).contains(&frame_max) {
+        if !(MIN_FRAME_MAX..=config.frame_max).contains(&frame_max) && frame_max != LEGACY_FRAME_MAX {
             return Err(End::HangUp(format!(
                 "frame_max {frame_max} is not between {MIN_FRAME_MAX} and {}",
                 config.frame_max

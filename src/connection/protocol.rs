@@ -112,6 +112,11 @@ impl Connection {
         matches!(&self.phase, Phase::Open(session) if session.has_more_to_do(wrote))
     }
 
+    /// Whether this round was so much work that other connections should have the thread.
+    pub fn has_had_its_share(&self) -> bool {
+        matches!(&self.phase, Phase::Open(session) if session.link.has_had_its_share())
+    }
+
     pub fn received(&mut self, bytes: usize) {
         if let Phase::Open(session) = &mut self.phase {
             session.received(bytes);
@@ -172,6 +177,7 @@ impl Connection {
             End::HangUp(reason) => {
                 tracing::warn!(connection = %self.peer, ?user, ?reason, "hanging up on a connection")
             }
+            End::Ignore => self.phase = Phase::Closing,
             End::Fault(Fault { error, method: (class, method) }) => {
                 tracing::warn!(connection = %self.peer, ?user, reason = ?error.to_string(), "closing a connection");
                 ConnectionClose { code: error.code as u16, text: error.reply_text().as_bytes(), class, method }

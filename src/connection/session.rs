@@ -35,6 +35,8 @@ pub enum End {
     Fault(Fault),
     /// The broker closes the socket without a word. The reason is for the log.
     HangUp(String),
+    /// The broker says nothing for a while, and then closes the socket.
+    Ignore,
 }
 
 impl From<Fault> for End {
@@ -119,11 +121,19 @@ impl Session {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.ack_check).chain(self.paused_until).min()
+        let channels = self.waiting.iter().filter_map(|number| self.channels.get(number)?.deadline());
+        self.heartbeat
+            .iter()
+            .map(Heartbeat::deadline)
+            .chain(self.ack_check)
+            .chain(self.paused_until)
+            .chain(channels)
+            .min()
     }
 
     /// Follows the alarms, the store's congestion and the consumers' pace.
     pub fn prepare(&mut self, now: Instant) {
+        self.link.extra_copies = 0;
         self.paused_until.take_if(|until| *until <= now);
         if std::mem::take(&mut self.link.outruns_consumers) && self.unpaused_bytes >= BYTES_PER_PAUSE {
             (self.paused_until, self.unpaused_bytes) = (Some(now + PAUSE), 0);
@@ -165,7 +175,7 @@ impl Session {
             if let Some(alarm) = alarm.filter(|_| is_publish(&first)) {
                 self.set_blocked(Some(alarm.reason()));
             }
-            if fresh && (self.blocked || self.leaving || self.is_backed_up()) {
+            if fresh && (self.blocked || self.leaving || self.is_backed_up() || self.link.has_had_its_share()) {
                 self.interrupted = true;
                 break;
             }
@@ -183,6 +193,7 @@ impl Session {
                 && frame.kind != Kind::Heartbeat
                 && channel.state() != State::Closed
                 && link.out.len() <= room
+                && !link.has_had_its_share()
                 && !(alarm.is_some() && is_publish(&frame))
             {
                 *rest = &rest[frame.size()..];

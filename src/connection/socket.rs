@@ -88,7 +88,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                 return Poll::Ready(Ok(Pause::Finished));
             }
             moved += read + written;
-            if moved >= FAIR_SHARE {
+            if moved >= FAIR_SHARE || self.connection.has_had_its_share() {
                 break;
             }
             let busy = read > 0 || self.connection.has_more_to_do(written > 0);

@@ -11,7 +11,7 @@ use slotmap::SlotMap;
 
 use super::dispatch::Scan;
 use super::stream::Start;
-use super::{Address, Mailbox, Notice, Queue, QueueType, Turn};
+use super::{Address, Lease, Mailbox, Notice, Queue, QueueType, Turn};
 use crate::codec::FieldTable;
 use crate::selector::Filter;
 
@@ -41,6 +41,13 @@ impl Window {
 
     pub(super) fn try_acquire(&self) -> bool {
         self.used.try_update(SeqCst, SeqCst, |used| (used < self.limit()).then_some(used + 1)).is_ok()
+    }
+
+    /// Gives a place to a delivery that was made before there was a limit.
+    pub fn adopt(&self, lease: &mut Lease) {
+        if !std::mem::replace(&mut lease.windowed, true) {
+            self.used.fetch_add(1, SeqCst);
+        }
     }
 
     pub fn release(&self, count: u32) {

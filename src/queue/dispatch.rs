@@ -114,8 +114,11 @@ impl Queue {
     fn deliver(&mut self, ring: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
         let subscription = &self.consumers.all[key].subscription;
         let no_ack = subscription.no_ack;
-        let windowed = !no_ack && subscription.window.limit() > 0;
-        if windowed && !subscription.window.try_acquire() {
+        let window = &subscription.window;
+        let limited = window.limit() > 0;
+        let windowed = limited && !no_ack;
+        // A consumer that does not acknowledge takes no place in the window, but waits while it is full.
+        if limited && !(if no_ack { window.is_open() } else { window.try_acquire() }) {
             return self.consumers.stall(ring, turn);
         }
         let is_stream = self.settings.kind == QueueType::Stream;
@@ -146,6 +149,8 @@ impl Queue {
             && let Some(lease) = self.lease(index, seq, no_ack, turn)
         {
             *if no_ack { &mut self.counters.got_no_ack } else { &mut self.counters.got } += 1;
+            // The count that goes with the message leaves out what had expired behind it.
+            self.enforce_limits(turn);
             return Got::Message(lease);
         }
         if next == Next::Nothing && (self.ready.count == 0 || self.awaited_ticket().is_none()) {
@@ -183,6 +188,7 @@ impl Queue {
         self.counters.redelivered += u64::from(lease.redelivered);
         if lease.returns > 0 && self.settings.counts_deliveries {
             lease.annotation = Annotation::DeliveryCount;
+            self.returned.pop_front_if(|place| *place == lease.place());
         }
         self.high_streak = if lease.priority > 0 { self.high_streak.saturating_add(1) } else { 0 };
         if no_ack {

@@ -26,7 +26,9 @@ impl Queue {
 
     #[inline]
     pub(super) fn has_expired(&self, entry: &Entry, now: Millis) -> bool {
-        self.deadline(entry.time(), entry.message.expiration()).is_some_and(|deadline| deadline < now)
+        // A message with no time to live has had its one chance once it is returned.
+        self.deadline(entry.time(), entry.message.expiration())
+            .is_some_and(|deadline| deadline < now || (deadline == entry.time() && entry.returns > 0))
     }
 
     fn exceeds(&self, more: u64, more_bytes: u64) -> bool {

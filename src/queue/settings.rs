@@ -54,6 +54,7 @@ pub struct Settings {
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
     pub dead_letter: Option<std::sync::Arc<Target>>,
+    /// 0 for no priorities. As in RabbitMQ, an argument of 0 gives two levels.
     pub max_priority: u8,
     pub lazy: bool,
     pub single_active: bool,
@@ -157,7 +158,9 @@ impl Settings {
             max_bytes: sources.limit("x-max-length-bytes"),
             overflow,
             dead_letter: dead_letter.map(Into::into),
-            max_priority: Sources { policy: Table::default(), ..sources }.number("x-max-priority").unwrap_or(0) as u8,
+            max_priority: Sources { policy: Table::default(), ..sources }
+                .number("x-max-priority")
+                .map_or(0, |max| max.max(1) as u8),
             lazy: sources.text("x-queue-mode") == Some("lazy"),
             single_active: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
             consumer_timeout: sources.limit("x-consumer-timeout"),

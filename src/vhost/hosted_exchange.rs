@@ -111,7 +111,7 @@ impl ExchangeSettings {
         let check_back = CheckBack::new(sources);
         let intercepts = delays || dedup.is_some() || check_back.is_some();
         Arc::new(Self {
-            alternate: sources.text("alternate-exchange").map(Box::from),
+            alternate: sources.text("alternate-exchange").filter(|name| !name.is_empty()).map(Box::from),
             delays,
             dedup,
             check_back,

@@ -275,6 +275,7 @@ impl Change<'_> {
         if duplicates {
             self.recorded(self.vhost.services.store.latest());
         }
+        self.copies += copies;
         exchange.published_out.fetch_add(copies as u64, Relaxed);
         sorter.clear();
         self.workspace().sorter = sorter;

@@ -206,3 +206,13 @@ async fn a_binding_needs_both_its_ends_but_an_unbind_needs_nothing() -> TestResu
     assert_refused(client.channel().await?.bind(&queue, "", "k", NONE).await, 403, "on the default exchange");
     client.unbind("missing", "missing", "", NONE).await
 }
+
+#[tokio::test]
+async fn another_connection_cannot_unbind_an_exclusive_queue() -> TestResult {
+    let (broker, owner) = start().await?;
+    let queue = owner.queue_with(QueueDeclareOptions { exclusive: true, ..Default::default() }, NONE).await?;
+    owner.bind(&queue, "amq.direct", &queue, NONE).await?;
+    assert_refused(broker.client().await?.unbind(&queue, "amq.direct", &queue, NONE).await, 405, "RESOURCE_LOCKED");
+    assert!(owner.send("amq.direct", &queue, "a").await?);
+    Ok(())
+}

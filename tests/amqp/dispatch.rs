@@ -90,3 +90,34 @@ async fn a_consumer_that_does_not_read_holds_up_nobody() -> TestResult {
     drop(stuck);
     eventually(32, async || client.depth(&queue).await).await
 }
+
+#[tokio::test]
+async fn a_global_prefetch_counts_what_is_already_held() -> TestResult {
+    let (_broker, client) = start().await?;
+    let queue = client.queue(NONE).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    client.put(&queue, "a").await?;
+    let held = inbox.next().await?;
+    client.basic_qos(2, BasicQosOptions { global: true }).await?;
+    client.put(&queue, "bcd").await?;
+    assert_eq!((inbox.letters(1).await?.as_str(), client.depth(&queue).await?), ("b", 2));
+    held.ack(Default::default()).await?;
+    assert_eq!((inbox.letters(1).await?.as_str(), client.depth(&queue).await?), ("c", 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_full_global_prefetch_holds_back_a_no_ack_consumer_too() -> TestResult {
+    let (_broker, client) = start().await?;
+    let (one, two) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    client.basic_qos(1, BasicQosOptions { global: true }).await?;
+    let mut acking = client.consume(&one, NONE).await?;
+    let mut other = client.consume_with(&two, BasicConsumeOptions { no_ack: true, ..Default::default() }, NONE).await?;
+    client.put(&one, "a").await?;
+    let held = acking.next().await?;
+    client.put(&two, "xy").await?;
+    assert_eq!(client.depth(&two).await?, 2);
+    held.ack(Default::default()).await?;
+    assert_eq!(other.letters(2).await?, "xy");
+    Ok(())
+}

@@ -82,3 +82,29 @@ async fn a_queue_expires_once_it_has_no_consumer() -> TestResult {
     // Publishing, unlike declaring, does not count as use.
     eventually(false, async || client.send("", &queue, "b").await).await
 }
+
+#[tokio::test]
+async fn a_message_with_a_ttl_of_zero_is_not_delivered_twice() -> TestResult {
+    let (_broker, client) = start().await?;
+    let queue = client.queue(json!({ "x-message-ttl": 0 })).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    // Often enough for some to come back within their millisecond.
+    for _ in 0..100 {
+        client.put_with(&queue, "a", Default::default()).await?;
+        let message = inbox.next().await?;
+        assert!(!message.redelivered);
+        message.reject(BasicRejectOptions { requeue: true }).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn get_does_not_count_what_has_expired_behind_its_message() -> TestResult {
+    let (_broker, client) = start().await?;
+    let queue = client.queue(NONE).await?;
+    client.put(&queue, "a").await?;
+    client.put_with(&queue, "x", persistent().with_expiration("0".into())).await?;
+    client.put(&queue, "b").await?;
+    assert_eq!(client.basic_get(queue.into(), Default::default()).await?.map(|got| got.message_count), Some(1));
+    Ok(())
+}

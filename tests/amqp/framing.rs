@@ -111,7 +111,6 @@ async fn frames_that_do_not_decode_are_answered_with_a_close() -> TestResult {
     let broker = Process::start(&[]).await?;
     let publish = publish_method(1, "nowhere");
     let cases = [
-        frame(METHOD, 1, b"\0\x3c\0\x63"),
         frame(METHOD, 1, b"\0\x32\0\x0a\0\0\0\0\0\0\0\x03\x01aZ"),
         [publish.clone(), header_frame(1, 0, b"\x80\0\x05a")].concat(),
         [publish, header_frame(1, 1, NO_PROPERTIES), frame(BODY, 1, b"ab")].concat(),
@@ -121,7 +120,9 @@ async fn frames_that_do_not_decode_are_answered_with_a_close() -> TestResult {
         wire.write(&frames).await?;
         wire.closed(501, "FRAME_ERROR").await?;
     }
-    Ok(())
+    let mut wire = Wire::open(&broker.url()).await?;
+    wire.write(&frame(METHOD, 1, b"\0\x3c\0\x63")).await?;
+    wire.closed(503, "unknown method 60.99").await
 }
 
 #[tokio::test]

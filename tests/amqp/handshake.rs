@@ -13,6 +13,7 @@ use crate::support::*;
 async fn the_broker_offers_rabbitmqs_capabilities_and_tuning() -> TestResult {
     let broker = Broker::start().await?;
     let start = Wire::connect(broker.url()).await?.greet().await?;
+    assert_eq!(start.server_properties.inner()["product"], AMQPValue::LongString("RabbitMQ".into()));
     let capabilities = start.server_properties.inner()["capabilities"].as_field_table().unwrap().inner();
     for name in [
         "publisher_confirms",
@@ -78,7 +79,7 @@ async fn tuning_beyond_the_offer_ends_the_connection() -> TestResult {
     };
     tokio::try_join!(
         refused(TuneOk { channel_max: 2048, ..usual_tuning() }),
-        refused(TuneOk { frame_max: 1024, ..usual_tuning() }),
+        refused(TuneOk { frame_max: 8191, ..usual_tuning() }),
         refused(TuneOk { frame_max: 1 << 20, ..usual_tuning() }),
     )?;
     Ok(())
@@ -96,4 +97,40 @@ async fn an_idle_connection_gets_heartbeats_and_is_dropped_if_it_sends_none() ->
 async fn a_client_that_never_finishes_the_handshake_is_dropped() -> TestResult {
     let broker = Process::start(&[("handshake_timeout", "1s")]).await?;
     Wire::connect(&broker.url()).await?.hung_up().await
+}
+
+#[tokio::test]
+async fn the_frame_size_that_older_clients_ask_for_is_accepted() -> TestResult {
+    let broker = Process::start(&[]).await?;
+    Wire::open_tuned(&broker.url(), TuneOk { frame_max: 4096, ..usual_tuning() }).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_large_frame_is_refused_until_the_connection_is_tuned() -> TestResult {
+    let broker = Process::start(&[]).await?;
+    let mut wire = Wire::connect(&broker.url()).await?;
+    wire.log_in("PLAIN", &[b'x'; 8192]).await?;
+    wire.closed(501, "frame_too_large").await
+}
+
+#[tokio::test]
+async fn by_default_guest_connects_over_both_ipv4_and_ipv6() -> TestResult {
+    let arguments = ["--memory", "--amqp-port", "0", "--http-port", "0"];
+    let broker = Process::start_with(|command| _ = command.args(arguments)).await?;
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    for host in ["127.0.0.1"].into_iter().chain(has_ipv6.then_some("::1")) {
+        let mut wire = Wire::connect(&format!("amqp://127.0.0.1:{}", broker.address().port())).await?;
+        wire.socket = tokio::net::TcpStream::connect((host, broker.address().port())).await?;
+        wire.tune(usual_tuning()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_malformed_login_gets_no_answer() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::connect(broker.url()).await?;
+    wire.log_in("PLAIN", b"").await?;
+    assert_eq!(wire.read().await?, None);
+    Ok(())
 }

@@ -66,3 +66,16 @@ async fn one_full_queue_nacks_a_fan_out_that_the_others_still_take() -> TestResu
     assert_eq!(client.get(&roomy).await?.data, b"a");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_requeue_past_the_limit_drops_the_head_although_a_consumer_could_take_it() -> TestResult {
+    let (_broker, client) = start().await?;
+    let dead = client.queue(NONE).await?;
+    let queue = client.queue(merged(dead_letter_to(&dead), json!({ "x-max-length": 1 }))).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    client.put(&queue, "abc").await?;
+    inbox.take(3).await?[2].nack(lapin::options::BasicNackOptions { multiple: true, requeue: true }).await?;
+    assert_eq!(inbox.letters(1).await?, "c");
+    assert_eq!(client.consume(&dead, NONE).await?.letters(2).await?, "ab");
+    Ok(())
+}

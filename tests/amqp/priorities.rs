@@ -5,9 +5,12 @@ use crate::support::*;
 #[tokio::test]
 async fn higher_priorities_go_first_and_those_above_the_maximum_count_as_it() -> TestResult {
     let (_broker, client) = start().await?;
-    for (arguments, expected) in
-        [(json!({ "x-max-priority": 3 }), "bcdae"), (json!({ "x-max-priority": 255 }), "cbdae"), (NONE, "abcde")]
-    {
+    for (arguments, expected) in [
+        (json!({ "x-max-priority": 3 }), "bcdae"),
+        (json!({ "x-max-priority": 255 }), "cbdae"),
+        (json!({ "x-max-priority": 0 }), "bcdae"),
+        (NONE, "abcde"),
+    ] {
         let queue = client.queue(arguments).await?;
         client.put(&queue, "a").await?;
         for (body, priority) in [("b", 3), ("c", 255), ("d", 1), ("e", 0)] {

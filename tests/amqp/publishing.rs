@@ -98,3 +98,34 @@ async fn concurrent_publishers_each_keep_their_order() -> TestResult {
     assert!(first.into_iter().chain(second).eq(0..1000));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_burst_into_a_wide_fan_out_reaches_every_queue_in_order() -> TestResult {
+    let (broker, client) = start().await?;
+    let exchange = client.exchange("fanout", NONE).await?;
+    let mut queues = Vec::new();
+    for _ in 0..100 {
+        let queue = client.queue_with(lapin::options::QueueDeclareOptions::exclusive(), NONE).await?;
+        client.bind(&queue, &exchange, "", NONE).await?;
+        queues.push(queue);
+    }
+    // One write of more copies than a connection may make before it lets the others have the thread.
+    let publish = crate::method!(1, Basic basic::Publish { exchange: exchange.as_str().into() });
+    let message = |number: u16| {
+        [
+            &publish[..],
+            &wire::header_frame(1, 2, wire::NO_PROPERTIES),
+            &wire::frame(wire::BODY, 1, &number.to_be_bytes()),
+        ]
+        .concat()
+    };
+    let burst: Vec<u8> = (0..1000).flat_map(message).chain(crate::method!(1, Channel channel::Close {})).collect();
+    let mut publisher = Wire::open(broker.url()).await?;
+    publisher.call(&burst).await?;
+    for queue in &queues {
+        eventually(1000, async || client.depth(queue).await).await?;
+    }
+    let seen = client.consume(&queues[99], NONE).await?.take(1000).await?;
+    assert!(seen.iter().zip(0_u16..).all(|(message, number)| message.data == number.to_be_bytes()));
+    Ok(())
+}

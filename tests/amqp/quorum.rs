@@ -123,3 +123,17 @@ async fn at_least_once_keeps_a_dead_letter_until_a_queue_takes_it() -> TestResul
     assert_eq!(deaths(&client.get(&dead).await?), json!([[queue, "rejected", 1]]));
     Ok(())
 }
+
+#[tokio::test]
+async fn messages_returned_together_keep_their_order_each_time() -> TestResult {
+    let (_broker, client) = start().await?;
+    let queue = client.queue(json!({ "x-queue-type": "quorum" })).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    client.put(&queue, "ab").await?;
+    for _ in 0..4 {
+        let both = inbox.take(2).await?;
+        assert_eq!(letters(&both), "ab");
+        both[1].nack(lapin::options::BasicNackOptions { multiple: true, requeue: true }).await?;
+    }
+    Ok(())
+}

@@ -156,3 +156,11 @@ async fn a_hashing_exchange_sends_each_value_to_one_queue() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_empty_alternate_exchange_is_none() -> TestResult {
+    let (_broker, client) = start().await?;
+    let exchange = client.exchange("direct", json!({ "alternate-exchange": "" })).await?;
+    assert!(!client.send(&exchange, &client.queue(NONE).await?, "a").await?);
+    Ok(())
+}
