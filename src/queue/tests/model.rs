@@ -81,7 +81,7 @@ impl Model {
         if self.keys.len() as u64 > self.rules.dedup_size.unwrap_or(0) {
             self.keys.pop_front();
         }
-        self.ready.push(Item { time: self.now, priority: item.priority.min(self.rules.max_priority), ..item });
+        self.ready.push(Item { time: self.now, priority: item.priority.min(self.rules.max_priority.max(1)), ..item });
         self.advance();
         true
     }
@@ -107,6 +107,10 @@ impl Model {
                 self.delayed.push((self.now + step * item.returns.min(2) + 1, item))
             }
             _ => self.ready.push(item),
+        }
+        if let Outcome::Requeue(_) = outcome {
+            self.sort();
+            self.enforce_limits();
         }
         self.advance();
     }
@@ -152,11 +156,19 @@ impl Model {
         false
     }
 
-    fn advance(&mut self) {
+    fn sort(&mut self) {
         self.ready.sort_by_key(|item| (std::cmp::Reverse(item.priority), item.id));
+    }
+
+    fn advance(&mut self) {
+        self.sort();
         while self.credit > Some(0) && self.deliver(Some(self.consumer)) {
             self.credit = self.credit.map(|credit| credit - 1);
         }
+        self.enforce_limits();
+    }
+
+    fn enforce_limits(&mut self) {
         let is_head = |ready: &[Item], at: usize| at == 0 || ready[at - 1].priority != ready[at].priority;
         while let Some(at) =
             (0..self.ready.len()).find(|&at| is_head(&self.ready, at) && self.has_expired(&self.ready[at]))
