@@ -61,6 +61,14 @@ impl Queue {
         }
     }
 
+    /// As in RabbitMQ, what no longer fits after a requeue is dropped even if a consumer could take it.
+    /// Returns false if that has to wait.
+    pub(super) fn shrink_to_fit(&mut self, turn: &mut Turn) -> bool {
+        self.enforce_limits(turn);
+        self.refilled = self.settings.overflow == Overflow::DropHead && self.exceeds(0, 0);
+        !self.refilled
+    }
+
     fn expire_head(&mut self, index: usize, turn: &mut Turn) {
         while let Some(seq) = self.droppable_head(index) {
             let lane = &mut self.lanes[index];

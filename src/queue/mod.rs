@@ -107,6 +107,8 @@ pub struct Queue {
     returned: VecDeque<Place>,
     /// How many high-priority messages a quorum queue has served in a row.
     high_streak: u8,
+    /// A classic queue has had messages back, and has yet to drop what no longer fits.
+    refilled: bool,
     /// Callers that were told to wait for a page or a commit.
     waiters: Vec<Waker>,
     /// When work that was put off, or that falls due, needs a turn.
@@ -133,6 +135,7 @@ impl Queue {
             dedup: None,
             returned: VecDeque::new(),
             high_streak: 0,
+            refilled: false,
             waiters: Vec::new(),
             due: None,
         };
@@ -183,7 +186,9 @@ impl Queue {
         if lifted {
             self.wake_waiters();
         }
-        self.dispatch(turn);
+        if !self.refilled || self.shrink_to_fit(turn) {
+            self.dispatch(turn);
+        }
         self.enforce_limits(turn);
         self.page(turn);
         if turn.is_spent() {

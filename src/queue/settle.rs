@@ -43,8 +43,7 @@ impl Queue {
         if outcome == Outcome::Ack {
             self.counters.acked += u64::from(count);
         } else if matches!(outcome, Outcome::Requeue(_)) && self.settings.kind == QueueType::Classic {
-            // As in RabbitMQ, what no longer fits is dropped even if a consumer could take it.
-            self.enforce_limits(turn);
+            self.refilled = true;
         }
         consumer.inspect(|&key| self.consumers.give_credit(key, count));
     }

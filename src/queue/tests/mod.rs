@@ -44,7 +44,7 @@ fn arguments(rules: &Rules) -> FieldTable {
         ("x-message-ttl", number(rules.ttl)),
         ("x-max-length", number(rules.max_length)),
         ("x-overflow", rules.reject.then_some(Value::text("reject-publish-dlx"))),
-        ("x-max-priority", Some(Value::U8(rules.max_priority))),
+        ("x-max-priority", (rules.max_priority > 0).then_some(Value::U8(rules.max_priority))),
         ("x-delivery-limit", number(rules.delivery_limit)),
         ("x-delayed-retry-type", rules.retry_step.map(|_| Value::text("failed"))),
         ("x-delayed-retry-min", number(rules.retry_step)),

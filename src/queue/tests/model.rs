@@ -81,7 +81,7 @@ impl Model {
         if self.keys.len() as u64 > self.rules.dedup_size.unwrap_or(0) {
             self.keys.pop_front();
         }
-        self.ready.push(Item { time: self.now, priority: item.priority.min(self.rules.max_priority.max(1)), ..item });
+        self.ready.push(Item { time: self.now, priority: item.priority.min(self.rules.max_priority), ..item });
         self.advance();
         true
     }
