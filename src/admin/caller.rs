@@ -119,3 +119,18 @@ impl Admin {
 pub(super) fn vhost_missing(error: Error) -> Error {
     if error == Error::NotFound { Error::Missing("vhost_not_found".into()) } else { error }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guest_is_admitted_only_from_loopback() {
+        let admits = |name: &str, address: &str| {
+            let user = User { name: name.into(), tags: vec!["administrator".into()], ..User::default() };
+            Caller::admit(user.into(), address.parse().unwrap(), &Config::default()).is_ok()
+        };
+        assert!(["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].iter().all(|address| admits("guest", address)));
+        assert!(!admits("guest", "192.0.2.1:1") && admits("other", "192.0.2.1:1"));
+    }
+}

@@ -65,8 +65,11 @@ pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
     String::deserialize(input).map(|text| text.eq_ignore_ascii_case("true"))
 }
 
+/// Templates write whole numbers in quotes, or with a point.
 pub fn as_integer<T: TryFrom<i64>>(json: &Json) -> Option<T> {
-    json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
+    let whole =
+        || json.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15).map(|number| number as i64);
+    json.as_i64().or_else(whole).or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
 }
 
 pub fn integer<'de, D: Deserializer<'de>, T: TryFrom<i64>>(input: D) -> Result<T, D::Error> {

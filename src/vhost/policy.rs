@@ -114,10 +114,12 @@ impl Change<'_> {
         self.enter();
         let mut topology = vhost.topology.write();
         let Topology { policies, exchanges, deleted: false, .. } = &mut *topology else { return false };
-        let existed = policies.extract_if(.., |policy| policy.operator == operator && policy.name == name).count() > 0;
-        vhost.define(Section::Policies, [&[operator.into()], name.as_bytes()].concat(), policy.as_ref());
-        policies.extend(policy.map(Arc::new));
-        for node in exchanges.values_mut() {
+        let old = policies.extract_if(.., |policy| policy.operator == operator && policy.name == name).next();
+        let (existed, new) = (old.is_some(), policy.map(Arc::new));
+        let affects = |subject, name: &str| old.iter().chain(&new).any(|policy| policy.matches(subject, name));
+        vhost.define(Section::Policies, [&[operator.into()], name.as_bytes()].concat(), new.as_deref());
+        policies.extend(new.clone());
+        for node in exchanges.values_mut().filter(|node| affects(Subject::Exchange, &node.exchange.name)) {
             let applied = choose(policies, Subject::Exchange, &node.exchange.name);
             node.settings = ExchangeSettings::new(&node.exchange, &applied);
             node.exchange.state.lock().applied = applied;
@@ -125,7 +127,8 @@ impl Change<'_> {
 
         // Routing goes on meanwhile, but another policy change waits.
         let topology = parking_lot::RwLockWriteGuard::downgrade(topology);
-        for queue in topology.queues.values().map(|node| &node.queue) {
+        let queues = topology.queues.values().map(|node| &node.queue);
+        for queue in queues.filter(|queue| affects(Subject::Queue(queue.kind), &queue.name)) {
             let applied = topology.applied_to(Subject::Queue(queue.kind), &queue.name);
             if !applied.is_same(&queue.applied()) {
                 self.with_state(queue, |state, turn| {

@@ -11,7 +11,7 @@ const MD5_HASH: &str = "c2FsdBnxnpwxhT38j58ZNQngE7Y=";
 
 fn shop() -> Value {
     json!({
-        "users": [{ "name": "clerk", "password_hash": MD5_HASH, "tags": "administrator", "limits": { "max-channels": 9 } }],
+        "users": [{ "name": "clerk", "password_hash": MD5_HASH, "tags": "administrator", "limits": { "max-channels": 9.0 } }],
         "vhosts": [{ "name": "shop", "metadata": { "description": "Café", "default_queue_type": "quorum" } }],
         "permissions": [{ "user": "clerk", "vhost": "shop", "configure": ".*", "write": ".*", "read": ".*" }],
         "topic_permissions": [{ "user": "clerk", "vhost": "shop", "exchange": "orders", "write": "^new", "read": "" }],
