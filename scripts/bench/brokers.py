@@ -1,5 +1,7 @@
 """The brokers under test: how each is started, stopped and looked at through /proc."""
 
+import base64
+import json
 import math
 import os
 import shlex
@@ -8,7 +10,9 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -67,6 +71,10 @@ class Broker(ABC):
         """Stops it, starts it on the same data, and returns the seconds until its first handshake."""
         raise Unavailable("only Leveret is restarted with its data")
 
+    def manage(self, method: str, path: str, body: object = None) -> bytes:
+        """Sends a request to the management API, and returns the answer."""
+        raise Unavailable("only Leveret's management API is used")
+
     def memory(self, field: str = "VmRSS") -> float:
         """Bytes, by the name of a line of /proc/PID/status."""
         if (pid := self.pid()) is None:
@@ -91,6 +99,7 @@ class Leveret(Broker):
         self.binary = binary
         self.directory = directory
         self.process: subprocess.Popen[bytes] | None = None
+        self.http_port = 0
 
     def pid(self) -> int | None:
         return self.process.pid if self.process else None
@@ -102,13 +111,22 @@ class Leveret(Broker):
 
     def restart(self) -> float:
         self.stop()
-        with socket.create_server(("127.0.0.1", 0)) as placeholder:
-            port = placeholder.getsockname()[1]
+        with socket.create_server(("127.0.0.1", 0)) as amqp, socket.create_server(("127.0.0.1", 0)) as http:
+            port, self.http_port = amqp.getsockname()[1], http.getsockname()[1]
         self.urls = [f"amqp://127.0.0.1:{port}"]
         command = [str(self.binary), "--data-dir", str(self.directory / "data"), "--bind", "127.0.0.1"]
-        command += ["--amqp-port", str(port), "--http-port", "0"]
+        command += ["--amqp-port", str(port), "--http-port", str(self.http_port)]
         self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
         return seconds
+
+    def manage(self, method: str, path: str, body: object = None) -> bytes:
+        login = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
+        with closing(HTTPConnection("127.0.0.1", self.http_port, timeout=PATIENCE_SECONDS)) as connection:
+            connection.request(method, f"/api/{path}", None if body is None else json.dumps(body), login)
+            response = connection.getresponse()
+            if response.status >= 300:
+                raise Failed(f"{method} {path} gave {response.status}: {response.read()!r}")
+            return response.read()
 
     def stop(self) -> None:
         if self.process is not None:

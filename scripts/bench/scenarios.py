@@ -1,9 +1,13 @@
 """The scenarios, in suites. Each is a few runs of leveret-perf."""
 
+import json
+import statistics
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
+from brokers import Failed
 from trial import Metric, Scenario, Trial
 
 MB = 1e6
@@ -158,6 +162,33 @@ def half_rate(trial: Trial) -> list[float]:
     return [trial.timed(f"{load} --rate {trial.rate(load) / 2:.0f}")["latency_us"]["p99"]]
 
 
+def listing(trial: Trial) -> list[float]:
+    count, load = trial.count(10_000), f"--size 1KiB {ACKED} --rate 10000"
+
+    def milliseconds(path: str) -> float:
+        began = time.perf_counter()
+        trial.broker.manage("GET", path)
+        return (time.perf_counter() - began) * 1000
+
+    with trial.holding(f"{NO_TRAFFIC} --queues {count}"), ThreadPoolExecutor() as pool:
+        if len(json.loads(trial.broker.manage("GET", "queues"))) < count:
+            raise Failed("the list lacks some of the queues")
+        paths = ("queues", "queues?columns=name,messages", "queues?page=1&sort=messages")
+        times = [statistics.median(milliseconds(path) for _ in range(5)) for path in paths]
+        quiet, traffic = trial.timed(load), pool.submit(trial.timed, load)
+        while not traffic.done():
+            milliseconds("queues")
+        return [*times, quiet["latency_us"]["p99"], traffic.result()["latency_us"]["p99"]]
+
+
+def permissions(trial: Trial) -> list[float]:
+    def rate(pattern: str) -> float:
+        trial.broker.manage("PUT", "permissions/%2F/guest", dict.fromkeys(("configure", "write", "read"), pattern))
+        return trial.rate("--size 128 --exchange-type direct")
+
+    return [100 * rate(r"^(?!private\.)[\w.-]+$") / rate(".*")]
+
+
 def held(what: str) -> list[Metric]:
     return [Metric(f"Holding 10 million {what}", "anonymous MB", True), Metric("Restarting with them", "ms", True)]
 
@@ -305,4 +336,25 @@ SCALING = [
     Scenario("half-rate", [Metric("1 KiB, each acked, at half the top rate", "p99 µs", True)], half_rate),
 ]
 
-SUITES = {"speed": SPEED, "basics": BASICS, "features": FEATURES, "scaling": SCALING}
+MANAGEMENT = [
+    Scenario(
+        "listing",
+        [
+            Metric("Listing 10,000 queues", "ms", True),
+            Metric("Listing two columns of them", "ms", True),
+            Metric("Listing a page of them, sorted by depth", "ms", True),
+            Metric("10,000 messages/s beside them", "p99 µs", True),
+            Metric("The same while they are listed over and over", "p99 µs", True),
+        ],
+        listing,
+        leveret_only=True,
+    ),
+    Scenario(
+        "permissions",
+        [Metric("Permissions with a look-ahead, against unrestricted ones", "% of the rate")],
+        permissions,
+        leveret_only=True,
+    ),
+]
+
+SUITES = {"speed": SPEED, "basics": BASICS, "features": FEATURES, "scaling": SCALING, "management": MANAGEMENT}
