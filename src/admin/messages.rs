@@ -16,11 +16,10 @@ use crate::message::{Message, Millis};
 use crate::queue::retry::Cause;
 use crate::queue::{Got, Outcome};
 use crate::selector::Filter;
-use crate::vhost::{Count, Publication, Step};
+use crate::vhost::{Count, MAX_SHOWN_BYTES, Publication, Step};
 
-/// An answer is cut short at either of these.
+/// An answer is cut short at this many.
 pub(super) const MAX_MESSAGES: usize = 50_000;
-const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -230,7 +229,7 @@ impl Admin {
     pub async fn get(&self, vhost: &str, queue: &str, spec: GetSpec) -> Result<Vec<MessageView>> {
         let (vhost, queue) = self.usable_queue(vhost, queue, Permission::Read).map_err(missing("queue_not_found"))?;
         let (mut views, mut leases, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while views.len() < spec.count.min(MAX_MESSAGES) && bytes < MAX_BYTES {
+        while views.len() < spec.count.min(MAX_MESSAGES) && bytes < MAX_SHOWN_BYTES {
             let got = poll_fn(|context| match vhost.change().get(&queue, false, context.waker()) {
                 Ok((Got::Wait, _)) => Poll::Pending,
                 got => Poll::Ready(got),

@@ -43,6 +43,12 @@ impl Permit {
         }
     }
 
+    /// Differs whenever the permissions may.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     /// The user, if there is one with any permissions here.
     pub fn user(&self) -> Option<&User> {
         self.user.as_deref().filter(|_| self.grant.is_some())

@@ -36,6 +36,8 @@ pub struct Publisher {
     partial: Vec<u8>,
     /// The exchange of every message in `batch`.
     exchange: String,
+    /// The generation of the permissions that were found to allow `exchange`.
+    permitted_in: Option<u64>,
     batch: Vec<Publication>,
     /// How long a batch may grow, going by how many copies the last one made. 0 before the first.
     batch_limit: usize,
@@ -105,11 +107,15 @@ impl Channel {
             self.flush_publishes(link)?;
             text(publish.exchange)?.clone_into(&mut self.publisher.exchange);
             self.publisher.batch_limit = FIRST_BATCH;
+            self.publisher.permitted_in = None;
         }
         let publisher = &mut self.publisher;
         if publisher.batch.is_empty() {
             link.permit.refresh(&link.broker);
-            link.permit.check(Permission::Write, "exchange", &publisher.exchange)?;
+            if publisher.permitted_in != Some(link.permit.generation()) {
+                link.permit.check(Permission::Write, "exchange", &publisher.exchange)?;
+                publisher.permitted_in = Some(link.permit.generation());
+            }
         }
         link.permit.check_topic(Permission::Write, &publisher.exchange, publish.routing_key)?;
         publisher.head.clear();

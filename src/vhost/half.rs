@@ -129,11 +129,12 @@ impl Vhost {
         offset: usize,
         count: usize,
     ) -> Result<Vec<HalfMessage>> {
-        let mut found = Vec::new();
+        let (mut found, mut bytes) = (Vec::new(), 0);
         let listed = exchange.with_holdings(&self.services, |holdings| {
             holdings.half.visit(&self.services.store, offset, |held| {
+                bytes += held.value.len();
                 found.push(HalfMessage::decode(&held));
-                found.len() < count
+                found.len() < count && bytes < super::MAX_SHOWN_BYTES
             })
         });
         found.truncate(count);

@@ -45,7 +45,7 @@ pub use half::Decision;
 pub use hosted_exchange::{ExchangeDeclaration, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
 pub use memory::system_memory;
-pub use operator::MoveTarget;
+pub use operator::{MAX_SHOWN_BYTES, MoveTarget};
 pub use policy::{Applied, ApplyTo, Policy};
 pub use publish::Publication;
 pub use recovery::Recovered;

@@ -9,6 +9,9 @@ use crate::codec::{ProtocolError, ReplyCode};
 use crate::queue::{Admission, Admitted, Browse, Browsed, Choice, Got, Outcome, Queue, QueueType, dead_letter};
 use crate::selector::Filter;
 
+/// A list of messages for an operator is cut short once it holds this many bytes.
+pub const MAX_SHOWN_BYTES: usize = 64 << 20;
+
 pub enum MoveTarget<'a> {
     Queue(Arc<HostedQueue>),
     /// The queue that each message last died in, if the function allows it. Other messages stay.
@@ -111,9 +114,6 @@ impl Vhost {
         mut offset: u64,
         count: usize,
     ) -> Result<Vec<Browsed>> {
-        /// The answer is cut short once it holds this many bytes.
-        const MAX_BYTES: usize = 64 << 20;
-
         let (mut browse, mut found, mut bytes) = (queue.inspect(Queue::start_browsing), Vec::new(), 0);
         let mut choose = |browsed: Browsed| {
             if found.len() < count && accepts(filter, &browsed) {
@@ -125,7 +125,7 @@ impl Vhost {
                     }
                 }
             }
-            if found.len() < count && bytes < MAX_BYTES { Choice::Leave } else { Choice::Stop }
+            if found.len() < count && bytes < MAX_SHOWN_BYTES { Choice::Leave } else { Choice::Stop }
         };
         poll_fn(|context| {
             match self.change().with(queue, |queue, turn| queue.browse(&mut browse, context.waker(), turn, &mut choose))

@@ -12,7 +12,7 @@ use super::topology::Topology;
 use super::{Change, Section, Vhost};
 use crate::access::Pattern;
 use crate::codec::FieldTable;
-use crate::queue::{QueueType, Settings};
+use crate::queue::{QueueType, Settings, arguments};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,7 +52,17 @@ impl Policy {
             (ApplyTo::Streams, Subject::Queue(kind)) => kind == QueueType::Stream,
             _ => false,
         };
-        right_kind && self.pattern.is_match(name)
+        right_kind && self.pattern.is_match(name) && self.suits(subject)
+    }
+
+    /// As in RabbitMQ, one key that a type of queue does not take rules the whole policy out for it.
+    fn suits(&self, subject: Subject) -> bool {
+        let Subject::Queue(kind) = subject else { return true };
+        self.definition.view().iter().all(|(key, _)| match key {
+            b"queue-version" => true,
+            b"target-group-size" => kind == QueueType::Quorum,
+            key => arguments::applies(&format!("x-{}", String::from_utf8_lossy(key)), kind),
+        })
     }
 }
 

@@ -93,11 +93,12 @@ impl Vhost {
         offset: usize,
         count: usize,
     ) -> Result<Vec<(Millis, Message)>> {
-        let mut found = Vec::new();
+        let (mut found, mut bytes) = (Vec::new(), 0);
         let listed = exchange.with_holdings(&self.services, |holdings| {
             holdings.scheduled.visit(&self.services.store, offset, |held| {
+                bytes += held.value.len();
                 found.push((held.due(), Message::from_bytes(held.value)));
-                found.len() < count
+                found.len() < count && bytes < super::MAX_SHOWN_BYTES
             })
         });
         found.truncate(count);

@@ -152,12 +152,22 @@ async fn a_change_of_permissions_reaches_an_open_channel() -> TestResult {
     let client = api.add_user("u", "", EVERYTHING).await?.connect().await?;
     let (second, third) = (client.channel().await?, client.channel().await?);
     client.send("amq.topic", "k", "a").await?;
+    second.send("amq.direct", "k", "a").await?;
     api.put("topic-permissions/%2F/u", json!({ "exchange": "amq.topic", "write": "^other", "read": "" })).await?;
     assert_refused(client.send("amq.topic", "k", "a").await, 403, "topic 'k'");
     api.permit("%2F", "u", [".*", "", ".*"]).await?;
     assert_refused(second.send("amq.direct", "k", "a").await, 403, "write access");
     api.delete("permissions/%2F/u").await?;
     assert_refused(third.declare("q", QueueDeclareOptions::default(), NONE).await, 403, "configure access");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_channel_that_may_publish_to_one_exchange_is_checked_again_for_the_next() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let client = api.add_user("u", "", ["", "^amq.direct$", ""]).await?.connect().await?;
+    client.send("amq.direct", "k", "a").await?;
+    assert_refused(client.send("", "k", "a").await, 403, "'amq.default'");
     Ok(())
 }
 

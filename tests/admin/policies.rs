@@ -41,6 +41,20 @@ async fn only_the_matching_policy_of_highest_priority_applies() -> TestResult {
 }
 
 #[tokio::test]
+async fn a_policy_with_a_key_that_a_type_of_queue_does_not_take_passes_it_over() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    api.put("policies/%2F/bytes", policy(".*", 0, json!({ "max-length-bytes": 9000 }))).await?;
+    api.put("policies/%2F/length", policy(".*", 1, json!({ "max-length": 9, "queue-version": 2 }))).await?;
+    api.put("policies/%2F/lazy", policy(".*", 2, json!({ "max-length": 9, "queue-mode": "lazy" }))).await?;
+    for kind in ["classic", "quorum", "stream"] {
+        api.put(&format!("queues/%2F/{kind}"), json!({ "durable": true, "arguments": { "x-queue-type": kind } }))
+            .await?;
+    }
+    assert_eq!(api.column("queues", "policy").await?, json!(["lazy", "length", "bytes"]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_lowest_limit_of_argument_policy_and_operator_policy_holds() -> TestResult {
     let (_broker, api) = managed(&[]).await?;
     let client = api.connect().await?;
