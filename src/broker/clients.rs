@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::access::User;
 use crate::codec::{FieldTable, ProtocolError, ReplyCode, Value};
@@ -20,11 +21,35 @@ use crate::vhost::{ConnectionId, Traffic, Vhost, now};
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
+    pub tls: Option<Arc<TlsSession>>,
+}
+
+/// What a TLS handshake settled.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TlsSession {
+    /// Such as `tlsv1.3`.
+    pub protocol: String,
+    pub cipher: String,
+    /// The client's, if it showed one. It has been verified.
+    pub certificate: Option<PeerCertificate>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PeerCertificate {
+    pub subject: String,
+    pub issuer: String,
+    pub validity: String,
+    /// Whom it logs in as, if it has the name that `tls_login_from` asks for.
+    pub user: Option<String>,
 }
 
 impl Peer {
     pub fn is_loopback(&self) -> bool {
         self.remote.ip().to_canonical().is_loopback()
+    }
+
+    pub fn certificate(&self) -> Option<&PeerCertificate> {
+        self.tls.as_ref()?.certificate.as_ref()
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use parking_lot::{RwLock, RwLockReadGuard};
 
 pub use alarms::{Alarm, Alarms};
-pub use clients::{ChannelStats, Client, Clients, Gauge, Greeting, Peer};
+pub use clients::{ChannelStats, Client, Clients, Gauge, Greeting, Peer, PeerCertificate, TlsSession};
 pub use globals::{CLUSTER_NAME, Globals};
 pub use permit::Permit;
 pub use vet::mark_copies;

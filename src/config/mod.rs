@@ -61,6 +61,17 @@ settings! {
     bind: IpAddr = Ipv6Addr::UNSPECIFIED.into(), parse::address;
     amqp_port: u16 = 5672, parse::number;
     http_port: u16 = 15672, parse::number;
+    /// Where the listeners without TLS are. `None` follows `bind`.
+    plaintext_bind: Option<IpAddr> = None, parse::or_auto(parse::address);
+    amqps_port: u16 = 5671, parse::number;
+    https_port: u16 = 15671, parse::number;
+    /// With `tls_key`, this switches the TLS listeners on.
+    tls_certificate: Option<PathBuf> = None, parse::optional(parse::path);
+    tls_key: Option<PathBuf> = None, parse::optional(parse::path);
+    /// The authorities whose client certificates are accepted.
+    tls_client_ca: Option<PathBuf> = None, parse::optional(parse::path);
+    tls_require_client_certificate: bool = false, parse::switch;
+    tls_login_from: LoginFrom = LoginFrom::DistinguishedName, parse::one_of(&LoginFrom::NAMES);
     max_message_size: usize = 128 * MIB, parse::size(1..=128 * MIB as u64);
     frame_max: u32 = 131_072, parse::size(8192..=128 * MIB as u64);
     /// 0 leaves only the protocol's limit.
@@ -91,6 +102,26 @@ pub enum LogFormat {
     Json,
 }
 
+/// The part of a client's certificate that names its user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginFrom {
+    DistinguishedName,
+    CommonName,
+    DnsName,
+    Email,
+    Uri,
+}
+
+impl LoginFrom {
+    const NAMES: [(&str, Self); 5] = [
+        ("distinguished_name", Self::DistinguishedName),
+        ("common_name", Self::CommonName),
+        ("dns", Self::DnsName),
+        ("email", Self::Email),
+        ("uri", Self::Uri),
+    ];
+}
+
 /// A setting that is unknown or has a bad value, or a file that cannot be read. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -105,7 +136,8 @@ impl ConfigError {
 impl Config {
     /// For tests: a broker that keeps nothing and listens on free loopback ports.
     pub fn in_memory() -> Self {
-        Self { memory: true, bind: Ipv4Addr::LOCALHOST.into(), amqp_port: 0, http_port: 0, ..Self::default() }
+        let free_ports = Self { amqp_port: 0, http_port: 0, amqps_port: 0, https_port: 0, ..Self::default() };
+        Self { memory: true, bind: Ipv4Addr::LOCALHOST.into(), ..free_ports }
     }
 
     /// Keeps durable data in `path`.

@@ -16,6 +16,8 @@ const MIN_FRAME_MAX: u32 = 8192;
 const LEGACY_FRAME_MAX: u32 = 4096;
 const MALFORMED: &str = "the response is malformed";
 const MECHANISMS: [&str; 3] = ["PLAIN", "AMQPLAIN", "ANONYMOUS"];
+/// Offered only to a client that has shown a certificate.
+const EXTERNAL: &str = "EXTERNAL";
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -95,6 +97,10 @@ impl Handshake {
         Ok(Progress::Incomplete)
     }
 
+    fn mechanisms(&self) -> impl Iterator<Item = &'static str> + use<> {
+        MECHANISMS.into_iter().chain(self.peer.certificate().map(|_| EXTERNAL))
+    }
+
     fn start(&mut self, out: &mut Vec<u8>) {
         let capabilities: FieldTable = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
         let properties = FieldTable::new()
@@ -106,14 +112,14 @@ impl Handshake {
             // Clients and frameworks choose their behaviour by these two.
             .with("product", Value::text("RabbitMQ"))
             .with("version", Value::text(RABBITMQ_VERSION));
-        let mechanisms = MECHANISMS.join(" ");
+        let mechanisms = self.mechanisms().collect::<Vec<_>>().join(" ");
         let (properties, mechanisms) = (properties.view(), mechanisms.as_bytes());
         ConnectionStart { version_major: 0, version_minor: 9, properties, mechanisms, locales: b"en_US" }.write(0, out);
         self.awaiting = Awaiting::StartOk;
     }
 
     fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), End> {
-        let Some(mechanism) = MECHANISMS.into_iter().find(|name| name.as_bytes() == start_ok.mechanism) else {
+        let Some(mechanism) = self.mechanisms().find(|name| name.as_bytes() == start_ok.mechanism) else {
             return Err(End::HangUp(format!("unknown authentication mechanism {}", start_ok.mechanism.escape_ascii())));
         };
         (self.greeting.mechanism, self.greeting.properties) = (mechanism, start_ok.properties.to_owned());
@@ -137,6 +143,19 @@ impl Handshake {
 
     /// An error is the reason, which is for the log and not for the client.
     fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
+        if mechanism == EXTERNAL { self.check_certificate() } else { self.check_password(mechanism, response) }?;
+        let admitted = self.broker.config.admits_from(&self.greeting.user, self.peer.is_loopback());
+        if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
+    }
+
+    /// The certificate alone names the user. Clients fill the response with anything, so it is not read.
+    fn check_certificate(&mut self) -> Result<(), &'static str> {
+        let user = self.peer.certificate().and_then(|certificate| certificate.user.clone());
+        self.greeting.user = user.ok_or("the certificate lacks the name that tls_login_from asks for")?;
+        self.broker.access().user(&self.greeting.user).map(drop).ok_or("no user has the certificate's name")
+    }
+
+    fn check_password(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
         let credentials = match mechanism {
             "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok(),
             "AMQPLAIN" => Table::parse(response)
@@ -146,9 +165,7 @@ impl Handshake {
         };
         let [user, password] = credentials.ok_or(MALFORMED)?;
         self.greeting.user = str::from_utf8(user).map_err(|_| "the user name is not UTF-8")?.into();
-        self.broker.access().login(&self.greeting.user, password).ok_or("invalid credentials")?;
-        let admitted = self.broker.config.admits_from(&self.greeting.user, self.peer.is_loopback());
-        if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
+        self.broker.access().login(&self.greeting.user, password).map(drop).ok_or("invalid credentials")
     }
 
     fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {

@@ -45,7 +45,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
         match listener.accept().await {
             // A socket that fails these is closed already.
             Ok((stream, remote)) => match stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
-                Ok(local) => return (stream, Peer { remote: canonical(remote), local: canonical(local) }),
+                Ok(local) => return (stream, Peer { remote: canonical(remote), local: canonical(local), tls: None }),
                 Err(_) => continue,
             },
             Err(error) if !std::mem::replace(&mut failing, true) => {

@@ -1,13 +1,16 @@
 //! AMQP connections: the listener, the socket loop, and the protocol's connection class.
 //!
-//! Only [`listener`] and [`socket`] do I/O. A [`protocol::Connection`] takes bytes and the time and
-//! gives bytes, passing through the [`handshake`] into an open [`session`].
+//! Only [`listener`], [`tls`] and [`socket`] do I/O. A [`protocol::Connection`] takes bytes and the time
+//! and gives bytes, passing through the [`handshake`] into an open [`session`].
 
+mod certificate;
 mod handshake;
 mod heartbeat;
 mod listener;
 mod protocol;
 mod session;
 mod socket;
+mod tls;
 
 pub use listener::{accept, bind, serve_all};
+pub use tls::{Tls, read_authorities};
