@@ -11,7 +11,7 @@ use super::history::Figures;
 use super::input::Object;
 use super::{Admin, Error, Named, Result, fields};
 use crate::access::Tag;
-use crate::broker::Client;
+use crate::broker::{Client, Peer};
 use crate::codec::ReplyCode;
 use crate::message::Millis;
 
@@ -27,6 +27,30 @@ impl Remote {
     pub(super) fn of(client: &Client) -> Self {
         let remote = client.peer.remote;
         Self { name: client.peer.to_string(), peer_host: remote.ip().to_canonical(), peer_port: remote.port() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Security {
+    pub ssl: bool,
+    pub ssl_protocol: Option<String>,
+    pub ssl_cipher: Option<String>,
+    pub peer_cert_subject: Option<String>,
+    pub peer_cert_issuer: Option<String>,
+    pub peer_cert_validity: Option<String>,
+}
+
+impl Security {
+    fn of(peer: &Peer) -> Self {
+        let (tls, certificate) = (peer.tls.as_ref(), peer.certificate());
+        Self {
+            ssl: tls.is_some(),
+            ssl_protocol: tls.map(|tls| tls.protocol.clone()),
+            ssl_cipher: tls.map(|tls| tls.cipher.clone()),
+            peer_cert_subject: certificate.map(|certificate| certificate.subject.clone()),
+            peer_cert_issuer: certificate.map(|certificate| certificate.issuer.clone()),
+            peer_cert_validity: certificate.map(|certificate| certificate.validity.clone()),
+        }
     }
 }
 
@@ -47,7 +71,8 @@ pub struct ConnectionView {
     pub kind: &'static str,
     pub protocol: &'static str,
     pub auth_mechanism: &'static str,
-    pub ssl: bool,
+    #[serde(flatten)]
+    pub security: Security,
     pub connected_at: Millis,
     pub channels: usize,
     pub channel_max: u16,
@@ -85,7 +110,7 @@ impl Admin {
             kind: "network",
             protocol: "AMQP 0-9-1",
             auth_mechanism: greeting.mechanism,
-            ssl: false,
+            security: Security::of(&client.peer),
             connected_at: client.connected_at,
             channels: client.channels().len(),
             channel_max: greeting.channel_max,

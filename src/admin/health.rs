@@ -1,10 +1,13 @@
 //! Health checks. While the broker is stopped there is no [`Admin`] to ask, which fails them all.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::node::alarm_name;
 use super::{Admin, Result};
+use crate::vhost::now;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Check<'a> {
@@ -13,6 +16,8 @@ pub enum Check<'a> {
     /// The caller can use this virtual host, publishers are not blocked and the store commits.
     Vhost(&'a str),
     Port(u16),
+    /// The certificate of the TLS listeners is good for so many days more.
+    Certificate(u64),
     /// Names with commas between them.
     Protocols(&'a str),
 }
@@ -62,6 +67,7 @@ impl Admin {
                 let health = self.check_alarms();
                 if health.is_ok() { self.synced(health).await? } else { health }
             }
+            Check::Certificate(days) => self.check_certificate(days),
             Check::Port(port) => match listeners.iter().map(|listener| listener.port).collect::<Vec<_>>() {
                 ports if ports.contains(&port) => Health::ok(json!({ "port": port })),
                 ports => Health::failed("No active listener", json!({ "missing": port, "ports": ports })),
@@ -81,6 +87,18 @@ impl Admin {
                 }
             }
         })
+    }
+
+    fn check_certificate(&self, days: u64) -> Health {
+        let deadline = now().saturating_add(days.saturating_mul(24 * 60 * 60 * 1000));
+        match self.management.host.upgrade().and_then(|host| host.certificate_expiry()) {
+            Some(expiry) if expiry <= deadline => {
+                let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(expiry)).to_string();
+                let expired = json!([{ "node": self.node_name(), "certfile_expires_on": [date] }]);
+                Health::failed("Certificates expiring", json!({ "expired": expired }))
+            }
+            _ => Health::ok(json!({})),
+        }
     }
 
     fn check_alarms(&self) -> Health {

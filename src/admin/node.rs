@@ -14,11 +14,14 @@ use super::overview::{VERSIONS, Versions};
 use super::{Admin, Caller, Error, Management, Result};
 use crate::access::Tag;
 use crate::broker::{Alarm, Broker};
+use crate::message::Millis;
 use crate::vhost::{now, system_memory};
 
 /// What management asks of the process that it runs in.
 pub trait Host: Send + Sync {
     fn listeners(&self) -> Vec<Listener>;
+    /// When the certificate of the TLS listeners expires, if there are any.
+    fn certificate_expiry(&self) -> Option<Millis>;
     fn start_app(&self) -> BoxFuture<'_, Result<()>>;
     fn stop_app(&self) -> BoxFuture<'_, Result<()>>;
     /// Erases everything stored. The broker has to be stopped.
@@ -219,6 +222,15 @@ impl Size {
 }
 
 impl Admin {
+    /// Raises the alarm for `memory` or `disk` whatever the figures are, or leaves it to them again.
+    pub fn force_alarm(&self, resource: &str, forced: bool) -> Result<()> {
+        self.require_administrator()?;
+        let alarm = [Alarm::Memory, Alarm::Disk].into_iter().find(|alarm| alarm_name(*alarm) == resource);
+        self.broker().alarms.force(alarm.ok_or(Error::NotFound)?, forced);
+        tracing::info!(resource, forced, by = ?self.caller.name(), "alarm set by hand");
+        Ok(())
+    }
+
     /// Holds until the broker next starts.
     pub fn set_memory_limit(&self, size: &Size) -> Result<()> {
         self.require_administrator()?;

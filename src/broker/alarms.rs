@@ -30,6 +30,7 @@ pub struct Alarms {
     disk: Arc<Disk>,
     memory_limit: AtomicU64,
     memory: AtomicBool,
+    memory_forced: AtomicBool,
 }
 
 impl Alarms {
@@ -37,11 +38,13 @@ impl Alarms {
         let disk = services.store.disk().clone();
         let memory_limit = config.memory_high_watermark.unwrap_or_else(|| system_memory() / 100 * WATERMARK_PERCENT);
         disk.pressure.set_free_limit(config.disk_free_limit);
+        disk.pressure.force_low_space(false);
         let alarms = Arc::new(Self {
             services: Arc::downgrade(services),
             disk,
             memory_limit: memory_limit.into(),
             memory: false.into(),
+            memory_forced: false.into(),
         });
         services.timers.schedule(now() + CHECK_INTERVAL, &alarms);
         alarms
@@ -69,8 +72,19 @@ impl Alarms {
         self.check_memory();
     }
 
+    /// Has an alarm raised whatever the figures are, or leaves it to them again.
+    pub fn force(&self, alarm: Alarm, forced: bool) {
+        match alarm {
+            Alarm::Disk => self.disk.pressure.force_low_space(forced),
+            Alarm::Memory => {
+                self.memory_forced.store(forced, SeqCst);
+                self.check_memory();
+            }
+        }
+    }
+
     fn check_memory(&self) {
-        let (used, limit) = (self.memory_used(), self.memory_limit());
+        let (used, limit) = (self.memory_used(), if self.memory_forced.load(SeqCst) { 0 } else { self.memory_limit() });
         if self.memory.swap(used >= limit, SeqCst) != (used >= limit) {
             if used >= limit {
                 tracing::warn!(used, limit, "memory is over the limit: blocking publishers");

@@ -8,7 +8,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::{env, fmt};
 
@@ -149,6 +149,11 @@ impl Config {
     /// Changes any setting, by the name that it has in the configuration file.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         self.apply(name, &value.into()).map(|()| self)
+    }
+
+    /// Where to listen on `port` without TLS.
+    pub(crate) fn plaintext_address(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.plaintext_bind.unwrap_or(self.bind), port)
     }
 
     /// Whether `user` may connect from an address that is, or is not, this machine's loopback.

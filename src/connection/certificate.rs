@@ -1,6 +1,6 @@
 //! Reads names and dates from a certificate. Whether to trust it is for rustls to say.
 
-use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::Certificate;
 use x509_cert::der::{Decode, Result};
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::{DirectoryString, GeneralName};
@@ -8,8 +8,6 @@ use x509_cert::ext::pkix::name::{DirectoryString, GeneralName};
 use crate::broker::PeerCertificate;
 use crate::config::LoginFrom;
 use crate::message::Millis;
-
-type Certificate = CertificateInner<Raw>;
 
 pub fn expiry(der: &[u8]) -> Result<Millis> {
     Ok(Certificate::from_der(der)?.tbs_certificate().validity().not_after.to_unix_duration().as_secs() * 1000)

@@ -9,7 +9,7 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
-use super::socket;
+use super::{Tls, socket};
 use crate::broker::{Broker, Peer};
 use crate::codec::ReplyCode;
 
@@ -57,17 +57,45 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
     }
 }
 
-/// Serves `listener`'s clients until `stop` completes, and then closes them with 320.
-pub async fn serve_all(listener: TcpListener, broker: Arc<Broker>, stop: impl Future<Output = ()>) {
+/// A listener whose clients begin with a TLS handshake.
+pub struct TlsListener {
+    pub address: SocketAddr,
+    pub listener: TcpListener,
+    pub tls: Arc<Tls>,
+}
+
+/// The next socket, whose handshake is still to come. Without a listener it waits for ever.
+pub async fn accept_tls(secure: Option<&TlsListener>) -> (TcpStream, Peer, Arc<Tls>) {
+    let Some(secure) = secure else { return std::future::pending().await };
+    let (stream, peer) = accept(&secure.listener).await;
+    (stream, peer, secure.tls.clone())
+}
+
+async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<Broker>) {
+    if let Some(stream) = tls.accept_amqp(stream, &mut peer).await {
+        socket::serve(stream, peer, broker).await;
+    }
+}
+
+/// Serves the listeners' clients until `stop` completes, and then closes them with 320.
+pub async fn serve_all(
+    listener: TcpListener,
+    secure: Option<TlsListener>,
+    broker: Arc<Broker>,
+    stop: impl Future<Output = ()>,
+) {
     let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
     loop {
         tokio::select! {
             (stream, peer) = accept(&listener) => drop(connections.spawn(socket::serve(stream, peer, broker.clone()))),
+            (stream, peer, tls) = accept_tls(secure.as_ref()) => {
+                connections.spawn(serve_tls(stream, peer, tls, broker.clone()));
+            }
             Some(_) = connections.join_next() => {}
             () = &mut stop => break,
         }
     }
-    drop(listener);
+    drop((listener, secure));
     let reason = ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'");
     broker.clients.all().iter().for_each(|client| client.close(reason.clone()));
     tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await.ok();

@@ -12,5 +12,5 @@ mod session;
 mod socket;
 mod tls;
 
-pub use listener::{accept, bind, serve_all};
-pub use tls::{Tls, read_authorities};
+pub use listener::{TlsListener, accept, accept_tls, bind, serve_all};
+pub use tls::{Tls, cryptography, read_authorities};

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::RwLock;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -93,6 +94,11 @@ impl Tls {
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than AWS-LC")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 fn load(config: &Config) -> Result<Loaded> {
     let (Some(chain_file), Some(key_file)) = (&config.tls_certificate, &config.tls_key) else {
         bail!("TLS needs both tls_certificate and tls_key");
@@ -103,9 +109,11 @@ fn load(config: &Config) -> Result<Loaded> {
     let about_key = || format!("tls_key {key_file:?}");
     let key = read_key(key_file).with_context(about_key)?;
     let server = |clients| {
-        let builder = ServerConfig::builder().with_client_cert_verifier(clients);
-        match builder.with_single_cert(chain.clone(), key.clone_key()) {
-            Err(rustls::Error::InconsistentKeys(_)) => bail!("it is not the key of the first certificate in {chain_file:?}"),
+        let builder = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions()?;
+        match builder.with_client_cert_verifier(clients).with_single_cert(chain.clone(), key.clone_key()) {
+            Err(rustls::Error::InconsistentKeys(_)) => {
+                bail!("it is not the key of the first certificate in {chain_file:?}")
+            }
             built => Ok(Arc::new(built?)),
         }
     };
@@ -123,7 +131,7 @@ fn client_verifier(config: &Config) -> Result<Arc<dyn ClientCertVerifier>> {
         return Ok(WebPkiClientVerifier::no_client_auth());
     };
     let authorities = read_authorities(file).with_context(|| format!("tls_client_ca {file:?}"))?;
-    let verifier = WebPkiClientVerifier::builder(authorities.into());
+    let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), cryptography());
     Ok(if required { verifier } else { verifier.allow_unauthenticated() }.build()?)
 }
 

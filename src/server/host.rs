@@ -4,6 +4,7 @@ use futures_util::future::BoxFuture;
 
 use super::{Node, ServerError};
 use crate::admin::{Error, Host, Listener, Result};
+use crate::message::Millis;
 
 impl From<ServerError> for Error {
     fn from(error: ServerError) -> Self {
@@ -14,6 +15,10 @@ impl From<ServerError> for Error {
 impl Host for Node {
     fn listeners(&self) -> Vec<Listener> {
         self.listeners.read().clone()
+    }
+
+    fn certificate_expiry(&self) -> Option<Millis> {
+        self.tls.as_ref().map(|tls| tls.expires_at())
     }
 
     fn start_app(&self) -> BoxFuture<'_, Result<()>> {

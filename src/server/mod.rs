@@ -44,8 +44,7 @@ impl Server {
 
     async fn launch(config: Config, standalone: bool) -> Result<Self, ServerError> {
         let node = Node::open(config).await?;
-        let sockets = web::Sockets::bind(&node.config, standalone)?;
-        node.add_listener("http", sockets.address);
+        let sockets = web::Sockets::bind(&node, standalone)?;
         let (amqp_addr, http_addr) = (node.start_app().await?, sockets.address);
         let web = sockets.serve(Site::new(node.management.clone(), Routes::new()));
         Ok(Self { node, web, amqp_addr, http_addr })
@@ -81,8 +80,10 @@ impl Server {
 
     /// Closes the clients with 320 and flushes. Afterwards the data directory is free.
     pub async fn stop(self) -> Result<(), ServerError> {
+        // In this order, since `leveretctl stop` takes the end of the API to mean that the directory is free.
+        let stopped = self.node.shut_down().await;
         self.web.close().await;
-        self.node.shut_down().await
+        stopped
     }
 }
 

@@ -12,7 +12,7 @@ use super::ServerError;
 use crate::admin::{Caller, Listener, Management};
 use crate::broker::Broker;
 use crate::config::Config;
-use crate::connection;
+use crate::connection::{self, Tls, TlsListener};
 use crate::store::{Disk, StoreError};
 
 /// The task that serves AMQP. It stops when `stop` is dropped.
@@ -25,13 +25,15 @@ struct Serving {
 struct Parts {
     disk: Arc<Disk>,
     serving: Option<Serving>,
-    /// The configured port, or the one that the system chose for port 0.
+    /// The configured ports, or those that the system chose for port 0.
     amqp_port: u16,
+    amqps_port: u16,
 }
 
 pub struct Node {
     pub config: Arc<Config>,
     pub management: Arc<Management>,
+    pub(super) tls: Option<Arc<Tls>>,
     pub(super) listeners: RwLock<Vec<Listener>>,
     pub(super) stop_request: Notify,
     /// Locked through each start and stop. Empty after the last.
@@ -58,13 +60,20 @@ fn shutting_down() -> ServerError {
 
 impl Node {
     pub async fn open(config: Config) -> Result<Arc<Self>, ServerError> {
+        let config = Arc::new(config);
+        let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
         let directory = (!config.memory).then(|| config.data_dir.clone());
         let disk = blocking(move || directory.map_or_else(Disk::temporary, |directory| Disk::open(&directory))).await;
-        let parts = Parts { disk: disk.map_err(unusable(&config))?, serving: None, amqp_port: config.amqp_port };
-        let config = Arc::new(config);
+        let parts = Parts {
+            disk: disk.map_err(unusable(&config))?,
+            serving: None,
+            amqp_port: config.amqp_port,
+            amqps_port: config.amqps_port,
+        };
         Ok(Arc::new_cyclic(|node: &Weak<Self>| Self {
             management: Management::new(node.clone(), config.clone()),
             config,
+            tls,
             listeners: RwLock::default(),
             stop_request: Notify::new(),
             parts: Mutex::new(Some(parts)),
@@ -76,6 +85,22 @@ impl Node {
         self.listeners.write().push(Listener { protocol, address });
     }
 
+    /// Binds a listener for TLS, if that is on. `protocol` names it in errors.
+    pub(super) fn listen_with_tls(&self, protocol: &str, port: u16) -> Result<Option<TlsListener>, ServerError> {
+        let Some(tls) = self.tls.clone() else { return Ok(None) };
+        let (address, listener) = super::listen(protocol, SocketAddr::new(self.config.bind, port))?;
+        Ok(Some(TlsListener { address, listener, tls }))
+    }
+
+    /// Reads the certificates again, and logs how that went.
+    pub async fn reload_certificates(&self) {
+        let Some(tls) = self.tls.clone() else { return tracing::info!("TLS is off, so there is nothing to reload") };
+        match spawn_blocking(move || tls.reload()).await.unwrap_or_else(|error| Err(error.into())) {
+            Ok(()) => tracing::info!("certificates reloaded"),
+            Err(error) => tracing::error!("keeping the certificates in use: {error:#}"),
+        }
+    }
+
     /// Starts the broker, unless it is running, and returns where it listens for AMQP.
     pub async fn start_app(&self) -> Result<SocketAddr, ServerError> {
         let mut parts = self.parts.lock().await;
@@ -83,7 +108,8 @@ impl Node {
         if let Some(serving) = &parts.serving {
             return Ok(serving.address);
         }
-        let (address, listener) = super::listen("AMQP", SocketAddr::new(self.config.bind, parts.amqp_port))?;
+        let (address, listener) = super::listen("AMQP", self.config.plaintext_address(parts.amqp_port))?;
+        let secure = self.listen_with_tls("AMQPS", parts.amqps_port)?;
 
         let (config, disk) = (self.config.clone(), parts.disk.clone());
         let broker = blocking(move || Broker::open(config, disk.clone(), disk.local_log()?))
@@ -102,9 +128,14 @@ impl Node {
             return Err(error);
         }
 
+        if let Some(TlsListener { address, .. }) = secure {
+            parts.amqps_port = address.port();
+            self.add_listener("amqp/ssl", address);
+            tracing::info!("listening for AMQPS on {address}");
+        }
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            connection::serve_all(listener, broker.clone(), async { stopped.await.unwrap_or(()) }).await;
+            connection::serve_all(listener, secure, broker.clone(), async { stopped.await.unwrap_or(()) }).await;
             blocking(move || broker.close()).await
         });
         (parts.serving, parts.amqp_port) = (Some(Serving { address, stop, task }), address.port());
@@ -121,10 +152,11 @@ impl Node {
 
     /// Stops the broker, if it is running: closes its clients, and flushes.
     pub async fn stop_app(&self) -> Result<(), ServerError> {
-        let mut parts = self.parts.lock().await;
-        let Some(Serving { stop, task, .. }) = parts.as_mut().and_then(|parts| parts.serving.take()) else {
-            return Ok(());
-        };
+        self.halt(self.parts.lock().await.as_mut()).await
+    }
+
+    async fn halt(&self, parts: Option<&mut Parts>) -> Result<(), ServerError> {
+        let Some(Serving { stop, task, .. }) = parts.and_then(|parts| parts.serving.take()) else { return Ok(()) };
         self.management.detach();
         self.listeners.write().retain(|listener| !listener.protocol.starts_with("amqp"));
         drop(stop);
@@ -147,8 +179,10 @@ impl Node {
 
     /// Stops the broker and closes the data directory.
     pub async fn shut_down(&self) -> Result<(), ServerError> {
-        let stopped = self.stop_app().await;
-        if let Some(Parts { disk, .. }) = self.parts.lock().await.take() {
+        // Taken first, so that no `start_app` comes between the two.
+        let mut parts = self.parts.lock().await.take();
+        let stopped = self.halt(parts.as_mut()).await;
+        if let Some(Parts { disk, .. }) = parts {
             blocking(move || {
                 disk.close();
                 Ok(())

@@ -51,6 +51,7 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 async fn serve(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
     let mut told_to_stop = std::pin::pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -63,9 +64,15 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         () = &mut told_to_stop => return Ok(()),
     };
     tracing::info!("Leveret {} is ready: {place}", env!("CARGO_PKG_VERSION"));
+    let keep_reloading = async {
+        while hang_up.recv().await.is_some() {
+            server.node.reload_certificates().await;
+        }
+    };
     tokio::select! {
         () = told_to_stop => {}
         () = server.stop_requested() => {}
+        () = keep_reloading => {}
     }
     tracing::info!("stopping");
     Ok(tokio::time::timeout(STOP_PATIENCE, server.stop()).await.context("gave up flushing")??)

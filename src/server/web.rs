@@ -1,4 +1,4 @@
-//! The listeners of the management API: the HTTP port and the control socket.
+//! The listeners of the management API: the HTTP and HTTPS ports and the control socket.
 
 use std::future::pending;
 use std::net::SocketAddr;
@@ -9,9 +9,8 @@ use tokio::net::{TcpListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::ServerError;
-use crate::config::Config;
-use crate::connection;
+use super::{Node, ServerError};
+use crate::connection::{self, TlsListener};
 use crate::http::{ControlSocket, Peer, Site};
 
 /// How long the requests under way get to finish, when the node stops.
@@ -22,6 +21,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub struct Sockets {
     pub address: SocketAddr,
     http: TcpListener,
+    https: Option<TlsListener>,
     control: Option<ControlSocket>,
 }
 
@@ -33,8 +33,12 @@ pub struct Web {
 
 impl Sockets {
     /// A broker that keeps nothing gets a control socket only if it is `standalone`, not part of another program.
-    pub fn bind(config: &Config, standalone: bool) -> Result<Self, ServerError> {
-        let (address, http) = super::listen("HTTP", SocketAddr::new(config.bind, config.http_port))?;
+    pub fn bind(node: &Node, standalone: bool) -> Result<Self, ServerError> {
+        let config = &node.config;
+        let (address, http) = super::listen("HTTP", config.plaintext_address(config.http_port))?;
+        let https = node.listen_with_tls("HTTPS", config.https_port)?;
+        node.add_listener("http", address);
+        https.iter().for_each(|https| node.add_listener("https", https.address));
         let describe = |error| format!("cannot open the control socket of {}: {error}", config.data_dir.display());
         let control = match (config.memory, standalone) {
             (false, _) => Some(ControlSocket::bind(&config.data_dir).map_err(describe).map_err(ServerError)?),
@@ -44,11 +48,12 @@ impl Sockets {
                 .ok(),
             (true, false) => None,
         };
-        Ok(Self { address, http, control })
+        Ok(Self { address, http, https, control })
     }
 
     pub fn serve(self, site: Site) -> Web {
         tracing::info!("listening for HTTP on {}", self.address);
+        self.https.iter().for_each(|https| tracing::info!("listening for HTTPS on {}", https.address));
         let (stop, stopped) = watch::channel(());
         Web { stop, task: tokio::spawn(self.accept_all(site, stopped)) }
     }
@@ -59,6 +64,14 @@ impl Sockets {
             tokio::select! {
                 (stream, peer) = connection::accept(&self.http) => {
                     connections.spawn(answer(site.clone(), stream, Peer::Network(peer.remote), stopped.clone()));
+                }
+                (stream, peer, tls) = connection::accept_tls(self.https.as_ref()) => {
+                    let (site, stopped) = (site.clone(), stopped.clone());
+                    connections.spawn(async move {
+                        if let Some(stream) = tls.accept_https(stream, &peer).await {
+                            answer(site, stream, Peer::Network(peer.remote), stopped).await;
+                        }
+                    });
                 }
                 stream = self.accept_owner() => {
                     connections.spawn(answer(site.clone(), stream, Peer::Owner, stopped.clone()));

@@ -30,6 +30,7 @@ pub struct Pressure {
     failing: [AtomicBool; 3],
     free_limit: AtomicU64,
     low_on_space: AtomicBool,
+    forced_low: AtomicBool,
     waiting: Mutex<HashMap<u64, Waker>>,
 }
 
@@ -77,6 +78,12 @@ impl Pressure {
         self.check_space();
     }
 
+    /// Has the disk taken for full, whatever is free on it.
+    pub fn force_low_space(&self, forced: bool) {
+        self.forced_low.store(forced, SeqCst);
+        self.check_space();
+    }
+
     /// The bytes free on the data directory's disk.
     pub fn free_space(&self) -> Option<u64> {
         rustix::fs::statvfs(&self.directory).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -84,7 +91,8 @@ impl Pressure {
 
     /// Raises or clears the alarm for free space.
     pub fn check_space(&self) {
-        let (Some(free), limit) = (self.free_space(), self.free_limit()) else { return };
+        let Some(free) = self.free_space() else { return };
+        let limit = if self.forced_low.load(SeqCst) { u64::MAX } else { self.free_limit() };
         if self.low_on_space.swap(free < limit, SeqCst) != (free < limit) {
             if free < limit {
                 tracing::warn!(free, limit, "free disk space is under the limit: blocking publishers");

@@ -8,7 +8,7 @@ use axum::routing::{get, post, put};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::One;
+use super::{One, Two};
 use crate::admin::{Admin, Check, Error, Health, NodeAdmin, RABBITMQ_VERSION, Result};
 use crate::http::Routes;
 use crate::http::request::Body;
@@ -90,9 +90,23 @@ fn checks() -> Routes {
             }),
         )
         .route(
+            "/certificate-expiration/{within}/{unit}",
+            get(async |admin: Admin, Path((within, unit)): Two| {
+                health(admin.check(Check::Certificate(days(&within, &unit)?)).await)
+            }),
+        )
+        .route(
             "/protocol-listener/{protocols}",
             get(async |admin: Admin, Path(protocols): One| health(admin.check(Check::Protocols(&protocols)).await)),
         )
+}
+
+fn days(count: &str, unit: &str) -> Result<u64> {
+    let count: u32 = count.parse().map_err(|_| Error::invalid("Invalid expiration"))?;
+    let units = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
+    let (_, days) =
+        units.into_iter().find(|(name, _)| *name == unit).ok_or_else(|| Error::invalid("Time unit not recognised"))?;
+    Ok(u64::from(count) * days)
 }
 
 fn health(health: Result<Health>) -> Result<Response> {
@@ -114,6 +128,11 @@ fn control() -> Routes {
         .route(
             "/disk-free-limit",
             put(async |admin: Admin, Body(size): Body<_>| done(admin.set_disk_free_limit(&size))),
+        )
+        .route(
+            "/alarms/{resource}",
+            put(async |admin: Admin, Path(resource): One| done(admin.force_alarm(&resource, true)))
+                .delete(async |admin: Admin, Path(resource): One| done(admin.force_alarm(&resource, false))),
         )
         .route(
             "/authenticate",

@@ -1,11 +1,13 @@
 //! Queues, exchanges and bindings.
 
+use axum::Json;
 use axum::extract::Path;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Scope, Two, exchange, scope};
 use crate::admin::{Admin, BindingSpec, End, Error, Result, TargetKind};
@@ -20,6 +22,8 @@ const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 struct Conditions {
     if_unused: bool,
     if_empty: bool,
+    /// Answer with how many messages the queue had.
+    report: bool,
 }
 
 /// The path of the bindings between two things, or of one of them.
@@ -64,7 +68,12 @@ fn queues() -> Routes {
                     admin.declare_queue(&vhost, &name, spec).await
                 })
                 .delete(async |admin: Admin, Path((vhost, name)): Two, Query(only): Query<Conditions>| {
-                    done(admin.delete_queue(&vhost, &name, only.if_unused, only.if_empty).await)
+                    admin.delete_queue(&vhost, &name, only.if_unused, only.if_empty).await.map(|count| {
+                        match only.report {
+                            true => Json(json!({ "message_count": count })).into_response(),
+                            false => StatusCode::NO_CONTENT.into_response(),
+                        }
+                    })
                 }),
         )
         .route(
