@@ -8,6 +8,7 @@ mod codec;
 mod collections;
 mod config;
 mod connection;
+mod ctl;
 mod exchange;
 mod heap;
 mod http;
@@ -20,6 +21,8 @@ mod store;
 mod vhost;
 
 pub use crate::config::{Config, ConfigError};
+#[doc(hidden)]
+pub use crate::ctl::main as ctl_main;
 #[doc(hidden)]
 pub use crate::perf::main as perf_main;
 #[doc(hidden)]

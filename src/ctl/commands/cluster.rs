@@ -1,0 +1,112 @@
+//! The cluster as a whole. A node on its own is a cluster of one.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::status::{alarm, alarm_line, listener, listener_line, sections};
+use crate::ctl::cell::{items, text};
+use crate::ctl::failure::Result;
+use crate::ctl::report::Report;
+use crate::ctl::session::Session;
+use crate::ctl::table::{Catalogue, Table, columns};
+
+const FEATURE_FLAGS: Catalogue =
+    Catalogue { usual: "name,state", all: columns!["name", "state", "stability", "provided_by", "desc", "doc_url"] };
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Shows the cluster's nodes, alarms and listeners
+    ClusterStatus,
+    /// Sets the name that clients and operators know the cluster by
+    SetClusterName { name: String },
+    /// Lists the feature flags, which are all enabled
+    ListFeatureFlags {
+        #[arg(help = FEATURE_FLAGS.help())]
+        columns: Vec<String>,
+    },
+    /// Succeeds for "all" and for each flag that there is
+    EnableFeatureFlag { name: String },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<Report> {
+        let api = &session.api;
+        match self {
+            Self::ClusterStatus => {
+                session.announce(format!("Cluster status of node {} ...", session.node_name()?));
+                cluster_status(session)
+            }
+            Self::SetClusterName { name } => {
+                session.announce(format!("Setting cluster name to {name} ..."));
+                api.put("cluster-name", &json!({ "name": name })).map(|_| Report::Done)
+            }
+            Self::ListFeatureFlags { columns } => {
+                let columns = FEATURE_FLAGS.choose(&columns)?;
+                session.announce("Listing feature flags ...");
+                Table::fetch(api, "feature-flags", &columns).map(Report::Table)
+            }
+            Self::EnableFeatureFlag { name } if name == "all" => {
+                session.announce("Enabling all feature flags ...");
+                api.get("feature-flags").map(|_| Report::Done)
+            }
+            Self::EnableFeatureFlag { name } => {
+                session.announce(format!("Enabling feature flag \"{name}\" ..."));
+                api.put(route!("feature-flags/{}/enable", name), &json!({})).map(|_| Report::Done)
+            }
+        }
+    }
+}
+
+fn cluster_status(session: &Session) -> Result<Report> {
+    let (nodes, overview) = (session.api.list("nodes")?, session.api.get("overview?columns=cluster_name,listeners")?);
+    let flags = session.api.list("feature-flags")?;
+    let running: Vec<_> = nodes.iter().filter(|node| node["running"] == true).collect();
+    let name = |node: &Json| text(&node["name"]);
+    let [all_names, running_names]: [Vec<_>; 2] =
+        [nodes.iter().map(name).collect(), running.iter().copied().map(name).collect()];
+    let listeners: Vec<_> = items(&overview["listeners"]).map(listener).collect();
+    let raised = |node: &&Json| {
+        let resources = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter();
+        resources
+            .filter(|(flag, _)| node[flag] == true)
+            .map(|(_, resource)| alarm(&node["name"], resource))
+            .collect::<Vec<_>>()
+    };
+    let alarms: Vec<_> = running.iter().flat_map(raised).collect();
+
+    let version = |node: &&Json| {
+        let [product, own, level] =
+            ["product_name", "product_version", "rabbitmq_version"].map(|field| text(&node[field]));
+        format!("{}: {product} {own}, for RabbitMQ {level}", name(node))
+    };
+    let listening = |each: &Json| format!("Node: {}, interface: {}", text(&each["node"]), listener_line(each));
+    let lines = sections([
+        ("Basics", vec![format!("Cluster name: {}", text(&overview["cluster_name"]))]),
+        ("Disk Nodes", all_names.clone()),
+        ("Running Nodes", running_names.clone()),
+        ("Versions", running.iter().map(version).collect()),
+        ("Alarms", alarms.iter().map(alarm_line).collect()),
+        ("Network Partitions", Vec::new()),
+        ("Listeners", listeners.iter().map(listening).collect()),
+        (
+            "Feature flags",
+            flags.iter().map(|flag| format!("Flag: {}, state: {}", name(flag), text(&flag["state"]))).collect(),
+        ),
+    ]);
+
+    let by_node =
+        |value: &dyn Fn(&Json) -> Json| running.iter().map(|node| (name(node), value(node))).collect::<Map<_, _>>();
+    let json = json!({
+        "cluster_name": overview["cluster_name"],
+        "disk_nodes": all_names,
+        "ram_nodes": [],
+        "running_nodes": running_names,
+        "versions": by_node(&|node| json!({ "rabbitmq_name": node["product_name"], "rabbitmq_version": node["rabbitmq_version"] })),
+        "cpu_cores": by_node(&|node| node["processors"].clone()),
+        "alarms": alarms,
+        "partitions": {},
+        "listeners": by_node(&|node| listeners.iter().filter(|each| each["node"] == node["name"]).cloned().collect()),
+        "feature_flags": flags,
+    });
+    Ok(Report::Document { lines, json })
+}

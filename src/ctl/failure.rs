@@ -1,0 +1,90 @@
+//! Why a command failed, and the exit code that rabbitmqctl has for it.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// The codes of `sysexits.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Usage = 64,
+    BadData = 65,
+    NoUser = 67,
+    Unavailable = 69,
+    Software = 70,
+    Timeout = 75,
+    NoPermission = 77,
+    Configuration = 78,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        (exit as u8).into()
+    }
+}
+
+impl Exit {
+    pub fn because(self, reason: impl Display) -> Failure {
+        Failure { exit: self, cause: Cause::Other, text: format!("Error:\n{reason}") }
+    }
+}
+
+/// What some commands treat in a way of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Nothing listens where the broker should.
+    Unreachable,
+    NotFound,
+    /// The broker refused what it was given.
+    Invalid,
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub cause: Cause,
+    pub text: String,
+}
+
+impl Failure {
+    pub fn no_user(name: &str) -> Self {
+        Exit::NoUser.because(format!("User \"{name}\" does not exist"))
+    }
+
+    pub fn no_vhost(name: &str) -> Self {
+        Self { exit: Exit::BadData, cause: Cause::Other, text: format!("Virtual host '{name}' does not exist") }
+    }
+
+    pub fn bad_argument(reason: impl Display) -> Self {
+        let text = format!("Error (argument validation): Bad argument: {reason}");
+        Self { exit: Exit::BadData, cause: Cause::Other, text }
+    }
+}
+
+pub trait Outcome<T> {
+    /// `None` where the broker has no such thing.
+    fn optional(self) -> Result<Option<T>>;
+    /// Says what it is that the broker does not have.
+    fn or_missing(self, failure: impl FnOnce() -> Failure) -> Result<T>;
+    /// Gives the exit code for input that the broker refuses.
+    fn or_invalid(self, exit: Exit) -> Result<T>;
+}
+
+impl<T> Outcome<T> for Result<T> {
+    fn optional(self) -> Result<Option<T>> {
+        match self {
+            Err(failure) if failure.cause == Cause::NotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn or_missing(self, failure: impl FnOnce() -> Failure) -> Result<T> {
+        self.optional()?.ok_or_else(failure)
+    }
+
+    fn or_invalid(self, exit: Exit) -> Result<T> {
+        self.map_err(|failure| if failure.cause == Cause::Invalid { Failure { exit, ..failure } } else { failure })
+    }
+}

@@ -1,0 +1,100 @@
+//! The options that every command takes, before or after its name.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Format {
+    #[value(alias = "string")]
+    Table,
+    Json,
+    Csv,
+    PrettyTable,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Options {
+    /// The virtual host [default: /]
+    #[arg(short = 'p', long, global = true)]
+    pub vhost: Option<String>,
+    /// Refuse to act unless the broker reached is this node, or is on this node's host
+    #[arg(short, long, global = true)]
+    pub node: Option<String>,
+    /// Leave out the lines that say what is being done
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+    /// As --quiet and --no-table-headers together
+    #[arg(short, long, global = true)]
+    pub silent: bool,
+    /// Leave out the names of columns
+    #[arg(long, global = true)]
+    pub no_table_headers: bool,
+    /// How to print the result
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "table", ignore_case = true)]
+    pub formatter: Format,
+    /// How long to wait for the broker, or "infinity" [default: 60 to read, no limit to change]
+    #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    _ignored: Ignored,
+}
+
+/// Which broker to reach.
+#[derive(clap::Args)]
+pub struct Place {
+    /// The data directory of a broker on this machine [default: as leveret finds it]
+    #[arg(long, global = true, value_name = "DIRECTORY")]
+    pub data_dir: Option<String>,
+    /// The configuration file of a broker on this machine
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The management API of a broker anywhere, such as https://mq.example.com:15671
+    #[arg(long, global = true, env = "LEVERETCTL_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// Whom to log in as at --url [default: guest]
+    #[arg(long = "username", global = true, value_name = "NAME", env = "LEVERETCTL_USERNAME")]
+    pub login_name: Option<String>,
+    /// The password for --url [default: ask]
+    #[arg(
+        long = "password",
+        global = true,
+        value_name = "PASSWORD",
+        env = "LEVERETCTL_PASSWORD",
+        hide_env_values = true
+    )]
+    pub login_password: Option<String>,
+    /// A PEM file of the authorities to trust for https [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "LEVERETCTL_CA_FILE")]
+    pub ca_file: Option<PathBuf>,
+}
+
+/// Options that scripts give rabbitmqctl, and that change nothing here.
+#[derive(clap::Args)]
+struct Ignored {
+    #[arg(short, long, global = true, hide = true)]
+    longnames: bool,
+    #[arg(long, global = true, hide = true)]
+    erlang_cookie: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    table_headers: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    if matches!(text, "infinity" | "-1") { Ok(Duration::MAX) } else { seconds.ok_or("expected a number of seconds") }
+}
+
+impl Options {
+    /// Whether the output is for people, who like to be told what is going on.
+    pub fn is_talkative(&self) -> bool {
+        !self.quiet && !self.silent && matches!(self.formatter, Format::Table | Format::PrettyTable)
+    }
+
+    pub fn shows_headers(&self) -> bool {
+        !self.silent && !self.no_table_headers
+    }
+}
