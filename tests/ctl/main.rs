@@ -1,0 +1,15 @@
+//! `leveretctl` and TLS, through the real programs.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod clients;
+mod messages;
+mod node;
+mod pki;
+mod reaching;
+mod reference;
+mod settings;
+mod tls;
+mod tool;

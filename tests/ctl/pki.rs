@@ -1,0 +1,70 @@
+//! Certificates made for one test, and a tunnel that lets plain clients speak TLS.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsConnector;
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+pub struct Identity {
+    pub certificate: rcgen::Certificate,
+    pub key: KeyPair,
+}
+
+/// For `O=Shop, CN=name`, valid at 127.0.0.1.
+pub fn request(name: &str) -> CertificateParams {
+    let mut request = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    request.distinguished_name = DistinguishedName::new();
+    request.distinguished_name.push(DnType::OrganizationName, "Shop");
+    request.distinguished_name.push(DnType::CommonName, name);
+    request
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let mut request = request(name);
+        request.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(request, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn issue(&self, request: CertificateParams) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        Identity { certificate: request.signed_by(&key, &self.0).unwrap(), key }
+    }
+
+    /// A client that trusts this authority alone.
+    pub fn client(&self, version: &'static SupportedProtocolVersion, identity: Option<&Identity>) -> TlsConnector {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.der().clone()).unwrap();
+        #[allow(deprecated, reason = "the broker is built with ring")]
+        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
+        let config = match identity {
+            None => builder.with_no_client_auth(),
+            Some(Identity { certificate, key }) => {
+                let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+                builder.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+            }
+        };
+        Arc::new(config).into()
+    }
+}
+
+/// Shakes hands with `server`, and gives an AMQP URL whose one connection goes through.
+pub async fn tunnel(client: &TlsConnector, server: SocketAddr) -> Result<String> {
+    let mut secure = client.connect(server.ip().into(), TcpStream::connect(server).await?).await?;
+    let entrance = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("amqp://guest:guest@{}/%2f", entrance.local_addr()?);
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut entrance.accept().await?.0, &mut secure).await });
+    Ok(url)
+}
