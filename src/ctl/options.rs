@@ -19,7 +19,7 @@ pub struct Options {
     /// The virtual host [default: /]
     #[arg(short = 'p', long, global = true)]
     pub vhost: Option<String>,
-    /// Refuse to act unless the broker reached is this node, or is on this node's host
+    /// Refuse to act unless the broker reached is this node; "rabbit" stands for its name
     #[arg(short, long, global = true)]
     pub node: Option<String>,
     /// Leave out the lines that say what is being done

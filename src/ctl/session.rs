@@ -26,14 +26,14 @@ impl Session {
     }
 
     /// `--node` finds no broker, so that a script meant for one node must not act on another by mistake.
-    /// Scripts for RabbitMQ say `rabbit@HOST`, so any name on the right host will do, unless it is another member's.
+    /// Scripts for RabbitMQ say `rabbit`, `rabbit@localhost` or `rabbit@HOST`.
     pub fn check_node(&self) -> Result<()> {
         let Some(wanted) = &self.options.node else { return Ok(()) };
         let own = self.node_name()?;
-        let host = |node: &str| node.split_once('@')?.1.split('.').next().map(str::to_lowercase);
-        let is_here = host(wanted).is_none_or(|name| name == "localhost" || host(own) == Some(name));
-        let members = || self.api.list("nodes?columns=name").unwrap_or_default();
-        if wanted == own || is_here && members().iter().all(|member| member["name"] != **wanted) {
+        let [(name, host), (own_name, own_host)] =
+            [wanted, own].map(|node| node.split_once('@').unwrap_or((node, "localhost")));
+        let is_here = host == "localhost" || is_same_host(host, own_host) || is_same_host(own_host, host);
+        if is_here && ["rabbit", own_name].contains(&name) {
             return Ok(());
         }
         Err(Exit::Unavailable
@@ -80,6 +80,11 @@ impl Session {
             report::to_stdout(format!("{}\n", printable(&line.to_string())).as_bytes()).ok();
         }
     }
+}
+
+/// Whether `short` is `full`, with or without its domain.
+fn is_same_host(short: &str, full: &str) -> bool {
+    [full, full.split('.').next().unwrap_or(full)].iter().any(|host| host.eq_ignore_ascii_case(short))
 }
 
 /// The argument, or else a line of standard input, which a terminal does not echo.

@@ -42,10 +42,10 @@ async fn a_queue_is_deleted_only_if_its_conditions_hold() -> TestResult {
     let client = broker.client().await?;
     let queue = client.queue(NONE).await?;
     client.put(&queue, "abc").await?;
-    broker.ctl(&format!("delete_queue {queue} --if-empty")).fails(64, "not empty");
+    broker.ctl(&format!("delete_queue {queue} --if-empty")).fails(69, "not empty");
     assert_eq!(broker.script(&format!("purge_queue {queue}\nlist_queues messages")), "0\n");
     let inbox = client.consume(&queue, NONE).await?;
-    broker.ctl(&format!("delete_queue {queue} --if-unused")).fails(64, "in use");
+    broker.ctl(&format!("delete_queue {queue} --if-unused")).fails(69, "in use");
     client.cancel(&inbox).await?;
 
     client.put(&queue, "de").await?;

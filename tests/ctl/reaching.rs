@@ -72,10 +72,11 @@ async fn the_data_directory_is_found_as_the_broker_finds_it() -> TestResult {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_command_for_a_node_on_another_host_is_refused() -> TestResult {
+async fn a_command_for_another_node_is_refused() -> TestResult {
     let broker = start().await?;
     broker.ctl("-n rabbit@elsewhere.example.com stop_app").fails(69, "not rabbit@elsewhere");
     broker.ctl("delete_user guest -n rabbit@elsewhere").fails(69, "not rabbit@elsewhere");
+    broker.ctl("-n hare@localhost stop").fails(69, "not hare@localhost");
     let own = broker.script("eval node().");
     for node in [own.trim(), "rabbit@localhost", &own.trim().replace("leveret@", "rabbit@")] {
         assert_eq!(broker.script(&format!("-n {node} list_users")), "guest\t[administrator]\n");

@@ -43,8 +43,11 @@ impl Command {
         let open = || api.list("connections?columns=name,node,vhost");
         // `None` for a connection that has gone by itself meanwhile.
         let close = |path: &str, explanation: &str| {
-            api.call(api.request(Method::DELETE, path).header("x-reason", printable(explanation)), Vec::new())
-                .optional()
+            api.call(
+                api.request(Method::DELETE, path).header("x-reason", printable(explanation).as_bytes()),
+                Vec::new(),
+            )
+            .optional()
         };
         match self {
             Self::CloseConnection { connection, explanation } => {

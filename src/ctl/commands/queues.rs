@@ -40,8 +40,7 @@ impl Command {
                 session.announce(format!("Deleting queue '{queue}' on vhost '{vhost}' {}...", conditions.join("and ")));
                 let path = route!("queues/{}/{}", vhost, queue);
                 let deleted = api.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}&report=true"));
-                let deleted =
-                    deleted.or_invalid(Exit::Usage).or_missing(|| Exit::Usage.because("No such queue was found"))?;
+                let deleted = deleted.or_missing(|| Exit::Usage.because("No such queue was found"))?;
                 Ok(Report::Note(format!(
                     "Queue was successfully deleted with {} ready messages",
                     deleted["message_count"]
