@@ -129,5 +129,5 @@ pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Par
 
 /// Empty text stands for none.
 pub fn optional<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
-    move |value| if text(value).is_ok_and(|text| text.is_empty()) { Ok(None) } else { parse(value).map(Some) }
+    move |value| if value.to_string().trim().is_empty() { Ok(None) } else { parse(value).map(Some) }
 }
