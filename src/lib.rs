@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod broker;
 mod channel;
+mod cluster;
 mod codec;
 mod collections;
 mod config;

@@ -24,6 +24,9 @@ pub enum Error {
     Protected(String),
     #[error("the broker is stopped on this node; start it with start_app")]
     NotRunning,
+    /// The cluster cannot do it for now.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("publishing is blocked: {0}")]
     Blocked(String),
     /// A fault of the node, not of the request.

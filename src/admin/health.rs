@@ -1,12 +1,15 @@
 //! Health checks. While the broker is stopped there is no [`Admin`] to ask, which fails them all.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::node::alarm_name;
-use super::{Admin, Result};
+use super::{Admin, NodeAdmin, Result};
+use crate::broker::Alarm;
+use crate::cluster::Role;
 use crate::vhost::now;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,11 +18,10 @@ pub enum Check<'a> {
     Alarms,
     /// The caller can use this virtual host, publishers are not blocked and the store commits.
     Vhost(&'a str),
-    Port(u16),
+    /// Every node of the cluster is running and votes.
+    Cluster,
     /// The certificate of the TLS listeners is good for so many days more.
     Certificate(u64),
-    /// Names with commas between them.
-    Protocols(&'a str),
 }
 
 #[derive(Debug, Serialize)]
@@ -32,11 +34,11 @@ pub struct Health {
 }
 
 impl Health {
-    fn ok(details: Json) -> Self {
+    pub(super) fn ok(details: Json) -> Self {
         Self { status: "ok", reason: None, details }
     }
 
-    fn failed(reason: &'static str, details: Json) -> Self {
+    pub(super) fn failed(reason: &'static str, details: Json) -> Self {
         Self { status: "failed", reason: Some(reason), details }
     }
 
@@ -56,36 +58,30 @@ fn canonical(protocol: &str) -> String {
     }
 }
 
+fn alarm_health(alarms: impl Iterator<Item = (Arc<str>, Alarm)>) -> Health {
+    match alarms.map(|(node, alarm)| json!({ "node": node, "resource": alarm_name(alarm) })).collect::<Vec<_>>() {
+        alarms if alarms.is_empty() => Health::ok(json!({})),
+        alarms => Health::failed("There are alarms in effect in the cluster", json!({ "alarms": alarms })),
+    }
+}
+
 impl Admin {
     pub async fn check(&self, check: Check<'_>) -> Result<Health> {
-        let listeners = self.management.listeners();
         Ok(match check {
             Check::Running => Health::ok(json!({})),
-            Check::Alarms => self.check_alarms(),
+            Check::Cluster => self.check_cluster(),
+            Check::Alarms => {
+                let nodes = self.cluster_status().into_iter().flat_map(|status| status.nodes);
+                let full =
+                    nodes.filter(|node| node.role != Role::Leader && node.vitals.is_some_and(|it| it.disk_alarm));
+                alarm_health(self.own_alarms().chain(full.map(|node| (node.contact.name.into(), Alarm::Disk))))
+            }
             Check::Vhost(name) => {
                 self.enter(name)?;
-                let health = self.check_alarms();
+                let health = alarm_health(self.own_alarms());
                 if health.is_ok() { self.synced(health).await? } else { health }
             }
             Check::Certificate(days) => self.check_certificate(days),
-            Check::Port(port) => match listeners.iter().map(|listener| listener.port).collect::<Vec<_>>() {
-                ports if ports.contains(&port) => Health::ok(json!({ "port": port })),
-                ports => Health::failed("No active listener", json!({ "missing": port, "ports": ports })),
-            },
-            Check::Protocols(wanted) => {
-                let protocols: Vec<_> = listeners.iter().map(|listener| listener.protocol).collect();
-                match wanted
-                    .split(',')
-                    .map(canonical)
-                    .filter(|name| !protocols.contains(&name.as_str()))
-                    .collect::<Vec<_>>()
-                {
-                    missing if missing.is_empty() => Health::ok(json!({ "protocols": protocols })),
-                    missing => {
-                        Health::failed("No active listener", json!({ "missing": missing, "protocols": protocols }))
-                    }
-                }
-            }
         })
     }
 
@@ -101,11 +97,39 @@ impl Admin {
         }
     }
 
-    fn check_alarms(&self) -> Health {
-        let describe = |alarm| json!({ "node": self.node_name(), "resource": alarm_name(alarm) });
-        match self.broker().alarms.raised().map(describe).collect::<Vec<_>>() {
-            alarms if alarms.is_empty() => Health::ok(json!({})),
-            alarms => Health::failed("There are alarms in effect in the cluster", json!({ "alarms": alarms })),
+    fn own_alarms(&self) -> impl Iterator<Item = (Arc<str>, Alarm)> {
+        self.broker().alarms.raised().map(|alarm| (self.node_name(), alarm))
+    }
+}
+
+/// The checks that are about one node of a cluster.
+impl NodeAdmin {
+    pub fn check_alarms(&self) -> Result<Health> {
+        match (self.management.admin(self.caller.clone()), self.management.member()) {
+            (Err(_), Some(member)) => {
+                let full = member.vitals().disk_alarm.then(|| (self.management.node_name(), Alarm::Disk));
+                Ok(alarm_health(full.into_iter()))
+            }
+            (admin, _) => Ok(alarm_health(admin?.own_alarms())),
         }
+    }
+
+    pub fn check_port(&self, port: u16) -> Result<Health> {
+        self.management.require_running()?;
+        Ok(match self.management.listeners().iter().map(|listener| listener.port).collect::<Vec<_>>() {
+            ports if ports.contains(&port) => Health::ok(json!({ "port": port })),
+            ports => Health::failed("No active listener", json!({ "missing": port, "ports": ports })),
+        })
+    }
+
+    /// `wanted` is names with commas between them.
+    pub fn check_protocols(&self, wanted: &str) -> Result<Health> {
+        self.management.require_running()?;
+        let protocols: Vec<_> = self.management.listeners().iter().map(|listener| listener.protocol).collect();
+        let missing = wanted.split(',').map(canonical).filter(|name| !protocols.contains(&name.as_str()));
+        Ok(match missing.collect::<Vec<_>>() {
+            missing if missing.is_empty() => Health::ok(json!({ "protocols": protocols })),
+            missing => Health::failed("No active listener", json!({ "missing": missing, "protocols": protocols })),
+        })
     }
 }

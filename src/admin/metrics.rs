@@ -25,7 +25,7 @@ pub struct Family {
 }
 
 impl Family {
-    fn single(name: &str, help: &'static str, value: f64) -> Self {
+    pub(super) fn single(name: &str, help: &'static str, value: f64) -> Self {
         Self { name: name.into(), help, samples: vec![(Labels::new(), value)], sum: None }
     }
 }
@@ -125,6 +125,7 @@ impl Admin {
         let parts = [
             self.identity(detail),
             self.node_families(),
+            self.cluster_families(),
             self.traffic_families(&vhosts),
             queue_families(&vhosts, detail),
         ];

@@ -19,6 +19,7 @@ macro_rules! named {
 mod bindings;
 mod caller;
 mod channels;
+mod cluster;
 mod connections;
 mod definitions;
 mod error;
@@ -50,6 +51,7 @@ use tokio::task::AbortHandle;
 
 pub use bindings::{BindingSpec, End, TargetKind};
 pub use caller::Caller;
+pub use cluster::ClusterCommand;
 pub use error::{Error, Result};
 pub use health::{Check, Health};
 pub use listing::{Listing, ListingError, Named};
@@ -65,6 +67,7 @@ pub use crate::vhost::Decision;
 
 use crate::access::Access;
 use crate::broker::Broker;
+use crate::cluster::{ClusterError, Member};
 use crate::config::Config;
 use crate::message::Millis;
 use history::{History, SampleRanges};
@@ -106,15 +109,14 @@ enum State {
 pub struct Management {
     host: Weak<dyn Host>,
     config: Arc<Config>,
-    node_name: Arc<str>,
     started_at: Millis,
     state: RwLock<State>,
 }
 
 impl Management {
     pub fn new(host: Weak<dyn Host>, config: Arc<Config>) -> Arc<Self> {
-        let (node_name, state) = (crate::broker::node_name().into(), State::Stopped(Access::default()).into());
-        Arc::new(Self { host, config, node_name, started_at: crate::vhost::now(), state })
+        let state = State::Stopped(Access::default()).into();
+        Arc::new(Self { host, config, started_at: crate::vhost::now(), state })
     }
 
     /// Begins to manage `broker`.
@@ -134,6 +136,39 @@ impl Management {
         }
     }
 
+    /// Takes the users of a cluster whose broker runs on another node.
+    pub fn remember(&self, access: Access) {
+        if let State::Stopped(known) = &mut *self.state.write() {
+            *known = access;
+        }
+    }
+
+    fn node_name(&self) -> Arc<str> {
+        self.host.upgrade().map_or_else(|| self.config.node_name(), |host| host.node_name()).into()
+    }
+
+    fn member(&self) -> Option<Arc<Member>> {
+        self.host.upgrade()?.member()
+    }
+
+    /// Whether the node has been started, whichever node of its cluster runs the broker.
+    fn is_running(&self) -> bool {
+        self.host.upgrade().is_some_and(|host| host.is_running())
+    }
+
+    fn require_running(&self) -> Result<()> {
+        self.is_running().then_some(()).ok_or(Error::NotRunning)
+    }
+
+    /// Why there is no broker to ask.
+    fn absence(&self) -> Error {
+        if self.is_running() && self.config.cluster_secret.is_some() {
+            ClusterError::NoLeader.into()
+        } else {
+            Error::NotRunning
+        }
+    }
+
     /// Checks a password, and that its user may manage anything from `address`.
     pub fn login(&self, name: &str, password: &[u8], address: SocketAddr) -> Result<Caller> {
         let user = match &*self.state.read() {
@@ -149,7 +184,7 @@ impl Management {
 
     /// The operations on the running broker, as `caller` may do them.
     pub fn admin(self: &Arc<Self>, caller: Caller) -> Result<Admin> {
-        let State::Running { app, .. } = &*self.state.read() else { return Err(Error::NotRunning) };
+        let State::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
         Ok(Admin { management: self.clone(), app: app.clone(), caller, ranges: SampleRanges::default() })
     }
 
@@ -160,7 +195,7 @@ impl Management {
 
     fn listeners(&self) -> Vec<node::ListenerView> {
         let listeners = self.host.upgrade().map(|host| host.listeners()).unwrap_or_default();
-        listeners.into_iter().map(|listener| listener.view(&self.node_name)).collect()
+        listeners.into_iter().map(|listener| listener.view(&self.node_name())).collect()
     }
 }
 
@@ -184,13 +219,13 @@ impl Admin {
     }
 
     fn node_name(&self) -> Arc<str> {
-        self.management.node_name.clone()
+        self.management.node_name()
     }
 
     /// Waits until everything done so far is on disk, and passes `value` on.
     async fn synced<T>(&self, value: T) -> Result<T> {
         let store = self.broker().store();
-        store.synced(store.latest()).await.map(|()| value).map_err(|_| Error::NotRunning)
+        store.synced(store.latest()).await.map(|()| value).map_err(|_| self.management.absence())
     }
 
     /// Runs work that grows with the broker off the threads that carry messages.

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::overview::{VERSIONS, Versions};
-use super::{Admin, Caller, Error, Management, Result};
+use super::{Admin, Caller, ClusterCommand, Error, Management, Result};
 use crate::access::Tag;
 use crate::broker::{Alarm, Broker};
+use crate::cluster::{self, Member};
 use crate::message::Millis;
 use crate::vhost::{now, system_memory};
 
@@ -22,6 +23,15 @@ pub trait Host: Send + Sync {
     fn listeners(&self) -> Vec<Listener>;
     /// When the certificate of the TLS listeners expires, if there are any.
     fn certificate_expiry(&self) -> Option<Millis>;
+    fn node_name(&self) -> String;
+    /// Whether it has been started, and not stopped.
+    fn is_running(&self) -> bool;
+    /// Its part in a cluster, while it is running with a cluster secret.
+    fn member(&self) -> Option<Arc<Member>>;
+    /// `None` if it is in no cluster.
+    fn cluster_status(&self) -> BoxFuture<'_, Result<Option<cluster::Status>>>;
+    /// Gives a notice for the operator, if there is one.
+    fn change_cluster(&self, command: ClusterCommand) -> BoxFuture<'_, Result<Option<String>>>;
     fn start_app(&self) -> BoxFuture<'_, Result<()>>;
     fn stop_app(&self) -> BoxFuture<'_, Result<()>>;
     /// Erases everything stored. The broker has to be stopped.
@@ -55,7 +65,7 @@ pub struct ListenerView {
 }
 
 /// What the node uses of the machine, and its limits.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Resources {
     pub mem_used: u64,
     pub mem_limit: u64,
@@ -109,6 +119,8 @@ pub(super) fn alarm_name(alarm: Alarm) -> &'static str {
 pub struct Status {
     pub name: Arc<str>,
     pub running: bool,
+    /// It is running and, in a cluster, in touch with a leader.
+    pub serving: bool,
     #[serde(flatten)]
     pub versions: Versions,
     pub os: &'static str,
@@ -163,8 +175,9 @@ impl NodeAdmin {
         let (management, config) = (&self.management, &self.management.config);
         let app = management.admin(self.caller.clone()).ok().map(|admin| AppStatus::of(admin.broker()));
         Ok(Status {
-            name: management.node_name.clone(),
-            running: app.is_some(),
+            name: management.node_name(),
+            running: management.is_running(),
+            serving: app.is_some() || management.member().is_some_and(|member| member.has_leader()),
             versions: VERSIONS,
             os: std::env::consts::OS,
             pid: std::process::id(),
@@ -176,7 +189,7 @@ impl NodeAdmin {
         })
     }
 
-    fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
+    pub(super) fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
         self.caller.require(Tag::Administrator)?;
         tracing::info!(command, by = ?self.caller.name(), "node command");
         self.management.host.upgrade().ok_or(Error::NotRunning)

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::cluster::Place;
 use super::figures::{self, Subject, Totals};
 use super::history::Figures;
 use super::input::{self, Object};
 use super::node::{ListenerView, Resources};
 use super::{Admin, Error, Named, PRODUCT, RABBITMQ_VERSION, Result, VERSION};
 use crate::access::Tag;
+use crate::cluster::{NodeStatus, Role};
 use crate::exchange::Kind;
 use crate::message::Millis;
 use crate::queue::QueueType;
@@ -122,6 +124,8 @@ pub struct NodeView {
     #[serde(rename = "type")]
     kind: &'static str,
     pub running: bool,
+    #[serde(flatten)]
+    pub place: Place,
     being_drained: bool,
     partitions: [(); 0],
     #[serde(flatten)]
@@ -139,7 +143,7 @@ pub struct NodeView {
     #[serde(flatten)]
     pub resources: Resources,
     #[serde(flatten)]
-    pub churn: Figures,
+    pub churn: Option<Figures>,
 }
 
 /// Some clients read the version from the application `rabbit`.
@@ -208,8 +212,40 @@ impl Admin {
 
     pub fn nodes(&self) -> Result<Vec<NodeView>> {
         self.caller.require(Tag::Monitoring)?;
-        Ok(vec![NodeView {
+        let Some(status) = self.cluster_status() else { return Ok(vec![self.own_node()]) };
+        let view = |node: &NodeStatus| {
+            let (own, vitals) =
+                (NodeView { place: Place::of(node), ..self.own_node() }, node.vitals.unwrap_or_default());
+            if node.role == Role::Leader {
+                return own;
+            }
+            let resources = Resources {
+                mem_used: vitals.memory_used,
+                mem_limit: own.resources.mem_limit,
+                disk_free: vitals.disk_free,
+                disk_free_limit: vitals.disk_free_limit,
+                disk_free_alarm: vitals.disk_alarm,
+                ..Resources::default()
+            };
+            NodeView {
+                name: node.contact.name.as_str().into(),
+                running: node.running,
+                os_pid: vitals.pid.to_string(),
+                uptime: vitals.uptime,
+                processors: vitals.processors,
+                db_dir: String::new(),
+                resources,
+                churn: None,
+                ..own
+            }
+        };
+        Ok(status.nodes.iter().map(view).collect())
+    }
+
+    fn own_node(&self) -> NodeView {
+        NodeView {
             name: self.node_name(),
+            place: Place::ALONE,
             kind: "disc",
             running: true,
             being_drained: false,
@@ -228,8 +264,8 @@ impl Admin {
             exchange_types: exchange_types(),
             contexts: contexts(&self.management.listeners()),
             resources: Resources::of(self.broker()),
-            churn: self.figures(&Subject::Broker, &figures::churn(self.broker())),
-        }])
+            churn: Some(self.figures(&Subject::Broker, &figures::churn(self.broker()))),
+        }
     }
 
     pub fn node(&self, name: &str) -> Result<NodeView> {

@@ -73,8 +73,8 @@ named!(QueueView => name);
 #[derive(Debug, Serialize)]
 pub struct Replicas {
     leader: Arc<str>,
-    members: [Arc<str>; 1],
-    online: [Arc<str>; 1],
+    members: Vec<Arc<str>>,
+    online: Vec<Arc<str>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -159,10 +159,10 @@ impl Admin {
             arguments: arguments_of(queue),
             node: node(),
             state: "running",
-            replicas: (queue.kind != QueueType::Classic).then(|| Replicas {
-                leader: node(),
-                members: [node()],
-                online: [node()],
+            replicas: (queue.kind != QueueType::Classic).then(|| {
+                let replicas = self.replicas();
+                let online = replicas.iter().filter(|(_, running)| *running).map(|(name, _)| name.clone()).collect();
+                Replicas { leader: node(), online, members: replicas.into_iter().map(|(name, _)| name).collect() }
             }),
             policies: queue.applied().into(),
             depths: self.figures(&subject, &depths),

@@ -95,7 +95,11 @@ impl Admin {
                 protected_from_deletion: protected,
                 metadata: profile.into(),
                 tracing,
-                cluster_state: [(self.node_name(), "running")].into(),
+                cluster_state: self
+                    .replicas()
+                    .into_iter()
+                    .map(|(node, up)| (node, if up { "running" } else { "nodedown" }))
+                    .collect(),
                 depths: self.figures(&subject, &totals.depths),
                 message_stats: self.figures(&subject, &totals.traffic),
             }

@@ -58,6 +58,10 @@ impl Alarms {
 
     /// The process's resident memory, apart from pages of files, which the system can take back.
     pub fn memory_used(&self) -> u64 {
+        Self::resident_memory()
+    }
+
+    pub fn resident_memory() -> u64 {
         let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
         let pages = |field| statm.split(' ').nth(field).and_then(|pages: &str| pages.parse::<u64>().ok()).unwrap_or(0);
         pages(1).saturating_sub(pages(2)) * rustix::param::page_size() as u64

@@ -17,7 +17,7 @@ use crate::queue::Mailbox;
 use crate::vhost::{ConnectionId, Traffic, Vhost, now};
 
 /// The two ends of a client's socket.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
@@ -147,6 +147,8 @@ struct Roll {
     /// How many connections each virtual host has, and how many connections and channels each user has.
     by_vhost: HashMap<Arc<str>, u64>,
     by_user: HashMap<String, (u64, u64)>,
+    /// Why no more are admitted.
+    closed: Option<ProtocolError>,
 }
 
 #[derive(Default)]
@@ -180,6 +182,12 @@ impl Clients {
         sums
     }
 
+    /// Asks every connection to close with `reason`, and refuses with it those that are still shaking hands.
+    pub fn close_all(&self, reason: &ProtocolError) {
+        self.roll.lock().closed = Some(reason.clone());
+        self.all().iter().for_each(|client| client.close(reason.clone()));
+    }
+
     /// Adds a connection, unless that would pass a limit of its virtual host or its user.
     pub fn admit(
         &self,
@@ -190,6 +198,7 @@ impl Clients {
         mailbox: Arc<Mailbox>,
     ) -> Result<Arc<Client>, ProtocolError> {
         let (vhost_limit, roll) = (vhost.profile().max_connections(), &mut *self.roll.lock());
+        roll.closed.clone().map_or(Ok(()), Err)?;
         let (name, in_vhost) = (&user.name, roll.by_vhost.get(&vhost.name).copied().unwrap_or(0));
         if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
             let text = format!(
@@ -225,7 +234,7 @@ impl Clients {
 
     /// Removes a connection whose channels are closed.
     pub fn remove(&self, client: &Client) {
-        let Roll { clients, by_vhost, by_user } = &mut *self.roll.lock();
+        let Roll { clients, by_vhost, by_user, .. } = &mut *self.roll.lock();
         clients.remove(&client.id);
         if by_vhost.get_mut(&client.vhost.name).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
             by_vhost.remove(&client.vhost.name);

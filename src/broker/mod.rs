@@ -29,11 +29,6 @@ use crate::vhost::{Profile, Recovered, Section, Services, Vhost};
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
-/// The name of this node, in RabbitMQ's form.
-pub fn node_name() -> String {
-    format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy())
-}
-
 pub struct Broker {
     pub config: Arc<Config>,
     pub services: Arc<Services>,
@@ -91,13 +86,24 @@ impl Broker {
         self.services.definitions(Section::Notes).put("set up", &"set up")
     }
 
+    /// Whether it holds no more than a new broker does.
+    pub fn is_blank(&self) -> bool {
+        let Config { default_user, default_vhost, .. } = &*self.config;
+        self.access().users().all(|user| user.name == *default_user)
+            && self.globals.all().keys().all(|name| name == CLUSTER_NAME)
+            && self.vhosts().iter().all(|vhost| *vhost.name == **default_vhost && vhost.is_blank())
+    }
+
     pub fn store(&self) -> &Store {
         &self.services.store
     }
 
     /// The name that clients and operators know this broker by.
     pub fn cluster_name(&self) -> String {
-        self.globals.get(CLUSTER_NAME).and_then(|name| name.as_str().map(String::from)).unwrap_or_else(node_name)
+        self.globals
+            .get(CLUSTER_NAME)
+            .and_then(|name| name.as_str().map(String::from))
+            .unwrap_or_else(|| self.config.node_name())
     }
 
     pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {

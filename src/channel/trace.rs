@@ -1,7 +1,6 @@
 //! What a channel tells the firehose. Call these with no change of the virtual host open.
 
 use super::Link;
-use crate::broker::node_name;
 use crate::codec::{FieldTable, Value};
 use crate::message::Message;
 use crate::vhost::Publication;
@@ -10,7 +9,7 @@ impl Link {
     #[cold]
     fn origin(&self, channel: u16) -> FieldTable {
         FieldTable::new()
-            .with("node", Value::text(&node_name()))
+            .with("node", Value::text(&self.broker.config.node_name()))
             .with("connection", Value::text(&self.client.peer.to_string()))
             .with("channel", Value::I32(channel.into()))
             .with("user", Value::text(&self.client.greeting.user))

@@ -3,6 +3,7 @@
 //! The table in this file is the one place that names a setting: the file, the `LEVERET_*` variables and
 //! [`Config::set`] all go through it, so a value means the same wherever it was written.
 
+mod endpoint;
 mod parse;
 mod sources;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::{env, fmt};
 use ::config::Value;
 
 use crate::message::Millis;
+pub use endpoint::{Endpoint, is_node_name};
 pub use sources::Flags;
 
 const MIB: usize = 1 << 20;
@@ -92,6 +94,17 @@ settings! {
     load_definitions: Option<PathBuf> = None, parse::optional(parse::path);
     /// The users who may connect only from this machine.
     loopback_users: Vec<String> = vec!["guest".into()], parse::list;
+    /// `None` is `leveret@` and the host's name.
+    node_name: Option<String> = None, parse::or_auto(parse::node_name);
+    /// Shared by the nodes of a cluster. Without it, a node stands alone and opens no cluster port.
+    cluster_secret: Option<String> = None, parse::optional(parse::secret);
+    /// `None` is `amqp_port` plus 20000.
+    cluster_port: Option<u16> = None, parse::or_auto(parse::number);
+    /// Where other nodes reach this one. `None` is `bind`, or the host's name if that is a wildcard.
+    cluster_advertise: Option<Endpoint> = None, parse::or_auto(parse::endpoint);
+    cluster_peers: Vec<Endpoint> = Vec::new(), parse::endpoints;
+    cluster_election_timeout: Millis = 600, parse::election_timeout;
+    cluster_log_size: u64 = 64 * MIB as u64, parse::size(MIB as u64..=1 << 36);
     log_level: String = "info".into(), parse::log_level;
     log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
 }
@@ -154,6 +167,11 @@ impl Config {
     /// Where to listen on `port` without TLS.
     pub(crate) fn plaintext_address(&self, port: u16) -> SocketAddr {
         SocketAddr::new(self.plaintext_bind.unwrap_or(self.bind), port)
+    }
+
+    /// The name of this node, in RabbitMQ's form unless one is set. A cluster can rename it.
+    pub(crate) fn node_name(&self) -> String {
+        self.node_name.clone().unwrap_or_else(|| format!("leveret@{}", endpoint::host_name()))
     }
 
     /// Whether `user` may connect from an address that is, or is not, this machine's loopback.

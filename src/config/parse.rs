@@ -9,6 +9,7 @@ use std::time::Duration;
 use ::config::{Value, ValueKind};
 use bytesize::ByteSize;
 
+use super::{Endpoint, is_node_name};
 use crate::message::Millis;
 
 type Parsed<T> = Result<T, String>;
@@ -130,4 +131,26 @@ pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Par
 /// Empty text stands for none.
 pub fn optional<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
     move |value| if value.to_string().trim().is_empty() { Ok(None) } else { parse(value).map(Some) }
+}
+
+pub fn node_name(value: &Value) -> Parsed<String> {
+    scalar(value, "a name of 1 to 255 bytes with no spaces", |name| is_node_name(name).then(|| name.into()))
+}
+
+/// Without the space around it, such as the newline at the end of a file that it was read from.
+pub fn secret(value: &Value) -> Parsed<String> {
+    scalar(value, "text that is not blank", |text| (!text.is_empty()).then(|| text.into()))
+}
+
+pub fn endpoint(value: &Value) -> Parsed<Endpoint> {
+    scalar(value, "HOST or HOST:PORT", Endpoint::parse)
+}
+
+pub fn endpoints(value: &Value) -> Parsed<Vec<Endpoint>> {
+    let endpoints = list(value).ok().and_then(|items| items.iter().map(|item| Endpoint::parse(item)).collect());
+    endpoints.ok_or_else(|| "a list of HOST or HOST:PORT".into())
+}
+
+pub fn election_timeout(value: &Value) -> Parsed<Millis> {
+    millis(value).ok().filter(|millis| (120..=60_000).contains(millis)).ok_or_else(|| "a time from 120ms to 1m".into())
 }

@@ -30,6 +30,15 @@ pub struct Flags {
     /// The HTTP port; 0 picks a free one [default: 15672]
     #[arg(long, value_name = "PORT", allow_negative_numbers = true)]
     pub http_port: Option<String>,
+    /// This node's name in a cluster [default: leveret@HOSTNAME]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// The port for other nodes, opened when LEVERET_CLUSTER_SECRET is set [default: the AMQP port plus 20000]
+    #[arg(long, value_name = "PORT", allow_negative_numbers = true)]
+    pub cluster_port: Option<String>,
+    /// Where other nodes reach this one [default: --bind, or the host's name if that is a wildcard]
+    #[arg(long, value_name = "HOST[:PORT]", visible_alias = "advertise")]
+    pub cluster_advertise: Option<String>,
     /// Keep nothing when the broker stops
     #[arg(long)]
     pub memory: bool,
@@ -99,6 +108,9 @@ impl Config {
             ("bind", &flags.bind),
             ("amqp-port", &flags.amqp_port),
             ("http-port", &flags.http_port),
+            ("node-name", &flags.node_name),
+            ("cluster-port", &flags.cluster_port),
+            ("cluster-advertise", &flags.cluster_advertise),
         ];
         for (flag, value) in values.into_iter().filter_map(|(flag, value)| Some((flag, value.as_deref()?))) {
             self.apply(flag, &value.into()).map_err(|error| error.within(format_args!("--{flag}")))?;

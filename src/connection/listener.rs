@@ -6,18 +6,48 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
 use super::{Tls, socket};
 use crate::broker::{Broker, Peer};
-use crate::codec::ReplyCode;
+use crate::codec::{ProtocolError, ReplyCode};
 
 const BACKLOG: u32 = 4096;
 /// The pause after a failed accept, as when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long clients get to answer the close, when the broker stops.
 const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What a listener's clients are given to: a broker, or in a cluster whatever finds them one.
+pub trait Destination: Send + Sync + 'static {
+    fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        peer: Peer,
+    ) -> impl Future<Output = ()> + Send;
+    /// Begins to close every client with [`shutting_down`].
+    fn close_clients(&self);
+}
+
+impl Destination for Broker {
+    fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        peer: Peer,
+    ) -> impl Future<Output = ()> + Send {
+        socket::serve(stream, peer, self)
+    }
+
+    fn close_clients(&self) {
+        self.clients.close_all(&shutting_down());
+    }
+}
+
+pub fn shutting_down() -> ProtocolError {
+    ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'")
+}
 
 /// `::` stands for every address that the machine has, even if it has no IPv6.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -71,9 +101,9 @@ pub async fn accept_tls(secure: Option<&TlsListener>) -> (TcpStream, Peer, Arc<T
     (stream, peer, secure.tls.clone())
 }
 
-async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<Broker>) {
+async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<impl Destination>) {
     if let Some(stream) = tls.accept_amqp(stream, &mut peer).await {
-        socket::serve(stream, peer, broker).await;
+        broker.serve(stream, peer).await;
     }
 }
 
@@ -81,13 +111,13 @@ async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc
 pub async fn serve_all(
     listener: TcpListener,
     secure: Option<TlsListener>,
-    broker: Arc<Broker>,
+    broker: Arc<impl Destination>,
     stop: impl Future<Output = ()>,
 ) {
     let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
     loop {
         tokio::select! {
-            (stream, peer) = accept(&listener) => drop(connections.spawn(socket::serve(stream, peer, broker.clone()))),
+            (stream, peer) = accept(&listener) => drop(connections.spawn(broker.clone().serve(stream, peer))),
             (stream, peer, tls) = accept_tls(secure.as_ref()) => {
                 connections.spawn(serve_tls(stream, peer, tls, broker.clone()));
             }
@@ -96,8 +126,7 @@ pub async fn serve_all(
         }
     }
     drop((listener, secure));
-    let reason = ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'");
-    broker.clients.all().iter().for_each(|client| client.close(reason.clone()));
+    broker.close_clients();
     tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await.ok();
     connections.shutdown().await;
 }

@@ -8,9 +8,11 @@ mod handshake;
 mod heartbeat;
 mod listener;
 mod protocol;
+mod relay;
 mod session;
 mod socket;
 mod tls;
 
-pub use listener::{TlsListener, accept, accept_tls, bind, serve_all};
+pub use listener::{Destination, TlsListener, accept, accept_tls, bind, serve_all, shutting_down};
+pub use relay::{leader_changed, relay};
 pub use tls::{Tls, cryptography, read_authorities};

@@ -4,16 +4,18 @@
 
 mod api;
 mod control;
+mod forward;
 mod metrics;
 pub mod request;
 pub mod response;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, Request, Uri, header};
+use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -23,13 +25,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::admin::{Error, Management};
 pub use control::ControlSocket;
+pub use forward::{Passage, Upstream};
 
 /// How long a client may take over a request's headers, or stay idle between requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 /// Where a connection comes from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Peer {
     /// The control socket, which only the owner of the data directory can open.
     Owner,
@@ -40,13 +43,33 @@ pub type Routes = Router<Arc<Management>>;
 
 /// Every route, ready to serve connections.
 #[derive(Clone)]
-pub struct Site(TowerToHyperService<Router>);
+pub struct Site {
+    routes: TowerToHyperService<Router>,
+    upstream: Option<Weak<dyn Upstream>>,
+}
 
 impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let routes = faces.nest("/api", api::routes()).merge(metrics::routes());
-        Self(TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management)))
+        let routes = TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management));
+        Self { routes, upstream: None }
+    }
+
+    /// Has requests passed on to a cluster's leader while that is another node.
+    pub fn with_upstream(self, upstream: Weak<dyn Upstream>) -> Self {
+        Self { upstream: Some(upstream), ..self }
+    }
+
+    async fn answer(self, request: Request<Incoming>, peer: Peer) -> Response {
+        if let Some(upstream) = self.upstream.and_then(|upstream| upstream.upgrade())
+            && !forward::is_local(request.uri().path())
+            && let Some(passage) = upstream.reach_leader(peer).await
+        {
+            return forward::pass_on(request, passage).await;
+        }
+        let Ok(response) = self.routes.call(request).await;
+        response
     }
 
     /// Answers the requests of one connection until it closes, or until it is idle after `stop`.
@@ -61,10 +84,10 @@ impl Site {
             if let Some(uri) = normalise(request.uri()) {
                 *request.uri_mut() = uri;
             }
-            let (changes, answer) = (!request.method().is_safe(), self.0.call(request));
+            let (changes, answer) = (!request.method().is_safe(), self.clone().answer(request, peer));
             async move {
                 // A change is a task of its own, so that a client that hangs up cannot leave it half done.
-                let Ok(mut response) = if changes { tokio::spawn(answer).await? } else { answer.await };
+                let mut response = if changes { tokio::spawn(answer).await? } else { answer.await };
                 let headers = response.headers_mut();
                 headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
                 headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

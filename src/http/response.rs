@@ -26,6 +26,7 @@ pub fn classify(error: &Error) -> (StatusCode, &'static str) {
         Error::Invalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
         Error::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
         Error::NotRunning => (StatusCode::SERVICE_UNAVAILABLE, "not_running"),
+        Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         Error::Blocked(_) => (StatusCode::SERVICE_UNAVAILABLE, "blocked"),
         Error::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
     }

@@ -1,9 +1,13 @@
 //! What management may ask of a node.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 
 use super::{Node, ServerError};
-use crate::admin::{Error, Host, Listener, Result};
+use crate::admin::{ClusterCommand, Error, Host, Listener, Result};
+use crate::cluster::{Member, Status};
+use crate::http::{Passage, Peer, Upstream};
 use crate::message::Millis;
 
 impl From<ServerError> for Error {
@@ -21,8 +25,31 @@ impl Host for Node {
         self.tls.as_ref().map(|tls| tls.expires_at())
     }
 
+    fn node_name(&self) -> String {
+        self.name()
+    }
+
+    fn is_running(&self) -> bool {
+        self.is_running()
+    }
+
+    fn member(&self) -> Option<Arc<Member>> {
+        self.member()
+    }
+
+    fn cluster_status(&self) -> BoxFuture<'_, Result<Option<Status>>> {
+        Box::pin(self.cluster_status())
+    }
+
+    fn change_cluster(&self, command: ClusterCommand) -> BoxFuture<'_, Result<Option<String>>> {
+        Box::pin(self.change_cluster(command))
+    }
+
     fn start_app(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Ok(self.start_app().await.map(drop)?) })
+        Box::pin(async {
+            self.start_app().await?;
+            self.await_service().await
+        })
     }
 
     fn stop_app(&self) -> BoxFuture<'_, Result<()>> {
@@ -36,5 +63,12 @@ impl Host for Node {
 
     fn request_stop(&self) {
         self.stop_request.notify_one();
+    }
+}
+
+impl Upstream for Node {
+    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<Passage>> {
+        let usher = self.usher.read().clone();
+        Box::pin(async move { usher?.reach_leader(peer).await })
     }
 }

@@ -1,8 +1,11 @@
 //! Wiring: opening the data directory, starting the broker and its listeners, and stopping them.
 
 mod host;
+mod membership;
 mod node;
 pub mod program;
+mod replicated;
+mod usher;
 mod web;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,7 +16,6 @@ use tokio::net::TcpListener;
 pub(crate) use node::Node;
 
 use crate::config::Config;
-use crate::http::{Routes, Site};
 
 /// Why a broker could not start, or could not stop cleanly. It displays as one line.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ pub struct Server {
 
 impl Server {
     /// Recovers what is stored, and returns once clients can connect. It needs a Tokio runtime.
+    /// A node of a cluster does not wait for the others.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
         Self::launch(config, false).await
     }
@@ -46,7 +49,7 @@ impl Server {
         let node = Node::open(config).await?;
         let sockets = web::Sockets::bind(&node, standalone)?;
         let (amqp_addr, http_addr) = (node.start_app().await?, sockets.address);
-        let web = sockets.serve(Site::new(node.management.clone(), Routes::new()));
+        let web = sockets.serve(node.site.clone().with_upstream(Arc::<Node>::downgrade(&node)));
         Ok(Self { node, web, amqp_addr, http_addr })
     }
 

@@ -5,57 +5,80 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
+use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::ServerError;
+use super::replicated::Replicated;
+use super::usher::Usher;
 use crate::admin::{Caller, Listener, Management};
 use crate::broker::Broker;
+use crate::cluster::{Member, Setup};
 use crate::config::Config;
 use crate::connection::{self, Tls, TlsListener};
-use crate::store::{Disk, StoreError};
+use crate::http::{Routes, Site};
+use crate::store::{Disk, StoreError, blocking};
 
-/// The task that serves AMQP. It stops when `stop` is dropped.
-struct Serving {
-    address: SocketAddr,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<Result<(), StoreError>>,
+type Task = JoinHandle<Result<(), StoreError>>;
+
+/// Why a broker did not start, and whether it was the first on its store.
+pub(super) struct Failure(pub ServerError, pub bool);
+
+impl From<ServerError> for Failure {
+    fn from(error: ServerError) -> Self {
+        Self(error, false)
+    }
 }
 
-struct Parts {
-    disk: Arc<Disk>,
-    serving: Option<Serving>,
+/// The task that serves AMQP. It stops when `stop` is dropped.
+pub(super) struct Serving {
+    address: SocketAddr,
+    stop: oneshot::Sender<()>,
+    task: Task,
+}
+
+pub(super) struct Parts {
+    pub disk: Arc<Disk>,
+    pub serving: Option<Serving>,
     /// The configured ports, or those that the system chose for port 0.
     amqp_port: u16,
     amqps_port: u16,
+    /// The cluster port, once it has been opened.
+    pub cluster_port: Option<u16>,
 }
 
 pub struct Node {
     pub config: Arc<Config>,
     pub management: Arc<Management>,
     pub(super) tls: Option<Arc<Tls>>,
+    /// Answers every request here.
+    pub(super) site: Site,
+    /// While the node runs with a cluster secret.
+    pub(super) usher: RwLock<Option<Arc<Usher>>>,
+    /// What it was last called. While it runs, its cluster knows better.
+    pub(super) name: RwLock<String>,
     pub(super) listeners: RwLock<Vec<Listener>>,
     pub(super) stop_request: Notify,
     /// Locked through each start and stop. Empty after the last.
-    parts: Mutex<Option<Parts>>,
+    pub(super) parts: Mutex<Option<Parts>>,
 }
 
-/// Runs blocking work of the store off the async threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
-) -> Result<T, StoreError> {
-    spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
-}
-
-fn unusable(config: &Config) -> impl Fn(StoreError) -> ServerError {
+pub(super) fn unusable(config: &Config) -> impl Fn(StoreError) -> ServerError {
     move |error| match config.memory {
         true => ServerError(format!("cannot use a temporary directory: {error}")),
         false => ServerError(format!("cannot use the data directory {}: {error}", config.data_dir.display())),
     }
 }
 
-fn shutting_down() -> ServerError {
+pub(super) fn shutting_down() -> ServerError {
     ServerError("the node is shutting down".into())
+}
+
+pub(super) async fn load_definitions(config: &Config, management: &Arc<Management>) -> Result<(), ServerError> {
+    let Some(path) = &config.load_definitions else { return Ok(()) };
+    let loaded = async { management.admin(Caller::Owner)?.load_definitions(path).await };
+    loaded.await.map_err(|error| ServerError(format!("cannot load definitions from {}: {error}", path.display())))
 }
 
 impl Node {
@@ -69,15 +92,34 @@ impl Node {
             serving: None,
             amqp_port: config.amqp_port,
             amqps_port: config.amqps_port,
+            cluster_port: None,
         };
-        Ok(Arc::new_cyclic(|node: &Weak<Self>| Self {
-            management: Management::new(node.clone(), config.clone()),
-            config,
-            tls,
-            listeners: RwLock::default(),
-            stop_request: Notify::new(),
-            parts: Mutex::new(Some(parts)),
+        Ok(Arc::new_cyclic(|node: &Weak<Self>| {
+            let management = Management::new(node.clone(), config.clone());
+            Self {
+                site: Site::new(management.clone(), Routes::new()),
+                management,
+                usher: RwLock::default(),
+                name: config.node_name().into(),
+                config,
+                tls,
+                listeners: RwLock::default(),
+                stop_request: Notify::new(),
+                parts: Mutex::new(Some(parts)),
+            }
         }))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.listeners.read().iter().any(|listener| listener.protocol == "amqp")
+    }
+
+    pub fn member(&self) -> Option<Arc<Member>> {
+        self.usher.read().as_ref()?.member.borrow().clone()
+    }
+
+    pub fn name(&self) -> String {
+        self.member().map_or_else(|| self.name.read().clone(), |member| member.name())
     }
 
     /// Notes a listener for operators to see. `protocol` is RabbitMQ's name for it.
@@ -111,43 +153,87 @@ impl Node {
         let (address, listener) = super::listen("AMQP", self.config.plaintext_address(parts.amqp_port))?;
         let secure = self.listen_with_tls("AMQPS", parts.amqps_port)?;
 
-        let (config, disk) = (self.config.clone(), parts.disk.clone());
-        let broker = blocking(move || Broker::open(config, disk.clone(), disk.local_log()?))
-            .await
-            .map_err(unusable(&self.config))?;
-        broker.store().synced(broker.ready_at).await.map_err(unusable(&self.config))?;
-        self.management.attach(broker.clone());
-        if let Err(error) = self.load_definitions().await {
-            self.management.detach();
-            let is_new = broker.is_new;
-            blocking(move || broker.close()).await.map_err(unusable(&self.config))?;
-            // The next try is a first start again, so that the file can still displace the default user.
-            if is_new {
-                self.erase(parts).await?;
+        let secure_address = secure.as_ref().map(|secure| secure.address);
+        let (stop, stopped) = oneshot::channel();
+        let stopped = async { stopped.await.unwrap_or(()) };
+        let started = match self.open_cluster_port(parts)? {
+            None => self.start_alone(parts, (listener, secure), stopped).await,
+            Some(cluster) => self.start_replicated(parts, cluster, (listener, secure), stopped).await,
+        };
+        let task = match started {
+            Ok(task) => task,
+            Err(Failure(error, was_first)) => {
+                // The next try is a first start again, so that a file of definitions can still displace the default user.
+                if was_first {
+                    self.erase(parts).await?;
+                }
+                return Err(error);
             }
-            return Err(error);
-        }
-
-        if let Some(TlsListener { address, .. }) = secure {
+        };
+        if let Some(address) = secure_address {
             parts.amqps_port = address.port();
             self.add_listener("amqp/ssl", address);
             tracing::info!("listening for AMQPS on {address}");
         }
-        let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async move {
-            connection::serve_all(listener, secure, broker.clone(), async { stopped.await.unwrap_or(()) }).await;
-            blocking(move || broker.close()).await
-        });
         (parts.serving, parts.amqp_port) = (Some(Serving { address, stop, task }), address.port());
         self.add_listener("amqp", address);
         tracing::info!("listening for AMQP on {address}");
         Ok(address)
     }
 
-    async fn load_definitions(&self) -> Result<(), ServerError> {
-        let Some(path) = &self.config.load_definitions else { return Ok(()) };
-        let loaded = async { self.management.admin(Caller::Owner)?.load_definitions(path).await };
-        loaded.await.map_err(|error| ServerError(format!("cannot load definitions from {}: {error}", path.display())))
+    async fn start_alone(
+        &self,
+        parts: &Parts,
+        (listener, secure): (TcpListener, Option<TlsListener>),
+        stopped: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Task, Failure> {
+        self.stand_alone(parts).await?;
+        let (config, disk) = (self.config.clone(), parts.disk.clone());
+        let broker = blocking(move || Broker::open(config, disk.clone(), disk.local_log()?))
+            .await
+            .map_err(unusable(&self.config))?;
+        broker.store().synced(broker.ready_at).await.map_err(unusable(&self.config))?;
+        self.management.attach(broker.clone());
+        if let Err(error) = load_definitions(&self.config, &self.management).await {
+            self.management.detach();
+            let is_new = broker.is_new;
+            blocking(move || broker.close()).await.map_err(unusable(&self.config))?;
+            return Err(Failure(error, is_new));
+        }
+        Ok(tokio::spawn(async move {
+            connection::serve_all(listener, secure, broker.clone(), stopped).await;
+            blocking(move || broker.close()).await
+        }))
+    }
+
+    async fn start_replicated(
+        &self,
+        parts: &Parts,
+        (setup, cluster_listener): (Setup, TcpListener),
+        (listener, secure): (TcpListener, Option<TlsListener>),
+        stopped: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Task, Failure> {
+        let address = SocketAddr::new(self.config.bind, parts.cluster_port.unwrap_or(0));
+        let (usher, (started, outcome)) = (Arc::<Usher>::default(), oneshot::channel());
+        let (config, management, site) = (self.config.clone(), self.management.clone(), self.site.clone());
+        let replicated = Replicated { config, management, site, setup, usher: usher.clone() };
+        let replicating = tokio::spawn(replicated.run(cluster_listener, started));
+        let stopping = usher.clone();
+        let stopped = async move {
+            stopped.await;
+            stopping.stopping.send_replace(true);
+        };
+        if let Err(failure) = outcome.await.unwrap_or_else(|_| Err(shutting_down().into())) {
+            replicating.await.ok();
+            return Err(failure);
+        }
+        *self.usher.write() = Some(usher.clone());
+        self.add_listener("clustering", address);
+        tracing::info!("listening for the cluster on {address}");
+        Ok(tokio::spawn(async move {
+            connection::serve_all(listener, secure, usher, stopped).await;
+            replicating.await.map_err(|_| StoreError::Stopped)
+        }))
     }
 
     /// Stops the broker, if it is running: closes its clients, and flushes.
@@ -158,7 +244,9 @@ impl Node {
     async fn halt(&self, parts: Option<&mut Parts>) -> Result<(), ServerError> {
         let Some(Serving { stop, task, .. }) = parts.and_then(|parts| parts.serving.take()) else { return Ok(()) };
         self.management.detach();
-        self.listeners.write().retain(|listener| !listener.protocol.starts_with("amqp"));
+        self.listeners.write().retain(|listener| listener.protocol.starts_with("http"));
+        let name = self.name();
+        (*self.name.write(), *self.usher.write()) = (name, None);
         drop(stop);
         task.await.unwrap_or(Err(StoreError::Stopped)).map_err(|error| ServerError(format!("cannot flush: {error}")))
     }
@@ -167,11 +255,14 @@ impl Node {
     pub async fn reset(&self) -> Result<bool, ServerError> {
         match self.parts.lock().await.as_mut().ok_or_else(shutting_down)? {
             Parts { serving: Some(_), .. } => Ok(false),
-            parts => self.erase(parts).await.map(|()| true),
+            parts => {
+                self.leave(parts).await;
+                self.erase(parts).await.map(|()| true)
+            }
         }
     }
 
-    async fn erase(&self, parts: &mut Parts) -> Result<(), ServerError> {
+    pub(super) async fn erase(&self, parts: &mut Parts) -> Result<(), ServerError> {
         let disk = parts.disk.clone();
         parts.disk = blocking(move || disk.erase()).await.map_err(unusable(&self.config))?;
         Ok(())

@@ -79,10 +79,12 @@ async fn serve(config: Config) -> anyhow::Result<()> {
 }
 
 fn start_logging(config: &Config) {
+    // openraft reports every missed heartbeat, and the cluster logs what matters in its own words.
+    let raft_level = if config.log_level == "trace" { "info" } else { "off" };
     let logger = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
-        .with_env_filter(EnvFilter::new(&config.log_level));
+        .with_env_filter(EnvFilter::new(format!("{},openraft={raft_level}", config.log_level)));
     match config.log_format {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => logger.json().flatten_event(true).init(),

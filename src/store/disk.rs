@@ -14,6 +14,7 @@ use super::folder::Folder;
 use super::journal::{Entry, Journal};
 use super::lmdb::Durability;
 use super::pressure::Pressure;
+use super::replica::{MEMBER_FILE, Replica};
 use super::tables::Tables;
 use super::{Log, Result, StoreError};
 
@@ -25,7 +26,7 @@ pub struct Disk {
     // The fields drop in this order: the folder's thread, the files, then the lock.
     pub(super) folder: Folder,
     pub(super) tables: Arc<Tables>,
-    journal: Arc<Journal>,
+    pub(super) journal: Arc<Journal>,
     pub pressure: Arc<Pressure>,
     damaged: AtomicU64,
     directory: PathBuf,
@@ -80,7 +81,8 @@ impl Disk {
     }
 
     /// Closes the disk, deletes what it holds, and opens the empty directory again. No store may be using it.
-    pub fn erase(&self) -> Result<Arc<Self>> {
+    pub fn erase(self: &Arc<Self>) -> Result<Arc<Self>> {
+        Replica(self.clone()).write_member_file(None)?;
         self.close_files();
         // The tables are whole without the journal, so a crash between the two leaves a usable directory.
         for name in ["journal.mdb", "tables.mdb"] {
@@ -107,6 +109,9 @@ impl Disk {
 
     /// Replays the unfolded journal, and returns the log of a node that stands alone.
     pub fn local_log(self: &Arc<Self>) -> Result<Box<dyn Log>> {
+        if self.directory.join(MEMBER_FILE).exists() {
+            return Err(StoreError::Replicated);
+        }
         self.folder.fold_now()?;
         let mut next = self.folder.folded() + 1;
         while let Some(entry) = self.journal.read_from(next)? {
@@ -141,7 +146,7 @@ impl Disk {
     }
 }
 
-fn remove_environment(path: &Path) -> Result<()> {
+pub(super) fn remove_environment(path: &Path) -> Result<()> {
     for path in [path, &path.with_extension("mdb-lock")] {
         fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
     }

@@ -1,6 +1,7 @@
 //! The folder: one thread that moves committed entries into the tables, out of the way of confirms.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -38,6 +39,7 @@ enum Request {
     /// There are entries in the inbox.
     Look,
     FoldNow(Sender<Result<()>>),
+    Replace(PathBuf, Sender<Result<()>>),
     Stop,
 }
 
@@ -96,8 +98,17 @@ impl Folder {
 
     /// Folds everything submitted so far.
     pub fn fold_now(&self) -> Result<()> {
+        self.ask(Request::FoldNow)
+    }
+
+    /// Makes the file at `source` the tables, and forgets everything submitted so far.
+    pub fn replace_tables(&self, source: PathBuf) -> Result<()> {
+        self.ask(|reply| Request::Replace(source, reply))
+    }
+
+    fn ask(&self, request: impl FnOnce(Sender<Result<()>>) -> Request) -> Result<()> {
         let (reply, replied) = mpsc::channel();
-        self.requests.send(Request::FoldNow(reply)).map_err(|_| StoreError::Stopped)?;
+        self.requests.send(request(reply)).map_err(|_| StoreError::Stopped)?;
         replied.recv().unwrap_or(Err(StoreError::Stopped))
     }
 
@@ -144,6 +155,11 @@ impl Worker {
         loop {
             let request = match crate::heap::next_request(requests, self.due) {
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(Request::Replace(source, reply)) => {
+                    journal_bytes = 0;
+                    reply.send(self.replace(&source)).ok();
+                    continue;
+                }
                 request => request.ok(),
             };
             let overdue = self.due.is_some_and(|due| due <= Instant::now());
@@ -167,6 +183,15 @@ impl Worker {
                 reply.send(result).ok();
             }
         }
+    }
+
+    fn replace(&mut self, source: &Path) -> Result<()> {
+        self.absorb(true)?;
+        (self.unfolded, self.entries, self.ticket, self.due) = Default::default();
+        self.tables.lmdb.replace(source)?;
+        self.shared.folded.store(self.tables.folded()?, SeqCst);
+        self.due = Some(Instant::now());
+        Ok(())
     }
 
     /// Empties the inbox, and returns how many bytes it held. `last_look` is for a fold that leaves nothing due.

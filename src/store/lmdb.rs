@@ -78,6 +78,15 @@ impl Lmdb {
         result
     }
 
+    /// Moves the file at `source`, if it is still there, into this one's place. After an error the call can be repeated.
+    pub fn replace(&self, source: &Path) -> Result<()> {
+        let mut opened = self.opened.write();
+        *opened = None;
+        let moved = if source.exists() { std::fs::rename(source, &self.path) } else { Ok(()) };
+        *opened = Some(Opened::new(&self.path, self.durability)?);
+        Ok(moved?)
+    }
+
     pub fn close(&self) {
         *self.opened.write() = None;
     }
@@ -85,7 +94,8 @@ impl Lmdb {
     /// Stops the pages read so far from counting as the process's memory. They stay in the page cache.
     #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
     pub fn release_pages(&self) {
-        let opened = self.opened.read();
+        // A long read calls this as it goes, so it must not wait behind a close.
+        let Some(opened) = self.opened.try_read() else { return };
         let Some(Opened { env, address: Some(address), .. }) = opened.as_ref() else { return };
         let length = ((env.info().last_page_number + 1) * rustix::param::page_size()).min(env.info().map_size);
         // SAFETY: the range lies in LMDB's read-only shared mapping of the file, which lives while
@@ -197,6 +207,11 @@ impl Edit<'_> {
         Ok(self.map.put(&mut self.txn, key, value)?)
     }
 
+    /// Stores a pair whose key sorts after every other.
+    pub fn append(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        Ok(self.map.put_with_flags(&mut self.txn, PutFlags::APPEND, key, value)?)
+    }
+
     /// Stores `value` with a checksum that covers its key too.
     pub fn put_sealed(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
         let mut encoded = postcard::to_stdvec(value).map_err(|error| heed::Error::Encoding(error.into()))?;
@@ -220,7 +235,7 @@ impl Edit<'_> {
         let mut key = [prefix, &[0; 4]].concat();
         for (number, piece) in (first..).zip(bytes.chunks(PIECE_SIZE)) {
             key[prefix.len()..].copy_from_slice(&number.to_be_bytes());
-            self.map.put_with_flags(&mut self.txn, PutFlags::APPEND, &key, piece)?;
+            self.append(&key, piece)?;
         }
         Ok(())
     }

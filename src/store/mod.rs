@@ -14,6 +14,7 @@ mod ops;
 mod overlay;
 mod pager;
 mod pressure;
+mod replica;
 mod shelf;
 mod tables;
 #[cfg(test)]
@@ -30,7 +31,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use disk::Disk;
+pub use journal::Entry as JournalEntry;
 pub use ops::Ops;
+pub use pressure::RETRY_PAUSE;
+pub use replica::{Import, Progress, Replica};
 pub use shelf::{Held, Shelf};
 pub use tables::{Inventory, Summary};
 pub use writer::{Gate, Log};
@@ -107,11 +111,18 @@ pub enum StoreError {
     TooNew { found: u32 },
     #[error("it is damaged ({0}): restore it from a backup, or move it aside to start empty")]
     Damaged(String),
+    #[error("it belongs to a node of a cluster")]
+    Replicated,
     #[error("the store has stopped")]
     Stopped,
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// Runs blocking work of the store off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
+}
 
 pub struct Store {
     disk: Arc<Disk>,
@@ -257,6 +268,7 @@ impl Store {
 
     /// Commits what is waiting, with no retry, and stops the store's threads.
     pub fn close(&self) -> Result<()> {
+        self.disk.folder.listen(Arc::new(|_| {}));
         self.pager.stop();
         self.writer.stop()
     }

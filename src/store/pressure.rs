@@ -15,19 +15,21 @@ const BACKLOG_LIMIT: usize = 6 << 20;
 /// The pause before a failed write is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// The three writers whose failures are tracked apart.
+/// The writers whose failures are tracked apart.
 #[derive(Clone, Copy, Debug)]
 pub enum Part {
     Journal,
     Tables,
     Scratch,
+    /// The journal of a cluster's node, which Raft writes.
+    Replica,
 }
 
 #[derive(Default)]
 pub struct Pressure {
     directory: PathBuf,
     backlog: AtomicUsize,
-    failing: [AtomicBool; 3],
+    failing: [AtomicBool; 4],
     free_limit: AtomicU64,
     low_on_space: AtomicBool,
     forced_low: AtomicBool,

@@ -32,7 +32,7 @@ pub enum Section {
 }
 
 impl Section {
-    pub(super) fn of(self, owner: OwnerId) -> Space {
+    pub fn of(self, owner: OwnerId) -> Space {
         Space { owner, kind: self as u8 }
     }
 }
@@ -87,6 +87,15 @@ impl Vhost {
     /// One of this virtual host's sections, which go when it goes.
     pub fn definitions(&self, section: Section) -> Definitions<'_> {
         Definitions { services: &self.services, space: section.of(self.id) }
+    }
+
+    /// Whether it holds only the built-in exchanges.
+    pub fn is_blank(&self) -> bool {
+        let sections = [Section::Queues, Section::Bindings, Section::Policies];
+        let is_empty =
+            |section| self.definitions(section).load::<serde::de::IgnoredAny>().is_ok_and(|all| all.is_empty());
+        let is_built_in = |name: &str| name.is_empty() || name.starts_with("amq.");
+        sections.into_iter().all(is_empty) && self.exchanges().iter().all(|exchange| is_built_in(&exchange.name))
     }
 
     pub(super) fn note_definition(&self, ticket: Ticket) {

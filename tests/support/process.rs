@@ -94,6 +94,15 @@ impl Process {
         Client::connect(&self.url()).await
     }
 
+    /// The command that the next start runs.
+    pub fn command(&mut self) -> &mut Command {
+        &mut self.command
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
@@ -118,10 +127,16 @@ impl Process {
 
     /// Starts a stopped broker again on the same data, and connects to it. Its ports change.
     pub async fn resume(&mut self) -> Result<Client> {
+        self.relaunch().await?;
+        self.client().await
+    }
+
+    /// As [`Self::resume`], without connecting.
+    pub async fn relaunch(&mut self) -> Result<()> {
         self.assert_no_panic();
         (self.child, self.log) = spawn(&mut self.command)?;
         self.address = self.listener("AMQP").await?;
-        self.client().await
+        Ok(())
     }
 
     /// Stops the broker with `signal`, starts it again and connects to it.

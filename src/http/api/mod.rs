@@ -1,6 +1,7 @@
 //! The routes under `/api`, each a line that joins a request to an operation of [`crate::admin`].
 
 mod clients;
+mod cluster;
 mod messages;
 mod node;
 mod settings;
@@ -18,9 +19,17 @@ type Three = Path<(String, String, String)>;
 type Scope = Option<One>;
 
 pub fn routes() -> Routes {
-    [clients::routes(), messages::routes(), node::routes(), settings::routes(), topology::routes(), users::routes()]
-        .into_iter()
-        .fold(Routes::new(), Routes::merge)
+    [
+        clients::routes(),
+        cluster::routes(),
+        messages::routes(),
+        node::routes(),
+        settings::routes(),
+        topology::routes(),
+        users::routes(),
+    ]
+    .into_iter()
+    .fold(Routes::new(), Routes::merge)
 }
 
 fn scope(scope: &Scope) -> Option<&str> {

@@ -67,7 +67,6 @@ fn checks() -> Routes {
         "/is-in-service",
         "/ready-to-serve-clients",
         "/below-node-connection-limit",
-        "/node-is-quorum-critical",
         "/metadata-store/initialized",
         "/metadata-store/initialized/with-data",
         "/quorum-queues-without-elected-leaders/all-vhosts",
@@ -75,18 +74,19 @@ fn checks() -> Routes {
         "/quorum-queues-without-elected-leaders/vhost/{vhost}",
         "/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}",
     ];
-    let alarms = get(async |admin: Admin| health(admin.check(Check::Alarms).await));
     running
         .into_iter()
         .fold(Routes::new(), |routes, path| {
             routes.route(path, get(async |admin: Admin| health(admin.check(Check::Running).await)))
         })
-        .route("/alarms", alarms.clone())
-        .route("/local-alarms", alarms)
+        .route("/alarms", get(async |admin: Admin| health(admin.check(Check::Alarms).await)))
+        .route("/cluster", get(async |admin: Admin| health(admin.check(Check::Cluster).await)))
+        .route("/local-alarms", get(async |node: NodeAdmin| health(node.check_alarms())))
+        .route("/node-is-quorum-critical", get(async |node: NodeAdmin| health(node.check_quorum().await)))
         .route(
             "/port-listener/{port}",
-            get(async |admin: Admin, Path(port): One| {
-                health(admin.check(Check::Port(port.parse().map_err(|_| Error::invalid("Invalid port"))?)).await)
+            get(async |node: NodeAdmin, Path(port): One| {
+                health(node.check_port(port.parse().map_err(|_| Error::invalid("Invalid port"))?))
             }),
         )
         .route(
@@ -97,7 +97,7 @@ fn checks() -> Routes {
         )
         .route(
             "/protocol-listener/{protocols}",
-            get(async |admin: Admin, Path(protocols): One| health(admin.check(Check::Protocols(&protocols)).await)),
+            get(async |node: NodeAdmin, Path(protocols): One| health(node.check_protocols(&protocols))),
         )
 }
 

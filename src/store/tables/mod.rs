@@ -163,7 +163,7 @@ impl Tables {
 
     /// The last journal entry that has been folded.
     pub fn folded(&self) -> Result<u64> {
-        self.lmdb.read(|view| Ok(marks(view)?.folded))
+        self.lmdb.read(folded_in)
     }
 
     pub fn inventory(&self) -> Result<Inventory> {
@@ -186,6 +186,10 @@ impl Tables {
     pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {
         self.lmdb.read(|view| runs::seek(view, lane, time))
     }
+}
+
+pub fn folded_in(view: View<'_>) -> Result<u64> {
+    Ok(marks(view)?.folded)
 }
 
 fn marks(view: View<'_>) -> Result<Marks> {

@@ -1,0 +1,258 @@
+//! How a data directory enters a cluster and leaves it. No [`Member`] runs on it meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use openraft::{EntryPayload, Membership};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::identity::Identity;
+use super::log::from_journal;
+use super::machine::{Machine, position};
+use super::orders::{ORDER_PATIENCE, Outcome, named};
+use super::status::Status;
+use super::types::{Blob, Contact, Entry, Members, Vote, log_id, random_id};
+use super::wire::{self, Hello, Purpose, STALL, Standing};
+use super::{ClusterError, Member, Order, Result, Setup, blocking, port};
+use crate::store::{Replica, StoreError};
+
+const WAITING_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A stopped member's own record of its cluster.
+pub struct Roll {
+    identity: Identity,
+    members: Members,
+}
+
+impl Roll {
+    /// `None` if the directory is in no cluster. This blocks.
+    pub fn read(replica: &Replica) -> Result<Option<Self>, StoreError> {
+        let Some(identity) = Identity::load(replica)? else { return Ok(None) };
+        replica.0.fold_now()?;
+        let progress = replica.progress()?;
+        let mut members = position(&progress)?.last_membership;
+        replica.read(progress.folded + 1, |entry| {
+            if let Entry { log_id, payload: EntryPayload::Membership(newer) } = from_journal(entry)? {
+                members = Members::new(Some(log_id), newer);
+            }
+            Ok(true)
+        })?;
+        Ok(Some(Self { identity, members }))
+    }
+
+    /// The names of the other voters that have not been given up on.
+    pub fn others(&self) -> Vec<String> {
+        let others =
+            self.members.voter_ids().filter(|id| *id != self.identity.node && !self.identity.given_up.contains(id));
+        others.filter_map(|id| Some(self.members.get_node(&id)?.name.clone())).collect()
+    }
+
+    /// Whether no other node has a say in this one's data. That is not so for one that is still joining.
+    pub fn is_alone(&self) -> bool {
+        self.others().is_empty() && self.members.voter_ids().any(|id| id == self.identity.node)
+    }
+
+    /// Whether the voters that have not been given up on can elect a leader.
+    pub fn can_start(&self) -> bool {
+        self.is_alone() || 2 * (self.others().len() + 1) > self.members.voter_ids().count()
+    }
+
+    pub fn name(&self) -> Option<String> {
+        self.members.get_node(&self.identity.node).map(|contact| contact.name.clone())
+    }
+
+    pub fn status(&self) -> Status {
+        let mut status =
+            Status::of(self.identity.cluster, self.identity.vote.map_or(0, |vote| vote.leader_id.term), &self.members);
+        status.nodes.retain(|node| !self.identity.given_up.contains(&node.id));
+        status
+    }
+
+    /// Whether the node at `address` is in the same cluster.
+    pub async fn includes(&self, setup: &Setup, address: &str) -> Result<bool> {
+        let standing = wire::probe(&setup.tls, address, None, STALL).await;
+        Ok(standing.map_err(|error| ClusterError::Unreachable(address.into(), error))?.cluster
+            == Some(self.identity.cluster))
+    }
+
+    /// Refuses if a node in `names` answers.
+    pub async fn check_gone(&self, setup: &Setup, names: &[String]) -> Result<()> {
+        for (id, Contact { name, address }) in self.members.nodes().filter(|(_, contact)| names.contains(&contact.name))
+        {
+            let to = Some((self.identity.cluster, *id));
+            if *id != self.identity.node && wire::probe(&setup.tls, address, to, setup.patience()).await.is_ok() {
+                return Err(ClusterError::Refused(format!("{name:?} is running: stop it first")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the nodes in `names` are gone for good. At the next start a majority removes them or, if
+    /// no other voter is left, this node founds a new cluster on what it holds. This blocks.
+    pub fn give_up_on(&mut self, replica: &Replica, names: &[String]) -> Result<()> {
+        if !self.members.voter_ids().any(|id| id == self.identity.node) {
+            return Err(ClusterError::Refused(
+                "this node has not finished joining, so it lacks the cluster's data".into(),
+            ));
+        }
+        for name in names {
+            match named(&self.members, name)? {
+                id if id == self.identity.node => {
+                    return Err(ClusterError::Refused("a node cannot forget itself: have it leave with reset".into()));
+                }
+                id => self.identity.given_up.insert(id),
+            };
+        }
+        Ok(self.identity.save(replica)?)
+    }
+}
+
+/// Makes the directory of a node that is alone in its cluster an ordinary one, counting all of its
+/// journal as committed. A directory that others have a say in is refused. This blocks.
+pub fn leave_if_alone(replica: &Replica) -> Result<()> {
+    let Some(roll) = Roll::read(replica)? else { return Ok(()) };
+    if !roll.is_alone() {
+        let with = if roll.others().is_empty() { String::new() } else { format!(" with {}", roll.others().join(", ")) };
+        return Err(ClusterError::Refused(format!("this node is in a cluster{with}")));
+    }
+    replica.read(replica.progress()?.folded + 1, |entry| {
+        let index = entry.index;
+        let payload = from_journal(entry)?.payload;
+        replica.fold(index, if let EntryPayload::Normal(Blob(operations)) = payload { Some(operations) } else { None });
+        if replica.is_congested() { replica.0.fold_now() } else { Ok(()) }.map(|()| true)
+    })?;
+    replica.0.fold_now()?;
+    Ok(replica.write_member_file(None)?)
+}
+
+/// Makes an ordinary directory the only member of a new cluster. What it holds becomes the first snapshot.
+fn found(replica: &Replica, contact: Contact, configured_name: String) -> Result<Identity, StoreError> {
+    replica.0.local_log()?;
+    let mut machine = Machine::open(replica.clone(), Arc::default(), watch::channel(true).1)?;
+    let (node, first) = (random_id(), log_id(1, replica.progress()?.folded));
+    let members = Membership::new(vec![BTreeSet::from([node])], BTreeMap::from([(node, contact)]));
+    machine
+        .apply_one(Entry { log_id: first, payload: EntryPayload::Membership(members.expect("the voter is a node")) })?;
+    replica.0.fold_now()?;
+    let vote = Some(Vote::new(1, node));
+    let identity =
+        Identity { cluster: random_id(), node, configured_name, vote, purged: Some(first), given_up: [].into() };
+    identity.save(replica).map(|()| identity)
+}
+
+/// Has the node at `address` take an order to its leader.
+pub(super) async fn ask(setup: &Setup, address: &str, order: Order) -> Result<Status> {
+    let asked = async {
+        let mut stream =
+            wire::dial(&setup.tls, address, &Hello { from: 0, to: None, purpose: Purpose::Order(order) }).await?;
+        wire::receive::<Outcome>(&mut stream, ORDER_PATIENCE + STALL).await
+    };
+    Ok(asked.await.map_err(|error| ClusterError::Unreachable(address.into(), error))??)
+}
+
+/// A place in a cluster, granted and not yet taken up.
+pub struct Admission(Identity);
+
+impl Admission {
+    /// The directory has to be empty. This blocks.
+    pub fn take_up(self, replica: &Replica) -> Result<(), StoreError> {
+        self.0.save(replica)
+    }
+}
+
+impl Setup {
+    /// Asks the cluster of the node at `address` for a place in it.
+    pub async fn apply_to(&self, address: &str) -> Result<Admission> {
+        let node = random_id();
+        let cluster = ask(self, address, Order::Admit(node, self.contact.clone())).await?.cluster;
+        Ok(Admission(Identity { cluster, node, configured_name: self.contact.name.clone(), ..Identity::default() }))
+    }
+
+    /// Whether [`Self::start`] has to find `peers` first, which can take any time. This blocks.
+    pub fn needs_peers(&self, peers: &[String]) -> Result<bool, StoreError> {
+        Ok(!peers.is_empty() && Identity::load(&self.replica)?.is_none() && self.replica.is_empty()?)
+    }
+
+    /// Starts this node's member: in the cluster that it is in, or else in a new one of its own.
+    pub async fn start(self, listener: TcpListener) -> Result<Arc<Member>> {
+        let (replica, mut contact) = (self.replica.clone(), self.contact.clone());
+        let identity = tokio::task::spawn_blocking(move || {
+            let configured_name = contact.name.clone();
+            match Roll::read(&replica)? {
+                Some(roll) if roll.is_alone() && roll.members.voter_ids().count() > 1 => {
+                    tracing::warn!("every other node has been given up on: founding a new cluster on this node's data");
+                    contact.name = roll
+                        .name()
+                        .filter(|_| roll.identity.configured_name == configured_name)
+                        .unwrap_or(contact.name);
+                    leave_if_alone(&replica)?;
+                }
+                Some(roll) => return Ok::<_, ClusterError>(roll.identity),
+                None => {}
+            }
+            Ok(found(&replica, contact, configured_name)?)
+        });
+        Member::start(self, identity.await.map_err(|_| StoreError::Stopped)??, listener).await
+    }
+
+    /// Returns once this empty node has a place in the cluster of `peers`, or is the one to found it.
+    ///
+    /// A cluster is founded only when every peer says that it is in none, and then by the one with the
+    /// lowest address, so that two are never founded.
+    pub async fn find_peers(&self, peers: &[String], listener: &TcpListener) -> Result<()> {
+        let address = self.contact.address.clone();
+        let answer = move |mut stream, hello: Hello| {
+            let standing = Standing { cluster: None, address: address.clone() };
+            async move {
+                if hello.to.is_some() || !matches!(hello.purpose, Purpose::Probe) {
+                    return Err(wire::refuse(&mut stream, "it is still looking for its peers".into()).await);
+                }
+                wire::welcome(&mut stream).await?;
+                wire::send(&mut stream, &standing).await
+            }
+        };
+        let search = async {
+            let mut log_at = Instant::now() + self.patience();
+            loop {
+                match self.meet(peers).await {
+                    Ok(admission) => return admission,
+                    Err(reason) if log_at <= Instant::now() => {
+                        log_at = Instant::now() + WAITING_LOG_INTERVAL;
+                        tracing::warn!(%reason, "waiting for the nodes in cluster_peers");
+                    }
+                    Err(_) => {}
+                }
+                tokio::time::sleep(self.timeout / 3).await;
+            }
+        };
+        let admission = tokio::select! {
+            admission = search => admission,
+            () = port::listen(listener, &self.tls, answer) => None,
+        };
+        let replica = self.replica.clone();
+        Ok(blocking(move || admission.map_or(Ok(()), |admission| admission.take_up(&replica))).await?)
+    }
+
+    /// One round of asking. `None` means that this node is to found the cluster.
+    async fn meet(&self, peers: &[String]) -> Result<Option<Admission>> {
+        let answers = join_all(peers.iter().map(|peer| wire::probe(&self.tls, peer, None, self.patience()))).await;
+        let mut obstacle = None;
+        for (peer, answer) in peers.iter().zip(answers) {
+            obstacle = match answer {
+                Ok(Standing { cluster: Some(_), .. }) => match self.apply_to(peer).await {
+                    Ok(admission) => return Ok(Some(admission)),
+                    Err(error) => Some(error),
+                },
+                Ok(Standing { address, .. }) if address < self.contact.address => {
+                    obstacle.or(Some(ClusterError::Refused(format!("{address} has yet to found the cluster"))))
+                }
+                Ok(_) => obstacle,
+                Err(error) => Some(ClusterError::Unreachable(peer.clone(), error)),
+            };
+        }
+        obstacle.map_or(Ok(None), Err)
+    }
+}

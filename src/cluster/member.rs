@@ -1,0 +1,250 @@
+//! A running member of a cluster, and what it knows of the leader.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, SnapshotPolicy};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, sleep_until};
+
+use super::identity::Identity;
+use super::log::RaftLog;
+use super::machine::{Machine, TablesLock};
+use super::network::Network;
+use super::reign::Guest;
+use super::tls::Stream;
+use super::types::{Blob, Metrics, NodeId, Raft};
+use super::wire::Purpose;
+use super::{ClusterError, Result, Setup, blocking, port};
+
+/// How long clients and orders wait for a leader, in election timeouts from when the last was lost.
+const LEADERLESS_WAIT: u32 = 6;
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Leader {
+    pub id: NodeId,
+    pub term: u64,
+    pub address: String,
+}
+
+/// The leader that this node is in touch with, or since when there has been none.
+type Lead = Result<Leader, Instant>;
+
+pub struct Member {
+    pub(super) setup: Arc<Setup>,
+    pub(super) raft: Raft,
+    pub(super) log: RaftLog,
+    pub(super) network: Network,
+    pub(super) started: Instant,
+    /// When the leader was last heard.
+    pub(super) heard: Mutex<Instant>,
+    pub(super) lead: watch::Sender<Lead>,
+    pub(super) tables: TablesLock,
+    /// Where other nodes' clients go, while a broker serves here.
+    pub(super) door: watch::Sender<Option<mpsc::Sender<Guest>>>,
+    /// How many hand-overs are under way. No reign lasts or begins during one.
+    pub(super) resigning: watch::Sender<usize>,
+    /// Held through a change of members, and through the receipt of a snapshot.
+    pub(super) changing: tokio::sync::Mutex<()>,
+    pub(super) receiving: Arc<tokio::sync::Mutex<()>>,
+    stopping: watch::Sender<bool>,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+fn raft_config(timeout: Duration) -> Result<Arc<openraft::Config>> {
+    let timeout = timeout.as_millis() as u64;
+    let config = openraft::Config {
+        heartbeat_interval: timeout / 6,
+        election_timeout_min: timeout / 2,
+        election_timeout_max: timeout,
+        enable_pre_vote: Some(true),
+        // Without it, a leader that reaches only a minority keeps those nodes from voting.
+        quorum_loss_probe_interval: Some(2 * timeout),
+        broadcast_submitted_on_append: Some(true),
+        backoff: "50ms 100ms ...400ms".into(),
+        // The journal is trimmed by bytes instead.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX / 2,
+        ..openraft::Config::default()
+    };
+    config.validate().map(Arc::new).map_err(|error| ClusterError::Raft(error.to_string()))
+}
+
+impl Member {
+    /// Starts replicating, and answering on `listener`, until [`Self::stop`].
+    pub(super) async fn start(setup: Setup, identity: Identity, listener: TcpListener) -> Result<Arc<Self>> {
+        let (setup, stopping, tables) = (Arc::new(setup), watch::Sender::new(false), TablesLock::default());
+        let network =
+            Network { setup: setup.clone(), cluster: identity.cluster, me: identity.node, pulses: Arc::default() };
+        let (replica, stop, lock) = (setup.replica.clone(), stopping.subscribe(), tables.clone());
+        let (machine, log) = blocking(move || {
+            replica.discard_import()?;
+            Ok((Machine::open(replica.clone(), lock, stop.clone())?, RaftLog::open(replica, identity, stop)?))
+        })
+        .await?;
+        let raft = Raft::new(network.me, raft_config(setup.timeout)?, network.clone(), log.clone(), machine).await;
+        let raft = raft.map_err(|error| ClusterError::Raft(error.to_string()))?;
+        // Once it has answered, its metrics show what it has recovered.
+        raft.is_initialized().await.map_err(|error| ClusterError::Raft(error.to_string()))?;
+        let now = Instant::now();
+        let member = Arc::new(Self {
+            raft,
+            started: now,
+            heard: now.into(),
+            lead: watch::Sender::new(Err(now)),
+            door: watch::Sender::new(None),
+            resigning: watch::Sender::new(0),
+            changing: ().into(),
+            receiving: Arc::default(),
+            tasks: Mutex::default(),
+            setup,
+            log,
+            network,
+            tables,
+            stopping,
+        });
+        let (mut tasks, this) = (JoinSet::new(), member.clone());
+        tasks.spawn(async move {
+            let tls = this.setup.tls.clone();
+            port::listen(&listener, &tls, move |stream, hello| this.clone().answer(stream, hello)).await;
+        });
+        tasks.spawn(member.clone().watch_leader());
+        tasks.spawn(member.clone().keep_up());
+        *member.tasks.lock() = tasks;
+        Ok(member)
+    }
+
+    /// Hands over the lead if this node has it, and stops. Afterwards nothing here writes to the disk.
+    pub async fn stop(&self) {
+        self.stopping.send_replace(true);
+        if self.leads() {
+            self.hand_over(None).await.ok();
+        }
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        self.raft.shutdown().await.ok();
+        self.log.flush().await.ok();
+        drop(self.receiving.lock().await);
+        self.lead.send_modify(|lead| *lead = Err(self.started));
+    }
+
+    pub(super) fn id(&self) -> NodeId {
+        self.network.me
+    }
+
+    pub(super) fn observe<T>(&self, look: impl FnOnce(&Metrics) -> T) -> T {
+        look(&self.raft.metrics().borrow_watched())
+    }
+
+    /// The name that the cluster knows this node by.
+    pub fn name(&self) -> String {
+        let known = self.observe(|now| now.membership_config.get_node(&self.id()).map(|contact| contact.name.clone()));
+        known.unwrap_or_else(|| self.setup.contact.name.clone())
+    }
+
+    /// Whether this is the only node that votes.
+    pub fn is_alone(&self) -> bool {
+        self.observe(|now| now.membership_config.voter_ids().eq([self.id()]))
+    }
+
+    /// Whether this node is the leader, and in touch with a majority.
+    pub fn leads(&self) -> bool {
+        self.lead.borrow().as_ref().is_ok_and(|leader| leader.id == self.id())
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.lead.borrow().is_ok()
+    }
+
+    fn find_leader(&self, now: &Metrics) -> Option<Leader> {
+        let id = now.current_leader.filter(|_| now.running_state.is_ok())?;
+        let silence = match id == self.id() {
+            true if !now.state.is_leader() => return None,
+            true if now.membership_config.voter_ids().eq([id]) => Duration::ZERO,
+            true => now.last_quorum_acked?.elapsed(),
+            false => self.heard.lock().elapsed(),
+        };
+        let address = now.membership_config.get_node(&id)?.address.clone();
+        (silence < self.setup.patience()).then_some(Leader { id, term: now.vote.leader_id.term, address })
+    }
+
+    /// openraft lets a leader that is cut off carry on, and its followers wait for it. Here both give up.
+    async fn watch_leader(self: Arc<Self>) {
+        let (mut roles, mut vote) = (self.raft.server_metrics(), self.observe(|now| now.vote));
+        loop {
+            let (leader, name) = self.observe(|now| {
+                if std::mem::replace(&mut vote, now.vote) != now.vote {
+                    *self.heard.lock() = Instant::now();
+                }
+                let leader = self.find_leader(now);
+                let name =
+                    leader.as_ref().and_then(|leader| Some(now.membership_config.get_node(&leader.id)?.name.clone()));
+                (leader, name.unwrap_or_default())
+            });
+            if self.lead.borrow().as_ref().ok() != leader.as_ref() {
+                match &leader {
+                    Some(Leader { term, .. }) => tracing::info!(leader = ?name, term, "the cluster has a leader"),
+                    None => tracing::warn!("no leader is in touch with this node"),
+                }
+                self.lead.send_modify(|lead| *lead = leader.ok_or_else(Instant::now));
+            }
+            // A new leader learns within a round trip that a majority hears it.
+            let is_new = self.lead.borrow().is_err() && self.observe(|now| now.state.is_leader());
+            let changed =
+                tokio::time::timeout(self.setup.timeout / if is_new { 100 } else { 10 }, roles.changed()).await;
+            if let Ok(Err(_)) = changed {
+                let cause = self.observe(|now| now.running_state.clone()).err().map(|error| error.to_string());
+                tracing::error!(cause, "replication has stopped on this node: restart it");
+                return self.lead.send_modify(|lead| *lead = Err(Instant::now()));
+            }
+        }
+    }
+
+    /// The leader, waiting out an election but not a lasting loss of the majority.
+    pub(super) async fn leader(&self) -> Result<Leader> {
+        let mut lead = self.lead.subscribe();
+        loop {
+            let deadline = match &*lead.borrow_and_update() {
+                Ok(leader) => return Ok(leader.clone()),
+                Err(since) => *since + LEADERLESS_WAIT * self.setup.timeout,
+            };
+            tokio::select! {
+                _ = lead.changed() => {}
+                () = sleep_until(deadline.into()) => return Err(ClusterError::NoLeader),
+            }
+        }
+    }
+
+    /// Completes when `leader` no longer is.
+    pub(super) fn deposed(&self, leader: &Leader) -> impl Future<Output = ()> + use<> {
+        let (mut lead, term) = (self.lead.subscribe(), leader.term);
+        async move { drop(lead.wait_for(|lead| !lead.as_ref().is_ok_and(|now| now.term == term)).await) }
+    }
+
+    /// Opens a stream on which another node, as leader, serves the client that `note` describes. The future
+    /// completes when that node is no longer the leader. While this node leads, the call only waits.
+    pub async fn reach_leader(&self, note: Bytes) -> Result<(Stream, impl Future<Output = ()> + use<>)> {
+        loop {
+            let leader = self.leader().await?;
+            let dial = async {
+                if leader.id == self.id() {
+                    return std::future::pending().await;
+                }
+                self.network.dial(leader.id, &leader.address, Purpose::Client(Blob(note.clone()))).await
+            };
+            tokio::select! {
+                () = self.deposed(&leader) => {}
+                dialled = dial => match dialled {
+                    Ok(stream) => return Ok((stream, self.deposed(&leader))),
+                    Err(_) => sleep(RETRY_PAUSE).await,
+                },
+            }
+        }
+    }
+}

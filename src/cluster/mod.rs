@@ -1,0 +1,97 @@
+//! Replication of the journal, on openraft.
+//!
+//! The journal is the Raft [`log`] and the tables are the state [`machine`]. A [`Member`] is this
+//! node's part in a cluster. While it leads it has a [`Reign`], in which a broker commits through
+//! Raft; otherwise it takes clients to the node that does. This module knows nothing of AMQP.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `log`, `machine`, `identity` | The store, as openraft asks for it |
+//! | `tls`, `wire`, `network`, `port`, `snapshot` | Calling other nodes, and answering them |
+//! | `member`, `reign`, `upkeep` | A running node: who leads, leading, and background chores |
+//! | `founding`, `orders`, `status` | Forming a cluster, changing it, and describing it |
+
+mod founding;
+mod identity;
+mod log;
+mod machine;
+mod member;
+mod network;
+mod orders;
+mod port;
+mod reign;
+mod snapshot;
+mod status;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod types;
+mod upkeep;
+mod wire;
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+pub use founding::{Roll, leave_if_alone};
+pub use member::Member;
+pub use orders::Order;
+pub use reign::{Guest, Reign};
+pub use status::{NodeStatus, Role, Status};
+pub use tls::{Stream, Tls};
+pub use types::Contact;
+
+use crate::store::{RETRY_PAUSE, Replica, StoreError, blocking};
+
+/// What a node brings to a cluster.
+#[derive(Clone)]
+pub struct Setup {
+    pub replica: Replica,
+    pub tls: Tls,
+    pub contact: Contact,
+    /// The longest election timeout, from which the other times follow.
+    pub timeout: Duration,
+    /// How much of the journal is kept for nodes that fall behind.
+    pub log_size: u64,
+    pub memory_used: fn() -> u64,
+}
+
+impl Setup {
+    /// The silence after which a node counts as gone. By then the others can have a new leader.
+    fn patience(&self) -> Duration {
+        2 * self.timeout
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// What was asked for makes no sense, or is not safe.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the cluster has no leader, as a majority of its nodes cannot be reached from this one")]
+    NoLeader,
+    #[error("cannot reach the node at {0}: {1}")]
+    Unreachable(String, std::io::Error),
+    #[error("replication cannot start: {0}")]
+    Raft(String),
+}
+
+type Result<T, E = ClusterError> = std::result::Result<T, E>;
+
+/// Repeats a write until it succeeds or the node stops. This blocks.
+fn persevere(
+    replica: &Replica,
+    stopping: &watch::Receiver<bool>,
+    write: &mut dyn FnMut() -> Result<(), StoreError>,
+) -> Result<(), StoreError> {
+    loop {
+        let result = write();
+        replica.report(&result);
+        if result.is_ok() || *stopping.borrow() {
+            return result;
+        }
+        std::thread::sleep(RETRY_PAUSE);
+    }
+}

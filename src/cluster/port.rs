@@ -1,0 +1,146 @@
+//! The cluster port: answering other nodes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use openraft::LogIdOptionExt;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::reign::Guest;
+use super::tls::{Stream, Tls};
+use super::types::Types;
+use super::wire::{self, Hello, Purpose, Request, Response, Standing};
+use super::{Member, snapshot};
+
+/// How many connections may be open that have not yet proved the secret. Others wait their turn.
+const MAX_STRANGERS: usize = 1024;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// A follower takes no more entries while this many are committed and not applied.
+const MAX_UNAPPLIED: u64 = 8;
+const CONGESTION_PAUSE: Duration = Duration::from_millis(2);
+
+/// Passes each connection that proves the secret to `answer`, until it is dropped.
+pub async fn listen<F>(listener: &TcpListener, tls: &Tls, answer: impl Fn(Stream, Hello) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = io::Result<()>> + Send,
+{
+    let (mut connections, strangers, mut quiet_until) =
+        (JoinSet::new(), Arc::new(Semaphore::new(MAX_STRANGERS)), Instant::now());
+    loop {
+        let accept = async { io::Result::Ok((strangers.clone().acquire_owned().await, listener.accept().await?)) };
+        tokio::select! {
+            accepted = accept => {
+                let Ok((stranger, (socket, peer))) = accepted else {
+                    sleep(ACCEPT_PAUSE).await;
+                    continue;
+                };
+                let (tls, answer) = (tls.clone(), answer.clone());
+                connections.spawn(async move {
+                    let (stream, hello) = wire::greet(&tls, socket).await.map_err(|error| (peer, error))?;
+                    drop(stranger);
+                    answer(stream, hello).await.unwrap_or_else(|error| tracing::debug!(%peer, %error, "a node hung up"));
+                    Ok::<_, (_, io::Error)>(())
+                });
+            }
+            Some(ended) = connections.join_next() => {
+                if let Ok(Err((peer, error))) = ended && error.kind() == io::ErrorKind::InvalidData && quiet_until <= Instant::now() {
+                    quiet_until = Instant::now() + REFUSAL_LOG_INTERVAL;
+                    tracing::warn!(%peer, %error, "refused a connection that did not prove the cluster secret");
+                }
+            }
+        }
+    }
+}
+
+impl Member {
+    pub(super) async fn answer(self: Arc<Self>, mut stream: Stream, hello: Hello) -> io::Result<()> {
+        let meant_for_me = match hello.to {
+            Some(to) => to == (self.network.cluster, self.id()),
+            None => matches!(hello.purpose, Purpose::Probe | Purpose::Order(_)),
+        };
+        if !meant_for_me {
+            let reason = "another node is at that address now, or this one has been reset";
+            return Err(wire::refuse(&mut stream, reason.into()).await);
+        }
+        match hello.purpose {
+            Purpose::Probe => {
+                let standing =
+                    Standing { cluster: Some(self.network.cluster), address: self.setup.contact.address.clone() };
+                wire::welcome(&mut stream).await?;
+                wire::send(&mut stream, &standing).await
+            }
+            Purpose::Raft => {
+                wire::welcome(&mut stream).await?;
+                loop {
+                    let request = wire::receive(&mut stream, Duration::from_hours(1)).await?;
+                    wire::send(&mut stream, &self.respond(request).await?).await?;
+                }
+            }
+            Purpose::Snapshot => snapshot::receive(&self, stream).await,
+            Purpose::Order(order) => {
+                wire::welcome(&mut stream).await?;
+                // A member has looked for the leader itself. For anyone else, this node does.
+                let outcome =
+                    if hello.to.is_some() { self.carry_out(order).await } else { self.take_to_leader(order).await };
+                wire::send(&mut stream, &outcome).await
+            }
+            Purpose::Client(note) => {
+                let Some(door) = self.open_door().await else {
+                    return Err(wire::refuse(&mut stream, "it is not serving clients".into()).await);
+                };
+                wire::welcome(&mut stream).await?;
+                door.send(Guest::new(stream, note.0, hello.from, &self))
+                    .await
+                    .map_err(|_| io::ErrorKind::NotConnected.into())
+            }
+        }
+    }
+
+    async fn respond(&self, request: Request) -> io::Result<Response> {
+        Ok(match request {
+            Request::Append(request) => {
+                while !request.entries.is_empty() && self.is_behind_on_applying() {
+                    sleep(CONGESTION_PAUSE).await;
+                }
+                Response::Append(self.append(request).await?)
+            }
+            Request::Heartbeat(request) => Response::Heartbeat(self.heartbeat(request).await?, self.vitals()),
+            Request::Vote(request) => Response::Vote(self.raft.vote(request).await.map_err(io::Error::other)?),
+            Request::PreVote(request) => Response::Vote(self.raft.pre_vote(request).await.map_err(io::Error::other)?),
+            Request::Transfer(request) => {
+                Response::Transfer(self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
+            }
+        })
+    }
+
+    /// openraft reads all that is to be applied into memory at once, and the folder's inbox has no bound either.
+    fn is_behind_on_applying(&self) -> bool {
+        let behind =
+            self.observe(|now| now.local_committed.next_index() > now.last_applied.next_index() + MAX_UNAPPLIED);
+        behind || self.setup.replica.is_congested()
+    }
+
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> io::Result<AppendEntriesResponse<Types>> {
+        if self.observe(|now| now.vote == request.vote) {
+            *self.heard.lock() = Instant::now();
+        }
+        self.raft.append_entries(request).await.map_err(io::Error::other)
+    }
+
+    /// openraft answers a heartbeat only after the syncs under way, so one large entry would cost the leader its
+    /// lease. The answer says only that this node follows it, and commits nothing, so it need not wait for them.
+    async fn heartbeat(&self, request: AppendEntriesRequest<Types>) -> io::Result<AppendEntriesResponse<Types>> {
+        let (vote, mut appended) = (request.vote, std::pin::pin!(self.append(request)));
+        match timeout(self.setup.timeout / 30, &mut appended).await {
+            Ok(response) => response,
+            Err(_) if self.observe(|now| now.vote == vote) => Ok(AppendEntriesResponse::Success),
+            Err(_) => appended.await,
+        }
+    }
+}

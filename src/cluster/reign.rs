@@ -1,0 +1,217 @@
+//! A reign: the time for which one broker serves on the leader.
+//!
+//! A broker's memory runs ahead of what is committed. So once any entry of its may have been lost,
+//! the reign is over for good, even if the same node goes on to lead in the same term.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedMutexGuard, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::member::{Leader, RETRY_PAUSE};
+use super::network::Network;
+use super::tls::Stream;
+use super::types::{Blob, NodeId, Term};
+use super::{ClusterError, Member, Result};
+use crate::store::{Log, StoreError};
+
+/// Followers can commit without the leader's disk, but only this far ahead of it.
+const MAX_UNSYNCED: usize = 16 << 20;
+const WAITING_GUESTS: usize = 256;
+
+/// A client that another node has passed on.
+pub struct Guest {
+    pub stream: Stream,
+    /// What that node said of it.
+    pub note: Bytes,
+    pub escort: Escort,
+}
+
+/// The node that a guest came through.
+pub struct Escort {
+    node: NodeId,
+    network: Network,
+}
+
+impl Guest {
+    pub(super) fn new(stream: Stream, note: Bytes, node: NodeId, member: &Member) -> Self {
+        Self { stream, note, escort: Escort { node, network: member.network.clone() } }
+    }
+}
+
+impl Escort {
+    /// Completes when the node has long been silent. Its client is then gone, and should not hold on to messages.
+    pub async fn lost(self) {
+        let (patience, mut heard) = (2 * self.network.setup.patience(), Instant::now());
+        while heard.elapsed() < patience {
+            sleep(patience.saturating_sub(heard.elapsed())).await;
+            heard = self.network.pulses.lock().get(&self.node).map_or(heard, |pulse| pulse.at.max(heard));
+        }
+    }
+}
+
+pub struct Reign {
+    member: Arc<Member>,
+    term: u64,
+    lost: watch::Sender<bool>,
+    _watcher: JoinSet<()>,
+    _tables: OwnedMutexGuard<()>,
+}
+
+impl Member {
+    /// Waits until this node leads, and its tables are due every entry that was ever committed.
+    pub async fn next_reign(self: &Arc<Self>) -> Reign {
+        loop {
+            let mine = |lead: &Result<Leader, Instant>| lead.as_ref().is_ok_and(|leader| leader.id == self.id());
+            self.resigning.subscribe().wait_for(|count| *count == 0).await.ok();
+            let Ok(Ok(leader)) = self.lead.subscribe().wait_for(mine).await.map(|lead| lead.clone()) else { continue };
+            // Once this is applied, so is anything that an earlier reign left undecided.
+            let settled = tokio::select! {
+                written = self.raft.write_blank() => written.is_ok_and(|written| written.log_id.leader_id.term == leader.term),
+                () = self.deposed(&leader) => false,
+            };
+            let tables = self.tables.clone().lock_owned().await;
+            if settled && *self.resigning.borrow() == 0 && self.lead.borrow().as_ref() == Ok(&leader) {
+                let (lost, mut watcher, deposed) = (watch::Sender::new(false), JoinSet::new(), self.deposed(&leader));
+                let notice = lost.clone();
+                watcher.spawn(async move {
+                    deposed.await;
+                    notice.send_replace(true);
+                });
+                return Reign { member: self.clone(), term: leader.term, lost, _watcher: watcher, _tables: tables };
+            }
+            drop(tables);
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// The way to this node's broker, waiting for one that is about to serve.
+    pub(super) async fn open_door(&self) -> Option<mpsc::Sender<Guest>> {
+        let mut door = self.door.subscribe();
+        let open = door.wait_for(|door| door.as_ref().is_some_and(|door| !door.is_closed()));
+        timeout(self.setup.timeout, open).await.ok()?.ok()?.clone()
+    }
+
+    /// Ends the reign in good order, and has another voter take the lead: `wanted`, or the furthest on.
+    pub(super) async fn hand_over(&self, wanted: Option<NodeId>) -> Result<()> {
+        let mut heirs: Vec<_> = self.observe(|now| {
+            let matched = |id| now.replication.as_ref().and_then(|all| *all.get(&id)?);
+            let voters = now
+                .membership_config
+                .membership()
+                .nodes()
+                .filter(|(id, _)| now.membership_config.voter_ids().any(|voter| voter == **id));
+            voters.map(|(id, contact)| (matched(*id), *id, contact.address.clone())).collect()
+        });
+        heirs.retain(|(_, id, _)| *id != self.id() && wanted.is_none_or(|wanted| wanted == *id));
+        heirs.sort_by_key(|(matched, id, _)| std::cmp::Reverse((self.network.pulse(*id).is_some(), *matched)));
+        for (_, heir, address) in heirs {
+            if self.network.reaches(heir, &address).await {
+                return self.hand_over_to(heir).await;
+            }
+        }
+        Err(ClusterError::Refused("no running node that votes is there to take over".into()))
+    }
+
+    async fn hand_over_to(&self, heir: NodeId) -> Result<()> {
+        struct Resigning<'a>(&'a watch::Sender<usize>);
+        impl Drop for Resigning<'_> {
+            fn drop(&mut self) {
+                self.0.send_modify(|count| *count -= 1);
+            }
+        }
+        self.resigning.send_modify(|count| *count += 1);
+        let (_resigning, mut lead) = (Resigning(&self.resigning), self.lead.subscribe());
+        drop(self.tables.lock().await);
+        self.raft.trigger().transfer_leader(heir).await.map_err(|_| ClusterError::NoLeader)?;
+        let succeeded = lead.wait_for(|lead| lead.as_ref().is_ok_and(|leader| leader.id != self.id()));
+        timeout(self.setup.patience(), succeeded).await.map(drop).map_err(|_| ClusterError::NoLeader)
+    }
+}
+
+impl Reign {
+    /// The log for this reign's broker.
+    pub fn log(&self) -> Box<dyn Log> {
+        let (member, lost) = (self.member.clone(), self.lost.clone());
+        Box::new(ReignLog { member, term: self.term, lost, runtime: Handle::current() })
+    }
+
+    /// Lets in other nodes' clients, until the receiver is dropped.
+    pub fn admit_guests(&self) -> mpsc::Receiver<Guest> {
+        let (door, guests) = mpsc::channel(WAITING_GUESTS);
+        self.member.door.send_replace(Some(door));
+        guests
+    }
+
+    /// Completes when the broker should stop: the lead is lost, or is to be handed over.
+    pub async fn ended(&self) {
+        let (mut lost, mut resigning) = (self.lost.subscribe(), self.member.resigning.subscribe());
+        tokio::select! {
+            _ = lost.wait_for(|lost| *lost) => {}
+            _ = resigning.wait_for(|count| *count > 0) => {}
+        }
+    }
+
+    /// Makes the commit under way fail, and all after it.
+    pub fn abandon(&self) {
+        self.lost.send_replace(true);
+    }
+}
+
+impl Drop for Reign {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+struct ReignLog {
+    member: Arc<Member>,
+    term: u64,
+    lost: watch::Sender<bool>,
+    runtime: Handle,
+}
+
+impl ReignLog {
+    /// Returns whether the entry is known to be committed.
+    async fn replicate(&self, entry: &Bytes) -> bool {
+        self.member.log.drained_to(MAX_UNSYNCED).await;
+        loop {
+            let (responder, outcome) = ProgressResponder::complete_only();
+            let write =
+                self.member.raft.write(Blob(entry.clone())).with_leader(Term::new(self.term)).responder(responder);
+            if write.await.is_err() {
+                return false;
+            }
+            match outcome.await {
+                // Refused before it reached the journal, so it can be offered again.
+                Ok(Err(ClientWriteError::ForwardToLeader(to))) if to.reason == ForwardReason::LeaseExpired => {
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return matches!(outcome, Ok(Ok(_))),
+            }
+        }
+    }
+}
+
+impl Log for ReignLog {
+    fn commit(&mut self, entry: &Bytes) -> Result<(), StoreError> {
+        let mut lost = self.lost.subscribe();
+        let committed = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = lost.wait_for(|lost| *lost) => false,
+                committed = self.replicate(entry) => committed,
+            }
+        });
+        if !committed {
+            self.lost.send_replace(true);
+        }
+        committed.then_some(()).ok_or(StoreError::Stopped)
+    }
+}

@@ -1,0 +1,141 @@
+//! How the cluster stands, for operators.
+
+use futures_util::future::join_all;
+use openraft::LogIdOptionExt;
+use serde::{Deserialize, Serialize};
+
+use super::types::{ClusterId, Contact, Members, NodeId};
+use super::{Member, Order};
+
+/// What a node tells its leader of itself.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Vitals {
+    pub pid: u32,
+    /// Milliseconds.
+    pub uptime: u64,
+    pub processors: usize,
+    pub memory_used: u64,
+    pub disk_free: u64,
+    pub disk_free_limit: u64,
+    pub disk_alarm: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leader,
+    Follower,
+    /// It is catching up, and does not vote yet.
+    Joining,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub(super) id: NodeId,
+    pub contact: Contact,
+    pub role: Role,
+    pub running: bool,
+    /// How many committed journal entries it lacks. Only a leader knows this and the vitals.
+    pub lag: Option<u64>,
+    pub vitals: Option<Vitals>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub(super) cluster: ClusterId,
+    pub term: u64,
+    /// Whether the leader's broker takes clients.
+    pub serving: bool,
+    /// In order of name.
+    pub nodes: Vec<NodeStatus>,
+}
+
+impl Status {
+    /// The members, with no leader and none running.
+    pub(super) fn of(cluster: ClusterId, term: u64, members: &Members) -> Self {
+        let votes = |id| members.get_joint_config().iter().all(|voters| voters.contains(id));
+        let describe = |(id, contact): (_, &Contact)| {
+            let role = if votes(id) { Role::Follower } else { Role::Joining };
+            NodeStatus { id: *id, contact: contact.clone(), role, running: false, lag: None, vitals: None }
+        };
+        let mut nodes: Vec<_> = members.nodes().map(describe).collect();
+        nodes.sort_by(|a, b| a.contact.name.cmp(&b.contact.name));
+        Self { cluster, term, serving: false, nodes }
+    }
+
+    pub fn leader(&self) -> Option<&NodeStatus> {
+        self.nodes.iter().find(|node| node.role == Role::Leader)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &NodeStatus> {
+        self.nodes.iter().filter(|node| node.role != Role::Joining)
+    }
+}
+
+impl Member {
+    pub fn vitals(&self) -> Vitals {
+        let pressure = &self.setup.replica.0.pressure;
+        pressure.check_space();
+        Vitals {
+            pid: std::process::id(),
+            uptime: self.started.elapsed().as_millis() as u64,
+            processors: tokio::runtime::Handle::current().metrics().num_workers(),
+            memory_used: (self.setup.memory_used)(),
+            disk_free: pressure.free_space().unwrap_or(0),
+            disk_free_limit: pressure.free_limit(),
+            disk_alarm: pressure.is_alarmed(),
+        }
+    }
+
+    /// The voters' names, and whether a leader hears each.
+    pub fn roll_call(&self) -> Vec<(String, bool)> {
+        let members = self.observe(|now| now.committed_membership_config.clone());
+        let answers = |id| id == self.id() || self.network.pulse(id).is_some();
+        members.voter_ids().filter_map(|id| Some((members.get_node(&id)?.name.clone(), answers(id)))).collect()
+    }
+
+    /// The cluster as a leader knows it from its heartbeats.
+    pub fn status_as_leader(&self) -> Status {
+        let now = self.observe(Clone::clone);
+        let mut status = Status::of(self.network.cluster, now.current_term, &now.committed_membership_config);
+        status.serving = self.door.borrow().as_ref().is_some_and(|door| !door.is_closed());
+        for node in &mut status.nodes {
+            if node.id == self.id() {
+                (node.role, node.lag, node.vitals) = (Role::Leader, Some(0), Some(self.vitals()));
+            } else {
+                let matched = now.replication.as_ref().and_then(|all| *all.get(&node.id)?);
+                node.lag = Some(now.local_committed.next_index().saturating_sub(matched.next_index()));
+                node.vitals = self.network.pulse(node.id).map(|pulse| pulse.vitals);
+            }
+            node.running = node.vitals.is_some();
+        }
+        status
+    }
+
+    /// The leader's account or, if there is no leader, which nodes this one can reach.
+    pub async fn status(&self) -> Status {
+        if let Ok(status) = self.order(Order::Status).await {
+            return status;
+        }
+        let mut status = self.observe(|now| Status::of(self.network.cluster, now.current_term, &now.membership_config));
+        let probe = async |node: &mut NodeStatus| {
+            node.running = node.id == self.id() || self.network.reaches(node.id, &node.contact.address).await;
+        };
+        join_all(status.nodes.iter_mut().map(|node| probe(node))).await;
+        status
+    }
+
+    /// Waits until this node votes and the cluster serves clients, for as long as it has a leader and `grace` more.
+    pub async fn serving(&self, grace: std::time::Duration) -> super::Result<()> {
+        let mut last_led = std::time::Instant::now();
+        loop {
+            match self.order(Order::Status).await {
+                Ok(status) if status.serving && status.voters().any(|node| node.id == self.id()) => return Ok(()),
+                Ok(_) => last_led = std::time::Instant::now(),
+                Err(error) if last_led.elapsed() > grace => return Err(error),
+                Err(_) => {}
+            }
+            tokio::time::sleep(self.setup.timeout / 12).await;
+        }
+    }
+}

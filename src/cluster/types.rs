@@ -1,0 +1,74 @@
+//! The types that openraft is given.
+
+use std::fmt;
+
+use bytes::Bytes;
+use openraft::type_config::alias;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.
+pub type NodeId = u64;
+/// Random, so that nodes of two clusters with one secret never mix their journals.
+pub type ClusterId = u64;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Blob,
+        R = (),
+        Node = Contact,
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>,
+);
+
+pub type Raft = openraft::Raft<Types, super::machine::Machine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Term = alias::CommittedLeaderIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Members = alias::StoredMembershipOf<Types>;
+/// An entry, and the members as of that entry.
+pub type Position = alias::SnapshotMetaOf<Types>;
+
+pub fn log_id(term: u64, index: u64) -> LogId {
+    LogId::new(Term::new(term), index)
+}
+
+pub fn random_id() -> u64 {
+    getrandom::u64().expect("the system has a source of randomness")
+}
+
+/// What a node is called, and where the others reach it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub name: String,
+    /// `HOST:PORT`.
+    pub address: String,
+}
+
+/// Bytes that serialize in one piece, and that are never logged.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Blob(pub Bytes);
+
+impl fmt::Display for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(Bytes::copy_from_slice(bytes)))
+    }
+}

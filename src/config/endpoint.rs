@@ -1,0 +1,62 @@
+//! The names and addresses of a cluster's nodes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::Config;
+
+const PORT_OFFSET: u16 = 20_000;
+const USUAL_PORT: u16 = 5672 + PORT_OFFSET;
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+pub fn is_node_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains(|each: char| each.is_whitespace() || each.is_control())
+}
+
+/// A host, and perhaps its cluster port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    host: String,
+    port: Option<u16>,
+}
+
+impl Endpoint {
+    /// Reads `HOST[:PORT]`. A `NAME@` before it, as in RabbitMQ's node names, is passed over.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim().rsplit('@').next()?;
+        let (host, port) = match text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Err(_) if let Some((host, port)) = text.rsplit_once(':') => {
+                (host, Some(port.parse().ok().filter(|port| *port != 0)?))
+            }
+            _ => (text, None),
+        };
+        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+        let is_name = !host.is_empty() && host.chars().all(|each| each.is_ascii_alphanumeric() || "-._".contains(each));
+        host.parse::<IpAddr>().map_or(is_name, |address| !address.is_unspecified()).then_some(Self { host, port })
+    }
+
+    /// `HOST:PORT`, with the default cluster port if it has none.
+    pub fn address(&self) -> String {
+        self.with_port(USUAL_PORT)
+    }
+
+    fn with_port(&self, otherwise: u16) -> String {
+        let port = self.port.unwrap_or(otherwise);
+        self.host.parse().map_or_else(|_| format!("{}:{port}", self.host), |ip| SocketAddr::new(ip, port).to_string())
+    }
+}
+
+impl Config {
+    /// The cluster port to listen on. `None` if the default would be past the last port.
+    pub(crate) fn cluster_port(&self) -> Option<u16> {
+        self.cluster_port.or(if self.amqp_port == 0 { Some(0) } else { self.amqp_port.checked_add(PORT_OFFSET) })
+    }
+
+    /// The `HOST:PORT` that other nodes are told, given the port that is open.
+    pub(crate) fn advertised(&self, port: u16) -> String {
+        let host = if self.bind.is_unspecified() { host_name() } else { self.bind.to_string() };
+        self.cluster_advertise.clone().unwrap_or(Endpoint { host, port: None }).with_port(port)
+    }
+}

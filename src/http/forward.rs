@@ -1,0 +1,63 @@
+//! On a node of a cluster that is not the leader, requests go on to the leader.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{Request, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+
+use super::Peer;
+use crate::admin::Error;
+use crate::cluster::Stream;
+
+/// The requests that are about the node that gets them, by how their paths begin.
+const LOCAL: [&str; 9] = [
+    "/api/node/status",
+    "/api/node/stop",
+    "/api/node/start_app",
+    "/api/node/reset",
+    "/api/node/cluster",
+    "/api/health/checks/port-listener",
+    "/api/health/checks/protocol-listener",
+    "/api/health/checks/node-is-quorum-critical",
+    "/api/health/checks/local-alarms",
+];
+
+/// A stream on which the leader serves one client, and a future that completes when it no longer leads.
+pub type Passage = (Stream, BoxFuture<'static, ()>);
+
+pub trait Upstream: Send + Sync {
+    /// `None` if this node is the one to answer, or there is no leader.
+    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<Passage>>;
+}
+
+pub fn is_local(path: &str) -> bool {
+    LOCAL.iter().any(|start| path.starts_with(start))
+}
+
+pub async fn pass_on(request: Request<Incoming>, (stream, deposed): Passage) -> Response {
+    let exchange = async {
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(async {
+            tokio::select! {
+                _ = connection => {}
+                () = deposed => {}
+            }
+        });
+        sender.send_request(request).await
+    };
+    match exchange.await {
+        Ok(mut response) => {
+            response.headers_mut().remove(header::CONNECTION);
+            response.map(Body::new)
+        }
+        Err(_) => {
+            Error::Unavailable("the cluster's leader changed, so the request may or may not have been done".into())
+                .into_response()
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! An operator's commands for the cluster, as this node carries them out.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+
+use super::node::{Parts, shutting_down};
+use super::{Node, ServerError};
+use crate::admin::{ClusterCommand, Error, Result};
+use crate::broker::{Alarms, Broker};
+use crate::cluster::{self, ClusterError, Contact, Member, Order, Roll, Setup, Status, Tls};
+use crate::config::Endpoint;
+use crate::store::{Replica, blocking};
+
+/// How long `start_app` waits for the other nodes of a cluster that has no leader.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const SHORTEST_GOOD_SECRET: usize = 16;
+
+impl From<ClusterError> for ServerError {
+    fn from(error: ClusterError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Runs blocking work on a directory that no member is using.
+async fn at_rest<T: Send + 'static>(
+    parts: &Parts,
+    work: impl FnOnce(&Replica) -> Result<T, ClusterError> + Send + 'static,
+) -> Result<T, ClusterError> {
+    let replica = Replica(parts.disk.clone());
+    blocking(move || Ok(work(&replica))).await?
+}
+
+async fn roll(parts: &Parts) -> Result<Option<Roll>, ClusterError> {
+    at_rest(parts, |replica| Ok(Roll::read(replica)?)).await
+}
+
+impl Node {
+    /// Opens the cluster port, and gathers what a member needs. `None` if there is no cluster secret.
+    pub(super) fn open_cluster_port(&self, parts: &mut Parts) -> Result<Option<(Setup, TcpListener)>, ServerError> {
+        let config = &self.config;
+        let refuse = |reason: &str| Err(ServerError(reason.into()));
+        let secret = match &config.cluster_secret {
+            None if config.cluster_peers.is_empty() => return Ok(None),
+            None => return refuse("cluster_peers needs a cluster_secret"),
+            Some(_) if config.memory => {
+                return refuse("a cluster needs a data directory: drop memory or cluster_secret");
+            }
+            Some(secret) => secret,
+        };
+        let Some(port) = parts.cluster_port.or(config.cluster_port()) else {
+            return refuse("amqp_port plus 20000 is past the last port: set cluster_port");
+        };
+        if secret.len() < SHORTEST_GOOD_SECRET && parts.cluster_port.is_none() {
+            tracing::warn!(
+                "cluster_secret is short enough to be guessed: use {SHORTEST_GOOD_SECRET} random characters or more"
+            );
+        }
+        let (address, listener) = super::listen("the cluster", SocketAddr::new(config.bind, port))?;
+        parts.cluster_port = Some(address.port());
+        parts.disk.pressure.set_free_limit(config.disk_free_limit);
+        let setup = Setup {
+            replica: Replica(parts.disk.clone()),
+            tls: Tls::new(secret)
+                .map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?,
+            contact: Contact { name: config.node_name(), address: config.advertised(address.port()) },
+            timeout: Duration::from_millis(config.cluster_election_timeout),
+            log_size: config.cluster_log_size,
+            memory_used: Alarms::resident_memory,
+        };
+        Ok(Some((setup, listener)))
+    }
+
+    /// Makes the directory an ordinary one, if it was a cluster's and no other node has a say in it.
+    pub(super) async fn stand_alone(&self, parts: &Parts) -> Result<(), ServerError> {
+        at_rest(parts, cluster::leave_if_alone).await.map_err(|error| match error {
+            ClusterError::Store(error) => super::node::unusable(&self.config)(error),
+            refusal => ServerError(format!("{refusal}: set its cluster_secret again")),
+        })
+    }
+
+    fn require_cluster_port(&self, parts: &mut Parts) -> Result<(Setup, TcpListener)> {
+        let no_secret = || Error::invalid("this node has no cluster secret: start it with LEVERET_CLUSTER_SECRET set");
+        self.open_cluster_port(parts)?.ok_or_else(no_secret)
+    }
+
+    /// Waits until this node votes, and clients can be served through it.
+    pub(super) async fn await_service(&self) -> Result<()> {
+        let Some(usher) = self.usher.read().clone() else { return Ok(()) };
+        let mut members = usher.member.subscribe();
+        let serving = async {
+            let found =
+                tokio::time::timeout(START_PATIENCE, async { members.wait_for(Option::is_some).await.ok()?.clone() });
+            found.await.ok().flatten().ok_or(ClusterError::NoLeader)?.serving(START_PATIENCE).await
+        };
+        tokio::select! {
+            () = usher.stopped() => Err(Error::NotRunning),
+            serving = serving => serving.map_err(|error| Error::Unavailable(format!("the node has started, and is waiting: {error}"))),
+        }
+    }
+
+    pub(super) async fn cluster_status(&self) -> Result<Option<Status>> {
+        if let Some(member) = self.member() {
+            return Ok(Some(member.status().await));
+        } else if self.config.cluster_secret.is_none() {
+            return Ok(None);
+        } else if self.usher.read().is_some() {
+            return Err(Error::Unavailable("this node is still looking for the nodes in cluster_peers".into()));
+        }
+        let parts = self.parts.lock().await;
+        Ok(roll(parts.as_ref().ok_or_else(shutting_down)?).await?.map(|roll| roll.status()))
+    }
+
+    /// Returns a notice for the operator, if there is one.
+    pub(super) async fn change_cluster(&self, command: ClusterCommand) -> Result<Option<String>> {
+        let order = match command {
+            ClusterCommand::Join { address } => return self.join(&address).await,
+            ClusterCommand::ForceStandalone {} => return self.give_up_on(None).await,
+            ClusterCommand::Forget { node, offline: true } => return self.give_up_on(Some(node)).await,
+            ClusterCommand::Forget { node, .. } => return self.forget(node).await,
+            ClusterCommand::Rename { names } => Order::Rename(names),
+            ClusterCommand::TransferLeadership { .. } if !self.is_running() => return Err(Error::NotRunning),
+            ClusterCommand::TransferLeadership { to } => to.map_or_else(|| Order::StepDown(self.name()), Order::Lead),
+        };
+        let transfer = !matches!(order, Order::Rename(_));
+        let status = self.with_member(async |member| member.order(order).await).await?;
+        if transfer {
+            self.await_service().await?;
+        }
+        Ok(status.leader().filter(|_| transfer).map(|leader| format!("The leader is {}", leader.contact.name)))
+    }
+
+    /// Gives `work` the running member or, while the broker is stopped, one that runs for as long as it takes.
+    async fn with_member<T>(&self, work: impl AsyncFnOnce(Arc<Member>) -> Result<T, ClusterError>) -> Result<T> {
+        if let Some(member) = self.member() {
+            return Ok(work(member).await?);
+        }
+        self.briefly(self.parts.lock().await.as_mut().ok_or_else(shutting_down)?, work).await
+    }
+
+    async fn briefly<T>(
+        &self,
+        parts: &mut Parts,
+        work: impl AsyncFnOnce(Arc<Member>) -> Result<T, ClusterError>,
+    ) -> Result<T> {
+        if self.usher.read().is_some() {
+            return Err(ClusterError::NoLeader.into());
+        }
+        let (setup, listener) = self.require_cluster_port(parts)?;
+        let member = setup.start(listener).await?;
+        let outcome = work(member.clone()).await;
+        member.stop().await;
+        *self.name.write() = member.name();
+        Ok(outcome?)
+    }
+
+    async fn join(&self, address: &str) -> Result<Option<String>> {
+        let malformed = || Error::Invalid(format!("{address:?} is not HOST or HOST:PORT"));
+        let address = Endpoint::parse(address).ok_or_else(malformed)?.address();
+        let mut parts = self.parts.lock().await;
+        let parts = parts.as_mut().ok_or_else(shutting_down)?;
+        if self.config.cluster_secret.is_some() && parts.serving.is_some() {
+            return Err(Error::invalid("the broker is running on this node; stop it with stop_app first"));
+        }
+        let (setup, listener) = self.require_cluster_port(parts)?;
+        // The cluster must find the port closed, or it would take this node's former self for running.
+        drop(listener);
+        if address == setup.contact.address {
+            return Err(Error::invalid("a node cannot join itself"));
+        } else if let Some(roll) = roll(parts).await?.filter(|roll| !roll.is_alone()) {
+            return match roll.includes(&setup, &address).await? {
+                true => Ok(Some("The node is already a member of this cluster".into())),
+                false => Err(Error::invalid("this node is in another cluster; have it leave with reset first")),
+            };
+        }
+        let config = self.config.clone();
+        let is_blank = at_rest(parts, move |replica| {
+            cluster::leave_if_alone(replica)?;
+            if replica.is_empty()? {
+                return Ok(true);
+            }
+            let broker = Broker::open(config, replica.0.clone(), replica.0.local_log()?)?;
+            let is_blank = broker.is_blank();
+            Ok(broker.close().map(|()| is_blank)?)
+        });
+        if !is_blank.await? {
+            return Err(Error::invalid("this node holds data, which joining would erase; erase it with reset first"));
+        }
+        let admission = setup.apply_to(&address).await?;
+        self.erase(parts).await?;
+        at_rest(parts, |replica| Ok(admission.take_up(replica)?)).await?;
+        Ok(None)
+    }
+
+    /// Asks the others to forget this stopped node, which is about to be erased.
+    pub(super) async fn leave(&self, parts: &mut Parts) {
+        if self.config.cluster_secret.is_some()
+            && roll(parts).await.is_ok_and(|roll| roll.is_some_and(|roll| !roll.is_alone()))
+            && let Err(error) = self.briefly(parts, async |member| member.leave().await).await
+        {
+            tracing::warn!(%error, "the cluster has not heard that this node leaves: run forget_cluster_node there");
+        }
+        *self.name.write() = self.config.node_name();
+    }
+
+    async fn forget(&self, node: String) -> Result<Option<String>> {
+        let forget = async |member: Arc<Member>| match member.order(Order::Forget(node.clone())).await {
+            // Of two nodes, each has everything that was confirmed, and neither can go on without the other.
+            Err(ClusterError::NoLeader) if member.roll_call().len() == 2 => Ok(false),
+            Err(error @ ClusterError::NoLeader) => {
+                Err(ClusterError::Refused(format!("{error}; if they are gone for good, add --offline")))
+            }
+            outcome => outcome.map(|_| true),
+        };
+        if self.with_member(forget).await? { Ok(None) } else { self.give_up_on(Some(node)).await }
+    }
+
+    /// Removes a node, or all the others, without asking a majority.
+    async fn give_up_on(&self, node: Option<String>) -> Result<Option<String>> {
+        let was_running = self.is_running();
+        if self.config.cluster_secret.is_some() {
+            self.stop_app().await?;
+        }
+        let noted = async {
+            let mut parts = self.parts.lock().await;
+            let parts = parts.as_mut().ok_or_else(shutting_down)?;
+            let (setup, _) = self.require_cluster_port(parts)?;
+            let mut roll = roll(parts).await?.ok_or_else(|| Error::invalid("this node is in no cluster"))?;
+            let names = node.map_or_else(|| roll.others(), |node| vec![node]);
+            roll.check_gone(&setup, &names).await?;
+            Ok::<_, Error>(at_rest(parts, move |replica| roll.give_up_on(replica, &names).map(|()| roll)).await?)
+        };
+        let roll = noted.await;
+        if was_running {
+            self.start_app().await?;
+        }
+        let roll = roll?;
+        let hint = "Too few nodes are left for a majority. To go on with this node alone, also forget";
+        Ok((!roll.can_start()).then(|| format!("{hint} {}", roll.others().join(", "))))
+    }
+}

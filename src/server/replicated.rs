@@ -1,0 +1,196 @@
+//! The running life of a node that has a cluster secret: it follows, and runs a broker for each reign.
+//!
+//! Winning an election is a start-up from the store, so a failover has no recovery path of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::ServerError;
+use super::node::{Failure, load_definitions, unusable};
+use super::usher::Usher;
+use crate::access::Access;
+use crate::admin::Management;
+use crate::broker::{Broker, CLUSTER_NAME};
+use crate::cluster::{Member, Order, Reign, Setup};
+use crate::config::{Config, Endpoint};
+use crate::connection;
+use crate::http::Site;
+use crate::store::{Replica, StoreError, blocking};
+use crate::vhost::Section;
+
+/// How long clients get to let go of their messages, and then the last commit to succeed.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const FAILURE_PAUSE: Duration = Duration::from_secs(1);
+const USERS_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Replicated {
+    pub config: Arc<Config>,
+    pub management: Arc<Management>,
+    pub usher: Arc<Usher>,
+    /// For other nodes' clients.
+    pub site: Site,
+    pub setup: Setup,
+}
+
+impl Replicated {
+    /// Runs until the usher is told to stop. `started` hears once the node takes part in its cluster or,
+    /// if it needs no other node, once it serves. After a failure there, this returns.
+    pub async fn run(self, listener: TcpListener, started: oneshot::Sender<Result<(), Failure>>) {
+        let mut started = Some(started);
+        let member = match self.take_part(listener, &mut started).await {
+            Ok(Some(member)) => member,
+            Ok(None) => return,
+            Err(error) => {
+                tracing::error!(%error, "this node cannot take part in its cluster");
+                return tell(&mut started, Err(error.into()));
+            }
+        };
+        self.usher.member.send_replace(Some(member.clone()));
+        if !member.is_alone() {
+            tell(&mut started, Ok(()));
+        }
+        tokio::select! {
+            () = self.rule(&member, &mut started) => {}
+            () = self.follow_users() => {}
+        }
+        member.stop().await;
+    }
+
+    /// `None` if the node is stopped while it looks for its peers.
+    async fn take_part(
+        &self,
+        listener: TcpListener,
+        started: &mut Started,
+    ) -> Result<Option<Arc<Member>>, ServerError> {
+        let peers: Vec<_> = self.config.cluster_peers.iter().map(Endpoint::address).collect();
+        if self.setup.needs_peers(&peers).map_err(unusable(&self.config))? {
+            tell(started, Ok(()));
+            tokio::select! {
+                found = self.setup.find_peers(&peers, &listener) => found?,
+                () = self.usher.stopped() => return Ok(None),
+            }
+        }
+        Ok(Some(self.setup.clone().start(listener).await?))
+    }
+
+    async fn rule(&self, member: &Arc<Member>, started: &mut Started) {
+        // Guests outlast their reign by a moment, to hear why it ended.
+        let (mut guests, mut first) = (JoinSet::new(), true);
+        loop {
+            let reign = tokio::select! {
+                biased;
+                () = self.usher.stopped() => break,
+                reign = member.next_reign() => reign,
+            };
+            match self.open(&reign, first).await {
+                Ok(Some(broker)) => {
+                    first = false;
+                    self.usher.broker.send_replace(Some(broker.clone()));
+                    tell(started, Ok(()));
+                    self.serve(&reign, &broker, &mut guests).await;
+                    self.close(&reign, broker).await;
+                }
+                Ok(None) => {}
+                Err(failure) if started.is_some() => return tell(started, Err(failure)),
+                Err(Failure(error, _)) => {
+                    tracing::error!(%error, "this node leads, but cannot start the broker");
+                    drop(reign);
+                    member.order(Order::StepDown(member.name())).await.ok();
+                    sleep(FAILURE_PAUSE).await;
+                }
+            }
+        }
+        timeout(CLOSE_PATIENCE / 4, async { while guests.join_next().await.is_some() {} }).await.ok();
+    }
+
+    /// `None` if the reign ends first.
+    async fn open(&self, reign: &Reign, first: bool) -> Result<Option<Arc<Broker>>, Failure> {
+        let (config, disk, log) = (self.config.clone(), self.setup.replica.0.clone(), reign.log());
+        let opened = blocking(move || Broker::open(config, disk, log)).await;
+        let broker = opened.map_err(unusable(&self.config))?;
+        // The default is the node's name, which would change with the leader.
+        if broker.globals.get(CLUSTER_NAME).is_none() {
+            broker.globals.set(CLUSTER_NAME, Some(self.config.node_name().into()));
+        }
+        let ready = tokio::select! {
+            synced = broker.store().synced(broker.store().latest()) => synced.is_ok(),
+            () = self.usher.stopped() => false,
+        };
+        self.management.attach(broker.clone());
+        let loaded = if ready && first { load_definitions(&self.config, &self.management).await } else { Ok(()) };
+        if ready && loaded.is_ok() {
+            tracing::info!("this node leads, and serves the cluster's clients");
+            return Ok(Some(broker));
+        }
+        let is_new = broker.is_new;
+        self.close(reign, broker).await;
+        loaded.map(|()| None).map_err(|error| Failure(error, is_new))
+    }
+
+    async fn serve(&self, reign: &Reign, broker: &Arc<Broker>, guests: &mut JoinSet<()>) {
+        let mut door = reign.admit_guests();
+        let reason = loop {
+            tokio::select! {
+                Some(guest) = door.recv() => {
+                    guests.spawn(self.usher.clone().receive(guest, broker.clone(), self.site.clone()));
+                }
+                Some(_) = guests.join_next() => {}
+                () = reign.ended() => break connection::leader_changed(),
+                () = self.usher.stopped() => break connection::shutting_down(),
+            }
+        };
+        self.usher.broker.send_replace(None);
+        broker.clients.close_all(&reason);
+        tracing::info!("this node has stopped serving the cluster's clients");
+    }
+
+    /// If the lead is not lost, this commits what was delivered, and the next leader marks nothing else as redelivered.
+    async fn close(&self, reign: &Reign, broker: Arc<Broker>) {
+        self.management.detach();
+        let released = async {
+            while !broker.clients.all().is_empty() {
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        timeout(CLOSE_PATIENCE, released).await.ok();
+        let mut closed = std::pin::pin!(blocking(move || broker.close()));
+        if timeout(CLOSE_PATIENCE, &mut closed).await.is_err() {
+            reign.abandon();
+            closed.await.ok();
+        }
+    }
+
+    /// Keeps management's users up to date while no broker runs here, for the requests that this node answers itself.
+    async fn follow_users(&self) {
+        let mut known = Vec::new();
+        loop {
+            let replica = self.setup.replica.clone();
+            if self.usher.broker.borrow().is_none()
+                && let Ok(records) = blocking(move || stored_users(&replica)).await
+                && !records.is_empty()
+                && records != known
+            {
+                let mut access = Access::default();
+                records.iter().for_each(|record| access.restore(record).unwrap_or(()));
+                self.management.remember(access);
+                known = records;
+            }
+            sleep(USERS_INTERVAL).await;
+        }
+    }
+}
+
+fn stored_users(replica: &Replica) -> Result<Vec<Vec<u8>>, StoreError> {
+    replica.records(Section::Access.of(0))
+}
+
+type Started = Option<oneshot::Sender<Result<(), Failure>>>;
+
+fn tell(started: &mut Started, outcome: Result<(), Failure>) {
+    started.take().map(|started| started.send(outcome));
+}

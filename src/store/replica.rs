@@ -1,0 +1,231 @@
+//! The data directory as a cluster uses it. A journal entry is no longer committed by being
+//! synced here, so appending and folding are separate steps, and the tables can be copied whole.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use tempfile::NamedTempFile;
+
+use super::disk::remove_environment;
+use super::journal::Entry;
+use super::lmdb::{Durability, Lmdb, View, checksum};
+use super::overlay::Overlay;
+use super::pressure::Part;
+use super::tables::{self, record_key, record_value};
+use super::{Disk, Ops, Result, Space, StoreError};
+use crate::codec::Reader;
+
+/// Marks a directory as a cluster member's, and holds what only that member knows.
+pub(super) const MEMBER_FILE: &str = "cluster.json";
+/// The cluster's own records in the tables, each keyed by the index of the entry that made it.
+const LANDMARKS: Space = Space { owner: 0, kind: u8::MAX };
+const CHUNK_SIZE: usize = 1 << 20;
+/// Mapped pages are released after this many chunks.
+const CHUNKS_PER_RELEASE: usize = 8;
+
+/// How far one state of the tables has got.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub folded: u64,
+    /// The landmarks through `folded`, oldest first.
+    pub landmarks: Vec<(u64, Vec<u8>)>,
+}
+
+impl Progress {
+    fn of(view: View<'_>) -> Result<Self> {
+        let (folded, prefix, mut landmarks) = (tables::folded_in(view)?, record_key(LANDMARKS, &[]), Vec::new());
+        for pair in view.scan(&prefix, prefix.len())? {
+            let (key, stored) = pair?;
+            let landmark = Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?);
+            let (index, value) = landmark.ok_or_else(|| StoreError::Damaged("the list of cluster members".into()))?;
+            // A fold writes records ahead of its mark.
+            landmarks.extend((index <= folded).then(|| (index, value.into_owned())));
+        }
+        Ok(Self { folded, landmarks })
+    }
+}
+
+#[derive(Clone)]
+pub struct Replica(pub Arc<Disk>);
+
+impl Replica {
+    pub fn read_member_file(&self) -> Result<Option<Vec<u8>>> {
+        match fs::read(self.0.directory().join(MEMBER_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => Ok(Some(read?)),
+        }
+    }
+
+    /// Replaces the member file, or removes it, whole and synced.
+    pub fn write_member_file(&self, contents: Option<&[u8]>) -> Result<()> {
+        let path = self.0.directory().join(MEMBER_FILE);
+        if let Some(contents) = contents {
+            let mut file = NamedTempFile::new_in(self.0.directory())?;
+            file.write_all(contents)?;
+            file.as_file().sync_all()?;
+            file.persist(path).map_err(std::io::Error::from)?;
+        } else if path.exists() {
+            fs::remove_file(path)?;
+        }
+        self.sync_directory()
+    }
+
+    fn sync_directory(&self) -> Result<()> {
+        Ok(File::open(self.0.directory())?.sync_all()?)
+    }
+
+    /// Whether no broker has ever run on it.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.0.folder.folded() == 0 && self.0.journal.read_from(0)?.is_none())
+    }
+
+    /// The folded values of `space`, leaving out any that are damaged.
+    pub fn records(&self, space: Space) -> Result<Vec<Vec<u8>>> {
+        let mut values = Vec::new();
+        Overlay::default().scan(&self.0.tables, space, &[], |_, value| {
+            values.extend(value.map(Vec::from));
+            true
+        })?;
+        Ok(values)
+    }
+
+    /// Appends and syncs `entries`, and deletes some of those through `spent`.
+    pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
+        self.0.journal.append(entries, spent)
+    }
+
+    /// Deletes the entries from `index` on.
+    pub fn truncate(&self, index: u64) -> Result<()> {
+        self.0.journal.lmdb.write(|edit| edit.delete_range(&index.to_be_bytes(), &[u8::MAX; 9]).map(drop))
+    }
+
+    /// Shows `visit` each entry from `index` on, until it returns false.
+    pub fn read(&self, mut index: u64, mut visit: impl FnMut(Entry) -> Result<bool>) -> Result<()> {
+        let mut mapped = 0;
+        while let Some(entry) = self.0.journal.read_from(index)? {
+            (index, mapped) = (entry.index + 1, mapped + entry.payload.len());
+            if mapped >= CHUNK_SIZE {
+                mapped = 0;
+                self.0.journal.lmdb.release_pages();
+            }
+            if !visit(entry)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Raises the disk alarm while writes to the journal fail.
+    pub fn report(&self, result: &Result<()>) {
+        self.0.pressure.report(Part::Replica, result);
+    }
+
+    /// Hands the next committed entry to the folder. `None` stands for one with no operations.
+    pub fn fold(&self, index: u64, payload: Option<Bytes>) {
+        let payload = payload.unwrap_or_else(|| Ops::for_entry(0).seal(0));
+        self.0.folder.submit(Entry { index, term: 0, payload });
+    }
+
+    /// Gives entry `index`, which is the next to be folded, a landmark, and drops those in `spent`.
+    pub fn mark(&self, index: u64, value: &[u8], spent: impl Iterator<Item = u64>) {
+        let (mut ops, key) = (Ops::for_entry(0), |index: u64| record_key(LANDMARKS, &index.to_be_bytes()));
+        ops.put(&key(index), value);
+        spent.for_each(|index| ops.delete(&key(index)));
+        self.fold(index - 1, Some(ops.seal(0)));
+    }
+
+    /// Whether committed entries arrive faster than they are folded.
+    pub fn is_congested(&self) -> bool {
+        self.0.pressure.is_congested()
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        self.0.tables.lmdb.read(Progress::of)
+    }
+
+    /// Copies one state of the tables to `send`, in chunks for an [`Import`].
+    pub fn export(&self, mut send: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+        let lmdb = &self.0.tables.lmdb;
+        lmdb.read(|view| {
+            let mut pairs = view.scan(&[0], 0)?.peekable();
+            for number in 1.. {
+                let mut chunk = Vec::with_capacity(CHUNK_SIZE + CHUNK_SIZE / 8);
+                while let Some(pair) = pairs.next_if(|_| chunk.len() < CHUNK_SIZE) {
+                    for part in <[&[u8]; 2]>::from(pair?) {
+                        chunk.put_u32(part.len() as u32);
+                        chunk.extend_from_slice(part);
+                    }
+                }
+                if chunk.is_empty() {
+                    break;
+                }
+                chunk.put_u32(checksum(&chunk));
+                send(chunk)?;
+                if number % CHUNKS_PER_RELEASE == 0 {
+                    lmdb.release_pages();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Begins new tables beside those in use. There can be one import at a time.
+    pub fn import(&self) -> Result<Import> {
+        let path = self.discard_import()?;
+        Ok(Import { lmdb: Lmdb::open(&path, Durability::Unsynced)?, path })
+    }
+
+    /// Removes what an interrupted import left, and returns where that was.
+    pub fn discard_import(&self) -> Result<PathBuf> {
+        let path = self.0.directory().join("incoming.mdb");
+        remove_environment(&path).map(|()| path)
+    }
+
+    /// Puts imported tables in the place of those in use, and drops whatever was waiting to be folded.
+    pub fn install(&self, import: &Import) -> Result<()> {
+        import.lmdb.close();
+        if import.path.exists() {
+            File::open(&import.path)?.sync_all()?;
+        }
+        self.0.folder.replace_tables(import.path.clone())?;
+        self.sync_directory()
+    }
+}
+
+/// Tables that are being copied from another node. Dropping it removes them.
+pub struct Import {
+    lmdb: Lmdb,
+    path: PathBuf,
+}
+
+impl Import {
+    pub fn add(&self, chunk: &[u8]) -> Result<()> {
+        let damaged = || StoreError::Damaged("a chunk of a snapshot".into());
+        let whole = |(pairs, sum): &(&[u8], &[u8; 4])| checksum(pairs) == u32::from_be_bytes(**sum);
+        let (pairs, _) = chunk.split_last_chunk().filter(whole).ok_or_else(damaged)?;
+        self.lmdb.write(|edit| {
+            let mut reader = Reader::new(pairs);
+            while !reader.rest().is_empty() {
+                edit.append(reader.long().map_err(|_| damaged())?, reader.long().map_err(|_| damaged())?)?;
+            }
+            Ok(())
+        })?;
+        self.lmdb.release_pages();
+        // Syncing as it comes keeps the last sync, which the node has to wait for, short.
+        Ok(File::open(&self.path)?.sync_data()?)
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        self.lmdb.read(Progress::of)
+    }
+}
+
+impl Drop for Import {
+    fn drop(&mut self) {
+        self.lmdb.close();
+        remove_environment(&self.path).ok();
+    }
+}

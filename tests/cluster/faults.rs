@@ -1,0 +1,153 @@
+//! The fault test: nodes are killed, paused and cut off under load, and the history is checked afterwards.
+//!
+//! `LEVERET_SEED` chooses the faults, and `LEVERET_FAILOVERS` how many failovers to go through.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+
+use crate::load::{Load, QUEUES};
+use crate::rig::Cluster;
+use crate::support::TestResult;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    Kill,
+    Terminate,
+    Pause,
+    CutOff,
+    /// Nothing that the victims send arrives.
+    Mute,
+    /// Nothing arrives at the victims.
+    Deafen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Victims {
+    Leader,
+    /// As many as a majority can spare.
+    Followers,
+    LeaderAndMinority,
+    Everyone,
+}
+
+type Fault = (Harm, Victims);
+
+const ON_THREE: [Fault; 9] = [
+    (Harm::Kill, Victims::Leader),
+    (Harm::Terminate, Victims::Leader),
+    (Harm::Pause, Victims::Leader),
+    (Harm::CutOff, Victims::Leader),
+    (Harm::Mute, Victims::Leader),
+    (Harm::Deafen, Victims::Leader),
+    (Harm::Kill, Victims::Everyone),
+    (Harm::Kill, Victims::Followers),
+    (Harm::Deafen, Victims::Followers),
+];
+const ON_FIVE: [Fault; 6] = [
+    (Harm::Kill, Victims::LeaderAndMinority),
+    (Harm::Pause, Victims::LeaderAndMinority),
+    (Harm::CutOff, Victims::LeaderAndMinority),
+    (Harm::Mute, Victims::LeaderAndMinority),
+    (Harm::Deafen, Victims::Leader),
+    (Harm::Pause, Victims::Followers),
+];
+
+fn setting(name: &str) -> Result<Option<u64>> {
+    std::env::var(name).ok().map(|value| value.parse().with_context(|| name.to_owned())).transpose()
+}
+
+/// Does the harm, waits for the rest of the cluster to confirm again, and mends it. Returns how long that took.
+async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize]) -> Result<Duration> {
+    let (others, began) = (cluster.without(victims), Instant::now());
+    for victim in victims {
+        match harm {
+            Harm::Kill => cluster.kill(*victim).await?,
+            Harm::Terminate => cluster.stop(*victim, Signal::TERM).await?,
+            Harm::Pause => cluster[*victim].process.signal(Signal::STOP)?,
+            Harm::CutOff => cluster.network.cut(&[*victim], &others),
+            Harm::Mute => cluster.network.cut_one_way(&[*victim], &others),
+            Harm::Deafen => cluster.network.cut_one_way(&others, &[*victim]),
+        }
+    }
+    let (harmed, mut outage) = (Instant::now(), None);
+    if !others.is_empty() {
+        load.confirmed_since(harmed).await?;
+        outage = Some(began.elapsed());
+        cluster.settled(&others).await?;
+    }
+    cluster.network.heal();
+    for victim in victims {
+        match harm {
+            Harm::Kill | Harm::Terminate => cluster.revive(*victim).await?,
+            Harm::Pause => cluster[*victim].process.signal(Signal::CONT)?,
+            _ => {}
+        }
+    }
+    load.confirmed_since(Instant::now()).await?;
+    Ok(outage.unwrap_or_else(|| began.elapsed()))
+}
+
+async fn run(size: usize, faults: &[Fault]) -> TestResult {
+    let (seed, wanted) = (setting("LEVERET_SEED")?.unwrap_or(1), setting("LEVERET_FAILOVERS")?.unwrap_or(0));
+    println!("{size} nodes, LEVERET_SEED={seed}");
+    // With a journal this short, a node that has been away sometimes needs a snapshot.
+    let mut cluster = Cluster::start(size, &[("cluster_log_size", "1MiB")]).await?;
+    let start = async || Load::start(&cluster[0].client().await?, cluster.urls.subscribe()).await;
+    let load = crate::rig::retry("the queues", start).await?;
+    let (mut random, mut outages, mut failovers) = (fastrand::Rng::with_seed(seed), BTreeMap::<_, Vec<_>>::new(), 0);
+    let mut deck = Vec::new();
+    while outages.len() < faults.len() || failovers < wanted {
+        if deck.is_empty() {
+            deck = faults.to_vec();
+            random.shuffle(&mut deck);
+        }
+        let (fault @ (harm, victims), (leader, term)) = (deck.remove(0), cluster.settled(&cluster.all()).await?);
+        let mut followers = cluster.without(&[leader]);
+        random.shuffle(&mut followers);
+        let victims = match victims {
+            Victims::Leader => vec![leader],
+            Victims::Followers => followers[..size / 2].to_vec(),
+            Victims::LeaderAndMinority => [&[leader], &followers[1..size / 2]].concat(),
+            Victims::Everyone => cluster.all(),
+        };
+        tokio::time::sleep(Duration::from_millis(random.u64(..200))).await;
+        let outage = endure(&mut cluster, &load, harm, &victims).await;
+        outages
+            .entry(fault)
+            .or_default()
+            .push(outage.with_context(|| format!("{fault:?} {victims:?}\n{}", cluster.logs()))?);
+        failovers += u64::from(cluster.settled(&cluster.all()).await?.1 > term);
+    }
+    let is_drained = async || {
+        for queue in QUEUES {
+            ensure!(cluster[0].get(&format!("queues/%2f/{}", queue.name)).await?["messages"] == 0, "{queue:?}");
+        }
+        Ok(())
+    };
+    let history = load.finish(is_drained).await?;
+    println!(
+        "{size} nodes: {failovers} failovers, {} publishes, {} confirmed",
+        history.sent.len(),
+        history.confirmed.len()
+    );
+    for (fault, times) in &mut outages {
+        times.sort();
+        let (count, median, longest) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+        println!("  {fault:?} x{count}: a confirm again after {median:.2?} (median), {longest:.2?} (longest)");
+    }
+    ensure!(failovers > 0 && !history.confirmed.is_empty(), "the test did nothing");
+    QUEUES.into_iter().try_for_each(|queue| history.check(queue))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn three_nodes_lose_nothing_through_faults() -> TestResult {
+    run(3, &ON_THREE).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn five_nodes_lose_nothing_through_faults() -> TestResult {
+    run(5, &ON_FIVE).await
+}

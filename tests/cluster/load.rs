@@ -1,0 +1,167 @@
+//! The clients of the fault test. They behave as an application should: on any trouble they connect
+//! to another node, and send again what was not confirmed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use lapin::options::BasicConsumeOptions;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::history::{History, Queue, Send};
+use crate::rig::retry;
+use crate::support::{Client, NONE, PATIENCE, TestResult, json, with_headers};
+
+pub const QUEUES: [Queue; 4] = [
+    Queue { name: "live", deduplicates: false, live: true },
+    Queue { name: "live-deduplicated", deduplicates: true, live: true },
+    Queue { name: "kept", deduplicates: false, live: false },
+    Queue { name: "kept-deduplicated", deduplicates: true, live: false },
+];
+const PUBLISHERS: u32 = 2;
+const BATCH: u32 = 5;
+const PACE: Duration = Duration::from_millis(20);
+/// How long a client bears silence at first. It doubles while nothing works, as on a loaded machine.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Load {
+    shared: Arc<Shared>,
+    publishers: JoinSet<()>,
+    consumers: JoinSet<()>,
+}
+
+struct Shared {
+    urls: watch::Receiver<Vec<String>>,
+    history: Mutex<History>,
+    /// When the latest message to be confirmed was sent.
+    progress: watch::Sender<Instant>,
+    finishing: watch::Sender<bool>,
+}
+
+/// One client's choice of nodes, and its patience with them.
+struct Rover {
+    shared: Arc<Shared>,
+    next: usize,
+    failures: u32,
+}
+
+impl Rover {
+    fn patience(&self) -> Duration {
+        TIMEOUT * (1 << (self.failures / 5).min(4))
+    }
+
+    async fn connect(&mut self) -> Result<Client> {
+        sleep(PACE).await;
+        (self.next, self.failures) = (self.next + 1, self.failures + 1);
+        let url = self.shared.urls.borrow().iter().cycle().nth(self.next).cloned().context("no nodes")?;
+        timeout(self.patience(), Client::connect(&url)).await?
+    }
+
+    /// Returns once all is confirmed and the load is finishing. `next` is the first number that is not confirmed.
+    async fn publish(&mut self, next: &mut Send) -> TestResult {
+        let (client, shared) = (self.connect().await?, self.shared.clone());
+        loop {
+            let (began, mut confirms) = (Instant::now(), Vec::new());
+            for number in next.number..next.number + BATCH {
+                next.attempt += 1;
+                let send = Send { number, ..*next };
+                let (body, key) = (send.body(), format!("{}-{number}", send.publisher));
+                let properties = with_headers(json!({ "x-deduplication-header": key }));
+                shared.history.lock().sent.insert(send);
+                let publish =
+                    client.basic_publish("amq.fanout".into(), "".into(), Default::default(), &body, properties);
+                confirms.push((send, timeout(self.patience(), publish).await??));
+            }
+            for (send, confirm) in confirms {
+                ensure!(timeout(self.patience(), confirm).await??.is_ack());
+                shared.history.lock().confirmed.insert(send);
+                (next.number, self.failures) = (send.number + 1, 0);
+            }
+            shared.progress.send_modify(|latest| *latest = began.max(*latest));
+            if *shared.finishing.borrow() {
+                return Ok(());
+            }
+            sleep(PACE).await;
+        }
+    }
+
+    /// The consumer is exclusive, so that it cannot overtake what an earlier connection still holds.
+    async fn consume(&mut self, queue: &'static str) -> TestResult {
+        let client = self.connect().await?;
+        let subscribe = async {
+            client.basic_qos(200, Default::default()).await?;
+            client.consume_with(queue, BasicConsumeOptions { exclusive: true, ..Default::default() }, NONE).await
+        };
+        let mut inbox = timeout(self.patience(), subscribe).await??;
+        loop {
+            let delivery = timeout(2 * self.patience(), inbox.0.next()).await?.context("closed")??;
+            let send = Send::from_body(&delivery.data).unwrap();
+            self.shared.history.lock().delivered.entry(queue).or_default().push(send);
+            timeout(self.patience(), delivery.ack(Default::default())).await??;
+            self.failures = 0;
+        }
+    }
+}
+
+impl Load {
+    pub async fn start(client: &Client, urls: watch::Receiver<Vec<String>>) -> Result<Self> {
+        for Queue { name, deduplicates, .. } in QUEUES {
+            let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
+            let window = json!({ "x-message-deduplication": true, "x-cache-ttl": 3_600_000 });
+            client.declare(name, durable, if deduplicates { window } else { NONE }).await?;
+            client.bind(name, "amq.fanout", "", NONE).await?;
+        }
+        let (progress, finishing) = (watch::Sender::new(Instant::now()), watch::Sender::new(false));
+        let shared = Arc::new(Shared { urls, history: Mutex::default(), progress, finishing });
+        let mut load = Self { shared, publishers: JoinSet::new(), consumers: JoinSet::new() };
+        for publisher in 0..PUBLISHERS {
+            let (mut rover, mut next) = (load.rover(publisher as usize), Send { publisher, number: 0, attempt: 0 });
+            load.publishers.spawn(async move { while rover.publish(&mut next).await.is_err() {} });
+        }
+        load.consume(true);
+        Ok(load)
+    }
+
+    fn rover(&self, next: usize) -> Rover {
+        Rover { shared: self.shared.clone(), next, failures: 0 }
+    }
+
+    fn consume(&mut self, live: bool) {
+        for (number, queue) in QUEUES.into_iter().enumerate().filter(|(_, queue)| queue.live == live) {
+            let mut rover = self.rover(number + 1);
+            self.consumers.spawn(async move { while rover.consume(queue.name).await.is_err() {} });
+        }
+    }
+
+    /// Waits for the confirm of a message that was sent after `moment`, and returns how long after it came.
+    pub async fn confirmed_since(&self, moment: Instant) -> Result<Duration> {
+        let mut progress = self.shared.progress.subscribe();
+        timeout(2 * PATIENCE, progress.wait_for(|sent| *sent > moment))
+            .await
+            .context("nothing is being confirmed")??;
+        Ok(moment.elapsed())
+    }
+
+    /// Lets the publishers finish, and reads every queue to its end. `is_drained` asks the cluster whether that is so.
+    pub async fn finish(mut self, is_drained: impl AsyncFn() -> TestResult) -> Result<History> {
+        self.shared.finishing.send_replace(true);
+        while let Some(finished) = timeout(2 * PATIENCE, self.publishers.join_next()).await? {
+            finished?;
+        }
+        self.consume(false);
+        let delivered = || self.shared.history.lock().delivered.values().map(Vec::len).sum::<usize>();
+        loop {
+            let before = delivered();
+            match retry("the queues to drain", &is_drained).await {
+                Err(_) if delivered() > before => {}
+                drained => break drained?,
+            }
+        }
+        self.consumers.try_join_next().transpose()?;
+        Ok(std::mem::take(&mut self.shared.history.lock()))
+    }
+}
