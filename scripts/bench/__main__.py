@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from brokers import Broker, Failed, Leveret, Other, Unavailable, greets
+from brokers import Broker, Failed, Leveret, LeveretCluster, Other, Unavailable, greets
 from report import Cell, Row, chart, figure, table
 from scenarios import SUITES
 from trial import Scenario, Trial
@@ -34,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE", help="draw the ratios in this SVG file")
     add("--binaries", type=Path, default=TARGET / "release", metavar="DIRECTORY", help="(target/release)")
     add("--data", type=Path, default=TARGET, metavar="DIRECTORY", help="where Leveret's data goes for now (target)")
+    add("--nodes", type=int, default=1, help="run Leveret as a cluster of this many nodes (1)")
     add("--other", action="append", metavar="URL", help="the broker to compare with; repeat it for a cluster")
     add("--other-name", default="Other", metavar="NAME")
     add("--other-pid", metavar="PID", help="its process id, or a command that prints it")
@@ -43,8 +44,8 @@ def parse_arguments() -> argparse.Namespace:
 
     if unknown := [name for name in arguments.names if name not in CHOICES]:
         parser.error(f"no suite or scenario is called {unknown[0]!r}; --help lists them")
-    if min(arguments.rounds, arguments.seconds, arguments.scale, arguments.limit) <= 0:
-        parser.error("--rounds, --seconds, --scale and --limit must be above 0")
+    if min(arguments.rounds, arguments.seconds, arguments.scale, arguments.limit, arguments.nodes) <= 0:
+        parser.error("--rounds, --seconds, --scale, --limit and --nodes must be above 0")
     if arguments.chart and not arguments.other:
         parser.error("--chart draws ratios, so it needs --other")
     if not all((arguments.binaries / name).exists() for name in ("leveret", "leveret-perf")):
@@ -55,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
 def run_round(scenario: Scenario, trial: Trial, cells: list[Cell]) -> str:
     """Adds a value to each cell, and returns what to tell the user."""
     try:
-        if isinstance(trial.broker, Leveret) or scenario.reads_memory:
+        if not isinstance(trial.broker, Other) or scenario.reads_memory:
             with contextlib.suppress(Unavailable):
                 trial.broker.start_empty()
         values = scenario.measure(trial)
@@ -102,7 +103,8 @@ def main() -> int:
     arguments = parse_arguments()
     scenarios = {scenario.name: scenario for name in arguments.names for scenario in CHOICES[name]}
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.data) as directory:
-        leveret = Leveret(arguments.binaries / "leveret", Path(directory))
+        binary, data = arguments.binaries / "leveret", Path(directory)
+        leveret = Leveret(binary, data) if arguments.nodes == 1 else LeveretCluster(binary, data, arguments.nodes)
         brokers: list[Broker] = [leveret]
         if arguments.other:
             brokers.append(other_broker(arguments, Path(directory) / "other.log"))

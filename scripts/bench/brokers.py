@@ -4,12 +4,14 @@ import base64
 import json
 import math
 import os
+import secrets
 import shlex
 import shutil
 import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -95,7 +97,8 @@ class Leveret(Broker):
 
     name = "Leveret"
 
-    def __init__(self, binary: Path, directory: Path) -> None:
+    def __init__(self, binary: Path, directory: Path, flags: Sequence[str] = ()) -> None:
+        self.flags = flags
         self.binary = binary
         self.directory = directory
         self.process: subprocess.Popen[bytes] | None = None
@@ -115,7 +118,7 @@ class Leveret(Broker):
             port, self.http_port = amqp.getsockname()[1], http.getsockname()[1]
         self.urls = [f"amqp://127.0.0.1:{port}"]
         command = [str(self.binary), "--data-dir", str(self.directory / "data"), "--bind", "127.0.0.1"]
-        command += ["--amqp-port", str(port), "--http-port", str(self.http_port)]
+        command += ["--amqp-port", str(port), "--http-port", str(self.http_port), *self.flags]
         self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
         return seconds
 
@@ -133,6 +136,42 @@ class Leveret(Broker):
             self.process.terminate()
             self.process.wait(PATIENCE_SECONDS)
             self.process = None
+
+
+class LeveretCluster(Broker):
+    """Several Leverets, joined to the first, which therefore leads."""
+
+    name = "Leveret"
+
+    def __init__(self, binary: Path, directory: Path, size: int) -> None:
+        settings = directory / "cluster.toml"
+        settings.write_text(f'cluster_secret = "{secrets.token_hex()}"\ncluster_port = 0\n')
+        self.nodes = []
+        for name in (f"node{number}" for number in range(size)):
+            (directory / name).mkdir()
+            self.nodes.append(Leveret(binary, directory / name, ["--config", str(settings), "--node-name", name]))
+
+    def pid(self) -> int | None:
+        return self.nodes[0].pid()
+
+    def start_empty(self) -> float:
+        self.stop()
+        seconds = max(node.start_empty() for node in self.nodes)
+        address = json.loads(self.control(self.nodes[0], "cluster_status"))["nodes"][0]["cluster_address"]
+        for node in self.nodes[1:]:
+            for command in (["stop_app"], ["join_cluster", address], ["start_app"]):
+                self.control(node, *command)
+        self.urls = [node.urls[0] for node in self.nodes]
+        return seconds
+
+    @staticmethod
+    def control(node: Leveret, *command: str) -> bytes:
+        program = [str(node.binary.with_name("leveretctl")), "--data-dir", str(node.directory / "data")]
+        return subprocess.check_output([*program, "--formatter", "json", *command], timeout=PATIENCE_SECONDS)
+
+    def stop(self) -> None:
+        for node in self.nodes:
+            node.stop()
 
 
 @dataclass

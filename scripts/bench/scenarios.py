@@ -357,4 +357,24 @@ MANAGEMENT = [
     ),
 ]
 
-SUITES = {"speed": SPEED, "basics": BASICS, "features": FEATURES, "scaling": SCALING, "management": MANAGEMENT}
+CLUSTER = [
+    throughput("replicated", "Quorum queue, confirmed, 1 KiB", f"{DURABLE} {QUORUM}"),
+    throughput(
+        "spread", "The same, with 3 producers and 3 consumers", f"{DURABLE} {QUORUM} --producers 3 --consumers 3"
+    ),
+    median_time(
+        "replicated-confirm",
+        "One confirm at a time",
+        f"--size 1KiB --persistent --confirm 1 --consumers 0 {QUORUM}",
+        "confirm_us",
+    ),
+]
+
+SUITES = {
+    "speed": SPEED,
+    "basics": BASICS,
+    "features": FEATURES,
+    "scaling": SCALING,
+    "management": MANAGEMENT,
+    "cluster": CLUSTER,
+}

@@ -177,7 +177,12 @@ impl Admin {
         let Some(Status { term, nodes, .. }) = self.cluster_status() else { return Vec::new() };
         let by_node = |name: &str, help, value: fn(&NodeStatus) -> u64| {
             let sample = |node: &NodeStatus| (vec![("node", node.contact.name.as_str().into())], value(node) as f64);
-            Family { name: format!("leveret_cluster_node_{name}"), help, samples: nodes.iter().map(sample).collect(), sum: None }
+            Family {
+                name: format!("leveret_cluster_node_{name}"),
+                help,
+                samples: nodes.iter().map(sample).collect(),
+                sum: None,
+            }
         };
         vec![
             Family::single("leveret_cluster_term", "The Raft term, which rises with each election", term as f64),

@@ -208,7 +208,8 @@ impl Admin {
             self.broker().check_size(body.len() as u64)?;
             let mut batch = [Publication::new(permit.vet(exchange, message)?, true)];
             if vhost.is_tracing() {
-                let origin = [("node", &*self.management.node_name()), ("user", self.caller.name())];
+                let node = self.node_name();
+                let origin = [("node", &*node), ("user", self.caller.name())];
                 vhost.trace_publish(
                     &batch[0].message,
                     origin.into_iter().map(|(name, text)| (name, Value::text(text))).collect(),
