@@ -366,7 +366,7 @@ CLUSTER = [
         "replicated-confirm",
         "One confirm at a time",
         f"--size 1KiB --persistent --confirm 1 --consumers 0 {QUORUM}",
-        "confirm_us",
+        "confirm_latency_us",
     ),
 ]
 

@@ -76,11 +76,11 @@ pub struct Resources {
     pub fd_used: u64,
     pub fd_total: u64,
     /// Monitors expect these of Erlang's runtime. Here they count sockets and tasks, which only descriptors limit.
-    sockets_used: usize,
-    sockets_total: u64,
-    proc_used: usize,
-    proc_total: u64,
-    run_queue: usize,
+    pub sockets_used: usize,
+    pub sockets_total: u64,
+    pub proc_used: usize,
+    pub proc_total: u64,
+    pub run_queue: usize,
 }
 
 impl Resources {
