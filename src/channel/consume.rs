@@ -12,6 +12,9 @@ use crate::message::Millis;
 use crate::queue::{Address, Got, Subscription};
 use crate::vhost::{Count, HostedQueue, REPLY_TO, Result, now, unique_name};
 
+/// A `basic.get` waits while the client has this many bytes unread.
+const MAX_UNREAD_GETS: usize = 1 << 20;
+
 /// How long a delivery may wait for its ack: as the consumer says, or else its queue, or else the broker.
 fn ack_timeout(arguments: Table<'_>, queue: &HostedQueue, link: &Link) -> Millis {
     let own = arguments.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
@@ -121,6 +124,11 @@ impl Channel {
     }
 
     pub(super) fn get_from(&mut self, queue: Arc<HostedQueue>, no_ack: bool, link: &mut Link) -> Result<()> {
+        // Gets that waited behind a parked one are handled in a row, whether or not the client reads.
+        if link.out.len() > MAX_UNREAD_GETS {
+            self.parked = Some(Parked::Get { queue, no_ack });
+            return Ok(());
+        }
         let (got, remaining) = link.vhost.change().get(&queue, no_ack, &link.waker)?;
         let traffic = &self.stats.traffic;
         match got {

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -15,6 +17,8 @@ use crate::broker::{Broker, Peer};
 use crate::codec::{ProtocolError, ReplyCode};
 
 const BACKLOG: u32 = 4096;
+/// Clients may not take the last descriptors, which the store and the operator need.
+const SPARE_DESCRIPTORS: u64 = 32;
 /// The pause after a failed accept, as when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long clients get to answer the close, when the broker stops.
@@ -68,11 +72,23 @@ fn canonical(address: SocketAddr) -> SocketAddr {
     (address.ip().to_canonical(), address.port()).into()
 }
 
+/// Descriptors are given out lowest first, so a socket's number tells how many are in use.
+fn leaves_spare_descriptors(stream: &TcpStream) -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (stream.as_raw_fd() as u64) < limit - SPARE_DESCRIPTORS.min(limit / 4)
+}
+
 /// The next socket. A failure to accept one is logged, and waited out.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
     let mut failing = false;
     loop {
         match listener.accept().await {
+            Ok((stream, _)) if !leaves_spare_descriptors(&stream) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("refusing connections: the limit on open files is nearly reached");
+                }
+                continue;
+            }
             // A socket that fails these is closed already.
             Ok((stream, remote)) => match stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
                 Ok(local) => return (stream, Peer { remote: canonical(remote), local: canonical(local), tls: None }),

@@ -39,6 +39,8 @@ pub struct Paging {
     /// The last trim had to keep messages that were not folded.
     wants_fold: bool,
     pub has_spilled: bool,
+    /// Damage has left the number of ready messages unknown, and the count is the most it can be.
+    count_is_a_guess: bool,
 }
 
 impl Paging {
@@ -113,6 +115,9 @@ impl Queue {
 
     /// The paging that ends a turn.
     pub(super) fn page(&mut self, turn: &mut Turn) {
+        if self.ready.count > 0 && self.lanes.iter().all(|lane| lane.ready.is_empty()) {
+            self.write_off_missing(turn);
+        }
         if let Some(place) = self.paging.awaiting.keys().next().copied() {
             let index = self.lane_for(place.priority);
             self.request_page(index, place.seq, Purpose::Scan, turn);
@@ -202,21 +207,17 @@ impl Queue {
             self.lanes[index].last_page = page.covers.clone();
         }
         self.wake_waiters();
-        for damage in page.damaged {
-            self.write_off(index, damage, turn);
-        }
 
         // After a restart, the places between the stored messages turn out to hold nothing.
-        let lane = &mut self.lanes[index];
-        let mut gap_start = page.covers.start;
+        let (mut gaps, mut gap_start) = (Vec::new(), page.covers.start);
         for gap_end in page.durable.iter().map(|item| item.seq).chain([page.covers.end]) {
-            if gap_start < gap_end.min(lane.recovered_end) {
-                lane.ready.remove_range(gap_start..gap_end.min(lane.recovered_end));
-            }
+            gaps.extend(Some(gap_start..gap_end.min(self.lanes[index].recovered_end)).filter(|gap| !gap.is_empty()));
             gap_start = gap_end.saturating_add(1);
         }
         page.scratch.into_iter().for_each(|item| self.restore(index, item, true, turn));
         page.durable.into_iter().for_each(|item| self.restore(index, item, false, turn));
+        page.damaged.into_iter().for_each(|damage| self.write_off(index, damage, turn));
+        gaps.into_iter().for_each(|gap| _ = self.lanes[index].ready.remove_range(gap));
 
         let lane = &self.lanes[index];
         let still_missing = lane.ready.contains(load.from) && lane.cache.get(load.from).is_none();
@@ -224,8 +225,15 @@ impl Queue {
             let damage = Damage { range: load.from..load.from + 1, lost: vec![(load.from, 0)], bytes: Vec::new() };
             self.write_off(index, damage, turn);
         }
-        if self.lanes.iter().all(|lane| lane.ready.is_empty()) {
-            self.ready = super::Tally::default();
+    }
+
+    /// Corrects the count of a queue that has run out of messages before its count has.
+    #[cold]
+    fn write_off_missing(&mut self, turn: &mut Turn) {
+        self.ready = super::Tally::default();
+        if !std::mem::take(&mut self.paging.count_is_a_guess) {
+            let missing = |lane: &Lane| Damage { range: 0..lane.recovered_end, lost: Vec::new(), bytes: Vec::new() };
+            turn.damage.extend(self.lanes.iter().map(|lane| (lane.id, missing(lane))));
         }
     }
 
@@ -263,6 +271,7 @@ impl Queue {
         }
         if damage.lost.is_empty() {
             // Nothing says how many went, and a count that is too low would hide those that remain.
+            self.paging.count_is_a_guess = true;
             self.ready.count =
                 self.lanes.iter().flat_map(|lane| lane.ready.ranges()).map(|range| range.end - range.start).sum();
         }

@@ -52,6 +52,8 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 async fn serve(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
+    // A write past the limit on file size then fails, as on a full disk, instead of ending the process.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let mut told_to_stop = std::pin::pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -84,6 +86,8 @@ fn start_logging(config: &Config) {
     let logger = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        // Reporting that the log cannot be written, as on a full disk, would panic.
+        .log_internal_errors(false)
         .with_env_filter(EnvFilter::new(format!("{},openraft={raft_level}", config.log_level)));
     match config.log_format {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),

@@ -8,19 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::folder::Folder;
 use super::journal::{Entry, Journal};
 use super::lmdb::Durability;
-use super::pressure::Pressure;
+use super::pressure::{Part, Pressure};
 use super::replica::{MEMBER_FILE, Replica};
+use super::structure::{self, Scrutiny};
 use super::tables::Tables;
-use super::{Log, Result, StoreError};
+use super::{Damage, LaneId, Log, Result, StoreError, ops};
 
 /// The version of everything in the data directory. A change to any stored form raises it, and
 /// comes with a migration.
 pub const FORMAT: u32 = 1;
+pub(super) const JOURNAL: &str = "journal.mdb";
+pub(super) const TABLES: &str = "tables.mdb";
+pub(super) const FILES: [&str; 2] = [JOURNAL, TABLES];
 
 pub struct Disk {
     // The fields drop in this order: the folder's thread, the files, then the lock.
@@ -29,6 +34,8 @@ pub struct Disk {
     pub(super) journal: Arc<Journal>,
     pub pressure: Arc<Pressure>,
     damaged: AtomicU64,
+    /// The messages of damaged journal entries, until their queues are known.
+    unreported: Mutex<Vec<(LaneId, Damage)>>,
     directory: PathBuf,
     lock: File,
     temporary: Option<TempDir>,
@@ -48,24 +55,25 @@ impl Disk {
     }
 
     fn open_in(directory: PathBuf, temporary: Option<TempDir>) -> Result<Arc<Self>> {
-        let lock = File::open(&directory)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
+        let lock = lock(&directory)?;
         let durability = if temporary.is_some() { Durability::Unsynced } else { Durability::Synced };
-        if durability == Durability::Synced {
-            check_format(&directory)?;
+        let established = has_format(&directory)?;
+        for path in FILES.map(|name| directory.join(name)) {
+            // LMDB would take a missing or empty file for a new one.
+            if established || fs::metadata(&path).is_ok_and(|file| file.len() > 0) {
+                structure::verify(&path, Scrutiny::Glance)?;
+            }
         }
-        let journal = Arc::new(Journal::open(&directory.join("journal.mdb"), durability)?);
-        let tables = Arc::new(Tables::open(&directory.join("tables.mdb"), durability)?);
-        if durability == Durability::Synced {
-            // A commit syncs a file's contents, but not its name.
-            lock.sync_all()?;
+        let journal = Arc::new(Journal::open(&directory.join(JOURNAL), durability)?);
+        let tables = Arc::new(Tables::open(&directory.join(TABLES), durability)?);
+        if durability == Durability::Synced && !established {
+            mark_format(&directory)?;
         }
-        let pressure = Arc::new(Pressure::new(directory.clone()));
+        let pressure = Arc::new(Pressure::new(directory.clone(), durability));
+        pressure.set_reusable(Part::Tables, Some(tables.lmdb.reusable_bytes()));
         let folder = Folder::start(tables.clone(), journal.clone(), pressure.clone())?;
-        Ok(Arc::new(Self { folder, tables, journal, pressure, damaged: 0.into(), directory, lock, temporary }))
+        let (damaged, unreported) = Default::default();
+        Ok(Arc::new(Self { folder, tables, journal, pressure, damaged, unreported, directory, lock, temporary }))
     }
 
     /// Stops folding, closes the files and gives up the lock, whoever still holds the disk.
@@ -84,8 +92,9 @@ impl Disk {
     pub fn erase(self: &Arc<Self>) -> Result<Arc<Self>> {
         Replica(self.clone()).write_member_file(None)?;
         self.close_files();
-        // The tables are whole without the journal, so a crash between the two leaves a usable directory.
-        for name in ["journal.mdb", "tables.mdb"] {
+        // An unmarked directory may lack files, and the tables are whole without the journal. So a
+        // crash at any point leaves a usable directory.
+        for name in ["FORMAT", JOURNAL, TABLES] {
             remove_environment(&self.directory.join(name))?;
             self.lock.sync_all()?;
         }
@@ -95,7 +104,8 @@ impl Disk {
 
     /// Moves every committed entry into the tables.
     pub fn fold_now(&self) -> Result<()> {
-        self.folder.fold_now()
+        // A failure frees what space it can, which may be enough.
+        self.folder.fold_now().or_else(|_| self.folder.fold_now())
     }
 
     pub fn directory(&self) -> &Path {
@@ -112,16 +122,33 @@ impl Disk {
         if self.directory.join(MEMBER_FILE).exists() {
             return Err(StoreError::Replicated);
         }
-        self.folder.fold_now()?;
+        self.fold_now()?;
         let mut next = self.folder.folded() + 1;
-        while let Some(entry) = self.journal.read_from(next)? {
+        while let Some((entry, intact)) = self.journal.inspect_from(next)? {
             if entry.index != next {
                 return Err(StoreError::Damaged(format!("journal entries {next} to {} are missing", entry.index - 1)));
             }
-            self.folder.submit(entry);
+            self.folder.submit(if intact { entry } else { self.write_off(entry)? });
             next += 1;
         }
         Ok(Box::new(LocalLog { disk: self.clone(), next }))
+    }
+
+    /// Sets a damaged entry aside, and returns an empty one to take its place. That loses the messages
+    /// that it added, and brings back those that it settled. One that may define things cannot be done without.
+    fn write_off(&self, entry: Entry) -> Result<Entry> {
+        let index = entry.index;
+        let unusable = || StoreError::Damaged(format!("journal entry {index} fails its checksum"));
+        let lost = ops::messages_of(&entry.payload).ok_or_else(unusable)?;
+        let set_aside = self.set_aside(&format!("journal-{index}"), &entry.payload)?;
+        tracing::error!(index, ?set_aside, "a journal entry is damaged, and is left out");
+        self.unreported.lock().extend(lost);
+        Ok(Entry { payload: ops::Ops::for_entry(0).seal(0), ..entry })
+    }
+
+    /// The messages that were lost with damaged journal entries.
+    pub fn take_unreported(&self) -> Vec<(LaneId, Damage)> {
+        std::mem::take(&mut self.unreported.lock())
     }
 
     pub(super) fn scratch_path(&self) -> PathBuf {
@@ -136,7 +163,10 @@ impl Disk {
         self.damaged.fetch_add(1, Relaxed);
         let folder = self.directory.join("damaged");
         fs::create_dir_all(&folder)?;
-        fs::write(folder.join(name), bytes)?;
+        let mut file = File::options().create(true).append(true).open(folder.join(name))?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        File::open(&folder)?.sync_all()?;
         Ok(folder.join(name))
     }
 
@@ -153,24 +183,42 @@ pub(super) fn remove_environment(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a format that this version does not know, and marks a new directory with its own.
-fn check_format(directory: &Path) -> Result<()> {
-    let path = directory.join("FORMAT");
-    match fs::read_to_string(&path) {
-        Ok(text) => match text.trim().parse() {
-            Ok(1..=FORMAT) => Ok(()),
+/// Keeps every other broker and tool out of `directory` while the file is open.
+pub(super) fn lock(directory: &Path) -> Result<File> {
+    let lock = File::open(directory)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse,
+        TryLockError::Error(error) => error.into(),
+    })?;
+    Ok(lock)
+}
+
+/// Whether `directory` has been marked with a format. One that this version does not know is refused.
+pub(super) fn has_format(directory: &Path) -> Result<bool> {
+    match fs::read(directory.join("FORMAT")) {
+        Ok(text) => match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
+            Ok(1..=FORMAT) => Ok(true),
             Ok(found @ 1..) => Err(StoreError::TooNew { found }),
             _ => Err(StoreError::Damaged("the file FORMAT does not hold a version number".into())),
         },
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let mut file = NamedTempFile::new_in(directory)?;
-            writeln!(file, "{FORMAT}")?;
-            file.as_file().sync_all()?;
-            file.persist(path).map_err(std::io::Error::from)?;
-            Ok(())
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Marks a new directory as complete: from now on, a file that is missing has been lost.
+pub(super) fn mark_format(directory: &Path) -> Result<()> {
+    // A commit syncs a file's contents, but not its name.
+    let sync = |path: PathBuf| File::open(path)?.sync_all();
+    [JOURNAL, TABLES, "."].into_iter().try_for_each(|name| sync(directory.join(name)))?;
+    let mut file = NamedTempFile::new_in(directory)?;
+    writeln!(file, "{FORMAT}")?;
+    file.as_file().sync_all()?;
+    file.persist(directory.join("FORMAT")).map_err(std::io::Error::from)?;
+    sync(directory.into())?;
+    // A parent that cannot be read was not made by the broker.
+    sync(directory.join("..")).ok();
+    Ok(())
 }
 
 /// The log of a node that stands alone: an entry is committed once it is synced here.

@@ -172,7 +172,12 @@ impl Worker {
                 continue;
             }
             let result = self.fold(if everything { 0 } else { GRACE_BYTES });
+            if result.is_err() {
+                // On a full disk, what has been settled has to go before there is room for what is new.
+                self.fold(usize::MAX).ok();
+            }
             journal_bytes = self.entries.iter().map(|(_, size)| size).sum();
+            self.pressure.set_reusable(Part::Tables, Some(self.tables.lmdb.reusable_bytes()));
             self.pressure.report(Part::Tables, &result);
             self.pressure.check_space();
             if result.is_err() {

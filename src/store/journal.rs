@@ -66,18 +66,26 @@ impl Journal {
 
     /// The first entry at or after `index`.
     pub fn read_from(&self, index: u64) -> Result<Option<Entry>> {
+        match self.inspect_from(index)? {
+            Some((Entry { index, .. }, false)) => {
+                Err(StoreError::Damaged(format!("journal entry {index} fails its checksum")))
+            }
+            found => Ok(found.map(|(entry, _)| entry)),
+        }
+    }
+
+    /// What there is of the first entry at or after `index`, and whether it is intact.
+    pub fn inspect_from(&self, index: u64) -> Result<Option<(Entry, bool)>> {
         self.lmdb.read(|view| {
             let Some(index) = first_index(view, index)? else { return Ok(None) };
             let mut bytes = Vec::new();
             view.read_pieces(&index.to_be_bytes(), &mut bytes)?;
             let mut head = Reader::new(&bytes);
-            if let (Ok(sum), Ok(length), Ok(term)) = (head.u32(), head.u64(), head.u64()) {
-                let entry = Entry { index, term, payload: Bytes::from(bytes).slice(HEAD_SIZE..) };
-                if entry.payload.len() as u64 == length && entry.checksum() == sum {
-                    return Ok(Some(entry));
-                }
-            }
-            Err(StoreError::Damaged(format!("journal entry {index} fails its checksum")))
+            let (sum, length, term) = (head.u32(), head.u64(), head.u64().unwrap_or(0));
+            let start = HEAD_SIZE.min(bytes.len());
+            let entry = Entry { index, term, payload: Bytes::from(bytes).slice(start..) };
+            let intact = (sum, length) == (Ok(entry.checksum()), Ok(entry.payload.len() as u64));
+            Ok(Some((entry, intact)))
         })
     }
 }

@@ -4,6 +4,7 @@
 //! without searching or growing the file.
 
 use std::ops::Bound;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use heed::types::Bytes as Raw;
@@ -19,6 +20,8 @@ pub const PIECE_SIZE: usize = 4080;
 /// The map only reserves addresses. Smaller ones are tried where those are limited.
 const LARGEST_MAP: usize = 1 << 40;
 const SMALLEST_MAP: usize = 1 << 28;
+/// Each reader at one time takes 64 bytes of this.
+const LOCK_FILE_SIZE: usize = 32 * 1024;
 
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
@@ -91,6 +94,20 @@ impl Lmdb {
         *self.opened.write() = None;
     }
 
+    /// The bytes of the pages that hold data.
+    pub fn used_bytes(&self) -> u64 {
+        self.opened.read().as_ref().map_or(0, |Opened { env, .. }| {
+            let stat = env.unnamed_database_stat();
+            (stat.branch_pages + stat.leaf_pages + stat.overflow_pages) as u64 * u64::from(stat.page_size)
+        })
+    }
+
+    /// The bytes of the file that later writes take before it grows.
+    pub fn reusable_bytes(&self) -> u64 {
+        let size = self.opened.read().as_ref().and_then(|opened| opened.env.real_disk_size().ok());
+        size.unwrap_or(0).saturating_sub(self.used_bytes())
+    }
+
     /// Stops the pages read so far from counting as the process's memory. They stay in the page cache.
     #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
     pub fn release_pages(&self) {
@@ -111,6 +128,14 @@ impl Opened {
     #[allow(unsafe_code, reason = "heed cannot promise that no one else changes a mapped file")]
     fn new(path: &Path, durability: Durability) -> Result<Self> {
         let unsynced = if durability == Durability::Unsynced { EnvFlags::NO_SYNC } else { EnvFlags::empty() };
+        // LMDB would leave its lock file sparse and write to it through a map: SIGBUS, on a full disk.
+        let mut lock_file = path.as_os_str().to_owned();
+        lock_file.push("-lock");
+        if std::fs::metadata(&lock_file).map_or(true, |file| file.len() < LOCK_FILE_SIZE as u64) {
+            let mut file =
+                std::fs::File::options().create(true).write(true).truncate(true).mode(0o600).open(lock_file)?;
+            std::io::Write::write_all(&mut file, &[0; LOCK_FILE_SIZE])?;
+        }
         let mut map_size = LARGEST_MAP;
         let env = loop {
             let mut options = EnvOpenOptions::new().read_txn_without_tls();
@@ -184,6 +209,11 @@ impl<'t> View<'t> {
         let damaged = || StoreError::Damaged(format!("the record {} fails its checksum", key.escape_ascii()));
         self.get(key)?.map(|value| unseal(key, value).ok_or_else(damaged)).transpose()
     }
+}
+
+/// Whether a pair is as [`Edit::put_sealed`] wrote it.
+pub fn is_sealed((key, value): Pair<'_>) -> bool {
+    unseal::<()>(key, value).is_some()
 }
 
 /// Decodes a value written by [`Edit::put_sealed`], unless it or its key is damaged.

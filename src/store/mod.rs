@@ -15,7 +15,9 @@ mod overlay;
 mod pager;
 mod pressure;
 mod replica;
+mod reserve;
 mod shelf;
+mod structure;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -207,6 +209,14 @@ impl Store {
         self.overlay.scan(&self.disk.tables, space, from, visit)
     }
 
+    /// What can be read of a record that [`Self::scan`] showed as damaged.
+    fn remains(&self, space: Space, key: &[u8]) -> Result<Vec<u8>> {
+        let key = tables::record_key(space, key);
+        self.disk.tables.lmdb.read(|view| {
+            Ok(tables::record_value(view, &key, view.get(&key)?.unwrap_or_default())?.err().unwrap_or_default())
+        })
+    }
+
     /// The latest ticket that has passed: its changes are synced.
     pub fn committed(&self) -> Ticket {
         self.writer.committed()
@@ -266,11 +276,14 @@ impl Store {
         &self.writer.latency
     }
 
-    /// Commits what is waiting, with no retry, and stops the store's threads.
+    /// Commits what is waiting, with no retry, folds it, and stops the store's threads.
     pub fn close(&self) -> Result<()> {
         self.disk.folder.listen(Arc::new(|_| {}));
         self.pager.stop();
-        self.writer.stop()
+        self.writer.stop()?;
+        // All is safe in the journal, but the tables are quicker to start from and confine damage better.
+        self.disk.folder.fold_now().ok();
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::{BufMut, Bytes};
 use foldhash::HashMap;
 
-use super::{Item, LaneId, OwnerId, Seq, Ticket};
+use super::{Damage, Item, LaneId, OwnerId, Seq, Ticket};
 use crate::codec::{Malformed, Reader};
 
 /// Payloads of this size are passed by reference and stored once.
@@ -194,6 +194,21 @@ pub fn decode_entry(entry: &Bytes, visit: impl FnMut(Op)) -> Result<Ticket, Malf
     decode_ops(&ops, attached, visit).map(|()| ticket)
 }
 
+/// The messages that a damaged entry seems to add, or `None` if it may hold more than messages.
+pub fn messages_of(entry: &Bytes) -> Option<Vec<(LaneId, Damage)>> {
+    let (mut lanes, mut only_messages) = (HashMap::default(), true);
+    let decoded = decode_entry(entry, |op| match op {
+        Op::Enqueue(lane, Item { seq, payload, .. }) => {
+            let damage = lanes.entry(lane).or_insert(Damage { range: seq..seq, lost: Vec::new(), bytes: Vec::new() });
+            damage.range.end = damage.range.end.max(seq.saturating_add(1));
+            damage.bytes.extend_from_slice(&payload);
+        }
+        Op::Settle(..) | Op::Returns(..) => {}
+        Op::Record(..) | Op::DropOwner(_) => only_messages = false,
+    });
+    (decoded.is_ok() && only_messages).then(|| lanes.into_iter().collect())
+}
+
 fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
     fn place(reader: &mut Reader<'_>) -> Result<(LaneId, Seq), Malformed> {
         Ok((LaneId { owner: reader.u64()?, lane: reader.u16()? }, reader.u64()?))
@@ -210,7 +225,7 @@ fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> R
                     length => ops.slice_ref(reader.take(length as usize)?),
                 };
                 visit(Op::Enqueue(lane, Item { seq: next, time, size, returns: 0, payload }));
-                next += 1;
+                next = next.wrapping_add(1);
             }
             SETTLE => {
                 let (lane, start) = place(reader)?;

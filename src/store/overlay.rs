@@ -55,7 +55,7 @@ impl Overlay {
                     }
                     (None, Some((key, value))) => {
                         next_stored = stored.next().transpose()?;
-                        visit(&key[prefix.len()..], record_value(view, key, value)?.as_deref())
+                        visit(&key[prefix.len()..], record_value(view, key, value)?.ok().as_deref())
                     }
                     (None, None) => false,
                 };

@@ -22,6 +22,9 @@ const WRITE_AGE: Duration = Duration::from_millis(100);
 /// Mapped pages are released after about this many bytes have been read, and when idle.
 const RELEASE_BYTES: usize = 8 << 20;
 
+/// Scratch has no journal, so all of its operations count as this entry's.
+const WRITTEN: u64 = 1;
+
 enum Request {
     Write(Ops),
     Read { lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send> },
@@ -99,12 +102,13 @@ impl Worker {
             }
         }
         self.scratch = None;
+        self.disk.pressure.set_reusable(Part::Scratch, None);
         self.disk.pressure.report(Part::Scratch, &self.disk.remove_scratch());
     }
 
     fn absorb(&mut self, ops: Ops) {
         let (size, before) = (ops.size(), self.unwritten.weight());
-        if let Err(cause) = ops.replay(|op| self.unwritten.absorb(0, op)) {
+        if let Err(cause) = ops.replay(|op| self.unwritten.absorb(WRITTEN, op)) {
             tracing::error!(%cause, "operations for scratch do not decode");
         }
         self.due.get_or_insert_with(|| Instant::now() + WRITE_AGE);
@@ -118,9 +122,11 @@ impl Worker {
     fn write(&mut self) {
         self.due = None;
         if self.scratch.is_none() && self.unwritten.lanes.is_empty() {
+            self.unwritten.retire_through(WRITTEN);
             return;
         }
         let result = self.try_write();
+        self.disk.pressure.set_reusable(Part::Scratch, self.scratch.as_ref().map(|file| file.lmdb.reusable_bytes()));
         self.disk.pressure.report(Part::Scratch, &result);
         self.disk.pressure.check_space();
         self.due =
@@ -131,11 +137,28 @@ impl Worker {
     fn try_write(&mut self) -> Result<bool> {
         let scratch = match &mut self.scratch {
             Some(scratch) => scratch,
-            none => none.insert(Tables::open(&self.disk.scratch_path(), Durability::Unsynced)?),
+            None if self.unwritten.weight() == 0 => {
+                self.unwritten.retire_through(WRITTEN);
+                return Ok(false);
+            }
+            none => {
+                // An earlier attempt may have left half a file.
+                self.disk.remove_scratch()?;
+                none.insert(Tables::open(&self.disk.scratch_path(), Durability::Unsynced)?)
+            }
         };
-        let more = scratch.fold(&self.unwritten, 0)?;
-        self.unwritten.retire_through(0);
-        Ok(more)
+        // On a full disk, what has been settled has to go before there is room for what is new.
+        let more = scratch.fold(&self.unwritten, WRITTEN).inspect_err(|_| drop(scratch.fold(&self.unwritten, 0)))?;
+        self.unwritten.retire_through(WRITTEN);
+        if scratch.holds_messages()? {
+            return Ok(more);
+        }
+        // Freeing a large file takes a while, and is done by whoever closes it last.
+        let file = std::fs::File::open(self.disk.scratch_path())?;
+        self.scratch = None;
+        self.disk.remove_scratch()?;
+        thread::Builder::new().spawn(move || drop(file))?;
+        Ok(false)
     }
 
     /// Merges what the tables, scratch and the unwritten part of scratch hold from `from` on.
@@ -144,7 +167,7 @@ impl Worker {
             Some(scratch) => scratch.page(lane, from..Seq::MAX, max_bytes)?,
             None => Page { covers: from..Seq::MAX, ..Page::default() },
         };
-        let unwritten = self.unwritten.lanes.get(&lane).into_iter().flat_map(|changes| changes.items_through(0));
+        let unwritten = self.unwritten.lanes.get(&lane).into_iter().flat_map(|changes| changes.items_through(WRITTEN));
         let mut room = max_bytes;
         for item in unwritten.skip_while(|item| item.seq < from) {
             if room == 0 || item.seq >= spilled.covers.end {

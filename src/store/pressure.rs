@@ -9,6 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::StoreError;
+use super::lmdb::Durability;
+use super::reserve::Reserve;
 
 /// How many bytes may wait for the folder and for scratch before publishers wait too.
 const BACKLOG_LIMIT: usize = 6 << 20;
@@ -33,12 +35,16 @@ pub struct Pressure {
     free_limit: AtomicU64,
     low_on_space: AtomicBool,
     forced_low: AtomicBool,
+    reserve: Mutex<Reserve>,
+    /// The room inside each part's file, if it has one that grows with the backlog.
+    reusable: Mutex<[Option<u64>; 4]>,
     waiting: Mutex<HashMap<u64, Waker>>,
 }
 
 impl Pressure {
-    pub(super) fn new(directory: PathBuf) -> Self {
-        Self { directory, ..Self::default() }
+    pub(super) fn new(directory: PathBuf, durability: Durability) -> Self {
+        let reserve = if durability == Durability::Synced { Reserve::new(&directory) } else { Reserve::default() };
+        Self { directory, reserve: reserve.into(), ..Self::default() }
     }
 
     pub(super) fn add_backlog(&self, bytes: usize) {
@@ -58,6 +64,11 @@ impl Pressure {
     /// Notes how a write went, logging only the first failure and the recovery.
     pub(super) fn report<T>(&self, part: Part, result: &Result<T, StoreError>) {
         if self.failing[part as usize].swap(result.is_err(), SeqCst) != result.is_err() {
+            if result.is_err() {
+                self.reserve.lock().spend();
+            }
+            // If the reserve lets the retry succeed, the alarm has to stay.
+            self.check_space();
             match result {
                 Err(error) => tracing::error!(?part, %error, "a write failed: blocking publishers and retrying"),
                 Ok(_) => tracing::info!(?part, "writes succeed again"),
@@ -91,10 +102,23 @@ impl Pressure {
         rustix::fs::statvfs(&self.directory).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    pub(super) fn set_reusable(&self, part: Part, bytes: Option<u64>) {
+        self.reusable.lock()[part as usize] = bytes;
+    }
+
     /// Raises or clears the alarm for free space.
+    ///
+    /// Files do not shrink, so the room inside them counts as free. Otherwise a backlog that had
+    /// filled the disk would keep publishers blocked after it had drained.
     pub fn check_space(&self) {
-        let Some(free) = self.free_space() else { return };
+        let mut reserve = self.reserve.lock();
+        let Some(mut free) = self.free_space() else { return };
         let limit = if self.forced_low.load(SeqCst) { u64::MAX } else { self.free_limit() };
+        if !self.failing.iter().any(|failing| failing.load(SeqCst)) {
+            free -= reserve.replenish(free.saturating_sub(limit));
+        }
+        let reusable = self.reusable.lock().iter().flatten().copied().min().unwrap_or(0);
+        let (free, limit) = (free + reusable, limit.saturating_add(reserve.owed()));
         if self.low_on_space.swap(free < limit, SeqCst) != (free < limit) {
             if free < limit {
                 tracing::warn!(free, limit, "free disk space is under the limit: blocking publishers");

@@ -49,13 +49,15 @@ pub struct Shelf {
     /// No value has a lower key; `None` when the shelf is empty.
     floor: Option<Key>,
     counter: u32,
+    /// The due time and the remains of each value that was found damaged and removed.
+    damaged: Vec<(Millis, Vec<u8>)>,
 }
 
 impl Shelf {
     /// A shelf takes two kinds: that of `space`, and the next.
     pub fn new(space: Space, recovered: Option<&Inventory>) -> Self {
         let count = recovered.map_or(0, |inventory| inventory.count(space));
-        Self { space, count, floor: (count > 0).then_some([0; 20]), counter: 0 }
+        Self { space, count, floor: (count > 0).then_some([0; 20]), counter: 0, damaged: Vec::new() }
     }
 
     fn labels(&self) -> Space {
@@ -116,16 +118,26 @@ impl Shelf {
             true
         })?;
         self.floor = next;
-        for key in damaged {
-            let file = store.set_aside(&format!("held-{}-{}", self.space.owner, due_of(&key)), &key);
-            tracing::error!(owner = self.space.owner, due = due_of(&key), ?file, "a held message is damaged");
-            self.count = self.count.saturating_sub(1);
-            store.delete(self.space, &key);
-        }
+        damaged.iter().for_each(|key| self.write_off(store, key));
         for held in &due {
             self.remove(store, held);
         }
         Ok(due)
+    }
+
+    fn write_off(&mut self, store: &Store, key: &[u8]) {
+        self.damaged.push((due_of(key), store.remains(self.space, key).unwrap_or_default()));
+        self.count = self.count.saturating_sub(1);
+        store.delete(self.space, key);
+    }
+
+    pub fn has_damaged(&self) -> bool {
+        !self.damaged.is_empty()
+    }
+
+    /// What [`Self::take_due`] and [`Self::find`] have found damaged, for the owner to report.
+    pub fn take_damaged(&mut self) -> Vec<(Millis, Vec<u8>)> {
+        std::mem::take(&mut self.damaged)
     }
 
     /// Shows `visit` each value after the first `skip`, soonest first, until it returns false.
@@ -141,16 +153,22 @@ impl Shelf {
     }
 
     /// The values that have `label`.
-    pub fn find(&self, store: &Store, label: &[u8]) -> Result<Vec<Held>> {
+    pub fn find(&mut self, store: &Store, label: &[u8]) -> Result<Vec<Held>> {
         let (label, mut keys, mut found) = (xxh3_128(label).to_be_bytes(), Vec::new(), Vec::new());
         store.scan(self.labels(), &label, |entry, _| {
             entry.strip_prefix(&label).map(|key| keys.push(key.to_vec())).is_some()
         })?;
         for wanted in keys {
+            let mut damaged = false;
             store.scan(self.space, &wanted, |key, stored| {
+                damaged = key == wanted && stored.is_none();
                 found.extend(stored.filter(|_| key == wanted).and_then(|stored| Held::decode(key, stored)));
                 false
             })?;
+            if damaged {
+                self.write_off(store, &wanted);
+                store.delete(self.labels(), &[&label[..], &wanted].concat());
+            }
         }
         Ok(found)
     }

@@ -27,7 +27,8 @@ fn open(directory: &Path) -> (Store, Inventory) {
 
 /// Stops with the journal synced and the latest of it unfolded, as a crash after a confirm does.
 fn stop(store: Store) {
-    store.close().unwrap();
+    store.pager.stop();
+    store.writer.stop().unwrap();
     store.disk().close();
 }
 

@@ -14,7 +14,7 @@ use super::publish::Sorter;
 use super::{HostedQueue, Vhost, now};
 use crate::message::Millis;
 use crate::queue::{Load, Queue, Turn};
-use crate::store::{Damage, Gate, LaneId, Ticket};
+use crate::store::{Gate, Ticket};
 
 /// The buffers of a change, which each thread keeps for its next one.
 #[derive(Default)]
@@ -130,9 +130,14 @@ impl<'v> Change<'v> {
         }
         turn.posts.drain(..).for_each(|post| post.mailbox.post(post.mail));
         turn.loads.drain(..).for_each(|load| load_page(self.vhost, queue, load));
-        turn.damage.drain(..).for_each(|(lane, damage)| report_damage(self.vhost, queue, lane, &damage));
+        turn.damage.drain(..).for_each(|(lane, damage)| self.vhost.report_damage(&queue.name, lane, &damage));
         for (due, retry) in turn.retries.drain(..) {
             state.hold_retry(queue.id, store, due, retry);
+        }
+        if let Some(shelves) = &mut state.shelves {
+            for shelf in [&mut shelves.retries, &mut shelves.dead_letters] {
+                self.vhost.report_shelf("queue", &queue.name, queue.id, shelf);
+            }
         }
         if !turn.dead_letters.is_empty() {
             state.dying.extend(std::mem::take(&mut turn.dead_letters));
@@ -165,12 +170,4 @@ fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: Load) {
             queue.on_its_own(|queue, turn| queue.loaded(load, page, turn));
         }
     });
-}
-
-#[cold]
-fn report_damage(vhost: &Vhost, queue: &HostedQueue, lane: LaneId, damage: &Damage) {
-    let (first, last) = (damage.range.start, damage.range.end - 1);
-    let set_aside =
-        vhost.services.store.set_aside(&format!("queue-{}-{}-{first}-{last}", lane.owner, lane.lane), &damage.bytes);
-    tracing::error!(vhost = ?vhost.name, queue = ?queue.name, priority = lane.lane, first, last, ?set_aside, "stored messages are damaged, and will not be delivered");
 }

@@ -14,6 +14,8 @@ use crate::queue::{Admission, Admitted};
 use crate::store::{Held, OwnerId};
 
 const RETRY_INTERVAL: Millis = 2000;
+/// A crash before the commit has the message die again, and the second dead letter would not be marked as redelivered.
+const ADMISSION: Admission = Admission { after_commit: true, reserved: false, moved: false };
 
 impl Change<'_> {
     pub(super) fn route_dead_letters(&mut self) {
@@ -41,7 +43,7 @@ impl Change<'_> {
     ) {
         let mut batch: Vec<_> = letters.iter().map(|letter| Publication::new(letter.clone(), false)).collect();
         self.workspace().sorter.refusals.clear();
-        self.send_on(exchange, &mut batch, Entrance { dead_letter: true, ..Entrance::default() });
+        self.send_on(exchange, &mut batch, Entrance { dead_letter: true, admission: ADMISSION, ..Entrance::default() });
         if at_least_once {
             let unrouted =
                 (0..).zip(&batch).filter(|(_, publication)| !publication.routed).map(|(index, _)| (index, 0));
@@ -74,9 +76,9 @@ impl Change<'_> {
             let (refuser, letter) =
                 (Reader::new(&held.value).u64().unwrap_or(0), Message::from_bytes(held.value.slice(8..)));
             let queue = self.vhost.topology.read().queues.get(&refuser).map(|node| node.queue.clone());
-            match queue.and_then(|queue| {
-                self.with(&queue, |queue, turn| queue.enqueue(letter.clone(), Admission::default(), turn))
-            }) {
+            match queue
+                .and_then(|queue| self.with(&queue, |queue, turn| queue.enqueue(letter.clone(), ADMISSION, turn)))
+            {
                 Some(Admitted::Refused) => self.keep_dead_letters(source, [(refuser, &letter)].into_iter()),
                 Some(_) => {}
                 None => {

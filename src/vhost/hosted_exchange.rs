@@ -212,6 +212,11 @@ impl HostedExchange {
         let State { holdings, deleted: false, .. } = &mut *state else { return None };
         let holdings = holdings.get_or_insert_with(|| Holdings::new(self.id, None));
         let result = act(holdings);
+        for shelf in [&mut holdings.scheduled, &mut holdings.half] {
+            if shelf.has_damaged() {
+                self.vhost.upgrade().inspect(|vhost| vhost.report_shelf("exchange", &self.name, self.id, shelf));
+            }
+        }
         let due = holdings.scheduled.next_due().into_iter().chain(holdings.half.next_due()).min();
         services.timers.arm(&mut holdings.armed, due, self);
         Some(result)

@@ -15,6 +15,7 @@ mod half;
 mod hosted_exchange;
 mod hosted_queue;
 mod intercept;
+mod losses;
 mod memory;
 mod operator;
 mod policy;

@@ -55,6 +55,13 @@ impl Services {
         let vhosts: Vec<_> = stored.into_iter().map(|vhost| recovery.vhost(vhost)).collect::<Result<_>>()?;
         recovery.orphans.into_iter().for_each(|owner| _ = self.store.drop_owner(owner));
 
+        for (lane, damage) in self.store.disk().take_unreported() {
+            let queue = self.queues.read().get(&lane.owner).and_then(std::sync::Weak::upgrade);
+            if let Some(queue) = queue.filter(|_| lane.lane != dedup::LANE) {
+                queue.on_its_own(|_, turn| turn.damage.push((lane, damage)));
+            }
+        }
+
         // Timers start only now that every exchange and queue that a message may go to is there.
         for vhost in &vhosts {
             vhost.queues().iter().for_each(|queue| queue.on_its_own(|_, _| {}));

@@ -1,13 +1,15 @@
 //! What all of a broker's virtual hosts share: the store, the timers and the memory budget.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::HostedQueue;
+use super::losses::Loss;
 use super::memory::Memory;
 use super::timers::Timers;
 use crate::message::Millis;
@@ -33,13 +35,14 @@ pub struct Services {
     pub queue_churn: QueueChurn,
     /// Every queue, for those who know only its number.
     pub(super) queues: RwLock<HashMap<OwnerId, Weak<HostedQueue>>>,
+    pub(super) losses: Mutex<BTreeSet<Loss>>,
 }
 
 impl Services {
     pub fn start(store: Store, memory_budget: Option<usize>) -> Result<Arc<Self>> {
         let (timers, memory) = (Timers::start()?, Memory::new(memory_budget));
         let services =
-            Arc::new(Self { store, timers, memory, queue_churn: QueueChurn::default(), queues: RwLock::default() });
+            Arc::new(Self { store, timers, memory, queue_churn: QueueChurn::default(), queues: RwLock::default(), losses: Mutex::default() });
         let weak = Arc::downgrade(&services);
         services.store.on_fold(move |lane, end| {
             let queue = weak.upgrade().and_then(|services| services.queues.read().get(&lane.owner)?.upgrade());

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Fold, GARBAGE, PIECE, SHARES, key};
-use crate::store::Result;
 use crate::store::lmdb::{PIECE_SIZE, View, checksum};
+use crate::store::{Result, StoreError};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct BlobRef {
@@ -51,10 +51,13 @@ impl Fold<'_, '_> {
 
     /// Takes a reference away. A blob with none left waits for the sweep.
     pub(super) fn release_blob(&mut self, blob: BlobRef) -> Result<()> {
-        match self.edit.view().get_sealed::<u64>(&key(SHARES, blob.id))? {
-            None => self.edit.put(&key(GARBAGE, blob.id), &[]),
-            Some(..=1) => self.edit.delete(&key(SHARES, blob.id)).map(drop),
-            Some(shares) => self.edit.put_sealed(&key(SHARES, blob.id), &(shares - 1)),
+        match self.edit.view().get_sealed::<u64>(&key(SHARES, blob.id)) {
+            Ok(None) => self.edit.put(&key(GARBAGE, blob.id), &[]),
+            Ok(Some(..=1)) => self.edit.delete(&key(SHARES, blob.id)).map(drop),
+            Ok(Some(shares)) => self.edit.put_sealed(&key(SHARES, blob.id), &(shares - 1)),
+            // With no count to trust, the blob is kept for good.
+            Err(StoreError::Damaged(_)) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 

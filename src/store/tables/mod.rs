@@ -166,6 +166,10 @@ impl Tables {
         self.lmdb.read(folded_in)
     }
 
+    pub fn holds_messages(&self) -> Result<bool> {
+        self.lmdb.read(|view| Ok(view.first(&[RUN], 1)?.is_some()))
+    }
+
     pub fn inventory(&self) -> Result<Inventory> {
         self.lmdb.read(|view| {
             let Marks { folded, highest_owner, .. } = marks(view)?;

@@ -34,12 +34,12 @@ pub fn record_key(space: Space, key: &[u8]) -> Vec<u8> {
     space_key(RECORD, space, key)
 }
 
-/// A record's value, or `None` if it is damaged.
-pub fn record_value<'t>(view: View<'t>, key: &[u8], stored: &'t [u8]) -> Result<Option<Cow<'t, [u8]>>> {
+/// A record's value: `Err` holds what could be read of a damaged one.
+pub fn record_value<'t>(view: View<'t>, key: &[u8], stored: &'t [u8]) -> Result<Result<Cow<'t, [u8]>, Vec<u8>>> {
     Ok(match unseal(key, stored) {
-        Some(Stored::Inline(value)) => Some(value.into()),
-        Some(Stored::Blob(blob)) => blob.read(view)?.ok().map(Cow::Owned),
-        None => None,
+        Some(Stored::Inline(value)) => Ok(value.into()),
+        Some(Stored::Blob(blob)) => blob.read(view)?.map(Cow::Owned),
+        None => Err(stored.to_vec()),
     })
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::BlobRef;
 use super::{Fold, RUN, SUMMARY, Summary, damaged_key, key, split_key};
-use crate::store::lmdb::{Pair, View, unseal};
+use crate::store::lmdb::{Pair, View, is_sealed, unseal};
 use crate::store::ops::LARGE;
 use crate::store::unfolded::LaneChanges;
 use crate::store::{Damage, Item, LaneId, OwnerId, Page, Result, Seq};
@@ -20,6 +20,7 @@ use crate::store::{Damage, Item, LaneId, OwnerId, Page, Result, Seq};
 const RUN_MESSAGES: usize = 256;
 const RUN_BYTES: usize = 64 * 1024;
 const LANE_PREFIX: usize = 11;
+const RUN_KEY_SIZE: usize = LANE_PREFIX + 16;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Run {
@@ -74,7 +75,7 @@ fn span_of(key: &[u8]) -> Result<Range<Seq>> {
 }
 
 fn lane_key(table: u8, lane: LaneId, places: &[Seq]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(LANE_PREFIX + 16);
+    let mut bytes = Vec::with_capacity(RUN_KEY_SIZE);
     bytes.extend(key(table, lane.owner));
     bytes.extend(lane.lane.to_be_bytes());
     bytes.extend(places.iter().flat_map(|place| place.to_be_bytes()));
@@ -99,26 +100,42 @@ pub fn summaries(view: View<'_>) -> Result<BTreeMap<LaneId, (Seq, Summary)>> {
         let (owner, mut rest) = split_key(key)?;
         let lane = LaneId { owner, lane: rest.u16().map_err(|_| damaged_key(key))? };
         let summary: Summary = view.get_sealed(key)?.unwrap_or_default();
-        let first = run_at(view, lane, 0)?.map(|(key, _)| span_of(key)).transpose()?;
-        Ok((lane, (first.map_or(summary.end, |span| span.start), summary)))
+        let first = match run_at(view, lane, 0)? {
+            Some(pair) if is_sealed(pair) => span_of(pair.0)?.start,
+            None if summary.count == 0 => summary.end,
+            _ => 0,
+        };
+        Ok((lane, (first, summary)))
     };
     view.scan(&[SUMMARY], 1)?.map(|pair| describe(pair?.0)).collect()
 }
 
 pub fn page(view: View<'_>, lane: LaneId, within: Range<Seq>, max_bytes: usize) -> Result<Page> {
     let (mut page, mut read) = (Page { covers: within.clone(), ..Page::default() }, 0);
-    for pair in view.scan(&lane_key(RUN, lane, &[within.start]), LANE_PREFIX)? {
-        let pair = pair?;
-        let start = span_of(pair.0)?.start;
-        if start >= within.end || read >= max_bytes {
-            page.covers.end = start.min(within.end);
+    // The key of a run that fails its checksum cannot be believed, so such a run stands for all
+    // that lies between the sound ones around it.
+    let (mut garbled, mut sound_end) = (None::<Vec<u8>>, within.start);
+    let from = lane_key(RUN, lane, &[within.start]);
+    for pair in view.scan(&from, 0)? {
+        let (key, value) = pair?;
+        if key.len() != RUN_KEY_SIZE {
             break;
         }
-        let Found { span, run, .. } = Found::decode(pair)?;
-        let Some(run) = run else {
-            page.damaged.push(Damage { range: span, lost: Vec::new(), bytes: pair.1.to_vec() });
+        let Some(run) = unseal::<Run>(key, value) else {
+            garbled.get_or_insert_default().extend_from_slice(value);
             continue;
         };
+        let span = span_of(key)?;
+        if key < &from[..] {
+            continue;
+        } else if !key.starts_with(&from[..LANE_PREFIX]) {
+            break;
+        } else if span.start >= within.end || read >= max_bytes {
+            page.covers.end = span.start.min(within.end);
+            break;
+        }
+        let gap = std::mem::replace(&mut sound_end, span.end)..span.start;
+        page.damaged.extend(garbled.take().map(|bytes| Damage { range: gap, lost: Vec::new(), bytes }));
         read += run.blob.length as usize + run.slots.len() * size_of::<Item>();
         match run.blob.read(view)?.map(Bytes::from) {
             Ok(blob) => {
@@ -137,6 +154,10 @@ pub fn page(view: View<'_>, lane: LaneId, within: Range<Seq>, max_bytes: usize) 
                 page.damaged.push(Damage { range: span, lost, bytes });
             }
         }
+    }
+    if let Some(bytes) = garbled {
+        let summary: Summary = view.get_sealed(&lane_key(SUMMARY, lane, &[]))?.unwrap_or_default();
+        page.damaged.push(Damage { range: sound_end..page.covers.end.min(summary.end), lost: Vec::new(), bytes });
     }
     Ok(page)
 }
