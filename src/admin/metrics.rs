@@ -129,7 +129,16 @@ impl Admin {
             self.traffic_families(&vhosts),
             queue_families(&vhosts, detail),
         ];
-        Ok(parts.into_iter().flatten().collect())
+        Ok(parts.into_iter().flatten().chain((detail == Detail::PerObject).then(|| self.losses())).collect())
+    }
+
+    fn losses(&self) -> Family {
+        let losses = self.broker().services.losses().into_iter();
+        let labels =
+            losses.map(|loss| vec![("vhost", loss.vhost), (loss.kind, loss.name), ("range", loss.range.into())]);
+        let (name, help) =
+            ("leveret_damaged_messages_info".into(), "Ranges of messages that were damaged and set aside");
+        Family { name, help, samples: labels.map(|labels| (labels, 1.0)).collect(), sum: None }
     }
 
     fn identity(&self, detail: Detail<'_>) -> Vec<Family> {

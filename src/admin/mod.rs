@@ -16,6 +16,7 @@ macro_rules! named {
     };
 }
 
+mod backup;
 mod bindings;
 mod caller;
 mod channels;
@@ -108,7 +109,7 @@ enum State {
 /// The management of one node, which outlives the brokers that run on it.
 pub struct Management {
     host: Weak<dyn Host>,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     started_at: Millis,
     state: RwLock<State>,
 }

@@ -16,10 +16,10 @@ const FILE_VARIABLE: &str = "LEVERET_CONFIG";
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Flags {
     /// A TOML file of settings
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     pub config: Option<PathBuf>,
     /// Where durable data is kept [default: ~/.local/share/leveret]
-    #[arg(long, value_name = "DIRECTORY")]
+    #[arg(long, value_name = "DIRECTORY", global = true)]
     pub data_dir: Option<String>,
     /// The address to listen on [default: ::, which is every IPv4 and IPv6 address]
     #[arg(long, value_name = "ADDRESS")]

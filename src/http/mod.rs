@@ -27,8 +27,6 @@ use crate::admin::{Error, Management};
 pub use control::ControlSocket;
 pub use forward::{Passage, Upstream};
 
-/// How long a client may take over a request's headers, or stay idle between requests.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 /// Where a connection comes from.
@@ -39,6 +37,10 @@ pub enum Peer {
     Network(SocketAddr),
 }
 
+/// How long a client may take over a request's headers, stay idle between requests, or pause in a body.
+#[derive(Clone, Copy)]
+struct Patience(Duration);
+
 pub type Routes = Router<Arc<Management>>;
 
 /// Every route, ready to serve connections.
@@ -46,14 +48,16 @@ pub type Routes = Router<Arc<Management>>;
 pub struct Site {
     routes: TowerToHyperService<Router>,
     upstream: Option<Weak<dyn Upstream>>,
+    patience: Patience,
 }
 
 impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let routes = faces.nest("/api", api::routes()).merge(metrics::routes());
+        let patience = Patience(Duration::from_millis(management.config.handshake_timeout));
         let routes = TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management));
-        Self { routes, upstream: None }
+        Self { routes, upstream: None, patience }
     }
 
     /// Has requests passed on to a cluster's leader while that is another node.
@@ -79,8 +83,10 @@ impl Site {
         peer: Peer,
         stop: impl Future,
     ) {
+        let patience = self.patience;
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(patience);
             if let Some(uri) = normalise(request.uri()) {
                 *request.uri_mut() = uri;
             }
@@ -96,7 +102,7 @@ impl Site {
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT)
+            .header_read_timeout(patience.0)
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = std::pin::pin!(connection);

@@ -4,17 +4,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 
-use super::Peer;
 use super::response::failure;
+use super::{Patience, Peer};
 use crate::admin::{Admin, Caller, Error, Management, NodeAdmin, input};
 
 pub const MIB: usize = 1 << 20;
@@ -91,14 +93,21 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
 /// A body of at most `limit` bytes.
 async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
-    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit)).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) => {
-            let reason = format!("the body is cut short, or larger than the limit of {limit} bytes");
-            Err(failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason))
-        }
-        Err(_) => Err(failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive")),
+    let refuse = || {
+        let reason = format!("the body is cut short, or larger than the limit of {limit} bytes");
+        failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason)
+    };
+    let too_slow = |_| failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive");
+    let Patience(pause) = *request.extensions().get().expect("Site::serve gives the patience");
+    if request.body().size_hint().lower() > limit as u64 {
+        return Err(refuse());
     }
+    let (deadline, mut parts, mut body) =
+        (Instant::now() + BODY_TIMEOUT, request.into_body().into_data_stream(), Vec::new());
+    while let Some(part) = timeout_at(deadline.min(Instant::now() + pause), parts.next()).await.map_err(too_slow)? {
+        body.extend_from_slice(&part.ok().filter(|part| body.len() + part.len() <= limit).ok_or_else(refuse)?);
+    }
+    Ok(body.into())
 }
 
 /// A file that is the whole body, or the field `file` of a form as `curl -F` sends it.

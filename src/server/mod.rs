@@ -5,6 +5,7 @@ mod membership;
 mod node;
 pub mod program;
 mod replicated;
+mod tools;
 mod usher;
 mod web;
 

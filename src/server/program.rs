@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::Server;
+use super::tools::Tool;
 use crate::config::{Config, Flags, LogFormat};
 
 /// How long a stop may take, flushed or not.
@@ -22,6 +23,8 @@ const STOP_PATIENCE: Duration = Duration::from_millis(4500);
 struct Arguments {
     #[command(flatten)]
     flags: Flags,
+    #[command(subcommand)]
+    tool: Option<Tool>,
 }
 
 /// Runs the broker until it is told to stop.
@@ -39,6 +42,10 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (config, warnings) = Config::load(&arguments.flags)?;
     start_logging(&config);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    explain_bus_errors();
+    if let Some(tool) = arguments.tool {
+        return tool.run(&config.data_dir);
+    }
     raise_descriptor_limit();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let handle = runtime.handle().clone();
@@ -93,6 +100,21 @@ fn start_logging(config: &Config) {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => logger.json().flatten_event(true).init(),
     }
+}
+
+/// The data files are read through a map, so one that shrinks or cannot be read raises SIGBUS.
+#[allow(unsafe_code, reason = "a signal that cannot be returned from needs a handler of its own")]
+fn explain_bus_errors() {
+    extern "C" fn explain(_: libc::c_int) {
+        let text = "leveret: a data file was cut short or cannot be read: check the disk, then run `leveret check`\n";
+        // SAFETY: both calls are allowed in a signal handler, and the text outlives them.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+            libc::_exit(1);
+        }
+    }
+    // SAFETY: the handler has the signature that is expected, and touches no state of the program.
+    unsafe { libc::signal(libc::SIGBUS, explain as *const () as libc::sighandler_t) };
 }
 
 /// Each connection takes a descriptor, and the usual soft limit is only 1,024.

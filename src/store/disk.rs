@@ -193,8 +193,14 @@ pub(super) fn lock(directory: &Path) -> Result<File> {
     Ok(lock)
 }
 
+/// For tools, which make nothing where there is nothing.
+pub(super) fn lock_existing(directory: &Path) -> Result<File> {
+    let lock = lock(directory)?;
+    if has_format(directory)? { Ok(lock) } else { Err(StoreError::Foreign) }
+}
+
 /// Whether `directory` has been marked with a format. One that this version does not know is refused.
-pub(super) fn has_format(directory: &Path) -> Result<bool> {
+fn has_format(directory: &Path) -> Result<bool> {
     match fs::read(directory.join("FORMAT")) {
         Ok(text) => match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
             Ok(1..=FORMAT) => Ok(true),

@@ -38,7 +38,7 @@ type Listener = Arc<dyn Fn(&Folded) + Send + Sync>;
 enum Request {
     /// There are entries in the inbox.
     Look,
-    FoldNow(Sender<Result<()>>),
+    FoldNow(Box<dyn FnOnce(Result<()>) + Send>),
     Replace(PathBuf, Sender<Result<()>>),
     Stop,
 }
@@ -98,7 +98,7 @@ impl Folder {
 
     /// Folds everything submitted so far.
     pub fn fold_now(&self) -> Result<()> {
-        self.ask(Request::FoldNow)
+        self.ask(|reply| Request::FoldNow(Box::new(move |result| drop(reply.send(result)))))
     }
 
     /// Makes the file at `source` the tables, and forgets everything submitted so far.
@@ -110,6 +110,12 @@ impl Folder {
         let (reply, replied) = mpsc::channel();
         self.requests.send(request(reply)).map_err(|_| StoreError::Stopped)?;
         replied.recv().unwrap_or(Err(StoreError::Stopped))
+    }
+
+    /// Folds everything submitted so far, and calls `then` before anything more is folded. Once the
+    /// folder has stopped, `then` is dropped uncalled.
+    pub fn fold_then(&self, then: impl FnOnce(Result<()>) + Send + 'static) {
+        self.requests.send(Request::FoldNow(Box::new(then))).ok();
     }
 
     /// The last entry that the journal no longer needs to keep.
@@ -184,8 +190,8 @@ impl Worker {
                 thread::sleep(RETRY_PAUSE);
                 self.due = Some(Instant::now());
             }
-            if let Some(Request::FoldNow(reply)) = request {
-                reply.send(result).ok();
+            if let Some(Request::FoldNow(then)) = request {
+                then(result);
             }
         }
     }

@@ -94,6 +94,12 @@ impl Lmdb {
         *self.opened.write() = None;
     }
 
+    /// A function that writes the map as it then is to a new LMDB file, with no free pages.
+    pub fn copier(&self) -> Result<impl FnOnce(&mut std::fs::File) -> Result<()> + Send + use<>> {
+        let env = self.opened.read().as_ref().ok_or(StoreError::Stopped)?.env.clone();
+        Ok(move |file: &mut std::fs::File| Ok(env.copy_to_file(file, heed::CompactionOption::Enabled)?))
+    }
+
     /// The bytes of the pages that hold data.
     pub fn used_bytes(&self) -> u64 {
         self.opened.read().as_ref().map_or(0, |Opened { env, .. }| {

@@ -5,6 +5,9 @@
 //! moves entries into the [`tables`], where the [`pager`] reads them back. A [`Disk`] is the data
 //! directory, open for the life of the process; a [`Store`] is one broker's use of it.
 
+mod backup;
+mod check;
+mod compact;
 mod disk;
 mod folder;
 mod journal;
@@ -32,6 +35,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use backup::{Backup, BackupWriter};
+pub use check::check;
+pub use compact::compact;
 pub use disk::Disk;
 pub use journal::Entry as JournalEntry;
 pub use ops::Ops;
@@ -103,9 +109,9 @@ pub struct Damage {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("{0}")]
+    #[error(transparent)]
     Lmdb(#[from] heed::Error),
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error("another broker is using it")]
     InUse,
@@ -115,6 +121,8 @@ pub enum StoreError {
     Damaged(String),
     #[error("it belongs to a node of a cluster")]
     Replicated,
+    #[error("it is not a Leveret data directory")]
+    Foreign,
     #[error("the store has stopped")]
     Stopped,
 }

@@ -9,7 +9,8 @@ use std::path::Path;
 
 use super::{Result, StoreError};
 
-const MAGIC: u64 = 0xBEEF_C0DE;
+/// LMDB's magic number, and its data version.
+const MAGIC: u64 = 0x1_BEEF_C0DE;
 const HEAD_SIZE: usize = 16;
 const META_SIZE: usize = 152;
 const NODE_HEAD_SIZE: usize = 8;
@@ -103,7 +104,7 @@ impl Walk {
         let meta = &metas[newest];
         self.pages = number(meta, 136, 8)?.saturating_add(1);
         let sound = self.page_size.is_power_of_two()
-            && metas.iter().all(|meta| number(meta, 16, 4) == Ok(MAGIC) && number(meta, 40, 4) == Ok(self.page_size))
+            && metas.iter().all(|meta| number(meta, 16, 8) == Ok(MAGIC) && number(meta, 40, 4) == Ok(self.page_size))
             && commits[0].abs_diff(commits[1]) <= 1
             && commits[newest] % 2 == newest as u64
             && number(meta, 92, 2)? == 0

@@ -3,8 +3,12 @@
 
 use std::sync::Arc;
 
-use super::{Services, Vhost};
-use crate::store::{Damage, LaneId, OwnerId, Shelf};
+use foldhash::HashMap;
+use serde_json::Value;
+
+use super::definitions::Numbered;
+use super::{Section, Services, Vhost};
+use crate::store::{Damage, LaneId, OwnerId, Shelf, Space};
 
 /// How many losses are kept for the metrics. The log has them all.
 const REMEMBERED: usize = 100;
@@ -61,5 +65,31 @@ impl Vhost {
             let loss = Loss { vhost: self.name.clone(), kind, name: name.clone(), range: format!("due-{due}") };
             self.services.report(loss, owner, &bytes);
         }
+    }
+}
+
+/// What the owners of a stopped data directory are called, learnt from its records.
+#[derive(Default)]
+pub struct Names(HashMap<OwnerId, (&'static str, String, OwnerId)>);
+
+impl Names {
+    pub fn learn(&mut self, space: Space, record: &[u8]) {
+        let (kind, name) = match space.kind {
+            kind if kind == Section::Vhosts as u8 => ("vhost", "/0"),
+            kind if kind == Section::Exchanges as u8 => ("exchange", "/name"),
+            kind if kind == Section::Queues as u8 => ("queue", "/1/name"),
+            _ => return,
+        };
+        if let Ok(Numbered::<Value> { id, definition }) = serde_json::from_slice(record)
+            && let Some(name) = definition.pointer(name).and_then(Value::as_str)
+        {
+            self.0.insert(id, (kind, name.into(), space.owner));
+        }
+    }
+
+    pub fn describe(&self, owner: OwnerId) -> Option<String> {
+        let (kind, name, vhost) = self.0.get(&owner)?;
+        let vhost = self.0.get(vhost).map(|(_, vhost, _)| format!(" in vhost {vhost:?}"));
+        Some(format!("{kind} {name:?}{}", vhost.unwrap_or_default()))
     }
 }

@@ -45,6 +45,7 @@ pub use explain::Step;
 pub use half::Decision;
 pub use hosted_exchange::{ExchangeDeclaration, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
+pub use losses::Names;
 pub use memory::system_memory;
 pub use operator::{MAX_SHOWN_BYTES, MoveTarget};
 pub use policy::{Applied, ApplyTo, Policy};

@@ -41,6 +41,7 @@ fn refused(error: ProtocolError) -> StoreError {
 
 impl Services {
     pub fn recover(self: &Arc<Self>, inventory: &Inventory) -> Result<Recovered> {
+        self.check_definition_counts(inventory)?;
         let (mut watermarks, mut ticket) = (None, 0);
         self.store.scan(CLEAN_STOP, &[], |_, note| {
             watermarks = note.and_then(|note| postcard::from_bytes(note).ok());
@@ -70,6 +71,22 @@ impl Services {
             }
         }
         Ok(Recovered { vhosts, ticket })
+    }
+
+    /// A definition with a damaged key is not found at all, and what it owns would pass for left over.
+    fn check_definition_counts(&self, inventory: &Inventory) -> Result<()> {
+        for (&space, &count) in inventory.record_counts.iter().filter(|(space, _)| space.kind < Section::Retries as u8)
+        {
+            let mut found = 0;
+            self.store.scan(space, &[], |_, _| {
+                found += 1;
+                true
+            })?;
+            if found < count {
+                return Err(StoreError::Damaged(format!("a definition of kind {} is missing", space.kind)));
+            }
+        }
+        Ok(())
     }
 
     /// Notes that every delivery has been settled or counted, so that the next start need not mark all as redelivered.

@@ -41,8 +41,14 @@ pub struct Services {
 impl Services {
     pub fn start(store: Store, memory_budget: Option<usize>) -> Result<Arc<Self>> {
         let (timers, memory) = (Timers::start()?, Memory::new(memory_budget));
-        let services =
-            Arc::new(Self { store, timers, memory, queue_churn: QueueChurn::default(), queues: RwLock::default(), losses: Mutex::default() });
+        let services = Arc::new(Self {
+            store,
+            timers,
+            memory,
+            queue_churn: QueueChurn::default(),
+            queues: RwLock::default(),
+            losses: Mutex::default(),
+        });
         let weak = Arc::downgrade(&services);
         services.store.on_fold(move |lane, end| {
             let queue = weak.upgrade().and_then(|services| services.queues.read().get(&lane.owner)?.upgrade());

@@ -114,9 +114,16 @@ fn health(health: Result<Health>) -> Result<Response> {
     Ok((if health.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health)).into_response())
 }
 
+async fn backup(admin: Admin) -> Result<Response> {
+    let (size, chunks) = admin.backup().await?;
+    let headers = [("content-type", "application/octet-stream".into()), ("x-estimated-length", size.to_string())];
+    Ok((headers, axum::body::Body::from_stream(chunks)).into_response())
+}
+
 fn control() -> Routes {
     Routes::new()
         .route("/status", get(async |node: NodeAdmin| node.status().map(Json)))
+        .route("/backup", get(backup))
         .route("/stop_app", post(async |node: NodeAdmin| done(node.stop_app().await)))
         .route("/start_app", post(async |node: NodeAdmin| done(node.start_app().await)))
         .route("/reset", post(async |node: NodeAdmin| done(node.reset().await)))

@@ -18,6 +18,7 @@
 mod blobs;
 mod records;
 mod runs;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,7 +27,7 @@ use std::path::Path;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-pub use records::{record_key, record_value};
+pub use records::{record_key, record_value, space_of};
 
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
@@ -173,6 +174,7 @@ impl Tables {
     pub fn inventory(&self) -> Result<Inventory> {
         self.lmdb.read(|view| {
             let Marks { folded, highest_owner, .. } = marks(view)?;
+            verify::check_directory(view)?;
             Ok(Inventory {
                 folded,
                 highest_owner,
@@ -197,7 +199,10 @@ pub fn folded_in(view: View<'_>) -> Result<u64> {
 }
 
 fn marks(view: View<'_>) -> Result<Marks> {
-    Ok(view.get_sealed(&[MARKS])?.unwrap_or_default())
+    match view.get_sealed(&[MARKS])? {
+        None if view.first(&[0], 0)?.is_some() => Err(StoreError::Damaged("the tables have lost their marks".into())),
+        marks => Ok(marks.unwrap_or_default()),
+    }
 }
 
 impl Fold<'_, '_> {

@@ -13,6 +13,7 @@ use crate::store::{OwnerId, Result, Space};
 
 /// Longer values go to a blob.
 const LONGEST_INLINE: usize = 4000;
+pub const SPACE_PREFIX: usize = 10;
 
 #[derive(Serialize, Deserialize)]
 enum Stored<'a> {
@@ -24,7 +25,7 @@ fn space_key(table: u8, space: Space, rest: &[u8]) -> Vec<u8> {
     [&key(table, space.owner)[..], &[space.kind], rest].concat()
 }
 
-fn space_of(key: &[u8]) -> Result<Space> {
+pub fn space_of(key: &[u8]) -> Result<Space> {
     let (owner, mut rest) = split_key(key)?;
     Ok(Space { owner, kind: rest.u8().map_err(|_| damaged_key(key))? })
 }

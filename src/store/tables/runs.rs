@@ -19,7 +19,7 @@ use crate::store::{Damage, Item, LaneId, OwnerId, Page, Result, Seq};
 
 const RUN_MESSAGES: usize = 256;
 const RUN_BYTES: usize = 64 * 1024;
-const LANE_PREFIX: usize = 11;
+pub const LANE_PREFIX: usize = 11;
 const RUN_KEY_SIZE: usize = LANE_PREFIX + 16;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,6 +74,11 @@ fn span_of(key: &[u8]) -> Result<Range<Seq>> {
     }
 }
 
+fn lane_of(key: &[u8]) -> Result<LaneId> {
+    let (owner, mut rest) = split_key(key)?;
+    Ok(LaneId { owner, lane: rest.u16().map_err(|_| damaged_key(key))? })
+}
+
 fn lane_key(table: u8, lane: LaneId, places: &[Seq]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(RUN_KEY_SIZE);
     bytes.extend(key(table, lane.owner));
@@ -97,8 +102,7 @@ fn run_within(view: View<'_>, lane: LaneId, range: &Range<Seq>) -> Result<Option
 
 pub fn summaries(view: View<'_>) -> Result<BTreeMap<LaneId, (Seq, Summary)>> {
     let describe = |key| {
-        let (owner, mut rest) = split_key(key)?;
-        let lane = LaneId { owner, lane: rest.u16().map_err(|_| damaged_key(key))? };
+        let lane = lane_of(key)?;
         let summary: Summary = view.get_sealed(key)?.unwrap_or_default();
         let first = match run_at(view, lane, 0)? {
             Some(pair) if is_sealed(pair) => span_of(pair.0)?.start,
@@ -162,6 +166,25 @@ pub fn page(view: View<'_>, lane: LaneId, within: Range<Seq>, max_bytes: usize) 
     Ok(page)
 }
 
+/// A run's lane, span and number of messages, and whether they are intact.
+pub fn verify(view: View<'_>, pair: Pair<'_>) -> Result<(LaneId, Range<Seq>, u64, bool)> {
+    let Found { span, run, .. } = Found::decode(pair)?;
+    let run = run.ok_or_else(|| damaged_key(pair.0))?;
+    Ok((lane_of(pair.0)?, span, run.slots.len() as u64, run.blob.read(view)?.is_ok()))
+}
+
+/// Counts the messages of a lane's sound runs into its summary.
+fn recount(view: View<'_>, lane: LaneId, summary: &mut Summary) -> Result<()> {
+    (summary.count, summary.bytes) = (0, 0);
+    for pair in view.scan(&lane_key(RUN, lane, &[]), LANE_PREFIX)? {
+        for slot in Found::decode(pair?)?.run.iter().flat_map(|run| &run.slots) {
+            summary.count += 1;
+            summary.bytes += u64::from(slot.size);
+        }
+    }
+    Ok(())
+}
+
 pub fn seek(view: View<'_>, lane: LaneId, time: u64) -> Result<Seq> {
     let summary: Summary = view.get_sealed(&lane_key(SUMMARY, lane, &[]))?.unwrap_or_default();
     let (mut low, mut high) = (0, summary.end);
@@ -183,7 +206,6 @@ impl Fold<'_, '_> {
         let summary_key = lane_key(SUMMARY, lane, &[]);
         let mut summary: Summary = self.edit.view().get_sealed(&summary_key)?.unwrap_or_default();
         self.revise(lane, changes, &mut summary)?;
-        // A damaged run cannot say how many messages went with it.
         if run_at(self.edit.view(), lane, 0)?.is_none() {
             (summary.count, summary.bytes) = (0, 0);
         }
@@ -229,6 +251,8 @@ impl Fold<'_, '_> {
                 let Some(mut run) = found.run else {
                     if is_settled(found.span.start) && is_settled(found.span.end - 1) {
                         self.edit.delete(&found.key)?;
+                        // A damaged run cannot say how many messages went with it.
+                        recount(self.edit.view(), lane, summary)?;
                     }
                     continue;
                 };

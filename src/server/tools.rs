@@ -1,0 +1,51 @@
+//! `leveret check` and `leveret compact`, which work on a stopped data directory.
+
+use std::io::{Write, stdout};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+
+use crate::store;
+use crate::vhost::Names;
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub enum Tool {
+    /// Verify a stopped data directory, without changing it
+    Check,
+    /// Shrink the files of a stopped data directory
+    Compact,
+}
+
+impl Tool {
+    pub fn run(self, directory: &Path) -> anyhow::Result<()> {
+        match self {
+            Self::Check => check(directory),
+            Self::Compact => compact(directory),
+        }
+    }
+}
+
+fn check(directory: &Path) -> anyhow::Result<()> {
+    let (mut names, shown) = (Names::default(), directory.display());
+    let findings = store::check(directory, &mut |space, record| names.learn(space, record))
+        .with_context(|| format!("cannot check the data directory {shown}"))?;
+    for problem in &findings.problems {
+        let owner = problem.owner.and_then(|owner| names.describe(owner));
+        writeln!(stdout(), "{}{}", owner.map(|name| name + ": ").unwrap_or_default(), problem.text)?;
+    }
+    ensure!(
+        findings.problems.is_empty(),
+        "the data directory {shown} is damaged. A broker sets damaged messages aside and serves the rest; if it refuses \
+         to start, restore the directory from a backup"
+    );
+    let (messages, entries) = (findings.messages, findings.journal_entries);
+    Ok(writeln!(stdout(), "{shown} is sound: {messages} messages in the tables, {entries} journal entries to replay")?)
+}
+
+fn compact(directory: &Path) -> anyhow::Result<()> {
+    let shown = directory.display();
+    let (before, after) =
+        store::compact(directory).with_context(|| format!("cannot compact the data directory {shown}"))?;
+    Ok(writeln!(stdout(), "{shown} went from {} to {}", ByteSize(before), ByteSize(after))?)
+}

@@ -1,0 +1,97 @@
+//! Backups. A backup is one state of the tables, taken just after a fold, as a compact LMDB file.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use super::check::{Findings, check};
+use super::disk::{self, JOURNAL, TABLES};
+use super::journal::Journal;
+use super::lmdb::Durability;
+use super::{Disk, Result, StoreError};
+
+/// A backup being read. Until it is dropped, the pages that the tables free are not reused.
+pub struct Backup {
+    /// About how many bytes it has.
+    pub size: u64,
+    bytes: BufReader<PipeReader>,
+    copier: Option<JoinHandle<Result<()>>>,
+}
+
+impl Disk {
+    /// Begins a backup of everything committed so far. This blocks.
+    pub fn backup(self: &Arc<Self>) -> Result<Backup> {
+        let (disk, (reply, replied)) = (self.clone(), mpsc::channel());
+        self.folder.fold_then(move |folded| drop(reply.send(folded.and_then(|()| disk.begin_copy()))));
+        replied.recv().unwrap_or(Err(StoreError::Stopped))
+    }
+
+    fn begin_copy(&self) -> Result<Backup> {
+        let ((reader, writer), copy) = (io::pipe()?, self.tables.lmdb.copier()?);
+        let copier = thread::Builder::new().name("backup".into()).spawn(|| copy(&mut OwnedFd::from(writer).into()))?;
+        let mut bytes = BufReader::new(reader);
+        // Its first bytes show that it has its view of the tables, so that the folder may go on.
+        bytes.fill_buf()?;
+        Ok(Backup { size: self.tables.lmdb.used_bytes(), bytes, copier: Some(copier) })
+    }
+}
+
+impl Read for Backup {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        if let Some(copier) = self.copier.take_if(|_| count == 0 && !buffer.is_empty()) {
+            copier.join().unwrap_or(Err(StoreError::Stopped)).map_err(io::Error::other)?;
+        }
+        Ok(count)
+    }
+}
+
+/// Makes a data directory of a backup's bytes. Dropping it unfinished removes them.
+pub struct BackupWriter {
+    directory: PathBuf,
+    file: File,
+    lock: File,
+}
+
+impl BackupWriter {
+    const PARTIAL: &str = "tables.partial";
+
+    /// `directory` must be empty, or not exist.
+    pub fn create(directory: &Path) -> Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let lock = disk::lock(directory)?;
+        if fs::read_dir(directory)?
+            .flatten()
+            .any(|file| file.file_name() != Self::PARTIAL && file.file_name() != "lost+found")
+        {
+            return Err(io::Error::other("it is not empty").into());
+        }
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(directory.join(Self::PARTIAL))?;
+        Ok(Self { directory: directory.into(), file, lock })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.file.write_all(bytes)?)
+    }
+
+    /// Syncs the directory, and reads it back.
+    pub fn finish(self) -> Result<Findings> {
+        self.file.sync_all()?;
+        fs::rename(self.directory.join(Self::PARTIAL), self.directory.join(TABLES))?;
+        Journal::open(&self.directory.join(JOURNAL), Durability::Synced)?;
+        disk::mark_format(&self.directory)?;
+        self.lock.unlock()?;
+        check(&self.directory, &mut |_, _| {})
+    }
+}
+
+impl Drop for BackupWriter {
+    fn drop(&mut self) {
+        fs::remove_file(self.directory.join(Self::PARTIAL)).ok();
+    }
+}

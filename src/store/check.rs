@@ -1,0 +1,97 @@
+//! Verifying a stopped data directory, without changing it.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::disk::{self, FILES, JOURNAL, TABLES};
+use super::journal::Journal;
+use super::lmdb::Durability;
+use super::ops::{self, Op};
+use super::structure::{self, Scrutiny};
+use super::tables::{self, Tables};
+use super::{OwnerId, Result, Seq, Space, StoreError};
+
+#[derive(Debug)]
+pub struct Problem {
+    /// The queue, exchange or virtual host that it is about, if that can be told.
+    pub owner: Option<OwnerId>,
+    pub text: String,
+}
+
+impl Problem {
+    pub(super) fn messages(owner: OwnerId, range: &Range<Seq>) -> Self {
+        Self { owner: Some(owner), text: format!("messages {}-{} fail their checksum", range.start, range.end - 1) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// How many the tables hold.
+    pub messages: u64,
+    /// How many the tables have yet to take in.
+    pub journal_entries: u64,
+    pub problems: Vec<Problem>,
+}
+
+impl Findings {
+    pub(super) fn add(&mut self, owner: Option<OwnerId>, text: String) {
+        self.problems.push(Problem { owner, text });
+    }
+
+    /// Notes damage that ended a step, and returns whether there was none.
+    fn survived(&mut self, step: Result<()>) -> Result<bool> {
+        match step {
+            Err(StoreError::Damaged(text)) => self.add(None, text),
+            step => return step.map(|()| true),
+        }
+        Ok(false)
+    }
+}
+
+/// Reads all of `directory`, and shows `visit` each sound record.
+pub fn check(directory: &Path, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
+    let _lock = disk::lock_existing(directory)?;
+    let (mut findings, mut readable) = (Findings::default(), true);
+    for path in FILES.map(|name| directory.join(name)) {
+        readable &= findings.survived(structure::verify(&path, Scrutiny::Full))?;
+    }
+    if readable {
+        let tables = Tables::open(&directory.join(TABLES), Durability::Synced)?;
+        let journal = Journal::open(&directory.join(JOURNAL), Durability::Synced)?;
+        let read = tables
+            .verify(&mut findings, visit)
+            .and_then(|()| check_journal(&journal, tables.folded()? + 1, &mut findings, visit));
+        findings.survived(read)?;
+    }
+    Ok(findings)
+}
+
+fn check_journal(
+    journal: &Journal,
+    mut next: u64,
+    findings: &mut Findings,
+    visit: &mut dyn FnMut(Space, &[u8]),
+) -> Result<()> {
+    while let Some((entry, intact)) = journal.inspect_from(next)? {
+        if entry.index != next {
+            findings.add(None, format!("journal entries {next} to {} are missing", entry.index - 1));
+        }
+        if intact {
+            let show = |op| match op {
+                Op::Record(key, Some(value)) => {
+                    tables::space_of(&key).into_iter().for_each(|space| visit(space, &value))
+                }
+                _ => {}
+            };
+            // A cluster's own entries are not made of operations.
+            ops::decode_entry(&entry.payload, show).ok();
+        } else {
+            findings.add(None, format!("journal entry {} fails its checksum", entry.index));
+            let lost = ops::messages_of(&entry.payload).unwrap_or_default();
+            findings.problems.extend(lost.iter().map(|(lane, damage)| Problem::messages(lane.owner, &damage.range)));
+        }
+        findings.journal_entries += 1;
+        next = entry.index.saturating_add(1);
+    }
+    Ok(())
+}
