@@ -94,17 +94,17 @@ impl Process {
         Client::connect(&self.url()).await
     }
 
-    /// The command that the next start runs.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// What later starts run.
     pub fn command(&mut self) -> &mut Command {
         &mut self.command
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+        Ok(kill_process(self.pid(), signal)?)
     }
 
     /// Sends `signal` and waits for the exit.
@@ -127,16 +127,22 @@ impl Process {
 
     /// Starts a stopped broker again on the same data, and connects to it. Its ports change.
     pub async fn resume(&mut self) -> Result<Client> {
-        self.relaunch().await?;
+        self.launch()?;
+        self.ready().await?;
         self.client().await
     }
 
-    /// As [`Self::resume`], without connecting.
-    pub async fn relaunch(&mut self) -> Result<()> {
+    /// Starts a stopped broker again, without waiting for it.
+    pub fn launch(&mut self) -> Result<()> {
         self.assert_no_panic();
         (self.child, self.log) = spawn(&mut self.command)?;
-        self.address = self.listener("AMQP").await?;
         Ok(())
+    }
+
+    /// Waits until it serves.
+    pub async fn ready(&mut self) -> Result<()> {
+        self.address = self.listener("AMQP").await?;
+        self.logged(" is ready").await.map(drop)
     }
 
     /// Stops the broker with `signal`, starts it again and connects to it.

@@ -107,7 +107,7 @@ impl Wire {
     pub async fn log_in(&mut self, mechanism: &str, response: &[u8]) -> TestResult {
         self.greet().await?;
         self.write(&method!(0, Connection connection::StartOk {
-            client_properties: table(&json!({ "capabilities": { "authentication_failure_close": true } })),
+            client_properties: table(&json!({ "capabilities": { "authentication_failure_close": true, "connection.blocked": true } })),
             mechanism: mechanism.into(),
             response: response.into(),
             locale: "en_US".into()

@@ -1,0 +1,68 @@
+//! Requests that are small to send and large to carry out.
+
+use std::time::{Duration, Instant};
+
+use crate::rig::*;
+
+/// How long the bystander is watched after a request whose work goes on in the background.
+fn aftermath() -> Duration {
+    Duration::from_millis(sized(700, 4000))
+}
+
+#[tokio::test]
+async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestResult {
+    let (mut random, broker) = (seeded(), Process::start(&[]).await?);
+    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    declare(&client, "matches", NONE).await?;
+    let mixed: String = (0..127).map(|_| if random.bool() { "#." } else { "*." }).collect();
+    for wildcards in ["#.".repeat(127), "#.*.".repeat(63) + "#.", "#.a.".repeat(63) + "#.", mixed] {
+        client.bind("matches", "amq.topic", &(wildcards + "z"), NONE).await?;
+    }
+    let mut times = Vec::new();
+    for number in 0..100 {
+        let (key, started) = ("a.".repeat(127) + ["z", "y"][number as usize % 2], Instant::now());
+        pipe.publish("amq.topic", &key, TRANSIENT, number, 20);
+        pipe.all_confirmed().await?;
+        times.push(started.elapsed());
+    }
+    times.sort_unstable();
+    println!("routing took {:.1?}, and at most {:.1?}", times[50], times[99]);
+    assert!(!is_long() || times[98] < Duration::from_millis(10));
+    assert!(Pipe::contents(&broker.url(), "matches").await?.into_iter().eq((0..100).step_by(2)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn purging_or_deleting_a_huge_queue_does_not_disturb_the_bystander() -> TestResult {
+    let (mut broker, count) = (Process::start(&[]).await?, sized(30_000, 10_000_000));
+    let client = broker.client().await?;
+    for queue in ["purged", "deleted"] {
+        declare(&client, queue, NONE).await?;
+        Pipe::confirming(&broker.url()).await?.fill(queue, &[PERSISTENT], 0..count, 64).await?;
+        let bystander = Bystander::start(&broker).await?;
+        let removed = if queue == "purged" { client.purge(queue).await? } else { client.delete(queue).await? };
+        assert_eq!(u64::from(removed), count);
+        tokio::time::sleep(aftermath()).await;
+        bystander.finish()?;
+    }
+    let client = broker.crash().await?;
+    assert_eq!((client.depth("purged").await?, client.has_queue("deleted").await?), (0, false));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_huge_backlog_that_expires_at_once_does_not_disturb_the_bystander() -> TestResult {
+    let (broker, count) = (Process::start(&[]).await?, sized(20_000, 1_000_000));
+    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    declare(&client, "dead", NONE).await?;
+    declare(&client, "expiring", dead_letter_to("dead")).await?;
+    // Only the head of a queue expires, so they all wait behind one that never does.
+    client.put("expiring", "a").await?;
+    pipe.fill("expiring", &[&encode(&persistent().with_expiration("1".into()))], 0..count, 64).await?;
+
+    let bystander = Bystander::start(&broker).await?;
+    client.get("expiring").await?;
+    eventually(count, async || Ok(client.depth("dead").await?.into())).await?;
+    bystander.finish()?;
+    Pipe::consuming(&broker.url(), "dead", 5000).await?.expect(0..count).await
+}

@@ -1,0 +1,19 @@
+//! The promises of `docs/guarantees.md`, against the real program.
+//!
+//! `scripts/faults` runs the tests that need root too, and the long form.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backup;
+mod bad_bytes;
+mod churn;
+mod costly_requests;
+mod crashes;
+mod damage;
+mod disk_space;
+mod full_disk;
+mod memory;
+mod power_loss;
+mod rig;
+mod upgrades;

@@ -1,0 +1,164 @@
+//! Memory stays bounded, whatever the backlog and however a client behaves.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+
+use crate::method;
+use crate::rig::*;
+use crate::support::wire::{BODY, frame, header_frame, publish_frames};
+
+const SIZE: usize = 8000;
+/// What a broker with a budget of 8 MiB may use in all.
+const BOUND: u64 = 64 * MIB;
+
+/// How many messages make a flood, which is well past the bound.
+fn flood() -> u64 {
+    sized(100, 1024) * MIB / SIZE as u64
+}
+
+async fn frugal_broker() -> Result<Process> {
+    let broker = Process::start(&[("memory_budget", "8MiB")]).await?;
+    declare(&broker.client().await?, "orders", NONE).await.map(|()| broker)
+}
+
+/// Waits until the broker has stopped taking messages from `orders`, and returns how many are left.
+async fn settled_depth(broker: &Process) -> Result<u64> {
+    let (client, mut last) = (broker.client().await?, None);
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let depth = client.depth("orders").await?;
+        if last.replace(depth) == Some(depth) {
+            return Ok(depth.into());
+        }
+    }
+}
+
+/// Writes `frames` over and over, reading nothing, until `total` bytes have gone or the broker stops reading.
+async fn write_blindly(pipe: &mut Pipe, frames: &[u8], total: u64) -> u64 {
+    let mut written = 0;
+    while written < total
+        && let Ok(Ok(())) = tokio::time::timeout(Duration::from_secs(2), pipe.wire.socket.write_all(frames)).await
+    {
+        written += frames.len() as u64;
+    }
+    written
+}
+
+#[tokio::test]
+async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestResult {
+    let broker = frugal_broker().await?;
+    Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..flood(), SIZE).await?;
+    let watch = async |name: &str, frames: &[u8], reads: bool| {
+        let before = status_bytes(broker.pid(), "RssAnon")?;
+        let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
+        pipe.push(frames);
+        pipe.flush().await?;
+        let mut received = 0;
+        while reads && received < flood() {
+            received += pipe.receive().await?.len() as u64;
+        }
+        let left = settled_depth(&broker).await?;
+        assert!(reads || left > flood() / 2, "{name} was sent all but {left} messages");
+        let cost = bystander.finish()?.saturating_sub(before);
+        assert!(cost < BOUND * 3 / 4, "{name} cost {} MiB", cost / MIB);
+        drop(pipe);
+        let client = broker.client().await?;
+        eventually(flood(), async || Ok(client.depth("orders").await?.into())).await
+    };
+    let consume = method!(1, Basic basic::Consume { queue: "orders".into() });
+    let get = method!(1, Basic basic::Get { queue: "orders".into() });
+    watch("a consumer that never reads", &consume, false).await?;
+    watch("a client that gets and never reads", &get.repeat(20_000), false).await?;
+    watch("a consumer that never acks", &consume, true).await?;
+    Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..flood()).await
+}
+
+#[tokio::test]
+async fn a_publisher_that_ignores_confirms_and_returns_costs_bounded_memory() -> TestResult {
+    let broker = frugal_broker().await?;
+    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::confirming(&broker.url()).await?);
+    let unroutable = [
+        method!(1, Basic basic::Publish { routing_key: "nowhere".into(), mandatory: true }),
+        header_frame(1, SIZE as u64, PERSISTENT),
+        frame(BODY, 1, &[0; SIZE]),
+        publish_frames(1, "orders", PERSISTENT, b"kept"),
+    ];
+    let total = flood() * SIZE as u64;
+    let written = write_blindly(&mut pipe, &unroutable.concat().repeat(16), total).await;
+    let peak = bystander.finish()?;
+    assert!(written < total && peak < BOUND, "{} MiB were read, at a cost of {} MiB", written / MIB, peak / MIB);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_transaction_that_is_never_committed_costs_bounded_memory() -> TestResult {
+    let broker = frugal_broker().await?;
+    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
+    pipe.call(&method!(1, Tx tx::Select {})).await?;
+    write_blindly(&mut pipe, &publish_frames(1, "orders", PERSISTENT, &[0; SIZE]), 2 * flood() * SIZE as u64).await;
+    pipe.wire.closed(406, "commit sooner").await?;
+    let peak = bystander.finish()?;
+    assert!(peak < BOUND + 64 * MIB, "{} MiB", peak / MIB);
+    assert_eq!(broker.client().await?.depth("orders").await?, 0);
+    Ok(())
+}
+
+/// A control group with a memory limit, inside the one that the tests run in.
+struct Cap(PathBuf);
+
+impl Cap {
+    fn new(bytes: u64) -> Result<Self> {
+        let groups = fs::read_to_string("/proc/self/cgroup")?;
+        let own = |controller: &str| groups.lines().find_map(|line| Some(line.split_once(controller)?.1));
+        let (parent, file) = match own(":memory:") {
+            Some(path) => (format!("/sys/fs/cgroup/memory{path}"), "memory.limit_in_bytes"),
+            None => (format!("/sys/fs/cgroup{}", own("::").context("no control group")?), "memory.max"),
+        };
+        let cap = Self(PathBuf::from(parent).join(unique("leveret")));
+        fs::create_dir(&cap.0)?;
+        fs::write(cap.0.join(file), bytes.to_string()).context("the memory controller is not delegated")?;
+        Ok(cap)
+    }
+
+    #[allow(unsafe_code, reason = "the broker reads its limit as it starts")]
+    fn confine(&self, command: &mut std::process::Command) -> TestResult {
+        let members = File::options().write(true).open(self.0.join("cgroup.procs"))?;
+        // SAFETY: between fork and exec this makes one write, and allocates nothing.
+        unsafe { command.pre_exec(move || (&members).write_all(b"0")) };
+        Ok(())
+    }
+}
+
+impl Drop for Cap {
+    fn drop(&mut self) {
+        fs::remove_dir(&self.0).ok();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, to make a control group"]
+async fn under_a_cap_of_256_mib_a_far_larger_backlog_fills_and_drains() -> TestResult {
+    let (cap, count) = (Cap::new(256 * MIB)?, sized(600, 10 * 1024) * MIB / SIZE as u64);
+    let mut broker = Process::start(&[]).await?;
+    cap.confine(broker.command())?;
+    declare(&broker.restart(Signal::TERM).await?, "orders", NONE).await?;
+    let limit = listed(&broker, "nodes").await?[0]["mem_limit"].as_u64().context("no limit")?;
+    assert!(limit < 256 * MIB, "the limit is {limit}");
+
+    Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..count, SIZE).await?;
+    println!(
+        "{} MiB are in, and the broker uses {} MiB",
+        count * SIZE as u64 / MIB,
+        status_bytes(broker.pid(), "RssAnon")? / MIB
+    );
+    Pipe::consuming(&broker.url(), "orders", 500).await?.expect(0..count).await?;
+    assert!(!broker.log().contains("blocking publishers"), "{}", broker.log());
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! A well-behaved client on a connection and a thread of its own, which also watches the broker's memory.
+//!
+//! Over and over it publishes a persistent message, and waits for the confirm and the delivery.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
+use tokio::sync::oneshot;
+
+use super::{MIB, PERSISTENT, Pipe, Process, is_long, status_bytes};
+use crate::method;
+
+const PAUSE: Duration = Duration::from_millis(2);
+const P99_LIMIT: Duration = Duration::from_millis(50);
+const QUEUE: &str = "bystander";
+
+pub struct Bystander {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<Result<(Vec<Duration>, u64)>>,
+}
+
+impl Bystander {
+    pub async fn start(broker: &Process) -> Result<Self> {
+        let (url, process, stop) = (broker.url(), broker.pid(), Arc::new(AtomicBool::new(false)));
+        let ((ready, is_ready), stopped) = (oneshot::channel(), stop.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = thread::spawn(move || runtime.block_on(work(&url, process, ready, &stopped)));
+        is_ready.await.context("the bystander could not start")?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Fails if it saw an error or was kept waiting. Returns the most memory that the broker used meanwhile.
+    pub fn finish(self) -> Result<u64> {
+        self.stop.store(true, SeqCst);
+        let (mut times, peak) = self.thread.join().unwrap().context("the bystander was hurt")?;
+        times.sort_unstable();
+        let (count, p99, longest) = (times.len(), times[times.len() * 99 / 100], times[times.len() - 1]);
+        println!("bystander: {count} messages, p99 {p99:.1?}, longest {longest:.1?}; broker: {} MiB", peak / MIB);
+        ensure!(!is_long() || p99 < P99_LIMIT, "the bystander's p99 was {p99:?}");
+        Ok(peak)
+    }
+}
+
+async fn work(url: &str, process: Pid, ready: oneshot::Sender<()>, stop: &AtomicBool) -> Result<(Vec<Duration>, u64)> {
+    let mut pipe = Pipe::confirming(url).await?;
+    pipe.call(&method!(1, Queue queue::Declare { queue: QUEUE.into(), durable: true, auto_delete: true })).await?;
+    pipe.consume(QUEUE, 1).await?;
+    ready.send(()).ok();
+    let (mut times, mut peak) = (Vec::new(), 0);
+    for number in 0.. {
+        // The last message is sent after the trouble has ended.
+        let (last, started) = (stop.load(SeqCst), Instant::now());
+        pipe.fill(QUEUE, &[PERSISTENT], number..number + 1, 100).await?;
+        ensure!(!pipe.blocked, "it was blocked");
+        pipe.expect(number..number + 1).await?;
+        // A client with a steady rate would have had more messages waiting through a stall.
+        times.extend(std::iter::successors(Some(started.elapsed()), |time| time.checked_sub(P99_LIMIT / 5)));
+        peak = peak.max(status_bytes(process, "RssAnon")?);
+        if last {
+            break;
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok((times, peak))
+}

@@ -1,0 +1,108 @@
+//! What the fault tests share: their size and seed, a fast client, a bystander, and a view of the process.
+
+mod bystander;
+mod pipe;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+pub use bystander::Bystander;
+use fastrand::Rng;
+pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use serde_json::Value;
+
+pub use crate::support::*;
+
+pub const MIB: u64 = 1 << 20;
+
+/// The long form is larger, and checks the figures that only a release build on a quiet machine can meet.
+pub fn is_long() -> bool {
+    std::env::var("LEVERET_FAULTS").is_ok_and(|form| form == "long")
+}
+
+pub fn sized<T>(short: T, long: T) -> T {
+    if is_long() { long } else { short }
+}
+
+/// Prints its seed. The short form always has the same, unless it is given another.
+pub fn seeded() -> Rng {
+    let given = std::env::var("LEVERET_FAULTS_SEED").map(|seed| seed.parse().expect("the seed is a number"));
+    let seed = given.unwrap_or_else(|_| sized(1, fastrand::u64(..)));
+    println!("LEVERET_FAULTS_SEED={seed}");
+    Rng::with_seed(seed)
+}
+
+/// Declares a durable queue.
+pub async fn declare(client: &Client, name: &str, arguments: Value) -> TestResult {
+    client.declare(name, lapin::options::QueueDeclareOptions::durable(), arguments).await.map(drop)
+}
+
+/// A size from the process's status, in bytes. `RssAnon` is the memory that the system cannot take back.
+pub fn status_bytes(process: Pid, field: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let value = status.split_once(&format!("{field}:")).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(value.context("the broker has gone")?.parse::<u64>()? * 1024)
+}
+
+/// Lowers a limit of a running broker, or lifts it again.
+pub fn limit(broker: &Process, resource: Resource, to: Option<u64>) -> TestResult {
+    let maximum = getrlimit(resource).maximum;
+    prlimit(Some(broker.pid()), resource, Rlimit { current: to.or(maximum), maximum })?;
+    Ok(())
+}
+
+/// Runs a program that has to succeed.
+pub fn run(command: &mut Command) -> Result<String> {
+    let (succeeded, text) = outcome(command)?;
+    ensure!(succeeded, "{command:?} failed: {text}");
+    Ok(text)
+}
+
+/// Whether a program succeeded, and all that it wrote. It must not die of a signal or panic.
+pub fn outcome(command: &mut Command) -> Result<(bool, String)> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.code().is_some() && !text.contains("panicked"), "{command:?}: {}: {text}", output.status);
+    Ok((output.status.success(), text))
+}
+
+/// `leveret check` or `leveret compact`.
+pub fn tool(name: &str, directory: &Path) -> Command {
+    let mut command = leveret();
+    command.args([name, "--data-dir"]).arg(directory);
+    command
+}
+
+/// The files that hold a data directory's data, by name.
+pub fn files(directory: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+    ["FORMAT", "journal.mdb", "tables.mdb"]
+        .into_iter()
+        .map(|name| Ok((name.into(), fs::read(directory.join(name))?)))
+        .collect()
+}
+
+/// Makes a stopped broker's data directory hold `files`, and nothing else.
+pub fn replace_data(broker: &Process, files: &BTreeMap<PathBuf, Vec<u8>>) -> TestResult {
+    fs::remove_dir_all(broker.data_dir())?;
+    fs::create_dir(broker.data_dir())?;
+    Ok(files.iter().try_for_each(|(name, bytes)| fs::write(broker.data_dir().join(name), bytes))?)
+}
+
+/// A request to the HTTP port as `guest`: a POST if it has a body. Returns the answer's text.
+pub async fn http(broker: &Process, path: &str, body: Option<Value>) -> Result<String> {
+    let (client, url) = (reqwest::Client::new(), format!("http://{}{path}", broker.listener("HTTP").await?));
+    let request = body.map_or_else(|| client.get(&url), |body| client.post(&url).json(&body));
+    let answer = within(path, request.basic_auth("guest", Some("guest")).send()).await??;
+    let (status, text) = (answer.status(), answer.text().await?);
+    ensure!(status.is_success(), "{path}: {status} {text}");
+    Ok(text)
+}
+
+/// The items of a list under `/api`.
+pub async fn listed(broker: &Process, list: &str) -> Result<Vec<Value>> {
+    Ok(serde_json::from_str(&http(broker, &format!("/api/{list}"), None).await?)?)
+}
