@@ -11,6 +11,8 @@ mod config;
 mod connection;
 mod ctl;
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod heap;
 mod http;
 mod message;

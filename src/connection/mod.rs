@@ -14,5 +14,7 @@ mod socket;
 mod tls;
 
 pub use listener::{Destination, TlsListener, accept, accept_tls, bind, serve_all, shutting_down};
+#[cfg(any(test, fuzzing))]
+pub use protocol::Connection;
 pub use relay::{leader_changed, relay};
 pub use tls::{Tls, cryptography, read_authorities};

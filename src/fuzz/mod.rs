@@ -1,0 +1,153 @@
+//! Fuzz targets for the frame codec, the connection's state machine and the selector parser.
+//!
+//! Each takes any bytes, and panics if a property fails. `scripts/fuzz` feeds them from libFuzzer,
+//! and the tests below from a seed. An ordinary build leaves this module out.
+
+mod script;
+
+use std::io::IoSlice;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::broker::{Broker, Peer};
+use crate::codec::frame::{ContentHeader, Frame, Kind, OVERHEAD, PROTOCOL_HEADER};
+use crate::codec::{Method, Properties, Value};
+use crate::config::Config;
+use crate::connection::Connection;
+use crate::selector::Filter;
+use crate::store::Disk;
+use crate::vhost::Conditions;
+use script::{FRAME_MAX, Script};
+
+/// Whatever decodes is written back as something that decodes to the same.
+pub fn codec(input: &[u8]) {
+    for mut rest in [input, &Script::new(input).conversation()] {
+        while let Ok(Some(frame)) = Frame::parse(rest, FRAME_MAX) {
+            let (whole, mut written) = (rest.split_off(..frame.size()).expect("a frame fits its input"), Vec::new());
+            frame.write(&mut written);
+            assert_eq!(written, whole);
+            assert_eq!(Frame::parse(&whole[..whole.len() - 1], FRAME_MAX), Ok(None));
+            if let Ok(method) = Method::parse(frame.payload) {
+                method.write(frame.channel, &mut written);
+                assert_eq!(Method::parse(&written[whole.len() + 7..written.len() - 1]), Ok(method));
+            }
+            if let Ok(properties) =
+                ContentHeader::parse(frame.payload).and_then(|header| Properties::parse(header.properties))
+            {
+                assert_eq!(properties.with(&[]), properties.as_bytes());
+                assert_eq!(properties.headers().retaining(|_| true).view(), properties.headers());
+                assert!(Value::Table(properties.headers()).to_string().ends_with(']'));
+            }
+        }
+    }
+}
+
+/// A selector is refused with a cause, or else it never holds together with its negation.
+pub fn selector(input: &[u8]) {
+    let mut script = Script::new(input);
+    let properties = script.properties();
+    let properties = Properties::parse(&properties).expect("the script's properties are well formed");
+    for text in [String::from_utf8_lossy(input).into_owned(), script.selector(4)] {
+        match (Filter::from_selector(&text), Filter::from_selector(&format!("NOT ({text})"))) {
+            (Ok(filter), Ok(negation)) => {
+                assert!(!(filter.matches(properties) && negation.matches(properties)), "{text}")
+            }
+            (Ok(filter), Err(_)) => drop(filter.matches(properties)),
+            (Err(error), _) => assert!(error.text.contains("column") || error.text.contains("longer"), "{error}"),
+        }
+    }
+}
+
+static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(|| {
+    let disk = Disk::temporary().expect("there is a temporary directory");
+    let broker = disk.local_log().and_then(|log| Broker::open(Config::in_memory().into(), disk.clone(), log));
+    // The broker is never dropped, and its files stay usable without their names.
+    std::fs::remove_dir_all(disk.directory()).ok();
+    broker.expect("an empty broker opens")
+});
+
+/// However its input is cut, a connection answers in whole frames, keeps at most one frame of input,
+/// and leaves nothing behind. Calls must not overlap.
+pub fn connection(input: &[u8]) {
+    let mut script = Script::new(input);
+    let (step, bytes) = (1 << script.below(12), [script.handshake(), script.conversation()].concat());
+    let (address, mut now) = (([127, 0, 0, 1], 1).into(), Instant::now());
+    let mut connection = Connection::new(BROKER.clone(), Peer { remote: address, local: address }, now);
+    let (mut unused, mut output) = (Vec::new(), Vec::new());
+    for part in bytes.chunks(step) {
+        now += Duration::from_millis(1);
+        unused.extend_from_slice(part);
+        connection.prepare(now);
+        if connection.wants_input() {
+            connection.take_interruption();
+            unused.drain(..connection.input(&unused, now));
+            assert!(!connection.awaits_rest_of_frame() || unused.len() < FRAME_MAX + OVERHEAD);
+        }
+        connection.advance(now);
+        let outbox = connection.outbox();
+        while !outbox.is_empty() {
+            let (mut slice, before) = ([IoSlice::new(&[])], output.len());
+            outbox.slices(&mut slice);
+            output.extend_from_slice(&slice[0]);
+            outbox.advance(output.len() - before);
+        }
+    }
+    drop(connection);
+    assert_well_formed(&output);
+    assert_nothing_is_held();
+}
+
+fn assert_well_formed(output: &[u8]) {
+    let mut rest = output.strip_prefix(PROTOCOL_HEADER).unwrap_or(output);
+    while !rest.is_empty() {
+        let frame = Frame::parse(rest, 1 << 20).ok().flatten().expect("the broker sends whole frames");
+        match frame.kind {
+            Kind::Method => drop(Method::parse(frame.payload).expect("a method that the broker sends decodes")),
+            Kind::Header => drop(Properties::parse(&frame.payload[12..]).expect("properties that it sends decode")),
+            Kind::Body | Kind::Heartbeat => {}
+        }
+        rest = &rest[frame.size()..];
+    }
+}
+
+/// Also clears the broker for the next input.
+fn assert_nothing_is_held() {
+    assert!(BROKER.clients.all().is_empty());
+    let vhost = BROKER.vhost("/").expect("a client cannot delete a virtual host");
+    for queue in vhost.queues() {
+        assert!(queue.owner.is_none() && queue.inspect(|queue| queue.consumer_count()) == 0, "{} is held", queue.name);
+        vhost.change().delete_queue(&queue, Conditions::default()).expect("a queue can be deleted");
+    }
+    for exchange in vhost.exchanges() {
+        vhost.change().delete_exchange(&exchange.name, false).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    fn feed(target: fn(&[u8]), cases: u64) {
+        for seed in 0..cases {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut input = vec![0; random.usize(..600)];
+            random.fill(&mut input);
+            assert!(std::panic::catch_unwind(|| target(&input)).is_ok(), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn the_codec_writes_back_whatever_it_reads() {
+        feed(super::codec, 2000);
+    }
+
+    #[test]
+    fn a_selector_is_refused_with_a_cause_or_excludes_its_negation() {
+        feed(super::selector, 5000);
+    }
+
+    #[test]
+    fn a_connection_survives_any_conversation_and_leaves_nothing() {
+        feed(super::connection, 2000);
+    }
+}
