@@ -1,0 +1,14 @@
+//! Hands libFuzzer's inputs to the target that `LEVERET_FUZZ_TARGET` names.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("LEVERET_FUZZ_TARGET").as_deref() {
+    Ok("codec") => leveret::fuzz::codec,
+    Ok("connection") => leveret::fuzz::connection,
+    Ok("selector") => leveret::fuzz::selector,
+    _ => panic!("LEVERET_FUZZ_TARGET must be codec, connection or selector"),
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
