@@ -9,6 +9,7 @@ mod codec;
 mod collections;
 mod config;
 mod connection;
+mod console;
 mod ctl;
 mod exchange;
 #[cfg(any(test, fuzzing))]

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{Admin, Error, Result};
-use crate::access::{Tag, User};
+use crate::access::{Permission, Tag, User};
 use crate::broker::{Client, Permit};
 use crate::config::Config;
 use crate::vhost::Vhost;
@@ -77,6 +77,29 @@ fn not_in_vhost() -> Error {
 impl Admin {
     pub fn require_administrator(&self) -> Result<()> {
         self.caller.require(Tag::Administrator)
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// Whether the caller has `permission` for a queue or an exchange, so that a face can offer only what would work.
+    pub fn may(&self, vhost: &str, permission: Permission, name: &str) -> bool {
+        self.enter(vhost).is_ok_and(|(_, permit)| permit.check(permission, "exchange", name).is_ok())
+    }
+
+    /// The virtual hosts that the caller may look into.
+    pub fn vhost_names(&self) -> Vec<Arc<str>> {
+        self.visible_vhosts(None).unwrap_or_default().iter().map(|vhost| vhost.name.clone()).collect()
+    }
+
+    /// The virtual hosts in which the caller may declare anything.
+    pub fn configurable_vhosts(&self) -> Vec<Arc<str>> {
+        let configures = |vhost: &Arc<str>| {
+            let grant = self.broker().access().grant(self.caller.name(), vhost);
+            grant.is_some_and(|grant| !matches!(grant.permissions().configure.as_str(), "" | "^$"))
+        };
+        self.vhost_names().into_iter().filter(configures).collect()
     }
 
     fn reaches(&self, vhost: &Vhost, all_with: Tag) -> bool {

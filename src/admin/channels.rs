@@ -15,7 +15,7 @@ use crate::access::Tag;
 use crate::broker::{ChannelStats, Client, Gauge};
 use crate::message::Millis;
 use crate::queue::{Consumer, Queue};
-use crate::vhost::{HostedQueue, Vhost};
+use crate::vhost::{ConnectionId, HostedQueue, Vhost};
 
 #[derive(Debug, Serialize)]
 pub struct ChannelView {
@@ -64,6 +64,8 @@ pub struct ConsumerView {
     pub consumer_tag: Arc<str>,
     pub queue: QueueName,
     pub channel_details: ChannelDetails,
+    #[serde(skip)]
+    pub(super) connection: ConnectionId,
     pub ack_required: bool,
     pub exclusive: bool,
     pub prefetch_count: u16,
@@ -141,6 +143,7 @@ impl Admin {
                 consumer_tag: subscription.tag.clone(),
                 queue: QueueName { name: hosted.name.clone(), vhost: vhost.name.clone() },
                 channel_details: ChannelDetails { name, number, node, user, connection_name, peer_host, peer_port },
+                connection: client.id,
                 ack_required: !subscription.no_ack,
                 exclusive: subscription.exclusive,
                 prefetch_count: subscription.prefetch,

@@ -48,7 +48,7 @@ pub fn from_table(table: Table<'_>) -> Object {
     table.iter().map(|(name, value)| (text(name), from_value(value))).collect()
 }
 
-fn from_value(value: Value<'_>) -> Json {
+pub fn from_value(value: Value<'_>) -> Json {
     match value {
         Value::Bool(value) => value.into(),
         Value::F32(value) => value.into(),

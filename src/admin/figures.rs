@@ -37,6 +37,10 @@ pub enum Group {
 }
 
 impl Group {
+    pub fn index(self, name: &str) -> usize {
+        self.names().iter().position(|(known, _)| *known == name).expect("a figure of this group")
+    }
+
     /// For each figure, its name and that of its details.
     pub fn names(self) -> &'static [(&'static str, &'static str)] {
         macro_rules! names {
@@ -77,7 +81,7 @@ impl Reading {
 
     /// The figure `name`, which the group must have.
     pub fn get(&self, name: &str) -> u64 {
-        self.values[self.group.names().iter().position(|(known, _)| *known == name).expect("a figure of this group")]
+        self.values[self.group.index(name)]
     }
 }
 

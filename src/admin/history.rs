@@ -115,6 +115,13 @@ impl History {
         (log.before, log.latest) = (log.latest.unwrap_or(now), Some(now));
     }
 
+    /// The figure `name` as it was `age` before the latest sample.
+    pub fn before_latest(&self, subject: &Subject, group: Group, name: &str, age: Millis) -> f64 {
+        let log = self.0.read();
+        let time = log.latest.unwrap_or(0).saturating_sub(age);
+        log.series.get(&(subject.clone(), group)).map_or(0.0, |series| series.at(time, group.index(name)))
+    }
+
     /// A reading taken at `now`, with its rates over the last five to ten seconds.
     pub fn figures(&self, now: Millis, subject: &Subject, reading: &Reading, ranges: &SampleRanges) -> Figures {
         let (log, group) = (self.0.read(), reading.group);
@@ -212,6 +219,11 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The figure `name`, which the group must have.
+    pub fn get(&self, name: &str) -> &Figure {
+        &self.figures[self.group.index(name)]
+    }
+
     /// The sums of the same group's figures for two subjects.
     #[must_use]
     pub fn plus(mut self, other: Self) -> Self {

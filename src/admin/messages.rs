@@ -220,6 +220,9 @@ impl Admin {
         let [publication] = publish().map_err(coded)?;
         vhost.past_traffic.add(Count::Published, 1);
         vhost.past_traffic.add(Count::Returned, (!publication.routed).into());
+        if !publication.routed {
+            vhost.last_unroutable.note(&publication.message);
+        }
         if publication.refused {
             return Err(Error::invalid("Unable to publish message. Check queue limits."));
         }
@@ -274,6 +277,12 @@ impl Admin {
             ..window.view(&each.message, index, total)
         });
         Ok(views.collect())
+    }
+
+    /// How many ready messages a selector accepts, counted no further than `limit`.
+    pub async fn count_matches(&self, vhost: &str, queue: &str, selector: &str, limit: u64) -> Result<u64> {
+        let (vhost, queue) = self.usable_queue(vhost, queue, Permission::Read)?;
+        Ok(vhost.count_matches(&queue, filter(Some(selector))?.as_ref(), limit).await?)
     }
 
     /// Where a message would go, and why. It takes read or write permission for the exchange.

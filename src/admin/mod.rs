@@ -16,6 +16,7 @@ macro_rules! named {
     };
 }
 
+mod attention;
 mod backup;
 mod bindings;
 mod caller;
@@ -23,6 +24,7 @@ mod channels;
 mod cluster;
 mod connections;
 mod definitions;
+mod effective;
 mod error;
 mod exchanges;
 mod fields;
@@ -41,6 +43,7 @@ mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+mod topology;
 mod users;
 mod vhosts;
 
@@ -50,19 +53,31 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 use tokio::task::AbortHandle;
 
-pub use bindings::{BindingSpec, End, TargetKind};
+pub use attention::{Concern, MAX_PARKED, Symptom, Trouble};
+pub use bindings::{BindingSpec, BindingView, End, TargetKind};
 pub use caller::Caller;
 pub use cluster::ClusterCommand;
+pub use channels::{ChannelView, ConsumerView};
+pub use connections::ConnectionView;
+pub use effective::{Origin, Setting};
 pub use error::{Error, Result};
+pub use exchanges::{ExchangeSpec, ExchangeView};
 pub use health::{Check, Health};
+pub use history::{Figure, Figures, SampleRanges};
 pub use listing::{Listing, ListingError, Named};
-pub use messages::PublishSpec;
+pub use messages::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
 pub use metrics::{Detail, Family};
 pub use moves::{Move, MoveSpec, Selection};
 pub use node::{Host, Listener, NodeAdmin};
+pub use overview::NodeView;
 pub use permissions::Holder;
-pub use policies::PolicyKind;
+pub use policies::{PolicyKind, PolicyView};
+pub use queues::{QueueSpec, QueueView};
+pub use topology::Topology;
+pub use users::{UserSpec, UserView};
+pub use vhosts::{VhostSpec, VhostView};
 
+pub use crate::access::{Limits, Permission, Permissions, Tag, TopicPermissions};
 pub use crate::broker::RABBITMQ_VERSION;
 pub use crate::vhost::Decision;
 
@@ -71,7 +86,7 @@ use crate::broker::Broker;
 use crate::cluster::{ClusterError, Member};
 use crate::config::Config;
 use crate::message::Millis;
-use history::{History, SampleRanges};
+use history::History;
 
 const PRODUCT: &str = "Leveret";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -181,6 +196,17 @@ impl Management {
             let reason = if *error == Error::LoginFailed { "invalid credentials".into() } else { error.to_string() };
             tracing::warn!(user = ?&name[..name.floor_char_boundary(255)], peer = %address, reason, "HTTP login refused");
         })
+    }
+
+    /// `caller` with the tags that they have now, unless they have been deleted or given another password.
+    pub fn readmit(&self, caller: &Caller, address: SocketAddr) -> Result<Caller> {
+        let Some(known) = caller.user() else { return Ok(Caller::Owner) };
+        let user = match &*self.state.read() {
+            State::Running { app, .. } => app.broker.access().user(&known.name),
+            State::Stopped(access) => access.user(&known.name),
+        };
+        let user = user.filter(|user| user.password == known.password).ok_or(Error::LoginFailed)?;
+        Caller::admit(user, address, &self.config)
     }
 
     /// The operations on the running broker, as `caller` may do them.

@@ -244,6 +244,17 @@ impl Admin {
         Ok(())
     }
 
+    /// Why publishers are blocked, if they are. Every client is told that, so it takes no tag.
+    pub fn alarms(&self) -> Vec<&'static str> {
+        self.broker().alarms.raised().map(Alarm::reason).collect()
+    }
+
+    /// Where clients connect, which takes no tag either.
+    pub fn amqp_listener(&self) -> Option<ListenerView> {
+        let listeners = self.management.listeners().into_iter();
+        listeners.filter(|listener| listener.protocol.starts_with("amqp")).min_by_key(|listener| listener.tls)
+    }
+
     /// Holds until the broker next starts.
     pub fn set_memory_limit(&self, size: &Size) -> Result<()> {
         self.require_administrator()?;

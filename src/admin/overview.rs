@@ -168,11 +168,17 @@ named!(NodeView => name, FeatureFlag => name);
 
 impl Admin {
     pub fn overview(&self) -> Result<Overview> {
-        let (broker, vhosts) = (self.broker(), self.vhosts_within(None, Tag::Monitoring)?);
-        let (parts, clients) = (figures::totals(broker, &vhosts), self.visible_clients(None)?);
+        self.overview_of(None)
+    }
+
+    /// With `only`, the sums cover just that virtual host.
+    pub fn overview_of(&self, only: Option<&str>) -> Result<Overview> {
+        let (broker, vhosts) = (self.broker(), self.vhosts_within(only, Tag::Monitoring)?);
+        let (parts, mut clients) = (figures::totals(broker, &vhosts), self.visible_clients(None)?);
+        clients.retain(|client| only.is_none_or(|only| only == &*client.vhost.name));
         let totals = Totals::sum(&parts);
         let sum = |pick: fn(&Totals) -> &figures::Reading| {
-            if self.caller.is(Tag::Monitoring) {
+            if only.is_none() && self.caller.is(Tag::Monitoring) {
                 return self.figures(&Subject::Broker, pick(&totals));
             }
             let each = vhosts

@@ -219,7 +219,9 @@ impl Channel {
     /// Counts a batch that has been published, and returns its mandatory messages that reached nothing.
     pub(super) fn return_unroutable(&self, batch: &[Publication], link: &mut Link) {
         self.stats.traffic.count(Count::Published, batch.len() as u64);
+        let mut last = None;
         for Publication { message, mandatory, .. } in batch.iter().filter(|publication| !publication.routed) {
+            last = Some(message);
             self.stats.traffic.count(if *mandatory { Count::Returned } else { Count::Dropped }, 1);
             if *mandatory {
                 let (exchange, routing_key) = (message.exchange(), message.routing_key());
@@ -227,6 +229,9 @@ impl Channel {
                     .write(self.number, link.out.buffer());
                 link.out.content(self.number, &message.outgoing(), link.frame_max);
             }
+        }
+        if let Some(message) = last {
+            link.vhost.last_unroutable.note(message);
         }
     }
 }

@@ -103,9 +103,23 @@ impl<'a> Sources<'a> {
         self.value(name)?.as_integer()?.try_into().ok()
     }
 
-    /// Of two limits, the stricter holds.
+    /// The value that holds. Of two limits that is the stricter, and otherwise the argument.
+    pub fn in_effect(self, name: &str) -> Option<Value<'a>> {
+        match name {
+            "x-message-ttl" | "x-expires" | "x-max-length" | "x-max-length-bytes" | "x-consumer-timeout"
+            | "x-delivery-limit" => {
+                // A negative number, which stands for no limit, is the highest once it is unsigned.
+                self.values(name).min_by_key(|value| value.as_integer().map_or(u64::MAX, |limit| limit as u64))
+            }
+            "x-max-age" => self.values(name).min_by_key(|age| age.as_str().and_then(parse_age)),
+            // RabbitMQ lets a policy override this argument on quorum queues only.
+            "x-overflow" if self.kind == Some(QueueType::Quorum) => self.values(name).next_back(),
+            _ => self.value(name),
+        }
+    }
+
     fn limit(self, name: &str) -> Option<u64> {
-        self.values(name).filter_map(|value| value.as_integer()?.try_into().ok()).min()
+        self.in_effect(name)?.as_integer()?.try_into().ok()
     }
 
     pub fn dedup_rule(self) -> dedup::Rule {
@@ -134,9 +148,7 @@ impl Settings {
     pub fn new(kind: QueueType, arguments: Table<'_>, policy: Table<'_>) -> Self {
         let sources = Sources { arguments, policy, kind: Some(kind) };
         let is_quorum = kind == QueueType::Quorum;
-        // RabbitMQ lets a policy override this argument on quorum queues only.
-        let overflow = if is_quorum { sources.values("x-overflow").next_back() } else { sources.value("x-overflow") };
-        let overflow = match overflow.and_then(|value| value.as_str()) {
+        let overflow = match sources.in_effect("x-overflow").and_then(|value| value.as_str()) {
             Some("reject-publish") => Overflow::RejectPublish,
             Some("reject-publish-dlx") if !is_quorum => Overflow::RejectPublishDlx,
             _ => Overflow::DropHead,
@@ -147,7 +159,7 @@ impl Settings {
             at_least_once: overflow == Overflow::RejectPublish
                 && sources.text("x-dead-letter-strategy") == Some("at-least-once"),
         });
-        let max_age = sources.values("x-max-age").filter_map(|age| parse_age(age.as_str()?)).min();
+        let max_age = sources.in_effect("x-max-age").and_then(|age| parse_age(age.as_str()?));
         let limit_is_given = sources.values("x-delivery-limit").any(|limit| limit.as_integer().is_some());
         let retry_names = ["x-delayed-retry-type", "x-delayed-retry-min", "x-delayed-retry-max", "x-retry-delays"];
         Self {

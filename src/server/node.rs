@@ -17,7 +17,7 @@ use crate::broker::Broker;
 use crate::cluster::{Member, Setup};
 use crate::config::Config;
 use crate::connection::{self, Tls, TlsListener};
-use crate::http::{Routes, Site};
+use crate::http::Site;
 use crate::store::{Disk, StoreError, blocking};
 
 type Task = JoinHandle<Result<(), StoreError>>;
@@ -97,7 +97,7 @@ impl Node {
         Ok(Arc::new_cyclic(|node: &Weak<Self>| {
             let management = Management::new(node.clone(), config.clone());
             Self {
-                site: Site::new(management.clone(), Routes::new()),
+                site: Site::new(management.clone(), crate::console::routes()),
                 management,
                 usher: RwLock::default(),
                 name: config.node_name().into(),

@@ -43,7 +43,7 @@ pub use declare_queue::{Conditions, ConnectionId};
 pub use definitions::Section;
 pub use explain::Step;
 pub use half::Decision;
-pub use hosted_exchange::{ExchangeDeclaration, HostedExchange};
+pub use hosted_exchange::{ExchangeDeclaration, ExchangeSettings, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
 pub use losses::Names;
 pub use memory::system_memory;
@@ -105,6 +105,7 @@ pub struct Vhost {
     definitions_ticket: AtomicU64,
     /// The traffic of channels that have closed.
     pub past_traffic: Traffic,
+    pub last_unroutable: traffic::LastUnroutable,
 }
 
 impl Vhost {
@@ -121,6 +122,7 @@ impl Vhost {
             replies: reply::Replies::default(),
             definitions_ticket: 0.into(),
             past_traffic: Traffic::default(),
+            last_unroutable: traffic::LastUnroutable::default(),
         })
     }
 

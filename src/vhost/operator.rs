@@ -114,8 +114,8 @@ impl Vhost {
         mut offset: u64,
         count: usize,
     ) -> Result<Vec<Browsed>> {
-        let (mut browse, mut found, mut bytes) = (queue.inspect(Queue::start_browsing), Vec::new(), 0);
-        let mut choose = |browsed: Browsed| {
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        let choose = |browsed: Browsed| {
             if found.len() < count && accepts(filter, &browsed) {
                 match offset.checked_sub(1) {
                     Some(left) => offset = left,
@@ -127,6 +127,21 @@ impl Vhost {
             }
             if found.len() < count && bytes < MAX_SHOWN_BYTES { Choice::Leave } else { Choice::Stop }
         };
+        self.look_through(queue, choose).await.map(|()| found)
+    }
+
+    /// How many of the ready messages `filter` accepts, up to `limit`.
+    pub async fn count_matches(&self, queue: &Arc<HostedQueue>, filter: Option<&Filter>, limit: u64) -> Result<u64> {
+        let mut count = 0;
+        let choose = |browsed: Browsed| {
+            count += u64::from(count < limit && accepts(filter, &browsed));
+            if count < limit { Choice::Leave } else { Choice::Stop }
+        };
+        self.look_through(queue, choose).await.map(|()| count)
+    }
+
+    async fn look_through(&self, queue: &Arc<HostedQueue>, mut choose: impl FnMut(Browsed) -> Choice) -> Result<()> {
+        let mut browse = queue.inspect(Queue::start_browsing);
         poll_fn(|context| {
             match self.change().with(queue, |queue, turn| queue.browse(&mut browse, context.waker(), turn, &mut choose))
             {
@@ -135,8 +150,7 @@ impl Vhost {
                 Some(_) => Poll::Pending,
             }
         })
-        .await?;
-        Ok(found)
+        .await
     }
 
     /// Moves up to `limit` of the ready messages that `filter` accepts, each atomically, and returns

@@ -2,6 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
+use crate::message::Message;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
     Published,
@@ -41,5 +45,24 @@ impl Traffic {
         for (total, more) in self.0.iter().zip(&other.0) {
             total.fetch_add(more.load(Relaxed), Relaxed);
         }
+    }
+}
+
+/// The exchange and routing key of a recent publish that reached no queue.
+#[derive(Debug, Default)]
+pub struct LastUnroutable(Mutex<Option<[Vec<u8>; 2]>>);
+
+impl LastUnroutable {
+    /// Never waits, since any recent one will do.
+    #[cold]
+    pub fn note(&self, message: &Message) {
+        let Some(mut last) = self.0.try_lock() else { return };
+        let [exchange, key] = last.get_or_insert_default();
+        message.exchange().clone_into(exchange);
+        message.routing_key().clone_into(key);
+    }
+
+    pub fn get(&self) -> Option<[Vec<u8>; 2]> {
+        self.0.lock().clone()
     }
 }

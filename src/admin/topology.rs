@@ -1,0 +1,74 @@
+//! A virtual host as a graph: its exchanges and queues, and every way from one to another.
+
+use std::sync::Arc;
+
+use super::bindings::{self, BindingView, TargetKind};
+use super::exchanges::exchanges_of;
+use super::queues::queues_of;
+use super::{Admin, Result, fields};
+use crate::vhost::{ExchangeSettings, HostedExchange, HostedQueue};
+
+#[derive(Debug)]
+pub struct ExchangeNode {
+    pub name: Arc<str>,
+    pub kind: Box<str>,
+    pub alternate: Option<Box<str>>,
+}
+
+#[derive(Debug)]
+pub struct QueueNode {
+    pub name: Arc<str>,
+    pub ready: u64,
+    pub consumers: usize,
+    /// The exchange, and the routing key if the queue sets one.
+    pub dead_letter: Option<(Box<str>, Option<String>)>,
+}
+
+/// The default exchange's bindings are left out, since every queue has one.
+#[derive(Debug)]
+pub struct Topology {
+    pub exchanges: Vec<ExchangeNode>,
+    pub queues: Vec<QueueNode>,
+    pub bindings: Vec<BindingView>,
+}
+
+impl BindingView {
+    pub fn target_kind(&self) -> TargetKind {
+        if self.destination_type == "queue" { TargetKind::Queue } else { TargetKind::Exchange }
+    }
+}
+
+fn exchange_node(exchange: &Arc<HostedExchange>) -> ExchangeNode {
+    let alternate = ExchangeSettings::new(exchange, &exchange.applied()).alternate.clone();
+    ExchangeNode { name: exchange.name.clone(), kind: exchange.type_name.clone(), alternate }
+}
+
+fn queue_node(hosted: &Arc<HostedQueue>) -> QueueNode {
+    hosted.inspect(|queue| QueueNode {
+        name: hosted.name.clone(),
+        ready: queue.ready.count,
+        consumers: queue.consumer_count(),
+        dead_letter: (queue.settings().dead_letter.as_ref())
+            .map(|target| (target.exchange.clone(), target.routing_key.as_deref().map(fields::text))),
+    })
+}
+
+impl Admin {
+    /// The names of a virtual host's queues or exchanges, in order.
+    pub fn names(&self, vhost: &str, kind: TargetKind) -> Result<Vec<Arc<str>>> {
+        let vhost = self.visible_vhost(vhost)?;
+        Ok(match kind {
+            TargetKind::Queue => queues_of(&vhost).iter().map(|queue| queue.name.clone()).collect(),
+            TargetKind::Exchange => exchanges_of(&vhost).iter().map(|exchange| exchange.name.clone()).collect(),
+        })
+    }
+
+    pub fn topology(&self, vhost: &str) -> Result<Topology> {
+        let vhost = self.visible_vhost(vhost)?;
+        Ok(Topology {
+            exchanges: exchanges_of(&vhost).iter().map(exchange_node).collect(),
+            queues: queues_of(&vhost).iter().map(queue_node).collect(),
+            bindings: bindings::views(&vhost, vhost.bindings()),
+        })
+    }
+}

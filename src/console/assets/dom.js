@@ -1,0 +1,49 @@
+// Small helpers that the other scripts share.
+
+/**
+ * The element that every page has under `id`.
+ * @param {string} id
+ * @returns {HTMLElement}
+ */
+export function byId(id) {
+  const element = document.getElementById(id);
+  if (!element) throw new Error(`the page has no #${id}`);
+  return element;
+}
+
+/**
+ * @param {string} tag
+ * @param {string} text
+ * @param {string} [className]
+ * @returns {HTMLElement}
+ */
+export function create(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+/**
+ * Handles an event for whatever matches `selector`, now or after a live update.
+ * @template {keyof DocumentEventMap} Type
+ * @template {Element} Target
+ * @param {Type} type
+ * @param {string} selector
+ * @param {new () => Target} kind
+ * @param {(target: Target, event: DocumentEventMap[Type]) => unknown} handle
+ * @returns {void}
+ */
+export function on(type, selector, kind, handle) {
+  document.addEventListener(type, (event) => {
+    const target = event.target instanceof Element && event.target.closest(selector);
+    if (target instanceof kind) handle(target, event);
+  });
+}
+
+/**
+ * Why the broker refused a request.
+ * @param {Response} response
+ * @returns {Promise<string>}
+ */
+export async function reasonOf(response) {
+  const answer = await response.json().catch(() => ({}));
+  return answer.reason ?? `The broker answered with status ${response.status}.`;
+}

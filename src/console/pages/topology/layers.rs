@@ -1,0 +1,152 @@
+//! Lays a directed graph out from left to right.
+//!
+//! Nodes take the even columns. An edge takes a slot in every column that it crosses, so it never runs
+//! through a node, and the odd columns have room for labels.
+
+const NODE_HEIGHT: f64 = 62.0;
+const EDGE_HEIGHT: f64 = 26.0;
+const SWEEPS: usize = 3;
+
+pub struct Slot {
+    pub column: usize,
+    /// Of its middle.
+    pub y: f64,
+    height: f64,
+    /// The slots that it is joined to, on its left and on its right.
+    neighbours: [Vec<usize>; 2],
+}
+
+pub struct Layout {
+    /// The first are the nodes, in their order.
+    pub slots: Vec<Slot>,
+    /// For each edge, its slots from left to right, ends included. A loop has only one.
+    pub paths: Vec<Vec<usize>>,
+    pub height: f64,
+}
+
+/// The nodes in an order that every edge follows, but for those that close a cycle.
+fn topological_order(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
+    fn visit(node: usize, edges: &[(usize, usize)], seen: &mut [bool], finished: &mut Vec<usize>) {
+        if !std::mem::replace(&mut seen[node], true) {
+            edges.iter().rev().filter(|(from, _)| *from == node).for_each(|(_, to)| visit(*to, edges, seen, finished));
+            finished.push(node);
+        }
+    }
+    let (mut seen, mut finished) = (vec![false; count], Vec::new());
+    let sources = (0..count).rev().filter(|node| edges.iter().all(|(_, to)| to != node));
+    sources.chain(0..count).for_each(|node| visit(node, edges, &mut seen, &mut finished));
+    finished.reverse();
+    finished
+}
+
+impl Layout {
+    pub fn new(count: usize, edges: &[(usize, usize)]) -> Self {
+        let slot = |height| Slot { column: 0, y: 0.0, height, neighbours: Default::default() };
+        let (mut slots, mut placed) = ((0..count).map(|_| slot(NODE_HEIGHT)).collect::<Vec<_>>(), vec![false; count]);
+        let order = topological_order(count, edges);
+        for &node in &order {
+            let ends = edges.iter().flat_map(|&(from, to)| [(from, to), (to, from)]);
+            let earlier = ends.filter(|&(other, end)| end == node && placed[other]);
+            slots[node].column = earlier.map(|(other, _)| slots[other].column + 2).max().unwrap_or(0);
+            placed[node] = true;
+        }
+        let mut paths = Vec::new();
+        for &(from, to) in edges {
+            let (left, right) = if slots[from].column <= slots[to].column { (from, to) } else { (to, from) };
+            let mut path = vec![left];
+            for column in slots[left].column + 1..slots[right].column {
+                path.push(slots.len());
+                slots.push(Slot { column, ..slot(EDGE_HEIGHT) });
+            }
+            path.extend(Some(right).filter(|_| right != left));
+            for pair in path.windows(2) {
+                slots[pair[0]].neighbours[1].push(pair[1]);
+                slots[pair[1]].neighbours[0].push(pair[0]);
+            }
+            paths.push(path);
+        }
+        let mut layout = Self { slots, paths, height: 0.0 };
+        layout.arrange(&order);
+        layout
+    }
+
+    /// Sweeps right and left, moving each slot level with its neighbours in the column just done.
+    fn arrange(&mut self, order: &[usize]) {
+        let mut columns = vec![Vec::new(); self.slots.iter().map(|slot| slot.column + 1).max().unwrap_or(0)];
+        for (rank, index) in order.iter().copied().chain(order.len()..self.slots.len()).enumerate() {
+            self.slots[index].y = rank as f64 * NODE_HEIGHT;
+            columns[self.slots[index].column].push(index);
+        }
+        for _ in 0..SWEEPS {
+            columns.iter_mut().for_each(|column| self.settle(column, 0));
+            columns.iter_mut().rev().for_each(|column| self.settle(column, 1));
+        }
+        columns.iter_mut().skip(1).for_each(|column| self.settle(column, 0));
+        self.close_gaps();
+    }
+
+    fn settle(&mut self, column: &mut [usize], side: usize) {
+        for &index in &*column {
+            let neighbours = &self.slots[index].neighbours[side];
+            if !neighbours.is_empty() {
+                self.slots[index].y =
+                    neighbours.iter().map(|other| self.slots[*other].y).sum::<f64>() / neighbours.len() as f64;
+            }
+        }
+        column.sort_by(|one, other| self.slots[*one].y.total_cmp(&self.slots[*other].y));
+        // Slots that would overlap form a block, which is centred on where its members want to be.
+        let (mut blocks, mut above, mut offsets) = (Vec::<(f64, usize)>::new(), 0.0, Vec::new());
+        for slot in column.iter().map(|index| &self.slots[*index]) {
+            offsets.push(above + slot.height / 2.0);
+            let (mut shift, mut size) = (slot.y - above - slot.height / 2.0, 1);
+            while let Some((earlier, more)) = blocks.pop_if(|(earlier, _)| *earlier > shift) {
+                shift = (shift * size as f64 + earlier * more as f64) / (size + more) as f64;
+                size += more;
+            }
+            blocks.push((shift, size));
+            above += slot.height;
+        }
+        let shifts = blocks.into_iter().flat_map(|(shift, size)| std::iter::repeat_n(shift, size));
+        column
+            .iter()
+            .zip(offsets)
+            .zip(shifts)
+            .for_each(|((index, offset), shift)| self.slots[*index].y = offset + shift);
+    }
+
+    /// Takes out the bands in which no column has anything.
+    fn close_gaps(&mut self) {
+        let top = |slot: &Slot| slot.y - slot.height / 2.0;
+        let mut slots: Vec<_> = self.slots.iter_mut().collect();
+        slots.sort_by(|one, other| top(one).total_cmp(&top(other)));
+        let mut lift = slots.first().map_or(0.0, |first| top(first));
+        for slot in slots {
+            lift = lift.max(top(slot) - self.height);
+            slot.y -= lift;
+            self.height = self.height.max(slot.y + slot.height / 2.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_overlaps_and_every_edge_crosses_one_column_at_a_time() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let count = random.usize(1..20);
+            let edges: Vec<_> =
+                (0..random.usize(..40)).map(|_| (random.usize(..count), random.usize(..count))).collect();
+            let Layout { slots, paths, height } = Layout::new(count, &edges);
+            for (index, slot) in slots.iter().enumerate() {
+                let is_clear = |other: &Slot| (slot.y - other.y).abs() > (slot.height + other.height) / 2.0 - 0.01;
+                assert!(slots[..index].iter().filter(|other| other.column == slot.column).all(is_clear), "seed {seed}");
+                assert!((0.0..height).contains(&slot.y), "seed {seed}");
+            }
+            let is_step = |pair: &[usize]| slots[pair[0]].column + 1 == slots[pair[1]].column;
+            assert!(paths.iter().all(|path| path.windows(2).all(is_step)), "seed {seed}");
+        }
+    }
+}
