@@ -18,15 +18,6 @@ pub fn is_from_script(headers: &HeaderMap) -> bool {
     headers.contains_key(SCRIPT_HEADER) && text(headers, "sec-fetch-site").is_none_or(|site| site == "same-origin")
 }
 
-/// Whether a plain form was sent from one of the console's pages. Browsers name its site only over HTTPS and loopback.
-pub fn is_from_own_page(headers: &HeaderMap) -> bool {
-    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
-        (Some(site), _) => site == "same-origin",
-        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) == text(headers, "host"),
-        (None, None) => true,
-    }
-}
-
 pub async fn harden(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),

@@ -20,7 +20,7 @@ use super::ui::layout::Page;
 use super::url::{Params, Url};
 use super::visit::{Done, Visit};
 use crate::admin::{Caller, Error, Management, Result};
-use crate::http::request::{MIB, read_body};
+use crate::http::request::{MIB, is_from_another_site, read_body};
 use crate::http::response::classify;
 use crate::http::{Peer, Routes};
 
@@ -166,7 +166,7 @@ fn is_local(next: &str) -> bool {
 
 async fn log_in(sessions: &Sessions, management: Arc<Management>, request: Request) -> Response {
     let (headers, address) = (request.headers().clone(), address(&request));
-    if !guard::is_from_own_page(&headers) {
+    if is_from_another_site(&headers) {
         return foreign();
     }
     let form = match read_body(request, MAX_LOGIN).await {

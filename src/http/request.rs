@@ -92,7 +92,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 }
 
 /// A body of at most `limit` bytes.
-async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
+pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
     let refuse = || {
         let reason = format!("the body is cut short, or larger than the limit of {limit} bytes");
         failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason)

@@ -45,7 +45,7 @@ function fieldsOf(form) {
 function matchType(form) {
   const type = fieldsOf(form).get("type");
   for (const fieldset of form.querySelectorAll("fieldset")) {
-    fieldset.disabled = type !== null && fieldset.dataset.types?.split(" ").includes(type) === false;
+    fieldset.disabled = !!type && fieldset.dataset.types?.split(" ").includes(type) === false;
   }
 }
 

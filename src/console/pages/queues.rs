@@ -12,6 +12,9 @@ use crate::console::ui::{self, Tone};
 use crate::console::url::Url;
 use crate::console::visit::{Done, Visit};
 
+const TYPES: [(&str, &str); 4] =
+    [("", "the virtual host's default"), ("classic", "classic"), ("quorum", "quorum"), ("stream", "stream")];
+
 pub fn features(queue: &QueueView) -> Markup {
     let has = |key: &str| {
         queue.arguments.contains_key(&format!("x-{key}"))
@@ -64,7 +67,7 @@ fn add(visit: &Visit) -> Markup {
         (Field::new("name", "Name").required().text())
         div.grid {
             (forms::vhost_field(visit, &vhosts))
-            (kind.choice(&["classic", "quorum", "stream"]))
+            (kind.select(&TYPES))
             fieldset data-types="classic" {
                 (Field::new("transient", "Transient").hint("It is gone after a restart, with its messages.").checkbox(false))
             }
@@ -81,12 +84,10 @@ fn add(visit: &Visit) -> Markup {
 pub async fn create(visit: Visit) -> Result<Done> {
     let form = visit.form();
     let (vhost, name) = (form.get("vhost"), form.get("name"));
-    let spec = QueueSpec {
-        durable: Some(!form.has("transient")),
-        auto_delete: Some(form.has("auto_delete")),
-        kind: form.filled("type").map(String::from),
-        arguments: Arguments::QUEUE.read(&form)?,
-    };
+    let mut arguments = Arguments::QUEUE.read(&form)?;
+    arguments.extend(form.filled("type").map(|kind| ("x-queue-type".into(), kind.into())));
+    let spec =
+        QueueSpec { durable: Some(!form.has("transient")), auto_delete: Some(form.has("auto_delete")), arguments };
     let outcome = visit.admin.declare_queue(vhost, name, spec).await?;
     Ok(super::declared(outcome, "queue", name, &Url::hosted("/queue", vhost, name)))
 }
