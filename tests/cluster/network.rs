@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
+use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,7 +21,7 @@ pub const CONFIDENTIAL: &str = "the nodes of this test share these words";
 #[derive(Clone, Default)]
 struct Layout {
     /// Each node's process and real cluster port.
-    nodes: HashMap<usize, (u32, SocketAddr)>,
+    nodes: HashMap<usize, (Pid, SocketAddr)>,
     /// Nothing passes from the first node to the second.
     cuts: HashSet<(usize, usize)>,
 }
@@ -49,7 +50,7 @@ impl Network {
     }
 
     /// Says where `node` is running, or that it is not.
-    pub fn place(&self, node: usize, process: Option<(u32, SocketAddr)>) {
+    pub fn place(&self, node: usize, process: Option<(Pid, SocketAddr)>) {
         self.layout.send_modify(|layout| match process {
             Some(process) => drop(layout.nodes.insert(node, process)),
             None => drop(layout.nodes.remove(&node)),
@@ -127,7 +128,7 @@ impl Link {
             fs::read_to_string("/proc/self/net/tcp").ok()?.lines().find(|line| line.contains(&ends)).map(String::from)
         })?;
         let socket = format!("socket:[{}]", line.split_whitespace().nth(9)?);
-        let owns = |pid: u32| {
+        let owns = |pid: Pid| {
             let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
             descriptors.any(|open| fs::read_link(open.path()).is_ok_and(|target| target.as_os_str() == &*socket))
         };

@@ -144,7 +144,8 @@ impl Cluster {
     }
 
     pub async fn revive(&mut self, node: usize) -> TestResult {
-        self.nodes[node].process.relaunch().await?;
+        self.nodes[node].process.launch()?;
+        self.nodes[node].process.ready().await?;
         self.locate(node).await
     }
 

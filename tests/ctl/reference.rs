@@ -1,6 +1,6 @@
 //! The same commands for `leveretctl` and for `rabbitmqctl`.
 //!
-//! `RABBITMQCTL` is the command, with any arguments of its own, and `RABBITMQ_ADDRESS` is that broker's AMQP
+//! `RABBITMQCTL` is the command, with any arguments of its own, and `REFERENCE_AMQP` is that broker's AMQP
 //! address, such as `127.0.0.1:5672`. The test keeps to a virtual host and a user that it makes and deletes.
 
 use std::process::Command;
@@ -67,10 +67,10 @@ async fn fill(address: &str, name: &str) -> anyhow::Result<impl Sized> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs RabbitMQ, named by RABBITMQCTL and RABBITMQ_ADDRESS"]
+#[ignore = "needs RabbitMQ, named by RABBITMQCTL and REFERENCE_AMQP"]
 async fn output_and_exit_codes_are_those_of_rabbitmqctl() -> TestResult {
     let variable = |name| std::env::var(name).with_context(|| format!("set {name}"));
-    let (command, address) = (variable("RABBITMQCTL")?, variable("RABBITMQ_ADDRESS")?);
+    let (command, address) = (variable("RABBITMQCTL")?, variable("REFERENCE_AMQP")?);
     let (program, arguments) = command.split_once(' ').unwrap_or((&command, ""));
     let (broker, name, mut differences) = (start().await?, unique("ctl"), Vec::new());
     let mut compare = |script: &str| {
