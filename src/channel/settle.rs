@@ -99,7 +99,7 @@ impl Channel {
         link.limit_unacked();
         reply_address.inspect(|address| vhost.close_reply_address(address));
 
-        let mut by_queue: BTreeMap<_, (_, Vec<(usize, &Source)>, Vec<Lease>)> = BTreeMap::new();
+        let mut by_queue: BTreeMap<_, (_, Vec<_>, Vec<Lease>)> = BTreeMap::new();
         for (index, source) in &sources {
             if let Some(queue) = &source.queue {
                 by_queue.entry(queue.id).or_insert((queue, Vec::new(), Vec::new())).1.push((index, source));

@@ -121,7 +121,7 @@ impl Member {
         let probe = async |node: &mut NodeStatus| {
             node.running = node.id == self.id() || self.network.reaches(node.id, &node.contact.address).await;
         };
-        join_all(status.nodes.iter_mut().map(|node| probe(node))).await;
+        join_all(status.nodes.iter_mut().map(probe)).await;
         status
     }
 

@@ -13,7 +13,6 @@ mod tests;
 mod wire;
 
 pub use error::{Malformed, ProtocolError, ReplyCode};
-pub use method::Method;
 pub use properties::{Properties, Property};
 pub use table::{Array, FieldArray, FieldTable, Table, Value};
 pub use wire::Reader;

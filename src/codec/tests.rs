@@ -7,8 +7,9 @@ use amq_protocol::types::{self, AMQPValue, DecimalValue, LongString, ShortString
 use fastrand::Rng;
 
 use super::frame::{self, ContentHeader, Frame, Kind};
+use super::method::Method;
 use super::table::MAX_NESTING;
-use super::{FieldArray, FieldTable, Malformed, Method, Properties, Property, ReplyCode, Table, Value, method};
+use super::{FieldArray, FieldTable, Malformed, Properties, Property, ReplyCode, Table, Value, method};
 
 const FRAME_MAX: usize = 1 << 20;
 

@@ -24,11 +24,6 @@ impl<T> SeqMap<T> {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    #[inline]
     pub fn first(&self) -> Option<(u64, &T)> {
         self.chunks.front()?.front().map(|(key, value)| (*key, value))
     }
@@ -51,11 +46,6 @@ impl<T> SeqMap<T> {
     pub fn get(&self, key: u64) -> Option<&T> {
         let (chunk, at) = self.locate(key);
         self.chunks.get(chunk)?.get(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
-    }
-
-    pub fn get_mut(&mut self, key: u64) -> Option<&mut T> {
-        let (chunk, at) = self.locate(key);
-        self.chunks.get_mut(chunk)?.get_mut(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
     }
 
     /// Adds a key that is not in the map.
@@ -138,8 +128,8 @@ mod tests {
             let key = if random.bool() { random.u64(0..1500) } else { step % 1500 };
             match random.u16(0..1000) {
                 0 => {
-                    map.retain(|key, _| key % 7 != 0);
-                    model.retain(|key, _| key % 7 != 0);
+                    map.retain(|key: u64, _| !key.is_multiple_of(7));
+                    model.retain(|key: &u64, _| !key.is_multiple_of(7));
                     assert!(map.iter().eq(model.iter().map(|(key, value)| (*key, value))));
                 }
                 1..100 => assert_eq!(map.pop_first_if(|_, _| true), model.pop_first()),

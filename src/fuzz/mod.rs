@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use crate::broker::{Broker, Peer};
 use crate::codec::frame::{ContentHeader, Frame, Kind, OVERHEAD, PROTOCOL_HEADER};
-use crate::codec::{Method, Properties, Value};
+use crate::codec::method::Method;
+use crate::codec::{Properties, Value};
 use crate::config::Config;
 use crate::connection::Connection;
 use crate::selector::Filter;
@@ -74,7 +75,7 @@ pub fn connection(input: &[u8]) {
     let mut script = Script::new(input);
     let (step, bytes) = (1 << script.below(12), [script.handshake(), script.conversation()].concat());
     let (address, mut now) = (([127, 0, 0, 1], 1).into(), Instant::now());
-    let mut connection = Connection::new(BROKER.clone(), Peer { remote: address, local: address }, now);
+    let mut connection = Connection::new(BROKER.clone(), Peer { remote: address, local: address, tls: None }, now);
     let (mut unused, mut output) = (Vec::new(), Vec::new());
     for part in bytes.chunks(step) {
         now += Duration::from_millis(1);

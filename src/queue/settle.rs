@@ -177,8 +177,7 @@ impl Queue {
         }
         self.returned.clear();
         self.wake_waiters();
-        let [ready, delayed] =
-            [&mut self.ready, &mut self.delayed].map(|tally| std::mem::replace(tally, Tally::default()));
+        let [ready, delayed] = [&mut self.ready, &mut self.delayed].map(std::mem::take);
         ready.count + delayed.count
     }
 }

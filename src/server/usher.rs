@@ -27,7 +27,7 @@ enum Note {
 
 enum Way {
     Here(Arc<Broker>),
-    There(Passage),
+    There(Box<Passage>),
 }
 
 #[derive(Default)]
@@ -51,13 +51,13 @@ impl Usher {
             biased;
             broker = broker.wait_for(Option::is_some) => broker.ok()?.clone().map(Way::Here),
             () = self.stopped() => None,
-            there = timeout(PATIENCE, there) => there.ok()?.ok().map(|(stream, deposed)| Way::There((stream, Box::pin(deposed)))),
+            there = timeout(PATIENCE, there) => there.ok()?.ok().map(|(stream, deposed)| Way::There(Box::new((stream, Box::pin(deposed))))),
         }
     }
 
     /// The way for an HTTP request, unless this node is to answer it.
     pub async fn reach_leader(&self, peer: http::Peer) -> Option<Passage> {
-        if let Way::There(passage) = self.find_way(&Note::Http(peer)).await? { Some(passage) } else { None }
+        if let Way::There(passage) = self.find_way(&Note::Http(peer)).await? { Some(*passage) } else { None }
     }
 
     /// Completes a while after `broker` has stopped serving.
@@ -92,7 +92,8 @@ impl Destination for Usher {
                 () = broker.clone().serve(stream, peer) => {}
                 () = self.outstayed(&broker) => {}
             },
-            Some(Way::There((leader, deposed))) => {
+            Some(Way::There(passage)) => {
+                let (leader, deposed) = *passage;
                 let interrupted = async {
                     tokio::select! {
                         () = deposed => connection::leader_changed(),

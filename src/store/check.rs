@@ -77,11 +77,10 @@ fn check_journal(
             findings.add(None, format!("journal entries {next} to {} are missing", entry.index - 1));
         }
         if intact {
-            let show = |op| match op {
-                Op::Record(key, Some(value)) => {
-                    tables::space_of(&key).into_iter().for_each(|space| visit(space, &value))
+            let show = |op| {
+                if let Op::Record(key, Some(value)) = op {
+                    tables::space_of(&key).into_iter().for_each(|space| visit(space, &value));
                 }
-                _ => {}
             };
             // A cluster's own entries are not made of operations.
             ops::decode_entry(&entry.payload, show).ok();

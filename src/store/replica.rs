@@ -39,7 +39,7 @@ impl Progress {
         let (folded, prefix, mut landmarks) = (tables::folded_in(view)?, record_key(LANDMARKS, &[]), Vec::new());
         for pair in view.scan(&prefix, prefix.len())? {
             let (key, stored) = pair?;
-            let landmark = Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?);
+            let landmark = Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?.ok());
             let (index, value) = landmark.ok_or_else(|| StoreError::Damaged("the list of cluster members".into()))?;
             // A fold writes records ahead of its mark.
             landmarks.extend((index <= folded).then(|| (index, value.into_owned())));

@@ -161,7 +161,9 @@ impl Vhost {
             }
             match destination {
                 Destination::Queue(id) => {
-                    drop(topology.queues.remove(&id).map(|node| topology.queue_ids.remove(&node.queue.name)))
+                    if let Some(node) = topology.queues.remove(&id) {
+                        topology.queue_ids.remove(&node.queue.name);
+                    }
                 }
                 Destination::Exchange(id) => self.remove_exchange(topology, id),
             }

@@ -100,7 +100,7 @@ impl Shared {
                     MutexGuard::unlocked(&mut agenda, || target.upgrade().map(Timed::fire));
                 }
                 Some((wait, _)) => {
-                    drop(self.changed.wait_for(&mut agenda, Duration::from_millis(wait.min(LONGEST_SLEEP))))
+                    self.changed.wait_for(&mut agenda, Duration::from_millis(wait.min(LONGEST_SLEEP)));
                 }
             }
         }

@@ -17,7 +17,7 @@ fn state(connection: &ConnectionView) -> Markup {
         "blocked" => Tone::Bad,
         _ => Tone::Warning,
     };
-    html! { (tone.badge(connection.state)) (ui::flags(&[("TLS", connection.ssl)])) }
+    html! { (tone.badge(connection.state)) (ui::flags(&[("TLS", connection.security.ssl)])) }
 }
 
 fn name(connection: &ConnectionView) -> Markup {
