@@ -117,7 +117,7 @@ async fn a_client_that_falls_silent_before_it_is_open_is_dropped_on_time() -> Te
             0 => wire.write(b"AMQ").await?,
             1 => drop(wire.greet().await?),
             2 => wire.log_in("PLAIN", b"\0guest\0guest").await?,
-            _ => wire.tune(usual_tuning()).await?,
+            _ => _ = wire.tune(usual_tuning()).await?,
         }
         wires.push((wire.socket, String::new()));
     }
