@@ -26,14 +26,15 @@ const RECENT_BYTES: u64 = 2 << 20;
 const REQUEST_BYTES: u64 = 2 << 20;
 /// What an entry counts as at least, so that a bound on bytes bounds the number of entries too.
 const LEAST_WEIGHT: u64 = 1024;
-/// A broker's entry opens with its ticket, which is never 0. Raft's own open with this.
+/// A broker's entry opens with its ticket, which is never 0. Raft's own open with this, and go on in
+/// JSON, whose names outlast a change to openraft's types or to a member's.
 const RAFTS_OWN: [u8; 8] = [0; 8];
 
 /// The journal counts from 1, and Raft from 0.
 pub fn to_journal(entry: &Entry) -> JournalEntry {
     let payload = match &entry.payload {
         EntryPayload::Normal(Blob(operations)) => operations.clone(),
-        own => postcard::to_extend(own, RAFTS_OWN.to_vec()).expect("a vector has room").into(),
+        own => [&RAFTS_OWN[..], &serde_json::to_vec(own).expect("members are keyed by numbers")].concat().into(),
     };
     JournalEntry { index: entry.log_id.index + 1, term: entry.log_id.leader_id.term, payload }
 }
@@ -41,7 +42,7 @@ pub fn to_journal(entry: &Entry) -> JournalEntry {
 pub fn from_journal(JournalEntry { index, term, payload }: JournalEntry) -> Result<Entry> {
     let damaged = |error| StoreError::Damaged(format!("journal entry {index} does not decode: {error}"));
     let payload = match payload.strip_prefix(&RAFTS_OWN) {
-        Some(own) => postcard::from_bytes(own).map_err(damaged)?,
+        Some(own) => serde_json::from_slice(own).map_err(damaged)?,
         None => EntryPayload::Normal(Blob(payload)),
     };
     Ok(Entry { log_id: log_id(term, index - 1), payload })

@@ -31,7 +31,7 @@ pub type Snapshot = SnapshotOf<Types, Tables>;
 pub fn position(progress: &Progress) -> Result<Position> {
     let Some((_, landmark)) = progress.landmarks.last() else { return Ok(Position::default()) };
     let damaged = |error| StoreError::Damaged(format!("the list of cluster members does not decode: {error}"));
-    let (term, last_membership) = postcard::from_bytes(landmark).map_err(damaged)?;
+    let (term, last_membership) = serde_json::from_slice(landmark).map_err(damaged)?;
     Ok(Position { last_log_id: Some(log_id(term, progress.folded - 1)), last_membership })
 }
 
@@ -65,9 +65,9 @@ impl Machine {
             }
         };
         if changed {
-            let landmark = postcard::to_stdvec(&(entry.log_id.leader_id.term, &self.applied.last_membership));
+            let landmark = serde_json::to_vec(&(entry.log_id.leader_id.term, &self.applied.last_membership));
             let older = self.replica.progress()?.landmarks.into_iter().rev().skip(1).map(|(index, _)| index);
-            self.replica.mark(index, &landmark.expect("a vector has room"), older);
+            self.replica.mark(index, &landmark.expect("members are keyed by numbers"), older);
         }
         self.replica.fold(index, operations);
         self.applied.last_log_id = Some(entry.log_id);

@@ -126,7 +126,10 @@ impl Vhost {
     }
 
     fn store_binding(&self, binding: &Binding, exists: bool) {
-        let identity = Binding { arguments: binding.arguments.view().sorted(), ..binding.clone() };
+        // Stored bindings are found by this name, so it must not follow changes to their type.
+        let Binding { source, destination, key, arguments } = binding;
+        let arguments = arguments.view().sorted();
+        let identity = (source, destination.kind(), destination.name(), key, arguments.view().as_bytes());
         let name = postcard::to_stdvec(&identity).expect("a binding is text and bytes");
         self.define(Section::Bindings, name, exists.then_some(binding));
     }
