@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::http::{Method, StatusCode, header, request};
+use hyper::http::{HeaderMap, Method, StatusCode, header, request};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value as Json;
@@ -68,7 +68,8 @@ impl Api {
     /// An answer without a body is `null`.
     pub fn call(&self, request: request::Builder, body: Vec<u8>) -> Result<Json> {
         let mut answer = Vec::new();
-        self.receive(request, body, |piece| {
+        let patience = if request.method_ref().is_some_and(Method::is_safe) { READ_PATIENCE } else { Duration::MAX };
+        self.receive(request, body, patience, |_, piece| {
             answer.extend_from_slice(piece);
             Ok(())
         })?;
@@ -78,7 +79,7 @@ impl Api {
     /// Posts to a route that answers with lines of JSON, and hands over each as it comes.
     pub fn follow(&self, path: &str, body: &Json, mut take: impl FnMut(Json) -> Result<()>) -> Result<()> {
         let mut line = Vec::new();
-        self.receive(self.request(Method::POST, path), body.to_string().into(), |piece| {
+        self.receive(self.request(Method::POST, path), body.to_string().into(), Duration::MAX, |_, piece| {
             for part in piece.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(part);
                 if line.ends_with(b"\n") {
@@ -89,15 +90,21 @@ impl Api {
         })
     }
 
-    /// Hands over the body of a successful answer, piece by piece.
-    pub fn receive(
+    /// Gets an answer of any size, which takes as long as it takes unless `--timeout` says otherwise.
+    pub fn download(&self, path: &str, take: impl FnMut(&HeaderMap, &[u8]) -> Result<()>) -> Result<()> {
+        self.receive(self.request(Method::GET, path), Vec::new(), Duration::MAX, take)
+    }
+
+    /// Hands over the body of a successful answer, piece by piece, with its headers.
+    fn receive(
         &self,
         request: request::Builder,
         body: Vec<u8>,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
+        usual_patience: Duration,
+        mut take: impl FnMut(&HeaderMap, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let request = request.body(Full::new(Bytes::from(body))).map_err(Failure::bad_argument)?;
-        let patience = self.timeout.unwrap_or(if request.method().is_safe() { READ_PATIENCE } else { Duration::MAX });
+        let patience = self.timeout.unwrap_or(usual_patience);
         let exchange = async {
             let stream = TokioIo::new(self.target.connect().await?);
             let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
@@ -107,7 +114,7 @@ impl Api {
                 return Err(refusal(head.status, body).await);
             }
             while let Some(frame) = body.frame().await {
-                take(&frame.map_err(lost)?.into_data().unwrap_or_default())?;
+                take(&head.headers, &frame.map_err(lost)?.into_data().unwrap_or_default())?;
             }
             Ok(())
         };

@@ -1,6 +1,7 @@
 //! What a command has to tell, and printing it.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value as Json, json};
 
@@ -46,6 +47,27 @@ impl Report {
             (Self::Nothing | Self::Done, _) => String::new(),
         };
         to_stdout(output.as_bytes())
+    }
+}
+
+/// Tells people on standard error how far a long command has got: at once, and then every second.
+pub struct Progress {
+    /// `None` where nobody is to be told.
+    next: Option<Instant>,
+}
+
+impl Progress {
+    const INTERVAL: Duration = Duration::from_secs(1);
+
+    pub fn new(session: &Session) -> Self {
+        Self { next: session.options.is_talkative().then(Instant::now) }
+    }
+
+    pub fn tell(&mut self, line: impl FnOnce() -> String) {
+        if self.next.is_some_and(|next| next <= Instant::now()) {
+            to_stderr(&line());
+            self.next = Some(Instant::now() + Self::INTERVAL);
+        }
     }
 }
 

@@ -31,8 +31,7 @@ fn check(directory: &Path) -> anyhow::Result<()> {
     let findings = store::check(directory, &mut |space, record| names.learn(space, record))
         .with_context(|| format!("cannot check the data directory {shown}"))?;
     for problem in &findings.problems {
-        let owner = problem.owner.and_then(|owner| names.describe(owner));
-        writeln!(stdout(), "{}{}", owner.map(|name| name + ": ").unwrap_or_default(), problem.text)?;
+        writeln!(stdout(), "{}", names.explain(problem))?;
     }
     ensure!(
         findings.problems.is_empty(),

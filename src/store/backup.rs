@@ -12,7 +12,9 @@ use super::check::{Findings, check};
 use super::disk::{self, JOURNAL, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
-use super::{Disk, Result, StoreError};
+use super::structure::{self, Scrutiny};
+use super::tables::Tables;
+use super::{Disk, Result, Space, StoreError};
 
 /// A backup being read. Until it is dropped, the pages that the tables free are not reused.
 pub struct Backup {
@@ -79,14 +81,18 @@ impl BackupWriter {
         Ok(self.file.write_all(bytes)?)
     }
 
-    /// Syncs the directory, and reads it back.
-    pub fn finish(self) -> Result<Findings> {
+    /// Syncs the directory, and reads it back as [`check`] does.
+    pub fn finish(self, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
         self.file.sync_all()?;
-        fs::rename(self.directory.join(Self::PARTIAL), self.directory.join(TABLES))?;
+        let (partial, tables) = (self.directory.join(Self::PARTIAL), self.directory.join(TABLES));
+        structure::verify(&partial, Scrutiny::Glance)?;
+        fs::rename(partial, &tables)?;
+        // The broker may be of another version than this program.
+        let format = Tables::open(&tables, Durability::Synced)?.format()?;
         Journal::open(&self.directory.join(JOURNAL), Durability::Synced)?;
-        disk::mark_format(&self.directory)?;
+        disk::mark_format(&self.directory, format)?;
         self.lock.unlock()?;
-        check(&self.directory, &mut |_, _| {})
+        check(&self.directory, visit)
     }
 }
 

@@ -21,7 +21,7 @@ use super::tables::Tables;
 use super::{Damage, LaneId, Log, Result, StoreError, ops};
 
 /// The version of everything in the data directory. A change to any stored form raises it, and
-/// comes with a migration.
+/// comes with a migration and with new samples in `tests/faults/upgrades`.
 pub const FORMAT: u32 = 1;
 pub(super) const JOURNAL: &str = "journal.mdb";
 pub(super) const TABLES: &str = "tables.mdb";
@@ -64,10 +64,11 @@ impl Disk {
                 structure::verify(&path, Scrutiny::Glance)?;
             }
         }
-        let journal = Arc::new(Journal::open(&directory.join(JOURNAL), durability)?);
         let tables = Arc::new(Tables::open(&directory.join(TABLES), durability)?);
+        let format = tables.format()?;
+        let journal = Arc::new(Journal::open(&directory.join(JOURNAL), durability)?);
         if durability == Durability::Synced && !established {
-            mark_format(&directory)?;
+            mark_format(&directory, format)?;
         }
         let pressure = Arc::new(Pressure::new(directory.clone(), durability));
         pressure.set_reusable(Part::Tables, Some(tables.lmdb.reusable_bytes()));
@@ -213,12 +214,12 @@ fn has_format(directory: &Path) -> Result<bool> {
 }
 
 /// Marks a new directory as complete: from now on, a file that is missing has been lost.
-pub(super) fn mark_format(directory: &Path) -> Result<()> {
+pub(super) fn mark_format(directory: &Path, format: u32) -> Result<()> {
     // A commit syncs a file's contents, but not its name.
     let sync = |path: PathBuf| File::open(path)?.sync_all();
     [JOURNAL, TABLES, "."].into_iter().try_for_each(|name| sync(directory.join(name)))?;
     let mut file = NamedTempFile::new_in(directory)?;
-    writeln!(file, "{FORMAT}")?;
+    writeln!(file, "{format}")?;
     file.as_file().sync_all()?;
     file.persist(directory.join("FORMAT")).map_err(std::io::Error::from)?;
     sync(directory.into())?;

@@ -36,7 +36,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use backup::{Backup, BackupWriter};
-pub use check::check;
+pub use check::{Problem, check};
 pub use compact::compact;
 pub use disk::Disk;
 pub use journal::Entry as JournalEntry;

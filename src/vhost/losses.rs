@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::definitions::Numbered;
 use super::{Section, Services, Vhost};
-use crate::store::{Damage, LaneId, OwnerId, Shelf, Space};
+use crate::store::{Damage, LaneId, OwnerId, Problem, Shelf, Space};
 
 /// How many losses are kept for the metrics. The log has them all.
 const REMEMBERED: usize = 100;
@@ -87,7 +87,13 @@ impl Names {
         }
     }
 
-    pub fn describe(&self, owner: OwnerId) -> Option<String> {
+    /// The problem, after the name of what it is about.
+    pub fn explain(&self, problem: &Problem) -> String {
+        let owner = problem.owner.and_then(|owner| self.describe(owner));
+        owner.map(|name| name + ": ").unwrap_or_default() + &problem.text
+    }
+
+    fn describe(&self, owner: OwnerId) -> Option<String> {
         let (kind, name, vhost) = self.0.get(&owner)?;
         let vhost = self.0.get(vhost).map(|(_, vhost, _)| format!(" in vhost {vhost:?}"));
         Some(format!("{kind} {name:?}{}", vhost.unwrap_or_default()))

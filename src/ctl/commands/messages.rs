@@ -1,17 +1,15 @@
 //! Looking at messages and moving them, which rabbitmqctl has no commands for.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value as Json, json};
 
 use crate::ctl::cell::{Cell, bracketed, items, text};
 use crate::ctl::failure::{Cause, Exit, Failure, Outcome, Result};
 use crate::ctl::options::Format;
-use crate::ctl::report::{self, Report};
+use crate::ctl::report::{Progress, Report};
 use crate::ctl::session::Session;
 use crate::ctl::table::{Catalogue, Table, columns};
-
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A list of messages, with columns of its own.
 macro_rules! messages {
@@ -227,14 +225,11 @@ impl Window {
     }
 }
 
-/// Tells of the progress on standard error, at once and then every second.
 fn follow_move(session: &Session, path: &str, body: &Json) -> Result<Report> {
-    let (mut last, mut told) = (Json::Null, None::<Instant>);
+    let (mut last, mut progress) = (Json::Null, Progress::new(session));
     session.api.follow(&format!("{path}?progress=true"), body, |line| {
-        let is_due = told.is_none_or(|told| told.elapsed() >= PROGRESS_INTERVAL);
-        if line["done"] == false && is_due && session.options.is_talkative() {
-            report::to_stderr(&format!("{} so far ...", line["moved"]));
-            told = Some(Instant::now());
+        if line["done"] == false {
+            progress.tell(|| format!("{} so far ...", line["moved"]));
         }
         last = line;
         Ok(())

@@ -1,5 +1,6 @@
 //! The commands, in groups. To add one, give a group's enum a variant and its `run` an arm.
 
+mod backup;
 mod cluster;
 mod connections;
 mod definitions;
@@ -50,6 +51,11 @@ pub enum Command {
     Messages(messages::Command),
     #[command(flatten)]
     Definitions(definitions::Command),
+    /// Copies all that is durable to a new data directory on this machine, while the broker serves
+    Backup {
+        /// A directory that is empty or does not exist
+        directory: std::path::PathBuf,
+    },
     /// Answers the few Erlang expressions that scripts use, such as those that set and clear alarms
     Eval { expression: Option<String> },
     /// Prints the version of RabbitMQ that Leveret stands in for; --version prints its own
@@ -76,6 +82,7 @@ impl Command {
             Self::Connections(command) => command.run(session),
             Self::Messages(command) => command.run(session),
             Self::Definitions(command) => command.run(session),
+            Self::Backup { directory } => backup::run(session, &directory),
             Self::Eval { expression } => eval::run(session, expression),
             Self::Version => Ok(Report::Line(RABBITMQ_VERSION.into())),
             Self::Completions { shell } => {

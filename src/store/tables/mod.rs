@@ -12,6 +12,9 @@
 //! | `S` owner, lane | the lane's [`Summary`] |
 //! | `Z` blob, piece | one page of a blob |
 //!
+//! Values are in postcard, which knows fields and variants only by their order: a later format adds
+//! its own at the end.
+//!
 //! Every operation but an enqueue can be applied twice, or early, to the same effect. So a fold
 //! applies all that it knows of, and the folded mark only says which enqueues are in.
 
@@ -29,6 +32,7 @@ use serde::{Deserialize, Serialize};
 
 pub use records::{record_key, record_value, space_of};
 
+use super::disk::FORMAT;
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
 use super::{LaneId, OwnerId, Page, Result, Seq, Space, StoreError};
@@ -67,8 +71,10 @@ fn damaged_key(key: &[u8]) -> StoreError {
     StoreError::Damaged(format!("the key {} is malformed", key.escape_ascii()))
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Marks {
+    /// Backups and snapshots carry the tables alone, so they say their format too. It stays the first field.
+    format: u32,
     /// The last journal entry whose messages are in the tables.
     folded: u64,
     next_blob: u64,
@@ -162,6 +168,11 @@ impl Tables {
         })
     }
 
+    /// Fails if it is newer than this version reads.
+    pub fn format(&self) -> Result<u32> {
+        self.lmdb.read(|view| Ok(marks(view)?.format))
+    }
+
     /// The last journal entry that has been folded.
     pub fn folded(&self) -> Result<u64> {
         self.lmdb.read(folded_in)
@@ -199,9 +210,12 @@ pub fn folded_in(view: View<'_>) -> Result<u64> {
 }
 
 fn marks(view: View<'_>) -> Result<Marks> {
+    if let Some(found) = view.get_sealed(&[MARKS])?.filter(|format| *format > FORMAT) {
+        return Err(StoreError::TooNew { found });
+    }
     match view.get_sealed(&[MARKS])? {
         None if view.first(&[0], 0)?.is_some() => Err(StoreError::Damaged("the tables have lost their marks".into())),
-        marks => Ok(marks.unwrap_or_default()),
+        marks => Ok(marks.unwrap_or(Marks { format: FORMAT, folded: 0, next_blob: 0, highest_owner: 0 })),
     }
 }
 

@@ -64,7 +64,10 @@ impl Tables {
             if found != summary.count {
                 findings.add(Some(lane.owner), format!("it should have {} messages, and has {found}", summary.count));
             }
-            findings.messages += found;
+            // The lanes past the priorities hold deduplication keys.
+            if lane.lane <= u8::MAX.into() {
+                findings.messages += found;
+            }
         }
         Ok(())
     }
