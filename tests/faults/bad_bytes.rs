@@ -41,7 +41,9 @@ async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResul
             (Wire::open(&broker.url()).await?, frames.split_at(random.usize(..frames.len())));
         wire.write(start).await?;
         wire.write(rest).await?;
+        let sent = Instant::now();
         wire.closed(*code, text).await?;
+        assert!(!is_long() || sent.elapsed() < Duration::from_secs(1), "{code} came after {:?}", sent.elapsed());
     }
     let mut wire = Wire::connect(&broker.url()).await?;
     wire.greet().await?;

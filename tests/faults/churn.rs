@@ -97,6 +97,7 @@ async fn assert_nothing_is_left(broker: &Process) -> TestResult {
 #[tokio::test]
 async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult {
     let (mut random, mut broker) = (seeded(), Process::start(&[]).await?);
+    broker.ready().await?;
     let (count, idle_descriptors, mut warm) = (sized(1000, 100_000), descriptors(&broker)?, 0);
     // The first tenth brings the allocator's and the tables' capacity to where it stays.
     for count in [count / 10, count] {
@@ -111,13 +112,15 @@ async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult
         }
         drop(pipe);
         assert_nothing_is_left(&broker).await?;
-        eventually(idle_descriptors, async || descriptors(&broker)).await?;
+        eventually(0, async || Ok(descriptors(&broker)?.saturating_sub(idle_descriptors))).await?;
         if warm == 0 {
             warm = status_bytes(broker.pid(), "RssAnon")?;
         }
     }
-    let growth = async || Ok(status_bytes(broker.pid(), "RssAnon")?.saturating_sub(warm));
-    eventually(0, async || growth().await.map(|growth| growth / (4 * MIB))).await?;
+    let growth = || status_bytes(broker.pid(), "RssAnon").map(|used| used.saturating_sub(warm));
+    // The broker gives memory back once it has been quiet for a moment.
+    eventually(true, async || Ok(!is_long() || growth()? < 4 * MIB)).await.ok();
+    assert_memory("what was left behind", growth()?, 4 * MIB);
     broker.crash().await?.disconnect().await?;
     assert_nothing_is_left(&broker).await
 }

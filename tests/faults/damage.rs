@@ -13,17 +13,26 @@ const COUNT: u64 = 1200;
 const SIZE: usize = 60;
 const ADVICE: &str = "restore it from a backup";
 
-/// A broker whose queues `orders` and `other` each held the numbered messages when `signal` stopped it.
+/// A broker whose queues `orders` and `other` each held the numbered messages when `signal` stopped it:
+/// in the journal after `KILL`, and otherwise in the tables.
 async fn stopped_with_messages(signal: Signal) -> Result<Process> {
     let mut broker = Process::start(&[]).await?;
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
-    for (queue, size) in [("other", SIZE + 1), ("orders", SIZE)] {
-        declare(&client, queue, NONE).await?;
-        for start in (0..COUNT).step_by(200) {
-            pipe.fill(queue, &[PERSISTENT], start..start + 200, size).await?;
+    let fill = async |broker: &Process| {
+        let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+        for (queue, size) in [("other", SIZE + 1), ("orders", SIZE)] {
+            declare(&client, queue, NONE).await?;
+            for start in (0..COUNT).step_by(200) {
+                pipe.fill(queue, &[PERSISTENT], start..start + 200, size).await?;
+            }
         }
+        Ok(())
+    };
+    if signal == Signal::KILL {
+        kill_unfolded(&mut broker, fill).await?;
+    } else {
+        fill(&broker).await?;
+        broker.stop(signal).await?;
     }
-    broker.stop(signal).await?;
     Ok(broker)
 }
 
@@ -43,12 +52,11 @@ fn is_set_aside(broker: &Process, bytes: &[u8]) -> Result<bool> {
     Ok(kept.collect::<Result<Vec<_>, _>>()?.iter().any(|kept| memchr::memmem::find(kept, bytes).is_some()))
 }
 
-/// The first is in the tables. The last of a crash is still in the journal, unless the machine is very slow.
 #[tokio::test]
 async fn a_damaged_message_is_named_and_set_aside_and_the_rest_is_served() -> TestResult {
     let mut random = seeded();
-    for (signal, number) in [(Signal::TERM, random.u64(..COUNT)), (Signal::KILL, COUNT - 1 - random.u64(..200))] {
-        let mut broker = stopped_with_messages(signal).await?;
+    for signal in [Signal::TERM, Signal::KILL].repeat(sized(1, 10)) {
+        let (mut broker, number) = (stopped_with_messages(signal).await?, random.u64(..COUNT));
         run(&mut tool("check", &broker.data_dir()))?;
         let flipped = flip_message(&broker, number)?;
         let (sound, report) = outcome(&mut tool("check", &broker.data_dir()))?;
@@ -69,6 +77,16 @@ async fn a_damaged_message_is_named_and_set_aside_and_the_rest_is_served() -> Te
         broker.stop(Signal::TERM).await?;
         run(&mut tool("check", &broker.data_dir()))?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_of_damaged_messages_names_them_and_fails() -> TestResult {
+    let mut broker = stopped_with_messages(Signal::TERM).await?;
+    flip_message(&broker, COUNT - 1)?;
+    broker.resume().await?;
+    let (succeeded, text) = outcome(control(&broker).arg("backup").arg(broker.directory().join("backup")))?;
+    assert!(!succeeded && text.contains("queue \"orders\" in vhost \"/\": messages "), "{text}");
     Ok(())
 }
 

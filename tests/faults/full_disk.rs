@@ -37,7 +37,7 @@ impl SmallDisk {
 
     async fn broker(&self) -> Result<Process> {
         let broker = Process::start_with(|command| {
-            command.args(["--bind", "127.0.0.1", "--amqp-port", "0", "--http-port", "0", "--data-dir"]);
+            command.args(FREE_PORTS).arg("--data-dir");
             command.arg(self.mounted.join("data")).env("LEVERET_MEMORY_BUDGET", "8MiB");
         });
         let broker = broker.await?;
@@ -103,8 +103,8 @@ async fn a_write_that_fails_is_confirmed_only_after_a_retry_has_synced_it() -> T
     limit(&broker, Resource::Fsize, Some(0))?;
     publisher.publish("", "orders", PERSISTENT, 100, SIZE);
     publisher.flush().await?;
-    broker.logged("part=Journal").await?;
     Pipe::consuming(&broker.url(), "orders", 10).await?.expect(0..50).await?;
+    broker.logged("part=Journal").await?;
     publish_until_blocked(&mut publisher, PERSISTENT).await?;
     assert_eq!(publisher.confirmed, 100);
 

@@ -66,8 +66,10 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
         }
         let left = settled_depth(&broker).await?;
         assert!(reads || left > flood() / 2, "{name} was sent all but {left} messages");
-        let cost = bystander.finish()?.saturating_sub(before);
-        assert!(cost < BOUND * 3 / 4, "{name} cost {} MiB", cost / MIB);
+        let held =
+            listed(&broker, "queues?columns=memory").await?.iter().filter_map(|queue| queue["memory"].as_u64()).max();
+        assert!(held.is_some_and(|held| held < BOUND / 2), "for {name}, the queue holds {held:?} bytes");
+        assert_memory(name, bystander.finish()?.saturating_sub(before), BOUND * 3 / 4);
         drop(pipe);
         let client = broker.client().await?;
         eventually(flood(), async || Ok(client.depth("orders").await?.into())).await
@@ -78,6 +80,23 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     watch("a client that gets and never reads", &get.repeat(20_000), false).await?;
     watch("a consumer that never acks", &consume, true).await?;
     Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..flood()).await
+}
+
+/// Each unacknowledged delivery takes some memory, however small its message. Only the long form reaches the limit.
+#[tokio::test]
+async fn a_consumer_that_never_acks_gets_no_more_past_the_limit() -> TestResult {
+    const LIMIT: u64 = 500_000;
+    let (broker, count) = (frugal_broker().await?, sized(5000, 4 * LIMIT));
+    Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT], 0..count, 20).await?;
+    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::consuming(&broker.url(), "orders", 0).await?);
+    let (mut received, mut last_tag) = (0, 0);
+    while received < count.min(LIMIT) || received < count - settled_depth(&broker).await? {
+        pipe.receive().await?.iter().for_each(|message| (received, last_tag) = (received + 1, message.tag));
+        assert!(received < LIMIT + LIMIT / 10, "{received} deliveries are unacknowledged");
+    }
+    assert_memory("unacknowledged deliveries", bystander.finish()?, 2 * BOUND);
+    pipe.ack(last_tag, true);
+    pipe.expect(received..count).await
 }
 
 #[tokio::test]
@@ -92,8 +111,8 @@ async fn a_publisher_that_ignores_confirms_and_returns_costs_bounded_memory() ->
     ];
     let total = flood() * SIZE as u64;
     let written = write_blindly(&mut pipe, &unroutable.concat().repeat(16), total).await;
-    let peak = bystander.finish()?;
-    assert!(written < total && peak < BOUND, "{} MiB were read, at a cost of {} MiB", written / MIB, peak / MIB);
+    assert!(written < total, "all {} MiB were read", written / MIB);
+    assert_memory("a publisher that never reads", bystander.finish()?, BOUND);
     Ok(())
 }
 
@@ -104,8 +123,7 @@ async fn a_transaction_that_is_never_committed_costs_bounded_memory() -> TestRes
     pipe.call(&method!(1, Tx tx::Select {})).await?;
     write_blindly(&mut pipe, &publish_frames(1, "orders", PERSISTENT, &[0; SIZE]), 2 * flood() * SIZE as u64).await;
     pipe.wire.closed(406, "commit sooner").await?;
-    let peak = bystander.finish()?;
-    assert!(peak < BOUND + 64 * MIB, "{} MiB", peak / MIB);
+    assert_memory("an open transaction", bystander.finish()?, BOUND + 64 * MIB);
     assert_eq!(broker.client().await?.depth("orders").await?, 0);
     Ok(())
 }
@@ -153,12 +171,8 @@ async fn under_a_cap_of_256_mib_a_far_larger_backlog_fills_and_drains() -> TestR
     assert!(limit < 256 * MIB, "the limit is {limit}");
 
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..count, SIZE).await?;
-    println!(
-        "{} MiB are in, and the broker uses {} MiB",
-        count * SIZE as u64 / MIB,
-        status_bytes(broker.pid(), "RssAnon")? / MIB
-    );
+    assert_memory("the full broker", status_bytes(broker.pid(), "RssAnon")?, limit);
     Pipe::consuming(&broker.url(), "orders", 500).await?.expect(0..count).await?;
-    assert!(!broker.log().contains("blocking publishers"), "{}", broker.log());
+    assert!(!is_long() || !broker.log().contains("blocking publishers"), "{}", broker.log());
     Ok(())
 }

@@ -22,7 +22,7 @@ fn labels(line: &str) -> impl Iterator<Item = u64> {
     line.split('<').filter_map(|rest| rest.split_once("/0000020>")?.0.parse().ok())
 }
 
-/// The journal's descriptors whose writes return only once they are on the disk.
+/// The descriptors whose writes return only once they are on the disk.
 fn synchronous_descriptors(broker: &Process) -> Result<HashSet<String>> {
     let mut found = HashSet::new();
     for entry in std::fs::read_dir(format!("/proc/{}/fdinfo", broker.pid()))? {
@@ -96,6 +96,28 @@ async fn make_changes(url: &str, client: u64, count: u64) -> TestResult {
     Ok(())
 }
 
+/// The journal lets go of what has been folded, so the tables have to be synced in the same way.
+fn check_tables(trace: &str, synchronous: &HashSet<String>) {
+    let calls = trace.lines().filter_map(|line| {
+        let (start, rest) = line.split_once('<').filter(|(_, rest)| rest.split('>').next().is_some_and(is_tables))?;
+        let (name, descriptor) = start.rsplit_once('(')?;
+        Some((name.ends_with("sync"), synchronous.contains(descriptor), labels(rest).count()))
+    });
+    let (mut written, mut synced, mut durable) = (0, 0, 0);
+    for call in calls {
+        match call {
+            (true, ..) => synced += std::mem::take(&mut written),
+            (_, true, _) => durable += std::mem::take(&mut synced),
+            (.., count) => written += count,
+        }
+    }
+    assert!(durable > 0 && written + synced == 0, "{} labels in the tables were not synced", written + synced);
+}
+
+fn is_tables(path: &str) -> bool {
+    path.ends_with("tables.mdb")
+}
+
 #[tokio::test]
 #[ignore = "needs strace, and the right to trace"]
 async fn no_confirm_or_answer_is_sent_before_its_commit_is_synced() -> TestResult {
@@ -119,8 +141,10 @@ async fn no_confirm_or_answer_is_sent_before_its_commit_is_synced() -> TestResul
     assert!(first.contains("attached"), "{first}");
 
     try_join_all((0..CLIENTS).map(|client| make_changes(&url, client, count))).await?;
-    broker.stop(Signal::KILL).await?;
+    broker.stop(Signal::TERM).await?;
     strace.wait()?;
-    assert_eq!(check_trace(&std::fs::read_to_string(trace)?, &synchronous)?, CLIENTS * count);
+    let trace = std::fs::read_to_string(trace)?;
+    assert_eq!(check_trace(&trace, &synchronous)?, CLIENTS * count);
+    check_tables(&trace, &synchronous);
     Ok(())
 }

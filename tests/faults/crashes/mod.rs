@@ -51,6 +51,7 @@ impl Load {
     }
 
     /// Runs the clients, and sends `signal` after `time`. They read on to the end of what the broker sent.
+    /// In most rounds the time counts from when every flow is moving, however slow the machine is.
     async fn round(&self, broker: &Process, random: &mut Rng, time: Duration, signal: Signal) -> TestResult {
         let (url, signalled) = (broker.url(), Cell::new(false));
         let mut clients = carriers(broker, &url);
@@ -65,10 +66,14 @@ impl Load {
         }
         let clients =
             clients.into_iter().map(|client| client.map(|ended| if signalled.get() { Ok(()) } else { ended }));
+        let promises = || self.flows.iter().map(|flow| flow.sent.borrow().promised.len());
+        let (before, waits) = (promises().collect::<Vec<_>>(), random.u8(..5) > 0);
         let (ends, sent) = tokio::join!(join_all(clients), async {
+            let is_moving = async || Ok(!waits || promises().zip(&before).all(|(now, before)| now > *before));
+            let moved = eventually(true, is_moving).await.context("a flow got no confirm");
             tokio::time::sleep(time).await;
             signalled.set(true);
-            broker.signal(signal)
+            broker.signal(signal).and(moved)
         });
         ends.into_iter().chain([sent]).collect::<TestResult>().context("a client failed before the signal")
     }
@@ -120,7 +125,7 @@ async fn nothing_confirmed_is_lost_altered_reordered_or_torn_by_kills_under_load
     let (mut kills, mut start_up) = (0, Duration::ZERO);
     for round in 1.. {
         // A long round lets the journal be folded.
-        let millis = if random.u8(..8) == 0 { random.u64(400..800) } else { random.u64(..sized(400, 120)) };
+        let millis = if random.u8(..8) == 0 { random.u64(400..800) } else { random.u64(..sized(200, 80)) };
         let signal = if random.u8(..15) == 0 { Signal::TERM } else { Signal::KILL };
         load.round(&broker, &mut random, Duration::from_millis(millis), signal).await?;
         broker.exit().await?;

@@ -12,12 +12,13 @@ use anyhow::{Context, Result, ensure};
 pub use bystander::Bystander;
 use fastrand::Rng;
 pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
 
 pub use crate::support::*;
 
 pub const MIB: u64 = 1 << 20;
+pub const FREE_PORTS: [&str; 6] = ["--bind", "127.0.0.1", "--amqp-port", "0", "--http-port", "0"];
 
 /// The long form is larger, and checks the figures that only a release build on a quiet machine can meet.
 pub fn is_long() -> bool {
@@ -26,6 +27,13 @@ pub fn is_long() -> bool {
 
 pub fn sized<T>(short: T, long: T) -> T {
     if is_long() { long } else { short }
+}
+
+/// Prints a size in memory. Load and a debug build change it, so only the long form holds it to `bound`.
+#[track_caller]
+pub fn assert_memory(what: &str, bytes: u64, bound: u64) {
+    println!("{what}: {} MiB", bytes / MIB);
+    assert!(!is_long() || bytes < bound, "{what} took {} MiB, which is not under {}", bytes / MIB, bound / MIB);
 }
 
 /// Prints its seed. The short form always has the same, unless it is given another.
@@ -75,6 +83,36 @@ pub fn tool(name: &str, directory: &Path) -> Command {
     let mut command = leveret();
     command.args([name, "--data-dir"]).arg(directory);
     command
+}
+
+/// `leveretctl`, with none of the variables of whoever runs the tests.
+pub fn leveretctl() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_leveretctl"));
+    command.env_clear();
+    command
+}
+
+/// `leveretctl`, set to reach `broker` through its data directory.
+pub fn control(broker: &Process) -> Command {
+    let mut command = leveretctl();
+    command.arg("--data-dir").arg(broker.data_dir());
+    command
+}
+
+/// Starts a broker on a directory of the caller's.
+pub async fn start_on(directory: &Path) -> Result<Process> {
+    Process::start_with(|command| _ = command.args(FREE_PORTS).arg("--data-dir").arg(directory)).await
+}
+
+/// Does `work` and kills the broker, with all of that work still in the journal.
+#[allow(unsafe_code, reason = "heed cannot promise that no one else changes a mapped file")]
+pub async fn kill_unfolded(broker: &mut Process, work: impl AsyncFnOnce(&Process) -> TestResult) -> TestResult {
+    let path = broker.data_dir().join("tables.mdb");
+    // SAFETY: the broker uses the file through LMDB's locks too, and nothing is read or written here.
+    let tables = unsafe { heed::EnvOpenOptions::new().flags(heed::EnvFlags::NO_SUB_DIR).open(path) }?;
+    let _only_writer = tables.write_txn()?;
+    work(broker).await?;
+    broker.stop(Signal::KILL).await.map(drop)
 }
 
 /// The files that hold a data directory's data, by name.

@@ -1,7 +1,10 @@
 //! The data directory's format, and its lock.
 
+mod sample;
+
 use std::fs;
 
+use anyhow::Context;
 use rustix::process::Signal;
 
 use crate::rig::*;
@@ -26,6 +29,29 @@ async fn a_newer_format_is_refused_and_left_untouched() -> TestResult {
     Ok(())
 }
 
+/// A backup that was taken over HTTP has no file `FORMAT`.
+#[tokio::test]
+async fn tables_of_a_newer_format_are_refused_on_their_own() -> TestResult {
+    let mut broker = Process::start(&[]).await?;
+    broker.client().await?.sync().await?;
+    broker.stop(Signal::TERM).await?;
+    run(&mut tool("compact", &broker.data_dir()))?;
+    let mut tables = fs::read(broker.data_dir().join("tables.mdb"))?;
+    // The marks are the only record with a key of one byte. Their format comes first, and a checksum last.
+    let at = memchr::memmem::find(&tables, b"\0\0\0\0\0\x01\0M\x01").context("no marks")?;
+    let size = usize::from(tables[at - 1]);
+    let (marks, checksum) = tables[at + 8..][..size].split_at_mut(size - 4);
+    marks[0] = 2;
+    checksum.copy_from_slice(&(crc_fast::crc32_iscsi(b"M") ^ crc_fast::crc32_iscsi(marks)).to_be_bytes());
+    replace_data(&broker, &[("tables.mdb".into(), tables.clone())].into())?;
+
+    broker.launch()?;
+    broker.logged("it has format 2, and this Leveret reads only up to 1").await?;
+    assert_eq!(broker.exit().await?.code(), Some(1));
+    assert!(fs::read(broker.data_dir().join("tables.mdb"))? == tables && !broker.data_dir().join("FORMAT").exists());
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_second_broker_is_refused_and_touches_nothing() -> TestResult {
     let broker = Process::start(&[("memory_budget", "256KiB")]).await?;
@@ -44,7 +70,7 @@ async fn a_second_broker_is_refused_and_touches_nothing() -> TestResult {
     let before = state().await?;
 
     let mut second = leveret();
-    second.args(["--bind", "127.0.0.1", "--amqp-port", "0", "--http-port", "0", "--data-dir"]).arg(broker.data_dir());
+    second.args(FREE_PORTS).arg("--data-dir").arg(broker.data_dir());
     let (started, text) = outcome(&mut second)?;
     assert!(!started && text.contains("another broker is using it"), "{text}");
     assert_eq!(state().await?, before);
