@@ -39,6 +39,15 @@ impl Permissions {
         let all = Pattern::new(".*").expect("the pattern is valid");
         Self { user: user.into(), vhost: vhost.into(), configure: all.clone(), write: all.clone(), read: all }
     }
+
+    #[inline]
+    pub fn pattern(&self, permission: Permission) -> &Pattern {
+        match permission {
+            Permission::Configure => &self.configure,
+            Permission::Write => &self.write,
+            Permission::Read => &self.read,
+        }
+    }
 }
 
 /// The routing keys that a user may publish and bind with on one topic exchange.
@@ -87,12 +96,7 @@ impl Grant {
     /// Whether the user may use the queue or exchange `name`. The default exchange goes by `amq.default`.
     #[inline]
     pub fn allows(&self, permission: Permission, name: &str) -> bool {
-        let pattern = match permission {
-            Permission::Configure => &self.permissions.configure,
-            Permission::Write => &self.permissions.write,
-            Permission::Read => &self.permissions.read,
-        };
-        permits(pattern, name.as_bytes())
+        permits(self.permissions.pattern(permission), name.as_bytes())
     }
 
     /// False when [`Self::allows_topic`] is always true.

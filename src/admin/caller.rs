@@ -88,6 +88,12 @@ impl Admin {
         self.enter(vhost).is_ok_and(|(_, permit)| permit.check(permission, "exchange", name).is_ok())
     }
 
+    /// Whether the caller has `permission` for any name at all, for a form in which the name is yet to be typed.
+    pub fn may_some(&self, vhost: &str, permission: Permission) -> bool {
+        let grant = self.broker().access().grant(self.caller.name(), vhost);
+        grant.is_some_and(|grant| !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"))
+    }
+
     /// The virtual hosts that the caller may look into.
     pub fn vhost_names(&self) -> Vec<Arc<str>> {
         self.visible_vhosts(None).unwrap_or_default().iter().map(|vhost| vhost.name.clone()).collect()
@@ -95,11 +101,7 @@ impl Admin {
 
     /// The virtual hosts in which the caller may declare anything.
     pub fn configurable_vhosts(&self) -> Vec<Arc<str>> {
-        let configures = |vhost: &Arc<str>| {
-            let grant = self.broker().access().grant(self.caller.name(), vhost);
-            grant.is_some_and(|grant| !matches!(grant.permissions().configure.as_str(), "" | "^$"))
-        };
-        self.vhost_names().into_iter().filter(configures).collect()
+        self.vhost_names().into_iter().filter(|vhost| self.may_some(vhost, Permission::Configure)).collect()
     }
 
     fn reaches(&self, vhost: &Vhost, all_with: Tag) -> bool {

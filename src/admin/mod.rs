@@ -49,6 +49,7 @@ mod vhosts;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::RwLock;
 use tokio::task::AbortHandle;
@@ -79,6 +80,7 @@ pub use vhosts::{VhostSpec, VhostView};
 
 pub use crate::access::{Limits, Permission, Permissions, Tag, TopicPermissions};
 pub use crate::broker::RABBITMQ_VERSION;
+pub use crate::cluster::Role;
 pub use crate::vhost::Decision;
 
 use crate::access::Access;
@@ -108,6 +110,7 @@ impl Outcome {
 struct App {
     broker: Arc<Broker>,
     history: History,
+    began: Instant,
     /// Held by changes that first look at users or virtual hosts, so that what they saw still holds.
     settings: Arc<tokio::sync::Mutex<()>>,
 }
@@ -137,7 +140,8 @@ impl Management {
 
     /// Begins to manage `broker`.
     pub fn attach(&self, broker: Arc<Broker>) {
-        let app = Arc::new(App { broker, history: History::default(), settings: Arc::default() });
+        let app =
+            Arc::new(App { broker, history: History::default(), began: Instant::now(), settings: Arc::default() });
         let sampler = tokio::spawn(figures::keep_sampling(Arc::downgrade(&app))).abort_handle();
         *self.state.write() = State::Running { app, sampler };
     }
@@ -183,6 +187,12 @@ impl Management {
         } else {
             Error::NotRunning
         }
+    }
+
+    /// When the broker began to run on this node, which it does anew after an election or `start_app`.
+    pub fn serving_since(&self) -> Result<Instant> {
+        let State::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
+        Ok(app.began)
     }
 
     /// Checks a password, and that its user may manage anything from `address`.

@@ -1,7 +1,10 @@
 //! The style sheet, scripts and icon, built into the binary.
 
+use std::sync::LazyLock;
+
 use axum::http::header;
 use axum::routing::get;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::http::Routes;
 
@@ -17,18 +20,25 @@ const STYLES: &str = concat!(
 );
 
 const FILES: [(&str, &str, &str); 8] = [
-    ("/assets/console.css", CSS, STYLES),
-    ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("/assets/console.js", SCRIPT, include_str!("assets/console.js")),
-    ("/assets/charts.js", SCRIPT, include_str!("assets/charts.js")),
-    ("/assets/dom.js", SCRIPT, include_str!("assets/dom.js")),
-    ("/assets/forms.js", SCRIPT, include_str!("assets/forms.js")),
-    ("/assets/live.js", SCRIPT, include_str!("assets/live.js")),
-    ("/assets/morph.js", SCRIPT, include_str!("assets/morph.js")),
+    ("console.css", CSS, STYLES),
+    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+    ("console.js", SCRIPT, include_str!("assets/console.js")),
+    ("charts.js", SCRIPT, include_str!("assets/charts.js")),
+    ("dom.js", SCRIPT, include_str!("assets/dom.js")),
+    ("forms.js", SCRIPT, include_str!("assets/forms.js")),
+    ("live.js", SCRIPT, include_str!("assets/live.js")),
+    ("morph.js", SCRIPT, include_str!("assets/morph.js")),
 ];
 
+/// A file's address changes with the content of any of them, so a browser may keep it for good.
+pub fn path(name: &str) -> String {
+    static VERSION: LazyLock<u64> = LazyLock::new(|| xxh3_64(FILES.map(|(.., text)| text).concat().as_bytes()));
+    format!("/assets/{:x}/{name}", *VERSION)
+}
+
 pub fn routes() -> Routes {
-    FILES.into_iter().fold(Routes::new(), |routes, (path, kind, text)| {
-        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+    FILES.into_iter().fold(Routes::new(), |routes, (name, kind, text)| {
+        let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
+        routes.route(&path(name), get(async move || (headers, text)))
     })
 }

@@ -125,8 +125,8 @@ fn foreign() -> Response {
 
 impl Endpoint {
     fn caller(&self, management: &Management, request: &Request) -> Result<Caller> {
-        let token = session::token(request.headers());
-        let known = self.sessions.find(token, Instant::now()).ok_or(Error::LoginFailed)?;
+        let (token, since) = (session::token(request.headers()), management.serving_since()?);
+        let known = self.sessions.find(token, since, Instant::now()).ok_or(Error::LoginFailed)?;
         management.readmit(&known, address(request)?).map_err(|_| Error::LoginFailed)
     }
 
@@ -174,6 +174,7 @@ async fn log_in(sessions: &Sessions, management: Arc<Management>, request: Reque
         Err(response) => return response,
     };
     let (name, next) = (form.get("username"), form.find("next").filter(|next| is_local(next)).unwrap_or("/"));
+    let address = management.serving_since().and(address);
     let caller = address.and_then(|address| management.login(name, form.get("password").as_bytes(), address));
     match caller.and_then(|caller| sessions.open(caller, Instant::now())) {
         Ok(token) => {

@@ -1,4 +1,4 @@
-//! Who is logged in. Sessions are kept in memory, so a restart ends them.
+//! Who is logged in. Sessions are kept in memory, and end with the run of the broker that they began in.
 
 use std::time::{Duration, Instant};
 
@@ -38,9 +38,12 @@ impl Sessions {
         Ok(token)
     }
 
-    /// The caller as they were when they logged in.
-    pub fn find(&self, token: &str, now: Instant) -> Option<Caller> {
-        self.0.lock().get(token).filter(|session| now < session.opened + LIFETIME).map(|session| session.caller.clone())
+    /// The caller as they were when they logged in, unless that was before `since`.
+    ///
+    /// A node that leads again must not honour its old sessions: it has not heard of the logouts in between.
+    pub fn find(&self, token: &str, since: Instant, now: Instant) -> Option<Caller> {
+        let is_current = |session: &&Session| since <= session.opened && now < session.opened + LIFETIME;
+        self.0.lock().get(token).filter(is_current).map(|session| session.caller.clone())
     }
 
     pub fn close(&self, token: &str) {
@@ -83,8 +86,8 @@ mod tests {
     fn a_session_ends_with_its_lifetime() {
         let (sessions, now) = (Sessions::default(), Instant::now());
         let token = sessions.open(Caller::Owner, now).unwrap();
-        assert!(sessions.find(&token, now + LIFETIME / 2).is_some());
-        assert!(sessions.find(&token, now + LIFETIME).is_none());
+        assert!(sessions.find(&token, now, now + LIFETIME / 2).is_some());
+        assert!(sessions.find(&token, now, now + LIFETIME).is_none());
     }
 
     #[test]
@@ -93,7 +96,7 @@ mod tests {
         let other = sessions.open(Caller::anonymous(), now).unwrap();
         let open = |count| sessions.open(Caller::Owner, now + Duration::from_secs(count as u64)).unwrap();
         let tokens: Vec<_> = (0..=MAX_PER_USER).map(open).collect();
-        assert!(sessions.find(&tokens[0], now).is_none());
-        assert!(tokens[1..].iter().chain([&other]).all(|token| sessions.find(token, now).is_some()));
+        assert!(sessions.find(&tokens[0], now, now).is_none());
+        assert!(tokens[1..].iter().chain([&other]).all(|token| sessions.find(token, now, now).is_some()));
     }
 }

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
-import { broker, eventually, marked, scenario } from "./harness.js";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { broker, browser, eventually, marked, scenario } from "./harness.js";
 import { escaped } from "./support/broker.js";
 import { logIn } from "./support/browser.js";
 
@@ -52,6 +54,36 @@ scenario("only the console's own pages can act, and a login leads nowhere else",
   assert.doesNotMatch(policy, /unsafe/);
 });
 
+scenario("a page of another origin can neither send a form to the console nor frame it", async (tab) => {
+  await tab.fill("kept", [["precious"]]);
+  const purge = broker.url + escaped`/queue/purge?vhost=${tab.vhost}&name=kept`;
+  const html = `<iframe src="${broker.url}/"></iframe><form method="post" action="${purge}"><button>Go</button></form>`;
+  // Another port of the same host is the hardest case, since the browser sends it the session's cookie.
+  const neighbour = createServer((_, response) => response.setHeader("content-type", "text/html").end(html));
+  await once(neighbour.listen(0, "127.0.0.1"), "listening");
+  const page = await browser.newPage({ storageState: await tab.page.context().storageState() });
+  try {
+    await page.goto(`http://127.0.0.1:${/** @type {any} */ (neighbour.address()).port}`);
+    assert.equal(await page.frames()[1].locator("#app").count(), 0);
+    const send = async (url) => {
+      const request = { method: "POST", headers: { "X-Leveret": "action" } };
+      return fetch(url, { ...request, credentials: "include" }).then(
+        () => "sent",
+        () => "refused",
+      );
+    };
+    assert.equal(await page.evaluate(send, purge), "refused");
+    await page.getByRole("button").click();
+    await page.getByText("Only the console's own pages may do this.").waitFor();
+    await page.goto(broker.url);
+    await page.locator("#app").waitFor();
+  } finally {
+    await page.close();
+    neighbour.close();
+  }
+  assert.deepEqual(await tab.bodies("kept"), ["precious"]);
+});
+
 scenario("a user with few rights sees and does only what they allow", async (tab) => {
   const [{ page }, user, open, closed] = [tab, marked("support"), marked("open"), marked("closed")];
   await tab.addUser(user, ["management"], { configure: "", write: "", read: "^open" });
@@ -67,7 +99,9 @@ scenario("a user with few rights sees and does only what they allow", async (tab
   assert.deepEqual([await tab.names(), await offered()], [[closed, open], []]);
   await tab.open("/queue", { name: open });
   await tab.sees("readable");
-  assert.deepEqual(await offered(), ["Purge", "Move", "Redrive", "Filter"]);
+  assert.deepEqual(await offered(), ["Purge", "Filter"]);
+  await tab.api("PUT", "permissions", [user], { configure: "", write: "^another", read: "^open" });
+  await page.reload();
   await tab.submit("Move", { "To queue": closed });
   await tab.sees("write access to queue", page.getByRole("dialog"));
   await tab.open("/queue", { name: closed });
@@ -105,6 +139,31 @@ scenario("a session follows its user's tags, and ends with their password", asyn
   await eventually(() => users.count(), 0);
   await broker.api("PATCH", "users/bob", { password: "new" });
   await tab.sees("Your session has ended.");
+});
+
+scenario("someone who only monitors sees other people's connections, and can change nothing", async (tab) => {
+  const { page } = tab;
+  await Promise.all([tab.addUser("watcher", ["monitoring"]), broker.channel(tab.vhost, marked("watched"))]);
+  await tab.become("watcher");
+  await tab.region("Nodes").waitFor();
+  await page.goto("/connections");
+  await page.getByRole("row", { name: "watched" }).getByRole("link").click();
+  await tab.sees(marked("watched"), tab.region("Client properties"));
+  assert.equal(await page.locator("main").getByRole("button").count(), 0);
+  const close = page.url().replace("/connection?", "/connection/close?");
+  assert.equal((await page.request.post(close, { headers: FROM_SCRIPT })).status(), 403);
+  assert.equal((await tab.open("/queues")).status(), 403);
+});
+
+scenario("a stopped broker says so, and its sessions do not come back with it", async (tab) => {
+  await tab.open("/queues");
+  await broker.api("POST", "node/stop_app", {});
+  await tab.sees("The broker is stopped on this node.");
+  await tab.page.reload();
+  await tab.sees("The broker is not running");
+  await broker.api("POST", "node/start_app", {});
+  await logIn(tab.page, "guest");
+  await tab.sees("No queues yet");
 });
 
 scenario("a broker that cannot be reached is plainly said to be, and what was typed stays", async (tab) => {

@@ -85,6 +85,18 @@ scenario("a policymaker adds a policy, edits it without losing keys, and deletes
   await eventually(definition, undefined);
 });
 
+scenario("an administrator adds an operator policy, which a policymaker cannot touch", async (tab) => {
+  await tab.addUser("lesser", ["policymaker"], { configure: "", write: "", read: "" });
+  await tab.open("/policies");
+  await tab.submit("Add a policy", { Name: CAPS, "Operator policy": true, Pattern: ".*", "Max length": "9" });
+  await tab.sees(`Saved the policy ${CAPS}.`);
+  assert.deepEqual((await tab.api("GET", "operator-policies", [CAPS])).definition, { "max-length": 9 });
+  await tab.become("lesser");
+  await tab.open("/policy", { name: CAPS, operator: "on" });
+  await tab.sees("max-length", tab.region("Definition"));
+  assert.equal(await tab.page.locator("main").getByRole("button").count(), 0);
+});
+
 scenario("limits are set and removed", async (tab) => {
   const limits = async () => (await tab.api("GET", "vhost-limits")).map((each) => each.value);
   await tab.open("/limits");

@@ -14,7 +14,7 @@ export const marked = (word) => `${word}${MARKUP}`;
 const PATIENCE = 40_000;
 
 export const broker = new Broker();
-let browser;
+export let browser;
 before(async () => {
   [browser] = await Promise.all([launch(), broker.start()]);
 });

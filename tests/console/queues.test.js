@@ -31,6 +31,8 @@ scenario("a queue is added with the arguments that its form explains", async (ta
   });
   await tab.submit("Publish a message", { Body: marked("first") });
   await tab.sees(marked("first"), tab.region("Messages"));
+  await tab.submit("Publish a message", { Body: "AP9B", Base64: true });
+  await tab.sees("00 ff 41", tab.region("Messages"));
 });
 
 scenario("a queue with an awkward name has an address too", async (tab) => {
@@ -148,6 +150,37 @@ scenario("a live update neither clears a form nor moves the focus", async (tab) 
   assert.equal(await page.getByLabel("Selector").first().inputValue(), "n = ");
 });
 
+scenario("a queue is added, given a message and purged with the keyboard alone", async (tab) => {
+  const { page } = tab;
+  const focus = () => page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent);
+  const press = async (name) => {
+    for (let tabs = 0; (await focus()) !== name; tabs++) {
+      assert.ok(tabs < 40, `Tab does not reach ${name}`);
+      await page.keyboard.press("Tab");
+    }
+    await page.keyboard.press("Enter");
+  };
+  await tab.open("/queues");
+  await press("Skip to content");
+  await page.keyboard.press("Tab");
+  assert.equal(await focus(), "Add a queue");
+  await page.keyboard.press("Enter");
+  await page.keyboard.press("Escape");
+  assert.equal(await focus(), "Add a queue");
+  await page.keyboard.press("Enter");
+  await page.keyboard.type(`${ORDERS}\n`);
+  await tab.sees(`Created the queue ${ORDERS}.`);
+  await press("Publish a message");
+  await page.keyboard.type("typed");
+  await press("Publish");
+  await tab.sees("Published.");
+  assert.deepEqual([await tab.bodies(ORDERS), await focus()], [["typed"], "Publish a message"]);
+  await press("Purge");
+  assert.equal(await focus(), "Go back");
+  await press("Purge");
+  await tab.sees("Purged 1 message.");
+});
+
 scenario("10,000 queues are searched, sorted and paged, a page at a time", async (tab) => {
   const [{ page }, name] = [tab, (n) => `q${`${n}`.padStart(4, "0")}`];
   await tab.define({ queues: Array.from({ length: 10_000 }, (_, n) => ({ name: name(n), durable: true })) });
@@ -166,6 +199,8 @@ scenario("10,000 queues are searched, sorted and paged, a page at a time", async
   await page.reload();
   await tab.sees("10 of 10,000 queues");
   await page.locator("#scope select").selectOption("/");
+  await tab.sees("0 of 1 queue");
+  await page.getByRole("searchbox").clear();
   await eventually(() => tab.names(), ["elsewhere"]);
   await tab.open("/topology");
   await tab.sees("more are not drawn");

@@ -53,7 +53,7 @@ async function pagesOf(broker) {
 }
 
 const directory = process.argv[2];
-const [broker, browser] = await Promise.all([new Broker().start(), launch()]);
+const [broker, browser] = await Promise.all([new Broker({ LEVERET_NODE_NAME: "leveret@shop-1" }).start(), launch()]);
 const closeShop = await openShop(broker);
 try {
   await sleep(WARM_UP);

@@ -30,6 +30,7 @@ function report(...notice) {
  */
 async function show(response, isUnasked, isPartial) {
   if (response.status === 401) {
+    if (document.getElementById("waiting")) return location.reload();
     const link = Object.assign(create("a", "Log in again"), { href: location.pathname + location.search });
     return report("Your session has ended. ", link);
   }

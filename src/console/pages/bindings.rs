@@ -61,9 +61,8 @@ pub fn incoming(visit: &Visit, kind: TargetKind) -> Result<Markup> {
     let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, None, Some((kind, name)))?, nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
     let source = Field::new("source", "From exchange").suggesting("exchange-names").required().text();
-    let tools = html! {
-        @if is_queue && visit.may(Permission::Write) { (dialog("bind", "Add a binding", action, &source)) }
-    };
+    let may_bind = is_queue && visit.may(Permission::Write) && visit.admin.may_some(vhost, Permission::Read);
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source)) } };
     Ok(ui::card("incoming", if is_queue { "Bindings" } else { "Fed by" }, tools, rows))
 }
 
@@ -90,9 +89,8 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
             }
         }
     };
-    let tools = html! {
-        @if !name.is_empty() && visit.may(Permission::Read) { (dialog("bind", "Add a binding", action, &ends)) }
-    };
+    let may_bind = !name.is_empty() && visit.may(Permission::Read) && visit.admin.may_some(vhost, Permission::Write);
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &ends)) } };
     Ok(ui::card("outgoing", "Bindings", tools, rows))
 }
 

@@ -102,8 +102,9 @@ fn movers(visit: &Visit, queue: &QueueView, reading: &Reading) -> Markup {
     let limit = Field::new("count", "At most").hint("Leave this empty to take them all.").text();
     let target = Field::new("to_queue", "To queue").suggesting("queue-names").required().text();
     let has_dead_letters = reading.messages.iter().any(|each| !message::deaths(each).is_empty());
+    let may_move = queue.kind != QueueType::Stream && visit.admin.may_some(&queue.vhost, Permission::Write);
     html! {
-        @if queue.kind != QueueType::Stream && !reading.messages.is_empty() {
+        @if may_move && !reading.messages.is_empty() {
             (Dialog::new("move", "Move", "Move messages", action("/queue/move"))
                 .warning(warning("the queue that you name"))
                 .render(html! { (target) (limit) }))

@@ -1,68 +1,127 @@
-//! The nodes of the cluster, and what each uses of its machine.
+//! The nodes of the cluster: which one leads, how far the others lag, and what each uses of its machine.
 
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 
-use crate::admin::{NodeView, Result};
+use crate::admin::{NodeView, Result, Role};
 use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::table::Table;
-use crate::console::ui::{self, Tone, format};
+use crate::console::ui::{self, Tone, format, icons};
 use crate::console::visit::Visit;
+
+fn is_in_cluster(node: &NodeView) -> bool {
+    node.place.cluster_address.is_some()
+}
 
 fn state(node: &NodeView) -> Markup {
     html! {
-        @if node.running { (Tone::Good.badge("running")) } @else { (Tone::Bad.badge("down")) }
+        @match node.place.role {
+            _ if !node.running => (Tone::Bad.badge("down")),
+            _ if !is_in_cluster(node) => (Tone::Good.badge("running")),
+            Role::Leader => (Tone::Good.badge("leader")),
+            Role::Follower => (Tone::Plain.badge("follower")),
+            Role::Joining => (Tone::Warning.badge("joining")),
+        }
         @if node.resources.mem_alarm { (Tone::Bad.badge("memory alarm")) }
         @if node.resources.disk_free_alarm { (Tone::Bad.badge("disk alarm")) }
     }
 }
 
+/// A node that is down reports no figures.
+fn reported(node: &NodeView, figure: impl Render) -> Markup {
+    html! { @if node.running { (figure) } @else { span.faint { "–" } } }
+}
+
+fn lag(node: &NodeView) -> Markup {
+    html! {
+        @match node.place.lag.filter(|_| node.place.role != Role::Leader) {
+            None => span.faint { "–" },
+            Some(0) => "up to date",
+            Some(entries) => { (format::counted(entries, "commit")) " behind" }
+        }
+    }
+}
+
 fn memory(node: &NodeView) -> Markup {
     let (used, limit) = (node.resources.mem_used, node.resources.mem_limit);
-    html! {
-        (format::bytes(used)) span.faint { " of " (format::bytes(limit)) }
-        progress.bad[node.resources.mem_alarm] value=(used) max=(limit.max(1)) aria-label="Memory used" {}
-    }
+    let figure = html! {
+        (format::bytes(used))
+        // Only the leader holds queues in memory, so only its limit blocks publishers.
+        @if node.place.role == Role::Leader {
+            span.faint { " of " (format::bytes(limit)) }
+            progress.bad[node.resources.mem_alarm] value=(used) max=(limit.max(1)) aria-label="Memory used" {}
+        }
+    };
+    reported(node, figure)
 }
 
 fn disk(node: &NodeView) -> Markup {
     let (free, limit) = (node.resources.disk_free, node.resources.disk_free_limit);
-    html! { (format::bytes(free)) " free" small.faint { "alarm below " (format::bytes(limit)) } }
+    reported(node, html! { (format::bytes(free)) " free" small.faint { "alarm below " (format::bytes(limit)) } })
 }
 
-pub fn list(visit: &Visit) -> Result<Markup> {
+fn uptime(node: &NodeView) -> Markup {
+    reported(node, format::duration(node.uptime))
+}
+
+/// Names the nodes that are down, and says how many more the cluster can lose.
+pub fn warning(nodes: &[NodeView]) -> Markup {
+    let down: Vec<_> = nodes.iter().filter(|node| !node.running).collect();
+    let voters = || nodes.iter().filter(|node| node.place.role != Role::Joining);
+    let spare = voters().filter(|node| node.running).count().saturating_sub(voters().count() / 2 + 1);
+    html! {
+        @if !down.is_empty() {
+            p #nodes-down.banner.warning {
+                (icons::ALERT)
+                span {
+                    strong { (format::counted(down.len() as u64, "node")) @if down.len() == 1 { " is" } @else { " are" } " down: " }
+                    @for (index, node) in down.iter().enumerate() { @if index > 0 { ", " } (ui::named_link("/node", &node.name)) }
+                    @if spare == 0 { ". The cluster stops if it loses another." } @else { ". The cluster can lose " (spare) " more." }
+                }
+            }
+        }
+    }
+}
+
+pub fn list(visit: &Visit, nodes: Vec<NodeView>) -> Markup {
     let table = Table::new(visit, "node", |node: &NodeView| node.name.to_string())
         .part("nodes_")
         .column("Name", |node| ui::named_link("/node", &node.name))
-        .column("State", state)
-        .column("Memory", memory)
-        .column("Disk", disk)
-        .column("Uptime", |node| html! { (format::duration(node.uptime)) })
-        .minor();
-    Ok(ui::card("nodes", "Nodes", html! {}, table.render(visit.admin.nodes()?, html! {})))
+        .column("State", state);
+    let table = match nodes.len() {
+        1 => table.column("Memory", memory).column("Disk", disk),
+        _ => table.column("Lag", lag).column("Memory", memory).minor().column("Disk", disk).minor(),
+    };
+    ui::card("nodes", "Nodes", html! {}, table.column("Uptime", uptime).minor().render(nodes, html! {}))
 }
 
 pub fn page(visit: &Visit) -> Result<Page> {
     let (node, mut listeners) = (visit.admin.node(visit.name())?, visit.admin.overview()?.listeners);
     listeners.retain(|listener| listener.node == node.name);
+    // The page comes from the leader, which knows the rest only of itself.
+    let is_leader = node.place.role == Role::Leader;
     let files = format!("{} of {}", format::count(node.resources.fd_used), format::count(node.resources.fd_total));
-    let usage = ui::facts(&[
-        ("Memory", &memory(&node)),
-        ("Disk", &disk(&node)),
-        ("Open files", &files),
-        ("Processors", &node.processors),
-    ]);
+    let usage = html! {
+        (ui::facts(&[("Memory", &memory(&node)), ("Disk", &disk(&node)), ("Processors", &reported(&node, node.processors))]))
+        @if is_leader { (ui::facts(&[("Open files", &files)])) }
+    };
     let addresses = html! {
         @for listener in &listeners {
             span.pair { (listener.protocol) " " code { (std::net::SocketAddr::new(listener.ip_address, listener.port)) } }
         }
     };
-    let process = ui::facts(&[
-        ("Version", &node.versions.product_version),
-        ("Uptime", &format::duration(node.uptime)),
-        ("Process id", &node.os_pid),
-        ("Data directory", &node.db_dir),
-        ("Listening on", &addresses),
-    ]);
+    let process = html! {
+        (ui::facts(&[("Uptime", &uptime(&node)), ("Process id", &reported(&node, &node.os_pid))]))
+        @if let Some(address) = &node.place.cluster_address { (ui::facts(&[("Cluster address", &html! { code { (address) } })])) }
+        @if is_leader {
+            (ui::facts(&[
+                ("Version", &node.versions.product_version),
+                ("Data directory", &node.db_dir),
+                ("Listening on", &addresses),
+            ]))
+        } @else {
+            (ui::facts(&[("Lag", &lag(&node))]))
+        }
+    };
     let body = html! {
         div.halves { (ui::card("usage", "Resources", html! {}, usage)) (ui::card("process", "Process", html! {}, process)) }
     };

@@ -27,14 +27,16 @@ pub fn page(visit: &Visit) -> Result<Page> {
         Err(Error::Refused(_)) => Vec::new(),
         concerns => concerns?,
     };
+    let nodes = visit.is(Tag::Monitoring).then(|| visit.admin.nodes()).transpose()?;
     let body = html! {
+        @if let Some(nodes) = &nodes { (nodes::warning(nodes)) }
         dl #totals.stats {
             @for (label, count, url) in figures { (stat(link(&url.within(scope), label), format::count(count))) }
         }
         @if totals.queues == 0 && totals.connections == 0 { (welcome(visit)) }
         (span.depths_and_rates(&overview.queue_totals, &overview.message_stats))
         (attention::list(visit, &concerns))
-        @if visit.is(Tag::Monitoring) { (nodes::list(visit)?) }
+        @if let Some(nodes) = nodes { (nodes::list(visit, nodes)) }
     };
     Ok(Page::new(Section::OVERVIEW, body))
 }

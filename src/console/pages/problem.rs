@@ -25,6 +25,8 @@ pub fn explain(error: &Error) -> String {
     match error {
         Error::NotFound => "This does not exist, or no longer does.".into(),
         Error::LoginFailed => "Your session has ended.".into(),
+        Error::NotRunning => "The broker is stopped on this node. Start it with leveretctl start_app.".into(),
+        Error::Unavailable(reason) => format!("Try again shortly: {reason}."),
         other => {
             let text = other.to_string();
             let text = text.trim_start_matches("Validation failed").trim();

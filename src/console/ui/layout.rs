@@ -2,8 +2,10 @@
 
 use maud::{DOCTYPE, Markup, html};
 
+use super::forms;
 use super::icons::{self, Icon};
 use crate::admin::Tag;
+use crate::console::assets;
 use crate::console::url::Url;
 use crate::console::visit::Visit;
 
@@ -134,6 +136,10 @@ impl Page {
 
     fn top_bar(&self, visit: &Visit) -> Markup {
         let (section, chosen) = (self.section, self.vhost.as_deref().or(visit.scope()));
+        // A list keeps its search and its order in another virtual host.
+        let kept = ["search", "sort", "span"].into_iter().filter(|_| visit.url.path == section.path);
+        let kept = kept.filter_map(|name| Some((name, visit.query().filled(name)?)));
+        let next = kept.fold(Url::new(section.path), |url, (name, value)| url.with(name, value));
         html! {
             div.top-bar {
                 p.trail {
@@ -149,6 +155,7 @@ impl Page {
                                 option data-key=(name) value=(name) selected[chosen == Some(&name)] { (name) }
                             }
                         }
+                        (forms::hidden(&next))
                     }
                 }
             }
@@ -157,7 +164,7 @@ impl Page {
 }
 
 pub fn brand() -> Markup {
-    html! { img src="/assets/icon.svg" alt="" width="28" height="28"; "Leveret" }
+    html! { img src=(assets::path("icon.svg")) alt="" width="28" height="28"; "Leveret" }
 }
 
 /// The script fills this in from the form that has to be confirmed.
@@ -181,9 +188,9 @@ pub fn document(title: &str, theme: Option<&str>, body: Markup) -> Markup {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · Leveret" }
-                link rel="icon" href="/assets/icon.svg";
-                link rel="stylesheet" href="/assets/console.css";
-                script type="module" src="/assets/console.js" {}
+                link rel="icon" href=(assets::path("icon.svg"));
+                link rel="stylesheet" href=(assets::path("console.css"));
+                script type="module" src=(assets::path("console.js")) {}
             }
             body {
                 noscript { p.banner.warning { "Without JavaScript, pages do not update and nothing can be changed." } }

@@ -25,6 +25,11 @@ export class Broker {
   /** @type {import("node:child_process").ChildProcess | undefined} */
   process;
 
+  /** @param {Record<string, string>} [settings] Environment variables. */
+  constructor(settings = {}) {
+    this.settings = settings;
+  }
+
   get url() {
     return `http://127.0.0.1:${this.ports.HTTP}`;
   }
@@ -36,7 +41,10 @@ export class Broker {
   async start() {
     const ports = ["--amqp-port", `${this.ports.AMQP}`, "--http-port", `${this.ports.HTTP}`];
     const flags = ["--data-dir", this.directory, "--bind", "127.0.0.1", ...ports];
-    const child = spawn(program("leveret"), flags, { stdio: ["ignore", "ignore", "pipe"] });
+    const child = spawn(program("leveret"), flags, {
+      env: { ...process.env, ...this.settings },
+      stdio: ["ignore", "ignore", "pipe"],
+    });
     this.process = child;
     const [log, waiting] = [/** @type {string[]} */ ([]), new Set(["AMQP", "HTTP"])];
     return new Promise((started, failed) => {

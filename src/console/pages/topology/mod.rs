@@ -52,9 +52,8 @@ fn explain(visit: &Visit, vhost: &str, exchange: &str) -> Result<RouteView> {
 }
 
 fn form(visit: &Visit, vhost: &str, topology: &Topology) -> Markup {
-    let query = visit.query();
-    let exchanges: Vec<_> =
-        topology.exchanges.iter().map(|each| (&*each.name, ui::exchange_label(&each.name))).collect();
+    let (query, offered) = (visit.query(), if visit.is_poll { &[][..] } else { &topology.exchanges });
+    let exchanges: Vec<_> = offered.iter().map(|each| (&*each.name, ui::exchange_label(&each.name))).collect();
     let start = query.find("exchange").unwrap_or_else(|| graph::busiest(topology));
     let rest = ["exchange", "key", "headers"].iter().fold(visit.url.clone(), |url, field| url.without(field));
     html! {
