@@ -31,6 +31,8 @@ const COMMANDS: &str = r#"add_user @ again
     set_policy -p @ p . {"misspelt":1}
     list_policies -p @ -q
     clear_policy -p @ none
+    list_vhost_limits -p @
+    list_user_limits --user @
     set_vhost_limits -p @ {"max-queues":50,"max-connections":9}
     list_vhost_limits -p @
     list_parameters -p @ --formatter json

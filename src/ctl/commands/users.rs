@@ -145,7 +145,8 @@ impl Command {
             }
             Self::ListUserLimits { user, .. } => {
                 session.announce(format!("Listing limits for user \"{user}\" ..."));
-                api.get(route!("user-limits/{}", user)).or_missing(|| Failure::no_user(&user)).map(list_limits)
+                let held = api.get(route!("user-limits/{}", user)).or_missing(|| Failure::no_user(&user))?;
+                Ok(list_limits(&held, "{}"))
             }
         }
     }

@@ -137,7 +137,9 @@ impl Command {
             }
             Self::ListVhostLimits { global: false } => {
                 session.announce(format!("Listing limits for vhost \"{vhost}\" ..."));
-                api.get(route!("vhost-limits/{}", vhost)).or_missing(|| Failure::no_vhost(vhost)).map(list_limits)
+                api.get(route!("vhost-limits/{}", vhost))
+                    .or_missing(|| Failure::no_vhost(vhost))
+                    .map(|held| list_limits(&held, ""))
             }
             Self::TraceOn => {
                 session.announce(format!("Starting tracing for vhost \"{vhost}\" ..."));
@@ -159,7 +161,7 @@ pub fn limits(definition: &str) -> Result<Json> {
     limits.ok_or_else(|| Exit::Unavailable.because("the limits must be a JSON object"))
 }
 
-/// The limits of one user or virtual host, as a line of JSON. The line is empty if there are none.
-pub fn list_limits(answer: Json) -> Report {
-    Report::Line(answer.get(0).map(|held| cell::encoded(&held["value"], held).text).unwrap_or_default())
+/// The limits of one user or virtual host, as a line of JSON. Scripts expect a different `none` for each.
+pub fn list_limits(answer: &Json, none: &str) -> Report {
+    Report::Line(answer.get(0).map_or(none.into(), |held| cell::encoded(&held["value"], held).text))
 }
