@@ -10,12 +10,12 @@ use crate::method;
 use crate::rig::*;
 use crate::support::wire::*;
 
-const DEPTH: usize = 25_000;
+const DEPTH: u32 = 25_000;
 
 /// A table, with its length, whose one field is an array in an array, and so on.
-fn nested_table() -> Vec<u8> {
-    let levels = (0..DEPTH as u32).rev().flat_map(|inner| [&b"A"[..], &(inner * 5).to_be_bytes()].concat());
-    (2 + DEPTH as u32 * 5).to_be_bytes().into_iter().chain(*b"\x01a").chain(levels).collect()
+fn nested_table(depth: u32) -> Vec<u8> {
+    let levels = (0..depth).rev().flat_map(|inner| [&b"A"[..], &(inner * 5).to_be_bytes()].concat());
+    (2 + depth * 5).to_be_bytes().into_iter().chain(*b"\x01a").chain(levels).collect()
 }
 
 #[tokio::test]
@@ -28,8 +28,8 @@ async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResul
         (b"\x01\0\x01\xff\xff\xff\xff".to_vec(), 501, "frame_too_large"),
         (b"\x01\0\x01\0\0\0\x01ab".to_vec(), 501, "invalid_frame_end_marker"),
         (frame(METHOD, 1, b"\0\x32\0\x0a\0\0\0\0\xff\xff\xff\xff"), 501, "ends in the middle"),
-        (frame(METHOD, 1, &[&b"\0\x32\0\x0a\0\0\0\0"[..], &nested_table()].concat()), 501, "nested"),
-        (content(0, &[&b"\x20\0"[..], &nested_table()].concat()), 501, "nested"),
+        (frame(METHOD, 1, &[&b"\0\x32\0\x0a\0\0\0\0"[..], &nested_table(DEPTH)].concat()), 501, "nested"),
+        (content(0, &[&b"\x20\0"[..], &nested_table(DEPTH)].concat()), 501, "nested"),
         ([content(3, TRANSIENT), frame(BODY, 1, b"ab"), frame(BODY, 1, b"cd")].concat(), 501, "longer than"),
         (content(u64::MAX, TRANSIENT), 406, "message size 18446744073709551615"),
         (method!(65_535, Basic basic::Qos {}), 504, "expected 'channel.open'"),
@@ -45,10 +45,13 @@ async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResul
         wire.closed(*code, text).await?;
         assert!(!is_long() || sent.elapsed() < Duration::from_secs(1), "{code} came after {:?}", sent.elapsed());
     }
-    let mut wire = Wire::connect(&broker.url()).await?;
-    wire.greet().await?;
-    wire.write(&frame(METHOD, 0, &[&b"\0\x0a\0\x0b"[..], &nested_table()].concat())).await?;
-    wire.closed(501, "nested").await?;
+    // Before it has logged in, a client may send only small frames.
+    for (depth, text) in [(1500, "nested"), (DEPTH, "frame_too_large")] {
+        let mut wire = Wire::connect(&broker.url()).await?;
+        wire.greet().await?;
+        wire.write(&frame(METHOD, 0, &[&b"\0\x0a\0\x0b"[..], &nested_table(depth)].concat())).await?;
+        wire.closed(501, text).await?;
+    }
     bystander.finish().map(drop)
 }
 
@@ -70,7 +73,7 @@ fn post(length: impl std::fmt::Display, body: &str) -> String {
 async fn each_bad_http_request_gets_its_status_and_hurts_nobody_else() -> TestResult {
     let broker = Process::start(&[]).await?;
     let (bystander, port) = (Bystander::start(&broker).await?, broker.listener("HTTP").await?);
-    let nested = format!("{{\"queues\":[{{\"arguments\":{{\"a\":{}", "[".repeat(DEPTH));
+    let nested = format!("{{\"queues\":[{{\"arguments\":{{\"a\":{}", "[".repeat(DEPTH as usize));
     let cases = [
         ("AMQP\0\0\x09\x01".into(), 400),
         ("GET /api/overview HTTP/1.1\r\nContent-Length: -1\r\n\r\n".into(), 400),

@@ -18,17 +18,18 @@ async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestR
     for wildcards in ["#.".repeat(127), "#.*.".repeat(63) + "#.", "#.a.".repeat(63) + "#.", mixed] {
         client.bind("matches", "amq.topic", &(wildcards + "z"), NONE).await?;
     }
-    let mut times = Vec::new();
-    for number in 0..100 {
+    let (mut times, count) = (Vec::new(), sized(10, 200));
+    for number in 0..count {
         let (key, started) = ("a.".repeat(127) + ["z", "y"][number as usize % 2], Instant::now());
         pipe.publish("amq.topic", &key, TRANSIENT, number, 20);
         pipe.all_confirmed().await?;
         times.push(started.elapsed());
     }
     times.sort_unstable();
-    println!("routing took {:.1?}, and at most {:.1?}", times[50], times[99]);
-    assert!(!is_long() || times[98] < Duration::from_millis(10));
-    assert!(Pipe::contents(&broker.url(), "matches").await?.into_iter().eq((0..100).step_by(2)));
+    let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
+    println!("routing took {median:.1?}, with a p99 of {p99:.1?}");
+    assert!(!is_long() || p99 < Duration::from_millis(10));
+    assert!(Pipe::contents(&broker.url(), "matches").await?.into_iter().eq((0..count).step_by(2)));
     Ok(())
 }
 

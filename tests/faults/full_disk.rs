@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{Resource, Signal};
 use tempfile::TempDir;
 
@@ -146,8 +146,9 @@ async fn a_backlog_that_fills_a_small_disk_drains_and_publishers_go_on() -> Test
         let mut publisher = Pipe::confirming(&broker.url()).await?;
         let mut drained = 0;
         for _ in 0..sized(1, 3) {
+            let numbers = drained..drained + 120 * MIB / SIZE as u64;
+            publisher.fill("orders", &[properties], numbers, SIZE).await.context("it was blocked too soon")?;
             publish_until_blocked(&mut publisher, properties).await?;
-            assert!((publisher.confirmed - drained) * SIZE as u64 > 100 * MIB, "blocked after {}", publisher.confirmed);
             Pipe::consuming(&broker.url(), "orders", 200).await?.expect(drained..publisher.published).await?;
             drained = publisher.published;
             recovers(&mut publisher).await?;

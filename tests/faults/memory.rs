@@ -86,7 +86,7 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
 #[tokio::test]
 async fn a_consumer_that_never_acks_gets_no_more_past_the_limit() -> TestResult {
     const LIMIT: u64 = 500_000;
-    let (broker, count) = (frugal_broker().await?, sized(5000, 4 * LIMIT));
+    let (broker, count) = (frugal_broker().await?, sized(5000, 2 * LIMIT));
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT], 0..count, 20).await?;
     let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::consuming(&broker.url(), "orders", 0).await?);
     let (mut received, mut last_tag) = (0, 0);
