@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Signal};
 use tempfile::TempDir;
 
@@ -62,7 +62,9 @@ fn use_up(path: &Path) -> Result<()> {
 
 /// Publishes until the broker says that it is blocked.
 async fn publish_until_blocked(pipe: &mut Pipe, properties: &[u8]) -> TestResult {
+    let most = pipe.published + 256 * MIB / SIZE as u64;
     while !pipe.blocked {
+        ensure!(pipe.published < most, "the publisher was never blocked");
         // A batch fits in the socket's buffers, so it can be written even if it is not read.
         (0..8).for_each(|_| pipe.publish("", "orders", properties, pipe.published, SIZE));
         pipe.until(|pipe| pipe.blocked || pipe.confirmed == pipe.published).await?;

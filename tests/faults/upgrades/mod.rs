@@ -69,10 +69,8 @@ async fn a_second_broker_is_refused_and_touches_nothing() -> TestResult {
         .await?;
     let before = state().await?;
 
-    let mut second = leveret();
-    second.args(FREE_PORTS).arg("--data-dir").arg(broker.data_dir());
-    let (started, text) = outcome(&mut second)?;
-    assert!(!started && text.contains("another broker is using it"), "{text}");
+    let refusal = start_on(&broker.data_dir()).await.err().context("a second broker started")?;
+    assert!(refusal.to_string().contains("another broker is using it"), "{refusal}");
     assert_eq!(state().await?, before);
     broker.signal(Signal::CONT)?;
     Pipe::consuming(&broker.url(), "orders", 100).await?.expect(0..1000).await
