@@ -7,6 +7,7 @@ import os
 import secrets
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -131,9 +132,9 @@ class Leveret(Broker):
                 raise Failed(f"{method} {path} gave {response.status}: {response.read()!r}")
             return response.read()
 
-    def stop(self) -> None:
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         if self.process is not None:
-            self.process.terminate()
+            self.process.send_signal(how)
             self.process.wait(PATIENCE_SECONDS)
             self.process = None
 
@@ -157,12 +158,20 @@ class LeveretCluster(Broker):
     def start_empty(self) -> float:
         self.stop()
         seconds = max(node.start_empty() for node in self.nodes)
-        address = json.loads(self.control(self.nodes[0], "cluster_status"))["nodes"][0]["cluster_address"]
         for node in self.nodes[1:]:
-            for command in (["stop_app"], ["join_cluster", address], ["start_app"]):
-                self.control(node, *command)
+            self.join(node, self.nodes[0])
         self.urls = [node.urls[0] for node in self.nodes]
         return seconds
+
+    def join(self, node: Leveret, member: Leveret) -> None:
+        """Returns once `node` has caught up and votes."""
+        place = json.loads(member.manage("GET", f"nodes/{member.directory.name}"))
+        self.control(node, "join_cluster", place["cluster_address"])
+
+    def roles(self) -> list[Leveret]:
+        """The leader, and then the others."""
+        leader = json.loads(self.control(self.nodes[0], "cluster_status"))["leader"]
+        return sorted(self.nodes, key=lambda node: node.directory.name != leader)
 
     @staticmethod
     def control(node: Leveret, *command: str) -> bytes:

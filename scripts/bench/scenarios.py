@@ -1,13 +1,14 @@
 """The scenarios, in suites. Each is a few runs of leveret-perf."""
 
 import json
+import signal
 import statistics
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from brokers import Failed
+from brokers import PATIENCE_SECONDS, Failed, LeveretCluster, Unavailable
 from trial import Metric, Scenario, Trial
 
 MB = 1e6
@@ -189,6 +190,47 @@ def permissions(trial: Trial) -> list[float]:
     return [100 * rate(r"^(?!private\.)[\w.-]+$") / rate(".*")]
 
 
+def seconds_to_confirm(trial: Trial, flags: str, began: float) -> float:
+    """Connects again and again, as a client would, until a persistent message is confirmed."""
+    while True:
+        try:
+            trial.run(f"{flags} --keep {FILL} --messages 1")
+        except Failed:
+            if time.perf_counter() - began > PATIENCE_SECONDS:
+                raise
+        else:
+            return time.perf_counter() - began
+
+
+def failover(trial: Trial) -> list[float]:
+    cluster, name, messages = trial.broker, named(), trial.count(10_000_000)
+    if not isinstance(cluster, LeveretCluster) or len(cluster.nodes) < 3:
+        raise Unavailable("needs --nodes 3 or more")
+    trial.run(f"{name} --keep {FILL} --messages {messages}")
+    leader, *others = cluster.roles()
+    cluster.urls, began = [node.urls[0] for node in others], time.perf_counter()
+    leader.stop(signal.SIGKILL)
+    outage = seconds_to_confirm(trial, name, began)
+
+    leader.start_empty()
+    began, peak = time.perf_counter(), 0.0
+    with ThreadPoolExecutor() as pool:
+        joining = pool.submit(cluster.join, leader, others[0])
+        serving = pool.submit(trial.timed, f"{DURABLE} --rate 1000")
+        while not joining.done():
+            peak = max(peak, *(node.memory("RssAnon") for node in cluster.nodes))
+            time.sleep(0.02)
+        joining.result()
+        catching_up = time.perf_counter() - began
+        slowest = serving.result()["confirm_latency_us"]["max"]
+
+    # Both count only if the node that came last has every message.
+    cluster.control(leader, "transfer_leadership", leader.directory.name)
+    if (kept := sum(queue["messages"] for queue in json.loads(leader.manage("GET", "queues")))) <= messages:
+        raise Failed(f"{kept} messages are left of {messages + 1}")
+    return [outage * 1000, catching_up, peak / MB, slowest / 1000]
+
+
 def held(what: str) -> list[Metric]:
     return [Metric(f"Holding 10 million {what}", "anonymous MB", True), Metric("Restarting with them", "ms", True)]
 
@@ -367,6 +409,17 @@ CLUSTER = [
         "One confirm at a time",
         f"--size 1KiB --persistent --confirm 1 --consumers 0 {QUORUM}",
         "confirm_latency_us",
+    ),
+    Scenario(
+        "failover",
+        [
+            Metric("The leader is killed with 10 million persistent 128 B queued", "ms to the next confirm", True),
+            Metric("An empty node catches up with them", "s", True),
+            Metric("The most that any node holds meanwhile", "anonymous MB", True),
+            Metric("The slowest confirm meanwhile, at 1,000 a second", "ms", True),
+        ],
+        failover,
+        leveret_only=True,
     ),
 ]
 

@@ -20,8 +20,6 @@ pub enum Check<'a> {
     Vhost(&'a str),
     /// Every node of the cluster is running and votes.
     Cluster,
-    /// The certificate of the TLS listeners is good for so many days more.
-    Certificate(u64),
 }
 
 #[derive(Debug, Serialize)]
@@ -81,20 +79,7 @@ impl Admin {
                 let health = alarm_health(self.own_alarms());
                 if health.is_ok() { self.synced(health).await? } else { health }
             }
-            Check::Certificate(days) => self.check_certificate(days),
         })
-    }
-
-    fn check_certificate(&self, days: u64) -> Health {
-        let deadline = now().saturating_add(days.saturating_mul(24 * 60 * 60 * 1000));
-        match self.management.host.upgrade().and_then(|host| host.certificate_expiry()) {
-            Some(expiry) if expiry <= deadline => {
-                let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(expiry)).to_string();
-                let expired = json!([{ "node": self.node_name(), "certfile_expires_on": [date] }]);
-                Health::failed("Certificates expiring", json!({ "expired": expired }))
-            }
-            _ => Health::ok(json!({})),
-        }
     }
 
     fn own_alarms(&self) -> impl Iterator<Item = (Arc<str>, Alarm)> {
@@ -112,6 +97,20 @@ impl NodeAdmin {
             }
             (admin, _) => Ok(alarm_health(admin?.own_alarms())),
         }
+    }
+
+    /// Fails unless the certificate of the TLS listeners is good for so many days more.
+    pub fn check_certificate(&self, days: u64) -> Result<Health> {
+        self.management.require_running()?;
+        let deadline = now().saturating_add(days.saturating_mul(24 * 60 * 60 * 1000));
+        Ok(match self.management.host.upgrade().and_then(|host| host.certificate_expiry()) {
+            Some(expiry) if expiry <= deadline => {
+                let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(expiry)).to_string();
+                let expired = json!([{ "node": self.management.node_name(), "certfile_expires_on": [date] }]);
+                Health::failed("Certificates expiring", json!({ "expired": expired }))
+            }
+            _ => Health::ok(json!({})),
+        })
     }
 
     pub fn check_port(&self, port: u16) -> Result<Health> {

@@ -133,33 +133,40 @@ pub struct Status {
     pub app: Option<AppStatus>,
 }
 
-#[derive(Debug, Serialize)]
+/// What only a broker has is `None` on a follower.
+#[derive(Debug, Default, Serialize)]
 pub struct AppStatus {
-    pub cluster_name: String,
+    pub cluster_name: Option<String>,
     pub alarms: Vec<&'static str>,
     pub memory_used: u64,
-    pub memory_limit: u64,
+    pub memory_limit: Option<u64>,
     pub disk_free: u64,
     pub disk_free_limit: u64,
-    pub connection_count: usize,
-    pub queue_count: usize,
-    pub virtual_host_count: usize,
+    pub connection_count: Option<usize>,
+    pub queue_count: Option<usize>,
+    pub virtual_host_count: Option<usize>,
 }
 
 impl AppStatus {
     fn of(broker: &Broker) -> Self {
         let (resources, vhosts) = (Resources::of(broker), broker.vhosts());
         Self {
-            cluster_name: broker.cluster_name(),
+            cluster_name: Some(broker.cluster_name()),
             alarms: broker.alarms.raised().map(alarm_name).collect(),
             memory_used: resources.mem_used,
-            memory_limit: resources.mem_limit,
+            memory_limit: Some(resources.mem_limit),
             disk_free: resources.disk_free,
             disk_free_limit: resources.disk_free_limit,
-            connection_count: broker.clients.all().len(),
-            queue_count: vhosts.iter().map(|vhost| vhost.queue_count()).sum(),
-            virtual_host_count: vhosts.len(),
+            connection_count: Some(broker.clients.all().len()),
+            queue_count: Some(vhosts.iter().map(|vhost| vhost.queue_count()).sum()),
+            virtual_host_count: Some(vhosts.len()),
         }
+    }
+
+    fn of_follower(member: &Member) -> Self {
+        let cluster::Vitals { memory_used, disk_free, disk_free_limit, disk_alarm, .. } = member.vitals();
+        let alarms = Vec::from_iter(disk_alarm.then(|| alarm_name(Alarm::Disk)));
+        Self { alarms, memory_used, disk_free, disk_free_limit, ..Self::default() }
     }
 }
 
@@ -174,10 +181,11 @@ impl NodeAdmin {
         self.caller.require(Tag::Monitoring)?;
         let (management, config) = (&self.management, &self.management.config);
         let app = management.admin(self.caller.clone()).ok().map(|admin| AppStatus::of(admin.broker()));
+        let (running, member) = (management.is_running(), management.member());
         Ok(Status {
             name: management.node_name(),
-            running: management.is_running(),
-            serving: app.is_some() || management.member().is_some_and(|member| member.has_leader()),
+            running,
+            serving: running && (app.is_some() || member.as_ref().is_some_and(|member| member.follows())),
             versions: VERSIONS,
             os: std::env::consts::OS,
             pid: std::process::id(),
@@ -185,8 +193,18 @@ impl NodeAdmin {
             processors: processors(),
             data_directory: std::path::absolute(&config.data_dir).ok().filter(|_| !config.memory),
             listeners: management.listeners(),
-            app,
+            app: app.or_else(|| member.as_deref().map(AppStatus::of_follower)),
         })
+    }
+
+    /// Holds until the broker next starts.
+    pub fn set_disk_free_limit(&self, size: &Size) -> Result<()> {
+        self.caller.require(Tag::Administrator)?;
+        let disk = match self.management.member() {
+            Some(member) => member.disk().clone(),
+            None => self.management.admin(self.caller.clone())?.broker().store().disk().clone(),
+        };
+        size.bytes().map(|bytes| disk.pressure.set_free_limit(bytes))
     }
 
     pub(super) fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
@@ -262,11 +280,5 @@ impl Admin {
             return Err(Error::invalid("a relative watermark is a fraction from 0 to 1"));
         }
         size.bytes().map(|bytes| self.broker().alarms.set_memory_limit(bytes))
-    }
-
-    /// Holds until the broker next starts.
-    pub fn set_disk_free_limit(&self, size: &Size) -> Result<()> {
-        self.require_administrator()?;
-        size.bytes().map(|bytes| self.broker().store().disk().pressure.set_free_limit(bytes))
     }
 }

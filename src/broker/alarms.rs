@@ -52,7 +52,7 @@ impl Alarms {
 
     #[inline]
     pub fn raised(&self) -> impl Iterator<Item = Alarm> + use<> {
-        let states = [(Alarm::Memory, self.memory.load(SeqCst)), (Alarm::Disk, self.disk.pressure.is_alarmed())];
+        let states = [(Alarm::Memory, self.memory.load(SeqCst)), (Alarm::Disk, self.disk.pressure.blocks_publishers())];
         states.into_iter().filter_map(|(alarm, raised)| raised.then_some(alarm))
     }
 

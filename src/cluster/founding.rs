@@ -21,10 +21,21 @@ use crate::store::{Replica, StoreError};
 
 const WAITING_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A stopped member's own record of its cluster.
+/// A member's own record of its cluster.
 pub struct Roll {
     identity: Identity,
     members: Members,
+}
+
+impl Member {
+    pub fn roll(&self) -> Roll {
+        let members = self.observe(|now| Members::clone(&now.membership_config));
+        Roll { identity: self.log.identity(), members }
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
 }
 
 impl Roll {
@@ -78,34 +89,31 @@ impl Roll {
             == Some(self.identity.cluster))
     }
 
-    /// Refuses if a node in `names` answers.
-    pub async fn check_gone(&self, setup: &Setup, names: &[String]) -> Result<()> {
-        for (id, Contact { name, address }) in self.members.nodes().filter(|(_, contact)| names.contains(&contact.name))
-        {
-            let to = Some((self.identity.cluster, *id));
-            if *id != self.identity.node && wire::probe(&setup.tls, address, to, setup.patience()).await.is_ok() {
-                return Err(ClusterError::Refused(format!("{name:?} is running: stop it first")));
+    /// Notes that the node called `name`, or else every other voter, is gone for good, unless one answers. Once that
+    /// is saved, a majority removes them at the next start or, if no other voter is left, this node founds a new cluster.
+    pub async fn give_up_on(&mut self, setup: &Setup, name: Option<&str>) -> Result<()> {
+        let refuse = |reason: &str| Err(ClusterError::Refused(reason.into()));
+        if !self.members.voter_ids().any(|id| id == self.identity.node) {
+            return refuse("this node has not finished joining, so it lacks the cluster's data");
+        }
+        for name in name.map_or_else(|| self.others(), |name| vec![name.into()]) {
+            let id = named(&self.members, &name)?;
+            let address = self.members.get_node(&id).map_or("", |contact| &contact.address);
+            if id == self.identity.node {
+                return refuse("a node cannot forget itself: have it leave with reset");
+            } else if wire::probe(&setup.tls, address, Some((self.identity.cluster, id)), setup.patience())
+                .await
+                .is_ok()
+            {
+                return refuse(&format!("{name:?} is running: stop it first"));
             }
+            self.identity.given_up.insert(id);
         }
         Ok(())
     }
 
-    /// Notes that the nodes in `names` are gone for good. At the next start a majority removes them or, if
-    /// no other voter is left, this node founds a new cluster on what it holds. This blocks.
-    pub fn give_up_on(&mut self, replica: &Replica, names: &[String]) -> Result<()> {
-        if !self.members.voter_ids().any(|id| id == self.identity.node) {
-            return Err(ClusterError::Refused(
-                "this node has not finished joining, so it lacks the cluster's data".into(),
-            ));
-        }
-        for name in names {
-            match named(&self.members, name)? {
-                id if id == self.identity.node => {
-                    return Err(ClusterError::Refused("a node cannot forget itself: have it leave with reset".into()));
-                }
-                id => self.identity.given_up.insert(id),
-            };
-        }
+    /// No member may be running. This blocks.
+    pub fn save(&self, replica: &Replica) -> Result<()> {
         Ok(self.identity.save(replica)?)
     }
 }

@@ -21,6 +21,7 @@ use super::tls::Stream;
 use super::types::{Blob, Metrics, NodeId, Raft};
 use super::wire::Purpose;
 use super::{ClusterError, Result, Setup, blocking, port};
+use crate::store::Disk;
 
 /// How long clients and orders wait for a leader, in election timeouts from when the last was lost.
 const LEADERLESS_WAIT: u32 = 6;
@@ -128,6 +129,7 @@ impl Member {
         }
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
+        self.disk().pressure.set_others_full(false);
         self.raft.shutdown().await.ok();
         self.log.flush().await.ok();
         drop(self.receiving.lock().await);
@@ -158,8 +160,13 @@ impl Member {
         self.lead.borrow().as_ref().is_ok_and(|leader| leader.id == self.id())
     }
 
-    pub fn has_leader(&self) -> bool {
-        self.lead.borrow().is_ok()
+    /// Whether another node is the leader, and in touch with this one.
+    pub fn follows(&self) -> bool {
+        self.lead.borrow().as_ref().is_ok_and(|leader| leader.id != self.id())
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.setup.replica.0
     }
 
     fn find_leader(&self, now: &Metrics) -> Option<Leader> {

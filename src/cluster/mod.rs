@@ -37,7 +37,7 @@ pub use founding::{Roll, leave_if_alone};
 pub use member::Member;
 pub use orders::Order;
 pub use reign::{Guest, Reign};
-pub use status::{NodeStatus, Role, Status};
+pub use status::{NodeStatus, Role, Status, Vitals};
 pub use tls::{Stream, Tls};
 pub use types::Contact;
 

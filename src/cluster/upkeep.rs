@@ -1,5 +1,5 @@
-//! A member's chores: trimming the journal, making voters of nodes that have caught up, and telling
-//! the leader what changed while this node was stopped.
+//! A member's chores: trimming the journal, minding the followers' disks, making voters of nodes that have
+//! caught up, and telling the leader what changed while this node was stopped.
 
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ impl Member {
         let trim = async {
             loop {
                 sleep(pause).await;
+                self.mind_disks();
                 self.trim().await;
             }
         };
@@ -40,6 +41,18 @@ impl Member {
             }
         };
         tokio::join!(trim, promote, report);
+    }
+
+    /// Blocks publishers while every majority that could commit has a follower that is short of room.
+    fn mind_disks(&self) {
+        let others: Vec<_> =
+            self.observe(|now| now.membership_config.voter_ids().filter(|id| *id != self.id()).collect());
+        let alarms: Vec<_> = others.iter().filter_map(|id| Some(self.network.pulse(*id)?.vitals.disk_alarm)).collect();
+        let with_room = 1 + alarms.iter().filter(|alarm| !**alarm).count();
+        let full = self.leads() && alarms.contains(&true) && 2 * with_room <= others.len() + 1;
+        if self.disk().pressure.set_others_full(full) && full {
+            tracing::warn!("the nodes with free disk space are no majority: blocking publishers");
+        }
     }
 
     /// The last entry that each running follower has, if it has any.

@@ -15,12 +15,14 @@ use crate::admin::Error;
 use crate::cluster::Stream;
 
 /// The requests that are about the node that gets them, by how their paths begin.
-const LOCAL: [&str; 9] = [
+const LOCAL: [&str; 11] = [
     "/api/node/status",
     "/api/node/stop",
     "/api/node/start_app",
     "/api/node/reset",
     "/api/node/cluster",
+    "/api/node/disk-free-limit",
+    "/api/health/checks/certificate-expiration",
     "/api/health/checks/port-listener",
     "/api/health/checks/protocol-listener",
     "/api/health/checks/node-is-quorum-critical",

@@ -17,6 +17,8 @@ use crate::store::{Replica, blocking};
 /// How long `start_app` waits for the other nodes of a cluster that has no leader.
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const SHORTEST_GOOD_SECRET: usize = 16;
+const ALREADY_JOINED: &str = "The node is already a member of this cluster.";
+const HOLDS_DATA: &str = "this node holds data, which joining would erase; erase it with stop_app and reset first";
 
 impl From<ClusterError> for ServerError {
     fn from(error: ClusterError) -> Self {
@@ -35,6 +37,16 @@ async fn at_rest<T: Send + 'static>(
 
 async fn roll(parts: &Parts) -> Result<Option<Roll>, ClusterError> {
     at_rest(parts, |replica| Ok(Roll::read(replica)?)).await
+}
+
+/// Whether the node is in the cluster at `address`. If it is not free to join it either, that is an error.
+async fn is_joined(roll: Option<Roll>, setup: &Setup, address: &str) -> Result<bool> {
+    match roll.filter(|roll| !roll.is_alone()) {
+        _ if address == setup.contact.address => Err(Error::invalid("a node cannot join itself")),
+        Some(roll) if roll.includes(setup, address).await? => Ok(true),
+        Some(_) => Err(Error::invalid("this node is in another cluster; have it leave with stop_app and reset first")),
+        None => Ok(false),
+    }
 }
 
 impl Node {
@@ -84,6 +96,14 @@ impl Node {
     fn require_cluster_port(&self, parts: &mut Parts) -> Result<(Setup, TcpListener)> {
         let no_secret = || Error::invalid("this node has no cluster secret: start it with LEVERET_CLUSTER_SECRET set");
         self.open_cluster_port(parts)?.ok_or_else(no_secret)
+    }
+
+    /// Leaves the port closed, or the cluster would take this node's former self for running.
+    fn setup_at_rest(&self, parts: &mut Parts) -> Result<Setup> {
+        if self.usher.read().is_some() {
+            return Err(Error::invalid("the broker has been started again meanwhile"));
+        }
+        self.require_cluster_port(parts).map(|(setup, _)| setup)
     }
 
     /// Waits until this node votes, and clients can be served through it.
@@ -156,24 +176,41 @@ impl Node {
         Ok(outcome?)
     }
 
+    /// Runs `work` with the broker stopped, and starts it again if it was running.
+    async fn while_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let is_running = self.usher.read().is_some();
+        if !is_running {
+            return work.await;
+        }
+        self.stop_app().await?;
+        let outcome = work.await;
+        self.start_app().await?;
+        outcome
+    }
+
+    /// A running node is stopped only once nothing that it knows speaks against joining.
     async fn join(&self, address: &str) -> Result<Option<String>> {
         let malformed = || Error::Invalid(format!("{address:?} is not HOST or HOST:PORT"));
         let address = Endpoint::parse(address).ok_or_else(malformed)?.address();
+        if let Some(member) = self.member() {
+            if is_joined(Some(member.roll()), member.setup(), &address).await? {
+                return Ok(Some(ALREADY_JOINED.into()));
+            }
+            let broker = self.usher.read().as_ref().and_then(|usher| usher.broker.borrow().clone());
+            if broker.is_some_and(|broker| !broker.is_blank()) {
+                return Err(Error::invalid(HOLDS_DATA));
+            }
+        }
+        let notice = self.while_stopped(self.join_at_rest(&address)).await?;
+        self.await_service().await.map(|()| notice)
+    }
+
+    async fn join_at_rest(&self, address: &str) -> Result<Option<String>> {
         let mut parts = self.parts.lock().await;
         let parts = parts.as_mut().ok_or_else(shutting_down)?;
-        if self.config.cluster_secret.is_some() && parts.serving.is_some() {
-            return Err(Error::invalid("the broker is running on this node; stop it with stop_app first"));
-        }
-        let (setup, listener) = self.require_cluster_port(parts)?;
-        // The cluster must find the port closed, or it would take this node's former self for running.
-        drop(listener);
-        if address == setup.contact.address {
-            return Err(Error::invalid("a node cannot join itself"));
-        } else if let Some(roll) = roll(parts).await?.filter(|roll| !roll.is_alone()) {
-            return match roll.includes(&setup, &address).await? {
-                true => Ok(Some("The node is already a member of this cluster".into())),
-                false => Err(Error::invalid("this node is in another cluster; have it leave with reset first")),
-            };
+        let setup = self.setup_at_rest(parts)?;
+        if is_joined(roll(parts).await?, &setup, address).await? {
+            return Ok(Some(ALREADY_JOINED.into()));
         }
         let config = self.config.clone();
         let is_blank = at_rest(parts, move |replica| {
@@ -186,9 +223,9 @@ impl Node {
             Ok(broker.close().map(|()| is_blank)?)
         });
         if !is_blank.await? {
-            return Err(Error::invalid("this node holds data, which joining would erase; erase it with reset first"));
+            return Err(Error::invalid(HOLDS_DATA));
         }
-        let admission = setup.apply_to(&address).await?;
+        let admission = setup.apply_to(address).await?;
         self.erase(parts).await?;
         at_rest(parts, |replica| Ok(admission.take_up(replica)?)).await?;
         Ok(None)
@@ -219,24 +256,19 @@ impl Node {
 
     /// Removes a node, or all the others, without asking a majority.
     async fn give_up_on(&self, node: Option<String>) -> Result<Option<String>> {
-        let was_running = self.is_running();
-        if self.config.cluster_secret.is_some() {
-            self.stop_app().await?;
+        // A refusal should not cost a running node its clients.
+        if let Some(member) = self.member() {
+            member.roll().give_up_on(member.setup(), node.as_deref()).await?;
         }
-        let noted = async {
+        let note = async {
             let mut parts = self.parts.lock().await;
             let parts = parts.as_mut().ok_or_else(shutting_down)?;
-            let (setup, _) = self.require_cluster_port(parts)?;
+            let setup = self.setup_at_rest(parts)?;
             let mut roll = roll(parts).await?.ok_or_else(|| Error::invalid("this node is in no cluster"))?;
-            let names = node.map_or_else(|| roll.others(), |node| vec![node]);
-            roll.check_gone(&setup, &names).await?;
-            Ok::<_, Error>(at_rest(parts, move |replica| roll.give_up_on(replica, &names).map(|()| roll)).await?)
+            roll.give_up_on(&setup, node.as_deref()).await?;
+            Ok(at_rest(parts, move |replica| roll.save(replica).map(|()| roll)).await?)
         };
-        let roll = noted.await;
-        if was_running {
-            self.start_app().await?;
-        }
-        let roll = roll?;
+        let roll = self.while_stopped(note).await?;
         let hint = "Too few nodes are left for a majority. To go on with this node alone, also forget";
         Ok((!roll.can_start()).then(|| format!("{hint} {}", roll.others().join(", "))))
     }

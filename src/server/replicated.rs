@@ -167,8 +167,12 @@ impl Replicated {
 
     /// Keeps management's users up to date while no broker runs here, for the requests that this node answers itself.
     async fn follow_users(&self) {
-        let mut known = Vec::new();
+        let (mut known, mut broker) = (Vec::new(), self.usher.broker.subscribe());
         loop {
+            // A broker leaves its own users behind, with changes that may never have been committed.
+            if broker.borrow_and_update().has_changed() {
+                known.clear();
+            }
             let replica = self.setup.replica.clone();
             if self.usher.broker.borrow().is_none()
                 && let Ok(records) = blocking(move || stored_users(&replica)).await

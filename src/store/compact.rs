@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::disk::{self, FILES, JOURNAL, TABLES};
 use super::lmdb::Lmdb;
+use super::replica::MEMBER_FILE;
 use super::structure::{self, Scrutiny};
 use super::unfolded::Unfolded;
 use super::{Disk, Result};
@@ -26,12 +27,18 @@ pub fn compact(directory: &Path) -> Result<(u64, u64)> {
 
 impl Disk {
     fn shrink(self: &std::sync::Arc<Self>) -> Result<()> {
-        self.local_log()?;
+        // Only its cluster knows which of a member's entries are committed, and which other nodes still need.
+        let is_member = self.directory().join(MEMBER_FILE).exists();
+        if !is_member {
+            self.local_log()?;
+        }
         self.fold_now()?;
         self.folder.stop();
         let folded = self.folder.folded();
         while self.tables.fold(&Unfolded::default(), folded)? {}
-        self.journal.lmdb.write(|edit| edit.delete_range(&[0], &(folded + 1).to_be_bytes()))?;
+        if !is_member {
+            self.journal.lmdb.write(|edit| edit.delete_range(&[0], &(folded + 1).to_be_bytes()))?;
+        }
         self.remove_scratch()?;
         self.replace_with_copy(JOURNAL, &self.journal.lmdb)?;
         self.replace_with_copy(TABLES, &self.tables.lmdb)

@@ -35,6 +35,7 @@ pub struct Pressure {
     free_limit: AtomicU64,
     low_on_space: AtomicBool,
     forced_low: AtomicBool,
+    others_full: AtomicBool,
     reserve: Mutex<Reserve>,
     /// The room inside each part's file, if it has one that grows with the backlog.
     reusable: Mutex<[Option<u64>; 4]>,
@@ -80,6 +81,20 @@ impl Pressure {
     /// Whether free space is under the limit, or a write is failing.
     pub fn is_alarmed(&self) -> bool {
         self.low_on_space.load(SeqCst) || self.failing.iter().any(|failing| failing.load(SeqCst))
+    }
+
+    /// Whether this disk is alarmed, or too many of its cluster's are.
+    pub fn blocks_publishers(&self) -> bool {
+        self.is_alarmed() || self.others_full.load(SeqCst)
+    }
+
+    /// Notes whether a cluster's other nodes have too little room for a commit, and returns whether that is news.
+    pub fn set_others_full(&self, full: bool) -> bool {
+        let is_news = self.others_full.swap(full, SeqCst) != full;
+        if is_news {
+            self.changed();
+        }
+        is_news
     }
 
     pub fn free_limit(&self) -> u64 {

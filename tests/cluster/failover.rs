@@ -30,6 +30,8 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
     client.publish(&exchange, "", "c", with_headers(half("prepare"))).await?;
     client.publish(&exchange, "", "d", with_headers(json!({ "x-delay": 3_600_000 }))).await?;
     cluster[follower].call(Method::PUT, "users/ada", json!({ "password": "p", "tags": [] })).await?;
+    let policy = json!({ "pattern": "", "apply-to": "classic_queues", "definition": { "max-length": 9 } });
+    cluster[follower].call(Method::PUT, "policies/%2f/short", policy).await?;
     let mut bystander = Wire::open(&cluster[follower].process.url()).await?;
 
     cluster.kill(leader).await?;
@@ -41,7 +43,11 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
     assert_eq!((letters(&kept), kept[0].redelivered, kept[1].redelivered), ("ac".into(), true, false));
     assert_eq!((client.contents(&once).await?, client.depth(&stream).await?), ("b".into(), 1));
     assert_eq!(cluster[follower].get(&format!("exchanges/%2f/{exchange}")).await?["messages_delayed"], 1);
-    cluster[follower].get("users/ada").await.map(drop)
+    let applied = cluster[follower].get(&format!("queues/%2f/{queue}")).await?;
+    assert_eq!(applied["effective_policy_definition"], json!({ "max-length": 9 }));
+    let login = json!({ "username": "ada", "password": "p" });
+    assert_eq!(cluster[follower].call(Method::POST, "node/authenticate", login).await?["authenticated"], true);
+    Ok(())
 }
 
 #[tokio::test]
@@ -118,7 +124,7 @@ async fn a_node_that_was_long_away_catches_up_from_a_snapshot_while_the_cluster_
     cluster.revive(absent).await?;
     client.fill(&queue, 6000..7000, persistent()).await?;
     cluster[absent].process.logged("installed a snapshot").await?;
-    eventually(json!(0), async || Ok(cluster[leader].get(&path).await?["lag"].clone())).await?;
+    cluster.caught_up(absent).await?;
     cluster[leader].command(json!({ "command": "transfer_leadership", "to": cluster[absent].name })).await?;
     let kept = cluster[absent].client().await?.consume(&queue, NONE).await?.take(7000).await?;
     assert!(kept.iter().map(number_of).eq(0..7000));

@@ -58,7 +58,7 @@ async fn a_join_that_would_lose_data_or_cannot_work_is_refused_with_the_reason()
     let node = cluster.add(&[STEADY]).await?;
     let node = &cluster[node];
     node.client().await?.queue(NONE).await?;
-    assert_fails(node.command(join.clone()).await, "stop_app");
+    assert_fails(node.command(join.clone()).await, "holds data");
     assert_fails(node.join(node).await, "itself");
     assert_fails(node.command(json!({ "command": "join", "address": "a b" })).await, "HOST:PORT");
     assert_fails(node.command(join.clone()).await, "reset");
@@ -128,7 +128,7 @@ async fn the_last_surviving_node_is_recovered_and_a_new_cluster_grows_from_it() 
         client.put(&queue, "abc").await.map(|()| queue)
     };
     let queue = retry("a queue", fill).await?;
-    eventually(json!(0), async || Ok(cluster[2].get("node/cluster").await?["nodes"][2]["lag"].clone())).await?;
+    cluster.caught_up(2).await?;
     let offline = |node| json!({ "command": "forget", "node": node, "offline": true });
     cluster[2].control("stop_app").await?;
     assert_fails(cluster[2].command(offline("n0")).await, "is running");

@@ -7,8 +7,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 
 use crate::network::CONFIDENTIAL;
-use crate::rig::{Cluster, STEADY};
-use crate::support::{NONE, TestResult, Wire, eventually, json, persistent, within};
+use crate::pki::{Authority, request, tunnel};
+use crate::rig::{Cluster, STEADY, assert_fails};
+use crate::support::{Client, NONE, TestResult, Wire, eventually, json, persistent, within};
+use crate::tool::{Ctl, Run, leveretctl};
 
 #[tokio::test]
 async fn a_follower_serves_amqp_as_the_leader_does_and_nothing_crosses_in_the_clear() -> TestResult {
@@ -64,6 +66,40 @@ async fn a_client_is_known_by_its_own_address_and_not_the_followers() -> TestRes
     let response = remote.get(node.url("api/overview")).basic_auth("guest", Some("guest")).send().await?;
     assert_eq!(response.status(), 401);
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tls_ends_at_the_follower_and_the_leader_knows_the_clients_certificate() -> TestResult {
+    let (authority, files) = (Authority::new("CA"), tempfile::tempdir()?);
+    let (own, orders) = (authority.issue(request("follower")), authority.issue(request("orders")));
+    let write = |name, pem: String| {
+        let path = files.path().join(name);
+        std::fs::write(&path, pem).map(|()| path.display().to_string())
+    };
+    let [certificate, key, trusted] = [
+        write("certificate", own.certificate.pem())?,
+        write("key", own.key.serialize_pem())?,
+        write("ca", authority.pem())?,
+    ];
+    let mut cluster = Cluster::start(1, &[STEADY]).await?;
+    let tls = [("tls_certificate", &*certificate), ("tls_key", &key), ("tls_client_ca", &trusted)];
+    cluster.add(&[tls, [STEADY, ("amqps_port", "0"), ("https_port", "0")]].concat()).await?;
+    cluster[1].join(&cluster[0]).await?;
+
+    let follower = &cluster[1].process;
+    follower.script("add_user CN=orders,O=Shop ``\nset_permissions CN=orders,O=Shop .* .* .*");
+    let connector = authority.client(&rustls::version::TLS13, Some(&orders));
+    let url = tunnel(&connector, follower.listener("AMQPS").await?).await?;
+    let client = Client::connect(&(url + "?auth_mechanism=external")).await?;
+    client.put(&client.queue(NONE).await?, "a").await?;
+    let https = format!("-s --url https://{} --ca-file `{trusted}`", follower.listener("HTTPS").await?);
+    let listed = Run::of(&mut leveretctl(), &format!("{https} list_connections user ssl_protocol"), "").ok();
+    assert_eq!(listed, "CN=orders,O=Shop\ttlsv1.3\n");
+
+    // Only the follower has a certificate to expire.
+    let check = "health/checks/certificate-expiration/9000/years";
+    assert_fails(cluster[1].get(check).await, "expiring");
+    cluster[0].get(check).await.map(drop)
 }
 
 #[tokio::test]

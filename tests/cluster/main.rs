@@ -3,6 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "these tests use a part of it")]
+#[path = "../ctl/pki.rs"]
+mod pki;
+#[allow(dead_code, reason = "these tests use a part of it")]
+#[path = "../ctl/tool.rs"]
+mod tool;
+
+mod commands;
+mod directories;
 mod failover;
 mod faults;
 mod forming;

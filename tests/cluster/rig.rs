@@ -177,6 +177,16 @@ impl Cluster {
         retry("a leader", agree).await.with_context(|| self.logs())
     }
 
+    /// Waits until `node` has every entry that is committed.
+    pub async fn caught_up(&self, node: usize) -> TestResult {
+        let lagless = async || {
+            let view = self[node].get(&format!("nodes/{}", self[node].name)).await?;
+            ensure!(view["running"] == true && view["lag"] == 0, "{view}");
+            Ok(())
+        };
+        retry("a node to catch up", lagless).await
+    }
+
     /// The leader, and then the other nodes.
     pub async fn roles<const N: usize>(&self) -> Result<[usize; N]> {
         let (leader, _) = self.settled(&self.all()).await?;

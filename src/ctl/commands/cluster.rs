@@ -15,7 +15,7 @@ const FEATURE_FLAGS: Catalogue =
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
-    /// Shows the cluster's nodes, alarms and listeners
+    /// Shows the cluster's nodes, its leader and each node's lag, with alarms and listeners
     ClusterStatus,
     /// Sets the name that clients and operators know the cluster by
     SetClusterName { name: String },
@@ -57,14 +57,29 @@ impl Command {
     }
 }
 
+fn replica_line(node: &Json) -> String {
+    let [name, role, address] = ["name", "role", "cluster_address"].map(|field| text(&node[field]));
+    let state = if node["running"] == true { "" } else { ", not running" };
+    let lag = node["lag"].as_u64().map(|lag| format!(", lag: {lag}")).unwrap_or_default();
+    format!("{name}: {role}{state}{lag}, address: {address}")
+}
+
 fn cluster_status(session: &Session) -> Result<Report> {
-    let (nodes, overview) = (session.api.list("nodes")?, session.api.get("overview?columns=cluster_name,listeners")?);
-    let flags = session.api.list("feature-flags")?;
+    let (cluster, status) = (session.api.get("node/cluster")?, session.status()?);
+    let is_replicated = items(&cluster["nodes"]).any(|node| !node["cluster_address"].is_null());
+    // Only a broker knows the rest, and the nodes matter most when there is none.
+    let (nodes, overview, flags) = if is_replicated && cluster["leader"].is_null() {
+        Default::default()
+    } else {
+        let overview = session.api.get("overview?columns=node,cluster_name,listeners")?;
+        (session.api.list("nodes")?, overview, session.api.list("feature-flags")?)
+    };
     let running: Vec<_> = nodes.iter().filter(|node| node["running"] == true).collect();
     let name = |node: &Json| text(&node["name"]);
     let [all_names, running_names]: [Vec<_>; 2] =
-        [nodes.iter().map(name).collect(), running.iter().copied().map(name).collect()];
-    let listeners: Vec<_> = items(&overview["listeners"]).map(listener).collect();
+        [items(&cluster["nodes"]).map(name).collect(), items(&cluster["running_nodes"]).map(text).collect()];
+    let own_listeners = items(&status["listeners"]).filter(|_| overview["node"] != status["name"]);
+    let listeners: Vec<_> = items(&overview["listeners"]).chain(own_listeners).map(listener).collect();
     let raised = |node: &&Json| {
         let resources = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter();
         resources
@@ -80,10 +95,15 @@ fn cluster_status(session: &Session) -> Result<Report> {
         format!("{}: {product} {own}, for RabbitMQ {level}", name(node))
     };
     let listening = |each: &Json| format!("Node: {}, interface: {}", text(&each["node"]), listener_line(each));
-    let lines = sections([
-        ("Basics", vec![format!("Cluster name: {}", text(&overview["cluster_name"]))]),
+    let leader = cluster["leader"].as_str().map(|leader| format!("{leader}, in term {}", cluster["term"]));
+    let replication =
+        [("Leader", Vec::from_iter(leader)), ("Replication", items(&cluster["nodes"]).map(replica_line).collect())];
+    let nodes_part = [
+        ("Basics", Vec::from_iter(overview["cluster_name"].as_str().map(|name| format!("Cluster name: {name}")))),
         ("Disk Nodes", all_names.clone()),
         ("Running Nodes", running_names.clone()),
+    ];
+    let rest = [
         ("Versions", running.iter().map(version).collect()),
         ("Alarms", alarms.iter().map(alarm_line).collect()),
         ("Network Partitions", Vec::new()),
@@ -92,7 +112,8 @@ fn cluster_status(session: &Session) -> Result<Report> {
             "Feature flags",
             flags.iter().map(|flag| format!("Flag: {}, state: {}", name(flag), text(&flag["state"]))).collect(),
         ),
-    ]);
+    ];
+    let lines = sections(nodes_part.into_iter().chain(replication.into_iter().filter(|_| is_replicated)).chain(rest));
 
     let by_node =
         |value: &dyn Fn(&Json) -> Json| running.iter().map(|node| (name(node), value(node))).collect::<Map<_, _>>();
@@ -101,6 +122,9 @@ fn cluster_status(session: &Session) -> Result<Report> {
         "disk_nodes": all_names,
         "ram_nodes": [],
         "running_nodes": running_names,
+        "leader": cluster["leader"],
+        "term": cluster["term"],
+        "nodes": cluster["nodes"],
         "versions": by_node(&|node| json!({ "rabbitmq_name": node["product_name"], "rabbitmq_version": node["rabbitmq_version"] })),
         "cpu_cores": by_node(&|node| node["processors"].clone()),
         "alarms": alarms,

@@ -6,6 +6,7 @@ mod connections;
 mod definitions;
 mod eval;
 mod listings;
+mod membership;
 mod messages;
 mod node;
 mod permissions;
@@ -33,6 +34,8 @@ pub enum Command {
     Resources(resources::Command),
     #[command(flatten)]
     Cluster(cluster::Command),
+    #[command(flatten)]
+    Membership(membership::Command),
     #[command(flatten)]
     Users(users::Command),
     #[command(flatten)]
@@ -73,6 +76,7 @@ impl Command {
             Self::Node(command) => command.run(session),
             Self::Resources(command) => command.run(session),
             Self::Cluster(command) => command.run(session),
+            Self::Membership(command) => command.run(session),
             Self::Users(command) => command.run(session),
             Self::Vhosts(command) => command.run(session),
             Self::Permissions(command) => command.run(session),

@@ -11,10 +11,10 @@ use crate::ctl::failure::{Cause, Exit, Result};
 use crate::ctl::report::Report;
 use crate::ctl::session::Session;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a process that has just been started may take to listen, and then to serve.
 const LISTEN_PATIENCE: Duration = Duration::from_secs(10);
-const START_PATIENCE: Duration = Duration::from_secs(300);
+pub const START_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -112,7 +112,7 @@ fn await_startup(session: &Session) -> Result<()> {
     loop {
         let is_late = |usual| began.elapsed() >= timeout.unwrap_or(usual);
         match session.status() {
-            Ok(status) if status["running"] == true => return Ok(()),
+            Ok(status) if status["serving"] == true => return Ok(()),
             Ok(_) if is_late(START_PATIENCE) => return Err(timed_out(timeout.unwrap_or(START_PATIENCE))),
             Err(failure) if failure.exit != Exit::Unavailable || is_late(LISTEN_PATIENCE) => return Err(failure),
             _ => std::thread::sleep(POLL_INTERVAL),

@@ -89,18 +89,17 @@ pub fn report(status: &Json, unit: Unit) -> Report {
             line("Queue count", &app["queue_count"]),
             line("Virtual host count", &app["virtual_host_count"]),
         ];
+        let (runs_broker, mut memory) = (!app["queue_count"].is_null(), vec![size("Total memory used", "memory_used")]);
+        memory.extend(runs_broker.then(|| size("Memory high watermark setting", "memory_limit")));
         parts.extend([
             ("Alarms", alarms.iter().map(alarm_line).collect()),
-            (
-                "Memory",
-                vec![size("Total memory used", "memory_used"), size("Memory high watermark setting", "memory_limit")],
-            ),
+            ("Memory", memory),
             (
                 "Free Disk Space",
                 vec![size("Low free disk space watermark", "disk_free_limit"), size("Free disk space", "disk_free")],
             ),
-            ("Totals", totals),
         ]);
+        parts.extend(runs_broker.then_some(("Totals", totals)));
     }
     parts.push(("Listeners", listeners.iter().map(|each| format!("Interface: {}", listener_line(each))).collect()));
 

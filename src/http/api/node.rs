@@ -91,8 +91,8 @@ fn checks() -> Routes {
         )
         .route(
             "/certificate-expiration/{within}/{unit}",
-            get(async |admin: Admin, Path((within, unit)): Two| {
-                health(admin.check(Check::Certificate(days(&within, &unit)?)).await)
+            get(async |node: NodeAdmin, Path((within, unit)): Two| {
+                health(node.check_certificate(days(&within, &unit)?))
             }),
         )
         .route(
@@ -134,7 +134,7 @@ fn control() -> Routes {
         )
         .route(
             "/disk-free-limit",
-            put(async |admin: Admin, Body(size): Body<_>| done(admin.set_disk_free_limit(&size))),
+            put(async |node: NodeAdmin, Body(size): Body<_>| done(node.set_disk_free_limit(&size))),
         )
         .route(
             "/alarms/{resource}",
