@@ -81,8 +81,7 @@ impl Member {
     /// Starts replicating, and answering on `listener`, until [`Self::stop`].
     pub(super) async fn start(setup: Setup, identity: Identity, listener: TcpListener) -> Result<Arc<Self>> {
         let (setup, stopping, tables) = (Arc::new(setup), watch::Sender::new(false), TablesLock::default());
-        let network =
-            Network { setup: setup.clone(), cluster: identity.cluster, me: identity.node, pulses: Arc::default() };
+        let network = Network::new(setup.clone(), identity.cluster, identity.node);
         let (replica, stop, lock) = (setup.replica.clone(), stopping.subscribe(), tables.clone());
         let (machine, log) = blocking(move || {
             replica.discard_import()?;

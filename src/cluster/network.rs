@@ -34,9 +34,41 @@ pub struct Network {
     pub cluster: ClusterId,
     pub me: NodeId,
     pub pulses: Arc<Mutex<HashMap<NodeId, Pulse>>>,
+    /// The connection of the last ballot to each node, and since when it has been idle.
+    ballot_lines: Arc<Mutex<HashMap<NodeId, (Stream, Instant)>>>,
+}
+
+async fn exchange(mut stream: Stream, request: &Request) -> io::Result<(Stream, Response)> {
+    wire::send(&mut stream, request).await?;
+    let response = wire::receive(&mut stream, STALL).await?;
+    Ok((stream, response))
 }
 
 impl Network {
+    pub fn new(setup: Arc<Setup>, cluster: ClusterId, me: NodeId) -> Self {
+        Self { setup, cluster, me, pulses: Arc::default(), ballot_lines: Arc::default() }
+    }
+
+    /// openraft makes a new link for each ballot, and gives it little time. If each needed a handshake, a
+    /// slow network or a busy machine would never hold an election, so a ballot leaves its connection to the next.
+    async fn poll(self, node: NodeId, contact: Contact, request: Request) -> io::Result<Response> {
+        let line =
+            self.ballot_lines.lock().remove(&node).filter(|(_, idle)| idle.elapsed() < 2 * self.setup.patience());
+        let began = Instant::now();
+        let (stream, response) = if let Some((stream, _)) = line
+            && let Ok(answered) = exchange(stream, &request).await
+        {
+            if began.elapsed() > self.setup.timeout / 2 {
+                tracing::warn!(node = ?contact.name, "a vote came too late: if this goes on, raise cluster_election_timeout");
+            }
+            answered
+        } else {
+            exchange(self.dial(node, &contact.address, Purpose::Raft).await?, &request).await?
+        };
+        self.ballot_lines.lock().insert(node, (stream, Instant::now()));
+        Ok(response)
+    }
+
     pub async fn dial(&self, node: NodeId, address: &str, purpose: Purpose) -> io::Result<Stream> {
         wire::dial(&self.setup.tls, address, &Hello { from: self.me, to: Some((self.cluster, node)), purpose }).await
     }
@@ -107,12 +139,11 @@ impl Link {
         // A heartbeat's connection is replaced soon, or a network that has healed would wait for TCP to notice.
         let patience = if self.heartbeats { network.setup.patience() } else { Duration::MAX };
         self.exchange = Some(tokio::spawn(wire::within(patience, async move {
-            let mut stream = match stream {
+            let stream = match stream {
                 Some(stream) => stream,
                 None => network.dial(node, &address, Purpose::Raft).await?,
             };
-            wire::send(&mut stream, &request).await?;
-            let response = wire::receive(&mut stream, STALL).await?;
+            let (stream, response) = exchange(stream, &request).await?;
             if let Response::Heartbeat(_, vitals) = &response {
                 network.pulses.lock().insert(node, Pulse { at: Instant::now(), vitals: *vitals });
             }
@@ -121,10 +152,14 @@ impl Link {
         let response = self.finish_exchange().await.map_err(|error| unreachable(&error))?;
         expected(response).ok_or_else(|| unreachable(&io::ErrorKind::InvalidData.into()))
     }
-}
 
-fn ballot(response: Response) -> Option<VoteResponse<Types>> {
-    if let Response::Vote(response) = response { Some(response) } else { None }
+    async fn ballot(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let polled = tokio::spawn(self.network.clone().poll(self.node, self.contact.clone(), request)).await;
+        match polled.unwrap_or_else(|error| Err(error.into())) {
+            Ok(Response::Vote(response)) => Ok(response),
+            other => Err(unreachable(&other.err().unwrap_or_else(|| io::ErrorKind::InvalidData.into()))),
+        }
+    }
 }
 
 impl RaftNetworkV2<Types> for Link {
@@ -148,7 +183,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Request::Vote(request), ballot).await
+        self.ballot(Request::Vote(request)).await
     }
 
     async fn pre_vote(
@@ -156,7 +191,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Request::PreVote(request), ballot).await
+        self.ballot(Request::PreVote(request)).await
     }
 
     async fn transfer_leader(

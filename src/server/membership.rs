@@ -10,7 +10,7 @@ use super::node::{Parts, shutting_down};
 use super::{Node, ServerError};
 use crate::admin::{ClusterCommand, Error, Result};
 use crate::broker::{Alarms, Broker};
-use crate::cluster::{self, ClusterError, Contact, Member, Order, Roll, Setup, Status, Tls};
+use crate::cluster::{self, ClusterError, Contact, Member, Order, Roll, Setup, Status};
 use crate::config::Endpoint;
 use crate::store::{Replica, blocking};
 
@@ -54,13 +54,13 @@ impl Node {
     pub(super) fn open_cluster_port(&self, parts: &mut Parts) -> Result<Option<(Setup, TcpListener)>, ServerError> {
         let config = &self.config;
         let refuse = |reason: &str| Err(ServerError(reason.into()));
-        let secret = match &config.cluster_secret {
+        let (secret, tls) = match config.cluster_secret.as_ref().zip(self.cluster_tls.clone()) {
             None if config.cluster_peers.is_empty() => return Ok(None),
             None => return refuse("cluster_peers needs a cluster_secret"),
             Some(_) if config.memory => {
                 return refuse("a cluster needs a data directory: drop memory or cluster_secret");
             }
-            Some(secret) => secret,
+            Some(found) => found,
         };
         let Some(port) = parts.cluster_port.or(config.cluster_port()) else {
             return refuse("amqp_port plus 20000 is past the last port: set cluster_port");
@@ -75,8 +75,7 @@ impl Node {
         parts.disk.pressure.set_free_limit(config.disk_free_limit);
         let setup = Setup {
             replica: Replica(parts.disk.clone()),
-            tls: Tls::new(secret)
-                .map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?,
+            tls,
             contact: Contact { name: config.node_name(), address: config.advertised(address.port()) },
             timeout: Duration::from_millis(config.cluster_election_timeout),
             log_size: config.cluster_log_size,

@@ -14,7 +14,7 @@ use super::replicated::Replicated;
 use super::usher::Usher;
 use crate::admin::{Caller, Listener, Management};
 use crate::broker::Broker;
-use crate::cluster::{Member, Setup};
+use crate::cluster::{self, Member, Setup};
 use crate::config::Config;
 use crate::connection::{self, Tls, TlsListener};
 use crate::http::Site;
@@ -52,6 +52,8 @@ pub struct Node {
     pub config: Arc<Config>,
     pub management: Arc<Management>,
     pub(super) tls: Option<Arc<Tls>>,
+    /// Derived from the cluster secret, which is slow on purpose.
+    pub(super) cluster_tls: Option<cluster::Tls>,
     /// Answers every request here.
     pub(super) site: Site,
     /// While the node runs with a cluster secret.
@@ -85,6 +87,9 @@ impl Node {
     pub async fn open(config: Config) -> Result<Arc<Self>, ServerError> {
         let config = Arc::new(config);
         let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
+        let cluster_tls = config.cluster_secret.as_deref().map(cluster::Tls::new).transpose();
+        let cluster_tls =
+            cluster_tls.map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?;
         let directory = (!config.memory).then(|| config.data_dir.clone());
         let disk = blocking(move || directory.map_or_else(Disk::temporary, |directory| Disk::open(&directory))).await;
         let parts = Parts {
@@ -103,6 +108,7 @@ impl Node {
                 name: config.node_name().into(),
                 config,
                 tls,
+                cluster_tls,
                 listeners: RwLock::default(),
                 stop_request: Notify::new(),
                 parts: Mutex::new(Some(parts)),

@@ -96,8 +96,9 @@ impl Destination for Usher {
                 let (leader, deposed) = *passage;
                 let interrupted = async {
                     tokio::select! {
-                        () = deposed => connection::leader_changed(),
+                        biased;
                         () = self.stopped() => connection::shutting_down(),
+                        () = deposed => connection::leader_changed(),
                     }
                 };
                 Box::pin(connection::relay(stream, leader, interrupted)).await;

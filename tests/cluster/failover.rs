@@ -42,7 +42,7 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
     let kept = client.drain(&queue).await?;
     assert_eq!((letters(&kept), kept[0].redelivered, kept[1].redelivered), ("ac".into(), true, false));
     assert_eq!((client.contents(&once).await?, client.depth(&stream).await?), ("b".into(), 1));
-    assert_eq!(cluster[follower].get(&format!("exchanges/%2f/{exchange}")).await?["messages_delayed"], 1);
+    assert_eq!(cluster[follower].get(&format!("exchanges/%2f/{exchange}")).await?["messages_scheduled"], 1);
     let applied = cluster[follower].get(&format!("queues/%2f/{queue}")).await?;
     assert_eq!(applied["effective_policy_definition"], json!({ "max-length": 9 }));
     let login = json!({ "username": "ada", "password": "p" });

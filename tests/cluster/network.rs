@@ -3,16 +3,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::io::Read;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::process::Pid;
+use socket2::{Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 /// Text that must never cross the network in the clear.
@@ -42,7 +44,7 @@ impl Network {
             let mut links = JoinSet::new();
             while let Ok((caller, from)) = listener.accept().await {
                 let (layout, overheard) = (layout.clone(), overheard.clone());
-                links.spawn(Link { node, from, to: address, caller: OnceCell::new(), layout, overheard }.carry(caller));
+                links.spawn(Link { node, from, to: address, caller: OnceLock::new(), layout, overheard }.carry(caller));
                 while links.try_join_next().is_some() {}
             }
         });
@@ -82,7 +84,7 @@ struct Link {
     from: SocketAddr,
     to: SocketAddr,
     /// The node that made it, looked up only once something is cut.
-    caller: OnceCell<usize>,
+    caller: OnceLock<Option<usize>>,
     layout: watch::Receiver<Layout>,
     overheard: Arc<AtomicBool>,
 }
@@ -106,7 +108,7 @@ impl Link {
                 self.overheard.store(true, SeqCst);
             }
             if !layout.borrow().cuts.is_empty() {
-                let caller = self.caller.get_or_try_init(async || self.find_caller().ok_or(())).await.ok().copied();
+                let caller = self.caller.get_or_init(|| self.find_caller());
                 let link = caller.map(|caller| if inward { (caller, self.node) } else { (self.node, caller) });
                 // A caller that has closed its socket cannot be found, and then counts as cut off.
                 layout
@@ -122,16 +124,35 @@ impl Link {
 
     /// Every node calls from 127.0.0.1, so the caller is whichever process owns the socket.
     fn find_caller(&self) -> Option<usize> {
-        let ends = format!("0100007F:{:04X} 0100007F:{:04X}", self.from.port(), self.to.port());
-        // The kernel's list can skip a line while other sockets come and go.
-        let line = (0..3).find_map(|_| {
-            fs::read_to_string("/proc/self/net/tcp").ok()?.lines().find(|line| line.contains(&ends)).map(String::from)
-        })?;
-        let socket = format!("socket:[{}]", line.split_whitespace().nth(9)?);
+        let socket = format!("socket:[{}]", inode_of(self.from, self.to).ok()?);
         let owns = |pid: Pid| {
             let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
             descriptors.any(|open| fs::read_link(open.path()).is_ok_and(|target| target.as_os_str() == &*socket))
         };
         self.layout.borrow().nodes.iter().find(|(_, (pid, _))| owns(*pid)).map(|(node, _)| *node)
     }
+}
+
+/// Asks the kernel for one loopback socket, as sock_diag(7) describes. Reading the list of them all
+/// from `/proc` takes so long on a busy machine that the nodes' votes would come too late.
+fn inode_of(from: SocketAddr, to: SocketAddr) -> Result<u32> {
+    const BY_FAMILY: u16 = 20;
+    let loopback = u128::to_be_bytes(0x7f00_0001 << 96);
+    let header =
+        [&72u32.to_ne_bytes()[..], &BY_FAMILY.to_ne_bytes(), &(libc::NLM_F_REQUEST as u16).to_ne_bytes(), &[0; 8]];
+    let any_tcp_state = [libc::AF_INET as u8, libc::IPPROTO_TCP as u8, 0, 0, 0xff, 0xff, 0xff, 0xff];
+    let ends = [&from.port().to_be_bytes()[..], &to.port().to_be_bytes(), &loopback, &loopback, &[0; 4], &[0xff; 8]];
+    let mut kernel = Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(libc::NETLINK_SOCK_DIAG.into()))?;
+    kernel.send(&[header.concat(), any_tcp_state.into(), ends.concat()].concat())?;
+    let mut answer = [0; 1024];
+    ensure!(kernel.read(&mut answer)? >= 88 && answer[4..6] == BY_FAMILY.to_ne_bytes(), "there is no such socket");
+    Ok(u32::from_ne_bytes(answer[84..88].try_into()?))
+}
+
+#[test]
+fn the_kernel_says_whose_a_socket_is() -> Result<()> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let socket = std::net::TcpStream::connect(listener.local_addr()?)?;
+    assert_eq!(u64::from(inode_of(socket.local_addr()?, socket.peer_addr()?)?), rustix::fs::fstat(&socket)?.st_ino);
+    Ok(())
 }
