@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::figures::{self, Subject};
-use super::history::INTERVAL;
+use super::history::{Figures, INTERVAL};
 use super::{Admin, ConsumerView, Result, fields};
 use crate::access::Tag;
 use crate::message::Millis;
@@ -19,7 +19,7 @@ pub const MAX_PARKED: usize = 100;
 
 #[derive(Debug)]
 pub enum Symptom {
-    /// Consumers that are at their prefetch limit, on channels that have settled nothing lately.
+    /// Consumers that are at their prefetch limit, while their queue or their channel has settled nothing lately.
     Stuck {
         consumers: usize,
         prefetch: u16,
@@ -115,21 +115,21 @@ impl Admin {
     }
 
     fn stuck(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
+        // A channel can be busy with other queues, and a queue with other channels.
+        let queue_is_idle = is_still(&self.figures(&Subject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
         let is_stuck = |consumer: &ConsumerView| {
             consumer.prefetch_count > 0
                 && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
-                && self.is_idle(consumer)
+                && (queue_is_idle || self.channel_is_idle(consumer))
         };
         let stuck: Vec<_> = self.consumers_of(vhost, hosted).into_iter().filter(is_stuck).collect();
         stuck.first().map(|first| Symptom::Stuck { consumers: stuck.len(), prefetch: first.prefetch_count })
     }
 
-    fn is_idle(&self, consumer: &ConsumerView) -> bool {
+    fn channel_is_idle(&self, consumer: &ConsumerView) -> bool {
         let (id, number) = (consumer.connection, consumer.channel_details.number);
-        let channels = self.broker().clients.get(id).map(|client| client.channels()).unwrap_or_default();
-        channels.iter().filter(|(each, _)| *each == number).any(|(_, stats)| {
-            let figures = self.figures(&Subject::Channel(id, number), &figures::traffic(&stats.traffic));
-            ["ack", "deliver"].iter().all(|name| figures.get(name).details.rate == 0.0)
+        self.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
+            is_still(&self.figures(&Subject::Channel(id, number), &figures::traffic(&stats.traffic)))
         })
     }
 
@@ -149,6 +149,10 @@ impl Admin {
         let example = vhost.last_unroutable.get().map(|[exchange, key]| (fields::text(&exchange), fields::text(&key)));
         (dropped + returned > 0).then_some(Trouble::Unroutable { dropped, returned, example })
     }
+}
+
+fn is_still(flow: &Figures) -> bool {
+    ["ack", "deliver"].iter().all(|name| flow.get(name).details.rate == 0.0)
 }
 
 /// Parked messages come last.

@@ -130,6 +130,10 @@ impl Client {
         self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
     }
 
+    pub fn channel(&self, number: u16) -> Option<Arc<ChannelStats>> {
+        self.channels.lock().get(&number).cloned()
+    }
+
     /// Asks the connection to close with `reason`.
     pub fn close(&self, reason: ProtocolError) {
         self.close_request.lock().get_or_insert(reason);

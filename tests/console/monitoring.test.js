@@ -7,9 +7,12 @@ scenario("the overview lists what needs attention, and charts what came before i
   const given = { "x-transaction-check-queue": "none", "x-transaction-timeout": 1, "x-transaction-check-limit": 0 };
   await tab.define({ exchanges: [{ name: SHOP, type: "direct", arguments: given }], queues: [{ name: GROWING }] });
   const [stuck, healthy] = await Promise.all([tab.fill(STUCK, [["1"], ["2"], ["3"]]), tab.fill(HEALTHY, [])]);
-  await stuck.prefetch(2);
-  await stuck.consume(STUCK, () => {});
   await healthy.consume(HEALTHY, (message) => healthy.ack(message));
+  // One is stuck on a channel of its own, and the other on a busy one.
+  for (const channel of [stuck, healthy]) {
+    await channel.prefetch(1);
+    await channel.consume(STUCK, () => {});
+  }
   healthy.publish(SHOP, "", Buffer.from(""), { headers: { "x-transaction": "prepare", "x-transaction-id": MARKUP } });
   healthy.publish(SHOP, MARKUP, Buffer.from("lost"));
   const load = setInterval(() => [GROWING, HEALTHY].map((queue) => healthy.sendToQueue(queue, Buffer.from("x"))), 50);
@@ -23,7 +26,7 @@ scenario("the overview lists what needs attention, and charts what came before i
       list,
     );
     await tab.sees("no consumer", entry(GROWING));
-    await tab.sees("1 consumer is at the prefetch limit of 2", entry(STUCK));
+    await tab.sees("2 consumers are at the prefetch limit of 1", entry(STUCK));
     await tab.sees("It is growing by", entry(GROWING));
     assert.equal(await entry(HEALTHY).count(), 0);
 
@@ -101,10 +104,11 @@ scenario("no page is wider than a phone, even with the longest names", async (ta
   });
   await tab.addUser(name, [name]);
   await tab.page.setViewportSize({ width: 360, height: 700 });
-  for (const path of "/ /queues /queue /exchanges /exchange /topology /connections /policy /users /user /vhosts".split(
-    " ",
-  )) {
+  const paths = "/ /queues /queue /exchanges /exchange /topology /connections /policies /policy /users /user /vhosts";
+  for (const path of paths.split(" ")) {
     assert.equal((await tab.open(path, { name })).status(), 200, path);
     assert.equal(await tab.page.evaluate(() => document.documentElement.scrollWidth), 360, path);
+    const isCut = (table) => table.scrollWidth > table.parentElement.clientWidth;
+    for (const table of await tab.page.locator("table.list").all()) assert.ok(!(await table.evaluate(isCut)), path);
   }
 });
