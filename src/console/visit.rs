@@ -27,6 +27,11 @@ impl Visit {
         Params::parse(&self.body)
     }
 
+    /// A field that the address gives, or else the form.
+    pub fn field(&self, name: &str) -> String {
+        self.query().find(name).map_or_else(|| self.form().get(name).into(), String::from)
+    }
+
     /// The virtual host that lists are narrowed to.
     pub fn scope(&self) -> Option<&str> {
         self.query().filled("vhost")

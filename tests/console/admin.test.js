@@ -123,7 +123,7 @@ scenario("definitions go out and come back in, and a broken file is named as suc
     await tab.confirm("Import", "replace those of the same name");
   };
   await upload(Buffer.from('{"queues": ['));
-  await tab.sees("not_json", tab.region("Import definitions"));
+  await tab.sees("This is not valid JSON", tab.region("Import definitions"));
   await upload(await readFile(await download.path()));
   await tab.sees("Imported the definitions.");
   assert.equal((await broker.api("GET", escaped`queues/%2F/${ORDERS}`)).durable, true);

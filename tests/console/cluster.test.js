@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after } from "node:test";
 import { broker, eventually, scenario } from "./harness.js";
-import { Broker } from "./support/broker.js";
+import { Broker, escaped } from "./support/broker.js";
 import { logIn } from "./support/browser.js";
 
 // A node's name has no spaces.
@@ -55,6 +55,8 @@ scenario("the overview follows a cluster's leader, its lag and the loss of its n
   await tab.open("/queue", { name: "orders" });
   await tab.submit("Publish a message", { Body: "through a follower" });
   await tab.sees("through a follower", tab.region("Messages"));
+  const unasked = await page.request.post(escaped`/queue/purge?vhost=${tab.vhost}&name=orders`);
+  assert.deepEqual([unasked.status(), await tab.bodies("orders")], [403, ["through a follower"]]);
 
   await second.stop();
   await tab.sees(/no leader/, page.locator("#outage"));

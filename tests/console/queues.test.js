@@ -121,7 +121,7 @@ scenario("each argument says where it came from, and whether it holds", async (t
       "x-max-length 5 policy own",
       "x-max-length 10 declaration not in effect",
       "x-message-ttl 700 operator policy cap",
-      "x-message-ttl 9000 9 s policy own not in effect",
+      "x-message-ttl 9000 (9 s) policy own not in effect",
     ],
   );
 });

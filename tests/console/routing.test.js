@@ -16,14 +16,19 @@ scenario("an exchange is added, bound, published to, unbound and deleted", async
   await tab.submit("Add a binding", { "To a": ["exchange"], Exchange: "amq.fanout", "Routing key": "other" });
   await tab.sees(`Bound amq.fanout to ${SHOP}.`);
 
-  const message = { "Routing key": `${MARKUP}.new`, Body: marked("body"), "Message id": MARKUP };
+  const message = { "Routing key": `${MARKUP}.new`, Body: marked("body"), "Message id": MARKUP, Expiration: "1h" };
   await tab.submit("Publish a message", { ...message, Headers: "n = 1" });
   await tab.sees("it reached no queue");
   await tab.submit("Publish a message", { Headers: `n = 2\nnote = ${MARKUP}` });
   await tab.sees("Published.");
   const [{ payload, properties }] = await tab.api("GET", "queues", [ORDERS, "messages"]);
   assert.equal(payload, marked("body"));
-  assert.deepEqual(properties, { message_id: MARKUP, delivery_mode: 2, headers: { n: 2, note: MARKUP } });
+  assert.deepEqual(properties, {
+    message_id: MARKUP,
+    expiration: "3600000",
+    delivery_mode: 2,
+    headers: { n: 2, note: MARKUP },
+  });
 
   const destinations = async () =>
     (await tab.api("GET", "exchanges", [SHOP, "bindings", "source"])).map((each) => each.destination);
@@ -44,7 +49,7 @@ scenario("scheduled messages are cancelled, and half messages committed or rolle
   const exchanges = [{ name: SHOP, type: "fanout", arguments: given }];
   await tab.define({ queues: [{ name: ORDERS }], exchanges, bindings: [binding(SHOP, ORDERS)] });
   const channel = await broker.channel(tab.vhost);
-  for (const id of ["one", "two"].map(marked)) {
+  for (const id of ["one", "two", "three"].map(marked)) {
     channel.publish(SHOP, "", Buffer.from(id), { messageId: id, headers: { "x-delay": 3_600_000 } });
     channel.publish(SHOP, "", Buffer.from(id), { headers: { "x-transaction": "prepare", "x-transaction-id": id } });
   }
@@ -53,6 +58,10 @@ scenario("scheduled messages are cancelled, and half messages committed or rolle
   const entry = (region, id) => tab.region(region).locator(".message", { hasText: marked(id) });
   await tab.confirm("Cancel delivery", marked("one"), entry("Scheduled messages", "one"));
   await tab.sees(`Cancelled ${marked("one")}.`);
+  await tab.submit("Cancel by id", { "Message id": marked("three") });
+  await tab.sees(`Cancelled ${marked("three")}.`);
+  await tab.submit("Resolve by id", { "Transaction id": marked("three"), Decision: ["rollback"] });
+  await tab.sees(`Rolled back ${marked("three")}.`);
   await tab.confirm("Roll back", marked("one"), entry("Half messages", "one"));
   await tab.confirm("Commit", marked("two"), entry("Half messages", "two"));
   await tab.sees("None are held", tab.region("Half messages"));

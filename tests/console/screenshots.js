@@ -14,8 +14,8 @@ const WARM_UP = 70_000;
 
 /** @type {Record<string, import("playwright-core").BrowserContextOptions>} */
 const LOOKS = {
-  light: { viewport: { width: 1360, height: 850 } },
-  dark: { viewport: { width: 1360, height: 850 }, colorScheme: "dark" },
+  light: { viewport: { width: 1360, height: 920 } },
+  dark: { viewport: { width: 1360, height: 920 }, colorScheme: "dark" },
   phone: { viewport: { width: 390, height: 844 }, hasTouch: true },
 };
 
@@ -43,6 +43,7 @@ async function pagesOf(broker) {
     policy: ["/policy?vhost=%2F&name=caps"],
     user: ["/user?name=support"],
     vhost: ["/vhost?name=%2F"],
+    welcome: ["/?vhost=staging"],
     missing: ["/queue?vhost=%2F&name=gone"],
     "add-queue": ["/queues", "Add a queue"],
     "edit-policy": ["/policy?vhost=%2F&name=caps", "Edit"],

@@ -4,7 +4,11 @@ import { byId, create, reasonOf } from "./dom.js";
 import { morph } from "./morph.js";
 
 const PERIOD = 2000;
-const POLL_TIMEOUT = 10_000;
+const MAX_PAUSE = 10_000;
+/** An update that takes this long is said to be late. */
+const LATE = 8000;
+/** A node of a cluster can hold a request through a whole election. */
+const POLL_TIMEOUT = 30_000;
 /** The pause is at least this many times as long as the last update took, so a large broker is not kept busy. */
 const RESTRAINT = 4;
 
@@ -56,6 +60,9 @@ export async function refresh(isUnasked = false) {
   latest = new AbortController();
   const [own, began] = [latest.signal, performance.now()];
   const isPartial = isUnasked && !document.querySelector("[data-awaiting]");
+  const late = setTimeout(() => {
+    if (byId("outage").hidden) report("The broker is slow to answer. What you see is out of date.");
+  }, LATE);
   let pause = PERIOD;
   try {
     if (!(isUnasked && document.hidden)) {
@@ -67,7 +74,8 @@ export async function refresh(isUnasked = false) {
   } catch {
     if (!own.aborted) report("The broker cannot be reached. What you see is out of date. Trying again…");
   }
-  if (!own.aborted) timer = window.setTimeout(refresh, Math.min(pause, POLL_TIMEOUT), true);
+  clearTimeout(late);
+  if (!own.aborted) timer = window.setTimeout(refresh, Math.min(pause, MAX_PAUSE), true);
 }
 
 /**

@@ -100,10 +100,10 @@ fn target_kind(name: &str) -> TargetKind {
 
 pub async fn create(visit: Visit) -> Result<Done> {
     let form = visit.form();
-    let [source, destination] = ["source", "destination"].map(|end| visit.query().find(end).unwrap_or(form.get(end)));
+    let [source, destination] = ["source", "destination"].map(|end| visit.field(end));
     let spec =
         BindingSpec { routing_key: Some(form.get("routing_key").into()), arguments: Arguments::BINDING.read(&form)? };
-    visit.admin.bind(visit.subject().0, source, (target_kind(form.get("type")), destination), spec).await?;
+    visit.admin.bind(visit.subject().0, &source, (target_kind(form.get("type")), &destination), spec).await?;
     Ok(Done::new(format!("Bound {destination} to {source}.")))
 }
 

@@ -93,7 +93,7 @@ fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     let reason = Field::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
     let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()));
     let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
-    html! { @if may_close { (dialog.warning(warning).render(reason.text())) } }
+    html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
 }
 
 pub async fn close(visit: Visit) -> Result<Done> {

@@ -13,13 +13,12 @@ use crate::console::url::Url;
 use crate::console::visit::{Done, Visit};
 
 /// The name, label and hint of each property that is text.
-const PROPERTIES: [(&str, &str, &str); 6] = [
+const PROPERTIES: [(&str, &str, &str); 5] = [
     ("content_type", "Content type", "Such as application/json."),
     ("message_id", "Message id", "A scheduled message is cancelled by this."),
     ("correlation_id", "Correlation id", "Ties a reply to its request."),
     ("reply_to", "Reply to", "The queue for the reply."),
     ("type", "Message type", "JMSType in a selector."),
-    ("expiration", "Expiration", "Its time to live, in ms."),
 ];
 
 pub fn page(visit: &Visit) -> Result<Page> {
@@ -29,7 +28,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
     let body = html! {
         dl #totals.stats {
             (stat("Published", total("publish_in")))
-            (stat("Routed to queues", total("publish_out")))
+            (stat("Routed", total("publish_out")))
             (stat("Scheduled", format::count(exchange.messages_scheduled)))
             (stat("Half messages", format::count(exchange.half_messages)))
             @if exchange.duplicates_dropped > 0 { (stat("Duplicates dropped", format::count(exchange.duplicates_dropped))) }
@@ -80,6 +79,7 @@ pub fn publisher(action: Url) -> Markup {
             summary { "Properties" }
             div.grid {
                 @for (name, label, hint) in PROPERTIES { (Field::new(name, label).hint(hint).text()) }
+                (Field::new("expiration", "Expiration").hint("Its time to live: ms, or a time such as 30s.").text())
                 (Field::new("priority", "Priority").hint("From 0 to 255.").text())
             }
         }
@@ -94,13 +94,15 @@ pub async fn publish(visit: Visit) -> Result<Done> {
     let mut properties: Object = filled.collect();
     let headers = Some(forms::read_lines(form.get("headers"), "Headers")?).filter(|headers| !headers.is_empty());
     properties.insert("headers".into(), headers.into());
+    let expiration = form.filled("expiration").map(|text| arguments::read_time("Expiration", text)).transpose()?;
+    properties.insert("expiration".into(), expiration.map(|time| time.to_string()).into());
     properties.insert("priority".into(), forms::read_number::<u8>(&form, "priority", "Priority")?.into());
     properties.insert("delivery_mode".into(), (1 + u8::from(form.has("persistent"))).into());
     let (payload, payload_encoding) = match form.has("base64") {
         true => (form.get("payload").split_whitespace().collect(), Encoding::Base64),
         false => (form.get("payload").into(), Encoding::String),
     };
-    let routing_key = visit.query().find("routing_key").unwrap_or(form.get("routing_key")).into();
+    let routing_key = visit.field("routing_key");
     let spec = PublishSpec { route: RouteSpec { routing_key, properties }, payload, payload_encoding };
     Ok(match visit.admin.publish(vhost, name, spec).await? {
         true => Done::new("Published."),

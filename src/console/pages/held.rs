@@ -4,9 +4,10 @@ use maud::{Markup, html};
 
 use super::exchanges::has;
 use crate::admin::{Decision, Error, ExchangeView, Permission, Result};
+use crate::console::ui::forms::{self, Dialog, Field};
 use crate::console::ui::message::{self, Entry};
 use crate::console::ui::table::Pager;
-use crate::console::ui::{self, Tone, format, forms};
+use crate::console::ui::{self, Tone, format};
 use crate::console::visit::{Done, Visit};
 
 /// A card for each kind of message that the exchange can hold.
@@ -56,7 +57,12 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
         Entry { key, label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with the header x-delay or x-deliver-at waits here until it is due.";
-    Ok(ui::card("scheduled", "Scheduled messages", html! {}, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
+    let by_id = Dialog::new("cancel", "Cancel by id", "Cancel delivery", visit.about("/exchange/cancel"))
+        .warning("This drops every scheduled message with this id, which is then never delivered.".into());
+    let tools = html! {
+        @if may_cancel && total > 0 { (by_id.danger().render(Field::new("id", "Message id").required().text())) }
+    };
+    Ok(ui::card("scheduled", "Scheduled messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
 }
 
 fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
@@ -81,22 +87,30 @@ fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
         Entry { key: id.clone(), label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with x-transaction = prepare waits here for its commit or rollback.";
-    Ok(ui::card("half", "Half messages", html! {}, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
+    let by_id = Dialog::new("resolve", "Resolve by id", "Resolve", visit.about("/exchange/resolve")).warning(
+        "A commit routes the half message to its queues, and a rollback drops it. Neither can be undone.".into(),
+    );
+    let fields = html! {
+        (Field::new("id", "Transaction id").required().text())
+        (Field::new("decision", "Decision").choice(&["commit", "rollback"]))
+    };
+    let tools = html! { @if may_decide && total > 0 { (by_id.render(fields)) } };
+    Ok(ui::card("half", "Half messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
 }
 
 pub async fn cancel(visit: Visit) -> Result<Done> {
-    let ((vhost, name), id) = (visit.subject(), visit.query().get("id"));
-    visit.admin.cancel_scheduled(vhost, name, id).await?;
+    let ((vhost, name), id) = (visit.subject(), visit.field("id"));
+    visit.admin.cancel_scheduled(vhost, name, &id).await?;
     Ok(Done::new(format!("Cancelled {id}.")))
 }
 
 pub async fn resolve(visit: Visit) -> Result<Done> {
-    let ((vhost, name), id) = (visit.subject(), visit.query().get("id"));
-    let (decision, verb) = match visit.query().get("decision") {
+    let ((vhost, name), id) = (visit.subject(), visit.field("id"));
+    let (decision, verb) = match visit.field("decision").as_str() {
         "commit" => (Decision::Commit, "Committed"),
         "rollback" => (Decision::Rollback, "Rolled back"),
         _ => return Err(Error::invalid("The decision has to be commit or rollback.")),
     };
-    visit.admin.resolve_transaction(vhost, name, id, decision).await?;
+    visit.admin.resolve_transaction(vhost, name, &id, decision).await?;
     Ok(Done::new(format!("{verb} {id}.")))
 }

@@ -87,11 +87,9 @@ pub fn list(visit: &Visit, nodes: Vec<NodeView>) -> Markup {
         .part("nodes_")
         .column("Name", |node| ui::named_link("/node", &node.name))
         .column("State", state);
-    let table = match nodes.len() {
-        1 => table.column("Memory", memory).column("Disk", disk),
-        _ => table.column("Lag", lag).column("Memory", memory).minor().column("Disk", disk).minor(),
-    };
-    ui::card("nodes", "Nodes", html! {}, table.column("Uptime", uptime).minor().render(nodes, html! {}))
+    let table = if nodes.len() > 1 { table.column("Lag", lag) } else { table };
+    let table = table.column("Memory", memory).column("Disk", disk).column("Uptime", uptime).minor();
+    ui::card("nodes", "Nodes", html! {}, table.render(nodes, html! {}))
 }
 
 pub fn page(visit: &Visit) -> Result<Page> {

@@ -122,7 +122,7 @@ pub fn user_field(visit: &Visit) -> Result<Markup> {
 /// The virtual host and the user, of which the address names one and the form the other, and what the form grants.
 fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<(String, String, T)> {
     let form = visit.form();
-    let [vhost, user] = ["vhost", "user"].map(|party| visit.query().find(party).unwrap_or(form.get(party)).to_owned());
+    let [vhost, user] = ["vhost", "user"].map(|party| visit.field(party));
     Ok((vhost, user, input::convert(&form.iter().collect())?))
 }
 

@@ -8,7 +8,7 @@ use crate::console::ui::layout::{self, Page, Section};
 use crate::console::visit::Visit;
 
 /// The API's terse reasons, which its clients depend on, in full.
-const REASONS: [(&str, &str); 10] = [
+const REASONS: [(&str, &str); 12] = [
     ("Not management user", "This user has no management tag, so cannot use the console."),
     ("User can only log in via localhost", "This user can log in only on the broker's own machine."),
     ("Not administrator user", "This takes the administrator tag."),
@@ -19,6 +19,15 @@ const REASONS: [(&str, &str); 10] = [
     ("exchange_not_found", "There is no such exchange."),
     ("vhost_or_user_not_found", "There is no such user or virtual host."),
     ("no policy provided", "A policy has to set at least one argument."),
+    ("to_queue is the queue that the messages are in", "The messages are in that queue already."),
+    ("Unable to publish message. Check queue limits.", "A queue refused the message, probably because it is full."),
+];
+
+/// The same for those that go on to say more.
+const OPENINGS: [(&str, &str); 3] = [
+    ("not_json: ", "This is not valid JSON: "),
+    ("not_base64: ", "The body is not base64: "),
+    ("406 PRECONDITION_FAILED - ", ""),
 ];
 
 pub fn explain(error: &Error) -> String {
@@ -30,7 +39,9 @@ pub fn explain(error: &Error) -> String {
         other => {
             let text = other.to_string();
             let text = text.trim_start_matches("Validation failed").trim();
-            REASONS.iter().find(|(terse, _)| *terse == text).map_or(text, |(_, full)| full).into()
+            let text = REASONS.iter().find(|(terse, _)| *terse == text).map_or(text, |(_, full)| full);
+            let reworded = OPENINGS.iter().find_map(|(terse, full)| Some([full, text.strip_prefix(terse)?].concat()));
+            reworded.unwrap_or_else(|| text.into())
         }
     }
 }

@@ -46,7 +46,6 @@ pub fn page(visit: &Visit) -> Result<Page> {
         .count("Total", |queue| queue.depths.get("messages").value)
         .minor()
         .count("Consumers", |queue| queue.contents.consumers as u64)
-        .minor()
         .rate("In", |queue| queue.message_stats.get("publish").details.rate)
         .minor()
         .rate("Out", |queue| queue.message_stats.get("deliver_get").details.rate)

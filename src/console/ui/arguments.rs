@@ -76,8 +76,7 @@ impl Arguments {
         let mut object = forms::read_lines(form.get("arguments"), OTHERS)?;
         for argument in self.all() {
             let Some(text) = form.filled(argument.name) else { continue };
-            let wrong = || Error::Invalid(format!("{}: '{text}' is not {}", argument.label, example(argument.kind)));
-            object.insert(self.key(argument).into(), read_value(argument.kind, text).ok_or_else(wrong)?);
+            object.insert(self.key(argument).into(), read_field(argument.label, argument.kind, text)?);
         }
         Ok(object)
     }
@@ -101,6 +100,15 @@ fn field(argument: &Argument, value: &str) -> Markup {
     }
 }
 
+fn read_field(label: &str, kind: Kind, text: &str) -> Result<Json> {
+    read_value(kind, text).ok_or_else(|| Error::Invalid(format!("{label}: '{text}' is not {}", example(kind))))
+}
+
+/// A number of milliseconds.
+pub fn read_time(label: &str, text: &str) -> Result<Json> {
+    read_field(label, Kind::Time, text)
+}
+
 fn read_value(kind: Kind, text: &str) -> Option<Json> {
     let number = || forms::without_grouping(text.trim()).parse::<i64>().ok();
     let time = || humantime::parse_duration(text.trim()).ok()?.as_millis().try_into().ok();
@@ -117,8 +125,12 @@ fn read_value(kind: Kind, text: &str) -> Option<Json> {
 fn setting_value(vhost: &str, kind: Option<Kind>, json: &Json) -> Markup {
     let exact = super::value(json);
     match (kind, json.as_u64(), json.as_str()) {
-        (Some(Kind::Time), Some(time @ 1000..), _) => html! { (exact) " " span.faint { (format::duration(time)) } },
-        (Some(Kind::Bytes), Some(size @ 1024..), _) => html! { (exact) " " span.faint { (format::bytes(size)) } },
+        (Some(Kind::Time), Some(time @ 1000..), _) => {
+            html! { (exact) " " span.faint { "(" (format::duration(time)) ")" } }
+        }
+        (Some(Kind::Bytes), Some(size @ 1024..), _) => {
+            html! { (exact) " " span.faint { "(" (format::bytes(size)) ")" } }
+        }
         (Some(Kind::Exchange), _, Some(name)) => super::exchange_link(vhost, name),
         _ => exact,
     }

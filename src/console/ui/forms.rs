@@ -5,7 +5,7 @@ use std::sync::Arc;
 use maud::{Markup, Render, html};
 use serde_json::Value as Json;
 
-use crate::admin::input::{self, Object};
+use crate::admin::input::Object;
 use crate::admin::{Error, Result, TargetKind};
 use crate::console::url::{Params, Url};
 use crate::console::visit::Visit;
@@ -148,6 +148,11 @@ impl<'a> Dialog<'a> {
         Self { class: "primary", ..self }
     }
 
+    /// Marks its button as one that destroys something.
+    pub fn danger(self) -> Self {
+        Self { class: "danger", ..self }
+    }
+
     /// Has it say what will be lost. Unlike the fields, this follows the broker while the dialog is open.
     pub fn warning(self, question: String) -> Self {
         Self { question: Some(question), ..self }
@@ -162,7 +167,7 @@ impl<'a> Dialog<'a> {
                     @if let Some(question) = &self.question { p.question { (question) } }
                     div.fields data-still { (fields) }
                     p.failure role="alert" data-still {}
-                    footer { button type="button" data-close { "Cancel" } button.primary { (self.verb) } }
+                    footer { button type="button" data-close { "Cancel" } button.primary.danger[self.class == "danger"] { (self.verb) } }
                 }
             }
         }
@@ -183,7 +188,7 @@ pub fn edit_button(id: &str, values: &Json) -> Markup {
 pub fn read_lines(text: &str, label: &str) -> Result<Object> {
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.starts_with('{') {
-        return input::parse(text.as_bytes()).map_err(|error| Error::Invalid(format!("{label}: {error}")));
+        return serde_json::from_str(text).map_err(|error| Error::Invalid(format!("{label}: not valid JSON: {error}")));
     }
     let pair = |(index, line): (usize, &str)| {
         let split = line.split_once(['=', ':']).filter(|(name, _)| !name.trim().is_empty());

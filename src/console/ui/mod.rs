@@ -69,16 +69,20 @@ pub fn facts(rows: &[(&str, &dyn Render)]) -> Markup {
     html! { dl.facts { @for (label, value) in rows { dt { (label) } dd { (value) } } } }
 }
 
-/// Text as it is, and anything else as JSON.
+/// Text as it is, a table with a line for each field, and anything else as JSON.
 pub fn value(json: &Json) -> Markup {
-    html! { code { @if let Some(text) = json.as_str().filter(|text| !text.is_empty()) { (text) } @else { (json) } } }
+    match json {
+        Json::String(text) if !text.is_empty() => html! { code { (text) } },
+        Json::Object(object) if !object.is_empty() => pairs(object),
+        other => html! { code { (other) } },
+    }
 }
 
 pub fn fields(object: &Object) -> Markup {
     html! { dl.facts { @for (name, json) in object { dt { (name) } dd { (value(json)) } } } }
 }
 
-/// An object on one line, for a table's cell.
+/// An object's fields, for a table's cell.
 pub fn pairs(object: &Object) -> Markup {
     html! { @for (name, json) in object { span.pair { (name) ": " (value(json)) } } }
 }

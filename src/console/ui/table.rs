@@ -194,12 +194,14 @@ impl<'a, T: 'a> Table<'a, T> {
 
     fn table(&self, rows: &[T], size: usize) -> Markup {
         html! {
-            table {
+            table.list {
                 thead { tr { @for column in &self.columns { (self.heading(column)) } } }
                 tbody {
                     @for row in rows.iter().take(size) {
                         tr data-key=((self.identity)(row)) {
-                            @for column in &self.columns { td.(column.class).minor[column.is_minor] { ((column.cell)(row)) } }
+                            @for column in &self.columns {
+                                td.(column.class).minor[column.is_minor] data-label=(column.title) { ((column.cell)(row)) }
+                            }
                         }
                     }
                 }

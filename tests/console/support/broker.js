@@ -88,22 +88,24 @@ export class Broker {
 
   /**
    * @param {string} vhost
-   * @param {string} [user] One whose password is their name.
    * @returns {string}
    */
-  amqpUrl(vhost, user = "guest") {
-    return escaped`amqp://${user}:${user}@127.0.0.1:${`${this.ports.AMQP}`}/${vhost}`;
+  amqpUrl(vhost) {
+    return escaped`amqp://guest:guest@127.0.0.1:${`${this.ports.AMQP}`}/${vhost}`;
   }
 
   /**
    * A channel with confirms, on a connection that lasts until it is closed or the broker stops.
    * @param {string} vhost
    * @param {string} [name] What the connection calls itself.
-   * @param {string} [user]
+   * @param {string} [user] One whose password is their name.
    * @returns {Promise<import("amqplib").ConfirmChannel>}
    */
   async channel(vhost, name = "tests", user = "guest") {
-    const connection = await amqp.connect(this.amqpUrl(vhost, user), { clientProperties: { connection_name: name } });
+    // Not in the address, where amqplib would read them as Latin-1.
+    const credentials = amqp.credentials.plain(user, user);
+    const clientProperties = { connection_name: name };
+    const connection = await amqp.connect(this.amqpUrl(vhost), { credentials, clientProperties });
     connection.on("error", () => {});
     return connection.createConfirmChannel();
   }

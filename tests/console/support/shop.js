@@ -40,7 +40,12 @@ async function declare(broker) {
   ];
   await broker.api("POST", "definitions/%2F", {
     queues: queues.map(([name, [, given]]) => ({ name, durable: true, arguments: given })),
-    exchanges: Object.entries(EXCHANGES).map(([name, [type, given]]) => ({ name, type, arguments: given })),
+    exchanges: Object.entries(EXCHANGES).map(([name, [type, given]]) => ({
+      name,
+      type,
+      durable: true,
+      arguments: given,
+    })),
     bindings: links.map(([source, destination_type, destination, routing_key]) => {
       return { source, destination_type, destination, routing_key };
     }),
