@@ -214,7 +214,12 @@ impl Store {
     /// Shows `visit` the keys and values of `space` in order from `from`, until it returns false.
     /// A damaged value is shown as `None`. `visit` must not use the store.
     pub fn scan(&self, space: Space, from: &[u8], visit: impl FnMut(&[u8], Option<&[u8]>) -> bool) -> Result<()> {
-        self.overlay.scan(&self.disk.tables, space, from, visit)
+        self.overlay.scan(&self.disk.tables, space, from, 0, visit)
+    }
+
+    /// As [`Self::scan`], for the keys that begin with `prefix`. It does not wade through the deletions after them.
+    fn scan_prefix(&self, space: Space, prefix: &[u8], visit: impl FnMut(&[u8], Option<&[u8]>) -> bool) -> Result<()> {
+        self.overlay.scan(&self.disk.tables, space, prefix, prefix.len(), visit)
     }
 
     /// What can be read of a record that [`Self::scan`] showed as damaged.

@@ -26,21 +26,23 @@ impl Overlay {
         self.0.lock().retain(|_, write| write.ticket > ticket);
     }
 
-    /// See [`super::Store::scan`].
+    /// See [`super::Store::scan`]. It ends with the keys that share the first `shared` bytes of `from`.
     pub fn scan(
         &self,
         tables: &Tables,
         space: Space,
         from: &[u8],
+        shared: usize,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> bool,
     ) -> Result<()> {
         let start = record_key(space, from);
         let prefix = &start[..start.len() - from.len()];
+        let bound = &start[..prefix.len() + shared];
         // Locked first: whatever has been forgotten by now is in the view taken next.
         let writes = self.0.lock();
-        let mut recent = writes.range(start.clone()..).take_while(|(key, _)| key.starts_with(prefix)).peekable();
+        let mut recent = writes.range(start.clone()..).take_while(|(key, _)| key.starts_with(bound)).peekable();
         tables.lmdb.read(|view| {
-            let mut stored = view.scan(&start, prefix.len())?;
+            let mut stored = view.scan(&start, bound.len())?;
             let mut next_stored = stored.next().transpose()?;
             loop {
                 let go_on = match (

@@ -85,7 +85,7 @@ impl Replica {
     /// The folded values of `space`, leaving out any that are damaged.
     pub fn records(&self, space: Space) -> Result<Vec<Vec<u8>>> {
         let mut values = Vec::new();
-        Overlay::default().scan(&self.0.tables, space, &[], |_, value| {
+        Overlay::default().scan(&self.0.tables, space, &[], 0, |_, value| {
             values.extend(value.map(Vec::from));
             true
         })?;

@@ -155,14 +155,15 @@ impl Shelf {
     /// The values that have `label`.
     pub fn find(&mut self, store: &Store, label: &[u8]) -> Result<Vec<Held>> {
         let (label, mut keys, mut found) = (xxh3_128(label).to_be_bytes(), Vec::new(), Vec::new());
-        store.scan(self.labels(), &label, |entry, _| {
-            entry.strip_prefix(&label).map(|key| keys.push(key.to_vec())).is_some()
+        store.scan_prefix(self.labels(), &label, |entry, _| {
+            keys.push(entry[label.len()..].to_vec());
+            true
         })?;
         for wanted in keys {
             let mut damaged = false;
-            store.scan(self.space, &wanted, |key, stored| {
-                damaged = key == wanted && stored.is_none();
-                found.extend(stored.filter(|_| key == wanted).and_then(|stored| Held::decode(key, stored)));
+            store.scan_prefix(self.space, &wanted, |key, stored| {
+                damaged = stored.is_none();
+                found.extend(stored.and_then(|stored| Held::decode(key, stored)));
                 false
             })?;
             if damaged {
