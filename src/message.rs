@@ -138,6 +138,18 @@ impl Message {
         Self(bytes.into())
     }
 
+    #[must_use]
+    pub fn unmarked(self, mark: Mark) -> Self {
+        let mut bytes = Vec::from(self.0);
+        bytes[MARKS] &= !(mark as u8);
+        Self(bytes.into())
+    }
+
+    #[must_use]
+    pub fn with_address(&self, exchange: &[u8], routing_key: &[u8]) -> Self {
+        Self::build(exchange, routing_key, self.properties(), self.body(), self.0[MARKS])
+    }
+
     /// The keys besides its own that route it: those of `CC`, then those of `BCC`.
     pub fn copy_keys(&self) -> impl Iterator<Item = &[u8]> {
         let keys = move |mark, name| match self.has(mark).then(|| self.properties().header(name)) {

@@ -44,11 +44,30 @@ fn says(death: Table<'_>, field: &str, text: &str) -> bool {
     death.get(field) == Some(Value::text(text))
 }
 
+fn last_death(message: &Message) -> Option<Table<'_>> {
+    let Value::Array(deaths) = message.properties().header("x-death")? else { return None };
+    if let Value::Table(latest) = deaths.iter().next()? { Some(latest) } else { None }
+}
+
 /// The queue that a message last died in.
 pub fn last_queue(message: &Message) -> Option<&str> {
-    let Value::Array(deaths) = message.properties().header("x-death")? else { return None };
-    let Value::Table(latest) = deaths.iter().next()? else { return None };
-    latest.get("queue")?.as_str()
+    last_death(message)?.get("queue")?.as_str()
+}
+
+/// A dead letter with the exchange and the routing key that it had before its last death, and no delivery count.
+pub fn revive(message: &Message) -> Message {
+    let readdressed = last_death(message).and_then(|death| {
+        let Value::Array(keys) = death.get("routing-keys")? else { return None };
+        Some(message.with_address(death.get("exchange")?.as_text()?, keys.iter().next()?.as_text()?))
+    });
+    readdressed.as_ref().unwrap_or(message).without_header("x-delivery-count")
+}
+
+/// A message that an operator moves to `queue`. Unless it last died there, its history starts over at its
+/// next death: going the same way again is no cycle.
+pub fn transfer(message: &Message, queue: &str) -> Message {
+    let starts_over = message.has(Mark::Died) && last_queue(message) != Some(queue);
+    if starts_over { message.clone().unmarked(Mark::Died) } else { message.clone() }
 }
 
 /// Whether a dead letter would return to `queue` with no rejection on the way, and so go round for ever.

@@ -106,9 +106,17 @@ impl Keys {
         self.known.contains(&digest.to_be_bytes())
     }
 
-    /// Adds a key that [`Self::has_seen`] did not know. It is stored if there is a `journal`.
-    pub fn remember(&mut self, digest: u128, now: Millis, journal: Option<&mut Ops>) {
-        self.add(digest, now, None, journal);
+    /// Whether `coming` more keys would push `digest` out of the window.
+    pub fn would_forget(&self, digest: u128, rule: &Rule, coming: usize) -> bool {
+        let excess = rule.size.map_or(0, |size| ((self.order.len() + coming) as u64).saturating_sub(size));
+        self.order.iter().take(excess as usize).any(|(_, key)| key.digest == digest.to_be_bytes())
+    }
+
+    /// Adds a key unless it is known. A `stored` one survives a restart.
+    pub fn remember(&mut self, digest: u128, rule: &Rule, now: Millis, stored: bool, journal: &mut Ops) {
+        if !self.has_seen(digest, rule, now, journal) {
+            self.add(digest, now, None, stored.then_some(journal));
+        }
     }
 
     fn add(&mut self, digest: u128, time: Millis, message: Option<Place>, journal: Option<&mut Ops>) {
@@ -135,6 +143,14 @@ impl Keys {
                 journal.settle(self.lane, seq..seq + 1);
             }
         }
+    }
+
+    /// Forgets the keys of a window that a policy has taken away, since no message's leaving would.
+    #[cold]
+    fn forget_window(&mut self, journal: &mut Ops) {
+        let followed: HashSet<Seq> = self.by_message.values().copied().collect();
+        let keys: Vec<Seq> = self.order.iter().map(|(seq, _)| seq).filter(|seq| !followed.contains(seq)).collect();
+        keys.into_iter().for_each(|seq| self.forget(seq, journal));
     }
 
     #[inline]
@@ -166,6 +182,9 @@ impl Queue {
             return Ok(None);
         };
         let keys = self.dedup.get_or_insert_with(|| Box::new(Keys::new(self.id, 0)));
+        if rule.follows_message() && keys.order.len() > keys.by_message.len() {
+            keys.forget_window(&mut turn.journal);
+        }
         if keys.has_seen(key, rule, turn.now, &mut turn.journal) { Err(Duplicate) } else { Ok(Some(key)) }
     }
 

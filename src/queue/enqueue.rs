@@ -57,11 +57,13 @@ impl Queue {
             return Admitted::Refused;
         }
         let persistent = self.is_persistent(&message);
-        let hidden = persistent && (admission.after_commit || key.is_some() || self.settings.kind == QueueType::Stream);
+        let is_stream = self.settings.kind == QueueType::Stream;
+        let hidden = persistent && (admission.after_commit || key.is_some() || is_stream);
+        // A message with no time to live gets its one chance now.
+        let hidden = hidden && (is_stream || self.settings.message_ttl != Some(0) && message.expiration() != Some(0));
         let (index, seq) =
             self.append(Entry { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
-        // A message with no time to live gets its one chance now.
-        if hidden && self.settings.message_ttl != Some(0) {
+        if hidden {
             self.lanes[index].fence(seq, turn.ticket);
         }
         if let Some(key) = key {

@@ -18,13 +18,21 @@ use crate::collections::RangeSet;
 use crate::message::Message;
 use crate::store::Seq;
 
-/// How many messages may wait behind busy groups before the scan goes no further.
-const MAX_BLOCKED: usize = 250_000;
+/// How many messages may wait behind busy groups before the scan goes no further, and how many
+/// groups of other priorities it may pass.
+const MAX_AHEAD: usize = 250_000;
 
 #[derive(Debug)]
 struct Group {
     owner: Place,
     behind: VecDeque<Place>,
+}
+
+impl Group {
+    /// Where `place` waits. The places are in order unless their priorities differ.
+    fn position(&self, place: Place) -> Option<usize> {
+        self.behind.binary_search(&place).ok().or_else(|| self.behind.iter().position(|other| *other == place))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -50,7 +58,7 @@ impl Groups {
     /// Returns whether `place`, which has joined before, may be delivered. If it was passed over
     /// while it was out of the queue, it joins again.
     pub fn rejoin(&mut self, group: u64, place: Place) -> bool {
-        let waits = self.busy.get(&group).is_some_and(|group| group.owner != place && group.behind.contains(&place));
+        let waits = self.busy.get(&group).is_some_and(|group| group.owner != place && group.position(place).is_some());
         !waits && self.join(group, place)
     }
 
@@ -92,33 +100,67 @@ impl Queue {
         }
         loop {
             let lane = &self.lanes[index];
-            let has_room = self.groups.as_ref().is_some_and(|groups| groups.blocked < MAX_BLOCKED);
-            let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| has_room && lane.is_visible(seq)) else {
+            let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| lane.is_visible(seq)) else {
                 return Next::Nothing;
             };
-            let Some(entry) = lane.cache.get(seq) else {
-                self.request_page(index, seq, Purpose::Scan, turn);
-                return Next::Later;
+            let oldest = self.oldest_unscanned(index, seq, turn);
+            let Next::Found(at, seq) = oldest else { return oldest };
+            let lane = &self.lanes[at];
+            let has_room =
+                |groups: &Groups| groups.blocked < MAX_AHEAD && (at == index || groups.busy.len() < MAX_AHEAD);
+            let Some(entry) =
+                lane.cache.get(seq).filter(|_| lane.is_visible(seq) && self.groups.as_deref().is_some_and(has_room))
+            else {
+                return Next::Nothing;
             };
-            let (group, lane) = (self.group_of(&entry.message), &mut self.lanes[index]);
+            let (group, lane) = (self.group_of(&entry.message), &mut self.lanes[at]);
             lane.scanned = seq + 1;
             if group == 0 || self.groups.as_mut().is_some_and(|groups| groups.join(group, lane.place(seq))) {
                 lane.eligible.insert(seq..seq + 1);
-                return Next::Found(index, seq);
-            } else if !turn.step() {
+                if at == index {
+                    return Next::Found(index, seq);
+                }
+            }
+            if !turn.step() {
                 return Next::Later;
             }
         }
     }
 
-    /// Passes a group to its next message, if `place` owned it.
+    /// What to scan on the way to `seq`. A message joins its group after all older ones, whatever their priorities.
+    fn oldest_unscanned(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Next {
+        let Some(entry) = self.lanes[index].cache.get(seq) else {
+            self.request_page(index, seq, Purpose::Scan, turn);
+            return Next::Later;
+        };
+        if self.lanes.len() == 1 || self.group_of(&entry.message) == 0 {
+            return Next::Found(index, seq);
+        }
+        let mut oldest = (entry.arrival, index, seq);
+        for (other, lane) in self.lanes.iter().enumerate() {
+            let Some(seq) = lane.ready.first_from(lane.scanned) else { continue };
+            let Some(entry) = lane.cache.get(seq) else {
+                self.request_page(other, seq, Purpose::Scan, turn);
+                return Next::Later;
+            };
+            oldest = oldest.min((entry.arrival, other, seq));
+        }
+        Next::Found(oldest.1, oldest.2)
+    }
+
+    /// Takes a message that is gone out of its group. If it was the owner, the next one takes over.
     pub(super) fn release_group(&mut self, group: u64, place: Place) {
         let Some(groups) = &mut self.groups else { return };
         let Entry::Occupied(mut busy) = groups.busy.entry(group) else { return };
         if busy.get().owner != place {
+            let scanned = self.lanes.iter().any(|lane| lane.priority() == place.priority && place.seq < lane.scanned);
+            if scanned && let Some(position) = busy.get().position(place) {
+                busy.get_mut().behind.remove(position);
+                groups.blocked -= 1;
+            }
             return;
         }
-        // Messages that expired or were moved while they waited are skipped here.
+        // Messages that are damaged, or that an operator is moving, are skipped here.
         while let Some(next) = busy.get_mut().behind.pop_front() {
             groups.blocked -= 1;
             if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.priority() == next.priority)
@@ -140,5 +182,27 @@ impl Queue {
             .filter(|(_, owner)| lost.binary_search(owner).is_ok())
             .collect();
         owners.into_iter().for_each(|(group, owner)| self.release_group(group, owner));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::{FieldTable, Properties, Value};
+    use crate::queue::{Admission, Got, Settings};
+
+    #[test]
+    fn messages_dropped_from_behind_a_stuck_group_stop_counting_towards_the_limit() {
+        let settings = Settings { groups: Some("".into()), max_length: Some(3), ..Settings::default() };
+        let (mut queue, turn) = (Queue::new(1, false, settings, 1), &mut Turn::default());
+        turn.now = 1;
+        let headers = FieldTable::new().with("x-group-id", Value::text("stuck"));
+        let message = Message::new(b"", b"", Properties::trusted(&[0, 0]), b"").with_headers(headers.view());
+        for number in 0..20 {
+            queue.enqueue(message.clone(), Admission::default(), turn);
+            assert_eq!(matches!(queue.get(false, std::task::Waker::noop(), turn), Got::Message(_)), number == 0);
+            queue.advance(turn);
+        }
+        assert_eq!((queue.ready.count, queue.groups.unwrap().blocked), (3, 3));
     }
 }

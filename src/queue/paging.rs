@@ -80,7 +80,9 @@ impl Queue {
     pub(super) fn request_page(&mut self, index: usize, from: Seq, purpose: Purpose, turn: &mut Turn) {
         let lane = &self.lanes[index];
         let (place, loading) = (lane.place(from), &self.paging.loading);
-        if loading.len() < PAGES_AT_ONCE && !loading.iter().any(|(other, _)| *other == place) {
+        // One more is kept for the head, so that scans cannot hold up the other consumers.
+        let limit = PAGES_AT_ONCE + usize::from(purpose == Purpose::Head);
+        if loading.len() < limit && !loading.iter().any(|(other, _)| *other == place) {
             let max_bytes = if purpose == Purpose::Glance { 1 } else { self.window(turn) / 4 };
             turn.loads.push(Load { lane: lane.id, from, max_bytes });
             self.paging.loading.push((place, purpose));
@@ -149,7 +151,8 @@ impl Queue {
         let mut allowance = if frugal { 0 } else { turn.allowance };
         let scans = self.consumers.scanning.iter().filter_map(|&key| self.consumers.all[key].scan.as_ref());
         let readers: Vec<Place> = scans.flat_map(|scan| scan.places()).chain(self.paging.reader).collect();
-        let keeps_head = !frugal || !self.consumers.is_empty();
+        // With groups, even `basic.get` needs a message of every lane at once.
+        let keeps_head = !frugal || !self.consumers.is_empty() || self.groups.is_some() && self.paging.reader.is_some();
         self.paging.wants_fold = false;
 
         // The head that is served next gets the full window; those of lower priorities wait their turn.

@@ -70,6 +70,10 @@ pub(super) fn instruction(message: &Message) -> Result<Option<(Verb, &[u8])>> {
     Ok(Some((verb, id)))
 }
 
+pub(super) fn is_instruction(message: &Message) -> bool {
+    message.properties().header(VERB).is_some()
+}
+
 fn id_of(message: &Message) -> Option<&[u8]> {
     message.properties().header(ID)?.as_text()
 }

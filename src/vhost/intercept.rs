@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 
 use super::half::{self, Verb};
+use super::hosted_exchange::ExchangeSettings;
 use super::publish::Entrance;
 use super::topology::{ExchangeNode, Trail, Traveller};
 use super::{Change, HostedExchange, HostedQueue, Publication, Result, Services, Vhost, scheduled};
@@ -27,6 +28,7 @@ pub(super) enum Stage {
 /// A deduplication key, to be remembered unless its message is refused.
 struct NewKey {
     exchange: Arc<HostedExchange>,
+    settings: Arc<ExchangeSettings>,
     digest: u128,
     index: usize,
     stored: bool,
@@ -39,7 +41,10 @@ struct Interceptor<'a> {
     entrance: Entrance,
     journal: Ops,
     new_keys: Vec<NewKey>,
-    first_with_key: HashMap<(OwnerId, u128), usize>,
+    /// How many of the new keys each exchange has.
+    coming: HashMap<OwnerId, usize>,
+    /// Each new key's number among those of its exchange, and the index of its message.
+    in_batch: HashMap<(OwnerId, u128), (usize, usize)>,
     /// Duplicates within the batch, with their originals, whose fate they share.
     twins: Vec<(usize, usize)>,
     committed: Vec<(Arc<HostedExchange>, Message)>,
@@ -114,27 +119,55 @@ impl Interceptor<'_> {
         else {
             return false;
         };
-        let exchange = &node.exchange;
-        if exchange.with_holdings(self.services, |held| held.keys.has_seen(digest, rule, self.now, &mut self.journal))
-            == Some(true)
-        {
+        // The keys of this batch count as if they were in the window already.
+        let (exchange, coming) = (&node.exchange, self.coming.get(&node.exchange.id).copied().unwrap_or(0));
+        let known = exchange.with_holdings(self.services, |held| {
+            held.keys.has_seen(digest, rule, self.now, &mut self.journal)
+                && !held.keys.would_forget(digest, rule, coming)
+        });
+        if known == Some(true) {
             return true;
         }
-        // A key of this batch counts only while the window would still hold it.
-        let recent = |first: &usize| rule.size.is_none_or(|size| (self.new_keys.len() - first) as u64 <= size);
-        if let Some(first) = self.first_with_key.get(&(exchange.id, digest)).copied().filter(recent) {
-            self.twins.push((self.index, self.new_keys[first].index));
+        let recent = |(number, _): &(usize, usize)| rule.size.is_none_or(|size| (coming - number) as u64 <= size);
+        if let Some((_, original)) = self.in_batch.get(&(exchange.id, digest)).copied().filter(recent) {
+            self.twins.push((self.index, original));
             return true;
         }
-        self.first_with_key.insert((exchange.id, digest), self.new_keys.len());
         let stored = exchange.durable && message.properties().is_persistent() && self.services.is_durable();
-        self.new_keys.push(NewKey { exchange: exchange.clone(), digest, index: self.index, stored });
+        let (exchange, settings) = (exchange.clone(), node.settings.clone());
+        self.new_keys.push(NewKey { exchange, settings, digest, index: self.index, stored });
         false
+    }
+
+    /// Keeps the current message's keys, those from `first` on, unless it went nowhere or has a wrong header.
+    fn conclude_keys(&mut self, first: usize) {
+        if self.result.is_err() || !self.taken && self.queues.is_empty() && self.replies.is_empty() {
+            self.new_keys.truncate(first);
+        }
+        for key in &self.new_keys[first..] {
+            let coming = self.coming.entry(key.exchange.id).or_default();
+            self.in_batch.insert((key.exchange.id, key.digest), (*coming, key.index));
+            *coming += 1;
+        }
     }
 }
 
 impl Change<'_> {
     pub(super) fn publish_intercepted(
+        &mut self,
+        exchange: &Arc<HostedExchange>,
+        batch: &mut [Publication],
+        entrance: Entrance,
+    ) -> Result<()> {
+        // What a run commits is routed at its end, so a run ends before an ordinary message could overtake that.
+        // Dead letters stay in one run, since their refusals are noted by index.
+        let mut runs = batch.chunk_by_mut(|one, next| {
+            entrance.dead_letter || !half::is_instruction(&one.message) || half::is_instruction(&next.message)
+        });
+        runs.try_for_each(|run| self.publish_run(exchange, run, entrance))
+    }
+
+    fn publish_run(
         &mut self,
         exchange: &Arc<HostedExchange>,
         batch: &mut [Publication],
@@ -152,7 +185,8 @@ impl Change<'_> {
             entrance,
             journal: Ops::default(),
             new_keys: Vec::new(),
-            first_with_key: HashMap::default(),
+            coming: HashMap::default(),
+            in_batch: HashMap::default(),
             twins: Vec::new(),
             committed: Vec::new(),
             index: 0,
@@ -163,7 +197,9 @@ impl Change<'_> {
         };
         let sorter = &mut self.workspace().sorter;
         for publication in batch.iter_mut() {
+            let first_key = walker.new_keys.len();
             topology.walk(start, &publication.message, &mut sorter.trail, &mut walker);
+            walker.conclude_keys(first_key);
             if walker.result.is_err() {
                 break;
             }
@@ -178,10 +214,10 @@ impl Change<'_> {
 
         entrance.admission.after_commit |= !walker.new_keys.is_empty();
         self.hand_out(exchange, batch, entrance);
-        for NewKey { exchange, digest, index, stored } in walker.new_keys {
-            if index < walker.index && !batch[index].refused {
+        for NewKey { exchange, settings, digest, index, stored } in walker.new_keys {
+            if let Some(rule) = settings.dedup.as_ref().filter(|_| !batch[index].refused) {
                 exchange.with_holdings(services, |held| {
-                    held.keys.remember(digest, self.now, stored.then_some(&mut walker.journal))
+                    held.keys.remember(digest, rule, self.now, stored, &mut walker.journal)
                 });
             }
         }

@@ -44,10 +44,12 @@ impl Change<'_> {
         let (vhost, source) = (self.vhost, job.source);
         self.enter();
         let mut room = job.limit - job.moved;
+        let redrives = matches!(job.target, MoveTarget::LastDeath(_));
         let leases = self.with(source, |queue, turn| {
             queue.browse(&mut job.browse, waker, turn, |browsed| match room {
                 0 => Choice::Pause,
                 _ if !accepts(job.filter, &browsed) => Choice::Leave,
+                _ if redrives && dead_letter::last_queue(&browsed.message).is_none() => Choice::Leave,
                 _ => {
                     room -= 1;
                     Choice::Take
@@ -75,14 +77,13 @@ impl Change<'_> {
     fn move_one(&mut self, message: &crate::message::Message, target: &MoveTarget<'_>) -> Result<bool> {
         let vhost = self.vhost;
         let (queue, message) = match target {
-            MoveTarget::Queue(queue) => (queue.clone(), message.clone()),
+            MoveTarget::Queue(queue) => (queue.clone(), dead_letter::transfer(message, &queue.name)),
             MoveTarget::LastDeath(check) => {
                 let Some(queue) = dead_letter::last_queue(message).and_then(|name| vhost.queue(name).ok()) else {
                     return Ok(false);
                 };
                 check(&queue)?;
-                let counted = message.properties().header("x-delivery-count").is_some();
-                (queue, if counted { message.without_header("x-delivery-count") } else { message.clone() })
+                (queue, dead_letter::revive(message))
             }
         };
         let admitted = self.with(&queue, |queue, turn| match queue.has_room(1, message.body().len() as u64, turn) {

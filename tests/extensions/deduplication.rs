@@ -148,3 +148,45 @@ async fn a_wrong_argument_is_refused_by_name() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_window_is_the_same_however_its_messages_are_batched() -> TestResult {
+    let (_broker, client) = start().await?;
+    let letters = "abcabbacca";
+    for split in 1..letters.len() {
+        let (exchange, queue) =
+            exchange_and_queue(&client, "x-message-deduplication", json!({ "x-cache-size": 2 })).await?;
+        for batch in [&letters[..split], &letters[split..], "ca"] {
+            let keyed = batch.chars().map(|letter| (letter.into(), json!({ "x-deduplication-header": letter })));
+            send_together(&client, &exchange, keyed).await?;
+        }
+        assert_eq!(client.contents(&queue).await?, "abcabca", "split at {split}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_returned_message_leaves_no_key() -> TestResult {
+    let (_broker, client) = start().await?;
+    let exchange = client.exchange("fanout", deduplicating(json!({ "x-cache-size": 10 }))).await?;
+    assert!(!send(&client, &exchange, "a", json!({ "x-deduplication-header": "a" })).await?);
+    let queue = client.bound(&exchange, "").await?;
+    put_keyed(&client, &exchange, "", "aa").await?;
+    assert_eq!(client.contents(&queue).await?, "a");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_window_that_a_policy_takes_away_leaves_no_key_for_ever() -> TestResult {
+    let (broker, client) = crashable().await?;
+    let queue = client.queue(deduplicating(NONE)).await?;
+    ctl(&broker, &["set_policy", "window", &queue, r#"{"cache-size": 10}"#])?;
+    for expected in ["a", ""] {
+        put_keyed(&client, "", &queue, "a").await?;
+        assert_eq!(client.contents(&queue).await?, expected);
+    }
+    ctl(&broker, &["clear_policy", "window"])?;
+    put_keyed(&client, "", &queue, "aa").await?;
+    assert_eq!(client.contents(&queue).await?, "a");
+    Ok(())
+}

@@ -115,3 +115,37 @@ async fn a_wrong_argument_is_refused_by_name() -> TestResult {
     assert_bad_queue(&client, grouped(json!({ "x-group-header": 1 })), "x-group-header").await?;
     assert_bad_queue(&client, grouped(json!({ "x-queue-type": "stream" })), "x-message-groups").await
 }
+
+#[tokio::test]
+async fn priorities_order_the_groups_but_not_the_messages_of_one() -> TestResult {
+    let (mut broker, client) = crashable().await?;
+    let mut queues = Vec::new();
+    for arguments in [json!({ "x-max-priority": 9 }), json!({ "x-queue-type": "quorum" })] {
+        let queue = client.queue(grouped(arguments)).await?;
+        for (letter, group, priority) in [("a", 1, 0), ("b", 1, 9), ("c", 1, 5), ("m", 2, 9)] {
+            client
+                .put_with(&queue, letter, with_headers(json!({ "x-group-id": group })).with_priority(priority))
+                .await?;
+        }
+        queues.push(queue);
+    }
+    let client = broker.crash().await?;
+    for queue in queues {
+        assert_eq!(client.contents(&queue).await?, "mabc");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lazy_queue_gets_a_group_in_order_from_many_paged_priorities() -> TestResult {
+    let (mut broker, client) = crashable().await?;
+    let queue = client.queue(grouped(json!({ "x-max-priority": 9, "x-queue-mode": "lazy" }))).await?;
+    for priority in 0..10 {
+        let properties = with_headers(json!({ "x-group-id": 1 })).with_priority(priority as u8);
+        client.fill(&queue, priority * 100..(priority + 1) * 100, properties).await?;
+    }
+    let client = broker.crash().await?;
+    let messages = within("the backlog", client.drain(&queue)).await??;
+    assert!(messages.iter().map(number_of).eq(0..1000));
+    Ok(())
+}

@@ -137,3 +137,21 @@ async fn a_wrong_instruction_is_refused_by_name_and_a_plain_exchange_ignores_it(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_message_that_follows_a_commit_does_not_overtake_it() -> TestResult {
+    let (_broker, client) = start().await?;
+    let outbox = Outbox::new(&client, NONE).await?;
+    let batch = [
+        ("a", NONE),
+        ("b", instruction("prepare", "1")),
+        ("?", instruction("commit", "1")),
+        ("d", instruction("prepare", "2")),
+        ("c", NONE),
+        ("?", instruction("commit", "2")),
+        ("e", NONE),
+    ];
+    send_together(&client, &outbox.exchange, batch.map(|(body, headers)| (body.into(), headers))).await?;
+    assert_eq!(client.contents(&outbox.queue).await?, "abcde");
+    Ok(())
+}

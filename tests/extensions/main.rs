@@ -7,6 +7,7 @@ mod deduplication;
 mod filters;
 mod groups;
 mod half_messages;
+mod operators;
 mod retries;
 mod scheduling;
 
@@ -22,6 +23,29 @@ async fn crashable() -> Result<(Process, Client)> {
     let broker = Process::start(&[]).await?;
     let client = broker.client().await?;
     Ok((broker, client))
+}
+
+/// Runs `leveretctl`, and returns what it printed.
+fn ctl(broker: &Process, arguments: &[&str]) -> Result<String> {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_leveretctl"));
+    let output = command.env_clear().arg("--data-dir").arg(broker.data_dir()).args(arguments).output()?;
+    anyhow::ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Publishes each body with its headers in one transaction, so that the exchange gets them as one batch.
+async fn send_together(
+    client: &Client,
+    exchange: &str,
+    messages: impl IntoIterator<Item = (String, Value)>,
+) -> TestResult {
+    let channel = client.plain_channel().await?;
+    channel.tx_select().await?;
+    for (body, headers) in messages {
+        let properties = with_headers(headers);
+        channel.basic_publish(exchange.into(), "".into(), Default::default(), body.as_bytes(), properties).await?;
+    }
+    Ok(channel.tx_commit().await?)
 }
 
 /// A new exchange, and a new queue that is bound to it with the empty key.

@@ -157,3 +157,13 @@ async fn a_duplicate_is_not_scheduled_and_a_released_message_meets_the_filters()
     assert_eq!(client.consume(&queue, NONE).await?.letters(2).await?, "ad");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_released_message_with_no_time_to_live_reaches_a_waiting_consumer() -> TestResult {
+    let (_broker, client) = start().await?;
+    let (exchange, queue) = exchange_and_queue(&client, "direct", json!({ "x-delayed-exchange": true })).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    client.publish(&exchange, "", "a", with_headers(json!({ "x-delay": 10 })).with_expiration("0".into())).await?;
+    assert_eq!(inbox.letters(1).await?, "a");
+    Ok(())
+}

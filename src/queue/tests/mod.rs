@@ -27,9 +27,6 @@ fn random_rules(random: &mut Rng) -> Rules {
         filter: maybe(0..1).is_some(),
     };
     // With these mixes, the outcome rightly depends on how far the queue has looked ahead.
-    if rules.groups {
-        rules.max_priority = 0;
-    }
     if rules.filter || rules.groups || rules.max_priority > 0 {
         rules.ttl = rules.ttl.filter(|_| rules.max_length.is_none() && !rules.filter);
         rules.reject |= rules.filter || rules.groups;

@@ -135,7 +135,8 @@ impl Model {
     }
 
     fn is_blocked(&self, at: usize) -> bool {
-        let mut before = self.ready[..at].iter().chain(&self.unacked).chain(self.delayed.iter().map(|(_, item)| item));
+        let older = self.ready.iter().filter(|other| other.id < self.ready[at].id);
+        let mut before = older.chain(&self.unacked).chain(self.delayed.iter().map(|(_, item)| item));
         self.rules.groups && self.ready[at].group != 0 && before.any(|other| other.group == self.ready[at].group)
     }
 
