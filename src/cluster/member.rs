@@ -25,6 +25,8 @@ use crate::store::Disk;
 
 /// How long clients and orders wait for a leader, in election timeouts from when the last was lost.
 const LEADERLESS_WAIT: u32 = 6;
+/// How long a stop waits for another node to take the lead. The process has only a few seconds to end.
+const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +69,9 @@ fn raft_config(timeout: Duration) -> Result<Arc<openraft::Config>> {
         enable_pre_vote: Some(true),
         // Without it, a leader that reaches only a minority keeps those nodes from voting.
         quorum_loss_probe_interval: Some(2 * timeout),
+        // Entries go out before the leader has synced them. If it came back from a crash as the leader of the
+        // same term, it would give their ids to other entries, and the followers could not tell.
+        enable_leader_restore: Some(false),
         broadcast_submitted_on_append: Some(true),
         backoff: "50ms 100ms ...400ms".into(),
         // The journal is trimmed by bytes instead.
@@ -124,7 +129,7 @@ impl Member {
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
         if self.leads() {
-            self.hand_over(None).await.ok();
+            tokio::time::timeout(PARTING_PATIENCE, self.hand_over(None)).await.ok();
         }
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;

@@ -28,14 +28,19 @@ pub struct Pulse {
     pub vitals: Vitals,
 }
 
+/// The connection that the last ballot left, for the next or for the winner's heartbeats, and since when.
+///
+/// openraft makes a new link for each ballot, and gives it little time. If each needed a handshake, a slow
+/// network or a busy machine would never finish an election.
+type Line = tokio::sync::Mutex<Option<(Stream, Instant)>>;
+
 #[derive(Clone)]
 pub struct Network {
     pub setup: Arc<Setup>,
     pub cluster: ClusterId,
     pub me: NodeId,
     pub pulses: Arc<Mutex<HashMap<NodeId, Pulse>>>,
-    /// The connection of the last ballot to each node, and since when it has been idle.
-    ballot_lines: Arc<Mutex<HashMap<NodeId, (Stream, Instant)>>>,
+    lines: Arc<Mutex<HashMap<NodeId, Arc<Line>>>>,
 }
 
 async fn exchange(mut stream: Stream, request: &Request) -> io::Result<(Stream, Response)> {
@@ -46,27 +51,35 @@ async fn exchange(mut stream: Stream, request: &Request) -> io::Result<(Stream, 
 
 impl Network {
     pub fn new(setup: Arc<Setup>, cluster: ClusterId, me: NodeId) -> Self {
-        Self { setup, cluster, me, pulses: Arc::default(), ballot_lines: Arc::default() }
+        Self { setup, cluster, me, pulses: Arc::default(), lines: Arc::default() }
     }
 
-    /// openraft makes a new link for each ballot, and gives it little time. If each needed a handshake, a
-    /// slow network or a busy machine would never hold an election, so a ballot leaves its connection to the next.
-    async fn poll(self, node: NodeId, contact: Contact, request: Request) -> io::Result<Response> {
-        let line =
-            self.ballot_lines.lock().remove(&node).filter(|(_, idle)| idle.elapsed() < 2 * self.setup.patience());
+    fn line_to(&self, node: NodeId) -> Arc<Line> {
+        self.lines.lock().entry(node).or_default().clone()
+    }
+
+    /// Takes the connection of a line, unless it has been idle for so long that the node may have gone.
+    fn reuse(&self, line: &mut Option<(Stream, Instant)>) -> Option<Stream> {
+        line.take().filter(|(_, idle)| idle.elapsed() < 2 * self.setup.patience()).map(|(stream, _)| stream)
+    }
+
+    async fn poll(
+        &self,
+        node: NodeId,
+        contact: &Contact,
+        idle: Option<Stream>,
+        request: Request,
+    ) -> io::Result<(Stream, Response)> {
         let began = Instant::now();
-        let (stream, response) = if let Some((stream, _)) = line
+        if let Some(stream) = idle
             && let Ok(answered) = exchange(stream, &request).await
         {
             if began.elapsed() > self.setup.timeout / 2 {
                 tracing::warn!(node = ?contact.name, "a vote came too late: if this goes on, raise cluster_election_timeout");
             }
-            answered
-        } else {
-            exchange(self.dial(node, &contact.address, Purpose::Raft).await?, &request).await?
-        };
-        self.ballot_lines.lock().insert(node, (stream, Instant::now()));
-        Ok(response)
+            return Ok(answered);
+        }
+        exchange(self.dial(node, &contact.address, Purpose::Raft).await?, &request).await
     }
 
     pub async fn dial(&self, node: NodeId, address: &str, purpose: Purpose) -> io::Result<Stream> {
@@ -134,6 +147,10 @@ impl Link {
 
     async fn call<T>(&mut self, request: Request, expected: fn(Response) -> Option<T>) -> Result<T, RPCError<Types>> {
         self.finish_exchange().await.ok();
+        if self.heartbeats && self.stream.is_none() {
+            self.stream =
+                self.network.line_to(self.node).try_lock().ok().and_then(|mut line| self.network.reuse(&mut line));
+        }
         let (network, node, address, stream) =
             (self.network.clone(), self.node, self.contact.address.clone(), self.stream.take());
         // A heartbeat's connection is replaced soon, or a network that has healed would wait for TCP to notice.
@@ -154,8 +171,14 @@ impl Link {
     }
 
     async fn ballot(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let polled = tokio::spawn(self.network.clone().poll(self.node, self.contact.clone(), request)).await;
-        match polled.unwrap_or_else(|error| Err(error.into())) {
+        let (network, node, contact) = (self.network.clone(), self.node, self.contact.clone());
+        let mut line = network.line_to(node).lock_owned().await;
+        let polled = tokio::spawn(wire::within(2 * network.setup.patience(), async move {
+            let (stream, response) = network.poll(node, &contact, network.reuse(&mut line), request).await?;
+            *line = Some((stream, Instant::now()));
+            Ok(response)
+        }));
+        match polled.await.unwrap_or_else(|error| Err(error.into())) {
             Ok(Response::Vote(response)) => Ok(response),
             other => Err(unreachable(&other.err().unwrap_or_else(|| io::ErrorKind::InvalidData.into()))),
         }

@@ -77,6 +77,16 @@ async fn a_leader_that_is_cut_off_confirms_nothing_and_stops_serving() -> TestRe
 }
 
 #[tokio::test]
+async fn a_leader_that_crashes_never_resumes_its_term() -> TestResult {
+    let mut cluster = Cluster::start(2, &[STEADY]).await?;
+    let (leader, term) = cluster.settled(&cluster.all()).await?;
+    cluster.kill(leader).await?;
+    cluster.revive(leader).await?;
+    assert!(cluster.settled(&cluster.all()).await?.1 > term);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_hand_over_marks_only_what_was_delivered_as_redelivered() -> TestResult {
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
     let [leader, follower, third] = cluster.roles().await?;

@@ -15,6 +15,8 @@ use crate::support::TestResult;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Harm {
     Kill,
+    /// Killed, and back before the others have given up waiting.
+    Bounce,
     Terminate,
     Pause,
     CutOff,
@@ -35,7 +37,8 @@ enum Victims {
 
 type Fault = (Harm, Victims);
 
-const ON_THREE: [Fault; 9] = [
+const ON_THREE: [Fault; 10] = [
+    (Harm::Bounce, Victims::Leader),
     (Harm::Kill, Victims::Leader),
     (Harm::Terminate, Victims::Leader),
     (Harm::Pause, Victims::Leader),
@@ -65,6 +68,10 @@ async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize
     for victim in victims {
         match harm {
             Harm::Kill => cluster.kill(*victim).await?,
+            Harm::Bounce => {
+                cluster.kill(*victim).await?;
+                cluster.revive(*victim).await?;
+            }
             Harm::Terminate => cluster.stop(*victim, Signal::TERM).await?,
             Harm::Pause => cluster[*victim].process.signal(Signal::STOP)?,
             Harm::CutOff => cluster.network.cut(&[*victim], &others),
@@ -76,7 +83,7 @@ async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize
     if !others.is_empty() {
         load.confirmed_since(harmed).await?;
         outage = Some(began.elapsed());
-        cluster.settled(&others).await?;
+        cluster.settled(&if harm == Harm::Bounce { cluster.all() } else { others }).await?;
     }
     cluster.network.heal();
     for victim in victims {
@@ -95,6 +102,7 @@ async fn run(size: usize, faults: &[Fault]) -> TestResult {
     println!("{size} nodes, LEVERET_SEED={seed}");
     // With a journal this short, a node that has been away sometimes needs a snapshot.
     let mut cluster = Cluster::start(size, &[("cluster_log_size", "1MiB")]).await?;
+    println!("{size} nodes: an election timeout of {:?}", cluster.election_timeout.unwrap_or_default());
     let start = async || Load::start(&cluster[0].client().await?, cluster.urls.subscribe()).await;
     let load = crate::rig::retry("the queues", start).await?;
     let (mut random, mut outages, mut failovers) = (fastrand::Rng::with_seed(seed), BTreeMap::<_, Vec<_>>::new(), 0);

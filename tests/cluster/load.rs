@@ -55,7 +55,7 @@ impl Rover {
     }
 
     async fn connect(&mut self) -> Result<Client> {
-        sleep(PACE).await;
+        sleep(PACE * self.failures.clamp(1, 10)).await;
         (self.next, self.failures) = (self.next + 1, self.failures + 1);
         let url = self.shared.urls.borrow().iter().cycle().nth(self.next).cloned().context("no nodes")?;
         timeout(self.patience(), Client::connect(&url)).await?

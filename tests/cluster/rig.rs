@@ -16,6 +16,13 @@ use crate::support::{Client, PATIENCE, Process, TestResult, json};
 /// For tests that count on a leader staying the leader on a loaded machine.
 pub const STEADY: (&str, &str) = ("cluster_election_timeout", "2s");
 
+/// The default, unless the machine is so overloaded that no vote would come back in that time.
+fn election_timeout() -> Duration {
+    let load = std::fs::read_to_string("/proc/loadavg").ok().and_then(|text| text.split(' ').next()?.parse().ok());
+    let waiting = load.unwrap_or(0.0) / std::thread::available_parallelism().map_or(1, usize::from) as f64;
+    Duration::from_millis((waiting * 150.0).clamp(600.0, 2000.0) as u64)
+}
+
 pub struct Node {
     pub name: String,
     pub process: Process,
@@ -87,6 +94,8 @@ pub struct Cluster {
     pub network: Network,
     /// Each node's AMQP URL, which changes when it restarts.
     pub urls: watch::Sender<Vec<String>>,
+    /// Chosen as the first node starts, for all whose settings have none.
+    pub election_timeout: Option<Duration>,
 }
 
 impl Index<usize> for Cluster {
@@ -118,7 +127,13 @@ impl Cluster {
     pub async fn add_at(&mut self, address: SocketAddr, settings: &[(&str, &str)]) -> Result<usize> {
         let (node, advertised) = (self.nodes.len(), address.to_string());
         let name = format!("n{node}");
-        let own = [("node_name", &*name), ("cluster_secret", CONFIDENTIAL), ("cluster_advertise", &advertised)];
+        let timeout = format!("{}ms", self.election_timeout.get_or_insert_with(election_timeout).as_millis());
+        let own = [
+            ("node_name", &*name),
+            ("cluster_secret", CONFIDENTIAL),
+            ("cluster_advertise", &advertised),
+            ("cluster_election_timeout", &timeout),
+        ];
         let process = Process::start(&[&own, settings].concat()).await?;
         self.nodes.push(Node { name, process, address, http: address });
         self.locate(node).await.map(|()| node)
