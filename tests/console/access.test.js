@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { broker, browser, eventually, marked, scenario } from "./harness.js";
+import { broker, browser, eventually, marked, PATIENCE, scenario } from "./harness.js";
 import { escaped } from "./support/broker.js";
-import { logIn } from "./support/browser.js";
+import { HOST_NAME, logIn } from "./support/browser.js";
 
 const FROM_SCRIPT = { "X-Leveret": "action" };
 const ALL = { configure: ".*", write: ".*", read: ".*" };
@@ -54,17 +54,22 @@ scenario("only the console's own pages can act, and a login leads nowhere else",
   assert.doesNotMatch(policy, /unsafe/);
 });
 
-scenario("a page of another origin can neither send a form to the console nor frame it", async (tab) => {
-  await tab.fill("kept", [["precious"]]);
-  const purge = broker.url + escaped`/queue/purge?vhost=${tab.vhost}&name=kept`;
-  const html = `<iframe src="${broker.url}/"></iframe><form method="post" action="${purge}"><button>Go</button></form>`;
-  // Another port of the same host is the hardest case, since the browser sends it the session's cookie.
-  const neighbour = createServer((_, response) => response.setHeader("content-type", "text/html").end(html));
-  await once(neighbour.listen(0, "127.0.0.1"), "listening");
-  const page = await browser.newPage({ storageState: await tab.page.context().storageState() });
-  try {
-    await page.goto(`http://127.0.0.1:${/** @type {any} */ (neighbour.address()).port}`);
-    assert.equal(await page.frames()[1].locator("#app").count(), 0);
+// Over plain HTTP, a browser says which site a request comes from only to localhost.
+for (const host of ["127.0.0.1", HOST_NAME]) {
+  scenario(`at ${host}, a page of another origin cannot act, log in or frame the console`, async (tab) => {
+    await tab.fill("kept", [["precious"]]);
+    const site = `http://${host}:${broker.ports.HTTP}`;
+    const [queue, purge] = ["/queue", "/queue/purge"].map(
+      (path) => site + path + escaped`?vhost=${tab.vhost}&name=kept`,
+    );
+    const html = `<iframe src="${queue}"></iframe>
+      <form method="post" action="${purge}"><input name="username" value="guest"><input name="password" value="guest">
+      <button>Purge</button><button formaction="${site}/login">Log in</button></form>`;
+    // Another port of the same host is the hardest case, since the browser sends it the session's cookie.
+    const neighbour = createServer((_, response) => response.setHeader("content-type", "text/html").end(html));
+    await once(neighbour.listen(0, "127.0.0.1"), "listening");
+    const page = await browser.newPage();
+    page.setDefaultTimeout(PATIENCE);
     const send = async (url) => {
       const request = { method: "POST", headers: { "X-Leveret": "action" } };
       return fetch(url, { ...request, credentials: "include" }).then(
@@ -72,17 +77,26 @@ scenario("a page of another origin can neither send a form to the console nor fr
         () => "refused",
       );
     };
-    assert.equal(await page.evaluate(send, purge), "refused");
-    await page.getByRole("button").click();
-    await page.getByText("Only the console's own pages may do this.").waitFor();
-    await page.goto(broker.url);
-    await page.locator("#app").waitFor();
-  } finally {
-    await page.close();
-    neighbour.close();
-  }
-  assert.deepEqual(await tab.bodies("kept"), ["precious"]);
-});
+    try {
+      await page.goto(queue);
+      await logIn(page, "guest");
+      for (const name of ["Purge", "Log in"]) {
+        await page.goto(`http://${host}:${/** @type {any} */ (neighbour.address()).port}`);
+        assert.equal(await page.frames()[1].locator("#app").count(), 0);
+        assert.equal(await page.evaluate(send, purge), "refused");
+        await page.getByRole("button", { name }).click();
+        await page.getByText("Only the console's own pages may do this.").waitFor();
+      }
+      assert.deepEqual(await tab.bodies("kept"), ["precious"]);
+      await page.goto(queue);
+      assert.equal(await page.evaluate(send, purge), "sent");
+      assert.deepEqual(await tab.bodies("kept"), []);
+    } finally {
+      await page.close();
+      neighbour.close();
+    }
+  });
+}
 
 scenario("a user with few rights sees and does only what they allow", async (tab) => {
   const [{ page }, user, open, closed] = [tab, marked("support"), marked("open"), marked("closed")];

@@ -11,7 +11,7 @@ import { launch, logIn } from "./support/browser.js";
 
 export const MARKUP = `<x-y a="1">'&amp;</script>/?#%+é`;
 export const marked = (word) => `${word}${MARKUP}`;
-const PATIENCE = 40_000;
+export const PATIENCE = 40_000;
 
 export const broker = new Broker();
 export let browser;
