@@ -7,6 +7,7 @@ mod grant;
 mod limits;
 mod password;
 mod pattern;
+mod pcre;
 #[cfg(test)]
 mod tests;
 mod user;

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use fancy_regex::{BytesMode, CompileError, Error, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 const MAX_LENGTH: usize = 32 * 1024;
@@ -31,7 +31,7 @@ impl Pattern {
         }
         let regex = match source {
             "" | ".*" | "^.*" => None,
-            _ => Some(Arc::new(compile(source).map_err(|error| error.to_string())?)),
+            _ => Some(Arc::new(compile(source).map_err(explain)?)),
         };
         Ok(Self { source: source.into(), regex })
     }
@@ -54,11 +54,23 @@ impl Pattern {
 fn compile(source: &str) -> fancy_regex::Result<Regex> {
     // A class such as `[äö]` has no meaning over single bytes.
     let mode = if source.is_ascii() && !source.contains("\\p") { BytesMode::Ascii } else { BytesMode::UnicodeBytes };
-    RegexBuilder::new(source)
+    RegexBuilder::new(&super::pcre::respell(source))
         .bytes_mode(mode)
         .backtrack_limit(MAX_BACKTRACKS)
         .delegate_size_limit(MAX_COMPILED_BYTES)
         .build()
+}
+
+/// The error's own text leaves out the cause when the fault is in a class or a repetition.
+fn explain(error: Error) -> String {
+    if let Error::CompileError(fault) = &error
+        && let CompileError::InnerError(inner) = &**fault
+        && let Some(syntax) = inner.syntax_error()
+    {
+        let text = syntax.to_string();
+        return format!("Parsing {}", text.lines().last().unwrap_or_default());
+    }
+    error.to_string()
 }
 
 impl PartialEq for Pattern {

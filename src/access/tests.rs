@@ -32,11 +32,24 @@ fn patterns_read_as_in_pcre() {
         ("^{username}$", "{username}", true),
         ("^[^.]+$", "größe", true),
         ("(?i)^ORDERS", "orders", true),
+        (r"^\Qa.b (\\E$", r"a.b (\", true),
+        (r"^\Qa.b\E$", "a-b", false),
+        (r"^[\w-.]+$", "a-b.c", true),
+        (r"^[\w-.]+$", "a,b", false),
+        ("^[a-c-e]+$", "b-e", true),
+        ("^[a-c-e]+$", "d", false),
+        (r"^[\x41-\x43]$", "B", true),
+        ("^[]a[]+$", "[a]", true),
+        ("^[^a&&b]$", "a", false),
+        ("^[[:digit:]-x]+$", "1-x", true),
+        (r"^\<a\>\h$", "<a> ", true),
     ] {
         assert_eq!(pattern(source).is_match(text), expected, "{source} on {text}");
     }
-    assert!(Pattern::new("(").is_err());
-    assert!(Pattern::new("*").is_err());
+    for malformed in ["(", "*", "[a", "[]", "[z-a]", "a\\"] {
+        assert!(Pattern::new(malformed).is_err(), "{malformed}");
+    }
+    assert!(Pattern::new("[z-a]").unwrap_err().contains("range"));
 }
 
 #[test]
