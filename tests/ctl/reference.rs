@@ -18,7 +18,7 @@ const SET_UP: &str = r"add_vhost @ --description `a b` --tags x,y
 
 const COMMANDS: &str = r#"add_user @ again
     set_user_tags @ monitoring other
-    authenticate_user @ secret -q
+    authenticate_user @ secret --formatter json
     authenticate_user @ wrong
     change_password @-none x
     list_permissions -p @

@@ -104,7 +104,10 @@ impl Command {
                 session.announce(format!("Authenticating user \"{user}\" ..."));
                 let login = json!({ "username": user, "password": session::password(password)? });
                 if api.post("node/authenticate", &login)?["authenticated"] == true {
-                    return Ok(Report::Line("Success".into()));
+                    return Ok(Report::Document {
+                        lines: vec!["Success".into()],
+                        json: json!({ "message": "Success" }),
+                    });
                 }
                 let refusal =
                     format!("Error: failed to authenticate user \"{user}\"\nuser '{user}' - invalid credentials");

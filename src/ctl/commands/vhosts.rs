@@ -73,10 +73,11 @@ pub struct Metadata {
 impl Metadata {
     /// Writes what is given over `current`.
     fn put(self, session: &Session, current: &Json) -> Result<Report> {
+        let or_current = |given: Option<String>, field: &str| given.map_or_else(|| current[field].clone(), Json::from);
         let body = json!({
-            "description": self.description.map_or_else(|| current["description"].clone(), Json::from),
-            "tags": self.tags.map_or_else(|| current["tags"].clone(), Json::from),
-            "default_queue_type": self.default_queue_type,
+            "description": or_current(self.description, "description"),
+            "tags": or_current(self.tags, "tags"),
+            "default_queue_type": or_current(self.default_queue_type, "default_queue_type"),
             "protected_from_deletion": self.protected_from_deletion,
         });
         session.api.put(route!("vhosts/{}", self.name), &body).or_invalid(Exit::BadData).map(|_| Report::Done)
