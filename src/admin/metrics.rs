@@ -10,7 +10,7 @@ use super::{Admin, RABBITMQ_VERSION, Result, VERSION};
 use crate::access::Tag;
 use crate::broker::{Broker, Gauge};
 use crate::queue::Queue;
-use crate::vhost::{Vhost, now};
+use crate::vhost::{Count, Vhost, now};
 
 pub type Labels = Vec<(&'static str, Arc<str>)>;
 
@@ -198,7 +198,9 @@ impl Admin {
         let channels: Vec<_> = clients.iter().flat_map(|client| client.channels()).collect();
         let gauge = |gauge| channels.iter().map(|(_, stats)| stats.get(gauge)).sum();
         let exchanges: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.exchanges()).collect();
-        let routed = exchanges.iter().map(|exchange| exchange.published_out.load(Relaxed)).sum();
+        let routed = exchanges.iter().map(|exchange| &exchange.published_out).chain([&broker.services.past_routed]);
+        let routed = routed.map(|count| count.load(Relaxed)).sum();
+        let publishers = channels.iter().filter(|(_, stats)| stats.traffic.get(Count::Published) > 0).count() as u64;
         let (scheduled, half) =
             exchanges.iter().map(|each| each.held_counts()).fold((0, 0), |sum, held| (sum.0 + held.0, sum.1 + held.1));
         let counts = [
@@ -206,6 +208,7 @@ impl Admin {
             ("rabbitmq_channels", "Open channels", channels.len() as u64),
             ("rabbitmq_consumers", "Consumers", totals.consumers),
             ("rabbitmq_global_consumers", "Consumers", totals.consumers),
+            ("rabbitmq_global_publishers", "Open channels that have published", publishers),
             ("rabbitmq_queues", "Queues", vhosts.iter().map(|vhost| vhost.queue_count() as u64).sum()),
             ("rabbitmq_channel_messages_unacked", "Deliveries not acknowledged", gauge(Gauge::Unacked)),
             ("rabbitmq_channel_messages_unconfirmed", "Publishes not confirmed", gauge(Gauge::Unconfirmed)),
@@ -220,8 +223,10 @@ impl Admin {
             ("leveret_scheduled_messages", "Messages held for later", scheduled),
             ("leveret_half_messages", "Messages held for a transaction", half),
         ];
+        let past = figures::traffic(&broker.services.past_traffic);
         let traffic = TRAFFIC.map(|(name, figure, help)| {
-            Family::single(&format!("rabbitmq_global_messages_{name}_total"), help, totals.traffic.get(figure) as f64)
+            let count = totals.traffic.get(figure) + past.get(figure);
+            Family::single(&format!("rabbitmq_global_messages_{name}_total"), help, count as f64)
         });
         counts.into_iter().map(|(name, help, value)| Family::single(name, help, value as f64)).chain(traffic).collect()
     }

@@ -126,11 +126,13 @@ impl Broker {
     /// Deletes a virtual host with its permissions, and closes its connections. `None` if there is none.
     pub fn delete_vhost(&self, name: &str) -> Option<Ticket> {
         let vhost = self.vhost(name)?;
+        let traffic = self.clients.traffic(std::slice::from_ref(&vhost)).remove(0);
         let mut change = vhost.change();
         change.enter();
         let mut vhosts = self.vhosts.write();
         vhosts.get(name).filter(|current| Arc::ptr_eq(current, &vhost))?;
         vhosts.remove(name);
+        self.services.past_traffic.absorb(&traffic);
         self.apply_access([access::Change::DeleteVhost(name.into())]);
         drop(vhosts);
         let reason = ReplyCode::ConnectionForced.because(format!("vhost '{name}' is deleted"));

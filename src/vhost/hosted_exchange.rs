@@ -1,6 +1,6 @@
 //! An exchange in its virtual host: its declaration, its settings, and the messages that it holds.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -226,6 +226,7 @@ impl HostedExchange {
     pub(super) fn destroy(&self, services: &Services) {
         let mut state = self.state.lock();
         state.deleted = true;
+        services.past_routed.fetch_add(self.published_out.load(Relaxed), Relaxed);
         if let Some(mut holdings) = state.holdings.take() {
             services.timers.disarm(&mut holdings.armed, self);
             services.store.drop_owner(self.id);
@@ -244,7 +245,7 @@ impl Timed for HostedExchange {
         let pause = if services.store.is_congested() {
             CONGESTION_PAUSE
         } else if let Err(error) = change.release_scheduled(&self).and_then(|()| change.check_back(&self)) {
-            tracing::error!(exchange = ?self.name, %error, "cannot read held messages");
+            tracing::error!(exchange = &*self.name, %error, "cannot read held messages");
             UNREADABLE_PAUSE
         } else {
             self.with_holdings(services, |holdings| services.timers.disarm(&mut holdings.armed, &*self));

@@ -8,10 +8,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use super::HostedQueue;
 use super::losses::Loss;
 use super::memory::Memory;
 use super::timers::Timers;
+use super::{HostedQueue, Traffic};
 use crate::message::Millis;
 use crate::store::{OwnerId, Result, Store};
 
@@ -33,6 +33,9 @@ pub struct Services {
     pub timers: Timers,
     pub memory: Memory,
     pub queue_churn: QueueChurn,
+    /// What deleted virtual hosts had counted, and the copies that deleted exchanges had routed, so that totals do not fall.
+    pub past_traffic: Traffic,
+    pub past_routed: AtomicU64,
     /// Every queue, for those who know only its number.
     pub(super) queues: RwLock<HashMap<OwnerId, Weak<HostedQueue>>>,
     pub(super) losses: Mutex<BTreeSet<Loss>>,
@@ -46,6 +49,8 @@ impl Services {
             timers,
             memory,
             queue_churn: QueueChurn::default(),
+            past_traffic: Traffic::default(),
+            past_routed: AtomicU64::default(),
             queues: RwLock::default(),
             losses: Mutex::default(),
         });

@@ -27,6 +27,7 @@ async fn the_totals_need_no_login_name_no_queue_and_outlive_a_connection() -> Te
     let samples = scrape(&api.anonymous(), "/metrics").await?;
     for (name, value) in [
         ("rabbitmq_connections", 1.0),
+        ("rabbitmq_global_publishers", 1.0),
         ("rabbitmq_queues", 1.0),
         ("rabbitmq_queue_messages", 3.0),
         ("rabbitmq_queue_messages_ready", 2.0),
@@ -41,6 +42,23 @@ async fn the_totals_need_no_login_name_no_queue_and_outlive_a_connection() -> Te
     client.disconnect().await?;
     eventually(0.0, async || Ok(scrape(&api, "/metrics").await?["rabbitmq_connections"])).await?;
     assert_eq!(scrape(&api, "/metrics").await?["rabbitmq_global_messages_received_total"], 3.0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn global_counters_do_not_fall_when_an_exchange_or_a_virtual_host_is_deleted() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let client = api.connect().await?;
+    let exchange = client.exchange("fanout", NONE).await?;
+    let queue = client.bound(&exchange, "").await?;
+    client.send(&exchange, "", "a").await?;
+    client.put(&queue, "b").await?;
+    for path in [&format!("exchanges/%2F/{exchange}"), "vhosts/%2F"] {
+        api.delete(path).await?;
+        let samples = scrape(&api, "/metrics").await?;
+        let counts = ["received", "routed"].map(|name| samples[&format!("rabbitmq_global_messages_{name}_total")]);
+        assert_eq!(counts, [2.0; 2], "without {path}");
+    }
     Ok(())
 }
 
