@@ -91,6 +91,11 @@ pub fn tags<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, 
     Ok(Some(tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).map(String::from).collect()))
 }
 
+/// Exports may name a type of queue by its Erlang module, such as `rabbit_quorum_queue`.
+pub fn queue_type_name(name: &str) -> &str {
+    name.strip_prefix("rabbit_").and_then(|rest| rest.strip_suffix("_queue")).unwrap_or(name)
+}
+
 /// Refuses a name or a key that AMQP could not carry.
 pub fn short(what: &str, text: &str) -> Result<()> {
     if text.len() > 255 { Err(Error::invalid(format!("the {what} is longer than 255 bytes"))) } else { Ok(()) }

@@ -30,7 +30,7 @@ pub struct VhostSpec {
 fn queue_type<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<QueueType>, D::Error> {
     let name = Option::<String>::deserialize(input)?.filter(|name| !matches!(name.as_str(), "" | "undefined"));
     let unknown = |name: &str| serde::de::Error::custom(format!("'{name}' is not classic, quorum or stream"));
-    name.map(|name| QueueType::from_name(&name).ok_or_else(|| unknown(&name))).transpose()
+    name.map(|name| QueueType::from_name(input::queue_type_name(&name)).ok_or_else(|| unknown(&name))).transpose()
 }
 
 impl VhostSpec {
@@ -138,7 +138,7 @@ impl Admin {
             let creator = self.caller.user().and_then(|user| self.broker().access().user(&user.name));
             self.broker()
                 .change_access(creator.map(|user| Change::PutPermissions(Permissions::full(&user.name, name))));
-            tracing::info!(vhost = ?name, by = ?self.caller.name(), "virtual host added");
+            tracing::info!(vhost = name, by = self.caller.name(), "virtual host added");
         } else {
             vhost.update_profile(|profile| spec.apply(profile));
         }
@@ -154,7 +154,7 @@ impl Admin {
         }
         self.aside(move |admin| admin.broker().delete_vhost(&vhost.name).ok_or(Error::NotFound)).await?;
         drop(settings);
-        tracing::info!(vhost = ?name, by = ?self.caller.name(), "virtual host deleted");
+        tracing::info!(vhost = name, by = self.caller.name(), "virtual host deleted");
         self.synced(()).await
     }
 

@@ -62,6 +62,34 @@ async fn one_virtual_hosts_definitions_can_be_put_in_another() -> TestResult {
 }
 
 #[tokio::test]
+async fn what_does_not_say_otherwise_is_durable() -> TestResult {
+    let (mut broker, api) = managed(&[]).await?;
+    let file = json!({
+        "queues": [{ "name": "kept" }, { "name": "lost", "durable": false }],
+        "exchanges": [{ "name": "kept", "type": "topic" }],
+    });
+    api.post("definitions/%2F", file).await?;
+    broker.crash().await?;
+    let api = Api::of(&broker).await?;
+    assert_eq!(api.column("queues", "name").await?, json!(["kept"]));
+    assert_eq!(api.get("exchanges/%2F/kept").await?["durable"], true);
+    Ok(())
+}
+
+#[tokio::test]
+async fn queue_types_may_be_named_by_their_modules_or_left_undefined() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let metadata = json!({ "default_queue_type": "rabbit_quorum_queue" });
+    let file = json!({
+        "vhosts": [{ "name": "v", "default_queue_type": "undefined", "metadata": metadata }],
+        "queues": [{ "vhost": "v", "name": "a", "type": "rabbit_classic_queue" }, { "vhost": "v", "name": "b" }],
+    });
+    api.post("definitions", file).await?;
+    assert_eq!(api.column("queues", "type").await?, json!(["classic", "quorum"]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_faulty_entry_is_named_and_nothing_changes() -> TestResult {
     let (_broker, api) = managed(&[]).await?;
     let before = api.get("definitions").await?;

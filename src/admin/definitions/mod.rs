@@ -43,7 +43,7 @@ impl Admin {
             admin.carry_out(plan)
         })
         .await?;
-        tracing::info!(by = ?self.caller.name(), "definitions imported");
+        tracing::info!(by = self.caller.name(), "definitions imported");
         self.synced(()).await
     }
 

@@ -1,7 +1,7 @@
 //! Reads a file of definitions, and checks it against itself and the running broker.
 //!
 //! As in RabbitMQ, a queue or an exchange that exists stays as it is, and names that begin with
-//! `amq.` are the broker's own and are passed over.
+//! `amq.` are the broker's own and are passed over. One that does not say otherwise is durable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -152,7 +152,7 @@ fn is_reserved(name: &str) -> bool {
 
 fn warn_if_different(checked: Result<(), crate::codec::ProtocolError>) {
     if let Err(difference) = checked {
-        tracing::warn!(reason = ?difference.text, "a definition differs from what exists, which is kept");
+        tracing::warn!(reason = difference.text, "a definition differs from what exists, which is kept");
     }
 }
 
@@ -182,7 +182,9 @@ impl Reader<'_> {
         // Its fields are at the top, in `metadata`, or in both.
         let mut fields = input::as_object(entry["metadata"].clone())
             .ok_or_else(|| Error::invalid("metadata: expected an object"))?;
-        fields.extend(entry.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())));
+        let given =
+            entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "undefined");
+        fields.extend(given.map(|(name, value)| (name.clone(), value.clone())));
         let (spec, limits) = (convert::<VhostSpec>(&fields.into())?, vhost_limits(entry["limits"].clone())?);
         let contents = self.plan.vhosts.entry(name.into()).or_insert_with(|| Contents::of(self.broker.vhost(name)));
         spec.clone().apply(&mut contents.profile);
@@ -244,7 +246,9 @@ impl Reader<'_> {
             return Ok(());
         }
         text(entry, "type")?;
-        let (declaration, what) = (convert::<ExchangeSpec>(entry)?.declaration(name)?, format!("exchange '{name}'"));
+        let mut spec = convert::<ExchangeSpec>(entry)?;
+        spec.durable.get_or_insert(true);
+        let (declaration, what) = (spec.declaration(name)?, format!("exchange '{name}'"));
         declaration.check_new(&what)?;
         match contents.exchange(name) {
             Ok(earlier) if contents.exchanges.contains_key(name) => declaration.check_equivalent(&earlier, &what)?,
@@ -260,9 +264,10 @@ impl Reader<'_> {
             return Ok(());
         }
         let mut spec = convert::<QueueSpec>(entry)?;
+        spec.durable.get_or_insert(true);
         // rabbitmqctl gives the type a field of its own.
         if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
-            spec.arguments.entry("x-queue-type").or_insert(kind.into());
+            spec.arguments.entry("x-queue-type").or_insert(input::queue_type_name(kind).into());
         }
         let (declaration, what) = (spec.declaration(name)?, format!("queue '{name}'"));
         let default_type = contents.profile.default_queue_type;
