@@ -14,8 +14,8 @@ use crate::vhost::{Applied, ApplyTo, ExchangeDeclaration, Policy, Vhost};
 
 /// Queue arguments that are fixed when the queue is declared.
 const FIXED: [&str; 3] = ["max-priority", "single-active-consumer", "quorum-initial-group-size"];
-/// Keys that take an integer, and that the tables of arguments do not check.
-const INTEGERS: [&str; 4] = ["consumer-timeout", "delivery-limit", "target-group-size", "stream-filter-size-bytes"];
+/// Keys that take a positive integer, and that the tables of arguments do not check.
+const POSITIVE: [&str; 3] = ["consumer-timeout", "target-group-size", "stream-filter-size-bytes"];
 const OPERATOR_KEYS: [&str; 10] = [
     "delivery-limit",
     "expires",
@@ -81,7 +81,8 @@ fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<(), St
     let expect = |fine: bool, what: &str| if fine { Ok(()) } else { Err(format!("expected {what}")) };
     let checked = match key {
         _ if FIXED.contains(&key) || kind.is_operator() && !OPERATOR_KEYS.contains(&key) => None,
-        _ if INTEGERS.contains(&key) => Some(expect(value.as_integer().is_some(), "an integer")),
+        _ if POSITIVE.contains(&key) => Some(expect(value.as_integer() > Some(0), "a positive integer")),
+        "delivery-limit" => Some(expect(value.as_integer().is_some(), "an integer")),
         "alternate-exchange" => Some(expect(value.as_str().is_some(), "the name of an exchange")),
         _ if arguments::is_known(&argument) => Some(arguments::check_value(&argument, value)),
         _ if ExchangeDeclaration::takes(&argument) => Some(ExchangeDeclaration::check_value(&argument, value)),
@@ -161,7 +162,14 @@ impl Admin {
         name: &str,
         policy: Option<Policy>,
     ) -> Result<Outcome> {
-        tracing::info!(policy = ?name, ?kind, vhost = ?vhost.name, by = ?self.caller.name(), cleared = policy.is_none(), "policy changed");
+        tracing::info!(
+            policy = name,
+            ?kind,
+            vhost = &*vhost.name,
+            by = self.caller.name(),
+            cleared = policy.is_none(),
+            "policy changed"
+        );
         let name = name.to_owned();
         let existed = self.aside(move |_| Ok(vhost.change().set_policy(&name, kind.is_operator(), policy))).await?;
         self.synced(Outcome::new(!existed)).await

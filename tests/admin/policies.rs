@@ -99,6 +99,20 @@ async fn policies_of_exchanges_and_of_extensions_survive_a_crash() -> TestResult
 }
 
 #[tokio::test]
+async fn a_pattern_is_read_as_pcre_reads_it() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    for name in ["a.b-c.d", "axb-c.d"] {
+        api.put(&format!("queues/%2F/{name}"), NONE).await?;
+    }
+    api.put("policies/%2F/p", policy(r"^\Qa.b\E[\w-.]+$", 0, json!({ "max-length": 1 }))).await?;
+    assert_eq!(api.column("queues", "policy").await?, json!(["p", null]));
+    api.call("PUT", "policies/%2F/p", policy("[z-a]", 0, json!({ "max-length": 1 })))
+        .await?
+        .assert_refused(400, "range");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_key_or_a_value_that_would_have_no_effect_is_refused_by_name() -> TestResult {
     let (_broker, api) = managed(&[]).await?;
     for (list, key, value) in [
@@ -106,6 +120,7 @@ async fn a_key_or_a_value_that_would_have_no_effect_is_refused_by_name() -> Test
         ("policies", "x-max-length", json!(1)),
         ("policies", "max-priority", json!(1)),
         ("policies", "message-ttl", json!("1000")),
+        ("policies", "consumer-timeout", json!(-5)),
         ("policies", "retry-delays", json!("soon")),
         ("operator-policies", "dead-letter-exchange", json!("x")),
     ] {
