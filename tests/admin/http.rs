@@ -16,6 +16,8 @@ async fn a_bad_request_is_refused_with_its_cause() -> TestResult {
     ] {
         api.send("PUT", &path, body).await?.assert_refused(status, cause);
     }
+    let refusal = api.call("POST", "node/authenticate", json!({ "username": "a", "password": 987654 })).await?;
+    assert!(refusal.status == 400 && !refusal.body.to_string().contains("987654"), "{refusal:?}");
     api.call("GET", "overview?lengths_age=4000000000&lengths_incr=1", NONE).await?.assert_refused(400, "samples");
     assert_eq!(api.get("queues").await?, json!([]));
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{One, Two};
-use crate::admin::{Admin, Check, Error, Health, NodeAdmin, RABBITMQ_VERSION, Result};
+use crate::admin::{Admin, Check, Error, Health, NodeAdmin, RABBITMQ_VERSION, Result, input};
 use crate::http::Routes;
 use crate::http::request::Body;
 use crate::http::response::{Show, aside, done};
@@ -17,7 +17,8 @@ use crate::http::response::{Show, aside, done};
 #[derive(Deserialize)]
 struct Login {
     username: String,
-    password: String,
+    #[serde(deserialize_with = "input::secret")]
+    password: Option<String>,
 }
 
 pub fn routes() -> Routes {
@@ -145,7 +146,7 @@ fn control() -> Routes {
             "/authenticate",
             post(async |admin: Admin, Body(login): Body<Login>| {
                 admin
-                    .authenticate(&login.username, &login.password)
+                    .authenticate(&login.username, &login.password.unwrap_or_default())
                     .map(|accepted| Json(json!({ "authenticated": accepted })))
             }),
         )
