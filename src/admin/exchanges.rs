@@ -133,7 +133,7 @@ impl Admin {
     pub async fn delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Result<()> {
         let (vhost, _) = self.usable_exchange(vhost, name, Permission::Configure)?;
         vhost.change().delete_exchange(name, if_unused)?;
-        tracing::info!(exchange = ?name, vhost = ?vhost.name, by = ?self.caller.name(), "exchange deleted");
+        tracing::info!(exchange = name, vhost = &*vhost.name, by = self.caller.name(), "exchange deleted");
         self.synced(()).await
     }
 }

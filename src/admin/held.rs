@@ -60,7 +60,14 @@ impl Admin {
     pub async fn resolve_transaction(&self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<()> {
         let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Write)?;
         let found = vhost.change().resolve_transaction(&exchange, id.as_bytes(), decision)?;
-        tracing::info!(?id, ?decision, exchange = ?exchange.name, by = ?self.caller.name(), found, "transaction resolved");
+        tracing::info!(
+            id,
+            ?decision,
+            exchange = &*exchange.name,
+            by = self.caller.name(),
+            found,
+            "transaction resolved"
+        );
         self.synced(found).await?.then_some(()).ok_or(Error::NotFound)
     }
 }

@@ -204,7 +204,7 @@ impl Management {
         let caller = user.ok_or(Error::LoginFailed).and_then(|user| Caller::admit(user, address, &self.config));
         caller.inspect_err(|error| {
             let reason = if *error == Error::LoginFailed { "invalid credentials".into() } else { error.to_string() };
-            tracing::warn!(user = ?&name[..name.floor_char_boundary(255)], peer = %address, reason, "HTTP login refused");
+            tracing::warn!(user = &name[..name.floor_char_boundary(255)], peer = %address, reason, "HTTP login refused");
         })
     }
 

@@ -55,8 +55,15 @@ impl Move {
         let target = self.target.clone().map_or(MoveTarget::LastDeath(&check), MoveTarget::Queue);
         let report = |moved| _ = progress.send_replace(moved);
         let result = self.vhost.move_messages(&self.source, target, self.filter.as_ref(), self.limit, report).await;
-        let (moved, to) = (*progress.borrow(), self.target.as_ref().map(|target| &target.name));
-        tracing::info!(queue = ?self.source.name, vhost = ?self.vhost.name, ?to, by = ?self.by, moved, "messages moved");
+        let (moved, to) = (*progress.borrow(), self.target.as_ref().map(|target| &*target.name));
+        tracing::info!(
+            queue = &*self.source.name,
+            vhost = &*self.vhost.name,
+            to,
+            by = self.by,
+            moved,
+            "messages moved"
+        );
         result.map_err(|error| error.code.because(format!("{}; {moved} messages had been moved", error.text)).into())
     }
 }

@@ -209,7 +209,7 @@ impl NodeAdmin {
 
     pub(super) fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
         self.caller.require(Tag::Administrator)?;
-        tracing::info!(command, by = ?self.caller.name(), "node command");
+        tracing::info!(command, by = self.caller.name(), "node command");
         self.management.host.upgrade().ok_or(Error::NotRunning)
     }
 
@@ -258,7 +258,7 @@ impl Admin {
         self.require_administrator()?;
         let alarm = [Alarm::Memory, Alarm::Disk].into_iter().find(|alarm| alarm_name(*alarm) == resource);
         self.broker().alarms.force(alarm.ok_or(Error::NotFound)?, forced);
-        tracing::info!(resource, forced, by = ?self.caller.name(), "alarm set by hand");
+        tracing::info!(resource, forced, by = self.caller.name(), "alarm set by hand");
         Ok(())
     }
 

@@ -98,7 +98,7 @@ impl Admin {
         let outcome = Outcome::new(is_new(&self.broker().access()));
         self.broker().change_access([change]);
         drop(settings);
-        tracing::info!(?user, ?vhost, by = ?self.caller.name(), "permissions set");
+        tracing::info!(user, vhost, by = self.caller.name(), "permissions set");
         self.synced(outcome).await
     }
 
@@ -126,7 +126,7 @@ impl Admin {
             return Err(Error::NotFound);
         }
         self.broker().change_access(changes);
-        tracing::info!(?user, ?vhost, by = ?self.caller.name(), "permissions cleared");
+        tracing::info!(user, vhost, by = self.caller.name(), "permissions cleared");
         self.synced(()).await
     }
 }

@@ -210,7 +210,7 @@ impl Admin {
     pub async fn delete_queue(&self, vhost: &str, name: &str, if_unused: bool, if_empty: bool) -> Result<u64> {
         let (vhost, queue) = self.usable_queue(vhost, name, Permission::Configure)?;
         let count = vhost.change().delete_queue(&queue, Conditions { if_unused, if_empty, expired: false })?;
-        tracing::info!(queue = ?name, vhost = ?vhost.name, by = ?self.caller.name(), count, "queue deleted");
+        tracing::info!(queue = name, vhost = &*vhost.name, by = self.caller.name(), count, "queue deleted");
         self.synced(count).await
     }
 
@@ -218,7 +218,7 @@ impl Admin {
     pub async fn purge_queue(&self, vhost: &str, name: &str) -> Result<u64> {
         let (vhost, queue) = self.usable_queue(vhost, name, Permission::Read)?;
         let count = vhost.change().purge(&queue)?;
-        tracing::info!(queue = ?name, vhost = ?vhost.name, by = ?self.caller.name(), count, "queue purged");
+        tracing::info!(queue = name, vhost = &*vhost.name, by = self.caller.name(), count, "queue purged");
         self.synced(count).await
     }
 }

@@ -144,7 +144,7 @@ impl Admin {
         let outcome = Outcome::new(current.is_none());
         self.broker().change_access([Change::PutUser(edit(current)?)]);
         drop(settings);
-        tracing::info!(user = ?name, by = ?self.caller.name(), ?outcome, "user set");
+        tracing::info!(user = name, by = self.caller.name(), ?outcome, "user set");
         self.synced(outcome).await
     }
 
@@ -163,7 +163,7 @@ impl Admin {
         for client in self.broker().clients.all().iter().filter(|client| deleted.contains(&client.greeting.user)) {
             client.close(ReplyCode::ConnectionForced.because(format!("user '{}' is deleted", client.greeting.user)));
         }
-        tracing::info!(users = ?names, by = ?self.caller.name(), "users deleted");
+        tracing::info!(users = names.join(", "), by = self.caller.name(), "users deleted");
         self.synced(()).await
     }
 

@@ -207,7 +207,7 @@ impl Channel {
         }
         let Fault { error, method: (class, method) } = fault;
         let (client, reason) = (&link.client, error.to_string());
-        tracing::warn!(connection = %client.peer, user = ?client.greeting.user, vhost = ?client.vhost.name, channel = self.number, ?reason, "closing a channel");
+        tracing::warn!(connection = %client.peer, user = client.greeting.user, vhost = &*client.vhost.name, channel = self.number, reason, "closing a channel");
         self.release(link);
         self.state = State::Closing;
         let mut close = Vec::new();

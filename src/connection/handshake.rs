@@ -124,7 +124,7 @@ impl Handshake {
         };
         (self.greeting.mechanism, self.greeting.properties) = (mechanism, start_ok.properties.to_owned());
         if let Err(why) = self.authenticate(mechanism, start_ok.response) {
-            tracing::warn!(connection = %self.peer, user = ?self.greeting.user, mechanism, why, "login refused");
+            tracing::warn!(connection = %self.peer, user = self.greeting.user, mechanism, why, "login refused");
             let text = format!(
                 "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
             );
@@ -197,7 +197,7 @@ impl Handshake {
             vhost,
             self.mailbox.clone(),
         )?;
-        tracing::debug!(connection = %self.peer, ?user, vhost = ?name, "connection opened");
+        tracing::debug!(connection = %self.peer, user, vhost = &*name, "connection opened");
         Ok(Link::new(broker.clone(), client, permit))
     }
 }

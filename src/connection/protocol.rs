@@ -145,7 +145,7 @@ impl Connection {
     pub fn lost(&self, error: &io::Error) {
         if let Phase::Open(session) = &self.phase {
             let user = &session.link.client.greeting.user;
-            tracing::info!(connection = %self.peer, ?user, %error, "a client went away without closing");
+            tracing::info!(connection = %self.peer, user, %error, "a client went away without closing");
         }
     }
 
@@ -175,11 +175,11 @@ impl Connection {
                 self.deadline = now + FLUSH_PATIENCE;
             }
             End::HangUp(reason) => {
-                tracing::warn!(connection = %self.peer, ?user, ?reason, "hanging up on a connection")
+                tracing::warn!(connection = %self.peer, user, reason, "hanging up on a connection")
             }
             End::Ignore => self.phase = Phase::Closing,
             End::Fault(Fault { error, method: (class, method) }) => {
-                tracing::warn!(connection = %self.peer, ?user, reason = ?error.to_string(), "closing a connection");
+                tracing::warn!(connection = %self.peer, user, reason = error.to_string(), "closing a connection");
                 ConnectionClose { code: error.code as u16, text: error.reply_text().as_bytes(), class, method }
                     .write(0, self.out.buffer());
                 self.phase = Phase::Closing;

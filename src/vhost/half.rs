@@ -198,7 +198,11 @@ impl Change<'_> {
                     questions.into_iter().for_each(|question| _ = queue.enqueue(question, admission, turn))
                 })),
                 Err(_) => {
-                    tracing::warn!(exchange = ?exchange.name, queue = ?check_back.queue, "the check queue does not exist")
+                    tracing::warn!(
+                        exchange = &*exchange.name,
+                        queue = &*check_back.queue,
+                        "the check queue does not exist"
+                    )
                 }
             }
         }

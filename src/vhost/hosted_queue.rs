@@ -180,7 +180,7 @@ impl Timed for HostedQueue {
                     None => Ok(Vec::new()),
                 });
             let dead_letters = dead_letters.unwrap_or_else(|error| {
-                tracing::error!(queue = ?self.name, %error, "cannot read held messages");
+                tracing::error!(queue = &*self.name, %error, "cannot read held messages");
                 services.timers.schedule(turn.now + UNREADABLE_PAUSE, &self);
                 state.armed = Some(0);
                 Vec::new()

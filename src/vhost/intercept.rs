@@ -68,7 +68,7 @@ impl Traveller for Interceptor<'_> {
     fn pass_through(&mut self, node: &ExchangeNode, message: &Message) -> bool {
         self.intercept(node, message).unwrap_or_else(|error| {
             if self.entrance.internal {
-                tracing::warn!(exchange = ?node.exchange.name, error = ?error.text, "routing a message at once");
+                tracing::warn!(exchange = &*node.exchange.name, error = error.text, "routing a message at once");
             } else {
                 self.result = Err(error);
             }

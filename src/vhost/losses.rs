@@ -34,9 +34,9 @@ impl Services {
         let set_aside = self.store.set_aside(&format!("{kind}-{owner}-{range}"), bytes);
         let set_aside = set_aside.map_or_else(|error| format!("failed: {error}"), |path| path.display().to_string());
         let (queue, exchange) = if *kind == "queue" { (Some(name), None) } else { (None, Some(name)) };
-        let [queue, exchange] = [queue, exchange].map(|name| name.map(tracing::field::debug));
+        let [queue, exchange] = [queue, exchange].map(|name| name.map(|name| &**name));
         tracing::error!(
-            ?vhost,
+            vhost = &**vhost,
             queue,
             exchange,
             range,

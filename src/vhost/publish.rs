@@ -181,7 +181,7 @@ impl Change<'_> {
 
     pub(super) fn send_on(&mut self, exchange: &str, batch: &mut [Publication], entrance: Entrance) {
         if let Err(error) = self.enter_through(exchange, batch, Entrance { internal: true, ..entrance }) {
-            tracing::debug!(error = ?error.text, "the broker's own message has no route");
+            tracing::debug!(error = error.text, "the broker's own message has no route");
         }
     }
 

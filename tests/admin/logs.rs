@@ -50,9 +50,11 @@ async fn refused_logins_and_protocol_errors_say_who_and_why() -> TestResult {
         ("untagged", "Not management user"),
         ("untagged", "no queue 'missing'"),
     ] {
-        let tells = |line: &Value| [who, why, "127.0.0.1"].iter().all(|part| line.to_string().contains(part));
+        let tells =
+            |line: &Value| line["user"] == who && [why, "127.0.0.1"].iter().all(|part| line.to_string().contains(part));
         assert!(lines.iter().any(tells), "nothing about {who} and {why} in {}", broker.log());
     }
+    assert!(lines.iter().any(|line| line["user"] == "untagged" && line["by"] == "guest"), "{}", broker.log());
     Ok(())
 }
 
