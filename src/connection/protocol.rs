@@ -14,7 +14,7 @@ use crate::codec::frame::{Frame, Kind};
 use crate::codec::method::{self, ConnectionClose, ConnectionCloseOk};
 use crate::queue::Mailbox;
 
-/// How long the client gets to answer a close, and to read what it is still owed after its own.
+/// How long the client gets to answer a close or to hang up, and to read what it is still owed after its own.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -26,6 +26,9 @@ enum Phase {
     Closing,
     /// The socket closes once the outbox is empty.
     Flushing,
+    /// The client's own close has been answered, and it hangs up first. Some clients report an end of
+    /// the stream as a failure if it comes before they have dealt with the `close-ok`.
+    Parting,
 }
 
 pub struct Connection {
@@ -65,7 +68,9 @@ impl Connection {
     pub fn wants_input(&self) -> bool {
         match &self.phase {
             Phase::Open(session) => session.wants_input(),
-            phase => !matches!(phase, Phase::Flushing),
+            Phase::Handshake(_) | Phase::Closing => true,
+            Phase::Flushing => false,
+            Phase::Parting => self.out.is_empty(),
         }
     }
 
@@ -93,8 +98,10 @@ impl Connection {
             }
         }
         self.in_session(now, |session| session.input(&mut rest));
-        if let Phase::Closing = self.phase {
-            self.await_close_ok(&mut rest);
+        match self.phase {
+            Phase::Closing => self.await_close_ok(&mut rest),
+            Phase::Parting => rest = &[],
+            _ => {}
         }
         bytes.len() - rest.len()
     }
@@ -104,12 +111,17 @@ impl Connection {
         self.in_session(now, |session| session.advance(now));
         if matches!(self.phase, Phase::Handshake(_)) && now >= self.deadline {
             self.end(End::HangUp("the handshake timed out".into()), now);
+        } else if matches!(self.phase, Phase::Parting) && self.out.is_empty() {
+            self.deadline = self.deadline.min(now + CLOSE_PATIENCE);
         }
     }
 
     /// Whether another round would get further with no new event. `wrote` says that the outbox has shrunk.
     pub fn has_more_to_do(&self, wrote: bool) -> bool {
-        matches!(&self.phase, Phase::Open(session) if session.has_more_to_do(wrote))
+        match &self.phase {
+            Phase::Open(session) => session.has_more_to_do(wrote),
+            phase => wrote && matches!(phase, Phase::Parting),
+        }
     }
 
     /// Whether this round was so much work that other connections should have the thread.
@@ -136,7 +148,7 @@ impl Connection {
     pub fn is_finished(&self, now: Instant) -> bool {
         match self.phase {
             Phase::Handshake(_) | Phase::Open(_) => false,
-            Phase::Closing => now >= self.deadline,
+            Phase::Closing | Phase::Parting => now >= self.deadline,
             Phase::Flushing => now >= self.deadline || self.out.is_empty(),
         }
     }
@@ -172,7 +184,7 @@ impl Connection {
         match end {
             End::Requested => {
                 ConnectionCloseOk {}.write(0, self.out.buffer());
-                self.deadline = now + FLUSH_PATIENCE;
+                (self.phase, self.deadline) = (Phase::Parting, now + FLUSH_PATIENCE);
             }
             End::HangUp(reason) => {
                 tracing::warn!(connection = %self.peer, user, reason, "hanging up on a connection")

@@ -134,3 +134,14 @@ async fn a_malformed_login_gets_no_answer() -> TestResult {
     assert_eq!(wire.read().await?, None);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_client_that_closes_gets_to_hang_up_first() -> TestResult {
+    let broker = Broker::start().await?;
+    let mut wire = Wire::open(broker.url()).await?;
+    let asked = std::time::Instant::now();
+    wire.call(&method!(0, Connection connection::Close {})).await?;
+    wire.hung_up().await?;
+    assert!(asked.elapsed().as_secs() >= 2, "the broker hung up after {:?}", asked.elapsed());
+    Ok(())
+}
