@@ -45,6 +45,8 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             (Index::Headers(_), false) => headers::mismatch(binding.arguments.view(), properties.headers()),
             (Index::ConsistentHash(_) | Index::ModulusHash(_), true) => "the hash picks this binding".into(),
             (Index::ConsistentHash(_) | Index::ModulusHash(_), false) => "the hash does not pick this binding".into(),
+            (Index::LocalRandom(_), true) => "chance picks this binding this time".into(),
+            (Index::LocalRandom(_), false) => "chance does not pick this binding this time".into(),
         }
     }
 }

@@ -7,6 +7,7 @@ mod consistent_hash;
 mod direct;
 mod explain;
 mod headers;
+mod local_random;
 mod modulus_hash;
 mod router;
 #[cfg(test)]
@@ -25,11 +26,19 @@ pub enum Kind {
     Headers,
     ConsistentHash,
     ModulusHash,
+    LocalRandom,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::ModulusHash];
+    pub const ALL: [Self; 7] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+        Self::ModulusHash,
+        Self::LocalRandom,
+    ];
 
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
@@ -43,6 +52,7 @@ impl Kind {
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
             Self::ModulusHash => "x-modulus-hash",
+            Self::LocalRandom => "x-local-random",
         }
     }
 }

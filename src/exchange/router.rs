@@ -12,6 +12,7 @@ use super::binding::{Binding, BindingId, BindingSet};
 use super::consistent_hash::{self, ConsistentHash};
 use super::direct::Direct;
 use super::headers::{self, Headers};
+use super::local_random;
 use super::modulus_hash::ModulusHash;
 use super::topic::Topic;
 use crate::codec::{FieldTable, Properties, ProtocolError, Table};
@@ -37,6 +38,7 @@ pub(super) enum Index<D> {
     Headers(Headers),
     ConsistentHash(ConsistentHash),
     ModulusHash(ModulusHash<D>),
+    LocalRandom(BindingSet),
 }
 
 impl<D: Clone + Eq + Hash + Ord> Router<D> {
@@ -49,6 +51,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             Kind::Headers => Index::Headers(Headers::default()),
             Kind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)?),
             Kind::ModulusHash => Index::ModulusHash(ModulusHash::new()),
+            Kind::LocalRandom => Index::LocalRandom(BindingSet::default()),
         };
         let (bindings, by_identity, hasher, by_destination) = Default::default();
         Ok(Self { bindings, by_identity, hasher, by_destination, index })
@@ -63,6 +66,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         match self.index {
             Index::Headers(_) => _ = headers::Mode::of(arguments)?,
             Index::ConsistentHash(_) => _ = consistent_hash::weight(key)?,
+            Index::LocalRandom(_) => local_random::check_key(key)?,
             _ => {}
         }
         Filter::from_arguments(arguments)
@@ -78,7 +82,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         let id = self.bindings.vacant_key();
         match &mut self.index {
             Index::Direct(index) => index.insert(key, id),
-            Index::Fanout(index) => index.insert(id),
+            Index::Fanout(index) | Index::LocalRandom(index) => index.insert(id),
             Index::Topic(index) => index.insert(key, id),
             Index::Headers(index) => index.insert(binding.arguments.view(), id),
             Index::ConsistentHash(index) => index.insert(&binding.destination, consistent_hash::weight(key)?, id),
@@ -113,7 +117,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         BindingSet::remove_from(&mut self.by_destination, binding.destination.clone(), id);
         match &mut self.index {
             Index::Direct(index) => index.remove(&binding.key, id),
-            Index::Fanout(index) => index.remove(id),
+            Index::Fanout(index) | Index::LocalRandom(index) => index.remove(id),
             Index::Topic(index) => index.remove(&binding.key, id),
             Index::Headers(index) => index.remove(binding.arguments.view(), id),
             Index::ConsistentHash(index) => index.remove(id),
@@ -153,7 +157,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// The bindings that the exchange's type picks, before their filters have a say.
     #[inline]
     pub(super) fn each_match(&self, key: &[u8], properties: Properties<'_>, mut found: impl FnMut(BindingId)) {
-        // The hashing types pick one binding, so they pass over those that would then refuse the message.
+        // The types that pick one binding pass over those that would then refuse the message.
         let accepts = |id: BindingId| self.bindings[id].filter_accepts(properties);
         match &self.index {
             Index::Direct(index) => index.route(key, found),
@@ -162,6 +166,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             Index::Headers(index) => index.route(properties.headers(), |id| self.bindings[id].arguments.view(), found),
             Index::ConsistentHash(index) => index.choose(key, properties, accepts).into_iter().for_each(found),
             Index::ModulusHash(index) => index.choose(key, accepts).into_iter().for_each(found),
+            Index::LocalRandom(index) => local_random::choose(index, accepts).into_iter().for_each(found),
         }
     }
 }

@@ -56,7 +56,7 @@ fn the_order_of_arguments_is_no_part_of_a_binding() {
 fn a_filter_must_hold_on_every_type_of_exchange() {
     let arguments = [("x-filter-jms-selector", Value::text("n > 1")), ("x-match", Value::text("all-with-x"))];
     for kind in Kind::ALL {
-        let router = router(kind, &[("1", &arguments, 7)]);
+        let router = router(kind, &[(if kind == Kind::LocalRandom { "" } else { "1" }, &arguments, 7)]);
         assert_eq!(route(&router, "1", &[("n", Value::I32(2))]), [7], "{kind:?}");
         assert!(route(&router, "1", &[("n", Value::I32(1))]).is_empty(), "{kind:?}");
         let (_, verdict) = &router.explain(b"1", Properties::default())[0];

@@ -164,3 +164,18 @@ async fn an_empty_alternate_exchange_is_none() -> TestResult {
     assert!(!client.send(&exchange, &client.queue(NONE).await?, "a").await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_random_exchange_gives_each_message_to_one_queue() -> TestResult {
+    let (_broker, client) = start().await?;
+    let exchange = client.exchange("x-local-random", NONE).await?;
+    assert!(!client.send(&exchange, "", "a").await?);
+    let queues = [client.bound(&exchange, "").await?, client.bound(&exchange, "").await?];
+    for _ in 0..64 {
+        client.publish(&exchange, "any", "a", Default::default()).await?;
+    }
+    let (one, two) = (client.depth(&queues[0]).await?, client.depth(&queues[1]).await?);
+    assert!(one + two == 64 && one > 0 && two > 0, "{one} {two}");
+    assert_refused(client.bind(&queues[0], &exchange, "key", NONE).await, 406, "Non empty binding 'key' key");
+    Ok(())
+}

@@ -12,13 +12,14 @@ use crate::console::ui::{self, Tone};
 use crate::console::url::Url;
 use crate::console::visit::{Done, Visit};
 
-const TYPES: [(&str, &str); 6] = [
+const TYPES: [(&str, &str); 7] = [
     ("direct", "direct: by the exact key"),
     ("topic", "topic: by a pattern of the key"),
     ("fanout", "fanout: to every binding"),
     ("headers", "headers: by header values"),
     ("x-consistent-hash", "x-consistent-hash: spread by weight"),
     ("x-modulus-hash", "x-modulus-hash: spread evenly"),
+    ("x-local-random", "x-local-random: to one, at random"),
 ];
 
 /// Whether it has `argument`, from its declaration or from a policy.
