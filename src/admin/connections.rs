@@ -126,6 +126,8 @@ impl Admin {
         vhost.map(|vhost| self.visible_vhost(vhost)).transpose()?;
         let mut clients = self.broker().clients.all();
         clients.retain(|client| self.caller.sees(client) && vhost.is_none_or(|vhost| vhost == &*client.vhost.name));
+        // Whoever has just closed a connection must not find it, however long its task waits for a thread.
+        clients.retain(|client| client.close_request().is_none());
         Ok(clients)
     }
 

@@ -140,8 +140,9 @@ impl Client {
         self.mailbox.ring();
     }
 
-    pub fn take_close_request(&self) -> Option<ProtocolError> {
-        self.close_request.lock().take()
+    /// Why it has been asked to close, if it has.
+    pub fn close_request(&self) -> Option<ProtocolError> {
+        self.close_request.lock().clone()
     }
 }
 

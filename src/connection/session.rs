@@ -248,7 +248,7 @@ impl Session {
     }
 
     pub fn advance(&mut self, instant: Instant) -> Result<(), End> {
-        if let Some(reason) = self.link.client.take_close_request() {
+        if let Some(reason) = self.link.client.close_request() {
             return Err(Fault::from(reason).into());
         }
         self.poll_channels()?;

@@ -136,5 +136,6 @@ async fn a_user_sees_and_closes_their_own_connections() -> TestResult {
     assert_eq!(user.column("connections", "user").await?, json!(["own"]));
     let path = format!("connections/{}", escaped(&user.get("connections").await?[0]["name"]));
     Answer::to(user.request("DELETE", &path).header("x-reason", "tidying up")).await?;
+    assert_eq!(user.get("connections").await?, json!([]));
     wire.closed(320, "tidying up").await
 }
