@@ -154,7 +154,10 @@ impl Admin {
                     (true, true) => "single_active",
                     (true, false) => "waiting",
                 },
-                consumer_timeout: queue.settings().consumer_timeout.unwrap_or(self.broker().config.consumer_timeout),
+                consumer_timeout: queue
+                    .settings()
+                    .consumer_timeout
+                    .unwrap_or(self.broker().current_config().consumer_timeout),
                 arguments: fields::from_table(subscription.arguments.view()),
             })
         };

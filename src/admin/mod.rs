@@ -201,7 +201,8 @@ impl Management {
             State::Running { app, .. } => app.broker.access().login(name, password),
             State::Stopped(access) => access.login(name, password),
         };
-        let caller = user.ok_or(Error::LoginFailed).and_then(|user| Caller::admit(user, address, &self.config));
+        let caller =
+            user.ok_or(Error::LoginFailed).and_then(|user| Caller::admit(user, address, &self.current_config()));
         caller.inspect_err(|error| {
             let reason = if *error == Error::LoginFailed { "invalid credentials".into() } else { error.to_string() };
             tracing::warn!(user = &name[..name.floor_char_boundary(255)], peer = %address, reason, "HTTP login refused");
@@ -216,7 +217,14 @@ impl Management {
             State::Stopped(access) => access.user(&known.name),
         };
         let user = user.filter(|user| user.password == known.password).ok_or(Error::LoginFailed)?;
-        Caller::admit(user, address, &self.config)
+        Caller::admit(user, address, &self.current_config())
+    }
+
+    fn current_config(&self) -> Arc<Config> {
+        match &*self.state.read() {
+            State::Running { app, .. } => app.broker.current_config(),
+            State::Stopped(_) => self.config.clone(),
+        }
     }
 
     /// The operations on the running broker, as `caller` may do them.

@@ -15,6 +15,7 @@ use super::{Admin, Caller, ClusterCommand, Error, Management, Result};
 use crate::access::Tag;
 use crate::broker::{Alarm, Broker};
 use crate::cluster::{self, Member};
+use crate::config::ADJUSTABLE;
 use crate::message::Millis;
 use crate::vhost::{now, system_memory};
 
@@ -271,6 +272,15 @@ impl Admin {
     pub fn amqp_listener(&self) -> Option<ListenerView> {
         let listeners = self.management.listeners().into_iter();
         listeners.filter(|listener| listener.protocol.starts_with("amqp")).min_by_key(|listener| listener.tls)
+    }
+
+    /// Holds for the clients and consumers to come, until the broker next starts.
+    pub fn adjust_setting(&self, name: &str, value: &str) -> Result<()> {
+        self.require_administrator()?;
+        let fixed = || Error::invalid(format!("only {} can change while the broker runs", ADJUSTABLE.join(", ")));
+        self.broker().adjust(name, value).ok_or_else(fixed)?.map_err(|error| Error::invalid(error.to_string()))?;
+        tracing::info!(name, ?value, by = ?self.caller.name(), "setting changed");
+        Ok(())
     }
 
     /// Holds until the broker next starts.

@@ -22,7 +22,7 @@ pub use vet::mark_copies;
 
 use crate::access::{self, Access};
 use crate::codec::ReplyCode;
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::store::{Disk, Log, Result, Store, StoreError, Ticket};
 use crate::vhost::{Profile, Recovered, Section, Services, Vhost};
 
@@ -30,7 +30,9 @@ use crate::vhost::{Profile, Recovered, Section, Services, Vhost};
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
 pub struct Broker {
+    /// The settings that it started with. See also [`Self::current_config`].
     pub config: Arc<Config>,
+    current_config: RwLock<Arc<Config>>,
     pub services: Arc<Services>,
     pub clients: Clients,
     pub alarms: Arc<Alarms>,
@@ -65,6 +67,7 @@ impl Broker {
             globals: Globals::load(&services)?,
             ready_at: ticket,
             is_new: services.definitions(Section::Notes).load::<String>()?.is_empty(),
+            current_config: RwLock::new(config.clone()),
             config,
             services,
         };
@@ -92,6 +95,17 @@ impl Broker {
         self.access().users().all(|user| user.name == *default_user)
             && self.globals.all().keys().all(|name| name == CLUSTER_NAME)
             && self.vhosts().iter().all(|vhost| *vhost.name == **default_vhost && vhost.is_blank())
+    }
+
+    /// The settings, with any that have been adjusted since the start.
+    pub fn current_config(&self) -> Arc<Config> {
+        self.current_config.read().clone()
+    }
+
+    /// Changes a setting for the clients and consumers to come. `None` if it is not one that can change.
+    pub fn adjust(&self, name: &str, value: &str) -> Option<Result<(), ConfigError>> {
+        let mut config = self.current_config.write();
+        Some(config.adjusted(name, value)?.map(|adjusted| *config = Arc::new(adjusted)))
     }
 
     pub fn store(&self) -> &Store {

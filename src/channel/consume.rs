@@ -19,7 +19,7 @@ const MAX_UNREAD_GETS: usize = 1 << 20;
 fn ack_timeout(arguments: Table<'_>, queue: &HostedQueue, link: &Link) -> Millis {
     let own = arguments.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
     own.or_else(|| queue.inspect(|queue| queue.settings().consumer_timeout))
-        .unwrap_or(link.broker.config.consumer_timeout)
+        .unwrap_or_else(|| link.broker.current_config().consumer_timeout)
 }
 
 impl Channel {

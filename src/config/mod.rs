@@ -20,6 +20,8 @@ pub use endpoint::{Endpoint, is_node_name};
 pub use sources::Flags;
 
 const MIB: usize = 1 << 20;
+/// The settings that can change while the broker runs. Each is read when a client connects or subscribes.
+pub(crate) const ADJUSTABLE: [&str; 4] = ["channel_max", "consumer_timeout", "heartbeat", "loopback_users"];
 
 /// Each row is `name: type = default, parser;`. A name that ends in `_pass` or `_secret` is never shown.
 macro_rules! settings {
@@ -162,6 +164,11 @@ impl Config {
     /// Changes any setting, by the name that it has in the configuration file.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         self.apply(name, &value.into()).map(|()| self)
+    }
+
+    /// Changes one of the settings that a running broker can follow. `None` for any other name.
+    pub(crate) fn adjusted(&self, name: &str, value: &str) -> Option<Result<Self, ConfigError>> {
+        ADJUSTABLE.contains(&name).then(|| self.clone().set(name, value))
     }
 
     /// Where to listen on `port` without TLS.

@@ -8,6 +8,7 @@ use crate::channel::{Fault, Link, parse_method};
 use crate::codec::frame::{Frame, Kind, PROTOCOL_HEADER};
 use crate::codec::method::{self, *};
 use crate::codec::{FieldTable, ReplyCode, Table, Value};
+use crate::config::Config;
 use crate::queue::Mailbox;
 
 /// The least that a client may ask for, and the most that it may send until it has asked.
@@ -45,6 +46,8 @@ pub enum Progress {
 
 pub struct Handshake {
     broker: Arc<Broker>,
+    /// Taken once, so that the client is held to what it was offered.
+    config: Arc<Config>,
     peer: Peer,
     mailbox: Arc<Mailbox>,
     awaiting: Awaiting,
@@ -54,7 +57,7 @@ pub struct Handshake {
 impl Handshake {
     pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
         let greeting = Greeting { frame_max: MIN_FRAME_MAX, ..Greeting::default() };
-        Self { broker, peer, mailbox, awaiting: Awaiting::Header, greeting }
+        Self { config: broker.current_config(), broker, peer, mailbox, awaiting: Awaiting::Header, greeting }
     }
 
     /// The name that the client gave, if it got that far.
@@ -134,7 +137,7 @@ impl Handshake {
                 false => End::HangUp(text),
             });
         }
-        let config = &self.broker.config;
+        let config = &self.config;
         ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
             .write(0, out);
         self.awaiting = Awaiting::TuneOk;
@@ -144,7 +147,7 @@ impl Handshake {
     /// An error is the reason, which is for the log and not for the client.
     fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
         if mechanism == EXTERNAL { self.check_certificate() } else { self.check_password(mechanism, response) }?;
-        let admitted = self.broker.config.admits_from(&self.greeting.user, self.peer.is_loopback());
+        let admitted = self.config.admits_from(&self.greeting.user, self.peer.is_loopback());
         if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
     }
 
@@ -169,7 +172,7 @@ impl Handshake {
     }
 
     fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {
-        let config = &self.broker.config;
+        let config = &self.config;
         if !(MIN_FRAME_MAX..=config.frame_max).contains(&frame_max) && frame_max != LEGACY_FRAME_MAX {
             return Err(End::HangUp(format!(
                 "frame_max {frame_max} is not between {MIN_FRAME_MAX} and {}",

@@ -1,6 +1,6 @@
 //! The node: its status, stopping and starting, alarms and the firehose.
 
-use crate::support::{NONE, TestResult, eventually, json};
+use crate::support::{NONE, TestResult, Wire, eventually, json, wire};
 use crate::tool::{Ctl, start};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -83,6 +83,30 @@ async fn an_alarm_blocks_publishers_until_it_is_lifted_and_consumers_carry_on() 
     broker.ctl("set_vm_memory_high_watermark 2").fails(65, "between 0.0 and 1.0");
     broker.ctl("set_disk_free_limit lots").fails(65, "lots");
     broker.ctl("eval halt().").fails(69, "runs no Erlang");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn set_env_changes_a_setting_for_the_clients_to_come() -> TestResult {
+    let broker = start().await?;
+    let set = |assignment| broker.ctl(&format!("eval `application:set_env(rabbit, {assignment}).`"));
+    for assignment in ["channel_max, 48", "heartbeat, 7", "consumer_timeout, 1"] {
+        assert_eq!(set(assignment).ok(), "ok\n");
+    }
+    let mut wire = Wire::connect(&broker.url()).await?;
+    let offer = wire.tune(wire::usual_tuning()).await?;
+    assert_eq!((offer.channel_max, offer.heartbeat), (48, 7));
+    wire.hung_up().await?;
+
+    set("channel_max, 0").ok();
+    let client = broker.client().await?;
+    let queue = client.queue(NONE).await?;
+    client.put(&queue, "a").await?;
+    client.get(&queue).await?;
+    broker.logged("Timeout value used: 1 ms").await?;
+
+    set("channel_max, 70000").fails(69, "from 0 to 65535");
+    set("amqp_port, 1").fails(69, "can change while the broker runs");
     Ok(())
 }
 

@@ -21,6 +21,11 @@ struct Login {
     password: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Setting {
+    value: String,
+}
+
 pub fn routes() -> Routes {
     Routes::new()
         .route("/overview", get(async |admin: Admin, show: Show| aside(move || show.one(admin.overview())).await))
@@ -136,6 +141,12 @@ fn control() -> Routes {
         .route(
             "/disk-free-limit",
             put(async |node: NodeAdmin, Body(size): Body<_>| done(node.set_disk_free_limit(&size))),
+        )
+        .route(
+            "/settings/{name}",
+            put(async |admin: Admin, Path(name): One, Body(setting): Body<Setting>| {
+                done(admin.adjust_setting(&name, &setting.value))
+            }),
         )
         .route(
             "/alarms/{resource}",
