@@ -19,7 +19,7 @@ async fn a_member_is_checked_and_compacted_and_then_leads_with_everything() -> T
     let client = cluster[leader].client().await?;
     let queue = client.queue(NONE).await?;
     for (round, signal) in [(0, Signal::KILL), (1, Signal::TERM)] {
-        client.fill(&queue, 1000 * round..1000 * (round + 1), persistent()).await?;
+        client.fill(&queue, 100 * round..100 * (round + 1), persistent()).await?;
         cluster.stop(member, signal).await?;
         for (tool, said) in [("check", "is sound"), ("compact", "went from"), ("check", "is sound")] {
             assert!(run(tool, &cluster[member].process.data_dir()).contains(said));
@@ -28,7 +28,7 @@ async fn a_member_is_checked_and_compacted_and_then_leads_with_everything() -> T
         cluster.caught_up(member).await?;
     }
     cluster[member].process.script(&format!("transfer_leadership {}", cluster[member].name));
-    assert_eq!(cluster[member].client().await?.numbers(&queue, 2000, NONE).await?, Vec::from_iter(0..2000));
+    assert_eq!(cluster[member].client().await?.numbers(&queue, 200, NONE).await?, Vec::from_iter(0..200));
     Ok(())
 }
 

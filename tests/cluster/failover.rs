@@ -117,11 +117,15 @@ async fn a_node_that_was_long_away_catches_up_from_a_snapshot_while_the_cluster_
     let [leader, absent, _] = cluster.roles().await?;
     let client = cluster[leader].client().await?;
     let queue = client.queue(NONE).await?;
-    client.fill(&queue, 0..1000, persistent()).await?;
+    client.fill(&queue, 0..100, persistent()).await?;
     cluster.kill(absent).await?;
     let path = format!("nodes/{}", cluster[absent].name);
     eventually(json!(false), async || Ok(cluster[leader].get(&path).await?["running"].clone())).await?;
-    client.fill(&queue, 1000..6000, persistent()).await?;
+    let (bulk, body) = (client.queue(NONE).await?, "0123456789".repeat(50_000));
+    for _ in 0..8 {
+        client.publish("", &bulk, &body, persistent()).await?;
+    }
+    client.fill(&queue, 100..200, persistent()).await?;
     assert!(cluster[leader].get(&path).await?["lag"].as_u64() > Some(0));
     assert_fails(cluster[leader].get("health/checks/cluster").await, "A node is down");
     assert_fails(cluster[leader].get("health/checks/node-is-quorum-critical").await, "lose its majority");
@@ -132,12 +136,13 @@ async fn a_node_that_was_long_away_catches_up_from_a_snapshot_while_the_cluster_
     eventually(true, purged).await?;
 
     cluster.revive(absent).await?;
-    client.fill(&queue, 6000..7000, persistent()).await?;
+    client.fill(&queue, 200..300, persistent()).await?;
     cluster[absent].process.logged("installed a snapshot").await?;
     cluster.caught_up(absent).await?;
     cluster[leader].command(json!({ "command": "transfer_leadership", "to": cluster[absent].name })).await?;
-    let kept = cluster[absent].client().await?.consume(&queue, NONE).await?.take(7000).await?;
-    assert!(kept.iter().map(number_of).eq(0..7000));
+    let client = cluster[absent].client().await?;
+    assert!(client.consume(&queue, NONE).await?.take(300).await?.iter().map(number_of).eq(0..300));
+    assert!(client.consume(&bulk, NONE).await?.take(8).await?.iter().all(|message| message.data == body.as_bytes()));
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The fault test: nodes are killed, paused and cut off under load, and the history is checked afterwards.
 //!
-//! `LEVERET_SEED` chooses the faults, and `LEVERET_FAILOVERS` how many failovers to go through.
+//! `LEVERET_SEED` chooses the faults, `LEVERET_FAILOVERS` how many failovers to go through, and
+//! `LEVERET_ELECTION_MS` the election timeout.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -100,8 +101,10 @@ async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize
 async fn run(size: usize, faults: &[Fault]) -> TestResult {
     let (seed, wanted) = (setting("LEVERET_SEED")?.unwrap_or(1), setting("LEVERET_FAILOVERS")?.unwrap_or(0));
     println!("{size} nodes, LEVERET_SEED={seed}");
+    let empty =
+        Cluster { election_timeout: setting("LEVERET_ELECTION_MS")?.map(Duration::from_millis), ..Cluster::default() };
     // With a journal this short, a node that has been away sometimes needs a snapshot.
-    let mut cluster = Cluster::start(size, &[("cluster_log_size", "1MiB")]).await?;
+    let mut cluster = empty.form(size, &[("cluster_log_size", "1MiB")]).await?;
     println!("{size} nodes: an election timeout of {:?}", cluster.election_timeout.unwrap_or_default());
     let start = async || Load::start(&cluster[0].client().await?, cluster.urls.subscribe()).await;
     let load = crate::rig::retry("the queues", start).await?;
@@ -127,7 +130,10 @@ async fn run(size: usize, faults: &[Fault]) -> TestResult {
             .entry(fault)
             .or_default()
             .push(outage.with_context(|| format!("{fault:?} {victims:?}\n{}", cluster.logs()))?);
-        failovers += u64::from(cluster.settled(&cluster.all()).await?.1 > term);
+        if cluster.settled(&cluster.all()).await?.1 > term {
+            failovers += 1;
+            println!("{size} nodes: failover {failovers}, after {fault:?}");
+        }
     }
     let is_drained = async || {
         for queue in QUEUES {

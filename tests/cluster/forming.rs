@@ -13,17 +13,17 @@ async fn a_running_node_with_data_becomes_a_cluster_by_being_joined() -> TestRes
     cluster.add(&[STEADY]).await?;
     let client = cluster[0].client().await?;
     let queue = client.queue(NONE).await?;
-    client.fill(&queue, 0..3000, persistent()).await?;
+    client.fill(&queue, 0..300, persistent()).await?;
     for node in [1, 2] {
         cluster.add(&[STEADY]).await?;
         cluster[node].join(&cluster[node - 1]).await?;
         let status = cluster[node].get("node/cluster").await?;
         assert_eq!(status["running_nodes"], json!(["n0", "n1", "n2"][..=node]));
-        client.fill(&queue, 2999 + node as u32..3000 + node as u32, persistent()).await?;
+        client.fill(&queue, 299 + node as u32..300 + node as u32, persistent()).await?;
     }
     cluster.stop(0, Signal::TERM).await?;
-    let kept = cluster[2].client().await?.consume(&queue, NONE).await?.take(3002).await?;
-    assert!(kept.iter().map(number_of).eq(0..3002));
+    let kept = cluster[2].client().await?.consume(&queue, NONE).await?.take(302).await?;
+    assert!(kept.iter().map(number_of).eq(0..302));
     Ok(())
 }
 

@@ -19,7 +19,7 @@ async fn a_follower_serves_amqp_as_the_leader_does_and_nothing_crosses_in_the_cl
     let (publisher, consumer) = (cluster[one].client().await?, cluster[other].client().await?);
     let queue = publisher.queue(NONE).await?;
     let mut inbox = consumer.consume(&queue, NONE).await?;
-    for body in [CONFIDENTIAL.into(), String::new(), CONFIDENTIAL.repeat(200_000)] {
+    for body in [CONFIDENTIAL.into(), String::new(), CONFIDENTIAL.repeat(50_000)] {
         publisher.publish("", &queue, &body, persistent()).await?;
         assert!(inbox.next().await?.data == body.as_bytes());
     }

@@ -109,13 +109,16 @@ impl Index<usize> for Cluster {
 impl Cluster {
     /// A cluster formed by joining `n0`.
     pub async fn start(size: usize, settings: &[(&str, &str)]) -> Result<Self> {
-        let mut cluster = Self::default();
+        Self::default().form(size, settings).await
+    }
+
+    pub async fn form(mut self, size: usize, settings: &[(&str, &str)]) -> Result<Self> {
         for _ in 0..size {
-            cluster.add(settings).await?;
+            self.add(settings).await?;
         }
-        futures::future::try_join_all(cluster.nodes[1..].iter().map(|node| node.join(&cluster[0]))).await?;
-        cluster.settled(&cluster.all()).await?;
-        Ok(cluster)
+        futures::future::try_join_all(self.nodes[1..].iter().map(|node| node.join(&self[0]))).await?;
+        self.settled(&self.all()).await?;
+        Ok(self)
     }
 
     /// Starts another node, which has joined nothing.
