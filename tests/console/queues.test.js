@@ -204,4 +204,6 @@ scenario("10,000 queues are searched, sorted and paged, a page at a time", async
   await eventually(() => tab.names(), ["elsewhere"]);
   await tab.open("/topology");
   await tab.sees("more are not drawn");
+  await page.getByLabel("Routing key").fill(name(7777));
+  await eventually(() => page.locator(".node title").allTextContents(), ["exchange (default)", `queue ${name(7777)}`]);
 });

@@ -9,6 +9,8 @@ use crate::admin::{BindingView, RouteView, TargetKind, Topology};
 use crate::console::ui::format;
 
 const MAX_NODES: usize = 80;
+/// Among more nodes than this, a lit path could be off the screen, so it is drawn alone.
+const MAX_WITH_PATH: usize = 24;
 const MAX_EDGES: usize = 240;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -175,8 +177,12 @@ impl<'a> Graph<'a> {
             builder.light(start, route);
         }
         let mut kept = builder.wanted(near);
-        let mut left_out = kept.len().saturating_sub(MAX_NODES);
+        let mut left_out = kept.len();
+        if traced.is_some() && near.is_empty() && kept.len() > MAX_WITH_PATH {
+            kept.retain(|index| builder.nodes[*index].is_lit);
+        }
         kept.truncate(MAX_NODES);
+        left_out -= kept.len();
         kept.sort_unstable();
         let renumber = |edge: Edge| {
             Some(Edge { from: kept.binary_search(&edge.from).ok()?, to: kept.binary_search(&edge.to).ok()?, ..edge })

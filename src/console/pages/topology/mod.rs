@@ -105,7 +105,7 @@ fn legend(left_out: usize) -> Markup {
     html! {
         p.key-line {
             span.binding { "binding" } span.alternate { "alternate exchange" } span.dead-letter { "dead letters" }
-            @if left_out > 0 { strong { (format::count(left_out as u64)) " more are not drawn. Narrow it by a name." } }
+            @if left_out > 0 { strong { (format::count(left_out as u64)) " more are not drawn. Type a name above to see around it." } }
         }
     }
 }
