@@ -18,13 +18,18 @@ use crate::queue::QueueType;
 use crate::vhost::{ExchangeDeclaration, now};
 
 /// RabbitMQ's flags for the features that Leveret has. Tools look at them, and none can be off.
-const FEATURE_FLAGS: [(&str, &str); 9] = [
+const FEATURE_FLAGS: [(&str, &str); 14] = [
     ("detailed_queues_endpoint", "GET /api/queues/detailed"),
     ("drop_unroutable_metric", "Counts of unroutable messages that were dropped"),
     ("empty_basic_get_metric", "Counts of basic.get on an empty queue"),
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
     ("message_containers_deaths_v2", "A publisher's own x-death header is not interpreted"),
     ("quorum_queue", "Queues of type quorum"),
+    ("rabbit_exchange_type_local_random", "Exchanges of type x-local-random"),
+    ("rabbitmq_4.0.0", "AMQP 0-9-1 as RabbitMQ 4.0 speaks it"),
+    ("rabbitmq_4.1.0", "AMQP 0-9-1 as RabbitMQ 4.1 speaks it"),
+    ("rabbitmq_4.2.0", "AMQP 0-9-1 as RabbitMQ 4.2 speaks it"),
+    ("stream_filtering", "Consumers of streams with x-stream-filter"),
     ("stream_queue", "Queues of type stream"),
     ("user_limits", "Limits on a user's connections and channels"),
     ("virtual_host_metadata", "Descriptions, tags and default queue types of virtual hosts"),
@@ -40,6 +45,7 @@ pub struct Versions {
     /// There is no Erlang here, but clients refuse an answer without these.
     erlang_version: &'static str,
     erlang_full_version: &'static str,
+    crypto_lib_version: &'static str,
 }
 
 pub(super) const VERSIONS: Versions = Versions {
@@ -49,6 +55,7 @@ pub(super) const VERSIONS: Versions = Versions {
     management_version: RABBITMQ_VERSION,
     erlang_version: "0",
     erlang_full_version: "none",
+    crypto_lib_version: "rustls",
 };
 
 #[derive(Debug, Serialize)]
