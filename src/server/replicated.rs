@@ -52,6 +52,8 @@ impl Replicated {
         };
         self.usher.member.send_replace(Some(member.clone()));
         if !member.is_alone() {
+            // The API opens next, and must not refuse a good login.
+            self.learn_users(&mut Vec::new()).await;
             tell(&mut started, Ok(()));
         }
         tokio::select! {
@@ -173,18 +175,23 @@ impl Replicated {
             if broker.borrow_and_update().has_changed() {
                 known.clear();
             }
-            let replica = self.setup.replica.clone();
-            if self.usher.broker.borrow().is_none()
-                && let Ok(records) = blocking(move || stored_users(&replica)).await
-                && !records.is_empty()
-                && records != known
-            {
-                let mut access = Access::default();
-                records.iter().for_each(|record| access.restore(record).unwrap_or(()));
-                self.management.remember(access);
-                known = records;
-            }
+            self.learn_users(&mut known).await;
             sleep(USERS_INTERVAL).await;
+        }
+    }
+
+    /// Tells management of the stored users, unless their records are the `known` ones.
+    async fn learn_users(&self, known: &mut Vec<Vec<u8>>) {
+        let replica = self.setup.replica.clone();
+        if self.usher.broker.borrow().is_none()
+            && let Ok(records) = blocking(move || stored_users(&replica)).await
+            && !records.is_empty()
+            && records != *known
+        {
+            let mut access = Access::default();
+            records.iter().for_each(|record| access.restore(record).unwrap_or(()));
+            self.management.remember(access);
+            *known = records;
         }
     }
 }
