@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::deliver::{Receiver, Source, Unacked};
+use super::deliver::{Receiver, Unacked};
 use super::{Channel, Link};
 use crate::broker::{ChannelStats, Gauge};
 use crate::codec::{ProtocolError, ReplyCode};

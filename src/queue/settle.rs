@@ -3,7 +3,7 @@
 use super::dead_letter::Reason;
 use super::lane::{Entry, Place, weight};
 use super::retry::Cause;
-use super::{ConsumerKey, Lease, Queue, QueueType, Tally, Turn};
+use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
 use crate::collections::SeqMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
