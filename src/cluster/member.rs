@@ -200,7 +200,7 @@ impl Member {
             });
             if self.lead.borrow().as_ref().ok() != leader.as_ref() {
                 match &leader {
-                    Some(Leader { term, .. }) => tracing::info!(leader = ?name, term, "the cluster has a leader"),
+                    Some(Leader { term, .. }) => tracing::info!(leader = name, term, "the cluster has a leader"),
                     None => tracing::warn!("no leader is in touch with this node"),
                 }
                 self.lead.send_modify(|lead| *lead = leader.ok_or_else(Instant::now));

@@ -75,7 +75,10 @@ impl Network {
             && let Ok(answered) = exchange(stream, &request).await
         {
             if began.elapsed() > self.setup.timeout / 2 {
-                tracing::warn!(node = ?contact.name, "a vote came too late: if this goes on, raise cluster_election_timeout");
+                tracing::warn!(
+                    node = &*contact.name,
+                    "a vote came too late: if this goes on, raise cluster_election_timeout"
+                );
             }
             return Ok(answered);
         }
@@ -136,8 +139,8 @@ impl Link {
         let result = finished.unwrap_or_else(|error| Err(error.into()));
         if self.heartbeats && std::mem::replace(&mut self.failing, result.is_err()) != result.is_err() {
             match &result {
-                Ok(_) => tracing::info!(node = ?self.contact.name, "a node answers again"),
-                Err(error) => tracing::warn!(node = ?self.contact.name, %error, "a node does not answer"),
+                Ok(_) => tracing::info!(node = &*self.contact.name, "a node answers again"),
+                Err(error) => tracing::warn!(node = &*self.contact.name, %error, "a node does not answer"),
             }
         }
         let (stream, response) = result?;
@@ -235,9 +238,9 @@ impl RaftNetworkV2<Types> for Link {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let sent = async {
             let stream = self.network.dial(self.node, &self.contact.address, Purpose::Snapshot).await?;
-            tracing::info!(node = ?self.contact.name, "sending a snapshot");
+            tracing::info!(node = &*self.contact.name, "sending a snapshot");
             let sent = snapshot::send(stream, self.network.setup.replica.clone(), vote).await;
-            sent.inspect_err(|error| tracing::warn!(node = ?self.contact.name, %error, "cannot send a snapshot"))
+            sent.inspect_err(|error| tracing::warn!(node = &*self.contact.name, %error, "cannot send a snapshot"))
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),

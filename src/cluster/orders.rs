@@ -185,7 +185,7 @@ impl Member {
                 return Err(ClusterError::Refused(format!("{:?} already advertises {}", known.name, known.address)));
             }
         }
-        tracing::info!(node = ?contact.name, address = ?contact.address, "a node joins");
+        tracing::info!(node = &*contact.name, address = &*contact.address, "a node joins");
         self.change(ChangeMembers::AddNodes([(id, contact)].into())).await
     }
 
@@ -198,7 +198,7 @@ impl Member {
         })
         .await?;
         self.network.pulses.lock().remove(&id);
-        members.get_node(&id).inspect(|contact| tracing::info!(node = ?contact.name, "a node has left"));
+        members.get_node(&id).inspect(|contact| tracing::info!(node = &*contact.name, "a node has left"));
         Ok(())
     }
 

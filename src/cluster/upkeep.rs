@@ -89,7 +89,7 @@ impl Member {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?;
                 members
                     .get_node(&id)
-                    .inspect(|contact| tracing::info!(node = ?contact.name, "a node has caught up, and votes"));
+                    .inspect(|contact| tracing::info!(node = &*contact.name, "a node has caught up, and votes"));
             }
         }
         Ok(())
