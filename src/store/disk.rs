@@ -26,6 +26,9 @@ pub const FORMAT: u32 = 1;
 pub(super) const JOURNAL: &str = "journal.mdb";
 pub(super) const TABLES: &str = "tables.mdb";
 pub(super) const FILES: [&str; 2] = [JOURNAL, TABLES];
+/// LMDB writes over the pages that a commit has freed only this many commits later.
+const COMMITS_UNTIL_REUSE: u32 = 2;
+const NEARLY_NOTHING: u64 = 1 << 20;
 
 pub struct Disk {
     // The fields drop in this order: the folder's thread, the files, then the lock.
@@ -104,9 +107,20 @@ impl Disk {
     }
 
     /// Moves every committed entry into the tables.
+    ///
+    /// A failure frees what space it can, so this goes on for as long as that gains room.
     pub fn fold_now(&self) -> Result<()> {
-        // A failure frees what space it can, which may be enough.
-        self.folder.fold_now().or_else(|_| self.folder.fold_now())
+        let (mut room, mut fruitless) = (self.tables.lmdb.reusable_bytes(), 0);
+        loop {
+            let Err(error) = self.folder.fold_now() else { return Ok(()) };
+            let now = self.tables.lmdb.reusable_bytes();
+            (room, fruitless) = if now > room { (now, 0) } else { (room, fruitless + 1) };
+            if fruitless > COMMITS_UNTIL_REUSE {
+                // LMDB reports a short write as an I/O error.
+                let is_full = self.pressure.free_space().is_some_and(|free| free < NEARLY_NOTHING);
+                return Err(if is_full { StoreError::Full } else { error });
+            }
+        }
     }
 
     pub fn directory(&self) -> &Path {

@@ -113,6 +113,8 @@ pub enum StoreError {
     Lmdb(#[from] heed::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error("its disk is full: free some space")]
+    Full,
     #[error("another broker is using it")]
     InUse,
     #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", disk::FORMAT)]

@@ -170,7 +170,10 @@ async fn on_a_disk_with_no_room_at_all_it_stays_up_restarts_and_drains() -> Test
         let (mut broker, filler) = (disk.broker().await?, disk.mounted.join("filler"));
         let mut publisher = Pipe::confirming(&broker.url()).await?;
         publisher.fill("orders", &[PERSISTENT], 0..3000, SIZE).await?;
+        // Paused, so that the filler cannot take the reserve too.
+        broker.signal(Signal::STOP)?;
         use_up(&filler)?;
+        broker.signal(Signal::CONT)?;
         publish_until_blocked(&mut publisher, PERSISTENT).await?;
         Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..1000).await?;
 
