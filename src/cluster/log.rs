@@ -24,8 +24,8 @@ use crate::store::{JournalEntry, Replica, Result, StoreError};
 /// How much of the synced journal stays in memory, and how much one request to a follower carries.
 const RECENT_BYTES: u64 = 2 << 20;
 const REQUEST_BYTES: u64 = 2 << 20;
-/// What an entry counts as at least, so that a bound on bytes bounds the number of entries too.
-const LEAST_WEIGHT: u64 = 1024;
+/// What the smallest entry takes on the disk.
+const LEAST_WEIGHT: u64 = 4096;
 /// A broker's entry opens with its ticket, which is never 0. Raft's own open with this, and go on in
 /// JSON, whose names outlast a change to openraft's types or to a member's.
 const RAFTS_OWN: [u8; 8] = [0; 8];
@@ -120,14 +120,7 @@ impl RaftLog {
         for job in jobs {
             match job {
                 Job::Append(entries, flushed) => {
-                    let mut retrying = false;
-                    persevere(&mut || {
-                        // A commit that reported failure may have reached the disk all the same.
-                        if let Some(first) = entries.first().filter(|_| std::mem::replace(&mut retrying, true)) {
-                            self.replica.truncate(first.index)?;
-                        }
-                        self.replica.append(&entries, spent)
-                    })?;
+                    persevere(&mut || self.replica.append(&entries, spent))?;
                     flushed.io_completed(Ok(()));
                     self.unsynced.send_modify(|bytes| *bytes -= size_of_all(&entries));
                     entries.last().inspect(|last| self.state.lock().forget_recent(last.index));
@@ -292,7 +285,7 @@ impl RaftLogStorage<Types> for RaftLog {
         self.flush().await
     }
 
-    /// Later appends delete the entries, a few at a time.
+    /// Later appends write over the entries.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         self.amend(|identity| identity.purged = Some(last))?;
         let state = &mut *self.state.lock();

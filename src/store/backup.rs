@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use super::check::{Findings, check};
-use super::disk::{self, JOURNAL, TABLES};
+use super::disk::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::structure::{self, Scrutiny};
@@ -89,7 +89,7 @@ impl BackupWriter {
         fs::rename(partial, &tables)?;
         // The broker may be of another version than this program.
         let format = Tables::open(&tables, Durability::Synced)?.format()?;
-        Journal::open(&self.directory.join(JOURNAL), Durability::Synced)?;
+        Journal::create(&self.directory)?;
         disk::mark_format(&self.directory, format)?;
         self.lock.unlock()?;
         check(&self.directory, visit)

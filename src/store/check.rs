@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::disk::{self, FILES, JOURNAL, TABLES};
+use super::disk::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::ops::{self, Op};
@@ -51,27 +51,24 @@ impl Findings {
 /// Reads all of `directory`, and shows `visit` each sound record.
 pub fn check(directory: &Path, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
     let _lock = disk::lock_existing(directory)?;
-    let (mut findings, mut readable) = (Findings::default(), true);
-    for path in FILES.map(|name| directory.join(name)) {
-        readable &= findings.survived(structure::verify(&path, Scrutiny::Full))?;
-    }
-    if readable {
-        let tables = Tables::open(&directory.join(TABLES), Durability::Synced)?;
-        let journal = Journal::open(&directory.join(JOURNAL), Durability::Synced)?;
+    let (mut findings, path) = (Findings::default(), directory.join(TABLES));
+    if findings.survived(structure::verify(&path, Scrutiny::Full))? {
+        let tables = Tables::open(&path, Durability::Synced)?;
         let read = tables
             .verify(&mut findings, visit)
-            .and_then(|()| check_journal(&journal, tables.folded()? + 1, &mut findings, visit));
+            .and_then(|()| check_journal(directory, tables.folded()? + 1, &mut findings, visit));
         findings.survived(read)?;
     }
     Ok(findings)
 }
 
 fn check_journal(
-    journal: &Journal,
+    directory: &Path,
     mut next: u64,
     findings: &mut Findings,
     visit: &mut dyn FnMut(Space, &[u8]),
 ) -> Result<()> {
+    let journal = Journal::open(directory, Durability::Synced)?;
     while let Some((entry, intact)) = journal.inspect_from(next)? {
         if entry.index != next {
             findings.add(None, format!("journal entries {next} to {} are missing", entry.index - 1));

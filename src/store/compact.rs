@@ -1,11 +1,10 @@
-//! Shrinking a stopped data directory. Each file is replaced by a copy only once that is whole and synced.
+//! Shrinking a stopped data directory. The tables are replaced by a copy only once that is whole and synced.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
-use super::disk::{self, FILES, JOURNAL, TABLES};
-use super::lmdb::Lmdb;
+use super::disk::{self, FILES, TABLES};
 use super::replica::MEMBER_FILE;
 use super::structure::{self, Scrutiny};
 use super::unfolded::Unfolded;
@@ -13,16 +12,16 @@ use super::{Disk, Result};
 
 /// Returns the size of the files before and after.
 pub fn compact(directory: &Path) -> Result<(u64, u64)> {
-    let size = || FILES.into_iter().map(|name| Ok(directory.join(name).metadata()?.len())).sum::<Result<u64>>();
+    let size = || FILES.into_iter().flat_map(|name| directory.join(name).metadata()).map(|file| file.len()).sum();
     let lock = disk::lock_existing(directory)?;
-    FILES.into_iter().try_for_each(|name| structure::verify(&directory.join(name), Scrutiny::Full))?;
-    let before = size()?;
+    structure::verify(&directory.join(TABLES), Scrutiny::Full)?;
+    let before = size();
     drop(lock);
 
     let disk = Disk::open(directory)?;
     let shrunk = disk.shrink();
     disk.close();
-    shrunk.and_then(|()| Ok((before, size()?)))
+    shrunk.map(|()| (before, size()))
 }
 
 impl Disk {
@@ -37,21 +36,20 @@ impl Disk {
         let folded = self.folder.folded();
         while self.tables.fold(&Unfolded::default(), folded)? {}
         if !is_member {
-            self.journal.lmdb.write(|edit| edit.delete_range(&[0], &(folded + 1).to_be_bytes()))?;
+            self.journal.truncate(0)?;
         }
         self.remove_scratch()?;
-        self.replace_with_copy(JOURNAL, &self.journal.lmdb)?;
-        self.replace_with_copy(TABLES, &self.tables.lmdb)
+        self.replace_tables_with_copy()
     }
 
-    fn replace_with_copy(&self, name: &str, lmdb: &Lmdb) -> Result<()> {
-        let path = self.directory().join(name);
+    fn replace_tables_with_copy(&self) -> Result<()> {
+        let path = self.directory().join(TABLES);
         let (copy, original) = (path.with_extension("partial"), path.metadata()?);
         let write = || {
             let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
             // Whoever runs this may not be the user that the broker runs as.
             fchown(&file, Some(original.uid()), Some(original.gid()))?;
-            lmdb.copier()?(&mut file)?;
+            self.tables.lmdb.copier()?(&mut file)?;
             file.sync_all()?;
             structure::verify(&copy, Scrutiny::Full)
         };

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::folder::Folder;
-use super::journal::{Entry, Journal};
+use super::journal::{self, Entry, Journal};
 use super::lmdb::Durability;
 use super::pressure::{Part, Pressure};
 use super::replica::{MEMBER_FILE, Replica};
@@ -23,9 +23,8 @@ use super::{Damage, LaneId, Log, Result, StoreError, ops};
 /// The version of everything in the data directory. A change to any stored form raises it, and
 /// comes with a migration and with new samples in `tests/faults/upgrades`.
 pub const FORMAT: u32 = 1;
-pub(super) const JOURNAL: &str = "journal.mdb";
 pub(super) const TABLES: &str = "tables.mdb";
-pub(super) const FILES: [&str; 2] = [JOURNAL, TABLES];
+pub(super) const FILES: [&str; 3] = [journal::FILES[0], journal::FILES[1], TABLES];
 /// LMDB writes over the pages that a commit has freed only this many commits later.
 const COMMITS_UNTIL_REUSE: u32 = 2;
 const NEARLY_NOTHING: u64 = 1 << 20;
@@ -34,7 +33,7 @@ pub struct Disk {
     // The fields drop in this order: the folder's thread, the files, then the lock.
     pub(super) folder: Folder,
     pub(super) tables: Arc<Tables>,
-    pub(super) journal: Arc<Journal>,
+    pub(super) journal: Journal,
     pub pressure: Arc<Pressure>,
     damaged: AtomicU64,
     /// The messages of damaged journal entries, until their queues are known.
@@ -61,21 +60,24 @@ impl Disk {
         let lock = lock(&directory)?;
         let durability = if temporary.is_some() { Durability::Unsynced } else { Durability::Synced };
         let established = has_format(&directory)?;
-        for path in FILES.map(|name| directory.join(name)) {
-            // LMDB would take a missing or empty file for a new one.
-            if established || fs::metadata(&path).is_ok_and(|file| file.len() > 0) {
-                structure::verify(&path, Scrutiny::Glance)?;
-            }
+        let path = directory.join(TABLES);
+        // LMDB would take a missing or empty file for a new one.
+        if established || fs::metadata(&path).is_ok_and(|file| file.len() > 0) {
+            structure::verify(&path, Scrutiny::Glance)?;
         }
-        let tables = Arc::new(Tables::open(&directory.join(TABLES), durability)?);
+        let tables = Arc::new(Tables::open(&path, durability)?);
         let format = tables.format()?;
-        let journal = Arc::new(Journal::open(&directory.join(JOURNAL), durability)?);
+        if !established {
+            Journal::create(&directory)?;
+        }
+        let journal = Journal::open(&directory, durability)?;
+        journal.resume()?;
         if durability == Durability::Synced && !established {
             mark_format(&directory, format)?;
         }
         let pressure = Arc::new(Pressure::new(directory.clone(), durability));
         pressure.set_reusable(Part::Tables, Some(tables.lmdb.reusable_bytes()));
-        let folder = Folder::start(tables.clone(), journal.clone(), pressure.clone())?;
+        let folder = Folder::start(tables.clone(), pressure.clone())?;
         let (damaged, unreported) = Default::default();
         Ok(Arc::new(Self { folder, tables, journal, pressure, damaged, unreported, directory, lock, temporary }))
     }
@@ -89,7 +91,7 @@ impl Disk {
     fn close_files(&self) {
         self.folder.stop();
         self.tables.lmdb.close();
-        self.journal.lmdb.close();
+        self.journal.close();
     }
 
     /// Closes the disk, deletes what it holds, and opens the empty directory again. No store may be using it.
@@ -98,7 +100,7 @@ impl Disk {
         self.close_files();
         // An unmarked directory may lack files, and the tables are whole without the journal. So a
         // crash at any point leaves a usable directory.
-        for name in ["FORMAT", JOURNAL, TABLES] {
+        for name in ["FORMAT"].into_iter().chain(FILES) {
             remove_environment(&self.directory.join(name))?;
             self.lock.sync_all()?;
         }
@@ -231,7 +233,7 @@ fn has_format(directory: &Path) -> Result<bool> {
 pub(super) fn mark_format(directory: &Path, format: u32) -> Result<()> {
     // A commit syncs a file's contents, but not its name.
     let sync = |path: PathBuf| File::open(path)?.sync_all();
-    [JOURNAL, TABLES, "."].into_iter().try_for_each(|name| sync(directory.join(name)))?;
+    FILES.into_iter().chain(["."]).try_for_each(|name| sync(directory.join(name)))?;
     let mut file = NamedTempFile::new_in(directory)?;
     writeln!(file, "{format}")?;
     file.as_file().sync_all()?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::journal::{Entry, Journal};
+use super::journal::Entry;
 use super::pressure::{Part, Pressure, RETRY_PAUSE};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
@@ -66,12 +66,11 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn start(tables: Arc<Tables>, journal: Arc<Journal>, pressure: Arc<Pressure>) -> Result<Self> {
+    pub fn start(tables: Arc<Tables>, pressure: Arc<Pressure>) -> Result<Self> {
         let (requests, received) = mpsc::channel();
         let shared = Arc::new(Shared { folded: tables.folded()?.into(), ..Shared::default() });
         let worker = Worker {
             tables,
-            journal,
             pressure: pressure.clone(),
             shared: shared.clone(),
             unfolded: Unfolded::default(),
@@ -145,7 +144,6 @@ impl Drop for Folder {
 
 struct Worker {
     tables: Arc<Tables>,
-    journal: Arc<Journal>,
     pressure: Arc<Pressure>,
     shared: Arc<Shared>,
     unfolded: Unfolded,
@@ -240,9 +238,6 @@ impl Worker {
         self.tables.lmdb.release_pages();
         let watched = self.shared.inbox.lock().watched;
         self.due = if more_to_sweep { Some(Instant::now()) } else { watched.then(|| Instant::now() + AGE_LIMIT) };
-        if self.due.is_none() {
-            self.journal.lmdb.release_pages();
-        }
         Ok(())
     }
 }

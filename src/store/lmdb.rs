@@ -266,10 +266,10 @@ impl Edit<'_> {
         Ok(self.map.delete_range(&mut self.txn, &(Bound::Included(from), Bound::Excluded(to)))?)
     }
 
-    /// Stores `bytes` in pieces numbered from `first` under `prefix`, which must sort after every other key.
-    pub fn append_pieces(&mut self, prefix: &[u8], first: u32, bytes: &[u8]) -> Result<()> {
+    /// Stores `bytes` in numbered pieces under `prefix`, which must sort after every other key.
+    pub fn append_pieces(&mut self, prefix: &[u8], bytes: &[u8]) -> Result<()> {
         let mut key = [prefix, &[0; 4]].concat();
-        for (number, piece) in (first..).zip(bytes.chunks(PIECE_SIZE)) {
+        for (number, piece) in (0_u32..).zip(bytes.chunks(PIECE_SIZE)) {
             key[prefix.len()..].copy_from_slice(&number.to_be_bytes());
             self.append(&key, piece)?;
         }

@@ -1,8 +1,8 @@
-//! What the broker keeps on disk, in LMDB: lanes of messages, and ordered records.
+//! What the broker keeps on disk: lanes of messages, and ordered records.
 //!
 //! Every durable change is an operation ([`ops`]). The [`writer`] commits all that are waiting as
 //! one entry of the [`journal`], and only then lets their [`Ticket`] pass. The [`folder`] later
-//! moves entries into the [`tables`], where the [`pager`] reads them back. A [`Disk`] is the data
+//! moves entries into the [`tables`], in LMDB, where the [`pager`] reads them back. A [`Disk`] is the data
 //! directory, open for the life of the process; a [`Store`] is one broker's use of it.
 
 mod backup;

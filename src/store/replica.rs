@@ -92,25 +92,20 @@ impl Replica {
         Ok(values)
     }
 
-    /// Appends and syncs `entries`, and deletes some of those through `spent`.
+    /// Appends and syncs `entries`, and may write over those through `spent`.
     pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
         self.0.journal.append(entries, spent)
     }
 
     /// Deletes the entries from `index` on.
     pub fn truncate(&self, index: u64) -> Result<()> {
-        self.0.journal.lmdb.write(|edit| edit.delete_range(&index.to_be_bytes(), &[u8::MAX; 9]).map(drop))
+        self.0.journal.truncate(index)
     }
 
     /// Shows `visit` each entry from `index` on, until it returns false.
     pub fn read(&self, mut index: u64, mut visit: impl FnMut(Entry) -> Result<bool>) -> Result<()> {
-        let mut mapped = 0;
         while let Some(entry) = self.0.journal.read_from(index)? {
-            (index, mapped) = (entry.index + 1, mapped + entry.payload.len());
-            if mapped >= CHUNK_SIZE {
-                mapped = 0;
-                self.0.journal.lmdb.release_pages();
-            }
+            index = entry.index + 1;
             if !visit(entry)? {
                 break;
             }

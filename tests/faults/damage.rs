@@ -162,7 +162,7 @@ async fn a_bit_flipped_anywhere_is_never_delivered_and_never_passed_over() -> Te
 #[tokio::test]
 async fn a_file_that_is_cut_short_or_missing_is_refused_with_advice() -> TestResult {
     let mut random = seeded();
-    for (signal, name) in [(Signal::TERM, "tables.mdb"), (Signal::KILL, "journal.mdb")] {
+    for (signal, name) in [(Signal::TERM, "tables.mdb"), (Signal::KILL, "journal.0")] {
         let mut broker = stopped_with_messages(signal).await?;
         let (sound, name) = (files(&broker.data_dir())?, PathBuf::from(name));
         let length = sound[&name].len();

@@ -8,7 +8,10 @@ use rustix::process::Signal;
 use crate::rig::*;
 
 fn size_of_data(broker: &Process) -> Result<u64> {
-    ["journal.mdb", "tables.mdb"].into_iter().map(|name| Ok(broker.data_dir().join(name).metadata()?.len())).sum()
+    ["journal.0", "journal.1", "tables.mdb"]
+        .into_iter()
+        .map(|name| Ok(broker.data_dir().join(name).metadata()?.len()))
+        .sum()
 }
 
 /// The long form is a day of 100 messages a second.

@@ -1,7 +1,6 @@
 //! What a power cut would leave, judged from the broker's system calls.
 //!
-//! A commit writes its pages, syncs them, and then writes its header through a descriptor that
-//! syncs each write. An answer may leave only after all three, for the commit that holds its request.
+//! An answer may leave only once its request has been written to a file of the journal, and that file has been synced.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader};
@@ -35,8 +34,8 @@ fn synchronous_descriptors(broker: &Process) -> Result<HashSet<String>> {
 }
 
 /// Returns how many answers it checked.
-fn check_trace(trace: &str, synchronous: &HashSet<String>) -> Result<u64> {
-    let (mut written, mut synced, mut durable) = (Vec::new(), Vec::new(), HashSet::new());
+fn check_trace(trace: &str) -> Result<u64> {
+    let (mut written, mut durable) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
     let (mut begun, mut asked, mut answers) = (HashMap::new(), HashMap::new(), 0);
     for line in trace.lines() {
         // A call that another thread's interrupts has one line for its beginning and one for its end.
@@ -46,14 +45,13 @@ fn check_trace(trace: &str, synchronous: &HashSet<String>) -> Result<u64> {
         if !ends {
             begun.insert(thread, text);
         }
-        let Some((name, (descriptor, file))) =
-            call.split_once('(').and_then(|(name, rest)| Some((name, rest.split_once('<')?)))
+        let Some((name, (_, file))) = call.split_once('(').and_then(|(name, rest)| Some((name, rest.split_once('<')?)))
         else {
             continue;
         };
         let file = file.split_once('>').map_or(file, |(file, _)| file);
         let succeeded = ends && text.rsplit_once(" = ").is_some_and(|(_, result)| !result.starts_with(['-', '?']));
-        match (name, file.starts_with("socket:"), file.ends_with("journal.mdb") && succeeded) {
+        match (name, file.starts_with("socket:"), file.contains("/journal.") && succeeded) {
             ("recvfrom" | "read", true, _) if ends => asked.extend(labels(text).map(|label| (file, label))),
             ("sendto" | "write" | "writev", true, _) if begins => {
                 if let Some(label) = asked.remove(file) {
@@ -61,9 +59,8 @@ fn check_trace(trace: &str, synchronous: &HashSet<String>) -> Result<u64> {
                     answers += 1;
                 }
             }
-            ("fdatasync" | "fsync", _, true) => synced.append(&mut written),
-            (_, _, true) if synchronous.contains(descriptor) => durable.extend(synced.drain(..)),
-            (_, _, true) => written.extend(labels(call)),
+            ("fdatasync" | "fsync", _, true) => durable.extend(written.remove(file).unwrap_or_default()),
+            (_, _, true) => written.entry(file).or_default().extend(labels(call)),
             _ => {}
         }
     }
@@ -96,7 +93,8 @@ async fn make_changes(url: &str, client: u64, count: u64) -> TestResult {
     Ok(())
 }
 
-/// The journal lets go of what has been folded, so the tables have to be synced in the same way.
+/// The journal lets go of what has been folded, so the tables have to be synced too. LMDB writes a commit's pages, syncs
+/// them, and then writes its header through a descriptor that syncs each write.
 fn check_tables(trace: &str, synchronous: &HashSet<String>) {
     let calls = trace.lines().filter_map(|line| {
         let (start, rest) = line.split_once('<').filter(|(_, rest)| rest.split('>').next().is_some_and(is_tables))?;
@@ -144,7 +142,7 @@ async fn no_confirm_or_answer_is_sent_before_its_commit_is_synced() -> TestResul
     broker.stop(Signal::TERM).await?;
     strace.wait()?;
     let trace = std::fs::read_to_string(trace)?;
-    assert_eq!(check_trace(&trace, &synchronous)?, CLIENTS * count);
+    assert_eq!(check_trace(&trace)?, CLIENTS * count);
     check_tables(&trace, &synchronous);
     Ok(())
 }

@@ -29,7 +29,7 @@ impl Fold<'_, '_> {
         let id = self.marks.next_blob;
         self.marks.next_blob += 1;
         self.pieces_written += bytes.len().div_ceil(PIECE_SIZE);
-        self.edit.append_pieces(&key(PIECE, id), 0, bytes)?;
+        self.edit.append_pieces(&key(PIECE, id), bytes)?;
         Ok(BlobRef { id, length: bytes.len() as u32, checksum: checksum(bytes) })
     }
 

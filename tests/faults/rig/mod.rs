@@ -117,7 +117,7 @@ pub async fn kill_unfolded(broker: &mut Process, work: impl AsyncFnOnce(&Process
 
 /// The files that hold a data directory's data, by name.
 pub fn files(directory: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
-    ["FORMAT", "journal.mdb", "tables.mdb"]
+    ["FORMAT", "journal.0", "journal.1", "tables.mdb"]
         .into_iter()
         .map(|name| Ok((name.into(), fs::read(directory.join(name))?)))
         .collect()

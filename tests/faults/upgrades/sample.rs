@@ -247,7 +247,7 @@ async fn examine(sample: &Path, state: State) -> TestResult {
 
 fn copy(from: &Path, to: &Path) -> TestResult {
     fs::create_dir_all(to)?;
-    for name in ["FORMAT", "journal.mdb", "tables.mdb", "cluster.json"] {
+    for name in ["FORMAT", "journal.0", "journal.1", "tables.mdb", "cluster.json"] {
         if from.join(name).exists() {
             fs::write(to.join(name), fs::read(from.join(name))?)?;
         }

@@ -1,0 +1,105 @@
+//! The journal: numbered, checksummed entries, each synced before it counts.
+//!
+//! It is two plain files that take turns. Entries go to the newer one, and once it is large and nothing
+//! needs the older one's, that is written over. So a commit is one sync of blocks that the file already
+//! has, where LMDB needs two.
+
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+
+use super::lmdb::Durability;
+use super::{Result, StoreError};
+use segment::Segment;
+
+pub(super) const FILES: [&str; 2] = ["journal.0", "journal.1"];
+/// A file's turn lasts for at least this many bytes.
+const TURN_SIZE: u64 = if cfg!(test) { 64 << 10 } else { 8 << 20 };
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: u64,
+    /// The Raft term; 0 on a node that is not in a cluster.
+    pub term: u64,
+    pub payload: Bytes,
+}
+
+/// The older file and the newer one, until they are closed.
+pub struct Journal(RwLock<Option<[Segment; 2]>>);
+
+impl Journal {
+    /// Writes an empty journal in `directory`, unless both files of one are there. It is not yet synced.
+    pub fn create(directory: &Path) -> Result<()> {
+        if FILES.iter().all(|name| directory.join(name).metadata().is_ok_and(|file| file.len() > 0)) {
+            return Ok(());
+        }
+        (0..).zip(FILES.iter().rev()).try_for_each(|(turn, name)| Segment::create(&directory.join(name), turn))
+    }
+
+    /// This changes nothing. [`Self::resume`] has to come before any write.
+    pub fn open(directory: &Path, durability: Durability) -> Result<Self> {
+        let [one, other] = FILES.map(|name| Segment::open(&directory.join(name), durability));
+        let mut segments = [one?, other?];
+        segments.sort_by_key(Segment::turn);
+        segments[1].find_unmarked()?;
+        Ok(Self(Some(segments).into()))
+    }
+
+    /// Syncs the whole entries that a crash left, and removes whatever else it did.
+    pub fn resume(&self) -> Result<()> {
+        self.truncate(u64::MAX)
+    }
+
+    pub fn close(&self) {
+        *self.0.write() = None;
+    }
+
+    /// Appends and syncs `entries`. Those through `spent` may be written over. After an error the call can be repeated.
+    pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
+        let mut segments = self.0.upgradable_read();
+        let [older, newer] = segments.as_ref().ok_or(StoreError::Stopped)?;
+        // On a full disk, the older file may be the only room there is.
+        let is_over = newer.size() >= TURN_SIZE || (newer.has_failed() && newer.size() > 0);
+        if is_over && older.last_index() <= spent {
+            segments.with_upgraded(|segments| segments.as_mut().map_or(Ok(()), change_turns))?;
+        }
+        // Readers carry on during the sync.
+        let written = segments.as_ref().ok_or(StoreError::Stopped)?[1].write(entries);
+        RwLockUpgradableReadGuard::upgrade(segments).as_mut().ok_or(StoreError::Stopped)?[1].mark(entries, written)
+    }
+
+    /// Deletes the entries from `index` on.
+    pub fn truncate(&self, index: u64) -> Result<()> {
+        let mut segments = self.0.write();
+        segments.as_mut().ok_or(StoreError::Stopped)?.iter_mut().rev().try_for_each(|segment| segment.truncate(index))
+    }
+
+    /// The first entry at or after `index`.
+    pub fn read_from(&self, index: u64) -> Result<Option<Entry>> {
+        match self.inspect_from(index)? {
+            Some((Entry { index, .. }, false)) => {
+                Err(StoreError::Damaged(format!("journal entry {index} fails its checksum")))
+            }
+            found => Ok(found.map(|(entry, _)| entry)),
+        }
+    }
+
+    /// What there is of the first entry at or after `index`, and whether it is intact.
+    pub fn inspect_from(&self, index: u64) -> Result<Option<(Entry, bool)>> {
+        let segments = self.0.read();
+        segments.as_ref().ok_or(StoreError::Stopped)?.iter().find_map(|segment| segment.read_from(index)).transpose()
+    }
+}
+
+fn change_turns([older, newer]: &mut [Segment; 2]) -> Result<()> {
+    // An older file is read only as far as its mark, so that has to be on the disk first.
+    newer.sync_mark()?;
+    older.start_over(newer.turn() + 1, 2 * newer.size().max(TURN_SIZE))?;
+    std::mem::swap(older, newer);
+    Ok(())
+}
