@@ -252,7 +252,10 @@ SPEED = [
         "topic", [Metric("Topic, 10,000 wildcard bindings, a million keys, 128 B", "messages/s")], topic, slow=True
     ),
     throughput(
-        "many", "50 producers, queues and consumers, 128 B", "--size 128 --producers 50 --queues 50 --consumers 50"
+        "many",
+        "50 producers, queues and consumers, 128 B",
+        # RabbitMQ takes over 30 s for what 50 sockets hold.
+        "--size 128 --producers 50 --queues 50 --consumers 50 --timeout 2min",
     ),
     throughput("large", "1 MiB messages", "--size 1MiB"),
     median_time("request-reply", "Request and reply, one at a time", "--request-reply", "latency_us"),
