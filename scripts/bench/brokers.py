@@ -111,6 +111,8 @@ class Leveret(Broker):
     def start_empty(self) -> float:
         self.stop()
         shutil.rmtree(self.directory / "data", ignore_errors=True)
+        # Otherwise this run's first sync would pay for deleting the last run's files.
+        os.sync()
         return self.restart()
 
     def restart(self) -> float:
@@ -207,4 +209,5 @@ class Other(Broker):
         subprocess.run(shlex.split(self.wipe_command), check=True, capture_output=True, timeout=PATIENCE_SECONDS)
         if greets(self.urls[0]):
             raise Failed(f"{self.name} still answers after --other-wipe")
+        os.sync()
         return launch(shlex.split(self.start_command), self.urls[0], self.log)[1]
