@@ -16,7 +16,8 @@ use crate::codec::{FieldTable, Value};
 /// A load generator for any AMQP 0-9-1 broker.
 ///
 /// Progress goes to standard error, and the result, as JSON, to standard output. In keys and in the values of
-/// headers and arguments, {n} is the number of the message, binding, queue or consumer, and {n%K} is its remainder.
+/// headers and arguments, an n in braces is the number of the message, binding, queue or consumer, and {n%K} is its
+/// remainder by K.
 #[derive(clap::Parser)]
 #[command(name = "leveret-perf", version)]
 pub struct Options {

@@ -47,6 +47,9 @@ async fn stop_and_shutdown_return_when_the_data_directory_is_free() -> TestResul
         leveret::Server::start(config).await?.stop().await?;
         assert!(broker.exit().await?.success());
     }
+    let mut broker = start().await?;
+    broker.script("shutdown --no-wait");
+    assert!(broker.exit().await?.success());
     Ok(())
 }
 

@@ -31,7 +31,9 @@ pub enum Command {
     AwaitStartup,
     /// As await_startup; the process need not be named
     Wait {
+        /// Accepted, and not read
         pidfile: Option<PathBuf>,
+        /// Accepted, and not read
         #[arg(short = 'P', long)]
         pid: Option<u32>,
     },
@@ -55,7 +57,7 @@ pub enum Command {
         #[arg(long, hide = true)]
         wait: bool,
         /// Return as soon as the node has been told
-        #[arg(long)]
+        #[arg(long = "no-wait")]
         no_wait: bool,
     },
 }
