@@ -104,6 +104,7 @@ pub struct RaftLog {
 impl RaftLog {
     /// This blocks. Once `stopping` is set, a write that fails is given up.
     pub fn open(replica: Replica, identity: Identity, stopping: watch::Receiver<bool>) -> Result<Self> {
+        replica.resume()?;
         let spent = identity.purged.next_index();
         let mut state = State { identity, outline: VecDeque::new(), recent: VecDeque::new(), recent_weight: 0 };
         replica.read(spent + 1, |entry| from_journal(entry).map(|entry| state.push(&entry)).map(|()| true))?;

@@ -71,7 +71,6 @@ impl Disk {
             Journal::create(&directory)?;
         }
         let journal = Journal::open(&directory, durability)?;
-        journal.resume()?;
         if durability == Durability::Synced && !established {
             mark_format(&directory, format)?;
         }
@@ -139,6 +138,7 @@ impl Disk {
         if self.directory.join(MEMBER_FILE).exists() {
             return Err(StoreError::Replicated);
         }
+        self.journal.resume()?;
         self.fold_now()?;
         let mut next = self.folder.folded() + 1;
         while let Some((entry, intact)) = self.journal.inspect_from(next)? {

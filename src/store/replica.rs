@@ -92,6 +92,11 @@ impl Replica {
         Ok(values)
     }
 
+    /// Makes the journal ready for a new writer.
+    pub fn resume(&self) -> Result<()> {
+        self.0.journal.resume()
+    }
+
     /// Appends and syncs `entries`, and may write over those through `spent`.
     pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
         self.0.journal.append(entries, spent)

@@ -15,7 +15,7 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 
 use super::lmdb::Durability;
 use super::{Result, StoreError};
-use segment::Segment;
+use segment::{BLOCK, Segment};
 
 pub(super) const FILES: [&str; 2] = ["journal.0", "journal.1"];
 /// A file's turn lasts for at least this many bytes.
@@ -33,9 +33,11 @@ pub struct Entry {
 pub struct Journal(RwLock<Option<[Segment; 2]>>);
 
 impl Journal {
-    /// Writes an empty journal in `directory`, unless both files of one are there. It is not yet synced.
+    /// Writes an empty journal in `directory`, unless it has one with entries. It is not yet synced.
     pub fn create(directory: &Path) -> Result<()> {
-        if FILES.iter().all(|name| directory.join(name).metadata().is_ok_and(|file| file.len() > 0)) {
+        if let [Ok(one), Ok(other)] = FILES.map(|name| directory.join(name).metadata())
+            && one.len().max(other.len()) > BLOCK
+        {
             return Ok(());
         }
         (0..).zip(FILES.iter().rev()).try_for_each(|(turn, name)| Segment::create(&directory.join(name), turn))
@@ -50,7 +52,7 @@ impl Journal {
         Ok(Self(Some(segments).into()))
     }
 
-    /// Syncs the whole entries that a crash left, and removes whatever else it did.
+    /// Syncs the whole entries that a crash left, and removes whatever else it did, or a write that was given up.
     pub fn resume(&self) -> Result<()> {
         self.truncate(u64::MAX)
     }
@@ -64,8 +66,7 @@ impl Journal {
         let mut segments = self.0.upgradable_read();
         let [older, newer] = segments.as_ref().ok_or(StoreError::Stopped)?;
         // On a full disk, the older file may be the only room there is.
-        let is_over = newer.size() >= TURN_SIZE || (newer.has_failed() && newer.size() > 0);
-        if is_over && older.last_index() <= spent {
+        if (newer.size() >= TURN_SIZE || newer.has_failed()) && older.last_index() <= spent {
             segments.with_upgraded(|segments| segments.as_mut().map_or(Ok(()), change_turns))?;
         }
         // Readers carry on during the sync.

@@ -21,7 +21,7 @@ use super::Entry;
 use crate::store::lmdb::{Durability, checksum};
 use crate::store::{Result, StoreError};
 
-const BLOCK: u64 = 4096;
+pub const BLOCK: u64 = 4096;
 const LABEL_SIZE: u64 = 40;
 static PADDING: [u8; BLOCK as usize] = [0; _];
 /// A small write that lengthens the file is followed by this many zeros, so that the next ones sync no change of size.
@@ -218,6 +218,11 @@ impl Segment {
         // The mark must never be past the end of the file, or past what is synced.
         self.failed = true;
         self.mark = self.mark.min(self.end);
+        // A sync that failed has left its pages in the cache, as if they had been written.
+        let mut unmarked = vec![0; (self.end - self.mark) as usize];
+        // The file may end inside the last entry's padding.
+        is_whole(self.file.read_exact_at(&mut unmarked, self.mark))?;
+        self.file.write_all_at(&unmarked, self.mark)?;
         self.sync_mark()?;
         self.file.set_len(self.end)?;
         self.sync()?;

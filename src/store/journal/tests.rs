@@ -115,3 +115,18 @@ fn a_flipped_bit_is_reported_unless_nothing_needs_it() {
         }
     }
 }
+
+#[test]
+fn a_write_that_was_given_up_does_not_come_back_behind_the_next() {
+    let directory = tempfile::tempdir().unwrap();
+    let (journal, entry) = (open(directory.path()), |index, term| Entry { index, term, payload: Bytes::new() });
+    {
+        let mut segments = journal.0.write();
+        let newer = &mut segments.as_mut().unwrap()[1];
+        newer.write(&[entry(1, 1), entry(2, 1)]).unwrap();
+        newer.mark(&[], Err(StoreError::Full)).unwrap_err();
+    }
+    journal.resume().unwrap();
+    journal.append(&[entry(1, 2)], 0).unwrap();
+    assert_eq!(read_after(&open(directory.path()), 0).unwrap(), [entry(1, 2)]);
+}
