@@ -9,11 +9,13 @@ pub struct SeqMap<T> {
     /// None is empty.
     chunks: VecDeque<VecDeque<(u64, T)>>,
     len: usize,
+    /// The chunk that the last key between others fell in or before. Such keys come in runs.
+    hint: usize,
 }
 
 impl<T> Default for SeqMap<T> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), len: 0 }
+        Self { chunks: VecDeque::new(), len: 0, hint: 0 }
     }
 }
 
@@ -34,11 +36,21 @@ impl<T> SeqMap<T> {
         if self.first().is_none_or(|(first, _)| key <= first) {
             return (0, 0);
         }
-        let number = self.chunks.partition_point(|chunk| chunk[chunk.len() - 1].0 < key);
+        self.search(key)
+    }
+
+    fn search(&self, key: u64) -> (usize, usize) {
+        let is_before = |chunk: &VecDeque<(u64, T)>| chunk[chunk.len() - 1].0 < key;
+        let is_at = |number: &usize| {
+            self.chunks.get(number.wrapping_sub(1)).is_some_and(is_before)
+                && !self.chunks.get(*number).is_some_and(is_before)
+        };
+        let likely = [self.chunks.len(), self.hint].into_iter().find(is_at);
+        let number = likely.unwrap_or_else(|| self.chunks.partition_point(is_before));
         let Some(chunk) = self.chunks.get(number) else { return (number, 0) };
         // Keys are mostly consecutive.
         let guess = key.saturating_sub(chunk[0].0) as usize;
-        let hit = chunk.get(guess).is_some_and(|(found, _)| *found == key);
+        let hit = chunk.get(guess).is_some_and(|(found, _)| guess == 0 || *found == key);
         (number, if hit { guess } else { chunk.partition_point(|(found, _)| *found < key) })
     }
 
@@ -65,6 +77,7 @@ impl<T> SeqMap<T> {
 
     fn insert_between(&mut self, key: u64, value: T) {
         let (number, at) = self.locate(key);
+        self.hint = number;
         if at == 0 && number > 0 && self.chunks[number - 1].len() < CHUNK {
             self.chunks[number - 1].push_back((key, value));
         } else if self.chunks[number].len() < CHUNK {

@@ -31,6 +31,7 @@ mod tests;
 mod turn;
 
 use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
 pub use browse::{Browse, Browsed, Choice};
@@ -48,6 +49,9 @@ use crate::message::Millis;
 use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
 use consumers::Consumers;
 use lane::{Lane, Place};
+
+/// The settings of most queues, which share them.
+static PLAIN: LazyLock<Arc<Settings>> = LazyLock::new(Arc::default);
 
 /// The messages in one state, and the bytes of their bodies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +92,7 @@ pub struct Queue {
     id: OwnerId,
     /// Whether its persistent messages go to the journal.
     journaled: bool,
-    settings: Settings,
+    settings: Arc<Settings>,
     /// Highest priority first. A level gets a lane when it is first used.
     lanes: Vec<Lane>,
     consumers: Consumers,
@@ -120,7 +124,7 @@ impl Queue {
         let mut queue = Self {
             id,
             journaled,
-            settings: Settings::default(),
+            settings: PLAIN.clone(),
             lanes: Vec::new(),
             consumers: Consumers::default(),
             ready: Tally::default(),
@@ -162,7 +166,7 @@ impl Queue {
 
     /// Applies new settings, as when a policy changes.
     pub fn configure(&mut self, settings: Settings) {
-        self.settings = settings;
+        self.settings = if settings == **PLAIN { PLAIN.clone() } else { settings.into() };
         self.configure_groups();
     }
 

@@ -51,6 +51,10 @@ pub struct Unfolded {
 }
 
 impl Unfolded {
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty() && self.records.is_empty() && self.dropped.is_empty()
+    }
+
     /// Roughly how many bytes writing all of it would take.
     pub fn weight(&self) -> usize {
         self.message_bytes + self.records.len() * 256

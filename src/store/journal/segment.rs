@@ -24,7 +24,7 @@ use crate::store::{Result, StoreError};
 pub const BLOCK: u64 = 4096;
 const LABEL_SIZE: u64 = 40;
 static PADDING: [u8; BLOCK as usize] = [0; _];
-/// A small write that lengthens the file is followed by this many zeros, so that the next ones sync no change of size.
+/// A small write that lengthens the file is followed by up to this many zeros, so that the next ones sync no change of size.
 const GROWTH: usize = 256 << 10;
 
 /// The head of the file, or of an entry.
@@ -174,7 +174,7 @@ impl Segment {
             end += written as u64;
         }
         if end > self.length && end - self.end < GROWTH as u64 / 4 {
-            end += self.file.write_at(&vec![0; GROWTH], end).unwrap_or(0) as u64;
+            end += self.file.write_at(&vec![0; GROWTH.min(end as usize)], end).unwrap_or(0) as u64;
         }
         self.sync().map(|()| end.max(self.length))
     }

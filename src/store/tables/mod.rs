@@ -145,6 +145,9 @@ impl Tables {
     /// Writes `changes`, but of their messages only those of the entries through `index`, and
     /// sweeps a slice of what was dropped. Returns whether there is more to sweep.
     pub fn fold(&self, changes: &Unfolded, index: u64) -> Result<bool> {
+        if changes.is_empty() && self.lmdb.read(|view| is_settled_at(view, index))? {
+            return Ok(false);
+        }
         let records: Vec<_> = changes.records.iter().collect();
         let mut slices = records.rchunks(RECORDS_PER_COMMIT);
         let last_slice = slices.next().unwrap_or_default();
@@ -207,6 +210,11 @@ impl Tables {
 
 pub fn folded_in(view: View<'_>) -> Result<u64> {
     Ok(marks(view)?.folded)
+}
+
+/// Whether the tables hold the entries through `index`, and nothing that is to be swept.
+fn is_settled_at(view: View<'_>, index: u64) -> Result<bool> {
+    Ok(folded_in(view)? == index && view.first(&[GARBAGE], 1)?.is_none() && view.first(&[DROPPED], 1)?.is_none())
 }
 
 fn marks(view: View<'_>) -> Result<Marks> {
