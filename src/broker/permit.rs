@@ -70,9 +70,15 @@ impl Permit {
     }
 
     /// Checks a routing key, if `exchange` is a topic exchange.
-    #[inline]
+    #[inline(always)]
     pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
-        let Some(grant) = self.grant.as_ref().filter(|grant| grant.restricts_topics()) else { return Ok(()) };
+        match &self.grant {
+            Some(grant) if grant.restricts_topics() => self.check_restricted_topic(grant, permission, exchange, key),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_restricted_topic(&self, grant: &Grant, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
         if grant.allows_topic(permission, exchange, key)
             || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == Kind::Topic)
         {

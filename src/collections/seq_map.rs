@@ -2,20 +2,38 @@
 
 use std::collections::VecDeque;
 
-const CHUNK: usize = 128;
+const CHUNK: usize = 64;
+
+#[derive(Debug)]
+struct Chunk<T> {
+    /// No key of this chunk is lower, and every key of those before is. It spares a search a visit to each chunk.
+    floor: u64,
+    /// Never empty.
+    entries: VecDeque<(u64, T)>,
+}
+
+impl<T> Chunk<T> {
+    fn new(key: u64, value: T, capacity: usize) -> Self {
+        let mut entries = VecDeque::with_capacity(capacity);
+        entries.push_back((key, value));
+        Self { floor: key, entries }
+    }
+
+    #[inline(always)]
+    fn last_key(&self) -> u64 {
+        self.entries[self.entries.len() - 1].0
+    }
+}
 
 #[derive(Debug)]
 pub struct SeqMap<T> {
-    /// None is empty.
-    chunks: VecDeque<VecDeque<(u64, T)>>,
+    chunks: VecDeque<Chunk<T>>,
     len: usize,
-    /// The chunk that the last key between others fell in or before. Such keys come in runs.
-    hint: usize,
 }
 
 impl<T> Default for SeqMap<T> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), len: 0, hint: 0 }
+        Self { chunks: VecDeque::new(), len: 0 }
     }
 }
 
@@ -27,37 +45,32 @@ impl<T> SeqMap<T> {
 
     #[inline]
     pub fn first(&self) -> Option<(u64, &T)> {
-        self.chunks.front()?.front().map(|(key, value)| (*key, value))
+        self.chunks.front()?.entries.front().map(|(key, value)| (*key, value))
     }
 
-    /// The chunk and the place in it of the first key that is at least `key`.
+    /// The chunk that `key` belongs to, and the place in it of the first key that is no lower.
     #[inline(always)]
     fn locate(&self, key: u64) -> (usize, usize) {
-        if self.first().is_none_or(|(first, _)| key <= first) {
-            return (0, 0);
-        }
-        self.search(key)
+        if self.first().is_none_or(|(first, _)| key <= first) { (0, 0) } else { self.search(key) }
     }
 
     fn search(&self, key: u64) -> (usize, usize) {
-        let is_before = |chunk: &VecDeque<(u64, T)>| chunk[chunk.len() - 1].0 < key;
-        let is_at = |number: &usize| {
-            self.chunks.get(number.wrapping_sub(1)).is_some_and(is_before)
-                && !self.chunks.get(*number).is_some_and(is_before)
-        };
-        let likely = [self.chunks.len(), self.hint].into_iter().find(is_at);
-        let number = likely.unwrap_or_else(|| self.chunks.partition_point(is_before));
-        let Some(chunk) = self.chunks.get(number) else { return (number, 0) };
+        let number = self.chunks.partition_point(|chunk| chunk.floor <= key) - 1;
+        let Chunk { floor, entries } = &self.chunks[number];
         // Keys are mostly consecutive.
-        let guess = key.saturating_sub(chunk[0].0) as usize;
-        let hit = chunk.get(guess).is_some_and(|(found, _)| guess == 0 || *found == key);
-        (number, if hit { guess } else { chunk.partition_point(|(found, _)| *found < key) })
+        let guess = (key - floor) as usize;
+        let at = match entries.get(guess) {
+            Some((found, _)) if *found == key => guess,
+            None if self.chunks[number].last_key() < key => entries.len(),
+            _ => entries.partition_point(|(found, _)| *found < key),
+        };
+        (number, at)
     }
 
     #[inline(always)]
     pub fn get(&self, key: u64) -> Option<&T> {
-        let (chunk, at) = self.locate(key);
-        self.chunks.get(chunk)?.get(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
+        let (number, at) = self.locate(key);
+        self.chunks.get(number)?.entries.get(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
     }
 
     /// Adds a key that is not in the map.
@@ -65,39 +78,36 @@ impl<T> SeqMap<T> {
     pub fn insert(&mut self, key: u64, value: T) {
         self.len += 1;
         match self.chunks.back_mut() {
-            Some(last) if key < last[last.len() - 1].0 => self.insert_between(key, value),
-            Some(last) if last.len() < CHUNK => last.push_back((key, value)),
-            last => {
-                let mut chunk = VecDeque::with_capacity(if last.is_some() { CHUNK } else { 1 });
-                chunk.push_back((key, value));
-                self.chunks.push_back(chunk);
-            }
+            Some(last) if key < last.last_key() => self.insert_between(key, value),
+            Some(last) if last.entries.len() < CHUNK => last.entries.push_back((key, value)),
+            Some(_) => self.chunks.push_back(Chunk::new(key, value, CHUNK)),
+            None => self.chunks.push_back(Chunk::new(key, value, 1)),
         }
     }
 
     fn insert_between(&mut self, key: u64, value: T) {
         let (number, at) = self.locate(key);
-        self.hint = number;
-        if at == 0 && number > 0 && self.chunks[number - 1].len() < CHUNK {
-            self.chunks[number - 1].push_back((key, value));
-        } else if self.chunks[number].len() < CHUNK {
-            self.chunks[number].insert(at, (key, value));
-        } else if at == 0 {
-            self.chunks.insert(number, VecDeque::from([(key, value)]));
+        let Chunk { floor, entries } = &mut self.chunks[number];
+        *floor = key.min(*floor);
+        if entries.len() < CHUNK {
+            entries.insert(at, (key, value));
+        } else if at == CHUNK {
+            self.chunks.insert(number + 1, Chunk::new(key, value, CHUNK));
         } else {
-            let upper = self.chunks[number].split_off(at);
-            self.chunks[number].push_back((key, value));
-            self.chunks.insert(number + 1, upper);
+            let upper = entries.split_off(at);
+            entries.push_back((key, value));
+            self.chunks.insert(number + 1, Chunk { floor: upper[0].0, entries: upper });
         }
     }
 
     #[inline(always)]
     pub fn remove(&mut self, key: u64) -> Option<T> {
         let (number, at) = self.locate(key);
-        let chunk = self.chunks.get_mut(number).filter(|chunk| chunk[at].0 == key)?;
-        let (_, value) = if at == 0 { chunk.pop_front() } else { chunk.remove(at) }?;
+        let entries = &mut self.chunks.get_mut(number)?.entries;
+        entries.get(at).filter(|(found, _)| *found == key)?;
+        let (_, value) = if at == 0 { entries.pop_front() } else { entries.remove(at) }?;
         self.len -= 1;
-        if chunk.is_empty() {
+        if entries.is_empty() {
             self.chunks.remove(number);
             if self.len == 0 {
                 self.chunks.shrink_to(4);
@@ -113,17 +123,17 @@ impl<T> SeqMap<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.chunks.iter().flatten().map(|(key, value)| (*key, value))
+        self.chunks.iter().flat_map(|chunk| &chunk.entries).map(|(key, value)| (*key, value))
     }
 
     /// Visits the entries in order, and keeps those that `keep` accepts.
     pub fn retain(&mut self, mut keep: impl FnMut(u64, &mut T) -> bool) {
-        self.chunks.retain_mut(|chunk| {
-            chunk.retain_mut(|(key, value)| keep(*key, value));
-            chunk.shrink_to(chunk.len() * 2);
-            !chunk.is_empty()
+        self.chunks.retain_mut(|Chunk { entries, .. }| {
+            entries.retain_mut(|(key, value)| keep(*key, value));
+            entries.shrink_to(entries.len() * 2);
+            !entries.is_empty()
         });
-        self.len = self.chunks.iter().map(VecDeque::len).sum();
+        self.len = self.chunks.iter().map(|chunk| chunk.entries.len()).sum();
     }
 }
 
