@@ -187,7 +187,10 @@ def permissions(trial: Trial) -> list[float]:
         trial.broker.manage("PUT", "permissions/%2F/guest", dict.fromkeys(("configure", "write", "read"), pattern))
         return trial.rate("--size 128 --exchange-type direct")
 
-    return [100 * rate(r"^(?!private\.)[\w.-]+$") / rate(".*")]
+    # In this order, neither gains from a broker that has warmed up.
+    restricted, unrestricted = r"^(?!private\.)[\w.-]+$", ".*"
+    rates = [rate(pattern) for pattern in (restricted, unrestricted, unrestricted, restricted)]
+    return [100 * (rates[0] + rates[3]) / (rates[1] + rates[2])]
 
 
 def seconds_to_confirm(trial: Trial, flags: str, began: float) -> float:
