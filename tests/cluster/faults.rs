@@ -106,7 +106,7 @@ async fn run(size: usize, faults: &[Fault]) -> TestResult {
     // With a journal this short, a node that has been away sometimes needs a snapshot.
     let mut cluster = empty.form(size, &[("cluster_log_size", "1MiB")]).await?;
     println!("{size} nodes: an election timeout of {:?}", cluster.election_timeout.unwrap_or_default());
-    let start = async || Load::start(&cluster[0].client().await?, cluster.urls.subscribe()).await;
+    let start = async || Load::start(&cluster).await;
     let load = crate::rig::retry("the queues", start).await?;
     let (mut random, mut outages, mut failovers) = (fastrand::Rng::with_seed(seed), BTreeMap::<_, Vec<_>>::new(), 0);
     let mut deck = Vec::new();

@@ -1,6 +1,7 @@
 //! The clients of the fault test. They behave as an application should: on any trouble they connect
 //! to another node, and send again what was not confirmed.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,12 +9,13 @@ use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use lapin::options::BasicConsumeOptions;
 use parking_lot::Mutex;
+use reqwest::Method;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::history::{History, Queue, Send};
-use crate::rig::retry;
+use crate::rig::{Cluster, Node, retry};
 use crate::support::{Client, NONE, PATIENCE, TestResult, json, with_headers};
 
 pub const QUEUES: [Queue; 4] = [
@@ -35,7 +37,8 @@ pub struct Load {
 }
 
 struct Shared {
-    urls: watch::Receiver<Vec<String>>,
+    addresses: watch::Receiver<Vec<SocketAddr>>,
+    user: String,
     history: Mutex<History>,
     /// When the latest message to be confirmed was sent.
     progress: watch::Sender<Instant>,
@@ -57,7 +60,8 @@ impl Rover {
     async fn connect(&mut self) -> Result<Client> {
         sleep(PACE * self.failures.clamp(1, 10)).await;
         (self.next, self.failures) = (self.next + 1, self.failures + 1);
-        let url = self.shared.urls.borrow().iter().cycle().nth(self.next).cloned().context("no nodes")?;
+        let address = *self.shared.addresses.borrow().iter().cycle().nth(self.next).context("no nodes")?;
+        let url = format!("amqp://{user}:{user}@{address}/%2f", user = self.shared.user);
         timeout(self.patience(), Client::connect(&url)).await?
     }
 
@@ -107,8 +111,19 @@ impl Rover {
     }
 }
 
+/// Adds a user that no other cluster has, with its name as its password. The clients go on trying a dead
+/// node's port, which the kernel may meanwhile give to another test's node.
+async fn add_own_user(node: &Node) -> Result<String> {
+    let user = format!("load-{}", node.address.port());
+    node.call(Method::PUT, &format!("users/{user}"), json!({ "password": user, "tags": "" })).await?;
+    let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
+    node.call(Method::PUT, &format!("permissions/%2f/{user}"), everything).await?;
+    Ok(user)
+}
+
 impl Load {
-    pub async fn start(client: &Client, urls: watch::Receiver<Vec<String>>) -> Result<Self> {
+    pub async fn start(cluster: &Cluster) -> Result<Self> {
+        let (client, user) = (cluster[0].client().await?, add_own_user(&cluster[0]).await?);
         for Queue { name, deduplicates, .. } in QUEUES {
             let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
             let window = json!({ "x-message-deduplication": true, "x-cache-ttl": 3_600_000 });
@@ -116,7 +131,8 @@ impl Load {
             client.bind(name, "amq.fanout", "", NONE).await?;
         }
         let (progress, finishing) = (watch::Sender::new(Instant::now()), watch::Sender::new(false));
-        let shared = Arc::new(Shared { urls, history: Mutex::default(), progress, finishing });
+        let addresses = cluster.addresses.subscribe();
+        let shared = Arc::new(Shared { addresses, user, history: Mutex::default(), progress, finishing });
         let mut load = Self { shared, publishers: JoinSet::new(), consumers: JoinSet::new() };
         for publisher in 0..PUBLISHERS {
             let (mut rover, mut next) = (load.rover(publisher as usize), Send { publisher, number: 0, attempt: 0 });

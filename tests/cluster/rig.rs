@@ -92,8 +92,8 @@ impl Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub network: Network,
-    /// Each node's AMQP URL, which changes when it restarts.
-    pub urls: watch::Sender<Vec<String>>,
+    /// Each node's AMQP address, which changes when it restarts.
+    pub addresses: watch::Sender<Vec<SocketAddr>>,
     /// Chosen as the first node starts, for all whose settings have none.
     pub election_timeout: Option<Duration>,
 }
@@ -146,7 +146,7 @@ impl Cluster {
         let process = &self[node].process;
         self.network.place(node, Some((process.pid(), process.listener("the cluster").await?)));
         self.nodes[node].http = self[node].process.listener("HTTP").await?;
-        self.urls.send_replace(self.nodes.iter().map(|node| node.process.url()).collect());
+        self.addresses.send_replace(self.nodes.iter().map(|node| node.process.address()).collect());
         Ok(())
     }
 
