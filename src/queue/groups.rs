@@ -214,13 +214,15 @@ impl Queue {
             Some(0) if is_scanned => lane.make_eligible(place.seq),
             None | Some(0) => {}
             Some(group) => {
-                // It was delivered before any that wait, except perhaps those that have come back as it has.
                 let behind = &mut groups.busy.entry(group).or_default().behind;
                 let older = |other: &&Place| other.priority == place.priority && other.seq < place.seq;
-                behind.insert(behind.iter().take_while(older).count(), place);
-                groups.blocked += 1;
-                if !is_scanned {
-                    groups.earlier.joined.insert(place);
+                // Unless a newer one waits already, it is left to the scan, which may find older ones first.
+                if is_scanned || behind.back().is_some_and(|last| !older(&last)) {
+                    behind.insert(behind.iter().take_while(older).count(), place);
+                    groups.blocked += 1;
+                    if !is_scanned {
+                        groups.earlier.joined.insert(place);
+                    }
                 }
                 self.release_earlier(group);
             }
