@@ -123,9 +123,13 @@ impl<'a> Value<'a> {
         str::from_utf8(self.as_text()?).ok()
     }
 
-    /// Equality that ignores the width of integers.
+    /// Equality that ignores the width of integers, and by which NaN equals itself.
     pub fn equivalent(&self, other: &Value<'_>) -> bool {
-        self.as_integer().map_or_else(|| self == other, |integer| other.as_integer() == Some(integer))
+        match (self, other) {
+            (Self::F32(one), Value::F32(other)) if one.is_nan() => other.is_nan(),
+            (Self::F64(one), Value::F64(other)) if one.is_nan() => other.is_nan(),
+            _ => self.as_integer().map_or_else(|| self == other, |integer| other.as_integer() == Some(integer)),
+        }
     }
 
     /// The name that RabbitMQ gives the type in its error texts.
