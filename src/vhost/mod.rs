@@ -14,6 +14,8 @@ mod dead_letters;
 mod declare_exchange;
 mod declare_queue;
 mod definitions;
+#[cfg(test)]
+mod deletion_tests;
 mod drops;
 mod explain;
 mod half;

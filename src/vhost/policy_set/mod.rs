@@ -66,3 +66,6 @@ impl PolicySet {
         applied
     }
 }
+
+#[cfg(test)]
+mod tests;
