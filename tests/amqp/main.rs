@@ -3,14 +3,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cancel_order;
 mod channels;
+mod consumer_limits;
 mod consuming;
+mod dead_letter_size;
 mod dead_letters;
 mod declaring;
 mod dispatch;
 mod durability;
 mod expiry;
 mod framing;
+mod future_offsets;
 mod handshake;
 mod limits;
 mod paging;

@@ -198,3 +198,23 @@ fn close_of(method: &AMQPClass) -> Option<(u16, &str)> {
         _ => None,
     }
 }
+
+impl Wire {
+    /// As [`Wire::open`], for a client that describes itself with `properties`.
+    pub async fn open_as(url: &str, properties: serde_json::Value) -> Result<Self> {
+        let mut wire = Self::connect(url).await?;
+        wire.greet().await?;
+        let user = &wire.uri.authority.userinfo;
+        let login = method!(0, Connection connection::StartOk {
+            client_properties: table(&properties),
+            mechanism: "PLAIN".into(),
+            response: format!("\0{}\0{}", user.username, user.password).into(),
+            locale: "en_US".into()
+        });
+        wire.call(&login).await?;
+        wire.write(&method_frame(0, AMQPClass::Connection(connection::AMQPMethod::TuneOk(usual_tuning())))).await?;
+        wire.call(&method!(0, Connection connection::Open { virtual_host: wire.uri.vhost.as_str().into() })).await?;
+        wire.call(&method!(1, Channel channel::Open {})).await?;
+        Ok(wire)
+    }
+}
