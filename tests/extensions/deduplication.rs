@@ -1,16 +1,16 @@
 use crate::*;
 
-fn deduplicating(more: Value) -> Value {
+pub fn deduplicating(more: Value) -> Value {
     merged(json!({ "x-message-deduplication": true }), more)
 }
 
 /// A queue has a window only if it also says what the key is.
-fn with_window(bounds: Value) -> Value {
+pub fn with_window(bounds: Value) -> Value {
     deduplicating(merged(json!({ "x-deduplicate-by": "x-deduplication-header" }), bounds))
 }
 
 /// Publishes each letter with itself as its key.
-async fn put_keyed(client: &Client, exchange: &str, routing_key: &str, letters: &str) -> TestResult {
+pub async fn put_keyed(client: &Client, exchange: &str, routing_key: &str, letters: &str) -> TestResult {
     for letter in letters.chars().map(String::from) {
         let properties = with_headers(json!({ "x-deduplication-header": letter }));
         let confirmation = client.publish(exchange, routing_key, &letter, properties).await?;

@@ -4,10 +4,14 @@
 mod support;
 
 mod deduplication;
+mod deduplication_keys;
+mod duplicates;
 mod filters;
 mod groups;
 mod half_messages;
 mod operators;
+mod plugin_spellings;
+mod regrouping;
 mod retries;
 mod scheduling;
 
@@ -31,6 +35,11 @@ fn ctl(broker: &Process, arguments: &[&str]) -> Result<String> {
     let output = command.env_clear().arg("--data-dir").arg(broker.data_dir()).args(arguments).output()?;
     anyhow::ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Sets a policy for the queue or the exchange `name`.
+fn set_policy(broker: &Process, name: &str, definition: Value) -> TestResult {
+    ctl(broker, &["set_policy", name, name, &definition.to_string()]).map(drop)
 }
 
 /// Publishes each body with its headers in one transaction, so that the exchange gets them as one batch.
