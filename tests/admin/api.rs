@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, ensure};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::*;
@@ -47,6 +48,25 @@ pub async fn managed(settings: &[(&str, &str)]) -> Result<(Process, Api)> {
     let process = Process::start(settings).await?;
     let api = Api::of(&process).await?;
     Ok((process, api))
+}
+
+/// A budget that a few hundred numbered messages exceed.
+pub const SHORT_OF_MEMORY: &[(&str, &str)] = &[("memory_budget", "64KiB")];
+
+/// Stops the broker with `signal` and starts it again.
+pub async fn restarted(broker: &mut Process, signal: Signal) -> Result<(Api, Client)> {
+    let client = broker.restart(signal).await?;
+    Ok((Api::of(broker).await?, client))
+}
+
+/// Queue arguments that keep each dead letter until `target` takes it.
+pub fn keeping_for(target: &str) -> Value {
+    let strategy = json!({ "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" });
+    merged(merged(of_type("quorum"), strategy), dead_letter_to(target))
+}
+
+pub fn of_type(kind: &str) -> Value {
+    json!({ "x-queue-type": kind })
 }
 
 impl Api {
@@ -137,6 +157,25 @@ impl Api {
     pub async fn permit(&self, vhost: &str, user: &str, [configure, write, read]: [&str; 3]) -> TestResult {
         let patterns = json!({ "configure": configure, "write": write, "read": read });
         self.put(&format!("permissions/{vhost}/{user}"), patterns).await
+    }
+
+    /// Sets a policy of this name for the queues and exchanges whose names begin with it. [`NONE`] deletes it.
+    pub async fn set_policy(&self, name: &str, definition: Value) -> TestResult {
+        let path = format!("policies/%2F/{name}");
+        if definition.is_null() {
+            return self.delete(&path).await;
+        }
+        self.put(&path, json!({ "pattern": format!("^{name}"), "definition": definition })).await
+    }
+
+    /// A queue of the first virtual host. Unlike a passive declare, this does not put off its expiry.
+    pub async fn queue(&self, name: &str) -> Result<Value> {
+        self.get(&format!("queues/%2F/{name}")).await
+    }
+
+    /// Waits until a queue of the first virtual host is gone.
+    pub async fn queue_gone(&self, name: &str) -> TestResult {
+        eventually(404, async || self.status("GET", &format!("queues/%2F/{name}")).await).await
     }
 }
 

@@ -8,7 +8,7 @@ use crate::api::*;
 use crate::support::*;
 
 /// Each sample, by its name and labels.
-async fn scrape(api: &Api, path: &str) -> Result<BTreeMap<String, f64>> {
+pub async fn scrape(api: &Api, path: &str) -> Result<BTreeMap<String, f64>> {
     let (text, mut samples) = (api.get(path).await?, BTreeMap::new());
     for line in text.as_str().context("not text")?.lines().filter(|line| !line.starts_with('#')) {
         let (name, value) = line.rsplit_once(' ').context("no value")?;
