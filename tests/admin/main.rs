@@ -7,6 +7,7 @@ mod alarms;
 mod api;
 mod deadlines;
 mod definitions;
+mod dropped_messages;
 mod http;
 mod kept_dead_letters;
 mod limits;
