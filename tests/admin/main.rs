@@ -8,6 +8,7 @@ mod api;
 mod deadlines;
 mod definitions;
 mod dropped_messages;
+mod extremes;
 mod forwarding_permissions;
 mod http;
 mod kept_dead_letters;
