@@ -54,8 +54,9 @@ impl<T> ShardedMap<T> {
         let shard = self.shard(digest);
         let shard = &mut self.shards[shard];
         let value = shard.remove(digest);
-        if shard.capacity() > 64 && shard.len() < shard.capacity() / 8 {
-            shard.shrink_to(shard.len() * 2);
+        // A table that has just grown is half full, and one that has just shrunk three quarters.
+        if shard.capacity() > 64 && shard.len() < shard.capacity() / 8 * 3 {
+            shard.shrink_to_fit();
         }
         value
     }
@@ -71,6 +72,9 @@ fn it_keeps_its_entries_through_a_split_and_gives_their_room_back() {
     assert!(map.shards.iter().all(|shard| shard.len() < SPLIT_AT));
     for number in 0..10 * SPLIT_AT {
         assert_eq!(map.remove(&digest(number)), Some(number));
+        if number % SPLIT_AT == 0 {
+            assert!(map.shards.iter().all(|shard| shard.capacity() <= 64.max(3 * shard.len())));
+        }
     }
     assert!(map.shards.iter().map(HashMap::capacity).sum::<usize>() <= 64 * SHARDS);
 }
