@@ -12,9 +12,6 @@ use crate::message::Millis;
 use crate::store::Ticket;
 use crate::vhost::{Conditions, HostedQueue, Vhost};
 
-/// A connection with this many unacknowledged deliveries gets no more, whatever its prefetch.
-const MAX_UNACKED: usize = 500_000;
-
 pub struct Link {
     pub broker: Arc<Broker>,
     pub client: Arc<Client>,
@@ -35,6 +32,8 @@ pub struct Link {
     pub ack_deadline: Option<Millis>,
     pub ack_deadline_moved: bool,
     pub(super) unacked: usize,
+    /// With this many unacknowledged deliveries it gets no more, whatever its prefetch.
+    max_unacked: usize,
     exclusive_queues: Vec<Arc<HostedQueue>>,
     /// The commit that it has asked to be woken by.
     awaited: Ticket,
@@ -48,6 +47,7 @@ impl Link {
             flow: FlowControl::new(Instant::now()),
             waker: client.mailbox.clone().into(),
             frame_max: client.greeting.frame_max as usize,
+            max_unacked: broker.config.max_unacked_deliveries,
             broker,
             client,
             permit,
@@ -95,12 +95,12 @@ impl Link {
 
     /// Stops or restarts deliveries, after the count of unacknowledged ones has changed.
     pub(super) fn limit_unacked(&self) {
-        self.client.mailbox.pause(self.unacked >= MAX_UNACKED);
+        self.client.mailbox.pause(self.unacked >= self.max_unacked);
     }
 
     /// `basic.get` cannot be held back as consumers are, so it is refused well past their limit.
     pub(super) fn is_full_of_unacked(&self) -> bool {
-        self.unacked >= MAX_UNACKED + MAX_UNACKED / 10
+        self.unacked >= self.max_unacked + self.max_unacked / 10
     }
 
     pub(super) fn own(&mut self, queue: Arc<HostedQueue>) {

@@ -84,6 +84,8 @@ settings! {
     heartbeat: u16 = 60, parse::seconds;
     handshake_timeout: Millis = 10_000, parse::millis;
     consumer_timeout: Millis = 30 * 60_000, parse::millis;
+    /// For each connection. Deliveries go out in batches of up to some thousands, which would overrun a lower limit.
+    max_unacked_deliveries: usize = 500_000, parse::count(10_000..=1_000_000_000);
     /// The bytes of messages that queues keep in memory. `None` follows the memory that the process may use.
     memory_budget: Option<usize> = None, parse::or_auto(parse::size(0..=u64::MAX));
     /// Publishers are blocked while the process takes this much. `None` follows the memory that it may use.

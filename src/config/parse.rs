@@ -72,6 +72,11 @@ pub fn number(value: &Value) -> Parsed<u16> {
     scalar(value, "a whole number from 0 to 65535", |text| text.parse().ok())
 }
 
+pub fn count(range: RangeInclusive<usize>) -> impl Fn(&Value) -> Parsed<usize> {
+    let expected = format!("a whole number from {} to {}", range.start(), range.end());
+    move |value| scalar(value, &expected, |text| text.parse().ok().filter(|count| range.contains(count)))
+}
+
 /// Bytes, or text such as `64MiB`.
 pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Parsed<T> {
     let expected = match (*range.start(), *range.end()) {

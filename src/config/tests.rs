@@ -66,6 +66,7 @@ fn a_mistake_is_one_line_that_names_the_setting_and_its_source() {
         ("amqp_prot = 1", "unknown setting \"amqp_prot\"; did you mean amqp_port?"),
         ("amqp_port = 70000", "amqp_port must be a whole number from 0 to 65535, not \"70000\""),
         ("max_message_size = '129MiB'", "max_message_size must be a size from 1 B to 128 MiB"),
+        ("max_unacked_deliveries = 0", "max_unacked_deliveries must be a whole number from 10000 to"),
         ("memory_budget = 0.4", "memory_budget must be auto or a size"),
         ("heartbeat = '500ms'", "heartbeat must be a whole number of seconds"),
         ("bind = ['a']", "bind must be an IP address or localhost, not a list"),
