@@ -26,6 +26,8 @@ const RELEASE_BYTES: usize = 8 << 20;
 
 /// Scratch of up to this size is quick to copy, and too small to keep a disk alarm on.
 const SMALL: u64 = 4 << 20;
+/// How often idle scratch that could shrink looks for a disk alarm.
+const ALARM_CHECK: Duration = Duration::from_secs(1);
 
 /// Scratch has no journal, so all of its operations count as this entry's.
 const WRITTEN: u64 = 1;
@@ -83,7 +85,8 @@ struct Worker {
 impl Worker {
     fn run(mut self, requests: &Receiver<Request>) {
         loop {
-            match crate::heap::next_request(requests, self.due) {
+            let due = self.due.or_else(|| self.is_mostly_empty().then(|| Instant::now() + ALARM_CHECK));
+            match crate::heap::next_request(requests, due) {
                 Ok(Request::Write(ops)) => self.absorb(ops),
                 Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
                     Ok(page) => done(page),
@@ -94,7 +97,9 @@ impl Worker {
                     }
                 },
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => break,
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) if self.due.is_some() => {}
+                Err(RecvTimeoutError::Timeout) if self.disk.pressure.is_alarmed() => self.write(),
+                Err(RecvTimeoutError::Timeout) => crate::heap::trim(),
             }
             if self.due.is_some_and(|due| due <= Instant::now()) {
                 self.write();
@@ -168,12 +173,16 @@ impl Worker {
         self.close_aside(file).map(|()| false)
     }
 
+    fn is_mostly_empty(&self) -> bool {
+        self.scratch.as_ref().is_some_and(|Tables { lmdb }| lmdb.reusable_bytes() > 3 * lmdb.used_bytes().max(SMALL))
+    }
+
     /// Replaces a file that is mostly empty with a copy of what it holds. Pages wait meanwhile, so a large
     /// remainder is copied only to end a disk alarm.
     fn shrink(&self) -> Result<()> {
         let Some(Tables { lmdb }) = &self.scratch else { return Ok(()) };
         let (used, pressure) = (lmdb.used_bytes(), &self.disk.pressure);
-        let is_due = lmdb.reusable_bytes() > 3 * used.max(SMALL) && (used <= SMALL || pressure.is_alarmed());
+        let is_due = self.is_mostly_empty() && (used <= SMALL || pressure.is_alarmed());
         if !is_due || pressure.free_space().is_some_and(|free| free < 2 * used) {
             return Ok(());
         }
