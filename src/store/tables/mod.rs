@@ -21,6 +21,8 @@
 mod blobs;
 mod records;
 mod runs;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,8 @@
 //! The store against a simple model, through folds and restarts.
 
+mod entries;
+mod gate;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::mpsc;
