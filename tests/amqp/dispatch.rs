@@ -78,17 +78,23 @@ async fn a_single_active_consumer_gets_everything_until_it_leaves() -> TestResul
 
 #[tokio::test]
 async fn a_consumer_that_does_not_read_holds_up_nobody() -> TestResult {
+    const COUNT: usize = 1000;
     let (broker, client) = start().await?;
     let queue = client.queue(NONE).await?;
     let mut stuck = Wire::open(broker.url()).await?;
     stuck.call(&method!(1, Basic basic::Consume { queue: queue.as_str().into() })).await?;
+    let mut reader = client.consume(&queue, NONE).await?;
     // Far more than the socket's buffers hold.
-    for _ in 0..32 {
-        client.publish("", &queue, vec![0; 1 << 20], Default::default()).await?;
+    for _ in 0..COUNT / 100 {
+        let publish = |_| client.publish("", &queue, [0; 32 << 10], Default::default());
+        futures::future::try_join_all((0..100).map(publish)).await?;
     }
-    client.sync().await?;
+    // Taking turns with the stuck consumer would give it only half.
+    let early = reader.take(COUNT * 3 / 5).await?.len();
     drop(stuck);
-    eventually(32, async || client.depth(&queue).await).await
+    reader.take(COUNT - early).await?;
+    assert_eq!(client.depth(&queue).await?, 0);
+    Ok(())
 }
 
 #[tokio::test]

@@ -181,11 +181,12 @@ async fn time_runs_on_while_the_broker_is_down() -> TestResult {
     client.put_with(&by_message, "x", persistent().with_expiration("1000".into())).await?;
     client.put_with(&by_message, "a", persistent().with_expiration("600000".into())).await?;
     broker.stop(Signal::KILL).await?;
+    // No broker runs that could tell when this has passed, and any longer wait does as well.
     tokio::time::sleep(Duration::from_millis(1100)).await;
 
     let client = broker.resume().await?;
-    eventually(2, async || client.depth(&dead).await).await?;
     assert_eq!([client.contents(&by_queue).await?, client.contents(&by_message).await?], ["", "a"]);
+    eventually(2, async || client.depth(&dead).await).await?;
     eventually(false, async || client.send("", &unused, "x").await).await
 }
 

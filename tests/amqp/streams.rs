@@ -6,7 +6,6 @@ use anyhow::Result;
 use lapin::options::*;
 use lapin::types::AMQPValue;
 use serde_json::Value;
-use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -55,9 +54,10 @@ async fn a_timestamp_starts_at_the_first_message_stored_since() -> TestResult {
     let (_broker, client) = start().await?;
     let (queue, reader) = (stream(&client, NONE).await?, client.with_prefetch(10).await?);
     client.put(&queue, "ab").await?;
-    let now = SystemTime::UNIX_EPOCH.elapsed()?;
-    let next_second = now.as_secs() + 1;
-    sleep(Duration::from_millis(next_second * 1000 + 20) - now).await;
+    // A timestamp has whole seconds. The margin keeps both pairs clear of the one that parts them.
+    let (now, margin) = (|| SystemTime::UNIX_EPOCH.elapsed(), Duration::from_millis(50));
+    let next_second = (now()? + margin).as_secs() + 1;
+    eventually(true, async || Ok(now()? > Duration::from_secs(next_second) + margin)).await?;
     client.put(&queue, "cd").await?;
 
     let mut arguments = table(&NONE);

@@ -20,7 +20,7 @@ fn nested_table(depth: u32) -> Vec<u8> {
 
 #[tokio::test]
 async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResult {
-    let (mut random, broker) = (seeded(), Process::start(&[]).await?);
+    let (mut random, broker) = (seeded(), start_unsynced(&[]).await?);
     let (bystander, publish) = (Bystander::start(&broker).await?, publish_method(1, "nowhere"));
     let content = |size, properties: &[u8]| [publish.clone(), header_frame(1, size, properties)].concat();
     let cases = [
@@ -43,7 +43,7 @@ async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResul
         wire.write(rest).await?;
         let sent = Instant::now();
         wire.closed(*code, text).await?;
-        assert!(!is_long() || sent.elapsed() < Duration::from_secs(1), "{code} came after {:?}", sent.elapsed());
+        assert!(sent.elapsed() < Duration::from_secs(sized(5, 1)), "{code} came after {:?}", sent.elapsed());
     }
     // Before it has logged in, a client may send only small frames.
     for (depth, text) in [(1500, "nested"), (DEPTH, "frame_too_large")] {
@@ -71,7 +71,7 @@ fn post(length: impl std::fmt::Display, body: &str) -> String {
 
 #[tokio::test]
 async fn each_bad_http_request_gets_its_status_and_hurts_nobody_else() -> TestResult {
-    let broker = Process::start(&[]).await?;
+    let broker = start_unsynced(&[]).await?;
     let (bystander, port) = (Bystander::start(&broker).await?, broker.listener("HTTP").await?);
     let nested = format!("{{\"queues\":[{{\"arguments\":{{\"a\":{}", "[".repeat(DEPTH as usize));
     let cases = [
@@ -133,7 +133,8 @@ async fn a_client_that_falls_silent_before_it_is_open_is_dropped_on_time() -> Te
         exchange_with(socket, request.as_bytes()).await.map(|_| started.elapsed())
     };
     for waited in futures::future::try_join_all(wires.into_iter().map(silence)).await? {
-        assert!(waited >= timeout && (!is_long() || waited < timeout + Duration::from_secs(1)), "{waited:?}");
+        // Even the short form's margin ends before the default timeout would.
+        assert!((timeout..timeout + Duration::from_secs(sized(6, 1))).contains(&waited), "{waited:?}");
     }
     Ok(())
 }

@@ -96,7 +96,7 @@ async fn assert_nothing_is_left(broker: &Process) -> TestResult {
 
 #[tokio::test]
 async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult {
-    let (mut random, mut broker) = (seeded(), Process::start(&[]).await?);
+    let (mut random, mut broker) = (seeded(), start_unsynced(&[]).await?);
     broker.ready().await?;
     let (count, idle_descriptors, mut warm) = (sized(1000, 100_000), descriptors(&broker)?, 0);
     // The first tenth brings the allocator's and the tables' capacity to where it stays.
@@ -114,20 +114,17 @@ async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult
         assert_nothing_is_left(&broker).await?;
         eventually(0, async || Ok(descriptors(&broker)?.saturating_sub(idle_descriptors))).await?;
         if warm == 0 {
-            warm = status_bytes(broker.pid(), "RssAnon")?;
+            warm = memory(&broker)?;
         }
     }
-    let growth = || status_bytes(broker.pid(), "RssAnon").map(|used| used.saturating_sub(warm));
-    // The broker gives memory back once it has been quiet for a moment.
-    eventually(true, async || Ok(!is_long() || growth()? < 4 * MIB)).await.ok();
-    assert_memory("what was left behind", growth()?, 4 * MIB);
+    memory_falls_under(&broker, warm + sized(6, 4) * MIB).await?;
     broker.crash().await?.disconnect().await?;
     assert_nothing_is_left(&broker).await
 }
 
 #[tokio::test]
 async fn running_out_of_descriptors_refuses_new_connections_and_harms_no_old_one() -> TestResult {
-    let broker = Process::start(&[("memory_budget", "256KiB")]).await?;
+    let broker = start_unsynced(&[("memory_budget", "256KiB")]).await?;
     declare(&broker.client().await?, "orders", NONE).await?;
     let (bystander, mut old) = (Bystander::start(&broker).await?, Pipe::confirming(&broker.url()).await?);
     limit(&broker, Resource::Nofile, Some(128))?;

@@ -19,6 +19,7 @@ async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestR
         client.bind("matches", "amq.topic", &(wildcards + "z"), NONE).await?;
     }
     let (mut times, count) = (Vec::new(), sized(10, 200));
+    let cpu_before = cpu_time(broker.pid())?;
     for number in 0..count {
         let (key, started) = ("a.".repeat(127) + ["z", "y"][number as usize % 2], Instant::now());
         pipe.publish("amq.topic", &key, TRANSIENT, number, 20);
@@ -27,15 +28,16 @@ async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestR
     }
     times.sort_unstable();
     let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
-    println!("routing took {median:.1?}, with a p99 of {p99:.1?}");
-    assert!(!is_long() || p99 < Duration::from_millis(10));
+    let cpu = (cpu_time(broker.pid())? - cpu_before) / count as u32;
+    println!("routing took {median:.1?}, with a p99 of {p99:.1?}, and {cpu:.1?} of CPU time");
+    assert!(sized(cpu, p99) < Duration::from_millis(sized(250, 10)));
     assert!(Pipe::contents(&broker.url(), "matches").await?.into_iter().eq((0..count).step_by(2)));
     Ok(())
 }
 
 #[tokio::test]
 async fn purging_or_deleting_a_huge_queue_does_not_disturb_the_bystander() -> TestResult {
-    let (mut broker, count) = (Process::start(&[]).await?, sized(30_000, 10_000_000));
+    let (mut broker, count) = (start_unsynced(&[]).await?, sized(30_000, 10_000_000));
     let client = broker.client().await?;
     for queue in ["purged", "deleted"] {
         declare(&client, queue, NONE).await?;
@@ -53,7 +55,7 @@ async fn purging_or_deleting_a_huge_queue_does_not_disturb_the_bystander() -> Te
 
 #[tokio::test]
 async fn a_huge_backlog_that_expires_at_once_does_not_disturb_the_bystander() -> TestResult {
-    let (broker, count) = (Process::start(&[]).await?, sized(20_000, 1_000_000));
+    let (broker, count) = (start_unsynced(&[]).await?, sized(20_000, 1_000_000));
     let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
     declare(&client, "dead", NONE).await?;
     declare(&client, "expiring", dead_letter_to("dead")).await?;

@@ -76,7 +76,7 @@ async fn publish_until_blocked(pipe: &mut Pipe, properties: &[u8]) -> TestResult
 async fn recovers(publisher: &mut Pipe) -> TestResult {
     let started = Instant::now();
     publisher.until(|pipe| !pipe.blocked && pipe.confirmed == pipe.published).await?;
-    assert!(!is_long() || started.elapsed() < Duration::from_secs(3), "{:?}", started.elapsed());
+    assert!(started.elapsed() < Duration::from_secs(sized(15, 3)), "{:?}", started.elapsed());
     Ok(())
 }
 
@@ -190,6 +190,28 @@ async fn on_a_disk_with_no_room_at_all_it_stays_up_restarts_and_drains() -> Test
         recovers(&mut publisher).await?;
         broker.crash().await?;
         Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..publisher.published).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root, to mount a small disk"]
+async fn an_alarm_ends_although_a_few_transient_messages_remain_in_scratch() -> TestResult {
+    // Scratch is copied at once for the first, and only because of the alarm for the second.
+    for left in [3 * MIB / SIZE as u64, 16 * MIB / SIZE as u64] {
+        let disk = SmallDisk::mount("tmpfs")?;
+        let broker = disk.broker().await?;
+        declare(&broker.client().await?, "left", json!({ "x-queue-mode": "lazy" })).await?;
+        Pipe::confirming(&broker.url()).await?.fill("left", &[TRANSIENT], 0..left, SIZE).await?;
+        let mut publisher = Pipe::confirming(&broker.url()).await?;
+        publish_until_blocked(&mut publisher, TRANSIENT).await?;
+        Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..publisher.published).await?;
+        recovers(&mut publisher).await?;
+
+        // The space is there for the tables too.
+        publisher.fill("orders", &[PERSISTENT], 0..100 * MIB / SIZE as u64, SIZE).await?;
+        assert!(disk.mounted.join("data/scratch.mdb").exists());
+        Pipe::consuming(&broker.url(), "left", 200).await?.expect(0..left).await?;
     }
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 mod ledger;
 mod load;
+mod redelivery;
+mod settlements;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

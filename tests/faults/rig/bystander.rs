@@ -1,6 +1,7 @@
 //! A well-behaved client on a connection and a thread of its own, which also watches the broker's memory.
 //!
-//! Over and over it publishes a persistent message, and waits for the confirm and the delivery.
+//! Over and over it publishes a persistent message, and waits for the confirm and the delivery. Each wait is
+//! measured on the clock, and in the CPU time that the broker used during it, which a busy machine does not stretch.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,16 +12,26 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 use tokio::sync::oneshot;
 
-use super::{MIB, PERSISTENT, Pipe, Process, is_long, status_bytes};
+use super::{MIB, PERSISTENT, Pipe, Process, cpu_time, is_long, status_bytes};
 use crate::method;
 
 const PAUSE: Duration = Duration::from_millis(2);
 const P99_LIMIT: Duration = Duration::from_millis(50);
+/// For the short form. A debug build takes some twenty times as long as a release build over one change.
+const STALL_LIMIT: Duration = Duration::from_secs(1);
 const QUEUE: &str = "bystander";
 
 pub struct Bystander {
     stop: Arc<AtomicBool>,
-    thread: JoinHandle<Result<(Vec<Duration>, u64)>>,
+    thread: JoinHandle<Result<Seen>>,
+}
+
+#[derive(Default)]
+struct Seen {
+    waits: Vec<Duration>,
+    /// The most CPU time that the broker used during one wait.
+    stall: Duration,
+    peak_memory: u64,
 }
 
 impl Bystander {
@@ -35,35 +46,49 @@ impl Bystander {
 
     /// Fails if it saw an error or was kept waiting. Returns the most memory that the broker used meanwhile.
     pub fn finish(self) -> Result<u64> {
+        self.finish_within(STALL_LIMIT)
+    }
+
+    /// As [`Self::finish`], where a wait in the short form may take `limit` of the broker's CPU time.
+    pub fn finish_within(self, limit: Duration) -> Result<u64> {
         self.stop.store(true, SeqCst);
-        let (mut times, peak) = self.thread.join().unwrap().context("the bystander was hurt")?;
-        times.sort_unstable();
-        let (count, p99, longest) = (times.len(), times[times.len() * 99 / 100], times[times.len() - 1]);
-        println!("bystander: {count} messages, p99 {p99:.1?}, longest {longest:.1?}; broker: {} MiB", peak / MIB);
-        ensure!(!is_long() || p99 < P99_LIMIT, "the bystander's p99 was {p99:?}");
-        Ok(peak)
+        let Seen { mut waits, stall, peak_memory } = self.thread.join().unwrap().context("the bystander was hurt")?;
+        waits.sort_unstable();
+        let (count, p99, longest) = (waits.len(), waits[waits.len() * 99 / 100], waits[waits.len() - 1]);
+        println!(
+            "bystander: {count} messages, p99 {p99:.1?}, longest {longest:.1?}, in CPU time {stall:?}; broker: {} MiB",
+            peak_memory / MIB
+        );
+        if is_long() {
+            ensure!(p99 < P99_LIMIT, "the bystander's p99 was {p99:?}");
+        } else {
+            ensure!(stall < limit, "the broker worked for {stall:?} while the bystander waited, not under {limit:?}");
+        }
+        Ok(peak_memory)
     }
 }
 
-async fn work(url: &str, process: Pid, ready: oneshot::Sender<()>, stop: &AtomicBool) -> Result<(Vec<Duration>, u64)> {
+async fn work(url: &str, process: Pid, ready: oneshot::Sender<()>, stop: &AtomicBool) -> Result<Seen> {
     let mut pipe = Pipe::confirming(url).await?;
     pipe.call(&method!(1, Queue queue::Declare { queue: QUEUE.into(), durable: true, auto_delete: true })).await?;
     pipe.consume(QUEUE, 1).await?;
     ready.send(()).ok();
-    let (mut times, mut peak) = (Vec::new(), 0);
+    let mut seen = Seen::default();
     for number in 0.. {
         // The last message is sent after the trouble has ended.
         let (last, started) = (stop.load(SeqCst), Instant::now());
+        let cpu_before = cpu_time(process)?;
         pipe.fill(QUEUE, &[PERSISTENT], number..number + 1, 100).await?;
         ensure!(!pipe.blocked, "it was blocked");
         pipe.expect(number..number + 1).await?;
         // A client with a steady rate would have had more messages waiting through a stall.
-        times.extend(std::iter::successors(Some(started.elapsed()), |time| time.checked_sub(P99_LIMIT / 5)));
-        peak = peak.max(status_bytes(process, "RssAnon")?);
+        seen.waits.extend(std::iter::successors(Some(started.elapsed()), |time| time.checked_sub(P99_LIMIT / 5)));
+        seen.stall = seen.stall.max(cpu_time(process)? - cpu_before);
+        seen.peak_memory = seen.peak_memory.max(status_bytes(process, "RssAnon")?);
         if last {
             break;
         }
         tokio::time::sleep(PAUSE).await;
     }
-    Ok((times, peak))
+    Ok(seen)
 }

@@ -2,6 +2,8 @@
 
 mod bystander;
 mod pipe;
+mod shims;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,15 +14,19 @@ use anyhow::{Context, Result, ensure};
 pub use bystander::Bystander;
 use fastrand::Rng;
 pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
+use reqwest::Method;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
+pub use shims::{WallClock, start_unsynced};
+pub use usage::{MemoryWatch, Metrics, cpu_time, memory, memory_falls_under, written_bytes};
 
+use crate::method;
 pub use crate::support::*;
 
 pub const MIB: u64 = 1 << 20;
 pub const FREE_PORTS: [&str; 6] = ["--bind", "127.0.0.1", "--amqp-port", "0", "--http-port", "0"];
 
-/// The long form is larger, and checks the figures that only a release build on a quiet machine can meet.
+/// The long form is larger, and has the bounds that only a release build on a quiet machine can meet.
 pub fn is_long() -> bool {
     std::env::var("LEVERET_FAULTS").is_ok_and(|form| form == "long")
 }
@@ -29,11 +35,11 @@ pub fn sized<T>(short: T, long: T) -> T {
     if is_long() { long } else { short }
 }
 
-/// Prints a size in memory. Load and a debug build change it, so only the long form holds it to `bound`.
+/// Prints a size in memory, and holds it to `bound`.
 #[track_caller]
 pub fn assert_memory(what: &str, bytes: u64, bound: u64) {
     println!("{what}: {} MiB", bytes / MIB);
-    assert!(!is_long() || bytes < bound, "{what} took {} MiB, which is not under {}", bytes / MIB, bound / MIB);
+    assert!(bytes < bound, "{what} took {} MiB, which is not under {}", bytes / MIB, bound / MIB);
 }
 
 /// Prints its seed. The short form always has the same, unless it is given another.
@@ -47,6 +53,29 @@ pub fn seeded() -> Rng {
 /// Declares a durable queue.
 pub async fn declare(client: &Client, name: &str, arguments: Value) -> TestResult {
     client.declare(name, lapin::options::QueueDeclareOptions::durable(), arguments).await.map(drop)
+}
+
+/// Declares a durable fanout exchange, and `count` durable queues that are bound to it and named by [`member`].
+pub async fn declare_fanout(url: &str, exchange: &str, count: u64, arguments: Value) -> TestResult {
+    let mut pipe = Pipe::open(url).await?;
+    let declare =
+        method!(1, Exchange exchange::Declare { exchange: exchange.into(), kind: "fanout".into(), durable: true });
+    pipe.call(&declare).await?;
+    pipe.send_each(0..count, |number| {
+        let queue = || member(exchange, number).into();
+        [
+            method!(1, Queue queue::Declare { queue: queue(), durable: true, nowait: true, arguments: table(&arguments) }),
+            method!(1, Queue queue::Bind { queue: queue(), exchange: exchange.into(), nowait: true }),
+        ]
+        .concat()
+    })
+    .await?;
+    // The answer to a durable declaration comes after all before it are synced.
+    pipe.call(&declare).await
+}
+
+pub fn member(exchange: &str, number: u64) -> String {
+    format!("{exchange}-{number}")
 }
 
 /// A size from the process's status, in bytes. `RssAnon` is the memory that the system cannot take back.
@@ -104,15 +133,28 @@ pub async fn start_on(directory: &Path) -> Result<Process> {
     Process::start_with(|command| _ = command.args(FREE_PORTS).arg("--data-dir").arg(directory)).await
 }
 
-/// Does `work` and kills the broker, with all of that work still in the journal.
+/// Does `work` while the broker cannot write to one of its LMDB files, as if the disk were that far behind.
 #[allow(unsafe_code, reason = "heed cannot promise that no one else changes a mapped file")]
-pub async fn kill_unfolded(broker: &mut Process, work: impl AsyncFnOnce(&Process) -> TestResult) -> TestResult {
-    let path = broker.data_dir().join("tables.mdb");
+pub async fn with_writes_stalled<T>(file: PathBuf, work: impl Future<Output = Result<T>>) -> Result<T> {
+    ensure!(file.exists(), "there is no {}", file.display());
     // SAFETY: the broker uses the file through LMDB's locks too, and nothing is read or written here.
-    let tables = unsafe { heed::EnvOpenOptions::new().flags(heed::EnvFlags::NO_SUB_DIR).open(path) }?;
-    let _only_writer = tables.write_txn()?;
-    work(broker).await?;
-    broker.stop(Signal::KILL).await.map(drop)
+    let environment = unsafe { heed::EnvOpenOptions::new().flags(heed::EnvFlags::NO_SUB_DIR).open(file) }?;
+    let _only_writer = environment.write_txn()?;
+    work.await
+}
+
+/// Does `work` and kills the broker, with all of that work still in the journal.
+pub async fn kill_unfolded(broker: &mut Process, work: impl AsyncFnOnce(&Process) -> TestResult) -> TestResult {
+    with_writes_stalled(broker.data_dir().join("tables.mdb"), async {
+        work(broker).await?;
+        broker.stop(Signal::KILL).await.map(drop)
+    })
+    .await
+}
+
+/// The length of a file in the data directory, or 0 if there is none.
+pub fn file_size(broker: &Process, name: &str) -> u64 {
+    broker.data_dir().join(name).metadata().map_or(0, |file| file.len())
 }
 
 /// The files that hold a data directory's data, by name.
@@ -132,8 +174,19 @@ pub fn replace_data(broker: &Process, files: &BTreeMap<PathBuf, Vec<u8>>) -> Tes
 
 /// A request to the HTTP port as `guest`: a POST if it has a body. Returns the answer's text.
 pub async fn http(broker: &Process, path: &str, body: Option<Value>) -> Result<String> {
-    let (client, url) = (reqwest::Client::new(), format!("http://{}{path}", broker.listener("HTTP").await?));
-    let request = body.map_or_else(|| client.get(&url), |body| client.post(&url).json(&body));
+    request(broker, if body.is_some() { Method::POST } else { Method::GET }, path, body).await
+}
+
+pub async fn put(broker: &Process, path: &str, body: Value) -> TestResult {
+    request(broker, Method::PUT, path, Some(body)).await.map(drop)
+}
+
+pub async fn request(broker: &Process, method: Method, path: &str, body: Option<Value>) -> Result<String> {
+    let url = format!("http://{}{path}", broker.listener("HTTP").await?);
+    let mut request = reqwest::Client::new().request(method, url);
+    if let Some(body) = body {
+        request = request.json(&body);
+    }
     let answer = within(path, request.basic_auth("guest", Some("guest")).send()).await??;
     let (status, text) = (answer.status(), answer.text().await?);
     ensure!(status.is_success(), "{path}: {status} {text}");

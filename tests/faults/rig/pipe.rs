@@ -164,6 +164,23 @@ impl Pipe {
         self.call(&method!(1, Channel channel::Flow { active: true })).await
     }
 
+    /// Sends the frames that `make` gives for each number, which have no reply, and waits until they are handled.
+    pub async fn send_each(&mut self, numbers: Range<u64>, make: impl Fn(u64) -> Vec<u8>) -> TestResult {
+        for number in numbers {
+            self.push(&make(number));
+            if number % 1000 == 999 {
+                self.round_trip().await?;
+            }
+        }
+        self.round_trip().await
+    }
+
+    /// Receives at least `count` deliveries, and leaves them unacknowledged.
+    pub async fn hold(&mut self, count: u64) -> Result<Vec<Received>> {
+        self.until(|pipe| pipe.inbox.len() as u64 >= count).await?;
+        Ok(self.inbox.drain(..).collect())
+    }
+
     pub async fn all_confirmed(&mut self) -> TestResult {
         self.until(|pipe| pipe.confirmed == pipe.published).await
     }

@@ -1,5 +1,10 @@
 //! Memory stays bounded, whatever the backlog and however a client behaves.
 
+mod back_pressure;
+mod consumers;
+mod deduplication;
+mod large_messages;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -24,7 +29,7 @@ fn flood() -> u64 {
 }
 
 async fn frugal_broker() -> Result<Process> {
-    let broker = Process::start(&[("memory_budget", "8MiB")]).await?;
+    let broker = start_unsynced(&[("memory_budget", "8MiB")]).await?;
     declare(&broker.client().await?, "orders", NONE).await.map(|()| broker)
 }
 
@@ -56,7 +61,8 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     let broker = frugal_broker().await?;
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..flood(), SIZE).await?;
     let watch = async |name: &str, frames: &[u8], reads: bool| {
-        let before = status_bytes(broker.pid(), "RssAnon")?;
+        memory_falls_under(&broker, BOUND / 2).await?;
+        let before = memory(&broker)?;
         let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
         pipe.push(frames);
         pipe.flush().await?;
@@ -82,21 +88,47 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     Pipe::consuming(&broker.url(), "orders", 200).await?.expect(0..flood()).await
 }
 
-/// Each unacknowledged delivery takes some memory, however small its message. Only the long form reaches the limit.
+/// A broker whose queue `orders` has three times as many tiny messages as one connection may leave unacknowledged.
+async fn broker_past_the_limit() -> Result<(Process, u64)> {
+    let settings = [("memory_budget", "8MiB"), ("max_unacked_deliveries", "10000")];
+    let (broker, limit) = (start_unsynced(sized(&settings[..], &settings[..1])).await?, sized(10_000, 500_000));
+    declare(&broker.client().await?, "orders", NONE).await?;
+    Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT], 0..3 * limit, 20).await?;
+    Ok((broker, limit))
+}
+
+/// Each unacknowledged delivery takes some memory, however small its message.
 #[tokio::test]
 async fn a_consumer_that_never_acks_gets_no_more_past_the_limit() -> TestResult {
-    const LIMIT: u64 = 500_000;
-    let (broker, count) = (frugal_broker().await?, sized(5000, 2 * LIMIT));
-    Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT], 0..count, 20).await?;
+    /// More than can be on their way to a connection when it reaches the limit.
+    const IN_FLIGHT: u64 = 15_000;
+    let (broker, limit) = broker_past_the_limit().await?;
     let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::consuming(&broker.url(), "orders", 0).await?);
     let (mut received, mut last_tag) = (0, 0);
-    while received < count.min(LIMIT) || received < count - settled_depth(&broker).await? {
+    while received < limit || received < 3 * limit - settled_depth(&broker).await? {
         pipe.receive().await?.iter().for_each(|message| (received, last_tag) = (received + 1, message.tag));
-        assert!(received < LIMIT + LIMIT / 10, "{received} deliveries are unacknowledged");
+        assert!(received < limit + IN_FLIGHT, "{received} deliveries are unacknowledged");
     }
-    assert_memory("unacknowledged deliveries", bystander.finish()?, 2 * BOUND);
+    assert_memory("unacknowledged deliveries", bystander.finish()?, sized(BOUND / 2, 2 * BOUND));
     pipe.ack(last_tag, true);
-    pipe.expect(received..count).await
+    pipe.expect(received..3 * limit).await
+}
+
+#[tokio::test]
+async fn a_get_is_refused_a_tenth_past_the_limit_on_unacknowledged_deliveries() -> TestResult {
+    let (broker, limit) = broker_past_the_limit().await?;
+    let mut wire = Wire::open(&broker.url()).await?;
+    let gets = method!(1, Basic basic::Get { queue: "orders".into() }).repeat(100);
+    for number in 0..limit + limit / 10 {
+        if number % 100 == 0 {
+            wire.write(&gets).await?;
+        }
+        wire.call(&[]).await.with_context(|| format!("after {number} gets"))?;
+        wire.content().await?;
+    }
+    wire.closed(406, "too many unacknowledged deliveries").await?;
+    let client = broker.client().await?;
+    eventually(3 * limit, async || Ok(client.depth("orders").await?.into())).await
 }
 
 #[tokio::test]
@@ -123,7 +155,7 @@ async fn a_transaction_that_is_never_committed_costs_bounded_memory() -> TestRes
     pipe.call(&method!(1, Tx tx::Select {})).await?;
     write_blindly(&mut pipe, &publish_frames(1, "orders", PERSISTENT, &[0; SIZE]), 2 * flood() * SIZE as u64).await;
     pipe.wire.closed(406, "commit sooner").await?;
-    assert_memory("an open transaction", bystander.finish()?, BOUND + 64 * MIB);
+    assert_memory("an open transaction", bystander.finish()?, BOUND);
     assert_eq!(broker.client().await?.depth("orders").await?, 0);
     Ok(())
 }
@@ -171,8 +203,8 @@ async fn under_a_cap_of_256_mib_a_far_larger_backlog_fills_and_drains() -> TestR
     assert!(limit < 256 * MIB, "the limit is {limit}");
 
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..count, SIZE).await?;
-    assert_memory("the full broker", status_bytes(broker.pid(), "RssAnon")?, limit);
+    assert_memory("the full broker", memory(&broker)?, limit);
     Pipe::consuming(&broker.url(), "orders", 500).await?.expect(0..count).await?;
-    assert!(!is_long() || !broker.log().contains("blocking publishers"), "{}", broker.log());
+    assert!(!broker.log().contains("blocking publishers"), "{}", broker.log());
     Ok(())
 }

@@ -1,0 +1,6 @@
+//! No client chooses how much work one change is, whatever it multiplies by what.
+
+mod definitions;
+mod rings;
+mod routes;
+mod transactions;
