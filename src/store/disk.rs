@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
@@ -38,6 +39,8 @@ pub struct Disk {
     pub pressure: Arc<Pressure>,
     /// That of the node which runs on it.
     pub failure: Failure,
+    /// Both clocks as they were when it was opened, which shows whether the wall clock has stepped since.
+    pub opened: (Instant, SystemTime),
     damaged: AtomicU64,
     /// The messages of damaged journal entries, until their queues are known.
     unreported: Mutex<Vec<(LaneId, Damage)>>,
@@ -93,6 +96,7 @@ impl Disk {
             journal,
             pressure,
             failure,
+            opened: (Instant::now(), SystemTime::now()),
             damaged,
             unreported,
             directory,

@@ -19,13 +19,13 @@ const STEP: u64 = 250;
 /// How often the time is stored while it is ahead of the wall clock.
 const STORE_INTERVAL: Millis = 10_000;
 
-fn since_1970() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+fn since_1970(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 /// The wall clock's time, rounded down to a millisecond.
 pub fn wall_time() -> Millis {
-    since_1970().as_millis() as Millis
+    since_1970(SystemTime::now()).as_millis() as Millis
 }
 
 /// What the next start needs to carry on with the same time, since stored deadlines are in it.
@@ -44,14 +44,20 @@ pub struct Clock {
 impl Clock {
     /// Where the wall clock has stepped, it is unknown whether it has been put right since, or whether this is
     /// another node's. So the earliest time that fits is taken: that can make things late, but expires nothing.
-    fn resume(stored: Reading, wall: Duration) -> Self {
+    ///
+    /// `steady` is what the wall clock would show if it had not stepped since the node started. Only a leader
+    /// stores steps, so this is how a follower allows for its own.
+    fn resume(stored: Reading, wall: Duration, steady: Duration) -> Self {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
-        Self { started: Instant::now(), at_start: wall.saturating_sub(behind).max(Duration::from_millis(stored.time)) }
+        let earliest = wall.saturating_sub(behind).min(steady);
+        Self { started: Instant::now(), at_start: earliest.max(Duration::from_millis(stored.time)) }
     }
 
     pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<Reading>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
-        Ok((Self::resume(stored, since_1970()), stored.into()))
+        let (opened, opened_by_wall) = store.disk().opened;
+        let (wall, steady) = (since_1970(SystemTime::now()), since_1970(opened_by_wall) + opened.elapsed());
+        Ok((Self::resume(stored, wall, steady), stored.into()))
     }
 
     /// Rounded down to a millisecond.
@@ -100,7 +106,8 @@ impl Services {
 fn a_start_after_a_step_never_moves_the_time_forward_by_it() {
     const HOUR: Millis = 3_600_000;
     let resumed = |time, ahead_of_wall, wall| {
-        Clock::resume(Reading { time, ahead_of_wall }, Duration::from_millis(wall)).at_start.as_millis() as Millis
+        let wall = Duration::from_millis(wall);
+        Clock::resume(Reading { time, ahead_of_wall }, wall, wall).at_start.as_millis() as Millis
     };
     assert_eq!(resumed(0, 0, 10 * HOUR), 10 * HOUR);
     assert_eq!(resumed(10 * HOUR, -(HOUR as i64), 11 * HOUR + 5), 10 * HOUR + 5, "it stepped forward");

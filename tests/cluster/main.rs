@@ -10,6 +10,7 @@ mod pki;
 #[path = "../ctl/tool.rs"]
 mod tool;
 
+mod clocks;
 mod commands;
 mod directories;
 mod disks;

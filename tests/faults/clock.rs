@@ -71,7 +71,7 @@ async fn assert_nothing_has_run_out(broker: &Process) -> TestResult {
 
 #[tokio::test]
 async fn a_step_either_way_expires_nothing_even_across_restarts() -> TestResult {
-    let (clock, mut broker) = WallClock::with_broker(&[]).await?;
+    let (clock, mut broker) = start_prepared(&[], WallClock::under).await?;
     furnish(&broker.client().await?).await?;
     for (error, signal) in [(DAY, Signal::KILL), (0, Signal::TERM), (-DAY, Signal::KILL), (0, Signal::TERM)] {
         let consumer = broker.client().await?;
@@ -118,7 +118,7 @@ async fn assert_the_memory_alarm_is_raised(broker: &Process) -> TestResult {
 async fn a_step_either_way_switches_off_no_guard_even_across_a_restart() -> TestResult {
     let settings = [("consumer_timeout", "500ms"), ("memory_high_watermark", "32MiB"), ("memory_budget", "1GiB")];
     let guards_hold = async |error| {
-        let (clock, mut broker) = WallClock::with_broker(&settings).await?;
+        let (clock, mut broker) = start_prepared(&settings, WallClock::under).await?;
         let (client, mut consumer) = (broker.client().await?, forgetful_consumer(&broker).await?);
         declare(&client, "dead", NONE).await?;
         declare(&client, "expiring", merged(dead_letter_to("dead"), json!({ "x-message-ttl": 2500 }))).await?;

@@ -1,11 +1,13 @@
-//! A disk that fails when a test says so. It needs a C compiler, as LMDB does.
+//! A disk that fails when a test says so.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tempfile::TempDir;
+
+use super::preload;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -25,12 +27,8 @@ impl FaultyDisk {
     /// Has later runs of `command` use it.
     pub fn under(command: &mut Command) -> Result<Self> {
         let directory = tempfile::tempdir()?;
-        let library = directory.path().join("faulty_disk.so");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/faulty_disk.c");
-        let compiled = Command::new("cc").args(["-shared", "-fPIC", source, "-ldl", "-o"]).arg(&library).status()?;
-        ensure!(compiled.success(), "cannot compile {source}");
-        command.env("LD_PRELOAD", library).env("DISK_FAULTS", directory.path());
-        Ok(Self(directory))
+        command.env("DISK_FAULTS", directory.path());
+        preload(command, "faulty_disk").map(|()| Self(directory))
     }
 
     fn file(&self, fault: Fault) -> PathBuf {

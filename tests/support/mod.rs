@@ -8,6 +8,7 @@
 mod client;
 mod faulty_disk;
 mod fields;
+mod preload;
 mod process;
 pub mod wire;
 
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 pub use client::{Client, Inbox, letters, number_of};
 pub use faulty_disk::{Fault, FaultyDisk};
 pub use fields::{NONE, dead_letter_to, deaths, header, headers, merged, persistent, table, with_headers};
+pub use preload::{WallClock, preload};
 pub use process::{Process, leveret};
 pub use serde_json::json;
 pub use wire::Wire;

@@ -2,7 +2,6 @@
 
 mod bystander;
 mod pipe;
-mod shims;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -17,7 +16,6 @@ pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
 use reqwest::Method;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
-pub use shims::{WallClock, start_unsynced};
 pub use usage::{MemoryWatch, Metrics, cpu_time, memory, memory_falls_under, written_bytes};
 
 use crate::method;
@@ -131,6 +129,28 @@ pub fn control(broker: &Process) -> Command {
 /// Starts a broker on a directory of the caller's.
 pub async fn start_on(directory: &Path) -> Result<Process> {
     Process::start_with(|command| _ = command.args(FREE_PORTS).arg("--data-dir").arg(directory)).await
+}
+
+/// A broker with `settings`, whose command `prepare` has changed. Also returns what that gave.
+pub async fn start_prepared<T>(
+    settings: &[(&str, &str)],
+    prepare: impl FnOnce(&mut Command) -> Result<T>,
+) -> Result<(T, Process)> {
+    let mut prepared = None;
+    let broker = Process::start_with(|command| {
+        command.args(FREE_PORTS).args(["--data-dir", "data"]);
+        command.envs(settings.iter().map(|(name, value)| (format!("LEVERET_{}", name.to_uppercase()), value)));
+        prepared = Some(prepare(command));
+    })
+    .await?;
+    Ok((prepared.context("the command was not prepared")??, broker))
+}
+
+/// A broker for a bystander to watch. In the short form it skips its syncs: other tests can make one take seconds,
+/// and all that the broker did meanwhile would count as a stall.
+pub async fn start_unsynced(settings: &[(&str, &str)]) -> Result<Process> {
+    let prepare = |command: &mut Command| if is_long() { Ok(()) } else { preload(command, "no_sync") };
+    start_prepared(settings, prepare).await.map(|((), broker)| broker)
 }
 
 /// Does `work` while the broker cannot write to one of its LMDB files, as if the disk were that far behind.
