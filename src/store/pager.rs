@@ -174,13 +174,15 @@ impl Worker {
     }
 
     fn is_mostly_empty(&self) -> bool {
-        self.scratch.as_ref().is_some_and(|Tables { lmdb }| lmdb.reusable_bytes() > 3 * lmdb.used_bytes().max(SMALL))
+        self.scratch
+            .as_ref()
+            .is_some_and(|Tables { lmdb, .. }| lmdb.reusable_bytes() > 3 * lmdb.used_bytes().max(SMALL))
     }
 
     /// Replaces a file that is mostly empty with a copy of what it holds. Pages wait meanwhile, so a large
     /// remainder is copied only to end a disk alarm.
     fn shrink(&self) -> Result<()> {
-        let Some(Tables { lmdb }) = &self.scratch else { return Ok(()) };
+        let Some(Tables { lmdb, .. }) = &self.scratch else { return Ok(()) };
         let (used, pressure) = (lmdb.used_bytes(), &self.disk.pressure);
         let is_due = self.is_mostly_empty() && (used <= SMALL || pressure.is_alarmed());
         if !is_due || pressure.free_space().is_some_and(|free| free < 2 * used) {

@@ -44,7 +44,7 @@ impl<'a> Content<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlobRef {
     id: u64,
     pub length: u32,

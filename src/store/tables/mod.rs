@@ -19,6 +19,7 @@
 //! applies all that it knows of, and the folded mark only says which enqueues are in.
 
 mod blobs;
+mod loaded;
 mod records;
 mod runs;
 #[cfg(test)]
@@ -40,6 +41,7 @@ use super::unfolded::Unfolded;
 use super::{LaneId, OwnerId, Page, Result, Seq, Space, StoreError};
 use crate::codec::Reader;
 use blobs::{Address, BlobRef};
+use loaded::LoadedBlobs;
 
 const COUNT: u8 = b'C';
 const DROPPED: u8 = b'D';
@@ -127,11 +129,12 @@ struct Fold<'a, 'e> {
 
 pub struct Tables {
     pub(super) lmdb: Lmdb,
+    loaded: LoadedBlobs,
 }
 
 impl Tables {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        Ok(Self { lmdb: Lmdb::open(path, durability)? })
+        Ok(Self { lmdb: Lmdb::open(path, durability)?, loaded: LoadedBlobs::default() })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Fold<'_, '_>) -> Result<T>) -> Result<T> {
@@ -209,7 +212,7 @@ impl Tables {
 
     /// Reads from the start of `within` until `max_bytes` are read, in whole runs.
     pub fn page(&self, lane: LaneId, within: Range<Seq>, max_bytes: usize) -> Result<Page> {
-        self.lmdb.read(|view| runs::page(view, lane, within, max_bytes))
+        self.lmdb.read(|view| runs::page(view, &self.loaded, lane, within, max_bytes))
     }
 
     pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {

@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{Address, BlobRef, Content};
+use super::loaded::LoadedBlobs;
 use super::{Fold, RUN, SUMMARY, Summary, damaged_key, key, split_key};
 use crate::store::lmdb::{Pair, View, is_sealed, unseal};
 use crate::store::ops::{LARGE, narrow};
@@ -115,7 +115,7 @@ pub fn summaries(view: View<'_>) -> Result<BTreeMap<LaneId, (Seq, Summary)>> {
     view.scan(&[SUMMARY], 1)?.map(|pair| describe(pair?.0)).collect()
 }
 
-pub fn page(view: View<'_>, lane: LaneId, within: Range<Seq>, max_bytes: usize) -> Result<Page> {
+pub fn page(view: View<'_>, loaded: &LoadedBlobs, lane: LaneId, within: Range<Seq>, max_bytes: usize) -> Result<Page> {
     let (mut page, mut read) = (Page { covers: within.clone(), ..Page::default() }, 0);
     // The key of a run that fails its checksum cannot be believed, so such a run stands for all
     // that lies between the sound ones around it.
@@ -142,7 +142,7 @@ pub fn page(view: View<'_>, lane: LaneId, within: Range<Seq>, max_bytes: usize) 
         let gap = std::mem::replace(&mut sound_end, span.end)..span.start;
         page.damaged.extend(garbled.take().map(|bytes| Damage { range: gap, lost: Vec::new(), bytes }));
         read += run.blob.length as usize + run.slots.len() * size_of::<Item>();
-        match run.blob.read(view)?.map(Bytes::from) {
+        match loaded.read(run.blob, view)? {
             Ok(blob) => {
                 page.durable.extend(run.slots[run.position(within.start)..run.position(within.end)].iter().map(
                     |slot| Item {
