@@ -23,6 +23,16 @@ pub const fn copying(bytes: usize) -> u64 {
     bytes as u64 / 128
 }
 
+/// Bringing `bytes` from the store into a commit.
+pub const fn committing(bytes: usize) -> u64 {
+    bytes as u64 / 64
+}
+
+/// Looking for one header in properties of `bytes`.
+pub const fn finding_header(bytes: usize) -> u64 {
+    bytes as u64 / 16
+}
+
 #[derive(Debug)]
 pub struct Budget {
     limit: u64,

@@ -44,7 +44,7 @@ impl Held {
 #[derive(Debug)]
 pub struct Packed {
     label: Option<Label>,
-    stored: Vec<u8>,
+    stored: Bytes,
 }
 
 impl Packed {
@@ -57,9 +57,13 @@ impl Packed {
         self.stored.len()
     }
 
+    pub fn value(&self) -> Bytes {
+        self.stored.slice(1 + self.label.map_or(0, |label| label.len())..)
+    }
+
     fn labelled(label: Option<Label>, parts: &[&[u8]]) -> Self {
         let label_bytes = label.as_ref().map_or(&[][..], |label| label);
-        Self { label, stored: [&[&[label_bytes.len() as u8][..], label_bytes], parts].concat().concat() }
+        Self { label, stored: [&[&[label_bytes.len() as u8][..], label_bytes], parts].concat().concat().into() }
     }
 }
 

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::hosted_queue::RELEASE_SLICE;
 use super::intercept::Stage;
 use super::plan::Entrance;
@@ -15,7 +17,7 @@ use super::{BUSY_PAUSE, HostedExchange, Publication, Result, Services, Vhost, un
 use crate::blocking::in_place;
 use crate::codec::{ProtocolError, Reader, Value};
 use crate::message::{Message, Millis};
-use crate::queue::{Admission, DropCause, Sources};
+use crate::queue::{Admission, Admitted, DropCause, Dropped, Overflow, Sources};
 use crate::store::{self, Held, Packed, ShelfCursor};
 
 const VERB: &str = "x-transaction";
@@ -101,8 +103,11 @@ impl HalfMessage {
     }
 
     pub(super) fn decode(held: &Held) -> Self {
-        let checks = Reader::new(&held.value).u64().unwrap_or(0);
-        Self { message: Message::from_bytes(held.value.slice(8..)), checks, parked: held.due() == PARKED }
+        Self::from_value(&held.value, held.due() == PARKED)
+    }
+
+    fn from_value(value: &Bytes, parked: bool) -> Self {
+        Self { message: Message::from_bytes(value.slice(8..)), checks: Reader::new(value).u64().unwrap_or(0), parked }
     }
 
     pub fn id(&self) -> &[u8] {
@@ -176,7 +181,7 @@ impl Vhost {
         let found = exchange
             .with_holdings(services, |held| (held.half.due(store, now, RELEASE_SLICE / 2), held.settings.clone()));
         let Some((due, settings)) = found else { return Ok(Release::Done) };
-        let due = due?;
+        let mut due = due?;
         // With check-back switched off by a policy change, what is held is parked for an operator.
         let check_back = settings.check_back.as_ref();
         let (interval, limit) = check_back.map_or((0, 0), |check_back| (check_back.interval, check_back.limit));
@@ -185,13 +190,16 @@ impl Vhost {
         drop(topology);
 
         let (mut questions, mut held_again) = (Vec::new(), Vec::new());
-        for mut half in due.values.iter().map(HalfMessage::decode) {
-            if half.checks < limit {
-                half.checks += 1;
-                questions.push(half.question());
+        for held in &mut due.values {
+            let HalfMessage { message, checks, .. } = HalfMessage::decode(held);
+            let (is_asked, checks) = (checks < limit, checks + u64::from(checks < limit));
+            let packed = HalfMessage::pack(&message, checks);
+            // A large message is in memory at most twice, if this copy goes before the question is made.
+            drop((message, std::mem::take(&mut held.value)));
+            if is_asked {
+                questions.push(HalfMessage::from_value(&packed.value(), false).question());
             }
-            let next = if half.checks < limit { now + interval } else { PARKED };
-            held_again.push((next, HalfMessage::pack(&half.message, half.checks)));
+            held_again.push((if checks < limit { now + interval } else { PARKED }, packed));
         }
         change.enter();
         exchange.with_holdings(services, |holdings| {
@@ -201,7 +209,12 @@ impl Vhost {
         let admission = Admission { after_commit: true, reserved: false, resent: true };
         if let Some(queue) = queue {
             change.with(&queue, |queue, turn| {
-                questions.into_iter().for_each(|each| _ = queue.enqueue(each, admission, turn))
+                for question in questions {
+                    let is_refused = queue.enqueue(question, admission, turn) == Admitted::Refused;
+                    if is_refused && queue.settings().overflow == Overflow::RejectPublish {
+                        turn.count(Dropped::Because(DropCause::Refused), 1);
+                    }
+                }
             });
         } else if let Some(check_back) = check_back.filter(|_| !questions.is_empty()) {
             tracing::warn!(exchange = &*exchange.name, queue = &*check_back.queue, "the check queue does not exist");

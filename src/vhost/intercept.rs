@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::half::{self, Decision, HalfMessage, Verb};
@@ -165,9 +166,12 @@ impl Planner<'_> {
         let transaction = (exchange.id, Box::from(id));
         let found = match self.plan.interception.halves.get(&transaction) {
             Some(planned) => planned.clone().map(|message| (message, Err(transaction.1.clone()))),
-            None => {
-                exchange.find_half(&self.vhost.services, id)?.map(|held| (HalfMessage::decode(&held).message, Ok(held)))
-            }
+            None => exchange.find_half(&self.vhost.services, id)?.map(|mut held| {
+                let message = HalfMessage::decode(&held).message;
+                // The plan needs only its place, and should not keep what it rolls back in memory.
+                held.value = Bytes::new();
+                (message, Ok(held))
+            }),
         };
         self.limits
             .routing
@@ -179,9 +183,14 @@ impl Planner<'_> {
                 self.plan.interception.add(exchange, effect);
                 self.plan.interception.halves.insert(transaction, Some(message.clone()));
             }
+            (Verb::Decide(Decision::Commit), Some((held, _))) if !self.may_copy(&held) => return Ok(false),
             (Verb::Decide(decision), Some((held, place))) if !self.limits.routing.is_exceeded() => {
                 let interception = &mut self.plan.interception;
-                interception.commits.extend(decision.apply(&held).map(|message| (exchange.id, message)));
+                if let Some(message) = decision.apply(&held) {
+                    // A few bytes from the client bring this into the commit, so no limit on its input covers it.
+                    interception.cost += if place.is_ok() { budget::committing(message.bytes().len()) } else { 0 };
+                    interception.commits.push((exchange.id, message));
+                }
                 interception.add(exchange, Effect::Decide(decision, place));
                 interception.halves.insert(transaction, None);
             }

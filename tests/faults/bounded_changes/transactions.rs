@@ -70,6 +70,35 @@ async fn a_transaction_past_the_limit_is_refused_with_nothing_changed() -> TestR
 }
 
 #[tokio::test]
+async fn a_transaction_that_commits_too_many_bytes_of_half_messages_is_refused() -> TestResult {
+    const COUNT: u64 = 130;
+    let broker = start_unsynced(&[]).await?;
+    let client = broker.client().await?;
+    let queue = client.queue(NONE).await?;
+    let checks = json!({ "x-transaction-check-queue": "checks", "x-transaction-timeout": 3_600_000 });
+    let exchange = client.exchange("fanout", checks).await?;
+    client.bind(&queue, &exchange, "", NONE).await?;
+    let instruct = |pipe: &mut Pipe, verb: &str, number: u64, size| {
+        let headers = json!({ "x-transaction": verb, "x-transaction-id": number.to_string() });
+        pipe.publish(&exchange, "", &encode(&with_headers(headers)), number, size);
+    };
+    let mut publisher = Pipe::confirming(&broker.url()).await?;
+    for number in 0..COUNT {
+        instruct(&mut publisher, "prepare", number, MIB as usize);
+        publisher.all_confirmed().await?;
+    }
+    let mut pipe = transactional(&broker).await?;
+    (0..COUNT).for_each(|number| instruct(&mut pipe, "commit", number, 20));
+    let refusal = commit(&mut pipe, 0, 0).await.expect_err("it was committed").to_string();
+    assert!(refusal.starts_with("closed with 406") && refusal.contains("too large for one commit"), "{refusal}");
+    assert_eq!(client.depth(&queue).await?, 0);
+
+    (0..COUNT).for_each(|number| instruct(&mut publisher, "commit", number, 20));
+    publisher.all_confirmed().await?;
+    Pipe::consuming(&broker.url(), &queue, 10).await?.expect(0..COUNT).await
+}
+
+#[tokio::test]
 async fn the_longest_hold_of_the_gate_rises_with_a_large_transaction() -> TestResult {
     let (started, broker) = (Instant::now(), Process::start(&[]).await?);
     let longest_hold = async || Metrics::of(&broker).await?.sum("leveret_gate_longest_hold_seconds ");
