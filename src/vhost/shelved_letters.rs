@@ -1,7 +1,8 @@
 //! Sending on the dead letters that wait on a queue's shelves, from the background thread.
 //!
-//! Pending letters go first, in order. Kept ones are gone through every two seconds. That reads a letter only if a
-//! queue that refused it has room, or if the routes have changed, and it writes nothing unless one is sent.
+//! Pending letters go first, in order. Kept ones are gone through every two seconds, or sooner while some are taken.
+//! That reads a letter only if a queue that refused it has room, or if the routes have changed, and it writes
+//! nothing unless one is sent.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +34,8 @@ pub(super) struct Round {
     tried: usize,
     values: u64,
     next_at: Millis,
+    /// When a letter last left.
+    last_sent: Millis,
     /// Every unroutable letter has been routed under this version of the routes, or will be in this round.
     routed_under: Option<u64>,
     reroutes: bool,
@@ -156,9 +159,10 @@ impl HostedQueue {
         reader.visit(&services.store, |held| next.replace(held).is_some())?;
         let Some(held) = next else {
             if let Some(shelves) = &mut self.state.lock().shelves {
-                // A round over very many takes long, and so comes less often.
-                let next_at = now + RETRY_INTERVAL.max(shelves.round.values / 10);
-                shelves.round = Round { next_at, routed_under: shelves.round.routed_under, ..Round::default() };
+                // The pause doubles while no letter leaves. A round over very many takes long, and so comes less often.
+                let Round { last_sent, routed_under, values, .. } = shelves.round;
+                let pause = now.saturating_sub(last_sent).clamp(PAUSE, RETRY_INTERVAL).max(values / 10);
+                shelves.round = Round { next_at: now + pause, last_sent, routed_under, ..Round::default() };
             }
             return Ok(Progress::GoOn);
         };
@@ -177,7 +181,7 @@ impl HostedQueue {
         change.enter();
         change.end_sending(self, if is_tried { untried.len() } else { 0 }, fates, |state, turn, fates| {
             let (attempted, rest) = untried.split_at(fates.len());
-            let mut kept_anew = Vec::new();
+            let (mut kept_anew, has_sent) = (Vec::new(), fates.contains(&Fate::Done));
             for (&pointer, fate) in attempted.iter().zip(fates) {
                 match fate {
                     Fate::Done => state.queue.erase_shelved(pointer, turn),
@@ -187,6 +191,9 @@ impl HostedQueue {
             }
             state.shelve_kept(self, services, &kept_anew, routes);
             let shelves = state.shelves(self.id);
+            if has_sent {
+                shelves.round.last_sent = now;
+            }
             shelves.round.tried = if rest.is_empty() { 0 } else { letters.pointers.len() };
             if rest.is_empty() {
                 shelves.round.reader = Some(reader.after(&held));

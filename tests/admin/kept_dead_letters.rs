@@ -151,6 +151,24 @@ async fn a_full_target_gets_them_in_order_as_it_has_room_and_the_other_targets_o
 }
 
 #[tokio::test]
+async fn a_short_target_gets_them_as_fast_as_it_is_drained() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let client = api.connect().await?;
+    let narrow = client.queue(json!({ "x-max-length": 1, "x-overflow": "reject-publish" })).await?;
+    let (queue, letters) = (client.queue(keeping_for(&narrow)).await?, "a".repeat(100));
+    kill(&client, &queue, &letters).await?;
+    // At one letter for each of the usual pauses, this would time out.
+    let mut inbox = client.with_prefetch(1).await?.consume(&narrow, NONE).await?;
+    within("the letters", async {
+        for _ in 0..letters.len() {
+            inbox.next().await?.ack(Default::default()).await?;
+        }
+        eventually(json!([0, 0, 0]), async || counts(&api, &queue).await).await
+    })
+    .await?
+}
+
+#[tokio::test]
 async fn they_follow_a_policy_to_a_new_target_and_their_queue_expires_only_then() -> TestResult {
     let (_broker, api) = managed(&[]).await?;
     let client = api.connect().await?;

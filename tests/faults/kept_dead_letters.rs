@@ -34,7 +34,6 @@ async fn kept_dead_letters_are_neither_rewritten_nor_copied_at_each_attempt() ->
         pipe.fill(queue, &[PERSISTENT], 0..COUNT, SIZE).await?;
     }
     wait_until_kept(&broker, 2 * COUNT).await?;
-    eventually(COUNT, async || Ok(client.depth("refused").await?.into())).await?;
     // After a stop, nothing is left to be written for the first time.
     let client = broker.restart(Signal::TERM).await?;
 
@@ -51,7 +50,7 @@ async fn kept_dead_letters_are_neither_rewritten_nor_copied_at_each_attempt() ->
     let written = written_bytes(&broker)? - before;
     println!("{written} bytes were written");
     assert!(written < COUNT * SIZE as u64 / 2, "{written} bytes were written");
-    assert_eq!(u64::from(client.depth("refused").await?), COUNT);
+    assert_eq!(client.depth("refused").await?, 0, "a kept letter was dead-lettered by its target too");
 
     declare(&client, "missing", NONE).await?;
     wait_until_kept(&broker, COUNT).await?;
