@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use self::rules::*;
 use crate::api::*;
+use crate::method;
 use crate::support::*;
 
 /// One value for one name.
@@ -26,7 +27,9 @@ fn cases(rows: &[&[Row]]) -> Vec<Case> {
     let mut cases = Vec::new();
     for (name, kinds, takes, beside) in rows.concat() {
         let beside: Value = serde_json::from_str(beside).unwrap();
-        for value in values() {
+        // That one closes the channel at a moment of its own, and has a test to itself.
+        let is_no_time = |value: &AMQPValue| name == "x-consumer-timeout" && *value == AMQPValue::LongLongInt(0);
+        for value in values().into_iter().filter(|value| !is_no_time(value)) {
             // A refusal does not depend on the type.
             let is_taken = takes(&value);
             for kind in kinds.iter().take(if is_taken { kinds.len() } else { 1 }) {
@@ -114,12 +117,7 @@ impl Trial {
         let mut inbox = channel.consume(queue, NONE).await?;
         for (id, requeue) in [(1, false), (2, true)] {
             self.client.put_with(queue, "a", with_headers(json!({ "id": id }))).await?;
-            match inbox.next().await {
-                // A consumer timeout of 0 closes the channel at any moment after the first delivery.
-                Ok(message) => _ = message.reject(BasicRejectOptions { requeue }).await,
-                Err(error) if refusal(&error).is_some_and(|(_, text)| text.contains("used: 0 ms")) => break,
-                Err(error) => return Err(error),
-            }
+            inbox.next().await?.reject(BasicRejectOptions { requeue }).await?;
         }
         Ok(())
     }
@@ -232,6 +230,22 @@ async fn as_an_argument_of_a_consumer() -> TestResult {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_consumer_timeout_of_zero_closes_the_channel_and_loses_nothing() -> TestResult {
+    let (trial, no_time) = (Trial::start().await?, json!({ "x-consumer-timeout": 0 }));
+    for (of_queue, of_consumer) in [(no_time.clone(), NONE), (NONE, no_time)] {
+        let (queue, mut wire) = (trial.client.queue(of_queue).await?, Wire::open(&trial.broker.url()).await?);
+        trial.client.put(&queue, "a").await?;
+        wire.call(&method!(1, Basic basic::Consume { queue: queue.as_str().into(), arguments: table(&of_consumer) }))
+            .await?;
+        wire.call(&[]).await?;
+        wire.content().await?;
+        wire.closed(406, "used: 0 ms").await?;
+        eventually(1, async || trial.client.depth(&queue).await).await?;
+    }
+    trial.finish().await
 }
 
 #[tokio::test]
