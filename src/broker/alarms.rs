@@ -122,7 +122,7 @@ impl Timed for Alarms {
         let checks = if is_over_limit { self.checks_over_limit.load(SeqCst) + 1 } else { 0 };
         self.checks_over_limit.store(checks % LASTING_CHECKS, SeqCst);
         if checks == LASTING_CHECKS {
-            services.shrink_timeless_windows((limit / 4).max(self.memory_used() / 4));
+            services.shrink_lasting_windows(limit.max(self.memory_used()) / 16);
         }
         services.timers.schedule(services.clock.now() + CHECK_INTERVAL, &self);
     }

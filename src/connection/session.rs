@@ -24,6 +24,10 @@ const MAX_UNREAD_REPLIES: usize = 8 << 20;
 /// How many bytes of frames may wait in parked channels.
 const MAX_PARKED_BYTES: usize = 1 << 20;
 
+/// A client that leaves this much unread, and reads nothing for [`UNREAD_TIMEOUT`], is cut off during a memory alarm.
+const MUCH_UNREAD: usize = 2 << 20;
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// Work on more consumers, deliveries or queues than this is done off the connections' threads.
 const MANY: usize = 2048;
 
@@ -58,6 +62,8 @@ pub struct Session {
     waiting: Vec<u16>,
     heartbeat: Option<Heartbeat>,
     ack_check: Option<Instant>,
+    /// When the client will have read nothing for too long.
+    unread_check: Option<Instant>,
     /// The last input stopped before its end for some other reason than an incomplete frame.
     pub interrupted: bool,
 
@@ -78,6 +84,7 @@ impl Session {
             channels: HashMap::default(),
             waiting: Vec::new(),
             ack_check: None,
+            unread_check: None,
             interrupted: false,
 
             leaving: false,
@@ -108,6 +115,7 @@ impl Session {
     pub fn sent(&mut self, bytes: usize) {
         self.link.client.sent_bytes.fetch_add(bytes as u64, Relaxed);
         self.delivered_bytes = self.delivered_bytes.min(self.link.out.len());
+        self.unread_check.take_if(|_| bytes > 0);
         self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.sent |= bytes > HEARTBEAT.len());
     }
 
@@ -117,6 +125,7 @@ impl Session {
             .iter()
             .map(Heartbeat::deadline)
             .chain(self.ack_check)
+            .chain(self.unread_check)
             .chain(self.link.flow.deadline())
             .chain(self.link.intake.deadline())
             .chain(channels)
@@ -257,12 +266,26 @@ impl Session {
             return Err(End::Requested);
         }
         self.take_mail();
+        self.check_unread(instant)?;
         self.check_ack_deadlines(instant)?;
         let listening = self.wants_input();
         match self.heartbeat.as_mut().map(|heartbeat| heartbeat.check(instant, listening)) {
             Some(Beat::Missed) => return Err(End::HangUp("missed heartbeats from the client".into())),
             Some(Beat::Send) if self.link.out.is_empty() => self.link.out.buffer().extend_from_slice(HEARTBEAT),
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Large messages that clients do not read could keep a memory alarm up for ever.
+    fn check_unread(&mut self, now: Instant) -> Result<(), End> {
+        if self.link.out.len() + self.link.client.mailbox.bytes() < MUCH_UNREAD {
+            self.unread_check = None;
+        } else if *self.unread_check.get_or_insert(now + UNREAD_TIMEOUT) <= now {
+            if self.link.broker.services.memory.is_alarmed() {
+                return Err(End::HangUp("it does not read its deliveries, whose memory is needed".into()));
+            }
+            self.unread_check = Some(now + UNREAD_TIMEOUT);
         }
         Ok(())
     }

@@ -25,6 +25,8 @@ slotmap::new_key_type! { pub struct ConsumerKey; }
 /// Every turn may have to visit each consumer that has a filter or reads a stream, and each priority.
 const MAX_SCANNING: usize = 10_000;
 const MAX_PRIORITIES: usize = 10_000;
+/// Such a consumer looks at each of the queue's lanes, so a queue with many takes fewer of them.
+const MAX_SCANNING_TIMES_LANES: usize = 110_000;
 
 /// Why a queue takes no further consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -264,10 +266,11 @@ impl Queue {
     ) -> Result<ConsumerKey, Refusal> {
         let Subscription { exclusive, priority, .. } = subscription;
         let ring = self.consumers.ring_index(priority);
+        let max_scanning = MAX_SCANNING.min(MAX_SCANNING_TIMES_LANES / (usize::from(self.settings.max_priority) + 1));
         if self.consumers.has_exclusive || exclusive && (!self.consumers.is_empty() || self.settings.single_active) {
             return Err(Refusal::ExclusiveUse);
-        } else if (start.is_some() || filter.is_some()) && self.consumers.scanning.len() >= MAX_SCANNING {
-            return Err(Refusal::Scanning(MAX_SCANNING));
+        } else if (start.is_some() || filter.is_some()) && self.consumers.scanning.len() >= max_scanning {
+            return Err(Refusal::Scanning(max_scanning));
         } else if ring.is_err() && self.consumers.rings.len() >= MAX_PRIORITIES {
             return Err(Refusal::Priorities(MAX_PRIORITIES));
         }

@@ -28,6 +28,9 @@ const SLICE: usize = 2048;
 /// Expired keys are freed this much later, many at a time. They stop counting at once.
 const SWEEP_DELAY: Millis = 500;
 
+/// A memory alarm waits this long for keys to expire, rather than have them forgotten early.
+const WORTH_WAITING: Millis = 5 * 60_000;
+
 /// The digest of a header's value. Integers of any width are alike, and differ from their digits as text.
 pub fn digest(value: Value<'_>) -> Option<u128> {
     match (value, value.as_integer()) {
@@ -121,7 +124,7 @@ pub struct Keys {
     /// Before this the window has only keys with their own time to live.
     swept: Seq,
     own_ends: BTreeSet<(Millis, Seq)>,
-    /// A size that a lack of memory has forced on the window.
+    /// A size that a lack of memory has forced on the window, until it has shrunk to that.
     forced_size: Option<u64>,
     by_message: BTreeMap<Place, (Seq, Digest)>,
     end: Seq,
@@ -242,6 +245,9 @@ impl Keys {
                 seq
             };
             self.forget_windowed(doomed, journal);
+            if self.forced_size.take_if(|size| self.window.len() as u64 <= *size).is_some() {
+                return;
+            }
         }
     }
 
@@ -258,14 +264,16 @@ impl Keys {
         by_rule.into_iter().chain(by_message).min().map(|end| end.saturating_add(SWEEP_DELAY))
     }
 
-    /// How many keys are in a window that has no time to live, and so would stay for ever without publishes.
-    pub fn timeless(&self, rule: &Rule) -> u64 {
-        if rule.ttl.is_none() { self.window.len() as u64 } else { 0 }
+    /// How many keys the window has, if they would stay for long without publishes. The middle one speaks for all.
+    pub fn lasting(&self, rule: &Rule, now: Millis) -> u64 {
+        let Some((first, oldest)) = self.window.first() else { return 0 };
+        let middle = self.window.iter_from(first.midpoint(self.end)).next().map_or(oldest, |(_, middle)| middle);
+        if middle.end(rule) > now + WORTH_WAITING { self.window.len() as u64 } else { 0 }
     }
 
-    /// Holds the window to half of its keys from now on.
+    /// Has the older half of the window forgotten.
     pub fn halve(&mut self) {
-        self.forced_size = Some(self.window.len() as u64 / 2);
+        self.forced_size = Some(self.window.len() as u64 / 2).filter(|size| *size > 0);
     }
 
     fn forget_windowed(&mut self, seq: Seq, journal: &mut Ops) {
@@ -319,9 +327,9 @@ impl Queue {
         self.dedup.as_ref().map_or(0, |keys| keys.len())
     }
 
-    /// See [`Keys::timeless`].
-    pub fn timeless_keys(&self) -> u64 {
-        self.dedup.as_ref().zip(self.settings.dedup.as_ref()).map_or(0, |(keys, rule)| keys.timeless(rule))
+    /// See [`Keys::lasting`].
+    pub fn lasting_keys(&self, now: Millis) -> u64 {
+        self.dedup.as_ref().zip(self.settings.dedup.as_ref()).map_or(0, |(keys, rule)| keys.lasting(rule, now))
     }
 
     pub fn halve_keys(&mut self) {
@@ -331,16 +339,33 @@ impl Queue {
     }
 
     /// The message's key if it has one, and whether that has been seen.
-    pub(super) fn dedup_key(&self, message: &Message, now: Millis) -> Option<(Key, bool)> {
+    pub(super) fn dedup_key(&self, message: &Message, turn: &mut Turn) -> Option<(Key, bool)> {
         let rule = self.settings.dedup.as_ref()?;
-        let key = rule.key_of(message, self.is_persistent(message))?;
-        Some((key, self.dedup.as_ref().is_some_and(|keys| keys.has_seen(&key, rule, now, 0))))
+        let key = turn.keys.key_of(rule, message, self.is_persistent(message))?;
+        Some((key, self.dedup.as_ref().is_some_and(|keys| keys.has_seen(&key, rule, turn.now, 0))))
     }
 
     pub(super) fn remember_key(&mut self, key: Key, place: Place, turn: &mut Turn) {
         if let Some(rule) = &self.settings.dedup {
             let keys = self.dedup.get_or_insert_with(|| Box::new(Keys::new(self.id, 0)));
             keys.remember(key, rule.follows_message().then_some(place), rule, turn.now, &mut turn.journal);
+        }
+    }
+
+    /// Whether it has had keys, they last as long as their messages, and some messages have none.
+    pub fn has_messages_without_keys(&self) -> bool {
+        self.settings.dedup.as_ref().is_some_and(|rule| rule.follows_message())
+            && self.dedup.as_ref().is_some_and(|keys| (keys.by_message.len() as u64) < self.total().count)
+    }
+
+    /// Remembers the key of a stored message, if that is still in the queue and has none.
+    pub fn adopt_key(&mut self, place: Place, message: &Message, turn: &mut Turn) {
+        let lane = self.lane_index(place.priority).map(|index| &self.lanes[index]);
+        if lane.is_ok_and(|lane| lane.ready.contains(place.seq) || lane.delayed.contains(place.seq))
+            && self.dedup.as_ref().is_none_or(|keys| !keys.by_message.contains_key(&place))
+            && let Some(key) = self.settings.dedup.as_ref().and_then(|rule| rule.key_of(message, true))
+        {
+            self.remember_key(key, place, turn);
         }
     }
 

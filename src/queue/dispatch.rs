@@ -349,8 +349,12 @@ impl Queue {
                 Next::Nothing => continue,
                 Next::Later => return Next::Later,
             }
+            if turn.is_spent() {
+                return Next::Later;
+            }
             let accepted = self.lanes[index].cache.get(seq).is_some_and(|entry| {
                 turn.charge(scan.filter.as_ref().map_or(0, |filter| filter.cost(entry.message.properties())));
+                turn.charge(scan.stream.as_ref().map_or(0, |reader| reader.cost(entry)));
                 scan.stream.as_mut().is_none_or(|reader| reader.accepts(entry))
                     && scan.filter.as_ref().is_none_or(|filter| filter.matches(entry.message.properties()))
             });

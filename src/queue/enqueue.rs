@@ -50,7 +50,7 @@ impl Queue {
     #[inline]
     pub fn enqueue(&mut self, message: Message, admission: Admission, turn: &mut Turn) -> Admitted {
         let size = message.body().len() as u32;
-        let key = match if self.settings.dedup.is_some() { self.dedup_key(&message, turn.now) } else { None } {
+        let key = match if self.settings.dedup.is_some() { self.dedup_key(&message, turn) } else { None } {
             Some((_, true)) if !admission.resent => {
                 self.counters.duplicates += 1;
                 turn.count(Dropped::Because(DropCause::Duplicate), 1);

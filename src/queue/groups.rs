@@ -12,10 +12,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::dedup::digest;
 use super::dispatch::Next;
-use super::lane::Place;
+use super::lane::{Peeked, Place};
 use super::paging::Purpose;
-use super::regroup::Earlier;
+use super::regroup::{Earlier, Learnt};
 use super::{Queue, Turn};
+use crate::budget;
 use crate::message::Message;
 use crate::store::Seq;
 
@@ -30,15 +31,33 @@ const HEADER_BITS: u64 = 0xFFFF;
 struct Group {
     /// `None` only while the group waits for earlier messages.
     owner: Option<Place>,
-    behind: VecDeque<Place>,
+    /// Oldest first.
+    behind: VecDeque<Waiting>,
     /// How many of its messages are out from before the groups changed.
     earlier: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Waiting {
+    place: Place,
+    arrival: u64,
+}
+
+impl Waiting {
+    fn is_before(self, other: Self) -> bool {
+        if self.place.priority == other.place.priority {
+            self.place < other.place
+        } else {
+            self.arrival < other.arrival
+        }
+    }
 }
 
 impl Group {
     /// Where `place` waits. The places are in order unless their priorities differ.
     fn position(&self, place: Place) -> Option<usize> {
-        self.behind.binary_search(&place).ok().or_else(|| self.behind.iter().position(|other| *other == place))
+        let found = self.behind.binary_search_by_key(&place, |waiting| waiting.place).ok();
+        found.or_else(|| self.behind.iter().position(|waiting| waiting.place == place))
     }
 }
 
@@ -99,7 +118,7 @@ impl Groups {
         if stored & HEADER_BITS != self.header_bits || self.busy.contains_key(&stored) {
             self.earlier.add_unread(place);
         } else if Self::from_stored(stored) != 0 {
-            self.join(stored, place);
+            self.join(stored, place, 0);
         }
     }
 
@@ -111,7 +130,7 @@ impl Groups {
     }
 
     /// Returns whether `place` is now its group's owner.
-    fn join(&mut self, group: u64, place: Place) -> bool {
+    fn join(&mut self, group: u64, place: Place, arrival: u64) -> bool {
         match self.busy.entry(group) {
             Entry::Vacant(free) => {
                 free.insert(Group { owner: Some(place), ..Group::default() });
@@ -119,7 +138,9 @@ impl Groups {
             }
             Entry::Occupied(busy) if busy.get().owner == Some(place) => true,
             Entry::Occupied(busy) => {
-                busy.into_mut().behind.push_back(place);
+                let behind = &mut busy.into_mut().behind;
+                let arrival = behind.back().map_or(arrival, |last| last.arrival.max(arrival));
+                behind.push_back(Waiting { place, arrival });
                 self.blocked += 1;
                 false
             }
@@ -127,10 +148,10 @@ impl Groups {
     }
 
     /// Returns whether `place`, which has joined before, may be delivered. If it was passed over
-    /// while it was out of the queue, it joins again.
+    /// while it was out of the queue, it joins again, as the newest.
     fn rejoin(&mut self, group: u64, place: Place) -> bool {
         let is_behind = |group: &Group| group.owner != Some(place) && group.position(place).is_some();
-        !self.busy.get(&group).is_some_and(is_behind) && self.join(group, place)
+        !self.busy.get(&group).is_some_and(is_behind) && self.join(group, place, 0)
     }
 
     /// Forgets all but the messages that a purge spares.
@@ -158,7 +179,12 @@ impl Queue {
             let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| lane.is_visible(seq)) else {
                 return Next::Nothing;
             };
-            let Some((at, seq, group)) = self.oldest_unscanned(index, seq, turn) else { return Next::Later };
+            if turn.is_spent() {
+                return Next::Later;
+            }
+            let Some((at, Peeked { seq, arrival, group })) = self.oldest_unscanned(index, seq, turn) else {
+                return Next::Later;
+            };
             let lane = &mut self.lanes[at];
             let has_room =
                 |groups: &Groups| groups.blocked < MAX_AHEAD && (at == index || groups.busy.len() < MAX_AHEAD);
@@ -166,9 +192,11 @@ impl Queue {
                 return Next::Nothing;
             };
             lane.scanned = seq + 1;
+            let headers = lane.cache.get(seq).map_or(0, |entry| entry.message.properties().as_bytes().len());
+            turn.charge(budget::finding_header(headers));
             let place = lane.place(seq);
             let has_joined = !groups.earlier.joined.is_empty() && groups.earlier.joined.remove(&place);
-            if group == 0 || if has_joined { groups.rejoin(group, place) } else { groups.join(group, place) } {
+            if group == 0 || if has_joined { groups.rejoin(group, place) } else { groups.join(group, place, arrival) } {
                 lane.make_eligible(seq);
                 if at == index && seq >= from {
                     return Next::Found(index, seq);
@@ -180,23 +208,22 @@ impl Queue {
         }
     }
 
-    /// What to scan on the way to `seq`: a lane's index, a place and its group. A message joins its group after all
+    /// What to scan on the way to `seq`: a lane's index and a message of it. A message joins its group after all
     /// older ones, whatever their priorities. `None` means that a page is on its way.
-    fn oldest_unscanned(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<(usize, Seq, u64)> {
-        let first = self.peek_or_request(index, seq, turn)?;
-        let mut oldest = (first.arrival, index, seq, first.group);
-        if first.group != 0 && self.lanes.len() > 1 {
+    fn oldest_unscanned(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<(usize, Peeked)> {
+        let mut oldest = (index, self.peek_or_request(index, seq, turn)?);
+        if oldest.1.group != 0 && self.lanes.len() > 1 {
             turn.charge(self.lanes.len() as u64);
             for other in 0..self.lanes.len() {
                 let Some(seq) = self.lanes[other].ready.first_from(self.lanes[other].scanned) else { continue };
                 let peeked = self.peek_or_request(other, seq, turn)?;
-                oldest = oldest.min((peeked.arrival, other, seq, peeked.group));
+                oldest = std::cmp::min_by_key(oldest, (other, peeked), |(index, peeked)| (peeked.arrival, *index));
             }
         }
-        Some((oldest.1, oldest.2, oldest.3))
+        Some(oldest)
     }
 
-    fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<super::lane::Peeked> {
+    fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
         let peeked = self.peek(index, seq);
         if peeked.is_none() {
             self.request_page(index, seq, Purpose::Scan, turn);
@@ -211,14 +238,14 @@ impl Queue {
         let is_scanned = place.seq < lane.scanned;
         match groups.earlier.take(place) {
             None if is_scanned && (group == 0 || groups.rejoin(group, place)) => lane.make_eligible(place.seq),
-            Some(0) if is_scanned => lane.make_eligible(place.seq),
-            None | Some(0) => {}
-            Some(group) => {
-                let behind = &mut groups.busy.entry(group).or_default().behind;
-                let older = |other: &&Place| other.priority == place.priority && other.seq < place.seq;
+            Some(Learnt { group: 0, .. }) if is_scanned => lane.make_eligible(place.seq),
+            None | Some(Learnt { group: 0, .. }) => {}
+            Some(Learnt { group, arrival }) => {
+                let (behind, returned) =
+                    (&mut groups.busy.entry(group).or_default().behind, Waiting { place, arrival });
                 // Unless a newer one waits already, it is left to the scan, which may find older ones first.
-                if is_scanned || behind.back().is_some_and(|last| !older(&last)) {
-                    behind.insert(behind.iter().take_while(older).count(), place);
+                if is_scanned || behind.back().is_some_and(|last| !last.is_before(returned)) {
+                    behind.insert(behind.partition_point(|other| other.is_before(returned)), returned);
                     groups.blocked += 1;
                     if !is_scanned {
                         groups.earlier.joined.insert(place);
@@ -232,7 +259,7 @@ impl Queue {
     /// Takes a message that is gone out of its group. If it was the owner, the next one takes over.
     pub(super) fn release_group(&mut self, group: u64, place: Place) {
         let Some(groups) = &mut self.groups else { return };
-        if let Some(group) = groups.earlier.take(place) {
+        if let Some(Learnt { group, .. }) = groups.earlier.take(place) {
             return self.release_earlier(group);
         }
         let has_joined = !groups.earlier.joined.is_empty() && groups.earlier.joined.remove(&place);
@@ -264,7 +291,7 @@ impl Queue {
             return;
         }
         // Messages that are damaged, or that an operator is moving, are skipped here.
-        while let Some(next) = busy.get_mut().behind.pop_front() {
+        while let Some(Waiting { place: next, .. }) = busy.get_mut().behind.pop_front() {
             groups.blocked -= 1;
             if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.priority() == next.priority)
                 && lane.ready.contains(next.seq)

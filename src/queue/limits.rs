@@ -5,12 +5,11 @@
 use super::dead_letter::Reason;
 use super::lane::{ARRIVAL_SHIFT, Head, Lane};
 use super::paging::Purpose;
+use super::turn::CONGESTION_PAUSE;
 use super::{DropCause, Dropped, Overflow, Queue, QueueType, Turn};
 use crate::message::Millis;
 use crate::store::Seq;
 
-/// How long dead-lettering that nobody waits for pauses while the store is behind.
-const CONGESTION_PAUSE: Millis = 5;
 /// A queue that expires waits this much longer for a message that is about to. With `x-expires` equal to the
 /// time to live, the message that was published right after the declaration is then still dead-lettered.
 const EXPIRY_GRACE: Millis = 250;
@@ -122,8 +121,10 @@ impl Queue {
 
     /// Returns false if it has to wait, for a page or for a later turn.
     fn drop_message(&mut self, index: usize, seq: Seq, reason: Reason, turn: &mut Turn) -> bool {
+        // Any number of queues may have a large message die at one moment, by its time or by a policy.
+        let is_large = self.lanes[index].cache.get(seq).is_none_or(|entry| entry.size > 64 << 10);
         let is_backlog = self.lanes[index].end - seq > 1000 || self.ready.bytes > 4 << 20;
-        if turn.congested && self.settings.dead_letter.is_some() && is_backlog {
+        if turn.congested && self.settings.dead_letter.is_some() && (is_backlog || is_large) {
             self.due_by(turn.now + CONGESTION_PAUSE);
             return false;
         }

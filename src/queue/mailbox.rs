@@ -81,8 +81,13 @@ impl Mailbox {
         self.bytes.load(Relaxed) + pending.bytes < FULL_BYTES && self.holds.load(Relaxed) == 0
     }
 
+    /// About how many bytes wait in it.
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     pub fn is_overflowing(&self) -> bool {
-        self.bytes.load(Relaxed) > OVERFLOWING_BYTES
+        self.bytes() > OVERFLOWING_BYTES
     }
 
     /// Stops or restarts deliveries. Only its own connection calls this.

@@ -17,6 +17,7 @@ mod dispatch;
 mod dropped;
 mod enqueue;
 mod groups;
+mod key_cache;
 mod lane;
 mod lease;
 mod limits;
@@ -58,7 +59,8 @@ pub use unsent::{DeadLetter, Fetched, Pointer};
 use crate::message::Millis;
 use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
 use consumers::Consumers;
-use lane::{Lane, Place};
+use lane::Lane;
+pub use lane::Place;
 
 /// The settings of most queues, which share them.
 static PLAIN: LazyLock<Arc<Settings>> = LazyLock::new(Arc::default);

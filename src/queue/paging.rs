@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::lane::{Entry, Lane, Place, weight};
+use super::regroup::Learnt;
+use super::turn::CONGESTION_PAUSE;
 use super::{DropCause, Dropped, Lease, Load, Outcome, Queue, Turn};
 use crate::message::Message;
 use crate::store::{Damage, Item, Page, Seq};
@@ -135,9 +137,14 @@ impl Queue {
         if self.ready.count > 0 && self.lanes.iter().all(|lane| lane.ready.is_empty()) {
             self.write_off_missing(turn);
         }
-        if let Some(place) = self.paging.awaiting.keys().next().copied() {
-            let index = self.lane_for(place.priority);
-            self.request_page(index, place.seq, Purpose::Scan, turn);
+        match self.paging.awaiting.keys().next().copied() {
+            // Each is written again as it goes to the back.
+            Some(_) if turn.congested => self.due_by(turn.now + CONGESTION_PAUSE),
+            Some(place) => {
+                let index = self.lane_for(place.priority);
+                self.request_page(index, place.seq, Purpose::Scan, turn);
+            }
+            None => {}
         }
         // With less than a full window, a page that was read ahead would not be kept.
         if self.paging.loading.is_empty() && !self.consumers.is_empty() && self.window(turn) >= SMALL_WINDOW {
@@ -285,7 +292,7 @@ impl Queue {
         }
         if !page.covers.is_empty() {
             // If it was an earlier message whose group is still unknown, it was not in the page.
-            self.learn_group(place, 0);
+            self.learn_group(place, Learnt::default());
         }
     }
 
@@ -306,7 +313,7 @@ impl Queue {
         let persistent = !spilled || self.is_persistent(&message);
         let place = self.lanes[index].place(item.seq);
         if let Some(groups) = self.groups.as_ref().filter(|groups| groups.earlier.is_unread(place)) {
-            self.learn_group(place, groups.group_of(&message));
+            self.learn_group(place, Learnt { group: groups.group_of(&message), arrival: item.time });
         }
         let lane = &mut self.lanes[index];
         if let Some((lease, outcome)) = self.paging.awaiting.remove(&place) {

@@ -14,13 +14,20 @@ use super::paging::Purpose;
 use super::{Lease, Queue, Turn};
 use crate::collections::RangeSet;
 
+/// What has been read of an earlier message. Its group is 0 if it has none, or if it could not be read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Learnt {
+    pub group: u64,
+    pub arrival: u64,
+}
+
 #[derive(Debug, Default)]
 pub struct Earlier {
     /// How many leases have not been reported.
     unreported: u64,
     /// By priority, those whose groups have to be read from the store. No set is empty.
     unread: BTreeMap<u8, RangeSet>,
-    groups: HashMap<Place, u64>,
+    groups: HashMap<Place, Learnt>,
     /// Those that have come back and joined their groups before the scan reached them.
     pub joined: HashSet<Place>,
 }
@@ -43,13 +50,13 @@ impl Earlier {
         removed
     }
 
-    /// Forgets an earlier message, and returns its group: 0 if it has none, or if that was never learnt.
+    /// Forgets an earlier message, and returns what is known of it.
     #[inline]
-    pub fn take(&mut self, place: Place) -> Option<u64> {
+    pub fn take(&mut self, place: Place) -> Option<Learnt> {
         if self.groups.is_empty() && self.unread.is_empty() {
             return None;
         }
-        self.groups.remove(&place).or_else(|| self.remove_unread(place).then_some(0))
+        self.groups.remove(&place).or_else(|| self.remove_unread(place).then(Learnt::default))
     }
 
     pub fn are_known(&self) -> bool {
@@ -109,16 +116,16 @@ impl Queue {
         groups.earlier.add_unread(place);
         if !lease.detached {
             let group = groups.group_of(&lease.message);
-            self.learn_group(place, group);
+            self.learn_group(place, Learnt { group, arrival: lease.arrival });
         }
     }
 
     /// Notes the group of an earlier message, if that was still to be read.
-    pub(super) fn learn_group(&mut self, place: Place, group: u64) {
+    pub(super) fn learn_group(&mut self, place: Place, learnt: Learnt) {
         let Some(groups) = &mut self.groups else { return };
         if groups.earlier.remove_unread(place) {
-            groups.earlier.groups.insert(place, group);
-            groups.hold_up(group);
+            groups.earlier.groups.insert(place, learnt);
+            groups.hold_up(learnt.group);
         }
     }
 
@@ -135,7 +142,8 @@ impl Queue {
             let Some(entry) = self.lanes[index].cache.get(seq) else {
                 return self.request_page(index, seq, Purpose::Scan, turn);
             };
-            self.learn_group(Place { priority, seq }, groups.group_of(&entry.message));
+            let learnt = Learnt { group: groups.group_of(&entry.message), arrival: entry.arrival };
+            self.learn_group(Place { priority, seq }, learnt);
         }
         if self.groups.as_mut().is_some_and(|groups| groups.open()) {
             self.wake_waiters();

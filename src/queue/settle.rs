@@ -4,6 +4,7 @@ use super::dead_letter::Reason;
 use super::lane::{Entry, Place, weight};
 use super::retry::Cause;
 use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
+use crate::message::Message;
 use crate::store::LaneId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,15 +28,23 @@ impl Queue {
         turn: &mut Turn,
     ) {
         let mut count = 0;
-        for lease in leases {
+        for mut lease in leases {
             count += 1;
             if self.settings.kind == QueueType::Stream {
                 continue;
             }
             self.report_lease(&lease);
+            let goes_to_back = matches!(outcome, Outcome::Requeue(_)) && self.requeues_at_back();
             if !lease.detached {
                 self.paging.leased -= weight(&lease.message);
-            } else if matches!(outcome, Outcome::Requeue(_)) && self.requeues_at_back() {
+                if goes_to_back && !self.paging.awaiting.is_empty() {
+                    // It must not overtake those that wait for their pages.
+                    let index = self.lane_for(lease.priority);
+                    self.detach(index, &mut lease, turn);
+                    lease.message = Message::default();
+                }
+            }
+            if goes_to_back && lease.detached {
                 // Going to the back takes the message. Until its page comes, it counts as requeued in its old place.
                 if lease.persistent {
                     turn.journal.set_returns(self.lane_id(lease.priority), lease.seq, lease.returns.saturating_add(1));

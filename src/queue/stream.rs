@@ -7,6 +7,7 @@ use super::dispatch::Scan;
 use super::lane::{ARRIVAL_SHIFT, Entry};
 use super::lease::Annotation;
 use super::{Lease, Queue};
+use crate::budget;
 use crate::codec::{Table, Value};
 use crate::message::Millis;
 use crate::selector::Filter;
@@ -29,6 +30,11 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// The steps that [`Self::accepts`] takes.
+    pub(super) fn cost(&self, entry: &Entry) -> u64 {
+        if self.values.is_empty() { 0 } else { budget::finding_header(entry.message.properties().as_bytes().len()) }
+    }
+
     pub(super) fn accepts(&mut self, entry: &Entry) -> bool {
         if entry.time() < self.not_before {
             return false;

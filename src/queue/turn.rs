@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::key_cache::KeyCache;
 use super::retry::Retry;
 use super::{Dropped, Mail, Mailbox};
+use crate::budget;
 use crate::message::Millis;
 use crate::store::{Damage, LaneId, Ops, Seq, Ticket};
 
@@ -13,6 +15,9 @@ const MESSAGE_STEPS: u64 = 32;
 const STEPS: u64 = 2048 * MESSAGE_STEPS;
 /// How many dead letters the limits of all its queues may make in one change. The rest wait for a later one.
 const DEATHS: usize = 2048;
+
+/// How long writing that nobody waits for pauses while the store is behind.
+pub(super) const CONGESTION_PAUSE: Millis = 5;
 
 /// A page to read.
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +48,10 @@ pub struct Turn {
     steps: u64,
     /// How many consumers have been asked and had nothing to take.
     pub(super) passes: usize,
-    /// Counted over a whole change.
+    /// These three are for a whole change.
     deaths: usize,
+    charged: u64,
+    pub(super) keys: KeyCache,
     /// The queue has new dead letters.
     pub has_dying: bool,
     /// The page that a shelved dead letter waited for has come.
@@ -62,14 +69,17 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// Makes the turn ready for the next queue. The effects must have been taken.
+    /// Makes the turn ready for the next queue. The effects must have been taken. Once the queues of one change
+    /// have read too many headers, each further one leaves such work to a turn of its own.
     pub fn begin(&mut self) {
-        self.steps = 0;
+        self.steps = if self.charged > budget::CHANGE { STEPS + 1 } else { 0 };
         self.passes = 0;
     }
 
-    pub fn begin_change(&mut self) {
+    pub fn end_change(&mut self) {
         self.deaths = 0;
+        self.charged = 0;
+        self.keys.clear();
     }
 
     pub(super) fn note_death(&mut self) {
@@ -95,9 +105,11 @@ impl Turn {
         }
     }
 
+    /// Counts the work of reading headers.
     #[inline]
     pub(super) fn charge(&mut self, steps: u64) {
         self.steps += steps;
+        self.charged += steps;
     }
 
     /// Counts the work on one message, and says whether it may be done now.

@@ -82,8 +82,7 @@ pub struct Finished {
 
 impl<'v> Change<'v> {
     pub(super) fn new(vhost: &'v Vhost) -> Self {
-        let mut workspace = SPARE.take().unwrap_or_default();
-        workspace.turn.begin_change();
+        let workspace = SPARE.take().unwrap_or_default();
         Self {
             vhost,
             now: vhost.services.clock.now(),
@@ -240,6 +239,7 @@ impl Drop for Change<'_> {
             if !self.deleted.is_empty() || !self.workspace().turn.garbage.is_empty() {
                 self.clear_away();
             }
+            self.workspace().turn.end_change();
             SPARE.set(self.workspace.take());
         }
     }

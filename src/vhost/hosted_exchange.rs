@@ -259,10 +259,14 @@ impl HostedExchange {
         self.state.lock().holdings.as_ref().is_some_and(|holdings| holdings.keys.has_seen(key, rule, now, coming))
     }
 
-    /// See [`dedup::Keys::timeless`].
-    pub(super) fn timeless_keys(&self) -> u64 {
+    /// See [`dedup::Keys::lasting`].
+    pub(super) fn lasting_keys(&self, now: Millis) -> u64 {
         let state = self.state.lock();
-        state.holdings.as_ref().zip(state.settings.dedup.as_ref()).map_or(0, |(held, rule)| held.keys.timeless(rule))
+        state
+            .holdings
+            .as_ref()
+            .zip(state.settings.dedup.as_ref())
+            .map_or(0, |(held, rule)| held.keys.lasting(rule, now))
     }
 
     /// How many scheduled messages and how many half messages it holds.

@@ -81,6 +81,11 @@ impl Memory {
         self.share.load(Relaxed)
     }
 
+    /// Whether the process is over its watermark.
+    pub fn is_alarmed(&self) -> bool {
+        self.alarmed.load(Relaxed)
+    }
+
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
@@ -123,24 +128,29 @@ impl Services {
         self.queues.read().values().filter_map(std::sync::Weak::upgrade).collect()
     }
 
-    /// Halves each deduplication window that has no time to live, if such windows take more than `limit` bytes.
-    /// Only a publish would shrink them otherwise, so the alarm that they have raised would never end.
-    pub fn shrink_timeless_windows(&self, limit: u64) {
+    /// Halves the largest of the deduplication windows that will not shrink soon, if such windows take more than
+    /// `limit` bytes. The alarm that they have raised would not end otherwise.
+    pub fn shrink_lasting_windows(&self, limit: u64) {
+        let now = self.clock.now();
         let exchanges: Vec<_> = self.holding_exchanges.lock().values().filter_map(std::sync::Weak::upgrade).collect();
         let queues = self.all_queues();
-        let of_queues = queues.iter().map(|queue| queue.inspect(Queue::timeless_keys));
-        let keys: u64 = of_queues.chain(exchanges.iter().map(|exchange| exchange.timeless_keys())).sum();
+        let of_exchanges: Vec<_> = exchanges.iter().map(|exchange| exchange.lasting_keys(now)).collect();
+        let of_queues: Vec<_> = queues.iter().map(|queue| queue.inspect(|queue| queue.lasting_keys(now))).collect();
+        let sizes = || of_exchanges.iter().chain(&of_queues);
+        let keys: u64 = sizes().sum();
         if keys * dedup::KEY_BYTES <= limit {
             return;
         }
         tracing::warn!(
             keys,
-            "deduplication keys keep the memory alarm up: forgetting the older half. Lower x-cache-size"
+            "deduplication keys keep the memory alarm up: forgetting the older half of the largest windows. \
+             Lower x-cache-size or x-cache-ttl"
         );
-        for queue in queues.iter().filter(|queue| queue.inspect(Queue::timeless_keys) > 0) {
+        let small = sizes().max().map_or(0, |largest| largest / 2);
+        for (queue, _) in queues.iter().zip(&of_queues).filter(|(_, keys)| **keys > small) {
             queue.on_its_own(|queue, _| queue.halve_keys());
         }
-        for exchange in exchanges.iter().filter(|exchange| exchange.timeless_keys() > 0) {
+        for (exchange, _) in exchanges.iter().zip(&of_exchanges).filter(|(_, keys)| **keys > small) {
             exchange.with_holdings(self, |holdings| holdings.keys.halve());
         }
     }
@@ -151,7 +161,7 @@ impl Timed for Services {
     fn fire_in_background(self: Arc<Self>) {
         let mut queues = self.all_queues();
         queues.retain(|queue| queue.inspect(|queue| queue.memory() > 0));
-        let alarmed = self.memory.alarmed.load(Relaxed);
+        let alarmed = self.memory.is_alarmed();
         let share = if alarmed { 0 } else { self.memory.budget / 4 / queues.len().max(1) };
         self.memory.share.store(share.clamp(SMALLEST_SHARE, SMALL_WINDOW), Relaxed);
         for queue in queues.iter().filter(|queue| queue.inspect(|queue| queue.cached_count() > 0)) {

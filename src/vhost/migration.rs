@@ -1,7 +1,7 @@
 //! Bringing what data format 1 stored to format 2. Each step can be repeated after a crash.
 //!
-//! Messages, definitions and journal entries of format 1 are read as they are. Only kept dead letters change their
-//! form, and each queue gets a record of the time to live that its messages have had.
+//! Messages, definitions and journal entries of format 1 are read as they are. Only kept dead letters and some
+//! deduplication keys change their form, and each queue gets a record of the time to live that its messages have had.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use super::dead_letters::gather;
 use super::{HostedQueue, Section, Services, Vhost};
 use crate::codec::Reader;
 use crate::message::{Message, Millis};
-use crate::store::{FORMAT, Inventory, Result, Shelf};
+use crate::queue::{Place, Queue};
+use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf};
 
 impl Services {
     /// The format that the definitions have been brought to.
@@ -23,6 +24,28 @@ impl Services {
 }
 
 impl Vhost {
+    /// In format 1 a queue with `x-cache-ttl` or `x-cache-size` had a window even without `x-deduplicate-by`. Its
+    /// keys now last as long as their messages, so each message is read for its key.
+    pub(super) fn tie_keys_to_messages(&self, queue: &Arc<HostedQueue>, inventory: &Inventory) -> Result<()> {
+        if !queue.inspect(Queue::has_messages_without_keys) {
+            return Ok(());
+        }
+        for (lane, mut from, summary) in inventory.lanes_of(queue.id) {
+            let Ok(priority) = u8::try_from(lane) else { continue };
+            while from < summary.end {
+                let page = self.services.store.read(LaneId { owner: queue.id, lane }, from, 1 << 20)?;
+                self.change().with(queue, |queue, turn| {
+                    for item in page.durable {
+                        queue.adopt_key(Place { priority, seq: item.seq }, &Message::from_bytes(item.payload), turn);
+                    }
+                });
+                self.services.store.let_catch_up();
+                from = page.covers.end;
+            }
+        }
+        Ok(())
+    }
+
     /// Format 1 kept each dead letter as a copy: the number of the queue that refused it, or 0, and the message.
     pub(super) fn adopt_copied_dead_letters(&self, queue: &Arc<HostedQueue>, inventory: &Inventory) -> Result<()> {
         let services = &self.services;

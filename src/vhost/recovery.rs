@@ -74,6 +74,9 @@ impl Services {
         // Timers start only now that every exchange and queue that a message may go to is there.
         for vhost in &vhosts {
             for queue in &vhost.queues() {
+                if format == 1 {
+                    vhost.tie_keys_to_messages(queue, inventory)?;
+                }
                 vhost.adopt_copied_dead_letters(queue, inventory)?;
                 vhost.change().with_state(queue, |state, _| {
                     let has_dead_letters = state.queue.unsent().count > 0;

@@ -45,6 +45,15 @@ async fn a_queue_takes_ten_thousand_consumers_that_filter_and_any_that_do_not() 
 }
 
 #[tokio::test]
+async fn a_queue_with_many_priorities_takes_fewer_consumers_that_filter() -> TestResult {
+    let (_broker, client) = start().await?;
+    let (queue, filter) = (client.queue(json!({ "x-max-priority": 255 })).await?, json!({ "x-filter-tags": "a" }));
+    let _crowd = futures::future::try_join_all((0..429).map(|_| client.consume(&queue, filter.clone()))).await?;
+    assert_refused(client.channel().await?.consume(&queue, filter).await, 406, "limit of 429 consumers");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_stream_takes_ten_thousand_consumers() -> TestResult {
     let (broker, client) = start().await?;
     let stream = client.queue(json!({ "x-queue-type": "stream" })).await?;

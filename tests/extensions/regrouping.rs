@@ -182,6 +182,28 @@ async fn a_paged_backlog_with_messages_out_and_waiting_is_then_served_in_order()
 }
 
 #[tokio::test]
+async fn messages_of_different_priorities_come_back_in_the_order_of_their_arrival() -> TestResult {
+    let (broker, client) = crashable().await?;
+    for kind in [json!({ "x-max-priority": 5 }), json!({ "x-queue-type": "quorum" })] {
+        let queue = client.queue(kind).await?;
+        let (mut inbox, mut held) = (client.consume(&queue, NONE).await?, Vec::new());
+        for (letter, priority) in [("a", 0), ("b", 5), ("c", 0), ("d", 5)] {
+            client.put_with(&queue, letter, in_group("one").with_priority(priority)).await?;
+            held.push(inbox.next().await?);
+        }
+        group_by(&broker, &queue, "new")?;
+        put_group(&client, &queue, "one", "e").await?;
+        held[3].nack(BasicNackOptions { multiple: true, requeue: true }).await?;
+        for letter in ["a", "b", "c", "d", "e"] {
+            let message = inbox.next().await?;
+            assert_eq!(message.data, letter.as_bytes());
+            message.ack(Default::default()).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_message_that_only_the_old_header_held_up_is_released() -> TestResult {
     let (broker, client) = crashable().await?;
     for after in [json!({ "message-groups": true, "group-header": "new" }), json!({ "message-groups": false })] {

@@ -62,7 +62,7 @@ impl Rig {
     /// Gives the queue a turn, and then as many more as its effects call for.
     fn act<T>(&mut self, act: impl FnOnce(&mut Queue, &mut Turn) -> T) -> T {
         self.turn.now = self.now;
-        self.turn.begin_change();
+        self.turn.end_change();
         self.turn.begin();
         let result = act(&mut self.queue, &mut self.turn);
         loop {

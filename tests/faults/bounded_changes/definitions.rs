@@ -53,10 +53,9 @@ async fn deleting_a_large_virtual_host_does_not_disturb_the_bystander_and_leaves
     declare_fanout(&url, "all", count, NONE).await?;
     Client::connect(&url).await?.send("all", "", "a").await?;
 
-    let (bystander, before) = (Bystander::start(&broker).await?, cpu_time(broker.pid())?);
+    let bystander = Bystander::start(&broker).await?;
     request(&broker, Method::DELETE, "/api/vhosts/large", None).await?;
     eventually(count, async || Metrics::of(&broker).await?.dropped("queue_deleted")).await?;
-    println!("work {:?}", cpu_time(broker.pid())? - before);
     bystander.finish()?;
 
     broker.crash().await?;

@@ -44,6 +44,30 @@ async fn cc_keys_times_bindings_cost_little_memory_and_make_one_copy() -> TestRe
     Ok(())
 }
 
+#[tokio::test]
+async fn many_headers_times_queues_that_read_them_do_not_disturb_the_bystander() -> TestResult {
+    let (broker, count) = (start_unsynced(&[]).await?, sized(2000, 10_000));
+    declare_fanout(&broker.url(), "wide", count, json!({ "x-message-deduplication": true })).await?;
+    let mut consumers = Pipe::open(&broker.url()).await?;
+    let filter = json!({ "x-filter-jms-selector": "wanted" });
+    consumers
+        .send_each(0..count, |number| {
+            let (queue, tag) = (member("wide", number).into(), number.to_string().into());
+            method!(1, Basic basic::Consume { queue: queue, consumer_tag: tag, nowait: true, arguments: table(&filter) })
+        })
+        .await?;
+    let many: Value = (0..4000).map(|number| (format!("h{number}"), true)).collect();
+    let properties = encode(&with_headers(merged(many, json!({ "x-deduplication-header": "a" }))));
+
+    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::confirming(&broker.url()).await?);
+    (0..2).for_each(|number| pipe.publish("wide", "", &properties, number, 20));
+    pipe.publish("wide", "", &encode(&with_headers(json!({ "wanted": true }))), 2, 20);
+    pipe.all_confirmed().await?;
+    assert!(consumers.hold(count).await?.iter().all(|message| message.number == 2));
+    assert_eq!(Metrics::of(&broker).await?.dropped("duplicate")?, count);
+    bystander.finish().map(drop)
+}
+
 /// A declaration waits for the route, and every later publisher would wait behind the declaration.
 #[tokio::test]
 async fn a_costly_route_beside_declarations_does_not_disturb_the_bystander() -> TestResult {
@@ -60,7 +84,6 @@ async fn a_costly_route_beside_declarations_does_not_disturb_the_bystander() -> 
         Ok(())
     };
     tokio::try_join!(routing, declaring)?;
-    println!("work {:?}", cpu_time(broker.pid())? - before);
     bystander.finish_within((cpu_time(broker.pid())? - before) / 3).map(drop)
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{BOUND, frugal_broker};
+use super::{BOUND, frugal_broker, settled_depth};
 use crate::method;
 use crate::rig::*;
 
@@ -86,6 +86,26 @@ async fn readers_all_along_a_stream_keep_to_the_budget() -> TestResult {
     pipe.ack(last_tag, true);
     assert!(pipe.hold(count()).await?.iter().all(|message| message.size == SIZE));
     assert_comes_to_rest_within_bounds(&broker).await
+}
+
+#[tokio::test]
+async fn a_backlog_that_is_requeued_at_the_back_is_written_again_at_the_pace_of_the_disk() -> TestResult {
+    let broker = frugal_broker().await?;
+    let client = broker.client().await?;
+    declare(&client, "unlimited", json!({ "x-queue-type": "quorum", "x-delivery-limit": -1 })).await?;
+    Pipe::confirming(&broker.url()).await?.fill("unlimited", &[PERSISTENT], 0..2 * count(), SIZE).await?;
+    let mut consumer = Pipe::consuming(&broker.url(), "unlimited", 0).await?;
+    consumer.hold(2 * count()).await?;
+    assert_comes_to_rest_within_bounds(&broker).await?;
+
+    let watch = MemoryWatch::start(&broker)?;
+    with_writes_stalled(broker.data_dir().join("tables.mdb"), async move {
+        drop(consumer);
+        settled_depth(&client, "unlimited").await
+    })
+    .await?;
+    assert_memory("the requeued messages", watch.growth()?, BOUND);
+    Pipe::consuming(&broker.url(), "unlimited", 10).await?.expect(0..2 * count()).await
 }
 
 #[tokio::test]

@@ -14,10 +14,10 @@ async fn set_window(broker: &Process, window: Value) -> TestResult {
     put(broker, "/api/policies/%2f/window", json!({ "pattern": "^orders$", "definition": definition })).await
 }
 
-fn publish(pipe: &mut Pipe, key: u64) {
+fn publish(pipe: &mut Pipe, queue: &str, key: u64) {
     // Only the property `message-id`.
     let properties = [&[0, 0x80, 10], format!("{key:010}").as_bytes()].concat();
-    pipe.publish("", "orders", &properties, key, 20);
+    pipe.publish("", queue, &properties, key, 20);
 }
 
 /// A broker that holds keys and little else, with its watermark below them, and a publisher that this has blocked.
@@ -25,9 +25,12 @@ async fn blocked_by_keys(window: Value) -> Result<(Process, Pipe)> {
     let broker = Process::start(&[]).await?;
     declare(&broker.client().await?, "orders", json!({ "x-max-length": 1 })).await?;
     set_window(&broker, window).await?;
+    let small = json!({ "x-message-deduplication": true, "x-deduplicate-by": "message-id", "x-cache-size": 10 });
+    declare(&broker.client().await?, "small", small).await?;
     let (without_keys, mut pipe) = (memory(&broker)?, Pipe::confirming(&broker.url()).await?);
+    publish(&mut pipe, "small", 0);
     for key in 0..KEYS {
-        publish(&mut pipe, key);
+        publish(&mut pipe, "orders", key);
         if key % 5000 == 0 {
             pipe.all_confirmed().await?;
         }
@@ -35,7 +38,7 @@ async fn blocked_by_keys(window: Value) -> Result<(Process, Pipe)> {
     pipe.all_confirmed().await?;
     let watermark = without_keys + KEYS_SIZE * 2 / 3;
     put(&broker, "/api/node/memory-high-watermark", json!({ "absolute": watermark })).await?;
-    publish(&mut pipe, KEYS);
+    publish(&mut pipe, "orders", KEYS);
     pipe.until(|pipe| pipe.blocked).await?;
     Ok((broker, pipe))
 }
@@ -50,13 +53,23 @@ async fn an_alarm_raised_by_keys_ends_when_they_expire() -> TestResult {
 
 #[tokio::test]
 async fn an_alarm_raised_by_keys_that_never_expire_ends_by_forgetting_the_oldest() -> TestResult {
-    let (broker, mut publisher) = blocked_by_keys(json!({ "cache-size": 100_000_000 })).await?;
+    assert_only_the_oldest_are_forgotten(json!({ "cache-size": 100_000_000 })).await
+}
+
+#[tokio::test]
+async fn an_alarm_raised_by_keys_that_expire_late_ends_by_forgetting_the_oldest() -> TestResult {
+    assert_only_the_oldest_are_forgotten(json!({ "cache-ttl": 86_400_000 })).await
+}
+
+async fn assert_only_the_oldest_are_forgotten(window: Value) -> TestResult {
+    let (broker, mut publisher) = blocked_by_keys(window).await?;
     broker.logged("forgetting the older half").await?;
     publisher.all_confirmed().await?;
-    for (key, duplicates) in [(0, 0), (KEYS - 1, 1)] {
-        publish(&mut publisher, key);
+    put(&broker, "/api/node/memory-high-watermark", json!({ "absolute": "1GiB" })).await?;
+    for (queue, key, duplicates) in [("orders", 0, 0), ("orders", KEYS - 1, 1), ("small", 0, 2)] {
+        publish(&mut publisher, queue, key);
         publisher.all_confirmed().await?;
-        assert_eq!(Metrics::of(&broker).await?.dropped("duplicate")?, duplicates);
+        assert_eq!(Metrics::of(&broker).await?.dropped("duplicate")?, duplicates, "key {key} of {queue}");
     }
     Ok(())
 }

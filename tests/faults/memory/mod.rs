@@ -33,12 +33,12 @@ async fn frugal_broker() -> Result<Process> {
     declare(&broker.client().await?, "orders", NONE).await.map(|()| broker)
 }
 
-/// Waits until the broker has stopped taking messages from `orders`, and returns how many are left.
-async fn settled_depth(broker: &Process) -> Result<u64> {
-    let (client, mut last) = (broker.client().await?, None);
+/// Waits until the number of ready messages in `queue` has stopped changing, and returns it.
+async fn settled_depth(client: &Client, queue: &str) -> Result<u64> {
+    let mut last = None;
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        let depth = client.depth("orders").await?;
+        let depth = client.depth(queue).await?;
         if last.replace(depth) == Some(depth) {
             return Ok(depth.into());
         }
@@ -70,7 +70,7 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
         while reads && received < flood() {
             received += pipe.receive().await?.len() as u64;
         }
-        let left = settled_depth(&broker).await?;
+        let left = settled_depth(&broker.client().await?, "orders").await?;
         assert!(reads || left > flood() / 2, "{name} was sent all but {left} messages");
         let held =
             listed(&broker, "queues?columns=memory").await?.iter().filter_map(|queue| queue["memory"].as_u64()).max();
@@ -105,7 +105,7 @@ async fn a_consumer_that_never_acks_gets_no_more_past_the_limit() -> TestResult 
     let (broker, limit) = broker_past_the_limit().await?;
     let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::consuming(&broker.url(), "orders", 0).await?);
     let (mut received, mut last_tag) = (0, 0);
-    while received < limit || received < 3 * limit - settled_depth(&broker).await? {
+    while received < limit || received < 3 * limit - settled_depth(&broker.client().await?, "orders").await? {
         pipe.receive().await?.iter().for_each(|message| (received, last_tag) = (received + 1, message.tag));
         assert!(received < limit + IN_FLIGHT, "{received} deliveries are unacknowledged");
     }

@@ -267,6 +267,25 @@ async fn the_committed_samples_of_every_format_are_read_in_full() -> TestResult 
     Ok(())
 }
 
+/// The sample's queue has `x-cache-size` and no `x-deduplicate-by`. It was sent a, b and c, and a was consumed.
+#[tokio::test]
+async fn a_window_of_format_1_keeps_the_keys_of_the_messages_that_are_still_in_its_queue() -> TestResult {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/upgrades/format-1/window");
+    let directory = tempfile::tempdir()?;
+    copy(&sample, directory.path())?;
+    let mut broker = start_on(directory.path()).await?;
+    for _ in 0..2 {
+        let client = broker.client().await?;
+        for key in ["a", "b", "c"] {
+            client.put_with("window", key, with_headers(json!({ "x-deduplication-header": key }))).await?;
+        }
+        assert_eq!(client.depth("window").await?, 3);
+        broker.crash().await?;
+    }
+    assert_eq!(broker.client().await?.contents("window").await?, "bca");
+    Ok(())
+}
+
 #[tokio::test]
 async fn new_samples_are_read_in_full() -> TestResult {
     for state in State::ALL {
