@@ -45,7 +45,8 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 #[derive(Debug, Default)]
 struct Node {
     parent: NodeId,
-    word: Box<[u8]>,
+    /// Inline if it is short, which spares each step of a route a fetch from memory.
+    word: SmallVec<[u8; 16]>,
     star: NodeId,
     hash: NodeId,
     literal_children: u32,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::lane::{Entry, Place};
 use crate::codec::{Properties, Value};
-use crate::message::Message;
+use crate::message::{Mark, Message};
 use crate::store::Seq;
 
 /// A header that is added on the way out.
@@ -62,8 +62,16 @@ impl Lease {
     }
 
     /// The properties as its receiver gets them.
-    #[inline]
+    #[inline(always)]
     pub fn outgoing_properties(&self) -> Cow<'_, [u8]> {
+        if self.annotation == Annotation::None && !self.message.has(Mark::BlindCopied) {
+            Cow::Borrowed(self.message.properties().as_bytes())
+        } else {
+            self.rewritten_properties()
+        }
+    }
+
+    fn rewritten_properties(&self) -> Cow<'_, [u8]> {
         let outgoing = self.message.outgoing_properties();
         let (name, number) = match self.annotation {
             Annotation::None => return outgoing,

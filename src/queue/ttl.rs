@@ -77,8 +77,13 @@ impl Queue {
         Some((arrival >> ARRIVAL_SHIFT).saturating_add(ttl))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_expired(&self, entry: &Entry, now: Millis) -> bool {
+        let has_had_ttl = self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty();
+        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, now)
+    }
+
+    fn is_past_deadline(&self, entry: &Entry, now: Millis) -> bool {
         // A message with no time to live has had its one chance once it is returned.
         self.deadline(entry.arrival, entry.message.expiration())
             .is_some_and(|deadline| deadline < now || (deadline == entry.time() && entry.returns > 0))

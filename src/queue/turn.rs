@@ -125,17 +125,21 @@ impl Turn {
     }
 
     /// The mail for `mailbox`. `hint` remembers where it was found.
-    #[inline]
+    #[inline(always)]
     pub(super) fn mail_for(&mut self, mailbox: &Arc<Mailbox>, hint: &mut usize) -> &mut Mail {
-        let is_it = |post: &Post| Arc::ptr_eq(&post.mailbox, mailbox);
-        if !self.posts.get(*hint).is_some_and(is_it) {
-            // Looking back only a little keeps this constant; a second post to one mailbox does no harm.
-            let recent = self.posts.len().saturating_sub(8);
-            *hint = self.posts[recent..].iter().position(is_it).map_or(self.posts.len(), |found| recent + found);
-            if *hint == self.posts.len() {
-                self.posts.push(Post { mailbox: mailbox.clone(), mail: Mail::default() });
-            }
+        if !self.posts.get(*hint).is_some_and(|post| Arc::ptr_eq(&post.mailbox, mailbox)) {
+            *hint = self.find_or_add_post(mailbox);
         }
         &mut self.posts[*hint].mail
+    }
+
+    fn find_or_add_post(&mut self, mailbox: &Arc<Mailbox>) -> usize {
+        // Looking back only a little keeps this constant; a second post to one mailbox does no harm.
+        let recent = self.posts.len().saturating_sub(8);
+        if let Some(found) = self.posts[recent..].iter().position(|post| Arc::ptr_eq(&post.mailbox, mailbox)) {
+            return recent + found;
+        }
+        self.posts.push(Post { mailbox: mailbox.clone(), mail: Mail::default() });
+        self.posts.len() - 1
     }
 }

@@ -150,7 +150,10 @@ impl Plan {
     #[inline]
     fn add(&mut self, queue: OwnerId, index: u32) -> bool {
         if self.last >= self.used || self.parcels[self.last].0 != queue {
-            self.last = *self.by_queue.entry(queue).or_insert(self.used);
+            // A fan-out reaches its queues in the same order for every message.
+            let next = if self.last + 1 < self.used { self.last + 1 } else { 0 };
+            let is_next = next < self.used && self.parcels[next].0 == queue;
+            self.last = if is_next { next } else { *self.by_queue.entry(queue).or_insert(self.used) };
             if self.last == self.used {
                 self.used += 1;
                 if self.parcels.len() < self.used {
