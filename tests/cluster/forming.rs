@@ -123,6 +123,10 @@ async fn nodes_are_forgotten_once_they_are_down_and_leave_when_they_are_reset() 
 #[tokio::test]
 async fn the_last_surviving_node_is_recovered_and_a_new_cluster_grows_from_it() -> TestResult {
     let mut cluster = Cluster::start(3, &[]).await?;
+    // With no majority, n0 will know only the users in its tables. A start moves them there from the journal.
+    cluster[0].control("stop_app").await?;
+    cluster[0].control("start_app").await?;
+    cluster.settled(&cluster.all()).await?;
     let fill = async || {
         let client = cluster[0].client().await?;
         let queue = client.queue(NONE).await?;
