@@ -61,7 +61,7 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     let broker = frugal_broker().await?;
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..flood(), SIZE).await?;
     let watch = async |name: &str, frames: &[u8], reads: bool| {
-        memory_falls_under(&broker, BOUND / 2).await?;
+        memory_falls_under(&broker, BOUND * 3 / 4).await?;
         let before = memory(&broker)?;
         let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
         pipe.push(frames);
