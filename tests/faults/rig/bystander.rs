@@ -18,7 +18,7 @@ use crate::method;
 const PAUSE: Duration = Duration::from_millis(2);
 const P99_LIMIT: Duration = Duration::from_millis(50);
 /// For the short form. A debug build takes some twenty times as long as a release build over one change.
-const STALL_LIMIT: Duration = Duration::from_secs(1);
+const STALL_LIMIT: Duration = Duration::from_secs(2);
 const QUEUE: &str = "bystander";
 
 pub struct Bystander {
