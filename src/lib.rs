@@ -1,41 +1,37 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
-mod access;
-mod admin;
-mod allocator;
-mod blocking;
+mod auth;
 mod broker;
 mod budget;
-mod channel;
 mod cluster;
-mod codec;
 mod collections;
 mod config;
-mod connection;
-mod console;
-mod ctl;
 mod exchange;
-mod failure;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod heap;
-mod http;
+mod limits;
 mod log;
+mod manage;
 mod message;
+mod net;
+mod pattern;
 mod perf;
+mod protocol;
 mod queue;
 mod selector;
 mod server;
 mod store;
+mod sys;
 mod vhost;
+mod wire;
 
-#[doc(hidden)]
-pub use crate::allocator::Allocator;
 pub use crate::config::{Config, ConfigError};
 #[doc(hidden)]
-pub use crate::ctl::main as ctl_main;
+pub use crate::manage::ctl::main as ctl_main;
 #[doc(hidden)]
 pub use crate::perf::main as perf_main;
 #[doc(hidden)]
 pub use crate::server::program::main as leveret_main;
 pub use crate::server::{Server, ServerError};
+#[doc(hidden)]
+pub use crate::sys::allocator::Allocator;

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use crate::config::Config;
 use crate::message::Millis;
 use crate::store::Disk;
-use crate::vhost::{Services, Timed, system_memory};
+use crate::sys::memory;
+use crate::vhost::{Services, Timed};
 
 const CHECK_INTERVAL: Millis = 1000;
 /// RabbitMQ's default high watermark, in percent of the memory that the process may use.
@@ -16,7 +17,7 @@ const WATERMARK_PERCENT: u64 = 60;
 const LASTING_CHECKS: u64 = 10;
 
 pub(super) fn high_watermark(config: &Config) -> u64 {
-    config.memory_high_watermark.unwrap_or_else(|| system_memory() / 100 * WATERMARK_PERCENT)
+    config.memory_high_watermark.unwrap_or_else(|| memory::total() / 100 * WATERMARK_PERCENT)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,17 +66,6 @@ impl Alarms {
         states.into_iter().filter_map(|(alarm, raised)| raised.then_some(alarm))
     }
 
-    /// The process's resident memory, apart from pages of files, which the system can take back.
-    pub fn memory_used(&self) -> u64 {
-        Self::resident_memory()
-    }
-
-    pub fn resident_memory() -> u64 {
-        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        let pages = |field| statm.split(' ').nth(field).and_then(|pages: &str| pages.parse::<u64>().ok()).unwrap_or(0);
-        pages(1).saturating_sub(pages(2)) * rustix::param::page_size() as u64
-    }
-
     pub fn memory_limit(&self) -> u64 {
         self.memory_limit.load(SeqCst)
     }
@@ -97,7 +87,7 @@ impl Alarms {
     }
 
     fn check_memory(&self) {
-        let (used, limit) = (self.memory_used(), if self.memory_forced.load(SeqCst) { 0 } else { self.memory_limit() });
+        let (used, limit) = (memory::resident(), if self.memory_forced.load(SeqCst) { 0 } else { self.memory_limit() });
         if self.memory.swap(used >= limit, SeqCst) != (used >= limit) {
             if used >= limit {
                 tracing::warn!(used, limit, "memory is over the limit: blocking publishers");
@@ -110,6 +100,9 @@ impl Alarms {
 }
 
 impl Timed for Alarms {
+    fn timer_key(&self) -> u64 {
+        u64::MAX
+    }
     fn fire(self: Arc<Self>) {
         self.check_memory();
         self.disk.pressure.check_space();
@@ -122,7 +115,7 @@ impl Timed for Alarms {
         let checks = if is_over_limit { self.checks_over_limit.load(SeqCst) + 1 } else { 0 };
         self.checks_over_limit.store(checks % LASTING_CHECKS, SeqCst);
         if checks == LASTING_CHECKS {
-            services.shrink_lasting_windows(limit.max(self.memory_used()) / 16);
+            services.shrink_lasting_windows(limit.max(memory::resident()) / 16);
         }
         services.timers.schedule(services.clock.now() + CHECK_INTERVAL, &self);
     }

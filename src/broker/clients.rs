@@ -6,15 +6,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::access::User;
-use crate::codec::{FieldTable, ProtocolError, ReplyCode, Value};
-use crate::message::Millis;
+use super::access::User;
+use crate::message::{FieldTable, Millis, Value};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::Mailbox;
-use crate::vhost::{ConnectionId, Traffic, Vhost, wall_time};
+use crate::sys::clock::wall_time;
+use crate::sys::hash::HashMap;
+use crate::sys::sync::Mutex;
+use crate::vhost::{ConnectionId, Traffic, Vhost};
 
 /// The two ends of a client's socket.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -62,7 +63,7 @@ impl std::fmt::Display for Peer {
 
 /// What the handshake settled.
 #[derive(Clone, Debug, Default)]
-pub struct Greeting {
+pub struct Negotiated {
     pub user: String,
     pub mechanism: &'static str,
     pub properties: FieldTable,
@@ -73,7 +74,7 @@ pub struct Greeting {
     pub heartbeat: u16,
 }
 
-impl Greeting {
+impl Negotiated {
     pub fn has_capability(&self, name: &str) -> bool {
         matches!(self.properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
     }
@@ -113,7 +114,7 @@ impl ChannelStats {
 pub struct Client {
     pub id: ConnectionId,
     pub peer: Peer,
-    pub greeting: Greeting,
+    pub negotiated: Negotiated,
     pub vhost: Arc<Vhost>,
     pub connected_at: Millis,
     pub mailbox: Arc<Mailbox>,
@@ -197,7 +198,7 @@ impl Clients {
     pub fn admit(
         &self,
         peer: Peer,
-        greeting: Greeting,
+        negotiated: Negotiated,
         user: &User,
         vhost: Arc<Vhost>,
         mailbox: Arc<Mailbox>,
@@ -223,7 +224,7 @@ impl Clients {
         let client = Arc::new(Client {
             id: self.connections_opened.fetch_add(1, SeqCst) + 1,
             peer,
-            greeting,
+            negotiated,
             vhost,
             connected_at: wall_time(),
             mailbox,
@@ -244,8 +245,9 @@ impl Clients {
         if by_vhost.get_mut(&client.vhost.name).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
             by_vhost.remove(&client.vhost.name);
         }
-        if by_user.get_mut(&client.greeting.user).is_some_and(|(count, _)| std::mem::replace(count, *count - 1) == 1) {
-            by_user.remove(&client.greeting.user);
+        if by_user.get_mut(&client.negotiated.user).is_some_and(|(count, _)| std::mem::replace(count, *count - 1) == 1)
+        {
+            by_user.remove(&client.negotiated.user);
         }
     }
 
@@ -256,9 +258,9 @@ impl Clients {
         number: u16,
         limit: Option<u64>,
     ) -> Result<Arc<ChannelStats>, ProtocolError> {
-        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.greeting.user) {
+        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.negotiated.user) {
             if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
-                let user = &client.greeting.user;
+                let user = &client.negotiated.user;
                 let text = format!(
                     "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
                 );
@@ -274,7 +276,7 @@ impl Clients {
         let mut roll = self.roll.lock();
         let Some(stats) = client.channels.lock().remove(&number) else { return };
         client.vhost.past_traffic.absorb(&stats.traffic);
-        if let Some((_, channels)) = roll.by_user.get_mut(&client.greeting.user) {
+        if let Some((_, channels)) = roll.by_user.get_mut(&client.negotiated.user) {
             *channels -= 1;
         }
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use serde_json::Value as Json;
 
 use crate::store::Result;
+use crate::sys::sync::RwLock;
 use crate::vhost::{Section, Services};
 
 pub const CLUSTER_NAME: &str = "cluster_name";

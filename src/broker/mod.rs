@@ -2,29 +2,25 @@
 //!
 //! A broker is built from what the store holds, and is thrown away whole when it stops.
 
+pub mod access;
 mod alarms;
 mod clients;
 mod globals;
-mod permit;
-mod vet;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::{RwLock, RwLockReadGuard};
-
 pub use alarms::{Alarm, Alarms};
-pub use clients::{ChannelStats, Client, Clients, Gauge, Greeting, Peer, PeerCertificate, TlsSession};
+pub use clients::{ChannelStats, Client, Clients, Gauge, Negotiated, Peer, PeerCertificate, TlsSession};
 pub use globals::{CLUSTER_NAME, Globals};
-pub use permit::Permit;
-pub use vet::mark_copies;
 
-use crate::access::{self, Access};
-use crate::codec::ReplyCode;
 use crate::config::{Config, ConfigError};
+use crate::protocol::amqp091::codec::ReplyCode;
 use crate::store::{Disk, Log, Result, Store, StoreError, Ticket};
+use crate::sys::sync::{RwLock, RwLockReadGuard};
 use crate::vhost::{PolicyChange, Profile, Recovered, Section, Services, Vhost};
+use access::Access;
 
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";
@@ -39,8 +35,8 @@ pub struct Broker {
     pub globals: Globals,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
     access: RwLock<Access>,
-    /// Rises with every change of access, so that a [`Permit`] knows when to look again.
-    access_generation: AtomicU64,
+    /// Rises with every change of access, so that a [`Authorizer`] knows when to look again.
+    pub access_generation: AtomicU64,
     /// The broker may serve once this has passed.
     pub ready_at: Ticket,
     /// The store was empty when it started.
@@ -173,14 +169,14 @@ impl Broker {
     /// Changes users and permissions, each change in one commit. Open channels see the result at their next method.
     /// Once this returns, a consumer that has lost the right to its queue gets nothing more from it.
     pub fn change_access(&self, changes: impl IntoIterator<Item = access::Change>) {
-        let mut users = foldhash::HashSet::default();
+        let mut users = crate::sys::hash::HashSet::default();
         for change in changes {
             users.extend(change.user_that_may_lose_rights().map(String::from));
             let _one_commit = self.store().gate();
             self.apply_access([change]);
         }
         if !users.is_empty() {
-            let clients = self.clients.all().into_iter().filter(|client| users.contains(&client.greeting.user));
+            let clients = self.clients.all().into_iter().filter(|client| users.contains(&client.negotiated.user));
             clients.for_each(|client| client.mailbox.request_review());
         }
     }

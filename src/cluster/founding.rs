@@ -2,37 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::{EntryPayload, Membership};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use super::commands::{COMMAND_TIMEOUT, Outcome, named};
 use super::identity::Identity;
 use super::log::from_journal;
 use super::machine::{Machine, position};
-use super::orders::{ORDER_PATIENCE, Outcome, named};
 use super::retry::Retrying;
-use super::status::Status;
+use super::status::ClusterStatus;
 use super::types::{Blob, Contact, Entry, Members, Vote, log_id, random_id};
-use super::wire::{self, Hello, Purpose, STALL, Standing};
-use super::{ClusterError, Member, Order, Result, Setup, blocking, listener};
-use crate::failure;
+use super::wire::{self, Hello, ProbeReply, Purpose, STALL};
+use super::{ClusterCommand, ClusterError, Member, Result, Setup, blocking, listener};
 use crate::store::{Replica, StoreError};
+use crate::sys::clock::Instant;
+use crate::sys::failure;
+use crate::sys::net::TcpListener;
 
 const WAITING_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A member's own record of its cluster.
-pub struct Roll {
+pub struct MembershipRecord {
     identity: Identity,
     members: Members,
 }
 
 impl Member {
-    pub fn roll(&self) -> Roll {
+    pub fn membership(&self) -> MembershipRecord {
         let members = self.observe(|now| Members::clone(&now.membership_config));
-        Roll { identity: self.log.identity(), members }
+        MembershipRecord { identity: self.log.identity(), members }
     }
 
     pub fn setup(&self) -> &Setup {
@@ -40,7 +41,7 @@ impl Member {
     }
 }
 
-impl Roll {
+impl MembershipRecord {
     /// `None` if the directory is in no cluster. This blocks.
     pub fn read(replica: &Replica) -> Result<Option<Self>, StoreError> {
         let Some(identity) = Identity::load(replica)? else { return Ok(None) };
@@ -77,17 +78,20 @@ impl Roll {
         self.members.get_node(&self.identity.node).map(|contact| contact.name.clone())
     }
 
-    pub fn status(&self) -> Status {
-        let mut status =
-            Status::of(self.identity.cluster, self.identity.vote.map_or(0, |vote| vote.leader_id.term), &self.members);
+    pub fn status(&self) -> ClusterStatus {
+        let mut status = ClusterStatus::of(
+            self.identity.cluster,
+            self.identity.vote.map_or(0, |vote| vote.leader_id.term),
+            &self.members,
+        );
         status.nodes.retain(|node| !self.identity.given_up.contains(&node.id));
         status
     }
 
     /// Whether the node at `address` is in the same cluster.
     pub async fn includes(&self, setup: &Setup, address: &str) -> Result<bool> {
-        let standing = wire::probe(&setup.tls, address, None, STALL).await;
-        Ok(standing.map_err(|error| ClusterError::Unreachable(address.into(), error))?.cluster
+        let reply = wire::probe(&setup.tls, address, None, STALL).await;
+        Ok(reply.map_err(|error| ClusterError::Unreachable(address.into(), error))?.cluster
             == Some(self.identity.cluster))
     }
 
@@ -103,7 +107,7 @@ impl Roll {
             let address = self.members.get_node(&id).map_or("", |contact| &contact.address);
             if id == self.identity.node {
                 return refuse("a node cannot forget itself: have it leave with reset");
-            } else if wire::probe(&setup.tls, address, Some((self.identity.cluster, id)), setup.patience())
+            } else if wire::probe(&setup.tls, address, Some((self.identity.cluster, id)), setup.silence_timeout())
                 .await
                 .is_ok()
             {
@@ -123,9 +127,13 @@ impl Roll {
 /// Makes the directory of a node that is alone in its cluster an ordinary one, counting all of its
 /// journal as committed. A directory that others have a say in is refused. This blocks.
 pub fn leave_if_alone(replica: &Replica) -> Result<()> {
-    let Some(roll) = Roll::read(replica)? else { return Ok(()) };
-    if !roll.is_alone() {
-        let with = if roll.others().is_empty() { String::new() } else { format!(" with {}", roll.others().join(", ")) };
+    let Some(membership) = MembershipRecord::read(replica)? else { return Ok(()) };
+    if !membership.is_alone() {
+        let with = if membership.others().is_empty() {
+            String::new()
+        } else {
+            format!(" with {}", membership.others().join(", "))
+        };
         return Err(ClusterError::Refused(format!("this node is in a cluster{with}")));
     }
     replica.read(replica.progress()?.folded + 1, |entry| {
@@ -155,11 +163,11 @@ fn found(replica: &Replica, contact: Contact, configured_name: String) -> Result
 }
 
 /// Has the node at `address` take an order to its leader.
-pub(super) async fn ask(setup: &Setup, address: &str, order: Order) -> Result<Status> {
+pub(super) async fn ask(setup: &Setup, address: &str, command: ClusterCommand) -> Result<ClusterStatus> {
     let asked = async {
         let mut stream =
-            wire::dial(&setup.tls, address, &Hello { from: 0, to: None, purpose: Purpose::Order(order) }).await?;
-        wire::receive::<Outcome>(&mut stream, ORDER_PATIENCE + STALL).await
+            wire::dial(&setup.tls, address, &Hello { from: 0, to: None, purpose: Purpose::Command(command) }).await?;
+        wire::receive::<Outcome>(&mut stream, COMMAND_TIMEOUT + STALL).await
     };
     Ok(asked.await.map_err(|error| ClusterError::Unreachable(address.into(), error))??)
 }
@@ -178,7 +186,7 @@ impl Setup {
     /// Asks the cluster of the node at `address` for a place in it.
     pub async fn apply_to(&self, address: &str) -> Result<Admission> {
         let node = random_id();
-        let cluster = ask(self, address, Order::Admit(node, self.contact.clone())).await?.cluster;
+        let cluster = ask(self, address, ClusterCommand::Admit(node, self.contact.clone())).await?.cluster;
         Ok(Admission(Identity { cluster, node, configured_name: self.contact.name.clone(), ..Identity::default() }))
     }
 
@@ -192,16 +200,16 @@ impl Setup {
         let (replica, mut contact) = (self.replica.clone(), self.contact.clone());
         let identity = failure::spawn_blocking(move || {
             let configured_name = contact.name.clone();
-            match Roll::read(&replica)? {
-                Some(roll) if roll.is_alone() && roll.members.voter_ids().count() > 1 => {
+            match MembershipRecord::read(&replica)? {
+                Some(membership) if membership.is_alone() && membership.members.voter_ids().count() > 1 => {
                     tracing::warn!("every other node has been given up on: founding a new cluster on this node's data");
-                    contact.name = roll
+                    contact.name = membership
                         .name()
-                        .filter(|_| roll.identity.configured_name == configured_name)
+                        .filter(|_| membership.identity.configured_name == configured_name)
                         .unwrap_or(contact.name);
                     leave_if_alone(&replica)?;
                 }
-                Some(roll) => return Ok::<_, ClusterError>(roll.identity),
+                Some(membership) => return Ok::<_, ClusterError>(membership.identity),
                 None => {}
             }
             Ok(found(&replica, contact, configured_name)?)
@@ -216,17 +224,17 @@ impl Setup {
     pub async fn find_peers(&self, peers: &[String], listener: &TcpListener) -> Result<()> {
         let address = self.contact.address.clone();
         let answer = move |mut stream, hello: Hello| {
-            let standing = Standing { cluster: None, address: address.clone() };
+            let reply = ProbeReply { cluster: None, address: address.clone() };
             async move {
                 if hello.to.is_some() || !matches!(hello.purpose, Purpose::Probe) {
                     return Err(wire::refuse(&mut stream, "it is still looking for its peers".into()).await);
                 }
                 wire::welcome(&mut stream).await?;
-                wire::send(&mut stream, &standing).await
+                wire::send(&mut stream, &reply).await
             }
         };
         let search = async {
-            let mut log_at = Instant::now() + self.patience();
+            let mut log_at = Instant::now() + self.silence_timeout();
             loop {
                 match self.meet(peers).await {
                     Ok(admission) => return admission,
@@ -236,7 +244,7 @@ impl Setup {
                     }
                     Err(_) => {}
                 }
-                tokio::time::sleep(self.timeout / 3).await;
+                crate::sys::clock::sleep(self.timeout / 3).await;
             }
         };
         let admission = tokio::select! {
@@ -249,15 +257,16 @@ impl Setup {
 
     /// One round of asking. `None` means that this node is to found the cluster.
     async fn meet(&self, peers: &[String]) -> Result<Option<Admission>> {
-        let answers = join_all(peers.iter().map(|peer| wire::probe(&self.tls, peer, None, self.patience()))).await;
+        let answers =
+            join_all(peers.iter().map(|peer| wire::probe(&self.tls, peer, None, self.silence_timeout()))).await;
         let mut obstacle = None;
         for (peer, answer) in peers.iter().zip(answers) {
             obstacle = match answer {
-                Ok(Standing { cluster: Some(_), .. }) => match self.apply_to(peer).await {
+                Ok(ProbeReply { cluster: Some(_), .. }) => match self.apply_to(peer).await {
                     Ok(admission) => return Ok(Some(admission)),
                     Err(error) => Some(error),
                 },
-                Ok(Standing { address, .. }) if address < self.contact.address => {
+                Ok(ProbeReply { address, .. }) if address < self.contact.address => {
                     obstacle.or(Some(ClusterError::Refused(format!("{address} has yet to found the cluster"))))
                 }
                 Ok(_) => obstacle,

@@ -1,13 +1,13 @@
 //! How a member's disk is, and what follows from that: a node with a bad disk leaves the lead to others.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
 
 use super::types::NodeId;
 use super::{Member, Setup};
-use crate::failure;
+use crate::sys::clock::{Instant, sleep};
+use crate::sys::failure;
 
 /// A read or a write counts as hung when it is late by this many election timeouts, and by no less than the floor.
 const HUNG_TIMEOUTS: u32 = 4;
@@ -74,7 +74,7 @@ impl Member {
 
     /// That of a follower which answers.
     pub(super) fn disk_condition_of(&self, node: NodeId) -> Option<DiskCondition> {
-        self.network.pulse(node).map(|pulse| pulse.vitals.disk)
+        self.network.last_heartbeat(node).map(|last_heartbeat| last_heartbeat.stats.disk)
     }
 
     /// Whether entries that a leader sent now would be written soon.
@@ -105,7 +105,7 @@ impl Member {
             sleep(self.setup.tick()).await;
             let others = self.other_voters();
             let alarms: Vec<_> =
-                others.iter().filter_map(|id| Some(self.network.pulse(*id)?.vitals.disk_alarm)).collect();
+                others.iter().filter_map(|id| Some(self.network.last_heartbeat(*id)?.stats.disk_alarm)).collect();
             let with_room = 1 + alarms.iter().filter(|alarm| !**alarm).count();
             let full = self.leads() && alarms.contains(&true) && 2 * with_room <= others.len() + 1;
             if self.disk().pressure.set_others_full(full) && full {
@@ -122,7 +122,7 @@ impl Member {
             let condition = self.disk_condition();
             if condition == DiskCondition::Good || !self.leads() {
                 fit_at = Instant::now();
-            } else if fit_at.elapsed() > self.setup.patience() && self.others_are_a_fit_majority() {
+            } else if fit_at.elapsed() > self.setup.silence_timeout() && self.others_are_a_fit_majority() {
                 tracing::warn!(?condition, "handing over the lead, because of this node's disk");
                 if let Err(error) = self.hand_over(None).await {
                     tracing::warn!(%error, "no other node has taken the lead yet");
@@ -151,7 +151,7 @@ impl Member {
 
     fn may_stand(&self) -> bool {
         // If no better node has won by now, there may be none. Consumers need a leader to drain full disks.
-        let is_needed = self.lead.borrow().as_ref().is_err_and(|since| since.elapsed() > self.setup.patience());
+        let is_needed = self.lead.borrow().as_ref().is_err_and(|since| since.elapsed() > self.setup.silence_timeout());
         self.disk_condition() == DiskCondition::Good || self.is_alone() || (is_needed && !self.cannot_write_journal())
     }
 }

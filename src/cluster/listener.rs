@@ -3,19 +3,19 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 
 use super::Setup;
 use super::opening::{self, Kind, OtherVersion};
-use super::tls::{Stream, Tls};
+use super::tls::{ClusterTls, NodeStream};
 use super::wire::{self, Hello, STALL};
-use crate::failure::guard;
+use crate::sys::clock::{Instant, sleep};
+use crate::sys::failure::guard;
+use crate::sys::net::{TcpListener, TcpStream};
 
 /// How many connections of each kind may be open that have not yet proved the secret. Raft's wait their turn, and
 /// those for clients are closed, so that they can never take all the turns.
@@ -26,7 +26,7 @@ const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// Passes each connection that proves the secret to `answer`, until it is dropped.
 pub async fn listen<A, F>(listener: &TcpListener, setup: &Setup, answer: A)
 where
-    A: Fn(Stream, Hello) -> F + Send + Sync + 'static,
+    A: Fn(NodeStream, Hello) -> F + Send + Sync + 'static,
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
     let port = Arc::new(Port {
@@ -61,7 +61,7 @@ where
 }
 
 struct Port<A> {
-    tls: Tls,
+    tls: ClusterTls,
     clients: Handle,
     strange_clients: Arc<Semaphore>,
     answer: A,
@@ -69,21 +69,19 @@ struct Port<A> {
 
 impl<A, F> Port<A>
 where
-    A: Fn(Stream, Hello) -> F + Send + Sync + 'static,
+    A: Fn(NodeStream, Hello) -> F + Send + Sync + 'static,
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
     async fn open(self: Arc<Self>, mut socket: TcpStream, turn: OwnedSemaphorePermit) -> io::Result<()> {
-        socket.set_nodelay(true)?;
         let kind = wire::within(STALL, opening::answer(&mut socket, self.tls.salt())).await?;
         if kind == Kind::Raft {
             return self.serve(socket, kind, turn).await;
         }
         drop(turn);
         let turn = self.strange_clients.clone().try_acquire_owned().map_err(io::Error::other)?;
-        // A socket is polled by the runtime that it is registered with, whichever task reads it.
-        let socket = socket.into_std()?;
+
         let port = self.clone();
-        let serve = async move { port.serve(TcpStream::from_std(socket)?, kind, turn).await };
+        let serve = async move { port.serve(socket.move_to_this_runtime()?, kind, turn).await };
         // The set ends the task if the port is closed first.
         let mut task = JoinSet::new();
         task.spawn_on(guard(serve), &self.clients);

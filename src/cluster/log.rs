@@ -7,13 +7,12 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
 use super::blocking;
@@ -21,6 +20,8 @@ use super::identity::Identity;
 use super::retry::Retrying;
 use super::types::{Blob, Entry, LogId, Types, Vote, log_id};
 use crate::store::{JournalEntry, Replica, Result, StoreError};
+use crate::sys::channel;
+use crate::sys::sync::Mutex;
 
 /// How much of the synced journal stays in memory, and how much one request to a follower carries.
 const RECENT_BYTES: u64 = 2 << 20;
@@ -114,7 +115,7 @@ impl State {
 pub struct RaftLog {
     disk: Retrying,
     state: Arc<Mutex<State>>,
-    jobs: mpsc::Sender<Job>,
+    jobs: channel::Sender<Job>,
     /// The bytes that wait to be synced.
     unsynced: watch::Sender<usize>,
     /// Held by the one large entry at a time that has been read back for a follower.
@@ -140,18 +141,18 @@ impl RaftLog {
         let spent = identity.purged.next_index();
         let mut state = State { identity, ..State::default() };
         disk.replica.read(spent + 1, |entry| from_journal(entry).map(|entry| state.push(&entry)).map(|()| true))?;
-        let (jobs, received) = mpsc::channel();
+        let (jobs, received) = channel::channel();
         let large_read = Arc::new(Semaphore::new(1));
         let log = Self { disk, state: Arc::new(state.into()), jobs, unsynced: watch::Sender::new(0), large_read };
         // The thread ends with the last handle, so its own must not count.
-        let writer = Self { jobs: mpsc::channel().0, ..log.clone() };
+        let writer = Self { jobs: channel::channel().0, ..log.clone() };
         log.disk.replica.0.failure.spawn_thread("raft-log", move || writer.write_all(&received, spent))?;
         Ok(log)
     }
 
     /// After an error, Raft fails at its next write.
-    fn write_all(&self, jobs: &mpsc::Receiver<Job>, mut spent: u64) -> Result<()> {
-        for job in jobs {
+    fn write_all(&self, jobs: &channel::Receiver<Job>, mut spent: u64) -> Result<()> {
+        while let Ok(job) = jobs.recv() {
             match job {
                 Job::Append(entries, flushed) => {
                     let size = size_of_all(&entries);

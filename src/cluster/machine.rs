@@ -30,9 +30,9 @@ pub enum Tables {
 pub type Snapshot = SnapshotOf<Types, Tables>;
 
 pub fn position(progress: &Progress) -> Result<Position> {
-    let Some((_, landmark)) = progress.landmarks.last() else { return Ok(Position::default()) };
+    let Some((_, membership_mark)) = progress.membership_marks.last() else { return Ok(Position::default()) };
     let damaged = |error| StoreError::Damaged(format!("the list of cluster members does not decode: {error}"));
-    let (term, last_membership) = serde_json::from_slice(landmark).map_err(damaged)?;
+    let (term, last_membership) = serde_json::from_slice(membership_mark).map_err(damaged)?;
     Ok(Position { last_log_id: Some(log_id(term, progress.folded - 1)), last_membership })
 }
 
@@ -54,7 +54,7 @@ impl Machine {
         self.applied.last_log_id.is_none_or(|last| last.leader_id != entry.log_id.leader_id)
     }
 
-    fn needs_landmark(&self, entry: &Entry) -> bool {
+    fn needs_membership_mark(&self, entry: &Entry) -> bool {
         self.begins_term(entry) || matches!(entry.payload, EntryPayload::Membership(_))
     }
 
@@ -70,9 +70,9 @@ impl Machine {
             }
         };
         if let Some(progress) = progress {
-            let landmark = serde_json::to_vec(&(entry.log_id.leader_id.term, &self.applied.last_membership));
-            let older = progress.landmarks.into_iter().rev().skip(1).map(|(index, _)| index);
-            self.disk.replica.mark(index, &landmark.expect("members are keyed by numbers"), older);
+            let membership_mark = serde_json::to_vec(&(entry.log_id.leader_id.term, &self.applied.last_membership));
+            let older = progress.membership_marks.into_iter().rev().skip(1).map(|(index, _)| index);
+            self.disk.replica.mark(index, &membership_mark.expect("members are keyed by numbers"), older);
         }
         self.disk.replica.fold(index, operations);
         self.applied.last_log_id = Some(entry.log_id);
@@ -116,7 +116,7 @@ impl RaftStateMachine<Types> for Machine {
             if self.begins_term(&entry) {
                 drop(self.in_use.lock().await);
             }
-            let progress = if self.needs_landmark(&entry) { Some(self.progress().await?) } else { None };
+            let progress = if self.needs_membership_mark(&entry) { Some(self.progress().await?) } else { None };
             self.apply_one(entry, progress);
             if let Some(responder) = responder {
                 responder.send(());

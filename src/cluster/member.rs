@@ -1,36 +1,36 @@
 //! A running member of a cluster, and what it knows of the leader.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
+use openraft::SnapshotPolicy;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, SnapshotPolicy};
-use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, sleep_until};
 
 use super::health::Gauges;
 use super::identity::Identity;
+use super::leadership::ForwardedClient;
 use super::log::RaftLog;
 use super::machine::{Machine, TablesLock};
 use super::network::Network;
-use super::reign::Guest;
 use super::retry::Retrying;
 use super::runtime::RaftThread;
-use super::tls::Stream;
+use super::tls::NodeStream;
 use super::types::{Blob, Metrics, NodeId, Raft, Vote};
 use super::wire::Purpose;
 use super::{ClusterError, Result, Setup, blocking, listener};
-use crate::failure::guard;
 use crate::store::{Disk, StoreError};
+use crate::sys::clock::{Instant, sleep, sleep_until};
+use crate::sys::failure::guard;
+use crate::sys::net::TcpListener;
+use crate::sys::sync::Mutex;
 
 /// How long clients and orders wait for a leader, in election timeouts from when the last was lost.
 const LEADERLESS_WAIT: u32 = 6;
 /// How long a stop waits for another node to take the lead. The process has only a few seconds to end.
-const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_millis(1500);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub struct Member {
     pub(super) lead: watch::Sender<Lead>,
     pub(super) tables: TablesLock,
     /// Where other nodes' clients go, while a broker serves here.
-    pub(super) door: watch::Sender<Option<mpsc::Sender<Guest>>>,
+    pub(super) forwarded_clients: watch::Sender<Option<mpsc::Sender<ForwardedClient>>>,
     /// How many hand-overs are under way. No reign lasts or begins during one.
     pub(super) resigning: watch::Sender<usize>,
     /// Held through a change of members, and through the receipt of a snapshot.
@@ -103,7 +103,7 @@ impl Member {
     /// Starts replicating, and answering on `listener`, until [`Self::stop`].
     pub(super) async fn start(setup: Setup, identity: Identity, listener: TcpListener) -> Result<Arc<Self>> {
         let thread = RaftThread::start(&setup.replica.0.failure).map_err(StoreError::from)?;
-        let listener = listener.into_std().map_err(StoreError::from)?;
+
         // The set ends the task if the caller gives up.
         let mut starting = JoinSet::new();
         let handle = thread.handle.clone();
@@ -116,9 +116,9 @@ impl Member {
         thread: RaftThread,
         setup: Setup,
         identity: Identity,
-        listener: std::net::TcpListener,
+        listener: TcpListener,
     ) -> Result<Arc<Self>> {
-        let listener = TcpListener::from_std(listener).map_err(StoreError::from)?;
+        let listener = listener.move_to_this_runtime().map_err(StoreError::from)?;
         let (setup, stopping, tables) = (Arc::new(setup), watch::Sender::new(false), TablesLock::default());
         let network = Network::new(setup.clone(), identity.cluster, identity.node);
         let retrying = Retrying::new(setup.replica.clone(), stopping.subscribe());
@@ -141,7 +141,7 @@ impl Member {
             heard: Mutex::default(),
             news: Notify::new(),
             lead: watch::Sender::new(Err(now)),
-            door: watch::Sender::new(None),
+            forwarded_clients: watch::Sender::new(None),
             resigning: watch::Sender::new(0),
             changing: ().into(),
             receiving: Arc::default(),
@@ -168,7 +168,7 @@ impl Member {
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
         if self.leads() {
-            tokio::time::timeout(PARTING_PATIENCE, self.hand_over(None)).await.ok();
+            crate::sys::clock::timeout(HAND_OVER_TIMEOUT, self.hand_over(None)).await.ok();
         }
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
@@ -237,7 +237,7 @@ impl Member {
             None => (self.id(), now.current_term, now.last_quorum_acked?.elapsed()),
         };
         let address = now.membership_config.get_node(&id)?.address.clone();
-        (silence < self.setup.patience()).then_some(Leader { id, term, address })
+        (silence < self.setup.silence_timeout()).then_some(Leader { id, term, address })
     }
 
     /// openraft lets a leader that is cut off carry on, and its followers wait for it. Here both give up.
@@ -284,32 +284,32 @@ impl Member {
             };
             tokio::select! {
                 _ = lead.changed() => {}
-                () = sleep_until(deadline.into()) => return Err(ClusterError::NoLeader),
+                () = sleep_until(deadline) => return Err(ClusterError::NoLeader),
             }
         }
     }
 
     /// Completes when `leader` no longer is.
-    pub(super) fn deposed(&self, leader: &Leader) -> impl Future<Output = ()> + use<> {
+    pub(super) fn leader_lost(&self, leader: &Leader) -> impl Future<Output = ()> + use<> {
         let (mut lead, term) = (self.lead.subscribe(), leader.term);
         async move { drop(lead.wait_for(|lead| !lead.as_ref().is_ok_and(|now| now.term == term)).await) }
     }
 
     /// Opens a stream on which another node, as leader, serves the client that `note` describes. The future
     /// completes when that node is no longer the leader. While this node leads, the call only waits.
-    pub async fn reach_leader(&self, note: Bytes) -> Result<(Stream, impl Future<Output = ()> + use<>)> {
+    pub async fn reach_leader(&self, client_info: Bytes) -> Result<(NodeStream, impl Future<Output = ()> + use<>)> {
         loop {
             let leader = self.leader().await?;
             let dial = async {
                 if leader.id == self.id() {
                     return std::future::pending().await;
                 }
-                self.network.dial(leader.id, &leader.address, Purpose::Client(Blob(note.clone()))).await
+                self.network.dial(leader.id, &leader.address, Purpose::Client(Blob(client_info.clone()))).await
             };
             tokio::select! {
-                () = self.deposed(&leader) => {}
+                () = self.leader_lost(&leader) => {}
                 dialled = dial => match dialled {
-                    Ok(stream) => return Ok((stream, self.deposed(&leader))),
+                    Ok(stream) => return Ok((stream, self.leader_lost(&leader))),
                     Err(_) => sleep(RETRY_PAUSE).await,
                 },
             }

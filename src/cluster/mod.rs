@@ -1,7 +1,7 @@
 //! Replication of the journal, on openraft.
 //!
 //! The journal is the Raft [`log`] and the tables are the state [`machine`]. A [`Member`] is this
-//! node's part in a cluster. While it leads it has a [`Reign`], in which a broker commits through
+//! node's part in a cluster. While it leads it has a [`Leadership`], in which a broker commits through
 //! Raft; otherwise it takes clients to the node that does. This module knows nothing of AMQP.
 //!
 //! | Files | Job |
@@ -13,18 +13,19 @@
 //! | `health`, `trim` | Minding the disk: its faults, and the room that the journal takes |
 //! | `founding`, `orders`, `status` | Forming a cluster, changing it, and describing it |
 
+mod commands;
 mod founding;
 mod health;
 mod identity;
+mod inbound;
+mod leadership;
 mod listener;
 mod log;
 mod machine;
+mod maintenance;
 mod member;
 mod network;
 mod opening;
-mod orders;
-mod port;
-mod reign;
 mod retry;
 mod runtime;
 mod snapshot;
@@ -34,19 +35,18 @@ mod tests;
 mod tls;
 mod trim;
 mod types;
-mod upkeep;
 mod wire;
 
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-pub use founding::{Roll, leave_if_alone};
+pub use commands::ClusterCommand;
+pub use founding::{MembershipRecord, leave_if_alone};
+pub use leadership::{ForwardedClient, Leadership};
 pub use member::Member;
-pub use orders::Order;
-pub use reign::{Guest, Reign};
-pub use status::{NodeStatus, Role, Status, Vitals};
-pub use tls::{Stream, Tls};
+pub use status::{ClusterStatus, NodeStats, NodeStatus, Role};
+pub use tls::{ClusterTls, NodeStream};
 pub use types::Contact;
 
 use crate::store::{Replica, StoreError, blocking};
@@ -55,7 +55,7 @@ use crate::store::{Replica, StoreError, blocking};
 #[derive(Clone)]
 pub struct Setup {
     pub replica: Replica,
-    pub tls: Tls,
+    pub tls: ClusterTls,
     pub contact: Contact,
     /// The longest election timeout, from which the other times follow.
     pub timeout: Duration,
@@ -68,7 +68,7 @@ pub struct Setup {
 
 impl Setup {
     /// The silence after which a node counts as gone. By then the others can have a new leader.
-    fn patience(&self) -> Duration {
+    fn silence_timeout(&self) -> Duration {
         2 * self.timeout
     }
 

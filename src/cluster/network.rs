@@ -3,9 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
 
-use foldhash::{HashMap, HashSet};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -14,20 +12,22 @@ use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
     VoteResponse,
 };
-use parking_lot::Mutex;
 
 use super::machine::{Snapshot, Tables};
-use super::status::Vitals;
-use super::tls::Stream;
+use super::status::NodeStats;
+use super::tls::NodeStream;
 use super::types::{ClusterId, Contact, NodeId, Types, Vote};
 use super::wire::{self, Hello, Purpose, Request, Response, STALL};
 use super::{Setup, blocking, snapshot};
+use crate::sys::clock::Instant;
+use crate::sys::hash::{HashMap, HashSet};
+use crate::sys::sync::Mutex;
 
 /// A node's last answer to a heartbeat.
 #[derive(Clone)]
-pub struct Pulse {
+pub struct LastHeartbeat {
     pub at: Instant,
-    pub vitals: Vitals,
+    pub stats: NodeStats,
 }
 
 #[derive(Clone)]
@@ -35,10 +35,10 @@ pub struct Network {
     pub setup: Arc<Setup>,
     pub cluster: ClusterId,
     pub me: NodeId,
-    pub pulses: Arc<Mutex<HashMap<NodeId, Pulse>>>,
+    pub heartbeats: Arc<Mutex<HashMap<NodeId, LastHeartbeat>>>,
     /// The connection that the last ballot left, and since when. openraft makes a new link for each ballot, so
     /// without it a pre-vote, the vote and the winner's first heartbeat would each wait for a handshake.
-    idle: Arc<Mutex<HashMap<NodeId, (Stream, Instant)>>>,
+    idle: Arc<Mutex<HashMap<NodeId, (NodeStream, Instant)>>>,
     /// The nodes that need a snapshot, and did not take the last.
     without_snapshot: Arc<Mutex<HashSet<NodeId>>>,
     /// The entries before this index are about to be purged.
@@ -51,7 +51,7 @@ impl Network {
             setup,
             cluster,
             me,
-            pulses: Arc::default(),
+            heartbeats: Arc::default(),
             idle: Arc::default(),
             without_snapshot: Arc::default(),
             purged_end: Arc::default(),
@@ -59,27 +59,31 @@ impl Network {
     }
 
     /// Takes the idle connection to `node`, unless it has been idle for so long that the node may have gone.
-    fn take_idle(&self, node: NodeId) -> Option<Stream> {
+    fn take_idle(&self, node: NodeId) -> Option<NodeStream> {
         let (stream, since) = self.idle.lock().remove(&node)?;
-        (since.elapsed() < 2 * self.setup.patience()).then_some(stream)
+        (since.elapsed() < 2 * self.setup.silence_timeout()).then_some(stream)
     }
 
-    pub async fn dial(&self, node: NodeId, address: &str, purpose: Purpose) -> io::Result<Stream> {
+    pub async fn dial(&self, node: NodeId, address: &str, purpose: Purpose) -> io::Result<NodeStream> {
         wire::dial(&self.setup.tls, address, &Hello { from: self.me, to: Some((self.cluster, node)), purpose }).await
     }
 
     /// Whether `node` answers now.
     pub async fn reaches(&self, node: NodeId, address: &str) -> bool {
-        wire::probe(&self.setup.tls, address, Some((self.cluster, node)), self.setup.patience()).await.is_ok()
+        wire::probe(&self.setup.tls, address, Some((self.cluster, node)), self.setup.silence_timeout()).await.is_ok()
     }
 
     /// The last answer of a follower that has not gone silent.
-    pub fn pulse(&self, node: NodeId) -> Option<Pulse> {
-        self.pulses.lock().get(&node).filter(|pulse| pulse.at.elapsed() < self.setup.patience()).cloned()
+    pub fn last_heartbeat(&self, node: NodeId) -> Option<LastHeartbeat> {
+        self.heartbeats
+            .lock()
+            .get(&node)
+            .filter(|last_heartbeat| last_heartbeat.at.elapsed() < self.setup.silence_timeout())
+            .cloned()
     }
 
     fn refuses_entries(&self, node: NodeId) -> bool {
-        self.pulse(node).is_some_and(|pulse| !pulse.vitals.accepts_entries)
+        self.last_heartbeat(node).is_some_and(|last_heartbeat| !last_heartbeat.stats.accepts_entries)
     }
 
     /// Whether a running follower takes what it is sent.
@@ -93,32 +97,32 @@ impl Network {
         self.purged_end.fetch_max(index + 1, SeqCst);
     }
 
-    fn link(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> Link {
+    fn link(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
         let (network, contact) = (self.clone(), contact.clone());
-        Link { network, node, contact, heartbeats, stream: None, failing: false }
+        PeerConnection { network, node, contact, heartbeats, stream: None, failing: false }
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = PeerConnection;
 
-    async fn new_client(&mut self, node: NodeId, contact: &Contact) -> Link {
+    async fn new_client(&mut self, node: NodeId, contact: &Contact) -> PeerConnection {
         self.link(node, contact, false)
     }
 
-    async fn new_heartbeat_client(&mut self, node: NodeId, contact: &Contact) -> Link {
+    async fn new_heartbeat_client(&mut self, node: NodeId, contact: &Contact) -> PeerConnection {
         // Another leader may have brought the node up to date since this one last led.
         self.without_snapshot.lock().remove(&node);
         self.link(node, contact, true)
     }
 }
 
-pub struct Link {
+pub struct PeerConnection {
     network: Network,
     node: NodeId,
     contact: Contact,
     heartbeats: bool,
-    stream: Option<Stream>,
+    stream: Option<NodeStream>,
     failing: bool,
 }
 
@@ -131,8 +135,8 @@ fn no_answer(response: io::Result<Response>) -> RPCError<Types> {
     unreachable(&response.err().unwrap_or_else(|| io::ErrorKind::InvalidData.into()))
 }
 
-impl Link {
-    async fn connection(&mut self) -> io::Result<Stream> {
+impl PeerConnection {
+    async fn connection(&mut self) -> io::Result<NodeStream> {
         match self.stream.take() {
             Some(stream) => Ok(stream),
             None => self.network.dial(self.node, &self.contact.address, Purpose::Raft).await,
@@ -176,21 +180,22 @@ impl Link {
     async fn heartbeat(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<Response> {
         self.stream = self.stream.take().or_else(|| self.network.take_idle(self.node));
         // The connection is replaced soon, or a network that has healed would wait for TCP to notice.
-        let response = wire::within(self.network.setup.patience(), self.exchange(Request::Heartbeat(request))).await;
+        let response =
+            wire::within(self.network.setup.silence_timeout(), self.exchange(Request::Heartbeat(request))).await;
         match &response {
             Ok(_) if self.failing => tracing::info!(node = &*self.contact.name, "a node answers again"),
             Err(error) if !self.failing => tracing::warn!(node = &*self.contact.name, %error, "a node does not answer"),
             _ => {}
         }
         self.failing = response.is_err();
-        if let Ok(Response::Heartbeat(_, vitals)) = &response {
-            self.network.pulses.lock().insert(self.node, Pulse { at: Instant::now(), vitals: *vitals });
+        if let Ok(Response::Heartbeat(_, stats)) = &response {
+            self.network.heartbeats.lock().insert(self.node, LastHeartbeat { at: Instant::now(), stats: *stats });
         }
         response
     }
 
     async fn ballot(&mut self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let response = wire::within(2 * self.network.setup.patience(), self.poll(request)).await;
+        let response = wire::within(2 * self.network.setup.silence_timeout(), self.poll(request)).await;
         if let Some(stream) = self.stream.take() {
             self.network.idle.lock().insert(self.node, (stream, Instant::now()));
         }
@@ -216,7 +221,7 @@ impl Link {
     }
 }
 
-impl RaftNetworkV2<Types> for Link {
+impl RaftNetworkV2<Types> for PeerConnection {
     type SnapshotData = Tables;
 
     async fn append_entries(

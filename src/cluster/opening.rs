@@ -10,10 +10,10 @@
 use std::io::{self, ErrorKind};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::tls::Salt;
 use super::wire::VERSION;
+use crate::sys::net::TcpStream;
 
 const MAGIC: &[u8; 7] = b"LEVERET";
 /// The first byte of a TLS alert and of a TLS handshake. Version 1 of the protocol began with TLS.

@@ -50,7 +50,7 @@ impl Retrying {
     fn repeat<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             match attempt() {
-                Err(error) if may_pass(&error) && !self.is_stopping() => std::thread::sleep(RETRY_PAUSE),
+                Err(error) if may_pass(&error) && !self.is_stopping() => crate::sys::thread::sleep(RETRY_PAUSE),
                 result => return result,
             }
         }

@@ -2,19 +2,19 @@
 //!
 //! Nothing on that thread may wait for the disk, or for a lock that is held across a write.
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
 use openraft::AsyncRuntime;
 use openraft::impls::TokioRuntime;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 
-use crate::failure::{self, Failure};
-
-/// What an idle blocking thread has allocated goes back to the system only once it has ended.
-const BLOCKING_KEEP_ALIVE: Duration = Duration::from_secs(1);
+use crate::sys::clock::{self, Instant};
+use crate::sys::failure::{self, Failure};
+use crate::sys::{random, runtime};
 
 pub struct RaftThread {
     pub handle: Handle,
@@ -29,16 +29,16 @@ impl RaftThread {
     pub fn start(failure: &Failure) -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel::<()>();
         let (running, ended) = watch::channel(());
-        let (built, handle) = std::sync::mpsc::channel();
+        let (built, handle) = crate::sys::channel::channel();
         failure.spawn_thread("raft", move || {
             let _running = running;
-            let mut builder = Builder::new_current_thread();
-            match builder.enable_all().thread_name("raft-blocking").thread_keep_alive(BLOCKING_KEEP_ALIVE).build() {
-                Ok(runtime) => {
-                    built.send(Ok(runtime.handle().clone())).ok();
-                    runtime.block_on(stopped).ok();
-                }
-                Err(error) => drop(built.send(Err(error))),
+            let started = built.clone();
+            let main = async move {
+                started.send(Ok(Handle::current())).ok();
+                stopped.await.ok();
+            };
+            if let Err(error) = runtime::run_on_this_thread("raft-blocking", main) {
+                built.send(Err(error)).ok();
             }
         })?;
         let handle = handle.recv().map_err(io::Error::other)??;
@@ -62,18 +62,53 @@ impl Drop for RaftThread {
     }
 }
 
-/// Tokio as openraft uses it, except that a panic fails the node. openraft itself notices only that of its core.
-#[derive(Debug)]
-pub struct GuardedTokio(TokioRuntime);
+impl openraft::Instant for Instant {
+    fn now() -> Self {
+        Self::now()
+    }
 
-impl AsyncRuntime for GuardedTokio {
+    fn checked_add(&self, span: Duration) -> Option<Self> {
+        Self::checked_add(*self, span)
+    }
+
+    fn checked_sub(&self, span: Duration) -> Option<Self> {
+        Self::checked_sub(*self, span)
+    }
+}
+
+/// Where openraft gets its election timeouts from.
+pub struct SystemRandom;
+
+impl rand_core::TryRng for SystemRandom {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok(random::number() as u32)
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(random::number())
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        bytes.fill_with(|| random::number() as u8);
+        Ok(())
+    }
+}
+
+/// Tokio as openraft uses it, but with the time and randomness of [`crate::sys`], and with tasks whose panic fails
+/// the node. openraft itself notices only a panic of its core.
+#[derive(Debug)]
+pub struct NodeRuntime(TokioRuntime);
+
+impl AsyncRuntime for NodeRuntime {
     type JoinError = <TokioRuntime as AsyncRuntime>::JoinError;
     type JoinHandle<T: Send + 'static> = <TokioRuntime as AsyncRuntime>::JoinHandle<T>;
-    type Sleep = <TokioRuntime as AsyncRuntime>::Sleep;
-    type Instant = <TokioRuntime as AsyncRuntime>::Instant;
-    type TimeoutError = <TokioRuntime as AsyncRuntime>::TimeoutError;
-    type Timeout<R, T: Future<Output = R> + Send> = <TokioRuntime as AsyncRuntime>::Timeout<R, T>;
-    type ThreadLocalRng = <TokioRuntime as AsyncRuntime>::ThreadLocalRng;
+    type Sleep = clock::Sleep;
+    type Instant = Instant;
+    type TimeoutError = clock::TimedOut;
+    type Timeout<R, T: Future<Output = R> + Send> = clock::Timeout<T>;
+    type ThreadLocalRng = SystemRandom;
     type Mpsc = <TokioRuntime as AsyncRuntime>::Mpsc;
     type Watch = <TokioRuntime as AsyncRuntime>::Watch;
     type Oneshot = <TokioRuntime as AsyncRuntime>::Oneshot;
@@ -84,19 +119,19 @@ impl AsyncRuntime for GuardedTokio {
     }
 
     fn sleep(duration: Duration) -> Self::Sleep {
-        TokioRuntime::sleep(duration)
+        clock::sleep(duration)
     }
 
     fn sleep_until(deadline: Self::Instant) -> Self::Sleep {
-        TokioRuntime::sleep_until(deadline)
+        clock::sleep_until(deadline)
     }
 
     fn timeout<R, F: Future<Output = R> + Send>(duration: Duration, work: F) -> Self::Timeout<R, F> {
-        TokioRuntime::timeout(duration, work)
+        clock::timeout(duration, work)
     }
 
     fn timeout_at<R, F: Future<Output = R> + Send>(deadline: Self::Instant, work: F) -> Self::Timeout<R, F> {
-        TokioRuntime::timeout_at(deadline, work)
+        clock::timeout_at(deadline, work)
     }
 
     fn is_panic(error: &Self::JoinError) -> bool {
@@ -104,7 +139,7 @@ impl AsyncRuntime for GuardedTokio {
     }
 
     fn thread_rng() -> Self::ThreadLocalRng {
-        TokioRuntime::thread_rng()
+        SystemRandom
     }
 
     fn new(threads: usize) -> Self {

@@ -14,14 +14,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::machine::{Snapshot, Tables, position};
-use super::tls::Stream;
+use super::tls::NodeStream;
 use super::types::{Types, Vote};
 use super::wire::{self, STALL};
 use super::{Member, blocking};
-use crate::failure;
 use crate::store::{Import, Replica, StoreError};
+use crate::sys::failure;
 
-const INSTALL_PATIENCE: Duration = Duration::from_secs(60);
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 enum Part {
@@ -44,14 +44,17 @@ impl Drop for Incoming {
     fn drop(&mut self) {
         let parts = self.0.take();
         if Handle::try_current().is_ok() {
-            failure::spawn_blocking(move || drop(parts));
+            drop(failure::spawn_blocking(move || drop(parts)));
         }
     }
 }
 
-pub async fn send(mut stream: Stream, replica: Replica, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
+pub async fn send(mut stream: NodeStream, replica: Replica, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
     let (chunks, mut exported) = mpsc::channel(2);
-    let export = blocking(move || replica.export(|chunk| chunks.blocking_send(chunk).map_err(|_| StoreError::Stopped)));
+    let runtime = Handle::current();
+    let pass_on =
+        move |chunk| crate::sys::runtime::block_on(&runtime, chunks.send(chunk)).map_err(|_| StoreError::Stopped);
+    let export = blocking(move || replica.export(pass_on));
     let transmit = async {
         while let Some(chunk) = exported.recv().await {
             wire::send_with(&mut stream, &Part::Chunk, vec![Bytes::from(chunk)]).await?;
@@ -60,11 +63,11 @@ pub async fn send(mut stream: Stream, replica: Replica, vote: Vote) -> io::Resul
     };
     tokio::try_join!(async { export.await.map_err(io::Error::other) }, transmit)?;
     wire::send(&mut stream, &Part::End(vote)).await?;
-    wire::receive(&mut stream, INSTALL_PATIENCE).await
+    wire::receive(&mut stream, INSTALL_TIMEOUT).await
 }
 
 /// `size` is about how many bytes the tables take.
-pub async fn receive(member: &Member, mut stream: Stream, size: u64) -> io::Result<()> {
+pub async fn receive(member: &Member, mut stream: NodeStream, size: u64) -> io::Result<()> {
     let incoming = match begin(member, size).await {
         Ok(incoming) => Arc::new(incoming),
         Err(reason) => return Err(wire::refuse(&mut stream, reason).await),

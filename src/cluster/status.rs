@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::health::DiskCondition;
 use super::types::{ClusterId, Contact, Members, NodeId};
-use super::{Member, Order};
+use super::{ClusterCommand, Member};
 
 /// What a node tells its leader of itself.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct NodeStats {
     pub pid: u32,
     /// Milliseconds.
     pub uptime: u64,
@@ -40,11 +40,11 @@ pub struct NodeStatus {
     pub running: bool,
     /// How many committed journal entries it lacks. Only a leader knows this and the vitals.
     pub lag: Option<u64>,
-    pub vitals: Option<Vitals>,
+    pub stats: Option<NodeStats>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct ClusterStatus {
     pub(super) cluster: ClusterId,
     pub term: u64,
     /// Whether the leader's broker takes clients.
@@ -53,13 +53,13 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
 }
 
-impl Status {
+impl ClusterStatus {
     /// The members, with no leader and none running.
     pub(super) fn of(cluster: ClusterId, term: u64, members: &Members) -> Self {
         let votes = |id| members.get_joint_config().iter().all(|voters| voters.contains(id));
         let describe = |(id, contact): (_, &Contact)| {
             let role = if votes(id) { Role::Follower } else { Role::Joining };
-            NodeStatus { id: *id, contact: contact.clone(), role, running: false, lag: None, vitals: None }
+            NodeStatus { id: *id, contact: contact.clone(), role, running: false, lag: None, stats: None }
         };
         let mut nodes: Vec<_> = members.nodes().map(describe).collect();
         nodes.sort_by(|a, b| a.contact.name.cmp(&b.contact.name));
@@ -76,12 +76,12 @@ impl Status {
 }
 
 impl Member {
-    pub fn vitals(&self) -> Vitals {
+    pub fn stats(&self) -> NodeStats {
         let pressure = &self.setup.replica.0.pressure;
         let gauges = *self.gauges.lock();
         let disk = self.disk_condition();
-        Vitals {
-            pid: std::process::id(),
+        NodeStats {
+            pid: crate::sys::process::id(),
             uptime: self.started.elapsed().as_millis() as u64,
             processors: self.setup.clients.metrics().num_workers(),
             memory_used: gauges.memory_used,
@@ -94,38 +94,40 @@ impl Member {
     }
 
     /// The voters' names, and whether a leader hears each.
-    pub fn roll_call(&self) -> Vec<(String, bool)> {
+    pub fn voters_heard(&self) -> Vec<(String, bool)> {
         let members = self.observe(|now| now.committed_membership_config.clone());
-        let answers = |id| id == self.id() || self.network.pulse(id).is_some();
+        let answers = |id| id == self.id() || self.network.last_heartbeat(id).is_some();
         members.voter_ids().filter_map(|id| Some((members.get_node(&id)?.name.clone(), answers(id)))).collect()
     }
 
     /// The cluster as a leader knows it from its heartbeats.
-    pub fn status_as_leader(&self) -> Status {
+    pub fn status_as_leader(&self) -> ClusterStatus {
         let now = self.observe(Clone::clone);
-        let mut status = Status::of(self.network.cluster, now.current_term, &now.committed_membership_config);
-        status.serving = self.door.borrow().as_ref().is_some_and(|door| !door.is_closed());
+        let mut status = ClusterStatus::of(self.network.cluster, now.current_term, &now.committed_membership_config);
+        status.serving =
+            self.forwarded_clients.borrow().as_ref().is_some_and(|forwarded_clients| !forwarded_clients.is_closed());
         for node in &mut status.nodes {
             if node.id == self.id() {
                 node.role = Role::Leader;
                 node.lag = Some(0);
-                node.vitals = Some(self.vitals());
+                node.stats = Some(self.stats());
             } else {
                 let matched = now.replication.as_ref().and_then(|all| *all.get(&node.id)?);
                 node.lag = Some(now.local_committed.next_index().saturating_sub(matched.next_index()));
-                node.vitals = self.network.pulse(node.id).map(|pulse| pulse.vitals);
+                node.stats = self.network.last_heartbeat(node.id).map(|last_heartbeat| last_heartbeat.stats);
             }
-            node.running = node.vitals.is_some();
+            node.running = node.stats.is_some();
         }
         status
     }
 
     /// The leader's account or, if there is no leader, which nodes this one can reach.
-    pub async fn status(&self) -> Status {
-        if let Ok(status) = self.order(Order::Status).await {
+    pub async fn status(&self) -> ClusterStatus {
+        if let Ok(status) = self.command(ClusterCommand::Status).await {
             return status;
         }
-        let mut status = self.observe(|now| Status::of(self.network.cluster, now.current_term, &now.membership_config));
+        let mut status =
+            self.observe(|now| ClusterStatus::of(self.network.cluster, now.current_term, &now.membership_config));
         let probe = async |node: &mut NodeStatus| {
             node.running = node.id == self.id() || self.network.reaches(node.id, &node.contact.address).await;
         };
@@ -135,15 +137,15 @@ impl Member {
 
     /// Waits until this node votes and the cluster serves clients, for as long as it has a leader and `grace` more.
     pub async fn serving(&self, grace: std::time::Duration) -> super::Result<()> {
-        let mut last_led = std::time::Instant::now();
+        let mut last_led = crate::sys::clock::Instant::now();
         loop {
-            match self.order(Order::Status).await {
+            match self.command(ClusterCommand::Status).await {
                 Ok(status) if status.serving && status.voters().any(|node| node.id == self.id()) => return Ok(()),
-                Ok(_) => last_led = std::time::Instant::now(),
+                Ok(_) => last_led = crate::sys::clock::Instant::now(),
                 Err(error) if last_led.elapsed() > grace => return Err(error),
                 Err(_) => {}
             }
-            tokio::time::sleep(self.setup.timeout / 12).await;
+            crate::sys::clock::sleep(self.setup.timeout / 12).await;
         }
     }
 }

@@ -13,10 +13,10 @@ use super::identity::Identity;
 use super::log::RaftLog;
 use super::machine::Machine;
 use super::retry::Retrying;
-use super::tls::Tls;
+use super::tls::ClusterTls;
 use super::types::{Blob, Entry, Types, log_id};
-use crate::failure::Failure;
 use crate::store::{Disk, Replica};
+use crate::sys::failure::Failure;
 
 struct OnDisk;
 
@@ -68,7 +68,7 @@ async fn lagging_followers_have_one_large_entry_read_back_at_a_time() {
     let first = log.limited_get_log_entries(0, 3).await.unwrap();
     assert!(first == entries[..1]);
     let mut second = std::pin::pin!(log.limited_get_log_entries(1, 3));
-    assert!(tokio::time::timeout(Duration::from_millis(500), &mut second).await.is_err());
+    assert!(crate::sys::clock::timeout(Duration::from_millis(500), &mut second).await.is_err());
     drop(first);
     assert!(second.await.unwrap() == entries[1..2]);
 }
@@ -82,6 +82,6 @@ async fn a_panic_in_a_task_of_openraft_fails_the_node() {
 
 #[test]
 fn the_same_secret_gives_each_start_another_salt() {
-    let salt = || *Tls::new("the secret of a test").unwrap().salt();
+    let salt = || *ClusterTls::new("the secret of a test").unwrap().salt();
     assert_ne!(salt(), salt());
 }

@@ -12,8 +12,6 @@ use std::io;
 use std::sync::Arc;
 
 use argon2::{Algorithm, Argon2, Params, Version};
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::ring::sign::any_eddsa_type;
@@ -25,10 +23,12 @@ use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use crate::failure;
+use crate::sys::failure;
+use crate::sys::hash::HashMap;
+use crate::sys::net::TcpStream;
+use crate::sys::sync::Mutex;
 
 /// The costs of Argon2id that OWASP's Password Storage Cheat Sheet asks for.
 const MEMORY_KIB: u32 = 19 * 1024;
@@ -38,12 +38,12 @@ const MAX_KEYS: usize = 64;
 /// What comes before the seed in an Ed25519 key's PKCS #8 form (RFC 8410).
 const PKCS8_HEAD: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-pub type Stream = TlsStream<TcpStream>;
+pub type NodeStream = TlsStream<TcpStream>;
 
 pub type Salt = [u8; 16];
 
 #[derive(Clone)]
-pub struct Tls {
+pub struct ClusterTls {
     secret: Arc<str>,
     salt: Salt,
     acceptor: TlsAcceptor,
@@ -53,12 +53,11 @@ pub struct Tls {
     deriving: Arc<Mutex<()>>,
 }
 
-impl Tls {
+impl ClusterTls {
     /// This blocks.
     pub fn new(secret: &str) -> io::Result<Self> {
-        let mut salt = Salt::default();
-        getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()))?;
-        let Ends { acceptor, connector } = Ends::derive(secret, &salt)?;
+        let salt: Salt = crate::sys::random::secret();
+        let TlsEnds { acceptor, connector } = TlsEnds::derive(secret, &salt)?;
         let connectors = Arc::new(Mutex::new(HashMap::from_iter([(salt, connector)])));
         Ok(Self { secret: secret.into(), salt, acceptor, connectors, deriving: Arc::default() })
     }
@@ -68,14 +67,14 @@ impl Tls {
         &self.salt
     }
 
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<NodeStream> {
         Ok(self.acceptor.accept(socket).await?.into())
     }
 
     /// `salt` is that of the node at the other end.
-    pub async fn connect(&self, socket: TcpStream, salt: Salt) -> io::Result<Stream> {
+    pub async fn connect(&self, socket: TcpStream, salt: Salt) -> io::Result<NodeStream> {
         let connected = self.connector(salt).await?.connect(socket.peer_addr()?.ip().into(), socket).await;
-        connected.map(Stream::from).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        connected.map(NodeStream::from).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(_)) => io::Error::other("it has another cluster secret"),
             _ => io::Error::other(format!("it does not answer as a cluster port does ({error})")),
         })
@@ -99,7 +98,7 @@ impl Tls {
         if let Some(connector) = self.known_connector(&salt) {
             return Ok(connector);
         }
-        let Ends { connector, .. } = Ends::derive(&self.secret, &salt)?;
+        let TlsEnds { connector, .. } = TlsEnds::derive(&self.secret, &salt)?;
         let mut connectors = self.connectors.lock();
         if connectors.len() >= MAX_KEYS {
             connectors.clear();
@@ -110,12 +109,12 @@ impl Tls {
 }
 
 /// Both ends of the connections to one node.
-struct Ends {
+struct TlsEnds {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
 }
 
-impl Ends {
+impl TlsEnds {
     fn derive(secret: &str, salt: &Salt) -> io::Result<Self> {
         let mut seed = [0; 32];
         let argon2 = Params::new(MEMORY_KIB, PASSES, 1, Some(seed.len()))

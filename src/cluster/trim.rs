@@ -4,11 +4,11 @@
 //! up. A follower that cannot catch up now gets nothing more, and needs a snapshot later.
 
 use openraft::LogIdOptionExt;
-use tokio::time::sleep;
 
 use super::Member;
 use super::types::NodeId;
 use crate::store::usual_journal_size;
+use crate::sys::clock::sleep;
 
 /// The most that is kept for a follower that is catching up, as while it receives a snapshot.
 const CATCH_UP_BYTES: u64 = 4 << 30;
@@ -30,7 +30,7 @@ impl Member {
             calm_ticks = if is_calm { calm_ticks.wrapping_add(1) } else { 0 };
             next_index = self.observe(|now| now.last_log_index.map_or(0, |last| last + 1));
             if calm_ticks % HEAP_TRIM_TICKS == CALM_TICKS {
-                crate::heap::trim();
+                crate::sys::heap::trim();
             }
             if self.cannot_write_journal() {
                 continue;
@@ -48,7 +48,9 @@ impl Member {
     /// The last entry that each running follower has, if it has any.
     pub(super) fn progress_of_followers(&self) -> Vec<(NodeId, Option<u64>)> {
         let all = self.observe(|now| now.replication.clone()).into_iter().flatten();
-        all.filter(|(id, _)| self.network.pulse(*id).is_some()).map(|(id, matched)| (id, matched.index())).collect()
+        all.filter(|(id, _)| self.network.last_heartbeat(*id).is_some())
+            .map(|(id, matched)| (id, matched.index()))
+            .collect()
     }
 
     fn catch_up_bytes(&self) -> u64 {

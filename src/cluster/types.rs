@@ -17,7 +17,7 @@ openraft::declare_raft_types!(
         R = (),
         Node = Contact,
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>,
-        AsyncRuntime = super::runtime::GuardedTokio,
+        AsyncRuntime = super::runtime::NodeRuntime,
 );
 
 pub type Raft = openraft::Raft<Types, super::machine::Machine>;
@@ -35,7 +35,7 @@ pub fn log_id(term: u64, index: u64) -> LogId {
 }
 
 pub fn random_id() -> u64 {
-    getrandom::u64().expect("the system has a source of randomness")
+    u64::from_be_bytes(crate::sys::random::secret())
 }
 
 /// What a node is called, and where the others reach it.

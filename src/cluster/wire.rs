@@ -16,13 +16,13 @@ use openraft::raft::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
+use super::commands::ClusterCommand;
 use super::opening::{self, Kind};
-use super::orders::Order;
-use super::status::Vitals;
-use super::tls::{Stream, Tls};
+use super::status::NodeStats;
+use super::tls::{ClusterTls, NodeStream};
 use super::types::{Blob, ClusterId, LogId, NodeId, Types, Vote};
+use crate::sys::net::TcpStream;
 
 /// Rises with any change to the messages.
 pub const VERSION: u32 = 2;
@@ -45,14 +45,14 @@ pub struct Hello {
 
 #[derive(Serialize, Deserialize)]
 pub enum Purpose {
-    /// Answered with a [`Standing`].
+    /// Answered with a [`ProbeReply`].
     Probe,
     /// [`Request`]s and [`Response`]s follow, in turn.
     Raft,
     /// With about how many bytes it takes.
     Snapshot(u64),
-    /// Answered with an [`super::orders::Outcome`].
-    Order(Order),
+    /// Answered with an [`super::commands::Outcome`].
+    Command(ClusterCommand),
     /// The rest of the connection is a client's, whom the bytes describe.
     Client(Blob),
 }
@@ -61,7 +61,7 @@ impl Purpose {
     fn kind(&self) -> Kind {
         match self {
             Self::Probe | Self::Raft | Self::Snapshot(_) => Kind::Raft,
-            Self::Order(_) | Self::Client(_) => Kind::Clients,
+            Self::Command(_) | Self::Client(_) => Kind::Clients,
         }
     }
 }
@@ -70,7 +70,7 @@ impl Purpose {
 pub type Welcome = Result<(), String>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct ProbeReply {
     /// `None` while the node looks for its peers.
     pub cluster: Option<ClusterId>,
     pub address: String,
@@ -90,7 +90,7 @@ pub enum Request {
 pub enum Response {
     Append(Appended),
     /// With no result if Raft has not answered in time.
-    Heartbeat(Option<Appended>, Vitals),
+    Heartbeat(Option<Appended>, NodeStats),
     Vote(VoteResponse<Types>),
     Transfer(TransferLeaderResponse<Types>),
     /// The response is still to come. How long a sync takes depends on the disk, so the caller sets it no deadline.
@@ -108,13 +108,13 @@ impl Request {
         })
     }
 
-    pub async fn send(mut self, stream: &mut Stream) -> io::Result<()> {
+    pub async fn send(mut self, stream: &mut NodeStream) -> io::Result<()> {
         let payloads = self.payloads().map(std::mem::take).collect();
         send_with(stream, &self, payloads).await
     }
 
-    pub async fn receive(stream: &mut Stream, patience: Duration) -> io::Result<Self> {
-        let mut request: Self = receive(stream, patience).await?;
+    pub async fn receive(stream: &mut NodeStream, timeout: Duration) -> io::Result<Self> {
+        let mut request: Self = receive(stream, timeout).await?;
         for payload in request.payloads() {
             *payload = receive_attachment(stream).await?;
         }
@@ -152,16 +152,16 @@ impl From<Appended> for AppendResult<Types> {
     }
 }
 
-pub async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    tokio::time::timeout(patience, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+pub async fn within<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    crate::sys::clock::timeout(timeout, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-pub async fn send(stream: &mut Stream, message: &impl Serialize) -> io::Result<()> {
+pub async fn send(stream: &mut NodeStream, message: &impl Serialize) -> io::Result<()> {
     send_with(stream, message, Vec::new()).await
 }
 
 /// Each attachment is dropped as soon as it is written.
-pub async fn send_with(stream: &mut Stream, message: &impl Serialize, attachments: Vec<Bytes>) -> io::Result<()> {
+pub async fn send_with(stream: &mut NodeStream, message: &impl Serialize, attachments: Vec<Bytes>) -> io::Result<()> {
     let message = postcard::to_stdvec(message).map_err(io::Error::other)?;
     // Small parts are gathered, so that they share a TLS record and a system call.
     let mut gathered = Vec::new();
@@ -181,7 +181,7 @@ pub async fn send_with(stream: &mut Stream, message: &impl Serialize, attachment
     within(STALL, stream.flush()).await
 }
 
-async fn write(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
+async fn write(stream: &mut NodeStream, bytes: &[u8]) -> io::Result<()> {
     for slice in bytes.chunks(SLICE) {
         within(STALL, stream.write_all(slice)).await?;
         give_way(slice).await;
@@ -203,16 +203,16 @@ fn check_length(length: u64, limit: u64) -> io::Result<u64> {
 }
 
 /// Waits up to `patience` for a message to begin.
-pub async fn receive<T: DeserializeOwned>(stream: &mut Stream, patience: Duration) -> io::Result<T> {
-    postcard::from_bytes(&read(stream, patience, MAX_MESSAGE).await?).map_err(io::Error::other)
+pub async fn receive<T: DeserializeOwned>(stream: &mut NodeStream, timeout: Duration) -> io::Result<T> {
+    postcard::from_bytes(&read(stream, timeout, MAX_MESSAGE).await?).map_err(io::Error::other)
 }
 
-pub async fn receive_attachment(stream: &mut Stream) -> io::Result<Bytes> {
+pub async fn receive_attachment(stream: &mut NodeStream) -> io::Result<Bytes> {
     read(stream, STALL, MAX_ATTACHMENT).await.map(Bytes::from)
 }
 
-async fn read(stream: &mut Stream, patience: Duration, limit: u64) -> io::Result<Vec<u8>> {
-    let length = check_length(within(patience, stream.read_u64()).await?, limit)?;
+async fn read(stream: &mut NodeStream, timeout: Duration, limit: u64) -> io::Result<Vec<u8>> {
+    let length = check_length(within(timeout, stream.read_u64()).await?, limit)?;
     let mut bytes = vec![0; usize::try_from(length).map_err(io::Error::other)?];
     for slice in bytes.chunks_mut(SLICE) {
         within(STALL, stream.read_exact(slice)).await?;
@@ -222,10 +222,10 @@ async fn read(stream: &mut Stream, patience: Duration, limit: u64) -> io::Result
 }
 
 /// Opens a connection that the node at `address` has welcomed.
-pub async fn dial(tls: &Tls, address: &str, hello: &Hello) -> io::Result<Stream> {
+pub async fn dial(tls: &ClusterTls, address: &str, hello: &Hello) -> io::Result<NodeStream> {
     let connect = async {
         let mut socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+
         let salt = opening::call(&mut socket, hello.purpose.kind()).await?;
         tls.connect(socket, salt).await
     };
@@ -235,7 +235,7 @@ pub async fn dial(tls: &Tls, address: &str, hello: &Hello) -> io::Result<Stream>
 }
 
 /// Takes a connection from its opening as far as its hello, which is still to be answered.
-pub async fn greet(tls: &Tls, socket: TcpStream, kind: Kind) -> io::Result<(Stream, Hello)> {
+pub async fn greet(tls: &ClusterTls, socket: TcpStream, kind: Kind) -> io::Result<(NodeStream, Hello)> {
     let mut stream = within(STALL, tls.accept(socket)).await?;
     let hello: Hello = receive(&mut stream, STALL).await?;
     // Anyone on the way could have changed the opening.
@@ -245,21 +245,21 @@ pub async fn greet(tls: &Tls, socket: TcpStream, kind: Kind) -> io::Result<(Stre
     Ok((stream, hello))
 }
 
-pub async fn welcome(stream: &mut Stream) -> io::Result<()> {
+pub async fn welcome(stream: &mut NodeStream) -> io::Result<()> {
     send(stream, &Welcome::Ok(())).await
 }
 
-pub async fn refuse(stream: &mut Stream, reason: String) -> io::Error {
+pub async fn refuse(stream: &mut NodeStream, reason: String) -> io::Error {
     send(stream, &Welcome::Err(reason.clone())).await.err().unwrap_or_else(|| io::Error::other(reason))
 }
 
 /// Asks a node how it stands.
 pub async fn probe(
-    tls: &Tls,
+    tls: &ClusterTls,
     address: &str,
     to: Option<(ClusterId, NodeId)>,
-    patience: Duration,
-) -> io::Result<Standing> {
+    timeout: Duration,
+) -> io::Result<ProbeReply> {
     let hello = Hello { from: 0, to, purpose: Purpose::Probe };
-    within(patience, async { receive(&mut dial(tls, address, &hello).await?, STALL).await }).await
+    within(timeout, async { receive(&mut dial(tls, address, &hello).await?, STALL).await }).await
 }

@@ -1,6 +1,6 @@
 //! A map from digests that grows and shrinks a small part at a time, so that no insertion stalls on a large rehash.
 
-use foldhash::HashMap;
+use crate::sys::hash::HashMap;
 
 /// One table serves up to this many entries. Past that there is one for each value of the first byte.
 const SPLIT_AT: usize = 1 << 14;

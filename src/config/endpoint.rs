@@ -8,7 +8,7 @@ const PORT_OFFSET: u16 = 20_000;
 const USUAL_PORT: u16 = 5672 + PORT_OFFSET;
 
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
+    crate::sys::process::host_name()
 }
 
 pub fn is_node_name(name: &str) -> bool {
@@ -17,12 +17,12 @@ pub fn is_node_name(name: &str) -> bool {
 
 /// A host, and perhaps its cluster port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
+pub struct NodeAddress {
     host: String,
     port: Option<u16>,
 }
 
-impl Endpoint {
+impl NodeAddress {
     /// Reads `HOST[:PORT]`. A `NAME@` before it, as in RabbitMQ's node names, is passed over.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().rsplit('@').next()?;
@@ -57,6 +57,6 @@ impl Config {
     /// The `HOST:PORT` that other nodes are told, given the port that is open.
     pub(crate) fn advertised(&self, port: u16) -> String {
         let host = if self.bind.is_unspecified() { host_name() } else { self.bind.to_string() };
-        self.cluster_advertise.clone().unwrap_or(Endpoint { host, port: None }).with_port(port)
+        self.cluster_advertise.clone().unwrap_or(NodeAddress { host, port: None }).with_port(port)
     }
 }

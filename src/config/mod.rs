@@ -15,9 +15,10 @@ use std::{env, fmt};
 
 use ::config::Value;
 
-use crate::message::Millis;
-pub use endpoint::{Endpoint, is_node_name};
+pub use endpoint::{NodeAddress, is_node_name};
 pub use sources::Flags;
+
+use crate::message::Millis;
 
 const MIB: usize = 1 << 20;
 /// The settings that can change while the broker runs. Each is read when a client connects or subscribes.
@@ -105,8 +106,8 @@ settings! {
     /// `None` is `amqp_port` plus 20000.
     cluster_port: Option<u16> = None, parse::or_auto(parse::number);
     /// Where other nodes reach this one. `None` is `bind`, or the host's name if that is a wildcard.
-    cluster_advertise: Option<Endpoint> = None, parse::or_auto(parse::endpoint);
-    cluster_peers: Vec<Endpoint> = Vec::new(), parse::endpoints;
+    cluster_advertise: Option<NodeAddress> = None, parse::or_auto(parse::endpoint);
+    cluster_peers: Vec<NodeAddress> = Vec::new(), parse::endpoints;
     cluster_election_timeout: Millis = 600, parse::election_timeout;
     cluster_log_size: u64 = 64 * MIB as u64, parse::size(MIB as u64..=1 << 36);
     log_level: String = "info".into(), parse::log_level;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ::config::{Value, ValueKind};
 use bytesize::ByteSize;
 
-use super::{Endpoint, is_node_name};
+use super::{NodeAddress, is_node_name};
 use crate::message::Millis;
 
 type Parsed<T> = Result<T, String>;
@@ -149,12 +149,12 @@ pub fn secret(value: &Value) -> Parsed<String> {
     scalar(value, &expected, |text| (text.chars().count() >= SHORTEST).then(|| text.into()))
 }
 
-pub fn endpoint(value: &Value) -> Parsed<Endpoint> {
-    scalar(value, "HOST or HOST:PORT", Endpoint::parse)
+pub fn endpoint(value: &Value) -> Parsed<NodeAddress> {
+    scalar(value, "HOST or HOST:PORT", NodeAddress::parse)
 }
 
-pub fn endpoints(value: &Value) -> Parsed<Vec<Endpoint>> {
-    let endpoints = list(value).ok().and_then(|items| items.iter().map(|item| Endpoint::parse(item)).collect());
+pub fn endpoints(value: &Value) -> Parsed<Vec<NodeAddress>> {
+    let endpoints = list(value).ok().and_then(|items| items.iter().map(|item| NodeAddress::parse(item)).collect());
     endpoints.ok_or_else(|| "a list of HOST or HOST:PORT".into())
 }
 

@@ -1,13 +1,14 @@
 //! Where settings come from: a file, overridden by `LEVERET_*` variables, and those by flags.
 
 use std::collections::{BTreeMap, HashSet};
+use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use ::config::{FileFormat, Format};
 
 use super::{Config, ConfigError, canonical};
+use crate::sys::fs;
 
 const PREFIX: &str = "LEVERET_";
 const FILE_VARIABLE: &str = "LEVERET_CONFIG";

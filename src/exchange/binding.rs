@@ -3,13 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use crate::budget::Budget;
-use crate::codec::{FieldTable, Properties};
+use crate::message::{FieldTable, Properties};
 use crate::selector::Filter;
+use crate::sys::hash::{HashMap, RandomState};
 
 /// A binding's place in its router. It is reused once the binding is gone.
 pub type BindingId = usize;

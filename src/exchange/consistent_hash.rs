@@ -10,15 +10,15 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use super::binding::BindingId;
 use super::erlang_binary;
-use crate::codec::{Properties, Property, ProtocolError, Table, Value};
+use crate::message::{Properties, Property, Table, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
+use crate::sys::hash::{HashMap, RandomState};
 
 /// The part of a message that is hashed.
 #[derive(Debug)]

@@ -1,8 +1,7 @@
 //! The direct exchange: a binding matches when its key is the routing key.
 
-use foldhash::HashMap;
-
 use super::binding::{BindingId, BindingSet};
+use crate::sys::hash::HashMap;
 
 #[derive(Debug, Default)]
 pub struct Direct(HashMap<Box<[u8]>, BindingSet>);

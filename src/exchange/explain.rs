@@ -2,12 +2,11 @@
 
 use std::hash::Hash;
 
-use foldhash::HashSet;
-
 use super::router::Index;
 use super::{Binding, Router, headers};
 use crate::budget::Budget;
-use crate::codec::Properties;
+use crate::message::Properties;
+use crate::sys::hash::HashSet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {

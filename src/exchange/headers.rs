@@ -5,12 +5,12 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::{HashMap, HashSet};
-
 use super::binding::{BindingId, BindingSet};
 use super::erlang_binary;
 use crate::budget::Budget;
-use crate::codec::{ProtocolError, Table, Value};
+use crate::message::{Table, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
+use crate::sys::hash::{HashMap, HashSet};
 
 const MODE_ARGUMENT: &str = "x-match";
 /// Up to this many headers are searched in place. More are put in a map first, to keep routing linear.

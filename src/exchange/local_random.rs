@@ -1,7 +1,7 @@
 //! `x-local-random`: a message goes to one binding, picked at random. Every queue is local to the broker.
 
 use super::binding::{BindingId, BindingSet};
-use crate::codec::ProtocolError;
+use crate::protocol::amqp091::codec::ProtocolError;
 
 pub fn check_key(key: &[u8]) -> Result<(), ProtocolError> {
     if key.is_empty() {
@@ -12,5 +12,5 @@ pub fn check_key(key: &[u8]) -> Result<(), ProtocolError> {
 
 pub fn choose(bindings: &BindingSet, accepts: impl Fn(BindingId) -> bool) -> Option<BindingId> {
     let accepting = || bindings.iter().filter(|id| accepts(*id));
-    fastrand::choice(0..accepting().count()).and_then(|place| accepting().nth(place))
+    crate::sys::random::index(accepting().count()).and_then(|place| accepting().nth(place))
 }

@@ -2,22 +2,21 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::Kind;
 use super::binding::{Binding, BindingId, BindingSet};
 use super::consistent_hash::{self, ConsistentHash};
 use super::direct::Direct;
 use super::headers::{self, Headers};
-use super::local_random;
 use super::modulus_hash::ModulusHash;
 use super::topic::Topic;
+use super::{Kind, local_random};
 use crate::budget::Budget;
-use crate::codec::{FieldTable, Properties, ProtocolError, Table};
+use crate::message::{FieldTable, Properties, Table};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::selector::Filter;
+use crate::sys::hash::{HashMap, RandomState};
 
 /// Routes to destinations of type `D`. The hashing types choose by `D`'s order and hash, so a key keeps its
 /// destination across a restart as long as the destinations keep their values.

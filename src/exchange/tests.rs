@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::budget::Budget;
-use crate::codec::{FieldTable, Properties, Property, Table, Value};
+use crate::message::{FieldTable, Properties, Property, Table, Value};
 
 type Fields<'a> = &'a [(&'a str, Value<'a>)];
 

@@ -6,13 +6,13 @@
 use std::hash::{BuildHasher, Hasher};
 use std::iter;
 
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::binding::{BindingId, BindingSet};
 use crate::budget::Budget;
+use crate::sys::hash::RandomState;
 
 type NodeId = u32;
 

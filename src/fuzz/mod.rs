@@ -9,16 +9,15 @@ use std::io::IoSlice;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::broker::{Broker, Peer};
-use crate::codec::frame::{ContentHeader, Frame, Kind, OVERHEAD, PROTOCOL_HEADER};
-use crate::codec::method::Method;
-use crate::codec::{Properties, Value};
 use crate::config::Config;
-use crate::connection::Connection;
+use crate::message::{Properties, Value};
+use crate::protocol::amqp091::codec::frame::{ContentHeader, Frame, Kind, OVERHEAD, PROTOCOL_HEADER};
+use crate::protocol::amqp091::codec::method::Method;
+use crate::protocol::amqp091::connection::Connection;
 use crate::selector::Filter;
 use crate::store::Disk;
+use crate::sys::clock::Instant;
 use crate::vhost::Conditions;
 use script::{FRAME_MAX, Script};
 

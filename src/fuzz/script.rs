@@ -1,9 +1,10 @@
 //! Reads arbitrary bytes as a series of choices, which build input that is nearly right. Bytes taken
 //! as they are would seldom get past the first frame.
 
-use crate::codec::frame::{self, HEARTBEAT, PROTOCOL_HEADER};
-use crate::codec::method::*;
-use crate::codec::{FieldTable, Properties, Property, Reader, Value};
+use crate::message::{FieldTable, Properties, Property, Value};
+use crate::protocol::amqp091::codec::frame::{self, HEARTBEAT, PROTOCOL_HEADER};
+use crate::protocol::amqp091::codec::method::*;
+use crate::wire::Reader;
 
 pub const FRAME_MAX: usize = 4096;
 

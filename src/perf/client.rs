@@ -12,9 +12,9 @@ use tokio::time::{Instant, Interval, interval_at, timeout};
 
 use super::address::Address;
 use super::envelope::Stamp;
-use crate::codec::frame::{self, ContentHeader, Frame, Kind};
-use crate::codec::method::*;
-use crate::codec::{FieldTable, Value};
+use crate::message::{FieldTable, Value};
+use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame, Kind};
+use crate::protocol::amqp091::codec::method::*;
 
 pub const CHANNEL: u16 = 1;
 const FRAME_MAX: u32 = 128 << 10;

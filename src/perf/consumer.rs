@@ -11,8 +11,9 @@ use super::client::{CHANNEL, Client, Delivery, Event};
 use super::envelope::{Stamp, now};
 use super::options::{Ack, Argument, Options};
 use super::tally::{Source, Tally};
-use crate::codec::method::*;
-use crate::codec::{Properties, frame};
+use crate::message::Properties;
+use crate::protocol::amqp091::codec::frame;
+use crate::protocol::amqp091::codec::method::*;
 
 pub struct Consumer {
     client: Client,

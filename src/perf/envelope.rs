@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::template::{Field, Template};
-use crate::codec::method::BasicPublish;
-use crate::codec::{FieldTable, Properties, Property, Value, frame};
+use crate::message::{FieldTable, Properties, Property, Value};
+use crate::protocol::amqp091::codec::frame;
+use crate::protocol::amqp091::codec::method::BasicPublish;
 
 /// Nanoseconds since 1970: the clock that the broker schedules by.
 pub type Nanos = u64;

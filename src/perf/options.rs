@@ -11,7 +11,7 @@ use humantime::parse_duration;
 use super::address::Address;
 use super::envelope::Stamp;
 use super::template::Template;
-use crate::codec::{FieldTable, Value};
+use crate::message::{FieldTable, Value};
 
 /// A load generator for any AMQP 0-9-1 broker.
 ///

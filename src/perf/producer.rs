@@ -13,7 +13,7 @@ use super::client::{CHANNEL, Client, Event};
 use super::envelope::{Envelopes, Nanos, now};
 use super::options::Options;
 use super::tally::Tally;
-use crate::codec::method::*;
+use crate::protocol::amqp091::codec::method::*;
 
 pub struct Producer {
     client: Client,

@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use foldhash::HashMap;
 use hdrhistogram::Histogram;
 
 use super::client::Delivery;
 use super::envelope::{Nanos, Stamp};
 use super::options::Options;
+use crate::sys::hash::HashMap;
 
 /// Percentiles are accurate to this many digits.
 const PRECISION: u8 = 3;

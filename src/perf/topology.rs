@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::client::{CHANNEL, Client};
 use super::options::{Argument, Options};
-use crate::codec::method::*;
+use crate::protocol::amqp091::codec::method::*;
 
 pub async fn declare(client: &mut Client, options: &Options) -> Result<()> {
     let exchange = options.exchange();

@@ -4,8 +4,8 @@
 use std::num::IntErrorKind;
 
 use super::QueueType::{self, Classic, Quorum, Stream};
-use crate::codec::{ProtocolError, Table, Value};
-use crate::message::Millis;
+use crate::message::{Millis, Table, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
 
 /// Ten years: the longest time that an argument, an expiration or a delay may give.
 pub const MAX_TIME: Millis = 315_360_000_000;

@@ -9,7 +9,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use slotmap::SlotMap;
 
@@ -17,8 +16,9 @@ use super::dispatch::Scan;
 use super::lane::Place;
 use super::stream::Start;
 use super::{Address, Lease, Mailbox, Notice, Queue, QueueType, Turn};
-use crate::codec::FieldTable;
+use crate::message::FieldTable;
 use crate::selector::Filter;
+use crate::sys::hash::RandomState;
 
 slotmap::new_key_type! { pub struct ConsumerKey; }
 

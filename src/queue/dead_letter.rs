@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{FieldArray, FieldTable, Properties, Property, Table, Value};
-use crate::message::{Lineage, Mark, Message, Millis, Parts};
+use crate::message::{
+    FieldArray, FieldTable, Lineage, Mark, Message, Millis, Parts, Properties, Property, Table, Value,
+};
 
 /// Past this many bytes, the oldest deaths are left out of a history.
 const MAX_HISTORY: usize = 64 << 10;

@@ -12,10 +12,10 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 use super::arguments::{self, MAX_TIME};
 use super::lane::Place;
 use super::{Queue, Turn};
-use crate::codec::{Property, Reader, Value};
 use crate::collections::{Digest, SeqMap, ShardedMap};
-use crate::message::{Message, Millis};
+use crate::message::{Message, Millis, Property, Value};
 use crate::store::{Item, LaneId, Ops, OwnerId, Seq};
+use crate::wire::Reader;
 
 /// The lane of the keys: one past the priorities.
 pub const LANE: u16 = 256;
@@ -37,7 +37,9 @@ pub fn digest(value: Value<'_>) -> Option<u128> {
         (Value::Void, _) => None,
         (Value::Text(bytes) | Value::Bytes(bytes), _) => Some(xxh3_128(bytes)),
         (_, Some(integer)) => Some(xxh3_128_with_seed(&integer.to_be_bytes(), 1)),
-        (other, None) => Some(xxh3_128_with_seed(crate::codec::FieldTable::new().with("", other).view().as_bytes(), 2)),
+        (other, None) => {
+            Some(xxh3_128_with_seed(crate::message::FieldTable::new().with("", other).view().as_bytes(), 2))
+        }
     }
 }
 

@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dedup::digest;
@@ -19,6 +18,7 @@ use super::{Queue, Turn};
 use crate::budget;
 use crate::message::Message;
 use crate::store::Seq;
+use crate::sys::hash::HashMap;
 
 /// How many messages may wait behind busy groups before the scan goes no further, and how many
 /// groups of other priorities it may pass.
@@ -316,7 +316,7 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::{FieldTable, Properties, Value};
+    use crate::message::{FieldTable, Properties, Value};
     use crate::queue::{Admission, Got, Settings};
 
     #[test]

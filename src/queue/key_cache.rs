@@ -1,9 +1,8 @@
 //! The deduplication keys that one change has found in long headers, so that a fan-out reads each message once.
 
-use foldhash::HashMap;
-
 use super::dedup::{Key, Rule};
 use crate::message::Message;
+use crate::sys::hash::HashMap;
 
 /// Shorter properties are quicker to read again.
 const LONG: usize = 2048;

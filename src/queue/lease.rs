@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use super::lane::{Entry, Place};
-use crate::codec::{Properties, Value};
-use crate::message::{Mark, Message};
+use crate::message::{Mark, Message, Properties, Value};
 use crate::store::Seq;
 
 /// A header that is added on the way out.

@@ -90,7 +90,7 @@ impl Queue {
                 lane.head = Some(Head { seq, arrival: entry.arrival, expiration: entry.message.expiration() });
             }
             let Some(head) = lane.head.filter(|head| head.seq == seq) else {
-                return self.request_page(index, seq, Purpose::Glance, turn);
+                return self.request_page(index, seq, Purpose::Quick, turn);
             };
             match self.deadline(head.arrival, head.expiration) {
                 None => return,

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::Se
 use std::task::{Wake, Waker};
 
 use atomic_waker::AtomicWaker;
-use parking_lot::Mutex;
 
 use super::Lease;
+use crate::sys::sync::Mutex;
 
 const FULL_BYTES: usize = 512 * 1024;
 /// Direct replies have no queue to wait in, so they are dropped past this.

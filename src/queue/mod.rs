@@ -45,6 +45,7 @@ pub use consumers::{Consumer, ConsumerKey, Refusal, Subscription, Window};
 pub use dispatch::Got;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
+pub use lane::Place;
 pub use lease::Lease;
 pub use mailbox::{Address, Delivery, Mail, Mailbox, Notice};
 pub use paging::SMALL_WINDOW;
@@ -60,7 +61,6 @@ use crate::message::Millis;
 use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
 use consumers::Consumers;
 use lane::Lane;
-pub use lane::Place;
 
 /// The settings of most queues, which share them.
 static PLAIN: LazyLock<Arc<Settings>> = LazyLock::new(Arc::default);

@@ -26,7 +26,7 @@ pub enum Purpose {
     Head,
     Scan,
     /// To see one message.
-    Glance,
+    Quick,
 }
 
 #[derive(Debug, Default)]
@@ -97,7 +97,7 @@ impl Queue {
         // One more is kept for the head, so that scans cannot hold up the other consumers.
         let limit = PAGES_AT_ONCE + usize::from(purpose == Purpose::Head);
         if loading.len() < limit && !loading.iter().any(|(other, _)| *other == place) {
-            let max_bytes = if purpose == Purpose::Glance { 1 } else { self.window(turn) / 4 };
+            let max_bytes = if purpose == Purpose::Quick { 1 } else { self.window(turn) / 4 };
             turn.loads.push(Load { lane: lane.id, from, max_bytes });
             self.paging.loading.push((place, purpose));
         }
@@ -265,7 +265,7 @@ impl Queue {
         if purpose == Some(Purpose::Head) {
             self.lanes[index].last_page = page.covers.clone();
         }
-        if purpose != Some(Purpose::Glance) {
+        if purpose != Some(Purpose::Quick) {
             self.paging.recent_loads.truncate(PAGES_AT_ONCE);
             self.paging.recent_loads.push_front(place);
         }

@@ -6,13 +6,12 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
-
 use super::groups::Groups;
 use super::lane::Place;
 use super::paging::Purpose;
 use super::{Lease, Queue, Turn};
 use crate::collections::RangeSet;
+use crate::sys::hash::{HashMap, HashSet};
 
 /// What has been read of an earlier message. Its group is 0 if it has none, or if it could not be read.
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,8 +6,7 @@ use super::arguments::{self, parse_age, parse_ladder};
 use super::dead_letter::Target;
 use super::dedup;
 use super::retry::{self, Backoff, Cause};
-use crate::codec::{Table, Value};
-use crate::message::{Message, Millis};
+use crate::message::{Message, Millis, Table, Value};
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 /// A quorum queue has two priorities. Messages above this get the high one.

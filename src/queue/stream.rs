@@ -8,8 +8,7 @@ use super::lane::{ARRIVAL_SHIFT, Entry};
 use super::lease::Annotation;
 use super::{Lease, Queue};
 use crate::budget;
-use crate::codec::{Table, Value};
-use crate::message::Millis;
+use crate::message::{Millis, Table, Value};
 use crate::selector::Filter;
 use crate::store::Seq;
 

@@ -6,12 +6,11 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr;
 
-use foldhash::HashMap;
-
 use super::expression::Expression;
 use super::like::{self, Pattern};
 use super::scalar::{Comparison, Number, Operator, Scalar};
-use crate::codec::{Properties, Property, Table, Value};
+use crate::message::{Properties, Property, Table, Value};
+use crate::sys::hash::HashMap;
 
 /// In JMS every message has a priority, and it is this one unless its sender sets another.
 const DEFAULT_PRIORITY: u8 = 4;

@@ -2,7 +2,7 @@
 
 use super::like::Pattern;
 use super::scalar::{Comparison, Number, Operator};
-use crate::codec::Property;
+use crate::message::Property;
 
 #[derive(Clone, Debug)]
 pub enum Expression {

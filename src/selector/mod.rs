@@ -12,7 +12,8 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 
-use crate::codec::{Properties, ProtocolError, Table, Value};
+use crate::message::{Properties, Table, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
 use expression::Expression;
 
 const SELECTOR_ARGUMENT: &str = "x-filter-jms-selector";

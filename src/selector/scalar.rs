@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::codec::Value;
+use crate::message::Value;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operator {

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::like::Pattern;
 use super::*;
-use crate::codec::{FieldTable, Property};
+use crate::message::{FieldTable, Property};
 
 fn with_headers(headers: &[(&str, Value<'_>)]) -> Vec<u8> {
     let headers: FieldTable = headers.iter().copied().collect();

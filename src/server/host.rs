@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::{Node, ServerError};
-use crate::admin::{ClusterCommand, Error, Host, Listener, Result};
-use crate::cluster::{Member, Status};
-use crate::http::{Passage, Peer, Upstream};
+use crate::cluster::{ClusterStatus, Member};
+use crate::manage::admin::{ClusterRequest, Error, Host, Listener, Result};
+use crate::manage::http::{LeaderStream, Peer, Upstream};
 use crate::message::Millis;
 
 impl From<ServerError> for Error {
@@ -37,11 +37,11 @@ impl Host for Node {
         self.member()
     }
 
-    fn cluster_status(&self) -> BoxFuture<'_, Result<Option<Status>>> {
+    fn cluster_status(&self) -> BoxFuture<'_, Result<Option<ClusterStatus>>> {
         Box::pin(self.cluster_status())
     }
 
-    fn change_cluster(&self, command: ClusterCommand) -> BoxFuture<'_, Result<Option<String>>> {
+    fn change_cluster(&self, command: ClusterRequest) -> BoxFuture<'_, Result<Option<String>>> {
         Box::pin(self.change_cluster(command))
     }
 
@@ -67,9 +67,9 @@ impl Host for Node {
 }
 
 impl Upstream for Node {
-    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<Passage>> {
-        let usher = self.usher.read().clone();
-        Box::pin(async move { usher?.reach_leader(peer).await })
+    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<LeaderStream>> {
+        let router = self.router.read().clone();
+        Box::pin(async move { router?.reach_leader(peer).await })
     }
 
     fn disk_is_failing(&self) -> bool {

@@ -4,18 +4,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
-
 use super::node::{Parts, shutting_down};
 use super::{Node, ServerError};
-use crate::admin::{ClusterCommand, Error, Result};
-use crate::broker::{Alarms, Broker};
-use crate::cluster::{self, ClusterError, Contact, Member, Order, Roll, Setup, Status};
-use crate::config::Endpoint;
+use crate::broker::Broker;
+use crate::cluster::{self, ClusterCommand, ClusterError, ClusterStatus, Contact, Member, MembershipRecord, Setup};
+use crate::config::NodeAddress;
+use crate::manage::admin::{ClusterRequest, Error, Result};
 use crate::store::{Replica, blocking};
+use crate::sys::net::TcpListener;
 
 /// How long `start_app` waits for the other nodes of a cluster that has no leader.
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 const ALREADY_JOINED: &str = "The node is already a member of this cluster.";
 const HOLDS_DATA: &str = "this node holds data, which joining would erase; erase it with stop_app and reset first";
 
@@ -34,15 +33,15 @@ async fn at_rest<T: Send + 'static>(
     blocking(move || Ok(work(&replica))).await?
 }
 
-async fn roll(parts: &Parts) -> Result<Option<Roll>, ClusterError> {
-    at_rest(parts, |replica| Ok(Roll::read(replica)?)).await
+async fn membership(parts: &Parts) -> Result<Option<MembershipRecord>, ClusterError> {
+    at_rest(parts, |replica| Ok(MembershipRecord::read(replica)?)).await
 }
 
 /// Whether the node is in the cluster at `address`. If it is not free to join it either, that is an error.
-async fn is_joined(roll: Option<Roll>, setup: &Setup, address: &str) -> Result<bool> {
-    match roll.filter(|roll| !roll.is_alone()) {
+async fn is_joined(membership: Option<MembershipRecord>, setup: &Setup, address: &str) -> Result<bool> {
+    match membership.filter(|membership| !membership.is_alone()) {
         _ if address == setup.contact.address => Err(Error::invalid("a node cannot join itself")),
-        Some(roll) if roll.includes(setup, address).await? => Ok(true),
+        Some(membership) if membership.includes(setup, address).await? => Ok(true),
         Some(_) => Err(Error::invalid("this node is in another cluster; have it leave with stop_app and reset first")),
         None => Ok(false),
     }
@@ -73,7 +72,7 @@ impl Node {
             contact: Contact { name: config.node_name(), address: config.advertised(address.port()) },
             timeout: Duration::from_millis(config.cluster_election_timeout),
             log_size: config.cluster_log_size,
-            memory_used: Alarms::resident_memory,
+            memory_used: crate::sys::memory::resident,
             clients: tokio::runtime::Handle::current(),
         };
         Ok(Some((setup, listener)))
@@ -94,7 +93,7 @@ impl Node {
 
     /// Leaves the port closed, or the cluster would take this node's former self for running.
     fn setup_at_rest(&self, parts: &mut Parts) -> Result<Setup> {
-        if self.usher.read().is_some() {
+        if self.router.read().is_some() {
             return Err(Error::invalid("the broker has been started again meanwhile"));
         }
         self.require_cluster_port(parts).map(|(setup, _)| setup)
@@ -102,44 +101,47 @@ impl Node {
 
     /// Waits until this node votes, and clients can be served through it.
     pub(super) async fn await_service(&self) -> Result<()> {
-        let Some(usher) = self.usher.read().clone() else { return Ok(()) };
-        let mut members = usher.member.subscribe();
+        let Some(router) = self.router.read().clone() else { return Ok(()) };
+        let mut members = router.member.subscribe();
         let serving = async {
-            let found =
-                tokio::time::timeout(START_PATIENCE, async { members.wait_for(Option::is_some).await.ok()?.clone() });
-            found.await.ok().flatten().ok_or(ClusterError::NoLeader)?.serving(START_PATIENCE).await
+            let found = crate::sys::clock::timeout(START_TIMEOUT, async {
+                members.wait_for(Option::is_some).await.ok()?.clone()
+            });
+            found.await.ok().flatten().ok_or(ClusterError::NoLeader)?.serving(START_TIMEOUT).await
         };
         tokio::select! {
-            () = usher.stopped() => Err(Error::NotRunning),
+            () = router.stopped() => Err(Error::NotRunning),
             serving = serving => serving.map_err(|error| Error::Unavailable(format!("the node has started, and is waiting: {error}"))),
         }
     }
 
-    pub(super) async fn cluster_status(&self) -> Result<Option<Status>> {
+    pub(super) async fn cluster_status(&self) -> Result<Option<ClusterStatus>> {
         if let Some(member) = self.member() {
             return Ok(Some(member.status().await));
         } else if self.config.cluster_secret.is_none() {
             return Ok(None);
-        } else if self.usher.read().is_some() {
+        } else if self.router.read().is_some() {
             return Err(Error::Unavailable("this node is still looking for the nodes in cluster_peers".into()));
         }
         let parts = self.parts.lock().await;
-        Ok(roll(parts.as_ref().ok_or_else(shutting_down)?).await?.map(|roll| roll.status()))
+        Ok(membership(parts.as_ref().ok_or_else(shutting_down)?).await?.map(|membership| membership.status()))
     }
 
     /// Returns a notice for the operator, if there is one.
-    pub(super) async fn change_cluster(&self, command: ClusterCommand) -> Result<Option<String>> {
-        let order = match command {
-            ClusterCommand::Join { address } => return self.join(&address).await,
-            ClusterCommand::ForceStandalone {} => return self.give_up_on(None).await,
-            ClusterCommand::Forget { node, offline: true } => return self.give_up_on(Some(node)).await,
-            ClusterCommand::Forget { node, .. } => return self.forget(node).await,
-            ClusterCommand::Rename { names } => Order::Rename(names),
-            ClusterCommand::TransferLeadership { .. } if !self.is_running() => return Err(Error::NotRunning),
-            ClusterCommand::TransferLeadership { to } => to.map_or_else(|| Order::StepDown(self.name()), Order::Lead),
+    pub(super) async fn change_cluster(&self, command: ClusterRequest) -> Result<Option<String>> {
+        let command = match command {
+            ClusterRequest::Join { address } => return self.join(&address).await,
+            ClusterRequest::ForceStandalone {} => return self.give_up_on(None).await,
+            ClusterRequest::Forget { node, offline: true } => return self.give_up_on(Some(node)).await,
+            ClusterRequest::Forget { node, .. } => return self.forget(node).await,
+            ClusterRequest::Rename { names } => ClusterCommand::Rename(names),
+            ClusterRequest::TransferLeadership { .. } if !self.is_running() => return Err(Error::NotRunning),
+            ClusterRequest::TransferLeadership { to } => {
+                to.map_or_else(|| ClusterCommand::StepDown(self.name()), ClusterCommand::Lead)
+            }
         };
-        let transfer = !matches!(order, Order::Rename(_));
-        let status = self.with_member(async |member| member.order(order).await).await?;
+        let transfer = !matches!(command, ClusterCommand::Rename(_));
+        let status = self.with_member(async |member| member.command(command).await).await?;
         if transfer {
             self.await_service().await?;
         }
@@ -159,7 +161,7 @@ impl Node {
         parts: &mut Parts,
         work: impl AsyncFnOnce(Arc<Member>) -> Result<T, ClusterError>,
     ) -> Result<T> {
-        if self.usher.read().is_some() {
+        if self.router.read().is_some() {
             return Err(ClusterError::NoLeader.into());
         }
         let (setup, listener) = self.require_cluster_port(parts)?;
@@ -172,7 +174,7 @@ impl Node {
 
     /// Runs `work` with the broker stopped, and starts it again if it was running.
     async fn while_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let is_running = self.usher.read().is_some();
+        let is_running = self.router.read().is_some();
         if !is_running {
             return work.await;
         }
@@ -185,12 +187,12 @@ impl Node {
     /// A running node is stopped only once nothing that it knows speaks against joining.
     async fn join(&self, address: &str) -> Result<Option<String>> {
         let malformed = || Error::Invalid(format!("{address:?} is not HOST or HOST:PORT"));
-        let address = Endpoint::parse(address).ok_or_else(malformed)?.address();
+        let address = NodeAddress::parse(address).ok_or_else(malformed)?.address();
         if let Some(member) = self.member() {
-            if is_joined(Some(member.roll()), member.setup(), &address).await? {
+            if is_joined(Some(member.membership()), member.setup(), &address).await? {
                 return Ok(Some(ALREADY_JOINED.into()));
             }
-            let broker = self.usher.read().as_ref().and_then(|usher| usher.broker.borrow().clone());
+            let broker = self.router.read().as_ref().and_then(|router| router.broker.borrow().clone());
             if broker.is_some_and(|broker| !broker.is_blank()) {
                 return Err(Error::invalid(HOLDS_DATA));
             }
@@ -203,7 +205,7 @@ impl Node {
         let mut parts = self.parts.lock().await;
         let parts = parts.as_mut().ok_or_else(shutting_down)?;
         let setup = self.setup_at_rest(parts)?;
-        if is_joined(roll(parts).await?, &setup, address).await? {
+        if is_joined(membership(parts).await?, &setup, address).await? {
             return Ok(Some(ALREADY_JOINED.into()));
         }
         let config = self.config.clone();
@@ -228,7 +230,9 @@ impl Node {
     /// Asks the others to forget this stopped node, which is about to be erased.
     pub(super) async fn leave(&self, parts: &mut Parts) {
         if self.config.cluster_secret.is_some()
-            && roll(parts).await.is_ok_and(|roll| roll.is_some_and(|roll| !roll.is_alone()))
+            && membership(parts)
+                .await
+                .is_ok_and(|membership| membership.is_some_and(|membership| !membership.is_alone()))
             && let Err(error) = self.briefly(parts, async |member| member.leave().await).await
         {
             tracing::warn!(%error, "the cluster has not heard that this node leaves: run forget_cluster_node there");
@@ -237,9 +241,9 @@ impl Node {
     }
 
     async fn forget(&self, node: String) -> Result<Option<String>> {
-        let forget = async |member: Arc<Member>| match member.order(Order::Forget(node.clone())).await {
+        let forget = async |member: Arc<Member>| match member.command(ClusterCommand::Forget(node.clone())).await {
             // Of two nodes, each has everything that was confirmed, and neither can go on without the other.
-            Err(ClusterError::NoLeader) if member.roll_call().len() == 2 => Ok(false),
+            Err(ClusterError::NoLeader) if member.voters_heard().len() == 2 => Ok(false),
             Err(error @ ClusterError::NoLeader) => {
                 Err(ClusterError::Refused(format!("{error}; if they are gone for good, add --offline")))
             }
@@ -252,18 +256,19 @@ impl Node {
     async fn give_up_on(&self, node: Option<String>) -> Result<Option<String>> {
         // A refusal should not cost a running node its clients.
         if let Some(member) = self.member() {
-            member.roll().give_up_on(member.setup(), node.as_deref()).await?;
+            member.membership().give_up_on(member.setup(), node.as_deref()).await?;
         }
         let note = async {
             let mut parts = self.parts.lock().await;
             let parts = parts.as_mut().ok_or_else(shutting_down)?;
             let setup = self.setup_at_rest(parts)?;
-            let mut roll = roll(parts).await?.ok_or_else(|| Error::invalid("this node is in no cluster"))?;
-            roll.give_up_on(&setup, node.as_deref()).await?;
-            Ok(at_rest(parts, move |replica| roll.save(replica).map(|()| roll)).await?)
+            let mut membership =
+                membership(parts).await?.ok_or_else(|| Error::invalid("this node is in no cluster"))?;
+            membership.give_up_on(&setup, node.as_deref()).await?;
+            Ok(at_rest(parts, move |replica| membership.save(replica).map(|()| membership)).await?)
         };
-        let roll = self.while_stopped(note).await?;
+        let membership = self.while_stopped(note).await?;
         let hint = "Too few nodes are left for a majority. To go on with this node alone, also forget";
-        Ok((!roll.can_start()).then(|| format!("{hint} {}", roll.others().join(", "))))
+        Ok((!membership.can_start()).then(|| format!("{hint} {}", membership.others().join(", "))))
     }
 }

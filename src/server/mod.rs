@@ -5,23 +5,23 @@ mod membership;
 mod node;
 pub mod program;
 mod replicated;
+mod router;
 #[cfg(test)]
 mod tests;
 mod tools;
-mod usher;
 mod web;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 pub(crate) use node::Node;
 
 use crate::config::Config;
-use crate::failure;
+use crate::sys::failure;
+use crate::sys::net::TcpListener;
 
 /// Why a broker could not start, has failed, or could not stop cleanly. It displays as one line.
 #[derive(Debug, thiserror::Error)]
@@ -134,7 +134,7 @@ async fn supervise(node: Arc<Node>, web: web::Web, stop: oneshot::Receiver<()>) 
 
 /// Binds a listener, and says where it is. `protocol` names it in errors.
 fn listen(protocol: &str, wanted: SocketAddr) -> Result<(SocketAddr, TcpListener), ServerError> {
-    let bound = crate::connection::bind(wanted).and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let bound = crate::sys::net::bind(wanted).and_then(|listener| Ok((listener.local_addr()?, listener)));
     bound.map_err(|error| ServerError(format!("cannot listen for {protocol} on {wanted}: {error}")))
 }
 

@@ -4,22 +4,22 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
-use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::task::JoinHandle;
 
 use super::ServerError;
 use super::replicated::Replicated;
-use super::usher::Usher;
-use crate::admin::{Caller, Listener, Management};
+use super::router::ClientRouter;
 use crate::broker::Broker;
 use crate::cluster::{self, Member, Setup};
 use crate::config::Config;
-use crate::connection::{self, Tls, TlsListener};
-use crate::failure::{self, Failure};
-use crate::http::Site;
+use crate::manage::admin::{Caller, Listener, Management};
+use crate::manage::http::Site;
+use crate::net::{self, Tls, TlsListener};
 use crate::store::{Disk, StoreError, blocking};
+use crate::sys::failure::{self, Failure};
+use crate::sys::net::TcpListener;
+use crate::sys::sync::RwLock;
 
 type Task = JoinHandle<Result<(), StoreError>>;
 
@@ -55,11 +55,11 @@ pub struct Node {
     pub(super) failure: Failure,
     pub(super) tls: Option<Arc<Tls>>,
     /// Derived from the cluster secret, which is slow on purpose.
-    pub(super) cluster_tls: Option<cluster::Tls>,
+    pub(super) cluster_tls: Option<cluster::ClusterTls>,
     /// Answers every request here.
     pub(super) site: Site,
     /// While the node runs with a cluster secret.
-    pub(super) usher: RwLock<Option<Arc<Usher>>>,
+    pub(super) router: RwLock<Option<Arc<ClientRouter>>>,
     /// What it was last called. While it runs, its cluster knows better.
     pub(super) name: RwLock<String>,
     pub(super) listeners: RwLock<Vec<Listener>>,
@@ -90,7 +90,7 @@ impl Node {
         let config = Arc::new(config);
         let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
         let secret = config.cluster_secret.clone();
-        let derived = blocking(move || Ok(secret.as_deref().map(cluster::Tls::new).transpose()?)).await;
+        let derived = blocking(move || Ok(secret.as_deref().map(cluster::ClusterTls::new).transpose()?)).await;
         let cluster_tls =
             derived.map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?;
         let directory = (!config.memory).then(|| config.data_dir.clone());
@@ -107,10 +107,10 @@ impl Node {
         Ok(Arc::new_cyclic(|node: &Weak<Self>| {
             let management = Management::new(node.clone(), config.clone());
             Self {
-                site: Site::new(management.clone(), crate::console::routes()),
+                site: Site::new(management.clone(), crate::manage::console::routes()),
                 management,
                 failure,
-                usher: RwLock::default(),
+                router: RwLock::default(),
                 name: config.node_name().into(),
                 config,
                 tls,
@@ -127,7 +127,7 @@ impl Node {
     }
 
     pub fn member(&self) -> Option<Arc<Member>> {
-        self.usher.read().as_ref()?.member.borrow().clone()
+        self.router.read().as_ref()?.member.borrow().clone()
     }
 
     pub fn name(&self) -> String {
@@ -213,7 +213,7 @@ impl Node {
             return Err(StartError(error, is_new));
         }
         Ok(failure::spawn(async move {
-            connection::serve_all(listener, secure, broker.clone(), stopped).await;
+            net::serve_all(listener, secure, broker.clone(), stopped).await;
             blocking(move || broker.close()).await
         }))
     }
@@ -226,11 +226,11 @@ impl Node {
         stopped: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Task, StartError> {
         let address = SocketAddr::new(self.config.bind, parts.cluster_port.unwrap_or(0));
-        let (usher, (started, outcome)) = (Arc::<Usher>::default(), oneshot::channel());
+        let (router, (started, outcome)) = (Arc::<ClientRouter>::default(), oneshot::channel());
         let (config, management, site) = (self.config.clone(), self.management.clone(), self.site.clone());
-        let replicated = Replicated { config, management, site, setup, usher: usher.clone() };
+        let replicated = Replicated { config, management, site, setup, router: router.clone() };
         let replicating = failure::spawn(replicated.run(cluster_listener, started));
-        let stopping = usher.clone();
+        let stopping = router.clone();
         let stopped = async move {
             stopped.await;
             stopping.stopping.send_replace(true);
@@ -239,11 +239,11 @@ impl Node {
             replicating.await.ok();
             return Err(failure);
         }
-        *self.usher.write() = Some(usher.clone());
+        *self.router.write() = Some(router.clone());
         self.add_listener("clustering", address);
         tracing::info!("listening for the cluster on {address}");
         Ok(failure::spawn(async move {
-            connection::serve_all(listener, secure, usher, stopped).await;
+            net::serve_all(listener, secure, router, stopped).await;
             replicating.await.map_err(|_| StoreError::Stopped)
         }))
     }
@@ -260,7 +260,7 @@ impl Node {
         let name = self.name();
         let member = self.member();
         *self.name.write() = name;
-        *self.usher.write() = None;
+        *self.router.write() = None;
         drop(stop);
         let flushed = task.await.unwrap_or(Err(StoreError::Stopped));
         // A task that has panicked has not stopped its member.

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
-use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::Server;
 use super::tools::Tool;
 use crate::config::{Config, Flags, LogFormat};
+use crate::sys::process;
 
 /// How long a stop may take, flushed or not.
-const STOP_PATIENCE: Duration = Duration::from_millis(4500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(4500);
 const IDLE_THREAD_LIFE: std::time::Duration = std::time::Duration::from_millis(500);
 /// As for any Rust program whose main thread panics.
 const PANIC_STATUS: i32 = 101;
@@ -47,20 +46,22 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
     start_logging(&config);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     exit_on_panic();
-    explain_bus_errors();
+    process::explain_bus_errors();
     if let Some(tool) = arguments.tool {
         return tool.run(&config.data_dir);
     }
-    raise_descriptor_limit();
+    if let Err(error) = process::raise_descriptor_limit() {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
     // A thread that has handed its connections to another gives its memory back only by ending.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build();
     let runtime = runtime.context("cannot start the runtime")?;
     let handle = runtime.handle().clone();
     let drop_buffers = || {
-        crate::connection::drop_read_buffer();
+        crate::net::drop_read_buffer();
         crate::vhost::drop_spare_workspace();
     };
-    std::thread::spawn(move || crate::heap::trim_when_quiet(&handle, drop_buffers));
+    crate::sys::thread::Thread::spawn("heap", move || crate::sys::heap::trim_when_quiet(&handle, drop_buffers))?;
     let result = runtime.block_on(serve(config));
     // A write that hangs must not keep the process alive.
     runtime.shutdown_background();
@@ -68,16 +69,10 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 async fn serve(config: Config) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hang_up = signal(SignalKind::hangup())?;
-    // A write past the limit on file size then fails, as on a full disk, instead of ending the process.
-    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let mut told_to_stop = std::pin::pin!(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    });
+    let mut stop_signals = process::StopSignals::listen()?;
+    let mut hang_up = process::reload_signal()?;
+    process::survive_oversized_files()?;
+    let mut told_to_stop = std::pin::pin!(stop_signals.received());
     let place = if config.memory { "nothing is kept".into() } else { format!("data in {}", config.data_dir.display()) };
     let server = tokio::select! {
         server = Server::launch(config, true) => server?,
@@ -96,7 +91,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         _ = server.failed() => {}
     }
     tracing::info!("stopping");
-    Ok(tokio::time::timeout(STOP_PATIENCE, server.stop()).await.context("gave up flushing")??)
+    Ok(crate::sys::clock::timeout(STOP_TIMEOUT, server.stop()).await.context("gave up flushing")??)
 }
 
 fn start_logging(config: &Config) {
@@ -130,28 +125,4 @@ pub(super) fn exit_on_panic() {
         }
         std::process::exit(PANIC_STATUS);
     }));
-}
-
-/// The data files are read through a map, so one that shrinks or cannot be read raises SIGBUS.
-#[allow(unsafe_code, reason = "a signal that cannot be returned from needs a handler of its own")]
-fn explain_bus_errors() {
-    extern "C" fn explain(_: libc::c_int) {
-        let text = "leveret: a data file was cut short or cannot be read: check the disk, then run `leveret check`\n";
-        // SAFETY: both calls are allowed in a signal handler, and the text outlives them.
-        unsafe {
-            libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
-            libc::_exit(1);
-        }
-    }
-    // SAFETY: the handler has the signature that is expected, and touches no state of the program.
-    unsafe { libc::signal(libc::SIGBUS, explain as *const () as libc::sighandler_t) };
-}
-
-/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
-fn raise_descriptor_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, limit) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
 }

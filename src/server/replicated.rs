@@ -5,34 +5,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
 use super::ServerError;
 use super::node::{StartError, load_definitions, unusable};
-use super::usher::Usher;
-use crate::access::Access;
-use crate::admin::Management;
+use super::router::ClientRouter;
+use crate::broker::access::Access;
 use crate::broker::{Broker, CLUSTER_NAME};
-use crate::cluster::{Member, Order, Reign, Setup};
-use crate::config::{Config, Endpoint};
-use crate::connection;
-use crate::failure::guard;
-use crate::http::Site;
+use crate::cluster::{ClusterCommand, Leadership, Member, Setup};
+use crate::config::{Config, NodeAddress};
+use crate::manage::admin::Management;
+use crate::manage::http::Site;
+use crate::net;
+use crate::protocol::amqp091::connection;
 use crate::store::{Replica, StoreError, blocking};
+use crate::sys::clock::{sleep, timeout};
+use crate::sys::failure::guard;
+use crate::sys::net::TcpListener;
 use crate::vhost::Section;
 
 /// How long clients get to let go of their messages, and then the last commit to succeed.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 const USERS_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Replicated {
     pub config: Arc<Config>,
     pub management: Arc<Management>,
-    pub usher: Arc<Usher>,
+    pub router: Arc<ClientRouter>,
     /// For other nodes' clients.
     pub site: Site,
     pub setup: Setup,
@@ -51,14 +52,14 @@ impl Replicated {
                 return self.setup.replica.0.failure.report(format_args!("cannot take part in the cluster: {error}"));
             }
         };
-        self.usher.member.send_replace(Some(member.clone()));
+        self.router.member.send_replace(Some(member.clone()));
         if !member.is_alone() {
             // The API opens next, and must not refuse a good login.
             self.learn_users(&mut Vec::new()).await;
             tell(&mut started, Ok(()));
         }
         tokio::select! {
-            () = self.rule(&member, &mut started) => {}
+            () = self.lead(&member, &mut started) => {}
             () = self.follow_users() => {}
         }
         member.stop().await;
@@ -70,50 +71,50 @@ impl Replicated {
         listener: TcpListener,
         started: &mut Started,
     ) -> Result<Option<Arc<Member>>, ServerError> {
-        let peers: Vec<_> = self.config.cluster_peers.iter().map(Endpoint::address).collect();
+        let peers: Vec<_> = self.config.cluster_peers.iter().map(NodeAddress::address).collect();
         if self.setup.needs_peers(&peers).map_err(unusable(&self.config))? {
             tell(started, Ok(()));
             tokio::select! {
                 found = self.setup.find_peers(&peers, &listener) => found?,
-                () = self.usher.stopped() => return Ok(None),
+                () = self.router.stopped() => return Ok(None),
             }
         }
         Ok(Some(self.setup.clone().start(listener).await?))
     }
 
-    async fn rule(&self, member: &Arc<Member>, started: &mut Started) {
+    async fn lead(&self, member: &Arc<Member>, started: &mut Started) {
         // Guests outlast their reign by a moment, to hear why it ended.
-        let (mut guests, mut first) = (JoinSet::new(), true);
+        let (mut forwarded, mut first) = (JoinSet::new(), true);
         loop {
-            let reign = tokio::select! {
+            let leadership = tokio::select! {
                 biased;
-                () = self.usher.stopped() => break,
-                reign = member.next_reign() => reign,
+                () = self.router.stopped() => break,
+                leadership = member.await_leadership() => leadership,
             };
-            match self.open(&reign, first).await {
+            match self.open(&leadership, first).await {
                 Ok(Some(broker)) => {
                     first = false;
-                    self.usher.broker.send_replace(Some(broker.clone()));
+                    self.router.broker.send_replace(Some(broker.clone()));
                     tell(started, Ok(()));
-                    self.serve(&reign, &broker, &mut guests).await;
-                    self.close(&reign, broker).await;
+                    self.serve(&leadership, &broker, &mut forwarded).await;
+                    self.close(&leadership, broker).await;
                 }
                 Ok(None) => {}
                 Err(failure) if started.is_some() => return tell(started, Err(failure)),
                 Err(StartError(error, _)) => {
                     tracing::error!(%error, "this node leads, but cannot start the broker");
-                    drop(reign);
-                    member.order(Order::StepDown(member.name())).await.ok();
+                    drop(leadership);
+                    member.command(ClusterCommand::StepDown(member.name())).await.ok();
                     sleep(FAILURE_PAUSE).await;
                 }
             }
         }
-        timeout(CLOSE_PATIENCE / 4, async { while guests.join_next().await.is_some() {} }).await.ok();
+        timeout(CLOSE_TIMEOUT / 4, async { while forwarded.join_next().await.is_some() {} }).await.ok();
     }
 
     /// `None` if the reign ends first.
-    async fn open(&self, reign: &Reign, first: bool) -> Result<Option<Arc<Broker>>, StartError> {
-        let (config, disk, log) = (self.config.clone(), self.setup.replica.0.clone(), reign.log());
+    async fn open(&self, leadership: &Leadership, first: bool) -> Result<Option<Arc<Broker>>, StartError> {
+        let (config, disk, log) = (self.config.clone(), self.setup.replica.0.clone(), leadership.log());
         let opened = blocking(move || Broker::open(config, disk, log)).await;
         let broker = opened.map_err(unusable(&self.config))?;
         // The default is the node's name, which would change with the leader.
@@ -122,7 +123,7 @@ impl Replicated {
         }
         let ready = tokio::select! {
             synced = broker.store().synced(broker.store().latest()) => synced.is_ok(),
-            () = self.usher.stopped() => false,
+            () = self.router.stopped() => false,
         };
         self.management.attach(broker.clone());
         let loaded = if ready && first { load_definitions(&self.config, &self.management).await } else { Ok(()) };
@@ -131,46 +132,46 @@ impl Replicated {
             return Ok(Some(broker));
         }
         let is_new = broker.is_new;
-        self.close(reign, broker).await;
+        self.close(leadership, broker).await;
         loaded.map(|()| None).map_err(|error| StartError(error, is_new))
     }
 
-    async fn serve(&self, reign: &Reign, broker: &Arc<Broker>, guests: &mut JoinSet<()>) {
-        let mut door = reign.admit_guests();
+    async fn serve(&self, leadership: &Leadership, broker: &Arc<Broker>, forwarded: &mut JoinSet<()>) {
+        let mut incoming = leadership.accept_forwarded_clients();
         let reason = loop {
             tokio::select! {
-                Some(guest) = door.recv() => {
-                    guests.spawn(guard(self.usher.clone().receive(guest, broker.clone(), self.site.clone())));
+                Some(client) = incoming.recv() => {
+                    forwarded.spawn(guard(self.router.clone().receive(client, broker.clone(), self.site.clone())));
                 }
-                Some(_) = guests.join_next() => {}
-                () = reign.ended() => break connection::leader_changed(),
-                () = self.usher.stopped() => break connection::shutting_down(),
+                Some(_) = forwarded.join_next() => {}
+                () = leadership.ended() => break connection::leader_changed(),
+                () = self.router.stopped() => break net::shutting_down(),
             }
         };
-        self.usher.broker.send_replace(None);
+        self.router.broker.send_replace(None);
         broker.clients.close_all(&reason);
         tracing::info!("this node has stopped serving the cluster's clients");
     }
 
     /// If the lead is not lost, this commits what was delivered, and the next leader marks nothing else as redelivered.
-    async fn close(&self, reign: &Reign, broker: Arc<Broker>) {
+    async fn close(&self, leadership: &Leadership, broker: Arc<Broker>) {
         self.management.detach();
         let released = async {
             while !broker.clients.all().is_empty() {
                 sleep(Duration::from_millis(2)).await;
             }
         };
-        timeout(CLOSE_PATIENCE, released).await.ok();
+        timeout(CLOSE_TIMEOUT, released).await.ok();
         let mut closed = std::pin::pin!(blocking(move || broker.close()));
-        if timeout(CLOSE_PATIENCE, &mut closed).await.is_err() {
-            reign.abandon();
+        if timeout(CLOSE_TIMEOUT, &mut closed).await.is_err() {
+            leadership.abandon();
             closed.await.ok();
         }
     }
 
     /// Keeps management's users up to date while no broker runs here, for the requests that this node answers itself.
     async fn follow_users(&self) {
-        let (mut known, mut broker) = (Vec::new(), self.usher.broker.subscribe());
+        let (mut known, mut broker) = (Vec::new(), self.router.broker.subscribe());
         loop {
             // A broker leaves its own users behind, with changes that may never have been committed.
             if broker.borrow_and_update().has_changed() {
@@ -184,7 +185,7 @@ impl Replicated {
     /// Tells management of the stored users, unless their records are the `known` ones.
     async fn learn_users(&self, known: &mut Vec<Vec<u8>>) {
         let replica = self.setup.replica.clone();
-        if self.usher.broker.borrow().is_none()
+        if self.router.broker.borrow().is_none()
             && let Ok(records) = blocking(move || stored_users(&replica)).await
             && !records.is_empty()
             && records != *known

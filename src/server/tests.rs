@@ -3,34 +3,38 @@
 use std::process::Command;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use super::*;
-use crate::admin::ClusterCommand;
 use crate::broker::{Broker, Peer};
-use crate::connection::Destination;
-use crate::failure::Failure;
-use crate::http::{Routes, Site};
+use crate::manage::admin::ClusterRequest;
+use crate::manage::http::{Routes, Site};
+use crate::net::Destination;
 use crate::store::{Disk, LaneId, Replica, Space, Store};
+use crate::sys::clock::Instant;
+use crate::sys::failure::Failure;
 use crate::vhost::Timed;
 
 const ELECTION_TIMEOUT: Duration = Duration::from_millis(1500);
 const SPACE: Space = Space { owner: 1 << 40, kind: 1 };
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(30), future).await.expect("it happens in time")
+    crate::sys::clock::timeout(Duration::from_secs(30), future).await.expect("it happens in time")
 }
 
 /// Panics wherever it is run.
 struct Bug;
 
 impl Timed for Bug {
+    fn timer_key(&self) -> u64 {
+        0
+    }
     fn fire(self: Arc<Self>) {
         panic!("a bug");
     }
@@ -61,7 +65,7 @@ async fn start_member(directory: &TempDir) -> (Server, Arc<Broker>) {
     let config = Config::in_memory().data_dir(directory.path());
     let config = settings.iter().fold(config, |config, (name, value)| config.set(name, value).unwrap());
     let server = Server::start(config).await.unwrap();
-    let broker = server.node.usher.read().as_ref().unwrap().broker.borrow().clone().unwrap();
+    let broker = server.node.router.read().as_ref().unwrap().broker.borrow().clone().unwrap();
     (server, broker)
 }
 
@@ -122,10 +126,10 @@ async fn an_entry_that_the_folder_cannot_decode_stops_its_broker_alone() {
 #[tokio::test]
 async fn a_panic_in_a_connection_fails_the_node() {
     let failure = Failure::default();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = crate::sys::net::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     let failed = async { drop(failure.wait().await) };
-    soon(failure.guard(crate::connection::serve_all(listener, None, Arc::new(Bug), failed))).await;
+    soon(failure.guard(crate::net::serve_all(listener, None, Arc::new(Bug), failed))).await;
     assert!(failure.cause().unwrap().ends_with("panicked: a bug"));
 }
 
@@ -185,12 +189,12 @@ async fn client_workers_that_are_blocked_cause_no_election() {
     let (leader, _) = start_member(&directories[0]).await;
     let (follower, _) = start_member(&directories[1]).await;
     let address = leader.node.member().unwrap().setup().contact.address.clone();
-    follower.node.change_cluster(ClusterCommand::Join { address }).await.unwrap();
+    follower.node.change_cluster(ClusterRequest::Join { address }).await.unwrap();
     let term = async || follower.node.member().unwrap().status().await.term;
     let before = term().await;
     let client = connect(&follower).await.unwrap();
 
-    std::thread::sleep(3 * ELECTION_TIMEOUT);
+    crate::sys::thread::sleep(3 * ELECTION_TIMEOUT);
     assert!(leader.node.member().unwrap().leads() && follower.node.member().unwrap().follows());
     soon(client.create_channel()).await.unwrap();
     assert_eq!(term().await, before);
@@ -206,6 +210,6 @@ fn a_member_lets_go_of_its_directory_when_its_runtime_is_dropped() {
     let began = Instant::now();
     while let Err(error) = Disk::open(directory.path()) {
         assert!(began.elapsed() < Duration::from_secs(30), "{error}");
-        std::thread::sleep(Duration::from_millis(10));
+        crate::sys::thread::sleep(Duration::from_millis(10));
     }
 }

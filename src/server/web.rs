@@ -5,17 +5,18 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::{Node, ServerError};
-use crate::connection::{self, TlsListener};
-use crate::failure::{self, guard};
-use crate::http::{ControlSocket, Peer, Site};
+use crate::manage::http::{Peer, Site};
+use crate::net::{self, TlsListener};
+use crate::sys::failure::{self, guard};
+use crate::sys::net::{ControlSocket, TcpListener};
 
 /// How long the requests under way get to finish, when the node stops.
-const FAREWELL: Duration = Duration::from_millis(500);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Bound, and not yet answering.
@@ -63,10 +64,10 @@ impl Sockets {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
-                (stream, peer) = connection::accept(&self.http) => {
+                (stream, peer) = net::accept(&self.http) => {
                     connections.spawn(guard(answer(site.clone(), stream, Peer::Network(peer.remote), stopped.clone())));
                 }
-                (stream, peer, tls) = connection::accept_tls(self.https.as_ref()) => {
+                (stream, peer, tls) = net::accept_tls(self.https.as_ref()) => {
                     let (site, stopped) = (site.clone(), stopped.clone());
                     connections.spawn(guard(async move {
                         if let Some(stream) = tls.accept_https(stream, &peer).await {
@@ -82,7 +83,9 @@ impl Sockets {
             }
         }
         drop(self);
-        tokio::time::timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await.ok();
+        crate::sys::clock::timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} })
+            .await
+            .ok();
     }
 
     async fn accept_owner(&self) -> UnixStream {
@@ -90,7 +93,7 @@ impl Sockets {
         loop {
             match control.accept().await {
                 Ok(stream) => return stream,
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+                Err(_) => crate::sys::clock::sleep(ACCEPT_PAUSE).await,
             }
         }
     }

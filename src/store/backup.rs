@@ -1,33 +1,33 @@
 //! Backups. A backup is one state of the tables, taken just after a fold, as a compact LMDB file.
 
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 
 use super::check::{Findings, check};
 use super::disk::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
-use super::structure::{self, Scrutiny};
+use super::structure::{self, Depth};
 use super::tables::Tables;
 use super::{Disk, Result, Space, StoreError};
+use crate::sys::channel;
+use crate::sys::fs::{self, File};
+use crate::sys::thread::Thread;
 
 /// A backup being read. Until it is dropped, the pages that the tables free are not reused.
 pub struct Backup {
     /// About how many bytes it has.
     pub size: u64,
     bytes: BufReader<PipeReader>,
-    copier: Option<JoinHandle<Result<()>>>,
+    copier: Option<Thread<Result<()>>>,
 }
 
 impl Disk {
     /// Begins a backup of everything committed so far. This blocks.
     pub fn backup(self: &Arc<Self>) -> Result<Backup> {
-        let (disk, (reply, replied)) = (self.clone(), mpsc::channel());
+        let (disk, (reply, replied)) = (self.clone(), channel::channel());
         self.folder.fold_then(move |folded| drop(reply.send(folded.and_then(|()| disk.begin_copy()))));
         replied.recv().unwrap_or(Err(StoreError::Stopped))
     }
@@ -64,7 +64,7 @@ impl BackupWriter {
 
     /// `directory` must be empty, or not exist.
     pub fn create(directory: &Path) -> Result<Self> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        fs::create_directory(directory)?;
         let lock = disk::lock(directory)?;
         if fs::read_dir(directory)?
             .flatten()
@@ -72,8 +72,7 @@ impl BackupWriter {
         {
             return Err(io::Error::other("it is not empty").into());
         }
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(directory.join(Self::PARTIAL))?;
+        let file = fs::create(&directory.join(Self::PARTIAL))?;
         Ok(Self { directory: directory.into(), file, lock })
     }
 
@@ -85,7 +84,7 @@ impl BackupWriter {
     pub fn finish(self, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
         self.file.sync_all()?;
         let (partial, tables) = (self.directory.join(Self::PARTIAL), self.directory.join(TABLES));
-        structure::verify(&partial, Scrutiny::Glance)?;
+        structure::verify(&partial, Depth::Quick)?;
         fs::rename(partial, &tables)?;
         // The broker may be of another version than this program.
         let format = Tables::open(&tables, Durability::Synced)?.format()?;

@@ -7,7 +7,7 @@ use super::disk::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::ops::{self, Op};
-use super::structure::{self, Scrutiny};
+use super::structure::{self, Depth};
 use super::tables::{self, Tables};
 use super::{OwnerId, Result, Seq, Space, StoreError};
 
@@ -52,7 +52,7 @@ impl Findings {
 pub fn check(directory: &Path, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
     let _lock = disk::lock_existing(directory)?;
     let (mut findings, path) = (Findings::default(), directory.join(TABLES));
-    if findings.survived(structure::verify(&path, Scrutiny::Full))? {
+    if findings.survived(structure::verify(&path, Depth::Full))? {
         let tables = Tables::open(&path, Durability::Synced)?;
         let read = tables
             .verify(&mut findings, visit)

@@ -1,20 +1,19 @@
 //! Shrinking a stopped data directory. The tables are replaced by a copy only once that is whole and synced.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
 use super::disk::{self, FILES, TABLES};
 use super::replica::MEMBER_FILE;
-use super::structure::{self, Scrutiny};
+use super::structure::{self, Depth};
 use super::unfolded::Unfolded;
 use super::{Disk, Result};
+use crate::sys::fs;
 
 /// Returns the size of the files before and after.
 pub fn compact(directory: &Path) -> Result<(u64, u64)> {
-    let size = || FILES.into_iter().flat_map(|name| directory.join(name).metadata()).map(|file| file.len()).sum();
+    let size = || FILES.into_iter().map(|name| fs::size(&directory.join(name))).sum();
     let lock = disk::lock_existing(directory)?;
-    structure::verify(&directory.join(TABLES), Scrutiny::Full)?;
+    structure::verify(&directory.join(TABLES), Depth::Full)?;
     let before = size();
     drop(lock);
 
@@ -27,7 +26,7 @@ pub fn compact(directory: &Path) -> Result<(u64, u64)> {
 impl Disk {
     fn shrink(self: &std::sync::Arc<Self>) -> Result<()> {
         // Only its cluster knows which of a member's entries are committed, and which other nodes still need.
-        let is_member = self.directory().join(MEMBER_FILE).exists();
+        let is_member = fs::exists(&self.directory().join(MEMBER_FILE))?;
         if !is_member {
             self.local_log()?;
         }
@@ -44,17 +43,16 @@ impl Disk {
 
     fn replace_tables_with_copy(&self) -> Result<()> {
         let path = self.directory().join(TABLES);
-        let (copy, original) = (path.with_extension("partial"), path.metadata()?);
+        let copy = path.with_extension("partial");
         let write = || {
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
             // Whoever runs this may not be the user that the broker runs as.
-            fchown(&file, Some(original.uid()), Some(original.gid()))?;
+            let mut file = fs::create_for_owner_of(&copy, &path)?;
             self.tables.lmdb.copier()?(&mut file)?;
             file.sync_all()?;
-            structure::verify(&copy, Scrutiny::Full)
+            structure::verify(&copy, Depth::Full)
         };
         write().inspect_err(|_| drop(fs::remove_file(&copy)))?;
         fs::rename(copy, path)?;
-        Ok(File::open(self.directory())?.sync_all()?)
+        Ok(fs::sync(self.directory())?)
     }
 }

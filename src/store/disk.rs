@@ -1,25 +1,23 @@
 //! The data directory: its lock, its format version and its files.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Instant, SystemTime};
-
-use parking_lot::Mutex;
-use tempfile::{NamedTempFile, TempDir};
+use std::time::Duration;
 
 use super::folder::Folder;
 use super::journal::{self, Entry, Journal};
 use super::lmdb::Durability;
 use super::pressure::{Part, Pressure};
 use super::replica::{MEMBER_FILE, Replica};
-use super::structure::{self, Scrutiny};
+use super::structure::{self, Depth};
 use super::tables::Tables;
 use super::{Damage, LaneId, Log, Payload, Result, StoreError, ops};
-use crate::failure::Failure;
+use crate::sys::clock;
+use crate::sys::clock::Instant;
+use crate::sys::failure::Failure;
+use crate::sys::fs::{self, File, TempDir};
+use crate::sys::sync::Mutex;
 
 /// The version of everything in the data directory. A change to any stored form raises it, and
 /// comes with a migration and with new samples in `tests/faults/upgrades`.
@@ -40,7 +38,7 @@ pub struct Disk {
     /// That of the node which runs on it.
     pub failure: Failure,
     /// Both clocks as they were when it was opened, which shows whether the wall clock has stepped since.
-    pub opened: (Instant, SystemTime),
+    pub opened: (Instant, Duration),
     damaged: AtomicU64,
     /// The messages of damaged journal entries, until their queues are known.
     unreported: Mutex<Vec<(LaneId, Damage)>>,
@@ -52,7 +50,7 @@ pub struct Disk {
 impl Disk {
     /// Opens a data directory, creating it if need be. One that is in use or too new is left untouched.
     pub fn open(directory: &Path) -> Result<Arc<Self>> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        fs::create_directory(directory)?;
         Self::open_in(directory.to_owned(), None, Failure::default())
     }
 
@@ -73,8 +71,8 @@ impl Disk {
         let established = marked.is_some();
         let path = directory.join(TABLES);
         // LMDB would take a missing or empty file for a new one.
-        if established || fs::metadata(&path).is_ok_and(|file| file.len() > 0) {
-            structure::verify(&path, Scrutiny::Glance)?;
+        if established || fs::size(&path) > 0 {
+            structure::verify(&path, Depth::Quick)?;
         }
         let tables = Arc::new(Tables::open(&path, durability)?);
         tables.format()?;
@@ -96,7 +94,7 @@ impl Disk {
             journal,
             pressure,
             failure,
-            opened: (Instant::now(), SystemTime::now()),
+            opened: (Instant::now(), clock::since_1970()),
             damaged,
             unreported,
             directory,
@@ -125,7 +123,7 @@ impl Disk {
         // crash at any point leaves a usable directory.
         for name in ["FORMAT"].into_iter().chain(FILES) {
             remove_environment(&self.directory.join(name))?;
-            self.lock.sync_all()?;
+            fs::sync(&self.directory)?;
         }
         self.lock.unlock()?;
         let failure = self.failure.clone();
@@ -164,7 +162,7 @@ impl Disk {
 
     /// Replays the unfolded journal, and returns the log of a node that stands alone.
     pub fn local_log(self: &Arc<Self>) -> Result<Box<dyn Log>> {
-        if self.directory.join(MEMBER_FILE).exists() {
+        if fs::exists(&self.directory.join(MEMBER_FILE))? {
             return Err(StoreError::Replicated);
         }
         self.journal.resume()?;
@@ -213,11 +211,8 @@ impl Disk {
     pub(super) fn set_aside(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         self.damaged.fetch_add(1, Relaxed);
         let folder = self.directory.join("damaged");
-        fs::create_dir_all(&folder)?;
-        let mut file = File::options().create(true).append(true).open(folder.join(name))?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        File::open(&folder)?.sync_all()?;
+        fs::create_directory(&folder)?;
+        fs::append(&folder, name, bytes)?;
         Ok(folder.join(name))
     }
 
@@ -229,19 +224,14 @@ impl Disk {
 
 pub(super) fn remove_environment(path: &Path) -> Result<()> {
     for path in [path, &path.with_extension("mdb-lock")] {
-        fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        fs::remove_if_present(path)?;
     }
     Ok(())
 }
 
 /// Keeps every other broker and tool out of `directory` while the file is open.
 pub(super) fn lock(directory: &Path) -> Result<File> {
-    let lock = File::open(directory)?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::InUse,
-        TryLockError::Error(error) => error.into(),
-    })?;
-    Ok(lock)
+    fs::lock_directory(directory)?.ok_or(StoreError::InUse)
 }
 
 /// For tools, which make nothing where there is nothing.
@@ -252,29 +242,23 @@ pub(super) fn lock_existing(directory: &Path) -> Result<File> {
 
 /// The format that `directory` has been marked with. One that this version does not know is refused.
 fn marked_format(directory: &Path) -> Result<Option<u32>> {
-    match fs::read(directory.join("FORMAT")) {
-        Ok(text) => match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
-            Ok(format @ 1..=FORMAT) => Ok(Some(format)),
-            Ok(found @ 1..) => Err(StoreError::TooNew { found }),
-            _ => Err(StoreError::Damaged("the file FORMAT does not hold a version number".into())),
-        },
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
+    let Some(text) = fs::read_if_present(&directory.join("FORMAT"))? else { return Ok(None) };
+    match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
+        Ok(format @ 1..=FORMAT) => Ok(Some(format)),
+        Ok(found @ 1..) => Err(StoreError::TooNew { found }),
+        _ => Err(StoreError::Damaged("the file FORMAT does not hold a version number".into())),
     }
 }
 
 /// Marks a directory as complete: from now on, a file that is missing has been lost.
 pub(super) fn mark_format(directory: &Path, format: u32) -> Result<()> {
     // A commit syncs a file's contents, but not its name.
-    let sync = |path: PathBuf| File::open(path)?.sync_all();
-    FILES.into_iter().chain(["."]).try_for_each(|name| sync(directory.join(name)))?;
-    let mut file = NamedTempFile::new_in(directory)?;
-    writeln!(file, "{format}")?;
-    file.as_file().sync_all()?;
-    file.persist(directory.join("FORMAT")).map_err(std::io::Error::from)?;
-    sync(directory.into())?;
+    for name in FILES.into_iter().chain(["."]) {
+        fs::sync(&directory.join(name))?;
+    }
+    fs::replace(directory, "FORMAT", format!("{format}\n").as_bytes())?;
     // A parent that cannot be read was not made by the broker.
-    sync(directory.join("..")).ok();
+    fs::sync(&directory.join("..")).ok();
     Ok(())
 }
 

@@ -4,18 +4,18 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::time::Duration;
 
 use super::journal::Entry;
 use super::pressure::{Part, Pressure, RETRY_PAUSE};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
 use super::{HUGE, LaneId, Result, Seq, StoreError, Ticket, ops};
-use crate::failure::Failure;
+use crate::sys::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crate::sys::clock::Instant;
+use crate::sys::failure::Failure;
+use crate::sys::sync::Mutex;
+use crate::sys::thread::{self, Thread};
 
 /// A fold begins when this much would be written, or this much journal has piled up, or at this age.
 const WEIGHT_LIMIT: usize = 4 << 20;
@@ -69,12 +69,12 @@ pub struct Folder {
     requests: Sender<Request>,
     shared: Arc<Shared>,
     pressure: Arc<Pressure>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Folder {
     pub fn start(tables: Arc<Tables>, pressure: Arc<Pressure>, failure: &Failure) -> Result<Self> {
-        let (requests, received) = mpsc::channel();
+        let (requests, received) = channel::channel();
         let shared = Arc::new(Shared { folded: tables.folded()?.into(), ..Shared::default() });
         let worker = Worker {
             tables,
@@ -120,7 +120,7 @@ impl Folder {
     }
 
     fn ask(&self, request: impl FnOnce(Sender<Result<()>>) -> Request) -> Result<()> {
-        let (reply, replied) = mpsc::channel();
+        let (reply, replied) = channel::channel();
         self.requests.send(request(reply)).map_err(|_| StoreError::Stopped)?;
         replied.recv().unwrap_or(Err(StoreError::Stopped))
     }
@@ -143,8 +143,7 @@ impl Folder {
     pub fn stop(&self) {
         self.requests.send(Request::Stop).ok();
         // A listener can be the last to let go of the disk, on the folder's own thread.
-        if let Some(thread) = self.thread.lock().take().filter(|thread| thread.thread().id() != thread::current().id())
-        {
+        if let Some(thread) = self.thread.lock().take().filter(|thread| !thread.is_current()) {
             thread.join().ok();
         }
     }
@@ -173,7 +172,7 @@ impl Worker {
     fn run(mut self, requests: &Receiver<Request>) {
         let mut journal_bytes = 0;
         loop {
-            let request = match crate::heap::next_request(requests, self.due) {
+            let request = match crate::sys::channel::next_request(requests, self.due) {
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 Ok(Request::Replace(source, reply)) => {
                     journal_bytes = 0;

@@ -10,7 +10,6 @@
 mod tests;
 
 use std::ops::Bound;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -18,11 +17,13 @@ use std::time::Duration;
 
 use heed::types::Bytes as Raw;
 use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, MdbError, PutFlags, RoTxn, RwTxn, WithoutTls};
-use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Result, StoreError, Watchdog, map_size};
+use crate::sys::fs::{self, File};
+use crate::sys::memory;
+use crate::sys::sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// What one 4 KiB page holds after its header.
 pub const PIECE_SIZE: usize = 4080;
@@ -128,7 +129,12 @@ impl Lmdb {
                 if edit.appended > 0 && opened.used_bytes() + edit.appended > opened.room() {
                     return Err(heed::Error::Mdb(MdbError::MapFull).into());
                 }
-                self.commits.watch(edit.written + edit.appended, || edit.txn.commit())?;
+                self.commits.watch(edit.written + edit.appended, || -> Result<()> {
+                    fs::admit_write(|| {
+                        ((edit.written + edit.appended) as u64).saturating_sub(opened.reusable_bytes())
+                    })?;
+                    Ok(edit.txn.commit()?)
+                })?;
                 return Ok(result);
             }
         }
@@ -186,7 +192,7 @@ impl Lmdb {
     }
 
     fn open_file(&self, state: &mut State) -> Result<()> {
-        let length = std::fs::metadata(&self.path).map_or(0, |file| file.len());
+        let length = fs::size(&self.path);
         let needed = usize::try_from(length).map_err(std::io::Error::other)?;
         let replaced = state.opened().map_or(0, |opened| opened.env.info().map_size);
         self.reopen(state, needed, map_size::choose(needed, replaced)).map(drop)
@@ -206,8 +212,8 @@ impl Lmdb {
     pub fn replace(&self, source: &Path) -> Result<()> {
         let mut state = self.exclusively(RwLock::write);
         *state = State::Lost;
-        if source.try_exists()? {
-            std::fs::rename(source, &self.path)?;
+        if fs::exists(source)? {
+            fs::rename(source, &self.path)?;
         }
         self.open_file(&mut state)
     }
@@ -217,11 +223,11 @@ impl Lmdb {
     }
 
     /// A function that writes the map as it then is to a new LMDB file, with no free pages.
-    pub fn copier(&self) -> Result<impl FnOnce(&mut std::fs::File) -> Result<()> + Send + use<>> {
+    pub fn copier(&self) -> Result<impl FnOnce(&mut File) -> Result<()> + Send + use<>> {
         let opened = self.usable()?;
         let env = opened.env.clone();
         let copy = opened.copies.clone();
-        Ok(move |file: &mut std::fs::File| {
+        Ok(move |file: &mut File| {
             let copied = env.copy_to_file(file, heed::CompactionOption::Enabled);
             drop(env);
             drop(copy);
@@ -236,8 +242,7 @@ impl Lmdb {
 
     /// The bytes of the file that later writes take before it grows.
     pub fn reusable_bytes(&self) -> u64 {
-        let size = self.state.read().opened().and_then(|opened| opened.env.real_disk_size().ok());
-        size.unwrap_or(0).saturating_sub(self.used_bytes())
+        self.state.read().opened().map_or(0, Opened::reusable_bytes)
     }
 
     /// Stops the pages read so far from counting as the process's memory. They stay in the page cache.
@@ -249,7 +254,7 @@ impl Lmdb {
         let length = opened.extent().min(env.info().map_size);
         // SAFETY: the range lies in LMDB's read-only shared mapping of the file, which lives while
         // the lock is held. Its pages fault back in with the same contents.
-        let advised = unsafe { rustix::mm::madvise(*address as *mut _, length, rustix::mm::Advice::LinuxDontNeed) };
+        let advised = unsafe { memory::release_mapped(*address, length) };
         if let Err(error) = advised {
             tracing::debug!(%error, "cannot release mapped pages");
         }
@@ -259,14 +264,13 @@ impl Lmdb {
 impl Opened {
     #[allow(unsafe_code, reason = "heed cannot promise that no one else changes a mapped file")]
     fn new(path: &Path, durability: Durability, needed: usize, wanted: usize) -> Result<Self> {
-        let unsynced = if durability == Durability::Unsynced { EnvFlags::NO_SYNC } else { EnvFlags::empty() };
+        let unsynced =
+            if durability == Durability::Synced && fs::needs_syncs() { EnvFlags::empty() } else { EnvFlags::NO_SYNC };
         // LMDB would leave its lock file sparse and write to it through a map: SIGBUS, on a full disk.
         let mut lock_file = path.as_os_str().to_owned();
         lock_file.push("-lock");
-        if std::fs::metadata(&lock_file).map_or(true, |file| file.len() < LOCK_FILE_SIZE as u64) {
-            let mut file =
-                std::fs::File::options().create(true).write(true).truncate(true).mode(0o600).open(lock_file)?;
-            std::io::Write::write_all(&mut file, &[0; LOCK_FILE_SIZE])?;
+        if fs::size(lock_file.as_ref()) < LOCK_FILE_SIZE as u64 {
+            std::io::Write::write_all(&mut fs::create(lock_file.as_ref())?, &[0; LOCK_FILE_SIZE])?;
         }
         let mut size = wanted;
         let env = loop {
@@ -285,7 +289,7 @@ impl Opened {
             Ok::<_, heed::Error>(map.map_or(CommitOrAbort::Abort(()), CommitOrAbort::Commit))
         })?;
         let map = map.commit().ok_or_else(|| StoreError::Damaged(format!("{} has no root", path.display())))?;
-        Ok(Self { address: mapped_address(path), env, map, broken: false.into(), copies: Arc::default() })
+        Ok(Self { address: memory::mapped_address(path), env, map, broken: false.into(), copies: Arc::default() })
     }
 
     /// A transaction that has begun, or `None` if the environment has to be opened again first.
@@ -302,6 +306,10 @@ impl Opened {
         (stat.branch_pages + stat.leaf_pages + stat.overflow_pages) * stat.page_size as usize
     }
 
+    fn reusable_bytes(&self) -> u64 {
+        self.env.real_disk_size().unwrap_or(0).saturating_sub(self.used_bytes() as u64)
+    }
+
     /// How much of the map appends may fill. LMDB needs fresh pages even to delete, so a map that cannot grow
     /// could otherwise never be emptied.
     fn room(&self) -> usize {
@@ -311,16 +319,8 @@ impl Opened {
 
     /// The bytes of the map up to the end of the last page that has been used.
     fn extent(&self) -> usize {
-        (self.env.info().last_page_number + 1) * rustix::param::page_size()
+        (self.env.info().last_page_number + 1) * memory::page_size()
     }
-}
-
-/// LMDB does not say where it mapped its file; Linux does.
-fn mapped_address(path: &Path) -> Option<usize> {
-    let (path, maps) = (path.canonicalize().ok()?, std::fs::read_to_string("/proc/self/maps").ok()?);
-    let suffix = format!(" {}", path.to_str()?);
-    let line = maps.lines().find(|line| line.contains(" r--s ") && line.ends_with(&suffix))?;
-    usize::from_str_radix(line.split_once('-')?.0, 16).ok()
 }
 
 pub type Pair<'t> = (&'t [u8], &'t [u8]);

@@ -3,7 +3,7 @@
 //! A map only reserves addresses, so it is made large enough that it seldom has to grow. Where the process's
 //! addresses are limited, as by `ulimit -v`, it follows the file instead, and leaves some for the heap.
 
-use rustix::process::{Resource, getrlimit};
+use crate::sys::memory;
 
 const USUAL: usize = 1 << 40;
 /// What a map starts with under a limit.
@@ -15,8 +15,8 @@ const STEP: usize = 8 << 20;
 
 /// The size for a map that has outgrown, or has to hold, `needed` bytes. It replaces one of `replaced` bytes.
 pub fn choose(needed: usize, replaced: usize) -> usize {
-    let limit = getrlimit(Resource::As).current.and_then(|limit| usize::try_from(limit).ok());
-    within(needed, limit.map(|limit| (limit + replaced).saturating_sub(addresses_in_use())))
+    let limit = memory::address_limit();
+    within(needed, limit.map(|limit| (limit + replaced).saturating_sub(memory::addresses_in_use())))
 }
 
 fn within(needed: usize, available: Option<usize>) -> usize {
@@ -31,12 +31,6 @@ fn within(needed: usize, available: Option<usize>) -> usize {
 pub fn next_smaller(size: usize, needed: usize) -> Option<usize> {
     let least = needed.max(1).next_multiple_of(STEP);
     (size > least).then(|| least + (size - least) / 2 / STEP * STEP)
-}
-
-fn addresses_in_use() -> usize {
-    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = statm.split(' ').next().and_then(|pages| pages.parse().ok()).unwrap_or(0);
-    pages * rustix::param::page_size()
 }
 
 #[cfg(test)]

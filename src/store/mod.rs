@@ -143,7 +143,7 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// Runs blocking work of the store off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    crate::failure::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
+    crate::sys::failure::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
 }
 
 pub struct Store {
@@ -152,7 +152,7 @@ pub struct Store {
     overlay: Arc<Overlay>,
     pager: Pager,
     next_owner: AtomicU64,
-    large_write: parking_lot::Mutex<()>,
+    large_write: crate::sys::sync::Mutex<()>,
 }
 
 impl Store {
@@ -322,7 +322,7 @@ impl Store {
             if !self.is_congested() {
                 return true;
             }
-            std::thread::sleep(STEP);
+            crate::sys::thread::sleep(STEP);
         }
         false
     }

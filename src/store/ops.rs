@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use foldhash::HashMap;
 
 use super::{Damage, Item, LaneId, OwnerId, Payload, Seq, Ticket};
-use crate::codec::{Malformed, Reader};
+use crate::sys::hash::HashMap;
+use crate::wire::{Malformed, Reader};
 
 /// Payloads of this size are passed by reference and stored once.
 pub const LARGE: usize = 16 * 1024;

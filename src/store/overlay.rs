@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use super::lmdb::View;
 use super::tables::{Tables, record_key, record_value};
 use super::{Result, Space, StoreError, Ticket};
+use crate::sys::sync::Mutex;
 
 /// How many recent writes a scan copies at first, and at most.
 const FIRST_STRETCH: usize = 16;

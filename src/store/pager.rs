@@ -3,20 +3,19 @@
 //!
 //! Requests are served in order, so a page holds everything written to scratch before it was asked for.
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::time::Duration;
 
 use super::lmdb::Durability;
 use super::pressure::{Part, RETRY_PAUSE};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
 use super::{Disk, LaneId, Ops, Page, Result, Seq};
+use crate::sys::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crate::sys::clock::Instant;
+use crate::sys::fs::{self, File};
+use crate::sys::sync::Mutex;
+use crate::sys::thread::{self, Thread};
 
 /// Scratch is written once this much waits, or at this age.
 const WRITE_WEIGHT: usize = 1 << 20;
@@ -41,13 +40,13 @@ enum Request {
 pub struct Pager {
     disk: Arc<Disk>,
     requests: Sender<Request>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Pager {
     pub fn start(disk: Arc<Disk>) -> Result<Self> {
         disk.remove_scratch()?;
-        let (requests, received) = mpsc::channel();
+        let (requests, received) = channel::channel();
         let worker = Worker { disk: disk.clone(), scratch: None, unwritten: Unfolded::default(), due: None, read: 0 };
         let thread = disk.failure.spawn_thread("pager", move || worker.run(&received))?;
         Ok(Self { disk, requests, thread: Mutex::new(Some(thread)) })
@@ -69,7 +68,7 @@ impl Pager {
     pub fn stop(&self) {
         self.requests.send(Request::Stop).ok();
         let thread = self.thread.lock().take();
-        thread.map(JoinHandle::join);
+        thread.map(Thread::join);
     }
 }
 
@@ -86,7 +85,7 @@ impl Worker {
     fn run(mut self, requests: &Receiver<Request>) {
         loop {
             let due = self.due.or_else(|| self.is_mostly_empty().then(|| Instant::now() + ALARM_CHECK));
-            match crate::heap::next_request(requests, due) {
+            match crate::sys::channel::next_request(requests, due) {
                 Ok(Request::Write(ops)) => self.absorb(ops),
                 Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
                     Ok(page) => done(page),
@@ -99,7 +98,7 @@ impl Worker {
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) if self.due.is_some() => {}
                 Err(RecvTimeoutError::Timeout) if self.disk.pressure.is_alarmed() => self.write(),
-                Err(RecvTimeoutError::Timeout) => crate::heap::trim(),
+                Err(RecvTimeoutError::Timeout) => crate::sys::heap::trim(),
             }
             if self.due.is_some_and(|due| due <= Instant::now()) {
                 self.write();
@@ -190,12 +189,12 @@ impl Worker {
         }
         let path = self.disk.scratch_copy_path();
         let copy = || {
-            lmdb.copier()?(&mut File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?)?;
+            lmdb.copier()?(&mut fs::create(&path)?)?;
             let large = File::open(self.disk.scratch_path())?;
             lmdb.replace(&path)?;
             self.close_aside(large)
         };
-        copy().inspect_err(|_| drop(std::fs::remove_file(&path)))
+        copy().inspect_err(|_| drop(fs::remove_file(&path)))
     }
 
     /// Freeing a large file takes a while, and is done by whoever closes it last.

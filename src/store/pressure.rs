@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
 use super::StoreError;
 use super::disk::SCRATCH;
 use super::lmdb::Durability;
 use super::reserve::Reserve;
+use crate::sys::fs;
+use crate::sys::hash::HashMap;
+use crate::sys::sync::Mutex;
 
 /// How many bytes may wait for the folder and for scratch before publishers wait too.
 const BACKLOG_LIMIT: usize = 6 << 20;
@@ -127,7 +127,7 @@ impl Pressure {
 
     /// The bytes free on the data directory's disk.
     pub fn free_space(&self) -> Option<u64> {
-        rustix::fs::statvfs(&self.directory).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+        fs::space(&self.directory).ok().map(|space| space.free)
     }
 
     pub(super) fn set_reusable(&self, part: Part, bytes: Option<u64>) {
@@ -150,7 +150,7 @@ impl Pressure {
             .free_limit()
             .saturating_add(reserve.owed())
             .saturating_sub(free + reusable[Part::Tables as usize].unwrap_or(0));
-        let scratch = || self.directory.join(SCRATCH).metadata().map_or(0, |file| file.len());
+        let scratch = || fs::size(&self.directory.join(SCRATCH));
         self.short_of_space.store(lacking > 0 && lacking > scratch(), SeqCst);
 
         let free = free + reusable.into_iter().flatten().min().unwrap_or(0);

@@ -1,14 +1,11 @@
 //! The data directory as a cluster uses it. A journal entry is no longer committed by being
 //! synced here, so appending and folding are separate steps, and the tables can be copied whole.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use tempfile::NamedTempFile;
 
 use super::disk::remove_environment;
 use super::journal::{self, Entry};
@@ -17,12 +14,13 @@ use super::overlay::Overlay;
 use super::pressure::Part;
 use super::tables::{self, record_key, record_value};
 use super::{Disk, Ops, Result, Space, StoreError};
-use crate::codec::Reader;
+use crate::sys::fs;
+use crate::wire::Reader;
 
 /// Marks a directory as a cluster member's, and holds what only that member knows.
 pub(super) const MEMBER_FILE: &str = "cluster.json";
 /// The cluster's own records in the tables, each keyed by the index of the entry that made it.
-const LANDMARKS: Space = Space { owner: 0, kind: u8::MAX };
+const MEMBERSHIP_MARKS: Space = Space { owner: 0, kind: u8::MAX };
 const CHUNK_SIZE: usize = 1 << 20;
 /// Mapped pages are released after this many chunks.
 const CHUNKS_PER_RELEASE: usize = 8;
@@ -32,20 +30,23 @@ const CHUNKS_PER_RELEASE: usize = 8;
 pub struct Progress {
     pub folded: u64,
     /// The landmarks through `folded`, oldest first.
-    pub landmarks: Vec<(u64, Vec<u8>)>,
+    pub membership_marks: Vec<(u64, Vec<u8>)>,
 }
 
 impl Progress {
     fn of(view: View<'_>) -> Result<Self> {
-        let (folded, prefix, mut landmarks) = (tables::folded_in(view)?, record_key(LANDMARKS, &[]), Vec::new());
+        let (folded, prefix, mut membership_marks) =
+            (tables::folded_in(view)?, record_key(MEMBERSHIP_MARKS, &[]), Vec::new());
         for pair in view.scan(&prefix, prefix.len())? {
             let (key, stored) = pair?;
-            let landmark = Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?.ok());
-            let (index, value) = landmark.ok_or_else(|| StoreError::Damaged("the list of cluster members".into()))?;
+            let membership_mark =
+                Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?.ok());
+            let (index, value) =
+                membership_mark.ok_or_else(|| StoreError::Damaged("the list of cluster members".into()))?;
             // A fold writes records ahead of its mark.
-            landmarks.extend((index <= folded).then(|| (index, value.into_owned())));
+            membership_marks.extend((index <= folded).then(|| (index, value.into_owned())));
         }
-        Ok(Self { folded, landmarks })
+        Ok(Self { folded, membership_marks })
     }
 }
 
@@ -54,28 +55,20 @@ pub struct Replica(pub Arc<Disk>);
 
 impl Replica {
     pub fn read_member_file(&self) -> Result<Option<Vec<u8>>> {
-        match fs::read(self.0.directory().join(MEMBER_FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => Ok(Some(read?)),
-        }
+        Ok(fs::read_if_present(&self.0.directory().join(MEMBER_FILE))?)
     }
 
     /// Replaces the member file, or removes it, whole and synced.
     pub fn write_member_file(&self, contents: Option<&[u8]>) -> Result<()> {
-        let path = self.0.directory().join(MEMBER_FILE);
         if let Some(contents) = contents {
-            let mut file = NamedTempFile::new_in(self.0.directory())?;
-            file.write_all(contents)?;
-            file.as_file().sync_all()?;
-            file.persist(path).map_err(std::io::Error::from)?;
-        } else if path.exists() {
-            fs::remove_file(path)?;
+            return Ok(fs::replace(self.0.directory(), MEMBER_FILE, contents)?);
         }
+        fs::remove_if_present(&self.0.directory().join(MEMBER_FILE))?;
         self.sync_directory()
     }
 
     fn sync_directory(&self) -> Result<()> {
-        Ok(File::open(self.0.directory())?.sync_all()?)
+        Ok(fs::sync(self.0.directory())?)
     }
 
     /// Whether no broker has ever run on it.
@@ -141,11 +134,7 @@ impl Replica {
 
     /// The bytes of the journal's files.
     pub fn journal_size(&self) -> u64 {
-        journal::FILES
-            .into_iter()
-            .flat_map(|name| self.0.directory().join(name).metadata())
-            .map(|file| file.len())
-            .sum()
+        journal::FILES.into_iter().map(|name| fs::size(&self.0.directory().join(name))).sum()
     }
 
     /// Gives back the room of journal files that are larger than usual, and have no entry after `spent`.
@@ -166,7 +155,7 @@ impl Replica {
 
     /// Gives entry `index`, which is the next to be folded, a landmark, and drops those in `spent`.
     pub fn mark(&self, index: u64, value: &[u8], spent: impl Iterator<Item = u64>) {
-        let (mut ops, key) = (Ops::for_entry(0), |index: u64| record_key(LANDMARKS, &index.to_be_bytes()));
+        let (mut ops, key) = (Ops::for_entry(0), |index: u64| record_key(MEMBERSHIP_MARKS, &index.to_be_bytes()));
         ops.put(&key(index), value);
         spent.for_each(|index| ops.delete(&key(index)));
         self.fold(index - 1, Some(ops.seal(0).joined()));
@@ -225,8 +214,8 @@ impl Replica {
     /// Puts imported tables in the place of those in use, and drops whatever was waiting to be folded.
     pub fn install(&self, import: &Import) -> Result<()> {
         import.lmdb.close();
-        if import.path.exists() {
-            File::open(&import.path)?.sync_all()?;
+        if fs::exists(&import.path)? {
+            fs::sync(&import.path)?;
         }
         self.0.folder.replace_tables(import.path.clone())?;
         self.sync_directory()
@@ -253,7 +242,7 @@ impl Import {
         })?;
         self.lmdb.release_pages();
         // Syncing as it comes keeps the last sync, which the node has to wait for, short.
-        Ok(File::open(&self.path)?.sync_data()?)
+        Ok(fs::sync(&self.path)?)
     }
 
     pub fn progress(&self) -> Result<Progress> {

@@ -2,8 +2,9 @@
 //!
 //! LMDB needs fresh pages even to delete, so without it consumers could not free a full disk.
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+
+use crate::sys::fs;
 
 const LARGEST: u64 = 16 << 20;
 /// On a small disk it takes no more than one part in this many.
@@ -20,9 +21,9 @@ pub struct Reserve {
 
 impl Reserve {
     pub fn new(directory: &Path) -> Self {
-        let disk = rustix::fs::statvfs(directory).map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize));
+        let disk = fs::space(directory).map_or(0, |space| space.total);
         let (path, size) = (directory.join("reserve"), LARGEST.min(disk / SHARE));
-        Self { held: fs::metadata(&path).is_ok_and(|file| file.len() >= size), path, size, spent: false }
+        Self { held: size > 0 && fs::size(&path) >= size, path, size, spent: false }
     }
 
     /// The free space that belongs to the reserve, and is not for publishers to use up.
@@ -42,8 +43,7 @@ impl Reserve {
         if self.held || self.size == 0 || spare <= self.size {
             return 0;
         }
-        let allocate = |file| Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, self.size)?);
-        if let Err(error) = File::create(&self.path).and_then(allocate) {
+        if let Err(error) = fs::allocate(&self.path, self.size) {
             tracing::debug!(%error, "cannot reserve disk space");
             return 0;
         }

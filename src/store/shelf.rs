@@ -10,8 +10,8 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Inventory, Result, Space, Store, Ticket};
-use crate::codec::Reader;
 use crate::message::Millis;
+use crate::wire::Reader;
 
 /// The due time, a ticket and a counter. Tickets rise across restarts, so keys are never reused.
 type Key = [u8; 20];

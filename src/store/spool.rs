@@ -1,12 +1,9 @@
 //! A file with no name, for the parts of messages that a connection has received and cannot publish yet.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-
-use rustix::fs::{FallocateFlags, fallocate};
 
 use super::Store;
+use crate::sys::fs::BlockFile;
 
 /// A stretch of a [`Spool`]. It has to be given back with [`Spool::free`].
 #[derive(Debug)]
@@ -17,14 +14,14 @@ pub struct Extent {
 
 #[derive(Debug)]
 pub struct Spool {
-    file: File,
+    file: BlockFile,
     end: u64,
     extents: usize,
 }
 
 impl Store {
     pub fn spool(&self) -> io::Result<Spool> {
-        Ok(Spool { file: tempfile::tempfile_in(self.disk.directory())?, end: 0, extents: 0 })
+        Ok(Spool { file: BlockFile::unnamed(self.disk.directory())?, end: 0, extents: 0 })
     }
 }
 
@@ -49,7 +46,7 @@ impl Spool {
     pub fn free(&mut self, Extent { offset, length }: Extent) {
         self.extents -= 1;
         // Where the file system has no holes, the room comes back when the spool is dropped.
-        fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length as u64).ok();
+        self.file.punch_hole(offset, length as u64).ok();
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,11 +3,10 @@
 //! LMDB trusts its file and reads it through a map, so it answers a missing page with SIGBUS and a
 //! damaged one with a wild read. The layout here is that of its data version 1 on 64-bit machines.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{Result, StoreError};
+use crate::sys::fs::{self, BlockFile};
 
 /// LMDB's magic number, and its data version.
 const MAGIC: u64 = 0x1_BEEF_C0DE;
@@ -25,9 +24,9 @@ const MAX_DEPTH: u64 = 32;
 const GLANCE_PAGES: u64 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scrutiny {
+pub enum Depth {
     /// The first pages of the trees; all of their pages if the file may have been cut short.
-    Glance,
+    Quick,
     /// Every page, and the order of the keys.
     Full,
 }
@@ -44,34 +43,34 @@ fn part(bytes: &[u8], at: usize, length: usize) -> Result<&[u8], Fault> {
     bytes.get(at..at + length).ok_or_else(|| "a record runs past the end of its page".into())
 }
 
-pub fn verify(path: &Path, scrutiny: Scrutiny) -> Result<()> {
+pub fn verify(path: &Path, depth: Depth) -> Result<()> {
     let name = path.file_name().unwrap_or_default().display();
-    if !path.try_exists()? {
+    if !fs::exists(path)? {
         return Err(StoreError::Damaged(format!("{name} is missing")));
     }
-    let file = File::open(path)?;
+    let file = BlockFile::open_read_only(path)?;
     let mut walk = Walk {
-        length: file.metadata()?.len(),
+        length: file.length()?,
         file,
-        scrutiny,
+        depth,
         page_size: 0,
         pages: 0,
         allowance: u64::MAX,
-        claimed: foldhash::HashMap::default(),
+        claimed: crate::sys::hash::HashMap::default(),
         last_key: Vec::new(),
     };
     walk.file().map_err(|fault| StoreError::Damaged(format!("{name}: {fault}")))
 }
 
 struct Walk {
-    file: File,
+    file: BlockFile,
     length: u64,
-    scrutiny: Scrutiny,
+    depth: Depth,
     page_size: u64,
     pages: u64,
     allowance: u64,
     /// A bit for each page that has been found a use.
-    claimed: foldhash::HashMap<u64, u64>,
+    claimed: crate::sys::hash::HashMap<u64, u64>,
     last_key: Vec<u8>,
 }
 
@@ -113,7 +112,7 @@ impl Walk {
             return Err("its header is wrong".into());
         }
         // A file that ends early may still be whole, since free pages at its end need not have been written.
-        if self.scrutiny == Scrutiny::Glance && self.within_file(self.pages * self.page_size).is_ok() {
+        if self.depth == Depth::Quick && self.within_file(self.pages * self.page_size).is_ok() {
             self.allowance = GLANCE_PAGES;
         }
         for (at, lists_free_pages) in [(40, true), (88, false)] {
@@ -169,7 +168,7 @@ impl Walk {
     }
 
     fn follow(&mut self, key: &[u8]) -> Result<(), Fault> {
-        if self.scrutiny == Scrutiny::Full && key < &self.last_key[..] {
+        if self.depth == Depth::Full && key < &self.last_key[..] {
             return Err(format!("the key {} is out of order", key.escape_ascii()));
         }
         key.clone_into(&mut self.last_key);

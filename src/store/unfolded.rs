@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 
 use super::ops::Op;
 use super::{Item, LaneId, OwnerId, Seq};
+use crate::sys::hash::HashMap;
 
 #[derive(Debug)]
 struct Waiting {
@@ -102,7 +102,7 @@ impl Unfolded {
     /// Returns each lane that gained messages, with the place after them.
     pub fn retire_through(&mut self, index: u64) -> Vec<(LaneId, Seq)> {
         let (mut gained, dropped) = (Vec::new(), std::mem::take(&mut self.dropped));
-        let dropped: foldhash::HashSet<_> = dropped.into_iter().collect();
+        let dropped: crate::sys::hash::HashSet<_> = dropped.into_iter().collect();
         self.records.clear();
         self.lanes.retain(|lane, changes| {
             let (mut end, all) = (None, dropped.contains(&lane.owner));

@@ -1,9 +1,11 @@
 //! Noticing disk operations that hang. The thread that waits for one cannot report it, so another has to look.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use slab::Slab;
+
+use crate::sys::clock::Instant;
+use crate::sys::sync::Mutex;
 
 /// In bytes a second. A large operation is not late before a disk this slow would have finished it.
 const SLOWEST_DISK: f64 = (8 << 20) as f64;

@@ -7,19 +7,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
+use std::time::Duration;
 
 use super::latency::Latency;
 use super::pressure::{Part, Pressure, RETRY_PAUSE};
 use super::{HUGE, Ops, Payload, Result, StoreError, Ticket};
-use crate::failure::Failure;
+use crate::sys::clock::Instant;
+use crate::sys::failure::Failure;
+use crate::sys::sync::{Condvar, Mutex, RwLock, RwLockReadGuard};
+use crate::sys::thread::{self, Thread};
 
 const LINGER: Duration = Duration::from_millis(5);
 /// A buffer of this size is committed even though nobody waits.
-const RIPE: usize = 1 << 20;
+const COMMIT_BYTES: usize = 1 << 20;
 /// Past this size, publishers are not read from.
 const CONGESTED: usize = 2 << 20;
 
@@ -74,7 +74,7 @@ pub struct Writer {
     torn: AtomicBool,
     longest_hold_micros: AtomicU64,
     pub latency: Latency,
-    thread: Mutex<Option<JoinHandle<Result<()>>>>,
+    thread: Mutex<Option<Thread<Result<()>>>>,
 }
 
 impl Writer {
@@ -107,7 +107,7 @@ impl Writer {
         let mut notify = state.buffer.is_none();
         let buffer = state.buffer.get_or_insert_with(|| Ops::for_entry(state.last_size.min(CONGESTED)));
         write(buffer);
-        if buffer.size() >= RIPE {
+        if buffer.size() >= COMMIT_BYTES {
             notify |= !std::mem::replace(&mut state.urgent, true);
             self.congested.store(buffer.size() > CONGESTED, SeqCst);
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::declare_exchange::check_not_default;
 use super::topology::{Destination, Topology};
 use super::{Result, Section, Vhost};
-use crate::codec::{FieldTable, Table};
+use crate::message::{FieldTable, Table};
 use crate::store::OwnerId;
 
 /// What a binding leads to.

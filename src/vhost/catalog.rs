@@ -7,13 +7,12 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use parking_lot::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
-
 use super::Vhost;
 use super::change::holds_gate;
 use super::policy_set::PolicySet;
 use super::topology::Topology;
-use crate::blocking::{SHORT_WAIT, in_place};
+use crate::sys::blocking::{SHORT_WAIT, in_place};
+use crate::sys::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 #[derive(Default)]
 pub(super) struct Catalog {

@@ -12,16 +12,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use parking_lot::MutexGuard;
-
 use super::hosted_queue::State;
 use super::plan::Plan;
 use super::publish::Refusal;
 use super::{HostedQueue, Vhost};
-use crate::blocking::{SHORT_WAIT, in_place};
 use crate::message::Millis;
 use crate::queue::{Load, Queue, Turn};
 use crate::store::{Gate, Ticket};
+use crate::sys::blocking::{SHORT_WAIT, in_place};
+use crate::sys::sync::MutexGuard;
 
 /// The buffers of a change, which each thread keeps for its next one.
 #[derive(Default)]
@@ -232,7 +231,7 @@ impl<'v> Change<'v> {
 
 impl Drop for Change<'_> {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !crate::sys::thread::panicking() {
             self.route_dead_letters();
             self.leave_gate();
             self.interception = None;
@@ -253,7 +252,7 @@ impl Change<'_> {
         const FEW: usize = 4096;
         let garbage = std::mem::take(&mut self.workspace().turn.garbage);
         let is_large = |queue: &Queue| queue.consumer_count() + queue.cached_count() + queue.key_count() > FEW;
-        crate::blocking::in_place_if(!garbage.is_empty() || self.deleted.iter().any(is_large), || {
+        crate::sys::blocking::in_place_if(!garbage.is_empty() || self.deleted.iter().any(is_large), || {
             self.deleted.drain(..).for_each(Queue::cancel_all);
             drop(garbage);
         });

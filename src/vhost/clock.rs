@@ -3,14 +3,16 @@
 //! It begins as the wall clock's and then runs on the monotonic clock. Every span is measured on it: times to
 //! live, delays, timeouts and periodic checks. The wall clock is only for times that a client names or is shown.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Section, Services};
 use crate::message::Millis;
 use crate::store::{Result, Store};
+use crate::sys::clock::Instant;
+use crate::sys::clock::{since_1970, wall_time};
+use crate::sys::sync::Mutex;
 
 /// A smaller difference between the two clocks is only their rounding.
 const ROUNDING: i64 = 2;
@@ -18,15 +20,6 @@ const ROUNDING: i64 = 2;
 const STEP: u64 = 250;
 /// How often the time is stored while it is ahead of the wall clock.
 const STORE_INTERVAL: Millis = 10_000;
-
-fn since_1970(time: SystemTime) -> Duration {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
-/// The wall clock's time, rounded down to a millisecond.
-pub fn wall_time() -> Millis {
-    since_1970(SystemTime::now()).as_millis() as Millis
-}
 
 /// What the next start needs to carry on with the same time, since stored deadlines are in it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,7 +49,7 @@ impl Clock {
     pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<Reading>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
         let (opened, opened_by_wall) = store.disk().opened;
-        let (wall, steady) = (since_1970(SystemTime::now()), since_1970(opened_by_wall) + opened.elapsed());
+        let (wall, steady) = (since_1970(), opened_by_wall + opened.elapsed());
         Ok((Self::resume(stored, wall, steady), stored.into()))
     }
 

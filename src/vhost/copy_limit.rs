@@ -4,9 +4,8 @@
 //! copies of a publish share its [`Lineage`], and this table counts them. It has a fixed size. A count that it has
 //! lost, to a restart or to newer lineages, goes on from the one that each dead letter carries.
 
-use parking_lot::Mutex;
-
 use crate::message::Lineage;
+use crate::sys::sync::Mutex;
 
 pub const MAX_COPIES: u16 = 10_000;
 const BUCKETS: usize = 8192;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::hosted_queue::State;
-use super::plan::Entrance;
+use super::plan::PublishOptions;
 use super::publish::Effort;
 use super::{Change, HostedQueue, Publication};
 use crate::budget::{self, Budget};
@@ -26,14 +26,14 @@ const LETTER_STEPS: u64 = 60;
 /// A crash before the commit has the message die again, and the second dead letter would not be marked as redelivered.
 pub(super) const ADMISSION: Admission = Admission { after_commit: true, reserved: false, resent: true };
 
-pub(super) fn entrance_of(target: &Target) -> Entrance<'_> {
-    Entrance {
+pub(super) fn entrance_of(target: &Target) -> PublishOptions<'_> {
+    PublishOptions {
         exchange: Some(&target.exchange),
         any_exchange: true,
         internal: true,
         dead_letter: true,
         keeps_refused: target.at_least_once,
-        ..Entrance::default()
+        ..PublishOptions::default()
     }
 }
 
@@ -100,7 +100,7 @@ impl Change<'_> {
         if letters.is_empty() {
             return self.recorded(store.latest());
         }
-        let (died_at, routes) = (super::wall_time(), self.vhost.routes_version());
+        let (died_at, routes) = (crate::sys::clock::wall_time(), self.vhost.routes_version());
         budget.spend(2 * budget::QUEUE_VISIT);
         let fates = match &target {
             Some(target) if !is_behind => self.send_at_hand(source, target, &letters, died_at, budget),
@@ -213,8 +213,8 @@ impl Change<'_> {
         batch: &mut [Publication],
         effort: Effort<'_>,
     ) -> Vec<Fate> {
-        let entrance = entrance_of(target);
-        let count = if batch.is_empty() { 0 } else { self.route(batch, entrance, effort).unwrap_or(0) };
+        let options = entrance_of(target);
+        let count = if batch.is_empty() { 0 } else { self.route(batch, options, effort).unwrap_or(0) };
         let drops = &self.vhost.services.drops;
         let mut fates = vec![Fate::Done; count];
         if !target.at_least_once {

@@ -6,8 +6,9 @@ use super::hosted_exchange::{ARGUMENTS, ExchangeSettings};
 use super::policy::Subject;
 use super::topology::{Destination, ExchangeNode, Topology};
 use super::{Applied, ExchangeDeclaration, HostedExchange, Result, Section, Vhost};
-use crate::codec::{ProtocolError, ReplyCode, Value};
 use crate::exchange::Router;
+use crate::message::Value;
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::arguments::check_same;
 use crate::store::OwnerId;
 

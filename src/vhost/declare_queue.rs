@@ -9,11 +9,11 @@ use super::hosted_queue::State;
 use super::policy::Subject;
 use super::topology::{Destination, QueueNode, Topology};
 use super::{Change, HostedQueue, QueueDeclaration, Result, Section, Vhost, unique_name, unreadable};
-use crate::blocking::in_place;
-use crate::codec::{ProtocolError, ReplyCode, Value};
-use crate::message::Millis;
+use crate::message::{Millis, Value};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{DropCause, Purge, Queue, QueueType, Settings, Turn, arguments};
 use crate::store::{Ops, Ticket};
+use crate::sys::blocking::in_place;
 
 pub type ConnectionId = u64;
 
@@ -148,8 +148,7 @@ impl Vhost {
         may_create(&declaration)?;
         let kind = self.check_against(&declaration, default_type, None)?;
         if declaration.name.is_empty() {
-            declaration.name =
-                generated_name.map_or_else(|| unique_name("amq.gen-").map(Arc::from), |name| Ok(name.into()))?;
+            declaration.name = generated_name.map_or_else(|| unique_name("amq.gen-").into(), Arc::from);
         }
         if self.is_deleted() {
             return Err(self.not_found("queue", &declaration.name));

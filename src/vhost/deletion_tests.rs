@@ -3,8 +3,8 @@
 use serde::de::IgnoredAny;
 
 use super::*;
-use crate::access::Pattern;
-use crate::codec::{FieldTable, Value};
+use crate::message::{FieldTable, Value};
+use crate::pattern::Pattern;
 use crate::store::{Disk, Store};
 
 fn queue(name: &str) -> QueueDeclaration {

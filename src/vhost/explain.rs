@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::topology::{Destination, ExchangeNode};
 use super::{Endpoint, Result, Vhost, half, scheduled};
 use crate::budget::{self, Budget};
-use crate::codec::{FieldTable, ProtocolError};
-use crate::message::{Message, Millis};
+use crate::message::{FieldTable, Message, Millis};
+use crate::protocol::amqp091::codec::ProtocolError;
 
 /// The most steps that an explanation has.
 const MAX_STEPS: usize = 200_000;

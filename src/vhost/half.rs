@@ -10,15 +10,16 @@ use bytes::Bytes;
 
 use super::hosted_queue::RELEASE_SLICE;
 use super::intercept::Stage;
-use super::plan::Entrance;
+use super::plan::PublishOptions;
 use super::publish::Effort;
 use super::scheduled::Release;
 use super::{BUSY_PAUSE, HostedExchange, Publication, Result, Services, Vhost, unreadable};
-use crate::blocking::in_place;
-use crate::codec::{ProtocolError, Reader, Value};
-use crate::message::{Message, Millis};
+use crate::message::{Message, Millis, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::{Admission, Admitted, DropCause, Dropped, Overflow, Sources};
 use crate::store::{self, Held, Packed, ShelfCursor};
+use crate::sys::blocking::in_place;
+use crate::wire::Reader;
 
 const VERB: &str = "x-transaction";
 const ID: &str = "x-transaction-id";
@@ -118,7 +119,7 @@ impl HalfMessage {
 impl HostedExchange {
     /// Call it with the interception lock held, which keeps the answer true.
     pub(super) fn find_half(self: &Arc<Self>, services: &Services, id: &[u8]) -> Result<Option<Held>> {
-        let found = self.with_holdings(services, |holdings| holdings.half.find(&services.store, id));
+        let found = self.with_held(services, |held_messages| held_messages.half.find(&services.store, id));
         Ok(found.transpose().map_err(unreadable)?.and_then(|mut all| all.pop()))
     }
 }
@@ -131,7 +132,7 @@ impl Vhost {
         offset: usize,
         count: usize,
     ) -> Result<Vec<HalfMessage>> {
-        let reader = exchange.with_holdings(&self.services, |holdings| holdings.half.reader());
+        let reader = exchange.with_held(&self.services, |held_messages| held_messages.half.reader());
         let Some(mut cursor) = reader.map(ShelfCursor::new) else { return Ok(Vec::new()) };
         let (mut found, mut bytes) = (Vec::new(), 0);
         for position in 0..offset.saturating_add(count) {
@@ -154,16 +155,16 @@ impl Vhost {
             let Some(held) = exchange.find_half(services, id)? else { return Ok(false) };
             let message = decision.apply(&HalfMessage::decode(&held).message);
             let mut batch: Vec<_> = message.into_iter().map(Publication::released).collect();
-            let entrance = Entrance::after(exchange, Stage::Deduplication);
-            if change.route(&mut batch, entrance, Effort::AtLeastOne)? == batch.len() {
+            let options = PublishOptions::after(exchange, Stage::Deduplication);
+            if change.route(&mut batch, options, Effort::AtLeastOne)? == batch.len() {
                 change.enter();
                 change.count_unrouted(&batch);
                 services.drops.count(DropCause::RolledBack, u64::from(decision == Decision::Rollback));
-                exchange.with_holdings(services, |holdings| holdings.half.remove(&services.store, &held));
+                exchange.with_held(services, |held_messages| held_messages.half.remove(&services.store, &held));
                 return Ok(true);
             }
             drop(change);
-            in_place(|| std::thread::sleep(BUSY_PAUSE));
+            in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));
         }
     }
 
@@ -172,14 +173,14 @@ impl Vhost {
         let (services, store) = (&self.services, &self.services.store);
         let mut change = self.change();
         let now = change.now;
-        let is_due = exchange.with_holdings(services, |held| held.half.next_due().is_some_and(|due| due <= now));
+        let is_due = exchange.with_held(services, |held| held.half.next_due().is_some_and(|due| due <= now));
         if is_due != Some(true) {
             return Ok(Release::Done);
         } else if !change.lock_interception() {
             return Ok(Release::Busy);
         }
-        let found = exchange
-            .with_holdings(services, |held| (held.half.due(store, now, RELEASE_SLICE / 2), held.settings.clone()));
+        let found =
+            exchange.with_held(services, |held| (held.half.due(store, now, RELEASE_SLICE / 2), held.settings.clone()));
         let Some((due, settings)) = found else { return Ok(Release::Done) };
         let mut due = due?;
         // With check-back switched off by a policy change, what is held is parked for an operator.
@@ -202,9 +203,9 @@ impl Vhost {
             held_again.push((if checks < limit { now + interval } else { PARKED }, packed));
         }
         change.enter();
-        exchange.with_holdings(services, |holdings| {
-            holdings.half.remove_first(store, &due, due.values.len());
-            held_again.into_iter().for_each(|(next, packed)| _ = holdings.half.hold(store, next, packed));
+        exchange.with_held(services, |held_messages| {
+            held_messages.half.remove_first(store, &due, due.values.len());
+            held_again.into_iter().for_each(|(next, packed)| _ = held_messages.half.hold(store, next, packed));
         });
         let admission = Admission { after_commit: true, reserved: false, resent: true };
         if let Some(queue) = queue {

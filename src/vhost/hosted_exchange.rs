@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::half::CheckBack;
@@ -12,11 +11,12 @@ use super::publish::Effort;
 use super::scheduled::{Due, Release};
 use super::{Applied, Change, Clock, Result, Section, Services, Timed, Vhost};
 use crate::budget::{self, Budget};
-use crate::codec::{FieldTable, ProtocolError, Table, Value};
 use crate::exchange::Kind;
-use crate::message::Millis;
+use crate::message::{FieldTable, Millis, Table, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::{DropCause, Sources, arguments, dedup};
 use crate::store::{Inventory, Ops, OwnerId, Shelf};
+use crate::sys::sync::Mutex;
 
 const DELAYED_TYPE: &str = "x-delayed-message";
 const DEDUPLICATING_TYPE: &str = "x-message-deduplication";
@@ -137,7 +137,7 @@ impl ExchangeSettings {
 }
 
 /// What an exchange keeps between messages.
-pub(super) struct Holdings {
+pub(super) struct HeldMessages {
     pub settings: Arc<ExchangeSettings>,
     /// Those that wait for a span, by the broker's clock, and those that wait for a date, by the wall clock.
     pub scheduled: Shelf,
@@ -147,7 +147,7 @@ pub(super) struct Holdings {
     pub armed: Option<Millis>,
 }
 
-impl Holdings {
+impl HeldMessages {
     fn new(owner: OwnerId, settings: Arc<ExchangeSettings>, recovered: Option<&Inventory>) -> Box<Self> {
         let shelf = |section: Section| Shelf::new(section.of(owner), recovered);
         Box::new(Self {
@@ -174,7 +174,7 @@ impl Holdings {
 struct State {
     applied: Applied,
     settings: Arc<ExchangeSettings>,
-    holdings: Option<Box<Holdings>>,
+    held_messages: Option<Box<HeldMessages>>,
     deleted: bool,
 }
 
@@ -207,7 +207,7 @@ impl HostedExchange {
         applied: Applied,
         settings: Arc<ExchangeSettings>,
     ) -> Arc<Self> {
-        let state = State { applied, settings, holdings: None, deleted: false }.into();
+        let state = State { applied, settings, held_messages: None, deleted: false }.into();
         let [published_in, published_out, duplicates] = Default::default();
         Arc::new(Self {
             id,
@@ -234,36 +234,40 @@ impl HostedExchange {
         let mut state = self.state.lock();
         state.applied = applied;
         state.settings = settings.clone();
-        let holds_any = state.holdings.is_some();
+        let holds_any = state.held_messages.is_some();
         drop(state);
         if holds_any {
-            self.with_holdings(services, |holdings| holdings.settings = settings.clone());
+            self.with_held(services, |held_messages| held_messages.settings = settings.clone());
         }
     }
 
-    /// Takes over what the store holds for it. Its timer is armed by the next [`Self::with_holdings`].
+    /// Takes over what the store holds for it. Its timer is armed by the next [`Self::with_held`].
     pub(super) fn recover(self: &Arc<Self>, services: &Services, inventory: &Inventory, keys: Option<dedup::Keys>) {
         let mut state = self.state.lock();
-        let mut holdings = Holdings::new(self.id, state.settings.clone(), Some(inventory));
-        holdings.keys = keys.unwrap_or(holdings.keys);
-        state.holdings = Some(holdings);
+        let mut held_messages = HeldMessages::new(self.id, state.settings.clone(), Some(inventory));
+        held_messages.keys = keys.unwrap_or(held_messages.keys);
+        state.held_messages = Some(held_messages);
         services.holding_exchanges.lock().insert(self.id, Arc::downgrade(self));
     }
 
     pub(super) fn has_holdings(&self) -> bool {
-        self.state.lock().holdings.is_some()
+        self.state.lock().held_messages.is_some()
     }
 
     /// See [`dedup::Keys::has_seen`].
     pub(super) fn has_seen(&self, key: &dedup::Key, rule: &dedup::Rule, now: Millis, coming: usize) -> bool {
-        self.state.lock().holdings.as_ref().is_some_and(|holdings| holdings.keys.has_seen(key, rule, now, coming))
+        self.state
+            .lock()
+            .held_messages
+            .as_ref()
+            .is_some_and(|held_messages| held_messages.keys.has_seen(key, rule, now, coming))
     }
 
     /// See [`dedup::Keys::lasting`].
     pub(super) fn lasting_keys(&self, now: Millis) -> u64 {
         let state = self.state.lock();
         state
-            .holdings
+            .held_messages
             .as_ref()
             .zip(state.settings.dedup.as_ref())
             .map_or(0, |(held, rule)| held.keys.lasting(rule, now))
@@ -271,41 +275,39 @@ impl HostedExchange {
 
     /// How many scheduled messages and how many half messages it holds.
     pub fn held_counts(&self) -> (u64, u64) {
-        self.state
-            .lock()
-            .holdings
-            .as_ref()
-            .map_or((0, 0), |holdings| (holdings.scheduled.count() + holdings.dated.count(), holdings.half.count()))
+        self.state.lock().held_messages.as_ref().map_or((0, 0), |held_messages| {
+            (held_messages.scheduled.count() + held_messages.dated.count(), held_messages.half.count())
+        })
     }
 
     /// Works on what the exchange holds, unless it has been deleted, and keeps its timer armed.
-    pub(super) fn with_holdings<T>(
+    pub(super) fn with_held<T>(
         self: &Arc<Self>,
         services: &Services,
-        act: impl FnOnce(&mut Holdings) -> T,
+        act: impl FnOnce(&mut HeldMessages) -> T,
     ) -> Option<T> {
         let mut state = self.state.lock();
-        let State { holdings, settings, deleted: false, .. } = &mut *state else { return None };
-        let holdings = holdings.get_or_insert_with(|| {
+        let State { held_messages, settings, deleted: false, .. } = &mut *state else { return None };
+        let held_messages = held_messages.get_or_insert_with(|| {
             services.holding_exchanges.lock().insert(self.id, Arc::downgrade(self));
-            Holdings::new(self.id, settings.clone(), None)
+            HeldMessages::new(self.id, settings.clone(), None)
         });
-        let result = act(holdings);
-        for shelf in [&mut holdings.scheduled, &mut holdings.dated, &mut holdings.half] {
+        let result = act(held_messages);
+        for shelf in [&mut held_messages.scheduled, &mut held_messages.dated, &mut held_messages.half] {
             if shelf.has_damaged() {
                 self.vhost.upgrade().inspect(|vhost| vhost.report_shelf("exchange", &self.name, self.id, shelf));
             }
         }
-        let due = holdings.next_due(services.clock);
-        services.timers.arm(&mut holdings.armed, due, self);
+        let due = held_messages.next_due(services.clock);
+        services.timers.arm(&mut held_messages.armed, due, self);
         Some(result)
     }
 
     /// Frees a slice of the deduplication keys that no longer count.
     fn sweep_keys(self: &Arc<Self>, services: &Services) {
-        self.with_holdings(services, |holdings| {
+        self.with_held(services, |held_messages| {
             let mut journal = Ops::default();
-            holdings.keys.sweep(holdings.settings.dedup.as_ref(), services.clock.now(), &mut journal);
+            held_messages.keys.sweep(held_messages.settings.dedup.as_ref(), services.clock.now(), &mut journal);
             if !journal.is_empty() {
                 services.store.record(&mut journal);
             }
@@ -328,9 +330,7 @@ impl HostedExchange {
         };
         let now = services.clock.now();
         match released {
-            Ok(Release::Done) => {
-                _ = self.with_holdings(services, |held| services.timers.disarm(&mut held.armed, &**self))
-            }
+            Ok(Release::Done) => _ = self.with_held(services, |held| services.timers.disarm(&mut held.armed, &**self)),
             Ok(Release::Busy) => services.timers.schedule(now + PAUSE, self),
             Ok(Release::Costly) => services.background.schedule(now, self),
             Err(error) => {
@@ -349,17 +349,20 @@ impl Change<'_> {
         let mut state = exchange.state.lock();
         state.deleted = true;
         services.past_routed.fetch_add(exchange.published_out.load(Relaxed), Relaxed);
-        if let Some(mut holdings) = state.holdings.take() {
-            services.timers.disarm(&mut holdings.armed, exchange);
+        if let Some(mut held_messages) = state.held_messages.take() {
+            services.timers.disarm(&mut held_messages.armed, exchange);
             services.holding_exchanges.lock().remove(&exchange.id);
             services.store.drop_owner(exchange.id);
             services.drops.count(DropCause::ExchangeDeleted, scheduled + half);
-            self.workspace().turn.discard(holdings.keys.len(), holdings);
+            self.workspace().turn.discard(held_messages.keys.len(), held_messages);
         }
     }
 }
 
 impl Timed for HostedExchange {
+    fn timer_key(&self) -> u64 {
+        self.id
+    }
     fn fire(self: Arc<Self>) {
         self.release(Effort::Within(&Budget::new(budget::CHANGE)));
     }

@@ -3,16 +3,15 @@
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::shelved_letters::Round;
 use super::{Applied, Conditions, ConnectionId, Section, Timed, Vhost};
-use crate::codec::{FieldTable, Table};
-use crate::message::Millis;
+use crate::message::{FieldTable, Millis, Table};
 use crate::queue::retry::Retry;
 use crate::queue::{Queue, QueueType, Settings, TtlHistory, Turn};
 use crate::store::{Inventory, OwnerId, Packed, Shelf, Store, Ticket};
+use crate::sys::sync::Mutex;
 
 /// How many held things one turn releases.
 pub(super) const RELEASE_SLICE: usize = 1000;
@@ -196,6 +195,9 @@ impl HostedQueue {
 }
 
 impl Timed for HostedQueue {
+    fn timer_key(&self) -> u64 {
+        self.id
+    }
     fn fire(self: Arc<Self>) {
         let Some(vhost) = self.vhost.upgrade() else { return };
         let services = &vhost.services;

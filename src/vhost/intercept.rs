@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 
 use super::half::{self, Decision, HalfMessage, Verb};
 use super::plan::{Plan, Planner, publication_at};
@@ -18,12 +17,13 @@ use super::scheduled::{self, Due};
 use super::topology::ExchangeNode;
 use super::{Change, HostedExchange, Publication, Result};
 use crate::budget;
-use crate::codec::ProtocolError;
 use crate::collections::Digest;
 use crate::message::{Message, Millis};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::dedup::{self, Key};
 use crate::queue::{DropCause, arguments};
 use crate::store::{Held, Ops, OwnerId, Packed};
+use crate::sys::hash::HashMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
@@ -110,7 +110,7 @@ impl Interception {
 
 fn check_own_ttl(message: &Message) -> Result<()> {
     match message.properties().header(dedup::TTL_HEADER) {
-        Some(value) if value != crate::codec::Value::Void && arguments::any_number(value).is_none() => {
+        Some(value) if value != crate::message::Value::Void && arguments::any_number(value).is_none() => {
             Err(ProtocolError::precondition(format!("invalid header '{}': expected milliseconds", dedup::TTL_HEADER)))
         }
         _ => Ok(()),
@@ -233,16 +233,20 @@ impl Change<'_> {
                 self.journaled_bytes += packed.size();
                 holds = true;
             }
-            let done = exchange.with_holdings(services, |holdings| match effect {
-                Effect::Schedule(due, packed) => _ = holdings.shelf_for(due).hold(&services.store, due.time, packed),
-                Effect::Prepare(first_check, packed) => _ = holdings.half.hold(&services.store, first_check, packed),
+            let done = exchange.with_held(services, |held_messages| match effect {
+                Effect::Schedule(due, packed) => {
+                    _ = held_messages.shelf_for(due).hold(&services.store, due.time, packed)
+                }
+                Effect::Prepare(first_check, packed) => {
+                    _ = held_messages.half.hold(&services.store, first_check, packed)
+                }
                 Effect::Decide(decision, place) => {
                     // What this change has put on the shelf is read from memory, which cannot fail.
                     let held = place.or_else(|id| {
-                        holdings.half.find(&services.store, &id).ok().and_then(|mut all| all.pop()).ok_or(())
+                        held_messages.half.find(&services.store, &id).ok().and_then(|mut all| all.pop()).ok_or(())
                     });
                     if let Ok(held) = held {
-                        holdings.half.remove(&services.store, &held);
+                        held_messages.half.remove(&services.store, &held);
                     }
                     services.drops.count(DropCause::RolledBack, u64::from(decision == Decision::Rollback));
                 }
@@ -260,11 +264,11 @@ impl Change<'_> {
         let services = &*self.vhost.services;
         let Plan { interception, committed, .. } = plan;
         for run in interception.new_keys.chunk_by(|one, next| one.exchange.id == next.exchange.id) {
-            run[0].exchange.with_holdings(services, |holdings| {
-                let Some(rule) = &holdings.settings.dedup else { return };
+            run[0].exchange.with_held(services, |held_messages| {
+                let Some(rule) = &held_messages.settings.dedup else { return };
                 let mut journal = Ops::default();
                 for new in run.iter().filter(|new| !publication_at(batch, committed, new.index).refused) {
-                    holdings.keys.remember(new.key, None, rule, self.now, &mut journal);
+                    held_messages.keys.remember(new.key, None, rule, self.now, &mut journal);
                 }
                 if !journal.is_empty() {
                     self.journaled_bytes += journal.size();

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde_json::Value;
 
 use super::definitions::Numbered;
 use super::{Section, Services, Vhost};
 use crate::store::{Damage, LaneId, OwnerId, Problem, Shelf, Space};
+use crate::sys::hash::HashMap;
 
 /// How many losses are kept for the metrics. The log has them all.
 const REMEMBERED: usize = 100;

@@ -15,22 +15,6 @@ const SMALLEST_SHARE: usize = 4096;
 /// However small the budget, this many bytes of unfinished messages stay in memory.
 const LEAST_FOR_ARRIVING: usize = 4 << 20;
 
-/// The memory that the process may use: the machine's, or its control group's limit if that is lower.
-pub fn system_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", path] => Some(("/sys/fs/cgroup", path, "memory.max")),
-        [_, "memory", path] => Some(("/sys/fs/cgroup/memory", path, "memory.limit_in_bytes")),
-        _ => None,
-    });
-    let limits = limits.flat_map(|(root, path, file)| {
-        let read = move |group: &std::path::Path| std::fs::read_to_string(format!("{root}{}/{file}", group.display()));
-        std::path::Path::new(path).ancestors().filter_map(move |group| read(group).ok()?.trim().parse().ok())
-    });
-    limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
-}
-
 pub struct Memory {
     pub budget: usize,
     used: AtomicUsize,
@@ -44,8 +28,8 @@ pub struct Memory {
 
 impl Memory {
     pub(super) fn new(budget: Option<usize>, high_watermark: u64) -> Self {
-        let budget =
-            budget.unwrap_or_else(|| (system_memory() / 8).min(LARGEST_DEFAULT).min(high_watermark / 4) as usize);
+        let budget = budget
+            .unwrap_or_else(|| (crate::sys::memory::total() / 8).min(LARGEST_DEFAULT).min(high_watermark / 4) as usize);
         Self {
             budget,
             used: 0.into(),
@@ -151,13 +135,16 @@ impl Services {
             queue.on_its_own(|queue, _| queue.halve_keys());
         }
         for (exchange, _) in exchanges.iter().zip(&of_exchanges).filter(|(_, keys)| **keys > small) {
-            exchange.with_holdings(self, |holdings| holdings.keys.halve());
+            exchange.with_held(self, |held_messages| held_messages.keys.halve());
         }
     }
 }
 
 /// While memory is short, every queue is asked to shed what it can.
 impl Timed for Services {
+    fn timer_key(&self) -> u64 {
+        0
+    }
     fn fire_in_background(self: Arc<Self>) {
         let mut queues = self.all_queues();
         queues.retain(|queue| queue.inspect(|queue| queue.memory() > 0));
@@ -171,7 +158,7 @@ impl Timed for Services {
             }
         }
         if alarmed {
-            crate::heap::trim_now();
+            crate::sys::heap::trim_now();
         }
         if alarmed || self.memory.used() > self.memory.budget / 4 * 3 {
             self.background.schedule(self.clock.now() + SWEEP_INTERVAL, &self);

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::dead_letters::gather;
 use super::{HostedQueue, Section, Services, Vhost};
-use crate::codec::Reader;
 use crate::message::{Message, Millis};
 use crate::queue::{Place, Queue};
 use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf};
+use crate::wire::Reader;
 
 impl Services {
     /// The format that the definitions have been brought to.

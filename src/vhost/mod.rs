@@ -46,12 +46,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 use std::sync::{Arc, Weak};
 
 use base64::Engine;
-use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 pub use bindings::{Binding, Endpoint};
 pub use change::{Change, Finished, drop_spare_workspace};
-pub use clock::{Clock, wall_time};
+pub use clock::Clock;
 pub use copy_limit::MAX_COPIES;
 pub use declare_exchange::check_not_default;
 pub use declare_queue::{Conditions, ConnectionId};
@@ -62,7 +61,6 @@ pub use half::Decision;
 pub use hosted_exchange::{ExchangeDeclaration, ExchangeSettings, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
 pub use losses::Names;
-pub use memory::system_memory;
 pub use operator::{MAX_SHOWN_BYTES, MoveTarget};
 pub use plan::Publication;
 pub use policy::{Applied, ApplyTo, Policy, PolicyChange};
@@ -73,10 +71,11 @@ pub use services::Services;
 pub use timers::Timed;
 pub use traffic::{Count, Traffic};
 
-use crate::access::Limits;
-use crate::codec::{ProtocolError, ReplyCode};
+use crate::limits::Limits;
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{QueueType, Settings};
 use crate::store::{OwnerId, Ticket};
+use crate::sys::sync::{Mutex, RwLock};
 use topology::Topology;
 
 pub type Result<T, E = ProtocolError> = std::result::Result<T, E>;
@@ -277,10 +276,8 @@ impl Vhost {
 }
 
 /// `prefix` and 22 characters that nobody can guess.
-pub fn unique_name(prefix: &str) -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| ReplyCode::InternalError.because(format!("no randomness: {error}")))?;
-    Ok(format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(bytes)))
+pub fn unique_name(prefix: &str) -> String {
+    format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(crate::sys::random::secret::<16>()))
 }
 
 /// A failed read of the store, as a client is told of it.

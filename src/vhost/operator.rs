@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::{Change, HostedQueue, Result, Vhost, unreadable};
-use crate::codec::{ProtocolError, ReplyCode};
 use crate::message::Message;
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{Admission, Browse, Browsed, Choice, Got, Outcome, Queue, QueueType, dead_letter};
 use crate::selector::Filter;
 use crate::store::Ticket;

@@ -5,16 +5,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::intercept::{Interception, Stage};
-use super::topology::{ExchangeNode, Topology, Trail, Traveller};
+use super::topology::{ExchangeNode, RouteVisitor, Topology, WalkBuffers};
 use super::{HostedExchange, HostedQueue, Result, Vhost};
 use crate::budget::{self, Budget};
-use crate::codec::ProtocolError;
 use crate::message::{Message, Millis};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::Admission;
 use crate::store::OwnerId;
+use crate::sys::hash::HashMap;
 
 /// Set in the index of a half message that the batch commits, rather than of a message of the batch.
 const COMMITTED: u32 = 1 << 31;
@@ -54,7 +53,7 @@ impl Publication {
 
 /// How a batch enters the virtual host.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Entrance<'a> {
+pub(super) struct PublishOptions<'a> {
     /// Where it begins. Without this, each message begins at the exchange that it names.
     pub exchange: Option<&'a str>,
     /// Where in its first exchange it begins.
@@ -102,7 +101,7 @@ pub(super) struct Plan {
     pub interception: Interception,
     /// The half messages that the batch commits.
     pub committed: Vec<Publication>,
-    trail: Trail,
+    buffers: WalkBuffers,
 }
 
 /// The message with this index in a plan.
@@ -217,7 +216,7 @@ pub(super) struct Walk {
     pub stop: Option<Stop>,
 }
 
-impl Traveller for Planner<'_> {
+impl RouteVisitor for Planner<'_> {
     #[inline]
     fn reach_queue(&mut self, queue: OwnerId) {
         self.walk.copies += u32::from(self.plan.add(queue, self.walk.index));
@@ -253,11 +252,11 @@ impl Traveller for Planner<'_> {
 impl<'a> Planner<'a> {
     /// Returns how many messages the plan covers, and what stopped it at the next, if not its limits.
     #[inline]
-    pub fn plan(mut self, batch: &mut [Publication], entrance: Entrance<'_>) -> (usize, Option<Stop>) {
-        let mut trail = std::mem::take(&mut self.plan.trail);
+    pub fn plan(mut self, batch: &mut [Publication], options: PublishOptions<'_>) -> (usize, Option<Stop>) {
+        let mut buffers = std::mem::take(&mut self.plan.buffers);
         let mut count = 0;
         while count < batch.len() {
-            let (name, end) = match entrance.exchange {
+            let (name, end) = match options.exchange {
                 Some(name) => (name, batch.len()),
                 None => {
                     let name = batch[count].message.exchange();
@@ -265,8 +264,8 @@ impl<'a> Planner<'a> {
                     (str::from_utf8(name).unwrap_or_default(), count + run)
                 }
             };
-            count = match self.start_at(name, entrance) {
-                Ok(Some(start)) => self.plan_run(start, &mut batch[..end], count, entrance, &mut trail),
+            count = match self.start_at(name, options) {
+                Ok(Some(start)) => self.plan_run(start, &mut batch[..end], count, options, &mut buffers),
                 Ok(None) => end,
                 Err(error) => {
                     self.walk.stop = Some(Stop::Refused(error));
@@ -277,7 +276,7 @@ impl<'a> Planner<'a> {
                 break;
             }
         }
-        self.plan.trail = trail;
+        self.plan.buffers = buffers;
         let queues = &self.topology.queues;
         let parcels = self.plan.parcels[..self.plan.used].iter();
         self.plan.queues.extend(parcels.map(|(id, _)| queues.get(id).map(|node| node.queue.clone())));
@@ -285,8 +284,8 @@ impl<'a> Planner<'a> {
     }
 
     #[inline]
-    fn start_at(&self, name: &str, entrance: Entrance<'_>) -> Result<Option<&'a ExchangeNode>> {
-        if entrance.any_exchange {
+    fn start_at(&self, name: &str, options: PublishOptions<'_>) -> Result<Option<&'a ExchangeNode>> {
+        if options.any_exchange {
             return Ok(self.topology.exchange(name));
         }
         self.vhost.publishable(self.topology, name).map(Some)
@@ -299,16 +298,16 @@ impl<'a> Planner<'a> {
         start: &ExchangeNode,
         batch: &mut [Publication],
         first: usize,
-        entrance: Entrance<'_>,
-        trail: &mut Trail,
+        options: PublishOptions<'_>,
+        buffers: &mut WalkBuffers,
     ) -> usize {
         let copies_before = self.plan.copies;
         let mut index = first;
         while let Some(publication) = batch.get_mut(index) {
             let committed = self.plan.committed.len();
-            self.follow(start, publication, index as u32, entrance, trail);
+            self.follow(start, publication, index as u32, options, buffers);
             if self.walk.is_intercepted {
-                self.follow_committed(trail);
+                self.follow_committed(buffers);
             }
             let fits = self.plan.cost() <= self.limits.cost || index == 0 && self.limits.first_is_free;
             if self.walk.stop.is_some() || !fits || !self.limits.routing.spend(1) {
@@ -322,7 +321,7 @@ impl<'a> Planner<'a> {
             }
             index += 1;
         }
-        let entering = if entrance.stage == Stage::default() { index - first } else { 0 };
+        let entering = if options.stage == Stage::default() { index - first } else { 0 };
         self.plan.entrances.push((start.exchange.clone(), entering as u64, self.plan.copies - copies_before));
         index
     }
@@ -333,13 +332,13 @@ impl<'a> Planner<'a> {
         start: &ExchangeNode,
         publication: &mut Publication,
         index: u32,
-        Entrance { stage, internal, .. }: Entrance<'_>,
-        trail: &mut Trail,
+        PublishOptions { stage, internal, .. }: PublishOptions<'_>,
+        buffers: &mut WalkBuffers,
     ) {
         let resent = publication.admission.resent;
         self.walk = Walk { index, start: start.exchange.id, stage, internal, resent, ..Walk::default() };
         let (topology, routing) = (self.topology, self.limits.routing);
-        topology.walk(start, &publication.message, trail, routing, self);
+        topology.walk(start, &publication.message, buffers, routing, self);
         publication.copies = self.walk.copies;
         self.plan.copies += u64::from(self.walk.copies);
         if self.walk.is_intercepted {
@@ -353,14 +352,15 @@ impl<'a> Planner<'a> {
 
     /// Follows the half messages that the last message commits, so that they keep its place in the order.
     #[inline(never)]
-    fn follow_committed(&mut self, trail: &mut Trail) {
+    fn follow_committed(&mut self, buffers: &mut WalkBuffers) {
         while self.walk.stop.is_none()
             && let Some((exchange, message)) = self.plan.interception.commits.pop()
         {
             let mut publication = Publication::released(message);
             if let Some(start) = self.topology.exchanges.get(&exchange) {
-                let entrance = Entrance { stage: Stage::Deduplication, internal: true, ..Entrance::default() };
-                self.follow(start, &mut publication, COMMITTED | self.plan.committed.len() as u32, entrance, trail);
+                let options =
+                    PublishOptions { stage: Stage::Deduplication, internal: true, ..PublishOptions::default() };
+                self.follow(start, &mut publication, COMMITTED | self.plan.committed.len() as u32, options, buffers);
             }
             self.plan.committed.push(publication);
         }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::hosted_exchange::ExchangeSettings;
 use super::policy_set::PolicySet;
 use super::{HostedExchange, HostedQueue, Section, Vhost};
-use crate::access::Pattern;
-use crate::codec::FieldTable;
+use crate::message::FieldTable;
+use crate::pattern::Pattern;
 use crate::queue::{Queue, QueueType, Settings, arguments};
 
 /// The keys that RabbitMQ has for quorum queues alone, and that Leveret's classic queues take too.

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::plan::{Entrance, Limits, Plan, Planner, Stop, Walk, publication_at};
+use super::plan::{Limits, Plan, Planner, PublishOptions, Stop, Walk, publication_at};
 use super::topology::{ExchangeNode, Topology};
 use super::{Change, HostedQueue, Publication, Result, Vhost};
-use crate::blocking::{in_place, in_place_if};
 use crate::budget::{self, Budget};
-use crate::codec::{ProtocolError, ReplyCode};
 use crate::message::Mark;
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{Admission, Admitted, DropCause, Dropped, Overflow, Queue, Turn, dead_letter};
 use crate::store::OwnerId;
+use crate::sys::blocking::{in_place, in_place_if};
 
 /// How long a publisher waits when another has a lock that it needs.
 pub const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -58,12 +58,12 @@ impl Vhost {
 
     /// Publishes one message, and waits for any lock that this needs.
     pub fn publish_one(&self, exchange: &str, publication: &mut Publication) -> Result<()> {
-        self.send_one(publication, Entrance { exchange: Some(exchange), ..Entrance::default() })
+        self.send_one(publication, PublishOptions { exchange: Some(exchange), ..PublishOptions::default() })
     }
 
-    pub(super) fn send_one(&self, publication: &mut Publication, entrance: Entrance<'_>) -> Result<()> {
-        while self.change().route(std::slice::from_mut(publication), entrance, Effort::AtLeastOne)? == 0 {
-            in_place(|| std::thread::sleep(BUSY_PAUSE));
+    pub(super) fn send_one(&self, publication: &mut Publication, options: PublishOptions<'_>) -> Result<()> {
+        while self.change().route(std::slice::from_mut(publication), options, Effort::AtLeastOne)? == 0 {
+            in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));
         }
         Ok(())
     }
@@ -74,21 +74,21 @@ impl Change<'_> {
     /// That is 0 if another change has a lock that this one needs. An error is about the first message.
     #[inline]
     pub fn publish(&mut self, exchange: &str, batch: &mut [Publication]) -> Result<usize> {
-        self.route(batch, Entrance { exchange: Some(exchange), ..Entrance::default() }, Effort::AtLeastOne)
+        self.route(batch, PublishOptions { exchange: Some(exchange), ..PublishOptions::default() }, Effort::AtLeastOne)
     }
 
     /// As [`Self::publish`]. A message of the broker's own whose route is too costly counts as unroutable.
     pub(super) fn route(
         &mut self,
         batch: &mut [Publication],
-        entrance: Entrance<'_>,
+        options: PublishOptions<'_>,
         effort: Effort<'_>,
     ) -> Result<usize> {
         self.refusals.clear();
         let count = match effort {
             Effort::Within(budget) => {
                 let limits = Limits { routing: budget, cost: budget.left(), first_is_free: false };
-                let count = self.plan(batch, entrance, limits, false)?;
+                let count = self.plan(batch, options, limits, false)?;
                 // After one wait for a lock that did not come, the change tries no more.
                 budget.spend(count.map_or(budget.left(), |_| self.workspace().plan.cost()));
                 count.unwrap_or(0)
@@ -96,16 +96,16 @@ impl Change<'_> {
             Effort::AtLeastOne => {
                 let limits =
                     Limits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
-                match self.plan(batch, entrance, limits, true)? {
-                    Some(0) if !batch.is_empty() => match self.plan_at_length(&mut batch[..1], entrance, 0) {
-                        Err(_) if entrance.internal => return Ok(1),
+                match self.plan(batch, options, limits, true)? {
+                    Some(0) if !batch.is_empty() => match self.plan_at_length(&mut batch[..1], options, 0) {
+                        Err(_) if options.internal => return Ok(1),
                         planned => planned?.unwrap_or(0),
                     },
                     count => count.unwrap_or(0),
                 }
             }
         };
-        self.carry_out(&mut batch[..count], entrance);
+        self.carry_out(&mut batch[..count], options);
         Ok(count)
     }
 
@@ -114,17 +114,17 @@ impl Change<'_> {
     pub(super) fn would_reach(
         &mut self,
         batch: &mut [Publication],
-        entrance: Entrance<'_>,
+        options: PublishOptions<'_>,
         queues: &[OwnerId],
     ) -> Vec<bool> {
         let limits = Limits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
-        let count = match self.plan(batch, entrance, limits, true) {
-            Ok(Some(0)) => self.plan_at_length(&mut batch[..1], entrance, 0),
+        let count = match self.plan(batch, options, limits, true) {
+            Ok(Some(0)) => self.plan_at_length(&mut batch[..1], options, 0),
             planned => planned,
         };
         let plan = &mut self.workspace().plan;
         let mut reaches = vec![false; count.unwrap_or(Some(1)).unwrap_or(0)];
-        let queues: foldhash::HashSet<_> = queues.iter().collect();
+        let queues: crate::sys::hash::HashSet<_> = queues.iter().collect();
         for (queue, indexes) in plan.queues.iter().zip(plan.parcels()) {
             if queue.as_ref().is_some_and(|queue| queues.contains(&queue.id)) {
                 for &index in indexes {
@@ -146,10 +146,10 @@ impl Change<'_> {
             )
         };
         let cost = budget::TRANSACTION.checked_sub(settling).ok_or_else(too_large)?;
-        let entrance = Entrance { any_exchange: true, ..Entrance::default() };
+        let options = PublishOptions { any_exchange: true, ..PublishOptions::default() };
         let limits = Limits { routing: &Budget::new(budget::CHANGE), cost, first_is_free: true };
-        let planned = match self.plan(batch, entrance, limits, true)? {
-            Some(count) if count < batch.len() => self.plan_at_length(batch, entrance, cost)?,
+        let planned = match self.plan(batch, options, limits, true)? {
+            Some(count) if count < batch.len() => self.plan_at_length(batch, options, cost)?,
             planned => planned,
         };
         let Some(count) = planned else { return Ok(false) };
@@ -162,7 +162,7 @@ impl Change<'_> {
         checked.inspect_err(|_| self.workspace().plan.clear())?;
         self.enter();
         self.is_atomic = true;
-        self.carry_out(batch, entrance);
+        self.carry_out(batch, options);
         Ok(true)
     }
 
@@ -195,13 +195,13 @@ impl Change<'_> {
     fn plan_at_length(
         &mut self,
         batch: &mut [Publication],
-        entrance: Entrance<'_>,
+        options: PublishOptions<'_>,
         cost: u64,
     ) -> Result<Option<usize>> {
         self.workspace().plan.clear();
         let Some(_no_writer) = self.vhost.try_lock_catalog() else { return Ok(None) };
         let routing = &Budget::new(budget::ROUTE);
-        let planned = in_place(|| self.plan(batch, entrance, Limits { routing, cost, first_is_free: true }, true));
+        let planned = in_place(|| self.plan(batch, options, Limits { routing, cost, first_is_free: true }, true));
         self.now = self.vhost.services.clock.now();
         if routing.is_exceeded() {
             self.workspace().plan.clear();
@@ -215,7 +215,7 @@ impl Change<'_> {
     fn plan(
         &mut self,
         batch: &mut [Publication],
-        entrance: Entrance<'_>,
+        options: PublishOptions<'_>,
         limits: Limits<'_>,
         may_wait: bool,
     ) -> Result<Option<usize>> {
@@ -226,11 +226,11 @@ impl Change<'_> {
                 return Ok(None);
             };
             let planner = Planner { vhost, topology: &topology, plan, now, is_locked, limits, walk: Walk::default() };
-            let (count, stop) = planner.plan(batch, entrance);
+            let (count, stop) = planner.plan(batch, options);
             drop(topology);
             match stop {
                 // A transaction is refused whole. Otherwise the next change finds the same error at its start.
-                Some(Stop::Refused(error)) if count == 0 || entrance.exchange.is_none() => {
+                Some(Stop::Refused(error)) if count == 0 || options.exchange.is_none() => {
                     plan.clear();
                     return Err(error);
                 }
@@ -246,14 +246,14 @@ impl Change<'_> {
     }
 
     #[inline]
-    fn carry_out(&mut self, batch: &mut [Publication], entrance: Entrance<'_>) {
+    fn carry_out(&mut self, batch: &mut [Publication], options: PublishOptions<'_>) {
         let mut plan = std::mem::take(&mut self.workspace().plan);
         in_place_if(plan.cost() > 2 * budget::CHANGE, || {
             if plan.interception.is_used {
                 self.enter();
                 self.hold_and_release(&mut plan.interception);
             }
-            self.hand_out(&mut plan, batch, entrance);
+            self.hand_out(&mut plan, batch, options);
             if plan.interception.is_used {
                 self.remember_keys(&mut plan, batch);
             }
@@ -267,7 +267,7 @@ impl Change<'_> {
     }
 
     /// Gives each queue its share of the batch.
-    fn hand_out(&mut self, plan: &mut Plan, batch: &mut [Publication], entrance: Entrance<'_>) {
+    fn hand_out(&mut self, plan: &mut Plan, batch: &mut [Publication], options: PublishOptions<'_>) {
         let vhost = self.vhost;
         let mut committed = std::mem::take(&mut plan.committed);
         for (index, address) in &plan.replies {
@@ -276,13 +276,13 @@ impl Change<'_> {
         }
         let mut handing = Handing {
             vhost,
-            entrance,
+            options,
             refusals: Vec::new(),
             is_stored: false,
             is_in_memory: false,
             has_duplicates: false,
         };
-        let may_pause = !(self.is_atomic || entrance.internal || plan.interception.is_used);
+        let may_pause = !(self.is_atomic || options.internal || plan.interception.is_used);
         for (number, (hosted, indexes)) in plan.queues.iter().zip(plan.parcels()).enumerate() {
             let Some(hosted) = hosted else { continue };
             let wants_pause = self.with(hosted, |queue, turn| {
@@ -309,7 +309,7 @@ impl Change<'_> {
 /// What handing a batch to its queues has come to so far.
 struct Handing<'a> {
     vhost: &'a Vhost,
-    entrance: Entrance<'a>,
+    options: PublishOptions<'a>,
     refusals: Vec<Refusal>,
     /// Whether any copy went to the journal, and whether any did not.
     is_stored: bool,
@@ -335,7 +335,7 @@ impl Handing<'_> {
             return turn.count(Dropped::Because(cause), 1);
         }
         // A letter that its sender keeps for another try must not be dead-lettered here as well.
-        if self.entrance.keeps_refused && !queue.has_room(1, publication.message.body().len() as u64, turn) {
+        if self.options.keeps_refused && !queue.has_room(1, publication.message.body().len() as u64, turn) {
             publication.refused = true;
             return self.refusals.push((index, hosted.id));
         }
@@ -355,7 +355,7 @@ impl Handing<'_> {
                 publication.refused = true;
                 if queue.settings().overflow == Overflow::RejectPublish {
                     let cause =
-                        if self.entrance.dead_letter { DropCause::DeadLetterRefused } else { DropCause::Refused };
+                        if self.options.dead_letter { DropCause::DeadLetterRefused } else { DropCause::Refused };
                     turn.count(Dropped::Because(cause), 1);
                 }
             }
@@ -365,7 +365,7 @@ impl Handing<'_> {
     /// Why a queue does not get a message that has died before. One that an exchange held on the way counts too.
     #[inline(never)]
     fn check_dead_letter(&self, publication: &mut Publication, queue: &str) -> Option<DropCause> {
-        if self.entrance.dead_letter && dead_letter::would_cycle(&publication.message, queue) {
+        if self.options.dead_letter && dead_letter::would_cycle(&publication.message, queue) {
             return Some(DropCause::DeadLetterCycle);
         }
         let is_within_limit = self.vhost.services.copy_limit.admit(publication.message.lineage());

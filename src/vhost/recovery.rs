@@ -5,8 +5,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use super::bindings::StoredBinding;
 use super::dead_letters::Letters;
 use super::definitions::Numbered;
@@ -15,9 +13,10 @@ use super::policy::Subject;
 use super::policy_set::PolicySet;
 use super::topology::{Destination, Topology};
 use super::{Binding, ExchangeDeclaration, HostedQueue, Profile, QueueDeclaration, Section, Services, Vhost};
-use crate::codec::{ProtocolError, ReplyCode};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{QueueType, TtlHistory, dedup};
 use crate::store::{FORMAT, Inventory, LaneId, OwnerId, Result, Seq, ShelfCursor, Space, StoreError, Ticket};
+use crate::sys::hash::HashSet;
 
 /// Holds, for each lane with messages that may have been delivered uncounted, the place below which they are.
 const CLEAN_STOP: Space = Space { owner: 0, kind: Section::CleanStop as u8 };
@@ -84,7 +83,7 @@ impl Services {
                 });
             }
             for exchange in vhost.exchanges().iter().filter(|exchange| exchange.has_holdings()) {
-                exchange.with_holdings(self, |_| {});
+                exchange.with_held(self, |_| {});
             }
         }
         if format < FORMAT {

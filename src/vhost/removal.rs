@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::catalog::Locked;
 use super::topology::{Destination, ExchangeNode, Topology};
 use super::{Binding, Endpoint, HostedExchange, Section};
-use crate::blocking::in_place;
 use crate::store::OwnerId;
+use crate::sys::blocking::in_place;
 
 /// How many bindings are removed under one hold of the topology.
 const SLICE: usize = 500;

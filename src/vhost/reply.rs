@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use parking_lot::RwLock;
-
 use super::{Result, Vhost, unique_name};
 use crate::message::Message;
 use crate::queue::{Address, DropCause, Lease, Mail, Mailbox};
+use crate::sys::hash::HashMap;
+use crate::sys::sync::RwLock;
 
 /// The name that a requester consumes from, and puts in `reply-to`.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -34,7 +33,7 @@ impl Vhost {
     }
     /// Returns the address that reaches the consumer.
     pub fn open_reply_address(&self, mailbox: Arc<Mailbox>, consumer: Address) -> Result<String> {
-        let address = unique_name(REPLY_PREFIX)?;
+        let address = unique_name(REPLY_PREFIX);
         self.replies.0.write().insert(address.clone(), (mailbox, consumer));
         Ok(address)
     }

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::hosted_queue::RELEASE_SLICE;
 use super::intercept::Stage;
-use super::plan::Entrance;
+use super::plan::PublishOptions;
 use super::publish::Effort;
-use super::{HostedExchange, Publication, Result, Vhost, unreadable, wall_time};
-use crate::codec::{Property, ProtocolError, Value};
-use crate::message::{Message, Millis};
+use super::{HostedExchange, Publication, Result, Vhost, unreadable};
+use crate::message::{Message, Millis, Property, Value};
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::DropCause;
 use crate::queue::arguments::{MAX_TIME, any_number};
 use crate::store::{self, Packed, ShelfCursor};
+use crate::sys::clock::wall_time;
 
 /// RocketMQ's delay levels 1 to 18, in seconds.
 const LEVELS: [Millis; 18] = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
@@ -115,7 +116,7 @@ impl Vhost {
         count: usize,
     ) -> Result<Vec<(Millis, Message)>> {
         let (store, clock) = (&self.services.store, self.services.clock);
-        let readers = exchange.with_holdings(&self.services, |held| [held.scheduled.reader(), held.dated.reader()]);
+        let readers = exchange.with_held(&self.services, |held| [held.scheduled.reader(), held.dated.reader()]);
         let Some([scheduled, dated]) = readers else { return Ok(Vec::new()) };
         let mut shelves = [ShelfCursor::new(scheduled), ShelfCursor::new(dated)];
         let (mut found, mut bytes) = (Vec::new(), 0);
@@ -152,7 +153,7 @@ impl Vhost {
             return Ok(Release::Busy);
         }
         // The shelf whose next message is the earlier one is read, up to the other's next.
-        let due = exchange.with_holdings(services, |held| {
+        let due = exchange.with_held(services, |held| {
             let by_span = held.scheduled.next_due().unwrap_or(Millis::MAX);
             let by_date = held.dated.next_due().unwrap_or(Millis::MAX);
             let is_date = clock.at_wall(by_date) < by_span || by_span > change.now;
@@ -167,13 +168,13 @@ impl Vhost {
         };
         let messages = due.values.iter().map(|held| Message::from_bytes(held.value.clone()));
         let mut batch: Vec<_> = messages.map(Publication::released).collect();
-        let count = change.route(&mut batch, Entrance::after(exchange, Stage::Routing), effort).unwrap_or(0);
+        let count = change.route(&mut batch, PublishOptions::after(exchange, Stage::Routing), effort).unwrap_or(0);
         if count == 0 {
             return Ok(if matches!(effort, Effort::Within(_)) { Release::Costly } else { Release::Busy });
         }
         change.enter();
         change.count_unrouted(&batch[..count]);
-        exchange.with_holdings(services, |held| {
+        exchange.with_held(services, |held| {
             let shelf = if is_date { &mut held.dated } else { &mut held.scheduled };
             shelf.remove_first(&services.store, &due, count);
         });
@@ -187,7 +188,7 @@ impl Vhost {
         loop {
             let mut change = self.change();
             change.await_interception();
-            let found = exchange.with_holdings(services, |held| {
+            let found = exchange.with_held(services, |held| {
                 Ok([held.scheduled.find(store, message_id)?, held.dated.find(store, message_id)?])
             });
             let [by_span, by_date] = found.transpose().map_err(unreadable)?.unwrap_or_default();
@@ -196,7 +197,7 @@ impl Vhost {
                 return Ok(cancelled > 0);
             }
             change.enter();
-            exchange.with_holdings(services, |held| {
+            exchange.with_held(services, |held| {
                 by_span.iter().for_each(|each| _ = held.scheduled.remove(store, each));
                 by_date.iter().for_each(|each| _ = held.dated.remove(store, each));
             });
@@ -206,7 +207,7 @@ impl Vhost {
     }
 }
 
-impl<'a> Entrance<'a> {
+impl<'a> PublishOptions<'a> {
     /// For messages that `exchange` has held.
     pub fn after(exchange: &'a HostedExchange, stage: Stage) -> Self {
         Self { exchange: Some(&exchange.name), stage, any_exchange: true, internal: true, ..Self::default() }

@@ -4,9 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
-use parking_lot::{Mutex, RwLock};
-
 use super::clock::{Clock, Reading};
 use super::copy_limit::CopyLimit;
 use super::drops::Drops;
@@ -15,6 +12,8 @@ use super::memory::Memory;
 use super::timers::Timers;
 use super::{HostedExchange, HostedQueue, Timed, Traffic};
 use crate::store::{OwnerId, Result, Store};
+use crate::sys::hash::HashMap;
+use crate::sys::sync::{Mutex, RwLock};
 
 /// What has been done to queues since the broker started.
 #[derive(Default)]

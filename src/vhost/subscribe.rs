@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{HostedQueue, Result, Vhost};
-use crate::codec::{ProtocolError, ReplyCode};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{ConsumerKey, QueueType, Refusal, Start, Subscription, arguments};
 use crate::selector::Filter;
 use crate::store::LaneId;

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::Clock;
-use crate::failure::Failure;
 use crate::message::Millis;
+use crate::sys::failure::Failure;
+use crate::sys::sync::{Condvar, Mutex};
+use crate::sys::thread::Thread;
 
 /// A longer wait could overflow the system's deadline.
 const LONGEST_SLEEP: Millis = 3_600_000;
 
 pub trait Timed: Send + Sync {
+    /// Tells it apart from the other targets of the same timers, and orders those that are due together.
+    fn timer_key(&self) -> u64;
     /// Does a bounded slice of whatever is due, and arms the timer again if there is more.
     fn fire(self: Arc<Self>) {}
 
@@ -26,8 +27,8 @@ type Fire = fn(Arc<dyn Timed>);
 
 #[derive(Default)]
 struct Agenda {
-    /// By time, then by the target's address.
-    entries: BTreeMap<(Millis, usize), Weak<dyn Timed>>,
+    /// By time, then by the target's key.
+    entries: BTreeMap<(Millis, u64), Weak<dyn Timed>>,
     stopped: bool,
 }
 
@@ -40,7 +41,7 @@ struct Shared {
 pub struct Timers {
     clock: Clock,
     shared: Arc<Shared>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Timers {
@@ -57,7 +58,7 @@ impl Timers {
     }
 
     fn insert<T: Timed + 'static>(&self, time: Millis, target: &Arc<T>) {
-        let key = (time, Arc::as_ptr(target).addr());
+        let key = (time, target.timer_key());
         let mut agenda = self.shared.agenda.lock();
         agenda.entries.insert(key, Arc::<T>::downgrade(target));
         if agenda.entries.first_key_value().is_some_and(|(first, _)| *first == key) {
@@ -79,9 +80,9 @@ impl Timers {
         }
     }
 
-    pub fn disarm<T>(&self, armed: &mut Option<Millis>, target: &T) {
+    pub fn disarm<T: Timed>(&self, armed: &mut Option<Millis>, target: &T) {
         if let Some(time) = armed.take() {
-            self.shared.agenda.lock().entries.remove(&(time, std::ptr::from_ref(target).addr()));
+            self.shared.agenda.lock().entries.remove(&(time, target.timer_key()));
         }
     }
 
@@ -94,7 +95,7 @@ impl Timers {
     pub fn stop(&self) {
         self.request_stop();
         let thread = self.thread.lock().take();
-        thread.map(JoinHandle::join);
+        thread.map(Thread::join);
     }
 }
 
@@ -112,7 +113,11 @@ impl Shared {
                 None => self.changed.wait(&mut agenda),
                 Some((0, first)) => {
                     let target = first.remove();
-                    MutexGuard::unlocked(&mut agenda, || target.upgrade().map(fire));
+                    drop(agenda);
+                    if let Some(target) = target.upgrade() {
+                        fire(target);
+                    }
+                    agenda = self.agenda.lock();
                 }
                 Some((wait, _)) => {
                     self.changed.wait_for(&mut agenda, Duration::from_millis(wait.min(LONGEST_SLEEP)));

@@ -3,8 +3,6 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-
 use super::hosted_exchange::ExchangeSettings;
 use super::reply::REPLY_PREFIX;
 use super::{HostedExchange, HostedQueue};
@@ -12,6 +10,7 @@ use crate::budget::Budget;
 use crate::exchange::Router;
 use crate::message::{Mark, Message};
 use crate::store::OwnerId;
+use crate::sys::hash::{HashMap, HashSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
@@ -52,7 +51,7 @@ pub struct Topology {
 }
 
 /// What a walk tells, and asks.
-pub trait Traveller {
+pub trait RouteVisitor {
     /// May be called more than once for a queue.
     fn reach_queue(&mut self, queue: OwnerId);
 
@@ -65,13 +64,13 @@ pub trait Traveller {
 
 /// Room for a walk's bookkeeping, kept between walks so that none allocates.
 #[derive(Default)]
-pub struct Trail {
+pub struct WalkBuffers {
     ahead: Vec<OwnerId>,
     /// Those that are ahead or have been visited, apart from the first.
     seen: HashSet<OwnerId>,
 }
 
-impl Trail {
+impl WalkBuffers {
     fn add(&mut self, exchange: OwnerId) {
         if self.seen.insert(exchange) {
             self.ahead.push(exchange);
@@ -106,21 +105,21 @@ impl Topology {
         &self,
         start: &ExchangeNode,
         message: &Message,
-        trail: &mut Trail,
+        buffers: &mut WalkBuffers,
         budget: &Budget,
-        traveller: &mut impl Traveller,
+        visitor: &mut impl RouteVisitor,
     ) {
-        self.visit(start, message, trail, budget, traveller);
-        if trail.ahead.is_empty() {
+        self.visit(start, message, buffers, budget, visitor);
+        if buffers.ahead.is_empty() {
             return;
         }
-        while let Some(id) = trail.ahead.pop() {
+        while let Some(id) = buffers.ahead.pop() {
             if let Some(node) = self.exchanges.get(&id).filter(|_| id != start.exchange.id && budget.spend(4)) {
-                self.visit(node, message, trail, budget, traveller);
+                self.visit(node, message, buffers, budget, visitor);
             }
         }
-        trail.seen.clear();
-        trail.seen.shrink_to(64);
+        buffers.seen.clear();
+        buffers.seen.shrink_to(64);
     }
 
     #[inline]
@@ -128,19 +127,19 @@ impl Topology {
         &self,
         node: &ExchangeNode,
         message: &Message,
-        trail: &mut Trail,
+        buffers: &mut WalkBuffers,
         budget: &Budget,
-        traveller: &mut impl Traveller,
+        visitor: &mut impl RouteVisitor,
     ) {
-        if node.settings.intercepts && !traveller.pass_through(node, message) {
+        if node.settings.intercepts && !visitor.pass_through(node, message) {
             return;
         }
-        let mut matched = self.route(node, message.routing_key(), message, trail, budget, traveller);
+        let mut matched = self.route(node, message.routing_key(), message, buffers, budget, visitor);
         if (message.has(Mark::Copied) || message.has(Mark::BlindCopied)) && node.router.uses_key() {
-            matched |= self.route_copies(node, message, trail, budget, traveller);
+            matched |= self.route_copies(node, message, buffers, budget, visitor);
         }
         if !matched && let Some(alternate) = self.alternate_of(node) {
-            trail.add(alternate);
+            buffers.add(alternate);
         }
     }
 
@@ -150,15 +149,15 @@ impl Topology {
         &self,
         node: &ExchangeNode,
         message: &Message,
-        trail: &mut Trail,
+        buffers: &mut WalkBuffers,
         budget: &Budget,
-        traveller: &mut impl Traveller,
+        visitor: &mut impl RouteVisitor,
     ) -> bool {
         let mut seen = HashSet::from_iter([message.routing_key()]);
         let mut matched = false;
         budget.spend(message.properties().as_bytes().len() as u64 / 16);
         for key in message.copy_keys().take_while(|_| budget.spend(2)).filter(|key| seen.insert(*key)) {
-            matched |= self.route(node, key, message, trail, budget, traveller);
+            matched |= self.route(node, key, message, buffers, budget, visitor);
         }
         matched
     }
@@ -170,15 +169,15 @@ impl Topology {
         node: &ExchangeNode,
         key: &[u8],
         message: &Message,
-        trail: &mut Trail,
+        buffers: &mut WalkBuffers,
         budget: &Budget,
-        traveller: &mut impl Traveller,
+        visitor: &mut impl RouteVisitor,
     ) -> bool {
         if node.exchange.name.is_empty() {
             let name = str::from_utf8(key).unwrap_or_default();
             match self.queue_ids.get(name) {
-                Some(&queue) => traveller.reach_queue(queue),
-                None if name.starts_with(REPLY_PREFIX) => traveller.reach_reply(name),
+                Some(&queue) => visitor.reach_queue(queue),
+                None if name.starts_with(REPLY_PREFIX) => visitor.reach_reply(name),
                 None => {}
             }
             return true;
@@ -187,8 +186,8 @@ impl Topology {
         node.router.route(key, message.properties(), budget, &mut |destination| {
             matched = true;
             match *destination {
-                Destination::Queue(queue) => traveller.reach_queue(queue),
-                Destination::Exchange(exchange) => trail.add(exchange),
+                Destination::Queue(queue) => visitor.reach_queue(queue),
+                Destination::Exchange(exchange) => buffers.add(exchange),
             }
         });
         matched
@@ -198,8 +197,8 @@ impl Topology {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::{Properties, Table};
     use crate::exchange::Kind;
+    use crate::message::{Properties, Table};
 
     #[test]
     fn a_consistent_hash_sends_each_key_where_earlier_releases_did() {

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use super::plan::Entrance;
-use super::topology::{ExchangeNode, Trail, Traveller};
+use super::plan::PublishOptions;
+use super::topology::{ExchangeNode, RouteVisitor, WalkBuffers};
 use super::{Publication, Vhost, half, scheduled};
 use crate::budget::{self, Budget};
-use crate::codec::{FieldArray, FieldTable, Properties, Property, Value};
-use crate::message::{Message, Millis};
+use crate::message::{FieldArray, FieldTable, Message, Millis, Properties, Property, Value};
 use crate::store::OwnerId;
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
@@ -39,7 +38,7 @@ struct DryRun {
     queues: BTreeSet<OwnerId>,
 }
 
-impl Traveller for DryRun {
+impl RouteVisitor for DryRun {
     fn reach_queue(&mut self, queue: OwnerId) {
         self.queues.insert(queue);
     }
@@ -57,7 +56,7 @@ impl Vhost {
         let topology = self.topology();
         let mut run = DryRun { now: self.services.clock.now(), queues: BTreeSet::new() };
         if let Some(start) = topology.exchange(&String::from_utf8_lossy(message.exchange())) {
-            topology.walk(start, message, &mut Trail::default(), &Budget::new(budget::CHANGE), &mut run);
+            topology.walk(start, message, &mut WalkBuffers::default(), &Budget::new(budget::CHANGE), &mut run);
         }
         array(run.queues.iter().filter_map(|id| Some(topology.queues.get(id)?.queue.name.as_bytes())))
     }
@@ -94,7 +93,12 @@ impl Vhost {
         // Headers that were nested to the limit are now nested past it.
         let Ok(properties) = Properties::parse(&properties) else { return };
         let copy = Message::new(EXCHANGE.as_bytes(), key, properties, message.body());
-        let entrance = Entrance { exchange: Some(EXCHANGE), any_exchange: true, internal: true, ..Entrance::default() };
-        self.send_one(&mut Publication::new(copy, false), entrance).ok();
+        let options = PublishOptions {
+            exchange: Some(EXCHANGE),
+            any_exchange: true,
+            internal: true,
+            ..PublishOptions::default()
+        };
+        self.send_one(&mut Publication::new(copy, false), options).ok();
     }
 }

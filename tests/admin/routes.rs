@@ -80,7 +80,7 @@ async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> Test
 #[test]
 fn the_table_has_a_row_for_every_route() -> TestResult {
     let paths: Vec<Vec<_>> = rows(ROUTES).map(|row| words::<4>(row)[2].split('/').collect()).collect();
-    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http");
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/manage/http");
     let files = std::fs::read_dir(source.join("api"))?.map(|file| file.unwrap().path());
     for file in files.chain([source.join("metrics.rs")]) {
         let text = std::fs::read_to_string(&file)?;

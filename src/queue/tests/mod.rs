@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::retry::Cause;
 use super::*;
-use crate::codec::{FieldTable, Value};
+use crate::message::{FieldTable, Value};
 use model::{Item, Model, Rules};
 use rig::Rig;
 

@@ -1,15 +1,15 @@
 //! A real queue with a real store, whose effects are carried out one at a time until it is at rest.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::model::{Item, Observed};
-use crate::codec::{FieldTable, Properties, Property, Table, Value};
-use crate::message::Message;
+use crate::message::{FieldTable, Message, Properties, Property, Table, Value};
 use crate::queue::*;
 use crate::selector::Filter;
 use crate::store::{Disk, LaneId, Seq, Store};
+use crate::sys::channel;
 
 /// A few of these fill a small window, and a prefetch of them stays under a full mailbox.
 const BODY_SIZE: usize = 40_000;
@@ -18,7 +18,7 @@ pub struct Rig {
     queue: Queue,
     store: Store,
     turn: Turn,
-    folded: mpsc::Receiver<(LaneId, Seq)>,
+    folded: channel::Receiver<(LaneId, Seq)>,
     mailbox: Arc<Mailbox>,
     consumer: Option<ConsumerKey>,
     leases: BTreeMap<u32, (Option<ConsumerKey>, Lease)>,
@@ -38,7 +38,7 @@ impl Rig {
         arguments::check(QueueType::Classic, arguments.view(), "the queue").unwrap();
         let (disk, now) = (Disk::temporary().unwrap(), 1_000_000);
         let (store, _) = Store::open(disk.clone(), disk.local_log().unwrap()).unwrap();
-        let (report, folded) = mpsc::channel();
+        let (report, folded) = channel::channel();
         store.on_fold(move |lane, end| _ = report.send((lane, end)));
         let queue = Queue::new(1, true, Settings::new(QueueType::Classic, arguments.view(), Table::default()), now);
         let (mut turn, mailbox, leases, observed): (Turn, _, _, _) = Default::default();
@@ -71,7 +71,7 @@ impl Rig {
             self.carry_out();
             self.turn.begin();
             if let Some(load) = self.turn.loads.pop() {
-                let (reply, replied) = mpsc::channel();
+                let (reply, replied) = channel::channel();
                 self.store.load(load.lane, load.from, load.max_bytes, move |page| reply.send(page).unwrap());
                 self.queue.loaded(load, replied.recv().unwrap(), &mut self.turn);
                 self.pages += 1;

@@ -3,9 +3,8 @@
 //! Each pattern has a state for its start and one for each character or `_`, and each state is a bit. All the patterns
 //! of a selector fit in 64 words, which bounds the work for a character of text however they are written.
 
-use foldhash::HashMap;
-
 use super::{Pattern, starts_character};
+use crate::sys::hash::HashMap;
 
 /// A set of states, a bit for each. It has at least one word.
 type States = Vec<u64>;

@@ -10,10 +10,9 @@ mod tests;
 
 use std::path::Path;
 
-use parking_lot::{RwLock, RwLockUpgradableReadGuard};
-
 use super::lmdb::Durability;
 use super::{Payload, Result, StoreError};
+use crate::sys::sync::{RwLock, RwLockUpgradableReadGuard};
 use segment::{BLOCK, Segment};
 
 pub(super) const FILES: [&str; 2] = ["journal.0", "journal.1"];
@@ -39,9 +38,7 @@ pub struct Journal(RwLock<Option<[Segment; 2]>>);
 impl Journal {
     /// Writes an empty journal in `directory`, unless it has one with entries. It is not yet synced.
     pub fn create(directory: &Path) -> Result<()> {
-        if let [Ok(one), Ok(other)] = FILES.map(|name| directory.join(name).metadata())
-            && one.len().max(other.len()) > BLOCK
-        {
+        if FILES.iter().any(|name| crate::sys::fs::size(&directory.join(name)) > BLOCK) {
             return Ok(());
         }
         (0..).zip(FILES.iter().rev()).try_for_each(|(turn, name)| Segment::create(&directory.join(name), turn))

@@ -10,9 +10,7 @@
 //! The *mark* is where the synced entries end. It moves after each sync, and reaches the disk with the next. So a bad
 //! entry before it is damage, and a bad one after it is a write that a crash cut off, which was never confirmed.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -20,6 +18,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Entry;
 use crate::store::lmdb::{Durability, checksum};
 use crate::store::{Result, StoreError};
+use crate::sys::fs::{self, BlockFile};
+use crate::sys::random;
 
 pub const BLOCK: u64 = 4096;
 const LABEL_SIZE: u64 = 40;
@@ -47,7 +47,7 @@ fn is_whole(read: io::Result<()>) -> io::Result<bool> {
 }
 
 /// The numbers of the label at `offset`, if there is one.
-fn read_label(file: &File, offset: u64, salt: u64) -> io::Result<Option<[u64; 4]>> {
+fn read_label(file: &BlockFile, offset: u64, salt: u64) -> io::Result<Option<[u64; 4]>> {
     let mut found: Label = [0; _];
     let whole = is_whole(file.read_exact_at(&mut found, offset))?;
     let numbers = std::array::from_fn(|field| u64::from_be_bytes(found.as_chunks().0[field]));
@@ -59,8 +59,8 @@ fn span(payload_length: u64) -> u64 {
     (LABEL_SIZE + payload_length).next_multiple_of(BLOCK)
 }
 
-fn new_salt() -> io::Result<u64> {
-    getrandom::u64().map_err(|error| io::Error::other(error.to_string()))
+fn new_salt() -> u64 {
+    u64::from_be_bytes(random::secret())
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ struct Place {
 }
 
 pub struct Segment {
-    file: File,
+    file: BlockFile,
     durability: Durability,
     turn: u64,
     salt: u64,
@@ -85,9 +85,9 @@ pub struct Segment {
 
 impl Segment {
     pub fn create(path: &Path, turn: u64) -> Result<()> {
-        let mut head = label([turn, new_salt()?, BLOCK, 0], 0).to_vec();
+        let mut head = label([turn, new_salt(), BLOCK, 0], 0).to_vec();
         head.resize(BLOCK as usize, 0);
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        let file = BlockFile::create(path)?;
         Ok(file.write_all_at(&head, 0)?)
     }
 
@@ -95,12 +95,12 @@ impl Segment {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
         let damaged =
             |fault| StoreError::Damaged(format!("{} {fault}", path.file_name().unwrap_or_default().display()));
-        if !path.try_exists()? {
+        if !fs::exists(path)? {
             return Err(damaged("is missing"));
         }
-        let file = File::options().read(true).write(true).open(path)?;
+        let file = BlockFile::open(path)?;
         let [turn, salt, mark, last] = read_label(&file, 0, 0)?.ok_or_else(|| damaged("has lost its head"))?;
-        let length = file.metadata()?.len();
+        let length = file.length()?;
         if length < mark {
             return Err(damaged("is cut short"));
         }
@@ -172,15 +172,9 @@ impl Segment {
             let parts = payload.parts().map(|part| &part[..]);
             [&label[..]].into_iter().chain(parts).chain([&PADDING[..padding as usize]]).map(IoSlice::new)
         });
-        let (mut rest, mut end) = (&mut parts.collect::<Vec<_>>()[..], self.end);
-        while !rest.is_empty() {
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, rest, end));
-            let written = written.map_err(io::Error::from)?;
-            IoSlice::advance_slices(&mut rest, written);
-            end += written as u64;
-        }
+        let mut end = self.file.write_parts_at(&mut parts.collect::<Vec<_>>(), self.end)?;
         if end > self.length && end - self.end < GROWTH as u64 / 4 {
-            end += self.file.write_at(&vec![0; GROWTH.min(end as usize)], end).unwrap_or(0) as u64;
+            end += self.file.write_at(&[IoSlice::new(&vec![0; GROWTH.min(end as usize)])], end).unwrap_or(0) as u64;
         }
         self.sync().map(|()| end.max(self.length))
     }
@@ -203,11 +197,11 @@ impl Segment {
 
     /// Forgets every entry, and keeps up to `room` bytes of the file to write over.
     pub fn start_over(&mut self, turn: u64, room: u64) -> Result<()> {
-        (self.turn, self.salt, self.end, self.mark, self.failed) = (turn, new_salt()?, BLOCK, BLOCK, false);
+        (self.turn, self.salt, self.end, self.mark, self.failed) = (turn, new_salt(), BLOCK, BLOCK, false);
         self.places.clear();
         self.sync_mark()?;
         if self.length > room {
-            self.file.set_len(room)?;
+            self.file.set_length(room)?;
             self.length = room;
         }
         Ok(())
@@ -230,7 +224,7 @@ impl Segment {
         is_whole(self.file.read_exact_at(&mut unmarked, self.mark))?;
         self.file.write_all_at(&unmarked, self.mark)?;
         self.sync_mark()?;
-        self.file.set_len(self.end)?;
+        self.file.set_length(self.end)?;
         self.sync()?;
         self.mark(&[], Ok(self.end))
     }

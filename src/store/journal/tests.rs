@@ -1,8 +1,8 @@
 //! The journal against a list, through restarts, power cuts and flipped bits.
 
-use bytes::Bytes;
 use std::fs;
 
+use bytes::Bytes;
 use fastrand::Rng;
 
 use super::*;

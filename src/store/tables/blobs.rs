@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -11,6 +10,7 @@ use super::{Fold, GARBAGE, PIECE, SHARES, Tables, key, marks};
 use crate::store::lmdb::{PIECE_SIZE, View, checksum};
 use crate::store::ops::narrow;
 use crate::store::{Result, StoreError};
+use crate::sys::hash::{HashMap, HashSet};
 
 /// LMDB keeps a transaction's pages in memory, so a fold with more bytes of blobs than this writes them beforehand.
 const STAGE_FROM: usize = 16 << 20;

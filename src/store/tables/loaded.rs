@@ -3,12 +3,12 @@
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::blobs::BlobRef;
 use crate::store::Result;
 use crate::store::lmdb::View;
+use crate::sys::hash::HashMap;
+use crate::sys::sync::Mutex;
 
 /// A smaller blob is no more than the page that any reader may have.
 const SHARED_FROM: u32 = 256 << 10;

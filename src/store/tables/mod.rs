@@ -30,7 +30,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 pub use records::{record_key, record_value, space_of};
@@ -39,7 +38,8 @@ use super::disk::FORMAT;
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
 use super::{LaneId, OwnerId, Page, Result, Seq, Space, StoreError};
-use crate::codec::Reader;
+use crate::sys::hash::{HashMap, HashSet};
+use crate::wire::Reader;
 use blobs::{Address, BlobRef};
 use loaded::LoadedBlobs;
 

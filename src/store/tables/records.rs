@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{Address, BlobRef, Content};
 use super::{COUNT, Fold, RECORD, damaged_key, key, split_key};
 use crate::store::lmdb::{View, unseal};
 use crate::store::{OwnerId, Result, Space};
+use crate::sys::hash::HashMap;
 
 /// Longer values go to a blob.
 const LONGEST_INLINE: usize = 4000;

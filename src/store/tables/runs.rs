@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{Address, BlobRef, Content};
@@ -17,6 +16,7 @@ use crate::store::lmdb::{Pair, View, is_sealed, unseal};
 use crate::store::ops::{LARGE, narrow};
 use crate::store::unfolded::LaneChanges;
 use crate::store::{Damage, Item, LaneId, OwnerId, Page, Result, Seq};
+use crate::sys::hash::HashMap;
 
 const RUN_MESSAGES: usize = 256;
 const RUN_BYTES: usize = 64 * 1024;

@@ -13,7 +13,8 @@ const KEYS_PER_RELEASE: usize = 100;
 /// Fails if a lane or a space has lost the key that a start finds it by. This reads one key of each.
 pub fn check_directory(view: View<'_>) -> Result<()> {
     for (table, directory, prefix) in [(RUN, SUMMARY, runs::LANE_PREFIX), (RECORD, COUNT, records::SPACE_PREFIX)] {
-        let known: foldhash::HashSet<_> = view.scan(&[directory], 1)?.map(|pair| Ok(pair?.0)).collect::<Result<_>>()?;
+        let known: crate::sys::hash::HashSet<_> =
+            view.scan(&[directory], 1)?.map(|pair| Ok(pair?.0)).collect::<Result<_>>()?;
         let mut from = vec![table];
         while let Some(pair) = view.first(&from, 1)?.filter(|(key, _)| key.len() >= prefix && **key > *from) {
             let (owner, entry) = (split_key(pair.0)?.0, [&[directory], &pair.0[1..prefix]].concat());

@@ -5,12 +5,12 @@ mod gate;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::mpsc;
 
 use bytes::Bytes;
 use fastrand::Rng;
 
 use super::*;
+use crate::sys::channel;
 
 #[derive(Default)]
 struct Model {
@@ -145,7 +145,7 @@ impl Model {
         for &lane in self.ends.keys().filter(|lane| self.owners.contains(&lane.owner)) {
             let mut from = 0;
             while from < Seq::MAX {
-                let (reply, replied) = mpsc::channel();
+                let (reply, replied) = channel::channel();
                 store.load(lane, from, 30_000, move |page| reply.send(page).unwrap());
                 let page = replied.recv().unwrap();
                 assert!(page.damaged.is_empty() && page.covers.end > from);

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::policy::Subject;
 use super::{Applied, Policy};
+use crate::sys::hash::HashMap;
 
 #[derive(Clone, Default)]
 pub(super) struct PolicySet {

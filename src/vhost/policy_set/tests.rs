@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::access::Pattern;
-use crate::codec::{FieldTable, Value};
+use crate::message::{FieldTable, Value};
+use crate::pattern::Pattern;
 use crate::queue::QueueType;
 use crate::vhost::ApplyTo;
 

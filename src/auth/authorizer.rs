@@ -1,0 +1,133 @@
+//! What one user may do in one virtual host, checked as RabbitMQ checks it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::broker::Broker;
+use crate::broker::access::{Grant, Permission, Permissions, Tag, User};
+use crate::exchange::Kind;
+use crate::message::Table;
+use crate::protocol::amqp091::codec::ReplyCode;
+use crate::vhost::{Binding, ExchangeDeclaration, HostedQueue, QueueDeclaration, Result, Vhost};
+
+pub struct Authorizer {
+    name: String,
+    vhost: Arc<Vhost>,
+    /// Either is missing once it has been deleted.
+    user: Option<Arc<User>>,
+    grant: Option<Arc<Grant>>,
+    generation: u64,
+}
+
+impl Authorizer {
+    pub fn new(broker: &Broker, user: &str, vhost: Arc<Vhost>) -> Self {
+        let (generation, access) = (broker.access_generation.load(SeqCst), broker.access());
+        Self { name: user.into(), user: access.user(user), grant: access.grant(user, &vhost.name), vhost, generation }
+    }
+
+    /// Every permission, for whoever owns the data directory.
+    pub fn unrestricted(name: &str, vhost: Arc<Vhost>) -> Self {
+        let user = User { name: name.into(), tags: vec![Tag::Impersonator.name().into()], ..User::default() };
+        let grant = Grant::new(Permissions::full(name, &vhost.name), [].iter());
+        Self { name: name.into(), user: Some(user.into()), grant: Some(grant.into()), vhost, generation: 0 }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Catches up with any change of access.
+    #[inline]
+    pub fn refresh(&mut self, broker: &Broker) {
+        if broker.access_generation.load(SeqCst) != self.generation {
+            *self = Self::new(broker, &self.name, self.vhost.clone());
+        }
+    }
+
+    /// Differs whenever the permissions may.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The user, if there is one with any permissions here.
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_deref().filter(|_| self.grant.is_some())
+    }
+
+    pub(super) fn may_impersonate(&self) -> bool {
+        self.user().is_some_and(|user| user.has_tag(Tag::Impersonator))
+    }
+
+    /// `kind` is `queue` or `exchange`.
+    #[inline]
+    pub fn check(&self, permission: Permission, kind: &str, name: &str) -> Result<()> {
+        let name = if name.is_empty() && kind == "exchange" { "amq.default" } else { name };
+        if self.grant.as_ref().is_some_and(|grant| grant.allows(permission, name)) {
+            return Ok(());
+        }
+        let what = self.vhost.describe(kind, name);
+        Err(ReplyCode::AccessRefused.because(format!("{permission} access to {what} refused for user '{}'", self.name)))
+    }
+
+    /// Checks a routing key, if `exchange` is a topic exchange.
+    #[inline(always)]
+    pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
+        match &self.grant {
+            Some(grant) if grant.restricts_topics() => self.check_restricted_topic(grant, permission, exchange, key),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_restricted_topic(&self, grant: &Grant, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
+        if grant.allows_topic(permission, exchange, key)
+            || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == Kind::Topic)
+        {
+            return Ok(());
+        }
+        let (key, what) = (String::from_utf8_lossy(key), self.vhost.describe("exchange", exchange));
+        let text = format!("{permission} access to topic '{key}' in {what} refused for user '{}'", self.name);
+        Err(ReplyCode::AccessRefused.because(text))
+    }
+
+    /// A queue or an exchange that passes messages on needs what a publisher of them would.
+    fn check_forwarding(&self, kind: &str, name: &str, target: Option<&str>) -> Result<()> {
+        let Some(target) = target else { return Ok(()) };
+        self.check(Permission::Read, kind, name)?;
+        self.check(Permission::Write, "exchange", target)
+    }
+
+    /// Declares a queue as [`Vhost::declare_queue`] does. Only creating one needs the right to use its dead-letter
+    /// exchange, so that is checked when nobody else can create or delete it.
+    pub fn declare_queue(
+        &self,
+        declaration: QueueDeclaration,
+        generated_name: Option<&str>,
+    ) -> Result<(Arc<HostedQueue>, bool)> {
+        self.check(Permission::Configure, "queue", generated_name.unwrap_or(&declaration.name))?;
+        self.vhost.declare_queue(declaration, generated_name, |declaration| {
+            let target = text(declaration.arguments.view(), "x-dead-letter-exchange");
+            self.check_forwarding("queue", generated_name.unwrap_or(&declaration.name), target)
+        })
+    }
+
+    /// Declares an exchange as [`Vhost::declare_exchange`] does.
+    pub fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<bool> {
+        self.check(Permission::Configure, "exchange", &declaration.name)?;
+        self.vhost.declare_exchange(declaration, |ExchangeDeclaration { name, arguments, .. }| {
+            self.check_forwarding("exchange", name, text(arguments.view(), "alternate-exchange"))?;
+            self.check_forwarding("exchange", name, text(arguments.view(), "x-transaction-check-queue").map(|_| ""))
+        })
+    }
+
+    /// For adding a binding or removing it.
+    pub fn check_binding(&self, binding: &Binding) -> Result<()> {
+        self.check(Permission::Write, binding.destination.kind(), binding.destination.name())?;
+        self.check(Permission::Read, "exchange", &binding.source)?;
+        self.check_topic(Permission::Read, &binding.source, &binding.key)
+    }
+}
+
+fn text<'a>(arguments: Table<'a>, name: &str) -> Option<&'a str> {
+    arguments.get(name)?.as_str()
+}

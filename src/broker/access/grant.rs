@@ -1,0 +1,121 @@
+//! What one user may do in one virtual host.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pattern::Pattern;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    Configure,
+    Write,
+    Read,
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configure => "configure",
+            Self::Write => "write",
+            Self::Read => "read",
+        })
+    }
+}
+
+/// The names of the queues and exchanges that a user may use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permissions {
+    pub user: String,
+    pub vhost: String,
+    pub configure: Pattern,
+    pub write: Pattern,
+    pub read: Pattern,
+}
+
+impl Permissions {
+    pub fn full(user: &str, vhost: &str) -> Self {
+        let all = Pattern::new(".*").expect("the pattern is valid");
+        Self { user: user.into(), vhost: vhost.into(), configure: all.clone(), write: all.clone(), read: all }
+    }
+
+    #[inline]
+    pub fn pattern(&self, permission: Permission) -> &Pattern {
+        match permission {
+            Permission::Configure => &self.configure,
+            Permission::Write => &self.write,
+            Permission::Read => &self.read,
+        }
+    }
+}
+
+/// The routing keys that a user may publish and bind with on one topic exchange.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicPermissions {
+    pub user: String,
+    pub vhost: String,
+    pub exchange: String,
+    pub write: Pattern,
+    pub read: Pattern,
+}
+
+impl TopicPermissions {
+    /// Fills in `{username}` and `{vhost}`, as literal text. `None` allows nothing.
+    fn expand(&self, pattern: &Pattern) -> Option<Pattern> {
+        let user = fancy_regex::escape(&self.user);
+        let vhost = fancy_regex::escape(&self.vhost);
+        Pattern::new(&pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost)).ok()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Topic {
+    write: Option<Pattern>,
+    read: Option<Pattern>,
+}
+
+/// A user's permissions in a virtual host, ready to be checked.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    permissions: Permissions,
+    topics: BTreeMap<String, Topic>,
+}
+
+impl Grant {
+    pub fn new<'a>(permissions: Permissions, topics: impl Iterator<Item = &'a TopicPermissions>) -> Self {
+        let expand =
+            |topic: &TopicPermissions| Topic { write: topic.expand(&topic.write), read: topic.expand(&topic.read) };
+        Self { permissions, topics: topics.map(|topic| (topic.exchange.clone(), expand(topic))).collect() }
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
+    }
+
+    /// Whether the user may use the queue or exchange `name`. The default exchange goes by `amq.default`.
+    #[inline]
+    pub fn allows(&self, permission: Permission, name: &str) -> bool {
+        permits(self.permissions.pattern(permission), name.as_bytes())
+    }
+
+    /// False when [`Self::allows_topic`] is always true.
+    #[inline]
+    pub fn restricts_topics(&self) -> bool {
+        !self.topics.is_empty()
+    }
+
+    /// Whether the user may publish (write) or bind (read) with this key on a topic exchange.
+    pub fn allows_topic(&self, permission: Permission, exchange: &str, routing_key: &[u8]) -> bool {
+        self.topics.get(exchange).is_none_or(|topic| {
+            let pattern = if permission == Permission::Read { &topic.read } else { &topic.write };
+            pattern.as_ref().is_some_and(|pattern| permits(pattern, routing_key))
+        })
+    }
+}
+
+/// In a permission, unlike a policy, the empty pattern stands for `^$`.
+#[inline]
+fn permits(pattern: &Pattern, name: &[u8]) -> bool {
+    if pattern.as_str().is_empty() { name.is_empty() } else { pattern.is_match_bytes(name) }
+}

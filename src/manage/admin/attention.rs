@@ -1,0 +1,164 @@
+//! What an operator should look at: backlogs, stuck consumers, lost publishes and parked half messages.
+
+use std::sync::Arc;
+
+use super::figures::{self, Subject};
+use super::history::{Figures, INTERVAL};
+use super::{Admin, ConsumerView, Result, fields};
+use crate::broker::access::Tag;
+use crate::message::Millis;
+use crate::queue::QueueType;
+use crate::vhost::{HostedExchange, HostedQueue, Vhost};
+
+const OLD: Millis = 5 * 60_000;
+/// A queue is growing once it has risen from each of this many samples to the next.
+const RISES: u64 = 3;
+const UNROUTABLE_SPAN: Millis = 10 * 60_000;
+/// Parked messages are counted no further than this.
+pub const MAX_PARKED: usize = 100;
+
+#[derive(Debug)]
+pub enum Symptom {
+    /// Consumers that are at their prefetch limit, while their queue or their channel has settled nothing lately.
+    Stuck {
+        consumers: usize,
+        prefetch: u16,
+    },
+    NoConsumer,
+    Growing {
+        per_second: f64,
+    },
+    Old {
+        age: Millis,
+    },
+}
+
+#[derive(Debug)]
+pub enum Issue {
+    Queue {
+        name: Arc<str>,
+        ready: u64,
+        symptoms: Vec<Symptom>,
+    },
+    /// In the last ten minutes. `example` is the exchange and routing key of a recent one.
+    Unroutable {
+        dropped: u64,
+        returned: u64,
+        example: Option<(String, String)>,
+    },
+    Parked {
+        exchange: Arc<str>,
+        count: usize,
+    },
+}
+
+#[derive(Debug)]
+pub struct Concern {
+    pub vhost: Arc<str>,
+    pub trouble: Issue,
+}
+
+impl Concern {
+    /// The most pressing has the highest.
+    fn rank(&self) -> (u8, u64) {
+        match &self.trouble {
+            Issue::Queue { ready, symptoms, .. } => {
+                let is_worsening = |symptom| matches!(symptom, &Symptom::Stuck { .. } | &Symptom::Growing { .. });
+                (if symptoms.iter().any(is_worsening) { 1 } else { 0 }, *ready)
+            }
+            Issue::Parked { count, .. } => (2, *count as u64),
+            Issue::Unroutable { dropped, .. } => (3, *dropped),
+        }
+    }
+}
+
+impl Admin {
+    /// The most pressing first.
+    pub fn concerns(&self, vhost: Option<&str>) -> Result<Vec<Concern>> {
+        let (vhosts, mut concerns) = (self.vhosts_within(vhost, Tag::Administrator)?, Vec::new());
+        for (vhost, totals) in vhosts.iter().zip(figures::totals(self.broker(), &vhosts)) {
+            let (queues, exchanges) = (vhost.queues(), vhost.exchanges());
+            let troubles = (queues.iter().filter_map(|queue| self.queue_trouble(vhost, queue)))
+                .chain(exchanges.iter().filter_map(|exchange| parked(vhost, exchange)))
+                .chain(self.unroutable(vhost, &totals.traffic));
+            concerns.extend(troubles.map(|trouble| Concern { vhost: vhost.name.clone(), trouble }));
+        }
+        concerns.sort_by_key(|concern| std::cmp::Reverse(concern.rank()));
+        Ok(concerns)
+    }
+
+    /// Why a queue's messages are not moving, if they are not.
+    pub fn symptoms(&self, vhost: &str, name: &str) -> Result<Vec<Symptom>> {
+        let vhost = self.visible_vhost(vhost)?;
+        Ok(match self.queue_trouble(&vhost, &*vhost.queue(name)?) {
+            Some(Issue::Queue { symptoms, .. }) => symptoms,
+            _ => Vec::new(),
+        })
+    }
+
+    fn queue_trouble(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Issue> {
+        let (ready, consumers, oldest) =
+            hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head()));
+        // A stream keeps its messages by design.
+        if ready == 0 || hosted.kind == QueueType::Stream {
+            return None;
+        }
+        let age = oldest.map_or(0, |enqueued| vhost.services.clock.now().saturating_sub(enqueued));
+        let symptoms = [
+            self.stuck(vhost, hosted),
+            (consumers == 0).then_some(Symptom::NoConsumer),
+            self.growth(hosted, ready).filter(|_| age > INTERVAL),
+            (age > OLD).then_some(Symptom::Old { age }),
+        ];
+        let symptoms: Vec<_> = symptoms.into_iter().flatten().collect();
+        (!symptoms.is_empty()).then(|| Issue::Queue { name: hosted.name.clone(), ready, symptoms })
+    }
+
+    fn stuck(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
+        // A channel can be busy with other queues, and a queue with other channels.
+        let queue_is_idle = is_still(&self.figures(&Subject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
+        let is_stuck = |consumer: &ConsumerView| {
+            consumer.prefetch_count > 0
+                && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
+                && (queue_is_idle || self.channel_is_idle(consumer))
+        };
+        let stuck: Vec<_> = self.consumers_of(vhost, hosted).into_iter().filter(is_stuck).collect();
+        stuck.first().map(|first| Symptom::Stuck { consumers: stuck.len(), prefetch: first.prefetch_count })
+    }
+
+    fn channel_is_idle(&self, consumer: &ConsumerView) -> bool {
+        let (id, number) = (consumer.connection, consumer.channel_details.number);
+        self.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
+            is_still(&self.figures(&Subject::Channel(id, number), &figures::traffic(&stats.traffic)))
+        })
+    }
+
+    fn growth(&self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
+        let (subject, depths) = (Subject::Hosted(hosted.id), figures::Group::Depths);
+        let past = |back| self.app.history.before_latest(&subject, depths, "messages_ready", back * INTERVAL);
+        let rising = (0..RISES).all(|back| past(back) > past(back + 1)) && ready as f64 >= past(1);
+        rising.then(|| Symptom::Growing { per_second: (past(0) - past(RISES)) * 1000.0 / (RISES * INTERVAL) as f64 })
+    }
+
+    fn unroutable(&self, vhost: &Vhost, traffic: &figures::Reading) -> Option<Issue> {
+        let subject = Subject::Vhost(vhost.name.clone());
+        let [dropped, returned] = ["drop_unroutable", "return_unroutable"].map(|name| {
+            let earlier = self.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);
+            traffic.get(name).saturating_sub(earlier as u64)
+        });
+        let example = vhost.last_unroutable.get().map(|[exchange, key]| (fields::text(&exchange), fields::text(&key)));
+        (dropped + returned > 0).then_some(Issue::Unroutable { dropped, returned, example })
+    }
+}
+
+fn is_still(flow: &Figures) -> bool {
+    ["ack", "deliver"].iter().all(|name| flow.get(name).details.rate == 0.0)
+}
+
+/// Parked messages come last.
+fn parked(vhost: &Vhost, exchange: &Arc<HostedExchange>) -> Option<Issue> {
+    let held = Some(exchange.held_counts().1 as usize).filter(|held| *held > 0)?;
+    let last = vhost.half_messages(exchange, held.saturating_sub(MAX_PARKED), MAX_PARKED).ok()?;
+    let count = last.iter().filter(|half| half.parked).count();
+    (count > 0).then(|| Issue::Parked { exchange: exchange.name.clone(), count })
+}

@@ -1,0 +1,165 @@
+//! Bindings. One is named by its two ends and its `properties_key`.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::caller::vhost_missing;
+use super::input::{self, Object};
+use super::{Admin, Error, Named, Result, fields};
+use crate::message::FieldTable;
+use crate::vhost::{Binding, Endpoint, Vhost};
+
+/// What RabbitMQ escapes in a routing key. A space then becomes `+`.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b' ');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TargetKind {
+    Queue,
+    Exchange,
+}
+
+/// What a binding leads to.
+pub type End<'a> = (TargetKind, &'a str);
+
+fn endpoint((kind, name): End<'_>) -> Endpoint {
+    if kind == TargetKind::Queue { Endpoint::Queue(name.into()) } else { Endpoint::Exchange(name.into()) }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct BindingSpec {
+    pub routing_key: Option<String>,
+    #[serde(deserialize_with = "input::object")]
+    pub arguments: Object,
+}
+
+impl BindingSpec {
+    pub(super) fn binding(&self, source: &str, destination: End<'_>) -> Result<Binding> {
+        let key = self.routing_key.as_deref().unwrap_or_default();
+        input::short("routing key", key)?;
+        let arguments = fields::to_arguments(&self.arguments)?;
+        Ok(Binding { source: source.into(), destination: endpoint(destination), key: key.as_bytes().into(), arguments })
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct BindingView {
+    pub source: Arc<str>,
+    pub vhost: Arc<str>,
+    pub destination: String,
+    pub destination_type: &'static str,
+    pub routing_key: String,
+    pub arguments: Object,
+    pub properties_key: String,
+}
+
+named!(BindingView => destination);
+
+/// The routing key, and after a `~` a digest of any arguments.
+fn properties_key(binding: &Binding) -> String {
+    let key = percent_encode(&binding.key, ESCAPED).to_string().replace(' ', "+");
+    match binding.arguments.view() {
+        arguments if !arguments.is_empty() => {
+            format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(xxh3_64(arguments.as_bytes()).to_be_bytes()))
+        }
+        _ if key.is_empty() => "~".into(),
+        _ => key,
+    }
+}
+
+/// In order of source, destination and key.
+pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingView> {
+    bindings.sort_by(|left, right| {
+        (&left.source, &left.destination, &left.key).cmp(&(&right.source, &right.destination, &right.key))
+    });
+    let view = |binding: &Binding| BindingView {
+        source: binding.source.clone(),
+        vhost: vhost.name.clone(),
+        destination: binding.destination.name().into(),
+        destination_type: binding.destination.kind(),
+        routing_key: fields::text(&binding.key),
+        arguments: fields::from_table(binding.arguments.view()),
+        properties_key: properties_key(binding),
+    };
+    bindings.iter().map(view).collect()
+}
+
+/// The bindings with these ends, among them those that the default exchange is said to have.
+fn between(vhost: &Vhost, source: Option<&str>, destination: Option<End<'_>>) -> Vec<Binding> {
+    let (mut bindings, queues) = match (source, destination) {
+        (_, Some(end @ (TargetKind::Queue, name))) => {
+            (vhost.bindings_to(&endpoint(end)), vhost.queue(name).into_iter().collect())
+        }
+        (_, Some(end)) => (vhost.bindings_to(&endpoint(end)), Vec::new()),
+        (Some(""), None) => (Vec::new(), vhost.queues()),
+        (Some(source), None) => (vhost.bindings_from(source), Vec::new()),
+        (None, None) => (vhost.bindings(), vhost.queues()),
+    };
+    bindings.extend(queues.iter().map(|queue| Binding {
+        source: Arc::default(),
+        destination: Endpoint::Queue(queue.name.clone()),
+        key: queue.name.as_bytes().into(),
+        arguments: FieldTable::new(),
+    }));
+    bindings.retain(|binding| source.is_none_or(|source| source == &*binding.source));
+    bindings
+}
+
+fn find(vhost: &Vhost, source: &str, destination: End<'_>, key: &str) -> Result<Binding> {
+    // A client that puts the key in a path as it is has its escapes undone once more than it meant.
+    let is_named = |binding: &Binding| properties_key(binding) == key;
+    let is_plain = |binding: &Binding| binding.arguments.view().is_empty() && *binding.key == *key.as_bytes();
+    let bindings = between(vhost, Some(source), Some(destination));
+    bindings
+        .iter()
+        .find(|each| is_named(each))
+        .or_else(|| bindings.iter().find(|each| is_plain(each)))
+        .cloned()
+        .ok_or(Error::NotFound)
+}
+
+impl Admin {
+    pub fn bindings(&self, vhost: Option<&str>) -> Result<Vec<BindingView>> {
+        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| views(vhost, between(vhost, None, None))).collect())
+    }
+
+    pub fn bindings_between(
+        &self,
+        vhost: &str,
+        source: Option<&str>,
+        destination: Option<End<'_>>,
+    ) -> Result<Vec<BindingView>> {
+        let vhost = self.visible_vhost(vhost)?;
+        Ok(views(&vhost, between(&vhost, source, destination)))
+    }
+
+    pub fn binding(&self, vhost: &str, source: &str, destination: End<'_>, key: &str) -> Result<BindingView> {
+        let vhost = self.visible_vhost(vhost)?;
+        Ok(views(&vhost, vec![find(&vhost, source, destination, key)?]).remove(0))
+    }
+
+    /// Returns the binding's `properties_key`.
+    pub async fn bind(&self, vhost: &str, source: &str, destination: End<'_>, spec: BindingSpec) -> Result<String> {
+        let (vhost, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
+        let binding = spec.binding(source, destination)?;
+        authorizer.check_binding(&binding)?;
+        if let (TargetKind::Queue, name) = destination {
+            vhost.queue_for(name, None)?;
+        }
+        vhost.bind(&binding)?;
+        self.synced(properties_key(&binding)).await
+    }
+
+    pub async fn unbind(&self, vhost: &str, source: &str, destination: End<'_>, key: &str) -> Result<()> {
+        let (vhost, authorizer) = self.enter(vhost)?;
+        let binding = find(&vhost, source, destination, key)?;
+        authorizer.check_binding(&binding)?;
+        vhost.unbind(&binding)?;
+        self.synced(()).await
+    }
+}

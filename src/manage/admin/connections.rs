@@ -1,0 +1,171 @@
+//! Open connections. A user sees their own; the `monitoring` tag shows everyone's.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::Serialize;
+
+use super::figures::{self, Subject};
+use super::history::Figures;
+use super::input::Object;
+use super::{Admin, Error, Named, Result, fields};
+use crate::broker::access::Tag;
+use crate::broker::{Client, Peer};
+use crate::message::Millis;
+use crate::protocol::amqp091::codec::ReplyCode;
+
+/// A connection, as other views refer to it.
+#[derive(Debug, Serialize)]
+pub struct Remote {
+    pub name: String,
+    pub peer_host: IpAddr,
+    pub peer_port: u16,
+}
+
+impl Remote {
+    pub(super) fn of(client: &Client) -> Self {
+        let remote = client.peer.remote;
+        Self { name: client.peer.to_string(), peer_host: remote.ip().to_canonical(), peer_port: remote.port() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Security {
+    pub ssl: bool,
+    pub ssl_protocol: Option<String>,
+    pub ssl_cipher: Option<String>,
+    pub peer_cert_subject: Option<String>,
+    pub peer_cert_issuer: Option<String>,
+    pub peer_cert_validity: Option<String>,
+}
+
+impl Security {
+    fn of(peer: &Peer) -> Self {
+        let (tls, certificate) = (peer.tls.as_ref(), peer.certificate());
+        Self {
+            ssl: tls.is_some(),
+            ssl_protocol: tls.map(|tls| tls.protocol.clone()),
+            ssl_cipher: tls.map(|tls| tls.cipher.clone()),
+            peer_cert_subject: certificate.map(|certificate| certificate.subject.clone()),
+            peer_cert_issuer: certificate.map(|certificate| certificate.issuer.clone()),
+            peer_cert_validity: certificate.map(|certificate| certificate.validity.clone()),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct ConnectionView {
+    #[serde(flatten)]
+    pub remote: Remote,
+    pub host: IpAddr,
+    pub port: u16,
+    pub node: Arc<str>,
+    pub vhost: Arc<str>,
+    pub user: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_provided_name: Option<String>,
+    /// `running`; during an alarm `blocking`, and `blocked` once it has tried to publish.
+    pub state: &'static str,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub protocol: &'static str,
+    pub auth_mechanism: &'static str,
+    #[serde(flatten)]
+    pub security: Security,
+    pub connected_at: Millis,
+    pub channels: usize,
+    pub channel_max: u16,
+    pub frame_max: u32,
+    /// The heartbeat, in seconds.
+    pub timeout: u16,
+    pub client_properties: Object,
+    #[serde(flatten)]
+    pub data: Figures,
+}
+
+named!(ConnectionView => remote.name);
+
+impl Admin {
+    fn view_connection(&self, client: &Client) -> ConnectionView {
+        let negotiated = &client.negotiated;
+        let alarmed = self.broker().alarms.raised().next().is_some();
+        ConnectionView {
+            remote: Remote::of(client),
+            host: client.peer.local.ip().to_canonical(),
+            port: client.peer.local.port(),
+            node: self.node_name(),
+            vhost: client.vhost.name.clone(),
+            user: negotiated.user.clone(),
+            user_provided_name: negotiated
+                .properties
+                .get("connection_name")
+                .and_then(|name| name.as_text())
+                .map(fields::text),
+            state: match (client.blocked.load(Relaxed), alarmed) {
+                (true, _) => "blocked",
+                (false, true) => "blocking",
+                (false, false) => "running",
+            },
+            kind: "network",
+            protocol: "AMQP 0-9-1",
+            auth_mechanism: negotiated.mechanism,
+            security: Security::of(&client.peer),
+            connected_at: client.connected_at,
+            channels: client.channels().len(),
+            channel_max: negotiated.channel_max,
+            frame_max: negotiated.frame_max,
+            timeout: negotiated.heartbeat,
+            client_properties: fields::from_table(negotiated.properties.view()),
+            data: self.figures(&Subject::Connection(client.id), &figures::data(client)),
+        }
+    }
+
+    /// The connections that the caller may see, oldest first.
+    pub(super) fn visible_clients(&self, vhost: Option<&str>) -> Result<Vec<Arc<Client>>> {
+        vhost.map(|vhost| self.visible_vhost(vhost)).transpose()?;
+        let mut clients = self.broker().clients.all();
+        clients.retain(|client| self.caller.sees(client) && vhost.is_none_or(|vhost| vhost == &*client.vhost.name));
+        // Whoever has just closed a connection must not find it, however long its task waits for a thread.
+        clients.retain(|client| client.close_request().is_none());
+        Ok(clients)
+    }
+
+    /// A connection of the caller's own, or with `tag` anyone's.
+    pub(super) fn client(&self, name: &str, tag: Tag) -> Result<Arc<Client>> {
+        let mut clients = self.broker().clients.all().into_iter();
+        let client = clients.find(|client| client.peer.to_string() == name).ok_or(Error::NotFound)?;
+        self.caller.require_self_or(&client.negotiated.user, tag).map(|()| client)
+    }
+
+    fn clients_of(&self, user: &str, tag: Tag) -> Result<impl Iterator<Item = Arc<Client>>> {
+        self.caller.require_self_or(user, tag)?;
+        Ok(self.broker().clients.all().into_iter().filter(move |client| client.negotiated.user == user))
+    }
+
+    pub fn connections(&self, vhost: Option<&str>) -> Result<Vec<ConnectionView>> {
+        Ok(self.visible_clients(vhost)?.iter().map(|client| self.view_connection(client)).collect())
+    }
+
+    pub fn connection(&self, name: &str) -> Result<ConnectionView> {
+        self.client(name, Tag::Monitoring).map(|client| self.view_connection(&client))
+    }
+
+    pub fn user_connections(&self, user: &str) -> Result<Vec<ConnectionView>> {
+        Ok(self.clients_of(user, Tag::Monitoring)?.map(|client| self.view_connection(&client)).collect())
+    }
+
+    /// Closes a connection with 320 and `reason`.
+    pub fn close_connection(&self, name: &str, reason: &str) -> Result<()> {
+        self.client(name, Tag::Administrator).map(|client| self.close(&client, reason))
+    }
+
+    pub fn close_user_connections(&self, user: &str, reason: &str) -> Result<()> {
+        self.clients_of(user, Tag::Administrator).map(|clients| clients.for_each(|client| self.close(&client, reason)))
+    }
+
+    fn close(&self, client: &Client, reason: &str) {
+        tracing::info!(connection = %client.peer, by = self.caller.name(), reason = &*crate::log::clip(reason), "closing a connection");
+        client.close(ReplyCode::ConnectionForced.because(reason));
+    }
+}

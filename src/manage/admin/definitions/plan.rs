@@ -1,0 +1,324 @@
+//! Reads a file of definitions, and checks it against itself and the running broker.
+//!
+//! As in RabbitMQ, a queue or an exchange that exists stays as it is, and names that begin with
+//! `amq.` are the broker's own and are passed over. One that does not say otherwise is durable.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use crate::broker::Broker;
+use crate::broker::access::{Change, Permissions, TopicPermissions, User};
+use crate::exchange::Router;
+use crate::limits::Limits;
+use crate::manage::admin::bindings::{BindingSpec, TargetKind};
+use crate::manage::admin::exchanges::ExchangeSpec;
+use crate::manage::admin::input::{self, Object, convert};
+use crate::manage::admin::parameters::{Component, check_global, vhost_limits};
+use crate::manage::admin::policies::PolicySpec;
+use crate::manage::admin::queues::QueueSpec;
+use crate::manage::admin::users::UserSpec;
+use crate::manage::admin::vhosts::VhostSpec;
+use crate::manage::admin::{Error, PolicyKind, Result};
+use crate::vhost::{Binding, ExchangeDeclaration, Policy, Profile, QueueDeclaration, Vhost};
+
+/// What is to be put in one virtual host.
+#[derive(Default)]
+pub struct Contents {
+    name: String,
+    existing: Option<Arc<Vhost>>,
+    /// As it will be.
+    profile: Profile,
+    pub spec: Option<VhostSpec>,
+    pub limits: Option<Limits>,
+    pub policies: Vec<Policy>,
+    /// Only the new ones.
+    pub exchanges: BTreeMap<Arc<str>, ExchangeDeclaration>,
+    pub queues: BTreeMap<Arc<str>, QueueDeclaration>,
+    pub bindings: Vec<Binding>,
+}
+
+impl Contents {
+    fn of(name: &str, existing: Option<Arc<Vhost>>) -> Self {
+        Self {
+            name: name.into(),
+            profile: existing.as_ref().map(|vhost| vhost.profile()).unwrap_or_default(),
+            existing,
+            ..Self::default()
+        }
+    }
+
+    fn exchange(&self, name: &str) -> Result<ExchangeDeclaration> {
+        let existing = || match &self.existing {
+            Some(vhost) => vhost.exchange(name).ok().map(|exchange| ExchangeDeclaration::clone(&exchange)),
+            None => ExchangeDeclaration::built_in(&self.name).find(|exchange| *exchange.name == *name),
+        };
+        self.exchanges.get(name).cloned().or_else(existing).ok_or_else(|| {
+            Error::Invalid(format!(
+                "there is no exchange '{name}' in the file or the broker (rabbitmqctl leaves internal exchanges out \
+                 of its exports: declare it first, or export over HTTP)"
+            ))
+        })
+    }
+
+    fn has_queue(&self, name: &str) -> bool {
+        self.queues.contains_key(name) || self.existing.as_ref().is_some_and(|vhost| vhost.queue(name).is_ok())
+    }
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub vhosts: BTreeMap<String, Contents>,
+    pub users: BTreeSet<String>,
+    pub access: Vec<Change>,
+    pub globals: Vec<(String, Json)>,
+}
+
+struct Reader<'a> {
+    broker: &'a Broker,
+    /// The virtual host that takes everything, whatever the entries say.
+    only: Option<&'a str>,
+    /// `rabbitmqctl` writes the objects in global parameters as lists of pairs.
+    by_rabbitmqctl: bool,
+    plan: Plan,
+}
+
+type Section<'a> = (&'static str, fn(&mut Reader<'a>, &Json) -> Result<()>);
+
+impl Plan {
+    pub fn read<'a>(broker: &'a Broker, only: Option<&'a str>, bytes: &[u8]) -> Result<Self> {
+        // Each may refer to those before it. The first five are not part of any one virtual host.
+        let sections: [Section<'a>; 10] = [
+            ("users", Reader::user),
+            ("vhosts", Reader::vhost),
+            ("permissions", Reader::permissions),
+            ("topic_permissions", Reader::topic_permissions),
+            ("global_parameters", Reader::global_parameter),
+            ("parameters", Reader::parameter),
+            ("policies", Reader::policy),
+            ("exchanges", Reader::exchange),
+            ("queues", Reader::queue),
+            ("bindings", Reader::binding),
+        ];
+        if bytes.trim_ascii().is_empty() {
+            return Err(Error::invalid("the file is empty"));
+        }
+        let file: Object = input::parse(bytes)?;
+        check_keys(&file, &sections.map(|(name, _)| name))?;
+        let by_rabbitmqctl = file.contains_key("rabbit_version") && !file.contains_key("product_name");
+        let mut reader = Reader { broker, only, by_rabbitmqctl, plan: Self::default() };
+        for (section, read) in &sections[if only.is_some() { 5 } else { 0 }..] {
+            let Some(entries) = file.get(*section).filter(|entries| !entries.is_null()) else { continue };
+            let entries = entries.as_array().ok_or_else(|| Error::Invalid(format!("{section}: expected a list")))?;
+            for (index, entry) in entries.iter().enumerate() {
+                let read = if entry.is_object() {
+                    read(&mut reader, entry)
+                } else {
+                    Err(Error::invalid("expected an object"))
+                };
+                read.map_err(|error| blame(section, index, entry, &error))?;
+            }
+        }
+        Ok(reader.plan)
+    }
+}
+
+/// Exports carry notes beside their sections, so only a key that looks like a misspelt section is refused.
+fn check_keys(file: &Object, sections: &[&str]) -> Result<()> {
+    let is_stray = |(key, value): &(&String, &Json)| {
+        !sections.contains(&key.as_str())
+            && value.as_array().is_some_and(|list| list.first().is_some_and(Json::is_object))
+    };
+    match file.iter().find(is_stray) {
+        Some((key, _)) => {
+            Err(Error::Invalid(format!("unknown section '{key}': expected one of {}", sections.join(", "))))
+        }
+        None => Ok(()),
+    }
+}
+
+fn blame(section: &str, index: usize, entry: &Json, error: &Error) -> Error {
+    let fields = ["name", "user", "source", "destination", "vhost"].into_iter();
+    let names: Vec<_> = fields.filter_map(|field| Some(format!("{field} '{}'", entry[field].as_str()?))).collect();
+    let reason = error.to_string().replace("\n\n", ": ");
+    Error::Invalid(format!("{section}[{index}] ({}): {}", names.join(", "), reason.trim_end()))
+}
+
+fn text<'e>(entry: &'e Json, field: &str) -> Result<&'e str> {
+    entry[field].as_str().ok_or_else(|| Error::Invalid(format!("'{field}' is missing, or not a string")))
+}
+
+fn is_reserved(name: &str) -> bool {
+    name.starts_with("amq.")
+}
+
+fn warn_if_different(checked: Result<(), crate::protocol::amqp091::codec::ProtocolError>) {
+    if let Err(difference) = checked {
+        tracing::warn!(
+            reason = &*crate::log::clip(&difference.text),
+            "a definition differs from what exists, which is kept"
+        );
+    }
+}
+
+impl Reader<'_> {
+    /// The virtual host that an entry belongs to, and its name.
+    fn contents(&mut self, entry: &Json) -> Result<(&mut Contents, String)> {
+        let name = self.only.map_or_else(|| text(entry, "vhost"), Ok)?;
+        let existing = self.broker.vhost(name);
+        if existing.is_none() && !self.plan.vhosts.contains_key(name) {
+            return Err(Error::Invalid(format!("there is no virtual host '{name}' in the file or the broker")));
+        }
+        Ok((self.plan.vhosts.entry(name.into()).or_insert_with(|| Contents::of(name, existing)), name.into()))
+    }
+
+    fn user(&mut self, entry: &Json) -> Result<()> {
+        let name = text(entry, "name")?;
+        let limits = self.broker.access().user(name).map(|user| user.limits.clone()).unwrap_or_default();
+        let user = convert::<UserSpec>(entry)?.apply(User { name: name.into(), limits, ..User::default() })?;
+        self.plan.users.insert(name.into());
+        self.plan.access.push(Change::PutUser(user));
+        Ok(())
+    }
+
+    fn vhost(&mut self, entry: &Json) -> Result<()> {
+        let name = text(entry, "name")?;
+        input::name("virtual host's name", name)?;
+        // Its fields are at the top, in `metadata`, or in both.
+        let mut fields = input::as_object(entry["metadata"].clone())
+            .ok_or_else(|| Error::invalid("metadata: expected an object"))?;
+        let given =
+            entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "undefined");
+        fields.extend(given.map(|(name, value)| (name.clone(), value.clone())));
+        let (spec, limits) = (convert::<VhostSpec>(&fields.into())?, vhost_limits(entry["limits"].clone())?);
+        let contents =
+            self.plan.vhosts.entry(name.into()).or_insert_with(|| Contents::of(name, self.broker.vhost(name)));
+        spec.clone().apply(&mut contents.profile);
+        (contents.spec, contents.limits) = (Some(spec), Some(limits).filter(|limits| !limits.0.is_empty()));
+        Ok(())
+    }
+
+    fn grant(&mut self, entry: &Json, change: Change) -> Result<()> {
+        self.contents(entry)?;
+        let user = text(entry, "user")?;
+        if !self.plan.users.contains(user) && self.broker.access().user(user).is_none() {
+            return Err(Error::Invalid(format!("there is no user '{user}' in the file or the broker")));
+        }
+        self.plan.access.push(change);
+        Ok(())
+    }
+
+    fn permissions(&mut self, entry: &Json) -> Result<()> {
+        self.grant(entry, Change::PutPermissions(convert::<Permissions>(entry)?))
+    }
+
+    fn topic_permissions(&mut self, entry: &Json) -> Result<()> {
+        self.grant(entry, Change::PutTopicPermissions(convert::<TopicPermissions>(entry)?))
+    }
+
+    fn global_parameter(&mut self, entry: &Json) -> Result<()> {
+        let (name, value) =
+            (text(entry, "name")?, entry.get("value").ok_or_else(|| Error::invalid("'value' is missing"))?);
+        let pairs = input::as_object(value.clone()).filter(|object| self.by_rabbitmqctl && !object.is_empty());
+        check_global(name, value)?;
+        // This one tells RabbitMQ's clusters apart, and is not a setting.
+        if name != "internal_cluster_id" {
+            self.plan.globals.push((name.into(), pairs.map_or_else(|| value.clone(), Json::from)));
+        }
+        Ok(())
+    }
+
+    fn parameter(&mut self, entry: &Json) -> Result<()> {
+        let ((contents, _), value) = (self.contents(entry)?, &entry["value"]);
+        match Component::named(text(entry, "component")?)? {
+            Component::Limits => contents.limits = Some(vhost_limits(value.clone())?),
+            Component::Policies(kind) => {
+                let value =
+                    input::as_object(value.clone()).ok_or_else(|| Error::invalid("value: expected an object"))?;
+                contents.policies.push(convert::<PolicySpec>(&value.into())?.check(kind, text(entry, "name")?)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn policy(&mut self, entry: &Json) -> Result<()> {
+        let policy = convert::<PolicySpec>(entry)?.check(PolicyKind::Policy, text(entry, "name")?)?;
+        self.contents(entry).map(|(contents, _)| contents.policies.push(policy))
+    }
+
+    fn exchange(&mut self, entry: &Json) -> Result<()> {
+        let (name, (contents, _)) = (text(entry, "name")?, self.contents(entry)?);
+        if name.is_empty() || is_reserved(name) {
+            return Ok(());
+        }
+        text(entry, "type")?;
+        let mut spec = convert::<ExchangeSpec>(entry)?;
+        spec.durable.get_or_insert(true);
+        let (declaration, what) = (spec.declaration(name)?, format!("exchange '{name}'"));
+        declaration.check_new(&what)?;
+        match contents.exchange(name) {
+            Ok(earlier) if contents.exchanges.contains_key(name) => declaration.check_equivalent(&earlier, &what)?,
+            Ok(existing) => warn_if_different(declaration.check_equivalent(&existing, &what)),
+            Err(_) => _ = contents.exchanges.insert(name.into(), declaration),
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, entry: &Json) -> Result<()> {
+        let (name, (contents, vhost)) = (text(entry, "name")?, self.contents(entry)?);
+        if is_reserved(name) {
+            return Ok(());
+        }
+        let mut spec = convert::<QueueSpec>(entry)?;
+        spec.durable.get_or_insert(true);
+        // rabbitmqctl gives the type a field of its own.
+        if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
+            spec.arguments.entry("x-queue-type").or_insert(input::queue_type_name(kind).into());
+        }
+        let (declaration, what) = (spec.declaration(name)?, format!("queue '{name}'"));
+        let default_type = contents.profile.default_queue_type;
+        if let Some(existing) = contents.existing.as_ref().filter(|vhost| vhost.queue(name).is_ok()) {
+            warn_if_different(existing.check_queue(&declaration, default_type).map(drop));
+            return Ok(());
+        }
+        declaration.check_new(declaration.queue_type(default_type, &what)?, &what)?;
+        let identity = |queue: &QueueDeclaration| (queue.durable, queue.auto_delete, queue.arguments.clone());
+        let wanted = identity(&declaration);
+        // As in RabbitMQ, the first of two definitions holds.
+        if identity(contents.queues.entry(name.into()).or_insert(declaration)) != wanted {
+            tracing::warn!(queue = name, "the file defines a queue twice, in different ways: keeping the first");
+        }
+        let count = contents.queues.len() + contents.existing.as_ref().map_or(0, |vhost| vhost.queue_count());
+        match contents.limits.as_ref().unwrap_or(&contents.profile.limits).get("max-queues") {
+            Some(limit) if count as u64 > limit => {
+                Err(Error::Invalid(format!("queue limit in vhost '{vhost}' ({limit}) is reached")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn binding(&mut self, entry: &Json) -> Result<()> {
+        let (source, destination, (contents, _)) =
+            (text(entry, "source")?, text(entry, "destination")?, self.contents(entry)?);
+        let kind = convert(&entry["destination_type"])
+            .map_err(|_| Error::invalid("'destination_type' must be queue or exchange"))?;
+        let binding = convert::<BindingSpec>(entry)?.binding(source, (kind, destination))?;
+        match kind {
+            TargetKind::Exchange => drop(contents.exchange(destination)?),
+            // Every queue has its binding from the default exchange.
+            TargetKind::Queue if source.is_empty() => return Ok(()),
+            TargetKind::Queue if contents.has_queue(destination) => {}
+            TargetKind::Queue if is_reserved(destination) => return Ok(()),
+            TargetKind::Queue => {
+                return Err(Error::Invalid(format!("there is no queue '{destination}' in the file or the broker")));
+            }
+        }
+        binding.check_ends()?;
+        let exchange = contents.exchange(source)?;
+        Router::<()>::new(exchange.routing(source)?, exchange.arguments.view())?
+            .check_binding(&binding.key, binding.arguments.view())?;
+        contents.bindings.push(binding);
+        Ok(())
+    }
+}

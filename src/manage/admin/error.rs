@@ -1,0 +1,61 @@
+//! Why a management operation was not done.
+
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The thing asked for does not exist.
+    #[error("Not Found")]
+    NotFound,
+    /// Something that the operation depends on does not exist.
+    #[error("{0}")]
+    Missing(String),
+    /// A wrong name or password. Which of the two is not told.
+    #[error("Not_Authorized")]
+    LoginFailed,
+    /// The caller's tags or permissions do not reach.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("Refusing to delete virtual host '{0}' because it is protected from deletion")]
+    Protected(String),
+    #[error("the broker is stopped on this node; start it with start_app")]
+    NotRunning,
+    /// The cluster cannot do it for now.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("publishing is blocked: {0}")]
+    Blocked(String),
+    /// A fault of the node, not of the request.
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid(reason.into())
+    }
+
+    pub(super) fn refused(reason: &str) -> Self {
+        Self::Refused(reason.into())
+    }
+
+    /// A policy or parameter that is not accepted, in the words that RabbitMQ's clients look for.
+    pub(super) fn validation(reason: impl std::fmt::Display) -> Self {
+        Self::Invalid(format!("Validation failed\n\n{reason}\n"))
+    }
+}
+
+impl From<ProtocolError> for Error {
+    fn from(error: ProtocolError) -> Self {
+        match error.code {
+            ReplyCode::NotFound => Self::Missing(error.text),
+            ReplyCode::AccessRefused => Self::Refused(error.text),
+            ReplyCode::InternalError => Self::Internal(error.text),
+            _ => Self::Invalid(error.text),
+        }
+    }
+}

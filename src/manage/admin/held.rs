@@ -1,0 +1,73 @@
+//! The messages that an exchange holds: scheduled ones, and half messages.
+//!
+//! Looking at them takes read permission for the exchange. Deciding their fate is a publisher's
+//! business, and takes write permission.
+
+use serde::Serialize;
+
+use super::messages::{MessageView, Window};
+use super::{Admin, Decision, Error, Result, fields};
+use crate::broker::access::Permission;
+use crate::message::Millis;
+
+#[derive(Debug, Serialize)]
+pub struct ScheduledView {
+    pub deliver_at: Millis,
+    #[serde(flatten)]
+    pub message: MessageView,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HalfMessageView {
+    pub id: String,
+    pub checks: u64,
+    pub parked: bool,
+    #[serde(flatten)]
+    pub message: MessageView,
+}
+
+impl Admin {
+    /// Soonest first.
+    pub fn scheduled(&self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<ScheduledView>> {
+        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Read)?;
+        let (held, (total, _)) = (vhost.scheduled(&exchange, window.offset, window.count())?, exchange.held_counts());
+        let views = held.iter().enumerate().map(|(index, (deliver_at, message))| ScheduledView {
+            deliver_at: *deliver_at,
+            message: window.view(message, index, total),
+        });
+        Ok(views.collect())
+    }
+
+    pub async fn cancel_scheduled(&self, vhost: &str, exchange: &str, message_id: &str) -> Result<()> {
+        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Write)?;
+        let found = vhost.cancel_scheduled(&exchange, message_id.as_bytes())?;
+        self.synced(found).await?.then_some(()).ok_or(Error::NotFound)
+    }
+
+    pub fn transactions(&self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<HalfMessageView>> {
+        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Read)?;
+        let (held, (_, total)) =
+            (vhost.half_messages(&exchange, window.offset, window.count())?, exchange.held_counts());
+        let views = held.iter().enumerate().map(|(index, half)| HalfMessageView {
+            id: fields::text(half.id()),
+            checks: half.checks,
+            parked: half.parked,
+            message: window.view(&half.message, index, total),
+        });
+        Ok(views.collect())
+    }
+
+    pub async fn resolve_transaction(&self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<()> {
+        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Write)?;
+        let found = vhost.resolve_transaction(&exchange, id.as_bytes(), decision)?;
+        tracing::info!(
+            id = &*crate::log::clip(id),
+            ?decision,
+            exchange = &*exchange.name,
+            by = self.caller.name(),
+            found,
+            "transaction resolved"
+        );
+        self.synced(found).await?.then_some(()).ok_or(Error::NotFound)
+    }
+}

@@ -1,0 +1,88 @@
+//! Moving ready messages to another queue, or back to the queues that they died in.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::{Admin, Error, Result, input, messages};
+use crate::auth::Authorizer;
+use crate::broker::access::Permission;
+use crate::protocol::amqp091::codec::ProtocolError;
+use crate::selector::Filter;
+use crate::vhost::{HostedQueue, MoveTarget, Vhost};
+
+/// Which messages to move. A misspelt field is refused, since leaving it out would move them all.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    pub filter: Option<String>,
+    #[serde(deserialize_with = "input::optional_integer")]
+    pub count: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MoveSpec {
+    pub to_queue: String,
+    pub filter: Option<String>,
+    #[serde(default, deserialize_with = "input::optional_integer")]
+    pub count: Option<u64>,
+}
+
+/// A move that has been checked, and not yet begun.
+pub struct Move {
+    by: String,
+    vhost: Arc<Vhost>,
+    authorizer: Authorizer,
+    source: Arc<HostedQueue>,
+    /// `None` for a redrive.
+    target: Option<Arc<HostedQueue>>,
+    filter: Option<Filter>,
+    limit: u64,
+}
+
+impl Move {
+    /// Putting a message in a queue takes write permission for it, or for the default exchange, which reaches every queue.
+    fn check_target(&self, target: &HostedQueue) -> Result<(), ProtocolError> {
+        let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
+        check("exchange", "").or_else(|_| check("queue", &target.name))
+    }
+
+    /// Returns how many messages were moved. `progress` follows the number that are moved and synced.
+    pub async fn run(self, progress: watch::Sender<u64>) -> Result<u64> {
+        let check = |target: &HostedQueue| self.check_target(target);
+        let target = self.target.clone().map_or(MoveTarget::LastDeath(&check), MoveTarget::Queue);
+        let report = |moved| _ = progress.send_replace(moved);
+        let result = self.vhost.move_messages(&self.source, target, self.filter.as_ref(), self.limit, report).await;
+        let (moved, to) = (*progress.borrow(), self.target.as_ref().map(|target| &*target.name));
+        tracing::info!(
+            queue = &*self.source.name,
+            vhost = &*self.vhost.name,
+            to,
+            by = self.by,
+            moved,
+            "messages moved"
+        );
+        result.map_err(|error| error.code.because(format!("{}; {moved} messages had been moved", error.text)).into())
+    }
+}
+
+impl Admin {
+    pub fn plan_redrive(&self, vhost: &str, queue: &str, selection: Selection) -> Result<Move> {
+        let (vhost, source) = self.usable_queue(vhost, queue, Permission::Read)?;
+        let (by, (_, authorizer)) = (self.caller.name().into(), self.enter(&vhost.name)?);
+        let (filter, limit) = (messages::filter(selection.filter.as_deref())?, selection.count.unwrap_or(u64::MAX));
+        Ok(Move { by, vhost, authorizer, source, target: None, filter, limit })
+    }
+
+    pub fn plan_move(&self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<Move> {
+        let plan = self.plan_redrive(vhost, queue, Selection { filter: spec.filter, count: spec.count })?;
+        let target = plan.vhost.queue(&spec.to_queue)?;
+        plan.check_target(&target)?;
+        if target.id == plan.source.id {
+            return Err(Error::invalid("to_queue is the queue that the messages are in"));
+        }
+        Ok(Move { target: Some(target), ..plan })
+    }
+}

@@ -1,0 +1,150 @@
+//! Global parameters, and the parameters of virtual hosts.
+//!
+//! RabbitMQ keeps policies and limits as parameters, so its tools and exports name them that way too.
+//! The other components belong to plugins, and are refused rather than kept without effect.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::caller::vhost_missing;
+use super::policies::{PolicyKind, policies_of};
+use super::{Admin, Error, Named, Outcome, Result, input};
+use crate::broker::CLUSTER_NAME;
+use crate::broker::access::Tag;
+use crate::limits::Limits;
+use crate::vhost::{Profile, Vhost};
+
+/// The one parameter of the component `vhost-limits`.
+const LIMITS: &str = "limits";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Component {
+    Limits,
+    Policies(PolicyKind),
+}
+
+impl Component {
+    const ALL: [(&str, Self); 3] = [
+        ("vhost-limits", Self::Limits),
+        ("operator_policy", Self::Policies(PolicyKind::Operator)),
+        ("policy", Self::Policies(PolicyKind::Policy)),
+    ];
+
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find_map(|(known, component)| (known == name).then_some(component));
+        found.ok_or_else(|| Error::validation(format!("component {name} not found")))
+    }
+}
+
+pub(super) fn vhost_limits(value: Json) -> Result<Limits> {
+    let object = input::as_object(value).ok_or_else(|| Error::validation("the limits must be an object"))?;
+    input::limits(&object, &Profile::LIMITS).map_err(Error::validation)
+}
+
+#[derive(Debug, Serialize)]
+pub struct ParameterView {
+    pub vhost: Arc<str>,
+    pub component: &'static str,
+    pub name: String,
+    pub value: Json,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GlobalParameterView {
+    pub name: String,
+    pub value: Json,
+}
+
+named!(ParameterView => name, GlobalParameterView => name);
+
+/// Policies have a list of their own, so they show only when asked for.
+pub(super) fn parameters_of(vhost: &Vhost, wanted: Option<&str>) -> Vec<ParameterView> {
+    let mut views = Vec::new();
+    for (component, kind) in Component::ALL {
+        let view = |name, value| ParameterView { vhost: vhost.name.clone(), component, name, value };
+        match kind {
+            _ if wanted.map_or(component == "policy", |wanted| wanted != component) => {}
+            Component::Limits => {
+                let limits = Some(vhost.profile().limits).filter(|limits| !limits.0.is_empty());
+                views.extend(limits.map(|limits| view(LIMITS.into(), json!(limits))));
+            }
+            Component::Policies(kind) => {
+                views.extend(policies_of(vhost, kind).into_iter().map(|policy| view(policy.name, json!(policy.spec))));
+            }
+        }
+    }
+    views
+}
+
+pub(super) fn check_global(name: &str, value: &Json) -> Result<()> {
+    input::name("parameter's name", name)?;
+    if name == CLUSTER_NAME { input::name("cluster's name", value.as_str().unwrap_or_default()) } else { Ok(()) }
+}
+
+impl Admin {
+    pub fn parameters(&self, component: Option<&str>, vhost: Option<&str>) -> Result<Vec<ParameterView>> {
+        self.caller.require(Tag::Policymaker)?;
+        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| parameters_of(vhost, component)).collect())
+    }
+
+    pub fn parameter(&self, component: &str, vhost: &str, name: &str) -> Result<ParameterView> {
+        self.parameters(Some(component), Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)
+    }
+
+    /// Takes the same tag as the policy or the limits that it stands for.
+    pub async fn put_parameter(&self, component: &str, vhost: &str, name: &str, value: Json) -> Result<Outcome> {
+        self.caller.require(Tag::Policymaker)?;
+        match Component::named(component)? {
+            Component::Policies(kind) => self.put_policy(kind, vhost, name, input::convert(&value)?).await,
+            Component::Limits if name == LIMITS => self.replace_limits(vhost, vhost_limits(value)?).await,
+            Component::Limits => Err(Error::validation(format!("the parameter of {component} is named '{LIMITS}'"))),
+        }
+    }
+
+    pub async fn delete_parameter(&self, component: &str, vhost: &str, name: &str) -> Result<()> {
+        self.parameter(component, vhost, name)?;
+        match Component::named(component)? {
+            Component::Policies(kind) => self.delete_policy(kind, vhost, name).await,
+            Component::Limits => self.replace_limits(vhost, Limits::default()).await.map(drop),
+        }
+    }
+
+    async fn replace_limits(&self, vhost: &str, mut limits: Limits) -> Result<Outcome> {
+        let vhost = self.administered_vhost(vhost).map_err(vhost_missing)?;
+        vhost.update_profile(|profile| std::mem::swap(&mut profile.limits, &mut limits));
+        self.synced(Outcome::new(limits.0.is_empty())).await
+    }
+
+    pub fn global_parameters(&self) -> Result<Vec<GlobalParameterView>> {
+        self.caller.require(Tag::Policymaker)?;
+        Ok(self.broker().globals.all().into_iter().map(|(name, value)| GlobalParameterView { name, value }).collect())
+    }
+
+    pub fn global_parameter(&self, name: &str) -> Result<GlobalParameterView> {
+        self.caller.require(Tag::Policymaker)?;
+        Ok(GlobalParameterView { name: name.into(), value: self.broker().globals.get(name).ok_or(Error::NotFound)? })
+    }
+
+    pub async fn put_global_parameter(&self, name: &str, value: Json) -> Result<Outcome> {
+        self.caller.require(Tag::Policymaker)?;
+        check_global(name, &value)?;
+        self.synced(Outcome::new(!self.broker().globals.set(name, Some(value)))).await
+    }
+
+    pub async fn delete_global_parameter(&self, name: &str) -> Result<()> {
+        self.global_parameter(name)?;
+        self.broker().globals.set(name, None);
+        self.synced(()).await
+    }
+
+    pub fn cluster_name(&self) -> String {
+        self.broker().cluster_name()
+    }
+
+    pub async fn set_cluster_name(&self, name: &str) -> Result<Outcome> {
+        self.require_administrator()?;
+        self.put_global_parameter(CLUSTER_NAME, name.into()).await
+    }
+}

@@ -1,0 +1,185 @@
+//! Policies and operator policies. A key that would have no effect is refused by name.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::caller::vhost_missing;
+use super::input::{self, Object};
+use super::{Admin, Error, Named, Outcome, Result, fields};
+use crate::broker::access::Tag;
+use crate::message::Value;
+use crate::pattern::Pattern;
+use crate::queue::{PLUGIN_KEYS, arguments};
+use crate::vhost::{Applied, ApplyTo, ExchangeDeclaration, Policy, PolicyChange, Vhost};
+
+/// Queue arguments that are fixed when the queue is declared.
+const FIXED: [&str; 3] = ["max-priority", "single-active-consumer", "quorum-initial-group-size"];
+/// Keys that take a positive integer, and that the tables of arguments do not check.
+const POSITIVE: [&str; 3] = ["consumer-timeout", "target-group-size", "stream-filter-size-bytes"];
+const OPERATOR_KEYS: [&str; 10] = [
+    "delivery-limit",
+    "expires",
+    "max-in-memory-bytes",
+    "max-in-memory-length",
+    "max-length",
+    "max-length-bytes",
+    "message-ttl",
+    "overflow",
+    "queue-version",
+    "target-group-size",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PolicyKind {
+    Policy,
+    Operator,
+}
+
+impl PolicyKind {
+    fn is_operator(self) -> bool {
+        self == Self::Operator
+    }
+
+    /// The tag that it takes to set one.
+    fn tag(self) -> Tag {
+        if self.is_operator() { Tag::Administrator } else { Tag::Policymaker }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicySpec {
+    pub pattern: Pattern,
+    #[serde(default, rename = "apply-to", deserialize_with = "apply_to")]
+    pub apply_to: ApplyTo,
+    #[serde(deserialize_with = "input::object")]
+    pub definition: Object,
+    #[serde(default, deserialize_with = "input::integer")]
+    pub priority: i64,
+}
+
+fn apply_to<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ApplyTo, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+impl PolicySpec {
+    pub(super) fn check(self, kind: PolicyKind, name: &str) -> Result<Policy> {
+        input::name("policy's name", name)?;
+        if self.definition.is_empty() {
+            return Err(Error::validation("no policy provided"));
+        }
+        let definition = fields::to_arguments(&self.definition)?;
+        for (key, value) in definition.view().iter() {
+            check_setting(kind, &String::from_utf8_lossy(key), value).map_err(Error::validation)?;
+        }
+        let Self { pattern, apply_to, priority, .. } = self;
+        Ok(Policy { name: name.into(), operator: kind.is_operator(), pattern, apply_to, priority, definition })
+    }
+}
+
+fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<(), String> {
+    let argument = format!("x-{key}");
+    let expect = |fine: bool, what: &str| if fine { Ok(()) } else { Err(format!("expected {what}")) };
+    let checked = match key {
+        _ if FIXED.contains(&key) || kind.is_operator() && !OPERATOR_KEYS.contains(&key) => None,
+        _ if POSITIVE.contains(&key) => Some(expect(value.as_integer() > Some(0), "a positive integer")),
+        "delivery-limit" => {
+            Some(expect(value.as_integer().is_some() || value == Value::text(arguments::UNLIMITED), "an integer"))
+        }
+        // Keys are stored whichever it says.
+        "x-cache-persistence" => Some(expect(matches!(value.as_str(), Some("disk" | "memory")), "disk or memory")),
+        _ if PLUGIN_KEYS.contains(&key) => Some(arguments::check_value(key, value)),
+        "alternate-exchange" => Some(expect(value.as_str().is_some(), "the name of an exchange")),
+        _ if arguments::is_known(&argument) => Some(arguments::check_value(&argument, value)),
+        _ if ExchangeDeclaration::takes(&argument) => Some(ExchangeDeclaration::check_value(&argument, value)),
+        _ => None,
+    };
+    let checked = checked.ok_or_else(|| format!("['{key}'] are not recognised policy settings"))?;
+    checked.map_err(|reason| format!("'{value}' is not a valid value for '{key}': {reason}"))
+}
+
+#[derive(Debug, Serialize)]
+pub struct PolicyView {
+    pub vhost: Arc<str>,
+    pub name: String,
+    #[serde(flatten)]
+    pub spec: PolicySpec,
+}
+
+named!(PolicyView => name);
+
+/// The policies that apply to a queue or an exchange.
+#[derive(Debug, Serialize)]
+pub struct AppliedView {
+    pub policy: Option<String>,
+    pub operator_policy: Option<String>,
+    pub effective_policy_definition: Object,
+}
+
+impl From<Applied> for AppliedView {
+    fn from(applied: Applied) -> Self {
+        Self {
+            effective_policy_definition: fields::from_table(applied.definition().view()),
+            policy: applied.policy.map(|policy| policy.name.clone()),
+            operator_policy: applied.operator_policy.map(|policy| policy.name.clone()),
+        }
+    }
+}
+
+/// In order of name.
+pub(super) fn policies_of(vhost: &Vhost, kind: PolicyKind) -> Vec<PolicyView> {
+    let view = |policy: &Arc<Policy>| {
+        let Policy { name, pattern, apply_to, priority, definition, .. } = Policy::clone(policy);
+        let spec = PolicySpec { pattern, apply_to, definition: fields::from_table(definition.view()), priority };
+        PolicyView { vhost: vhost.name.clone(), name, spec }
+    };
+    let mut views: Vec<_> =
+        vhost.policies().iter().filter(|policy| policy.operator == kind.is_operator()).map(view).collect();
+    views.sort_by(|left, right| left.name.cmp(&right.name));
+    views
+}
+
+impl Admin {
+    pub fn policies(&self, kind: PolicyKind, vhost: Option<&str>) -> Result<Vec<PolicyView>> {
+        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| policies_of(vhost, kind)).collect())
+    }
+
+    pub fn policy(&self, kind: PolicyKind, vhost: &str, name: &str) -> Result<PolicyView> {
+        self.caller.require(kind.tag())?;
+        self.policies(kind, Some(vhost))?.into_iter().find(|policy| policy.name == name).ok_or(Error::NotFound)
+    }
+
+    /// Sets a policy, and applies it to the queues and exchanges that exist.
+    pub async fn put_policy(&self, kind: PolicyKind, vhost: &str, name: &str, spec: PolicySpec) -> Result<Outcome> {
+        self.caller.require(kind.tag())?;
+        let vhost = self.visible_vhost(vhost).map_err(vhost_missing)?;
+        self.set_policy(kind, vhost, name, Some(spec.check(kind, name)?)).await
+    }
+
+    pub async fn delete_policy(&self, kind: PolicyKind, vhost: &str, name: &str) -> Result<()> {
+        self.policy(kind, vhost, name)?;
+        self.set_policy(kind, self.visible_vhost(vhost)?, name, None).await.map(drop)
+    }
+
+    async fn set_policy(
+        &self,
+        kind: PolicyKind,
+        vhost: Arc<Vhost>,
+        name: &str,
+        policy: Option<Policy>,
+    ) -> Result<Outcome> {
+        tracing::info!(
+            policy = name,
+            ?kind,
+            vhost = &*vhost.name,
+            by = self.caller.name(),
+            cleared = policy.is_none(),
+            "policy changed"
+        );
+        let removal = || PolicyChange::Remove { name: name.into(), operator: kind.is_operator() };
+        let change = policy.map_or_else(removal, PolicyChange::Put);
+        let replaced =
+            self.spawn_blocking(move |admin| Ok(admin.broker().change_policies(&vhost, vec![change]))).await?;
+        self.synced(Outcome::new(replaced == 0)).await
+    }
+}

@@ -1,0 +1,187 @@
+//! Virtual hosts and their limits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::caller::vhost_missing;
+use super::figures::{self, Subject};
+use super::history::Figures;
+use super::{Admin, Error, Named, Outcome, Result, input};
+use crate::broker::access::{Change, Permissions, Tag};
+use crate::limits::Limits;
+use crate::queue::QueueType;
+use crate::vhost::{Profile, Vhost};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct VhostSpec {
+    pub description: Option<String>,
+    #[serde(deserialize_with = "input::tags")]
+    pub tags: Option<Vec<String>>,
+    #[serde(alias = "defaultqueuetype", deserialize_with = "queue_type")]
+    pub default_queue_type: Option<QueueType>,
+    #[serde(deserialize_with = "input::boolean")]
+    pub tracing: Option<bool>,
+    #[serde(deserialize_with = "input::boolean")]
+    pub protected_from_deletion: Option<bool>,
+}
+
+fn queue_type<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<QueueType>, D::Error> {
+    let name = Option::<String>::deserialize(input)?.filter(|name| !matches!(name.as_str(), "" | "undefined"));
+    let unknown = |name: &str| serde::de::Error::custom(format!("'{name}' is not classic, quorum or stream"));
+    name.map(|name| QueueType::from_name(input::queue_type_name(&name)).ok_or_else(|| unknown(&name))).transpose()
+}
+
+impl VhostSpec {
+    /// As in RabbitMQ, a description, tags or a queue type that are not given are cleared, and the rest stays.
+    pub(super) fn apply(self, profile: &mut Profile) {
+        profile.description = self.description.unwrap_or_default();
+        profile.tags = self.tags.unwrap_or_default();
+        profile.default_queue_type = self.default_queue_type.unwrap_or_default();
+        profile.tracing = self.tracing.unwrap_or(profile.tracing);
+        profile.protected = self.protected_from_deletion.unwrap_or(profile.protected);
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Metadata {
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: QueueType,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protected_from_deletion: bool,
+}
+
+impl From<Profile> for Metadata {
+    fn from(Profile { description, tags, default_queue_type, protected, .. }: Profile) -> Self {
+        Self { description, tags, default_queue_type, protected_from_deletion: protected }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct VhostView {
+    pub name: Arc<str>,
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: QueueType,
+    pub protected_from_deletion: bool,
+    pub metadata: Metadata,
+    pub tracing: bool,
+    pub cluster_state: BTreeMap<Arc<str>, &'static str>,
+    #[serde(flatten)]
+    pub depths: Figures,
+    pub message_stats: Figures,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VhostLimitsView {
+    pub vhost: Arc<str>,
+    pub value: Limits,
+}
+
+named!(VhostView => name, VhostLimitsView => vhost);
+
+impl Admin {
+    fn view_vhosts(&self, vhosts: &[Arc<Vhost>]) -> Vec<VhostView> {
+        let view = |(vhost, totals): (&Arc<Vhost>, figures::Totals)| {
+            let (subject, profile) = (Subject::Vhost(vhost.name.clone()), vhost.profile());
+            let Profile { description, tags, default_queue_type, tracing, protected, .. } = profile.clone();
+            VhostView {
+                name: vhost.name.clone(),
+                description,
+                tags,
+                default_queue_type,
+                protected_from_deletion: protected,
+                metadata: profile.into(),
+                tracing,
+                cluster_state: self
+                    .replicas()
+                    .into_iter()
+                    .map(|(node, up)| (node, if up { "running" } else { "nodedown" }))
+                    .collect(),
+                depths: self.figures(&subject, &totals.depths),
+                message_stats: self.figures(&subject, &totals.traffic),
+            }
+        };
+        vhosts.iter().zip(figures::totals(self.broker(), vhosts)).map(view).collect()
+    }
+
+    pub fn vhosts(&self) -> Result<Vec<VhostView>> {
+        Ok(self.view_vhosts(&self.vhosts_within(None, Tag::Monitoring)?))
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<VhostView> {
+        Ok(self.view_vhosts(&[self.administered_vhost(name)?]).remove(0))
+    }
+
+    pub(super) fn administered_vhost(&self, name: &str) -> Result<Arc<Vhost>> {
+        self.require_administrator()?;
+        self.visible_vhost(name)
+    }
+
+    pub async fn put_vhost(&self, name: &str, spec: VhostSpec) -> Result<Outcome> {
+        self.require_administrator()?;
+        input::name("virtual host's name", name)?;
+        let settings = self.app.settings.lock().await;
+        let (_, outcome) = self.set_vhost(name, spec);
+        drop(settings);
+        self.synced(outcome).await
+    }
+
+    /// Whoever creates a virtual host gets full permissions in it.
+    pub(super) fn set_vhost(&self, name: &str, spec: VhostSpec) -> (Arc<Vhost>, Outcome) {
+        let mut profile = Profile::default();
+        spec.clone().apply(&mut profile);
+        let (vhost, created) = self.broker().add_vhost(name, profile);
+        if created {
+            let creator = self.caller.user().and_then(|user| self.broker().access().user(&user.name));
+            self.broker()
+                .change_access(creator.map(|user| Change::PutPermissions(Permissions::full(&user.name, name))));
+            tracing::info!(vhost = name, by = self.caller.name(), "virtual host added");
+        } else {
+            vhost.update_profile(|profile| spec.apply(profile));
+        }
+        (vhost, Outcome::new(created))
+    }
+
+    /// Deletes a virtual host with everything in it, and closes its connections.
+    pub async fn delete_vhost(&self, name: &str) -> Result<()> {
+        let settings = self.app.settings.lock().await;
+        let vhost = self.administered_vhost(name)?;
+        if vhost.profile().protected {
+            return Err(Error::Protected(name.into()));
+        }
+        self.spawn_blocking(move |admin| admin.broker().delete_vhost(&vhost.name).ok_or(Error::NotFound)).await?;
+        drop(settings);
+        tracing::info!(vhost = name, by = self.caller.name(), "virtual host deleted");
+        self.synced(()).await
+    }
+
+    pub async fn protect_vhost(&self, name: &str, protected: bool) -> Result<()> {
+        self.administered_vhost(name).map_err(vhost_missing)?.update_profile(|profile| profile.protected = protected);
+        self.synced(()).await
+    }
+
+    /// Switches the firehose on `amq.rabbitmq.trace`.
+    pub async fn set_tracing(&self, name: &str, tracing: bool) -> Result<()> {
+        self.administered_vhost(name)?.update_profile(|profile| profile.tracing = tracing);
+        self.synced(()).await
+    }
+
+    /// The limits of one virtual host, or of all. Those with none are left out.
+    pub fn vhost_limits(&self, name: Option<&str>) -> Result<Vec<VhostLimitsView>> {
+        let vhosts = self.vhosts_within(name, Tag::Monitoring)?.into_iter();
+        let views = vhosts.map(|vhost| VhostLimitsView { vhost: vhost.name.clone(), value: vhost.profile().limits });
+        Ok(views.filter(|view| !view.value.0.is_empty()).collect())
+    }
+
+    /// Sets a limit, or with `None` clears it.
+    pub async fn set_vhost_limit(&self, name: &str, limit: &str, value: Option<i64>) -> Result<()> {
+        let vhost = self.administered_vhost(name).map_err(vhost_missing)?;
+        value.map(|_| input::limit_name(limit, &Profile::LIMITS)).transpose().map_err(Error::validation)?;
+        vhost.update_profile(|profile| profile.limits.set(limit, value));
+        self.synced(()).await
+    }
+}

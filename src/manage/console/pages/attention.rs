@@ -1,0 +1,83 @@
+//! The list of what needs attention, in words.
+
+use maud::{Markup, html};
+
+use crate::manage::admin::{Concern, Issue, MAX_PARKED, Symptom};
+use crate::manage::console::ui::table::Pager;
+use crate::manage::console::ui::{self, Tone, format, icons};
+use crate::manage::console::visit::Visit;
+
+const PAGE_SIZE: usize = 8;
+
+/// A label for it, and a sentence.
+pub fn describe(symptom: &Symptom) -> (&'static str, String) {
+    match *symptom {
+        Symptom::Stuck { consumers, prefetch } => {
+            let (who, verb) =
+                (format::counted(consumers as u64, "consumer"), if consumers == 1 { "is" } else { "are" });
+            ("stuck at prefetch", format!("{who} {verb} at the prefetch limit of {prefetch}, and not acknowledging."))
+        }
+        Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
+        Symptom::Growing { per_second } => ("growing", format!("It is growing by {}.", format::rate(per_second))),
+        Symptom::Old { age } => ("old messages", format!("The oldest message has waited {}.", format::duration(age))),
+    }
+}
+
+/// What it is about, its labels, and what is wrong.
+fn parts(Concern { vhost, trouble }: &Concern) -> (&str, Markup, Markup, Markup) {
+    match trouble {
+        Issue::Queue { name, ready, symptoms } => (
+            name,
+            ui::queue_link(vhost, name),
+            html! { @for symptom in symptoms { (Tone::Warning.badge(describe(symptom).0)) } },
+            html! { (format::counted(*ready, "message")) " ready." @for symptom in symptoms { " " (describe(symptom).1) } },
+        ),
+        Issue::Parked { exchange, count } => (
+            exchange,
+            ui::exchange_link(vhost, exchange),
+            Tone::Warning.badge("parked"),
+            html! {
+                @if *count >= MAX_PARKED { "At least " }
+                (format::counted(*count as u64, "half message")) " went unanswered. Commit or roll back by hand."
+            },
+        ),
+        Issue::Unroutable { dropped, returned, example } => (
+            "",
+            html! { "Publishes that reached no queue" },
+            Tone::Bad.badge("unroutable"),
+            html! {
+                (format::count(*dropped)) " dropped and " (format::count(*returned)) " returned in the last 10 minutes."
+                @if let Some((exchange, key)) = example {
+                    " The latest went to " (ui::exchange_link(vhost, exchange)) " with the key " (ui::routing_key(key)) ". "
+                    a href=(ui::trace_url(vhost, exchange, key)) { "See why" }
+                }
+            },
+        ),
+    }
+}
+
+pub fn list(visit: &Visit, concerns: &[Concern]) -> Markup {
+    let (pager, spans_vhosts) = (Pager::new(visit, "page".into(), PAGE_SIZE, concerns.len()), visit.spans_vhosts());
+    let content = html! {
+        @if concerns.is_empty() {
+            p.all-clear { (icons::CHECK) "No backlogs, stuck consumers, unroutable publishes or parked half messages." }
+        } @else {
+            ul.concerns {
+                @for concern in concerns.iter().skip(pager.offset()).take(PAGE_SIZE) {
+                    @let (name, subject, labels, text) = parts(concern);
+                    li data-key={ (concern.vhost) "\n" (name) } {
+                        div {
+                            strong { (subject) }
+                            @if spans_vhosts { span.faint.name { "in " (concern.vhost) } }
+                            (labels)
+                        }
+                        p { (text) }
+                    }
+                }
+            }
+            (pager.render())
+        }
+    };
+    let count = html! { @if !concerns.is_empty() { (Tone::Warning.badge(format::count(concerns.len() as u64))) } };
+    ui::card("attention", "Needs attention", count, content)
+}

@@ -1,0 +1,115 @@
+//! The bindings of a queue or an exchange, and adding and removing them.
+
+use maud::{Markup, html};
+
+use crate::manage::admin::input::Object;
+use crate::manage::admin::{BindingSpec, BindingView, Permission, Result, TargetKind};
+use crate::manage::console::ui::arguments::Arguments;
+use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+
+const KEY_HINT: &str =
+    "On a topic exchange, * stands for one word and # for any number. A consistent hash takes a weight.";
+
+fn table<'a>(visit: &'a Visit, prefix: &'static str) -> Table<'a, BindingView> {
+    let identity =
+        |each: &BindingView| [&*each.source, each.destination_type, &each.destination, &each.properties_key].join("\n");
+    Table::new(visit, "binding", identity).part(prefix)
+}
+
+/// Adds the columns that follow the other end.
+fn finish<'a>(visit: &'a Visit, table: Table<'a, BindingView>) -> Table<'a, BindingView> {
+    let key = |each: &BindingView| html! { (ui::routing_key(&each.routing_key)) (ui::pairs(&each.arguments)) };
+    table.sorted("Routing key", |each| &each.routing_key, key).actions(|each| unbind(visit, each))
+}
+
+fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
+    let BindingView { vhost, source, destination, destination_type, routing_key, .. } = binding;
+    let action = Url::new("/bindings/delete")
+        .with("vhost", vhost)
+        .with("source", source)
+        .with("kind", destination_type)
+        .with("destination", destination)
+        .with("key", &binding.properties_key);
+    let consequence = format!(
+        "This removes the binding with the key '{routing_key}' from {source} to the {destination_type} {destination}. \
+         Messages stop going that way."
+    );
+    let may =
+        visit.admin.may(vhost, Permission::Read, source) && visit.admin.may(vhost, Permission::Write, destination);
+    html! { @if may && !source.is_empty() { (forms::confirmed("Unbind", &action, consequence)) } }
+}
+
+/// `ends` are the fields for the end that `action` does not name.
+fn dialog(id: &str, title: &str, action: Url, ends: &Markup) -> Markup {
+    let key = Field::new("routing_key", "Routing key").hint(KEY_HINT).text();
+    Dialog::new(id, title, "Bind", action).render(html! { (ends) (key) (Arguments::BINDING.fields(&Object::new())) })
+}
+
+/// The bindings that lead to the page's queue or exchange.
+pub fn incoming(visit: &Visit, kind: TargetKind) -> Result<Markup> {
+    let ((vhost, name), is_queue) = (visit.subject(), kind == TargetKind::Queue);
+    let table = table(visit, "from_").searched_by(|each| format!("{}\n{}", each.source, each.routing_key)).sorted(
+        "From exchange",
+        |each| &each.source,
+        |each| ui::exchange_link(&each.vhost, &each.source),
+    );
+    let nothing = ui::empty("No exchange feeds this one", "Only publishers send messages to it.");
+    let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, None, Some((kind, name)))?, nothing);
+    let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
+    let source = Field::new("source", "From exchange").suggesting("exchange-names").required().text();
+    let may_bind = is_queue && visit.may(Permission::Write) && visit.admin.may_some(vhost, Permission::Read);
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source)) } };
+    Ok(ui::card("incoming", if is_queue { "Bindings" } else { "Fed by" }, tools, rows))
+}
+
+/// The bindings of the page's exchange.
+pub fn outgoing(visit: &Visit) -> Result<Markup> {
+    let (vhost, name) = visit.subject();
+    let destination = |each: &BindingView| {
+        let kind = each.target_kind();
+        html! { (ui::target_link(&each.vhost, kind, &each.destination)) " " (ui::flags(&[("exchange", kind == TargetKind::Exchange)])) }
+    };
+    let table = table(visit, "to_").searched_by(|each| format!("{}\n{}", each.destination, each.routing_key)).sorted(
+        "To",
+        |each| &each.destination,
+        destination,
+    );
+    let nothing = ui::empty("No bindings", "Until it has one, it routes nothing to any queue.");
+    let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, Some(name), None)?, nothing);
+    let action = Url::new("/bindings/create").with("vhost", vhost).with("source", name);
+    let ends = html! {
+        div.grid {
+            (Field::new("type", "To a").choice(&["queue", "exchange"]))
+            @for (kind, label, list) in [("queue", "Queue", "queue-names"), ("exchange", "Exchange", "exchange-names")] {
+                fieldset data-types=(kind) { (Field::new("destination", label).suggesting(list).required().text()) }
+            }
+        }
+    };
+    let may_bind = !name.is_empty() && visit.may(Permission::Read) && visit.admin.may_some(vhost, Permission::Write);
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &ends)) } };
+    Ok(ui::card("outgoing", "Bindings", tools, rows))
+}
+
+fn target_kind(name: &str) -> TargetKind {
+    if name == "exchange" { TargetKind::Exchange } else { TargetKind::Queue }
+}
+
+pub async fn create(visit: Visit) -> Result<Done> {
+    let form = visit.form();
+    let [source, destination] = ["source", "destination"].map(|end| visit.field(end));
+    let spec =
+        BindingSpec { routing_key: Some(form.get("routing_key").into()), arguments: Arguments::BINDING.read(&form)? };
+    visit.admin.bind(visit.subject().0, &source, (target_kind(form.get("type")), &destination), spec).await?;
+    Ok(Done::new(format!("Bound {destination} to {source}.")))
+}
+
+pub async fn delete(visit: Visit) -> Result<Done> {
+    let [vhost, source, kind, destination, key] =
+        ["vhost", "source", "kind", "destination", "key"].map(|name| visit.query().get(name));
+    visit.admin.unbind(vhost, source, (target_kind(kind), destination), key).await?;
+    Ok(Done::new(format!("Unbound {destination} from {source}.")))
+}

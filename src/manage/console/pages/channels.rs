@@ -1,0 +1,87 @@
+//! Open channels.
+
+use maud::{Markup, html};
+
+use super::consumers;
+use crate::manage::admin::{ChannelView, Result};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, format, stat};
+use crate::manage::console::visit::Visit;
+
+fn mode(channel: &ChannelView) -> Markup {
+    ui::flags(&[("confirms", channel.confirm), ("transactions", channel.transactional)])
+}
+
+fn rate(channel: &ChannelView, name: &str) -> f64 {
+    channel.message_stats.get(name).details.rate
+}
+
+pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool) -> Markup {
+    let table = Table::new(visit, "channel", |each: &ChannelView| each.name.clone())
+        .searched_by(|each| format!("{}\n{}", each.name, each.user))
+        .sorted("Name", |each| &each.name, |each| html! { (ui::named_link("/channel", &each.name)) " " (mode(each)) });
+    let table = match is_one_connection {
+        true => table.part("channels_"),
+        false => table.vhost(|each| &each.vhost).text("User", |each| &each.user).minor(),
+    };
+    table
+        .count("Consumers", |each| each.consumer_count)
+        .minor()
+        .count("Prefetch", |each| each.prefetch_count)
+        .minor()
+        .count("Unacked", |each| each.messages_unacknowledged)
+        .rate("Published", |each| rate(each, "publish"))
+        .rate("Delivered", |each| rate(each, "deliver_get"))
+        .minor()
+        .rate("Acked", |each| rate(each, "ack"))
+        .minor()
+        .render(
+            channels,
+            ui::empty("No channels", "A client opens channels on its connection, to publish and consume."),
+        )
+}
+
+pub fn list(visit: &Visit) -> Result<Page> {
+    let rows = table(visit, visit.admin.channels(visit.scope())?, false);
+    Ok(Page::new(Section::CHANNELS, html! { section #channels.card { (rows) } }))
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let mut channel = visit.admin.channel(visit.name())?;
+    let consumers = channel.consumer_details.take().unwrap_or_default();
+    let total = |name| format::count(channel.message_stats.get(name).value);
+    let details = ui::facts(&[
+        ("Connection", &ui::named_link("/connection", &channel.connection_details.name)),
+        ("User", &channel.user),
+        ("Virtual host", &&*channel.vhost),
+        ("Prefetch for a consumer", &consumers::prefetch(channel.prefetch_count)),
+        ("Prefetch for the channel", &consumers::prefetch(channel.global_prefetch_count)),
+        ("Uncommitted messages", &format::count(channel.messages_uncommitted)),
+        ("Uncommitted acks", &format::count(channel.acks_uncommitted)),
+    ]);
+    let totals = ui::facts(&[
+        ("Published", &total("publish")),
+        ("Confirmed", &total("confirm")),
+        ("Unroutable, returned", &total("return_unroutable")),
+        ("Unroutable, dropped", &total("drop_unroutable")),
+        ("Delivered", &total("deliver_get")),
+        ("Redelivered", &total("redeliver")),
+        ("Acked", &total("ack")),
+    ]);
+    let body = html! {
+        dl #totals.stats {
+            @for (label, name) in [("Published", "publish"), ("Delivered", "deliver_get"), ("Acked", "ack")] {
+                (stat(label, format::rate(rate(&channel, name))))
+            }
+            (stat("Unacked", format::count(channel.messages_unacknowledged)))
+            (stat("Unconfirmed", format::count(channel.messages_unconfirmed)))
+        }
+        (consumers::card(visit, consumers, consumers::Owner::Channel))
+        div #about.halves {
+            (ui::card("details", "Details", html! {}, details))
+            (ui::card("counts", "Since it opened", html! {}, totals))
+        }
+    };
+    Ok(Page::new(Section::CHANNELS, body).about(visit.name(), mode(&channel)))
+}

@@ -1,0 +1,102 @@
+//! Open connections, and closing one.
+
+use maud::{Markup, html};
+
+use super::{channels, overview};
+use crate::manage::admin::{ConnectionView, Result, Tag};
+use crate::manage::console::ui::forms::{Dialog, Field};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, Tone, format, stat};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+
+fn state(connection: &ConnectionView) -> Markup {
+    let tone = match connection.state {
+        "running" => Tone::Good,
+        "blocked" => Tone::Bad,
+        _ => Tone::Warning,
+    };
+    html! { (tone.badge(connection.state)) (ui::flags(&[("TLS", connection.security.ssl)])) }
+}
+
+fn name(connection: &ConnectionView) -> Markup {
+    html! {
+        (ui::named_link("/connection", &connection.remote.name))
+        @if let Some(name) = &connection.user_provided_name { small.faint.name { (name) } }
+    }
+}
+
+pub fn list(visit: &Visit) -> Result<Page> {
+    let table = Table::new(visit, "connection", |each: &ConnectionView| each.remote.name.clone())
+        .searched_by(|each| {
+            [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
+        })
+        .sorted("Name", |each| &each.remote.name, name)
+        .vhost(|each| &each.vhost)
+        .text("User", |each| &each.user)
+        .sorted("State", |each| each.state, state)
+        .count("Channels", |each| each.channels as u64)
+        .minor()
+        .byte_rate("From client", |each| each.data.get("recv_oct").details.rate)
+        .minor()
+        .byte_rate("To client", |each| each.data.get("send_oct").details.rate)
+        .minor()
+        .moment("Connected", |each| each.connected_at)
+        .minor();
+    let advice = html! {
+        @if !visit.is(Tag::Monitoring) { "You see only your own. " }
+        "Clients connect to " code { (overview::amqp_url(visit)) }
+    };
+    let rows = table.render(visit.admin.connections(visit.scope())?, ui::empty("No connections", advice));
+    Ok(Page::new(Section::CONNECTIONS, html! { section #connections.card { (rows) } }))
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let (connection, channels) =
+        (visit.admin.connection(visit.name())?, visit.admin.connection_channels(visit.name())?);
+    let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
+    let details = ui::facts(&[
+        ("User", &connection.user),
+        ("Virtual host", &&*connection.vhost),
+        ("Connected", &format::moment(connection.connected_at)),
+        ("Authentication", &connection.auth_mechanism),
+        ("Heartbeat", &heartbeat),
+        ("Largest frame", &format::bytes(connection.frame_max.into())),
+        ("Channel limit", &format::count(connection.channel_max.into())),
+    ]);
+    let closing = closer(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
+    let body = html! {
+        dl #totals.stats {
+            @for (name, rate, total) in [("recv_oct", "From client", "Received"), ("send_oct", "To client", "Sent")] {
+                @let figure = connection.data.get(name);
+                (stat(rate, format::bytes(figure.details.rate as u64) + "/s"))
+                (stat(total, format::bytes(figure.value)))
+            }
+        }
+        (ui::card("channels", "Channels", html! {}, channels::table(visit, channels, true)))
+        div #about.halves {
+            (ui::card("details", "Details", html! {}, details))
+            (ui::card("client", "Client properties", html! {}, ui::fields(&connection.client_properties)))
+        }
+    };
+    Ok(Page::new(Section::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
+}
+
+fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
+    let warning = format!(
+        "This closes the connection of {} with {}, requeues {} and deletes its exclusive queues.",
+        connection.user,
+        format::counted(connection.channels as u64, "channel"),
+        format::counted(unacked, "unacknowledged message")
+    );
+    let reason = Field::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
+    let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()));
+    let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
+    html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
+}
+
+pub async fn close(visit: Visit) -> Result<Done> {
+    visit.admin.close_connection(visit.name(), visit.form().get("reason"))?;
+    Ok(Done::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
+}

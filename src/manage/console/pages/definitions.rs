@@ -1,0 +1,56 @@
+//! Exporting and importing definitions.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use maud::{Markup, html};
+use serde_json::Value as Json;
+
+use crate::manage::admin::Result;
+use crate::manage::console::ui::card;
+use crate::manage::console::ui::forms::Field;
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::visit::{Done, Visit};
+
+const REPLACES: &str =
+    "Users, permissions, policies and limits in the file replace those of the same name. Nothing is deleted.";
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    visit.admin.require_administrator()?;
+    let names = visit.admin.vhost_names();
+    let scope = |label, all| -> Markup {
+        let options: Vec<_> = [("", all)].into_iter().chain(names.iter().map(|name| (&**name, &**name))).collect();
+        Field::new("vhost", label).select(&options)
+    };
+    let export = html! {
+        form.fields action="/definitions/export" data-plain data-still {
+            p { "Everything but messages, as JSON that Leveret and RabbitMQ both read. A whole broker's includes password hashes." }
+            (scope("Export", "The whole broker"))
+            div { button.primary { "Download" } }
+        }
+    };
+    let import = html! {
+        form.fields method="post" action="/definitions/import" data-confirm=(REPLACES) data-still {
+            p { "A file from Leveret or RabbitMQ. It is checked whole before anything changes." }
+            (Field::new("file", "File").required().input("file"))
+            (scope("Import into", "The virtual hosts that the file names"))
+            p.failure role="alert" {}
+            div { button.primary { "Import" } }
+        }
+    };
+    let cards = html! { (card("export", "Export definitions", html! {}, export)) (card("import", "Import definitions", html! {}, import)) };
+    Ok(Page::new(Section::DEFINITIONS, html! { div.halves { (cards) } }))
+}
+
+pub fn export(visit: &Visit) -> Result<Response> {
+    let headers = [
+        (header::CONTENT_TYPE, "application/json"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=\"definitions.json\""),
+    ];
+    Ok((headers, format!("{:#}\n", Json::from(visit.admin.export_definitions(visit.scope())?))).into_response())
+}
+
+/// The body is the file itself.
+pub async fn import(visit: Visit) -> Result<Done> {
+    visit.admin.import_definitions(visit.scope(), visit.body.clone()).await?;
+    Ok(Done::new("Imported the definitions."))
+}

@@ -1,0 +1,99 @@
+//! The list of exchanges, and adding one.
+
+use maud::{Markup, html};
+
+use crate::manage::admin::input::Object;
+use crate::manage::admin::{ExchangeSpec, ExchangeView, Result};
+use crate::manage::console::ui::arguments::Arguments;
+use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, Tone};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+
+const TYPES: [(&str, &str); 7] = [
+    ("direct", "direct: by the exact key"),
+    ("topic", "topic: by a pattern of the key"),
+    ("fanout", "fanout: to every binding"),
+    ("headers", "headers: by header values"),
+    ("x-consistent-hash", "x-consistent-hash: spread by weight"),
+    ("x-modulus-hash", "x-modulus-hash: spread evenly"),
+    ("x-local-random", "x-local-random: to one, at random"),
+];
+
+/// Whether it has `argument`, from its declaration or from a policy.
+pub fn has(exchange: &ExchangeView, argument: &str) -> bool {
+    exchange.declared.arguments.contains_key(argument)
+        || exchange.policies.effective_policy_definition.contains_key(argument.trim_start_matches("x-"))
+}
+
+pub fn features(exchange: &ExchangeView) -> Markup {
+    let declared = &exchange.declared;
+    html! {
+        (Tone::Plain.badge(&*declared.kind))
+        (ui::flags(&[
+            ("transient", !declared.durable),
+            ("internal", declared.internal),
+            ("auto-delete", declared.auto_delete),
+            ("alternate", has(exchange, "alternate-exchange")),
+            ("schedules", has(exchange, "x-delayed-exchange")),
+            ("half messages", has(exchange, "x-transaction-check-queue")),
+            ("policy", exchange.policies.policy.is_some()),
+        ]))
+    }
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let table =
+        Table::new(visit, "exchange", |each: &ExchangeView| format!("{}\n{}", each.declared.vhost, each.declared.name))
+            .searched_by(|each| ui::exchange_label(&each.declared.name).into())
+            .sorted(
+                "Name",
+                |each| &each.declared.name,
+                |each| ui::exchange_link(&each.declared.vhost, &each.declared.name),
+            )
+            .vhost(|each| &each.declared.vhost)
+            .sorted("Type", |each| &each.declared.kind, features)
+            .count("Scheduled", |each| each.messages_scheduled)
+            .minor()
+            .count("Half messages", |each| each.half_messages)
+            .minor()
+            .rate("In", |each| each.message_stats.get("publish_in").details.rate)
+            .rate("Out", |each| each.message_stats.get("publish_out").details.rate)
+            .minor();
+    let nothing = ui::empty("No exchanges to show", "You have no permissions in any virtual host.");
+    let body = html! { section #exchanges.card { (table.render(visit.admin.exchanges(visit.scope())?, nothing)) } };
+    Ok(Page::new(Section::EXCHANGES, body).actions(add(visit)))
+}
+
+fn add(visit: &Visit) -> Markup {
+    let vhosts = visit.admin.configurable_vhosts();
+    let fields = html! {
+        (Field::new("name", "Name").required().text())
+        div.grid {
+            (forms::vhost_field(visit, &vhosts))
+            (Field::new("type", "Type").select(&TYPES))
+            (Field::new("transient", "Transient").hint("It is gone after a restart.").checkbox(false))
+            (Field::new("auto_delete", "Auto-delete").hint("It is deleted with its last binding.").checkbox(false))
+            (Field::new("internal", "Internal").hint("Only other exchanges can send to it.").checkbox(false))
+        }
+        (Arguments::EXCHANGE.fields(&Object::new()))
+    };
+    let dialog = Dialog::new("add-exchange", "Add an exchange", "Add exchange", Url::new("/exchanges/create"));
+    html! { @if !vhosts.is_empty() { (dialog.primary().render(fields)) } }
+}
+
+pub async fn create(visit: Visit) -> Result<Done> {
+    let form = visit.form();
+    let (vhost, name) = (form.get("vhost"), form.get("name"));
+    let spec = ExchangeSpec {
+        kind: form.filled("type").map(String::from),
+        durable: Some(!form.has("transient")),
+        auto_delete: Some(form.has("auto_delete")),
+        internal: Some(form.has("internal")),
+        arguments: Arguments::EXCHANGE.read(&form)?,
+    };
+    let outcome = visit.admin.declare_exchange(vhost, name, spec).await?;
+    Ok(super::declared(outcome, "exchange", name, &Url::hosted("/exchange", vhost, name)))
+}

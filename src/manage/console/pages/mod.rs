@@ -1,0 +1,47 @@
+//! The pages, each with the actions of its forms.
+
+mod attention;
+pub mod bindings;
+pub mod browse;
+pub mod channels;
+pub mod connections;
+pub mod consumers;
+pub mod definitions;
+pub mod exchange;
+pub mod exchanges;
+pub mod held;
+pub mod limits;
+pub mod login;
+pub mod nodes;
+pub mod overview;
+pub mod permissions;
+pub mod policies;
+pub mod problem;
+pub mod queue;
+pub mod queues;
+pub mod topology;
+pub mod users;
+pub mod vhosts;
+
+use super::url::Url;
+use super::visit::Done;
+use crate::manage::admin::{Error, Outcome, Result};
+
+/// The answer to a declaration, which leads to what was declared.
+fn declared(outcome: Outcome, kind: &str, name: &str, url: &Url) -> Done {
+    match outcome {
+        Outcome::Created => Done::new(format!("Created the {kind} {name}.")),
+        Outcome::Existed => Done::warning(format!("The {kind} {name} was there already.")),
+    }
+    .then(url)
+}
+
+/// Keeps a form that adds something from replacing another of the same name. `found` is the look-up of that name.
+fn require_new<T>(found: Result<T>, kind: &str, name: &str) -> Result<()> {
+    if found.is_ok() { Err(Error::Invalid(format!("There is a {kind} named {name} already."))) } else { Ok(()) }
+}
+
+/// The words of a field that lists them with commas.
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(String::from)
+}

@@ -1,0 +1,100 @@
+//! One queue: its figures, messages, consumers, bindings and arguments.
+
+use maud::{Markup, html};
+
+use super::{attention, bindings, browse, consumers, exchange, queues};
+use crate::manage::admin::{Permission, QueueView, Result, TargetKind};
+use crate::manage::console::ui::chart::Span;
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::{arguments, format, forms, icons, stat};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+use crate::queue::QueueType;
+
+pub async fn page(visit: Visit) -> Result<Page> {
+    let ((vhost, name), span) = (visit.subject(), Span::new(&visit, false));
+    let mut queue = span.admin()?.queue(vhost, name)?;
+    let messages = browse::card(&visit, &queue).await;
+    let charts = span.depths_and_rates(&queue.depths, &queue.message_stats);
+    visit.spawn_blocking(move |visit| assemble(visit, &mut queue, &messages, &charts)).await
+}
+
+fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Markup) -> Result<Page> {
+    let ((vhost, name), consumers) = (visit.subject(), queue.consumer_details.take().unwrap_or_default());
+    let symptoms = visit.admin.symptoms(vhost, name)?;
+    let body = html! {
+        @if !symptoms.is_empty() {
+            p #symptoms.banner.warning { (icons::ALERT) span { @for each in &symptoms { (attention::describe(each).1) " " } } }
+        }
+        (figures(queue))
+        (messages)
+        (charts)
+        (consumers::card(visit, consumers, consumers::Owner::Queue))
+        div #wiring.halves {
+            (bindings::incoming(visit, TargetKind::Queue)?)
+            (arguments::effective(vhost, &visit.admin.queue_settings(vhost, name)?))
+        }
+        (forms::suggestions(visit))
+    };
+    Ok(Page::new(Section::QUEUES, body).about(name, queues::features(queue)).actions(actions(visit, queue)))
+}
+
+fn figures(queue: &QueueView) -> Markup {
+    let (depth, contents) = (|name| format::count(queue.depths.get(name).value), &queue.contents);
+    let age = contents
+        .head_message_enqueued_at
+        .map(|time| format::duration(crate::sys::clock::wall_time().saturating_sub(time)));
+    let occasional = [
+        ("Waiting to retry", contents.messages_delayed),
+        ("Dead letters held", contents.messages_dlx),
+        ("Duplicates dropped", contents.duplicates_dropped),
+    ];
+    html! {
+        dl #totals.stats {
+            (stat("Ready", depth("messages_ready")))
+            (stat("Unacked", depth("messages_unacknowledged")))
+            (stat("Total", depth("messages")))
+            (stat("Consumers", format::count(contents.consumers as u64)))
+            (stat("Size", format::bytes(contents.message_bytes)))
+            (stat("Oldest", age.unwrap_or("–".into())))
+            @for (label, count) in occasional { @if count > 0 { (stat(label, format::count(count))) } }
+        }
+    }
+}
+
+fn actions(visit: &Visit, queue: &QueueView) -> Markup {
+    let (name, is_shared) = (&queue.name, !queue.exclusive);
+    let waiting = queue.depths.get("messages_ready").value + queue.contents.messages_delayed;
+    let purging = format!(
+        "This removes {} from the queue {name}, for good. Unacknowledged messages stay.",
+        format::counted(waiting, "waiting message")
+    );
+    let deleting = format!(
+        "This deletes the queue {name} with {} and its bindings, for good, and cancels {}.",
+        format::counted(queue.depths.get("messages").value, "message"),
+        format::counted(queue.contents.consumers as u64, "consumer")
+    );
+    html! {
+        a.button href=(Url::new("/topology").with("vhost", &queue.vhost).with("near", name)) { "Topology" }
+        @if visit.admin.may(&queue.vhost, Permission::Write, "") {
+            (exchange::publisher(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
+        }
+        @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read) {
+            (forms::confirmed("Purge", &visit.about("/queue/purge"), purging))
+        }
+        @if is_shared && visit.may(Permission::Configure) {
+            (forms::confirmed("Delete", &visit.about("/queue/delete"), deleting))
+        }
+    }
+}
+
+pub async fn purge(visit: Visit) -> Result<Done> {
+    let (vhost, name) = visit.subject();
+    Ok(Done::new(format!("Purged {}.", format::counted(visit.admin.purge_queue(vhost, name).await?, "message"))))
+}
+
+pub async fn delete(visit: Visit) -> Result<Done> {
+    let (vhost, name) = visit.subject();
+    visit.admin.delete_queue(vhost, name, false, false).await?;
+    Ok(Done::new(format!("Deleted the queue {name}.")).then(&Url::new("/queues").with("vhost", vhost)))
+}

@@ -1,0 +1,92 @@
+//! The list of queues, and adding one.
+
+use maud::{Markup, html};
+
+use crate::manage::admin::input::Object;
+use crate::manage::admin::{QueueSpec, QueueView, Result};
+use crate::manage::console::ui::arguments::Arguments;
+use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, Tone};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+
+const TYPES: [(&str, &str); 4] =
+    [("", "the virtual host's default"), ("classic", "classic"), ("quorum", "quorum"), ("stream", "stream")];
+
+pub fn features(queue: &QueueView) -> Markup {
+    let has = |key: &str| {
+        queue.arguments.contains_key(&format!("x-{key}"))
+            || queue.policies.effective_policy_definition.contains_key(key)
+    };
+    html! {
+        (Tone::Plain.badge(queue.kind.name()))
+        (ui::flags(&[
+            ("transient", !queue.durable),
+            ("exclusive", queue.exclusive),
+            ("auto-delete", queue.auto_delete),
+            ("TTL", has("message-ttl")),
+            ("limit", has("max-length") || has("max-length-bytes")),
+            ("dead-letters", has("dead-letter-exchange")),
+            ("policy", queue.policies.policy.is_some()),
+        ]))
+    }
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let table = Table::new(visit, "queue", |queue: &QueueView| format!("{}\n{}", queue.vhost, queue.name))
+        .searched_by(|queue| queue.name.to_string())
+        .sorted("Name", |queue| &queue.name, |queue| ui::queue_link(&queue.vhost, &queue.name))
+        .vhost(|queue| &queue.vhost)
+        .sorted("Type", |queue| queue.kind.name(), features)
+        .minor()
+        .count("Ready", |queue| queue.depths.get("messages_ready").value)
+        .count("Unacked", |queue| queue.depths.get("messages_unacknowledged").value)
+        .count("Total", |queue| queue.depths.get("messages").value)
+        .minor()
+        .count("Consumers", |queue| queue.contents.consumers as u64)
+        .rate("In", |queue| queue.message_stats.get("publish").details.rate)
+        .minor()
+        .rate("Out", |queue| queue.message_stats.get("deliver_get").details.rate)
+        .minor();
+    let nothing = ui::empty(
+        "No queues yet",
+        "A queue holds messages until a consumer takes them. Clients usually declare their own.",
+    );
+    let body = html! { section #queues.card { (table.render(visit.admin.queues(visit.scope())?, nothing)) } };
+    Ok(Page::new(Section::QUEUES, body).actions(add(visit)))
+}
+
+fn add(visit: &Visit) -> Markup {
+    let vhosts = visit.admin.configurable_vhosts();
+    let kind =
+        Field::new("type", "Type").hint("A quorum queue limits redeliveries. A stream keeps messages for replay.");
+    let fields = html! {
+        (Field::new("name", "Name").required().text())
+        div.grid {
+            (forms::vhost_field(visit, &vhosts))
+            (kind.select(&TYPES))
+            fieldset data-types="classic" {
+                (Field::new("transient", "Transient").hint("It is gone after a restart, with its messages.").checkbox(false))
+            }
+            fieldset data-types="classic" {
+                (Field::new("auto_delete", "Auto-delete").hint("It is deleted when its last consumer leaves.").checkbox(false))
+            }
+        }
+        (Arguments::QUEUE.fields(&Object::new()))
+    };
+    let dialog = Dialog::new("add-queue", "Add a queue", "Add queue", Url::new("/queues/create")).primary();
+    html! { @if !vhosts.is_empty() { (dialog.render(fields)) } }
+}
+
+pub async fn create(visit: Visit) -> Result<Done> {
+    let form = visit.form();
+    let (vhost, name) = (form.get("vhost"), form.get("name"));
+    let mut arguments = Arguments::QUEUE.read(&form)?;
+    arguments.extend(form.filled("type").map(|kind| ("x-queue-type".into(), kind.into())));
+    let spec =
+        QueueSpec { durable: Some(!form.has("transient")), auto_delete: Some(form.has("auto_delete")), arguments };
+    let outcome = visit.admin.declare_queue(vhost, name, spec).await?;
+    Ok(super::declared(outcome, "queue", name, &Url::hosted("/queue", vhost, name)))
+}

@@ -1,0 +1,198 @@
+//! Chooses what to draw: the nodes and edges of a topology, cut down to what can be read.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use indexmap::IndexMap;
+
+use crate::manage::admin::{BindingView, RouteView, TargetKind, Topology};
+use crate::manage::console::ui::format;
+
+const MAX_NODES: usize = 80;
+/// Among more nodes than this, a lit path could be off the screen, so it is drawn alone.
+const MAX_WITH_PATH: usize = 24;
+const MAX_EDGES: usize = 240;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Way {
+    Binding,
+    Alternate,
+    DeadLetter,
+}
+
+pub struct Node<'a> {
+    pub kind: TargetKind,
+    pub name: &'a str,
+    /// `None` for an exchange that is named as an alternate or for dead letters, and does not exist.
+    pub detail: Option<String>,
+    pub is_lit: bool,
+}
+
+/// Every way of one kind from one node to another.
+pub struct Edge {
+    pub from: usize,
+    pub to: usize,
+    pub way: Way,
+    /// The one that matched comes first.
+    pub labels: Vec<String>,
+    pub is_lit: bool,
+}
+
+pub struct Graph<'a> {
+    pub nodes: Vec<Node<'a>>,
+    pub edges: Vec<Edge>,
+    /// How many nodes and edges there was no room for.
+    pub left_out: usize,
+}
+
+type Id<'a> = (TargetKind, &'a str);
+
+const DEFAULT_EXCHANGE: Id<'_> = (TargetKind::Exchange, "");
+
+#[derive(Default)]
+struct Builder<'a> {
+    nodes: IndexMap<Id<'a>, Node<'a>>,
+    edges: IndexMap<(usize, usize, Way), Edge>,
+}
+
+/// The exchange with the most bindings.
+pub fn busiest(topology: &Topology) -> &str {
+    let runs = topology.bindings.chunk_by(|one, next| one.source == next.source);
+    runs.min_by_key(|run| Reverse(run.len())).map_or("", |run| &run[0].source)
+}
+
+fn label(binding: &BindingView) -> String {
+    let conditions = binding.arguments.iter().filter(|(name, _)| *name != "x-match").map(|(name, json)| {
+        let value = json.as_str().map_or_else(|| json.to_string(), String::from);
+        if name.starts_with("x-filter-") { format!("if {value}") } else { format!("{name}={value}") }
+    });
+    let key = Some(binding.routing_key.clone()).filter(|key| !key.is_empty());
+    key.into_iter().chain(conditions).collect::<Vec<_>>().join(" ")
+}
+
+impl<'a> Builder<'a> {
+    fn node(&mut self, id @ (kind, name): Id<'a>) -> (usize, &mut Node<'a>) {
+        let entry = self.nodes.entry(id);
+        (entry.index(), entry.or_insert(Node { kind, name, detail: None, is_lit: false }))
+    }
+
+    fn edge(&mut self, from: Id<'a>, to: Id<'a>, way: Way) -> &mut Edge {
+        let (from, to) = (self.node(from).0, self.node(to).0);
+        self.edges.entry((from, to, way)).or_insert(Edge { from, to, way, labels: Vec::new(), is_lit: false })
+    }
+
+    fn add(&mut self, topology: &'a Topology) {
+        for exchange in &topology.exchanges {
+            self.node((TargetKind::Exchange, &exchange.name)).1.detail = Some(exchange.kind.to_string());
+        }
+        for queue in &topology.queues {
+            let consumers = format::counted(queue.consumers as u64, "consumer");
+            self.node((TargetKind::Queue, &queue.name)).1.detail =
+                Some(format!("{} ready · {consumers}", format::count(queue.ready)));
+        }
+        for each in &topology.bindings {
+            let (from, to) = ((TargetKind::Exchange, &*each.source), (each.target_kind(), &*each.destination));
+            self.edge(from, to, Way::Binding).labels.push(label(each));
+        }
+        for (exchange, alternate) in
+            topology.exchanges.iter().filter_map(|each| Some((&*each.name, each.alternate.as_ref()?)))
+        {
+            let edge = self.edge((TargetKind::Exchange, exchange), (TargetKind::Exchange, alternate), Way::Alternate);
+            edge.labels.push("unroutable".into());
+        }
+        for (queue, (exchange, key)) in
+            topology.queues.iter().filter_map(|each| Some((&*each.name, each.dead_letter.as_ref()?)))
+        {
+            // Through the default exchange, a routing key names the queue itself.
+            let target = key.as_deref().map(|key| (TargetKind::Queue, key));
+            let direct = target.filter(|target| exchange.is_empty() && self.nodes.contains_key(target));
+            let text =
+                key.as_ref().filter(|_| direct.is_none()).map_or("dead letters".into(), |key| format!("dead as {key}"));
+            let to = direct.unwrap_or((TargetKind::Exchange, exchange));
+            self.edge((TargetKind::Queue, queue), to, Way::DeadLetter).labels.push(text);
+        }
+        // The default exchange reaches every queue, but is drawn only to those that nothing else reaches.
+        let reached: crate::sys::hash::HashSet<_> = self.edges.values().map(|edge| edge.to).collect();
+        for id in topology.queues.iter().map(|queue| (TargetKind::Queue, &*queue.name)) {
+            if !reached.contains(&self.node(id).0) {
+                self.edge(DEFAULT_EXCHANGE, id, Way::Binding);
+            }
+        }
+    }
+
+    fn light(&mut self, start: &'a str, route: &'a RouteView) {
+        self.node((TargetKind::Exchange, start)).1.is_lit = true;
+        for step in route.steps.iter().filter(|step| step.matched) {
+            let Some(name) = &step.destination else { continue };
+            let kind = if step.destination_type == Some("queue") { TargetKind::Queue } else { TargetKind::Exchange };
+            let way =
+                if kind == TargetKind::Exchange && step.routing_key.is_none() { Way::Alternate } else { Way::Binding };
+            self.node((kind, name)).1.is_lit = true;
+            let edge = self.edge((TargetKind::Exchange, &step.exchange), (kind, name), way);
+            let matched = edge.labels.iter().position(|label| label.split(' ').next() == step.routing_key.as_deref());
+            matched.into_iter().for_each(|index| edge.labels.swap(0, index));
+            edge.is_lit = true;
+        }
+    }
+
+    /// The nodes worth drawing, most wanted first: those that are lit, then those around `near` or else all in use.
+    fn wanted(&self, near: &str) -> Vec<usize> {
+        let (mut forward, mut back) = (vec![Vec::new(); self.nodes.len()], vec![Vec::new(); self.nodes.len()]);
+        for edge in self.edges.values() {
+            forward[edge.from].push(edge.to);
+            back[edge.to].push(edge.from);
+        }
+        let (near, all) = (near.to_lowercase(), || self.nodes.values().enumerate());
+        let is_unused = |index: usize, name: &str| {
+            (name.is_empty() || name.starts_with("amq.")) && forward[index].is_empty() && back[index].is_empty()
+        };
+        let seeds: Vec<_> = match near.as_str() {
+            "" => all().filter(|(index, node)| !is_unused(*index, node.name)).map(|(index, _)| index).collect(),
+            near => all().filter(|(_, node)| node.name.to_lowercase().contains(near)).map(|(index, _)| index).collect(),
+        };
+        let mut wanted: indexmap::IndexSet<_> = all().filter(|(_, node)| node.is_lit).map(|(index, _)| index).collect();
+        // The default exchange can feed thousands of unrelated queues, so it comes last.
+        let mut seen = [vec![false; forward.len()], vec![false; forward.len()]];
+        for &seed in seeds.iter().filter(|seed| **seed != 0).chain(seeds.iter().filter(|seed| **seed == 0)) {
+            for (links, seen) in [&back, &forward].into_iter().zip(&mut seen) {
+                let mut ahead = VecDeque::from([seed]);
+                while let Some(node) = ahead.pop_front() {
+                    if !std::mem::replace(&mut seen[node], true) {
+                        wanted.insert(node);
+                        ahead.extend(&links[node]);
+                    }
+                }
+            }
+        }
+        wanted.into_iter().collect()
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// `traced` is an exchange, and the route of a message from it. `near` is part of a name, or empty.
+    pub fn new(topology: &'a Topology, traced: Option<(&'a str, &'a RouteView)>, near: &str) -> Self {
+        let mut builder = Builder::default();
+        builder.add(topology);
+        if let Some((start, route)) = traced {
+            builder.light(start, route);
+        }
+        let mut kept = builder.wanted(near);
+        let mut left_out = kept.len();
+        if traced.is_some() && near.is_empty() && kept.len() > MAX_WITH_PATH {
+            kept.retain(|index| builder.nodes[*index].is_lit);
+        }
+        kept.truncate(MAX_NODES);
+        left_out -= kept.len();
+        kept.sort_unstable();
+        let renumber = |edge: Edge| {
+            Some(Edge { from: kept.binary_search(&edge.from).ok()?, to: kept.binary_search(&edge.to).ok()?, ..edge })
+        };
+        let mut edges: Vec<_> = builder.edges.into_values().filter_map(renumber).collect();
+        if edges.len() > MAX_EDGES {
+            edges.sort_by_key(|edge| !edge.is_lit);
+            left_out += edges.drain(MAX_EDGES..).count();
+        }
+        let nodes = builder.nodes.into_values().enumerate().filter(|(index, _)| kept.binary_search(index).is_ok());
+        Self { nodes: nodes.map(|(_, node)| node).collect(), edges, left_out }
+    }
+}

@@ -1,0 +1,103 @@
+//! Users: their list, their pages, and their tags and passwords.
+
+use maud::{Markup, html};
+
+use super::permissions;
+use crate::manage::admin::{Error, Holder, Result, UserSpec, UserView};
+use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, Tone, format};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+
+const TAGS: [(&str, &str); 5] = [
+    ("management", "Uses the console, in their own virtual hosts."),
+    ("policymaker", "Also sets policies there."),
+    ("monitoring", "Also sees every connection, and the nodes."),
+    ("administrator", "Does everything, and manages users."),
+    ("impersonator", "Publishes with another user's id."),
+];
+
+fn badges(user: &UserView) -> Markup {
+    html! {
+        @for tag in &user.tags { (Tone::Plain.badge(tag)) }
+        @if user.password_hash.is_empty() { (Tone::Warning.badge("no password")) }
+    }
+}
+
+fn fields(tags: &[String], password_hint: &str) -> Markup {
+    let others: Vec<_> =
+        tags.iter().map(String::as_str).filter(|tag| TAGS.iter().all(|(known, _)| known != tag)).collect();
+    html! {
+        div.grid {
+            (Field::new("password", "Password").hint(password_hint).input("password"))
+            (Field::new("repeated", "Password again").input("password"))
+            @for (tag, hint) in TAGS { (Field::new(tag, tag).hint(hint).checkbox(tags.iter().any(|own| own == tag))) }
+        }
+        (Field::new("tags", "Other tags").hint("With commas between them.").value(&others.join(", ")).text())
+    }
+}
+
+fn read_spec(visit: &Visit) -> Result<UserSpec> {
+    let form = visit.form();
+    if form.get("password") != form.get("repeated") {
+        return Err(Error::invalid("The two passwords differ."));
+    }
+    let ticked = TAGS.iter().filter(|(tag, _)| form.has(tag)).map(|(tag, _)| tag.to_string());
+    let tags = Some(ticked.chain(super::words(form.get("tags"))).collect());
+    Ok(UserSpec { password: form.filled("password").map(String::from), tags, ..UserSpec::default() })
+}
+
+pub fn list(visit: &Visit) -> Result<Page> {
+    let (users, permissions) = (visit.admin.users()?, visit.admin.permissions(Holder::All)?);
+    let vhosts = |user: &UserView| {
+        let own = permissions.iter().filter(|each| each.user == user.name);
+        permissions::names("/vhost", own.map(|each| each.vhost.as_str()))
+    };
+    let table = Table::new(visit, "user", |user: &UserView| user.name.clone())
+        .searched_by(|user| user.name.clone())
+        .sorted("Name", |user| &user.name, |user| ui::named_link("/user", &user.name))
+        .column("Tags", badges)
+        .column("Virtual hosts", vhosts);
+    let form = html! {
+        (Field::new("name", "Name").required().text())
+        (fields(&[], "Without one, the user can log in only by certificate."))
+    };
+    let add = Dialog::new("add-user", "Add a user", "Add user", Url::new("/users/create")).primary().render(form);
+    Ok(Page::new(Section::USERS, html! { section #users.card { (table.render(users, html! {})) } }).actions(add))
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let (name, user) = (visit.name(), visit.admin.user(visit.name())?);
+    let deleting = format!(
+        "This deletes the user {name} with their permissions, and closes {}.{}",
+        format::counted(visit.admin.user_connections(name)?.len() as u64, "connection"),
+        if name == visit.admin.caller().name() { " It is your own user, so you will be logged out." } else { "" }
+    );
+    let form = fields(&user.tags, "Leave it empty to keep it. A new one ends the user's sessions here.");
+    let actions = html! {
+        (Dialog::new("edit", "Edit", "Save", Url::named("/user/edit", name)).render(form))
+        (forms::confirmed("Delete", &Url::named("/user/delete", name), deleting))
+    };
+    Ok(Page::new(Section::USERS, permissions::cards(visit, Holder::User(name))?)
+        .about(name, badges(&user))
+        .actions(actions))
+}
+
+pub async fn create(visit: Visit) -> Result<Done> {
+    let name = visit.form().get("name").to_owned();
+    super::require_new(visit.admin.user(&name), "user", &name)?;
+    let outcome = visit.admin.put_user(&name, read_spec(&visit)?).await?;
+    Ok(super::declared(outcome, "user", &name, &Url::named("/user", &name)))
+}
+
+pub async fn edit(visit: Visit) -> Result<Done> {
+    visit.admin.change_user(visit.name(), read_spec(&visit)?).await?;
+    Ok(Done::new(format!("Saved the user {}.", visit.name())).then(&Url::named("/user", visit.name())))
+}
+
+pub async fn delete(visit: Visit) -> Result<Done> {
+    visit.admin.delete_user(visit.name()).await?;
+    Ok(Done::new(format!("Deleted the user {}.", visit.name())).then(&Url::new("/users")))
+}

@@ -1,0 +1,114 @@
+//! Virtual hosts: their list and their pages.
+
+use maud::{Markup, html};
+
+use super::permissions;
+use crate::manage::admin::{Holder, Result, VhostSpec, VhostView};
+use crate::manage::console::ui::chart::Span;
+use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::{self, Tone, format};
+use crate::manage::console::url::Url;
+use crate::manage::console::visit::{Done, Visit};
+use crate::queue::QueueType;
+
+fn badges(vhost: &VhostView) -> Markup {
+    html! {
+        @for tag in &vhost.tags { (Tone::Plain.badge(tag)) }
+        (ui::flags(&[("protected", vhost.protected_from_deletion), ("tracing", vhost.tracing)]))
+    }
+}
+
+fn fields(vhost: Option<&VhostView>) -> Markup {
+    let (description, tags) =
+        vhost.map(|vhost| (vhost.description.as_str(), vhost.tags.join(", "))).unwrap_or_default();
+    let kind = Field::new("queue_type", "Default queue type").hint("For queues declared without one.");
+    let protected = Field::new("protected", "Protected").hint("It cannot be deleted.");
+    let tracing = Field::new("tracing", "Tracing").hint("Copies every message to amq.rabbitmq.trace.");
+    html! {
+        (Field::new("description", "Description").value(description).text())
+        div.grid {
+            (Field::new("tags", "Tags").hint("With commas between them.").value(&tags).text())
+            (kind.value(vhost.map_or("", |vhost| vhost.default_queue_type.name())).choice(&["classic", "quorum", "stream"]))
+            (protected.checkbox(vhost.is_some_and(|vhost| vhost.protected_from_deletion)))
+            (tracing.checkbox(vhost.is_some_and(|vhost| vhost.tracing)))
+        }
+    }
+}
+
+fn read_spec(visit: &Visit) -> VhostSpec {
+    let form = visit.form();
+    VhostSpec {
+        description: Some(form.get("description").into()),
+        tags: Some(super::words(form.get("tags")).collect()),
+        default_queue_type: QueueType::from_name(form.get("queue_type")),
+        tracing: Some(form.has("tracing")),
+        protected_from_deletion: Some(form.has("protected")),
+    }
+}
+
+pub fn list(visit: &Visit) -> Result<Page> {
+    let permissions = visit.admin.permissions(Holder::All)?;
+    let name = |vhost: &VhostView| {
+        html! { (ui::named_link("/vhost", &vhost.name)) " " (badges(vhost)) small.faint.name { (vhost.description) } }
+    };
+    let users = |vhost: &VhostView| {
+        let own = permissions.iter().filter(|each| each.vhost == *vhost.name);
+        permissions::names("/user", own.map(|each| each.user.as_str()))
+    };
+    let table = Table::new(visit, "virtual host", |vhost: &VhostView| vhost.name.to_string())
+        .searched_by(|vhost| vhost.name.to_string())
+        .sorted("Name", |vhost| &vhost.name, name)
+        .column("Users", users)
+        .count("Messages", |vhost| vhost.depths.get("messages").value)
+        .rate("Published", |vhost| vhost.message_stats.get("publish").details.rate)
+        .minor()
+        .rate("Delivered", |vhost| vhost.message_stats.get("deliver_get").details.rate)
+        .minor();
+    let nothing = ui::empty("No virtual hosts", "Clients need one to connect to.");
+    let form = html! { (Field::new("name", "Name").required().text()) (fields(None)) };
+    let add = Dialog::new("add-vhost", "Add a virtual host", "Add virtual host", Url::new("/vhosts/create"));
+    let body = html! { section #vhosts.card { (table.render(visit.admin.vhosts()?, nothing)) } };
+    Ok(Page::new(Section::VHOSTS, body).actions(add.primary().render(form)))
+}
+
+pub fn page(visit: &Visit) -> Result<Page> {
+    let (name, span) = (visit.name(), Span::new(visit, false));
+    let (vhost, totals) = (span.admin()?.vhost(name)?, visit.admin.overview_of(Some(name))?.object_totals);
+    let deleting = format!(
+        "This deletes the virtual host {name} with {}, {} and all of its exchanges and policies, for good, and closes {}.",
+        format::counted(totals.queues as u64, "queue"),
+        format::counted(vhost.depths.get("messages").value, "message"),
+        format::counted(totals.connections as u64, "connection")
+    );
+    let actions = html! {
+        a.button href=(Url::new("/queues").with("vhost", name)) { "Queues" }
+        (Dialog::new("edit", "Edit", "Save", Url::named("/vhost/edit", name)).render(fields(Some(&vhost))))
+        @if !vhost.protected_from_deletion { (forms::confirmed("Delete", &Url::named("/vhost/delete", name), deleting)) }
+    };
+    let body = html! {
+        @if !vhost.description.is_empty() { p #description.name { (vhost.description) } }
+        (span.depths_and_rates(&vhost.depths, &vhost.message_stats))
+        (permissions::cards(visit, Holder::Vhost(name))?)
+    };
+    Ok(Page::new(Section::VHOSTS, body).about(name, badges(&vhost)).actions(actions))
+}
+
+pub async fn create(visit: Visit) -> Result<Done> {
+    let name = visit.form().get("name").to_owned();
+    super::require_new(visit.admin.vhost(&name), "virtual host", &name)?;
+    let outcome = visit.admin.put_vhost(&name, read_spec(&visit)).await?;
+    Ok(super::declared(outcome, "virtual host", &name, &Url::named("/vhost", &name)))
+}
+
+pub async fn edit(visit: Visit) -> Result<Done> {
+    visit.admin.vhost(visit.name())?;
+    visit.admin.put_vhost(visit.name(), read_spec(&visit)).await?;
+    Ok(Done::new(format!("Saved the virtual host {}.", visit.name())))
+}
+
+pub async fn delete(visit: Visit) -> Result<Done> {
+    visit.admin.delete_vhost(visit.name()).await?;
+    Ok(Done::new(format!("Deleted the virtual host {}.", visit.name())).then(&Url::new("/vhosts")))
+}

@@ -1,0 +1,102 @@
+//! Who is logged in. Sessions are kept in memory, and end with the run of the broker that they began in.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+
+use super::guard::text;
+use crate::manage::admin::Caller;
+use crate::sys::clock::Instant;
+use crate::sys::hash::HashMap;
+use crate::sys::sync::Mutex;
+
+const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
+/// One more login ends the user's oldest session.
+const MAX_PER_USER: usize = 100;
+
+struct Session {
+    caller: Caller,
+    opened: Instant,
+}
+
+#[derive(Default)]
+pub struct Sessions(Mutex<HashMap<String, Session>>);
+
+impl Sessions {
+    /// Returns the new session's token.
+    pub fn open(&self, caller: Caller, now: Instant) -> String {
+        let secret = crate::sys::random::secret::<32>();
+        let (token, mut sessions) = (BASE64_URL_SAFE_NO_PAD.encode(secret), self.0.lock());
+        sessions.retain(|_, session| now < session.opened + LIFETIME);
+        let own = sessions.iter().filter(|(_, session)| session.caller.name() == caller.name());
+        if own.clone().count() >= MAX_PER_USER {
+            let oldest = own.min_by_key(|(_, session)| session.opened).map(|(token, _)| token.clone());
+            sessions.remove(&oldest.unwrap_or_default());
+        }
+        sessions.insert(token.clone(), Session { caller, opened: now });
+        token
+    }
+
+    /// The caller as they were when they logged in, unless that was before `since`.
+    ///
+    /// A node that leads again must not honour its old sessions: it has not heard of the logouts in between.
+    pub fn find(&self, token: &str, since: Instant, now: Instant) -> Option<Caller> {
+        let is_current = |session: &&Session| since <= session.opened && now < session.opened + LIFETIME;
+        self.0.lock().get(token).filter(is_current).map(|session| session.caller.clone())
+    }
+
+    pub fn close(&self, token: &str) {
+        self.0.lock().remove(token);
+    }
+}
+
+pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let lines = headers.get_all(header::COOKIE).iter();
+    let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    pairs
+        .filter_map(|pair| str::from_utf8(pair).ok())
+        .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+/// A host's cookies go to all of its ports, so brokers that share one need a name each.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let port = text(headers, "host").and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
+    format!("leveret_session_{}", port.unwrap_or(0))
+}
+
+pub fn token(headers: &HeaderMap) -> &str {
+    cookie(headers, &cookie_name(headers)).unwrap_or_default()
+}
+
+/// The `Set-Cookie` that stores `token`, or with `None` removes it.
+pub fn set_cookie(headers: &HeaderMap, token: Option<&str>) -> String {
+    // The origin tells of HTTPS even where a proxy ends it.
+    let secure =
+        if text(headers, "origin").is_some_and(|origin| origin.starts_with("https:")) { "; Secure" } else { "" };
+    let (name, end) = (cookie_name(headers), if token.is_none() { "; Max-Age=0" } else { "" });
+    format!("{name}={}; Path=/; HttpOnly; SameSite=Lax{secure}{end}", token.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_ends_with_its_lifetime() {
+        let (sessions, now) = (Sessions::default(), Instant::now());
+        let token = sessions.open(Caller::Owner, now);
+        assert!(sessions.find(&token, now, now + LIFETIME / 2).is_some());
+        assert!(sessions.find(&token, now, now + LIFETIME).is_none());
+    }
+
+    #[test]
+    fn many_logins_end_only_that_users_oldest_session() {
+        let (sessions, now) = (Sessions::default(), Instant::now());
+        let other = sessions.open(Caller::anonymous(), now);
+        let open = |count| sessions.open(Caller::Owner, now + Duration::from_secs(count as u64));
+        let tokens: Vec<_> = (0..=MAX_PER_USER).map(open).collect();
+        assert!(sessions.find(&tokens[0], now, now).is_none());
+        assert!(tokens[1..].iter().chain([&other]).all(|token| sessions.find(token, now, now).is_some()));
+    }
+}

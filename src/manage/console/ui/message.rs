@@ -1,0 +1,108 @@
+//! One message: a line that opens to its properties, its deaths and its body.
+
+use maud::{Markup, html};
+use serde_json::Value as Json;
+
+use super::body::Body;
+use super::{Tone, format};
+use crate::manage::admin::input::Object;
+use crate::manage::admin::{MessageView, Window};
+
+pub const PAGE_SIZE: usize = 10;
+const MAX_BODY: usize = 64 * 1024;
+
+/// A page of messages, with their bodies cut to what is shown.
+pub fn window(offset: usize) -> Window {
+    Window { offset, count: PAGE_SIZE, truncate: Some(MAX_BODY), ..Window::default() }
+}
+
+/// The entries of `x-death`, latest first.
+pub fn deaths(message: &MessageView) -> &[Json] {
+    let deaths = message.properties.get("headers").and_then(|headers| headers["x-death"].as_array());
+    deaths.map_or(&[], Vec::as_slice)
+}
+
+fn text<'a>(death: &'a Json, field: &str) -> &'a str {
+    death[field].as_str().unwrap_or_default()
+}
+
+/// A word for it, and the rest of a sentence.
+fn cause(death: &Json) -> (&'static str, &'static str) {
+    match text(death, "reason") {
+        "rejected" => ("rejected", "A consumer rejected it"),
+        "expired" => ("expired", "Its time to live ran out"),
+        "maxlen" => ("queue full", "There was no room for it"),
+        "delivery_limit" => ("delivery limit", "It was requeued more often than the delivery limit allows"),
+        _ => ("dead letter", "It was dead-lettered"),
+    }
+}
+
+fn death(vhost: &str, death: &Json) -> Markup {
+    let (count, time) = (death["count"].as_u64().unwrap_or(1), death["time"].as_u64());
+    html! {
+        li {
+            strong { (cause(death).1) } " in " (super::queue_link(vhost, text(death, "queue")))
+            @if count > 1 { ", " (format::counted(count, "time")) }
+            @if let Some(seconds) = time { ", " @if count > 1 { "first " } (format::moment(seconds.saturating_mul(1000))) }
+            ". It had been published to " (super::exchange_link(vhost, text(death, "exchange")))
+            " with the key " (super::routing_key(death["routing-keys"][0].as_str().unwrap_or_default())) "."
+        }
+    }
+}
+
+/// What a list says about one of its messages.
+pub struct Entry<'a> {
+    /// Tells it from the others in its list.
+    pub key: String,
+    pub label: Markup,
+    pub is_open: bool,
+    pub actions: Markup,
+    pub message: &'a MessageView,
+}
+
+impl Entry<'_> {
+    pub fn render(&self, vhost: &str) -> Markup {
+        let (message, body) = (self.message, Body::of(self.message));
+        let (mut properties, deaths) = (message.properties.clone(), deaths(message));
+        let headers = properties.shift_remove("headers");
+        html! {
+            li.message data-key=(self.key) {
+                details open[self.is_open] {
+                    summary {
+                        span.label { (self.label) }
+                        @if let Some(latest) = deaths.first() { (Tone::Bad.badge(cause(latest).0)) }
+                        @if message.redelivered { (Tone::Warning.badge("redelivered")) }
+                        @if !message.routing_key.is_empty() { span.key { (message.routing_key) } }
+                        code.preview { (body.preview()) }
+                        @if let Some(time) = message.enqueued_at { span.faint.minor { (format::moment(time)) } }
+                    }
+                    @if !deaths.is_empty() { ul.deaths aria-label="Why it died" { @for each in deaths { (death(vhost, each)) } } }
+                    div.halves {
+                        div { (body.render(message.payload_bytes)) }
+                        div {
+                            h3 { "Properties" }
+                            (super::facts(&[
+                                ("exchange", &super::exchange_link(vhost, &message.exchange)),
+                                ("routing key", &super::routing_key(&message.routing_key)),
+                            ]))
+                            (super::fields(&properties))
+                            @if let Some(Json::Object(headers)) = &headers { (self::headers(headers, !deaths.is_empty())) }
+                        }
+                    }
+                }
+                div.tools { (self.actions) }
+            }
+        }
+    }
+}
+
+/// The broker's record of deaths is folded away, since it has been told in words.
+fn headers(headers: &Object, has_died: bool) -> Markup {
+    let is_record =
+        |name: &str| name == "x-death" || name.starts_with("x-first-death-") || name.starts_with("x-last-death-");
+    let (record, own): (Object, _) = headers.clone().into_iter().partition(|(name, _)| has_died && is_record(name));
+    html! {
+        @if !own.is_empty() { h3 { "Headers" } (super::fields(&own)) }
+        @if !record.is_empty() { details.record { summary { "Dead-letter headers" } (super::fields(&record)) } }
+    }
+}

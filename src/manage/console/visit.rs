@@ -1,0 +1,102 @@
+//! One request of someone who is logged in, and the answer to an action.
+
+use bytes::Bytes;
+use serde::Serialize;
+
+use super::url::{Params, Url};
+use crate::manage::admin::{Admin, Error, Permission, Result, Tag};
+
+#[derive(Clone)]
+pub struct Visit {
+    pub admin: Admin,
+    pub url: Url,
+    pub body: Bytes,
+    /// The name by which the browser knows this machine.
+    pub host: String,
+    /// The script is fetching the page again by the clock, and will leave dialogs and `data-still` parts as they are.
+    pub is_poll: bool,
+    pub theme: Option<&'static str>,
+}
+
+impl Visit {
+    pub fn query(&self) -> &Params {
+        &self.url.query
+    }
+
+    pub fn form(&self) -> Params {
+        Params::parse(&self.body)
+    }
+
+    /// A field that the address gives, or else the form.
+    pub fn field(&self, name: &str) -> String {
+        self.query().find(name).map_or_else(|| self.form().get(name).into(), String::from)
+    }
+
+    /// The virtual host that lists are narrowed to.
+    pub fn scope(&self) -> Option<&str> {
+        self.query().filled("vhost")
+    }
+
+    /// The name of the thing that the address is about.
+    pub fn name(&self) -> &str {
+        self.query().get("name")
+    }
+
+    /// Its virtual host and its name.
+    pub fn subject(&self) -> (&str, &str) {
+        (self.query().get("vhost"), self.name())
+    }
+
+    /// Another address about the same queue, exchange or policy.
+    pub fn about(&self, path: &'static str) -> Url {
+        Url::hosted(path, self.subject().0, self.name())
+    }
+
+    pub fn is(&self, tag: Tag) -> bool {
+        self.admin.caller().is(tag)
+    }
+
+    /// Whether the visitor has `permission` for the queue or exchange that the address is about.
+    pub fn may(&self, permission: Permission) -> bool {
+        self.admin.may(self.subject().0, permission, self.name())
+    }
+
+    /// Whether lists need to say which virtual host each row is in.
+    pub fn spans_vhosts(&self) -> bool {
+        self.scope().is_none() && self.admin.vhost_names().len() != 1
+    }
+
+    /// Runs work that grows with the broker off the threads that carry messages.
+    pub async fn spawn_blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        crate::sys::failure::spawn_blocking(move || work(&self))
+            .await
+            .map_err(|error| Error::Internal(error.to_string()))?
+    }
+}
+
+/// What the script tells the user after an action, and where it takes them.
+#[derive(Serialize)]
+pub struct Done {
+    notice: String,
+    is_warning: bool,
+    location: Option<String>,
+}
+
+impl Done {
+    pub fn new(notice: impl Into<String>) -> Self {
+        Self { notice: notice.into(), is_warning: false, location: None }
+    }
+
+    /// It was done, but probably not to the effect that was wanted.
+    pub fn warning(notice: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::new(notice) }
+    }
+
+    #[must_use]
+    pub fn then(self, url: &Url) -> Self {
+        Self { location: Some(url.to_string()), ..self }
+    }
+}

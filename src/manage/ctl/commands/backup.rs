@@ -1,0 +1,43 @@
+//! Taking a backup, into a directory on this machine.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use serde_json::json;
+
+use crate::manage::ctl::failure::{Exit, Failure, Result};
+use crate::manage::ctl::report::{Progress, Report};
+use crate::manage::ctl::session::Session;
+use crate::store::BackupWriter;
+use crate::vhost::Names;
+
+pub fn run(session: &Session, directory: &Path) -> Result<Report> {
+    let shown = directory.display();
+    let mut writer = BackupWriter::create(directory)
+        .map_err(|error| Failure::bad_argument(format!("cannot back up to {shown}: {error}")))?;
+    let failed = |error| Exit::Software.because(format!("the backup to {shown} failed: {error}"));
+    session.announce(format!("Backing up to {shown} ..."));
+
+    let (mut bytes, mut progress) = (0, Progress::new(session));
+    session.api.download("node/backup", |headers, piece| {
+        bytes += piece.len() as u64;
+        progress.tell(|| {
+            let estimate = headers.get("x-estimated-length").and_then(|value| value.to_str().ok()?.parse().ok());
+            format!("{} of about {} ...", ByteSize(bytes), ByteSize(estimate.unwrap_or(0).max(bytes)))
+        });
+        writer.write(piece).map_err(failed)
+    })?;
+
+    session.announce("Verifying the copy ...");
+    let mut names = Names::default();
+    let findings = writer.finish(&mut |space, record| names.learn(space, record)).map_err(failed)?;
+    if !findings.problems.is_empty() {
+        let problems: String = findings.problems.iter().map(|problem| names.explain(problem) + "\n").collect();
+        return Err(Exit::Software.because(format!("{problems}the backup in {shown} is damaged")));
+    }
+    let messages = findings.messages;
+    Ok(Report::Document {
+        lines: vec![format!("{shown} is sound: {messages} messages in queues, {}", ByteSize(bytes))],
+        json: json!({ "directory": shown.to_string(), "messages": messages, "bytes": bytes }),
+    })
+}

@@ -1,0 +1,173 @@
+//! The lists of queues, exchanges, bindings, connections, channels and consumers.
+//!
+//! Every column of rabbitmqctl's is accepted. One that the API has no figure for stays empty, as RabbitMQ leaves
+//! those that do not apply to a type of queue.
+
+use serde_json::{Value as Json, json};
+
+use crate::manage::ctl::api::READ_TIMEOUT;
+use crate::manage::ctl::cell::{self, Cell};
+use crate::manage::ctl::failure::{Failure, Outcome, Result};
+use crate::manage::ctl::report::{self, Report};
+use crate::manage::ctl::session::Session;
+use crate::manage::ctl::table::{Catalogue, Table, columns};
+
+const QUEUES: Catalogue = Catalogue {
+    usual: "name,messages",
+    all: columns![
+        "name", "type", "state", "durable", "auto_delete", "exclusive", "arguments" => cell::arguments,
+        "policy", "operator_policy", "effective_policy_definition" => cell::definition,
+        "pid" = "name" => cell::queue_pid, "owner_pid" = "owner_pid_details.name" => cell::connection_pid,
+        "messages", "messages_ready", "messages_unacknowledged", "messages_delayed", "messages_ram",
+        "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "memory", "duplicates_dropped",
+        "consumers", "consumer_capacity", "consumer_utilisation", "exclusive_consumer_tag", "single_active_consumer_tag",
+        "leader" = "node", "members" => replicas, "online" => replicas,
+        "exclusive_consumer_pid", "head_message_timestamp", "messages_persistent", "messages_ready_ram",
+        "messages_unacknowledged_ram", "message_bytes_persistent", "message_bytes_ram", "disk_reads", "disk_writes",
+    ],
+};
+
+const EXCHANGES: Catalogue = Catalogue {
+    usual: "name,type",
+    all: columns![
+        "name", "type", "durable", "auto_delete", "internal", "arguments" => cell::arguments, "policy",
+        "messages_scheduled", "half_messages", "duplicates_dropped",
+    ],
+};
+
+const BINDINGS: Catalogue = Catalogue {
+    usual: "source_name,source_kind,destination_name,destination_kind,routing_key,arguments",
+    all: columns![
+        "source_name" = "source", "source_kind" => |_, _| String::from("exchange").into(),
+        "destination_name" = "destination", "destination_kind" = "destination_type",
+        "routing_key", "arguments" => cell::arguments,
+    ],
+};
+
+const CONNECTIONS: Catalogue = Catalogue {
+    usual: "user,peer_host,peer_port,state",
+    all: columns![
+        "pid" = "name" => cell::connection_pid, "name", "user", "vhost", "state", "channels", "connected_at",
+        "host" => cell::address, "port", "peer_host" => cell::address, "peer_port",
+        "protocol" => cell::protocol, "auth_mechanism", "client_properties" => cell::arguments, "user_provided_name",
+        "timeout", "frame_max", "channel_max", "recv_oct", "send_oct",
+        "ssl", "ssl_protocol", "ssl_cipher", "peer_cert_subject", "peer_cert_issuer", "peer_cert_validity",
+        "ssl_hash", "ssl_key_exchange", "recv_cnt", "send_cnt", "send_pend", "container_id",
+    ],
+};
+
+const CHANNELS: Catalogue = Catalogue {
+    usual: "pid,user,consumer_count,messages_unacknowledged",
+    all: columns![
+        "pid" = "connection_details.name" => cell::channel_pid,
+        "connection" = "connection_details.name" => cell::connection_pid,
+        "name", "number", "user", "vhost", "transactional", "confirm", "consumer_count",
+        "messages_unacknowledged", "messages_unconfirmed", "messages_uncommitted", "acks_uncommitted",
+        "prefetch_count", "global_prefetch_count",
+    ],
+};
+
+const CONSUMERS: Catalogue = Catalogue {
+    usual: "queue_name,channel_pid,consumer_tag,ack_required,prefetch_count,active,arguments",
+    all: columns![
+        "queue_name" = "queue.name", "channel_pid" = "channel_details" => cell::consumer_channel_pid, "consumer_tag",
+        "ack_required", "prefetch_count", "active", "activity_status", "arguments" => cell::arguments,
+        "messages_unacknowledged",
+    ],
+};
+
+/// The API names none for a classic queue, where rabbitmqctl names its node.
+fn replicas(field: &Json, row: &Json) -> Cell {
+    if field.is_null() { cell::words(&json!([row["node"]]), row) } else { cell::words(field, row) }
+}
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+#[allow(clippy::enum_variant_names, reason = "they are the names of the commands")]
+pub enum Command {
+    /// Lists the queues of a virtual host
+    ListQueues {
+        #[arg(help = QUEUES.help())]
+        columns: Vec<String>,
+        /// Only those that are available, which is all
+        #[arg(long)]
+        online: bool,
+        /// Only those that are not available, which is none
+        #[arg(long)]
+        offline: bool,
+        /// Only those that this node serves, which is all
+        #[arg(long)]
+        local: bool,
+    },
+    /// Lists the exchanges of a virtual host
+    ListExchanges {
+        #[arg(help = EXCHANGES.help())]
+        columns: Vec<String>,
+    },
+    /// Lists the bindings of a virtual host
+    ListBindings {
+        #[arg(help = BINDINGS.help())]
+        columns: Vec<String>,
+    },
+    /// Lists the consumers of a virtual host
+    ListConsumers {
+        #[arg(help = CONSUMERS.help())]
+        columns: Vec<String>,
+    },
+    /// Lists the connections to every virtual host
+    ListConnections {
+        #[arg(help = CONNECTIONS.help())]
+        columns: Vec<String>,
+    },
+    /// Lists the channels of every connection
+    ListChannels {
+        #[arg(help = CHANNELS.help())]
+        columns: Vec<String>,
+    },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<Report> {
+        let vhost = session.vhost();
+        let list = |catalogue: &Catalogue, names: &[String], banners: &[String], path: &str| {
+            let columns = catalogue.choose(names)?;
+            banners.iter().for_each(|banner| session.announce(banner));
+            // rabbitmqctl lists nothing for a virtual host that does not exist, and succeeds.
+            Ok(Report::Table(Table::fetch(&session.api, path, &columns).optional()?.unwrap_or_else(|| {
+                report::to_stderr(&Failure::no_vhost(vhost).text);
+                Table::new(&columns, Vec::new())
+            })))
+        };
+        match self {
+            Self::ListQueues { columns, online, offline, local } => {
+                let patience = session.options.timeout.unwrap_or(READ_TIMEOUT).as_secs_f64();
+                let banners =
+                    [format!("Timeout: {patience:?} seconds ..."), format!("Listing queues for vhost {vhost} ...")];
+                let queues = list(&QUEUES, &columns, &banners, route!("queues/{}", vhost))?;
+                Ok(if offline && !online && !local { Report::Table(Table::new(&[], Vec::new())) } else { queues })
+            }
+            Self::ListExchanges { columns } => list(
+                &EXCHANGES,
+                &columns,
+                &[format!("Listing exchanges for vhost {vhost} ...")],
+                route!("exchanges/{}", vhost),
+            ),
+            Self::ListBindings { columns } => list(
+                &BINDINGS,
+                &columns,
+                &[format!("Listing bindings for vhost {vhost}...")],
+                route!("bindings/{}", vhost),
+            ),
+            Self::ListConsumers { columns } => list(
+                &CONSUMERS,
+                &columns,
+                &[format!("Listing consumers in vhost {vhost} ...")],
+                route!("consumers/{}", vhost),
+            ),
+            Self::ListConnections { columns } => {
+                list(&CONNECTIONS, &columns, &["Listing connections ...".into()], "connections")
+            }
+            Self::ListChannels { columns } => list(&CHANNELS, &columns, &["Listing channels ...".into()], "channels"),
+        }
+    }
+}

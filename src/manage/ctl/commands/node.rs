@@ -1,0 +1,140 @@
+//! Looking at a node, waiting for it, and stopping and starting it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::status;
+use crate::manage::ctl::api::{READ_TIMEOUT, timed_out};
+use crate::manage::ctl::failure::{Cause, Exit, Result};
+use crate::manage::ctl::report::Report;
+use crate::manage::ctl::session::Session;
+use crate::sys::clock::Instant;
+
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a process that has just been started may take to listen, and then to serve.
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
+pub const START_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Shows the node's versions, resources, alarms and listeners
+    Status {
+        /// The unit of sizes
+        #[arg(long, default_value = "gb", ignore_case = true)]
+        unit: status::Unit,
+    },
+    /// Checks that the node's process answers
+    Ping,
+    /// Waits until the broker serves clients
+    AwaitStartup,
+    /// As await_startup; the process need not be named
+    Wait {
+        /// Accepted, and not read
+        pidfile: Option<PathBuf>,
+        /// Accepted, and not read
+        #[arg(short = 'P', long)]
+        pid: Option<u32>,
+    },
+    /// Stops the broker and closes its clients, and leaves the process running
+    StopApp,
+    /// Starts the broker again after stop_app
+    StartApp,
+    /// Erases every message and definition; needs stop_app first
+    #[command(alias = "force_reset")]
+    Reset,
+    /// Ends the process, and waits until its data directory is free
+    Stop {
+        /// Not needed
+        pidfile: Option<PathBuf>,
+        /// Succeed if it is not running
+        #[arg(long)]
+        idempotent: bool,
+    },
+    /// As stop
+    Shutdown {
+        #[arg(long, hide = true)]
+        wait: bool,
+        /// Return as soon as the node has been told
+        #[arg(long = "no-wait")]
+        no_wait: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<Report> {
+        let node = || session.check_node().and_then(|()| session.node_name());
+        let order = |path| session.api.post(path, &json!({})).map(|_| Report::Done);
+        match self {
+            Self::Status { unit } => {
+                session.announce(format!("Status of node {} ...", node()?));
+                Ok(status::report(&session.status()?, unit))
+            }
+            Self::Ping => {
+                session.announce(format!("Will ping {}. This only checks if the OS process is running.", node()?));
+                Ok(Report::Line("Ping succeeded".into()))
+            }
+            Self::AwaitStartup | Self::Wait { .. } => {
+                await_startup(session).and_then(|()| node()).map(|_| Report::Done)
+            }
+            Self::StopApp => {
+                session.announce(format!("Stopping rabbit application on node {} ...", node()?));
+                order("node/stop_app")
+            }
+            Self::StartApp => {
+                session.announce(format!("Starting node {} ...", node()?));
+                order("node/start_app")
+            }
+            Self::Reset => {
+                let node = node()?;
+                if session.status()?["running"] == true {
+                    return Err(Exit::Usage.because("this command requires the broker to be stopped; use stop_app"));
+                }
+                session.announce(format!("Resetting node {node} ..."));
+                order("node/reset")
+            }
+            Self::Stop { idempotent: true, .. } if is_gone(session) => {
+                Ok(Report::Note("The node is not running".into()))
+            }
+            Self::Stop { .. } => {
+                session.announce(format!("Stopping and halting node {} ...", node()?));
+                order("node/stop").and_then(|_| await_exit(session))
+            }
+            Self::Shutdown { no_wait, .. } => {
+                session.announce(format!("Shutting down node {} ...", node()?));
+                order("node/stop").and_then(|done| if no_wait { Ok(done) } else { await_exit(session) })
+            }
+        }
+    }
+}
+
+fn await_startup(session: &Session) -> Result<()> {
+    let (began, timeout) = (Instant::now(), session.options.timeout);
+    loop {
+        let is_late = |usual| began.elapsed() >= timeout.unwrap_or(usual);
+        match session.status() {
+            Ok(status) if status["serving"] == true => return Ok(()),
+            Ok(_) if is_late(START_TIMEOUT) => return Err(timed_out(timeout.unwrap_or(START_TIMEOUT))),
+            Err(failure) if failure.exit != Exit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(failure),
+            _ => crate::sys::thread::sleep(POLL_INTERVAL),
+        }
+    }
+}
+
+fn is_gone(session: &Session) -> bool {
+    session.status().is_err_and(|failure| failure.cause == Cause::Unreachable)
+}
+
+/// A node stops listening for its managers last of all.
+fn await_exit(session: &Session) -> Result<Report> {
+    let (began, patience) = (Instant::now(), session.options.timeout.unwrap_or(READ_TIMEOUT));
+    while !is_gone(session) {
+        if began.elapsed() >= patience {
+            return Err(timed_out(patience));
+        }
+        crate::sys::thread::sleep(POLL_INTERVAL);
+    }
+    Ok(Report::Done)
+}

@@ -1,0 +1,179 @@
+//! The socket loop. Each round reads what the socket has, handles every whole frame in it, takes
+//! the mail, and writes once. The read buffer belongs to the thread, so an idle connection holds none.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use crate::broker::{Broker, Peer};
+use crate::protocol::amqp091::codec::frame;
+use crate::protocol::amqp091::connection::Connection;
+use crate::sys::clock::{Instant, Sleep};
+
+const READ_SIZE: usize = 256 * 1024;
+/// A smaller part of a body frame is kept until the rest arrives.
+const WORTH_CUTTING: usize = 16 * 1024;
+/// After moving this much, a connection lets the others have the thread.
+const FAIR_SHARE: usize = 256 * 1024;
+const MAX_ROUNDS: usize = 16;
+/// A busy connection makes the runtime look for other sockets' events after this many turns.
+const TURNS_PER_IO_CHECK: u8 = 4;
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+
+thread_local! {
+    static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Frees the buffer that this thread's connections read into. The next read makes another.
+pub fn drop_read_buffer() {
+    READ_BUFFER.take();
+}
+
+enum Pause {
+    Yield,
+    Finished,
+}
+
+struct Socket<S> {
+    stream: S,
+    connection: Connection,
+    /// Input that has been read and not yet handled.
+    leftover: Vec<u8>,
+    /// The stream has been written to since it was last flushed.
+    unflushed: bool,
+    timer: Sleep,
+}
+
+pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, peer: Peer, broker: Arc<Broker>) {
+    let connection = Connection::new(broker, peer, Instant::now());
+    let timer = crate::sys::clock::sleep_until(Instant::now());
+    let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, timer };
+    for turn in (0..TURNS_PER_IO_CHECK).cycle() {
+        match poll_fn(|context| socket.poll(context)).await {
+            Ok(Pause::Yield) if turn == 0 => tokio::task::yield_now().await,
+            Ok(Pause::Yield) => step_aside().await,
+            Ok(Pause::Finished) => break,
+            Err(error) => return socket.connection.lost(&error),
+        }
+    }
+    Box::pin(crate::sys::clock::timeout(SHUTDOWN_TIMEOUT, socket.stream.shutdown())).await.ok();
+}
+
+/// Goes to the back of the run queue. Unlike `yield_now`, this lets an idle thread take the task
+/// over while this one serves the consumers that the task has woken.
+async fn step_aside() {
+    let mut stepped = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut stepped, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Pause>> {
+        let mut moved = 0;
+        for _ in 0..MAX_ROUNDS {
+            let now = Instant::now();
+            self.connection.mailbox().attend();
+            self.connection.prepare(now);
+            let read = self.read(context, now)?;
+            self.connection.advance(now);
+            let written = self.write(context)?;
+            if self.connection.is_finished(now) {
+                return Poll::Ready(Ok(Pause::Finished));
+            }
+            moved += read + written;
+            if moved >= FAIR_SHARE || self.connection.has_had_its_share() {
+                break;
+            }
+            let busy = read > 0 || self.connection.has_more_to_do(written > 0);
+            if !busy && self.poll_timer(context).is_pending() && self.connection.mailbox().sleep(context.waker()) {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Ok(Pause::Yield))
+    }
+
+    /// Handles what has arrived, and returns how many bytes that was.
+    fn read(&mut self, context: &mut Context<'_>, now: Instant) -> io::Result<usize> {
+        if !self.connection.wants_input() {
+            return Ok(0);
+        }
+        let kept = self.leftover.len();
+        if self.connection.take_interruption() && kept > 0 {
+            let used = self.connection.input(&self.leftover, now);
+            self.leftover = self.leftover.split_off(used);
+            return Ok(used.max(1));
+        }
+        READ_BUFFER.with_borrow_mut(|buffer| {
+            if buffer.len() <= kept + READ_SIZE {
+                *buffer = vec![0; kept + 2 * READ_SIZE];
+            }
+            let mut space = ReadBuf::new(&mut buffer[kept..kept + READ_SIZE]);
+            if Pin::new(&mut self.stream).poll_read(context, &mut space)?.is_pending() {
+                return Ok(0);
+            }
+            let read = space.filled().len();
+            if read == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            buffer[..kept].copy_from_slice(&self.leftover);
+            self.connection.received(read);
+            let (mut end, mut next_head) = (kept + read, None);
+            let mut used = self.connection.input(&buffer[..end], now);
+            if end - used > WORTH_CUTTING && self.connection.awaits_rest_of_frame() {
+                next_head = frame::cut_body(&mut buffer[used..=end]);
+            }
+            if next_head.is_some() {
+                end += 1;
+                used += self.connection.input(&buffer[used..end], now);
+            }
+            self.leftover = buffer[used..end].to_vec();
+            self.leftover.extend(next_head.into_iter().flatten());
+            Ok(read)
+        })
+    }
+
+    /// Writes until the outbox is empty or the socket is full, and returns how many bytes went.
+    fn write(&mut self, context: &mut Context<'_>) -> io::Result<usize> {
+        let (outbox, mut total) = (self.connection.outbox(), 0);
+        while !outbox.is_empty() {
+            let mut slices = [IoSlice::new(&[]); 64];
+            let written = match outbox.slices(&mut slices) {
+                1 => Pin::new(&mut self.stream).poll_write(context, &slices[0]),
+                count => Pin::new(&mut self.stream).poll_write_vectored(context, &slices[..count]),
+            };
+            match written? {
+                Poll::Pending => break,
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(written) => {
+                    outbox.advance(written);
+                    total += written;
+                }
+            }
+        }
+        if total > 0 || self.unflushed {
+            self.unflushed = Pin::new(&mut self.stream).poll_flush(context)?.is_pending();
+            self.connection.sent(total);
+        }
+        Ok(total)
+    }
+
+    fn poll_timer(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let Some(deadline) = self.connection.deadline() else { return Poll::Pending };
+        if deadline != self.timer.deadline() {
+            self.timer.reset(deadline);
+        }
+        Pin::new(&mut self.timer).poll(context)
+    }
+}

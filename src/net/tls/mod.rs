@@ -1,0 +1,211 @@
+//! TLS for the listeners: the certificates, reading them again, and the handshake.
+//!
+//! A connection keeps the certificates that it began with, so a reload disturbs none.
+
+mod key;
+mod refusal;
+mod rsa_pss;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::certificate::algorithm::KeyType;
+use super::certificate::asn1::Element;
+use super::certificate::{Certificate, Name};
+use crate::broker::{Peer, TlsSession};
+use crate::config::Config;
+use crate::message::Millis;
+use crate::sys::net::TcpStream;
+use crate::sys::sync::RwLock;
+
+/// The first byte of an ECDSA public key that has both its coordinates.
+const UNCOMPRESSED_POINT: u8 = 4;
+
+/// What the files held when they were last read.
+struct Loaded {
+    amqp: Arc<ServerConfig>,
+    /// Asks for no client certificate, which would make every browser ask its user.
+    https: Arc<ServerConfig>,
+    expires_at: Millis,
+}
+
+pub struct Tls {
+    config: Arc<Config>,
+    loaded: RwLock<Loaded>,
+}
+
+impl Tls {
+    /// `None` if no setting asks for TLS.
+    pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
+        let files = [&config.tls_certificate, &config.tls_key, &config.tls_client_ca];
+        if files.iter().all(|file| file.is_none()) && !config.tls_require_client_certificate {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Self { config: config.clone(), loaded: load(config)?.into() })))
+    }
+
+    /// Reads the files again. If one is at fault, nothing changes.
+    pub fn reload(&self) -> Result<()> {
+        load(&self.config).map(|loaded| *self.loaded.write() = loaded)
+    }
+
+    /// When the broker's own certificate expires.
+    pub fn expires_at(&self) -> Millis {
+        self.loaded.read().expires_at
+    }
+
+    /// Shakes hands with an AMQP client, and notes in `peer` what was agreed. A failure is logged.
+    pub async fn accept_amqp(&self, stream: TcpStream, peer: &mut Peer) -> Option<TlsStream<TcpStream>> {
+        let server = self.loaded.read().amqp.clone();
+        let stream = self.accept(server, stream, peer).await?;
+        let session = stream.get_ref().1;
+        let certificate = session.peer_certificates().and_then(<[_]>::first).and_then(|der| {
+            let described = Certificate::read(der).and_then(|read| read.describe(self.config.tls_login_from));
+            described.inspect_err(|error| tracing::warn!(connection = %peer, %error, "unreadable certificate")).ok()
+        });
+        peer.tls = Some(Arc::new(TlsSession {
+            protocol: session.protocol_version()?.as_str()?.to_lowercase().replace('_', "."),
+            cipher: session.negotiated_cipher_suite()?.suite().as_str()?.replace("TLS13_", "TLS_"),
+            certificate,
+        }));
+        Some(stream)
+    }
+
+    pub async fn accept_https(&self, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
+        let server = self.loaded.read().https.clone();
+        self.accept(server, stream, peer).await
+    }
+
+    async fn accept(&self, server: Arc<ServerConfig>, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
+        let timeout = Duration::from_millis(self.config.handshake_timeout);
+        // Boxed, so that the connection's task does not keep room for it.
+        match Box::pin(crate::sys::clock::timeout(timeout, TlsAcceptor::from(server).accept(stream))).await {
+            Ok(Ok(stream)) => return Some(stream),
+            // Load balancers check a port by connecting and hanging up.
+            Ok(Err(error)) if error.kind() != std::io::ErrorKind::InvalidData => {
+                tracing::debug!(connection = %peer, %error, "TLS handshake abandoned");
+            }
+            Ok(Err(error)) => {
+                tracing::warn!(connection = %peer, error = &*crate::log::clip(&refusal::cause(&error)), "TLS handshake failed")
+            }
+            Err(_) => tracing::warn!(connection = %peer, "TLS handshake timed out"),
+        }
+        None
+    }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than AWS-LC")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn load(config: &Config) -> Result<Loaded> {
+    let (Some(chain_file), Some(key_file)) = (&config.tls_certificate, &config.tls_key) else {
+        bail!("TLS needs both tls_certificate and tls_key");
+    };
+    let about_chain = || format!("tls_certificate {chain_file:?}");
+    let chain = read_certificates(chain_file).with_context(about_chain)?;
+    let certificate = own_certificate(&chain[0]).with_context(about_chain)?;
+    let expires_at = certificate.expiry().with_context(about_chain)?;
+    let key = read_key(key_file).and_then(|key| {
+        let key = key::signing_key(&key, &certificate)?;
+        key.with_context(|| format!("it is not the key of the first certificate in {chain_file:?}"))
+    });
+    let key = key.with_context(|| format!("tls_key {key_file:?}"))?;
+    if KeyType::of(certificate.key_algorithm.contents)? == KeyType::RsaPss {
+        tracing::warn!("tls_key is an RSA-PSS key, which serves only clients of TLS 1.3 that support that type");
+    }
+    let identity = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+    let server = |clients| {
+        let builder = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions()?;
+        anyhow::Ok(Arc::new(builder.with_client_cert_verifier(clients).with_cert_resolver(identity.clone())))
+    };
+    Ok(Loaded {
+        amqp: server(client_verifier(config)?)?,
+        https: server(WebPkiClientVerifier::no_client_auth())?,
+        expires_at,
+    })
+}
+
+/// Refuses what is the certificate's fault, so that the key is not blamed for it.
+fn own_certificate(der: &[u8]) -> Result<Certificate<'_>> {
+    let certificate = Certificate::read(der).context("its first certificate is malformed")?;
+    let version = certificate.version;
+    ensure!(version == 3, "it is X.509 version {version}; issue it with a subjectAltName, which makes it version 3");
+    let is_ecdsa = matches!(KeyType::of(certificate.key_algorithm.contents)?, KeyType::P256 | KeyType::P384);
+    let is_compressed = is_ecdsa && certificate.public_key.first() != Some(&UNCOMPRESSED_POINT);
+    ensure!(!is_compressed, "its public key is a compressed point, which is not supported");
+    Ok(certificate)
+}
+
+fn client_verifier(config: &Config) -> Result<Arc<dyn ClientCertVerifier>> {
+    let required = config.tls_require_client_certificate;
+    let Some(file) = &config.tls_client_ca else {
+        ensure!(!required, "tls_require_client_certificate needs tls_client_ca");
+        return Ok(WebPkiClientVerifier::no_client_auth());
+    };
+    let authorities = read_authorities(file).with_context(|| format!("tls_client_ca {file:?}"))?;
+    warn_of_unusable_authorities(&authorities);
+    let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), cryptography());
+    Ok(if required { verifier } else { verifier.allow_unauthenticated() }.build()?)
+}
+
+/// A bundle may well hold an authority that no client uses, so this is no reason to refuse the file.
+fn warn_of_unusable_authorities(authorities: &RootCertStore) {
+    for authority in &authorities.roots {
+        let algorithm = Element::first(&authority.subject_public_key_info);
+        if let Ok(key_type) = algorithm.and_then(|algorithm| KeyType::of(algorithm.contents))
+            && !key_type.can_be_verified()
+        {
+            tracing::warn!(
+                authority = Name::read(&authority.subject).map(|name| name.spell()).unwrap_or_default(),
+                %key_type,
+                "tls_client_ca has an authority whose type of key is not supported: its certificates will be refused"
+            );
+        }
+    }
+}
+
+/// The certificates of a PEM file, as authorities to trust.
+pub fn read_authorities(file: &Path) -> Result<RootCertStore> {
+    let mut authorities = RootCertStore::empty();
+    read_certificates(file)?.into_iter().try_for_each(|certificate| authorities.add(certificate))?;
+    Ok(authorities)
+}
+
+fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates = CertificateDer::pem_slice_iter(&read_pem(file)?).collect::<Result<Vec<_>, _>>();
+    let certificates = certificates.context("it is not valid PEM")?;
+    ensure!(!certificates.is_empty(), "it holds no certificate in PEM form");
+    Ok(certificates)
+}
+
+/// The parser's own errors can quote the file, so none is passed on.
+fn read_key(file: &Path) -> Result<PrivateKeyDer<'static>> {
+    let text = read_pem(file)?;
+    let encrypted = [&b"ENCRYPTED PRIVATE KEY-"[..], b"4,ENCRYPTED"].map(|mark| memchr::memmem::find(&text, mark));
+    match PrivateKeyDer::from_pem_slice(&text) {
+        Ok(key) => Ok(key),
+        Err(_) if encrypted != [None, None] => bail!("it is encrypted; `openssl pkey -in FILE` decrypts it"),
+        Err(pem::Error::NoItemsFound) => bail!("it holds no private key in PEM form"),
+        Err(_) => bail!("it is not valid PEM"),
+    }
+}
+
+/// Without byte order marks, of which a file joined from several may have several, and without indentation.
+fn read_pem(file: &Path) -> Result<Vec<u8>> {
+    let text = String::from_utf8_lossy(&crate::sys::fs::read(file)?).replace('\u{feff}', "");
+    Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into_bytes())
+}

@@ -1,0 +1,296 @@
+//! Flow control: whether a connection is read from, and when it lets the others have its thread.
+//!
+//! A connection that is not read from pushes back on its client through TCP. It works in rounds, and each round
+//! begins with what the connection's last changes came to and how the broker stands.
+
+use std::time::Duration;
+
+use crate::store::Ticket;
+use crate::sys::clock::Instant;
+use crate::vhost::{BUSY_PAUSE, Finished};
+
+/// After this long in one round, a connection lets the others have the thread.
+const FAIR_TIME: Duration = Duration::from_millis(2);
+/// A publisher that outruns its consumers pauses this long, rounded up by the timer, at most once in this many bytes.
+const PACING_PAUSE: Duration = Duration::from_micros(200);
+const BYTES_PER_PAUSE: usize = 256 * 1024;
+/// A connection that adds no more than this to each commit does not wait for the backlog that others have made.
+const LIGHT_BYTES: usize = 32 << 10;
+/// One that has added more counts as heavy until it has sent this much without doing so again.
+const FEEDING_MEMORY: usize = 4 << 20;
+/// During an alarm the store may never catch up. A connection that feeds it is then slowed rather than stopped,
+/// so that its acknowledgements count and its next publish gets it told of the alarm.
+const ALARM_PAUSE: Duration = Duration::from_millis(100);
+
+/// How the broker stands at the start of a round.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// The last ticket that has passed.
+    pub committed: Ticket,
+    pub congested: bool,
+    pub overloaded: bool,
+    pub alarmed: bool,
+}
+
+#[derive(Debug)]
+pub struct FlowControl {
+    /// The bytes of messages that it has added to the journal since all its commits had last passed, and their ticket.
+    uncommitted_bytes: usize,
+    ticket: Ticket,
+    /// How many bytes it has sent since it last added much to the store. `None` if that is long ago.
+    since_feeding: Option<usize>,
+    /// What has happened since the round began.
+    has_fed: bool,
+    outruns_consumers: bool,
+    /// The bytes read since its last pause for consumers.
+    unpaused_bytes: usize,
+    /// It tried to publish during an alarm.
+    blocked: bool,
+    /// It feeds the store, and the store is behind.
+    throttled: bool,
+    paused_until: Option<Instant>,
+    round_began: Instant,
+    has_had_its_share: bool,
+    /// How many of its channels have work left over from an earlier round.
+    unfinished: usize,
+}
+
+impl FlowControl {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            uncommitted_bytes: 0,
+            ticket: 0,
+            since_feeding: None,
+            has_fed: false,
+            outruns_consumers: false,
+            unpaused_bytes: 0,
+            blocked: false,
+            throttled: false,
+            paused_until: None,
+            round_began: now,
+            has_had_its_share: false,
+            unfinished: 0,
+        }
+    }
+
+    /// Unless it has, or is blocked, the broker's load makes no difference to it.
+    pub fn has_fed_lately(&self) -> bool {
+        self.since_feeding.is_some() || self.uncommitted_bytes > 0
+    }
+
+    /// Returns whether an alarm had blocked it and has now ended.
+    pub fn begin_round(&mut self, now: Instant, load: Load) -> bool {
+        self.round_began = now;
+        self.has_had_its_share = false;
+        self.paused_until.take_if(|until| *until <= now);
+        if std::mem::take(&mut self.outruns_consumers) && self.unpaused_bytes >= BYTES_PER_PAUSE {
+            self.unpaused_bytes = 0;
+            self.pause(PACING_PAUSE);
+        }
+        if std::mem::take(&mut self.has_fed) && load.congested && load.alarmed {
+            self.pause(ALARM_PAUSE);
+        }
+        self.since_feeding.take_if(|bytes| *bytes > FEEDING_MEMORY && !load.congested);
+        if self.ticket <= load.committed && !load.overloaded {
+            self.uncommitted_bytes = 0;
+        }
+        let feeds_store = self.since_feeding.is_some() || load.overloaded && self.uncommitted_bytes > 0;
+        self.throttled = feeds_store && load.congested && !load.alarmed;
+        let is_unblocked = self.blocked && !load.alarmed;
+        self.blocked &= load.alarmed;
+        is_unblocked
+    }
+
+    fn pause(&mut self, span: Duration) {
+        self.paused_until = self.paused_until.max(Some(self.round_began + span));
+    }
+
+    pub fn received(&mut self, bytes: usize) {
+        self.unpaused_bytes += bytes;
+        if let Some(since) = &mut self.since_feeding {
+            *since += bytes;
+        }
+    }
+
+    /// Notes what one of its changes came to. A later change that fed nothing does not undo an earlier one that did.
+    #[inline]
+    pub fn note(&mut self, change: Finished) {
+        if change.journaled_bytes > 0 || change.spills {
+            self.has_fed = true;
+            self.uncommitted_bytes += change.journaled_bytes;
+            self.ticket = self.ticket.max(change.ticket);
+            if change.spills || self.uncommitted_bytes > LIGHT_BYTES {
+                self.since_feeding = Some(0);
+            }
+        }
+        self.outruns_consumers |= change.outruns_consumers;
+        self.note_time(Instant::now());
+    }
+
+    #[inline]
+    pub fn note_time(&mut self, now: Instant) {
+        self.has_had_its_share |= now - self.round_began >= FAIR_TIME;
+    }
+
+    /// Something that it is about to do has to wait for a lock, or for the store to catch up.
+    pub fn back_off(&mut self) {
+        self.since_feeding = Some(0);
+        self.pause(self.round_began.elapsed() + BUSY_PAUSE);
+    }
+
+    pub fn block(&mut self) {
+        self.blocked = true;
+    }
+
+    /// A channel leaves work for a later round. Nothing more is read until it has been done.
+    pub(super) fn add_unfinished(&mut self) {
+        self.unfinished += 1;
+        self.has_had_its_share = true;
+    }
+
+    pub(super) fn remove_unfinished(&mut self) {
+        self.unfinished -= 1;
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    #[inline]
+    pub fn has_had_its_share(&self) -> bool {
+        self.has_had_its_share
+    }
+
+    /// Whether unfinished work may go on in this round. What was read before an alarm is finished during it.
+    pub(super) fn may_go_on(&self) -> bool {
+        !(self.throttled || self.paused_until.is_some() || self.has_had_its_share)
+    }
+
+    pub fn wants_input(&self) -> bool {
+        !(self.blocked || self.throttled || self.paused_until.is_some() || self.unfinished > 0)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.paused_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALM: Load = Load { committed: 0, congested: false, overloaded: false, alarmed: false };
+    const CONGESTED: Load = Load { congested: true, ..CALM };
+    const FAILING: Load = Load { alarmed: true, ..CONGESTED };
+    const FEEDS: Finished =
+        Finished { ticket: 1, journaled_bytes: LIGHT_BYTES + 1, spills: false, outruns_consumers: false };
+    const OUTRUNS: Finished = Finished { ticket: 0, journaled_bytes: 0, spills: false, outruns_consumers: true };
+
+    /// Its time is ahead of the real one, which therefore never uses up a share.
+    fn start() -> (FlowControl, Instant) {
+        let now = Instant::now() + Duration::from_secs(3600);
+        (FlowControl::new(now), now)
+    }
+
+    fn reads(flow: &mut FlowControl, now: Instant, load: Load) -> bool {
+        flow.begin_round(now, load);
+        flow.wants_input()
+    }
+
+    #[test]
+    fn a_publisher_that_feeds_the_store_waits_for_it_whatever_else_it_publishes() {
+        let (mut flow, now) = start();
+        assert!(reads(&mut flow, now, CONGESTED), "one that stores nothing goes on");
+        flow.note(FEEDS);
+        flow.note(Finished::default());
+
+        assert!(!reads(&mut flow, now, CONGESTED));
+        assert!(reads(&mut flow, now, CALM));
+        assert!(!reads(&mut flow, now, CONGESTED), "a calm round does not wipe the slate");
+    }
+
+    #[test]
+    fn a_publisher_that_adds_little_to_each_commit_does_not_wait_for_the_backlog_of_others() {
+        let (mut flow, now) = start();
+        for ticket in 1..100 {
+            flow.note(Finished { ticket, journaled_bytes: LIGHT_BYTES, ..FEEDS });
+            assert!(reads(&mut flow, now, Load { committed: ticket, ..CONGESTED }));
+        }
+        flow.note(Finished { ticket: 100, journaled_bytes: 1, ..FEEDS });
+        assert!(!reads(&mut flow, now, Load { committed: 100, overloaded: true, ..CONGESTED }), "many such add up");
+        assert!(reads(&mut flow, now, Load { committed: 99, ..CONGESTED }));
+        flow.note(Finished { ticket: 100, journaled_bytes: LIGHT_BYTES, ..FEEDS });
+        assert!(!reads(&mut flow, now, Load { committed: 99, ..CONGESTED }), "nor may it get ahead of its commits");
+    }
+
+    #[test]
+    fn a_publisher_whose_messages_go_to_scratch_waits_for_the_store() {
+        let (mut flow, now) = start();
+        flow.note(Finished { spills: true, ..Finished::default() });
+        assert!(!reads(&mut flow, now, CONGESTED));
+    }
+
+    #[test]
+    fn a_publisher_that_has_long_stored_nothing_is_no_longer_held_back() {
+        let (mut flow, now) = start();
+        flow.note(FEEDS);
+        flow.received(FEEDING_MEMORY + 1);
+        assert!(!reads(&mut flow, now, CONGESTED));
+        assert!(reads(&mut flow, now, CALM));
+        assert!(reads(&mut flow, now, CONGESTED));
+    }
+
+    #[test]
+    fn a_publisher_that_outruns_consumers_pauses_once_for_each_stretch_of_bytes() {
+        let (mut flow, now) = start();
+        flow.received(BYTES_PER_PAUSE);
+        flow.note(OUTRUNS);
+        flow.note(Finished::default());
+        assert!(!reads(&mut flow, now, CALM));
+        assert_eq!(flow.deadline(), Some(now + PACING_PAUSE));
+        flow.note(OUTRUNS);
+        assert!(reads(&mut flow, now + PACING_PAUSE, CALM));
+    }
+
+    #[test]
+    fn during_an_alarm_a_connection_that_feeds_the_store_is_slowed_but_not_stopped() {
+        let (mut flow, now) = start();
+        flow.note(FEEDS);
+        assert!(!reads(&mut flow, now, FAILING));
+        assert!(reads(&mut flow, now + ALARM_PAUSE, FAILING));
+        assert!(reads(&mut flow, now + ALARM_PAUSE, FAILING), "plain acknowledgements do not slow it again");
+    }
+
+    #[test]
+    fn a_blocked_connection_is_unblocked_once_when_the_alarm_ends() {
+        let (mut flow, now) = start();
+        flow.block();
+
+        assert!(!flow.begin_round(now, FAILING) && !flow.wants_input());
+        assert!(flow.begin_round(now, CALM) && flow.wants_input());
+        assert!(!flow.begin_round(now, CALM));
+    }
+
+    #[test]
+    fn unfinished_work_goes_on_in_a_later_round_and_before_any_input() {
+        let (mut flow, now) = start();
+        flow.note(FEEDS);
+        flow.add_unfinished();
+        assert!(!flow.may_go_on());
+        assert!(!reads(&mut flow, now, CONGESTED) && !flow.may_go_on());
+        assert!(!reads(&mut flow, now, CALM) && flow.may_go_on());
+        flow.remove_unfinished();
+        assert!(flow.wants_input());
+    }
+
+    #[test]
+    fn a_round_that_takes_long_ends() {
+        let (mut flow, now) = start();
+        flow.note_time(now + FAIR_TIME / 2);
+        assert!(!flow.has_had_its_share());
+        flow.note_time(now + FAIR_TIME);
+        assert!(flow.has_had_its_share());
+        flow.begin_round(now + FAIR_TIME, CALM);
+        assert!(!flow.has_had_its_share());
+    }
+}

@@ -1,0 +1,145 @@
+//! The frame: a type, a channel, a sized payload and an end marker.
+
+use super::{ProtocolError, ReplyCode};
+use crate::wire::{Malformed, Reader};
+
+pub const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
+pub const HEARTBEAT: &[u8; 8] = b"\x08\x00\x00\x00\x00\x00\x00\xce";
+pub const END: u8 = 0xce;
+/// The bytes before a frame's payload.
+pub const HEAD_SIZE: usize = 7;
+/// The bytes of a frame that are not payload.
+pub const OVERHEAD: usize = HEAD_SIZE + 1;
+/// The only class whose methods carry content.
+pub const BASIC_CLASS: u16 = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    Method = 1,
+    Header = 2,
+    Body = 3,
+    Heartbeat = 8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    pub kind: Kind,
+    pub channel: u16,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The first frame of `input`, or `None` while it is incomplete.
+    ///
+    /// A frame is refused from its first seven bytes, before any of its payload is buffered. As in
+    /// RabbitMQ, a payload may fill all of `frame_max`: some clients leave the overhead out of their sums.
+    #[inline(always)]
+    pub fn parse(input: &'a [u8], frame_max: usize) -> Result<Option<Self>, ProtocolError> {
+        let Some((head, rest)) = input.split_first_chunk::<HEAD_SIZE>() else { return Ok(None) };
+        let channel = u16::from_be_bytes([head[1], head[2]]);
+        let size = u32::from_be_bytes([head[3], head[4], head[5], head[6]]) as usize;
+        if size > frame_max {
+            return Err(bad_frame(
+                head[0],
+                format_args!("all octets = <<>>: {{frame_too_large,{size},{}}}", frame_max - OVERHEAD),
+            ));
+        }
+        let kind = match head[0] {
+            1 => Kind::Method,
+            2 => Kind::Header,
+            3 => Kind::Body,
+            8 => Kind::Heartbeat,
+            other => return Err(bad_frame(other, format_args!("unknown_frame"))),
+        };
+        match rest.get(size) {
+            None => Ok(None),
+            Some(&END) => Ok(Some(Self { kind, channel, payload: &rest[..size] })),
+            Some(end) => Err(bad_frame(head[0], format_args!("{{invalid_frame_end_marker,{end}}}"))),
+        }
+    }
+
+    /// The frame's size on the wire.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.payload.len() + OVERHEAD
+    }
+
+    #[inline(always)]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        write_head(out, self.kind, self.channel, self.payload.len());
+        out.extend_from_slice(self.payload);
+        out.push(END);
+    }
+}
+
+#[cold]
+fn bad_frame(kind: u8, cause: std::fmt::Arguments<'_>) -> ProtocolError {
+    ReplyCode::FrameError.because(format!("type {kind}, {cause}"))
+}
+
+/// The payload of a content header frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContentHeader<'a> {
+    pub class: u16,
+    pub body_size: u64,
+    /// Not yet checked: see [`crate::message::Properties::parse`].
+    pub properties: &'a [u8],
+}
+
+impl<'a> ContentHeader<'a> {
+    #[inline]
+    pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
+        let mut reader = Reader::new(payload);
+        let (class, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
+        Ok(Self { class, body_size, properties: reader.rest() })
+    }
+}
+
+#[inline(always)]
+fn head(kind: Kind, channel: u16, payload_size: usize) -> [u8; HEAD_SIZE] {
+    let (channel, size) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
+    [kind as u8, channel[0], channel[1], size[0], size[1], size[2], size[3]]
+}
+
+/// Appends the seven bytes that open a frame.
+#[inline(always)]
+pub fn write_head(out: &mut Vec<u8>, kind: Kind, channel: u16, payload_size: usize) {
+    out.extend_from_slice(&head(kind, channel, payload_size));
+}
+
+/// Turns an incomplete body frame into a whole one of the bytes that have arrived, so that they need
+/// not be kept until the rest does. `input` is that frame and one spare byte. Returns the head that
+/// makes a frame of the rest.
+pub fn cut_body(input: &mut [u8]) -> Option<[u8; HEAD_SIZE]> {
+    let (start, rest) = input.split_first_chunk_mut::<HEAD_SIZE>()?;
+    let (end, arrived) = rest.split_last_mut()?;
+    let mut reader = Reader::new(start);
+    let (kind, channel, size) = (reader.u8().ok()?, reader.u16().ok()?, reader.u32().ok()? as usize);
+    let missing = size.checked_sub(arrived.len()).filter(|missing| kind == Kind::Body as u8 && *missing > 0)?;
+    (*start, *end) = (head(Kind::Body, channel, arrived.len()), END);
+    Some(head(Kind::Body, channel, missing))
+}
+
+/// Appends a content header frame.
+#[inline(always)]
+pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_size: usize) {
+    let mut start = [0; HEAD_SIZE + 12];
+    start[..HEAD_SIZE].copy_from_slice(&head(Kind::Header, channel, 12 + properties.len()));
+    start[HEAD_SIZE + 1] = BASIC_CLASS as u8;
+    start[HEAD_SIZE + 4..].copy_from_slice(&(body_size as u64).to_be_bytes());
+    out.extend_from_slice(&start);
+    out.extend_from_slice(properties);
+    out.push(END);
+}
+
+/// Appends a content header frame, and the body in frames of at most `frame_max` bytes.
+#[inline]
+pub fn write_content(out: &mut Vec<u8>, channel: u16, properties: &[u8], mut body: &[u8], frame_max: usize) {
+    write_header(out, channel, properties, body.len());
+    while !body.is_empty() {
+        let (payload, rest) = body.split_at(body.len().min(frame_max - OVERHEAD));
+        Frame { kind: Kind::Body, channel, payload }.write(out);
+        body = rest;
+    }
+}

@@ -1,0 +1,61 @@
+//! Giving freed memory back to the system.
+//!
+//! mimalloc returns a thread's memory only while that thread allocates, so after a burst an idle
+//! broker would keep all of it. Where a program uses another allocator, this does nothing.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+const TICK: Duration = Duration::from_millis(250);
+/// A tick in which the runtime worked less than this is quiet.
+const QUIET: Duration = Duration::from_millis(10);
+/// The store lets go of its buffers only some time after the last message, so one trim is not enough.
+const TRIMS: u32 = 4;
+
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// Returns what this thread has freed, and has the runtime's threads do so soon. Memory that one thread frees
+/// stays with the thread that allocated it until then.
+pub fn trim_now() {
+    IS_WANTED.store(true, Relaxed);
+    trim();
+}
+
+/// Returns what this thread has freed.
+#[allow(unsafe_code, reason = "mimalloc's collector has no safe wrapper")]
+pub fn trim() {
+    // SAFETY: it takes no pointer, and any thread may call it at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) };
+}
+
+/// Has the runtime's threads trim whenever it falls quiet. This never returns.
+///
+/// Each first calls `drop_buffers`, since a buffer that a thread keeps pins the freed ones that share its page.
+pub fn trim_when_quiet(runtime: &Handle, drop_buffers: fn()) {
+    let metrics = runtime.metrics();
+    let workers = 0..metrics.num_workers();
+    let busy_time = || workers.clone().map(|worker| metrics.worker_total_busy_duration(worker)).sum::<Duration>();
+    let mut trims_due: u32 = 0;
+    loop {
+        let before = busy_time();
+        thread::sleep(TICK);
+        let is_busy = busy_time() - before > QUIET;
+        if is_busy {
+            trims_due = TRIMS;
+        }
+        if IS_WANTED.swap(false, Relaxed) || !is_busy && trims_due > 0 {
+            trims_due = trims_due.saturating_sub(1);
+            for _ in workers.clone() {
+                runtime.spawn(async move {
+                    drop_buffers();
+                    trim();
+                    // Keeps this thread from taking the next of these tasks too.
+                    thread::sleep(Duration::from_micros(200));
+                });
+            }
+        }
+    }
+}

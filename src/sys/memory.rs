@@ -1,0 +1,70 @@
+//! How much memory there is, and how much the process uses.
+
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+
+/// Reads a figure of this process.
+pub(super) fn of_process<T>(read: impl FnOnce(&Process) -> Option<T>) -> Option<T> {
+    let pid = sysinfo::get_current_pid().ok()?;
+    let mut system = System::new().ok()?;
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    read(system.process(pid)?)
+}
+
+/// The memory that the process may use: the machine's, or its control group's limit if that is lower.
+pub fn total() -> u64 {
+    if_simulated!(host => host.total_memory());
+    let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let machine = System::new_with_specifics(wanted).ok().map(|system| system.total_memory());
+    let group = of_process(|process| Some(process.cgroup_limits()?.total_memory));
+    // A figure of 0 means that it could not be read, and must not raise the memory alarm.
+    machine.into_iter().chain(group).filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
+}
+
+/// The process's resident memory, apart from pages of files, which the system can take back.
+/// `sysinfo` reports only the sum of the two.
+pub fn resident() -> u64 {
+    if_simulated!(host => host.resident_memory());
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = |field| statm.split(' ').nth(field).and_then(|pages: &str| pages.parse::<u64>().ok()).unwrap_or(0);
+    pages(1).saturating_sub(pages(2)) * page_size() as u64
+}
+
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// The limit on the process's addresses, as set by `ulimit -v`.
+pub fn address_limit() -> Option<usize> {
+    // The maps of crashed hosts stay in the process, so each has to be small.
+    if_simulated!(_ => Some(4 << 30));
+    getrlimit(Resource::As).current.and_then(|limit| usize::try_from(limit).ok())
+}
+
+pub fn addresses_in_use() -> usize {
+    if_simulated!(_ => 0);
+    of_process(|process| usize::try_from(process.virtual_memory()).ok()).unwrap_or(0)
+}
+
+/// Where the file at `path` is mapped for shared reading, on systems that tell.
+pub fn mapped_address(path: &Path) -> Option<usize> {
+    if_simulated!(_ => None);
+    let suffix = format!(" {}", path.canonicalize().ok()?.to_str()?);
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let line = maps.lines().find(|line| line.contains(" r--s ") && line.ends_with(&suffix))?;
+    usize::from_str_radix(line.split_once('-')?.0, 16).ok()
+}
+
+/// Stops a stretch of a mapped file from counting as the process's memory. It stays in the page cache.
+///
+/// # Safety
+///
+/// The stretch must lie in a read-only shared mapping of a file, so that its pages come back unchanged.
+#[allow(unsafe_code, reason = "madvise has no safe wrapper")]
+pub unsafe fn release_mapped(address: usize, length: usize) -> std::io::Result<()> {
+    // SAFETY: the caller promises that no contents are lost.
+    Ok(unsafe { rustix::mm::madvise(address as *mut _, length, rustix::mm::Advice::LinuxDontNeed) }?)
+}
