@@ -9,6 +9,7 @@ mod config;
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod ids;
 mod limits;
 mod log;
 mod manage;
@@ -18,10 +19,13 @@ mod pattern;
 mod perf;
 mod protocol;
 mod queue;
+mod resource;
 mod selector;
 mod server;
+mod services;
 mod store;
 mod sys;
+mod time;
 mod vhost;
 mod wire;
 

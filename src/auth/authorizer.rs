@@ -1,14 +1,13 @@
 //! What one user may do in one virtual host, checked as RabbitMQ checks it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crate::broker::Broker;
 use crate::broker::access::{Grant, Permission, Permissions, Tag, User};
-use crate::exchange::Kind;
+use crate::exchange::ExchangeType;
 use crate::message::Table;
-use crate::protocol::amqp091::codec::ReplyCode;
-use crate::vhost::{Binding, ExchangeDeclaration, HostedQueue, QueueDeclaration, Result, Vhost};
+use crate::resource::ResourceKind;
+use crate::vhost::{Binding, ExchangeDeclaration, HostedQueue, QueueDeclaration, Result, Vhost, VhostError};
 
 pub struct Authorizer {
     name: String,
@@ -21,7 +20,7 @@ pub struct Authorizer {
 
 impl Authorizer {
     pub fn new(broker: &Broker, user: &str, vhost: Arc<Vhost>) -> Self {
-        let (generation, access) = (broker.access_generation.load(SeqCst), broker.access());
+        let (generation, access) = (broker.access_generation(), broker.access());
         Self { name: user.into(), user: access.user(user), grant: access.grant(user, &vhost.name), vhost, generation }
     }
 
@@ -39,7 +38,7 @@ impl Authorizer {
     /// Catches up with any change of access.
     #[inline]
     pub fn refresh(&mut self, broker: &Broker) {
-        if broker.access_generation.load(SeqCst) != self.generation {
+        if broker.access_generation() != self.generation {
             *self = Self::new(broker, &self.name, self.vhost.clone());
         }
     }
@@ -59,15 +58,19 @@ impl Authorizer {
         self.user().is_some_and(|user| user.has_tag(Tag::Impersonator))
     }
 
-    /// `kind` is `queue` or `exchange`.
     #[inline]
-    pub fn check(&self, permission: Permission, kind: &str, name: &str) -> Result<()> {
-        let name = if name.is_empty() && kind == "exchange" { "amq.default" } else { name };
+    pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<()> {
+        let name = if name.is_empty() && kind == ResourceKind::Exchange { "amq.default" } else { name };
         if self.grant.as_ref().is_some_and(|grant| grant.allows(permission, name)) {
             return Ok(());
         }
-        let what = self.vhost.describe(kind, name);
-        Err(ReplyCode::AccessRefused.because(format!("{permission} access to {what} refused for user '{}'", self.name)))
+        Err(self.refusal(permission, kind, name))
+    }
+
+    #[cold]
+    fn refusal(&self, permission: Permission, kind: ResourceKind, name: &str) -> Box<VhostError> {
+        let resource = self.vhost.resource(kind, name);
+        VhostError::AccessRefused { permission, resource, user: self.name.clone() }.into()
     }
 
     /// Checks a routing key, if `exchange` is a topic exchange.
@@ -81,20 +84,20 @@ impl Authorizer {
 
     fn check_restricted_topic(&self, grant: &Grant, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
         if grant.allows_topic(permission, exchange, key)
-            || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == Kind::Topic)
+            || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == ExchangeType::Topic)
         {
             return Ok(());
         }
-        let (key, what) = (String::from_utf8_lossy(key), self.vhost.describe("exchange", exchange));
-        let text = format!("{permission} access to topic '{key}' in {what} refused for user '{}'", self.name);
-        Err(ReplyCode::AccessRefused.because(text))
+        let key = String::from_utf8_lossy(key).into();
+        let exchange = self.vhost.resource(ResourceKind::Exchange, exchange);
+        Err(VhostError::TopicRefused { permission, key, exchange, user: self.name.clone() }.into())
     }
 
     /// A queue or an exchange that passes messages on needs what a publisher of them would.
-    fn check_forwarding(&self, kind: &str, name: &str, target: Option<&str>) -> Result<()> {
+    fn check_forwarding(&self, kind: ResourceKind, name: &str, target: Option<&str>) -> Result<()> {
         let Some(target) = target else { return Ok(()) };
         self.check(Permission::Read, kind, name)?;
-        self.check(Permission::Write, "exchange", target)
+        self.check(Permission::Write, ResourceKind::Exchange, target)
     }
 
     /// Declares a queue as [`Vhost::declare_queue`] does. Only creating one needs the right to use its dead-letter
@@ -104,26 +107,30 @@ impl Authorizer {
         declaration: QueueDeclaration,
         generated_name: Option<&str>,
     ) -> Result<(Arc<HostedQueue>, bool)> {
-        self.check(Permission::Configure, "queue", generated_name.unwrap_or(&declaration.name))?;
+        self.check(Permission::Configure, ResourceKind::Queue, generated_name.unwrap_or(&declaration.name))?;
         self.vhost.declare_queue(declaration, generated_name, |declaration| {
             let target = text(declaration.arguments.view(), "x-dead-letter-exchange");
-            self.check_forwarding("queue", generated_name.unwrap_or(&declaration.name), target)
+            self.check_forwarding(ResourceKind::Queue, generated_name.unwrap_or(&declaration.name), target)
         })
     }
 
     /// Declares an exchange as [`Vhost::declare_exchange`] does.
     pub fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<bool> {
-        self.check(Permission::Configure, "exchange", &declaration.name)?;
+        self.check(Permission::Configure, ResourceKind::Exchange, &declaration.name)?;
         self.vhost.declare_exchange(declaration, |ExchangeDeclaration { name, arguments, .. }| {
-            self.check_forwarding("exchange", name, text(arguments.view(), "alternate-exchange"))?;
-            self.check_forwarding("exchange", name, text(arguments.view(), "x-transaction-check-queue").map(|_| ""))
+            self.check_forwarding(ResourceKind::Exchange, name, text(arguments.view(), "alternate-exchange"))?;
+            self.check_forwarding(
+                ResourceKind::Exchange,
+                name,
+                text(arguments.view(), "x-transaction-check-queue").map(|_| ""),
+            )
         })
     }
 
     /// For adding a binding or removing it.
     pub fn check_binding(&self, binding: &Binding) -> Result<()> {
         self.check(Permission::Write, binding.destination.kind(), binding.destination.name())?;
-        self.check(Permission::Read, "exchange", &binding.source)?;
+        self.check(Permission::Read, ResourceKind::Exchange, &binding.source)?;
         self.check_topic(Permission::Read, &binding.source, &binding.key)
     }
 }

@@ -1,7 +1,9 @@
 //! Who a client is, and what it may do.
 
 mod authorizer;
+mod error;
 mod publish;
 
 pub use authorizer::Authorizer;
+pub use error::LoginError;
 pub use publish::mark_copies;

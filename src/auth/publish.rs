@@ -4,17 +4,16 @@ use crate::auth::Authorizer;
 use crate::broker::Broker;
 use crate::broker::access::Permission;
 use crate::message::{Mark, Message, Property, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::arguments::MAX_TIME;
-use crate::vhost::Result;
+use crate::time::Millis;
+use crate::vhost::{ExpirationProblem, MessageError, Result};
 
 impl Broker {
     #[inline]
     pub fn check_size(&self, body_size: u64) -> Result<()> {
         let limit = self.config.max_message_size;
         if body_size > limit as u64 {
-            let text = format!("message size {body_size} is larger than configured max size {limit}");
-            return Err(ProtocolError::precondition(text));
+            return Err(MessageError::TooLarge { size: body_size, limit }.into());
         }
         Ok(())
     }
@@ -28,9 +27,8 @@ impl Authorizer {
             && claimed != user.as_bytes()
             && !self.may_impersonate()
         {
-            let claimed = String::from_utf8_lossy(claimed);
-            let text = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
-            return Err(ProtocolError::precondition(text));
+            let claimed = String::from_utf8_lossy(claimed).into();
+            return Err(MessageError::ForeignUserId { claimed, user: user.into() }.into());
         }
         properties.get(Property::Expiration).map_or(Ok(()), check_expiration)?;
         let message = mark_copies(message)?;
@@ -43,32 +41,30 @@ impl Authorizer {
 pub fn mark_copies(message: Message) -> Result<Message> {
     let mut marks = [None, None];
     for (name, value) in message.properties().headers().iter() {
-        let (slot, mark) = match name {
-            b"CC" => (0, Mark::Copied),
-            b"BCC" => (1, Mark::BlindCopied),
+        let (slot, name, mark) = match name {
+            b"CC" => (0, "CC", Mark::Copied),
+            b"BCC" => (1, "BCC", Mark::BlindCopied),
             _ => continue,
         };
         if !matches!(value, Value::Array(_)) {
-            let (name, kind) = (String::from_utf8_lossy(name), value.type_name());
-            let text = format!("invalid message: {{unacceptable_type_in_header,\"{name}\",{kind}}}");
-            return Err(ProtocolError::precondition(text));
+            return Err(MessageError::CopyHeaderType { name, type_name: value.type_name() }.into());
         }
         marks[slot] = Some(mark);
     }
     Ok(marks.into_iter().flatten().fold(message, Message::marked))
 }
 
-/// Checks the `expiration` property, with the reasons that RabbitMQ gives.
+/// Checks the `expiration` property.
 fn check_expiration(expiration: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(expiration);
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let leftover = unsigned.trim_start_matches(|letter: char| letter.is_ascii_digit());
-    let reason = match unsigned.parse::<u64>() {
-        _ if leftover.len() == unsigned.len() => "no_integer".into(),
-        _ if !leftover.is_empty() => format!("{{leftover_string,\"{leftover}\"}}"),
-        _ if text.starts_with('-') => format!("{{value_negative,{text}}}"),
-        Ok(..=MAX_TIME) => return Ok(()),
-        _ => format!("{{value_too_large,{text}}}"),
+    let problem = match unsigned.parse::<u64>() {
+        _ if leftover.len() == unsigned.len() => ExpirationProblem::NotANumber,
+        _ if !leftover.is_empty() => ExpirationProblem::TrailingText(leftover.into()),
+        _ if text.starts_with('-') => ExpirationProblem::Negative,
+        Ok(millis) if Millis::new(millis) <= MAX_TIME => return Ok(()),
+        _ => ExpirationProblem::TooLong,
     };
-    Err(ProtocolError::precondition(format!("invalid expiration '{text}': {reason}")))
+    Err(MessageError::InvalidExpiration { text: text.into(), problem }.into())
 }

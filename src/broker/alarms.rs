@@ -2,14 +2,17 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 
 use crate::config::Config;
-use crate::message::Millis;
+use crate::ids::ConnectionId;
+use crate::services::{Services, Timed, TimerKey};
 use crate::store::Disk;
 use crate::sys::memory;
-use crate::vhost::{Services, Timed};
+use crate::time::Millis;
+use crate::vhost::Registry;
 
-const CHECK_INTERVAL: Millis = 1000;
+const CHECK_INTERVAL: Millis = Millis::new(1000);
 /// RabbitMQ's default high watermark, in percent of the memory that the process may use.
 const WATERMARK_PERCENT: u64 = 60;
 
@@ -35,6 +38,7 @@ impl Alarm {
 
 pub struct Alarms {
     services: Weak<Services>,
+    registry: Weak<Registry>,
     disk: Arc<Disk>,
     memory_limit: AtomicU64,
     memory: AtomicBool,
@@ -43,13 +47,14 @@ pub struct Alarms {
 }
 
 impl Alarms {
-    pub(super) fn start(services: &Arc<Services>, config: &Config) -> Arc<Self> {
+    pub(super) fn start(services: &Arc<Services>, registry: &Arc<Registry>, config: &Config) -> Arc<Self> {
         let disk = services.store.disk().clone();
 
-        disk.pressure.set_free_limit(config.disk_free_limit);
-        disk.pressure.force_low_space(false);
+        disk.set_free_limit(config.disk_free_limit);
+        disk.force_low_space(false);
         let alarms = Arc::new(Self {
             services: Arc::downgrade(services),
+            registry: Arc::downgrade(registry),
             disk,
             memory_limit: high_watermark(config).into(),
             checks_over_limit: 0.into(),
@@ -62,8 +67,28 @@ impl Alarms {
 
     #[inline]
     pub fn raised(&self) -> impl Iterator<Item = Alarm> + use<> {
-        let states = [(Alarm::Memory, self.memory.load(SeqCst)), (Alarm::Disk, self.disk.pressure.blocks_publishers())];
+        let states = [(Alarm::Memory, self.memory.load(SeqCst)), (Alarm::Disk, self.disk.blocks_publishers())];
         states.into_iter().filter_map(|(alarm, raised)| raised.then_some(alarm))
+    }
+
+    /// Has `waker` woken when an alarm or the store's congestion next changes. It replaces any that `client` left
+    /// before. Look at both again afterwards, since they may have just changed.
+    pub fn wake_on_change(&self, client: ConnectionId, waker: Waker) {
+        self.disk.add_waiting_publisher(client, waker);
+    }
+
+    /// Drops the waker of a connection that has closed.
+    pub fn forget(&self, client: ConnectionId) {
+        self.disk.remove_waiting_publisher(client);
+    }
+
+    /// The bytes that are free on the data directory's disk.
+    pub fn disk_free(&self) -> Option<u64> {
+        self.disk.free_space()
+    }
+
+    pub fn disk_free_limit(&self) -> u64 {
+        self.disk.free_limit()
     }
 
     pub fn memory_limit(&self) -> u64 {
@@ -78,7 +103,7 @@ impl Alarms {
     /// Has an alarm raised whatever the figures are, or leaves it to them again.
     pub fn force(&self, alarm: Alarm, forced: bool) {
         match alarm {
-            Alarm::Disk => self.disk.pressure.force_low_space(forced),
+            Alarm::Disk => self.disk.force_low_space(forced),
             Alarm::Memory => {
                 self.memory_forced.store(forced, SeqCst);
                 self.check_memory();
@@ -94,28 +119,29 @@ impl Alarms {
             } else {
                 tracing::info!(used, limit, "memory is under the limit again");
             }
-            self.disk.pressure.changed();
+            self.disk.wake_publishers();
         }
     }
 }
 
 impl Timed for Alarms {
-    fn timer_key(&self) -> u64 {
-        u64::MAX
+    fn timer_key(&self) -> TimerKey {
+        TimerKey::Alarms
     }
     fn fire(self: Arc<Self>) {
         self.check_memory();
-        self.disk.pressure.check_space();
+        self.disk.check_space();
         let Some(services) = self.services.upgrade() else { return };
+        let Some(registry) = self.registry.upgrade() else { return };
         services.note_time(false);
         // A limit of 0 is how operators block publishers on purpose.
         let limit = self.memory_limit();
         let is_over_limit = self.memory.load(SeqCst) && !self.memory_forced.load(SeqCst) && limit > 0;
-        services.note_memory_alarm(is_over_limit);
+        registry.note_memory_alarm(is_over_limit);
         let checks = if is_over_limit { self.checks_over_limit.load(SeqCst) + 1 } else { 0 };
         self.checks_over_limit.store(checks % LASTING_CHECKS, SeqCst);
         if checks == LASTING_CHECKS {
-            services.shrink_lasting_windows(limit.max(memory::resident()) / 16);
+            registry.shrink_lasting_windows(limit.max(memory::resident()) / 16);
         }
         services.timers.schedule(services.clock.now() + CHECK_INTERVAL, &self);
     }

@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 use serde::{Deserialize, Serialize};
 
 use super::access::User;
-use crate::message::{FieldTable, Millis, Value};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use super::{CloseReason, OpenError};
+use crate::ids::ConnectionId;
+use crate::message::{FieldTable, Value};
 use crate::queue::Mailbox;
-use crate::sys::clock::wall_time;
+use crate::services::Traffic;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
-use crate::vhost::{ConnectionId, Traffic, Vhost};
+use crate::time::WallTime;
+use crate::vhost::Vhost;
 
 /// The two ends of a client's socket.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -116,14 +118,14 @@ pub struct Client {
     pub peer: Peer,
     pub negotiated: Negotiated,
     pub vhost: Arc<Vhost>,
-    pub connected_at: Millis,
+    pub connected_at: WallTime,
     pub mailbox: Arc<Mailbox>,
     pub received_bytes: AtomicU64,
     pub sent_bytes: AtomicU64,
     /// It tried to publish during an alarm.
     pub blocked: AtomicBool,
     channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
-    close_request: Mutex<Option<ProtocolError>>,
+    close_request: Mutex<Option<CloseReason>>,
 }
 
 impl Client {
@@ -136,30 +138,30 @@ impl Client {
     }
 
     /// Asks the connection to close with `reason`.
-    pub fn close(&self, reason: ProtocolError) {
+    pub fn close(&self, reason: CloseReason) {
         self.close_request.lock().get_or_insert(reason);
-        self.mailbox.ring();
+        self.mailbox.notify();
     }
 
     /// Why it has been asked to close, if it has.
-    pub fn close_request(&self) -> Option<ProtocolError> {
+    pub fn close_request(&self) -> Option<CloseReason> {
         self.close_request.lock().clone()
     }
 }
 
 #[derive(Default)]
-struct Roll {
+struct ClientTable {
     clients: BTreeMap<ConnectionId, Arc<Client>>,
     /// How many connections each virtual host has, and how many connections and channels each user has.
     by_vhost: HashMap<Arc<str>, u64>,
     by_user: HashMap<String, (u64, u64)>,
     /// Why no more are admitted.
-    closed: Option<ProtocolError>,
+    closed: Option<CloseReason>,
 }
 
 #[derive(Default)]
 pub struct Clients {
-    roll: Mutex<Roll>,
+    table: Mutex<ClientTable>,
     /// Totals since the start.
     pub connections_opened: AtomicU64,
     pub channels_opened: AtomicU64,
@@ -168,20 +170,20 @@ pub struct Clients {
 impl Clients {
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<Client>> {
-        self.roll.lock().clients.values().cloned().collect()
+        self.table.lock().clients.values().cloned().collect()
     }
 
     pub fn get(&self, id: ConnectionId) -> Option<Arc<Client>> {
-        self.roll.lock().clients.get(&id).cloned()
+        self.table.lock().clients.get(&id).cloned()
     }
 
     /// What the channels of each of `vhosts` have done. No channel closes meanwhile, so the counts never fall.
     pub fn traffic(&self, vhosts: &[Arc<Vhost>]) -> Vec<Traffic> {
         let sums: Vec<_> = vhosts.iter().map(|_| Traffic::default()).collect();
         let by_vhost: HashMap<_, _> = vhosts.iter().map(Arc::as_ptr).zip(&sums).collect();
-        let roll = self.roll.lock();
+        let table = self.table.lock();
         vhosts.iter().zip(&sums).for_each(|(vhost, sum)| sum.absorb(&vhost.past_traffic));
-        for client in roll.clients.values() {
+        for client in table.clients.values() {
             let Some(sum) = by_vhost.get(&Arc::as_ptr(&client.vhost)) else { continue };
             client.channels.lock().values().for_each(|stats| sum.absorb(&stats.traffic));
         }
@@ -189,8 +191,8 @@ impl Clients {
     }
 
     /// Asks every connection to close with `reason`, and refuses with it those that are still shaking hands.
-    pub fn close_all(&self, reason: &ProtocolError) {
-        self.roll.lock().closed = Some(reason.clone());
+    pub fn close_all(&self, reason: &CloseReason) {
+        self.table.lock().closed = Some(reason.clone());
         self.all().iter().for_each(|client| client.close(reason.clone()));
     }
 
@@ -202,31 +204,28 @@ impl Clients {
         user: &User,
         vhost: Arc<Vhost>,
         mailbox: Arc<Mailbox>,
-    ) -> Result<Arc<Client>, ProtocolError> {
-        let (vhost_limit, roll) = (vhost.profile().max_connections(), &mut *self.roll.lock());
-        roll.closed.clone().map_or(Ok(()), Err)?;
-        let (name, in_vhost) = (&user.name, roll.by_vhost.get(&vhost.name).copied().unwrap_or(0));
+    ) -> Result<Arc<Client>, OpenError> {
+        let (vhost_limit, table) = (vhost.profile().max_connections(), &mut *self.table.lock());
+        if let Some(reason) = &table.closed {
+            return Err(OpenError::Closing(reason.clone()));
+        }
+        let (name, in_vhost) = (&user.name, table.by_vhost.get(&vhost.name).copied().unwrap_or(0));
         if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
-            let text = format!(
-                "access to vhost '{}' refused for user '{name}': connection limit ({limit}) is reached",
-                vhost.name
-            );
-            return Err(ReplyCode::NotAllowed.because(text));
+            return Err(OpenError::VhostConnectionLimit { vhost: vhost.name.clone(), user: name.clone(), limit });
         }
         if let Some(limit) =
-            user.max_connections().filter(|limit| roll.by_user.get(name).map_or(0, |counts| counts.0) >= *limit)
+            user.max_connections().filter(|limit| table.by_user.get(name).map_or(0, |counts| counts.0) >= *limit)
         {
-            let text = format!("connection refused for user '{name}': user connection limit ({limit}) is reached");
-            return Err(ReplyCode::NotAllowed.because(text));
+            return Err(OpenError::UserConnectionLimit { user: name.clone(), limit });
         }
-        *roll.by_vhost.entry(vhost.name.clone()).or_default() += 1;
-        roll.by_user.entry(name.clone()).or_default().0 += 1;
+        *table.by_vhost.entry(vhost.name.clone()).or_default() += 1;
+        table.by_user.entry(name.clone()).or_default().0 += 1;
         let client = Arc::new(Client {
-            id: self.connections_opened.fetch_add(1, SeqCst) + 1,
+            id: ConnectionId::new(self.connections_opened.fetch_add(1, SeqCst) + 1),
             peer,
             negotiated,
             vhost,
-            connected_at: wall_time(),
+            connected_at: WallTime::now(),
             mailbox,
             received_bytes: 0.into(),
             sent_bytes: 0.into(),
@@ -234,13 +233,13 @@ impl Clients {
             channels: Mutex::default(),
             close_request: Mutex::default(),
         });
-        roll.clients.insert(client.id, client.clone());
+        table.clients.insert(client.id, client.clone());
         Ok(client)
     }
 
     /// Removes a connection whose channels are closed.
     pub fn remove(&self, client: &Client) {
-        let Roll { clients, by_vhost, by_user, .. } = &mut *self.roll.lock();
+        let ClientTable { clients, by_vhost, by_user, .. } = &mut *self.table.lock();
         clients.remove(&client.id);
         if by_vhost.get_mut(&client.vhost.name).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
             by_vhost.remove(&client.vhost.name);
@@ -257,14 +256,10 @@ impl Clients {
         client: &Client,
         number: u16,
         limit: Option<u64>,
-    ) -> Result<Arc<ChannelStats>, ProtocolError> {
-        if let Some((_, channels)) = self.roll.lock().by_user.get_mut(&client.negotiated.user) {
+    ) -> Result<Arc<ChannelStats>, OpenError> {
+        if let Some((_, channels)) = self.table.lock().by_user.get_mut(&client.negotiated.user) {
             if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
-                let user = &client.negotiated.user;
-                let text = format!(
-                    "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
-                );
-                return Err(ReplyCode::NotAllowed.because(text));
+                return Err(OpenError::UserChannelLimit { user: client.negotiated.user.clone(), limit });
             }
             *channels += 1;
         }
@@ -273,10 +268,10 @@ impl Clients {
     }
 
     pub fn close_channel(&self, client: &Client, number: u16) {
-        let mut roll = self.roll.lock();
+        let mut table = self.table.lock();
         let Some(stats) = client.channels.lock().remove(&number) else { return };
         client.vhost.past_traffic.absorb(&stats.traffic);
-        if let Some((_, channels)) = roll.by_user.get_mut(&client.negotiated.user) {
+        if let Some((_, channels)) = table.by_user.get_mut(&client.negotiated.user) {
             *channels -= 1;
         }
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+use crate::services::{Section, Services};
 use crate::store::Result;
 use crate::sys::sync::RwLock;
-use crate::vhost::{Section, Services};
 
 pub const CLUSTER_NAME: &str = "cluster_name";
 

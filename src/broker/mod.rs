@@ -5,7 +5,9 @@
 pub mod access;
 mod alarms;
 mod clients;
+mod error;
 mod globals;
+mod owner_names;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +15,15 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use alarms::{Alarm, Alarms};
 pub use clients::{ChannelStats, Client, Clients, Gauge, Negotiated, Peer, PeerCertificate, TlsSession};
+pub use error::{CloseReason, OpenError};
 pub use globals::{CLUSTER_NAME, Globals};
+pub use owner_names::OwnerNames;
 
 use crate::config::{Config, ConfigError};
-use crate::protocol::amqp091::codec::ReplyCode;
-use crate::store::{Disk, Log, Result, Store, StoreError, Ticket};
+use crate::services::{Section, Services};
+use crate::store::{CommitLog, Disk, Result, Store, StoreError, Ticket};
 use crate::sys::sync::{RwLock, RwLockReadGuard};
-use crate::vhost::{PolicyChange, Profile, Recovered, Section, Services, Vhost};
+use crate::vhost::{PolicyChange, Profile, Recovered, Registry, Vhost};
 use access::Access;
 
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
@@ -30,13 +34,13 @@ pub struct Broker {
     pub config: Arc<Config>,
     current_config: RwLock<Arc<Config>>,
     pub services: Arc<Services>,
+    registry: Arc<Registry>,
     pub clients: Clients,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
     access: RwLock<Access>,
-    /// Rises with every change of access, so that a [`Authorizer`] knows when to look again.
-    pub access_generation: AtomicU64,
+    access_generation: AtomicU64,
     /// The broker may serve once this has passed.
     pub ready_at: Ticket,
     /// The store was empty when it started.
@@ -45,17 +49,18 @@ pub struct Broker {
 
 impl Broker {
     /// Recovers the broker that `disk` holds, or sets up a new one. This blocks.
-    pub fn open(config: Arc<Config>, disk: Arc<Disk>, log: Box<dyn Log>) -> Result<Arc<Self>> {
+    pub fn open(config: Arc<Config>, disk: Arc<Disk>, log: Box<dyn CommitLog>) -> Result<Arc<Self>> {
         let (store, inventory) = Store::open(disk, log)?;
         let services = Services::start(store, config.memory_budget, alarms::high_watermark(&config))?;
-        let Recovered { vhosts, ticket } = services.recover(&inventory)?;
+        let registry = Registry::new(&services);
+        let Recovered { vhosts, ticket } = registry.recover(&inventory)?;
         let mut access = Access::default();
         for record in services.definitions(Section::Access).load::<serde_json::Value>()? {
             let damaged = |error| StoreError::Damaged(format!("a user or a permission does not decode: {error}"));
             access.restore(record.to_string().as_bytes()).map_err(damaged)?;
         }
         let mut broker = Self {
-            alarms: Alarms::start(&services, &config),
+            alarms: Alarms::start(&services, &registry, &config),
             vhosts: RwLock::new(vhosts.into_iter().map(|vhost| (vhost.name.clone(), vhost)).collect()),
             access: access.into(),
             access_generation: 0.into(),
@@ -66,6 +71,7 @@ impl Broker {
             current_config: RwLock::new(config.clone()),
             config,
             services,
+            registry,
         };
         if broker.is_new {
             broker.ready_at = broker.set_up();
@@ -80,8 +86,8 @@ impl Broker {
         let profile = Profile { description: "Default virtual host".into(), ..Profile::default() };
         self.vhosts
             .write()
-            .insert(default_vhost.as_str().into(), Vhost::create(&self.services, default_vhost, profile));
-        self.apply_access(access::Change::first_user(default_user, default_pass, default_vhost));
+            .insert(default_vhost.as_str().into(), Vhost::create(&self.registry, default_vhost, profile));
+        self.apply_access(access::AccessChange::first_user(default_user, default_pass, default_vhost));
         self.services.definitions(Section::Notes).put("set up", &"set up")
     }
 
@@ -130,19 +136,19 @@ impl Broker {
         let _one_commit = self.store().gate();
         let mut vhosts = self.vhosts.write();
         let new = !vhosts.contains_key(name);
-        (vhosts.entry(name.into()).or_insert_with(|| Vhost::create(&self.services, name, profile)).clone(), new)
+        (vhosts.entry(name.into()).or_insert_with(|| Vhost::create(&self.registry, name, profile)).clone(), new)
     }
 
     /// Deletes a virtual host with its permissions, and closes its connections. `None` if there is none. This blocks.
     pub fn delete_vhost(&self, name: &str) -> Option<Ticket> {
         let vhost = self.vhost(name)?;
         let traffic = self.clients.traffic(std::slice::from_ref(&vhost)).remove(0);
-        let reason = ReplyCode::ConnectionForced.because(format!("vhost '{name}' is deleted"));
+        let reason = CloseReason::VhostDeleted(vhost.name.clone());
         let was_there = vhost.delete(|| {
             let mut vhosts = self.vhosts.write();
             vhosts.remove(name);
             self.services.past_traffic.absorb(&traffic);
-            self.apply_access([access::Change::DeleteVhost(name.into())]);
+            self.apply_access([access::AccessChange::DeleteVhost(name.into())]);
             drop(vhosts);
             self.clients_of(&vhost).for_each(|client| client.close(reason.clone()));
         });
@@ -166,9 +172,15 @@ impl Broker {
         self.access.read()
     }
 
+    /// Rises with every change of users or permissions, so that whoever has cached them knows when to look again.
+    #[inline]
+    pub fn access_generation(&self) -> u64 {
+        self.access_generation.load(SeqCst)
+    }
+
     /// Changes users and permissions, each change in one commit. Open channels see the result at their next method.
     /// Once this returns, a consumer that has lost the right to its queue gets nothing more from it.
-    pub fn change_access(&self, changes: impl IntoIterator<Item = access::Change>) {
+    pub fn change_access(&self, changes: impl IntoIterator<Item = access::AccessChange>) {
         let mut users = crate::sys::hash::HashSet::default();
         for change in changes {
             users.extend(change.user_that_may_lose_rights().map(String::from));
@@ -181,7 +193,7 @@ impl Broker {
         }
     }
 
-    fn apply_access(&self, changes: impl IntoIterator<Item = access::Change>) {
+    fn apply_access(&self, changes: impl IntoIterator<Item = access::AccessChange>) {
         let mut access = self.access.write();
         for (key, json) in changes.into_iter().flat_map(|change| access.apply(change)) {
             self.services.definitions(Section::Access).set(key, json);
@@ -194,7 +206,7 @@ impl Broker {
     pub fn close(&self) -> Result<()> {
         self.services.stop_timers();
         if self.clients.all().is_empty() {
-            self.services.note_clean_stop();
+            self.registry.note_clean_stop();
         }
         self.store().close()
     }

@@ -14,7 +14,7 @@ use super::log::from_journal;
 use super::machine::{Machine, position};
 use super::retry::Retrying;
 use super::status::ClusterStatus;
-use super::types::{Blob, Contact, Entry, Members, Vote, log_id, random_id};
+use super::types::{Blob, ClusterId, Contact, Entry, Members, NodeId, Vote, log_id};
 use super::wire::{self, Hello, ProbeReply, Purpose, STALL};
 use super::{ClusterCommand, ClusterError, Member, Result, Setup, blocking, listener};
 use crate::store::{Replica, StoreError};
@@ -45,7 +45,7 @@ impl MembershipRecord {
     /// `None` if the directory is in no cluster. This blocks.
     pub fn read(replica: &Replica) -> Result<Option<Self>, StoreError> {
         let Some(identity) = Identity::load(replica)? else { return Ok(None) };
-        replica.0.fold_now()?;
+        replica.fold_now()?;
         let progress = replica.progress()?;
         let mut members = position(&progress)?.last_membership;
         replica.read(progress.folded + 1, |entry| {
@@ -140,33 +140,43 @@ pub fn leave_if_alone(replica: &Replica) -> Result<()> {
         let index = entry.index;
         let payload = from_journal(entry)?.payload;
         replica.fold(index, if let EntryPayload::Normal(Blob(operations)) = payload { Some(operations) } else { None });
-        if replica.is_congested() { replica.0.fold_now() } else { Ok(()) }.map(|()| true)
+        if replica.is_congested() { replica.fold_now() } else { Ok(()) }.map(|()| true)
     })?;
-    replica.0.fold_now()?;
+    replica.fold_now()?;
     Ok(replica.write_member_file(None)?)
 }
 
 /// Makes an ordinary directory the only member of a new cluster. What it holds becomes the first snapshot.
 fn found(replica: &Replica, contact: Contact, configured_name: String) -> Result<Identity, StoreError> {
-    replica.0.local_log()?;
+    replica.disk().local_log()?;
     let mut machine = Machine::open(Retrying::new(replica.clone(), watch::channel(true).1), Arc::default())?;
     let progress = replica.progress()?;
-    let (node, first) = (random_id(), log_id(1, progress.folded));
+    let (node, first) = (NodeId::random(), log_id(1, progress.folded));
     let members = Membership::new(vec![BTreeSet::from([node])], BTreeMap::from([(node, contact)]));
     let payload = EntryPayload::Membership(members.expect("the voter is a node"));
     machine.apply_one(Entry { log_id: first, payload }, Some(progress));
-    replica.0.fold_now()?;
+    replica.fold_now()?;
     let vote = Some(Vote::new(1, node));
-    let identity =
-        Identity { cluster: random_id(), node, configured_name, vote, purged: Some(first), given_up: [].into() };
+    let identity = Identity {
+        cluster: ClusterId::random(),
+        node,
+        configured_name,
+        vote,
+        purged: Some(first),
+        given_up: [].into(),
+    };
     identity.save(replica).map(|()| identity)
 }
 
 /// Has the node at `address` take an order to its leader.
 pub(super) async fn ask(setup: &Setup, address: &str, command: ClusterCommand) -> Result<ClusterStatus> {
     let asked = async {
-        let mut stream =
-            wire::dial(&setup.tls, address, &Hello { from: 0, to: None, purpose: Purpose::Command(command) }).await?;
+        let mut stream = wire::dial(
+            &setup.tls,
+            address,
+            &Hello { from: NodeId::NONE, to: None, purpose: Purpose::Command(command) },
+        )
+        .await?;
         wire::receive::<Outcome>(&mut stream, COMMAND_TIMEOUT + STALL).await
     };
     Ok(asked.await.map_err(|error| ClusterError::Unreachable(address.into(), error))??)
@@ -185,7 +195,7 @@ impl Admission {
 impl Setup {
     /// Asks the cluster of the node at `address` for a place in it.
     pub async fn apply_to(&self, address: &str) -> Result<Admission> {
-        let node = random_id();
+        let node = NodeId::random();
         let cluster = ask(self, address, ClusterCommand::Admit(node, self.contact.clone())).await?.cluster;
         Ok(Admission(Identity { cluster, node, configured_name: self.contact.name.clone(), ..Identity::default() }))
     }

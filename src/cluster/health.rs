@@ -38,11 +38,11 @@ pub struct Gauges {
 impl Gauges {
     /// This blocks, and brings the disk alarm up to date.
     pub fn read(setup: &Setup) -> Self {
-        let pressure = &setup.replica.0.pressure;
-        pressure.check_space();
+        let disk = setup.replica.disk();
+        disk.check_space();
         Self {
             memory_used: (setup.memory_used)(),
-            disk_free: pressure.free_space().unwrap_or(0),
+            disk_free: disk.free_space().unwrap_or(0),
             journal_size: setup.replica.journal_size(),
         }
     }
@@ -65,7 +65,7 @@ impl Member {
     pub(super) fn disk_condition(&self) -> DiskCondition {
         if self.disk_is_failing() {
             DiskCondition::Failing
-        } else if self.disk().pressure.is_short_of_space() {
+        } else if self.disk().is_short_of_space() {
             DiskCondition::ShortOfSpace
         } else {
             DiskCondition::Good
@@ -108,7 +108,7 @@ impl Member {
                 others.iter().filter_map(|id| Some(self.network.last_heartbeat(*id)?.stats.disk_alarm)).collect();
             let with_room = 1 + alarms.iter().filter(|alarm| !**alarm).count();
             let full = self.leads() && alarms.contains(&true) && 2 * with_room <= others.len() + 1;
-            if self.disk().pressure.set_others_full(full) && full {
+            if self.disk().set_others_full(full) && full {
                 tracing::warn!("the nodes with free disk space are no majority: blocking publishers");
             }
         }

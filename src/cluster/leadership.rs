@@ -20,7 +20,7 @@ use super::network::Network;
 use super::tls::NodeStream;
 use super::types::{Blob, NodeId, Term};
 use super::{ClusterError, Member, Result};
-use crate::store::{Log, Payload, StoreError};
+use crate::store::{CommitLog, Payload, StoreError};
 use crate::sys::clock::{Instant, sleep, timeout};
 use crate::sys::failure::guard;
 
@@ -159,7 +159,7 @@ impl Member {
 
 impl Leadership {
     /// The log for this reign's broker.
-    pub fn log(&self) -> Box<dyn Log> {
+    pub fn log(&self) -> Box<dyn CommitLog> {
         let (member, lost) = (self.member.clone(), self.lost.clone());
         Box::new(ReplicatedLog { member, term: self.term, lost, runtime: Handle::current() })
     }
@@ -221,7 +221,7 @@ impl ReplicatedLog {
     }
 }
 
-impl Log for ReplicatedLog {
+impl CommitLog for ReplicatedLog {
     fn commit(&mut self, entry: &Payload) -> Result<(), StoreError> {
         // What a failed broker holds in memory cannot be trusted, so it ends as a crash would.
         if self.member.disk().failure.has_happened() {

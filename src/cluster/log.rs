@@ -146,7 +146,7 @@ impl RaftLog {
         let log = Self { disk, state: Arc::new(state.into()), jobs, unsynced: watch::Sender::new(0), large_read };
         // The thread ends with the last handle, so its own must not count.
         let writer = Self { jobs: channel::channel().0, ..log.clone() };
-        log.disk.replica.0.failure.spawn_thread("raft-log", move || writer.write_all(&received, spent))?;
+        log.disk.replica.failure().spawn_thread("raft-log", move || writer.write_all(&received, spent))?;
         Ok(log)
     }
 

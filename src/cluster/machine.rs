@@ -16,7 +16,7 @@ use super::blocking;
 use super::retry::Retrying;
 use super::snapshot::Incoming;
 use super::types::{Blob, Entry, LogId, Members, Position, Types, log_id};
-use crate::store::{Progress, Replica, Result, StoreError};
+use crate::store::{FoldProgress, Replica, Result, StoreError};
 
 /// Held by a broker while it reads the tables, which must then show no other leader's entries.
 pub type TablesLock = Arc<Mutex<()>>;
@@ -29,7 +29,7 @@ pub enum Tables {
 
 pub type Snapshot = SnapshotOf<Types, Tables>;
 
-pub fn position(progress: &Progress) -> Result<Position> {
+pub fn position(progress: &FoldProgress) -> Result<Position> {
     let Some((_, membership_mark)) = progress.membership_marks.last() else { return Ok(Position::default()) };
     let damaged = |error| StoreError::Damaged(format!("the list of cluster members does not decode: {error}"));
     let (term, last_membership) = serde_json::from_slice(membership_mark).map_err(damaged)?;
@@ -46,7 +46,7 @@ pub struct Machine {
 impl Machine {
     /// This blocks.
     pub fn open(disk: Retrying, in_use: TablesLock) -> Result<Self> {
-        disk.replica.0.fold_now()?;
+        disk.replica.fold_now()?;
         Ok(Self { applied: position(&disk.replica.progress()?)?, disk, in_use })
     }
 
@@ -59,7 +59,7 @@ impl Machine {
     }
 
     /// An entry that needs a landmark comes with the `progress` of the tables, whose older landmarks it drops.
-    pub fn apply_one(&mut self, entry: Entry, progress: Option<Progress>) {
+    pub fn apply_one(&mut self, entry: Entry, progress: Option<FoldProgress>) {
         let index = entry.log_id.index + 1;
         let operations = match entry.payload {
             EntryPayload::Normal(Blob(operations)) => Some(operations),
@@ -78,7 +78,7 @@ impl Machine {
         self.applied.last_log_id = Some(entry.log_id);
     }
 
-    async fn progress(&self) -> io::Result<Progress> {
+    async fn progress(&self) -> io::Result<FoldProgress> {
         let disk = self.disk.clone();
         blocking(move || disk.read(0, Replica::progress)).await.map_err(io::Error::other)
     }
@@ -95,7 +95,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let replica = self.disk.replica.clone();
         // If the fold fails, the snapshot is only older: the folder raises the alarm and retries.
-        blocking(move || replica.0.fold_now()).await.ok();
+        blocking(move || replica.fold_now()).await.ok();
         self.snapshot().await
     }
 }

@@ -102,7 +102,7 @@ fn raft_config(timeout: Duration) -> Result<Arc<openraft::Config>> {
 impl Member {
     /// Starts replicating, and answering on `listener`, until [`Self::stop`].
     pub(super) async fn start(setup: Setup, identity: Identity, listener: TcpListener) -> Result<Arc<Self>> {
-        let thread = RaftThread::start(&setup.replica.0.failure).map_err(StoreError::from)?;
+        let thread = RaftThread::start(&setup.replica.failure()).map_err(StoreError::from)?;
 
         // The set ends the task if the caller gives up.
         let mut starting = JoinSet::new();
@@ -172,7 +172,7 @@ impl Member {
         }
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
-        self.disk().pressure.set_others_full(false);
+        self.disk().set_others_full(false);
         self.raft.shutdown().await.ok();
         self.log.flush().await.ok();
         self.thread.stop().await;
@@ -213,7 +213,7 @@ impl Member {
     }
 
     pub fn disk(&self) -> &Arc<Disk> {
-        &self.setup.replica.0
+        self.setup.replica.disk()
     }
 
     /// Notes a call from the leader that has `vote`.

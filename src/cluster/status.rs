@@ -77,7 +77,6 @@ impl ClusterStatus {
 
 impl Member {
     pub fn stats(&self) -> NodeStats {
-        let pressure = &self.setup.replica.0.pressure;
         let gauges = *self.gauges.lock();
         let disk = self.disk_condition();
         NodeStats {
@@ -86,8 +85,8 @@ impl Member {
             processors: self.setup.clients.metrics().num_workers(),
             memory_used: gauges.memory_used,
             disk_free: gauges.disk_free,
-            disk_free_limit: pressure.free_limit(),
-            disk_alarm: pressure.is_alarmed() || disk == DiskCondition::Failing,
+            disk_free_limit: self.disk().free_limit(),
+            disk_alarm: self.disk().is_alarmed() || disk == DiskCondition::Failing,
             disk,
             accepts_entries: self.accepts_entries(),
         }

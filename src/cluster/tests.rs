@@ -23,7 +23,7 @@ struct OnDisk;
 impl StoreBuilder<Types, RaftLog, Machine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, RaftLog, Machine), StorageError<Types>> {
         let (directory, stopping) = (TempDir::new().unwrap(), watch::channel(true).1);
-        let disk = Retrying::new(Replica(Disk::open(directory.path()).unwrap()), stopping);
+        let disk = Retrying::new(Replica::new(Disk::open(directory.path()).unwrap()), stopping);
         let log = RaftLog::open(disk.clone(), Identity::default()).unwrap();
         Ok((directory, log, Machine::open(disk, Arc::default()).unwrap()))
     }

@@ -55,8 +55,7 @@ impl Member {
 
     fn catch_up_bytes(&self) -> u64 {
         let gauges = *self.gauges.lock();
-        let spare =
-            gauges.disk_free.saturating_add(gauges.journal_size).saturating_sub(self.disk().pressure.free_limit());
+        let spare = gauges.disk_free.saturating_add(gauges.journal_size).saturating_sub(self.disk().free_limit());
         CATCH_UP_BYTES.min(spare / CATCH_UP_SHARE)
     }
 

@@ -6,15 +6,46 @@ use bytes::Bytes;
 use openraft::type_config::alias;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.
-pub type NodeId = u64;
-/// Random, so that nodes of two clusters with one secret never mix their journals.
-pub type ClusterId = u64;
+use crate::ids::number_type;
+
+number_type! {
+    /// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.
+    pub struct NodeId;
+}
+
+number_type! {
+    /// Random, so that nodes of two clusters with one secret never mix their journals.
+    pub struct ClusterId;
+}
+
+impl NodeId {
+    /// What a caller that is not a member gives as its own.
+    pub const NONE: Self = Self(0);
+
+    pub fn random() -> Self {
+        Self(random_id())
+    }
+}
+
+impl ClusterId {
+    pub fn random() -> Self {
+        Self(random_id())
+    }
+}
+
+/// openraft's suite of storage tests numbers its nodes itself.
+#[cfg(test)]
+impl From<u64> for NodeId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
 
 openraft::declare_raft_types!(
     pub Types:
         D = Blob,
         R = (),
+        NodeId = NodeId,
         Node = Contact,
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, NodeId>,
         AsyncRuntime = super::runtime::NodeRuntime,
@@ -34,7 +65,7 @@ pub fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(Term::new(term), index)
 }
 
-pub fn random_id() -> u64 {
+fn random_id() -> u64 {
     u64::from_be_bytes(crate::sys::random::secret())
 }
 

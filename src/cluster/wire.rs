@@ -260,6 +260,6 @@ pub async fn probe(
     to: Option<(ClusterId, NodeId)>,
     timeout: Duration,
 ) -> io::Result<ProbeReply> {
-    let hello = Hello { from: 0, to, purpose: Purpose::Probe };
+    let hello = Hello { from: NodeId::NONE, to, purpose: Purpose::Probe };
     within(timeout, async { receive(&mut dial(tls, address, &hello).await?, STALL).await }).await
 }

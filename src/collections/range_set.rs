@@ -1,14 +1,16 @@
-//! A set of numbers, kept as ranges. One range costs no allocation.
+//! A set of sequence numbers, kept as ranges. One range costs no allocation.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::store::Seq;
+
 #[derive(Clone, Debug, Default)]
 pub struct RangeSet {
     /// The lowest range; empty only when the set is.
-    first: Range<u64>,
+    first: Range<Seq>,
     /// The others, start to end. No two ranges touch.
-    rest: BTreeMap<u64, u64>,
+    rest: BTreeMap<Seq, Seq>,
 }
 
 impl RangeSet {
@@ -18,13 +20,13 @@ impl RangeSet {
     }
 
     #[inline]
-    pub fn first(&self) -> Option<u64> {
+    pub fn first(&self) -> Option<Seq> {
         (!self.is_empty()).then_some(self.first.start)
     }
 
     /// The lowest member that is at least `from`.
     #[inline]
-    pub fn first_from(&self, from: u64) -> Option<u64> {
+    pub fn first_from(&self, from: Seq) -> Option<Seq> {
         if from < self.first.end && !self.is_empty() {
             return Some(from.max(self.first.start));
         }
@@ -35,18 +37,18 @@ impl RangeSet {
     }
 
     #[inline]
-    pub fn contains(&self, number: u64) -> bool {
+    pub fn contains(&self, number: Seq) -> bool {
         self.first_from(number) == Some(number)
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<Seq>> {
         let first = Some(self.first.clone()).filter(|first| !first.is_empty());
         first.into_iter().chain(self.rest.iter().map(|(&start, &end)| start..end))
     }
 
     /// Adds a range that has no member in the set.
     #[inline]
-    pub fn insert(&mut self, mut range: Range<u64>) {
+    pub fn insert(&mut self, mut range: Range<Seq>) {
         if range.is_empty() {
         } else if self.is_empty() {
             self.first = range;
@@ -73,7 +75,7 @@ impl RangeSet {
 
     /// Returns whether it was a member.
     #[inline]
-    pub fn remove(&mut self, number: u64) -> bool {
+    pub fn remove(&mut self, number: Seq) -> bool {
         if number == self.first.start && number + 1 < self.first.end {
             self.first.start += 1;
             return true;
@@ -82,7 +84,7 @@ impl RangeSet {
     }
 
     /// Returns how many members it removed.
-    pub fn remove_range(&mut self, range: Range<u64>) -> u64 {
+    pub fn remove_range(&mut self, range: Range<Seq>) -> u64 {
         let mut removed = 0;
         while let Some(member) = self.first_from(range.start).filter(|member| *member < range.end) {
             let around = self.take_range_around(member);
@@ -93,9 +95,9 @@ impl RangeSet {
         removed
     }
 
-    fn take_range_around(&mut self, member: u64) -> Range<u64> {
+    fn take_range_around(&mut self, member: Seq) -> Range<Seq> {
         if member < self.first.end {
-            let next = self.rest.pop_first().map_or(0..0, |(start, end)| start..end);
+            let next = self.rest.pop_first().map_or(Seq::FIRST..Seq::FIRST, |(start, end)| start..end);
             return std::mem::replace(&mut self.first, next);
         }
         let start = self.rest.range(..=member).next_back().map_or(member, |(&start, _)| start);
@@ -107,26 +109,27 @@ impl RangeSet {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::RangeSet;
+    use super::{RangeSet, Seq};
 
     #[test]
     fn it_behaves_as_a_set() {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut set, mut model) = (RangeSet::default(), BTreeSet::new());
         for _ in 0..20_000 {
-            let number = random.u64(0..60);
+            let number = Seq::new(random.u64(0..60));
+            let half = Seq::new(number.get() / 2);
             match random.u8(0..8) {
                 0 => {
                     let range = number..number + random.u64(0..9);
-                    let expected = range.clone().filter(|member| model.remove(member)).count();
+                    let expected = Seq::each_in(&range).filter(|member| model.remove(member)).count();
                     assert_eq!(set.remove_range(range), expected as u64);
                 }
                 1 | 2 => assert_eq!(set.remove(number), model.remove(&number)),
                 _ if model.insert(number) => set.insert(number..number + 1),
                 _ => {}
             }
-            assert_eq!(set.first_from(number / 2), model.range(number / 2..).next().copied());
-            assert!(set.ranges().flatten().eq(model.iter().copied()));
+            assert_eq!(set.first_from(half), model.range(half..).next().copied());
+            assert!(set.ranges().flat_map(|range| Seq::each_in(&range)).eq(model.iter().copied()));
             assert!(set.ranges().zip(set.ranges().skip(1)).all(|(range, next)| range.end < next.start));
         }
     }

@@ -1,64 +1,66 @@
 //! An ordered map in short sorted chunks: as quick as a deque at its ends, and logarithmic between.
 
 use std::collections::VecDeque;
+use std::ops::Sub;
 
 const CHUNK: usize = 64;
 
 #[derive(Debug)]
-struct Chunk<T> {
+struct Chunk<K, T> {
     /// No key of this chunk is lower, and every key of those before is. It spares a search a visit to each chunk.
-    floor: u64,
+    floor: K,
     /// Never empty.
-    entries: VecDeque<(u64, T)>,
+    entries: VecDeque<(K, T)>,
 }
 
-impl<T> Chunk<T> {
-    fn new(key: u64, value: T, capacity: usize) -> Self {
+impl<K: Copy, T> Chunk<K, T> {
+    fn new(key: K, value: T, capacity: usize) -> Self {
         let mut entries = VecDeque::with_capacity(capacity);
         entries.push_back((key, value));
         Self { floor: key, entries }
     }
 
     #[inline(always)]
-    fn last_key(&self) -> u64 {
+    fn last_key(&self) -> K {
         self.entries[self.entries.len() - 1].0
     }
 }
 
 #[derive(Debug)]
-pub struct SeqMap<T> {
-    chunks: VecDeque<Chunk<T>>,
+pub struct SeqMap<K, T> {
+    chunks: VecDeque<Chunk<K, T>>,
     len: usize,
 }
 
-impl<T> Default for SeqMap<T> {
+impl<K, T> Default for SeqMap<K, T> {
     fn default() -> Self {
         Self { chunks: VecDeque::new(), len: 0 }
     }
 }
 
-impl<T> SeqMap<T> {
+/// The keys are sequence numbers or delivery tags.
+impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
     #[inline]
-    pub fn first(&self) -> Option<(u64, &T)> {
+    pub fn first(&self) -> Option<(K, &T)> {
         self.chunks.front()?.entries.front().map(|(key, value)| (*key, value))
     }
 
     /// The chunk that `key` belongs to, and the place in it of the first key that is no lower.
     #[inline(always)]
-    fn locate(&self, key: u64) -> (usize, usize) {
+    fn locate(&self, key: K) -> (usize, usize) {
         if self.first().is_none_or(|(first, _)| key <= first) { (0, 0) } else { self.search(key) }
     }
 
-    fn search(&self, key: u64) -> (usize, usize) {
+    fn search(&self, key: K) -> (usize, usize) {
         let number = self.chunks.partition_point(|chunk| chunk.floor <= key) - 1;
         let Chunk { floor, entries } = &self.chunks[number];
         // Keys are mostly consecutive.
-        let guess = (key - floor) as usize;
+        let guess = (key - *floor) as usize;
         let at = match entries.get(guess) {
             Some((found, _)) if *found == key => guess,
             None if self.chunks[number].last_key() < key => entries.len(),
@@ -68,14 +70,14 @@ impl<T> SeqMap<T> {
     }
 
     #[inline(always)]
-    pub fn get(&self, key: u64) -> Option<&T> {
+    pub fn get(&self, key: K) -> Option<&T> {
         let (number, at) = self.locate(key);
         self.chunks.get(number)?.entries.get(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
     }
 
     /// Adds a key that is not in the map.
     #[inline(always)]
-    pub fn insert(&mut self, key: u64, value: T) {
+    pub fn insert(&mut self, key: K, value: T) {
         self.len += 1;
         match self.chunks.back_mut() {
             Some(last) if key < last.last_key() => self.insert_between(key, value),
@@ -85,7 +87,7 @@ impl<T> SeqMap<T> {
         }
     }
 
-    fn insert_between(&mut self, key: u64, value: T) {
+    fn insert_between(&mut self, key: K, value: T) {
         let (number, at) = self.locate(key);
         let Chunk { floor, entries } = &mut self.chunks[number];
         *floor = key.min(*floor);
@@ -101,7 +103,7 @@ impl<T> SeqMap<T> {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, key: u64) -> Option<T> {
+    pub fn remove(&mut self, key: K) -> Option<T> {
         let (number, at) = self.locate(key);
         let entries = &mut self.chunks.get_mut(number)?.entries;
         entries.get(at).filter(|(found, _)| *found == key)?;
@@ -117,17 +119,17 @@ impl<T> SeqMap<T> {
     }
 
     #[inline]
-    pub fn pop_first_if(&mut self, wanted: impl FnOnce(u64, &T) -> bool) -> Option<(u64, T)> {
+    pub fn pop_first_if(&mut self, wanted: impl FnOnce(K, &T) -> bool) -> Option<(K, T)> {
         let (key, _) = self.first().filter(|(key, value)| wanted(*key, value))?;
         Some((key, self.remove(key)?))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {
         self.chunks.iter().flat_map(|chunk| &chunk.entries).map(|(key, value)| (*key, value))
     }
 
     /// The entries whose keys are at least `from`.
-    pub fn iter_from(&self, from: u64) -> impl Iterator<Item = (u64, &T)> {
+    pub fn iter_from(&self, from: K) -> impl Iterator<Item = (K, &T)> {
         let (number, at) = self.locate(from);
         let chunks = self.chunks.range(number..).enumerate();
         let entries = chunks.flat_map(move |(index, chunk)| chunk.entries.range(if index == 0 { at } else { 0 }..));
@@ -135,13 +137,13 @@ impl<T> SeqMap<T> {
     }
 
     #[inline]
-    pub fn get_mut(&mut self, key: u64) -> Option<&mut T> {
+    pub fn get_mut(&mut self, key: K) -> Option<&mut T> {
         let (number, at) = self.locate(key);
         self.chunks.get_mut(number)?.entries.get_mut(at).filter(|(found, _)| *found == key).map(|(_, value)| value)
     }
 
     /// Visits the entries in order, and keeps those that `keep` accepts.
-    pub fn retain(&mut self, mut keep: impl FnMut(u64, &mut T) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(K, &mut T) -> bool) {
         self.chunks.retain_mut(|Chunk { entries, .. }| {
             entries.retain_mut(|(key, value)| keep(*key, value));
             entries.shrink_to(entries.len() * 2);

@@ -18,7 +18,7 @@ use ::config::Value;
 pub use endpoint::{NodeAddress, is_node_name};
 pub use sources::Flags;
 
-use crate::message::Millis;
+use crate::time::Millis;
 
 const MIB: usize = 1 << 20;
 /// The settings that can change while the broker runs. Each is read when a client connects or subscribes.
@@ -83,8 +83,8 @@ settings! {
     channel_max: u16 = 2047, parse::number;
     /// Seconds; 0 proposes no heartbeats.
     heartbeat: u16 = 60, parse::seconds;
-    handshake_timeout: Millis = 10_000, parse::millis;
-    consumer_timeout: Millis = 30 * 60_000, parse::millis;
+    handshake_timeout: Millis = Millis::from_secs(10), parse::millis;
+    consumer_timeout: Millis = Millis::from_mins(30), parse::millis;
     /// For each connection. Deliveries go out in batches of up to some thousands, which would overrun a lower limit.
     max_unacked_deliveries: usize = 500_000, parse::count(10_000..=1_000_000_000);
     /// The bytes of messages that queues keep in memory. `None` follows the memory that the process may use.
@@ -108,7 +108,7 @@ settings! {
     /// Where other nodes reach this one. `None` is `bind`, or the host's name if that is a wildcard.
     cluster_advertise: Option<NodeAddress> = None, parse::or_auto(parse::endpoint);
     cluster_peers: Vec<NodeAddress> = Vec::new(), parse::endpoints;
-    cluster_election_timeout: Millis = 600, parse::election_timeout;
+    cluster_election_timeout: Millis = Millis::new(600), parse::election_timeout;
     cluster_log_size: u64 = 64 * MIB as u64, parse::size(MIB as u64..=1 << 36);
     log_level: String = "info".into(), parse::log_level;
     log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

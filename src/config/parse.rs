@@ -10,7 +10,7 @@ use ::config::{Value, ValueKind};
 use bytesize::ByteSize;
 
 use super::{NodeAddress, is_node_name};
-use crate::message::Millis;
+use crate::time::Millis;
 
 type Parsed<T> = Result<T, String>;
 
@@ -102,7 +102,7 @@ pub fn millis(value: &Value) -> Parsed<Millis> {
     const MOST: u128 = Duration::from_hours(100 * 366 * 24).as_millis();
     scalar(value, "a time from 1ms to 100y, such as 10s or 30m", |text| {
         let millis = duration(text, Duration::from_millis)?.as_millis();
-        (1..=MOST).contains(&millis).then_some(millis as Millis)
+        (1..=MOST).contains(&millis).then_some(Millis::new(millis as u64))
     })
 }
 
@@ -159,5 +159,8 @@ pub fn endpoints(value: &Value) -> Parsed<Vec<NodeAddress>> {
 }
 
 pub fn election_timeout(value: &Value) -> Parsed<Millis> {
-    millis(value).ok().filter(|millis| (120..=60_000).contains(millis)).ok_or_else(|| "a time from 120ms to 1m".into())
+    millis(value)
+        .ok()
+        .filter(|millis| (120..=60_000).contains(&millis.get()))
+        .ok_or_else(|| "a time from 120ms to 1m".into())
 }

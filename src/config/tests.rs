@@ -50,7 +50,10 @@ fn sizes_and_times_take_numbers_or_units() {
     let config = from_file(file).unwrap();
     assert_eq!((config.max_message_size, config.frame_max), (64 << 20, 8192));
     assert_eq!(config.memory_budget, Some(1_500_000_000));
-    assert_eq!((config.heartbeat, config.consumer_timeout, config.handshake_timeout), (120, 5_400_000, 250));
+    assert_eq!(
+        (config.heartbeat, config.consumer_timeout.get(), config.handshake_timeout.get()),
+        (120, 5_400_000, 250)
+    );
 }
 
 #[test]

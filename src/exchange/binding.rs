@@ -14,7 +14,7 @@ use crate::sys::hash::{HashMap, RandomState};
 pub type BindingId = usize;
 
 #[derive(Clone, Debug)]
-pub struct Binding<D> {
+pub struct RouterBinding<D> {
     pub key: Box<[u8]>,
     /// In order of name.
     pub arguments: FieldTable,
@@ -22,7 +22,7 @@ pub struct Binding<D> {
     pub(super) filter: Option<Box<Filter>>,
 }
 
-impl<D> Binding<D> {
+impl<D> RouterBinding<D> {
     /// What makes two bindings the same.
     pub(super) fn identity(&self) -> (&[u8], &FieldTable, &D) {
         (&self.key, &self.arguments, &self.destination)

@@ -14,10 +14,9 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
+use super::RouterError;
 use super::binding::BindingId;
-use super::erlang_binary;
 use crate::message::{Properties, Property, Table, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::sys::hash::{HashMap, RandomState};
 
 /// The part of a message that is hashed.
@@ -54,25 +53,25 @@ pub struct ConsistentHash {
     next_sequence: Sequence,
 }
 
-pub fn weight(key: &[u8]) -> Result<f64, ProtocolError> {
+pub fn weight(key: &[u8]) -> Result<f64, RouterError> {
     match str::from_utf8(key).ok().and_then(|key| key.parse::<i128>().ok()) {
         Some(weight @ 1..) => Ok(weight as f64),
-        Some(_) => Err(ProtocolError::precondition("The binding key must be greater than 0")),
-        None => Err(ProtocolError::precondition(format!("The binding key must be an integer: {}", erlang_binary(key)))),
+        Some(_) => Err(RouterError::WeightNotPositive),
+        None => Err(RouterError::WeightNotInteger(key.into())),
     }
 }
 
 impl Source {
-    fn of(arguments: Table<'_>) -> Result<Self, String> {
+    fn of(arguments: Table<'_>) -> Result<Self, RouterError> {
         match (arguments.get("hash-header"), arguments.get("hash-property")) {
             (None, None) => Ok(Self::RoutingKey),
             (Some(Value::Text(name)), None) => Ok(Self::Header(name.into())),
-            (Some(other), None) => Err(format!("hash-header must be a string, not {}", other.type_name())),
+            (Some(other), None) => Err(RouterError::HashHeaderType { type_name: other.type_name() }),
             (None, Some(Value::Text(b"correlation_id"))) => Ok(Self::Property(Property::CorrelationId)),
             (None, Some(Value::Text(b"message_id"))) => Ok(Self::Property(Property::MessageId)),
             (None, Some(Value::Text(b"timestamp"))) => Ok(Self::Property(Property::Timestamp)),
-            (None, Some(other)) => Err(format!("Unsupported property: {other}")),
-            (Some(_), Some(_)) => Err("hash-header and hash-property are mutually exclusive".into()),
+            (None, Some(other)) => Err(RouterError::UnsupportedHashProperty(other.to_string())),
+            (Some(_), Some(_)) => Err(RouterError::TwoHashSources),
         }
     }
 
@@ -93,9 +92,9 @@ impl Source {
 }
 
 impl ConsistentHash {
-    pub fn new(arguments: Table<'_>) -> Result<Self, ProtocolError> {
+    pub fn new(arguments: Table<'_>) -> Result<Self, RouterError> {
         Ok(Self {
-            source: Source::of(arguments).map_err(ProtocolError::precondition)?,
+            source: Source::of(arguments)?,
             contenders: IndexMap::default(),
             places: HashMap::default(),
             next_sequence: 0,

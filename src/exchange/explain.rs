@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use super::router::Index;
-use super::{Binding, Router, headers};
+use super::{Router, RouterBinding, headers};
 use crate::budget::Budget;
 use crate::message::Properties;
 use crate::sys::hash::HashSet;
@@ -16,10 +16,15 @@ pub struct Verdict {
 
 impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// Every binding, with its verdict. The verdicts mean nothing if `budget` is exceeded.
-    pub fn explain(&self, key: &[u8], properties: Properties<'_>, budget: &Budget) -> Vec<(&Binding<D>, Verdict)> {
+    pub fn explain(
+        &self,
+        key: &[u8],
+        properties: Properties<'_>,
+        budget: &Budget,
+    ) -> Vec<(&RouterBinding<D>, Verdict)> {
         let mut picked = HashSet::default();
         self.each_match(key, properties, budget, |id| _ = picked.insert(id));
-        let verdict = |id, binding: &Binding<D>| {
+        let verdict = |id, binding: &RouterBinding<D>| {
             let (picked, accepted) = (picked.contains(&id), binding.filter_accepts(properties, budget));
             let by_type = self.reason(binding, picked, properties);
             let reason = match (picked, accepted) {
@@ -33,7 +38,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         self.bindings.iter().map(|(id, binding)| (binding, verdict(id, binding))).collect()
     }
 
-    fn reason(&self, binding: &Binding<D>, picked: bool, properties: Properties<'_>) -> String {
+    fn reason(&self, binding: &RouterBinding<D>, picked: bool, properties: Properties<'_>) -> String {
         let key = String::from_utf8_lossy(&binding.key);
         match (&self.index, picked) {
             (Index::Direct(_), true) => format!("the routing key is '{key}'"),

@@ -5,11 +5,10 @@
 
 use std::hash::BuildHasher;
 
+use super::RouterError;
 use super::binding::{BindingId, BindingSet};
-use super::erlang_binary;
 use crate::budget::Budget;
 use crate::message::{Table, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::sys::hash::{HashMap, HashSet};
 
 const MODE_ARGUMENT: &str = "x-match";
@@ -24,19 +23,16 @@ pub struct Mode {
 }
 
 impl Mode {
-    pub fn of(arguments: Table<'_>) -> Result<Self, ProtocolError> {
-        let problem = match arguments.get(MODE_ARGUMENT) {
-            None | Some(Value::Text(b"all")) => return Ok(Self { any: false, with_x: false }),
-            Some(Value::Text(b"any")) => return Ok(Self { any: true, with_x: false }),
-            Some(Value::Text(b"all-with-x")) => return Ok(Self { any: false, with_x: true }),
-            Some(Value::Text(b"any-with-x")) => return Ok(Self { any: true, with_x: true }),
-            Some(Value::Text(other)) => {
-                format!("value {}; expected all, any, all-with-x, or any-with-x", erlang_binary(other))
-            }
-            Some(Value::Bytes(other)) => format!("type binary (value {}); expected longstr", erlang_binary(other)),
-            Some(other) => format!("type {} (value {other}); expected longstr", other.type_name()),
-        };
-        Err(ProtocolError::precondition(format!("Invalid {MODE_ARGUMENT} field {problem}")))
+    pub fn of(arguments: Table<'_>) -> Result<Self, RouterError> {
+        match arguments.get(MODE_ARGUMENT) {
+            None | Some(Value::Text(b"all")) => Ok(Self { any: false, with_x: false }),
+            Some(Value::Text(b"any")) => Ok(Self { any: true, with_x: false }),
+            Some(Value::Text(b"all-with-x")) => Ok(Self { any: false, with_x: true }),
+            Some(Value::Text(b"any-with-x")) => Ok(Self { any: true, with_x: true }),
+            Some(Value::Text(other)) => Err(RouterError::UnknownMatchMode(other.into())),
+            Some(Value::Bytes(other)) => Err(RouterError::BinaryMatchMode(other.into())),
+            Some(other) => Err(RouterError::MatchModeType { type_name: other.type_name(), value: other.to_string() }),
+        }
     }
 }
 

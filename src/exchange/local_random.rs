@@ -1,13 +1,13 @@
 //! `x-local-random`: a message goes to one binding, picked at random. Every queue is local to the broker.
 
+use super::RouterError;
 use super::binding::{BindingId, BindingSet};
-use crate::protocol::amqp091::codec::ProtocolError;
 
-pub fn check_key(key: &[u8]) -> Result<(), ProtocolError> {
+pub fn check_key(key: &[u8]) -> Result<(), RouterError> {
     if key.is_empty() {
         return Ok(());
     }
-    Err(ProtocolError::precondition(format!("Non empty binding '{}' key not permitted", String::from_utf8_lossy(key))))
+    Err(RouterError::KeyNotEmpty(key.into()))
 }
 
 pub fn choose(bindings: &BindingSet, accepts: impl Fn(BindingId) -> bool) -> Option<BindingId> {

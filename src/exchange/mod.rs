@@ -5,6 +5,7 @@
 mod binding;
 mod consistent_hash;
 mod direct;
+mod error;
 mod explain;
 mod headers;
 mod local_random;
@@ -14,12 +15,13 @@ mod router;
 mod tests;
 mod topic;
 
-pub use binding::Binding;
+pub use binding::RouterBinding;
+pub use error::RouterError;
 pub use router::Router;
 
 /// How an exchange routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ExchangeType {
     Direct,
     Fanout,
     Topic,
@@ -29,7 +31,7 @@ pub enum Kind {
     LocalRandom,
 }
 
-impl Kind {
+impl ExchangeType {
     pub const ALL: [Self; 7] = [
         Self::Direct,
         Self::Fanout,
@@ -54,14 +56,5 @@ impl Kind {
             Self::ModulusHash => "x-modulus-hash",
             Self::LocalRandom => "x-local-random",
         }
-    }
-}
-
-/// Bytes as RabbitMQ's error texts show them.
-fn erlang_binary(bytes: &[u8]) -> String {
-    match String::from_utf8_lossy(bytes) {
-        text if text.is_empty() => "<<>>".into(),
-        text if text.is_ascii() => format!("<<{text:?}>>"),
-        text => format!("<<{text:?}/utf8>>"),
     }
 }

@@ -3,7 +3,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::binding::{Binding, BindingId};
+use super::binding::{BindingId, RouterBinding};
 
 #[derive(Debug)]
 pub struct ModulusHash<D> {
@@ -17,13 +17,13 @@ impl<D: Clone + Ord> ModulusHash<D> {
         Self { slots: Vec::new(), with_filters: 0 }
     }
 
-    pub fn insert(&mut self, binding: &Binding<D>, id: BindingId) {
+    pub fn insert(&mut self, binding: &RouterBinding<D>, id: BindingId) {
         let slot = (binding.destination.clone(), id);
         self.slots.insert(self.slots.partition_point(|other| *other < slot), slot);
         self.with_filters += usize::from(binding.filter.is_some());
     }
 
-    pub fn remove(&mut self, binding: &Binding<D>, id: BindingId) {
+    pub fn remove(&mut self, binding: &RouterBinding<D>, id: BindingId) {
         if let Ok(place) = self.slots.binary_search(&(binding.destination.clone(), id)) {
             self.slots.remove(place);
             self.with_filters -= usize::from(binding.filter.is_some());

@@ -5,16 +5,15 @@ use std::hash::{BuildHasher, Hash};
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::binding::{Binding, BindingId, BindingSet};
+use super::binding::{BindingId, BindingSet, RouterBinding};
 use super::consistent_hash::{self, ConsistentHash};
 use super::direct::Direct;
 use super::headers::{self, Headers};
 use super::modulus_hash::ModulusHash;
 use super::topic::Topic;
-use super::{Kind, local_random};
+use super::{ExchangeType, RouterError, local_random};
 use crate::budget::Budget;
 use crate::message::{FieldTable, Properties, Table};
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::selector::Filter;
 use crate::sys::hash::{HashMap, RandomState};
 
@@ -22,7 +21,7 @@ use crate::sys::hash::{HashMap, RandomState};
 /// destination across a restart as long as the destinations keep their values.
 #[derive(Debug)]
 pub struct Router<D> {
-    pub(super) bindings: Slab<Binding<D>>,
+    pub(super) bindings: Slab<RouterBinding<D>>,
     by_identity: HashTable<BindingId>,
     hasher: RandomState,
     by_destination: HashMap<D, BindingSet>,
@@ -45,39 +44,39 @@ pub(super) enum Index<D> {
 
 impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// `arguments` are those of the exchange.
-    pub fn new(kind: Kind, arguments: Table<'_>) -> Result<Self, ProtocolError> {
+    pub fn new(kind: ExchangeType, arguments: Table<'_>) -> Result<Self, RouterError> {
         let index = match kind {
-            Kind::Direct => Index::Direct(Direct::default()),
-            Kind::Fanout => Index::Fanout(BindingSet::default()),
-            Kind::Topic => Index::Topic(Topic::new()),
-            Kind::Headers => Index::Headers(Headers::default()),
-            Kind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)?),
-            Kind::ModulusHash => Index::ModulusHash(ModulusHash::new()),
-            Kind::LocalRandom => Index::LocalRandom(BindingSet::default()),
+            ExchangeType::Direct => Index::Direct(Direct::default()),
+            ExchangeType::Fanout => Index::Fanout(BindingSet::default()),
+            ExchangeType::Topic => Index::Topic(Topic::new()),
+            ExchangeType::Headers => Index::Headers(Headers::default()),
+            ExchangeType::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)?),
+            ExchangeType::ModulusHash => Index::ModulusHash(ModulusHash::new()),
+            ExchangeType::LocalRandom => Index::LocalRandom(BindingSet::default()),
         };
         let (bindings, by_identity, hasher, by_destination) = Default::default();
         Ok(Self { bindings, by_identity, hasher, by_destination, index, search_from: 0 })
     }
 
     /// Fails exactly when [`Self::bind`] would.
-    pub fn check_binding(&self, key: &[u8], arguments: Table<'_>) -> Result<(), ProtocolError> {
+    pub fn check_binding(&self, key: &[u8], arguments: Table<'_>) -> Result<(), RouterError> {
         self.checked_filter(key, arguments).map(drop)
     }
 
-    fn checked_filter(&self, key: &[u8], arguments: Table<'_>) -> Result<Option<Filter>, ProtocolError> {
+    fn checked_filter(&self, key: &[u8], arguments: Table<'_>) -> Result<Option<Filter>, RouterError> {
         match self.index {
             Index::Headers(_) => _ = headers::Mode::of(arguments)?,
             Index::ConsistentHash(_) => _ = consistent_hash::weight(key)?,
             Index::LocalRandom(_) => local_random::check_key(key)?,
             _ => {}
         }
-        Filter::from_arguments(arguments)
+        Ok(Filter::from_arguments(arguments)?)
     }
 
     /// Whether the binding is new. The order of its arguments makes no difference.
-    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) -> Result<bool, ProtocolError> {
+    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) -> Result<bool, RouterError> {
         let filter = self.checked_filter(key, arguments)?.map(Box::new);
-        let binding = Binding { key: key.into(), arguments: arguments.sorted(), destination, filter };
+        let binding = RouterBinding { key: key.into(), arguments: arguments.sorted(), destination, filter };
         if self.find(binding.identity()).is_some() {
             return Ok(false);
         }
@@ -103,7 +102,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     }
 
     /// Removes and returns up to `limit` of the bindings to `destination`.
-    pub fn remove_bindings_to(&mut self, destination: &D, limit: usize) -> Vec<Binding<D>> {
+    pub fn remove_bindings_to(&mut self, destination: &D, limit: usize) -> Vec<RouterBinding<D>> {
         let ids = self.by_destination.get(destination).into_iter().flat_map(BindingSet::iter);
         ids.take(limit).collect::<Vec<_>>().into_iter().map(|id| self.remove(id)).collect()
     }
@@ -122,7 +121,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         self.by_identity.find(self.hasher.hash_one(identity), |id| self.bindings[*id].identity() == identity).copied()
     }
 
-    fn remove(&mut self, id: BindingId) -> Binding<D> {
+    fn remove(&mut self, id: BindingId) -> RouterBinding<D> {
         let binding = self.bindings.remove(id);
         if let Ok(entry) = self.by_identity.find_entry(self.hasher.hash_one(binding.identity()), |other| *other == id) {
             entry.remove();
@@ -152,11 +151,11 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     }
 
     /// In no particular order.
-    pub fn bindings(&self) -> impl Iterator<Item = &Binding<D>> {
+    pub fn bindings(&self) -> impl Iterator<Item = &RouterBinding<D>> {
         self.bindings.iter().map(|(_, binding)| binding)
     }
 
-    pub fn bindings_to<'a>(&'a self, destination: &D) -> impl Iterator<Item = &'a Binding<D>> + use<'a, D> {
+    pub fn bindings_to<'a>(&'a self, destination: &D) -> impl Iterator<Item = &'a RouterBinding<D>> + use<'a, D> {
         self.by_destination.get(destination).into_iter().flat_map(BindingSet::iter).map(|id| &self.bindings[id])
     }
 

@@ -19,7 +19,7 @@ fn with_headers(headers: Fields<'_>) -> Vec<u8> {
     Properties::default().with(&[(Property::Headers, Some(table(headers).view().as_bytes()))])
 }
 
-fn router(kind: Kind, bindings: &[(&str, Fields<'_>, u32)]) -> Router<u32> {
+fn router(kind: ExchangeType, bindings: &[(&str, Fields<'_>, u32)]) -> Router<u32> {
     let mut router = Router::new(kind, Table::default()).unwrap();
     for (key, arguments, destination) in bindings {
         assert!(router.bind(key.as_bytes(), table(arguments).view(), *destination).unwrap());
@@ -48,7 +48,7 @@ fn thousands_to(destination: u32, spread: &[u32]) -> f64 {
 #[test]
 fn the_order_of_arguments_is_no_part_of_a_binding() {
     let (a, b) = (("a", Value::I32(1)), ("b", Value::I32(2)));
-    let mut router = router(Kind::Direct, &[("k", &[a, b], 1)]);
+    let mut router = router(ExchangeType::Direct, &[("k", &[a, b], 1)]);
     assert_eq!(router.bind(b"k", table(&[b, a]).view(), 1), Ok(false));
     assert!(!router.unbind(b"k", table(&[a]).view(), &1));
     assert!(router.unbind(b"k", table(&[b, a]).view(), &1));
@@ -58,8 +58,8 @@ fn the_order_of_arguments_is_no_part_of_a_binding() {
 #[test]
 fn a_filter_must_hold_on_every_type_of_exchange() {
     let arguments = [("x-filter-jms-selector", Value::text("n > 1")), ("x-match", Value::text("all-with-x"))];
-    for kind in Kind::ALL {
-        let router = router(kind, &[(if kind == Kind::LocalRandom { "" } else { "1" }, &arguments, 7)]);
+    for kind in ExchangeType::ALL {
+        let router = router(kind, &[(if kind == ExchangeType::LocalRandom { "" } else { "1" }, &arguments, 7)]);
         assert_eq!(route(&router, "1", &[("n", Value::I32(2))]), [7], "{kind:?}");
         assert!(route(&router, "1", &[("n", Value::I32(1))]).is_empty(), "{kind:?}");
         let (_, verdict) = &router.explain(b"1", Properties::default(), &Budget::new(u64::MAX))[0];
@@ -70,14 +70,14 @@ fn a_filter_must_hold_on_every_type_of_exchange() {
 #[test]
 fn wildcards_that_would_backtrack_for_ever_finish() {
     let (hashes, mixed) = (format!("{}z", "#.".repeat(127)), format!("{}z", "#.a.#.*.".repeat(31)));
-    let router = router(Kind::Topic, &[(&hashes, &[], 1), (&mixed, &[], 2)]);
+    let router = router(ExchangeType::Topic, &[(&hashes, &[], 1), (&mixed, &[], 2)]);
     assert!(route(&router, &["a"; 128].join("."), &[]).is_empty());
     assert_eq!(route(&router, &format!("{}z", "a.".repeat(127)), &[]), [1, 2]);
 }
 
 #[test]
 fn headers_match_by_value_whatever_their_type() {
-    let router = router(Kind::Headers, &[("", &[("a", Value::I8(1))], 1), ("", &[("a", Value::text("1"))], 2)]);
+    let router = router(ExchangeType::Headers, &[("", &[("a", Value::I8(1))], 1), ("", &[("a", Value::text("1"))], 2)]);
     assert_eq!(route(&router, "", &[("a", Value::I64(1))]), [1]);
     assert_eq!(route(&router, "", &[("a", Value::F64(1.0))]), [1]);
     assert_eq!(route(&router, "", &[("a", Value::Bytes(b"1"))]), [2]);
@@ -89,28 +89,8 @@ fn headers_match_by_value_whatever_their_type() {
 }
 
 #[test]
-fn wrong_bindings_and_arguments_get_rabbitmqs_texts() {
-    let refusal = |kind, key: &str, arguments: Fields<'_>| {
-        router(kind, &[]).check_binding(key.as_bytes(), table(arguments).view()).unwrap_err().text
-    };
-    assert_eq!(refusal(Kind::ConsistentHash, "heavy", &[]), "The binding key must be an integer: <<\"heavy\">>");
-    assert_eq!(refusal(Kind::ConsistentHash, "-1", &[]), "The binding key must be greater than 0");
-    assert_eq!(
-        refusal(Kind::Headers, "", &[("x-match", Value::text(""))]),
-        "Invalid x-match field value <<>>; expected all, any, all-with-x, or any-with-x"
-    );
-    assert_eq!(
-        refusal(Kind::Headers, "", &[("x-match", Value::I32(1))]),
-        "Invalid x-match field type signedint (value 1); expected longstr"
-    );
-    let arguments = table(&[("hash-property", Value::text("colour"))]);
-    let error = Router::<u32>::new(Kind::ConsistentHash, arguments.view()).unwrap_err();
-    assert_eq!(error.text, "Unsupported property: colour");
-}
-
-#[test]
 fn consistent_hashing_follows_weights_and_moves_only_the_keys_of_a_lost_destination() {
-    let mut router = router(Kind::ConsistentHash, &[("1", &[], 1), ("2", &[], 2), ("3", &[], 3)]);
+    let mut router = router(ExchangeType::ConsistentHash, &[("1", &[], 1), ("2", &[], 2), ("3", &[], 3)]);
     let before = spread(&router);
     assert_eq!([1, 2, 3].map(|to| thousands_to(to, &before)), [1.0, 2.0, 3.0]);
     router.remove_bindings_to(&2, usize::MAX);
@@ -119,7 +99,7 @@ fn consistent_hashing_follows_weights_and_moves_only_the_keys_of_a_lost_destinat
 
 #[test]
 fn hashing_is_even_and_ignores_the_order_of_binding() {
-    for kind in [Kind::ConsistentHash, Kind::ModulusHash] {
+    for kind in [ExchangeType::ConsistentHash, ExchangeType::ModulusHash] {
         let forward = spread(&router(kind, &[("1", &[], 1), ("1", &[], 2), ("1", &[], 3)]));
         assert_eq!(forward, spread(&router(kind, &[("1", &[], 3), ("1", &[], 1), ("1", &[], 2)])));
         assert_eq!([1, 2, 3].map(|to| thousands_to(to, &forward)), [2.0; 3], "{kind:?}");
@@ -128,7 +108,7 @@ fn hashing_is_even_and_ignores_the_order_of_binding() {
 
 #[test]
 fn hashing_chooses_among_the_bindings_that_accept_the_message() {
-    for kind in [Kind::ConsistentHash, Kind::ModulusHash] {
+    for kind in [ExchangeType::ConsistentHash, ExchangeType::ModulusHash] {
         let router = router(kind, &[("9", &[("x-filter-tags", Value::text("a"))], 1), ("1", &[], 2)]);
         assert_eq!(spread(&router), [2; 6000]);
     }
@@ -136,7 +116,8 @@ fn hashing_chooses_among_the_bindings_that_accept_the_message() {
 
 #[test]
 fn a_hash_header_takes_the_place_of_the_routing_key() {
-    let mut router = Router::new(Kind::ConsistentHash, table(&[("hash-header", Value::text("h"))]).view()).unwrap();
+    let mut router =
+        Router::new(ExchangeType::ConsistentHash, table(&[("hash-header", Value::text("h"))]).view()).unwrap();
     (0..4).for_each(|to| _ = router.bind(b"1", Table::default(), to));
     let by_header = |n: u8| route(&router, "same", &[("h", Value::U8(n))]);
     assert_eq!((0..100).flat_map(by_header).collect::<BTreeSet<_>>().len(), 4);
@@ -160,14 +141,14 @@ fn plain_headers(arguments: Fields<'_>, headers: Fields<'_>) -> bool {
     if mode.starts_with("any") { met.any(|met| met) } else { met.all(|met| met) }
 }
 
-fn plain_match(kind: Kind, (pattern, arguments): &Address, (key, headers): &Address) -> bool {
+fn plain_match(kind: ExchangeType, (pattern, arguments): &Address, (key, headers): &Address) -> bool {
     fn words(key: &str) -> Vec<&str> {
         key.split('.').filter(|_| !key.is_empty()).collect()
     }
     match kind {
-        Kind::Direct => pattern == key,
-        Kind::Topic => plain_topic(&words(pattern), &words(key)),
-        Kind::Headers => plain_headers(arguments, headers),
+        ExchangeType::Direct => pattern == key,
+        ExchangeType::Topic => plain_topic(&words(pattern), &words(key)),
+        ExchangeType::Headers => plain_headers(arguments, headers),
         _ => true,
     }
 }
@@ -190,7 +171,7 @@ proptest! {
 
     #[test]
     fn routing_agrees_with_a_plain_list_as_bindings_come_and_go(
-        kind in select(&[Kind::Direct, Kind::Fanout, Kind::Topic, Kind::Topic, Kind::Headers][..]),
+        kind in select(&[ExchangeType::Direct, ExchangeType::Fanout, ExchangeType::Topic, ExchangeType::Topic, ExchangeType::Headers][..]),
         pool in vec(address(&["a", "b", "", "*", "#", "#"]), 8),
         steps in vec((0..8, 0..8usize, 0..6u32, address(&["a", "a", "b", "", "*"])), 40),
     ) {

@@ -14,10 +14,10 @@ use super::binding::{BindingId, BindingSet};
 use crate::budget::Budget;
 use crate::sys::hash::RandomState;
 
-type NodeId = u32;
+type TrieNodeId = u32;
 
 /// Nobody's child, so it also stands for "no such child".
-const ROOT: NodeId = 0;
+const ROOT: TrieNodeId = 0;
 
 /// The words of a key that are still to be matched, or `None` past the last.
 type Rest<'a> = Option<&'a [u8]>;
@@ -44,11 +44,11 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[derive(Debug, Default)]
 struct Node {
-    parent: NodeId,
+    parent: TrieNodeId,
     /// Inline if it is short, which spares each step of a route a fetch from memory.
     word: SmallVec<[u8; 16]>,
-    star: NodeId,
-    hash: NodeId,
+    star: TrieNodeId,
+    hash: TrieNodeId,
     literal_children: u32,
     /// Those whose pattern ends here.
     bindings: BindingSet,
@@ -65,12 +65,12 @@ impl Node {
 pub struct Topic {
     nodes: Slab<Node>,
     /// Every node that is not a wildcard, by its parent and word. One table is far smaller than one for each node.
-    literals: HashTable<NodeId>,
+    literals: HashTable<TrieNodeId>,
     hasher: RandomState,
 }
 
 #[inline]
-fn edge_hash(hasher: &RandomState, parent: NodeId, word: &[u8]) -> u64 {
+fn edge_hash(hasher: &RandomState, parent: TrieNodeId, word: &[u8]) -> u64 {
     let mut hasher = hasher.build_hasher();
     hasher.write(word);
     hasher.write_u32(parent);
@@ -84,21 +84,21 @@ impl Topic {
     }
 
     #[inline]
-    fn node(&self, id: NodeId) -> &Node {
+    fn node(&self, id: TrieNodeId) -> &Node {
         &self.nodes[id as usize]
     }
 
     #[inline]
-    fn literal_child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+    fn literal_child(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
         if self.node(parent).literal_children == 0 {
             return None;
         }
-        let is_it = |id: &NodeId| self.node(*id).parent == parent && *self.node(*id).word == *word;
+        let is_it = |id: &TrieNodeId| self.node(*id).parent == parent && *self.node(*id).word == *word;
         self.literals.find(edge_hash(&self.hasher, parent, word), is_it).copied()
     }
 
     /// The child for a word of a pattern.
-    fn child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+    fn child(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
         match word {
             b"*" => Some(self.node(parent).star),
             b"#" => Some(self.node(parent).hash),
@@ -112,15 +112,15 @@ impl Topic {
         self.nodes[end as usize].bindings.insert(id);
     }
 
-    fn add_node(&mut self, parent: NodeId, word: &[u8]) -> NodeId {
-        let child = self.nodes.insert(Node { parent, word: word.into(), ..Node::default() }) as NodeId;
+    fn add_node(&mut self, parent: TrieNodeId, word: &[u8]) -> TrieNodeId {
+        let child = self.nodes.insert(Node { parent, word: word.into(), ..Node::default() }) as TrieNodeId;
         let parent = &mut self.nodes[parent as usize];
         match word {
             b"*" => parent.star = child,
             b"#" => parent.hash = child,
             _ => {
                 parent.literal_children += 1;
-                let hash = |id: &NodeId| {
+                let hash = |id: &TrieNodeId| {
                     let node = &self.nodes[*id as usize];
                     edge_hash(&self.hasher, node.parent, &node.word)
                 };
@@ -139,7 +139,7 @@ impl Topic {
     }
 
     /// Returns the parent.
-    fn remove_node(&mut self, id: NodeId) -> NodeId {
+    fn remove_node(&mut self, id: TrieNodeId) -> TrieNodeId {
         let node = self.nodes.remove(id as usize);
         let parent = &mut self.nodes[node.parent as usize];
         match &*node.word {
@@ -162,7 +162,7 @@ impl Topic {
     }
 
     /// Matches below a node that is reached at just one place in the key.
-    fn walk(&self, mut at: NodeId, mut rest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn walk(&self, mut at: TrieNodeId, mut rest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
         while budget.spend(1) {
             let node = self.node(at);
             if node.hash != ROOT {
@@ -178,7 +178,7 @@ impl Topic {
     }
 
     /// A `#` can end at any place from the earliest that it begins at, so later beginnings add nothing.
-    fn enter_hash(&self, at: NodeId, earliest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn enter_hash(&self, at: TrieNodeId, earliest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
         if self.node(at).is_leaf() {
             return self.node(at).bindings.iter().for_each(found);
         }
@@ -187,7 +187,7 @@ impl Topic {
     }
 
     /// Matches below a node that is reached at all of `places`.
-    fn walk_many(&self, at: NodeId, places: &[Rest<'_>], budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn walk_many(&self, at: TrieNodeId, places: &[Rest<'_>], budget: &Budget, found: &mut impl FnMut(BindingId)) {
         let (earliest, latest) = match *places {
             [] => return,
             [only] => return self.walk(at, only, budget, found),

@@ -12,13 +12,13 @@ use std::time::Duration;
 use crate::broker::{Broker, Peer};
 use crate::config::Config;
 use crate::message::{Properties, Value};
-use crate::protocol::amqp091::codec::frame::{ContentHeader, Frame, Kind, OVERHEAD, PROTOCOL_HEADER};
+use crate::protocol::amqp091::codec::frame::{ContentHeader, Frame, FrameKind, OVERHEAD, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::Method;
 use crate::protocol::amqp091::connection::Connection;
 use crate::selector::Filter;
 use crate::store::Disk;
 use crate::sys::clock::Instant;
-use crate::vhost::Conditions;
+use crate::vhost::DeleteConditions;
 use script::{FRAME_MAX, Script};
 
 /// Whatever decodes is written back as something that decodes to the same.
@@ -55,7 +55,9 @@ pub fn selector(input: &[u8]) {
                 assert!(!(filter.matches(properties) && negation.matches(properties)), "{text}")
             }
             (Ok(filter), Err(_)) => drop(filter.matches(properties)),
-            (Err(error), _) => assert!(error.text.contains("column") || error.text.contains("longer"), "{error}"),
+            (Err(error), _) => {
+                assert!(error.to_string().contains("column") || error.to_string().contains("longer"), "{error}")
+            }
         }
     }
 }
@@ -104,9 +106,11 @@ fn assert_well_formed(output: &[u8]) {
     while !rest.is_empty() {
         let frame = Frame::parse(rest, 1 << 20).ok().flatten().expect("the broker sends whole frames");
         match frame.kind {
-            Kind::Method => drop(Method::parse(frame.payload).expect("a method that the broker sends decodes")),
-            Kind::Header => drop(Properties::parse(&frame.payload[12..]).expect("properties that it sends decode")),
-            Kind::Body | Kind::Heartbeat => {}
+            FrameKind::Method => drop(Method::parse(frame.payload).expect("a method that the broker sends decodes")),
+            FrameKind::Header => {
+                drop(Properties::parse(&frame.payload[12..]).expect("properties that it sends decode"))
+            }
+            FrameKind::Body | FrameKind::Heartbeat => {}
         }
         rest = &rest[frame.size()..];
     }
@@ -118,7 +122,7 @@ fn assert_nothing_is_held() {
     let vhost = BROKER.vhost("/").expect("a client cannot delete a virtual host");
     for queue in vhost.queues() {
         assert!(queue.owner.is_none() && queue.inspect(|queue| queue.consumer_count()) == 0, "{} is held", queue.name);
-        vhost.delete_queue(&queue, Conditions::default()).expect("a queue can be deleted");
+        vhost.delete_queue(&queue, DeleteConditions::default()).expect("a queue can be deleted");
     }
     for exchange in vhost.exchanges() {
         vhost.delete_exchange(&exchange.name, false).ok();

@@ -19,8 +19,7 @@ use bytes::Bytes;
 pub use properties::{Properties, Property};
 pub use table::{Array, FieldArray, FieldTable, Table, Value};
 
-/// Milliseconds: a span, or a moment counted from 1970.
-pub type Millis = u64;
+use crate::time::Millis;
 
 const MARKS: usize = 6;
 const HEAD_SIZE: usize = 7;
@@ -166,7 +165,7 @@ impl Message {
     /// The `expiration` property, which was checked when the message was published.
     #[inline(always)]
     pub fn expiration(&self) -> Option<Millis> {
-        str::from_utf8(self.properties().get(Property::Expiration)?).ok()?.parse().ok()
+        str::from_utf8(self.properties().get(Property::Expiration)?).ok()?.parse().ok().map(Millis::new)
     }
 
     #[inline]

@@ -8,8 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
 use super::{Tls, socket};
-use crate::broker::{Broker, Peer};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use crate::broker::{Broker, CloseReason, Peer};
 use crate::sys::failure::guard;
 use crate::sys::net::{TcpListener, TcpStream};
 
@@ -19,17 +18,17 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a listener's clients are given to: a broker, or in a cluster whatever finds them one.
-pub trait Destination: Send + Sync + 'static {
+pub trait ClientHandler: Send + Sync + 'static {
     fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send,
         peer: Peer,
     ) -> impl Future<Output = ()> + Send;
-    /// Begins to close every client with [`shutting_down`].
+    /// Begins to close every client with [`CloseReason::Shutdown`].
     fn close_clients(&self);
 }
 
-impl Destination for Broker {
+impl ClientHandler for Broker {
     fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send,
@@ -39,12 +38,8 @@ impl Destination for Broker {
     }
 
     fn close_clients(&self) {
-        self.clients.close_all(&shutting_down());
+        self.clients.close_all(&CloseReason::Shutdown);
     }
-}
-
-pub fn shutting_down() -> ProtocolError {
-    ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'")
 }
 
 /// An IPv4 address as itself, even if it reached an IPv6 socket.
@@ -91,7 +86,7 @@ pub async fn accept_tls(secure: Option<&TlsListener>) -> (TcpStream, Peer, Arc<T
     (stream, peer, secure.tls.clone())
 }
 
-async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<impl Destination>) {
+async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<impl ClientHandler>) {
     if let Some(stream) = tls.accept_amqp(stream, &mut peer).await {
         broker.serve(stream, peer).await;
     }
@@ -101,7 +96,7 @@ async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc
 pub async fn serve_all(
     listener: TcpListener,
     secure: Option<TlsListener>,
-    broker: Arc<impl Destination>,
+    broker: Arc<impl ClientHandler>,
     stop: impl Future<Output = ()>,
 ) {
     let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));

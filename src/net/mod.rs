@@ -5,6 +5,6 @@ mod listener;
 mod socket;
 mod tls;
 
-pub use listener::{Destination, TlsListener, accept, accept_tls, serve_all, shutting_down};
+pub use listener::{ClientHandler, TlsListener, accept, accept_tls, serve_all};
 pub use socket::drop_read_buffer;
 pub use tls::{Tls, cryptography, read_authorities};

@@ -84,7 +84,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         let mut moved = 0;
         for _ in 0..MAX_ROUNDS {
             let now = Instant::now();
-            self.connection.mailbox().attend();
+            self.connection.mailbox().clear_notification();
             self.connection.prepare(now);
             let read = self.read(context, now)?;
             self.connection.advance(now);
@@ -97,7 +97,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                 break;
             }
             let busy = read > 0 || self.connection.has_more_to_do(written > 0);
-            if !busy && self.poll_timer(context).is_pending() && self.connection.mailbox().sleep(context.waker()) {
+            if !busy
+                && self.poll_timer(context).is_pending()
+                && self.connection.mailbox().register_waker(context.waker())
+            {
                 return Poll::Pending;
             }
         }

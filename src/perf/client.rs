@@ -13,7 +13,7 @@ use tokio::time::{Instant, Interval, interval_at, timeout};
 use super::address::Address;
 use super::envelope::Stamp;
 use crate::message::{FieldTable, Value};
-use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame, Kind};
+use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame, FrameKind};
 use crate::protocol::amqp091::codec::method::*;
 
 pub const CHANNEL: u16 = 1;
@@ -189,7 +189,7 @@ impl Client {
         while let Some(frame) = Frame::parse(unread, self.frame_max).context("the broker does not speak AMQP 0-9-1")? {
             unread = &unread[frame.size()..];
             match frame.kind {
-                Kind::Method => {
+                FrameKind::Method => {
                     match Method::parse(frame.payload)? {
                         Method::BasicDeliver(BasicDeliver { consumer_tag, delivery_tag, redelivered, .. }) => {
                             let digits = consumer_tag.iter().map(|digit| usize::from(digit & 0xf));
@@ -207,17 +207,17 @@ impl Client {
                     }
                     continue;
                 }
-                Kind::Header => {
+                FrameKind::Header => {
                     self.delivery.size = ContentHeader::parse(frame.payload)?.body_size;
                     (self.delivery.stamp, self.body_received) = (None, 0);
                 }
-                Kind::Body => {
+                FrameKind::Body => {
                     if self.body_received == 0 {
                         self.delivery.stamp = Stamp::read(frame.payload);
                     }
                     self.body_received += frame.payload.len() as u64;
                 }
-                Kind::Heartbeat => continue,
+                FrameKind::Heartbeat => continue,
             }
             if self.body_received == self.delivery.size {
                 handle(Event::Delivery(&self.delivery), &mut self.output);

@@ -1,14 +1,16 @@
 //! The arguments of `queue.declare`: which queue types take each, what values it may have, and
-//! how a redeclaration is compared. Reasons are worded as RabbitMQ words them.
+//! how a redeclaration is compared.
 
 use std::num::IntErrorKind;
 
 use super::QueueType::{self, Classic, Quorum, Stream};
-use crate::message::{Millis, Table, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
+use super::{ArgumentError, ValueProblem};
+use crate::message::{Table, Value};
+use crate::resource::Resource;
+use crate::time::Millis;
 
 /// Ten years: the longest time that an argument, an expiration or a delay may give.
-pub const MAX_TIME: Millis = 315_360_000_000;
+pub const MAX_TIME: Millis = Millis::new(315_360_000_000);
 
 #[derive(Clone, Copy)]
 enum Check {
@@ -29,8 +31,8 @@ enum Check {
     CacheSize,
     CacheTime,
     Switch,
-    /// One of some words, or else this reason.
-    Word(&'static [&'static str], &'static str),
+    /// One of some words, or else it has this problem.
+    Word(&'static [&'static str], &'static ValueProblem),
 }
 
 const ALL: &[QueueType] = &[Classic, Quorum, Stream];
@@ -45,13 +47,17 @@ const ARGUMENTS: &[(&str, &[QueueType], Check)] = &[
     ("x-message-ttl", QUEUES, Check::Time),
     ("x-dead-letter-exchange", QUEUES, Check::Text),
     ("x-dead-letter-routing-key", QUEUES, Check::Text),
-    ("x-dead-letter-strategy", &[Quorum], Check::Word(&["at-most-once", "at-least-once"], "invalid_dlx_strategy")),
+    (
+        "x-dead-letter-strategy",
+        &[Quorum],
+        Check::Word(&["at-most-once", "at-least-once"], &ValueProblem::UnknownDeadLetterStrategy),
+    ),
     ("x-max-length", QUEUES, Check::Count),
     ("x-max-length-bytes", ALL, Check::Count),
     ("x-max-in-memory-length", &[Quorum], Check::Count),
     ("x-max-in-memory-bytes", &[Quorum], Check::Count),
     ("x-max-priority", &[Classic], Check::Priority),
-    ("x-overflow", QUEUES, Check::Word(OVERFLOWS, "invalid_overflow")),
+    ("x-overflow", QUEUES, Check::Word(OVERFLOWS, &ValueProblem::UnknownOverflow)),
     ("x-queue-mode", &[Classic], Check::Mode),
     ("x-queue-version", &[Classic], Check::Version),
     ("x-single-active-consumer", QUEUES, Check::Flag),
@@ -61,8 +67,8 @@ const ARGUMENTS: &[(&str, &[QueueType], Check)] = &[
     ("x-stream-max-segment-size-bytes", &[Stream], Check::Count),
     ("x-initial-cluster-size", &[Stream], Check::Positive),
     ("x-queue-master-locator", &[Classic], Check::Any),
-    ("x-queue-leader-locator", ALL, Check::Word(LOCATORS, "invalid_queue_locator_arg")),
-    ("x-delayed-retry-type", QUEUES, Check::Word(RETRY_TYPES, "\"expected all, failed, returned or disabled\"")),
+    ("x-queue-leader-locator", ALL, Check::Word(LOCATORS, &ValueProblem::UnknownLocator)),
+    ("x-delayed-retry-type", QUEUES, Check::Word(RETRY_TYPES, &ValueProblem::UnknownRetryType)),
     ("x-delayed-retry-min", QUEUES, Check::Time),
     ("x-delayed-retry-max", QUEUES, Check::Time),
     ("x-retry-delays", QUEUES, Check::Ladder),
@@ -75,40 +81,36 @@ const ARGUMENTS: &[(&str, &[QueueType], Check)] = &[
 ];
 
 impl Check {
-    fn apply(self, value: Value<'_>) -> Result<(), String> {
-        let wrong_type = || format!("{{unacceptable_type,{}}}", value.type_name());
+    fn apply(self, value: Value<'_>) -> Result<(), ValueProblem> {
+        let wrong_type = || ValueProblem::WrongType { type_name: value.type_name() };
         let text = || value.as_text().ok_or_else(wrong_type);
         let count = || match value.as_integer() {
-            None => Err(format!("\"expected integer, got {}\"", value.type_name())),
-            Some(number @ ..0) => Err(format!("{{value_negative,{number}}}")),
+            None => Err(ValueProblem::NotInteger { type_name: value.type_name() }),
+            Some(number @ ..0) => Err(ValueProblem::Negative(number)),
             Some(number) => Ok(number as u64),
         };
-        let unless = |fine: bool, reason: String| if fine { Ok(()) } else { Err(reason) };
+        let unless = |fine: bool, problem| if fine { Ok(()) } else { Err(problem) };
         match self {
             Self::Any => Ok(()),
             Self::Count => count().map(drop),
-            Self::Positive => unless(count()? > 0, "{value_zero,0}".into()),
-            Self::Time => unless(count()? <= MAX_TIME, format!("{{value_too_large,{value}}}")),
+            Self::Positive => unless(count()? > 0, ValueProblem::Zero),
+            Self::Time => unless(count()? <= MAX_TIME.get(), ValueProblem::TimeTooLong(count()?)),
             Self::PositiveTime => Self::Positive.apply(value).and(Self::Time.apply(value)),
-            Self::Priority => unless(count()? <= 255, format!("{{max_value_exceeded,{value}}}")),
-            Self::Version => unless(matches!(count()?, 1 | 2), format!("\"unsupported queue version '{value}'\"")),
+            Self::Priority => unless(count()? <= 255, ValueProblem::PriorityTooHigh(count()?)),
+            Self::Version => unless(matches!(count()?, 1 | 2), ValueProblem::UnknownQueueVersion(count()?)),
             Self::Flag => unless(matches!(value, Value::Bool(_)), wrong_type()),
             Self::CacheSize => Self::Positive.apply(digits(value).map_or(value, Value::I64)),
             Self::CacheTime => Self::PositiveTime.apply(digits(value).map_or(value, Value::I64)),
             Self::Switch => unless(switch(value).is_some(), wrong_type()),
             Self::Text => text().map(drop),
-            Self::Name => {
-                unless(matches!(text()?.len(), 1..=255) && value.as_str().is_some(), "\"expected a name\"".into())
-            }
-            Self::Age => text().and(unless(value.as_str().and_then(parse_age).is_some(), "invalid_max_age".into())),
-            Self::Ladder => {
-                unless(parse_ladder(value).is_some(), "\"expected an array of ms, or text such as '10s 1m 2h'\"".into())
-            }
+            Self::Name => unless(matches!(text()?.len(), 1..=255) && value.as_str().is_some(), ValueProblem::NotAName),
+            Self::Age => text().and(unless(value.as_str().and_then(parse_age).is_some(), ValueProblem::NotAnAge)),
+            Self::Ladder => unless(parse_ladder(value).is_some(), ValueProblem::NotDelays),
             Self::Mode => {
-                unless(matches!(text()?, b"default" | b"lazy"), format!("\"unsupported queue mode '{value}'\""))
+                unless(matches!(text()?, b"default" | b"lazy"), ValueProblem::UnknownQueueMode(value.to_string()))
             }
-            Self::Word(words, reason) => {
-                text().and(unless(words.iter().any(|word| value == Value::text(word)), reason.into()))
+            Self::Word(words, problem) => {
+                text().and(unless(words.iter().any(|word| value == Value::text(word)), problem.clone()))
             }
         }
     }
@@ -151,8 +153,8 @@ pub fn switch(value: Value<'_>) -> Option<bool> {
     }
 }
 
-/// Checks the value of one argument, whatever it is on. An unknown name passes. An error is the reason.
-pub fn check_value(name: &str, value: Value<'_>) -> Result<(), String> {
+/// Checks the value of one argument, whatever it is on. An unknown name passes.
+pub fn check_value(name: &str, value: Value<'_>) -> Result<(), ValueProblem> {
     ARGUMENTS.iter().find(|(known, ..)| *known == name).map_or(Ok(()), |(_, _, check)| check.apply(value))
 }
 
@@ -165,61 +167,52 @@ pub fn applies(name: &str, kind: QueueType) -> bool {
     ARGUMENTS.iter().find(|(known, ..)| *known == name).is_none_or(|(_, kinds, _)| kinds.contains(&kind))
 }
 
-/// `what` is the queue or exchange, as error texts name it.
-pub fn invalid(name: &str, what: &str, reason: &str) -> ProtocolError {
-    ProtocolError::precondition(format!("invalid arg '{name}' for {what}: {reason}"))
-}
-
-pub fn wrong_queue_type(name: &str, what: &str, kind: QueueType) -> ProtocolError {
-    ProtocolError::precondition(format!("invalid arg '{name}' for {what} of queue type rabbit_{}_queue", kind.name()))
-}
-
 /// Checks an argument that names an exchange or a queue.
-pub fn check_reference(name: &str, arguments: Table<'_>, what: &str) -> Result<(), ProtocolError> {
+pub fn check_reference(name: &'static str, arguments: Table<'_>, what: &Resource) -> Result<(), ArgumentError> {
     match arguments.get(name).filter(|value| value.as_str().is_none()) {
         Some(value) => {
-            Err(ProtocolError::precondition(format!("invalid type '{}' for arg '{name}' in {what}", value.type_name())))
+            Err(ArgumentError::InvalidReference { name, resource: what.clone(), type_name: value.type_name() })
         }
         None => Ok(()),
     }
 }
 
 /// The type that `arguments` ask for, if they do.
-pub fn queue_type(arguments: Table<'_>, what: &str) -> Result<Option<QueueType>, ProtocolError> {
+pub fn queue_type(arguments: Table<'_>, what: &Resource) -> Result<Option<QueueType>, ArgumentError> {
     match arguments.get("x-queue-type") {
         None | Some(Value::Text(b"undefined") | Value::Void) => Ok(None),
         Some(value) => match value.as_str().and_then(QueueType::from_name) {
-            None => Err(invalid("x-queue-type", what, &format!("\"unsupported queue type '{value}'\""))),
+            None => Err(ValueProblem::UnknownQueueType(value.to_string()).of("x-queue-type", what)),
             kind => Ok(kind),
         },
     }
 }
 
 /// Checks the arguments of a new queue.
-pub fn check(kind: QueueType, arguments: Table<'_>, what: &str) -> Result<(), ProtocolError> {
+pub fn check(kind: QueueType, arguments: Table<'_>, what: &Resource) -> Result<(), ArgumentError> {
     check_reference("x-dead-letter-exchange", arguments, what)?;
     for &(name, kinds, check) in ARGUMENTS {
         let Some(value) = arguments.get(name) else { continue };
         if !kinds.contains(&kind) {
-            return Err(wrong_queue_type(name, what, kind));
+            return Err(ArgumentError::WrongQueueType { name, queue: what.clone(), kind });
         }
         let is_limit = value.as_integer().is_some() || value == Value::text(UNLIMITED);
         let check = if (name, kind) == ("x-delivery-limit", Classic) && !is_limit { Check::Count } else { check };
-        check.apply(value).map_err(|reason| invalid(name, what, &reason))?;
+        check.apply(value).map_err(|problem| problem.of(name, what))?;
     }
     let has = |name| arguments.get(name).is_some();
     let number = |name| arguments.get(name).and_then(|value| value.as_integer());
     if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
-        return Err(invalid("x-dead-letter-routing-key", what, "routing_key_but_no_dlx_defined"));
+        return Err(ValueProblem::NoDeadLetterExchange.of("x-dead-letter-routing-key", what));
     }
     if number("x-delayed-retry-min").zip(number("x-delayed-retry-max")).is_some_and(|(min, max)| max < min) {
-        return Err(invalid("x-delayed-retry-max", what, "\"it is less than x-delayed-retry-min\""));
+        return Err(ValueProblem::BelowRetryMinimum.of("x-delayed-retry-max", what));
     }
     if number("x-stream-max-segment-size-bytes").is_some_and(|size| size > 3_000_000_000) {
-        return Err(ProtocolError::precondition("Exceeded max value for x-stream-max-segment-size-bytes"));
+        return Err(ArgumentError::SegmentTooLarge);
     }
     if kind == Stream && number("x-stream-filter-size-bytes").is_some_and(|size| !(16..=255).contains(&size)) {
-        return Err(ProtocolError::precondition("Invalid value for  x-stream-filter-size-bytes"));
+        return Err(ArgumentError::FilterSizeOutOfRange);
     }
     Ok(())
 }
@@ -229,32 +222,29 @@ pub fn check_equivalent(
     kind: QueueType,
     current: Table<'_>,
     received: Table<'_>,
-    what: &str,
-) -> Result<(), ProtocolError> {
+    what: &Resource,
+) -> Result<(), ArgumentError> {
     let mut names = ARGUMENTS.iter().filter(|(_, kinds, _)| kinds.contains(&kind));
     names.try_for_each(|(name, ..)| check_same(name, current.get(name), received.get(name), what))
 }
 
 /// Compares one argument or flag of a redeclaration.
 pub fn check_same(
-    name: &str,
+    name: &'static str,
     current: Option<Value<'_>>,
     received: Option<Value<'_>>,
-    what: &str,
-) -> Result<(), ProtocolError> {
-    let in_full = |value: Option<Value<'_>>| {
-        value.map_or("none".into(), |value| format!("the value '{value}' of type '{}'", value.type_name()))
-    };
-    let (received, current) = match (received, current) {
-        (None, None) => return Ok(()),
-        (Some(received), Some(current)) if received.equivalent(&current) => return Ok(()),
-        (Some(received), Some(current)) if is_same_however_spelt(name, received, current) => return Ok(()),
-        (Some(received), Some(current)) => (format!("'{received}'"), format!("'{current}'")),
-        (received, current) => (in_full(received), in_full(current)),
-    };
-    Err(ProtocolError::precondition(format!(
-        "inequivalent arg '{name}' for {what}: received {received} but current is {current}"
-    )))
+    what: &Resource,
+) -> Result<(), ArgumentError> {
+    match (received, current) {
+        (None, None) => Ok(()),
+        (Some(one), Some(other)) if one.equivalent(&other) || is_same_however_spelt(name, one, other) => Ok(()),
+        _ => Err(ArgumentError::Inequivalent {
+            name,
+            resource: what.clone(),
+            received: received.map(Into::into),
+            current: current.map(Into::into),
+        }),
+    }
 }
 
 fn is_same_however_spelt(name: &str, one: Value<'_>, other: Value<'_>) -> bool {
@@ -265,28 +255,30 @@ fn is_same_however_spelt(name: &str, one: Value<'_>, other: Value<'_>) -> bool {
     }
 }
 
-const SECOND: Millis = 1000;
-const MINUTE: Millis = 60 * SECOND;
-const HOUR: Millis = 60 * MINUTE;
-const DAY: Millis = 24 * HOUR;
+const SECOND: u64 = 1000;
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+const DAY: u64 = 24 * HOUR;
 
 /// A whole number followed by one of `units`.
-fn parse_span(text: &str, units: &[(&str, Millis)]) -> Option<Millis> {
+fn parse_span(text: &str, units: &[(&str, u64)]) -> Option<Millis> {
     let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
-    number.parse::<Millis>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit)?.1)
+    number.parse::<u64>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit)?.1).map(Millis::new)
 }
 
 /// A stream's age, such as `7D`.
 pub fn parse_age(text: &str) -> Option<Millis> {
     let units = [("s", SECOND), ("m", MINUTE), ("h", HOUR), ("D", DAY), ("M", 30 * DAY), ("Y", 365 * DAY)];
-    parse_span(text, &units).filter(|age| *age > 0)
+    parse_span(text, &units).filter(|age| *age > Millis::ZERO)
 }
 
 /// The steps of `x-retry-delays`.
 pub fn parse_ladder(value: Value<'_>) -> Option<Vec<Millis>> {
     let units = [("", 1), ("ms", 1), ("s", SECOND), ("m", MINUTE), ("h", HOUR), ("d", DAY)];
     let steps: Vec<Millis> = match value {
-        Value::Array(steps) => steps.iter().map(|step| step.as_integer()?.try_into().ok()).collect::<Option<_>>()?,
+        Value::Array(steps) => {
+            steps.iter().map(|step| step.as_integer()?.try_into().ok().map(Millis::new)).collect::<Option<_>>()?
+        }
         text => {
             let text = text.as_str()?.to_ascii_lowercase();
             let words =

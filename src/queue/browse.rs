@@ -2,12 +2,13 @@
 
 use std::task::Waker;
 
-use super::lane::{ARRIVAL_SHIFT, Place, weight};
+use super::lane::{Place, time_of_arrival, weight};
 use super::paging::Purpose;
 use super::{Lease, Queue, Turn};
-use crate::message::{Message, Millis};
+use crate::message::Message;
 use crate::selector::Filter;
 use crate::store::Seq;
+use crate::time::Timestamp;
 
 /// The most bytes that one slice takes out.
 const SLICE_BYTES: usize = 1 << 20;
@@ -24,7 +25,7 @@ pub struct Browse {
 pub struct Browsed {
     pub message: Message,
     pub redelivered: bool,
-    pub enqueued_at: Millis,
+    pub enqueued_at: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +46,15 @@ impl Browse {
 
 impl Queue {
     pub fn start_browsing(&self) -> Browse {
-        Browse { remaining: self.lanes.iter().rev().map(|lane| (lane.priority(), 0..lane.end)).collect() }
+        Browse { remaining: self.lanes.iter().rev().map(|lane| (lane.priority(), Seq::FIRST..lane.end)).collect() }
     }
 
     /// When the oldest of the lanes' first messages was enqueued.
-    pub fn oldest_head(&self) -> Option<Millis> {
+    pub fn oldest_head(&self) -> Option<Timestamp> {
         self.lanes
             .iter()
             .filter_map(|lane| lane.head.filter(|head| lane.ready.first() == Some(head.seq)))
-            .map(|head| head.arrival >> ARRIVAL_SHIFT)
+            .map(|head| time_of_arrival(head.arrival))
             .min()
     }
 

@@ -15,7 +15,8 @@ use slotmap::SlotMap;
 use super::dispatch::Scan;
 use super::lane::Place;
 use super::stream::Start;
-use super::{Address, Lease, Mailbox, Notice, Queue, QueueType, Turn};
+use super::{ConsumerAddress, Lease, Mailbox, Notice, Queue, QueueType, Turn};
+use crate::ids::ConnectionId;
 use crate::message::FieldTable;
 use crate::selector::Filter;
 use crate::sys::hash::RandomState;
@@ -30,7 +31,7 @@ const MAX_SCANNING_TIMES_LANES: usize = 110_000;
 
 /// Why a queue takes no further consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum SubscribeRefusal {
     ExclusiveUse,
     /// It has this many with a filter or a stream offset.
     Scanning(usize),
@@ -40,13 +41,13 @@ pub enum Refusal {
 
 /// A channel's prefetch limit, which its consumers on all queues share.
 #[derive(Debug, Default)]
-pub struct Window {
+pub struct PrefetchWindow {
     /// 0 for no limit.
     limit: AtomicU32,
     used: AtomicU32,
 }
 
-impl Window {
+impl PrefetchWindow {
     pub fn set_limit(&self, limit: u16) {
         self.limit.store(limit.into(), SeqCst);
     }
@@ -80,15 +81,15 @@ impl Window {
 #[derive(Debug)]
 pub struct Subscription {
     pub mailbox: Arc<Mailbox>,
-    pub address: Address,
+    pub address: ConsumerAddress,
     /// The connection's number, for those who list consumers.
-    pub connection: u64,
+    pub connection: ConnectionId,
     pub tag: Arc<str>,
     pub no_ack: bool,
     pub exclusive: bool,
     /// 0 for no limit.
     pub prefetch: u16,
-    pub window: Arc<Window>,
+    pub window: Arc<PrefetchWindow>,
     pub priority: i64,
     pub arguments: FieldTable,
 }
@@ -253,7 +254,7 @@ impl Queue {
     }
 
     /// Whether it has had consumers and has none now, which is when an auto-delete queue goes.
-    pub fn is_deserted(&self) -> bool {
+    pub fn has_lost_its_consumers(&self) -> bool {
         self.consumers.ever_had_one && self.consumers.is_empty()
     }
 
@@ -263,16 +264,16 @@ impl Queue {
         subscription: Subscription,
         filter: Option<Filter>,
         start: Option<Start>,
-    ) -> Result<ConsumerKey, Refusal> {
+    ) -> Result<ConsumerKey, SubscribeRefusal> {
         let Subscription { exclusive, priority, .. } = subscription;
         let ring = self.consumers.ring_index(priority);
         let max_scanning = MAX_SCANNING.min(MAX_SCANNING_TIMES_LANES / (usize::from(self.settings.max_priority) + 1));
         if self.consumers.has_exclusive || exclusive && (!self.consumers.is_empty() || self.settings.single_active) {
-            return Err(Refusal::ExclusiveUse);
+            return Err(SubscribeRefusal::ExclusiveUse);
         } else if (start.is_some() || filter.is_some()) && self.consumers.scanning.len() >= max_scanning {
-            return Err(Refusal::Scanning(max_scanning));
+            return Err(SubscribeRefusal::Scanning(max_scanning));
         } else if ring.is_err() && self.consumers.rings.len() >= MAX_PRIORITIES {
-            return Err(Refusal::Priorities(MAX_PRIORITIES));
+            return Err(SubscribeRefusal::Priorities(MAX_PRIORITIES));
         }
         let scan = match start {
             Some(start) => Some(self.stream_scan(start, filter)),

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{
-    FieldArray, FieldTable, Lineage, Mark, Message, Millis, Parts, Properties, Property, Table, Value,
-};
+use crate::message::{FieldArray, FieldTable, Lineage, Mark, Message, Parts, Properties, Property, Table, Value};
+use crate::time::WallTime;
 
 /// Past this many bytes, the oldest deaths are left out of a history.
 const MAX_HISTORY: usize = 64 << 10;
@@ -38,7 +37,7 @@ impl Reason {
 
 /// Where a queue's dead letters go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct DeadLetterTarget {
     pub exchange: Box<str>,
     pub routing_key: Option<Box<[u8]>>,
     /// Keep a dead letter that no queue takes, and try again.
@@ -103,13 +102,13 @@ pub fn would_cycle(message: &Message, queue: &str) -> bool {
     deaths(message).take_while(|death| !says(*death, "reason", "rejected")).any(|death| says(death, "queue", queue))
 }
 
-/// The message that goes to `target` when `message` dies in `queue`. `now` is by the wall clock.
+/// The message that goes to `target` when `message` dies in `queue`.
 pub fn record_death(
     message: &Message,
     queue: &str,
     reason: Reason,
-    target: &Target,
-    now: Millis,
+    target: &DeadLetterTarget,
+    now: WallTime,
     lineage: Lineage,
 ) -> Message {
     let (properties, reason) = (message.properties(), reason.name());
@@ -155,7 +154,7 @@ pub fn record_death(
     message.derive(parts, without, lineage).marked(Mark::Died)
 }
 
-fn first_death(message: &Message, queue: &str, reason: &str, now: Millis) -> FieldTable {
+fn first_death(message: &Message, queue: &str, reason: &str, now: WallTime) -> FieldTable {
     let mut keys = FieldArray::default();
     keys.push(Value::Text(message.routing_key()));
     if let Some(Value::Array(copies)) = message.properties().header("CC").filter(|_| message.has(Mark::Copied)) {
@@ -167,7 +166,7 @@ fn first_death(message: &Message, queue: &str, reason: &str, now: Millis) -> Fie
         ("count", Value::I64(1)),
         ("reason", Value::text(reason)),
         ("queue", Value::text(queue)),
-        ("time", Value::Timestamp(now / 1000)),
+        ("time", Value::Timestamp(now.as_secs())),
         ("exchange", Value::Text(message.exchange())),
         ("routing-keys", Value::Array(keys.view())),
     ];

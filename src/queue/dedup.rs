@@ -13,8 +13,9 @@ use super::arguments::{self, MAX_TIME};
 use super::lane::Place;
 use super::{Queue, Turn};
 use crate::collections::{Digest, SeqMap, ShardedMap};
-use crate::message::{Message, Millis, Property, Value};
+use crate::message::{Message, Property, Value};
 use crate::store::{Item, LaneId, Ops, OwnerId, Seq};
+use crate::time::{Deadline, Millis, Timestamp};
 use crate::wire::Reader;
 
 /// The lane of the keys: one past the priorities.
@@ -26,10 +27,10 @@ pub const KEY_BYTES: u64 = 80;
 /// How many keys one call looks at.
 const SLICE: usize = 2048;
 /// Expired keys are freed this much later, many at a time. They stop counting at once.
-const SWEEP_DELAY: Millis = 500;
+const SWEEP_DELAY: Millis = Millis::new(500);
 
 /// A memory alarm waits this long for keys to expire, rather than have them forgotten early.
-const WORTH_WAITING: Millis = 5 * 60_000;
+const WORTH_WAITING: Millis = Millis::from_mins(5);
 
 /// The digest of a header's value. Integers of any width are alike, and differ from their digits as text.
 pub fn digest(value: Value<'_>) -> Option<u128> {
@@ -69,7 +70,7 @@ impl Rule {
             header => properties.header(header)?,
         };
         let own_ttl = if self.follows_message() { None } else { properties.header(TTL_HEADER) };
-        let own_ttl = own_ttl.and_then(arguments::any_number).map(|ttl| (ttl.max(0) as Millis).min(MAX_TIME));
+        let own_ttl = own_ttl.and_then(arguments::any_number).map(|ttl| Millis::from_signed(ttl).min(MAX_TIME));
         Some(Key { digest: digest(value)?.to_be_bytes(), own_ttl, stored })
     }
 
@@ -85,11 +86,11 @@ struct Known(u64);
 
 impl Known {
     fn new(seq: Seq, stored: bool) -> Self {
-        Self(seq << 1 | u64::from(stored))
+        Self(seq.get() << 1 | u64::from(stored))
     }
 
     fn seq(self) -> Seq {
-        self.0 >> 1
+        Seq::new(self.0 >> 1)
     }
 
     fn is_stored(self) -> bool {
@@ -101,18 +102,18 @@ impl Known {
 struct Windowed {
     digest: Digest,
     /// When it arrived. With [`OWN_TTL`] set, the last moment at which it counts.
-    time: Millis,
+    time: u64,
 }
 
-const OWN_TTL: Millis = 1 << 63;
+const OWN_TTL: u64 = 1 << 63;
 
 impl Windowed {
-    fn own_end(self) -> Option<Millis> {
-        (self.time & OWN_TTL != 0).then_some(self.time & !OWN_TTL)
+    fn own_end(self) -> Option<Deadline> {
+        (self.time & OWN_TTL != 0).then_some(Deadline::new(self.time & !OWN_TTL))
     }
 
-    fn end(self, rule: &Rule) -> Millis {
-        self.own_end().unwrap_or_else(|| rule.ttl.map_or(Millis::MAX, |ttl| self.time.saturating_add(ttl)))
+    fn end(self, rule: &Rule) -> Deadline {
+        self.own_end().unwrap_or_else(|| rule.ttl.map_or(Deadline::NEVER, |ttl| Timestamp::new(self.time) + ttl))
     }
 }
 
@@ -122,10 +123,10 @@ pub struct Keys {
     /// Whether any key has been stored, so that forgetting one has to be.
     stored: bool,
     known: ShardedMap<Known>,
-    window: SeqMap<Windowed>,
+    window: SeqMap<Seq, Windowed>,
     /// Before this the window has only keys with their own time to live.
     swept: Seq,
-    own_ends: BTreeSet<(Millis, Seq)>,
+    own_ends: BTreeSet<(Deadline, Seq)>,
     /// A size that a lack of memory has forced on the window, until it has shrunk to that.
     forced_size: Option<u64>,
     by_message: BTreeMap<Place, (Seq, Digest)>,
@@ -137,10 +138,10 @@ impl Keys {
     pub fn new(owner: OwnerId, end: Seq) -> Self {
         Self {
             lane: LaneId { owner, lane: LANE },
-            stored: end > 0,
+            stored: end > Seq::FIRST,
             known: ShardedMap::default(),
             window: SeqMap::default(),
-            swept: 0,
+            swept: Seq::FIRST,
             own_ends: BTreeSet::new(),
             forced_size: None,
             by_message: BTreeMap::new(),
@@ -152,9 +153,9 @@ impl Keys {
     pub fn recover(&mut self, item: &Item) {
         let mut reader = Reader::new(&item.payload);
         let Ok(digest) = reader.array() else { return };
-        let own_ttl = if reader.rest().len() == size_of::<Millis>() { reader.u64().ok() } else { None };
-        let place = reader.u8().and_then(|priority| Ok(Place { priority, seq: reader.u64()? })).ok();
-        self.index(Key { digest, own_ttl, stored: true }, item.seq, item.time, place);
+        let own_ttl = if reader.rest().len() == size_of::<u64>() { reader.u64().ok().map(Millis::new) } else { None };
+        let place = reader.u8().and_then(|priority| Ok(Place { priority, seq: Seq::new(reader.u64()?) })).ok();
+        self.index(Key { digest, own_ttl, stored: true }, item.seq, Timestamp::new(item.time), place);
     }
 
     pub fn len(&self) -> usize {
@@ -168,7 +169,7 @@ impl Keys {
     /// Whether `key` is remembered, and would still be after `coming` more keys.
     ///
     /// A persistent message is no duplicate of a transient one, which a restart would lose after both were confirmed.
-    pub fn has_seen(&self, key: &Key, rule: &Rule, now: Millis, coming: usize) -> bool {
+    pub fn has_seen(&self, key: &Key, rule: &Rule, now: Timestamp, coming: usize) -> bool {
         let Some(known) = self.known.get(&key.digest).filter(|known| known.is_stored() || !key.stored) else {
             return false;
         };
@@ -186,7 +187,7 @@ impl Keys {
     }
 
     /// Adds a key, in the place of any that it had before. With `message`, it lasts while that is in its queue.
-    pub fn remember(&mut self, key: Key, message: Option<Place>, rule: &Rule, now: Millis, journal: &mut Ops) {
+    pub fn remember(&mut self, key: Key, message: Option<Place>, rule: &Rule, now: Timestamp, journal: &mut Ops) {
         let seq = self.end;
         self.end += 1;
         if let Some(replaced) = self.index(key, seq, now, message) {
@@ -196,36 +197,36 @@ impl Keys {
             let mut payload = key.digest.to_vec();
             if let Some(place) = message {
                 payload.put_u8(place.priority);
-                payload.put_u64(place.seq);
+                payload.put_u64(place.seq.get());
             } else if let Some(ttl) = key.own_ttl {
-                payload.put_u64(ttl);
+                payload.put_u64(ttl.get());
             }
-            journal.enqueue(self.lane, seq, now, 0, &Bytes::from(payload));
+            journal.enqueue(self.lane, seq, now.get(), 0, &Bytes::from(payload));
             self.stored = true;
         }
         // More than one, so that a publisher cannot outrun the sweep.
         self.forget_oldest(Some(rule), now, 2, journal);
     }
 
-    fn index(&mut self, key: Key, seq: Seq, time: Millis, message: Option<Place>) -> Option<Known> {
+    fn index(&mut self, key: Key, seq: Seq, time: Timestamp, message: Option<Place>) -> Option<Known> {
         let Key { digest, own_ttl, stored } = key;
         match (message, own_ttl) {
             (Some(place), _) => _ = self.by_message.insert(place, (seq, digest)),
             (None, Some(ttl)) => {
                 self.own_ends.insert((time + ttl, seq));
-                self.window.insert(seq, Windowed { digest, time: (time + ttl) | OWN_TTL });
+                self.window.insert(seq, Windowed { digest, time: (time + ttl).get() | OWN_TTL });
             }
-            (None, None) => self.window.insert(seq, Windowed { digest, time }),
+            (None, None) => self.window.insert(seq, Windowed { digest, time: time.get() }),
         }
         self.known.insert(digest, Known::new(seq, stored))
     }
 
     /// Frees a slice of the keys that no longer count. `rule` is `None` once deduplication is off.
-    pub fn sweep(&mut self, rule: Option<&Rule>, now: Millis, journal: &mut Ops) {
+    pub fn sweep(&mut self, rule: Option<&Rule>, now: Timestamp, journal: &mut Ops) {
         self.forget_oldest(rule, now, SLICE, journal);
     }
 
-    fn forget_oldest(&mut self, rule: Option<&Rule>, now: Millis, limit: usize, journal: &mut Ops) {
+    fn forget_oldest(&mut self, rule: Option<&Rule>, now: Timestamp, limit: usize, journal: &mut Ops) {
         let rule = rule.filter(|rule| !rule.follows_message());
         let size = rule.map_or(0, |rule| self.size(rule));
         for _ in 0..limit {
@@ -254,22 +255,25 @@ impl Keys {
     }
 
     /// When [`Self::sweep`] next has something to do.
-    pub fn next_sweep(&self, rule: Option<&Rule>) -> Option<Millis> {
-        self.window.first()?;
+    pub fn next_sweep(&self, rule: Option<&Rule>) -> Deadline {
+        if self.window.first().is_none() {
+            return Deadline::NEVER;
+        }
         let Some(rule) = rule.filter(|rule| !rule.follows_message() && self.window.len() as u64 <= self.size(rule))
         else {
-            return Some(0);
+            return Deadline::AT_ONCE;
         };
         let by_rule = self.window.iter_from(self.swept).next().filter(|_| rule.ttl.is_some());
-        let by_rule = by_rule.map(|(_, windowed)| if windowed.own_end().is_some() { 0 } else { windowed.end(rule) });
+        let by_rule = by_rule
+            .map(|(_, windowed)| if windowed.own_end().is_some() { Deadline::AT_ONCE } else { windowed.end(rule) });
         let by_message = self.own_ends.first().map(|(end, _)| *end);
-        by_rule.into_iter().chain(by_message).min().map(|end| end.saturating_add(SWEEP_DELAY))
+        by_rule.into_iter().chain(by_message).min().map_or(Deadline::NEVER, |end| end + SWEEP_DELAY)
     }
 
     /// How many keys the window has, if they would stay for long without publishes. The middle one speaks for all.
-    pub fn lasting(&self, rule: &Rule, now: Millis) -> u64 {
+    pub fn lasting(&self, rule: &Rule, now: Timestamp) -> u64 {
         let Some((first, oldest)) = self.window.first() else { return 0 };
-        let middle = self.window.iter_from(first.midpoint(self.end)).next().map_or(oldest, |(_, middle)| middle);
+        let middle = self.window.iter_from(first + (self.end - first) / 2).next().map_or(oldest, |(_, middle)| middle);
         if middle.end(rule) > now + WORTH_WAITING { self.window.len() as u64 } else { 0 }
     }
 
@@ -330,7 +334,7 @@ impl Queue {
     }
 
     /// See [`Keys::lasting`].
-    pub fn lasting_keys(&self, now: Millis) -> u64 {
+    pub fn lasting_keys(&self, now: Timestamp) -> u64 {
         self.dedup.as_ref().zip(self.settings.dedup.as_ref()).map_or(0, |(keys, rule)| keys.lasting(rule, now))
     }
 
@@ -349,7 +353,7 @@ impl Queue {
 
     pub(super) fn remember_key(&mut self, key: Key, place: Place, turn: &mut Turn) {
         if let Some(rule) = &self.settings.dedup {
-            let keys = self.dedup.get_or_insert_with(|| Box::new(Keys::new(self.id, 0)));
+            let keys = self.dedup.get_or_insert_with(|| Box::new(Keys::new(self.id, Seq::FIRST)));
             keys.remember(key, rule.follows_message().then_some(place), rule, turn.now, &mut turn.journal);
         }
     }
@@ -374,11 +378,10 @@ impl Queue {
     pub(super) fn sweep_keys(&mut self, turn: &mut Turn) {
         let Some(keys) = &mut self.dedup else { return };
         let rule = self.settings.dedup.as_deref();
-        if keys.next_sweep(rule).is_some_and(|due| due <= turn.now) {
+        if keys.next_sweep(rule) <= turn.now {
             keys.sweep(rule, turn.now, &mut turn.journal);
         }
-        if let Some(due) = keys.next_sweep(rule) {
-            self.due_by(due);
-        }
+        let due = keys.next_sweep(rule);
+        self.due_by(due);
     }
 }

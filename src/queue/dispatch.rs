@@ -11,6 +11,7 @@ use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
 use crate::collections::RangeSet;
 use crate::selector::Filter;
 use crate::store::Seq;
+use crate::time::Deadline;
 
 /// A quorum queue serves this many high-priority messages for each older one of normal priority.
 const HIGH_PRIORITY_WEIGHT: u8 = 2;
@@ -139,7 +140,7 @@ impl Queue {
             passed.into_iter().rev().for_each(|key| keys.push_front(key));
         }
         if is_cut_short || may_have_freed {
-            self.due_by(turn.now);
+            self.due_by(Deadline::at(turn.now));
         }
         !is_cut_short
     }
@@ -282,7 +283,7 @@ impl Queue {
             };
         }
         for index in 0..self.lanes.len() {
-            match self.available_from(index, 0, turn) {
+            match self.available_from(index, Seq::FIRST, turn) {
                 Next::Nothing => {}
                 Next::Found(0, high) if self.lanes.len() == 2 && self.settings.kind == QueueType::Quorum => {
                     return self.share_between_priorities(high, turn);
@@ -295,8 +296,11 @@ impl Queue {
 
     /// Lets a quorum queue's normal messages through among newer high-priority ones.
     fn share_between_priorities(&mut self, high: Seq, turn: &mut Turn) -> Next {
-        let normal =
-            if self.high_streak < HIGH_PRIORITY_WEIGHT { Next::Nothing } else { self.available_from(1, 0, turn) };
+        let normal = if self.high_streak < HIGH_PRIORITY_WEIGHT {
+            Next::Nothing
+        } else {
+            self.available_from(1, Seq::FIRST, turn)
+        };
         let Next::Found(_, normal) = normal else { return Next::Found(0, high) };
         match (self.peek(0, high), self.peek(1, normal)) {
             (Some(high), Some(older)) if older.arrival < high.arrival => Next::Found(1, normal),

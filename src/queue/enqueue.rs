@@ -1,9 +1,10 @@
 //! Taking a message in: deduplication, the length limit's refusal, its lane, and the journal.
 
-use super::lane::{ARRIVAL_SHIFT, Entry};
+use super::lane::{CachedMessage, first_arrival_at};
 use super::{DropCause, Dropped, Overflow, Queue, QueueType, Turn};
 use crate::message::Message;
 use crate::store::Seq;
+use crate::time::Millis;
 
 /// How a message is to be taken in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,9 +76,11 @@ impl Queue {
         let is_stream = self.settings.kind == QueueType::Stream;
         let hidden = persistent && (admission.after_commit || key.is_some() || is_stream);
         // A message with no time to live gets its one chance now.
-        let hidden = hidden && (is_stream || self.settings.message_ttl != Some(0) && message.expiration() != Some(0));
+        let hidden = hidden
+            && (is_stream
+                || self.settings.message_ttl != Some(Millis::ZERO) && message.expiration() != Some(Millis::ZERO));
         let (index, seq) =
-            self.append(Entry { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
+            self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
         if hidden {
             self.lanes[index].fence(seq, turn.ticket);
         }
@@ -90,13 +93,13 @@ impl Queue {
 
     /// Adds an entry at the end of its lane, as of now unless it has an arrival. Returns the lane and the place.
     #[inline(always)]
-    pub(super) fn append(&mut self, mut entry: Entry, turn: &mut Turn) -> (usize, Seq) {
+    pub(super) fn append(&mut self, mut entry: CachedMessage, turn: &mut Turn) -> (usize, Seq) {
         let priority = self.settings.lane_of(&entry.message);
         let index = self.lane_for(priority);
         let (lane, arrivals) = (&mut self.lanes[index], &mut self.arrivals);
         let seq = lane.end;
         if entry.arrival == 0 {
-            let now = turn.now << ARRIVAL_SHIFT;
+            let now = first_arrival_at(turn.now);
             if now > arrivals.last {
                 arrivals.last_batch = Some(seq);
             }

@@ -318,12 +318,15 @@ mod tests {
     use super::*;
     use crate::message::{FieldTable, Properties, Value};
     use crate::queue::{Admission, Got, Settings};
+    use crate::store::OwnerId;
+    use crate::time::Timestamp;
 
     #[test]
     fn messages_dropped_from_behind_a_stuck_group_stop_counting_towards_the_limit() {
         let settings = Settings { groups: Some("".into()), max_length: Some(3), ..Settings::default() };
-        let (mut queue, turn) = (Queue::new(1, false, settings, 1), &mut Turn::default());
-        (turn.now, turn.allowance) = (1, usize::MAX);
+        let (mut queue, turn) = (Queue::new(OwnerId::new(1), false, settings, Timestamp::new(1)), &mut Turn::default());
+        turn.now = Timestamp::new(1);
+        turn.allowance = usize::MAX;
         let headers = FieldTable::new().with("x-group-id", Value::text("stuck"));
         let message = Message::new(b"", b"", Properties::trusted(&[0, 0]), b"").with_headers(headers.view());
         for number in 0..20 {

@@ -4,11 +4,23 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use crate::collections::{RangeSet, SeqMap};
-use crate::message::{Message, Millis};
+use crate::message::Message;
 use crate::store::{LaneId, Seq, Ticket};
+use crate::time::{Millis, Timestamp};
 
 /// An arrival is a time in milliseconds, shifted by this to make room for order within one.
-pub const ARRIVAL_SHIFT: u32 = 10;
+const ARRIVAL_SHIFT: u32 = 10;
+
+/// The first arrival that a message enqueued at `time` can have.
+#[inline(always)]
+pub fn first_arrival_at(time: Timestamp) -> u64 {
+    time.get().saturating_mul(1 << ARRIVAL_SHIFT)
+}
+
+#[inline(always)]
+pub fn time_of_arrival(arrival: u64) -> Timestamp {
+    Timestamp::new(arrival >> ARRIVAL_SHIFT)
+}
 
 /// Where a message is in its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,7 +31,7 @@ pub struct Place {
 
 /// A message in memory.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct CachedMessage {
     pub message: Message,
     pub arrival: u64,
     /// The size of its body.
@@ -31,17 +43,17 @@ pub struct Entry {
     pub spilled: bool,
 }
 
-impl Entry {
+impl CachedMessage {
     #[inline]
-    pub fn time(&self) -> Millis {
-        self.arrival >> ARRIVAL_SHIFT
+    pub fn time(&self) -> Timestamp {
+        time_of_arrival(self.arrival)
     }
 }
 
 /// The memory that keeping `message` in a queue takes.
 #[inline]
 pub fn weight(message: &Message) -> usize {
-    message.bytes().len() + size_of::<(Seq, Entry)>()
+    message.bytes().len() + size_of::<(Seq, CachedMessage)>()
 }
 
 /// What is remembered of a lane's first message, so that it need not stay in memory.
@@ -74,7 +86,7 @@ pub struct Lane {
     pub redelivered_below: Seq,
     /// The persistent messages before this can be paged in.
     pub folded: Seq,
-    pub cache: SeqMap<Entry>,
+    pub cache: SeqMap<Seq, CachedMessage>,
     /// The weight of the cache.
     pub resident: usize,
     /// The return counts of messages that are not in the cache.
@@ -97,19 +109,19 @@ impl Lane {
             ready: RangeSet::default(),
             delayed: RangeSet::default(),
             dead: RangeSet::default(),
-            end: 0,
-            recovered_end: 0,
-            redelivered_below: 0,
-            folded: 0,
+            end: Seq::FIRST,
+            recovered_end: Seq::FIRST,
+            redelivered_below: Seq::FIRST,
+            folded: Seq::FIRST,
             cache: SeqMap::default(),
             resident: 0,
             returns: BTreeMap::new(),
             head: None,
             peeked: None,
-            last_page: 0..0,
+            last_page: Seq::FIRST..Seq::FIRST,
             fences: VecDeque::new(),
             eligible: RangeSet::default(),
-            scanned: 0,
+            scanned: Seq::FIRST,
         }
     }
 
@@ -130,13 +142,13 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn keep(&mut self, seq: Seq, entry: Entry) {
+    pub fn keep(&mut self, seq: Seq, entry: CachedMessage) {
         self.resident += weight(&entry.message);
         self.cache.insert(seq, entry);
     }
 
     #[inline(always)]
-    pub fn uncache(&mut self, seq: Seq) -> Option<Entry> {
+    pub fn uncache(&mut self, seq: Seq) -> Option<CachedMessage> {
         self.cache.remove(seq).inspect(|entry| self.resident -= weight(&entry.message))
     }
 

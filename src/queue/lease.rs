@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::lane::{Entry, Place};
+use super::lane::{CachedMessage, Place};
 use crate::message::{Mark, Message, Properties, Value};
 use crate::store::Seq;
 
@@ -45,14 +45,14 @@ impl Lease {
     }
 
     #[inline]
-    pub(super) fn new(Place { priority, seq }: Place, entry: Entry) -> Self {
-        let Entry { message, arrival, size, returns, persistent, spilled } = entry;
+    pub(super) fn new(Place { priority, seq }: Place, entry: CachedMessage) -> Self {
+        let CachedMessage { message, arrival, size, returns, persistent, spilled } = entry;
         Self { message, seq, arrival, size, returns, priority, persistent, spilled, ..Self::default() }
     }
 
-    pub(super) fn into_entry(self) -> Entry {
+    pub(super) fn into_entry(self) -> CachedMessage {
         let Self { message, arrival, size, returns, persistent, spilled, .. } = self;
-        Entry { message, arrival, size, returns, persistent, spilled }
+        CachedMessage { message, arrival, size, returns, persistent, spilled }
     }
 
     #[inline]
@@ -75,7 +75,7 @@ impl Lease {
         let (name, number) = match self.annotation {
             Annotation::None => return outgoing,
             Annotation::DeliveryCount => ("x-delivery-count", self.returns.into()),
-            Annotation::StreamOffset => ("x-stream-offset", self.seq as i64),
+            Annotation::StreamOffset => ("x-stream-offset", self.seq.get() as i64),
         };
         let properties = Properties::trusted(&outgoing);
         Cow::Owned(properties.with_headers(properties.headers().without(name).with(name, Value::I64(number)).view()))

@@ -3,16 +3,16 @@
 //! As in RabbitMQ, both look only at the head.
 
 use super::dead_letter::Reason;
-use super::lane::{ARRIVAL_SHIFT, Head, Lane};
+use super::lane::{Head, Lane, time_of_arrival};
 use super::paging::Purpose;
 use super::turn::CONGESTION_PAUSE;
 use super::{DropCause, Dropped, Overflow, Queue, QueueType, Turn};
-use crate::message::Millis;
 use crate::store::Seq;
+use crate::time::{Deadline, Millis, Timestamp};
 
 /// A queue that expires waits this much longer for a message that is about to. With `x-expires` equal to the
 /// time to live, the message that was published right after the declaration is then still dead-lettered.
-const EXPIRY_GRACE: Millis = 250;
+const EXPIRY_GRACE: Millis = Millis::new(250);
 /// After this many consumers had nothing to take, a turn stops asking them to make room.
 const MAX_PASSES: usize = 100_000;
 
@@ -35,13 +35,16 @@ impl Queue {
     }
 
     /// Whether a dead letter is unsent, or may have to be made before the queue itself expires.
-    pub(super) fn has_dead_letters_due(&self, now: Millis) -> bool {
-        let Some(end) = self.idle_until().filter(|_| self.settings.dead_letter.is_some()) else { return false };
+    pub(super) fn has_dead_letters_due(&self, now: Timestamp) -> bool {
+        let end = self.idle_until();
+        if end == Deadline::NEVER || self.settings.dead_letter.is_none() {
+            return false;
+        }
         let is_due = |lane: &Lane| {
             let Some(seq) = lane.ready.first() else { return false };
             lane.head.filter(|head| head.seq == seq).is_none_or(|head| {
                 let deadline = self.deadline(head.arrival, head.expiration);
-                deadline.is_some_and(|deadline| deadline <= now.max(end.saturating_add(EXPIRY_GRACE)))
+                deadline <= now || deadline <= end + EXPIRY_GRACE
             })
         };
         self.unsent().count > 0 || self.lanes.iter().any(is_due)
@@ -92,14 +95,13 @@ impl Queue {
             let Some(head) = lane.head.filter(|head| head.seq == seq) else {
                 return self.request_page(index, seq, Purpose::Quick, turn);
             };
-            match self.deadline(head.arrival, head.expiration) {
-                None => return,
-                // With no time to live, a message that was not delivered on arrival goes at once.
-                Some(deadline) if deadline >= turn.now && deadline > head.arrival >> ARRIVAL_SHIFT => {
-                    return self.due_by(deadline.saturating_add(1));
-                }
-                Some(_) if self.drop_message(index, seq, Reason::Expired, turn) => {}
-                Some(_) => return,
+            let deadline = self.deadline(head.arrival, head.expiration);
+            // With no time to live, a message that was not delivered on arrival goes at once.
+            if deadline >= turn.now && deadline > time_of_arrival(head.arrival) {
+                return self.due_by(deadline + Millis::TICK);
+            }
+            if !self.drop_message(index, seq, Reason::Expired, turn) {
+                return;
             }
         }
     }
@@ -142,7 +144,7 @@ impl Queue {
     pub(super) fn may_drop(&mut self, turn: &mut Turn) -> bool {
         let may = turn.step() && (self.settings.dead_letter.is_none() || turn.has_room_for_deaths());
         if !may {
-            self.due_by(turn.now);
+            self.due_by(Deadline::at(turn.now));
         }
         may
     }

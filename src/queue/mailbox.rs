@@ -18,7 +18,7 @@ const OVERFLOWING_BYTES: usize = 32 << 20;
 
 /// A consumer as its connection knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct ConsumerAddress {
     pub channel: u16,
     /// The channel's own number for the consumer.
     pub source: u32,
@@ -26,7 +26,7 @@ pub struct Address {
 
 #[derive(Debug)]
 pub struct Delivery {
-    pub to: Address,
+    pub to: ConsumerAddress,
     pub lease: Lease,
 }
 
@@ -42,13 +42,13 @@ pub enum Notice {
 pub struct Mail {
     pub deliveries: Vec<Delivery>,
     /// To be read after the deliveries.
-    pub notices: Vec<(Address, Notice)>,
+    pub notices: Vec<(ConsumerAddress, Notice)>,
     bytes: usize,
 }
 
 impl Mail {
     #[inline]
-    pub fn deliver(&mut self, to: Address, lease: Lease) {
+    pub fn deliver(&mut self, to: ConsumerAddress, lease: Lease) {
         self.bytes += lease.message.bytes().len() + size_of::<Delivery>();
         self.deliveries.push(Delivery { to, lease });
     }
@@ -70,7 +70,7 @@ pub struct Mailbox {
     /// While this is above 0 the mailbox counts as full. The lowest bit is the connection's own pause, and the rest
     /// counts the reviews that it has been asked for.
     holds: AtomicUsize,
-    rung: AtomicBool,
+    notified: AtomicBool,
     waker: AtomicWaker,
 }
 
@@ -101,7 +101,7 @@ impl Mailbox {
     /// Stops deliveries until the connection has looked over its consumers and what they hold.
     pub fn request_review(&self) {
         self.holds.fetch_add(2, SeqCst);
-        self.ring();
+        self.notify();
     }
 
     /// How many reviews have been asked for. One that begins after this call answers them all.
@@ -129,7 +129,7 @@ impl Mailbox {
         }
         self.bytes.store(mail.bytes, Relaxed);
         drop(mail);
-        self.ring();
+        self.notify();
     }
 
     pub fn take(&self) -> Mail {
@@ -147,29 +147,29 @@ impl Mailbox {
     }
 
     /// Wakes the connection, for mail or for anything else.
-    pub fn ring(&self) {
-        self.rung.store(true, SeqCst);
+    pub fn notify(&self) {
+        self.notified.store(true, SeqCst);
         self.waker.wake();
     }
 
-    /// For the connection's task, before it looks at its mail. Until it sleeps, a ring costs no wake-up.
-    pub fn attend(&self) {
+    /// For the connection's task, before it looks at its mail. Until it sleeps, a notification costs no wake-up.
+    pub fn clear_notification(&self) {
         self.waker.take();
-        self.rung.store(false, SeqCst);
+        self.notified.store(false, SeqCst);
     }
 
-    /// Has the next ring wake `waker`. Returns false if there has been one since [`Self::attend`].
-    pub fn sleep(&self, waker: &Waker) -> bool {
-        if self.rung.load(SeqCst) {
+    /// Has the next notification wake `waker`. Returns false if there has been one since [`Self::clear_notification`].
+    pub fn register_waker(&self, waker: &Waker) -> bool {
+        if self.notified.load(SeqCst) {
             return false;
         }
         self.waker.register(waker);
-        !self.rung.load(SeqCst)
+        !self.notified.load(SeqCst)
     }
 }
 
 impl Wake for Mailbox {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }

@@ -8,6 +8,7 @@
 //! until a retry, or a dead letter that is still *unsent*. Which messages are ready is kept as ranges of places; the messages themselves
 //! are only a cache of what the store holds.
 
+mod argument_error;
 pub mod arguments;
 mod browse;
 mod consumers;
@@ -40,25 +41,26 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
+pub use argument_error::{ArgumentError, ShownValue, ValueProblem};
 pub use browse::{Browse, Browsed, Choice};
-pub use consumers::{Consumer, ConsumerKey, Refusal, Subscription, Window};
+pub use consumers::{Consumer, ConsumerKey, PrefetchWindow, SubscribeRefusal, Subscription};
 pub use dispatch::Got;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
 pub use lane::Place;
 pub use lease::Lease;
-pub use mailbox::{Address, Delivery, Mail, Mailbox, Notice};
+pub use mailbox::{ConsumerAddress, Delivery, Mail, Mailbox, Notice};
 pub use paging::SMALL_WINDOW;
 pub use purge::Purge;
 pub use settings::{Overflow, PLUGIN_KEYS, QueueType, Settings, Sources};
-pub use settle::Outcome;
+pub use settle::Settlement;
 pub use stream::Start;
 pub use ttl::TtlHistory;
-pub use turn::{Load, Turn};
+pub use turn::{PageRequest, Turn};
 pub use unsent::{DeadLetter, Fetched, Pointer};
 
-use crate::message::Millis;
 use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
+use crate::time::{Deadline, Timestamp};
 use consumers::Consumers;
 use lane::Lane;
 
@@ -113,7 +115,7 @@ pub struct Queue {
     pub delayed: Tally,
     pub counters: Counters,
     /// When it was last declared, read from, or left by its last consumer.
-    last_used: Millis,
+    last_used: Timestamp,
     arrivals: enqueue::Arrivals,
     paging: paging::Paging,
     pacing: pacing::Pacing,
@@ -136,11 +138,11 @@ pub struct Queue {
     /// Callers that were told to wait for a page or a commit.
     waiters: Vec<Waker>,
     /// When work that was put off, or that falls due, needs a turn.
-    due: Option<Millis>,
+    due: Deadline,
 }
 
 impl Queue {
-    pub fn new(id: OwnerId, journaled: bool, settings: Settings, now: Millis) -> Self {
+    pub fn new(id: OwnerId, journaled: bool, settings: Settings, now: Timestamp) -> Self {
         let mut queue = Self {
             id,
             journaled,
@@ -166,7 +168,7 @@ impl Queue {
             high_streak: 0,
             refilled: false,
             waiters: Vec::new(),
-            due: None,
+            due: Deadline::NEVER,
         };
         queue.configure(settings, &mut Turn::default());
         queue
@@ -215,22 +217,25 @@ impl Queue {
     }
 
     /// Puts off the queue's own expiry.
-    pub fn touch(&mut self, now: Millis) {
+    pub fn touch(&mut self, now: Timestamp) {
         self.last_used = now;
     }
 
     /// When the queue itself expires, unless it is used first.
-    pub fn expires_at(&self) -> Option<Millis> {
-        self.idle_until().filter(|_| !self.owes_dead_letters)
+    pub fn expires_at(&self) -> Deadline {
+        if self.owes_dead_letters { Deadline::NEVER } else { self.idle_until() }
     }
 
-    fn idle_until(&self) -> Option<Millis> {
-        self.settings.expires.filter(|_| self.consumers.is_empty()).map(|span| self.last_used.saturating_add(span))
+    fn idle_until(&self) -> Deadline {
+        self.settings
+            .expires
+            .filter(|_| self.consumers.is_empty())
+            .map_or(Deadline::NEVER, |span| self.last_used + span)
     }
 
     /// Does whatever has become possible: expiry, delivery, limits and paging. Ends every turn.
     pub fn advance(&mut self, turn: &mut Turn) {
-        self.due = None;
+        self.due = Deadline::NEVER;
         let mut lifted = false;
         for lane in &mut self.lanes {
             lifted |= lane.lift_fences(turn.committed);
@@ -249,12 +254,12 @@ impl Queue {
         self.sweep_keys(turn);
         self.page(turn);
         if turn.is_spent() {
-            self.due_by(turn.now);
+            self.due_by(Deadline::at(turn.now));
         }
     }
 
     /// When the queue next needs a turn, if nothing else gives it one.
-    pub fn next_due(&self) -> Option<Millis> {
+    pub fn next_due(&self) -> Deadline {
         self.due
     }
 
@@ -263,8 +268,8 @@ impl Queue {
         self.lanes.iter().filter_map(Lane::awaited_ticket).min()
     }
 
-    fn due_by(&mut self, time: Millis) {
-        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    fn due_by(&mut self, deadline: Deadline) {
+        self.due = self.due.min(deadline);
     }
 
     fn wait(&mut self, waker: &Waker) {

@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::lane::{Entry, Lane, Place, weight};
+use super::lane::{CachedMessage, Lane, Place, weight};
 use super::regroup::Learnt;
 use super::turn::CONGESTION_PAUSE;
-use super::{DropCause, Dropped, Lease, Load, Outcome, Queue, Turn};
+use super::{DropCause, Dropped, Lease, PageRequest, Queue, Settlement, Turn};
 use crate::message::Message;
 use crate::store::{Damage, Item, Page, Seq};
+use crate::time::Millis;
 
 const WINDOW: usize = 2 << 20;
 /// The window of a lazy queue, and the most that any queue gets when memory is short.
@@ -33,7 +34,7 @@ pub enum Purpose {
 pub struct Paging {
     loading: Vec<(Place, Purpose)>,
     /// Requeued leases that go to the back of the queue once their message has been read.
-    pub awaiting: BTreeMap<Place, (Lease, Outcome)>,
+    pub awaiting: BTreeMap<Place, (Lease, Settlement)>,
     /// The weight of the messages that leases hold.
     pub leased: usize,
     /// Where `basic.get` or an operator last read.
@@ -98,7 +99,7 @@ impl Queue {
         let limit = PAGES_AT_ONCE + usize::from(purpose == Purpose::Head);
         if loading.len() < limit && !loading.iter().any(|(other, _)| *other == place) {
             let max_bytes = if purpose == Purpose::Quick { 1 } else { self.window(turn) / 4 };
-            turn.loads.push(Load { lane: lane.id, from, max_bytes });
+            turn.loads.push(PageRequest { lane: lane.id, from, max_bytes });
             self.paging.loading.push((place, purpose));
         }
     }
@@ -156,7 +157,7 @@ impl Queue {
             self.trim(turn);
         }
         if self.paging.wants_trim {
-            self.due_by(turn.now + u64::from(turn.congested));
+            self.due_by(turn.now + if turn.congested { Millis::TICK } else { Millis::ZERO });
         }
     }
 
@@ -257,7 +258,7 @@ impl Queue {
     }
 
     /// Takes in the page that `load` asked for.
-    pub fn loaded(&mut self, load: Load, page: Page, turn: &mut Turn) {
+    pub fn loaded(&mut self, load: PageRequest, page: Page, turn: &mut Turn) {
         let index = self.lane_for(load.lane.lane as u8);
         let place = self.lanes[index].place(load.from);
         let request = self.paging.loading.iter().position(|(other, _)| *other == place);
@@ -302,7 +303,8 @@ impl Queue {
         let missing = std::mem::take(&mut self.ready).count;
         if !std::mem::take(&mut self.paging.count_is_a_guess) {
             turn.count(Dropped::Because(DropCause::Damaged), missing);
-            let missing = |lane: &Lane| Damage { range: 0..lane.recovered_end, lost: Vec::new(), bytes: Vec::new() };
+            let missing =
+                |lane: &Lane| Damage { range: Seq::FIRST..lane.recovered_end, lost: Vec::new(), bytes: Vec::new() };
             turn.damage.extend(self.lanes.iter().map(|lane| (lane.id, missing(lane))));
         }
     }
@@ -321,7 +323,10 @@ impl Queue {
         } else if (lane.ready.contains(item.seq) || lane.dead.contains(item.seq)) && lane.cache.get(item.seq).is_none()
         {
             let returns = lane.returns.remove(&item.seq).unwrap_or(item.returns);
-            lane.keep(item.seq, Entry { message, arrival: item.time, size: item.size, returns, persistent, spilled });
+            lane.keep(
+                item.seq,
+                CachedMessage { message, arrival: item.time, size: item.size, returns, persistent, spilled },
+            );
         }
     }
 
@@ -329,7 +334,7 @@ impl Queue {
     fn write_off(&mut self, index: usize, damage: Damage, turn: &mut Turn) {
         let lane = &mut self.lanes[index];
         let listed = damage.lost.iter().copied();
-        let unlisted = damage.range.clone().filter(|_| damage.lost.is_empty()).map(|seq| (seq, 0));
+        let unlisted = Seq::each_in(&damage.range).filter(|_| damage.lost.is_empty()).map(|seq| (seq, 0));
         let mut lost = Vec::new();
         for (seq, size) in listed.chain(unlisted) {
             if let Some((lease, _)) = self.paging.awaiting.remove(&lane.place(seq)) {

@@ -11,6 +11,7 @@ use super::lane::Place;
 use super::paging::Purpose;
 use super::{Lease, Queue, Turn};
 use crate::collections::RangeSet;
+use crate::store::Seq;
 use crate::sys::hash::{HashMap, HashSet};
 
 /// What has been read of an earlier message. Its group is 0 if it has none, or if it could not be read.
@@ -74,7 +75,7 @@ impl Queue {
         }
         for lane in &mut self.lanes {
             lane.eligible = RangeSet::default();
-            lane.scanned = 0;
+            lane.scanned = Seq::FIRST;
             lane.peeked = None;
         }
         self.rewind_scans();

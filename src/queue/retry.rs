@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::groups::Groups;
 use super::lane::Place;
 use super::{DropCause, Dropped, Lease, Queue, Turn};
-use crate::message::Millis;
 use crate::store::Seq;
+use crate::time::Millis;
 
 /// Why a message was requeued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum RequeueCause {
     /// `basic.reject`, or a lost channel.
     Failed,
     /// `basic.nack` or `basic.recover`.
@@ -28,17 +28,17 @@ pub enum Backoff {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Policy {
+pub struct RetryPolicy {
     /// `None` for every cause.
-    pub only: Option<Cause>,
+    pub only: Option<RequeueCause>,
     pub backoff: Backoff,
 }
 
-impl Policy {
+impl RetryPolicy {
     fn wait(&self, returns: u32) -> Millis {
         match &self.backoff {
-            Backoff::Linear { step, max } => step.saturating_mul(returns.into()).min(*max),
-            Backoff::Ladder(steps) => steps.get(returns as usize - 1).or(steps.last()).copied().unwrap_or(0),
+            Backoff::Linear { step, max } => (*step * returns.into()).min(*max),
+            Backoff::Ladder(steps) => steps.get(returns as usize - 1).or(steps.last()).copied().unwrap_or(Millis::ZERO),
         }
     }
 }
@@ -61,9 +61,12 @@ impl Retry {
 
 impl Queue {
     /// Delays a requeued message, if the queue's settings say so.
-    pub(super) fn delay(&mut self, lease: &Lease, cause: Cause, turn: &mut Turn) -> bool {
+    pub(super) fn delay(&mut self, lease: &Lease, cause: RequeueCause, turn: &mut Turn) -> bool {
         let policy = self.settings.retry.as_ref().filter(|policy| policy.only.is_none_or(|only| only == cause));
-        let Some(wait @ 1..) = policy.map(|policy| policy.wait(lease.returns)) else { return false };
+        let wait = policy.map_or(Millis::ZERO, |policy| policy.wait(lease.returns));
+        if wait == Millis::ZERO {
+            return false;
+        }
         let Lease { priority, seq, size, persistent, .. } = *lease;
         let groups = self.groups.as_ref().filter(|_| lease.grouping == self.grouping);
         let group = groups.map_or(0, |groups| groups.to_stored(lease.group));
@@ -71,7 +74,7 @@ impl Queue {
         self.lanes[index].delayed.insert(seq..seq + 1);
         self.delayed.add(size);
         // The clock is rounded down, so one more millisecond keeps the wait from being short.
-        turn.retries.push((turn.now.saturating_add(wait + 1), Retry { priority, seq, group, size, persistent }));
+        turn.retries.push((turn.now + wait + Millis::TICK, Retry { priority, seq, group, size, persistent }));
         true
     }
 

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::arguments::{self, parse_age, parse_ladder};
-use super::dead_letter::Target;
+use super::dead_letter::DeadLetterTarget;
 use super::dedup;
-use super::retry::{self, Backoff, Cause};
-use crate::message::{Message, Millis, Table, Value};
+use super::retry::{self, Backoff, RequeueCause};
+use crate::message::{Message, Table, Value};
+use crate::time::Millis;
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 /// A quorum queue has two priorities. Messages above this get the high one.
@@ -52,7 +53,7 @@ pub struct Settings {
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
-    pub dead_letter: Option<std::sync::Arc<Target>>,
+    pub dead_letter: Option<std::sync::Arc<DeadLetterTarget>>,
     /// 0 for no priorities. As in RabbitMQ, an argument of 0 gives two levels.
     pub max_priority: u8,
     pub lazy: bool,
@@ -62,7 +63,7 @@ pub struct Settings {
     pub delivery_limit: Option<u64>,
     /// Redeliveries carry `x-delivery-count`.
     pub counts_deliveries: bool,
-    pub retry: Option<Box<retry::Policy>>,
+    pub retry: Option<Box<retry::RetryPolicy>>,
     pub dedup: Option<Box<dedup::Rule>>,
     /// With message groups, the header that names them; empty for the usual ones.
     pub groups: Option<Box<str>>,
@@ -110,6 +111,10 @@ impl<'a> Sources<'a> {
         value.as_integer().or_else(|| arguments::digits(value))?.try_into().ok()
     }
 
+    pub fn span(self, name: &str) -> Option<Millis> {
+        self.number(name).map(Millis::new)
+    }
+
     /// The value that holds. Of two limits that is the stricter, and otherwise the argument.
     pub fn in_effect(self, name: &str) -> Option<Value<'a>> {
         match name {
@@ -132,24 +137,24 @@ impl<'a> Sources<'a> {
         let bound = |name| self.number(name).filter(|_| self.kind.is_none() || by.is_some());
         dedup::Rule {
             by: by.unwrap_or("x-deduplication-header").into(),
-            ttl: bound("x-cache-ttl"),
+            ttl: bound("x-cache-ttl").map(Millis::new),
             size: bound("x-cache-size"),
         }
     }
 
-    fn retry_policy(self) -> Option<retry::Policy> {
+    fn retry_policy(self) -> Option<retry::RetryPolicy> {
         let ladder = self.value("x-retry-delays").and_then(parse_ladder);
         let only = match self.text("x-delayed-retry-type").or(ladder.as_ref().map(|_| "all"))? {
-            "failed" => Some(Cause::Failed),
-            "returned" => Some(Cause::Returned),
+            "failed" => Some(RequeueCause::Failed),
+            "returned" => Some(RequeueCause::Returned),
             "all" => None,
             _ => return None,
         };
         let linear = || {
-            let step = self.number("x-delayed-retry-min")?;
-            Some(Backoff::Linear { step, max: self.number("x-delayed-retry-max").unwrap_or(step) })
+            let step = self.span("x-delayed-retry-min")?;
+            Some(Backoff::Linear { step, max: self.span("x-delayed-retry-max").unwrap_or(step) })
         };
-        Some(retry::Policy { only, backoff: ladder.map(Backoff::Ladder).or_else(linear)? })
+        Some(retry::RetryPolicy { only, backoff: ladder.map(Backoff::Ladder).or_else(linear)? })
     }
 }
 
@@ -163,7 +168,7 @@ impl Settings {
             Some("reject-publish-dlx") if !is_quorum => Overflow::RejectPublishDlx,
             _ => Overflow::DropHead,
         };
-        let dead_letter = sources.text("x-dead-letter-exchange").map(|exchange| Target {
+        let dead_letter = sources.text("x-dead-letter-exchange").map(|exchange| DeadLetterTarget {
             exchange: exchange.into(),
             routing_key: sources.value("x-dead-letter-routing-key").and_then(|key| key.as_text()).map(Box::from),
             at_least_once: overflow == Overflow::RejectPublish
@@ -176,8 +181,8 @@ impl Settings {
         let retry_names = ["x-delayed-retry-type", "x-delayed-retry-min", "x-delayed-retry-max", "x-retry-delays"];
         Self {
             kind,
-            message_ttl: max_age.or(sources.limit("x-message-ttl")),
-            expires: sources.limit("x-expires"),
+            message_ttl: max_age.or(sources.limit("x-message-ttl").map(Millis::new)),
+            expires: sources.limit("x-expires").map(Millis::new),
             max_length: sources.limit("x-max-length"),
             max_bytes: sources.limit("x-max-length-bytes"),
             overflow,
@@ -187,7 +192,7 @@ impl Settings {
                 .map_or(0, |max| max.max(1) as u8),
             lazy: sources.text("x-queue-mode") == Some("lazy"),
             single_active: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
-            consumer_timeout: sources.limit("x-consumer-timeout"),
+            consumer_timeout: sources.limit("x-consumer-timeout").map(Millis::new),
             delivery_limit: sources
                 .limit("x-delivery-limit")
                 .or((is_quorum && !limit_is_given).then_some(QUORUM_DELIVERY_LIMIT)),

@@ -1,18 +1,18 @@
 //! What becomes of a leased message. A settlement is recorded at once, whether or not the message is in memory.
 
 use super::dead_letter::Reason;
-use super::lane::{Entry, Place, weight};
-use super::retry::Cause;
+use super::lane::{CachedMessage, Place, weight};
+use super::retry::RequeueCause;
 use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
 use crate::message::Message;
 use crate::store::LaneId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Settlement {
     Ack,
     /// Dead-letter it.
     Reject,
-    Requeue(Cause),
+    Requeue(RequeueCause),
     /// Put it back as it was: no receiver has seen it.
     Restore,
 }
@@ -24,7 +24,7 @@ impl Queue {
         &mut self,
         consumer: Option<ConsumerKey>,
         leases: impl IntoIterator<Item = Lease>,
-        outcome: Outcome,
+        outcome: Settlement,
         turn: &mut Turn,
     ) {
         let mut count = 0;
@@ -34,7 +34,7 @@ impl Queue {
                 continue;
             }
             self.report_lease(&lease);
-            let goes_to_back = matches!(outcome, Outcome::Requeue(_)) && self.requeues_at_back();
+            let goes_to_back = matches!(outcome, Settlement::Requeue(_)) && self.requeues_at_back();
             if !lease.detached {
                 self.paging.leased -= weight(&lease.message);
                 if goes_to_back && !self.paging.awaiting.is_empty() {
@@ -54,9 +54,9 @@ impl Queue {
             }
             self.conclude(lease, outcome, turn);
         }
-        if outcome == Outcome::Ack {
+        if outcome == Settlement::Ack {
             self.counters.acked += u64::from(count);
-        } else if matches!(outcome, Outcome::Requeue(_)) && self.settings.kind == QueueType::Classic {
+        } else if matches!(outcome, Settlement::Requeue(_)) && self.settings.kind == QueueType::Classic {
             self.refilled = true;
         }
         consumer.inspect(|&key| self.consumers.give_credit(key, count));
@@ -78,14 +78,14 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn conclude(&mut self, lease: Lease, outcome: Outcome, turn: &mut Turn) {
+    pub(super) fn conclude(&mut self, lease: Lease, outcome: Settlement, turn: &mut Turn) {
         self.unacked.subtract(lease.size);
         let reason = match outcome {
-            Outcome::Ack => return self.retire(&lease, turn),
-            Outcome::Reject => Reason::Rejected,
-            Outcome::Requeue(_) if self.is_exhausted(&lease) => Reason::DeliveryLimit,
-            Outcome::Requeue(cause) => return self.requeue(lease, cause, turn),
-            Outcome::Restore => {
+            Settlement::Ack => return self.retire(&lease, turn),
+            Settlement::Reject => Reason::Rejected,
+            Settlement::Requeue(_) if self.is_exhausted(&lease) => Reason::DeliveryLimit,
+            Settlement::Requeue(cause) => return self.requeue(lease, cause, turn),
+            Settlement::Restore => {
                 let (place, group, size) = (lease.place(), lease.group, lease.size);
                 self.put_back(lease);
                 return self.make_ready(place, group, size);
@@ -94,13 +94,13 @@ impl Queue {
         self.die(lease, reason, turn);
     }
 
-    fn requeue(&mut self, mut lease: Lease, cause: Cause, turn: &mut Turn) {
+    fn requeue(&mut self, mut lease: Lease, cause: RequeueCause, turn: &mut Turn) {
         lease.returns = lease.returns.saturating_add(1);
         let Lease { group, size, returns, persistent, .. } = lease;
         let mut place = lease.place();
         if self.requeues_at_back() {
             self.retire(&lease, turn);
-            place.seq = self.append(Entry { spilled: false, ..lease.into_entry() }, turn).1;
+            place.seq = self.append(CachedMessage { spilled: false, ..lease.into_entry() }, turn).1;
         } else {
             let delayed = self.delay(&lease, cause, turn);
             self.put_back(lease);

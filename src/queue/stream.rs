@@ -4,13 +4,15 @@
 
 use super::arguments::parse_age;
 use super::dispatch::Scan;
-use super::lane::{ARRIVAL_SHIFT, Entry};
+use super::lane::{CachedMessage, first_arrival_at};
 use super::lease::Annotation;
-use super::{Lease, Queue};
+use super::{ArgumentError, Lease, Queue, ValueProblem};
 use crate::budget;
-use crate::message::{Millis, Table, Value};
+use crate::message::{Table, Value};
+use crate::resource::Resource;
 use crate::selector::Filter;
 use crate::store::Seq;
+use crate::time::{Timestamp, WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Offset {
@@ -22,7 +24,7 @@ enum Offset {
 /// Which of a stream's messages a consumer wants, apart from any selector.
 #[derive(Debug, Default)]
 pub struct Reader {
-    not_before: Millis,
+    not_before: Timestamp,
     /// The wanted values of `x-stream-filter-value`, sorted; any message if empty.
     values: Vec<Box<[u8]>>,
     match_unfiltered: bool,
@@ -30,15 +32,15 @@ pub struct Reader {
 
 impl Reader {
     /// The steps that [`Self::accepts`] takes.
-    pub(super) fn cost(&self, entry: &Entry) -> u64 {
+    pub(super) fn cost(&self, entry: &CachedMessage) -> u64 {
         if self.values.is_empty() { 0 } else { budget::finding_header(entry.message.properties().as_bytes().len()) }
     }
 
-    pub(super) fn accepts(&mut self, entry: &Entry) -> bool {
+    pub(super) fn accepts(&mut self, entry: &CachedMessage) -> bool {
         if entry.time() < self.not_before {
             return false;
         }
-        self.not_before = 0;
+        self.not_before = Timestamp::EARLIEST;
         self.values.is_empty()
             || match entry.message.properties().header("x-stream-filter-value").and_then(|value| value.as_text()) {
                 Some(value) => self.values.binary_search_by(|wanted| (**wanted).cmp(value)).is_ok(),
@@ -55,31 +57,30 @@ pub struct Start {
 }
 
 impl Start {
-    /// Reads the arguments of `basic.consume`. An error is the argument's name and the reason.
+    /// Reads the arguments of `basic.consume`. `stream` names the queue in errors.
     /// `from_wall` turns a time that the client names into the broker's own.
     pub fn parse(
         arguments: Table<'_>,
-        now: Millis,
-        from_wall: impl Fn(Millis) -> Millis,
-    ) -> Result<Self, (&'static str, String)> {
-        let wrong_type = |name, value: Value<'_>| (name, format!("{{unacceptable_type,{}}}", value.type_name()));
+        stream: &Resource,
+        now: Timestamp,
+        from_wall: impl Fn(WallTime) -> Timestamp,
+    ) -> Result<Self, ArgumentError> {
+        let wrong_type =
+            |name, value: Value<'_>| ValueProblem::WrongType { type_name: value.type_name() }.of(name, stream);
         let mut reader = Reader::default();
         let mut since = |time| {
             reader.not_before = time;
-            Offset::At(0)
+            Offset::At(Seq::FIRST)
         };
         let offset = match arguments.get("x-stream-offset") {
             None | Some(Value::Text(b"next")) => Offset::Next,
-            Some(Value::Text(b"first")) => Offset::At(0),
+            Some(Value::Text(b"first")) => Offset::At(Seq::FIRST),
             Some(Value::Text(b"last")) => Offset::Last,
-            Some(Value::Timestamp(seconds)) => since(from_wall(seconds.saturating_mul(1000))),
+            Some(Value::Timestamp(seconds)) => since(from_wall(WallTime::from_secs(seconds))),
             Some(value) => match (value.as_integer(), value.as_str().and_then(parse_age)) {
-                (Some(offset), _) => Offset::At(offset.max(0) as Seq),
-                (_, Some(age)) => since(now.saturating_sub(age)),
-                _ => {
-                    let reason = format!("{{invalid_stream_offset_arg,{{{},<<\"{value}\">>}}}}", value.type_name());
-                    return Err(("x-stream-offset", reason));
-                }
+                (Some(offset), _) => Offset::At(Seq::new(offset.max(0) as u64)),
+                (_, Some(age)) => since(now - age),
+                _ => return Err(ValueProblem::NotAnOffset(value.into()).of("x-stream-offset", stream)),
             },
         };
         let text =
@@ -100,29 +101,30 @@ impl Start {
 
     /// For a start by time, has `seek` find a place to begin at: it is given a time as the lane stores it.
     pub fn seek(&mut self, seek: impl FnOnce(u64) -> Seq) {
-        if self.reader.not_before > 0 {
-            self.offset = Offset::At(seek(self.reader.not_before.saturating_mul(1 << ARRIVAL_SHIFT)));
+        if self.reader.not_before > Timestamp::EARLIEST {
+            self.offset = Offset::At(seek(first_arrival_at(self.reader.not_before)));
         }
     }
 }
 
 impl Queue {
     pub(super) fn stream_scan(&self, mut start: Start, filter: Option<Filter>) -> Scan {
-        let end = self.lanes.first().map_or(0, |lane| lane.end);
+        let end = self.lanes.first().map_or(Seq::FIRST, |lane| lane.end);
         // A time past the end means the next message. An offset past the end is waited for.
         if self
             .lanes
             .first()
-            .and_then(|lane| lane.cache.get(end.checked_sub(1)?))
+            .and_then(|lane| lane.cache.get(end.previous()?))
             .map_or(start.offset == Offset::At(end), |last| last.time() < start.reader.not_before)
-            && start.reader.not_before > 0
+            && start.reader.not_before > Timestamp::EARLIEST
         {
-            (start.offset, start.reader.not_before) = (Offset::Next, 0);
+            start.offset = Offset::Next;
+            start.reader.not_before = Timestamp::EARLIEST;
         }
         let mut scan = Scan::new(filter, Some(start.reader));
         scan.cursor(0).next = match start.offset {
             Offset::At(offset) => offset,
-            Offset::Last => self.arrivals.last_batch.unwrap_or(end.saturating_sub(1)),
+            Offset::Last => self.arrivals.last_batch.or(end.previous()).unwrap_or(Seq::FIRST),
             Offset::Next => end,
         };
         scan

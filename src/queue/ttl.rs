@@ -4,9 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lane::{ARRIVAL_SHIFT, Entry};
+use super::lane::{CachedMessage, first_arrival_at, time_of_arrival};
 use super::{Queue, QueueType};
-use crate::message::Millis;
+use crate::time::{Deadline, Millis, Timestamp};
 
 /// Past this many, the two oldest periods are joined, and take the longer time to live.
 const MAX_PERIODS: usize = 1000;
@@ -37,7 +37,7 @@ impl Queue {
     }
 
     /// Takes back a stored history, once the lanes are recovered. A policy may have changed since it was stored.
-    pub fn recover_ttls(&mut self, history: TtlHistory, now: Millis) {
+    pub fn recover_ttls(&mut self, history: TtlHistory, now: Timestamp) {
         self.arrivals.begin_at(history.earlier.last().map_or(0, |period| period.end));
         self.earlier_ttls = history.earlier.into();
         if history.current != self.settings.message_ttl {
@@ -46,12 +46,12 @@ impl Queue {
     }
 
     /// Leaves `ttl` with the messages that have arrived so far. A stream's is its retention, which applies to all.
-    pub(super) fn end_ttl_period(&mut self, ttl: Option<Millis>, now: Millis) {
+    pub(super) fn end_ttl_period(&mut self, ttl: Option<Millis>, now: Timestamp) {
         let mut periods = Vec::from(std::mem::take(&mut self.earlier_ttls));
         if self.settings.kind == QueueType::Stream || self.ready.count + self.unacked.count + self.delayed.count == 0 {
             return;
         }
-        let end = self.arrivals.last().max(now << ARRIVAL_SHIFT) + 1;
+        let end = self.arrivals.last().max(first_arrival_at(now)) + 1;
         self.arrivals.begin_at(end);
         periods.push(Period { end, ttl });
         if periods.len() > MAX_PERIODS {
@@ -63,7 +63,7 @@ impl Queue {
 
     /// The last moment at which a message may be delivered.
     #[inline]
-    pub(super) fn deadline(&self, arrival: u64, expiration: Option<Millis>) -> Option<Millis> {
+    pub(super) fn deadline(&self, arrival: u64, expiration: Option<Millis>) -> Deadline {
         let ttl = match self.earlier_ttls.last() {
             Some(last) if arrival < last.end => {
                 self.earlier_ttls[self.earlier_ttls.partition_point(|period| period.end <= arrival)].ttl
@@ -72,20 +72,21 @@ impl Queue {
         };
         let ttl = match (ttl, expiration.filter(|_| self.settings.kind != QueueType::Stream)) {
             (Some(queue), Some(own)) => queue.min(own),
-            (queue, own) => queue.or(own)?,
+            (Some(ttl), None) | (None, Some(ttl)) => ttl,
+            (None, None) => return Deadline::NEVER,
         };
-        Some((arrival >> ARRIVAL_SHIFT).saturating_add(ttl))
+        time_of_arrival(arrival) + ttl
     }
 
     #[inline(always)]
-    pub(super) fn has_expired(&self, entry: &Entry, now: Millis) -> bool {
+    pub(super) fn has_expired(&self, entry: &CachedMessage, now: Timestamp) -> bool {
         let has_had_ttl = self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty();
         (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, now)
     }
 
-    fn is_past_deadline(&self, entry: &Entry, now: Millis) -> bool {
+    fn is_past_deadline(&self, entry: &CachedMessage, now: Timestamp) -> bool {
         // A message with no time to live has had its one chance once it is returned.
-        self.deadline(entry.arrival, entry.message.expiration())
-            .is_some_and(|deadline| deadline < now || (deadline == entry.time() && entry.returns > 0))
+        let deadline = self.deadline(entry.arrival, entry.message.expiration());
+        deadline < now || (deadline == entry.time() && entry.returns > 0)
     }
 }

@@ -6,8 +6,8 @@ use super::key_cache::KeyCache;
 use super::retry::Retry;
 use super::{Dropped, Mail, Mailbox};
 use crate::budget;
-use crate::message::Millis;
 use crate::store::{Damage, LaneId, Ops, Seq, Ticket};
+use crate::time::{Deadline, Millis, Timestamp};
 
 /// What examining or dropping one message costs, in the steps of [`crate::budget`].
 const MESSAGE_STEPS: u64 = 32;
@@ -17,11 +17,11 @@ const STEPS: u64 = 2048 * MESSAGE_STEPS;
 const DEATHS: usize = 2048;
 
 /// How long writing that nobody waits for pauses while the store is behind.
-pub(super) const CONGESTION_PAUSE: Millis = 5;
+pub(super) const CONGESTION_PAUSE: Millis = Millis::new(5);
 
 /// A page to read.
 #[derive(Clone, Copy, Debug)]
-pub struct Load {
+pub struct PageRequest {
     pub lane: LaneId,
     pub from: Seq,
     pub max_bytes: usize,
@@ -35,7 +35,7 @@ pub struct Post {
 
 #[derive(Default)]
 pub struct Turn {
-    pub now: Millis,
+    pub now: Timestamp,
     /// The last ticket that has passed, and the one that this turn's operations get.
     pub committed: Ticket,
     pub ticket: Ticket,
@@ -59,12 +59,12 @@ pub struct Turn {
 
     pub journal: Ops,
     pub scratch: Ops,
-    pub loads: Vec<Load>,
+    pub loads: Vec<PageRequest>,
     pub posts: Vec<Post>,
     pub dropped: Vec<(Dropped, u64)>,
     /// What takes long to free, which is done once no lock is held.
     pub garbage: Vec<Box<dyn Send>>,
-    pub retries: Vec<(Millis, Retry)>,
+    pub retries: Vec<(Deadline, Retry)>,
     pub damage: Vec<(LaneId, Damage)>,
 }
 

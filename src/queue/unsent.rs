@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::dead_letter::Reason;
-use super::lane::{Entry, Place};
+use super::lane::{CachedMessage, Place};
 use super::paging::Purpose;
 use super::{Dropped, Lease, Queue, Tally, Turn};
 use crate::message::Message;
@@ -110,7 +110,7 @@ impl Queue {
             self.put_back(lease);
             place
         } else {
-            let (index, seq) = self.append(Entry { arrival: 0, ..lease.into_entry() }, turn);
+            let (index, seq) = self.append(CachedMessage { arrival: 0, ..lease.into_entry() }, turn);
             self.lanes[index].ready.remove(seq);
             self.ready.subtract(size);
             self.lanes[index].place(seq)

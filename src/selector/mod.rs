@@ -13,7 +13,6 @@ mod scalar;
 mod tests;
 
 use crate::message::{Properties, Table, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
 use expression::Expression;
 
 const SELECTOR_ARGUMENT: &str = "x-filter-jms-selector";
@@ -21,6 +20,16 @@ const TAGS_ARGUMENT: &str = "x-filter-tags";
 const TAGS_HEADER: &str = "TAGS";
 /// In characters, for a selector and for a list of tags.
 const MAX_LENGTH: usize = 4096;
+
+/// Why a filter does not compile. `cause` says what is wrong with its text, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    #[error("invalid selector: {cause}")]
+    InvalidSelector { cause: String },
+    /// An argument of a binding or a consumer.
+    #[error("invalid arg '{name}': {cause}")]
+    InvalidArgument { name: &'static str, cause: String },
+}
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -33,7 +42,7 @@ pub struct Filter {
 
 impl Filter {
     /// The filter that the arguments of a binding or a consumer ask for, unless it would accept every message.
-    pub fn from_arguments(arguments: Table<'_>) -> Result<Option<Self>, ProtocolError> {
+    pub fn from_arguments(arguments: Table<'_>) -> Result<Option<Self>, FilterError> {
         let selector = compile_argument(arguments, SELECTOR_ARGUMENT, compile_selector)?;
         let tags = compile_argument(arguments, TAGS_ARGUMENT, compile_tags)?;
         let texts = [SELECTOR_ARGUMENT, TAGS_ARGUMENT].into_iter().filter_map(|name| arguments.get(name)?.as_text());
@@ -41,10 +50,9 @@ impl Filter {
         Ok((selector.is_some() || !tags.is_empty()).then_some(Self { selector, tags, length }))
     }
 
-    pub fn from_selector(text: &str) -> Result<Self, ProtocolError> {
-        let selector = within_limit(text)
-            .and_then(compile_selector)
-            .map_err(|cause| ProtocolError::precondition(format!("invalid selector: {cause}")))?;
+    pub fn from_selector(text: &str) -> Result<Self, FilterError> {
+        let selector =
+            within_limit(text).and_then(compile_selector).map_err(|cause| FilterError::InvalidSelector { cause })?;
         Ok(Self { selector, tags: Vec::new(), length: text.len() })
     }
 
@@ -68,16 +76,16 @@ impl Filter {
 
 fn compile_argument<T: Default>(
     arguments: Table<'_>,
-    name: &str,
+    name: &'static str,
     compile: fn(&str) -> Result<T, String>,
-) -> Result<T, ProtocolError> {
+) -> Result<T, FilterError> {
     let Some(value) = arguments.get(name) else { return Ok(T::default()) };
     let bytes = value.as_text().ok_or_else(|| format!("expected a string, not {}", value.type_name()));
     bytes
         .and_then(|bytes| str::from_utf8(bytes).map_err(|error| error.to_string()))
         .and_then(within_limit)
         .and_then(compile)
-        .map_err(|cause| ProtocolError::precondition(format!("invalid arg '{name}': {cause}")))
+        .map_err(|cause| FilterError::InvalidArgument { name, cause })
 }
 
 fn within_limit(text: &str) -> Result<&str, String> {

@@ -22,7 +22,7 @@ fn truth(selector: &str, properties: &[u8]) -> Option<bool> {
 }
 
 fn refusal(selector: &str) -> String {
-    Filter::from_selector(selector).unwrap_err().text
+    Filter::from_selector(selector).unwrap_err().to_string()
 }
 
 #[test]
@@ -241,7 +241,7 @@ fn arguments_that_accept_everything_make_no_filter_and_wrong_ones_are_named() {
     assert!(compile(SELECTOR_ARGUMENT, Value::text(" ")).unwrap().is_none());
     for name in [TAGS_ARGUMENT, SELECTOR_ARGUMENT] {
         for value in [Value::I32(1), Value::text("||"), Value::Text(b"\xff")] {
-            assert!(compile(name, value).unwrap_err().text.contains(name));
+            assert!(compile(name, value).unwrap_err().to_string().contains(name));
         }
     }
 }
@@ -370,7 +370,7 @@ proptest! {
     ) {
         match Filter::from_selector(&text) {
             Ok(filter) => _ = filter.matches(Properties::trusted(&with_headers(&HEADERS))),
-            Err(error) => prop_assert!(error.text.contains("at column"), "{error}"),
+            Err(error) => prop_assert!(error.to_string().contains("at column"), "{error}"),
         }
     }
 }

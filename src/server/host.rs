@@ -8,7 +8,7 @@ use super::{Node, ServerError};
 use crate::cluster::{ClusterStatus, Member};
 use crate::manage::admin::{ClusterRequest, Error, Host, Listener, Result};
 use crate::manage::http::{LeaderStream, Peer, Upstream};
-use crate::message::Millis;
+use crate::time::WallTime;
 
 impl From<ServerError> for Error {
     fn from(error: ServerError) -> Self {
@@ -21,7 +21,7 @@ impl Host for Node {
         self.listeners.read().clone()
     }
 
-    fn certificate_expiry(&self) -> Option<Millis> {
+    fn certificate_expiry(&self) -> Option<WallTime> {
         self.tls.as_ref().map(|tls| tls.expires_at())
     }
 

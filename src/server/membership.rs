@@ -29,7 +29,7 @@ async fn at_rest<T: Send + 'static>(
     parts: &Parts,
     work: impl FnOnce(&Replica) -> Result<T, ClusterError> + Send + 'static,
 ) -> Result<T, ClusterError> {
-    let replica = Replica(parts.disk.clone());
+    let replica = Replica::new(parts.disk.clone());
     blocking(move || Ok(work(&replica))).await?
 }
 
@@ -65,12 +65,12 @@ impl Node {
         };
         let (address, listener) = super::listen("the cluster", SocketAddr::new(config.bind, port))?;
         parts.cluster_port = Some(address.port());
-        parts.disk.pressure.set_free_limit(config.disk_free_limit);
+        parts.disk.set_free_limit(config.disk_free_limit);
         let setup = Setup {
-            replica: Replica(parts.disk.clone()),
+            replica: Replica::new(parts.disk.clone()),
             tls,
             contact: Contact { name: config.node_name(), address: config.advertised(address.port()) },
-            timeout: Duration::from_millis(config.cluster_election_timeout),
+            timeout: config.cluster_election_timeout.to_duration(),
             log_size: config.cluster_log_size,
             memory_used: crate::sys::memory::resident,
             clients: tokio::runtime::Handle::current(),
@@ -214,7 +214,7 @@ impl Node {
             if replica.is_empty()? {
                 return Ok(true);
             }
-            let broker = Broker::open(config, replica.0.clone(), replica.0.local_log()?)?;
+            let broker = Broker::open(config, replica.disk().clone(), replica.disk().local_log()?)?;
             let is_blank = broker.is_blank();
             Ok(broker.close().map(|()| is_blank)?)
         });

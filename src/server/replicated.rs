@@ -12,18 +12,16 @@ use super::ServerError;
 use super::node::{StartError, load_definitions, unusable};
 use super::router::ClientRouter;
 use crate::broker::access::Access;
-use crate::broker::{Broker, CLUSTER_NAME};
+use crate::broker::{Broker, CLUSTER_NAME, CloseReason};
 use crate::cluster::{ClusterCommand, Leadership, Member, Setup};
 use crate::config::{Config, NodeAddress};
 use crate::manage::admin::Management;
 use crate::manage::http::Site;
-use crate::net;
-use crate::protocol::amqp091::connection;
-use crate::store::{Replica, StoreError, blocking};
+use crate::services::Section;
+use crate::store::{OwnerId, Replica, StoreError, blocking};
 use crate::sys::clock::{sleep, timeout};
 use crate::sys::failure::guard;
 use crate::sys::net::TcpListener;
-use crate::vhost::Section;
 
 /// How long clients get to let go of their messages, and then the last commit to succeed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,7 +47,7 @@ impl Replicated {
             Ok(None) => return,
             Err(error) if started.is_some() => return tell(&mut started, Err(error.into())),
             Err(error) => {
-                return self.setup.replica.0.failure.report(format_args!("cannot take part in the cluster: {error}"));
+                return self.setup.replica.failure().report(format_args!("cannot take part in the cluster: {error}"));
             }
         };
         self.router.member.send_replace(Some(member.clone()));
@@ -114,7 +112,7 @@ impl Replicated {
 
     /// `None` if the reign ends first.
     async fn open(&self, leadership: &Leadership, first: bool) -> Result<Option<Arc<Broker>>, StartError> {
-        let (config, disk, log) = (self.config.clone(), self.setup.replica.0.clone(), leadership.log());
+        let (config, disk, log) = (self.config.clone(), self.setup.replica.disk().clone(), leadership.log());
         let opened = blocking(move || Broker::open(config, disk, log)).await;
         let broker = opened.map_err(unusable(&self.config))?;
         // The default is the node's name, which would change with the leader.
@@ -144,8 +142,8 @@ impl Replicated {
                     forwarded.spawn(guard(self.router.clone().receive(client, broker.clone(), self.site.clone())));
                 }
                 Some(_) = forwarded.join_next() => {}
-                () = leadership.ended() => break connection::leader_changed(),
-                () = self.router.stopped() => break net::shutting_down(),
+                () = leadership.ended() => break CloseReason::LeaderChanged,
+                () = self.router.stopped() => break CloseReason::Shutdown,
             }
         };
         self.router.broker.send_replace(None);
@@ -199,7 +197,7 @@ impl Replicated {
 }
 
 fn stored_users(replica: &Replica) -> Result<Vec<Vec<u8>>, StoreError> {
-    replica.records(Section::Access.of(0))
+    replica.records(Section::Access.of(OwnerId::BROKER))
 }
 
 type Started = Option<oneshot::Sender<Result<(), StartError>>>;

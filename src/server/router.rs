@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use crate::broker::{Broker, Peer};
+use crate::broker::{Broker, CloseReason, Peer};
 use crate::cluster::{ForwardedClient, Member};
 use crate::manage::http::{self, LeaderStream, Site};
-use crate::net::{self, Destination};
+use crate::net::ClientHandler;
 use crate::protocol::amqp091::connection;
 use crate::sys::clock::{sleep, timeout};
 
@@ -94,7 +94,7 @@ impl ClientRouter {
     }
 }
 
-impl Destination for ClientRouter {
+impl ClientHandler for ClientRouter {
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send, peer: Peer) {
         match Box::pin(self.find_route(&ClientInfo::Amqp(peer.clone()))).await {
             Some(Route::Here(broker)) => tokio::select! {
@@ -107,8 +107,8 @@ impl Destination for ClientRouter {
                 let interrupted = async {
                     tokio::select! {
                         biased;
-                        () = self.stopped() => net::shutting_down(),
-                        () = leader_lost => connection::leader_changed(),
+                        () = self.stopped() => CloseReason::Shutdown,
+                        () = leader_lost => CloseReason::LeaderChanged,
                     }
                 };
                 Box::pin(connection::relay(stream, leader, interrupted)).await;

@@ -15,14 +15,15 @@ use super::*;
 use crate::broker::{Broker, Peer};
 use crate::manage::admin::ClusterRequest;
 use crate::manage::http::{Routes, Site};
-use crate::net::Destination;
-use crate::store::{Disk, LaneId, Replica, Space, Store};
+use crate::net::ClientHandler;
+use crate::services::{Timed, TimerKey};
+use crate::store::{Disk, LaneId, OwnerId, Replica, Seq, Space, Store};
 use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
-use crate::vhost::Timed;
+use crate::time::Deadline;
 
 const ELECTION_TIMEOUT: Duration = Duration::from_millis(1500);
-const SPACE: Space = Space { owner: 1 << 40, kind: 1 };
+const SPACE: Space = Space { owner: OwnerId::new(1 << 40), kind: 1 };
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
     crate::sys::clock::timeout(Duration::from_secs(30), future).await.expect("it happens in time")
@@ -32,8 +33,8 @@ async fn soon<T>(future: impl Future<Output = T>) -> T {
 struct Bug;
 
 impl Timed for Bug {
-    fn timer_key(&self) -> u64 {
-        0
+    fn timer_key(&self) -> TimerKey {
+        TimerKey::Owner(SPACE.owner)
     }
     fn fire(self: Arc<Self>) {
         panic!("a bug");
@@ -46,7 +47,7 @@ impl Wake for Bug {
     }
 }
 
-impl Destination for Bug {
+impl ClientHandler for Bug {
     async fn serve(self: Arc<Self>, _: impl AsyncRead + AsyncWrite + Unpin + Send, _: Peer) {
         panic!("a bug");
     }
@@ -96,13 +97,16 @@ async fn assert_stops_alone(expected: &str, fault: impl AsyncFnOnce(&Server, &Ar
 #[tokio::test]
 async fn a_panic_in_a_timer_stops_its_broker_alone() {
     let bug = Arc::new(Bug);
-    assert_stops_alone("\"timers\" panicked: a bug", async |_, broker| broker.services.timers.schedule(0, &bug)).await;
+    assert_stops_alone("\"timers\" panicked: a bug", async |_, broker| {
+        broker.services.timers.schedule(Deadline::AT_ONCE, &bug)
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_panic_in_the_pager_stops_its_broker_alone() {
-    let lane = LaneId { owner: 1, lane: 0 };
-    let fault = async |_: &Server, broker: &Arc<Broker>| broker.store().load(lane, 0, 1, |_| panic!("a bug"));
+    let lane = LaneId { owner: OwnerId::new(1), lane: 0 };
+    let fault = async |_: &Server, broker: &Arc<Broker>| broker.store().load(lane, Seq::FIRST, 1, |_| panic!("a bug"));
     assert_stops_alone("\"pager\" panicked: a bug", fault).await;
 }
 
@@ -118,7 +122,7 @@ async fn a_panic_in_the_journals_writer_stops_its_broker_alone() {
 #[tokio::test]
 async fn an_entry_that_the_folder_cannot_decode_stops_its_broker_alone() {
     let fault = async |_: &Server, broker: &Arc<Broker>| {
-        Replica(broker.store().disk().clone()).fold(99, Some(Bytes::from_static(&[0xff; 20])));
+        Replica::new(broker.store().disk().clone()).fold(99, Some(Bytes::from_static(&[0xff; 20])));
     };
     assert_stops_alone("journal entry 99 does not decode", fault).await;
 }
@@ -162,7 +166,7 @@ async fn a_failed_store_commits_nothing_more() {
     assert!(soon(store.synced(store.put(SPACE, b"after", vec![2]))).await.is_err());
     store.close().unwrap_err();
     disk.fold_now().unwrap();
-    assert_eq!(Replica(disk).records(SPACE).unwrap(), [[1]]);
+    assert_eq!(Replica::new(disk).records(SPACE).unwrap(), [[1]]);
 }
 
 /// The test runs again in a process of its own, which has the program's hook.

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
+use crate::broker::OwnerNames;
 use crate::store;
-use crate::vhost::Names;
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Tool {
@@ -27,7 +27,7 @@ impl Tool {
 }
 
 fn check(directory: &Path) -> anyhow::Result<()> {
-    let (mut names, shown) = (Names::default(), directory.display());
+    let (mut names, shown) = (OwnerNames::default(), directory.display());
     let findings = store::check(directory, &mut |space, record| names.learn(space, record))
         .with_context(|| format!("cannot check the data directory {shown}"))?;
     for problem in &findings.problems {

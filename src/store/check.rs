@@ -20,7 +20,10 @@ pub struct Problem {
 
 impl Problem {
     pub(super) fn messages(owner: OwnerId, range: &Range<Seq>) -> Self {
-        Self { owner: Some(owner), text: format!("messages {}-{} fail their checksum", range.start, range.end - 1) }
+        Self {
+            owner: Some(owner),
+            text: format!("messages {}-{} fail their checksum", range.start, range.end.get() - 1),
+        }
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::folder::Folder;
-use super::journal::{self, Entry, Journal};
+use super::journal::{self, Journal, JournalEntry};
 use super::lmdb::Durability;
 use super::pressure::{Part, Pressure};
 use super::replica::{MEMBER_FILE, Replica};
 use super::structure::{self, Depth};
 use super::tables::Tables;
-use super::{Damage, LaneId, Log, Payload, Result, StoreError, ops};
+use super::{CommitLog, Damage, LaneId, Payload, Result, StoreError, Ticket, ops};
 use crate::sys::clock;
 use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
@@ -34,7 +34,7 @@ pub struct Disk {
     pub(super) folder: Folder,
     pub(super) tables: Arc<Tables>,
     pub(super) journal: Journal,
-    pub pressure: Arc<Pressure>,
+    pub(super) pressure: Arc<Pressure>,
     /// That of the node which runs on it.
     pub failure: Failure,
     /// Both clocks as they were when it was opened, which shows whether the wall clock has stepped since.
@@ -117,7 +117,7 @@ impl Disk {
 
     /// Closes the disk, deletes what it holds, and opens the empty directory again. No store may be using it.
     pub fn erase(self: &Arc<Self>) -> Result<Arc<Self>> {
-        Replica(self.clone()).write_member_file(None)?;
+        Replica::new(self.clone()).write_member_file(None)?;
         self.close_files();
         // An unmarked directory may lack files, and the tables are whole without the journal. So a
         // crash at any point leaves a usable directory.
@@ -161,7 +161,7 @@ impl Disk {
     }
 
     /// Replays the unfolded journal, and returns the log of a node that stands alone.
-    pub fn local_log(self: &Arc<Self>) -> Result<Box<dyn Log>> {
+    pub fn local_log(self: &Arc<Self>) -> Result<Box<dyn CommitLog>> {
         if fs::exists(&self.directory.join(MEMBER_FILE))? {
             return Err(StoreError::Replicated);
         }
@@ -180,14 +180,14 @@ impl Disk {
 
     /// Sets a damaged entry aside, and returns an empty one to take its place. That loses the messages
     /// that it added, and brings back those that it settled. One that may define things cannot be done without.
-    fn write_off(&self, entry: Entry) -> Result<Entry> {
+    fn write_off(&self, entry: JournalEntry) -> Result<JournalEntry> {
         let index = entry.index;
         let unusable = || StoreError::Damaged(format!("journal entry {index} fails its checksum"));
         let lost = ops::messages_of(&entry.payload).ok_or_else(unusable)?;
         let set_aside = self.set_aside(&format!("journal-{index}"), &entry.payload.joined())?;
         tracing::error!(index, ?set_aside, "a journal entry is damaged, and is left out");
         self.unreported.lock().extend(lost);
-        Ok(Entry { payload: ops::Ops::for_entry(0).seal(0), ..entry })
+        Ok(JournalEntry { payload: ops::Ops::for_entry(0).seal(Ticket::NONE), ..entry })
     }
 
     /// The messages that were lost with damaged journal entries.
@@ -268,13 +268,13 @@ struct LocalLog {
     next: u64,
 }
 
-impl Log for LocalLog {
+impl CommitLog for LocalLog {
     fn commit(&mut self, entry: &Payload) -> Result<()> {
         // What a failed broker holds in memory cannot be trusted, so it ends as a crash would.
         if self.disk.failure.has_happened() {
             return Err(StoreError::Stopped);
         }
-        let entry = Entry { index: self.next, term: 0, payload: entry.clone() };
+        let entry = JournalEntry { index: self.next, term: 0, payload: entry.clone() };
         self.disk.journal.append(std::slice::from_ref(&entry), self.disk.folder.folded())?;
         self.next += 1;
         self.disk.folder.submit(entry);

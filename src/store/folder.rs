@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::journal::Entry;
+use super::journal::JournalEntry;
 use super::pressure::{Part, Pressure, RETRY_PAUSE};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
@@ -49,7 +49,7 @@ enum Request {
 
 #[derive(Default)]
 struct Inbox {
-    entries: Vec<Entry>,
+    entries: Vec<JournalEntry>,
     /// The size of the entries that the folder has not been woken for.
     bytes: usize,
     /// The size of all that are not huge.
@@ -82,7 +82,7 @@ impl Folder {
             shared: shared.clone(),
             unfolded: Unfolded::default(),
             entries: VecDeque::new(),
-            ticket: 0,
+            ticket: Ticket::NONE,
             huge_bytes: 0,
             // A sweep may have been cut short by the last stop.
             due: Some(Instant::now() + AGE_LIMIT),
@@ -92,7 +92,7 @@ impl Folder {
     }
 
     /// Hands over the next committed entry.
-    pub fn submit(&self, entry: Entry) {
+    pub fn submit(&self, entry: JournalEntry) {
         let size = entry.payload.size();
         self.pressure.add_backlog(size);
         let mut inbox = self.shared.inbox.lock();
@@ -227,7 +227,7 @@ impl Worker {
         self.due.get_or_insert_with(|| Instant::now() + AGE_LIMIT);
         let mut bytes = 0;
         let mut huge_bytes = 0;
-        for Entry { index, payload, .. } in inbox.entries {
+        for JournalEntry { index, payload, .. } in inbox.entries {
             let ticket = ops::decode_entry(&payload, |op| self.unfolded.absorb(index, op))
                 .map_err(|cause| StoreError::Damaged(format!("journal entry {index} does not decode: {cause}")))?;
             self.ticket = self.ticket.max(ticket);

@@ -39,20 +39,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::ids::{OwnerId, Seq, Ticket};
 pub use backup::{Backup, BackupWriter};
 pub use check::{Problem, check};
 pub use compact::compact;
 pub use disk::{Disk, FORMAT};
-pub use journal::{Entry as JournalEntry, usual_size as usual_journal_size};
+pub use journal::{JournalEntry, usual_size as usual_journal_size};
 pub use ops::Ops;
 pub use payload::Payload;
 pub use pressure::RETRY_PAUSE;
-pub use replica::{Import, Progress, Replica};
-pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfReader};
+pub use replica::{FoldProgress, Import, Replica};
+pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfReader, ShelfTime};
 pub use spool::{Extent, Spool};
 pub use tables::{Inventory, Summary};
 pub use watchdog::Watchdog;
-pub use writer::{Gate, Log};
+pub use writer::{CommitLog, Gate};
 
 use overlay::Overlay;
 use pager::Pager;
@@ -60,15 +61,6 @@ use writer::Writer;
 
 /// A commit of more bytes than this holds publishers back until it is in the tables.
 const HUGE: usize = 16 << 20;
-
-/// The number of a virtual host, an exchange or a queue. None that the store has seen is reused.
-pub type OwnerId = u64;
-
-/// A message's place in its lane.
-pub type Seq = u64;
-
-/// Names the commit that holds a change. Tickets pass in order, and ticket 0 has always passed.
-pub type Ticket = u64;
 
 /// One sequence of messages: a priority level of a queue, or a window of deduplication keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -157,7 +149,7 @@ pub struct Store {
 
 impl Store {
     /// Folds what `disk` has committed, and starts writing to `log`. Returns what there is to recover.
-    pub fn open(disk: Arc<Disk>, log: Box<dyn Log>) -> Result<(Self, Inventory)> {
+    pub fn open(disk: Arc<Disk>, log: Box<dyn CommitLog>) -> Result<(Self, Inventory)> {
         disk.fold_now()?;
         let inventory = disk.tables.inventory()?;
         let store = Self {
@@ -165,7 +157,7 @@ impl Store {
             overlay: Arc::default(),
             large_write: Default::default(),
             pager: Pager::start(disk.clone())?,
-            next_owner: AtomicU64::new(inventory.highest_owner + 1),
+            next_owner: AtomicU64::new(inventory.highest_owner.get() + 1),
             disk,
         };
         store.on_fold(|_, _| {});
@@ -186,12 +178,12 @@ impl Store {
     }
 
     pub fn new_owner(&self) -> OwnerId {
-        self.next_owner.fetch_add(1, Relaxed)
+        OwnerId::new(self.next_owner.fetch_add(1, Relaxed))
     }
 
     /// Keeps [`Self::new_owner`] from giving out a number that a recovered definition has.
     pub fn reserve_owner(&self, owner: OwnerId) {
-        self.next_owner.fetch_max(owner + 1, Relaxed);
+        self.next_owner.fetch_max(owner.get() + 1, Relaxed);
     }
 
     /// Holds the next commit back, so that everything recorded meanwhile lands in the same one.
@@ -309,6 +301,11 @@ impl Store {
         self.writer.is_congested() || self.disk.pressure.is_congested()
     }
 
+    /// Whether free space on this node's disk is under the limit, or a write is failing.
+    pub fn has_disk_alarm(&self) -> bool {
+        self.disk.is_alarmed()
+    }
+
     /// Whether the tables are so far behind that even publishers of a few small messages have to wait.
     pub fn is_overloaded(&self) -> bool {
         self.disk.folder.is_overloaded()
@@ -316,7 +313,7 @@ impl Store {
 
     /// Blocks while the store is congested, between the slices of long work. It gives up after a moment, since a
     /// disk may stall for good, and then returns false.
-    pub fn let_catch_up(&self) -> bool {
+    pub fn wait_while_congested(&self) -> bool {
         const STEP: std::time::Duration = std::time::Duration::from_millis(1);
         for _ in 0..200 {
             if !self.is_congested() {

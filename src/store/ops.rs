@@ -72,9 +72,9 @@ impl Ops {
     fn begin(&mut self, tag: u8, lane: LaneId, seq: Seq) {
         self.settled = None;
         self.bytes.put_u8(tag);
-        self.bytes.put_u64(lane.owner);
+        self.bytes.put_u64(lane.owner.get());
         self.bytes.put_u16(lane.lane);
-        self.bytes.put_u64(seq);
+        self.bytes.put_u64(seq.get());
     }
 
     #[inline]
@@ -109,10 +109,10 @@ impl Ops {
         {
             last.end = range.end;
             let at = self.bytes.len() - 8;
-            self.bytes[at..].copy_from_slice(&range.end.to_be_bytes());
+            self.bytes[at..].copy_from_slice(&range.end.get().to_be_bytes());
         } else {
             self.begin(SETTLE, lane, range.start);
-            self.bytes.put_u64(range.end);
+            self.bytes.put_u64(range.end.get());
             self.settled = Some((lane, range));
         }
     }
@@ -152,7 +152,7 @@ impl Ops {
 
     pub fn drop_owner(&mut self, owner: OwnerId) {
         self.sized(DROP_OWNER, &[]);
-        self.bytes.put_u64(owner);
+        self.bytes.put_u64(owner.get());
     }
 
     /// Moves `other`'s operations to the end of these.
@@ -181,7 +181,7 @@ impl Ops {
     pub(super) fn seal(self, ticket: Ticket) -> Payload {
         let mut bytes = self.bytes;
         let length = (bytes.len() - ENTRY_HEAD) as u64;
-        bytes[..8].copy_from_slice(&ticket.to_be_bytes());
+        bytes[..8].copy_from_slice(&ticket.get().to_be_bytes());
         bytes[8..12].copy_from_slice(&WIDE.to_be_bytes());
         bytes[12..ENTRY_HEAD].copy_from_slice(&length.to_be_bytes());
         let mut written = HashMap::default();
@@ -229,7 +229,7 @@ pub enum Op {
 pub fn decode_entry(entry: &Payload, visit: impl FnMut(Op)) -> Result<Ticket, Malformed> {
     let (mut part, mut later) = (&entry.first, entry.rest.as_chunks().0.iter());
     let mut reader = Reader::new(part);
-    let ticket = reader.u64()?;
+    let ticket = Ticket::new(reader.u64()?);
     let length = match reader.u32()? {
         WIDE => reader.u64()? as usize,
         length => length as usize,
@@ -267,10 +267,10 @@ pub fn messages_of(entry: &Payload) -> Option<Vec<(LaneId, Damage)>> {
 
 fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
     fn place(reader: &mut Reader<'_>) -> Result<(LaneId, Seq), Malformed> {
-        Ok((LaneId { owner: reader.u64()?, lane: reader.u16()? }, reader.u64()?))
+        Ok((LaneId { owner: OwnerId::new(reader.u64()?), lane: reader.u16()? }, Seq::new(reader.u64()?)))
     }
     let (reader, mut attached) = (&mut Reader::new(ops), attached.into_iter());
-    let (mut lane, mut next, mut time) = (LaneId { owner: 0, lane: 0 }, 0, 0);
+    let (mut lane, mut next, mut time) = (LaneId { owner: OwnerId::BROKER, lane: 0 }, Seq::FIRST, 0);
     let mut payload = |reader: &mut Reader<'_>| match reader.u32()? {
         ATTACHED => attached.next().ok_or(Malformed::Truncated),
         length => Ok(ops.slice_ref(reader.take(length as usize)?)),
@@ -282,11 +282,11 @@ fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> R
                 let size = reader.u32()?;
                 let payload = payload(reader)?;
                 visit(Op::Enqueue(lane, Item { seq: next, time, size, returns: 0, payload }));
-                next = next.wrapping_add(1);
+                next = next.saturating_add(1);
             }
             SETTLE => {
                 let (lane, start) = place(reader)?;
-                visit(Op::Settle(lane, start..reader.u64()?));
+                visit(Op::Settle(lane, start..Seq::new(reader.u64()?)));
             }
             RETURNS => {
                 let (lane, seq) = place(reader)?;
@@ -294,7 +294,7 @@ fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> R
             }
             PUT => visit(Op::Record(reader.long()?.to_vec(), Some(payload(reader)?))),
             DELETE => visit(Op::Record(reader.long()?.to_vec(), None)),
-            DROP_OWNER => visit(Op::DropOwner(reader.u64()?)),
+            DROP_OWNER => visit(Op::DropOwner(OwnerId::new(reader.u64()?))),
             other => return Err(Malformed::FieldType(other)),
         }
     }

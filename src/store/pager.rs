@@ -90,7 +90,7 @@ impl Worker {
                 Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
                     Ok(page) => done(page),
                     Err(error) => {
-                        tracing::error!(%error, ?lane, from, "cannot read a page: it will be asked for again");
+                        tracing::error!(%error, ?lane, from = from.get(), "cannot read a page: it will be asked for again");
                         thread::sleep(RETRY_PAUSE);
                         done(Page { covers: from..from, ..Page::default() });
                     }

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::StoreError;
 use super::disk::SCRATCH;
 use super::lmdb::Durability;
 use super::reserve::Reserve;
+use super::{Disk, StoreError};
+use crate::ids::ConnectionId;
 use crate::sys::fs;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
@@ -42,7 +43,7 @@ pub struct Pressure {
     reserve: Mutex<Reserve>,
     /// The room inside each part's file, if it has one that grows with the backlog.
     reusable: Mutex<[Option<u64>; 4]>,
-    waiting: Mutex<HashMap<u64, Waker>>,
+    waiting: Mutex<HashMap<ConnectionId, Waker>>,
 }
 
 impl Pressure {
@@ -82,7 +83,7 @@ impl Pressure {
     }
 
     /// Whether free space is under the limit, or a write is failing.
-    pub fn is_alarmed(&self) -> bool {
+    pub(super) fn is_alarmed(&self) -> bool {
         self.low_on_space.load(SeqCst) || self.failing.iter().any(|failing| failing.load(SeqCst))
     }
 
@@ -90,43 +91,12 @@ impl Pressure {
         self.failing[part as usize].load(SeqCst)
     }
 
-    /// Whether free space is under the limit for lasting reasons. Transient messages do not count:
-    /// they fill only a leader's disk, and handing over the lead would drop them.
-    pub fn is_short_of_space(&self) -> bool {
-        self.short_of_space.load(SeqCst)
-    }
-
-    /// Whether this disk is alarmed, or too many of its cluster's are.
-    pub fn blocks_publishers(&self) -> bool {
-        self.is_alarmed() || self.others_full.load(SeqCst)
-    }
-
-    /// Notes whether a cluster's other nodes have too little room for a commit, and returns whether that is news.
-    pub fn set_others_full(&self, full: bool) -> bool {
-        let is_news = self.others_full.swap(full, SeqCst) != full;
-        if is_news {
-            self.changed();
-        }
-        is_news
-    }
-
-    pub fn free_limit(&self) -> u64 {
+    fn free_limit(&self) -> u64 {
         self.free_limit.load(SeqCst)
     }
 
-    pub fn set_free_limit(&self, bytes: u64) {
-        self.free_limit.store(bytes, SeqCst);
-        self.check_space();
-    }
-
-    /// Has the disk taken for full, whatever is free on it.
-    pub fn force_low_space(&self, forced: bool) {
-        self.forced_low.store(forced, SeqCst);
-        self.check_space();
-    }
-
     /// The bytes free on the data directory's disk.
-    pub fn free_space(&self) -> Option<u64> {
+    pub(super) fn free_space(&self) -> Option<u64> {
         fs::space(&self.directory).ok().map(|space| space.free)
     }
 
@@ -138,7 +108,7 @@ impl Pressure {
     ///
     /// Files do not shrink, so the room inside them counts as free. Otherwise a backlog that had
     /// filled the disk would keep publishers blocked after it had drained.
-    pub fn check_space(&self) {
+    pub(super) fn check_space(&self) {
         let mut reserve = self.reserve.lock();
         let Some(mut free) = self.free_space() else { return };
         let limit = if self.forced_low.load(SeqCst) { u64::MAX } else { self.free_limit() };
@@ -165,19 +135,75 @@ impl Pressure {
         }
     }
 
-    /// Has `waker` woken at the next change. It replaces any that `who` left before.
-    /// Check the pressure again afterwards, since it may have just changed.
-    pub fn wake_on_change(&self, who: u64, waker: Waker) {
-        self.waiting.lock().insert(who, waker);
-    }
-
-    pub fn forget(&self, who: u64) {
-        self.waiting.lock().remove(&who);
-    }
-
     /// Wakes everyone who waits for the pressure to change.
-    pub fn changed(&self) {
+    pub(super) fn changed(&self) {
         let waiting = std::mem::take(&mut *self.waiting.lock());
         waiting.into_values().for_each(Waker::wake);
+    }
+}
+
+impl Disk {
+    /// Whether free space is under the limit, or a write is failing.
+    pub fn is_alarmed(&self) -> bool {
+        self.pressure.is_alarmed()
+    }
+
+    /// Whether this disk is alarmed, or too many of its cluster's are.
+    pub fn blocks_publishers(&self) -> bool {
+        self.is_alarmed() || self.pressure.others_full.load(SeqCst)
+    }
+
+    /// Whether free space is under the limit for lasting reasons. Transient messages do not count:
+    /// they fill only a leader's disk, and a change of leader would drop them.
+    pub fn is_short_of_space(&self) -> bool {
+        self.pressure.short_of_space.load(SeqCst)
+    }
+
+    /// Notes whether a cluster's other nodes have too little room for a commit, and returns whether that is news.
+    pub fn set_others_full(&self, full: bool) -> bool {
+        let is_news = self.pressure.others_full.swap(full, SeqCst) != full;
+        if is_news {
+            self.pressure.changed();
+        }
+        is_news
+    }
+
+    /// The bytes that are free on it.
+    pub fn free_space(&self) -> Option<u64> {
+        self.pressure.free_space()
+    }
+
+    pub fn free_limit(&self) -> u64 {
+        self.pressure.free_limit()
+    }
+
+    pub fn set_free_limit(&self, bytes: u64) {
+        self.pressure.free_limit.store(bytes, SeqCst);
+        self.check_space();
+    }
+
+    /// Has the disk taken for full, whatever is free on it.
+    pub fn force_low_space(&self, forced: bool) {
+        self.pressure.forced_low.store(forced, SeqCst);
+        self.check_space();
+    }
+
+    /// Raises or clears the alarm for free space.
+    pub fn check_space(&self) {
+        self.pressure.check_space();
+    }
+
+    /// Has `waker` woken when the alarm or the congestion next changes. It replaces any that `publisher` left before.
+    pub fn add_waiting_publisher(&self, publisher: ConnectionId, waker: Waker) {
+        self.pressure.waiting.lock().insert(publisher, waker);
+    }
+
+    pub fn remove_waiting_publisher(&self, publisher: ConnectionId) {
+        self.pressure.waiting.lock().remove(&publisher);
+    }
+
+    /// Has every waiting publisher look again at whether it may go on.
+    pub fn wake_publishers(&self) {
+        self.pressure.changed();
     }
 }

@@ -8,32 +8,33 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use super::disk::remove_environment;
-use super::journal::{self, Entry};
+use super::journal::{self, JournalEntry};
 use super::lmdb::{Durability, Lmdb, View, checksum};
 use super::overlay::Overlay;
 use super::pressure::Part;
 use super::tables::{self, record_key, record_value};
-use super::{Disk, Ops, Result, Space, StoreError};
+use super::{Disk, Ops, OwnerId, Result, Space, StoreError, Ticket};
+use crate::sys::failure::Failure;
 use crate::sys::fs;
 use crate::wire::Reader;
 
 /// Marks a directory as a cluster member's, and holds what only that member knows.
 pub(super) const MEMBER_FILE: &str = "cluster.json";
 /// The cluster's own records in the tables, each keyed by the index of the entry that made it.
-const MEMBERSHIP_MARKS: Space = Space { owner: 0, kind: u8::MAX };
+const MEMBERSHIP_MARKS: Space = Space { owner: OwnerId::BROKER, kind: u8::MAX };
 const CHUNK_SIZE: usize = 1 << 20;
 /// Mapped pages are released after this many chunks.
 const CHUNKS_PER_RELEASE: usize = 8;
 
 /// How far one state of the tables has got.
 #[derive(Debug, Default)]
-pub struct Progress {
+pub struct FoldProgress {
     pub folded: u64,
     /// The landmarks through `folded`, oldest first.
     pub membership_marks: Vec<(u64, Vec<u8>)>,
 }
 
-impl Progress {
+impl FoldProgress {
     fn of(view: View<'_>) -> Result<Self> {
         let (folded, prefix, mut membership_marks) =
             (tables::folded_in(view)?, record_key(MEMBERSHIP_MARKS, &[]), Vec::new());
@@ -51,9 +52,27 @@ impl Progress {
 }
 
 #[derive(Clone)]
-pub struct Replica(pub Arc<Disk>);
+pub struct Replica(Arc<Disk>);
 
 impl Replica {
+    pub fn new(disk: Arc<Disk>) -> Self {
+        Self(disk)
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.0
+    }
+
+    /// That of the node which runs on it.
+    pub fn failure(&self) -> &Failure {
+        &self.0.failure
+    }
+
+    /// See [`Disk::fold_now`].
+    pub fn fold_now(&self) -> Result<()> {
+        self.0.fold_now()
+    }
+
     pub fn read_member_file(&self) -> Result<Option<Vec<u8>>> {
         Ok(fs::read_if_present(&self.0.directory().join(MEMBER_FILE))?)
     }
@@ -92,7 +111,7 @@ impl Replica {
     }
 
     /// Appends and syncs `entries`, and may write over those through `spent`.
-    pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
+    pub fn append(&self, entries: &[JournalEntry], spent: u64) -> Result<()> {
         self.0.journal.append(entries, spent)
     }
 
@@ -102,7 +121,7 @@ impl Replica {
     }
 
     /// Shows `visit` each entry from `index` on, until it returns false.
-    pub fn read(&self, mut index: u64, mut visit: impl FnMut(Entry) -> Result<bool>) -> Result<()> {
+    pub fn read(&self, mut index: u64, mut visit: impl FnMut(JournalEntry) -> Result<bool>) -> Result<()> {
         while let Some(entry) = self.0.journal.read_from(index)? {
             index = entry.index + 1;
             if !visit(entry)? {
@@ -149,8 +168,8 @@ impl Replica {
 
     /// Hands the next committed entry to the folder. `None` stands for one with no operations.
     pub fn fold(&self, index: u64, payload: Option<Bytes>) {
-        let payload = payload.map_or_else(|| Ops::for_entry(0).seal(0), Into::into);
-        self.0.folder.submit(Entry { index, term: 0, payload });
+        let payload = payload.map_or_else(|| Ops::for_entry(0).seal(Ticket::NONE), Into::into);
+        self.0.folder.submit(JournalEntry { index, term: 0, payload });
     }
 
     /// Gives entry `index`, which is the next to be folded, a landmark, and drops those in `spent`.
@@ -158,7 +177,7 @@ impl Replica {
         let (mut ops, key) = (Ops::for_entry(0), |index: u64| record_key(MEMBERSHIP_MARKS, &index.to_be_bytes()));
         ops.put(&key(index), value);
         spent.for_each(|index| ops.delete(&key(index)));
-        self.fold(index - 1, Some(ops.seal(0).joined()));
+        self.fold(index - 1, Some(ops.seal(Ticket::NONE).joined()));
     }
 
     /// Whether committed entries arrive faster than they are folded.
@@ -166,8 +185,8 @@ impl Replica {
         self.0.pressure.is_congested()
     }
 
-    pub fn progress(&self) -> Result<Progress> {
-        self.0.tables.lmdb.read(Progress::of)
+    pub fn progress(&self) -> Result<FoldProgress> {
+        self.0.tables.lmdb.read(FoldProgress::of)
     }
 
     /// Copies one state of the tables to `send`, in chunks for an [`Import`].
@@ -245,8 +264,8 @@ impl Import {
         Ok(fs::sync(&self.path)?)
     }
 
-    pub fn progress(&self) -> Result<Progress> {
-        self.lmdb.read(Progress::of)
+    pub fn progress(&self) -> Result<FoldProgress> {
+        self.lmdb.read(FoldProgress::of)
     }
 }
 

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Inventory, Result, Space, Store, Ticket};
-use crate::message::Millis;
+use crate::ids::number_type;
+use crate::time::{Deadline, Timestamp, WallTime};
 use crate::wire::Reader;
 
 /// The due time, a ticket and a counter. Tickets rise across restarts, so keys are never reused.
@@ -21,6 +22,41 @@ type Label = [u8; 16];
 const SLICE_BYTES: usize = 1 << 20;
 const FOUND_AT_ONCE: usize = 256;
 
+number_type! {
+    /// When a value is due. A shelf goes by the broker's clock or by the wall clock, and only its owner knows which.
+    pub struct ShelfTime;
+}
+
+impl ShelfTime {
+    /// For a shelf that goes by the broker's clock.
+    pub fn deadline(self) -> Deadline {
+        Deadline::new(self.0)
+    }
+
+    /// For a shelf that goes by the wall clock.
+    pub fn date(self) -> WallTime {
+        WallTime::new(self.0)
+    }
+}
+
+impl From<Deadline> for ShelfTime {
+    fn from(deadline: Deadline) -> Self {
+        Self(deadline.get())
+    }
+}
+
+impl From<Timestamp> for ShelfTime {
+    fn from(time: Timestamp) -> Self {
+        Self(time.get())
+    }
+}
+
+impl From<WallTime> for ShelfTime {
+    fn from(date: WallTime) -> Self {
+        Self(date.get())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Held {
     key: Key,
@@ -29,7 +65,7 @@ pub struct Held {
 }
 
 impl Held {
-    pub fn due(&self) -> Millis {
+    pub fn due(&self) -> ShelfTime {
         due_of(&self.key)
     }
 
@@ -119,7 +155,7 @@ impl ShelfCursor {
     }
 
     /// When the next value is due, if there is one.
-    pub fn next_due(&mut self, store: &Store) -> Result<Option<Millis>> {
+    pub fn next_due(&mut self, store: &Store) -> Result<Option<ShelfTime>> {
         if self.read.is_empty() && !self.has_ended {
             let mut bytes = 0;
             self.reader.visit(store, |held| {
@@ -139,8 +175,8 @@ impl ShelfCursor {
     }
 }
 
-fn due_of(key: &[u8]) -> Millis {
-    Reader::new(key).u64().unwrap_or(0)
+fn due_of(key: &[u8]) -> ShelfTime {
+    ShelfTime(Reader::new(key).u64().unwrap_or(0))
 }
 
 #[derive(Debug)]
@@ -152,7 +188,7 @@ pub struct Shelf {
     floor: Option<Key>,
     counter: u32,
     /// The due time and the remains of each value that was found damaged and removed.
-    damaged: Vec<(Millis, Vec<u8>)>,
+    damaged: Vec<(ShelfTime, Vec<u8>)>,
 }
 
 impl Shelf {
@@ -170,15 +206,20 @@ impl Shelf {
         self.count
     }
 
-    /// Nothing is due before this. A value held until `Millis::MAX` is never due.
-    pub fn next_due(&self) -> Option<Millis> {
-        self.floor.map(|key| due_of(&key)).filter(|due| *due < Millis::MAX)
+    /// Nothing is due before this, on a shelf that goes by the broker's clock.
+    pub fn next_due(&self) -> Deadline {
+        self.floor.map_or(Deadline::NEVER, |key| due_of(&key).deadline())
     }
 
-    pub fn hold(&mut self, store: &Store, due: Millis, Packed { label, stored }: Packed) -> Ticket {
+    /// The same on a shelf that goes by the wall clock. `None` if it is empty.
+    pub fn next_date(&self) -> Option<WallTime> {
+        self.floor.map(|key| due_of(&key).date())
+    }
+
+    pub fn hold(&mut self, store: &Store, due: ShelfTime, Packed { label, stored }: Packed) -> Ticket {
         let mut key = [0; 20];
-        key[..8].copy_from_slice(&due.to_be_bytes());
-        key[8..16].copy_from_slice(&(store.open_ticket()).to_be_bytes());
+        key[..8].copy_from_slice(&due.get().to_be_bytes());
+        key[8..16].copy_from_slice(&store.open_ticket().get().to_be_bytes());
         key[16..].copy_from_slice(&self.counter.to_be_bytes());
         self.counter = self.counter.wrapping_add(1);
         self.count += 1;
@@ -205,7 +246,7 @@ impl Shelf {
     }
 
     /// Up to `limit` of the values due by `now`, soonest first. Damaged ones are removed on the way.
-    pub fn due(&mut self, store: &Store, now: Millis, limit: usize) -> Result<Due> {
+    pub fn due(&mut self, store: &Store, now: ShelfTime, limit: usize) -> Result<Due> {
         let mut due = Due { values: Vec::new(), next: self.floor, counter: self.counter };
         let Some(floor) = self.floor.filter(|floor| due_of(floor) <= now) else { return Ok(due) };
         let mut damaged = Vec::new();
@@ -242,7 +283,7 @@ impl Shelf {
     }
 
     /// Removes and returns up to `limit` of the values due by `now`, soonest first.
-    pub fn take_due(&mut self, store: &Store, now: Millis, limit: usize) -> Result<Vec<Held>> {
+    pub fn take_due(&mut self, store: &Store, now: ShelfTime, limit: usize) -> Result<Vec<Held>> {
         let due = self.due(store, now, limit)?;
         self.remove_first(store, &due, due.values.len());
         Ok(due.values)
@@ -259,7 +300,7 @@ impl Shelf {
     }
 
     /// What [`Self::due`] and [`Self::find`] have found damaged, for the owner to report.
-    pub fn take_damaged(&mut self) -> Vec<(Millis, Vec<u8>)> {
+    pub fn take_damaged(&mut self) -> Vec<(ShelfTime, Vec<u8>)> {
         std::mem::take(&mut self.damaged)
     }
 

@@ -24,7 +24,7 @@ const COMMIT_BYTES: usize = 1 << 20;
 const CONGESTED: usize = 2 << 20;
 
 /// Where entries go: this node's journal, or a cluster's.
-pub trait Log: Send {
+pub trait CommitLog: Send {
     /// Returns once `entry` is safe and on its way to the folder. After any error but
     /// [`StoreError::Stopped`] it is called again with the same entry.
     fn commit(&mut self, entry: &Payload) -> Result<()>;
@@ -79,7 +79,12 @@ pub struct Writer {
 
 impl Writer {
     /// Tickets start after `last_index`, so that they rise across restarts.
-    pub fn start(log: Box<dyn Log>, last_index: u64, pressure: Arc<Pressure>, failure: &Failure) -> Result<Arc<Self>> {
+    pub fn start(
+        log: Box<dyn CommitLog>,
+        last_index: u64,
+        pressure: Arc<Pressure>,
+        failure: &Failure,
+    ) -> Result<Arc<Self>> {
         let writer = Arc::new(Self { open: (last_index + 1).into(), committed: last_index.into(), ..Self::default() });
         let shared = writer.clone();
         let thread = failure.spawn_thread("journal", move || {
@@ -118,16 +123,16 @@ impl Writer {
     }
 
     pub fn open(&self) -> Ticket {
-        self.open.load(SeqCst)
+        Ticket::new(self.open.load(SeqCst))
     }
 
     pub fn committed(&self) -> Ticket {
-        self.committed.load(SeqCst)
+        Ticket::new(self.committed.load(SeqCst))
     }
 
     pub fn latest(&self) -> Ticket {
         let state = self.state.lock();
-        self.open() - u64::from(state.buffer.is_none())
+        Ticket::new(self.open().get() - u64::from(state.buffer.is_none()))
     }
 
     pub fn is_congested(&self) -> bool {
@@ -176,10 +181,10 @@ impl Writer {
         let mut state = self.state.lock();
         let buffer = state.buffer.take_if(|_| !self.torn.load(SeqCst))?;
         (state.last_size, state.urgent) = (buffer.size(), false);
-        Some((self.open.fetch_add(1, SeqCst), buffer))
+        Some((Ticket::new(self.open.fetch_add(1, SeqCst)), buffer))
     }
 
-    fn run(&self, mut log: Box<dyn Log>, pressure: &Pressure) -> Result<()> {
+    fn run(&self, mut log: Box<dyn CommitLog>, pressure: &Pressure) -> Result<()> {
         let mut passed = Vec::new();
         while let Some((ticket, buffer)) = self.take_buffer() {
             // Publishers may fill the next buffer during an ordinary commit, but not during a huge one.
@@ -205,7 +210,7 @@ impl Writer {
             drop(entry);
             pressure.remove_backlog(huge);
             let mut state = self.state.lock();
-            self.committed.store(ticket, SeqCst);
+            self.committed.store(ticket.get(), SeqCst);
             passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
             drop(state);
             passed.drain(..).for_each(|(_, waker)| waker.wake());

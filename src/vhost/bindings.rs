@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::declare_exchange::check_not_default;
 use super::topology::{Destination, Topology};
-use super::{Result, Section, Vhost};
+use super::{Result, Vhost};
 use crate::message::{FieldTable, Table};
+use crate::resource::ResourceKind;
+use crate::services::Section;
 use crate::store::OwnerId;
 
 /// What a binding leads to.
@@ -19,8 +21,11 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub fn kind(&self) -> &'static str {
-        if let Self::Queue(_) = self { "queue" } else { "exchange" }
+    pub fn kind(&self) -> ResourceKind {
+        match self {
+            Self::Queue(_) => ResourceKind::Queue,
+            Self::Exchange(_) => ResourceKind::Exchange,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -92,7 +97,7 @@ impl Topology {
     /// The bindings of `source`: all, or those to one destination.
     fn bindings_of(&self, source: OwnerId, to: Option<Destination>) -> Vec<(Binding, bool)> {
         let Some(node) = self.exchanges.get(&source) else { return Vec::new() };
-        let describe = |bound: &crate::exchange::Binding<Destination>| {
+        let describe = |bound: &crate::exchange::RouterBinding<Destination>| {
             self.describe(source, bound.destination, &bound.key, bound.arguments.view())
         };
         match to {
@@ -143,15 +148,17 @@ impl Vhost {
         // Stored bindings are found by this name, so it must not follow changes to their type.
         let Binding { source, destination, key, arguments } = binding;
         let arguments = arguments.view().sorted();
-        let identity = (source, destination.kind(), destination.name(), key, arguments.view().as_bytes());
+        let identity = (source, destination.kind().name(), destination.name(), key, arguments.view().as_bytes());
         let name = postcard::to_stdvec(&identity).expect("a binding is text and bytes");
         self.define(Section::Bindings, name, number.map(|number| StoredBinding { binding, number }));
     }
 
     /// Returns whether the binding is new, and whether it is one to store.
     pub(super) fn add_binding(&self, topology: &mut Topology, binding: &Binding) -> Result<(bool, bool)> {
-        let source =
-            *topology.exchange_ids.get(&binding.source).ok_or_else(|| self.not_found("exchange", &binding.source))?;
+        let source = *topology
+            .exchange_ids
+            .get(&binding.source)
+            .ok_or_else(|| self.not_found(ResourceKind::Exchange, &binding.source))?;
         let destination = topology.resolve(&binding.destination);
         let missing = || self.not_found(binding.destination.kind(), binding.destination.name());
         let (destination, (_, stored)) =

@@ -16,11 +16,12 @@ use super::hosted_queue::State;
 use super::plan::Plan;
 use super::publish::Refusal;
 use super::{HostedQueue, Vhost};
-use crate::message::Millis;
-use crate::queue::{Load, Queue, Turn};
+use crate::queue::{PageRequest, Queue, Turn};
+use crate::resource::ResourceKind;
 use crate::store::{Gate, Ticket};
 use crate::sys::blocking::{SHORT_WAIT, in_place};
 use crate::sys::sync::MutexGuard;
+use crate::time::{Deadline, Timestamp};
 
 /// The buffers of a change, which each thread keeps for its next one.
 #[derive(Default)]
@@ -46,7 +47,7 @@ pub(super) fn holds_gate() -> bool {
 
 pub struct Change<'v> {
     pub(super) vhost: &'v Vhost,
-    pub(super) now: Millis,
+    pub(super) now: Timestamp,
     gate: Option<Gate<'v>>,
     interception: Option<MutexGuard<'v, ()>>,
     /// Empty only while the change is dropped.
@@ -72,7 +73,7 @@ pub struct Change<'v> {
 /// What a change has come to, for whoever asked for it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Finished {
-    /// Covers what was recorded: 0 if nothing was.
+    /// Covers what was recorded: [`Ticket::NONE`] if nothing was.
     pub ticket: Ticket,
     pub journaled_bytes: usize,
     pub spills: bool,
@@ -92,7 +93,7 @@ impl<'v> Change<'v> {
             refusals: Vec::new(),
             deleted: Vec::new(),
             is_atomic: false,
-            ticket: 0,
+            ticket: Ticket::NONE,
             journaled_bytes: 0,
             spills: false,
             outruns_consumers: false,
@@ -210,7 +211,7 @@ impl<'v> Change<'v> {
         }
         if let Some(shelves) = &mut state.shelves {
             for shelf in [&mut shelves.retries, &mut shelves.pending, &mut shelves.kept] {
-                self.vhost.report_shelf("queue", &queue.name, queue.id, shelf);
+                self.vhost.report_shelf(ResourceKind::Queue, &queue.name, queue.id, shelf);
             }
         }
         if std::mem::take(&mut turn.has_dying) && self.dying.back().is_none_or(|last| last.id != queue.id) {
@@ -223,9 +224,15 @@ impl<'v> Change<'v> {
         }
         let due = state.next_due();
         services.timers.arm(&mut state.armed, due, queue);
-        let due = if std::mem::take(&mut turn.has_dead_letters_at_hand) { Some(0) } else { state.queue.expires_at() };
+        let due = if std::mem::take(&mut turn.has_dead_letters_at_hand) {
+            Deadline::AT_ONCE
+        } else {
+            state.queue.expires_at()
+        };
         services.background.arm(&mut state.background_armed, due, queue);
-        services.report_memory(&mut state.reported_memory, state.queue.memory());
+        if services.memory.report(&mut state.reported_memory, state.queue.memory()) {
+            self.vhost.registry.begin_shedding();
+        }
     }
 }
 
@@ -259,11 +266,11 @@ impl Change<'_> {
     }
 }
 
-fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: Load) {
+fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: PageRequest) {
     let queue = Arc::downgrade(queue);
     vhost.services.store.load(load.lane, load.from, load.max_bytes, move |page| {
         if let Some(queue) = queue.upgrade() {
-            queue.on_its_own(|queue, turn| queue.loaded(load, page, turn));
+            queue.with_own_change(|queue, turn| queue.loaded(load, page, turn));
         }
     });
 }

@@ -14,10 +14,12 @@ use super::plan::PublishOptions;
 use super::publish::Effort;
 use super::{Change, HostedQueue, Publication};
 use crate::budget::{self, Budget};
-use crate::message::{Lineage, Message, Millis};
-use crate::queue::dead_letter::{Reason, Target, has_history, record_death};
+use crate::message::{Lineage, Message};
+use crate::queue::dead_letter::{DeadLetterTarget, Reason, has_history, record_death};
 use crate::queue::{Admission, DeadLetter, DropCause, Pointer, Turn};
+use crate::services::MAX_COPIES;
 use crate::store::OwnerId;
+use crate::time::WallTime;
 
 /// How many letters are made before they are routed, and how many one value on a shelf points to.
 pub(super) const LETTERS_AT_ONCE: usize = 256;
@@ -26,7 +28,7 @@ const LETTER_STEPS: u64 = 60;
 /// A crash before the commit has the message die again, and the second dead letter would not be marked as redelivered.
 pub(super) const ADMISSION: Admission = Admission { after_commit: true, reserved: false, resent: true };
 
-pub(super) fn entrance_of(target: &Target) -> PublishOptions<'_> {
+pub(super) fn entrance_of(target: &DeadLetterTarget) -> PublishOptions<'_> {
     PublishOptions {
         exchange: Some(&target.exchange),
         any_exchange: true,
@@ -42,8 +44,8 @@ pub(super) fn entrance_of(target: &Target) -> PublishOptions<'_> {
 pub(super) struct Letters {
     /// `None` for those that data format 1 kept, whose headers have their death already.
     pub reason: Option<Reason>,
-    /// By the wall clock.
-    pub died_at: Millis,
+
+    pub died_at: WallTime,
     /// The queues that refused them. With none, they are routed from the dead-letter exchange.
     pub refusers: Vec<OwnerId>,
     pub pointers: Vec<Pointer>,
@@ -62,7 +64,7 @@ pub(super) enum Fate {
 pub(super) fn gather(
     all: &mut Vec<Letters>,
     reason: Option<Reason>,
-    died_at: Millis,
+    died_at: WallTime,
     refusers: Vec<OwnerId>,
     pointer: Pointer,
 ) {
@@ -100,7 +102,7 @@ impl Change<'_> {
         if letters.is_empty() {
             return self.recorded(store.latest());
         }
-        let (died_at, routes) = (crate::sys::clock::wall_time(), self.vhost.routes_version());
+        let (died_at, routes) = (WallTime::now(), self.vhost.routes_version());
         budget.spend(2 * budget::QUEUE_VISIT);
         let fates = match &target {
             Some(target) if !is_behind => self.send_at_hand(source, target, &letters, died_at, budget),
@@ -154,9 +156,9 @@ impl Change<'_> {
     fn send_at_hand(
         &mut self,
         source: &HostedQueue,
-        target: &Target,
+        target: &DeadLetterTarget,
         letters: &[DeadLetter],
-        died_at: Millis,
+        died_at: WallTime,
         budget: &Budget,
     ) -> Vec<Fate> {
         let mut fates = Vec::with_capacity(letters.len().min(LETTERS_AT_ONCE));
@@ -186,10 +188,10 @@ impl Change<'_> {
     pub(super) fn dead_letter(
         &self,
         source: &HostedQueue,
-        target: &Target,
+        target: &DeadLetterTarget,
         message: &Message,
         reason: Option<Reason>,
-        died_at: Millis,
+        died_at: WallTime,
     ) -> Publication {
         let Some(reason) = reason else {
             return Publication { admission: ADMISSION, ..Publication::new(message.clone(), false) };
@@ -198,7 +200,7 @@ impl Change<'_> {
             _ if reason.is_by_consumer() => Lineage::new(),
             // Its own copy counts, even if the table has lost the count.
             lineage if has_history(message) && lineage == message.lineage() => {
-                Lineage { copies: lineage.copies.saturating_add(1).min(super::MAX_COPIES), ..lineage }
+                Lineage { copies: lineage.copies.saturating_add(1).min(MAX_COPIES), ..lineage }
             }
             lineage => lineage,
         };
@@ -209,7 +211,7 @@ impl Change<'_> {
     /// Routes the first of `batch` from the dead-letter exchange, and returns what became of each of those.
     pub(super) fn send_dead_letters(
         &mut self,
-        target: &Target,
+        target: &DeadLetterTarget,
         batch: &mut [Publication],
         effort: Effort<'_>,
     ) -> Vec<Fate> {

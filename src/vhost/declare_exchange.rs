@@ -1,15 +1,15 @@
 //! Declaring and deleting exchanges.
 
 use super::declare_queue::check_unreserved;
-use super::definitions::Numbered;
 use super::hosted_exchange::{ARGUMENTS, ExchangeSettings};
 use super::policy::Subject;
 use super::topology::{Destination, ExchangeNode, Topology};
-use super::{Applied, ExchangeDeclaration, HostedExchange, Result, Section, Vhost};
+use super::{Applied, ExchangeDeclaration, HostedExchange, Result, Vhost, VhostError};
 use crate::exchange::Router;
 use crate::message::Value;
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::arguments::check_same;
+use crate::resource::{Resource, ResourceKind};
+use crate::services::{Numbered, Section};
 use crate::store::OwnerId;
 
 /// Name, type, and whether it is internal.
@@ -28,7 +28,7 @@ const LOG_EXCHANGE: (&str, &str, bool) = ("amq.rabbitmq.log", "topic", true);
 
 pub fn check_not_default(name: &str) -> Result<()> {
     if name.is_empty() {
-        return Err(ReplyCode::AccessRefused.because("operation not permitted on the default exchange"));
+        return Err(VhostError::DefaultExchange.into());
     }
     Ok(())
 }
@@ -46,15 +46,15 @@ impl ExchangeDeclaration {
     }
 
     /// Checks the declaration of an exchange that does not exist yet. `what` names it in errors.
-    pub fn check_new(&self, what: &str) -> Result<()> {
+    pub fn check_new(&self, what: &Resource) -> Result<()> {
         check_not_default(&self.name)?;
         Router::<Destination>::new(self.routing(what)?, self.arguments.view())?;
-        check_unreserved("exchange", &self.name)?;
+        check_unreserved(ResourceKind::Exchange, &self.name)?;
         self.check_arguments(what)
     }
 
     /// Checks that a redeclaration agrees with `current`.
-    pub fn check_equivalent(&self, current: &Self, what: &str) -> Result<()> {
+    pub fn check_equivalent(&self, current: &Self, what: &Resource) -> Result<()> {
         check_not_default(&self.name)?;
         self.routing(what)?;
         let flags = |exchange: &Self| {
@@ -66,7 +66,7 @@ impl ExchangeDeclaration {
         }
         let mut names =
             ["alternate-exchange", "x-delayed-type"].into_iter().chain(ARGUMENTS.iter().map(|(name, _)| *name));
-        names.try_for_each(|name| check_same(name, current.arguments.get(name), self.arguments.get(name), what))
+        Ok(names.try_for_each(|name| check_same(name, current.arguments.get(name), self.arguments.get(name), what))?)
     }
 }
 
@@ -109,7 +109,7 @@ impl Vhost {
         declaration: ExchangeDeclaration,
         applied: Applied,
     ) -> Result<ExchangeNode> {
-        let routing = declaration.routing(&self.describe("exchange", &declaration.name))?;
+        let routing = declaration.routing(&self.resource(ResourceKind::Exchange, &declaration.name))?;
         let router = Router::new(routing, declaration.arguments.view())?;
         let settings = ExchangeSettings::new(&declaration, &applied);
         let exchange = HostedExchange::new(self, id, routing, declaration, applied, settings.clone());
@@ -123,7 +123,7 @@ impl Vhost {
         declaration: ExchangeDeclaration,
         may_create: impl FnOnce(&ExchangeDeclaration) -> Result<()>,
     ) -> Result<bool> {
-        let what = self.describe("exchange", &declaration.name);
+        let what = self.resource(ResourceKind::Exchange, &declaration.name);
         let existing = || self.topology().exchange(&declaration.name).map(|node| node.exchange.clone());
         if let Some(exchange) = existing() {
             return declaration.check_equivalent(&exchange, &what).map(|()| false);
@@ -132,7 +132,7 @@ impl Vhost {
         if let Some(exchange) = existing() {
             return declaration.check_equivalent(&exchange, &what).map(|()| false);
         } else if self.is_deleted() {
-            return Err(self.not_found("exchange", &declaration.name));
+            return Err(self.not_found(ResourceKind::Exchange, &declaration.name));
         }
         may_create(&declaration)?;
         declaration.check_new(&what)?;
@@ -145,16 +145,16 @@ impl Vhost {
 
     /// Deletes an exchange with its bindings and whatever it holds. Returns whether it existed.
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<bool> {
-        let what = self.describe("exchange", name);
+        let what = self.resource(ResourceKind::Exchange, name);
         check_not_default(name)?;
         if name.starts_with("amq.") {
-            return Err(ReplyCode::AccessRefused.because(format!("deletion of system {what} not allowed")));
+            return Err(VhostError::BuiltInExchange(what).into());
         }
         let catalog = self.lock_catalog();
         let found = self.topology().exchange(name).map(|node| (node.exchange.id, node.router.is_empty()));
         let Some((id, is_unused)) = found else { return Ok(false) };
         if if_unused && !is_unused {
-            return Err(ProtocolError::precondition(format!("{what} in use")));
+            return Err(VhostError::InUse(what).into());
         }
         catalog.remove_destination(Destination::Exchange(id));
         Ok(true)

@@ -4,22 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::catalog::Locked;
-use super::definitions::Numbered;
 use super::hosted_queue::State;
 use super::policy::Subject;
 use super::topology::{Destination, QueueNode, Topology};
-use super::{Change, HostedQueue, QueueDeclaration, Result, Section, Vhost, unique_name, unreadable};
-use crate::message::{Millis, Value};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use super::{Change, HostedQueue, QueueDeclaration, Result, Vhost, VhostError, unique_name};
+use crate::ids::ConnectionId;
+use crate::message::Value;
 use crate::queue::{DropCause, Purge, Queue, QueueType, Settings, Turn, arguments};
+use crate::resource::{Resource, ResourceKind};
+use crate::services::{Numbered, Section};
 use crate::store::{Ops, Ticket};
 use crate::sys::blocking::in_place;
-
-pub type ConnectionId = u64;
+use crate::time::{Deadline, Timestamp};
 
 /// What must hold for a queue to be deleted.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Conditions {
+pub struct DeleteConditions {
     pub if_unused: bool,
     pub if_empty: bool,
     /// Its `x-expires` has run out.
@@ -27,24 +27,20 @@ pub struct Conditions {
 }
 
 /// Refuses the names that belong to the broker.
-pub(super) fn check_unreserved(kind: &str, name: &str) -> Result<()> {
+pub(super) fn check_unreserved(kind: ResourceKind, name: &str) -> Result<()> {
     if name.starts_with("amq.") {
-        return Err(ReplyCode::AccessRefused.because(format!("{kind} name '{name}' contains reserved prefix 'amq.*'")));
+        return Err(VhostError::ReservedName { kind, name: name.into() }.into());
     }
     Ok(())
 }
 
 impl Vhost {
-    pub fn describe_queue(&self, queue: &HostedQueue) -> String {
-        self.describe("queue", &queue.name)
+    pub fn queue_resource(&self, queue: &HostedQueue) -> Resource {
+        self.resource(ResourceKind::Queue, &queue.name)
     }
 
-    fn locked(&self, queue: &HostedQueue) -> ProtocolError {
-        ReplyCode::ResourceLocked.because(format!(
-            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection or \
-             the exclusive property value does not match that of the original declaration.",
-            self.describe_queue(queue)
-        ))
+    fn locked(&self, queue: &HostedQueue) -> Box<VhostError> {
+        VhostError::ExclusiveQueue(self.queue_resource(queue)).into()
     }
 
     /// A queue that `connection` may use: one that is not exclusive to another.
@@ -66,7 +62,7 @@ impl Vhost {
         default_type: QueueType,
         existing: Option<&HostedQueue>,
     ) -> Result<QueueType> {
-        let what = self.describe("queue", &declaration.name);
+        let what = self.resource(ResourceKind::Queue, &declaration.name);
         let kind = declaration.queue_type(default_type, &what)?;
         let Some(queue) = existing else { return declaration.check_new(kind, &what).map(|()| kind) };
         if queue.owner != declaration.owner {
@@ -78,13 +74,14 @@ impl Vhost {
         }
         compare("auto_delete", Value::Bool(queue.auto_delete), Value::Bool(declaration.auto_delete))?;
         compare("x-queue-type", Value::text(queue.kind.name()), Value::text(kind.name()))?;
-        arguments::check_equivalent(kind, queue.arguments.view(), declaration.arguments.view(), &what).map(|()| kind)
+        arguments::check_equivalent(kind, queue.arguments.view(), declaration.arguments.view(), &what)?;
+        Ok(kind)
     }
 }
 
 impl QueueDeclaration {
     /// The type asked for. The default holds only for a queue that could be of any type.
-    pub fn queue_type(&self, default: QueueType, what: &str) -> Result<QueueType> {
+    pub fn queue_type(&self, default: QueueType, what: &Resource) -> Result<QueueType> {
         let any_type = self.durable && !self.auto_delete && self.owner.is_none();
         Ok(arguments::queue_type(self.arguments.view(), what)?.unwrap_or(if any_type {
             default
@@ -94,14 +91,13 @@ impl QueueDeclaration {
     }
 
     /// Checks the declaration of a queue that does not exist yet. `what` names it in errors.
-    pub fn check_new(&self, kind: QueueType, what: &str) -> Result<()> {
-        check_unreserved("queue", &self.name)?;
+    pub fn check_new(&self, kind: QueueType, what: &Resource) -> Result<()> {
+        check_unreserved(ResourceKind::Queue, &self.name)?;
         arguments::check(kind, self.arguments.view(), what)?;
         if kind == QueueType::Classic {
             return Ok(());
         } else if self.name.is_empty() {
-            let text = format!("Cannot declare a server-named queue for type rabbit_{}_queue", kind.name());
-            return Err(ProtocolError::precondition(text));
+            return Err(VhostError::UnnamedQueue(kind).into());
         }
         let faults = [
             (self.auto_delete, "auto-delete"),
@@ -109,9 +105,7 @@ impl QueueDeclaration {
             (!self.durable, "non-durable"),
         ];
         match faults.into_iter().find(|(faulty, _)| *faulty) {
-            Some((_, property)) => {
-                Err(ProtocolError::precondition(format!("invalid property '{property}' for {what}")))
-            }
+            Some((_, property)) => Err(VhostError::ClassicOnlyProperty { property, queue: what.clone() }.into()),
             None => Ok(()),
         }
     }
@@ -151,11 +145,9 @@ impl Vhost {
             declaration.name = generated_name.map_or_else(|| unique_name("amq.gen-").into(), Arc::from);
         }
         if self.is_deleted() {
-            return Err(self.not_found("queue", &declaration.name));
+            return Err(self.not_found(ResourceKind::Queue, &declaration.name));
         } else if let Some(limit) = max_queues.filter(|limit| self.queue_count() as u64 >= *limit) {
-            let (queue, vhost) = (&declaration.name, &self.name);
-            let text = format!("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached");
-            return Err(ProtocolError::precondition(text));
+            return Err(VhostError::QueueLimit { queue: declaration.name, vhost: self.name.clone(), limit }.into());
         }
         let applied = catalog.policies.applied_to(Subject::Queue(kind), &declaration.name);
         let queue = HostedQueue::new(self, self.services.store.new_owner(), kind, declaration, applied);
@@ -190,61 +182,61 @@ impl Vhost {
     }
 
     /// Deletes a queue with its bindings, and returns how many messages were ready in it.
-    pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: Conditions) -> Result<u64> {
+    pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: DeleteConditions) -> Result<u64> {
         self.lock_catalog().delete_queue(queue, conditions)
     }
 
     /// Deletes an auto-delete queue that has lost its last consumer.
-    pub fn delete_if_deserted(&self, queue: &Arc<HostedQueue>) {
-        if queue.auto_delete && queue.inspect(Queue::is_deserted) {
+    pub fn auto_delete_if_unused(&self, queue: &Arc<HostedQueue>) {
+        if queue.auto_delete && queue.inspect(Queue::has_lost_its_consumers) {
             // A refusal means that a new consumer has just arrived.
-            self.delete_queue(queue, Conditions { if_unused: true, ..Conditions::default() }).ok();
+            self.delete_queue(queue, DeleteConditions { if_unused: true, ..DeleteConditions::default() }).ok();
         }
     }
 
     /// Removes the ready and delayed messages. Returns how many there were, and the ticket that covers it.
     pub fn purge(&self, queue: &Arc<HostedQueue>) -> Result<(u64, Ticket)> {
         if queue.kind == QueueType::Stream {
-            let text = format!("queue.purge not supported by stream queues {}", self.describe_queue(queue));
-            return Err(ReplyCode::NotImplemented.because(text));
+            return Err(VhostError::PurgeOfStream(self.queue_resource(queue)).into());
         }
         let store = &self.services.store;
         let mut purge = Purge::default();
         let mut purge_slice = || {
             let is_done = self.change().with_state(queue, |state, turn| {
-                let retries = state.take_retries(store, Millis::MAX).map_err(unreadable)?;
+                let retries = state.take_retries(store, Deadline::NEVER.time())?;
                 purge.removed +=
                     retries.into_iter().filter(|retry| state.queue.purge_delayed(*retry, turn)).count() as u64;
-                let has_retries = state.shelves.as_ref().is_some_and(|shelves| shelves.retries.next_due().is_some());
+                let has_retries =
+                    state.shelves.as_ref().is_some_and(|shelves| shelves.retries.next_due() != Deadline::NEVER);
                 Ok(!has_retries && state.queue.purge(&mut purge, turn))
             });
-            is_done.unwrap_or_else(|| Err(self.not_found("queue", &queue.name)))
+            is_done.unwrap_or_else(|| Err(self.not_found(ResourceKind::Queue, &queue.name)))
         };
         if !purge_slice()? {
             in_place(|| {
                 while !purge_slice()? {
-                    store.let_catch_up();
+                    store.wait_while_congested();
                 }
-                Ok::<_, ProtocolError>(())
+                Ok::<_, Box<VhostError>>(())
             })?;
         }
         // An earlier purge may have emptied it, and not be synced yet.
-        Ok((purge.removed, if queue.journaled { store.latest() } else { 0 }))
+        Ok((purge.removed, if queue.journaled { store.latest() } else { Ticket::NONE }))
     }
 }
 
 impl Locked<'_> {
-    pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: Conditions) -> Result<u64> {
+    pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: DeleteConditions) -> Result<u64> {
         let vhost = self.vhost;
         let mut change = vhost.change();
         let now = change.now;
-        let refuse = |reason| Err(ProtocolError::precondition(format!("{} {reason}", vhost.describe_queue(queue))));
+        let refuse = |error: fn(Resource) -> VhostError| Err(error(vhost.queue_resource(queue)).into());
         let is_empty = |queue: &Queue| queue.ready.count + queue.delayed.count + queue.unsent().count == 0;
         let destroyed = change.destroy_queue(queue, |state| match conditions {
             _ if queue.kind == QueueType::Stream => Ok(()),
-            Conditions { if_empty: true, .. } if !is_empty(state) => refuse("not empty"),
-            Conditions { if_unused: true, .. } if state.consumer_count() > 0 => refuse("in use"),
-            Conditions { expired: true, .. } if state.expires_at().is_none_or(|time| time > now) => refuse("in use"),
+            DeleteConditions { if_empty: true, .. } if !is_empty(state) => refuse(VhostError::NotEmpty),
+            DeleteConditions { if_unused: true, .. } if state.consumer_count() > 0 => refuse(VhostError::InUse),
+            DeleteConditions { expired: true, .. } if state.expires_at() > now => refuse(VhostError::InUse),
             _ => Ok(()),
         });
         let Some(count) = destroyed? else { return Ok(0) };
@@ -265,7 +257,7 @@ impl Change<'_> {
         queue: &Arc<HostedQueue>,
         check: impl FnOnce(&Queue) -> Result<()>,
     ) -> Result<Option<u64>> {
-        let services = &self.vhost.services;
+        let Vhost { services, registry, .. } = self.vhost;
         let destroy = |state: &mut State, _: &mut Turn| {
             check(&state.queue)?;
             state.deleted = true;
@@ -282,11 +274,11 @@ impl Change<'_> {
                 ops.drop_owner(queue.id);
                 services.store.write_scratch(ops);
             }
-            services.queues.write().remove(&queue.id);
+            registry.remove_queue(queue.id);
             services.queue_churn.deleted.fetch_add(1, Relaxed);
-            Ok::<_, ProtocolError>(std::mem::replace(
+            Ok::<_, Box<VhostError>>(std::mem::replace(
                 &mut state.queue,
-                Queue::new(queue.id, false, Settings::default(), 0),
+                Queue::new(queue.id, false, Settings::default(), Timestamp::EARLIEST),
             ))
         };
         let Some(gone) = self.with_state(queue, destroy).transpose()? else { return Ok(None) };

@@ -1,105 +1,20 @@
-//! Durable definitions, each stored as one JSON record.
+//! Storing a virtual host's definitions.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Profile, Services, Vhost};
-use crate::store::{OwnerId, Result, Space, Store, StoreError, Ticket};
+use serde::Serialize;
 
-/// The kinds of record. These numbers are part of the data format.
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum Section {
-    // The broker's, under owner 0.
-    Vhosts = 0,
-    Access = 1,
-    /// Global parameters and other settings that a cluster shares.
-    Globals = 2,
-    /// What the broker notes about itself.
-    Notes = 3,
-    CleanStop = 4,
-    Clock = 5,
-    Format = 6,
-    // A virtual host's.
-    Exchanges = 10,
-    Queues = 11,
-    Bindings = 12,
-    Policies = 13,
-    // A queue's.
-    TtlHistory = 14,
-    // A queue's or an exchange's shelves, each of which also takes the next number.
-    Retries = 20,
-    /// Only in format 1.
-    CopiedDeadLetters = 22,
-    /// By the broker's clock.
-    Scheduled = 24,
-    HalfMessages = 26,
-    PendingDeadLetters = 28,
-    KeptDeadLetters = 30,
-    /// By the wall clock.
-    ScheduledByDate = 32,
-}
+use super::{ExchangeDeclaration, Profile, QueueDeclaration, Vhost};
+use crate::queue::QueueType;
+use crate::services::{Definitions, Numbered, Section};
+use crate::store::Ticket;
 
-impl Section {
-    pub fn of(self, owner: OwnerId) -> Space {
-        Space { owner, kind: self as u8 }
-    }
-
-    pub(super) fn of_owner(self, owner: OwnerId, store: &Store) -> Definitions<'_> {
-        Definitions { store, space: self.of(owner) }
-    }
-
-    pub(super) fn of_broker(self, store: &Store) -> Definitions<'_> {
-        self.of_owner(0, store)
-    }
-}
-
-/// One section of one owner's definitions, keyed by names of any length.
-#[derive(Clone, Copy)]
-pub struct Definitions<'a> {
-    store: &'a Store,
-    space: Space,
-}
-
-impl Definitions<'_> {
-    pub fn put(self, name: impl AsRef<[u8]>, value: &impl Serialize) -> Ticket {
-        self.set(name, Some(serde_json::to_vec(value).expect("definitions have only text keys")))
-    }
-
-    /// Stores JSON, or deletes the record.
-    pub fn set(self, name: impl AsRef<[u8]>, json: Option<Vec<u8>>) -> Ticket {
-        let (store, key) = (self.store, xxh3_128(name.as_ref()).to_be_bytes());
-        json.map_or_else(|| store.delete(self.space, &key), |json| store.put(self.space, &key, json))
-    }
-
-    pub fn load<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        let mut values = Vec::new();
-        self.store.scan(self.space, &[], |_, json| {
-            values.push(
-                json.ok_or("fails its checksum".into())
-                    .and_then(|json| serde_json::from_slice(&json).map_err(|error| error.to_string())),
-            );
-            true
-        })?;
-        let damaged = |cause| StoreError::Damaged(format!("a definition of kind {}: {cause}", self.space.kind));
-        values.into_iter().map(|value| value.map_err(damaged)).collect()
-    }
-}
-
-impl Services {
-    /// One of the broker's own sections.
-    pub fn definitions(&self, section: Section) -> Definitions<'_> {
-        section.of_broker(&self.store)
-    }
-}
-
-/// A definition with the number that its messages are stored under.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Numbered<T> {
-    pub id: OwnerId,
-    pub definition: T,
-}
+/// A virtual host's name and profile, as [`Section::Vhosts`] holds them.
+pub type VhostRecord = Numbered<(String, Profile)>;
+/// What [`Section::Exchanges`] holds.
+pub type ExchangeRecord = Numbered<ExchangeDeclaration>;
+/// What [`Section::Queues`] holds.
+pub type QueueRecord = Numbered<(QueueType, QueueDeclaration)>;
 
 impl Vhost {
     /// One of this virtual host's sections, which go when it goes.
@@ -117,7 +32,7 @@ impl Vhost {
     }
 
     pub(super) fn note_definition(&self, ticket: Ticket) {
-        self.definitions_ticket.fetch_max(ticket, super::SeqCst);
+        self.definitions_ticket.fetch_max(ticket.get(), SeqCst);
     }
 
     /// Stores a definition, or deletes it.

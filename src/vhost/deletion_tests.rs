@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use super::*;
 use crate::message::{FieldTable, Value};
 use crate::pattern::Pattern;
+use crate::services::{Section, Services};
 use crate::store::{Disk, Store};
 
 fn queue(name: &str) -> QueueDeclaration {
@@ -16,8 +17,9 @@ fn an_operation_on_a_deleted_virtual_host_stores_nothing() {
     let disk = Disk::temporary().unwrap();
     let (store, _) = Store::open(disk.clone(), disk.local_log().unwrap()).unwrap();
     let services = Services::start(store, None, u64::MAX).unwrap();
+    let registry = Registry::new(&services);
     let gate = services.store.gate();
-    let vhost = Vhost::create(&services, "v", Profile::default());
+    let vhost = Vhost::create(&registry, "v", Profile::default());
     drop(gate);
     let (old, _) = vhost.declare_queue(queue("old"), None, |_| Ok(())).unwrap();
     assert!(vhost.delete(|| {}) && !vhost.delete(|| panic!("it was deleted twice")));
@@ -42,13 +44,13 @@ fn an_operation_on_a_deleted_virtual_host_stores_nothing() {
         vhost.bind(&binding).map(drop),
         vhost.purge(&old).map(drop),
     ] {
-        assert_eq!(outcome.map_err(|error| error.code), Err(ReplyCode::NotFound));
+        assert!(outcome.is_err_and(|error| error.is_not_found()));
     }
 
     let sections = [Section::Exchanges, Section::Queues, Section::Bindings, Section::Policies];
     let stored =
         sections.map(|section| vhost.definitions(section)).into_iter().chain([services.definitions(Section::Vhosts)]);
     assert_eq!(stored.map(|section| section.load::<IgnoredAny>().unwrap().len()).collect::<Vec<_>>(), [0; 5]);
-    assert!(services.queues.read().is_empty());
+    assert!(!registry.has_queues());
     services.stop_timers();
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::topology::{Destination, ExchangeNode};
-use super::{Endpoint, Result, Vhost, half, scheduled};
+use super::{Endpoint, Result, Vhost, VhostError, half, scheduled};
 use crate::budget::{self, Budget};
-use crate::message::{FieldTable, Message, Millis};
-use crate::protocol::amqp091::codec::ProtocolError;
+use crate::message::{FieldTable, Message};
+use crate::resource::ResourceKind;
+use crate::time::Timestamp;
 
 /// The most steps that an explanation has.
 const MAX_STEPS: usize = 200_000;
@@ -31,7 +32,7 @@ pub struct Explanation {
 }
 
 /// What an exchange would do with the message before routing it, and whether it would be routed at all.
-fn remarks(node: &ExchangeNode, message: &Message, now: Millis) -> Result<Vec<(bool, String)>> {
+fn remarks(node: &ExchangeNode, message: &Message, now: Timestamp) -> Result<Vec<(bool, String)>> {
     let (settings, mut remarks) = (&node.settings, Vec::new());
     match settings.check_back.as_ref().map(|_| half::instruction(message)).transpose()?.flatten() {
         Some((half::Verb::Prepare, _)) => remarks.push((true, "it is held until its transaction commits".into())),
@@ -54,10 +55,8 @@ impl Vhost {
         let (topology, name) = (self.topology(), String::from_utf8_lossy(message.exchange()));
         let (routing, now) = (Budget::new(budget::ROUTE), self.services.clock.now());
         let steps = Budget::new(MAX_STEPS as u64);
-        let too_long = || {
-            ProtocolError::precondition(format!("the explanation would take too long, or have over {MAX_STEPS} steps"))
-        };
-        let start = topology.exchange(&name).ok_or_else(|| self.not_found("exchange", &name))?.exchange.id;
+        let too_long = || Box::new(VhostError::ExplanationTooLong { max_steps: MAX_STEPS });
+        let start = topology.exchange(&name).ok_or_else(|| self.not_found(ResourceKind::Exchange, &name))?.exchange.id;
         let (mut explanation, mut ahead, mut visited) =
             (Explanation::default(), VecDeque::from([start]), BTreeSet::new());
         while let Some(id) = ahead.pop_front() {

@@ -13,17 +13,18 @@ use super::intercept::Stage;
 use super::plan::PublishOptions;
 use super::publish::Effort;
 use super::scheduled::Release;
-use super::{BUSY_PAUSE, HostedExchange, Publication, Result, Services, Vhost, unreadable};
-use crate::message::{Message, Millis, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
+use super::{BUSY_PAUSE, HostedExchange, MessageError, Publication, Result, Vhost};
+use crate::message::{Message, Value};
 use crate::queue::{Admission, Admitted, DropCause, Dropped, Overflow, Sources};
+use crate::services::Services;
 use crate::store::{self, Held, Packed, ShelfCursor};
 use crate::sys::blocking::in_place;
+use crate::time::{Deadline, Millis};
 use crate::wire::Reader;
 
 const VERB: &str = "x-transaction";
 const ID: &str = "x-transaction-id";
-const PARKED: Millis = Millis::MAX;
+const PARKED: Deadline = Deadline::NEVER;
 
 #[derive(Debug)]
 pub struct CheckBack {
@@ -37,8 +38,8 @@ impl CheckBack {
     pub fn new(sources: Sources<'_>) -> Option<Self> {
         Some(Self {
             queue: sources.text("x-transaction-check-queue")?.into(),
-            timeout: sources.number("x-transaction-timeout").unwrap_or(6_000) + 1,
-            interval: sources.number("x-transaction-check-interval").unwrap_or(30_000),
+            timeout: sources.span("x-transaction-timeout").unwrap_or(Millis::from_secs(6)) + Millis::TICK,
+            interval: sources.span("x-transaction-check-interval").unwrap_or(Millis::from_secs(30)),
             limit: sources.number("x-transaction-check-limit").unwrap_or(15),
         })
     }
@@ -65,13 +66,13 @@ pub(super) enum Verb {
 
 /// What a message asks for, and of which transaction. An ordinary message asks for nothing.
 pub(super) fn instruction(message: &Message) -> Result<Option<(Verb, &[u8])>> {
-    let invalid = |name, expected| ProtocolError::precondition(format!("invalid header '{name}': expected {expected}"));
+    let invalid = |name, expected| MessageError::InvalidHeader { name, expected };
     let verb = match message.properties().header(VERB) {
         None => return Ok(None),
         Some(Value::Text(b"prepare")) => Verb::Prepare,
         Some(Value::Text(b"commit")) => Verb::Decide(Decision::Commit),
         Some(Value::Text(b"rollback")) => Verb::Decide(Decision::Rollback),
-        Some(_) => return Err(invalid(VERB, "prepare, commit or rollback")),
+        Some(_) => return Err(invalid(VERB, "prepare, commit or rollback").into()),
     };
     let id = id_of(message).filter(|id| !id.is_empty()).ok_or_else(|| invalid(ID, "a string that is not empty"))?;
     Ok(Some((verb, id)))
@@ -104,7 +105,7 @@ impl HalfMessage {
     }
 
     pub(super) fn decode(held: &Held) -> Self {
-        Self::from_value(&held.value, held.due() == PARKED)
+        Self::from_value(&held.value, held.due().deadline() == PARKED)
     }
 
     fn from_value(value: &Bytes, parked: bool) -> Self {
@@ -120,7 +121,7 @@ impl HostedExchange {
     /// Call it with the interception lock held, which keeps the answer true.
     pub(super) fn find_half(self: &Arc<Self>, services: &Services, id: &[u8]) -> Result<Option<Held>> {
         let found = self.with_held(services, |held_messages| held_messages.half.find(&services.store, id));
-        Ok(found.transpose().map_err(unreadable)?.and_then(|mut all| all.pop()))
+        Ok(found.transpose()?.and_then(|mut all| all.pop()))
     }
 }
 
@@ -136,7 +137,7 @@ impl Vhost {
         let Some(mut cursor) = reader.map(ShelfCursor::new) else { return Ok(Vec::new()) };
         let (mut found, mut bytes) = (Vec::new(), 0);
         for position in 0..offset.saturating_add(count) {
-            cursor.next_due(&self.services.store).map_err(unreadable)?;
+            cursor.next_due(&self.services.store)?;
             let Some(held) = cursor.take().filter(|_| bytes < super::MAX_SHOWN_BYTES) else { break };
             if position >= offset {
                 bytes += held.value.len();
@@ -173,19 +174,20 @@ impl Vhost {
         let (services, store) = (&self.services, &self.services.store);
         let mut change = self.change();
         let now = change.now;
-        let is_due = exchange.with_held(services, |held| held.half.next_due().is_some_and(|due| due <= now));
+        let is_due = exchange.with_held(services, |held| held.half.next_due() <= now);
         if is_due != Some(true) {
             return Ok(Release::Done);
         } else if !change.lock_interception() {
             return Ok(Release::Busy);
         }
-        let found =
-            exchange.with_held(services, |held| (held.half.due(store, now, RELEASE_SLICE / 2), held.settings.clone()));
+        let found = exchange
+            .with_held(services, |held| (held.half.due(store, now.into(), RELEASE_SLICE / 2), held.settings.clone()));
         let Some((due, settings)) = found else { return Ok(Release::Done) };
         let mut due = due?;
         // With check-back switched off by a policy change, what is held is parked for an operator.
         let check_back = settings.check_back.as_ref();
-        let (interval, limit) = check_back.map_or((0, 0), |check_back| (check_back.interval, check_back.limit));
+        let (interval, limit) =
+            check_back.map_or((Millis::ZERO, 0), |check_back| (check_back.interval, check_back.limit));
         let Some(topology) = self.try_topology() else { return Ok(Release::Busy) };
         let queue = check_back.and_then(|check_back| topology.queue(&check_back.queue).cloned());
         drop(topology);
@@ -205,7 +207,7 @@ impl Vhost {
         change.enter();
         exchange.with_held(services, |held_messages| {
             held_messages.half.remove_first(store, &due, due.values.len());
-            held_again.into_iter().for_each(|(next, packed)| _ = held_messages.half.hold(store, next, packed));
+            held_again.into_iter().for_each(|(next, packed)| _ = held_messages.half.hold(store, next.into(), packed));
         });
         let admission = Admission { after_commit: true, reserved: false, resent: true };
         if let Some(queue) = queue {

@@ -8,22 +8,24 @@ use serde::{Deserialize, Serialize};
 use super::half::CheckBack;
 use super::hosted_queue::UNREADABLE_PAUSE;
 use super::publish::Effort;
-use super::scheduled::{Due, Release};
-use super::{Applied, Change, Clock, Result, Section, Services, Timed, Vhost};
+use super::scheduled::{Release, Schedule};
+use super::{Applied, Change, Registry, Result, Vhost, VhostError};
 use crate::budget::{self, Budget};
-use crate::exchange::Kind;
-use crate::message::{FieldTable, Millis, Table, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
-use crate::queue::{DropCause, Sources, arguments, dedup};
-use crate::store::{Inventory, Ops, OwnerId, Shelf};
+use crate::exchange::ExchangeType;
+use crate::message::{FieldTable, Table, Value};
+use crate::queue::{DropCause, Sources, ValueProblem, arguments, dedup};
+use crate::resource::{Resource, ResourceKind};
+use crate::services::{Clock, Section, Services, Timed, TimerKey};
+use crate::store::{Inventory, Ops, OwnerId, Seq, Shelf};
 use crate::sys::sync::Mutex;
+use crate::time::{Deadline, Millis, Timestamp};
 
 const DELAYED_TYPE: &str = "x-delayed-message";
 const DEDUPLICATING_TYPE: &str = "x-message-deduplication";
 /// How long releasing pauses while the store is behind, or while a lock is taken.
-const PAUSE: Millis = 2;
+const PAUSE: Millis = Millis::new(2);
 /// An exchange that waits for a date looks at the wall clock this often, in case that has stepped.
-const WALL_CLOCK_CHECK: Millis = 1000;
+const WALL_CLOCK_CHECK: Millis = Millis::new(1000);
 
 /// The arguments that are checked and compared, each with the queue argument whose rule it shares.
 pub(super) const ARGUMENTS: &[(&str, &str)] = &[
@@ -59,35 +61,35 @@ impl ExchangeDeclaration {
     }
 
     /// How it routes. `what` names it in errors.
-    pub fn routing(&self, what: &str) -> Result<Kind> {
+    pub fn routing(&self, what: &Resource) -> Result<ExchangeType> {
         match &*self.type_name {
-            _ if self.has_deduplicating_type() => Ok(Kind::Fanout),
+            _ if self.has_deduplicating_type() => Ok(ExchangeType::Fanout),
             DELAYED_TYPE => {
-                let kind = self.arguments.get("x-delayed-type").and_then(|name| Kind::from_name(name.as_str()?));
-                kind.ok_or_else(|| arguments::invalid("x-delayed-type", what, "it must be an existing exchange type"))
+                let kind =
+                    self.arguments.get("x-delayed-type").and_then(|name| ExchangeType::from_name(name.as_str()?));
+                kind.ok_or_else(|| ValueProblem::UnknownExchangeType.of("x-delayed-type", what).into())
             }
-            "" => Err(ProtocolError::precondition("invalid exchange type ''")),
-            name => Kind::from_name(name)
-                .ok_or_else(|| ProtocolError::precondition(format!("unknown exchange type '{name}'"))),
+
+            name => ExchangeType::from_name(name).ok_or_else(|| VhostError::UnknownExchangeType(name.into()).into()),
         }
     }
 
-    /// Checks the value of one argument, or of the policy key that it is with `x-` before it. An error is the reason.
-    pub fn check_value(name: &str, value: Value<'_>) -> Result<(), String> {
+    /// Checks the value of one argument, or of the policy key that it is with `x-` before it.
+    pub fn check_value(name: &str, value: Value<'_>) -> Result<(), ValueProblem> {
         ARGUMENTS
             .iter()
             .find(|(known, _)| *known == name)
             .map_or(Ok(()), |(_, rule)| arguments::check_value(rule, value))
     }
 
-    pub(super) fn check_arguments(&self, what: &str) -> Result<()> {
+    pub(super) fn check_arguments(&self, what: &Resource) -> Result<()> {
         arguments::check_reference("alternate-exchange", self.arguments.view(), what)?;
         for (name, value) in ARGUMENTS.iter().filter_map(|(name, _)| Some((name, self.arguments.get(name)?))) {
-            Self::check_value(name, value).map_err(|reason| arguments::invalid(name, what, &reason))?;
+            Self::check_value(name, value).map_err(|problem| problem.of(name, what))?;
         }
         let sources = Sources { arguments: self.arguments.view(), policy: Table::default(), kind: None };
         if self.deduplicates(sources) && sources.dedup_rule().follows_message() {
-            return Err(arguments::invalid("x-message-deduplication", what, "it needs x-cache-ttl or x-cache-size"));
+            return Err(ValueProblem::UnboundedDeduplication.of("x-message-deduplication", what).into());
         }
         Ok(())
     }
@@ -144,7 +146,7 @@ pub(super) struct HeldMessages {
     pub dated: Shelf,
     pub half: Shelf,
     pub keys: dedup::Keys,
-    pub armed: Option<Millis>,
+    pub armed: Deadline,
 }
 
 impl HeldMessages {
@@ -155,19 +157,20 @@ impl HeldMessages {
             scheduled: shelf(Section::Scheduled),
             dated: shelf(Section::ScheduledByDate),
             half: shelf(Section::HalfMessages),
-            keys: dedup::Keys::new(owner, 0),
-            armed: None,
+            keys: dedup::Keys::new(owner, Seq::FIRST),
+            armed: Deadline::NEVER,
         })
     }
 
-    pub fn shelf_for(&mut self, due: Due) -> &mut Shelf {
+    pub fn shelf_for(&mut self, due: Schedule) -> &mut Shelf {
         if due.is_date() { &mut self.dated } else { &mut self.scheduled }
     }
 
-    fn next_due(&self, clock: Clock) -> Option<Millis> {
-        let dated = self.dated.next_due().map(|date| clock.at_wall(date).min(clock.now() + WALL_CLOCK_CHECK));
+    fn next_due(&self, clock: Clock) -> Deadline {
+        let next_look = |date| Deadline::at(clock.at_wall(date)).min(clock.now() + WALL_CLOCK_CHECK);
+        let dated = self.dated.next_date().map_or(Deadline::NEVER, next_look);
         let sweep = self.keys.next_sweep(self.settings.dedup.as_ref());
-        [self.scheduled.next_due(), dated, self.half.next_due(), sweep].into_iter().flatten().min()
+        self.scheduled.next_due().min(dated).min(self.half.next_due()).min(sweep)
     }
 }
 
@@ -180,7 +183,7 @@ struct State {
 
 pub struct HostedExchange {
     pub id: OwnerId,
-    pub routing: Kind,
+    pub routing: ExchangeType,
     declaration: ExchangeDeclaration,
     vhost: Weak<Vhost>,
     state: Mutex<State>,
@@ -202,7 +205,7 @@ impl HostedExchange {
     pub(super) fn new(
         vhost: &Vhost,
         id: OwnerId,
-        routing: Kind,
+        routing: ExchangeType,
         declaration: ExchangeDeclaration,
         applied: Applied,
         settings: Arc<ExchangeSettings>,
@@ -242,20 +245,20 @@ impl HostedExchange {
     }
 
     /// Takes over what the store holds for it. Its timer is armed by the next [`Self::with_held`].
-    pub(super) fn recover(self: &Arc<Self>, services: &Services, inventory: &Inventory, keys: Option<dedup::Keys>) {
+    pub(super) fn recover(self: &Arc<Self>, registry: &Registry, inventory: &Inventory, keys: Option<dedup::Keys>) {
         let mut state = self.state.lock();
         let mut held_messages = HeldMessages::new(self.id, state.settings.clone(), Some(inventory));
         held_messages.keys = keys.unwrap_or(held_messages.keys);
         state.held_messages = Some(held_messages);
-        services.holding_exchanges.lock().insert(self.id, Arc::downgrade(self));
+        registry.add_holding_exchange(self);
     }
 
-    pub(super) fn has_holdings(&self) -> bool {
+    pub(super) fn has_held_messages(&self) -> bool {
         self.state.lock().held_messages.is_some()
     }
 
     /// See [`dedup::Keys::has_seen`].
-    pub(super) fn has_seen(&self, key: &dedup::Key, rule: &dedup::Rule, now: Millis, coming: usize) -> bool {
+    pub(super) fn has_seen(&self, key: &dedup::Key, rule: &dedup::Rule, now: Timestamp, coming: usize) -> bool {
         self.state
             .lock()
             .held_messages
@@ -264,7 +267,7 @@ impl HostedExchange {
     }
 
     /// See [`dedup::Keys::lasting`].
-    pub(super) fn lasting_keys(&self, now: Millis) -> u64 {
+    pub(super) fn lasting_keys(&self, now: Timestamp) -> u64 {
         let state = self.state.lock();
         state
             .held_messages
@@ -289,13 +292,17 @@ impl HostedExchange {
         let mut state = self.state.lock();
         let State { held_messages, settings, deleted: false, .. } = &mut *state else { return None };
         let held_messages = held_messages.get_or_insert_with(|| {
-            services.holding_exchanges.lock().insert(self.id, Arc::downgrade(self));
+            if let Some(vhost) = self.vhost.upgrade() {
+                vhost.registry.add_holding_exchange(self);
+            }
             HeldMessages::new(self.id, settings.clone(), None)
         });
         let result = act(held_messages);
         for shelf in [&mut held_messages.scheduled, &mut held_messages.dated, &mut held_messages.half] {
             if shelf.has_damaged() {
-                self.vhost.upgrade().inspect(|vhost| vhost.report_shelf("exchange", &self.name, self.id, shelf));
+                self.vhost
+                    .upgrade()
+                    .inspect(|vhost| vhost.report_shelf(ResourceKind::Exchange, &self.name, self.id, shelf));
             }
         }
         let due = held_messages.next_due(services.clock);
@@ -332,7 +339,7 @@ impl HostedExchange {
         match released {
             Ok(Release::Done) => _ = self.with_held(services, |held| services.timers.disarm(&mut held.armed, &**self)),
             Ok(Release::Busy) => services.timers.schedule(now + PAUSE, self),
-            Ok(Release::Costly) => services.background.schedule(now, self),
+            Ok(Release::Costly) => services.background.schedule(Deadline::at(now), self),
             Err(error) => {
                 tracing::error!(exchange = &*self.name, %error, "cannot read held messages");
                 services.timers.schedule(now + UNREADABLE_PAUSE, self);
@@ -351,7 +358,7 @@ impl Change<'_> {
         services.past_routed.fetch_add(exchange.published_out.load(Relaxed), Relaxed);
         if let Some(mut held_messages) = state.held_messages.take() {
             services.timers.disarm(&mut held_messages.armed, exchange);
-            services.holding_exchanges.lock().remove(&exchange.id);
+            self.vhost.registry.remove_holding_exchange(exchange.id);
             services.store.drop_owner(exchange.id);
             services.drops.count(DropCause::ExchangeDeleted, scheduled + half);
             self.workspace().turn.discard(held_messages.keys.len(), held_messages);
@@ -360,8 +367,8 @@ impl Change<'_> {
 }
 
 impl Timed for HostedExchange {
-    fn timer_key(&self) -> u64 {
-        self.id
+    fn timer_key(&self) -> TimerKey {
+        TimerKey::Owner(self.id)
     }
     fn fire(self: Arc<Self>) {
         self.release(Effort::Within(&Budget::new(budget::CHANGE)));

@@ -6,19 +6,22 @@ use std::task::Wake;
 use serde::{Deserialize, Serialize};
 
 use super::shelved_letters::Round;
-use super::{Applied, Conditions, ConnectionId, Section, Timed, Vhost};
-use crate::message::{FieldTable, Millis, Table};
+use super::{Applied, DeleteConditions, Vhost};
+use crate::ids::ConnectionId;
+use crate::message::{FieldTable, Table};
 use crate::queue::retry::Retry;
 use crate::queue::{Queue, QueueType, Settings, TtlHistory, Turn};
+use crate::services::{Section, Timed, TimerKey};
 use crate::store::{Inventory, OwnerId, Packed, Shelf, Store, Ticket};
 use crate::sys::sync::Mutex;
+use crate::time::{Deadline, Millis, Timestamp};
 
 /// How many held things one turn releases.
 pub(super) const RELEASE_SLICE: usize = 1000;
 /// The pause while the catalog is taken.
-const CATALOG_PAUSE: Millis = 5;
+const CATALOG_PAUSE: Millis = Millis::new(5);
 /// The pause after a shelf could not be read.
-pub(super) const UNREADABLE_PAUSE: Millis = 1000;
+pub(super) const UNREADABLE_PAUSE: Millis = Millis::new(1000);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueDeclaration {
@@ -81,8 +84,8 @@ pub(super) struct State {
     pub letters_out: u64,
     /// Whether it has written to scratch.
     pub spilled: bool,
-    pub armed: Option<Millis>,
-    pub background_armed: Option<Millis>,
+    pub armed: Deadline,
+    pub background_armed: Deadline,
     /// The commit that it has asked to be woken by.
     pub awaited: Ticket,
     pub reported_memory: usize,
@@ -93,21 +96,21 @@ impl State {
         self.shelves.get_or_insert_with(|| Shelves::new(owner, None))
     }
 
-    pub fn hold_retry(&mut self, owner: OwnerId, store: &Store, due: Millis, retry: Retry) {
+    pub fn hold_retry(&mut self, owner: OwnerId, store: &Store, due: Deadline, retry: Retry) {
         let encoded = postcard::to_stdvec(&retry).expect("a retry is a few numbers");
-        self.shelves(owner).retries.hold(store, due, Packed::new(None, &[&encoded]));
+        self.shelves(owner).retries.hold(store, due.into(), Packed::new(None, &[&encoded]));
     }
 
     #[inline]
-    pub fn next_due(&self) -> Option<Millis> {
+    pub fn next_due(&self) -> Deadline {
         let Some(shelves) = &self.shelves else { return self.queue.next_due() };
-        self.queue.next_due().into_iter().chain(shelves.retries.next_due()).min()
+        self.queue.next_due().min(shelves.retries.next_due())
     }
 
     /// Takes a slice of the retries that are due by `time` off their shelf.
-    pub fn take_retries(&mut self, store: &Store, time: Millis) -> crate::store::Result<Vec<Retry>> {
+    pub fn take_retries(&mut self, store: &Store, time: Timestamp) -> crate::store::Result<Vec<Retry>> {
         let Some(shelves) = &mut self.shelves else { return Ok(Vec::new()) };
-        let due = shelves.retries.take_due(store, time, RELEASE_SLICE)?;
+        let due = shelves.retries.take_due(store, time.into(), RELEASE_SLICE)?;
         Ok(due.iter().filter_map(|held| postcard::from_bytes(&held.value).ok()).collect())
     }
 }
@@ -131,9 +134,9 @@ impl HostedQueue {
             deleted: false,
             letters_out: 0,
             spilled: false,
-            armed: None,
-            background_armed: None,
-            awaited: 0,
+            armed: Deadline::NEVER,
+            background_armed: Deadline::NEVER,
+            awaited: Ticket::NONE,
             reported_memory: 0,
         };
         let hosted = Arc::new(Self {
@@ -145,7 +148,7 @@ impl HostedQueue {
             state: state.into(),
             routing_dead_letters: Mutex::new(()),
         });
-        vhost.services.queues.write().insert(id, Arc::downgrade(&hosted));
+        vhost.registry.add_queue(&hosted);
         hosted
     }
 
@@ -175,19 +178,21 @@ impl HostedQueue {
     }
 
     /// Deletes the queue if `x-expires` has run out. Returns when to look again, if that could not be done.
-    fn expire(self: &Arc<Self>, vhost: &Vhost) -> Option<Millis> {
+    fn expire(self: &Arc<Self>, vhost: &Vhost) -> Option<Deadline> {
         let now = vhost.services.clock.now();
         // Its messages have their turn first, since those that are due become dead letters before it goes.
         self.inspect(|queue| queue.settings().expires)?;
         vhost.change().with(self, |_, _| {});
-        self.inspect(Queue::expires_at).filter(|time| *time <= now)?;
+        if self.inspect(Queue::expires_at) > now {
+            return None;
+        }
         let Some(catalog) = vhost.try_lock_catalog() else { return Some(now + CATALOG_PAUSE) };
-        catalog.delete_queue(self, Conditions { expired: true, ..Conditions::default() }).ok();
+        catalog.delete_queue(self, DeleteConditions { expired: true, ..DeleteConditions::default() }).ok();
         None
     }
 
     /// Gives the queue a turn as a change of its own, for the broker's background threads.
-    pub(super) fn on_its_own(self: &Arc<Self>, act: impl FnOnce(&mut Queue, &mut Turn)) {
+    pub(super) fn with_own_change(self: &Arc<Self>, act: impl FnOnce(&mut Queue, &mut Turn)) {
         if let Some(vhost) = self.vhost.upgrade() {
             vhost.change().with(self, act);
         }
@@ -195,8 +200,8 @@ impl HostedQueue {
 }
 
 impl Timed for HostedQueue {
-    fn timer_key(&self) -> u64 {
-        self.id
+    fn timer_key(&self) -> TimerKey {
+        TimerKey::Owner(self.id)
     }
     fn fire(self: Arc<Self>) {
         let Some(vhost) = self.vhost.upgrade() else { return };
@@ -208,7 +213,7 @@ impl Timed for HostedQueue {
                 Err(error) => {
                     tracing::error!(queue = &*self.name, %error, "cannot read held messages");
                     services.timers.schedule(turn.now + UNREADABLE_PAUSE, &self);
-                    state.armed = Some(0);
+                    state.armed = Deadline::AT_ONCE;
                 }
             }
         });
@@ -225,8 +230,10 @@ impl Timed for HostedQueue {
             // Its turn has armed the timer for a time that has passed.
             background.disarm(&mut state.background_armed, &*self);
         }
-        let due = [send_again_at, expire_again_at.or(state.queue.expires_at())].into_iter().flatten().min();
-        background.arm(&mut state.background_armed, due.filter(|_| !state.deleted), &self);
+        if !state.deleted {
+            let due = send_again_at.min(expire_again_at.unwrap_or(state.queue.expires_at()));
+            background.arm(&mut state.background_armed, due, &self);
+        }
     }
 }
 
@@ -234,7 +241,7 @@ impl Timed for HostedQueue {
 impl Wake for HostedQueue {
     fn wake(self: Arc<Self>) {
         if let Some(vhost) = self.vhost.upgrade() {
-            vhost.services.timers.schedule(1, &self);
+            vhost.services.timers.schedule(Deadline::AT_ONCE, &self);
         }
     }
 }

@@ -13,17 +13,17 @@ use bytes::Bytes;
 
 use super::half::{self, Decision, HalfMessage, Verb};
 use super::plan::{Plan, Planner, publication_at};
-use super::scheduled::{self, Due};
+use super::scheduled::{self, Schedule};
 use super::topology::ExchangeNode;
-use super::{Change, HostedExchange, Publication, Result};
+use super::{Change, HostedExchange, MessageError, Publication, Result};
 use crate::budget;
 use crate::collections::Digest;
-use crate::message::{Message, Millis};
-use crate::protocol::amqp091::codec::ProtocolError;
+use crate::message::Message;
 use crate::queue::dedup::{self, Key};
 use crate::queue::{DropCause, arguments};
 use crate::store::{Held, Ops, OwnerId, Packed};
 use crate::sys::hash::HashMap;
+use crate::time::{Deadline, Millis};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
@@ -35,9 +35,9 @@ pub(super) enum Stage {
 
 /// What an exchange is to do.
 enum Effect {
-    Schedule(Due, Packed),
+    Schedule(Schedule, Packed),
     /// Hold a half message, with the time of its first check.
-    Prepare(Millis, Packed),
+    Prepare(Deadline, Packed),
     /// Let go of a half message: one that was found, or else the one that this plan prepares under that id.
     Decide(Decision, std::result::Result<Held, Box<[u8]>>),
     DropDuplicate,
@@ -111,7 +111,7 @@ impl Interception {
 fn check_own_ttl(message: &Message) -> Result<()> {
     match message.properties().header(dedup::TTL_HEADER) {
         Some(value) if value != crate::message::Value::Void && arguments::any_number(value).is_none() => {
-            Err(ProtocolError::precondition(format!("invalid header '{}': expected milliseconds", dedup::TTL_HEADER)))
+            Err(MessageError::InvalidHeader { name: dedup::TTL_HEADER, expected: "milliseconds" }.into())
         }
         _ => Ok(()),
     }
@@ -130,7 +130,7 @@ impl Planner<'_> {
         if let Some(check_back) = settings.check_back.as_ref().filter(|_| stage == Stage::Half)
             && let Some((verb, id)) = half::instruction(message)?
         {
-            self.walk.is_taken |= self.obey(&node.exchange, verb, id, message, check_back.timeout)?;
+            self.walk.is_taken |= self.plan_instruction(&node.exchange, verb, id, message, check_back.timeout)?;
             return Ok(false);
         }
         let checks_key = if settings.deduplicates_when_due { due.is_none() } else { stage < Stage::Routing };
@@ -155,7 +155,7 @@ impl Planner<'_> {
     }
 
     /// Returns false for a decision about a transaction that is not held.
-    fn obey(
+    fn plan_instruction(
         &mut self,
         exchange: &Arc<HostedExchange>,
         verb: Verb,
@@ -179,7 +179,7 @@ impl Planner<'_> {
         match (verb, found) {
             (Verb::Prepare, Some(_)) => self.plan.interception.add(exchange, Effect::DropDuplicate),
             (Verb::Prepare, None) if self.may_copy(message) => {
-                let effect = Effect::Prepare(self.now.saturating_add(timeout), HalfMessage::pack(message, 0));
+                let effect = Effect::Prepare(self.now + timeout, HalfMessage::pack(message, 0));
                 self.plan.interception.add(exchange, effect);
                 self.plan.interception.halves.insert(transaction, Some(message.clone()));
             }
@@ -238,7 +238,7 @@ impl Change<'_> {
                     _ = held_messages.shelf_for(due).hold(&services.store, due.time, packed)
                 }
                 Effect::Prepare(first_check, packed) => {
-                    _ = held_messages.half.hold(&services.store, first_check, packed)
+                    _ = held_messages.half.hold(&services.store, first_check.into(), packed)
                 }
                 Effect::Decide(decision, place) => {
                     // What this change has put on the shelf is read from memory, which cannot fail.

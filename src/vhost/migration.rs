@@ -6,21 +6,22 @@
 use std::sync::Arc;
 
 use super::dead_letters::gather;
-use super::{HostedQueue, Section, Services, Vhost};
-use crate::message::{Message, Millis};
+use super::{HostedQueue, Vhost};
+use crate::message::Message;
 use crate::queue::{Place, Queue};
-use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf};
+use crate::resource::ResourceKind;
+use crate::services::{Section, Services};
+use crate::store::{FORMAT, Inventory, LaneId, OwnerId, Result, Shelf};
+use crate::time::{Deadline, Millis, WallTime};
 use crate::wire::Reader;
 
-impl Services {
-    /// The format that the definitions have been brought to.
-    pub(super) fn definitions_format(&self) -> Result<u32> {
-        Ok(self.definitions(Section::Format).load()?.pop().unwrap_or(1))
-    }
+/// The format that the definitions have been brought to.
+pub(super) fn definitions_format(services: &Services) -> Result<u32> {
+    Ok(services.definitions(Section::Format).load()?.pop().unwrap_or(1))
+}
 
-    pub(super) fn note_definitions_format(&self) {
-        self.definitions(Section::Format).put("format", &FORMAT);
-    }
+pub(super) fn note_definitions_format(services: &Services) {
+    services.definitions(Section::Format).put("format", &FORMAT);
 }
 
 impl Vhost {
@@ -39,7 +40,7 @@ impl Vhost {
                         queue.adopt_key(Place { priority, seq: item.seq }, &Message::from_bytes(item.payload), turn);
                     }
                 });
-                self.services.store.let_catch_up();
+                self.services.store.wait_while_congested();
                 from = page.covers.end;
             }
         }
@@ -50,22 +51,22 @@ impl Vhost {
     pub(super) fn adopt_copied_dead_letters(&self, queue: &Arc<HostedQueue>, inventory: &Inventory) -> Result<()> {
         let services = &self.services;
         let mut copies = Shelf::new(Section::CopiedDeadLetters.of(queue.id), Some(inventory));
-        while copies.next_due().is_some() {
+        while copies.next_due() != Deadline::NEVER {
             let mut change = self.change();
             change.enter();
-            let slice = copies.take_due(&services.store, Millis::MAX - 1, 1000)?;
-            self.report_shelf("queue", &queue.name, queue.id, &mut copies);
+            let slice = copies.take_due(&services.store, (Deadline::NEVER.time() - Millis::TICK).into(), 1000)?;
+            self.report_shelf(ResourceKind::Queue, &queue.name, queue.id, &mut copies);
             change.with_state(queue, |state, turn| {
                 let mut kept = Vec::new();
                 for held in slice {
-                    let refuser = Reader::new(&held.value).u64().ok().filter(|refuser| *refuser != 0);
+                    let refuser = Reader::new(&held.value).u64().ok().filter(|refuser| *refuser != 0).map(OwnerId::new);
                     let pointer = state.queue.adopt_dead_letter(Message::from_bytes(held.value.slice(8..)), turn);
-                    gather(&mut kept, None, 0, refuser.into_iter().collect(), pointer);
+                    gather(&mut kept, None, WallTime::EPOCH, refuser.into_iter().collect(), pointer);
                 }
                 state.shelve_kept(queue, services, &kept, 0);
             });
             drop(change);
-            services.store.let_catch_up();
+            services.store.wait_while_congested();
         }
         Ok(())
     }

@@ -8,22 +8,19 @@
 mod bindings;
 mod catalog;
 mod change;
-mod clock;
-mod copy_limit;
 mod dead_letters;
 mod declare_exchange;
 mod declare_queue;
 mod definitions;
 #[cfg(test)]
 mod deletion_tests;
-mod drops;
+mod error;
 mod explain;
 mod half;
 mod hosted_exchange;
 mod hosted_queue;
 mod intercept;
 mod losses;
-mod memory;
 mod migration;
 mod operator;
 mod plan;
@@ -31,16 +28,15 @@ mod policy;
 mod policy_set;
 mod publish;
 mod recovery;
+mod registry;
 mod removal;
 mod reply;
 mod scheduled;
-mod services;
+mod shedding;
 mod shelved_letters;
 mod subscribe;
-mod timers;
 mod topology;
 mod trace;
-mod traffic;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -50,35 +46,29 @@ use serde::{Deserialize, Serialize};
 
 pub use bindings::{Binding, Endpoint};
 pub use change::{Change, Finished, drop_spare_workspace};
-pub use clock::Clock;
-pub use copy_limit::MAX_COPIES;
 pub use declare_exchange::check_not_default;
-pub use declare_queue::{Conditions, ConnectionId};
-pub use definitions::Section;
-pub use drops::Strategy;
+pub use declare_queue::DeleteConditions;
+pub use definitions::{ExchangeRecord, QueueRecord, VhostRecord};
+pub use error::{ExpirationProblem, MessageError, Result, VhostError};
 pub use explain::Step;
 pub use half::Decision;
 pub use hosted_exchange::{ExchangeDeclaration, ExchangeSettings, HostedExchange};
 pub use hosted_queue::{HostedQueue, QueueDeclaration};
-pub use losses::Names;
 pub use operator::{MAX_SHOWN_BYTES, MoveTarget};
 pub use plan::Publication;
 pub use policy::{Applied, ApplyTo, Policy, PolicyChange};
 pub use publish::BUSY_PAUSE;
 pub use recovery::Recovered;
+pub use registry::Registry;
 pub use reply::REPLY_TO;
-pub use services::Services;
-pub use timers::Timed;
-pub use traffic::{Count, Traffic};
 
 use crate::limits::Limits;
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{QueueType, Settings};
+use crate::resource::{Resource, ResourceKind};
+use crate::services::{LastUnroutable, Services, Traffic};
 use crate::store::{OwnerId, Ticket};
 use crate::sys::sync::{Mutex, RwLock};
 use topology::Topology;
-
-pub type Result<T, E = ProtocolError> = std::result::Result<T, E>;
 
 /// What an operator says about a virtual host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -111,6 +101,7 @@ pub struct Vhost {
     id: OwnerId,
     me: Weak<Self>,
     pub services: Arc<Services>,
+    registry: Arc<Registry>,
     profile: RwLock<Profile>,
     tracing: AtomicBool,
     /// It is set under the catalog's lock. The virtual host then takes no more definitions.
@@ -130,16 +121,17 @@ pub struct Vhost {
     definitions_ticket: AtomicU64,
     /// The traffic of channels that have closed.
     pub past_traffic: Traffic,
-    pub last_unroutable: traffic::LastUnroutable,
+    pub last_unroutable: LastUnroutable,
 }
 
 impl Vhost {
-    fn empty(services: &Arc<Services>, id: OwnerId, name: &str, profile: Profile) -> Arc<Self> {
+    fn empty(registry: &Arc<Registry>, id: OwnerId, name: &str, profile: Profile) -> Arc<Self> {
         Arc::new_cyclic(|me| Self {
             name: name.into(),
             id,
             me: me.clone(),
-            services: services.clone(),
+            services: registry.services.clone(),
+            registry: registry.clone(),
             tracing: profile.tracing.into(),
             profile: profile.into(),
             deleted: false.into(),
@@ -152,13 +144,13 @@ impl Vhost {
             replies: reply::Replies::default(),
             definitions_ticket: 0.into(),
             past_traffic: Traffic::default(),
-            last_unroutable: traffic::LastUnroutable::default(),
+            last_unroutable: LastUnroutable::default(),
         })
     }
 
     /// Creates and stores a virtual host with the built-in exchanges. Call it with the gate held.
-    pub fn create(services: &Arc<Services>, name: &str, profile: Profile) -> Arc<Self> {
-        let vhost = Self::empty(services, services.store.new_owner(), name, profile.clone());
+    pub fn create(registry: &Arc<Registry>, name: &str, profile: Profile) -> Arc<Self> {
+        let vhost = Self::empty(registry, registry.services.store.new_owner(), name, profile.clone());
         vhost.store_profile(&profile);
         vhost.add_built_in_exchanges();
         vhost
@@ -211,7 +203,7 @@ impl Vhost {
     /// The ticket that a reply to a durable declare, bind or delete waits for. It also covers the
     /// same change made a moment earlier by someone else.
     pub fn definitions_ticket(&self) -> Ticket {
-        self.definitions_ticket.load(SeqCst)
+        Ticket::new(self.definitions_ticket.load(SeqCst))
     }
 
     pub fn change(&self) -> Change<'_> {
@@ -219,11 +211,14 @@ impl Vhost {
     }
 
     pub fn queue(&self, name: &str) -> Result<Arc<HostedQueue>> {
-        self.topology().queue(name).cloned().ok_or_else(|| self.not_found("queue", name))
+        self.topology().queue(name).cloned().ok_or_else(|| self.not_found(ResourceKind::Queue, name))
     }
 
     pub fn exchange(&self, name: &str) -> Result<Arc<HostedExchange>> {
-        self.topology().exchange(name).map(|node| node.exchange.clone()).ok_or_else(|| self.not_found("exchange", name))
+        self.topology()
+            .exchange(name)
+            .map(|node| node.exchange.clone())
+            .ok_or_else(|| self.not_found(ResourceKind::Exchange, name))
     }
 
     pub fn queues(&self) -> Vec<Arc<HostedQueue>> {
@@ -238,13 +233,14 @@ impl Vhost {
         self.topology().exchanges.values().map(|node| node.exchange.clone()).collect()
     }
 
-    /// A queue or an exchange, as error texts name it.
-    pub fn describe(&self, kind: &str, name: &str) -> String {
-        format!("{kind} '{name}' in vhost '{}'", self.name)
+    /// One of its queues or exchanges, as errors name it.
+    pub fn resource(&self, kind: ResourceKind, name: &str) -> Resource {
+        Resource { kind, name: name.into(), vhost: Some(self.name.clone()) }
     }
 
-    pub fn not_found(&self, kind: &str, name: &str) -> ProtocolError {
-        ReplyCode::NotFound.because(format!("no {}", self.describe(kind, name)))
+    #[cold]
+    pub fn not_found(&self, kind: ResourceKind, name: &str) -> Box<VhostError> {
+        VhostError::NotFound(self.resource(kind, name)).into()
     }
 }
 
@@ -278,9 +274,4 @@ impl Vhost {
 /// `prefix` and 22 characters that nobody can guess.
 pub fn unique_name(prefix: &str) -> String {
     format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(crate::sys::random::secret::<16>()))
-}
-
-/// A failed read of the store, as a client is told of it.
-fn unreadable(error: crate::store::StoreError) -> ProtocolError {
-    ReplyCode::InternalError.because(format!("cannot read the data directory: {error}"))
 }

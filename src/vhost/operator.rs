@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::{Change, HostedQueue, Result, Vhost, unreadable};
+use super::{Change, HostedQueue, Result, Vhost, VhostError};
 use crate::message::Message;
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
-use crate::queue::{Admission, Browse, Browsed, Choice, Got, Outcome, Queue, QueueType, dead_letter};
+use crate::queue::{Admission, Browse, Browsed, Choice, Got, Queue, QueueType, Settlement, dead_letter};
+use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::store::Ticket;
 
@@ -25,16 +25,12 @@ impl Change<'_> {
     pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(Got, u64)> {
         let vhost = self.vhost;
         if queue.kind == QueueType::Stream {
-            let text = format!("basic.get not supported by stream queues {}", vhost.describe_queue(queue));
-            return Err(ReplyCode::NotImplemented.because(text));
+            return Err(VhostError::GetFromStream(vhost.queue_resource(queue)).into());
         } else if queue.kind == QueueType::Quorum && queue.inspect(|queue| queue.settings().single_active) {
-            return Err(ReplyCode::ResourceLocked.because(format!(
-                "cannot obtain access to locked {}. basic.get operations are not supported by <<\"quorum\">> queues with single active consumer",
-                vhost.describe_queue(queue)
-            )));
+            return Err(VhostError::GetWithSingleActiveConsumer(vhost.queue_resource(queue)).into());
         }
         let got = self.with(queue, |queue, turn| (queue.get(no_ack, waker, turn), queue.ready.count));
-        got.ok_or_else(|| vhost.not_found("queue", &queue.name))
+        got.ok_or_else(|| vhost.not_found(ResourceKind::Queue, &queue.name))
     }
 
     /// Puts a message in a queue if it is within the length limit, whatever the queue would do with a publish past it.
@@ -47,7 +43,7 @@ impl Change<'_> {
             }
             fits
         });
-        fits.ok_or_else(|| self.vhost.not_found("queue", &queue.name))
+        fits.ok_or_else(|| self.vhost.not_found(ResourceKind::Queue, &queue.name))
     }
 }
 
@@ -67,7 +63,9 @@ impl Vhost {
                 }
             })
         });
-        let Some(leases) = leases else { return (Err(self.not_found("queue", &source.name)), 0) };
+        let Some(leases) = leases else {
+            return (Err(self.not_found(ResourceKind::Queue, &source.name)), Ticket::NONE);
+        };
         // Looking up the queues and copying the messages needs no gate.
         let prepared: Vec<_> = leases.iter().map(|lease| self.prepare_move(&lease.message, &job.target)).collect();
         for (queue, _) in prepared.iter().flatten().flatten().take(1) {
@@ -84,13 +82,9 @@ impl Vhost {
             let sent = prepared.and_then(|prepared| {
                 let Some((queue, message)) = prepared else { return Ok(false) };
                 is_full = !change.move_one(&queue, message)?;
-                if is_full {
-                    Err(ProtocolError::precondition(format!("{} is full", self.describe_queue(&queue))))
-                } else {
-                    Ok(true)
-                }
+                if is_full { Err(VhostError::QueueFull(self.queue_resource(&queue)).into()) } else { Ok(true) }
             });
-            if sent == Ok(true) {
+            if matches!(sent, Ok(true)) {
                 moved.push(lease)
             } else {
                 kept.push(lease)
@@ -104,8 +98,8 @@ impl Vhost {
         }
         job.moved += moved.len() as u64;
         change.with(source, |queue, turn| {
-            queue.settle(None, kept, Outcome::Restore, turn);
-            queue.settle(None, moved, Outcome::Ack, turn);
+            queue.settle(None, kept, Settlement::Restore, turn);
+            queue.settle(None, moved, Settlement::Ack, turn);
         });
         (result, change.finish().ticket)
     }
@@ -149,8 +143,7 @@ impl Vhost {
                     Some(left) => offset = left,
                     None => {
                         bytes += browsed.message.bytes().len();
-                        found
-                            .push(Browsed { enqueued_at: self.services.clock.to_wall(browsed.enqueued_at), ..browsed });
+                        found.push(browsed);
                     }
                 }
             }
@@ -181,7 +174,7 @@ impl Vhost {
                 .change()
                 .with(queue, |queue, turn| queue.browse(&mut browse, context.waker(), turn, filter, &mut choose))
             {
-                None => Poll::Ready(Err(self.not_found("queue", &queue.name))),
+                None => Poll::Ready(Err(self.not_found(ResourceKind::Queue, &queue.name))),
                 Some(_) if browse.is_done() => Poll::Ready(Ok(())),
                 Some(_) => Poll::Pending,
             }
@@ -201,10 +194,7 @@ impl Vhost {
         mut progress: impl FnMut(u64),
     ) -> Result<u64> {
         if source.kind == QueueType::Stream {
-            return Err(ProtocolError::precondition(format!(
-                "messages cannot leave the stream {}",
-                self.describe_queue(source)
-            )));
+            return Err(VhostError::MoveFromStream(self.queue_resource(source)).into());
         }
         let mut job = Move { source, target, filter, browse: source.inspect(Queue::start_browsing), limit, moved: 0 };
         while !job.browse.is_done() && job.moved < limit {
@@ -215,7 +205,7 @@ impl Vhost {
                 if advanced { Poll::Ready((result, ticket)) } else { Poll::Pending }
             })
             .await;
-            self.services.store.synced(ticket).await.map_err(unreadable)?;
+            self.services.store.synced(ticket).await?;
             progress(job.moved);
             result?;
             tokio::task::yield_now().await;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::intercept::{Interception, Stage};
 use super::topology::{ExchangeNode, RouteVisitor, Topology, WalkBuffers};
-use super::{HostedExchange, HostedQueue, Result, Vhost};
+use super::{HostedExchange, HostedQueue, Result, Vhost, VhostError};
 use crate::budget::{self, Budget};
-use crate::message::{Message, Millis};
-use crate::protocol::amqp091::codec::ProtocolError;
+use crate::message::Message;
 use crate::queue::Admission;
 use crate::store::OwnerId;
 use crate::sys::hash::HashMap;
+use crate::time::Timestamp;
 
 /// Set in the index of a half message that the batch commits, rather than of a message of the batch.
 const COMMITTED: u32 = 1 << 31;
@@ -69,7 +69,7 @@ pub(super) struct PublishOptions<'a> {
 
 /// Where a plan ends.
 #[derive(Clone, Copy)]
-pub(super) struct Limits<'a> {
+pub(super) struct PlanLimits<'a> {
     /// For finding the queues.
     pub routing: &'a Budget,
     /// The steps that carrying it out may take.
@@ -82,7 +82,7 @@ pub(super) struct Limits<'a> {
 pub(super) enum Stop {
     /// It met an exchange that intercepts, without the interception lock.
     NeedsLock,
-    Refused(ProtocolError),
+    Refused(Box<VhostError>),
 }
 
 #[derive(Default)]
@@ -191,10 +191,10 @@ pub(super) struct Planner<'a> {
     pub vhost: &'a Vhost,
     pub topology: &'a Topology,
     pub plan: &'a mut Plan,
-    pub now: Millis,
+    pub now: Timestamp,
     /// Whether the interception lock is held.
     pub is_locked: bool,
-    pub limits: Limits<'a>,
+    pub limits: PlanLimits<'a>,
     pub walk: Walk,
 }
 
@@ -238,7 +238,7 @@ impl RouteVisitor for Planner<'_> {
             if self.walk.internal {
                 tracing::warn!(
                     exchange = &*node.exchange.name,
-                    error = &*crate::log::clip(&error.text),
+                    error = &*crate::log::clip(&error.to_string()),
                     "routing a message at once"
                 );
             } else {

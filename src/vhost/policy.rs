@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::hosted_exchange::ExchangeSettings;
 use super::policy_set::PolicySet;
-use super::{HostedExchange, HostedQueue, Section, Vhost};
+use super::{HostedExchange, HostedQueue, Vhost};
 use crate::message::FieldTable;
 use crate::pattern::Pattern;
 use crate::queue::{Queue, QueueType, Settings, arguments};
+use crate::services::Section;
 
 /// The keys that RabbitMQ has for quorum queues alone, and that Leveret's classic queues take too.
 const QUORUM_KEYS: [&str; 4] = ["delivery-limit", "delayed-retry-type", "delayed-retry-min", "delayed-retry-max"];

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::plan::{Limits, Plan, Planner, PublishOptions, Stop, Walk, publication_at};
+use super::plan::{Plan, PlanLimits, Planner, PublishOptions, Stop, Walk, publication_at};
 use super::topology::{ExchangeNode, Topology};
-use super::{Change, HostedQueue, Publication, Result, Vhost};
+use super::{Change, HostedQueue, Publication, Result, Vhost, VhostError};
 use crate::budget::{self, Budget};
 use crate::message::Mark;
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::{Admission, Admitted, DropCause, Dropped, Overflow, Queue, Turn, dead_letter};
+use crate::resource::ResourceKind;
 use crate::store::OwnerId;
 use crate::sys::blocking::{in_place, in_place_if};
 
@@ -34,19 +34,14 @@ pub(super) enum Effort<'a> {
 /// A message, by its index in the batch, and a queue that refused it.
 pub(super) type Refusal = (u32, OwnerId);
 
-fn too_costly() -> ProtocolError {
-    ProtocolError::precondition(
-        "routing takes too long: send fewer CC and BCC keys or smaller headers, or use fewer bindings with filters",
-    )
-}
-
 impl Vhost {
     /// The exchange that a client's publish names.
     pub(super) fn publishable<'t>(&self, topology: &'t Topology, name: &str) -> Result<&'t ExchangeNode> {
         match topology.exchange(name) {
-            None => Err(self.not_found("exchange", name)),
-            Some(node) if node.exchange.internal => Err(ReplyCode::AccessRefused
-                .because(format!("cannot publish to internal {}", self.describe("exchange", name)))),
+            None => Err(self.not_found(ResourceKind::Exchange, name)),
+            Some(node) if node.exchange.internal => {
+                Err(VhostError::InternalExchange(self.resource(ResourceKind::Exchange, name)).into())
+            }
             Some(node) => Ok(node),
         }
     }
@@ -87,7 +82,7 @@ impl Change<'_> {
         self.refusals.clear();
         let count = match effort {
             Effort::Within(budget) => {
-                let limits = Limits { routing: budget, cost: budget.left(), first_is_free: false };
+                let limits = PlanLimits { routing: budget, cost: budget.left(), first_is_free: false };
                 let count = self.plan(batch, options, limits, false)?;
                 // After one wait for a lock that did not come, the change tries no more.
                 budget.spend(count.map_or(budget.left(), |_| self.workspace().plan.cost()));
@@ -95,7 +90,7 @@ impl Change<'_> {
             }
             Effort::AtLeastOne => {
                 let limits =
-                    Limits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
+                    PlanLimits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
                 match self.plan(batch, options, limits, true)? {
                     Some(0) if !batch.is_empty() => match self.plan_at_length(&mut batch[..1], options, 0) {
                         Err(_) if options.internal => return Ok(1),
@@ -117,7 +112,7 @@ impl Change<'_> {
         options: PublishOptions<'_>,
         queues: &[OwnerId],
     ) -> Vec<bool> {
-        let limits = Limits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
+        let limits = PlanLimits { routing: &Budget::new(budget::CHANGE), cost: budget::CHANGE, first_is_free: true };
         let count = match self.plan(batch, options, limits, true) {
             Ok(Some(0)) => self.plan_at_length(&mut batch[..1], options, 0),
             planned => planned,
@@ -140,14 +135,10 @@ impl Change<'_> {
     /// Publishes a transaction's messages, or none of them if any would be refused. `settling` is the steps that its
     /// settlements will take. Returns false, with nothing changed, if another change has a lock that this one needs.
     pub fn publish_atomically(&mut self, batch: &mut [Publication], settling: u64) -> Result<bool> {
-        let too_large = || {
-            ProtocolError::precondition(
-                "the transaction is too large for one commit, so nothing was committed: commit after fewer messages",
-            )
-        };
+        let too_large = || Box::new(VhostError::TransactionTooLarge);
         let cost = budget::TRANSACTION.checked_sub(settling).ok_or_else(too_large)?;
         let options = PublishOptions { any_exchange: true, ..PublishOptions::default() };
-        let limits = Limits { routing: &Budget::new(budget::CHANGE), cost, first_is_free: true };
+        let limits = PlanLimits { routing: &Budget::new(budget::CHANGE), cost, first_is_free: true };
         let planned = match self.plan(batch, options, limits, true)? {
             Some(count) if count < batch.len() => self.plan_at_length(batch, options, cost)?,
             planned => planned,
@@ -181,10 +172,7 @@ impl Change<'_> {
         self.workspace().plan.committed = committed;
         for (queue, count, bytes) in loads {
             if self.with(&queue, |queue, turn| queue.has_room(count, bytes, turn)) == Some(false) {
-                let full = self.vhost.describe_queue(&queue);
-                return Err(ProtocolError::precondition(format!(
-                    "partial tx completion: {full} is full, so nothing was committed"
-                )));
+                return Err(VhostError::TransactionOverflows(self.vhost.queue_resource(&queue)).into());
             }
         }
         Ok(())
@@ -201,11 +189,11 @@ impl Change<'_> {
         self.workspace().plan.clear();
         let Some(_no_writer) = self.vhost.try_lock_catalog() else { return Ok(None) };
         let routing = &Budget::new(budget::ROUTE);
-        let planned = in_place(|| self.plan(batch, options, Limits { routing, cost, first_is_free: true }, true));
+        let planned = in_place(|| self.plan(batch, options, PlanLimits { routing, cost, first_is_free: true }, true));
         self.now = self.vhost.services.clock.now();
         if routing.is_exceeded() {
             self.workspace().plan.clear();
-            return Err(too_costly());
+            return Err(VhostError::RouteTooCostly.into());
         }
         planned
     }
@@ -216,7 +204,7 @@ impl Change<'_> {
         &mut self,
         batch: &mut [Publication],
         options: PublishOptions<'_>,
-        limits: Limits<'_>,
+        limits: PlanLimits<'_>,
         may_wait: bool,
     ) -> Result<Option<usize>> {
         loop {
@@ -253,7 +241,7 @@ impl Change<'_> {
                 self.enter();
                 self.hold_and_release(&mut plan.interception);
             }
-            self.hand_out(&mut plan, batch, options);
+            self.enqueue_batch(&mut plan, batch, options);
             if plan.interception.is_used {
                 self.remember_keys(&mut plan, batch);
             }
@@ -267,14 +255,14 @@ impl Change<'_> {
     }
 
     /// Gives each queue its share of the batch.
-    fn hand_out(&mut self, plan: &mut Plan, batch: &mut [Publication], options: PublishOptions<'_>) {
+    fn enqueue_batch(&mut self, plan: &mut Plan, batch: &mut [Publication], options: PublishOptions<'_>) {
         let vhost = self.vhost;
         let mut committed = std::mem::take(&mut plan.committed);
         for (index, address) in &plan.replies {
             let publication = publication_at(batch, &mut committed, *index);
             publication.routed |= vhost.send_reply(address, &publication.message);
         }
-        let mut handing = Handing {
+        let mut enqueuing = BatchEnqueue {
             vhost,
             options,
             refusals: Vec::new(),
@@ -287,27 +275,27 @@ impl Change<'_> {
             let Some(hosted) = hosted else { continue };
             let wants_pause = self.with(hosted, |queue, turn| {
                 for &index in indexes {
-                    handing.enqueue(hosted, queue, publication_at(batch, &mut committed, index), index, turn);
+                    enqueuing.enqueue(hosted, queue, publication_at(batch, &mut committed, index), index, turn);
                 }
                 queue.wants_pause()
             });
             self.outruns_consumers |= wants_pause == Some(true);
-            if may_pause && !handing.is_stored && number % QUEUES_PER_HOLD == QUEUES_PER_HOLD - 1 {
+            if may_pause && !enqueuing.is_stored && number % QUEUES_PER_HOLD == QUEUES_PER_HOLD - 1 {
                 self.leave_gate();
             }
         }
-        if handing.has_duplicates {
+        if enqueuing.has_duplicates {
             self.recorded(vhost.services.store.latest());
         }
         // When memory is short, what stays in a queue is written out soon, if not by this change.
-        self.spills |= handing.is_in_memory && vhost.services.memory.is_short();
-        self.refusals = handing.refusals;
+        self.spills |= enqueuing.is_in_memory && vhost.services.memory.is_short();
+        self.refusals = enqueuing.refusals;
         plan.committed = committed;
     }
 }
 
 /// What handing a batch to its queues has come to so far.
-struct Handing<'a> {
+struct BatchEnqueue<'a> {
     vhost: &'a Vhost,
     options: PublishOptions<'a>,
     refusals: Vec<Refusal>,
@@ -317,7 +305,7 @@ struct Handing<'a> {
     has_duplicates: bool,
 }
 
-impl Handing<'_> {
+impl BatchEnqueue<'_> {
     #[inline(always)]
     fn enqueue(
         &mut self,

@@ -7,19 +7,19 @@ use std::sync::Arc;
 
 use super::bindings::StoredBinding;
 use super::dead_letters::Letters;
-use super::definitions::Numbered;
 use super::hosted_queue::Shelves;
 use super::policy::Subject;
 use super::policy_set::PolicySet;
 use super::topology::{Destination, Topology};
-use super::{Binding, ExchangeDeclaration, HostedQueue, Profile, QueueDeclaration, Section, Services, Vhost};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use super::{Binding, ExchangeRecord, HostedQueue, QueueRecord, Registry, Vhost, VhostError, VhostRecord, migration};
 use crate::queue::{QueueType, TtlHistory, dedup};
+use crate::services::{Numbered, Section, Services};
 use crate::store::{FORMAT, Inventory, LaneId, OwnerId, Result, Seq, ShelfCursor, Space, StoreError, Ticket};
 use crate::sys::hash::HashSet;
+use crate::time::Deadline;
 
 /// Holds, for each lane with messages that may have been delivered uncounted, the place below which they are.
-const CLEAN_STOP: Space = Space { owner: 0, kind: Section::CleanStop as u8 };
+const CLEAN_STOP: Space = Space { owner: OwnerId::BROKER, kind: Section::CleanStop as u8 };
 type Watermarks = BTreeMap<LaneId, Seq>;
 
 pub struct Recovered {
@@ -29,7 +29,8 @@ pub struct Recovered {
 }
 
 struct Recovery<'a> {
-    services: &'a Arc<Services>,
+    services: &'a Services,
+    registry: &'a Arc<Registry>,
     inventory: &'a Inventory,
     /// `None` after a crash, when any message may have been delivered.
     watermarks: Option<Watermarks>,
@@ -39,32 +40,34 @@ struct Recovery<'a> {
     format: u32,
 }
 
-fn refused(error: ProtocolError) -> StoreError {
-    StoreError::Damaged(format!("a stored definition is refused: {}", error.text))
+fn refused(error: Box<VhostError>) -> StoreError {
+    StoreError::Damaged(format!("a stored definition is refused: {error}"))
 }
 
-impl Services {
+impl Registry {
     pub fn recover(self: &Arc<Self>, inventory: &Inventory) -> Result<Recovered> {
+        let services = &*self.services;
         self.check_definition_counts(inventory)?;
-        let (mut watermarks, mut ticket) = (None, 0);
-        self.store.scan(CLEAN_STOP, &[], |_, note| {
+        let mut watermarks = None;
+        let mut ticket = Ticket::NONE;
+        services.store.scan(CLEAN_STOP, &[], |_, note| {
             watermarks = note.and_then(|note| postcard::from_bytes(&note).ok());
             false
         })?;
         if watermarks.is_some() {
-            ticket = self.store.delete(CLEAN_STOP, &[]);
+            ticket = services.store.delete(CLEAN_STOP, &[]);
         }
-        let format = self.definitions_format()?;
-        let mut recovery = Recovery { services: self, inventory, watermarks, orphans: inventory.owners(), format };
-        recovery.claim(0);
-        let stored = self.definitions(Section::Vhosts).load()?;
+        let format = migration::definitions_format(services)?;
+        let mut recovery =
+            Recovery { services, registry: self, inventory, watermarks, orphans: inventory.owners(), format };
+        recovery.claim(OwnerId::BROKER);
+        let stored = services.definitions(Section::Vhosts).load()?;
         let vhosts: Vec<_> = stored.into_iter().map(|vhost| recovery.vhost(vhost)).collect::<Result<_>>()?;
-        recovery.orphans.into_iter().for_each(|owner| _ = self.store.drop_owner(owner));
+        recovery.orphans.into_iter().for_each(|owner| _ = services.store.drop_owner(owner));
 
-        for (lane, damage) in self.store.disk().take_unreported() {
-            let queue = self.queues.read().get(&lane.owner).and_then(std::sync::Weak::upgrade);
-            if let Some(queue) = queue.filter(|_| lane.lane != dedup::LANE) {
-                queue.on_its_own(|_, turn| turn.damage.push((lane, damage)));
+        for (lane, damage) in services.store.disk().take_unreported() {
+            if let Some(queue) = self.queue(lane.owner).filter(|_| lane.lane != dedup::LANE) {
+                queue.with_own_change(|_, turn| turn.damage.push((lane, damage)));
             }
         }
 
@@ -78,16 +81,17 @@ impl Services {
                 }
                 vhost.adopt_copied_dead_letters(queue, inventory)?;
                 vhost.change().with_state(queue, |state, _| {
-                    let has_dead_letters = state.queue.unsent().count > 0;
-                    self.background.arm(&mut state.background_armed, has_dead_letters.then_some(0), queue);
+                    if state.queue.unsent().count > 0 {
+                        services.background.arm(&mut state.background_armed, Deadline::AT_ONCE, queue);
+                    }
                 });
             }
-            for exchange in vhost.exchanges().iter().filter(|exchange| exchange.has_holdings()) {
-                exchange.with_held(self, |_| {});
+            for exchange in vhost.exchanges().iter().filter(|exchange| exchange.has_held_messages()) {
+                exchange.with_held(services, |_| {});
             }
         }
         if format < FORMAT {
-            self.note_definitions_format();
+            migration::note_definitions_format(services);
         }
         Ok(Recovered { vhosts, ticket })
     }
@@ -97,7 +101,7 @@ impl Services {
         for (&space, &count) in inventory.record_counts.iter().filter(|(space, _)| space.kind < Section::Retries as u8)
         {
             let mut found = 0;
-            self.store.scan(space, &[], |_, _| {
+            self.services.store.scan(space, &[], |_, _| {
                 found += 1;
                 true
             })?;
@@ -110,12 +114,12 @@ impl Services {
 
     /// Notes that every delivery has been settled or counted, so that the next start need not mark all as redelivered.
     pub fn note_clean_stop(&self) {
-        let queues: Vec<_> = self.queues.read().values().filter_map(std::sync::Weak::upgrade).collect();
+        let queues = self.queues();
         let mut watermarks = Watermarks::new();
         for queue in queues.iter().filter(|queue| queue.journaled) {
-            queue.inspect(|queue| watermarks.extend(queue.watermarks().filter(|(_, below)| *below > 0)));
+            queue.inspect(|queue| watermarks.extend(queue.watermarks().filter(|(_, below)| *below > Seq::FIRST)));
         }
-        self.store.put(CLEAN_STOP, &[], postcard::to_stdvec(&watermarks).expect("watermarks are numbers"));
+        self.services.store.put(CLEAN_STOP, &[], postcard::to_stdvec(&watermarks).expect("watermarks are numbers"));
     }
 }
 
@@ -125,29 +129,24 @@ impl Recovery<'_> {
         self.orphans.remove(&owner)
     }
 
-    fn vhost(
-        &mut self,
-        Numbered { id, definition: (name, profile) }: Numbered<(String, Profile)>,
-    ) -> Result<Arc<Vhost>> {
+    fn vhost(&mut self, Numbered { id, definition: (name, profile) }: VhostRecord) -> Result<Arc<Vhost>> {
         self.claim(id);
-        let vhost = Vhost::empty(self.services, id, &name, profile);
+        let vhost = Vhost::empty(self.registry, id, &name, profile);
         let mut policies = PolicySet::default();
         vhost.definitions(Section::Policies).load()?.into_iter().for_each(|policy| _ = policies.insert(policy));
         let once_for_classic: Vec<_> =
             policies.iter().filter(|policy| self.format == 1 && policy.is_for_quorum_queues_alone()).collect();
         let mut topology = vhost.topology.write();
-        for Numbered { id, definition } in
-            vhost.definitions(Section::Exchanges).load::<Numbered<ExchangeDeclaration>>()?
-        {
+        for Numbered { id, definition } in vhost.definitions(Section::Exchanges).load::<ExchangeRecord>()? {
             let applied = policies.applied_to(Subject::Exchange, &definition.name);
             let node = vhost.exchange_node(id, definition, applied).map_err(refused)?;
             if self.claim(id) {
-                node.exchange.recover(self.services, self.inventory, self.keys(id)?);
+                node.exchange.recover(self.registry, self.inventory, self.keys(id)?);
             }
             topology.add_exchange(node);
         }
         for Numbered { id, definition: (kind, declaration) } in
-            vhost.definitions(Section::Queues).load::<Numbered<(QueueType, QueueDeclaration)>>()?
+            vhost.definitions(Section::Queues).load::<QueueRecord>()?
         {
             let applied = policies.applied_to(Subject::Queue(kind), &declaration.name);
             let queue = HostedQueue::new(&vhost, id, kind, declaration, applied);
@@ -184,7 +183,7 @@ impl Recovery<'_> {
         let mut sources = Vec::new();
         for StoredBinding { binding, .. } in &stored {
             match vhost.add_binding(topology, binding) {
-                Err(error) if error.code == ReplyCode::NotFound => {
+                Err(error) if error.is_not_found() => {
                     vhost.store_binding(binding, None);
                     sources.push(&binding.source);
                 }
@@ -217,8 +216,8 @@ impl Recovery<'_> {
         for (lane, first, summary) in self.inventory.lanes_of(queue.id) {
             let Ok(priority) = u8::try_from(lane) else { continue };
             let below = match &self.watermarks {
-                _ if queue.kind == QueueType::Stream => 0,
-                Some(watermarks) => watermarks.get(&LaneId { owner: queue.id, lane }).copied().unwrap_or(0),
+                _ if queue.kind == QueueType::Stream => Seq::FIRST,
+                Some(watermarks) => watermarks.get(&LaneId { owner: queue.id, lane }).copied().unwrap_or(Seq::FIRST),
                 None => summary.end,
             };
             state.queue.recover_lane(priority, first, summary, below);
@@ -267,7 +266,7 @@ impl Recovery<'_> {
             for damage in &page.damaged {
                 let set_aside =
                     self.services.store.set_aside(&format!("keys-{owner}-{}", damage.range.start), &damage.bytes);
-                tracing::error!(owner, range = ?damage.range, ?set_aside, "deduplication keys are damaged, and forgotten");
+                tracing::error!(owner = owner.get(), range = ?damage.range, ?set_aside, "deduplication keys are damaged, and forgotten");
             }
             from = page.covers.end;
         }

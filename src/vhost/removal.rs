@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::catalog::Locked;
 use super::topology::{Destination, ExchangeNode, Topology};
-use super::{Binding, Endpoint, HostedExchange, Section};
+use super::{Binding, Endpoint, HostedExchange};
+use crate::services::Section;
 use crate::store::OwnerId;
 use crate::sys::blocking::in_place;
 
@@ -66,7 +67,7 @@ impl Removal {
         };
         let mut forget = |source: &HostedExchange,
                           (destination, is_stored): (Endpoint, bool),
-                          all: Vec<crate::exchange::Binding<_>>| {
+                          all: Vec<crate::exchange::RouterBinding<_>>| {
             let count = all.len();
             for binding in all.into_iter().filter(|_| is_stored && source.durable) {
                 let (key, arguments) = (binding.key, binding.arguments);
@@ -117,7 +118,7 @@ impl Locked<'_> {
         if self.remove_slice(&mut removal) {
             in_place(|| {
                 while self.remove_slice(&mut removal) {
-                    self.vhost.services.store.let_catch_up();
+                    self.vhost.services.store.wait_while_congested();
                 }
             });
         }

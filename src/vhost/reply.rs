@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Result, Vhost, unique_name};
 use crate::message::Message;
-use crate::queue::{Address, DropCause, Lease, Mail, Mailbox};
+use crate::queue::{ConsumerAddress, DropCause, Lease, Mail, Mailbox};
 use crate::sys::hash::HashMap;
 use crate::sys::sync::RwLock;
 
@@ -15,7 +15,7 @@ pub(super) const REPLY_PREFIX: &str = "amq.rabbitmq.reply-to.";
 const ADDRESS_LENGTH: usize = REPLY_PREFIX.len() + 22;
 
 #[derive(Default)]
-pub(super) struct Replies(RwLock<HashMap<String, (Arc<Mailbox>, Address)>>);
+pub(super) struct Replies(RwLock<HashMap<String, (Arc<Mailbox>, ConsumerAddress)>>);
 
 impl Vhost {
     /// Returns whether the reply counts as routed. As in RabbitMQ, one to a requester who has left does.
@@ -32,7 +32,7 @@ impl Vhost {
         is_routed
     }
     /// Returns the address that reaches the consumer.
-    pub fn open_reply_address(&self, mailbox: Arc<Mailbox>, consumer: Address) -> Result<String> {
+    pub fn open_reply_address(&self, mailbox: Arc<Mailbox>, consumer: ConsumerAddress) -> Result<String> {
         let address = unique_name(REPLY_PREFIX);
         self.replies.0.write().insert(address.clone(), (mailbox, consumer));
         Ok(address)

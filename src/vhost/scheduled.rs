@@ -6,16 +6,15 @@ use super::hosted_queue::RELEASE_SLICE;
 use super::intercept::Stage;
 use super::plan::PublishOptions;
 use super::publish::Effort;
-use super::{HostedExchange, Publication, Result, Vhost, unreadable};
-use crate::message::{Message, Millis, Property, Value};
-use crate::protocol::amqp091::codec::ProtocolError;
+use super::{HostedExchange, MessageError, Publication, Result, Vhost};
+use crate::message::{Message, Property, Value};
 use crate::queue::DropCause;
 use crate::queue::arguments::{MAX_TIME, any_number};
-use crate::store::{self, Packed, ShelfCursor};
-use crate::sys::clock::wall_time;
+use crate::store::{self, Packed, ShelfCursor, ShelfTime};
+use crate::time::{Millis, Timestamp, WallTime};
 
 /// RocketMQ's delay levels 1 to 18, in seconds.
-const LEVELS: [Millis; 18] = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+const LEVELS: [u64; 18] = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
 /// The header that sets a message's time.
 #[derive(Clone, Copy)]
@@ -26,9 +25,9 @@ pub(super) enum Header {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Due {
+pub(super) struct Schedule {
     /// By the wall clock if it is a date, and otherwise by the broker's.
-    pub time: Millis,
+    pub time: ShelfTime,
     pub wait: Millis,
     header: Header,
 }
@@ -52,43 +51,44 @@ fn whole(value: Value<'_>) -> Option<i64> {
 }
 
 /// When `message` is due, if that is later than `now`.
-pub(super) fn due(message: &Message, now: Millis) -> Result<Option<Due>> {
+pub(super) fn due(message: &Message, now: Timestamp) -> Result<Option<Schedule>> {
     let headers = message.properties().headers();
     let names = ["x-deliver-at", "x-delay", "x-delay-level"];
     let Some((name, value)) = names.into_iter().find_map(|name| Some((name, headers.get(name)?))) else {
         return Ok(None);
     };
-    let invalid = |expected: &str| {
-        ProtocolError::precondition(format!("invalid header '{name}': expected {expected}, got '{value}'"))
-    };
-    let now = if name == "x-deliver-at" { wall_time() } else { now };
-    let (wait, header) = match (name, value) {
-        ("x-deliver-at", Value::Timestamp(seconds)) => {
-            (seconds.saturating_mul(1000).saturating_sub(now), Header::DeliverAt)
-        }
+    let invalid = |expected| MessageError::InvalidDelay { name, expected, value: value.to_string() };
+    let date = match (name, value) {
+        ("x-deliver-at", Value::Timestamp(seconds)) => Some(WallTime::from_secs(seconds)),
         ("x-deliver-at", _) => {
-            let time = whole(value).ok_or_else(|| invalid("a timestamp, or milliseconds since 1970"))?;
-            ((time.max(0) as Millis).saturating_sub(now), Header::DeliverAt)
+            let millis = whole(value).ok_or_else(|| invalid("a timestamp, or milliseconds since 1970"))?;
+            Some(WallTime::EPOCH + Millis::from_signed(millis))
         }
-        ("x-delay", _) => {
+        _ => None,
+    };
+    let (wait, header) = match (date, name) {
+        (Some(date), _) => (date.since(WallTime::now()), Header::DeliverAt),
+        (None, "x-delay") => {
             // As in RabbitMQ's plugin, what is not a number means no delay.
             let delay = any_number(value).unwrap_or(0);
-            (delay.max(0) as Millis, Header::Delay(delay))
+            (Millis::from_signed(delay), Header::Delay(delay))
         }
-        _ => {
+        (None, _) => {
             let level = whole(value).and_then(|level| LEVELS.get(usize::try_from(level).ok()?.checked_sub(1)?));
-            (level.ok_or_else(|| invalid("a level from 1 to 18"))? * 1000, Header::Level)
+            (Millis::from_secs(*level.ok_or_else(|| invalid("a level from 1 to 18"))?), Header::Level)
         }
     };
     if wait > MAX_TIME {
-        return Err(invalid("a time within ten years"));
+        return Err(invalid("a time within ten years").into());
     }
-    // The clock is rounded down, so a span needs one more millisecond never to end early.
-    let rounding = u64::from(!matches!(header, Header::DeliverAt));
-    Ok((wait > 0).then_some(Due { time: now + wait + rounding, wait, header }))
+    let time = match date {
+        Some(date) => date.into(),
+        None => (now + wait + Millis::TICK).into(),
+    };
+    Ok((wait > Millis::ZERO).then_some(Schedule { time, wait, header }))
 }
 
-impl Due {
+impl Schedule {
     pub fn is_date(self) -> bool {
         matches!(self.header, Header::DeliverAt)
     }
@@ -114,7 +114,7 @@ impl Vhost {
         exchange: &Arc<HostedExchange>,
         offset: usize,
         count: usize,
-    ) -> Result<Vec<(Millis, Message)>> {
+    ) -> Result<Vec<(WallTime, Message)>> {
         let (store, clock) = (&self.services.store, self.services.clock);
         let readers = exchange.with_held(&self.services, |held| [held.scheduled.reader(), held.dated.reader()]);
         let Some([scheduled, dated]) = readers else { return Ok(Vec::new()) };
@@ -122,13 +122,13 @@ impl Vhost {
         let (mut found, mut bytes) = (Vec::new(), 0);
         for position in 0..offset.saturating_add(count) {
             let [by_span, by_date] = shelves.each_mut().map(|cursor| cursor.next_due(store));
-            let next =
-                match (by_span.map_err(unreadable)?.map(|time| clock.to_wall(time)), by_date.map_err(unreadable)?) {
-                    (Some(time), date) if date.is_none_or(|date| time <= date) => {
-                        shelves[0].take().map(|held| (time, held))
-                    }
-                    _ => shelves[1].take().map(|held| (held.due(), held)),
-                };
+            let by_span = by_span?.map(|due| clock.to_wall(due.deadline().time()));
+            let next = match (by_span, by_date?.map(ShelfTime::date)) {
+                (Some(time), date) if date.is_none_or(|date| time <= date) => {
+                    shelves[0].take().map(|held| (time, held))
+                }
+                _ => shelves[1].take().map(|held| (held.due().date(), held)),
+            };
             let Some((time, held)) = next.filter(|_| bytes < super::MAX_SHOWN_BYTES) else { break };
             if position >= offset {
                 bytes += held.value.len();
@@ -154,12 +154,12 @@ impl Vhost {
         }
         // The shelf whose next message is the earlier one is read, up to the other's next.
         let due = exchange.with_held(services, |held| {
-            let by_span = held.scheduled.next_due().unwrap_or(Millis::MAX);
-            let by_date = held.dated.next_due().unwrap_or(Millis::MAX);
+            let by_span = held.scheduled.next_due().time();
+            let by_date = held.dated.next_date().unwrap_or(WallTime::MAX);
             let is_date = clock.at_wall(by_date) < by_span || by_span > change.now;
             let (shelf, until) = match is_date {
-                true => (&mut held.dated, wall_time().min(clock.to_wall(by_span).max(by_date))),
-                false => (&mut held.scheduled, change.now.min(clock.at_wall(by_date).max(by_span))),
+                true => (&mut held.dated, WallTime::now().min(clock.to_wall(by_span).max(by_date)).into()),
+                false => (&mut held.scheduled, change.now.min(clock.at_wall(by_date).max(by_span)).into()),
             };
             shelf.due(&services.store, until, RELEASE_SLICE).map(|due| (due, is_date))
         });
@@ -189,9 +189,12 @@ impl Vhost {
             let mut change = self.change();
             change.await_interception();
             let found = exchange.with_held(services, |held| {
-                Ok([held.scheduled.find(store, message_id)?, held.dated.find(store, message_id)?])
+                Ok::<_, store::StoreError>([
+                    held.scheduled.find(store, message_id)?,
+                    held.dated.find(store, message_id)?,
+                ])
             });
-            let [by_span, by_date] = found.transpose().map_err(unreadable)?.unwrap_or_default();
+            let [by_span, by_date] = found.transpose()?.unwrap_or_default();
             let count = (by_span.len() + by_date.len()) as u64;
             if count == 0 {
                 return Ok(cancelled > 0);

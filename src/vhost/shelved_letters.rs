@@ -10,16 +10,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::dead_letters::{ADMISSION, Fate, Letters, entrance_of, gather};
 use super::hosted_queue::{State, UNREADABLE_PAUSE};
 use super::publish::Effort;
-use super::{Change, HostedQueue, Publication, Services, Vhost};
+use super::{Change, HostedQueue, Publication, Vhost};
 use crate::budget;
-use crate::message::{Message, Millis};
-use crate::queue::dead_letter::Target;
+use crate::message::Message;
+use crate::queue::dead_letter::DeadLetterTarget;
 use crate::queue::{DropCause, Dropped, Fetched, Overflow, Pointer, Queue};
+use crate::services::Services;
 use crate::store::{self, Held, OwnerId, Packed, ShelfReader};
+use crate::time::{Deadline, Millis, Timestamp, WallTime};
 
-const RETRY_INTERVAL: Millis = 2000;
+const RETRY_INTERVAL: Millis = Millis::new(2000);
 /// The pause while the store is behind, or while a lock is taken.
-const PAUSE: Millis = 5;
+const PAUSE: Millis = Millis::new(5);
 /// How many values of a shelf are looked at before other queues have their turn.
 const VALUES_AT_ONCE: usize = 32;
 /// How many bytes of letters are made at once, beyond the one that passes this.
@@ -33,9 +35,9 @@ pub(super) struct Round {
     /// How many of that value's letters have been tried.
     tried: usize,
     values: u64,
-    next_at: Millis,
+    next_at: Deadline,
     /// When a letter last left.
-    last_sent: Millis,
+    last_sent: Timestamp,
     /// Every unroutable letter has been routed under this version of the routes, or will be in this round.
     routed_under: Option<u64>,
     reroutes: bool,
@@ -44,7 +46,7 @@ pub(super) struct Round {
 /// Where sending stands after one value.
 enum Progress {
     GoOn,
-    PauseUntil(Millis),
+    PauseUntil(Deadline),
     Finished,
 }
 
@@ -55,7 +57,7 @@ impl Letters {
 
     /// A value that does not decode points to nothing.
     pub fn decode(held: &Held) -> Self {
-        let nothing = || Self { reason: None, died_at: 0, refusers: Vec::new(), pointers: Vec::new() };
+        let nothing = || Self { reason: None, died_at: WallTime::EPOCH, refusers: Vec::new(), pointers: Vec::new() };
         postcard::from_bytes(&held.value).unwrap_or_else(|_| nothing())
     }
 }
@@ -63,8 +65,12 @@ impl Letters {
 impl State {
     pub fn shelve_pending(&mut self, hosted: &Arc<HostedQueue>, services: &Services, all: &[Letters]) {
         for letters in all {
-            self.shelves(hosted.id).pending.hold(&services.store, 0, Packed::new(None, &[&letters.encode()]));
-            services.background.arm(&mut self.background_armed, Some(0), hosted);
+            self.shelves(hosted.id).pending.hold(
+                &services.store,
+                Deadline::AT_ONCE.into(),
+                Packed::new(None, &[&letters.encode()]),
+            );
+            services.background.arm(&mut self.background_armed, Deadline::AT_ONCE, hosted);
         }
     }
 
@@ -77,19 +83,22 @@ impl State {
                 shelves.round = Round { next_at, routed_under: Some(routes), ..Round::default() };
             }
             shelves.round.routed_under.take_if(|version| routes < *version);
-            shelves.kept.hold(&services.store, 0, Packed::new(None, &[&letters.encode()]));
+            shelves.kept.hold(&services.store, Deadline::AT_ONCE.into(), Packed::new(None, &[&letters.encode()]));
             let next_at = shelves.round.next_at;
-            services.background.arm(&mut self.background_armed, Some(next_at), hosted);
+            services.background.arm(&mut self.background_armed, next_at, hosted);
         }
     }
 }
 
 impl HostedQueue {
     /// Does a slice of the work, and returns when there is more.
-    pub(super) fn send_shelved(self: &Arc<Self>, vhost: &Vhost) -> Option<Millis> {
+    pub(super) fn send_shelved(self: &Arc<Self>, vhost: &Vhost) -> Deadline {
         let services = &vhost.services;
         for _ in 0..VALUES_AT_ONCE {
-            let has_pending = self.state.lock().shelves.as_ref()?.pending.count() > 0;
+            let has_pending = match &self.state.lock().shelves {
+                Some(shelves) => shelves.pending.count() > 0,
+                None => return Deadline::NEVER,
+            };
             let progress = match has_pending {
                 _ if services.store.is_congested() => Ok(Progress::PauseUntil(services.clock.now() + PAUSE)),
                 true => self.send_pending(vhost),
@@ -97,20 +106,25 @@ impl HostedQueue {
             };
             match progress {
                 Ok(Progress::GoOn) => {}
-                Ok(Progress::PauseUntil(time)) => return Some(time),
-                Ok(Progress::Finished) => return None,
+                Ok(Progress::PauseUntil(time)) => return time,
+                Ok(Progress::Finished) => return Deadline::NEVER,
                 Err(error) => {
                     tracing::error!(queue = &*self.name, %error, "cannot read held dead letters");
-                    return Some(services.clock.now() + UNREADABLE_PAUSE);
+                    return services.clock.now() + UNREADABLE_PAUSE;
                 }
             }
         }
-        Some(services.clock.now())
+        Deadline::at(services.clock.now())
     }
 
     fn send_pending(self: &Arc<Self>, vhost: &Vhost) -> store::Result<Progress> {
         let (services, routes) = (&vhost.services, vhost.routes_version());
-        let first = self.state.lock().shelves.as_mut().map(|shelves| shelves.pending.due(&services.store, 0, 1));
+        let first = self
+            .state
+            .lock()
+            .shelves
+            .as_mut()
+            .map(|shelves| shelves.pending.due(&services.store, Deadline::AT_ONCE.into(), 1));
         let Some(first) = first.transpose()?.filter(|first| !first.values.is_empty()) else {
             return Ok(Progress::PauseUntil(services.clock.now() + UNREADABLE_PAUSE));
         };
@@ -148,7 +162,7 @@ impl HostedQueue {
                 return Ok(Progress::Finished);
             };
             let round = &mut shelves.round;
-            if round.reader.is_none() && now < round.next_at {
+            if round.reader.is_none() && round.next_at > now {
                 return Ok(Progress::PauseUntil(round.next_at));
             } else if round.reader.is_none() {
                 round.reroutes = round.routed_under.replace(routes) != Some(routes);
@@ -161,7 +175,7 @@ impl HostedQueue {
             if let Some(shelves) = &mut self.state.lock().shelves {
                 // The pause doubles while no letter leaves. A round over very many takes long, and so comes less often.
                 let Round { last_sent, routed_under, values, .. } = shelves.round;
-                let pause = now.saturating_sub(last_sent).clamp(PAUSE, RETRY_INTERVAL).max(values / 10);
+                let pause = now.since(last_sent).clamp(PAUSE, RETRY_INTERVAL).max(Millis::new(values / 10));
                 shelves.round = Round { next_at: now + pause, last_sent, routed_under, ..Round::default() };
             }
             return Ok(Progress::GoOn);
@@ -213,8 +227,7 @@ impl HostedQueue {
 impl Vhost {
     /// The queues that refused a letter, or `None` if one has been deleted.
     fn refusers(&self, ids: &[OwnerId]) -> Option<Vec<Arc<HostedQueue>>> {
-        let queues = self.services.queues.read();
-        ids.iter().map(|id| queues.get(id)?.upgrade()).collect()
+        ids.iter().map(|id| self.registry.queue(*id)).collect()
     }
 
     /// Whether trying a letter that these queues refused could end differently now.
@@ -236,9 +249,9 @@ impl Change<'_> {
         letters: &Letters,
         pointers: &[Pointer],
         reroutes: bool,
-    ) -> Result<Vec<Fate>, Millis> {
+    ) -> Result<Vec<Fate>, Deadline> {
         match &mut *source.state.lock() {
-            State { deleted: true, .. } => return Err(self.now),
+            State { deleted: true, .. } => return Err(Deadline::at(self.now)),
             state => state.letters_out += pointers.len() as u64,
         }
         let fates = self.send_letters(source, letters, pointers, reroutes);
@@ -255,7 +268,7 @@ impl Change<'_> {
         letters: &Letters,
         pointers: &[Pointer],
         reroutes: bool,
-    ) -> Result<Vec<Fate>, Millis> {
+    ) -> Result<Vec<Fate>, Deadline> {
         let (vhost, now) = (self.vhost, self.now);
         let refusers = vhost.refusers(&letters.refusers).unwrap_or_default();
         let limit = (budget::CHANGE / budget::COPY) as usize / refusers.len().max(1);
@@ -282,7 +295,7 @@ impl Change<'_> {
                 Some(_) => Err(Err(now + UNREADABLE_PAUSE)),
             }
         });
-        let (target, messages) = match fetched.ok_or(now)? {
+        let (target, messages) = match fetched.ok_or(Deadline::at(now))? {
             Ok(fetched) => fetched,
             Err(outcome) => return outcome,
         };
@@ -303,7 +316,12 @@ impl Change<'_> {
     }
 
     /// Gives each queue that refused the letters as many as it now has room for.
-    fn offer_again(&mut self, refusers: &[Arc<HostedQueue>], target: &Target, batch: &[Publication]) -> Vec<Fate> {
+    fn offer_again(
+        &mut self,
+        refusers: &[Arc<HostedQueue>],
+        target: &DeadLetterTarget,
+        batch: &[Publication],
+    ) -> Vec<Fate> {
         let drops = &self.vhost.services.drops;
         let mut still_refusing = vec![Vec::new(); batch.len()];
         self.enter();

@@ -25,7 +25,7 @@ impl Hash for Destination {
             Self::Queue(id) => (0u64, id),
             Self::Exchange(id) => (1, id),
         };
-        hasher.write([kind.to_le_bytes(), id.to_le_bytes()].as_flattened());
+        hasher.write([kind.to_le_bytes(), id.get().to_le_bytes()].as_flattened());
     }
 }
 
@@ -197,18 +197,18 @@ impl Topology {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::exchange::Kind;
+    use crate::exchange::ExchangeType;
     use crate::message::{Properties, Table};
 
     #[test]
     fn a_consistent_hash_sends_each_key_where_earlier_releases_did() {
         let bindings = [
-            ('a', Destination::Queue(10), "1"),
-            ('b', Destination::Queue(11), "2"),
-            ('c', Destination::Queue(12), "3"),
-            ('d', Destination::Exchange(13), "2"),
+            ('a', Destination::Queue(OwnerId::new(10)), "1"),
+            ('b', Destination::Queue(OwnerId::new(11)), "2"),
+            ('c', Destination::Queue(OwnerId::new(12)), "3"),
+            ('d', Destination::Exchange(OwnerId::new(13)), "2"),
         ];
-        let mut router = Router::new(Kind::ConsistentHash, Table::default()).unwrap();
+        let mut router = Router::new(ExchangeType::ConsistentHash, Table::default()).unwrap();
         for (_, destination, weight) in bindings {
             router.bind(weight.as_bytes(), Table::default(), destination).unwrap();
         }

@@ -7,8 +7,9 @@ use super::plan::PublishOptions;
 use super::topology::{ExchangeNode, RouteVisitor, WalkBuffers};
 use super::{Publication, Vhost, half, scheduled};
 use crate::budget::{self, Budget};
-use crate::message::{FieldArray, FieldTable, Message, Millis, Properties, Property, Value};
+use crate::message::{FieldArray, FieldTable, Message, Properties, Property, Value};
 use crate::store::OwnerId;
+use crate::time::Timestamp;
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
 
@@ -34,7 +35,7 @@ fn describe(properties: Properties<'_>) -> FieldTable {
 
 /// A walk that changes nothing, and finds the queues that a message reaches at once.
 struct DryRun {
-    now: Millis,
+    now: Timestamp,
     queues: BTreeSet<OwnerId>,
 }
 

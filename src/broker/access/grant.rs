@@ -1,28 +1,11 @@
 //! What one user may do in one virtual host.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::Pattern;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Permission {
-    Configure,
-    Write,
-    Read,
-}
-
-impl fmt::Display for Permission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Configure => "configure",
-            Self::Write => "write",
-            Self::Read => "read",
-        })
-    }
-}
+use crate::resource::Permission;
 
 /// The names of the queues and exchanges that a user may use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Users, their passwords and their permissions. No I/O and no clock.
 //!
-//! Every change is a [`Change`]. Applying one gives the records to store, and restoring those
+//! Every change is a [`AccessChange`]. Applying one gives the records to store, and restoring those
 //! records, in any order, gives the same state again.
 
 mod grant;
@@ -16,7 +16,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use grant::{Grant, Permission, Permissions, TopicPermissions};
+pub use crate::resource::Permission;
+pub use grant::{Grant, Permissions, TopicPermissions};
 pub use password::{Hashing, PasswordHash};
 pub use user::{Tag, User};
 
@@ -26,7 +27,7 @@ pub type Record = (String, Option<Vec<u8>>);
 /// The three `Put` changes are also the stored form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum AccessChange {
     PutUser(User),
     PutPermissions(Permissions),
     PutTopicPermissions(TopicPermissions),
@@ -45,7 +46,7 @@ pub enum Change {
     DeleteVhost(String),
 }
 
-impl Change {
+impl AccessChange {
     pub fn user_that_may_lose_rights(&self) -> Option<&str> {
         match self {
             Self::PutPermissions(Permissions { user, .. })
@@ -122,43 +123,43 @@ impl Access {
     }
 
     /// Makes a change, and returns what to store for it.
-    pub fn apply(&mut self, change: Change) -> Vec<Record> {
+    pub fn apply(&mut self, change: AccessChange) -> Vec<Record> {
         let stored = Some(serde_json::to_vec(&change).expect("a change is plain data"));
         match change {
-            Change::PutUser(user) => {
+            AccessChange::PutUser(user) => {
                 let key = key(&[&user.name]);
                 self.users.insert(user.name.clone(), Arc::new(user));
                 vec![(key, stored)]
             }
-            Change::PutPermissions(permissions) => {
+            AccessChange::PutPermissions(permissions) => {
                 let key = key(&[&permissions.user, &permissions.vhost]);
                 self.rights_mut(&permissions.user, &permissions.vhost).compile(Some(permissions));
                 vec![(key, stored)]
             }
-            Change::PutTopicPermissions(topic) => {
+            AccessChange::PutTopicPermissions(topic) => {
                 let key = key(&[&topic.user, &topic.vhost, &topic.exchange]);
                 let rights = self.rights_mut(&topic.user, &topic.vhost);
                 rights.topics.insert(topic.exchange.clone(), topic);
                 rights.compile(None);
                 vec![(key, stored)]
             }
-            Change::DeleteUser(user) => {
+            AccessChange::DeleteUser(user) => {
                 self.users.remove(&user);
                 let rights = self.rights.remove(&user).unwrap_or_default();
                 let rights = rights.iter().flat_map(|(vhost, rights)| rights.deletions(&user, vhost));
                 rights.chain([(key(&[&user]), None)]).collect()
             }
-            Change::DeletePermissions { user, vhost } => {
+            AccessChange::DeletePermissions { user, vhost } => {
                 self.rights_mut(&user, &vhost).grant = None;
                 vec![(key(&[&user, &vhost]), None)]
             }
-            Change::DeleteTopicPermissions { user, vhost, exchange } => {
+            AccessChange::DeleteTopicPermissions { user, vhost, exchange } => {
                 let rights = self.rights_mut(&user, &vhost);
                 rights.topics.remove(&exchange);
                 rights.compile(None);
                 vec![(key(&[&user, &vhost, &exchange]), None)]
             }
-            Change::DeleteVhost(vhost) => {
+            AccessChange::DeleteVhost(vhost) => {
                 let removed = self.rights.iter_mut().filter_map(|(user, all)| Some((user, all.remove(&vhost)?)));
                 removed.flat_map(|(user, rights)| rights.deletions(user, &vhost)).collect()
             }

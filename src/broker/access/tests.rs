@@ -5,12 +5,18 @@ fn pattern(source: &str) -> Pattern {
     Pattern::new(source).unwrap()
 }
 
-fn topic(user: &str, write: &str) -> Change {
+fn topic(user: &str, write: &str) -> AccessChange {
     let (user, vhost, exchange) = (user.into(), "shop".into(), "events".into());
-    Change::PutTopicPermissions(TopicPermissions { user, vhost, exchange, write: pattern(write), read: pattern("") })
+    AccessChange::PutTopicPermissions(TopicPermissions {
+        user,
+        vhost,
+        exchange,
+        write: pattern(write),
+        read: pattern(""),
+    })
 }
 
-fn apply(access: &mut Access, stored: &mut BTreeMap<String, Vec<u8>>, changes: impl IntoIterator<Item = Change>) {
+fn apply(access: &mut Access, stored: &mut BTreeMap<String, Vec<u8>>, changes: impl IntoIterator<Item = AccessChange>) {
     for (key, value) in changes.into_iter().flat_map(|change| access.apply(change)) {
         match value {
             Some(value) => stored.insert(key, value),
@@ -68,7 +74,7 @@ fn the_hash_in_rabbitmqs_manual_accepts_its_password() {
 #[test]
 fn a_user_without_a_password_cannot_log_in_with_any() {
     let mut access = Access::default();
-    access.apply(Change::PutUser(User { name: "cert".into(), ..User::default() }));
+    access.apply(AccessChange::PutUser(User { name: "cert".into(), ..User::default() }));
     assert!(access.login("cert", b"").is_none());
     assert!(access.login("nobody", b"").is_none());
 }
@@ -76,7 +82,8 @@ fn a_user_without_a_password_cannot_log_in_with_any() {
 #[test]
 fn a_name_in_a_topic_pattern_is_literal_text() {
     let mut access = Access::default();
-    let changes = Change::first_user("a.b", "secret", "shop").into_iter().chain([topic("a.b", "^{vhost}-{username}$")]);
+    let changes =
+        AccessChange::first_user("a.b", "secret", "shop").into_iter().chain([topic("a.b", "^{vhost}-{username}$")]);
     apply(&mut access, &mut BTreeMap::new(), changes);
     let grant = access.grant("a.b", "shop").unwrap();
     assert!(grant.allows_topic(Permission::Write, "events", b"shop-a.b"));
@@ -91,7 +98,7 @@ fn stored_records_restore_in_any_order_and_deletions_leave_none() {
     apply(
         &mut access,
         &mut stored,
-        Change::first_user("ann", "secret", "shop").into_iter().chain([topic("ann", "^a")]),
+        AccessChange::first_user("ann", "secret", "shop").into_iter().chain([topic("ann", "^a")]),
     );
 
     let forward: Vec<_> = stored.values().collect();
@@ -102,8 +109,8 @@ fn stored_records_restore_in_any_order_and_deletions_leave_none() {
         assert!(!restored.grant("ann", "shop").unwrap().allows_topic(Permission::Write, "events", b"b"));
     }
 
-    apply(&mut access, &mut stored, [Change::DeleteVhost("shop".into())]);
+    apply(&mut access, &mut stored, [AccessChange::DeleteVhost("shop".into())]);
     assert_eq!(stored.len(), 1);
-    apply(&mut access, &mut stored, [topic("ann", "^a"), Change::DeleteUser("ann".into())]);
+    apply(&mut access, &mut stored, [topic("ann", "^a"), AccessChange::DeleteUser("ann".into())]);
     assert!(stored.is_empty());
 }

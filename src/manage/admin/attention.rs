@@ -6,14 +6,14 @@ use super::figures::{self, Subject};
 use super::history::{Figures, INTERVAL};
 use super::{Admin, ConsumerView, Result, fields};
 use crate::broker::access::Tag;
-use crate::message::Millis;
 use crate::queue::QueueType;
+use crate::time::Millis;
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
 
-const OLD: Millis = 5 * 60_000;
+const OLD: Millis = Millis::from_mins(5);
 /// A queue is growing once it has risen from each of this many samples to the next.
 const RISES: u64 = 3;
-const UNROUTABLE_SPAN: Millis = 10 * 60_000;
+const UNROUTABLE_SPAN: Millis = Millis::from_mins(10);
 /// Parked messages are counted no further than this.
 pub const MAX_PARKED: usize = 100;
 
@@ -103,7 +103,7 @@ impl Admin {
         if ready == 0 || hosted.kind == QueueType::Stream {
             return None;
         }
-        let age = oldest.map_or(0, |enqueued| vhost.services.clock.now().saturating_sub(enqueued));
+        let age = oldest.map_or(Millis::ZERO, |enqueued| vhost.services.clock.now().since(enqueued));
         let symptoms = [
             self.stuck(vhost, hosted),
             (consumers == 0).then_some(Symptom::NoConsumer),
@@ -135,9 +135,11 @@ impl Admin {
 
     fn growth(&self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
         let (subject, depths) = (Subject::Hosted(hosted.id), figures::Group::Depths);
-        let past = |back| self.app.history.before_latest(&subject, depths, "messages_ready", back * INTERVAL);
+        let past = |back| self.app.history.before_latest(&subject, depths, "messages_ready", INTERVAL * back);
         let rising = (0..RISES).all(|back| past(back) > past(back + 1)) && ready as f64 >= past(1);
-        rising.then(|| Symptom::Growing { per_second: (past(0) - past(RISES)) * 1000.0 / (RISES * INTERVAL) as f64 })
+        rising.then(|| Symptom::Growing {
+            per_second: (past(0) - past(RISES)) * 1000.0 / (INTERVAL * RISES).get() as f64,
+        })
     }
 
     fn unroutable(&self, vhost: &Vhost, traffic: &figures::Reading) -> Option<Issue> {

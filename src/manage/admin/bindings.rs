@@ -11,23 +11,17 @@ use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, Error, Named, Result, fields};
 use crate::message::FieldTable;
+use crate::resource::ResourceKind;
 use crate::vhost::{Binding, Endpoint, Vhost};
 
 /// What RabbitMQ escapes in a routing key. A space then becomes `+`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b' ');
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TargetKind {
-    Queue,
-    Exchange,
-}
-
 /// What a binding leads to.
-pub type End<'a> = (TargetKind, &'a str);
+pub type End<'a> = (ResourceKind, &'a str);
 
 fn endpoint((kind, name): End<'_>) -> Endpoint {
-    if kind == TargetKind::Queue { Endpoint::Queue(name.into()) } else { Endpoint::Exchange(name.into()) }
+    if kind == ResourceKind::Queue { Endpoint::Queue(name.into()) } else { Endpoint::Exchange(name.into()) }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -81,7 +75,7 @@ pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingVie
         source: binding.source.clone(),
         vhost: vhost.name.clone(),
         destination: binding.destination.name().into(),
-        destination_type: binding.destination.kind(),
+        destination_type: binding.destination.kind().name(),
         routing_key: fields::text(&binding.key),
         arguments: fields::from_table(binding.arguments.view()),
         properties_key: properties_key(binding),
@@ -92,7 +86,7 @@ pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingVie
 /// The bindings with these ends, among them those that the default exchange is said to have.
 fn between(vhost: &Vhost, source: Option<&str>, destination: Option<End<'_>>) -> Vec<Binding> {
     let (mut bindings, queues) = match (source, destination) {
-        (_, Some(end @ (TargetKind::Queue, name))) => {
+        (_, Some(end @ (ResourceKind::Queue, name))) => {
             (vhost.bindings_to(&endpoint(end)), vhost.queue(name).into_iter().collect())
         }
         (_, Some(end)) => (vhost.bindings_to(&endpoint(end)), Vec::new()),
@@ -148,7 +142,7 @@ impl Admin {
         let (vhost, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
         let binding = spec.binding(source, destination)?;
         authorizer.check_binding(&binding)?;
-        if let (TargetKind::Queue, name) = destination {
+        if let (ResourceKind::Queue, name) = destination {
             vhost.queue_for(name, None)?;
         }
         vhost.bind(&binding)?;

@@ -12,6 +12,7 @@ use crate::auth::Authorizer;
 use crate::broker::Client;
 use crate::broker::access::{Permission, Tag, User};
 use crate::config::Config;
+use crate::resource::ResourceKind;
 use crate::vhost::Vhost;
 
 #[derive(Clone, Debug)]
@@ -85,8 +86,8 @@ impl Admin {
     }
 
     /// Whether the caller has `permission` for a queue or an exchange, so that a face can offer only what would work.
-    pub fn may(&self, vhost: &str, permission: Permission, name: &str) -> bool {
-        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.check(permission, "exchange", name).is_ok())
+    pub fn may(&self, vhost: &str, permission: Permission, kind: ResourceKind, name: &str) -> bool {
+        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.check(permission, kind, name).is_ok())
     }
 
     /// Whether the caller has `permission` for any name at all, for a form in which the name is yet to be typed.

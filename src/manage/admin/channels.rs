@@ -13,9 +13,10 @@ use super::queues::queues_of;
 use super::{Admin, Error, Named, Result, fields};
 use crate::broker::access::Tag;
 use crate::broker::{ChannelStats, Client, Gauge};
-use crate::message::Millis;
+use crate::ids::ConnectionId;
 use crate::queue::{Consumer, Queue};
-use crate::vhost::{ConnectionId, HostedQueue, Vhost};
+use crate::time::Millis;
+use crate::vhost::{HostedQueue, Vhost};
 
 #[derive(Debug, Serialize)]
 pub struct ChannelView {

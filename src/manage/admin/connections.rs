@@ -11,9 +11,8 @@ use super::history::Figures;
 use super::input::Object;
 use super::{Admin, Error, Named, Result, fields};
 use crate::broker::access::Tag;
-use crate::broker::{Client, Peer};
-use crate::message::Millis;
-use crate::protocol::amqp091::codec::ReplyCode;
+use crate::broker::{Client, CloseReason, Peer};
+use crate::time::WallTime;
 
 /// A connection, as other views refer to it.
 #[derive(Debug, Serialize)]
@@ -73,7 +72,7 @@ pub struct ConnectionView {
     pub auth_mechanism: &'static str,
     #[serde(flatten)]
     pub security: Security,
-    pub connected_at: Millis,
+    pub connected_at: WallTime,
     pub channels: usize,
     pub channel_max: u16,
     pub frame_max: u32,
@@ -166,6 +165,6 @@ impl Admin {
 
     fn close(&self, client: &Client, reason: &str) {
         tracing::info!(connection = %client.peer, by = self.caller.name(), reason = &*crate::log::clip(reason), "closing a connection");
-        client.close(ReplyCode::ConnectionForced.because(reason));
+        client.close(CloseReason::ByOperator(reason.into()));
     }
 }

@@ -1,6 +1,9 @@
 //! Why a management operation was not done.
 
+use crate::exchange::RouterError;
 use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use crate::selector::FilterError;
+use crate::vhost::VhostError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,6 +49,25 @@ impl Error {
     /// A policy or parameter that is not accepted, in the words that RabbitMQ's clients look for.
     pub(super) fn validation(reason: impl std::fmt::Display) -> Self {
         Self::Invalid(format!("Validation failed\n\n{reason}\n"))
+    }
+}
+
+/// RabbitMQ's API passes on the texts that its AMQP clients get.
+impl From<Box<VhostError>> for Error {
+    fn from(error: Box<VhostError>) -> Self {
+        ProtocolError::from(error).into()
+    }
+}
+
+impl From<RouterError> for Error {
+    fn from(error: RouterError) -> Self {
+        Box::<VhostError>::from(error).into()
+    }
+}
+
+impl From<FilterError> for Error {
+    fn from(error: FilterError) -> Self {
+        Box::<VhostError>::from(error).into()
     }
 }
 

@@ -12,6 +12,7 @@ use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::{Admin, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
+use crate::resource::ResourceKind;
 use crate::vhost::{ExchangeDeclaration, HostedExchange, Vhost};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -127,7 +128,7 @@ impl Admin {
     ) -> Result<(Arc<Vhost>, Arc<HostedExchange>)> {
         let (vhost, authorizer) = self.enter(vhost)?;
         let exchange = vhost.exchange(name).map_err(|_| Error::NotFound)?;
-        authorizer.check(permission, "exchange", name)?;
+        authorizer.check(permission, ResourceKind::Exchange, name)?;
         Ok((vhost, exchange))
     }
 

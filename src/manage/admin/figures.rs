@@ -2,14 +2,15 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::history::{Figures, INTERVAL};
 use super::{Admin, App};
 use crate::broker::{Broker, Client};
+use crate::ids::ConnectionId;
 use crate::queue::Queue;
+use crate::services::{Count, Traffic};
 use crate::store::OwnerId;
-use crate::vhost::{ConnectionId, Count, HostedExchange, Traffic, Vhost};
+use crate::vhost::{HostedExchange, Vhost};
 
 /// The size of the largest group.
 const WIDTH: usize = 12;
@@ -212,7 +213,7 @@ pub(super) async fn keep_sampling(app: Weak<App>) {
         if sampled.await.is_err() {
             return;
         }
-        crate::sys::clock::sleep(Duration::from_millis(INTERVAL)).await;
+        crate::sys::clock::sleep(INTERVAL.to_duration()).await;
     }
 }
 

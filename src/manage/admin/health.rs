@@ -1,7 +1,6 @@
 //! Health checks. While the broker is stopped there is no [`Admin`] to ask, which fails them all.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -10,7 +9,7 @@ use super::node::alarm_name;
 use super::{Admin, NodeAdmin, Result};
 use crate::broker::Alarm;
 use crate::cluster::Role;
-use crate::sys::clock::wall_time;
+use crate::time::{Millis, WallTime};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Check<'a> {
@@ -110,10 +109,10 @@ impl NodeAdmin {
     /// Fails unless the certificate of the TLS listeners is good for so many days more.
     pub fn check_certificate(&self, days: u64) -> Result<Health> {
         self.management.require_running()?;
-        let deadline = wall_time().saturating_add(days.saturating_mul(24 * 60 * 60 * 1000));
+        let deadline = WallTime::now() + Millis::from_mins(24 * 60) * days;
         Ok(match self.management.host.upgrade().and_then(|host| host.certificate_expiry()) {
             Some(expiry) if expiry <= deadline => {
-                let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(expiry)).to_string();
+                let date = expiry.to_rfc3339();
                 let expired = json!([{ "node": self.management.node_name(), "certfile_expires_on": [date] }]);
                 Health::failed("Certificates expiring", json!({ "expired": expired }))
             }

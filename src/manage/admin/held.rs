@@ -8,11 +8,11 @@ use serde::Serialize;
 use super::messages::{MessageView, Window};
 use super::{Admin, Decision, Error, Result, fields};
 use crate::broker::access::Permission;
-use crate::message::Millis;
+use crate::time::WallTime;
 
 #[derive(Debug, Serialize)]
 pub struct ScheduledView {
-    pub deliver_at: Millis,
+    pub deliver_at: WallTime,
     #[serde(flatten)]
     pub message: MessageView,
 }

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::figures::{Group, Reading, Subject};
 use super::{Error, Result};
-use crate::message::Millis;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::RwLock;
+use crate::time::{Millis, Timestamp, WallTime};
 
-pub const INTERVAL: Millis = 5000;
-const MINUTE: Millis = 60_000;
+pub const INTERVAL: Millis = Millis::new(5000);
+const MINUTE: Millis = Millis::new(60_000);
 const MAX_SAMPLES: u64 = 2000;
 /// With more series than this, those of single queues and exchanges keep less.
 const MANY_SERIES: usize = 2000;
@@ -30,18 +30,18 @@ struct Retention {
 impl Retention {
     fn of(subject: &Subject, crowded: bool) -> Self {
         match subject {
-            Subject::Broker => Self { fine: 10 * MINUTE, coarse: 24 * 60 * MINUTE },
-            Subject::Connection(_) | Subject::Channel(..) => Self { fine: 2 * INTERVAL, coarse: 0 },
-            _ if crowded => Self { fine: MINUTE, coarse: 10 * MINUTE },
-            _ => Self { fine: 10 * MINUTE, coarse: 60 * MINUTE },
+            Subject::Broker => Self { fine: MINUTE * 10, coarse: MINUTE * 60 * 24 },
+            Subject::Connection(_) | Subject::Channel(..) => Self { fine: INTERVAL * 2, coarse: Millis::ZERO },
+            _ if crowded => Self { fine: MINUTE, coarse: MINUTE * 10 },
+            _ => Self { fine: MINUTE * 10, coarse: MINUTE * 60 },
         }
     }
 }
 
 /// Values that held from one moment to another.
 struct Stretch {
-    from: Millis,
-    until: Millis,
+    from: Timestamp,
+    until: Timestamp,
     values: Box<[u64]>,
 }
 
@@ -49,15 +49,15 @@ struct Stretch {
 struct Series(VecDeque<Stretch>);
 
 impl Series {
-    fn add(&mut self, now: Millis, values: &[u64], retention: &Retention) {
+    fn add(&mut self, now: Timestamp, values: &[u64], retention: &Retention) {
         match self.0.back_mut() {
             Some(last) if *last.values == *values => last.until = now,
             _ => self.0.push_back(Stretch { from: now, until: now, values: values.into() }),
         }
         let mut kept_until = None;
         self.0.retain(|stretch| {
-            let age = now.saturating_sub(stretch.until);
-            let spaced = kept_until.is_none_or(|until| stretch.until >= until + MINUTE);
+            let age = now.since(stretch.until);
+            let spaced = kept_until.is_none_or(|until| stretch.until.since(until) >= MINUTE);
             let keep = age <= retention.fine || age <= retention.coarse && spaced;
             kept_until = if keep { Some(stretch.until) } else { kept_until };
             keep
@@ -65,13 +65,15 @@ impl Series {
     }
 
     /// Between two samples a figure is taken to have moved evenly.
-    fn at(&self, time: Millis, index: usize) -> f64 {
+    fn at(&self, time: Timestamp, index: usize) -> f64 {
         let next = self.0.partition_point(|stretch| stretch.until < time).min(self.0.len() - 1);
         let (after, value) = (&self.0[next], self.0[next].values[index] as f64);
         match next.checked_sub(1).map(|previous| &self.0[previous]) {
             Some(before) if time < after.from => {
-                let (start, share) =
-                    (before.values[index] as f64, (time - before.until) as f64 / (after.from - before.until) as f64);
+                let (start, share) = (
+                    before.values[index] as f64,
+                    time.since(before.until).get() as f64 / after.from.since(before.until).get() as f64,
+                );
                 start + (value - start) * share
             }
             _ => value,
@@ -83,8 +85,8 @@ impl Series {
 struct Log {
     series: HashMap<(Subject, Group), Series>,
     /// When the last two samples were taken.
-    latest: Option<Millis>,
-    before: Millis,
+    latest: Option<Timestamp>,
+    before: Timestamp,
 }
 
 #[derive(Default)]
@@ -92,7 +94,7 @@ pub struct History(RwLock<Log>);
 
 impl History {
     /// Takes the readings of everything that exists at `now`, and forgets whatever has none.
-    pub fn record(&self, now: Millis, readings: Vec<(Subject, Reading)>) {
+    pub fn record(&self, now: Timestamp, readings: Vec<(Subject, Reading)>) {
         let log = &mut *self.0.write();
         if log.latest.is_some_and(|latest| now <= latest) {
             // The clock was set back.
@@ -105,7 +107,8 @@ impl History {
                 Entry::Occupied(series) => series.into_mut(),
                 Entry::Vacant(_) if values.iter().all(|value| *value == 0) => continue,
                 Entry::Vacant(place) => {
-                    let zero = |until| Stretch { from: 0, until, values: vec![0; values.len()].into() };
+                    let zero =
+                        |until| Stretch { from: Timestamp::EARLIEST, until, values: vec![0; values.len()].into() };
                     place.insert(Series(log.latest.map(zero).into_iter().collect()))
                 }
             };
@@ -118,15 +121,15 @@ impl History {
     /// The figure `name` as it was `age` before the latest sample.
     pub fn before_latest(&self, subject: &Subject, group: Group, name: &str, age: Millis) -> f64 {
         let log = self.0.read();
-        let time = log.latest.unwrap_or(0).saturating_sub(age);
+        let time = log.latest.unwrap_or(Timestamp::EARLIEST) - age;
         log.series.get(&(subject.clone(), group)).map_or(0.0, |series| series.at(time, group.index(name)))
     }
 
     /// A reading taken at `now`, with its rates over the last five to ten seconds. Samples show the wall clock's time.
     pub fn figures(
         &self,
-        now: Millis,
-        to_wall: impl Fn(Millis) -> Millis,
+        now: Timestamp,
+        to_wall: impl Fn(Timestamp) -> WallTime,
         subject: &Subject,
         reading: &Reading,
         ranges: &SampleRanges,
@@ -138,13 +141,13 @@ impl History {
                 Some(latest) if time <= latest => series.map_or(0.0, |series| series.at(time, index)),
                 _ => value as f64,
             };
-            let rate = (value as f64 - at(log.before)) * 1000.0 / now.saturating_sub(log.before).max(1000) as f64;
+            let rate = (value as f64 - at(log.before)) * 1000.0 / now.since(log.before).get().max(1000) as f64;
             // A counter falls only when what it counted is deleted.
             let rate = if group == Group::Depths { rate } else { rate.max(0.0) };
             let past = ranges.of(group).map(|(age, step)| {
                 let end = log.latest.unwrap_or(now);
                 let shown_end = to_wall(end);
-                Box::new(Past::new(shown_end, age, step, |time| at((time + end).saturating_sub(shown_end))))
+                Box::new(Past::new(shown_end, age, step, |time| at(end - shown_end.since(time))))
             });
             Figure { value, details: Details { rate: (rate * 10.0).round() / 10.0 + 0.0, past } }
         };
@@ -171,7 +174,7 @@ impl SampleRanges {
             Group::Data | Group::Churn => (self.data_rates_age, self.data_rates_incr),
             _ => (self.msg_rates_age, self.msg_rates_incr),
         };
-        (age > 0 && step > 0).then(|| (Millis::from(age) * 1000, Millis::from(step) * 1000))
+        (age > 0 && step > 0).then(|| (Millis::from_secs(age.into()), Millis::from_secs(step.into())))
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -186,7 +189,7 @@ impl SampleRanges {
 #[derive(Debug, Serialize)]
 pub struct Sample {
     pub sample: u64,
-    pub timestamp: Millis,
+    pub timestamp: WallTime,
 }
 
 #[derive(Debug, Serialize)]
@@ -198,12 +201,12 @@ pub struct Past {
 }
 
 impl Past {
-    fn new(end: Millis, age: Millis, step: Millis, at: impl Fn(Millis) -> f64) -> Self {
-        let times = (0..=age / step).map(|back| end.saturating_sub(back * step));
+    fn new(end: WallTime, age: Millis, step: Millis, at: impl Fn(WallTime) -> f64) -> Self {
+        let times = (0..=age / step).map(|back| end - step * back);
         let samples: Vec<_> =
             times.map(|timestamp| Sample { sample: at(timestamp).round() as u64, timestamp }).collect();
         let avg = samples.iter().map(|each| each.sample as f64).sum::<f64>() / samples.len() as f64;
-        Self { samples, avg, avg_rate: (at(end) - at(end.saturating_sub(age))) * 1000.0 / age as f64 }
+        Self { samples, avg, avg_rate: (at(end) - at(end - age)) * 1000.0 / age.get() as f64 }
     }
 }
 
@@ -264,24 +267,32 @@ impl Serialize for Figures {
 mod tests {
     use super::*;
 
-    const QUEUE: Subject = Subject::Hosted(1);
+    const QUEUE: Subject = Subject::Hosted(crate::store::OwnerId::new(1));
 
     fn reading(bytes: u64) -> Reading {
         Reading::new(Group::Data, [bytes, 0])
     }
 
+    fn time_of_sample(number: u64) -> Timestamp {
+        Timestamp::new((INTERVAL * number).get())
+    }
+
     /// A history of a counter that rises by `step` at each sample, and the time of the last.
-    fn rising(samples: u64, step: u64) -> (History, Millis) {
+    fn rising(samples: u64, step: u64) -> (History, Timestamp) {
         let history = History::default();
-        (1..=samples).for_each(|count| history.record(count * INTERVAL, vec![(QUEUE, reading(count * step))]));
-        (history, samples * INTERVAL)
+        (1..=samples).for_each(|count| history.record(time_of_sample(count), vec![(QUEUE, reading(count * step))]));
+        (history, time_of_sample(samples))
     }
 
     #[test]
     fn a_steady_counter_has_a_steady_rate_however_far_back() {
         let (history, now) = rising(2000, 50);
         let ranges = SampleRanges { data_rates_age: 3000, data_rates_incr: 5, ..SampleRanges::default() };
-        let details = history.figures(now, |time| time, &QUEUE, &reading(100_000), &ranges).figures.remove(0).details;
+        let details = history
+            .figures(now, |time| WallTime::new(time.get()), &QUEUE, &reading(100_000), &ranges)
+            .figures
+            .remove(0)
+            .details;
         assert_eq!(details.rate, 10.0);
         assert!(details.past.unwrap().samples.windows(2).all(|pair| pair[0].sample - pair[1].sample == 50));
         assert!(history.0.read().series.values().all(|series| series.0.len() < 180));
@@ -291,7 +302,7 @@ mod tests {
     fn what_is_idle_or_gone_takes_no_memory() {
         assert!(rising(10, 0).0.0.read().series.is_empty());
         let (history, now) = rising(10, 1);
-        history.record(now + INTERVAL, Vec::new());
+        history.record((now + INTERVAL).time(), Vec::new());
         assert!(history.0.read().series.is_empty());
     }
 }

@@ -11,12 +11,15 @@ use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, Error, Result, fields};
 use crate::broker::access::Permission;
-use crate::message::{Message, Millis, Properties, Value};
+use crate::message::{Message, Properties, Value};
 use crate::protocol::amqp091::codec::ProtocolError;
-use crate::queue::retry::Cause;
-use crate::queue::{Got, Outcome};
+use crate::queue::retry::RequeueCause;
+use crate::queue::{Got, Settlement};
+use crate::resource::ResourceKind;
 use crate::selector::Filter;
-use crate::vhost::{Count, MAX_SHOWN_BYTES, Publication, Step};
+use crate::services::Count;
+use crate::time::WallTime;
+use crate::vhost::{MAX_SHOWN_BYTES, Publication, Step, VhostError};
 
 /// An answer is cut short at this many.
 pub(super) const MAX_MESSAGES: usize = 50_000;
@@ -120,7 +123,7 @@ pub struct MessageView {
     pub payload: String,
     pub payload_encoding: Encoding,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub enqueued_at: Option<Millis>,
+    pub enqueued_at: Option<WallTime>,
 }
 
 impl MessageView {
@@ -167,7 +170,7 @@ pub struct StepView {
 
 impl From<Step> for StepView {
     fn from(Step { exchange, destination, binding, matched, reason }: Step) -> Self {
-        let (destination, destination_type) = destination.map(|end| (end.name().into(), end.kind())).unzip();
+        let (destination, destination_type) = destination.map(|end| (end.name().into(), end.kind().name())).unzip();
         let (routing_key, arguments) =
             binding.map(|(key, table)| (fields::text(&key), fields::from_table(table.view()))).unzip();
         Self { exchange, destination, destination_type, routing_key, arguments, matched, reason }
@@ -186,7 +189,8 @@ pub(super) fn filter(selector: Option<&str>) -> Result<Option<Filter>> {
 }
 
 /// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
-fn coded(error: ProtocolError) -> Error {
+fn coded(error: Box<VhostError>) -> Error {
+    let error = ProtocolError::from(error);
     Error::Invalid(format!("{} {error}", error.code as u16))
 }
 
@@ -210,7 +214,7 @@ impl Admin {
             return Err(Error::Blocked(alarm.reason().into()));
         }
         let publish = || {
-            authorizer.check(Permission::Write, "exchange", exchange)?;
+            authorizer.check(Permission::Write, ResourceKind::Exchange, exchange)?;
             authorizer.check_topic(Permission::Write, exchange, message.routing_key())?;
             self.broker().check_size(body.len() as u64)?;
             let mut publication = Publication::new(authorizer.validate(exchange, message)?, true);
@@ -269,10 +273,10 @@ impl Admin {
             tokio::task::consume_budget().await;
         }
         let outcome = match spec.ackmode {
-            AckMode::AckRequeueTrue => Outcome::Requeue(Cause::Returned),
-            AckMode::RejectRequeueTrue => Outcome::Requeue(Cause::Failed),
-            AckMode::AckRequeueFalse => Outcome::Ack,
-            AckMode::RejectRequeueFalse => Outcome::Reject,
+            AckMode::AckRequeueTrue => Settlement::Requeue(RequeueCause::Returned),
+            AckMode::RejectRequeueTrue => Settlement::Requeue(RequeueCause::Failed),
+            AckMode::AckRequeueFalse => Settlement::Ack,
+            AckMode::RejectRequeueFalse => Settlement::Reject,
         };
         vhost.past_traffic.add(Count::Got, leases.len() as u64);
         vhost.change().with(&queue, |queue, turn| queue.settle(None, leases, outcome, turn));
@@ -288,7 +292,7 @@ impl Admin {
         let total = queue.inspect(|queue| queue.ready.count);
         let views = found.iter().enumerate().map(|(index, each)| MessageView {
             redelivered: each.redelivered,
-            enqueued_at: Some(each.enqueued_at),
+            enqueued_at: Some(vhost.services.clock.to_wall(each.enqueued_at)),
             ..window.view(&each.message, index, total)
         });
         Ok(views.collect())

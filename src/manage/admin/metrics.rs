@@ -11,7 +11,8 @@ use crate::broker::access::Tag;
 use crate::broker::{Broker, Gauge};
 use crate::queue::dead_letter::Reason;
 use crate::queue::{DropCause, Queue, QueueType};
-use crate::vhost::{Count, Strategy, Vhost};
+use crate::services::{Count, Strategy};
+use crate::vhost::Vhost;
 
 pub type Labels = Vec<(&'static str, Arc<str>)>;
 
@@ -170,7 +171,7 @@ impl Admin {
     fn losses(&self) -> Family {
         let losses = self.broker().services.losses().into_iter();
         let labels =
-            losses.map(|loss| vec![("vhost", loss.vhost), (loss.kind, loss.name), ("range", loss.range.into())]);
+            losses.map(|loss| vec![("vhost", loss.vhost), (loss.kind.name(), loss.name), ("range", loss.range.into())]);
         let (name, help) =
             ("leveret_damaged_messages_info".into(), "Ranges of messages that were damaged and set aside");
         Family { name, help, samples: labels.map(|labels| (labels, 1.0)).collect(), sum: None }

@@ -59,7 +59,7 @@ pub use crate::cluster::Role;
 pub use crate::limits::Limits;
 pub use crate::vhost::Decision;
 pub use attention::{Concern, Issue, MAX_PARKED, Symptom};
-pub use bindings::{BindingSpec, BindingView, End, TargetKind};
+pub use bindings::{BindingSpec, BindingView, End};
 pub use caller::Caller;
 pub use channels::{ChannelView, ConsumerView};
 pub use cluster::ClusterRequest;

@@ -9,8 +9,9 @@ use super::{Admin, Error, Result, input, messages};
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::protocol::amqp091::codec::ProtocolError;
+use crate::resource::ResourceKind;
 use crate::selector::Filter;
-use crate::vhost::{HostedQueue, MoveTarget, Vhost};
+use crate::vhost::{HostedQueue, MoveTarget, Vhost, VhostError};
 
 /// Which messages to move. A misspelt field is refused, since leaving it out would move them all.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -44,9 +45,9 @@ pub struct Move {
 
 impl Move {
     /// Putting a message in a queue takes write permission for it, or for the default exchange, which reaches every queue.
-    fn check_target(&self, target: &HostedQueue) -> Result<(), ProtocolError> {
+    fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
         let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
-        check("exchange", "").or_else(|_| check("queue", &target.name))
+        check(ResourceKind::Exchange, "").or_else(|_| check(ResourceKind::Queue, &target.name))
     }
 
     /// Returns how many messages were moved. `progress` follows the number that are moved and synced.
@@ -64,6 +65,7 @@ impl Move {
             moved,
             "messages moved"
         );
+        let result = result.map_err(ProtocolError::from);
         result.map_err(|error| error.code.because(format!("{}; {moved} messages had been moved", error.text)).into())
     }
 }

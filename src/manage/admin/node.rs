@@ -15,14 +15,14 @@ use crate::broker::access::Tag;
 use crate::broker::{Alarm, Broker};
 use crate::cluster::{self, Member};
 use crate::config::ADJUSTABLE;
-use crate::message::Millis;
 use crate::sys::process;
+use crate::time::WallTime;
 
 /// What management asks of the process that it runs in.
 pub trait Host: Send + Sync {
     fn listeners(&self) -> Vec<Listener>;
     /// When the certificate of the TLS listeners expires, if there are any.
-    fn certificate_expiry(&self) -> Option<Millis>;
+    fn certificate_expiry(&self) -> Option<WallTime>;
     fn node_name(&self) -> String;
     /// Whether it has been started, and not stopped.
     fn is_running(&self) -> bool;
@@ -85,7 +85,7 @@ pub struct Resources {
 
 impl Resources {
     pub(super) fn of(broker: &Broker) -> Self {
-        let (alarms, pressure) = (&broker.alarms, &broker.store().disk().pressure);
+        let alarms = &broker.alarms;
         let tasks = tokio::runtime::Handle::current().metrics();
         // Clients read it into 32 bits.
         let fd_total = process::descriptor_limit().min(i32::MAX as u64);
@@ -93,8 +93,8 @@ impl Resources {
             mem_used: crate::sys::memory::resident(),
             mem_limit: alarms.memory_limit(),
             mem_alarm: alarms.raised().any(|alarm| alarm == Alarm::Memory),
-            disk_free: pressure.free_space().unwrap_or(0),
-            disk_free_limit: pressure.free_limit(),
+            disk_free: alarms.disk_free().unwrap_or(0),
+            disk_free_limit: alarms.disk_free_limit(),
             disk_free_alarm: alarms.raised().any(|alarm| alarm == Alarm::Disk),
             fd_used: process::descriptors_in_use(),
             fd_total,
@@ -200,7 +200,7 @@ impl NodeAdmin {
             Some(member) => member.disk().clone(),
             None => self.management.admin(self.caller.clone())?.broker().store().disk().clone(),
         };
-        size.bytes().map(|bytes| disk.pressure.set_free_limit(bytes))
+        size.bytes().map(|bytes| disk.set_free_limit(bytes))
     }
 
     pub(super) fn host(&self, command: &str) -> Result<Arc<dyn Host>> {

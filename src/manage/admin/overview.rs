@@ -12,9 +12,9 @@ use super::node::{ListenerView, Resources};
 use super::{Admin, Error, Named, PRODUCT, RABBITMQ_VERSION, Result, VERSION};
 use crate::broker::access::Tag;
 use crate::cluster::{NodeStatus, Role};
-use crate::exchange::Kind;
-use crate::message::Millis;
+use crate::exchange::ExchangeType;
 use crate::queue::QueueType;
+use crate::time::Millis;
 use crate::vhost::ExchangeDeclaration;
 
 /// RabbitMQ's flags for the features that Leveret has. Tools look at them, and none can be off.
@@ -59,7 +59,7 @@ pub(super) const VERSIONS: Versions = Versions {
 };
 
 #[derive(Debug, Serialize)]
-pub struct ExchangeType {
+pub struct ExchangeTypeView {
     pub name: &'static str,
     description: &'static str,
     enabled: bool,
@@ -88,7 +88,7 @@ pub struct Overview {
     enable_queue_totals: bool,
     statistics_db_event_queue: u64,
     default_queue_type: QueueType,
-    pub exchange_types: Vec<ExchangeType>,
+    pub exchange_types: Vec<ExchangeTypeView>,
     pub message_stats: Figures,
     pub churn_rates: Figures,
     pub queue_totals: Figures,
@@ -120,9 +120,9 @@ fn contexts(listeners: &[ListenerView]) -> Vec<Context> {
     listeners.iter().filter(|listener| listener.protocol.starts_with("http")).map(view).collect()
 }
 
-fn exchange_types() -> Vec<ExchangeType> {
-    let types = Kind::ALL.map(Kind::name).into_iter().chain(ExchangeDeclaration::OTHER_TYPES);
-    types.map(|name| ExchangeType { name, description: name, enabled: true }).collect()
+fn exchange_types() -> Vec<ExchangeTypeView> {
+    let types = ExchangeType::ALL.map(ExchangeType::name).into_iter().chain(ExchangeDeclaration::OTHER_TYPES);
+    types.map(|name| ExchangeTypeView { name, description: name, enabled: true }).collect()
 }
 
 #[derive(Debug, Serialize)]
@@ -145,7 +145,7 @@ pub struct NodeView {
     /// The plugins whose work Leveret does.
     enabled_plugins: [&'static str; 3],
     applications: [Application; 1],
-    exchange_types: Vec<ExchangeType>,
+    exchange_types: Vec<ExchangeTypeView>,
     contexts: Vec<Context>,
     #[serde(flatten)]
     pub resources: Resources,
@@ -243,7 +243,7 @@ impl Admin {
                 name: node.contact.name.as_str().into(),
                 running: node.running,
                 os_pid: stats.pid.to_string(),
-                uptime: stats.uptime,
+                uptime: Millis::new(stats.uptime),
                 processors: stats.processors,
                 db_dir: String::new(),
                 resources,
@@ -264,7 +264,7 @@ impl Admin {
             partitions: [],
             versions: VERSIONS,
             os_pid: crate::sys::process::id().to_string(),
-            uptime: self.management.started_at.elapsed().as_millis() as u64,
+            uptime: Millis::from_duration(self.management.started_at.elapsed()),
             processors: crate::sys::process::processors(),
             db_dir: std::path::absolute(self.broker().store().disk().directory())
                 .unwrap_or_default()

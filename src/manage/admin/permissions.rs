@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Admin, Error, Named, Outcome, Result, input};
-use crate::broker::access::{Access, Change, Permissions, TopicPermissions};
+use crate::broker::access::{Access, AccessChange, Permissions, TopicPermissions};
 use crate::pattern::Pattern;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -72,8 +72,13 @@ impl Admin {
 
     pub async fn put_permissions(&self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<Outcome> {
         let PermissionsSpec { configure, write, read } = spec;
-        let change =
-            Change::PutPermissions(Permissions { user: user.into(), vhost: vhost.into(), configure, write, read });
+        let change = AccessChange::PutPermissions(Permissions {
+            user: user.into(),
+            vhost: vhost.into(),
+            configure,
+            write,
+            read,
+        });
         self.grant(vhost, user, change, |access| access.grant(user, vhost).is_none()).await
     }
 
@@ -83,14 +88,14 @@ impl Admin {
         let topic = TopicPermissions { user: user.into(), vhost: vhost.into(), exchange, write, read };
         let is_first =
             |access: &Access| !access.topic_permissions().any(|each| each.vhost == vhost && each.user == user);
-        self.grant(vhost, user, Change::PutTopicPermissions(topic), is_first).await
+        self.grant(vhost, user, AccessChange::PutTopicPermissions(topic), is_first).await
     }
 
     async fn grant(
         &self,
         vhost: &str,
         user: &str,
-        change: Change,
+        change: AccessChange,
         is_new: impl FnOnce(&Access) -> bool,
     ) -> Result<Outcome> {
         self.require_administrator()?;
@@ -108,7 +113,7 @@ impl Admin {
         self.revoke(
             vhost,
             user,
-            held.map(|Permissions { user, vhost, .. }| Change::DeletePermissions { user, vhost }).collect(),
+            held.map(|Permissions { user, vhost, .. }| AccessChange::DeletePermissions { user, vhost }).collect(),
         )
         .await
     }
@@ -117,12 +122,15 @@ impl Admin {
     pub async fn delete_topic_permissions(&self, vhost: &str, user: &str, exchange: Option<&str>) -> Result<()> {
         let mut held = self.topic_permissions(Holder::Both { vhost, user })?;
         held.retain(|topic| exchange.is_none_or(|exchange| exchange == topic.exchange));
-        let delete =
-            |TopicPermissions { user, vhost, exchange, .. }| Change::DeleteTopicPermissions { user, vhost, exchange };
+        let delete = |TopicPermissions { user, vhost, exchange, .. }| AccessChange::DeleteTopicPermissions {
+            user,
+            vhost,
+            exchange,
+        };
         self.revoke(vhost, user, held.into_iter().map(delete).collect()).await
     }
 
-    async fn revoke(&self, vhost: &str, user: &str, changes: Vec<Change>) -> Result<()> {
+    async fn revoke(&self, vhost: &str, user: &str, changes: Vec<AccessChange>) -> Result<()> {
         if changes.is_empty() {
             return Err(Error::NotFound);
         }

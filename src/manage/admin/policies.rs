@@ -10,6 +10,7 @@ use super::{Admin, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Tag;
 use crate::message::Value;
 use crate::pattern::Pattern;
+use crate::protocol::amqp091::errors::value_problem_text;
 use crate::queue::{PLUGIN_KEYS, arguments};
 use crate::vhost::{Applied, ApplyTo, ExchangeDeclaration, Policy, PolicyChange, Vhost};
 
@@ -88,10 +89,16 @@ fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<(), St
         }
         // Keys are stored whichever it says.
         "x-cache-persistence" => Some(expect(matches!(value.as_str(), Some("disk" | "memory")), "disk or memory")),
-        _ if PLUGIN_KEYS.contains(&key) => Some(arguments::check_value(key, value)),
+        _ if PLUGIN_KEYS.contains(&key) => {
+            Some(arguments::check_value(key, value).map_err(|problem| value_problem_text(&problem)))
+        }
         "alternate-exchange" => Some(expect(value.as_str().is_some(), "the name of an exchange")),
-        _ if arguments::is_known(&argument) => Some(arguments::check_value(&argument, value)),
-        _ if ExchangeDeclaration::takes(&argument) => Some(ExchangeDeclaration::check_value(&argument, value)),
+        _ if arguments::is_known(&argument) => {
+            Some(arguments::check_value(&argument, value).map_err(|problem| value_problem_text(&problem)))
+        }
+        _ if ExchangeDeclaration::takes(&argument) => {
+            Some(ExchangeDeclaration::check_value(&argument, value).map_err(|problem| value_problem_text(&problem)))
+        }
         _ => None,
     };
     let checked = checked.ok_or_else(|| format!("['{key}'] are not recognised policy settings"))?;

@@ -13,9 +13,11 @@ use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::{Admin, Caller, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
-use crate::message::Millis;
 use crate::queue::{Queue, QueueType, arguments};
-use crate::vhost::{Clock, Conditions, HostedQueue, QueueDeclaration, Vhost};
+use crate::resource::ResourceKind;
+use crate::services::Clock;
+use crate::time::WallTime;
+use crate::vhost::{DeleteConditions, HostedQueue, QueueDeclaration, Vhost};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -88,7 +90,7 @@ pub struct Contents {
     pub memory: usize,
     pub duplicates_dropped: u64,
     /// When the message at the head was enqueued.
-    pub head_message_enqueued_at: Option<Millis>,
+    pub head_message_enqueued_at: Option<WallTime>,
     /// Its `timestamp` property, while it is in memory.
     pub head_message_timestamp: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -206,7 +208,7 @@ impl Admin {
     ) -> Result<(Arc<Vhost>, Arc<HostedQueue>)> {
         let (vhost, authorizer) = self.enter(vhost)?;
         let queue = vhost.queue(name).map_err(|_| Error::NotFound)?;
-        authorizer.check(permission, "queue", name)?;
+        authorizer.check(permission, ResourceKind::Queue, name)?;
         let queue = if let Caller::Owner = self.caller { queue } else { vhost.queue_for(name, None)? };
         Ok((vhost, queue))
     }
@@ -214,7 +216,7 @@ impl Admin {
     /// Returns how many messages were ready in it.
     pub async fn delete_queue(&self, vhost: &str, name: &str, if_unused: bool, if_empty: bool) -> Result<u64> {
         let (vhost, queue) = self.usable_queue(vhost, name, Permission::Configure)?;
-        let count = vhost.delete_queue(&queue, Conditions { if_unused, if_empty, expired: false })?;
+        let count = vhost.delete_queue(&queue, DeleteConditions { if_unused, if_empty, expired: false })?;
         tracing::info!(queue = name, vhost = &*vhost.name, by = self.caller.name(), count, "queue deleted");
         self.synced(count).await
     }

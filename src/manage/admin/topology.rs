@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::bindings::{self, BindingView, TargetKind};
+use super::bindings::{self, BindingView};
 use super::exchanges::exchanges_of;
 use super::queues::queues_of;
 use super::{Admin, Result, fields};
+use crate::resource::ResourceKind;
 use crate::vhost::{ExchangeSettings, HostedExchange, HostedQueue};
 
 #[derive(Debug)]
@@ -33,8 +34,8 @@ pub struct Topology {
 }
 
 impl BindingView {
-    pub fn target_kind(&self) -> TargetKind {
-        if self.destination_type == "queue" { TargetKind::Queue } else { TargetKind::Exchange }
+    pub fn target_kind(&self) -> ResourceKind {
+        if self.destination_type == "queue" { ResourceKind::Queue } else { ResourceKind::Exchange }
     }
 }
 
@@ -55,11 +56,11 @@ fn queue_node(hosted: &Arc<HostedQueue>) -> QueueNode {
 
 impl Admin {
     /// The names of a virtual host's queues or exchanges, in order.
-    pub fn names(&self, vhost: &str, kind: TargetKind) -> Result<Vec<Arc<str>>> {
+    pub fn names(&self, vhost: &str, kind: ResourceKind) -> Result<Vec<Arc<str>>> {
         let vhost = self.visible_vhost(vhost)?;
         Ok(match kind {
-            TargetKind::Queue => queues_of(&vhost).iter().map(|queue| queue.name.clone()).collect(),
-            TargetKind::Exchange => exchanges_of(&vhost).iter().map(|exchange| exchange.name.clone()).collect(),
+            ResourceKind::Queue => queues_of(&vhost).iter().map(|queue| queue.name.clone()).collect(),
+            ResourceKind::Exchange => exchanges_of(&vhost).iter().map(|exchange| exchange.name.clone()).collect(),
         })
     }
 

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
 use super::{Admin, Error, Named, Outcome, Result};
-use crate::broker::access::{Change, Hashing, PasswordHash, Tag, User};
+use crate::broker::CloseReason;
+use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
-use crate::protocol::amqp091::codec::ReplyCode;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -144,7 +144,7 @@ impl Admin {
         let settings = self.app.settings.lock().await;
         let current = self.broker().access().user(name).map(|user| User::clone(&user));
         let outcome = Outcome::new(current.is_none());
-        self.broker().change_access([Change::PutUser(edit(current)?)]);
+        self.broker().change_access([AccessChange::PutUser(edit(current)?)]);
         drop(settings);
         tracing::info!(user = name, by = self.caller.name(), ?outcome, "user set");
         self.synced(outcome).await
@@ -159,11 +159,11 @@ impl Admin {
     pub async fn delete_users(&self, names: &[String]) -> Result<()> {
         self.require_administrator()?;
         let settings = self.app.settings.lock().await;
-        self.broker().change_access(names.iter().cloned().map(Change::DeleteUser));
+        self.broker().change_access(names.iter().cloned().map(AccessChange::DeleteUser));
         drop(settings);
         let deleted: crate::sys::hash::HashSet<_> = names.iter().collect();
         for client in self.broker().clients.all().iter().filter(|client| deleted.contains(&client.negotiated.user)) {
-            client.close(ReplyCode::ConnectionForced.because(format!("user '{}' is deleted", client.negotiated.user)));
+            client.close(CloseReason::UserDeleted(client.negotiated.user.clone()));
         }
         tracing::info!(users = &*crate::log::clip(&names.join(", ")), by = self.caller.name(), "users deleted");
         self.synced(()).await

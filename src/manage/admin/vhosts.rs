@@ -9,7 +9,7 @@ use super::caller::vhost_missing;
 use super::figures::{self, Subject};
 use super::history::Figures;
 use super::{Admin, Error, Named, Outcome, Result, input};
-use crate::broker::access::{Change, Permissions, Tag};
+use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
 use crate::queue::QueueType;
 use crate::vhost::{Profile, Vhost};
@@ -138,7 +138,7 @@ impl Admin {
         if created {
             let creator = self.caller.user().and_then(|user| self.broker().access().user(&user.name));
             self.broker()
-                .change_access(creator.map(|user| Change::PutPermissions(Permissions::full(&user.name, name))));
+                .change_access(creator.map(|user| AccessChange::PutPermissions(Permissions::full(&user.name, name))));
             tracing::info!(vhost = name, by = self.caller.name(), "virtual host added");
         } else {
             vhost.update_profile(|profile| spec.apply(profile));

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::url::{Params, Url};
 use crate::manage::admin::{Admin, Error, Permission, Result, Tag};
+use crate::resource::ResourceKind;
 
 #[derive(Clone)]
 pub struct Visit {
@@ -57,8 +58,8 @@ impl Visit {
     }
 
     /// Whether the visitor has `permission` for the queue or exchange that the address is about.
-    pub fn may(&self, permission: Permission) -> bool {
-        self.admin.may(self.subject().0, permission, self.name())
+    pub fn may(&self, permission: Permission, kind: ResourceKind) -> bool {
+        self.admin.may(self.subject().0, permission, kind, self.name())
     }
 
     /// Whether lists need to say which virtual host each row is in.

@@ -54,7 +54,7 @@ impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let routes = faces.nest("/api", api::routes()).merge(metrics::routes());
-        let patience = Patience(Duration::from_millis(management.config.handshake_timeout));
+        let patience = Patience(management.config.handshake_timeout.to_duration());
         let routes = TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management));
         Self { routes, upstream: None, patience }
     }

@@ -12,7 +12,7 @@ pub use name::Name;
 
 use crate::broker::PeerCertificate;
 use crate::config::LoginFrom;
-use crate::message::Millis;
+use crate::time::WallTime;
 use asn1::{Element, explicit};
 
 const SUBJECT_ALT_NAME: &str = "2.5.29.17";
@@ -59,9 +59,9 @@ impl<'a> Certificate<'a> {
         })
     }
 
-    pub fn expiry(&self) -> Result<Millis> {
+    pub fn expiry(&self) -> Result<WallTime> {
         let [_, not_after] = self.validity.fields()?;
-        Ok(Time::from_der(not_after.encoded)?.to_unix_duration().as_secs() * 1000)
+        Ok(WallTime::from_secs(Time::from_der(not_after.encoded)?.to_unix_duration().as_secs()))
     }
 
     fn subject(&self) -> Result<String> {

@@ -8,7 +8,6 @@ mod rsa_pss;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustls::crypto::CryptoProvider;
@@ -26,9 +25,9 @@ use super::certificate::asn1::Element;
 use super::certificate::{Certificate, Name};
 use crate::broker::{Peer, TlsSession};
 use crate::config::Config;
-use crate::message::Millis;
 use crate::sys::net::TcpStream;
 use crate::sys::sync::RwLock;
+use crate::time::WallTime;
 
 /// The first byte of an ECDSA public key that has both its coordinates.
 const UNCOMPRESSED_POINT: u8 = 4;
@@ -38,7 +37,7 @@ struct Loaded {
     amqp: Arc<ServerConfig>,
     /// Asks for no client certificate, which would make every browser ask its user.
     https: Arc<ServerConfig>,
-    expires_at: Millis,
+    expires_at: WallTime,
 }
 
 pub struct Tls {
@@ -62,7 +61,7 @@ impl Tls {
     }
 
     /// When the broker's own certificate expires.
-    pub fn expires_at(&self) -> Millis {
+    pub fn expires_at(&self) -> WallTime {
         self.loaded.read().expires_at
     }
 
@@ -89,7 +88,7 @@ impl Tls {
     }
 
     async fn accept(&self, server: Arc<ServerConfig>, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
-        let timeout = Duration::from_millis(self.config.handshake_timeout);
+        let timeout = self.config.handshake_timeout.to_duration();
         // Boxed, so that the connection's task does not keep room for it.
         match Box::pin(crate::sys::clock::timeout(timeout, TlsAcceptor::from(server).accept(stream))).await {
             Ok(Ok(stream)) => return Some(stream),

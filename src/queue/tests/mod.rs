@@ -6,7 +6,7 @@ mod rig;
 
 use fastrand::Rng;
 
-use super::retry::Cause;
+use super::retry::RequeueCause;
 use super::*;
 use crate::message::{FieldTable, Value};
 use model::{Item, Model, Rules};
@@ -60,7 +60,7 @@ fn run(seed: u64) -> usize {
     let random = &mut Rng::with_seed(seed);
     let rules = random_rules(random);
     let mut rig = Rig::new(arguments(&rules), if random.bool() { 0 } else { 1 << 20 });
-    let mut model = Model::new(rules.clone(), rig.now);
+    let mut model = Model::new(rules.clone(), rig.now.get());
     for step in 0..300 {
         match random.u8(..100) {
             0..50 => {
@@ -80,11 +80,11 @@ fn run(seed: u64) -> usize {
             58..82 if !model.unacked.is_empty() => {
                 let id = model.unacked[random.usize(..model.unacked.len())].id;
                 let outcomes = [
-                    Outcome::Ack,
-                    Outcome::Ack,
-                    Outcome::Reject,
-                    Outcome::Requeue(Cause::Failed),
-                    Outcome::Requeue(Cause::Returned),
+                    Settlement::Ack,
+                    Settlement::Ack,
+                    Settlement::Reject,
+                    Settlement::Requeue(RequeueCause::Failed),
+                    Settlement::Requeue(RequeueCause::Returned),
                 ];
                 let outcome = outcomes[random.usize(..outcomes.len())];
                 rig.settle(id, outcome);

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::queue::Outcome;
+use crate::queue::Settlement;
 use crate::queue::dead_letter::Reason;
-use crate::queue::retry::Cause;
+use crate::queue::retry::RequeueCause;
 
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -91,24 +91,24 @@ impl Model {
         self.advance();
     }
 
-    pub fn settle(&mut self, id: u32, outcome: Outcome) {
+    pub fn settle(&mut self, id: u32, outcome: Settlement) {
         let mut item = self.unacked.extract_if(.., |item| item.id == id).next().unwrap();
         if item.holder == Some(self.consumer) {
             self.credit = self.credit.map(|credit| credit + 1);
         }
         item.returns += 1;
         match (outcome, self.rules.retry_step) {
-            (Outcome::Ack, _) => {}
-            (Outcome::Reject, _) => self.observed.dead.push((id, Reason::Rejected)),
+            (Settlement::Ack, _) => {}
+            (Settlement::Reject, _) => self.observed.dead.push((id, Reason::Rejected)),
             _ if self.rules.delivery_limit.is_some_and(|limit| item.returns > limit) => {
                 self.observed.dead.push((id, Reason::DeliveryLimit))
             }
-            (Outcome::Requeue(Cause::Failed), Some(step)) => {
+            (Settlement::Requeue(RequeueCause::Failed), Some(step)) => {
                 self.delayed.push((self.now + step * item.returns.min(2) + 1, item))
             }
             _ => self.ready.push(item),
         }
-        if let Outcome::Requeue(_) = outcome {
+        if let Settlement::Requeue(_) = outcome {
             self.sort();
             self.enforce_limits();
         }

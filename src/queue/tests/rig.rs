@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::model::{Item, Observed};
+use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Message, Properties, Property, Table, Value};
 use crate::queue::*;
+use crate::resource::{Resource, ResourceKind};
 use crate::selector::Filter;
-use crate::store::{Disk, LaneId, Seq, Store};
+use crate::store::{Disk, LaneId, OwnerId, Seq, Store};
 use crate::sys::channel;
+use crate::time::{Millis, Timestamp};
 
 /// A few of these fill a small window, and a prefetch of them stays under a full mailbox.
 const BODY_SIZE: usize = 40_000;
@@ -24,7 +27,7 @@ pub struct Rig {
     leases: BTreeMap<u32, (Option<ConsumerKey>, Lease)>,
     shelved: Vec<(Pointer, dead_letter::Reason)>,
     observed: Observed,
-    pub now: u64,
+    pub now: Timestamp,
     pub pages: usize,
 }
 
@@ -35,12 +38,18 @@ fn id_of(message: &Message) -> u32 {
 
 impl Rig {
     pub fn new(arguments: FieldTable, allowance: usize) -> Self {
-        arguments::check(QueueType::Classic, arguments.view(), "the queue").unwrap();
-        let (disk, now) = (Disk::temporary().unwrap(), 1_000_000);
+        arguments::check(QueueType::Classic, arguments.view(), &Resource::without_vhost(ResourceKind::Queue, "q"))
+            .unwrap();
+        let (disk, now) = (Disk::temporary().unwrap(), Timestamp::new(1_000_000));
         let (store, _) = Store::open(disk.clone(), disk.local_log().unwrap()).unwrap();
         let (report, folded) = channel::channel();
         store.on_fold(move |lane, end| _ = report.send((lane, end)));
-        let queue = Queue::new(1, true, Settings::new(QueueType::Classic, arguments.view(), Table::default()), now);
+        let queue = Queue::new(
+            OwnerId::new(1),
+            true,
+            Settings::new(QueueType::Classic, arguments.view(), Table::default()),
+            now,
+        );
         let (mut turn, mailbox, leases, observed): (Turn, _, _, _) = Default::default();
         turn.allowance = allowance;
         turn.share = SMALL_WINDOW;
@@ -75,7 +84,7 @@ impl Rig {
                 self.store.load(load.lane, load.from, load.max_bytes, move |page| reply.send(page).unwrap());
                 self.queue.loaded(load, replied.recv().unwrap(), &mut self.turn);
                 self.pages += 1;
-            } else if self.queue.next_due().is_none_or(|due| due > self.now) {
+            } else if self.queue.next_due() > self.now {
                 return result;
             }
         }
@@ -157,7 +166,7 @@ impl Rig {
         }
     }
 
-    pub fn settle(&mut self, id: u32, outcome: Outcome) {
+    pub fn settle(&mut self, id: u32, outcome: Settlement) {
         let (consumer, lease) = self.leases.remove(&id).unwrap();
         self.act(|queue, turn| queue.settle(consumer, [lease], outcome, turn));
     }
@@ -170,8 +179,8 @@ impl Rig {
         let Some(prefetch) = prefetch else { return };
         let subscription = Subscription {
             mailbox: self.mailbox.clone(),
-            address: Address { channel: 1, source: 0 },
-            connection: 1,
+            address: ConsumerAddress { channel: 1, source: 0 },
+            connection: ConnectionId::new(1),
             tag: "tag".into(),
             no_ack: false,
             exclusive: false,
@@ -209,9 +218,9 @@ impl Rig {
 
     /// Moves the clock on. The queue gets a turn only if it asked for one.
     pub fn tick(&mut self) {
-        self.now += 1;
+        self.now = (self.now + Millis::TICK).time();
         let due: Vec<_> = self.turn.retries.extract_if(.., |(due, _)| *due <= self.now).collect();
-        if !due.is_empty() || self.queue.next_due().is_some_and(|due| due <= self.now) {
+        if !due.is_empty() || self.queue.next_due() <= self.now {
             self.act(|queue, _| due.into_iter().for_each(|(_, retry)| queue.end_delay(retry)));
         }
     }

@@ -25,7 +25,7 @@ pub fn usual_size(kept: u64) -> u64 {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct JournalEntry {
     pub index: u64,
     /// The Raft term; 0 on a node that is not in a cluster.
     pub term: u64,
@@ -63,7 +63,7 @@ impl Journal {
     }
 
     /// Appends and syncs `entries`. Those through `spent` may be written over. After an error the call can be repeated.
-    pub fn append(&self, entries: &[Entry], spent: u64) -> Result<()> {
+    pub fn append(&self, entries: &[JournalEntry], spent: u64) -> Result<()> {
         let mut segments = self.0.upgradable_read();
         let [older, newer] = segments.as_ref().ok_or(StoreError::Stopped)?;
         // On a full disk, the older file may be the only room there is.
@@ -103,9 +103,9 @@ impl Journal {
     }
 
     /// The first entry at or after `index`.
-    pub fn read_from(&self, index: u64) -> Result<Option<Entry>> {
+    pub fn read_from(&self, index: u64) -> Result<Option<JournalEntry>> {
         match self.inspect_from(index)? {
-            Some((Entry { index, .. }, false)) => {
+            Some((JournalEntry { index, .. }, false)) => {
                 Err(StoreError::Damaged(format!("journal entry {index} fails its checksum")))
             }
             found => Ok(found.map(|(entry, _)| entry)),
@@ -113,7 +113,7 @@ impl Journal {
     }
 
     /// What there is of the first entry at or after `index`, and whether it is intact.
-    pub fn inspect_from(&self, index: u64) -> Result<Option<(Entry, bool)>> {
+    pub fn inspect_from(&self, index: u64) -> Result<Option<(JournalEntry, bool)>> {
         let segments = self.0.read();
         segments.as_ref().ok_or(StoreError::Stopped)?.iter().find_map(|segment| segment.read_from(index)).transpose()
     }

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Entry;
+use super::JournalEntry;
 use crate::store::lmdb::{Durability, checksum};
 use crate::store::{Result, StoreError};
 use crate::sys::fs::{self, BlockFile};
@@ -155,19 +155,19 @@ impl Segment {
     }
 
     /// The first entry at or after `index`, and whether it is intact.
-    pub fn read_from(&self, index: u64) -> Option<Result<(Entry, bool)>> {
+    pub fn read_from(&self, index: u64) -> Option<Result<(JournalEntry, bool)>> {
         let place = self.places.get(self.count_before(index))?;
         let lost = || StoreError::Damaged(format!("journal entry {} cannot be found", place.index));
         Some(self.read_at(place.offset).and_then(|found| found.ok_or_else(lost)))
     }
 
     /// Writes and syncs `entries` after the last. Returns how long that has made the file, for [`Self::mark`].
-    pub fn write(&self, entries: &[Entry]) -> Result<u64> {
-        let describe = |Entry { index, term, payload }: &Entry| {
+    pub fn write(&self, entries: &[JournalEntry]) -> Result<u64> {
+        let describe = |JournalEntry { index, term, payload }: &JournalEntry| {
             label([*index, *term, payload.size() as u64, payload.checksum().into()], self.salt)
         };
         let labels: Vec<_> = entries.iter().map(describe).collect();
-        let parts = labels.iter().zip(entries).flat_map(|(label, Entry { payload, .. })| {
+        let parts = labels.iter().zip(entries).flat_map(|(label, JournalEntry { payload, .. })| {
             let padding = span(payload.size() as u64) - LABEL_SIZE - payload.size() as u64;
             let parts = payload.parts().map(|part| &part[..]);
             [&label[..]].into_iter().chain(parts).chain([&PADDING[..padding as usize]]).map(IoSlice::new)
@@ -180,7 +180,7 @@ impl Segment {
     }
 
     /// Takes the outcome of [`Self::write`], and moves the mark past `entries` if they were written.
-    pub fn mark(&mut self, entries: &[Entry], written: Result<u64>) -> Result<()> {
+    pub fn mark(&mut self, entries: &[JournalEntry], written: Result<u64>) -> Result<()> {
         self.failed = true;
         self.length = written?;
         let end = self.end + entries.iter().map(|entry| span(entry.payload.size() as u64)).sum::<u64>();
@@ -233,17 +233,17 @@ impl Segment {
         self.places.partition_point(|place| place.index < index)
     }
 
-    fn note(&mut self, entry: &Entry) {
+    fn note(&mut self, entry: &JournalEntry) {
         self.places.push(Place { index: entry.index, offset: self.end });
         self.end += span(entry.payload.size() as u64);
     }
 
-    fn read_at(&self, offset: u64) -> Result<Option<(Entry, bool)>> {
+    fn read_at(&self, offset: u64) -> Result<Option<(JournalEntry, bool)>> {
         let Some([index, term, length, sum]) = read_label(&self.file, offset, self.salt)? else { return Ok(None) };
         let mut payload = vec![0; length as usize];
         let whole = is_whole(self.file.read_exact_at(&mut payload, offset + LABEL_SIZE))?;
         let intact = whole && u64::from(checksum(&payload)) == sum;
-        Ok(Some((Entry { index, term, payload: payload.into() }, intact)))
+        Ok(Some((JournalEntry { index, term, payload: payload.into() }, intact)))
     }
 
     fn write_head(&self, mark: u64, last_index: u64) -> io::Result<()> {

@@ -16,15 +16,19 @@ fn open(directory: &Path) -> Journal {
     journal
 }
 
-fn entries(after: u64, count: u64, random: &mut Rng) -> Vec<Entry> {
+fn entries(after: u64, count: u64, random: &mut Rng) -> Vec<JournalEntry> {
     let entry = |index| {
         let size = [0, 1, 4055, 4056, 4057, random.usize(..30_000)][random.usize(..6)];
-        Entry { index, term: random.u64(..), payload: (0..size).map(|_| random.u8(..)).collect::<Bytes>().into() }
+        JournalEntry {
+            index,
+            term: random.u64(..),
+            payload: (0..size).map(|_| random.u8(..)).collect::<Bytes>().into(),
+        }
     };
     (after + 1..=after + count).map(entry).collect()
 }
 
-fn read_after(journal: &Journal, mut index: u64) -> Result<Vec<Entry>> {
+fn read_after(journal: &Journal, mut index: u64) -> Result<Vec<JournalEntry>> {
     let mut found = Vec::new();
     while let Some(entry) = journal.read_from(index + 1)? {
         index = entry.index;
@@ -102,7 +106,7 @@ fn a_power_cut_keeps_every_synced_entry_and_no_part_of_another() {
 #[test]
 fn a_flipped_bit_is_reported_unless_nothing_needs_it() {
     let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(3));
-    let small = |index| Entry { index, term: 1, payload: vec![7; 24].into() };
+    let small = |index| JournalEntry { index, term: 1, payload: vec![7; 24].into() };
     let (path, list) = (directory.path().join(FILES[0]), [1, 2, 3].map(small));
     open(directory.path()).append(&list, 0).unwrap();
     let sound = fs::read(&path).unwrap();
@@ -121,7 +125,8 @@ fn a_flipped_bit_is_reported_unless_nothing_needs_it() {
 #[test]
 fn a_write_that_was_given_up_does_not_come_back_behind_the_next() {
     let directory = tempfile::tempdir().unwrap();
-    let (journal, entry) = (open(directory.path()), |index, term| Entry { index, term, payload: Payload::default() });
+    let (journal, entry) =
+        (open(directory.path()), |index, term| JournalEntry { index, term, payload: Payload::default() });
     {
         let mut segments = journal.0.write();
         let newer = &mut segments.as_mut().unwrap()[1];

@@ -37,7 +37,8 @@ pub use records::{record_key, record_value, space_of};
 use super::disk::FORMAT;
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
-use super::{LaneId, OwnerId, Page, Result, Seq, Space, StoreError};
+use super::{LaneId, Page, Result, Space, StoreError};
+use crate::store::{OwnerId, Seq};
 use crate::sys::hash::{HashMap, HashSet};
 use crate::wire::Reader;
 use blobs::{Address, BlobRef};
@@ -173,9 +174,9 @@ impl Tables {
             }
             for &owner in &dropped {
                 fold.marks.highest_owner = fold.marks.highest_owner.max(owner);
-                fold.edit.delete_range(&key(SUMMARY, owner), &key(SUMMARY, owner + 1))?;
-                fold.edit.delete_range(&key(COUNT, owner), &key(COUNT, owner + 1))?;
-                fold.edit.put(&key(DROPPED, owner), &[])?;
+                fold.edit.delete_range(&key(SUMMARY, owner.get()), &key(SUMMARY, owner.get() + 1))?;
+                fold.edit.delete_range(&key(COUNT, owner.get()), &key(COUNT, owner.get() + 1))?;
+                fold.edit.put(&key(DROPPED, owner.get()), &[])?;
             }
             fold.marks.folded = index;
             fold.marks.format = FORMAT;
@@ -235,7 +236,7 @@ fn marks(view: View<'_>) -> Result<Marks> {
     }
     match view.get_sealed(&[MARKS])? {
         None if view.first(&[0], 0)?.is_some() => Err(StoreError::Damaged("the tables have lost their marks".into())),
-        marks => Ok(marks.unwrap_or(Marks { format: FORMAT, folded: 0, next_blob: 0, highest_owner: 0 })),
+        marks => Ok(marks.unwrap_or(Marks { format: FORMAT, folded: 0, next_blob: 0, highest_owner: OwnerId::BROKER })),
     }
 }
 
@@ -251,9 +252,9 @@ impl Fold<'_, '_> {
         while swept < allowance {
             if let Some(blob) = self.first_in(GARBAGE)? {
                 swept += self.delete_blob(blob)?;
-            } else if let Some(owner) = self.first_in(DROPPED)? {
+            } else if let Some(owner) = self.first_in(DROPPED)?.map(OwnerId::new) {
                 if !self.sweep_run(owner)? && !self.sweep_record(owner)? {
-                    self.edit.delete(&key(DROPPED, owner))?;
+                    self.edit.delete(&key(DROPPED, owner.get()))?;
                 }
             } else {
                 return Ok(false);

@@ -22,12 +22,12 @@ enum Stored<'a> {
 }
 
 fn space_key(table: u8, space: Space, rest: &[u8]) -> Vec<u8> {
-    [&key(table, space.owner)[..], &[space.kind], rest].concat()
+    [&key(table, space.owner.get())[..], &[space.kind], rest].concat()
 }
 
 pub fn space_of(key: &[u8]) -> Result<Space> {
     let (owner, mut rest) = split_key(key)?;
-    Ok(Space { owner, kind: rest.u8().map_err(|_| damaged_key(key))? })
+    Ok(Space { owner: OwnerId::new(owner), kind: rest.u8().map_err(|_| damaged_key(key))? })
 }
 
 /// A record's whole key, which must stay within LMDB's 511 bytes.
@@ -94,7 +94,7 @@ impl Fold<'_, '_> {
 
     /// Deletes one record of a dropped owner, if it has any.
     pub(super) fn sweep_record(&mut self, owner: OwnerId) -> Result<bool> {
-        let first = self.edit.view().first(&key(RECORD, owner), 9)?.map(|(key, _)| key.to_vec());
+        let first = self.edit.view().first(&key(RECORD, owner.get()), 9)?.map(|(key, _)| key.to_vec());
         first.map_or(Ok(false), |key| self.delete_record(&key))
     }
 }

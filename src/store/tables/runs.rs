@@ -70,21 +70,21 @@ impl Found {
 fn span_of(key: &[u8]) -> Result<Range<Seq>> {
     let (_, mut rest) = split_key(key)?;
     match (rest.u16(), rest.u64(), rest.u64()) {
-        (Ok(_lane), Ok(last), Ok(first)) => Ok(first..last.saturating_add(1)),
+        (Ok(_lane), Ok(last), Ok(first)) => Ok(Seq::new(first)..Seq::new(last).saturating_add(1)),
         _ => Err(damaged_key(key)),
     }
 }
 
 fn lane_of(key: &[u8]) -> Result<LaneId> {
     let (owner, mut rest) = split_key(key)?;
-    Ok(LaneId { owner, lane: rest.u16().map_err(|_| damaged_key(key))? })
+    Ok(LaneId { owner: OwnerId::new(owner), lane: rest.u16().map_err(|_| damaged_key(key))? })
 }
 
 fn lane_key(table: u8, lane: LaneId, places: &[Seq]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(RUN_KEY_SIZE);
-    bytes.extend(key(table, lane.owner));
+    bytes.extend(key(table, lane.owner.get()));
     bytes.extend(lane.lane.to_be_bytes());
-    bytes.extend(places.iter().flat_map(|place| place.to_be_bytes()));
+    bytes.extend(places.iter().flat_map(|place| place.get().to_be_bytes()));
     bytes
 }
 
@@ -105,10 +105,10 @@ pub fn summaries(view: View<'_>) -> Result<BTreeMap<LaneId, (Seq, Summary)>> {
     let describe = |key| {
         let lane = lane_of(key)?;
         let summary: Summary = view.get_sealed(key)?.unwrap_or_default();
-        let first = match run_at(view, lane, 0)? {
+        let first = match run_at(view, lane, Seq::FIRST)? {
             Some(pair) if is_sealed(pair) => span_of(pair.0)?.start,
             None if summary.count == 0 => summary.end,
-            _ => 0,
+            _ => Seq::FIRST,
         };
         Ok((lane, (first, summary)))
     };
@@ -188,7 +188,7 @@ fn recount(view: View<'_>, lane: LaneId, summary: &mut Summary) -> Result<()> {
 
 pub fn seek(view: View<'_>, lane: LaneId, time: u64) -> Result<Seq> {
     let summary: Summary = view.get_sealed(&lane_key(SUMMARY, lane, &[]))?.unwrap_or_default();
-    let (mut low, mut high) = (0, summary.end);
+    let (mut low, mut high) = (Seq::FIRST, summary.end);
     while low < high {
         let middle = low + (high - low) / 2;
         let is_older = |run: &Run| run.slots.iter().all(|slot| run.time.saturating_add_signed(slot.time) < time);
@@ -238,7 +238,7 @@ impl Fold<'_, '_> {
         let summary_key = lane_key(SUMMARY, lane, &[]);
         let mut summary: Summary = self.edit.view().get_sealed(&summary_key)?.unwrap_or_default();
         self.revise(lane, changes, &mut summary)?;
-        if run_at(self.edit.view(), lane, 0)?.is_none() {
+        if run_at(self.edit.view(), lane, Seq::FIRST)?.is_none() {
             (summary.count, summary.bytes) = (0, 0);
         }
 
@@ -265,14 +265,14 @@ impl Fold<'_, '_> {
         let mut touched: Vec<_> =
             changes.returns.keys().map(|&seq| seq..seq + 1).chain(settled.iter().cloned()).collect();
         touched.sort_unstable_by_key(|range| range.start);
-        let mut done = 0;
+        let mut done = Seq::FIRST;
         for range in touched {
             while done < range.end
                 && let Some(found) = run_within(self.edit.view(), lane, &(range.start.max(done)..range.end))?
             {
                 done = found.span.end;
                 let Some(mut run) = found.run else {
-                    if is_settled(found.span.start) && is_settled(found.span.end - 1) {
+                    if is_settled(found.span.start) && found.span.end.previous().is_some_and(is_settled) {
                         self.edit.delete(&found.key)?;
                         // A damaged run cannot say how many messages went with it.
                         recount(self.edit.view(), lane, summary)?;
@@ -351,7 +351,7 @@ impl Fold<'_, '_> {
 
     /// Deletes one run of a dropped owner, if it has any.
     pub(super) fn sweep_run(&mut self, owner: OwnerId) -> Result<bool> {
-        let Some(pair) = self.edit.view().first(&key(RUN, owner), 9)? else { return Ok(false) };
+        let Some(pair) = self.edit.view().first(&key(RUN, owner.get()), 9)? else { return Ok(false) };
         let found = Found::decode(pair)?;
         if let Some(run) = found.run {
             self.release_blob(run.blob)?;

@@ -11,14 +11,14 @@ use crate::store::ops::Op;
 
 /// More than a fold writes in one commit, and no whole number of pieces.
 const STAGED: usize = (17 << 20) + 1;
-const SPACE: Space = Space { owner: 9, kind: 7 };
+const SPACE: Space = Space { owner: OwnerId::new(9), kind: 7 };
 
 fn open(directory: &TempDir) -> Tables {
     Tables::open(&directory.path().join("tables.mdb"), Durability::Unsynced).unwrap()
 }
 
-fn lane(owner: OwnerId) -> LaneId {
-    LaneId { owner, lane: 0 }
+fn lane(owner: u64) -> LaneId {
+    LaneId { owner: OwnerId::new(owner), lane: 0 }
 }
 
 fn payload(seed: u64, size: usize) -> Bytes {
@@ -28,8 +28,8 @@ fn payload(seed: u64, size: usize) -> Bytes {
     Bytes::from(period.repeat(size.div_ceil(period.len()))).slice(..size)
 }
 
-fn enqueue(owner: OwnerId, seq: Seq, payload: &Bytes) -> Op {
-    Op::Enqueue(lane(owner), Item { seq, time: 0, size: 1, returns: 0, payload: payload.clone() })
+fn enqueue(owner: u64, seq: u64, payload: &Bytes) -> Op {
+    Op::Enqueue(lane(owner), Item { seq: Seq::new(seq), time: 0, size: 1, returns: 0, payload: payload.clone() })
 }
 
 /// Folds `ops` as the next entry, and sweeps all that there is to sweep.
@@ -49,8 +49,8 @@ fn pieces(payloads: &[Bytes]) -> usize {
     payloads.iter().map(|payload| payload.len().div_ceil(PIECE_SIZE)).sum()
 }
 
-fn holds(tables: &Tables, owner: OwnerId, payloads: &[Bytes]) -> bool {
-    let page = tables.page(lane(owner), 0..Seq::MAX, usize::MAX).unwrap();
+fn holds(tables: &Tables, owner: u64, payloads: &[Bytes]) -> bool {
+    let page = tables.page(lane(owner), Seq::FIRST..Seq::MAX, usize::MAX).unwrap();
     page.damaged.is_empty() && page.durable.iter().map(|item| &item.payload).eq(payloads)
 }
 
@@ -68,8 +68,11 @@ fn a_payload_that_lanes_share_is_stored_once_and_freed_with_its_last_reference()
         let fan_out = |(seq, payload)| (1..=3).map(move |owner| enqueue(owner, seq, payload));
         fold(&tables, (0..).zip(&payloads).flat_map(fan_out)).unwrap();
 
-        for (owner, release) in [(1, Op::Settle(lane(1), 0..3)), (2, Op::DropOwner(2)), (3, Op::Settle(lane(3), 0..3))]
-        {
+        for (owner, release) in [
+            (1, Op::Settle(lane(1), Seq::FIRST..Seq::new(3))),
+            (2, Op::DropOwner(OwnerId::new(2))),
+            (3, Op::Settle(lane(3), Seq::FIRST..Seq::new(3))),
+        ] {
             assert_eq!(keys_in(&tables, PIECE), pieces(&payloads));
             assert!(holds(&tables, owner, &payloads));
             fold(&tables, [release]).unwrap();
@@ -98,7 +101,7 @@ fn blobs_that_are_written_before_their_fold_survive_the_sweep_and_a_restart() {
         assert!(tables.lmdb.read(is_intact).unwrap());
         fold(&tables, [Op::Record(key, None)]).unwrap();
     }
-    fold(&tables, [Op::DropOwner(1)]).unwrap();
+    fold(&tables, [Op::DropOwner(OwnerId::new(1))]).unwrap();
     assert_no_blob_is_left(&tables);
 }
 

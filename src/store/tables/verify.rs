@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{COUNT, DROPPED, GARBAGE, PIECE, RECORD, RUN, SUMMARY, Tables, key, records, runs, split_key};
 use crate::store::check::{Findings, Problem};
 use crate::store::lmdb::{View, is_sealed};
-use crate::store::{LaneId, Result, Space, StoreError};
+use crate::store::{LaneId, OwnerId, Result, Space, StoreError};
 
 /// Mapped pages are released after this many keys.
 const KEYS_PER_RELEASE: usize = 100;
@@ -35,7 +35,7 @@ impl Tables {
         self.lmdb.read(|view| {
             for (number, pair) in view.scan(&[0], 0)?.enumerate() {
                 let (key, value) = pair?;
-                let owner = split_key(key).ok().map(|(owner, _)| owner);
+                let owner = split_key(key).ok().map(|(owner, _)| OwnerId::new(owner));
                 match (key[0], key.len()) {
                     (PIECE, 13) | (DROPPED | GARBAGE, 9) => continue,
                     _ if !is_sealed((key, value)) => {

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use fastrand::Rng;
 
-use crate::store::journal::{Entry, Journal};
+use crate::store::journal::{Journal, JournalEntry};
 use crate::store::lmdb::{Durability, checksum};
 use crate::store::ops::{LARGE, Op, decode_entry};
-use crate::store::{Item, LaneId, Ops, Payload};
+use crate::store::{Item, LaneId, Ops, OwnerId, Payload, Seq, Ticket};
 
 /// On both sides of each size from which a payload is treated differently.
 const SIZES: [usize; 10] = [0, 63, 64, 1000, 8191, 8192, LARGE - 1, LARGE, 70_000, 1 << 20];
-const TICKET: u64 = 17;
+const TICKET: Ticket = Ticket::new(17);
 
 #[derive(Debug, PartialEq)]
 enum Written {
@@ -19,7 +19,7 @@ enum Written {
 }
 
 fn lane(owner: u64) -> LaneId {
-    LaneId { owner, lane: 0 }
+    LaneId { owner: OwnerId::new(owner), lane: 0 }
 }
 
 fn random_bytes(random: &mut Rng, size: usize) -> Bytes {
@@ -39,7 +39,8 @@ fn random_entry(random: &mut Rng) -> (Payload, Vec<Written>) {
             ops.put_shared(&seq.to_be_bytes(), &payload);
             written.push(Written::Record(seq.to_be_bytes().into(), payload));
         } else {
-            let (lane, item) = (lane(random.u64(..3)), Item { seq, time: 5, size: 9, returns: 0, payload });
+            let (lane, item) =
+                (lane(random.u64(..3)), Item { seq: Seq::new(seq), time: 5, size: 9, returns: 0, payload });
             ops.enqueue(lane, item.seq, item.time, item.size, &item.payload);
             written.push(Written::Message(lane, item));
         }
@@ -68,8 +69,10 @@ fn an_entry_in_several_parts_reads_back_equal_from_memory_and_from_the_journal()
     Journal::create(directory.path()).unwrap();
     let journal = open();
     journal.resume().unwrap();
-    let numbered: Vec<_> =
-        (1..).zip(&entries).map(|(index, (payload, _))| Entry { index, term: 0, payload: payload.clone() }).collect();
+    let numbered: Vec<_> = (1..)
+        .zip(&entries)
+        .map(|(index, (payload, _))| JournalEntry { index, term: 0, payload: payload.clone() })
+        .collect();
     numbered.chunks(7).for_each(|batch| journal.append(batch, 0).unwrap());
     drop(journal);
 
@@ -87,7 +90,7 @@ fn a_payload_that_many_lanes_take_is_in_the_entry_once_and_a_large_one_is_not_co
     const LANES: u64 = 50;
     for size in SIZES.into_iter().filter(|size| *size >= 1000) {
         let (payload, mut ops) = (random_bytes(&mut Rng::with_seed(1), size), Ops::for_entry(0));
-        (0..LANES).for_each(|owner| ops.enqueue(lane(owner), 0, 0, 0, &payload.clone()));
+        (0..LANES).for_each(|owner| ops.enqueue(lane(owner), Seq::FIRST, 0, 0, &payload.clone()));
         let entry = ops.seal(TICKET);
         assert!(entry.size() < size + LANES as usize * 50, "{size} bytes took {}", entry.size());
         assert!(size < LARGE || entry.parts().any(|part| part.as_ptr() == payload.as_ptr()));

@@ -2,23 +2,23 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{open, space, stop, sync};
+use super::{OWNER, open, space, stop, sync};
 use crate::store::StoreError;
 
 #[test]
 fn a_panic_under_the_gate_commits_nothing_more() {
     let directory = tempfile::tempdir().unwrap();
     let (store, _) = open(directory.path());
-    store.put(space(1), b"before", vec![1]);
+    store.put(space(OWNER), b"before", vec![1]);
     sync(&store);
 
     let half_a_change = || {
         let _gate = store.gate();
-        store.put(space(1), b"halfway", vec![2]);
+        store.put(space(OWNER), b"halfway", vec![2]);
         panic!("a bug");
     };
     assert!(catch_unwind(AssertUnwindSafe(half_a_change)).is_err());
-    let after = store.put(space(1), b"after", vec![3]);
+    let after = store.put(space(OWNER), b"after", vec![3]);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     assert!(matches!(runtime.block_on(store.synced(after)), Err(StoreError::Stopped)));
     stop(store);
@@ -28,6 +28,6 @@ fn a_panic_under_the_gate_commits_nothing_more() {
         keys.push(key.to_vec());
         true
     };
-    store.scan(space(1), &[], collect).unwrap();
+    store.scan(space(OWNER), &[], collect).unwrap();
     assert_eq!(keys, [b"before"]);
 }

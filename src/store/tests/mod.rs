@@ -11,6 +11,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::sys::channel;
+use crate::time::Deadline;
 
 #[derive(Default)]
 struct Model {
@@ -40,6 +41,8 @@ fn sync(store: &Store) {
     runtime.block_on(store.synced(store.latest())).unwrap();
 }
 
+const OWNER: OwnerId = OwnerId::new(1);
+
 fn space(owner: OwnerId) -> Space {
     Space { owner, kind: 7 }
 }
@@ -56,7 +59,7 @@ impl Model {
 
     fn step(&mut self, store: &Store, random: &mut Rng) {
         let (lane, mut ops, mut scratch) = (self.lane(random), Ops::default(), Ops::default());
-        let end = self.ends.get(&lane).copied().unwrap_or(0);
+        let end = self.ends.get(&lane).map_or(Seq::FIRST, |end| *end);
         match random.u8(..100) {
             0..35 => {
                 for _ in 0..random.usize(1..300) {
@@ -70,7 +73,7 @@ impl Model {
                         }
                         let item = Item {
                             seq: *end,
-                            time: *end / 9,
+                            time: end.get() / 9,
                             size: random.u32(..99),
                             returns: 0,
                             payload: payload.clone(),
@@ -82,7 +85,7 @@ impl Model {
                 }
             }
             35..60 => {
-                let start = random.u64(..=end);
+                let start = Seq::new(random.u64(..=end.get()));
                 let range = start..(start + [1, 5, 400][random.usize(..3)]).min(end);
                 ops.settle(lane, range.clone());
                 scratch.settle(lane, range.clone());
@@ -91,7 +94,7 @@ impl Model {
                 }
             }
             60..68 => {
-                let seq = random.u64(..=end);
+                let seq = Seq::new(random.u64(..=end.get()));
                 if let Some(item) = self.durable.get_mut(&(lane, seq)) {
                     item.returns += 1;
                     ops.set_returns(lane, seq, item.returns);
@@ -143,7 +146,7 @@ impl Model {
     fn check_lanes(&self, store: &Store) {
         let (mut durable, mut scratch) = (BTreeMap::new(), BTreeMap::new());
         for &lane in self.ends.keys().filter(|lane| self.owners.contains(&lane.owner)) {
-            let mut from = 0;
+            let mut from = Seq::FIRST;
             while from < Seq::MAX {
                 let (reply, replied) = channel::channel();
                 store.load(lane, from, 30_000, move |page| reply.send(page).unwrap());
@@ -154,7 +157,7 @@ impl Model {
                 from = page.covers.end;
             }
             let sought = store.seek(lane, 40).unwrap();
-            assert!(self.durable.range((lane, 0)..(lane, sought)).all(|(_, item)| item.time < 40));
+            assert!(self.durable.range((lane, Seq::FIRST)..(lane, sought)).all(|(_, item)| item.time < 40));
         }
         assert!(durable == self.durable, "the durable messages differ");
         scratch.retain(|place, _| self.scratch.contains_key(place));
@@ -169,7 +172,8 @@ impl Model {
             );
             for (number, first, summary) in inventory.lanes_of(owner) {
                 let lane = LaneId { owner, lane: number };
-                let items: Vec<_> = self.durable.range((lane, 0)..(lane, Seq::MAX)).map(|(_, item)| item).collect();
+                let items: Vec<_> =
+                    self.durable.range((lane, Seq::FIRST)..(lane, Seq::MAX)).map(|(_, item)| item).collect();
                 assert_eq!(
                     (summary.count, summary.bytes),
                     (items.len() as u64, items.iter().map(|item| u64::from(item.size)).sum())
@@ -222,19 +226,25 @@ fn the_store_holds_what_the_model_holds_through_folds_and_restarts() {
 fn a_shelf_gives_values_back_by_time_and_then_in_order_across_a_restart() {
     let directory = tempfile::tempdir().unwrap();
     let (store, _) = open(directory.path());
-    let mut shelf = Shelf::new(space(1), None);
+    let mut shelf = Shelf::new(space(OWNER), None);
     for (due, name) in [(30, "c"), (10, "a"), (20, "gone"), (30, "d")] {
-        shelf.hold(&store, due, Packed::new(Some(name.as_bytes()), &[name.as_bytes()]));
+        shelf.hold(&store, ShelfTime::new(due), Packed::new(Some(name.as_bytes()), &[name.as_bytes()]));
     }
     stop(store);
 
     let (store, inventory) = open(directory.path());
-    let mut shelf = Shelf::new(space(1), Some(&inventory));
-    shelf.hold(&store, 30, Packed::new(None, &[b"e"]));
-    shelf.hold(&store, 10, Packed::new(None, &[b"b"]));
+    let mut shelf = Shelf::new(space(OWNER), Some(&inventory));
+    shelf.hold(&store, ShelfTime::new(30), Packed::new(None, &[b"e"]));
+    shelf.hold(&store, ShelfTime::new(10), Packed::new(None, &[b"b"]));
     shelf.find(&store, b"gone").unwrap().iter().for_each(|held| _ = shelf.remove(&store, held));
-    let mut take =
-        |now| shelf.take_due(&store, now, 10).unwrap().into_iter().flat_map(|held| held.value).collect::<Vec<_>>();
+    let mut take = |now| {
+        shelf
+            .take_due(&store, ShelfTime::new(now), 10)
+            .unwrap()
+            .into_iter()
+            .flat_map(|held| held.value)
+            .collect::<Vec<_>>()
+    };
     assert_eq!([take(9), take(29), take(30)], [&b""[..], b"ab", b"cde"]);
-    assert_eq!((shelf.count(), shelf.next_due(), shelf.find(&store, b"c").unwrap().len()), (0, None, 0));
+    assert_eq!((shelf.count(), shelf.next_due(), shelf.find(&store, b"c").unwrap().len()), (0, Deadline::NEVER, 0));
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::caller::vhost_missing;
 use super::{Admin, Error, Result};
-use crate::broker::access::Change;
+use crate::broker::access::AccessChange;
 use crate::config::Config;
 use crate::vhost::PolicyChange;
 use plan::Plan;
@@ -42,7 +42,7 @@ impl Admin {
             let _settings = settings;
             let mut plan = Plan::read(admin.broker(), vhost.as_ref().map(|vhost| &*vhost.name), &file)?;
             let displaced = stand_in.filter(|name| !plan.users.is_empty() && !plan.users.contains(name));
-            plan.access.extend(displaced.map(Change::DeleteUser));
+            plan.access.extend(displaced.map(AccessChange::DeleteUser));
             admin.carry_out(plan)
         })
         .await?;

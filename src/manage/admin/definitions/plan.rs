@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use crate::broker::Broker;
-use crate::broker::access::{Change, Permissions, TopicPermissions, User};
+use crate::broker::access::{AccessChange, Permissions, TopicPermissions, User};
 use crate::exchange::Router;
 use crate::limits::Limits;
-use crate::manage::admin::bindings::{BindingSpec, TargetKind};
+use crate::manage::admin::bindings::BindingSpec;
 use crate::manage::admin::exchanges::ExchangeSpec;
 use crate::manage::admin::input::{self, Object, convert};
 use crate::manage::admin::parameters::{Component, check_global, vhost_limits};
@@ -21,7 +21,9 @@ use crate::manage::admin::queues::QueueSpec;
 use crate::manage::admin::users::UserSpec;
 use crate::manage::admin::vhosts::VhostSpec;
 use crate::manage::admin::{Error, PolicyKind, Result};
-use crate::vhost::{Binding, ExchangeDeclaration, Policy, Profile, QueueDeclaration, Vhost};
+use crate::protocol::amqp091::codec::ProtocolError;
+use crate::resource::{Resource, ResourceKind};
+use crate::vhost::{Binding, ExchangeDeclaration, Policy, Profile, QueueDeclaration, Vhost, VhostError};
 
 /// What is to be put in one virtual host.
 #[derive(Default)]
@@ -71,7 +73,7 @@ impl Contents {
 pub struct Plan {
     pub vhosts: BTreeMap<String, Contents>,
     pub users: BTreeSet<String>,
-    pub access: Vec<Change>,
+    pub access: Vec<AccessChange>,
     pub globals: Vec<(String, Json)>,
 }
 
@@ -153,8 +155,8 @@ fn is_reserved(name: &str) -> bool {
     name.starts_with("amq.")
 }
 
-fn warn_if_different(checked: Result<(), crate::protocol::amqp091::codec::ProtocolError>) {
-    if let Err(difference) = checked {
+fn warn_if_different(checked: Result<(), Box<VhostError>>) {
+    if let Err(difference) = checked.map_err(ProtocolError::from) {
         tracing::warn!(
             reason = &*crate::log::clip(&difference.text),
             "a definition differs from what exists, which is kept"
@@ -178,7 +180,7 @@ impl Reader<'_> {
         let limits = self.broker.access().user(name).map(|user| user.limits.clone()).unwrap_or_default();
         let user = convert::<UserSpec>(entry)?.apply(User { name: name.into(), limits, ..User::default() })?;
         self.plan.users.insert(name.into());
-        self.plan.access.push(Change::PutUser(user));
+        self.plan.access.push(AccessChange::PutUser(user));
         Ok(())
     }
 
@@ -199,7 +201,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn grant(&mut self, entry: &Json, change: Change) -> Result<()> {
+    fn grant(&mut self, entry: &Json, change: AccessChange) -> Result<()> {
         self.contents(entry)?;
         let user = text(entry, "user")?;
         if !self.plan.users.contains(user) && self.broker.access().user(user).is_none() {
@@ -210,11 +212,11 @@ impl Reader<'_> {
     }
 
     fn permissions(&mut self, entry: &Json) -> Result<()> {
-        self.grant(entry, Change::PutPermissions(convert::<Permissions>(entry)?))
+        self.grant(entry, AccessChange::PutPermissions(convert::<Permissions>(entry)?))
     }
 
     fn topic_permissions(&mut self, entry: &Json) -> Result<()> {
-        self.grant(entry, Change::PutTopicPermissions(convert::<TopicPermissions>(entry)?))
+        self.grant(entry, AccessChange::PutTopicPermissions(convert::<TopicPermissions>(entry)?))
     }
 
     fn global_parameter(&mut self, entry: &Json) -> Result<()> {
@@ -255,7 +257,7 @@ impl Reader<'_> {
         text(entry, "type")?;
         let mut spec = convert::<ExchangeSpec>(entry)?;
         spec.durable.get_or_insert(true);
-        let (declaration, what) = (spec.declaration(name)?, format!("exchange '{name}'"));
+        let (declaration, what) = (spec.declaration(name)?, Resource::without_vhost(ResourceKind::Exchange, name));
         declaration.check_new(&what)?;
         match contents.exchange(name) {
             Ok(earlier) if contents.exchanges.contains_key(name) => declaration.check_equivalent(&earlier, &what)?,
@@ -276,7 +278,7 @@ impl Reader<'_> {
         if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
             spec.arguments.entry("x-queue-type").or_insert(input::queue_type_name(kind).into());
         }
-        let (declaration, what) = (spec.declaration(name)?, format!("queue '{name}'"));
+        let (declaration, what) = (spec.declaration(name)?, Resource::without_vhost(ResourceKind::Queue, name));
         let default_type = contents.profile.default_queue_type;
         if let Some(existing) = contents.existing.as_ref().filter(|vhost| vhost.queue(name).is_ok()) {
             warn_if_different(existing.check_queue(&declaration, default_type).map(drop));
@@ -305,19 +307,19 @@ impl Reader<'_> {
             .map_err(|_| Error::invalid("'destination_type' must be queue or exchange"))?;
         let binding = convert::<BindingSpec>(entry)?.binding(source, (kind, destination))?;
         match kind {
-            TargetKind::Exchange => drop(contents.exchange(destination)?),
+            ResourceKind::Exchange => drop(contents.exchange(destination)?),
             // Every queue has its binding from the default exchange.
-            TargetKind::Queue if source.is_empty() => return Ok(()),
-            TargetKind::Queue if contents.has_queue(destination) => {}
-            TargetKind::Queue if is_reserved(destination) => return Ok(()),
-            TargetKind::Queue => {
+            ResourceKind::Queue if source.is_empty() => return Ok(()),
+            ResourceKind::Queue if contents.has_queue(destination) => {}
+            ResourceKind::Queue if is_reserved(destination) => return Ok(()),
+            ResourceKind::Queue => {
                 return Err(Error::Invalid(format!("there is no queue '{destination}' in the file or the broker")));
             }
         }
         binding.check_ends()?;
         let exchange = contents.exchange(source)?;
-        Router::<()>::new(exchange.routing(source)?, exchange.arguments.view())?
-            .check_binding(&binding.key, binding.arguments.view())?;
+        let routing = exchange.routing(&Resource::without_vhost(ResourceKind::Exchange, source))?;
+        Router::<()>::new(routing, exchange.arguments.view())?.check_binding(&binding.key, binding.arguments.view())?;
         contents.bindings.push(binding);
         Ok(())
     }

@@ -3,13 +3,14 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{BindingSpec, BindingView, Permission, Result, TargetKind};
+use crate::manage::admin::{BindingSpec, BindingView, Permission, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::table::Table;
 use crate::manage::console::ui::{self};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{Done, Visit};
+use crate::resource::ResourceKind;
 
 const KEY_HINT: &str =
     "On a topic exchange, * stands for one word and # for any number. A consistent hash takes a weight.";
@@ -38,8 +39,10 @@ fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
         "This removes the binding with the key '{routing_key}' from {source} to the {destination_type} {destination}. \
          Messages stop going that way."
     );
-    let may =
-        visit.admin.may(vhost, Permission::Read, source) && visit.admin.may(vhost, Permission::Write, destination);
+    let kind =
+        if *destination_type == ResourceKind::Queue.name() { ResourceKind::Queue } else { ResourceKind::Exchange };
+    let may = visit.admin.may(vhost, Permission::Read, ResourceKind::Exchange, source)
+        && visit.admin.may(vhost, Permission::Write, kind, destination);
     html! { @if may && !source.is_empty() { (forms::confirmed("Unbind", &action, consequence)) } }
 }
 
@@ -50,8 +53,8 @@ fn dialog(id: &str, title: &str, action: Url, ends: &Markup) -> Markup {
 }
 
 /// The bindings that lead to the page's queue or exchange.
-pub fn incoming(visit: &Visit, kind: TargetKind) -> Result<Markup> {
-    let ((vhost, name), is_queue) = (visit.subject(), kind == TargetKind::Queue);
+pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
+    let ((vhost, name), is_queue) = (visit.subject(), kind == ResourceKind::Queue);
     let table = table(visit, "from_").searched_by(|each| format!("{}\n{}", each.source, each.routing_key)).sorted(
         "From exchange",
         |each| &each.source,
@@ -61,7 +64,8 @@ pub fn incoming(visit: &Visit, kind: TargetKind) -> Result<Markup> {
     let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, None, Some((kind, name)))?, nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
     let source = Field::new("source", "From exchange").suggesting("exchange-names").required().text();
-    let may_bind = is_queue && visit.may(Permission::Write) && visit.admin.may_some(vhost, Permission::Read);
+    let may_bind =
+        is_queue && visit.may(Permission::Write, ResourceKind::Queue) && visit.admin.may_some(vhost, Permission::Read);
     let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source)) } };
     Ok(ui::card("incoming", if is_queue { "Bindings" } else { "Fed by" }, tools, rows))
 }
@@ -71,7 +75,7 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let destination = |each: &BindingView| {
         let kind = each.target_kind();
-        html! { (ui::target_link(&each.vhost, kind, &each.destination)) " " (ui::flags(&[("exchange", kind == TargetKind::Exchange)])) }
+        html! { (ui::target_link(&each.vhost, kind, &each.destination)) " " (ui::flags(&[("exchange", kind == ResourceKind::Exchange)])) }
     };
     let table = table(visit, "to_").searched_by(|each| format!("{}\n{}", each.destination, each.routing_key)).sorted(
         "To",
@@ -89,13 +93,15 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
             }
         }
     };
-    let may_bind = !name.is_empty() && visit.may(Permission::Read) && visit.admin.may_some(vhost, Permission::Write);
+    let may_bind = !name.is_empty()
+        && visit.may(Permission::Read, ResourceKind::Exchange)
+        && visit.admin.may_some(vhost, Permission::Write);
     let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &ends)) } };
     Ok(ui::card("outgoing", "Bindings", tools, rows))
 }
 
-fn target_kind(name: &str) -> TargetKind {
-    if name == "exchange" { TargetKind::Exchange } else { TargetKind::Queue }
+fn target_kind(name: &str) -> ResourceKind {
+    if name == "exchange" { ResourceKind::Exchange } else { ResourceKind::Queue }
 }
 
 pub async fn create(visit: Visit) -> Result<Done> {

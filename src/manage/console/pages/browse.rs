@@ -11,6 +11,8 @@ use crate::manage::console::ui::table::Pager;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::visit::{Done, Visit};
 use crate::queue::QueueType;
+use crate::resource::ResourceKind;
+use crate::time::WallTime;
 
 /// Counting stops here, so that a wide selector need not read a whole backlog.
 const MAX_MATCHES: u64 = 10_000;
@@ -43,7 +45,7 @@ async fn read(visit: &Visit, queue: &QueueView) -> Result<Reading> {
 pub async fn card(visit: &Visit, queue: &QueueView) -> Markup {
     let (tools, content) = match () {
         _ if visit.is_poll => (html! {}, html! {}),
-        _ if !visit.may(Permission::Read) => {
+        _ if !visit.may(Permission::Read, ResourceKind::Queue) => {
             (html! {}, ui::empty("Not yours to read", "Seeing messages takes read permission for this queue."))
         }
         _ if queue.exclusive => (html! {}, ui::empty("Exclusive", "Only the connection that declared it can read it.")),
@@ -77,7 +79,7 @@ fn filter(visit: &Visit, tally: &str) -> Markup {
 fn list(visit: &Visit, reading: &Reading) -> Markup {
     let entry = |(index, message): (usize, &MessageView)| {
         let place = reading.pager.offset() + index + 1;
-        let key = format!("{place} {}", message.enqueued_at.unwrap_or(0));
+        let key = format!("{place} {}", message.enqueued_at.unwrap_or(WallTime::EPOCH));
         let label = html! { "#" (format::count(place as u64)) };
         Entry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.subject().0)
     };

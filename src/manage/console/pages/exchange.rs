@@ -4,13 +4,14 @@ use maud::{Markup, html};
 
 use super::{bindings, exchanges, held};
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec, TargetKind};
+use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{Page, Section};
 use crate::manage::console::ui::{self, arguments, format, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{Done, Visit};
+use crate::resource::ResourceKind;
 
 /// The name, label and hint of each property that is text.
 const PROPERTIES: [(&str, &str, &str); 5] = [
@@ -38,7 +39,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         (span.rates(&exchange.message_stats, &[("In", "publish_in"), ("Out", "publish_out")]))
         @if !name.is_empty() {
             div #wiring.halves {
-                (bindings::incoming(visit, TargetKind::Exchange)?)
+                (bindings::incoming(visit, ResourceKind::Exchange)?)
                 (arguments::effective(vhost, &visit.admin.exchange_settings(vhost, name)?))
             }
         }
@@ -58,8 +59,8 @@ fn actions(visit: &Visit, exchange: &ExchangeView) -> Markup {
     let is_built_in = name.is_empty() || name.starts_with("amq.");
     html! {
         a.button href=(ui::trace_url(vhost, name, "").without("key")) { "Trace a route" }
-        @if !exchange.declared.internal && visit.may(Permission::Write) { (publisher(visit.about("/exchange/publish"))) }
-        @if !is_built_in && visit.may(Permission::Configure) {
+        @if !exchange.declared.internal && visit.may(Permission::Write, ResourceKind::Exchange) { (publisher(visit.about("/exchange/publish"))) }
+        @if !is_built_in && visit.may(Permission::Configure, ResourceKind::Exchange) {
             (forms::confirmed("Delete", &visit.about("/exchange/delete"), deleting))
         }
     }

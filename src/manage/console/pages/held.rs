@@ -9,12 +9,13 @@ use crate::manage::console::ui::message::{self, Entry};
 use crate::manage::console::ui::table::Pager;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::visit::{Done, Visit};
+use crate::resource::ResourceKind;
 
 /// A card for each kind of message that the exchange can hold.
 pub fn cards(visit: &Visit, exchange: &ExchangeView) -> Result<Markup> {
     let schedules = has(exchange, "x-delayed-exchange") || &*exchange.declared.kind == "x-delayed-message";
     Ok(html! {
-        @if visit.may(Permission::Read) {
+        @if visit.may(Permission::Read, ResourceKind::Exchange) {
             @if schedules || exchange.messages_scheduled > 0 { (scheduled(visit, exchange.messages_scheduled)?) }
             @if has(exchange, "x-transaction-check-queue") || exchange.half_messages > 0 {
                 (half_messages(visit, exchange.half_messages)?)
@@ -37,8 +38,10 @@ fn list(visit: &Visit, entries: &[Entry<'_>], pager: &Pager, advice: &str) -> Ma
 fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let pager = Pager::new(visit, "scheduled_page".into(), message::PAGE_SIZE, total as usize);
-    let (held, may_cancel) =
-        (visit.admin.scheduled(vhost, name, &message::window(pager.offset()))?, visit.may(Permission::Write));
+    let (held, may_cancel) = (
+        visit.admin.scheduled(vhost, name, &message::window(pager.offset()))?,
+        visit.may(Permission::Write, ResourceKind::Exchange),
+    );
     let entries = held.iter().map(|each| {
         let id = each.message.properties.get("message_id").and_then(|id| id.as_str());
         let actions = html! {
@@ -68,8 +71,10 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
 fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let pager = Pager::new(visit, "half_page".into(), message::PAGE_SIZE, total as usize);
-    let (held, may_decide) =
-        (visit.admin.transactions(vhost, name, &message::window(pager.offset()))?, visit.may(Permission::Write));
+    let (held, may_decide) = (
+        visit.admin.transactions(vhost, name, &message::window(pager.offset()))?,
+        visit.may(Permission::Write, ResourceKind::Exchange),
+    );
     let entries = held.iter().map(|each| {
         let (id, action) = (&each.id, visit.about("/exchange/resolve").with("id", &each.id));
         let actions = html! {

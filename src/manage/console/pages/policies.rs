@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use crate::manage::admin::input::{self, Object};
-use crate::manage::admin::{Error, PolicyKind, PolicyView, Result, Tag, TargetKind};
+use crate::manage::admin::{Error, PolicyKind, PolicyView, Result, Tag};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{Page, Section};
@@ -12,6 +12,7 @@ use crate::manage::console::ui::table::Table;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{Done, Visit};
+use crate::resource::ResourceKind;
 
 const TARGETS: [(&str, &str); 6] = [
     ("all", "queues and exchanges"),
@@ -91,11 +92,12 @@ pub fn list(visit: &Visit) -> Result<Page> {
 }
 
 /// The queues and exchanges that the page's policy applies to.
-fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(TargetKind, String)>> {
+fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String)>> {
     let (vhost, name) = visit.subject();
-    let queues = visit.admin.queues(Some(vhost))?.into_iter().map(|each| (TargetKind::Queue, each.name, each.policies));
+    let queues =
+        visit.admin.queues(Some(vhost))?.into_iter().map(|each| (ResourceKind::Queue, each.name, each.policies));
     let exchanges = visit.admin.exchanges(Some(vhost))?.into_iter();
-    let all = queues.chain(exchanges.map(|each| (TargetKind::Exchange, each.declared.name, each.policies)));
+    let all = queues.chain(exchanges.map(|each| (ResourceKind::Exchange, each.declared.name, each.policies)));
     let governed = all.filter_map(|(target, subject, applied)| {
         let policy = if kind == PolicyKind::Operator { applied.operator_policy } else { applied.policy };
         (policy? == name).then(|| (target, subject.to_string()))
@@ -124,11 +126,11 @@ pub fn page(visit: &Visit) -> Result<Page> {
         ("Priority", &policy.spec.priority),
         ("Sets", &ui::pairs(&policy.spec.definition)),
     ]);
-    let table = Table::new(visit, "object", |(target, name): &(TargetKind, String)| format!("{target:?}\n{name}"))
+    let table = Table::new(visit, "object", |(target, name): &(ResourceKind, String)| format!("{target:?}\n{name}"))
         .part("subjects_")
         .searched_by(|(_, name)| name.clone())
         .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
-        .text("Kind", |(target, _)| if *target == TargetKind::Queue { "queue" } else { "exchange" });
+        .text("Kind", |(target, _)| if *target == ResourceKind::Queue { "queue" } else { "exchange" });
     let nothing = ui::empty("Nothing", "No name matches, or a policy of higher priority takes those that do.");
     let body = html! {
         div.halves {

@@ -3,13 +3,15 @@
 use maud::{Markup, html};
 
 use super::{attention, bindings, browse, consumers, exchange, queues};
-use crate::manage::admin::{Permission, QueueView, Result, TargetKind};
+use crate::manage::admin::{Permission, QueueView, Result};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::layout::{Page, Section};
 use crate::manage::console::ui::{arguments, format, forms, icons, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{Done, Visit};
 use crate::queue::QueueType;
+use crate::resource::ResourceKind;
+use crate::time::WallTime;
 
 pub async fn page(visit: Visit) -> Result<Page> {
     let ((vhost, name), span) = (visit.subject(), Span::new(&visit, false));
@@ -31,7 +33,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         (charts)
         (consumers::card(visit, consumers, consumers::Owner::Queue))
         div #wiring.halves {
-            (bindings::incoming(visit, TargetKind::Queue)?)
+            (bindings::incoming(visit, ResourceKind::Queue)?)
             (arguments::effective(vhost, &visit.admin.queue_settings(vhost, name)?))
         }
         (forms::suggestions(visit))
@@ -41,9 +43,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
 
 fn figures(queue: &QueueView) -> Markup {
     let (depth, contents) = (|name| format::count(queue.depths.get(name).value), &queue.contents);
-    let age = contents
-        .head_message_enqueued_at
-        .map(|time| format::duration(crate::sys::clock::wall_time().saturating_sub(time)));
+    let age = contents.head_message_enqueued_at.map(|time| format::duration(WallTime::now().since(time)));
     let occasional = [
         ("Waiting to retry", contents.messages_delayed),
         ("Dead letters held", contents.messages_dlx),
@@ -76,13 +76,13 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     );
     html! {
         a.button href=(Url::new("/topology").with("vhost", &queue.vhost).with("near", name)) { "Topology" }
-        @if visit.admin.may(&queue.vhost, Permission::Write, "") {
+        @if visit.admin.may(&queue.vhost, Permission::Write, ResourceKind::Exchange, "") {
             (exchange::publisher(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
         }
-        @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read) {
+        @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read, ResourceKind::Queue) {
             (forms::confirmed("Purge", &visit.about("/queue/purge"), purging))
         }
-        @if is_shared && visit.may(Permission::Configure) {
+        @if is_shared && visit.may(Permission::Configure, ResourceKind::Queue) {
             (forms::confirmed("Delete", &visit.about("/queue/delete"), deleting))
         }
     }

@@ -10,6 +10,7 @@ use super::{Tone, format};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{Error, Origin, Result, Setting};
 use crate::manage::console::url::{Params, Url};
+use crate::time::Millis;
 
 const OTHERS: &str = "Other arguments";
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -126,7 +127,7 @@ fn setting_value(vhost: &str, kind: Option<Kind>, json: &Json) -> Markup {
     let exact = super::value(json);
     match (kind, json.as_u64(), json.as_str()) {
         (Some(Kind::Time), Some(time @ 1000..), _) => {
-            html! { (exact) " " span.faint { "(" (format::duration(time)) ")" } }
+            html! { (exact) " " span.faint { "(" (format::duration(Millis::new(time))) ")" } }
         }
         (Some(Kind::Bytes), Some(size @ 1024..), _) => {
             html! { (exact) " " span.faint { "(" (format::bytes(size)) ")" } }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::format;
 use crate::manage::admin::{Admin, Figure, Figures, Result, SampleRanges};
 use crate::manage::console::visit::Visit;
+use crate::time::Millis;
 
 const WIDTH: f64 = 600.0;
 const HEIGHT: f64 = 100.0;
@@ -77,7 +78,7 @@ impl<'a> Span<'a> {
         let top = ceiling(lines.iter().flat_map(|line| &line.values).fold(0.0, |top, value| value.max(top)));
         let series: Vec<_> = lines.iter().map(|line| json!({ "label": line.label, "values": line.values })).collect();
         let data = json!({ "end": lines[0].end, "step": step * 1000, "unit": unit, "series": series });
-        let ago = |seconds| format!("{} ago", format::duration(u64::from(seconds) * 1000));
+        let ago = |seconds| format!("{} ago", format::duration(Millis::from_secs(u64::from(seconds))));
         html! {
             dl.legend {
                 @for (index, line) in lines.iter().enumerate() {
@@ -115,13 +116,14 @@ impl<'a> Line<'a> {
     fn level(label: &'a str, figure: &Figure) -> Self {
         let samples = figure.details.past.as_ref().map_or(&[][..], |past| &past.samples);
         let (values, end) = (samples.iter().rev().map(|each| each.sample as f64).collect(), samples.first());
-        Self { label, current: format::count(figure.value), values, end: end.map_or(0, |last| last.timestamp) }
+        Self { label, current: format::count(figure.value), values, end: end.map_or(0, |last| last.timestamp.get()) }
     }
 
     fn rate(label: &'a str, figure: &Figure) -> Self {
         let pairs = figure.details.past.iter().flat_map(|past| past.samples.windows(2).rev());
         let values = pairs.map(|pair| {
-            let (rise, time) = (pair[0].sample.saturating_sub(pair[1].sample), pair[0].timestamp - pair[1].timestamp);
+            let (rise, time) =
+                (pair[0].sample.saturating_sub(pair[1].sample), pair[0].timestamp.since(pair[1].timestamp).get());
             (rise as f64 * 10_000.0 / time.max(1) as f64).round() / 10.0
         });
         Self { current: format::rate(figure.details.rate), values: values.collect(), ..Self::level(label, figure) }

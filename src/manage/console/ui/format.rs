@@ -1,15 +1,9 @@
 //! Numbers, sizes and times as people read them.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use crate::message::Millis;
-use crate::sys::clock::wall_time;
-
-/// The last second that RFC 3339 can name.
-const END_OF_DATES: Millis = 253_402_300_799_000;
+use crate::time::{Millis, WallTime};
 
 /// Exact, in groups of three digits.
 pub fn count(number: u64) -> String {
@@ -38,7 +32,7 @@ pub fn bytes(size: u64) -> String {
 
 /// In its two largest units.
 pub fn duration(span: Millis) -> String {
-    match span / 1000 {
+    match span / Millis::from_secs(1) {
         0 => format!("{span} ms"),
         seconds @ ..60 => format!("{seconds} s"),
         seconds @ ..3600 => two_units(seconds, 60, ["min", "s"]),
@@ -55,11 +49,12 @@ fn two_units(amount: u64, per_large: u64, [large, small]: [&str; 2]) -> String {
 }
 
 /// How far a time is from now, with the date in its tooltip.
-pub fn moment(time: Millis) -> Markup {
-    let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time.min(END_OF_DATES)));
-    let text = match wall_time().abs_diff(time) {
-        ..1000 => "just now".into(),
-        span if time < wall_time() => format!("{} ago", duration(span)),
+pub fn moment(time: WallTime) -> Markup {
+    let date = time.to_rfc3339();
+    let now = WallTime::now();
+    let text = match now.since(time).max(time.since(now)) {
+        span if span < Millis::from_secs(1) => "just now".into(),
+        span if time < now => format!("{} ago", duration(span)),
         span => format!("in {}", duration(span)),
     };
     html! { time datetime=(date) title=(date) { (text) } }

@@ -6,9 +6,10 @@ use maud::{Markup, Render, html};
 use serde_json::Value as Json;
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Error, Result, TargetKind};
+use crate::manage::admin::{Error, Result};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::Visit;
+use crate::resource::ResourceKind;
 
 const MAX_SUGGESTIONS: usize = 1000;
 
@@ -119,7 +120,7 @@ pub fn vhost_field(visit: &Visit, vhosts: &[Arc<str>]) -> Markup {
 pub fn suggestions(visit: &Visit) -> Markup {
     let names = |kind| if visit.is_poll { Ok(Vec::new()) } else { visit.admin.names(visit.subject().0, kind) };
     html! {
-        @for (id, kind) in [("queue-names", TargetKind::Queue), ("exchange-names", TargetKind::Exchange)] {
+        @for (id, kind) in [("queue-names", ResourceKind::Queue), ("exchange-names", ResourceKind::Exchange)] {
             datalist id=(id) data-still {
                 @for name in names(kind).unwrap_or_default().iter().take(MAX_SUGGESTIONS) { option value=(name) {} }
             }

@@ -7,6 +7,7 @@ use super::body::Body;
 use super::{Tone, format};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{MessageView, Window};
+use crate::time::WallTime;
 
 pub const PAGE_SIZE: usize = 10;
 const MAX_BODY: usize = 64 * 1024;
@@ -43,7 +44,7 @@ fn death(vhost: &str, death: &Json) -> Markup {
         li {
             strong { (cause(death).1) } " in " (super::queue_link(vhost, text(death, "queue")))
             @if count > 1 { ", " (format::counted(count, "time")) }
-            @if let Some(seconds) = time { ", " @if count > 1 { "first " } (format::moment(seconds.saturating_mul(1000))) }
+            @if let Some(seconds) = time { ", " @if count > 1 { "first " } (format::moment(WallTime::from_secs(seconds))) }
             ". It had been published to " (super::exchange_link(vhost, text(death, "exchange")))
             " with the key " (super::routing_key(death["routing-keys"][0].as_str().unwrap_or_default())) "."
         }

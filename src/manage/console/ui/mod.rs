@@ -15,8 +15,8 @@ use maud::{Markup, Render, html};
 use serde_json::Value as Json;
 
 use super::url::Url;
-use crate::manage::admin::TargetKind;
 use crate::manage::admin::input::Object;
+use crate::resource::ResourceKind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
@@ -111,8 +111,8 @@ pub fn exchange_link(vhost: &str, name: &str) -> Markup {
     link(&Url::hosted("/exchange", vhost, name), exchange_label(name))
 }
 
-pub fn target_link(vhost: &str, kind: TargetKind, name: &str) -> Markup {
-    if kind == TargetKind::Queue { queue_link(vhost, name) } else { exchange_link(vhost, name) }
+pub fn target_link(vhost: &str, kind: ResourceKind, name: &str) -> Markup {
+    if kind == ResourceKind::Queue { queue_link(vhost, name) } else { exchange_link(vhost, name) }
 }
 
 /// Where the topology shows the way of a message.

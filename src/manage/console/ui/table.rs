@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::{format, forms};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
+use crate::time::WallTime;
 
 const PAGE_SIZE: usize = 50;
 /// For a list that shares its page with others.
@@ -107,8 +108,8 @@ impl<'a, T: 'a> Table<'a, T> {
         self.number(title, rate, |rate| html! { (format::bytes(rate as u64)) "/s" })
     }
 
-    pub fn moment(self, title: &'static str, time: fn(&T) -> u64) -> Self {
-        self.number(title, move |row| time(row) as f64, |time| format::moment(time as u64))
+    pub fn moment(self, title: &'static str, time: fn(&T) -> WallTime) -> Self {
+        self.number(title, move |row| time(row).get() as f64, |time| format::moment(WallTime::new(time as u64)))
     }
 
     pub fn actions(self, cell: impl Fn(&T) -> Markup + 'a) -> Self {

@@ -5,11 +5,11 @@ use std::path::Path;
 use bytesize::ByteSize;
 use serde_json::json;
 
+use crate::broker::OwnerNames;
 use crate::manage::ctl::failure::{Exit, Failure, Result};
 use crate::manage::ctl::report::{Progress, Report};
 use crate::manage::ctl::session::Session;
 use crate::store::BackupWriter;
-use crate::vhost::Names;
 
 pub fn run(session: &Session, directory: &Path) -> Result<Report> {
     let shown = directory.display();
@@ -29,7 +29,7 @@ pub fn run(session: &Session, directory: &Path) -> Result<Report> {
     })?;
 
     session.announce("Verifying the copy ...");
-    let mut names = Names::default();
+    let mut names = OwnerNames::default();
     let findings = writer.finish(&mut |space, record| names.learn(space, record)).map_err(failed)?;
     if !findings.problems.is_empty() {
         let problems: String = findings.problems.iter().map(|problem| names.explain(problem) + "\n").collect();

@@ -10,10 +10,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Scope, Two, exchange, scope};
-use crate::manage::admin::{Admin, BindingSpec, End, Error, Result, TargetKind};
+use crate::manage::admin::{Admin, BindingSpec, End, Error, Result};
 use crate::manage::http::Routes;
 use crate::manage::http::request::{Body, Query};
 use crate::manage::http::response::{Show, done};
+use crate::resource::ResourceKind;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -44,8 +45,8 @@ impl Between {
 
     fn destination(&self) -> Result<End<'_>> {
         match self.kind.as_str() {
-            "q" => Ok((TargetKind::Queue, &self.destination)),
-            "e" => Ok((TargetKind::Exchange, exchange(&self.destination))),
+            "q" => Ok((ResourceKind::Queue, &self.destination)),
+            "e" => Ok((ResourceKind::Exchange, exchange(&self.destination))),
             _ => Err(Error::NotFound),
         }
     }
@@ -108,7 +109,7 @@ fn bindings() -> Routes {
         .route(
             "/queues/{vhost}/{queue}/bindings",
             get(async |admin: Admin, show: Show, Path((vhost, name)): Two| {
-                show.list(move || admin.bindings_between(&vhost, None, Some((TargetKind::Queue, &name)))).await
+                show.list(move || admin.bindings_between(&vhost, None, Some((ResourceKind::Queue, &name)))).await
             }),
         )
         .route(
@@ -120,7 +121,7 @@ fn bindings() -> Routes {
         .route(
             "/exchanges/{vhost}/{exchange}/bindings/destination",
             get(async |admin: Admin, show: Show, Path((vhost, name)): Two| {
-                show.list(move || admin.bindings_between(&vhost, None, Some((TargetKind::Exchange, exchange(&name)))))
+                show.list(move || admin.bindings_between(&vhost, None, Some((ResourceKind::Exchange, exchange(&name)))))
                     .await
             }),
         )

@@ -1,9 +1,8 @@
 //! A message whose body comes in several frames, while it is unfinished.
 
 use super::ConnectionContext;
-use crate::protocol::amqp091::codec::ReplyCode;
+use crate::protocol::amqp091::codec::{ReplyCode, Result};
 use crate::store::Extent;
-use crate::vhost::Result;
 
 #[derive(Debug)]
 pub enum Stored {

@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 
 use super::{Channel, ConnectionContext};
 use crate::broker::Gauge;
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::protocol::amqp091::codec::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk, Method};
+use crate::protocol::amqp091::codec::{ProtocolError, Result};
+use crate::services::Count;
 use crate::store::Ticket;
-use crate::vhost::{Count, Publication, Result};
+use crate::vhost::Publication;
 
 #[derive(Clone, Copy, Debug)]
 struct Run {
@@ -36,7 +37,7 @@ impl Confirms {
     pub fn note(&mut self, batch: &[Publication], ticket: Ticket) {
         for publication in batch {
             self.published += 1;
-            let ticket = if publication.durable { ticket } else { 0 };
+            let ticket = if publication.durable { ticket } else { Ticket::NONE };
             match self.waiting.back_mut() {
                 Some(run) if run.refused == publication.refused && run.ticket >= ticket => run.last = self.published,
                 _ => self.waiting.push_back(Run { last: self.published, ticket, refused: publication.refused }),
@@ -52,7 +53,7 @@ impl Channel {
         }
         self.confirms.get_or_insert_default();
         self.set_gauge(Gauge::Confirming, 1);
-        self.reply(select.no_wait, 0, Method::ConfirmSelectOk(ConfirmSelectOk {}), context);
+        self.reply(select.no_wait, Ticket::NONE, Method::ConfirmSelectOk(ConfirmSelectOk {}), context);
         Ok(())
     }
 

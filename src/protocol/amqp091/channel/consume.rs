@@ -6,18 +6,23 @@ use super::deliver::Source;
 use super::{Channel, ConnectionContext, Parked, text};
 use crate::broker::Gauge;
 use crate::broker::access::Permission;
-use crate::message::{Millis, Table};
+use crate::message::Table;
 use crate::protocol::amqp091::codec::method::*;
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
-use crate::queue::{Address, Got, Subscription};
-use crate::vhost::{Count, HostedQueue, REPLY_TO, Result, unique_name};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode, Result};
+use crate::queue::{ConsumerAddress, Got, Subscription};
+use crate::resource::ResourceKind;
+use crate::services::Count;
+use crate::store::Ticket;
+use crate::time::Millis;
+use crate::vhost::{HostedQueue, REPLY_TO, unique_name};
 
 /// A `basic.get` waits while the client has this many bytes unread.
 const MAX_UNREAD_GETS: usize = 1 << 20;
 
 /// How long a delivery may wait for its ack: as the consumer says, or else its queue, or else the broker.
 fn ack_timeout(arguments: Table<'_>, queue: &HostedQueue, context: &ConnectionContext) -> Millis {
-    let own = arguments.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
+    let own =
+        arguments.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok()).map(Millis::new);
     own.or_else(|| queue.inspect(|queue| queue.settings().consumer_timeout))
         .unwrap_or_else(|| context.broker.current_config().consumer_timeout)
 }
@@ -55,7 +60,7 @@ impl Channel {
             return Err(ReplyCode::NotAllowed.because(format!("attempt to reuse consumer tag '{tag}'")));
         }
         let (address, mailbox) = (
-            Address { channel: self.number, source: receiver.sources.vacant_key() as u32 },
+            ConsumerAddress { channel: self.number, source: receiver.sources.vacant_key() as u32 },
             context.client.mailbox.clone(),
         );
         let mut source = Source {
@@ -63,11 +68,11 @@ impl Channel {
             tag: Some(tag.clone()),
             key: None,
             no_ack: consume.no_ack,
-            timeout: 0,
+            timeout: Millis::ZERO,
             outstanding: 0,
         };
         if &*name != REPLY_TO {
-            context.authorizer.check(Permission::Read, "queue", &name)?;
+            context.authorizer.check(Permission::Read, ResourceKind::Queue, &name)?;
             let queue = context.vhost.queue_for(&name, Some(context.client.id))?;
             let subscription = Subscription {
                 mailbox,
@@ -95,7 +100,7 @@ impl Channel {
         self.stats.set(Gauge::Consumers, receiver.by_tag.len() as u64);
         self.reply(
             consume.no_wait,
-            0,
+            Ticket::NONE,
             Method::BasicConsumeOk(BasicConsumeOk { consumer_tag: tag.as_bytes() }),
             context,
         );
@@ -111,7 +116,7 @@ impl Channel {
         }
         self.reply(
             cancel.no_wait,
-            0,
+            Ticket::NONE,
             Method::BasicCancelOk(BasicCancelOk { consumer_tag: cancel.consumer_tag }),
             context,
         );
@@ -124,7 +129,7 @@ impl Channel {
         let source = &receiver.sources[index as usize];
         if let Some((queue, key)) = source.queue.as_ref().zip(source.key) {
             context.vhost.change().with(queue, |queue, turn| queue.unsubscribe(key, turn));
-            context.vhost.delete_if_deserted(queue);
+            context.vhost.auto_delete_if_unused(queue);
         } else if let Some(address) = receiver.reply_address.take() {
             context.vhost.close_reply_address(&address);
         }
@@ -132,7 +137,7 @@ impl Channel {
 
     pub(super) fn get(&mut self, get: BasicGet<'_>, context: &mut ConnectionContext) -> Result<()> {
         let name = self.queue_name(text(get.queue)?)?;
-        context.authorizer.check(Permission::Read, "queue", &name)?;
+        context.authorizer.check(Permission::Read, ResourceKind::Queue, &name)?;
         self.get_from(context.vhost.queue_for(&name, Some(context.client.id))?, get.no_ack, context)
     }
 

@@ -7,10 +7,10 @@ use super::intake::Intake;
 use super::{FlowControl, Outbox};
 use crate::auth::Authorizer;
 use crate::broker::{Broker, Client};
-use crate::message::Millis;
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
-use crate::vhost::{Conditions, HostedQueue, Vhost};
+use crate::time::{Deadline, Timestamp};
+use crate::vhost::{DeleteConditions, HostedQueue, Vhost};
 
 pub struct ConnectionContext {
     pub broker: Arc<Broker>,
@@ -29,7 +29,7 @@ pub struct ConnectionContext {
     pub intake: Intake,
     pub flow: FlowControl,
     /// When a delivery may next have waited too long for its ack.
-    pub ack_deadline: Option<Millis>,
+    pub ack_deadline: Deadline,
     pub ack_deadline_moved: bool,
     pub(super) unacked: usize,
     /// With this many unacknowledged deliveries it gets no more, whatever its prefetch.
@@ -56,17 +56,17 @@ impl ConnectionContext {
             assembling_bytes: 0,
             uncommitted_bytes: 0,
 
-            ack_deadline: None,
+            ack_deadline: Deadline::NEVER,
             ack_deadline_moved: false,
             unacked: 0,
             exclusive_queues: Vec::new(),
-            awaited: 0,
+            awaited: Ticket::NONE,
         }
     }
 
     /// The broker's time.
     #[inline]
-    pub fn now(&self) -> Millis {
+    pub fn now(&self) -> Timestamp {
         self.broker.services.clock.now()
     }
 
@@ -87,9 +87,10 @@ impl ConnectionContext {
     }
 
     #[inline]
-    pub(super) fn expect_ack_by(&mut self, deadline: Millis) {
-        if self.ack_deadline.is_none_or(|earliest| deadline < earliest) {
-            (self.ack_deadline, self.ack_deadline_moved) = (Some(deadline), true);
+    pub(super) fn expect_ack_by(&mut self, deadline: Deadline) {
+        if deadline < self.ack_deadline {
+            self.ack_deadline = deadline;
+            self.ack_deadline_moved = true;
         }
     }
 
@@ -113,7 +114,7 @@ impl ConnectionContext {
 
     pub fn delete_exclusive_queues(&mut self) {
         for queue in std::mem::take(&mut self.exclusive_queues) {
-            self.vhost.delete_queue(&queue, Conditions::default()).ok();
+            self.vhost.delete_queue(&queue, DeleteConditions::default()).ok();
         }
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{Channel, ConnectionContext, text};
 use crate::broker::access::Permission;
 use crate::message::Table;
-use crate::protocol::amqp091::codec::ReplyCode;
 use crate::protocol::amqp091::codec::method::*;
+use crate::protocol::amqp091::codec::{ReplyCode, Result};
+use crate::resource::ResourceKind;
 use crate::store::Ticket;
 use crate::vhost::{
-    Binding, Conditions, Endpoint, ExchangeDeclaration, QueueDeclaration, Result, check_not_default, unique_name,
+    Binding, DeleteConditions, Endpoint, ExchangeDeclaration, QueueDeclaration, check_not_default, unique_name,
 };
 
 /// The name of something to declare, bind or delete. As in RabbitMQ, line ends in it are dropped.
@@ -24,7 +25,7 @@ pub(super) fn count(count: u64) -> u32 {
 
 /// The ticket that a reply waits for, when it is about something that may be durable.
 fn ticket(durable: bool, context: &ConnectionContext) -> Ticket {
-    if durable { context.vhost.definitions_ticket() } else { 0 }
+    if durable { context.vhost.definitions_ticket() } else { Ticket::NONE }
 }
 
 fn binding(source: &[u8], destination: Endpoint, key: &[u8], arguments: Table<'_>) -> Result<Binding> {
@@ -48,7 +49,7 @@ fn change_binding(binding: &Binding, add: bool, context: &ConnectionContext) -> 
             .exchange(&binding.source)
             .and_then(|_| context.vhost.queue_for(name, Some(context.client.id)))
         {
-            Err(error) if add || error.code != ReplyCode::NotFound => return Err(error),
+            Err(error) if add || !error.is_not_found() => return Err(error.into()),
             _ => {}
         }
     }
@@ -96,7 +97,7 @@ impl Channel {
     ) -> Result<()> {
         let name = clean_name(delete.exchange)?;
         check_not_default(&name)?;
-        context.authorizer.check(Permission::Configure, "exchange", &name)?;
+        context.authorizer.check(Permission::Configure, ResourceKind::Exchange, &name)?;
         context.vhost.delete_exchange(&name, delete.if_unused)?;
         self.reply(delete.no_wait, ticket(true, context), Method::ExchangeDeleteOk(ExchangeDeleteOk {}), context);
         Ok(())
@@ -130,7 +131,7 @@ impl Channel {
         let (mut name, vhost) = (clean_name(declare.queue)?, context.vhost.clone());
         let (messages, consumers) = match vhost.reply_address_exists(&name) {
             Some(true) => (0, 1),
-            Some(false) => return Err(vhost.not_found("queue", &name)),
+            Some(false) => return Err(vhost.not_found(ResourceKind::Queue, &name).into()),
             None => {
                 let queue = if passive {
                     vhost.queue_for(&name, Some(context.client.id))?
@@ -190,7 +191,7 @@ impl Channel {
 
     pub(super) fn purge_queue(&mut self, purge: QueuePurge<'_>, context: &mut ConnectionContext) -> Result<()> {
         let name = self.queue_name(text(purge.queue)?)?;
-        context.authorizer.check(Permission::Read, "queue", &name)?;
+        context.authorizer.check(Permission::Read, ResourceKind::Queue, &name)?;
         let queue = context.vhost.queue_for(&name, Some(context.client.id))?;
         let (purged, ticket) = context.vhost.purge(&queue)?;
         let message_count = count(purged);
@@ -200,12 +201,12 @@ impl Channel {
 
     pub(super) fn delete_queue(&mut self, delete: QueueDelete<'_>, context: &mut ConnectionContext) -> Result<()> {
         let name = self.queue_name(&clean_name(delete.queue)?)?;
-        context.authorizer.check(Permission::Configure, "queue", &name)?;
-        let conditions = Conditions { if_unused: delete.if_unused, if_empty: delete.if_empty, expired: false };
+        context.authorizer.check(Permission::Configure, ResourceKind::Queue, &name)?;
+        let conditions = DeleteConditions { if_unused: delete.if_unused, if_empty: delete.if_empty, expired: false };
         let messages = match context.vhost.queue_for(&name, Some(context.client.id)) {
             Ok(queue) => context.vhost.delete_queue(&queue, conditions)?,
-            Err(error) if error.code == ReplyCode::NotFound => 0,
-            Err(error) => return Err(error),
+            Err(error) if error.is_not_found() => 0,
+            Err(error) => return Err(error.into()),
         };
         self.reply(
             delete.no_wait,

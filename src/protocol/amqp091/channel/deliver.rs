@@ -8,12 +8,13 @@ use slab::Slab;
 use super::{Channel, ConnectionContext, Fault, Parked};
 use crate::broker::{ChannelStats, Gauge};
 use crate::collections::SeqMap;
-use crate::message::Millis;
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::protocol::amqp091::codec::method::{BasicCancel, BasicDeliver};
-use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, Outcome, Window};
+use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
+use crate::services::Count;
 use crate::sys::hash::HashMap;
-use crate::vhost::{Count, HostedQueue};
+use crate::time::{Deadline, Millis, Timestamp};
+use crate::vhost::HostedQueue;
 
 /// A delivery that is still unacknowledged this many deliveries later gets an allocation of its own.
 const STRAGGLER_AGE: u64 = 4096;
@@ -33,7 +34,7 @@ pub struct Source {
 pub struct Unacked {
     pub source: u32,
     /// When it has waited too long for its ack.
-    deadline: Millis,
+    deadline: Deadline,
     pub lease: Lease,
 }
 
@@ -43,12 +44,12 @@ pub struct Receiver {
     pub sources: Slab<Source>,
     pub by_tag: HashMap<Arc<str>, u32>,
     pub last_tag: u64,
-    pub unacked: SeqMap<Unacked>,
+    pub unacked: SeqMap<u64, Unacked>,
     /// Settled by the client, and not yet handed back to their queues.
-    pub settling: VecDeque<(Unacked, Outcome)>,
+    pub settling: VecDeque<(Unacked, Settlement)>,
     /// For the consumers to come; 0 for no limit.
     pub prefetch: u16,
-    pub window: Arc<Window>,
+    pub window: Arc<PrefetchWindow>,
     /// The sources that wait to be resumed, in turn, and perhaps some that have ended.
     pub stalled: VecDeque<u32>,
     pub reply_address: Option<String>,
@@ -57,9 +58,9 @@ pub struct Receiver {
 impl Receiver {
     /// Keeps a lease that has just been written out under `last_tag`.
     #[inline]
-    pub fn track(&mut self, index: u32, mut lease: Lease, now: Millis, context: &mut ConnectionContext) {
+    pub fn track(&mut self, index: u32, mut lease: Lease, now: Timestamp, context: &mut ConnectionContext) {
         let source = &mut self.sources[index as usize];
-        let deadline = now.saturating_add(source.timeout);
+        let deadline = now + source.timeout;
         source.outstanding += 1;
         context.unacked += 1;
         context.expect_ack_by(deadline);
@@ -109,7 +110,7 @@ impl Channel {
     pub fn deliver(
         &mut self,
         deliveries: impl Iterator<Item = Delivery>,
-        now: Millis,
+        now: Timestamp,
         context: &mut ConnectionContext,
     ) {
         let Some(receiver) = self.receiver.as_deref_mut() else { return };
@@ -187,7 +188,7 @@ impl Channel {
     }
 
     /// Closes the channel if a delivery has waited too long for its ack.
-    pub fn check_ack_deadlines(&mut self, now: Millis, context: &mut ConnectionContext) -> Result<(), Fault> {
+    pub fn check_ack_deadlines(&mut self, now: Timestamp, context: &mut ConnectionContext) -> Result<(), Fault> {
         let Some(receiver) = &self.receiver else { return Ok(()) };
         let Some((_, earliest)) = receiver.unacked.iter().min_by_key(|(_, unacked)| unacked.deadline) else {
             return Ok(());

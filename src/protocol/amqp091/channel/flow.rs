@@ -24,7 +24,7 @@ const ALARM_PAUSE: Duration = Duration::from_millis(100);
 
 /// How the broker stands at the start of a round.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Load {
+pub struct BrokerLoad {
     /// The last ticket that has passed.
     pub committed: Ticket,
     pub congested: bool,
@@ -59,7 +59,7 @@ impl FlowControl {
     pub fn new(now: Instant) -> Self {
         Self {
             uncommitted_bytes: 0,
-            ticket: 0,
+            ticket: Ticket::NONE,
             since_feeding: None,
             has_fed: false,
             outruns_consumers: false,
@@ -79,7 +79,7 @@ impl FlowControl {
     }
 
     /// Returns whether an alarm had blocked it and has now ended.
-    pub fn begin_round(&mut self, now: Instant, load: Load) -> bool {
+    pub fn begin_round(&mut self, now: Instant, load: BrokerLoad) -> bool {
         self.round_began = now;
         self.has_had_its_share = false;
         self.paused_until.take_if(|until| *until <= now);
@@ -179,12 +179,14 @@ impl FlowControl {
 mod tests {
     use super::*;
 
-    const CALM: Load = Load { committed: 0, congested: false, overloaded: false, alarmed: false };
-    const CONGESTED: Load = Load { congested: true, ..CALM };
-    const FAILING: Load = Load { alarmed: true, ..CONGESTED };
+    const CALM: BrokerLoad =
+        BrokerLoad { committed: Ticket::NONE, congested: false, overloaded: false, alarmed: false };
+    const CONGESTED: BrokerLoad = BrokerLoad { congested: true, ..CALM };
+    const FAILING: BrokerLoad = BrokerLoad { alarmed: true, ..CONGESTED };
     const FEEDS: Finished =
-        Finished { ticket: 1, journaled_bytes: LIGHT_BYTES + 1, spills: false, outruns_consumers: false };
-    const OUTRUNS: Finished = Finished { ticket: 0, journaled_bytes: 0, spills: false, outruns_consumers: true };
+        Finished { ticket: Ticket::new(1), journaled_bytes: LIGHT_BYTES + 1, spills: false, outruns_consumers: false };
+    const OUTRUNS: Finished =
+        Finished { ticket: Ticket::NONE, journaled_bytes: 0, spills: false, outruns_consumers: true };
 
     /// Its time is ahead of the real one, which therefore never uses up a share.
     fn start() -> (FlowControl, Instant) {
@@ -192,7 +194,7 @@ mod tests {
         (FlowControl::new(now), now)
     }
 
-    fn reads(flow: &mut FlowControl, now: Instant, load: Load) -> bool {
+    fn reads(flow: &mut FlowControl, now: Instant, load: BrokerLoad) -> bool {
         flow.begin_round(now, load);
         flow.wants_input()
     }
@@ -212,15 +214,21 @@ mod tests {
     #[test]
     fn a_publisher_that_adds_little_to_each_commit_does_not_wait_for_the_backlog_of_others() {
         let (mut flow, now) = start();
-        for ticket in 1..100 {
+        for ticket in (1..100).map(Ticket::new) {
             flow.note(Finished { ticket, journaled_bytes: LIGHT_BYTES, ..FEEDS });
-            assert!(reads(&mut flow, now, Load { committed: ticket, ..CONGESTED }));
+            assert!(reads(&mut flow, now, BrokerLoad { committed: ticket, ..CONGESTED }));
         }
-        flow.note(Finished { ticket: 100, journaled_bytes: 1, ..FEEDS });
-        assert!(!reads(&mut flow, now, Load { committed: 100, overloaded: true, ..CONGESTED }), "many such add up");
-        assert!(reads(&mut flow, now, Load { committed: 99, ..CONGESTED }));
-        flow.note(Finished { ticket: 100, journaled_bytes: LIGHT_BYTES, ..FEEDS });
-        assert!(!reads(&mut flow, now, Load { committed: 99, ..CONGESTED }), "nor may it get ahead of its commits");
+        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: 1, ..FEEDS });
+        assert!(
+            !reads(&mut flow, now, BrokerLoad { committed: Ticket::new(100), overloaded: true, ..CONGESTED }),
+            "many such add up"
+        );
+        assert!(reads(&mut flow, now, BrokerLoad { committed: Ticket::new(99), ..CONGESTED }));
+        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: LIGHT_BYTES, ..FEEDS });
+        assert!(
+            !reads(&mut flow, now, BrokerLoad { committed: Ticket::new(99), ..CONGESTED }),
+            "nor may it get ahead of its commits"
+        );
     }
 
     #[test]

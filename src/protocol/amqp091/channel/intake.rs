@@ -7,11 +7,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode, Result};
+use crate::services::Services;
 use crate::store::{Extent, Spool};
 use crate::sys::blocking::in_place;
 use crate::sys::clock::Instant;
-use crate::vhost::{Result, Services};
 
 /// This much of each connection is not counted, so that ordinary messages never depend on what other clients do.
 const OWN_ROOM: usize = 256 << 10;
@@ -100,7 +100,7 @@ impl Intake {
     pub fn check_stall(&mut self, now: Instant) -> Result<()> {
         let Some((_, check_at)) = self.spool.as_mut().filter(|(_, check_at)| *check_at <= now) else { return Ok(()) };
         *check_at = now + STALL_CHECK;
-        if self.services.store.disk().pressure.is_alarmed() {
+        if self.services.store.has_disk_alarm() {
             return Err(ReplyCode::ResourceError
                 .because("an unfinished message or transaction holds disk space that is needed"));
         }

@@ -25,20 +25,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use context::ConnectionContext;
-pub use flow::{FlowControl, Load};
+pub use flow::{BrokerLoad, FlowControl};
 pub use outbox::Outbox;
 
-use super::codec::frame::{Frame, Kind};
+use super::codec::frame::{Frame, FrameKind};
 use super::codec::method::{self, *};
-use super::codec::{ProtocolError, ReplyCode};
+use super::codec::{ProtocolError, ReplyCode, Result};
 use crate::broker::access::Permission;
 use crate::broker::{ChannelStats, Gauge};
 use crate::log::clip;
-use crate::queue::Outcome;
-use crate::queue::retry::Cause;
+use crate::queue::Settlement;
+use crate::queue::retry::RequeueCause;
+use crate::resource::ResourceKind;
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
-use crate::vhost::{HostedQueue, Result};
+use crate::vhost::HostedQueue;
 use crate::wire::Malformed;
 
 /// How long the refusal of a method that has no reply is held back. Programs written for RabbitMQ
@@ -60,14 +61,12 @@ impl From<ProtocolError> for Fault {
 
 /// Blames `method` for an error, unless it is about the frame's text rather than the method.
 fn during(method: (u16, u16)) -> impl Fn(ProtocolError) -> Fault {
-    move |error| Fault { method: if error.text == MALFORMED_TEXT { (0, 0) } else { method }, error }
+    move |error| Fault { method: if error.names_method { method } else { (0, 0) }, error }
 }
-
-const MALFORMED_TEXT: &str = "Malformed UTF-8 in shortstr";
 
 #[inline]
 fn text(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| ReplyCode::FrameError.because(MALFORMED_TEXT))
+    str::from_utf8(bytes).map_err(|_| ProtocolError::malformed_text())
 }
 
 /// Decodes a method frame.
@@ -175,7 +174,7 @@ impl Channel {
             return Ok(());
         }
         let result = match (self.state, frame.kind) {
-            (State::Open, Kind::Method) => self.handle_method(frame, context),
+            (State::Open, FrameKind::Method) => self.handle_method(frame, context),
             (State::Open, _) => self.handle_content(frame, context),
             _ => self.handle_while_closing(frame, context),
         };
@@ -248,8 +247,9 @@ impl Channel {
             Some(Parked::Reply(ticket, reply)) => self.reply_with(ticket, reply, context),
             Some(Parked::Get { queue, no_ack }) => {
                 context.authorizer.refresh(&context.broker);
-                let permitted = context.authorizer.check(Permission::Read, "queue", &queue.name);
+                let permitted = context.authorizer.check(Permission::Read, ResourceKind::Queue, &queue.name);
                 permitted
+                    .map_err(ProtocolError::from)
                     .and_then(|()| self.get_from(queue, no_ack, context))
                     .or_else(|error| self.fail(during(BasicGet::ID)(error), context))?;
             }
@@ -309,9 +309,9 @@ impl Channel {
 
     fn handle_while_closing(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
         match (frame.kind, method::id_of(frame.payload)) {
-            (Kind::Method, ChannelCloseOk::ID) => self.state = State::Closed,
+            (FrameKind::Method, ChannelCloseOk::ID) => self.state = State::Closed,
             // The two closes crossed: the client's close-ok is still to come.
-            (Kind::Method, ChannelClose::ID) => ChannelCloseOk {}.write(self.number, context.out.buffer()),
+            (FrameKind::Method, ChannelClose::ID) => ChannelCloseOk {}.write(self.number, context.out.buffer()),
             _ => {}
         }
         Ok(())
@@ -329,7 +329,7 @@ impl Channel {
             }
             BasicPublish::ID => BasicPublish::parse(payload).map(|publish| self.begin_publish(publish, context)),
             BasicAck::ID => {
-                BasicAck::parse(payload).map(|ack| self.settle(ack.delivery_tag, ack.multiple, Outcome::Ack))
+                BasicAck::parse(payload).map(|ack| self.settle(ack.delivery_tag, ack.multiple, Settlement::Ack))
             }
             _ => return self.handle_rare_method(frame, context),
         };
@@ -348,13 +348,13 @@ impl Channel {
     #[inline(never)]
     fn handle_rare_method(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
         let payload = frame.payload;
-        let outcome = |requeue, cause| if requeue { Outcome::Requeue(cause) } else { Outcome::Reject };
+        let outcome = |requeue, cause| if requeue { Settlement::Requeue(cause) } else { Settlement::Reject };
         let result = match parse_method(payload)? {
             Method::BasicNack(nack) => {
-                self.settle(nack.delivery_tag, nack.multiple, outcome(nack.requeue, Cause::Returned))
+                self.settle(nack.delivery_tag, nack.multiple, outcome(nack.requeue, RequeueCause::Returned))
             }
             Method::BasicReject(reject) => {
-                self.settle(reject.delivery_tag, false, outcome(reject.requeue, Cause::Failed))
+                self.settle(reject.delivery_tag, false, outcome(reject.requeue, RequeueCause::Failed))
             }
             method if self.apply_batch(context)? => {
                 let result = self.call(method, context);

@@ -7,7 +7,7 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes};
 
 use crate::message::{Message, Properties};
-use crate::protocol::amqp091::codec::frame::{self, Kind};
+use crate::protocol::amqp091::codec::frame::{self, FrameKind};
 
 /// The bytes of a content header frame apart from its properties.
 const HEADER_OVERHEAD: usize = frame::OVERHEAD + 12;
@@ -54,7 +54,7 @@ impl Outbox {
         }
         frame::write_header(&mut self.buffer, channel, properties, body.len());
         for piece in body.chunks(frame_max - frame::OVERHEAD) {
-            frame::write_head(&mut self.buffer, Kind::Body, channel, piece.len());
+            frame::write_head(&mut self.buffer, FrameKind::Body, channel, piece.len());
             self.seal();
             self.push(message.bytes().slice_ref(piece));
             self.buffer.push(frame::END);

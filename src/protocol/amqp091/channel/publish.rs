@@ -4,11 +4,13 @@ use super::assembly::{Partial, Stored};
 use super::{Channel, ConnectionContext, Fault, Parked, during, text};
 use crate::broker::access::Permission;
 use crate::message::{Message, Properties, Property};
-use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, Frame, Kind};
+use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, Frame, FrameKind};
 use crate::protocol::amqp091::codec::method::{BasicPublish, BasicReturn};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode, Result};
+use crate::resource::ResourceKind;
+use crate::services::Count;
 use crate::store::Extent;
-use crate::vhost::{Count, Publication, REPLY_TO, Result};
+use crate::vhost::{Publication, REPLY_TO};
 
 /// A message whose head is larger than this counts as unfinished from its header on.
 const LARGE_HEAD: usize = 4096;
@@ -117,7 +119,7 @@ impl Channel {
         if publisher.batch.is_empty() {
             context.authorizer.refresh(&context.broker);
             if publisher.permitted_in != Some(context.authorizer.generation()) {
-                context.authorizer.check(Permission::Write, "exchange", &publisher.exchange)?;
+                context.authorizer.check(Permission::Write, ResourceKind::Exchange, &publisher.exchange)?;
                 publisher.permitted_in = Some(context.authorizer.generation());
             }
         }
@@ -131,8 +133,8 @@ impl Channel {
     #[inline]
     pub(super) fn handle_content(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
         let result = match (self.publisher.expecting, frame.kind) {
-            (Expecting::Header, Kind::Header) => self.take_header(frame.payload, context),
-            (Expecting::Body { remaining }, Kind::Body) => self.take_body(frame.payload, remaining, context),
+            (Expecting::Header, FrameKind::Header) => self.take_header(frame.payload, context),
+            (Expecting::Body { remaining }, FrameKind::Body) => self.take_body(frame.payload, remaining, context),
             _ => return Err(self.publisher.out_of_order()),
         };
         result.map_err(during(BasicPublish::ID))
@@ -197,7 +199,7 @@ impl Channel {
         publisher.expecting = Expecting::Method;
         if let Some(transaction) = &mut self.transaction {
             transaction.add_spooled(extent, publisher.mandatory, &self.stats, context)?;
-            return context.vhost.check_publishable(&publisher.exchange);
+            return Ok(context.vhost.check_publishable(&publisher.exchange)?);
         }
         publisher.spooled = Some(Box::new((extent, publisher.mandatory)));
         self.leave_unfinished(Parked::Batch(None), context);

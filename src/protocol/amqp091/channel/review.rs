@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::deliver::Unacked;
 use super::{Channel, ConnectionContext, Fault};
 use crate::broker::access::Permission;
+use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::{Notice, Queue};
+use crate::resource::ResourceKind;
 use crate::sys::hash::HashMap;
 use crate::vhost::HostedQueue;
 
@@ -27,7 +29,7 @@ impl Channel {
         let mut forbidden = Vec::new();
         for (index, source) in receiver.sources.iter().filter(|(_, source)| source.tag.is_some()) {
             let Some(queue) = &source.queue else { continue };
-            let check = || context.authorizer.check(Permission::Read, "queue", &queue.name);
+            let check = || context.authorizer.check(Permission::Read, ResourceKind::Queue, &queue.name);
             if verdicts.entry(queue.id).or_insert_with(check).is_err() {
                 forbidden.push(index as u32);
             }
@@ -38,7 +40,7 @@ impl Channel {
         }
         self.catch_up(context);
         if !context.client.negotiated.has_capability("consumer_cancel_notify") {
-            return self.fail(refusal.into(), context);
+            return self.fail(ProtocolError::from(refusal).into(), context);
         }
         forbidden.into_iter().for_each(|index| self.notice(index, Notice::Cancelled, context));
         Ok(())

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use super::deliver::{Receiver, Source, Unacked};
 use super::{Channel, ConnectionContext};
 use crate::broker::{ChannelStats, Gauge};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
-use crate::queue::retry::Cause;
-use crate::queue::{ConsumerKey, DropCause, Lease, Outcome, Queue, Turn};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode, Result};
+use crate::queue::retry::RequeueCause;
+use crate::queue::{ConsumerKey, DropCause, Lease, Queue, Settlement, Turn};
+use crate::services::Count;
+use crate::store::{OwnerId, Ticket};
 use crate::sys::blocking::in_place_if;
-use crate::vhost::{Change, Count, Finished, HostedQueue, Result, Vhost};
+use crate::vhost::{Change, Finished, HostedQueue, Vhost};
 
 /// How many deliveries one change settles, or how many consumers it cancels.
 const SLICE: usize = 2048;
@@ -21,7 +23,7 @@ impl Receiver {
     /// Hands the settled leases back, visiting a queue once for each run with one source and outcome.
     pub fn apply_settles(
         &mut self,
-        mut settling: Vec<(Unacked, Outcome)>,
+        mut settling: Vec<(Unacked, Settlement)>,
         change: &mut Change<'_>,
         stats: &ChannelStats,
         context: &mut ConnectionContext,
@@ -30,7 +32,7 @@ impl Receiver {
         context.limit_unacked();
         self.window.release(settling.iter().filter(|(unacked, _)| unacked.lease.windowed).count() as u32);
         // Acks commute, so those for many consumers can be brought together.
-        if self.sources.len() > 1 && settling.iter().all(|(_, outcome)| *outcome == Outcome::Ack) {
+        if self.sources.len() > 1 && settling.iter().all(|(_, outcome)| *outcome == Settlement::Ack) {
             settling.sort_by_key(|(unacked, _)| unacked.source);
         }
         let mut rest = settling.into_iter();
@@ -48,7 +50,7 @@ impl Receiver {
             leases.for_each(drop);
             source.outstanding -= count as u32;
             self.free_if_done(index);
-            stats.traffic.count(Count::Acked, if outcome == Outcome::Ack { count as u64 } else { 0 });
+            stats.traffic.count(Count::Acked, if outcome == Settlement::Ack { count as u64 } else { 0 });
         }
         stats.set(Gauge::Unacked, self.unacked.len() as u64);
     }
@@ -56,7 +58,7 @@ impl Receiver {
 
 impl Channel {
     #[inline]
-    pub(super) fn settle(&mut self, tag: u64, multiple: bool, outcome: Outcome) -> Result<()> {
+    pub(super) fn settle(&mut self, tag: u64, multiple: bool, outcome: Settlement) -> Result<()> {
         let unknown = || ProtocolError::precondition(format!("unknown delivery tag {tag}"));
         let everything = multiple && tag == 0;
         let Some(Receiver { unacked, settling, .. }) = self.receiver.as_deref_mut() else {
@@ -91,13 +93,13 @@ impl Channel {
             _ => receiver.settling.drain(..SLICE).collect(),
         };
         // A consumer that makes dead letters or requeues can outrun the store as a publisher can. One that acks cannot.
-        let others = slice.iter().filter(|(_, outcome)| *outcome != Outcome::Ack).count();
+        let others = slice.iter().filter(|(_, outcome)| *outcome != Settlement::Ack).count();
         let vhost = context.vhost.clone();
         let mut change = vhost.change();
         receiver.apply_settles(slice, &mut change, &self.stats, context);
         let finished = change.finish();
         let journaled_bytes =
-            finished.journaled_bytes + if finished.ticket > 0 { others * SETTLEMENT_BYTES } else { 0 };
+            finished.journaled_bytes + if finished.ticket != Ticket::NONE { others * SETTLEMENT_BYTES } else { 0 };
         context.flow.note(if others > 0 {
             Finished { journaled_bytes, outruns_consumers: false, ..finished }
         } else {
@@ -108,7 +110,7 @@ impl Channel {
 
     fn flush_all_settles(&mut self, context: &mut ConnectionContext) {
         while !self.flush_settles(context) {
-            context.broker.store().let_catch_up();
+            context.broker.store().wait_while_congested();
         }
     }
 
@@ -119,7 +121,7 @@ impl Channel {
         }
         if let Some(Receiver { unacked, settling, .. }) = self.receiver.as_deref_mut() {
             let all = std::iter::from_fn(|| unacked.pop_first_if(|_, _| true));
-            settling.extend(all.map(|(_, entry)| (entry, Outcome::Requeue(Cause::Returned))));
+            settling.extend(all.map(|(_, entry)| (entry, Settlement::Requeue(RequeueCause::Returned))));
         }
         let is_long = self.receiver.as_ref().is_some_and(|receiver| receiver.settling.len() > SLICE);
         in_place_if(is_long, || self.flush_all_settles(context));
@@ -172,7 +174,8 @@ impl Channel {
             for (id, release) in by_queue {
                 release.carry_out(&context.vhost, || take_unsent(id));
             }
-            take_unsent(0);
+            // No queue has this number, so this only counts what is left for direct replies.
+            take_unsent(OwnerId::BROKER);
         });
     }
 }
@@ -196,16 +199,18 @@ impl<'a> Release<'a> {
         for keys in self.consumers.chunks(SLICE) {
             turn(&mut |queue, turn| keys.iter().for_each(|key| queue.unsubscribe(*key, turn)));
         }
-        for (leases, outcome) in [(self.sent, Outcome::Requeue(Cause::Failed)), (take_unsent(), Outcome::Restore)] {
+        for (leases, outcome) in
+            [(self.sent, Settlement::Requeue(RequeueCause::Failed)), (take_unsent(), Settlement::Restore)]
+        {
             let mut leases = leases.into_iter();
             for number in 0..leases.len().div_ceil(SLICE) {
                 if number > 0 {
-                    vhost.services.store.let_catch_up();
+                    vhost.services.store.wait_while_congested();
                 }
                 turn(&mut |queue, turn| queue.settle(None, leases.by_ref().take(SLICE), outcome, turn));
             }
         }
         turn(&mut |queue, _| queue.end_release());
-        vhost.delete_if_deserted(self.queue);
+        vhost.auto_delete_if_unused(self.queue);
     }
 }

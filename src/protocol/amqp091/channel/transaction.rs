@@ -7,12 +7,12 @@ use super::{Channel, ConnectionContext, Parked};
 use crate::broker::{ChannelStats, Gauge};
 use crate::budget;
 use crate::message::Message;
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::protocol::amqp091::codec::method::{Method, TxCommitOk};
-use crate::queue::Outcome;
+use crate::protocol::amqp091::codec::{ProtocolError, Result};
+use crate::queue::Settlement;
 use crate::store::Extent;
 use crate::sys::blocking::in_place_if;
-use crate::vhost::{Publication, Result};
+use crate::vhost::Publication;
 
 /// How much a connection's open transactions may hold. The last message may pass it, so that any one fits.
 const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
@@ -33,7 +33,7 @@ pub struct Transaction {
     /// How many of the bytes of `publications` the connection's intake counts.
     reserved: usize,
     is_traced: bool,
-    pub settles: Vec<(u64, Unacked, Outcome)>,
+    pub settles: Vec<(u64, Unacked, Settlement)>,
 }
 
 impl Transaction {
@@ -118,7 +118,7 @@ impl Transaction {
 
     /// The steps that its settlements take.
     fn settling_cost(&self, receiver: &Receiver) -> u64 {
-        let are_acks = self.settles.iter().all(|(.., outcome)| *outcome == Outcome::Ack);
+        let are_acks = self.settles.iter().all(|(.., outcome)| *outcome == Settlement::Ack);
         let runs =
             self.settles.chunk_by(|(_, one, outcome), (_, next, other)| (one.source, outcome) == (next.source, other));
         let (mut cost, mut visits) = (0, 0);
@@ -131,8 +131,8 @@ impl Transaction {
                     .is_some_and(|queue| queue.inspect(|queue| queue.settings().retry.is_some()))
             };
             let each = match outcome {
-                Outcome::Ack => budget::COPY,
-                Outcome::Requeue(_) if retries() => budget::SHELVING,
+                Settlement::Ack => budget::COPY,
+                Settlement::Requeue(_) if retries() => budget::SHELVING,
                 _ => 4 * budget::COPY,
             };
             cost += each * run.len() as u64;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use crate::wire::Malformed;
 
+pub type Result<T, E = ProtocolError> = std::result::Result<T, E>;
+
 /// The reply codes of AMQP 0-9-1 that close a channel or a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
@@ -49,7 +51,7 @@ impl ReplyCode {
 
     /// An error with this code. `text` names the thing at fault.
     pub fn because(self, text: impl Into<String>) -> ProtocolError {
-        ProtocolError { code: self, text: text.into() }
+        ProtocolError { code: self, text: text.into(), names_method: true }
     }
 }
 
@@ -58,12 +60,20 @@ impl ReplyCode {
 pub struct ProtocolError {
     pub code: ReplyCode,
     pub text: String,
+    /// Whether the close frame names the method that was being handled.
+    pub names_method: bool,
 }
 
 impl ProtocolError {
     /// A 406, the code for a value that the broker does not accept.
     pub fn precondition(text: impl Into<String>) -> Self {
         ReplyCode::PreconditionFailed.because(text)
+    }
+
+    /// A short string that is not UTF-8. RabbitMQ blames the frame for that, and not its method.
+    #[cold]
+    pub fn malformed_text() -> Self {
+        Self { names_method: false, ..ReplyCode::FrameError.because("Malformed UTF-8 in shortstr") }
     }
 
     /// The text of the close frame, cut to the 255 bytes that it holds.

@@ -15,7 +15,7 @@ pub const BASIC_CLASS: u16 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Kind {
+pub enum FrameKind {
     Method = 1,
     Header = 2,
     Body = 3,
@@ -24,7 +24,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub channel: u16,
     pub payload: &'a [u8],
 }
@@ -46,10 +46,10 @@ impl<'a> Frame<'a> {
             ));
         }
         let kind = match head[0] {
-            1 => Kind::Method,
-            2 => Kind::Header,
-            3 => Kind::Body,
-            8 => Kind::Heartbeat,
+            1 => FrameKind::Method,
+            2 => FrameKind::Header,
+            3 => FrameKind::Body,
+            8 => FrameKind::Heartbeat,
             other => return Err(bad_frame(other, format_args!("unknown_frame"))),
         };
         match rest.get(size) {
@@ -97,14 +97,14 @@ impl<'a> ContentHeader<'a> {
 }
 
 #[inline(always)]
-fn head(kind: Kind, channel: u16, payload_size: usize) -> [u8; HEAD_SIZE] {
+fn head(kind: FrameKind, channel: u16, payload_size: usize) -> [u8; HEAD_SIZE] {
     let (channel, size) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
     [kind as u8, channel[0], channel[1], size[0], size[1], size[2], size[3]]
 }
 
 /// Appends the seven bytes that open a frame.
 #[inline(always)]
-pub fn write_head(out: &mut Vec<u8>, kind: Kind, channel: u16, payload_size: usize) {
+pub fn write_head(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload_size: usize) {
     out.extend_from_slice(&head(kind, channel, payload_size));
 }
 
@@ -116,16 +116,16 @@ pub fn cut_body(input: &mut [u8]) -> Option<[u8; HEAD_SIZE]> {
     let (end, arrived) = rest.split_last_mut()?;
     let mut reader = Reader::new(start);
     let (kind, channel, size) = (reader.u8().ok()?, reader.u16().ok()?, reader.u32().ok()? as usize);
-    let missing = size.checked_sub(arrived.len()).filter(|missing| kind == Kind::Body as u8 && *missing > 0)?;
-    (*start, *end) = (head(Kind::Body, channel, arrived.len()), END);
-    Some(head(Kind::Body, channel, missing))
+    let missing = size.checked_sub(arrived.len()).filter(|missing| kind == FrameKind::Body as u8 && *missing > 0)?;
+    (*start, *end) = (head(FrameKind::Body, channel, arrived.len()), END);
+    Some(head(FrameKind::Body, channel, missing))
 }
 
 /// Appends a content header frame.
 #[inline(always)]
 pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_size: usize) {
     let mut start = [0; HEAD_SIZE + 12];
-    start[..HEAD_SIZE].copy_from_slice(&head(Kind::Header, channel, 12 + properties.len()));
+    start[..HEAD_SIZE].copy_from_slice(&head(FrameKind::Header, channel, 12 + properties.len()));
     start[HEAD_SIZE + 1] = BASIC_CLASS as u8;
     start[HEAD_SIZE + 4..].copy_from_slice(&(body_size as u64).to_be_bytes());
     out.extend_from_slice(&start);
@@ -139,7 +139,7 @@ pub fn write_content(out: &mut Vec<u8>, channel: u16, properties: &[u8], mut bod
     write_header(out, channel, properties, body.len());
     while !body.is_empty() {
         let (payload, rest) = body.split_at(body.len().min(frame_max - OVERHEAD));
-        Frame { kind: Kind::Body, channel, payload }.write(out);
+        Frame { kind: FrameKind::Body, channel, payload }.write(out);
         body = rest;
     }
 }

@@ -1,7 +1,7 @@
 //! Every AMQP 0-9-1 method, from one table. Each has a struct that borrows its strings and writes
 //! itself as a frame; [`Method`] is any of them, decoded.
 
-use super::frame::{self, Kind};
+use super::frame::{self, FrameKind};
 use crate::message::Table;
 use crate::wire::{Malformed, Reader, put_long, put_short};
 
@@ -82,7 +82,7 @@ macro_rules! methods {
                 #[inline(always)]
                 pub fn write(&self, channel: u16, out: &mut Vec<u8>) {
                     let (start, mut bits) = (out.len(), Bits::default());
-                    frame::write_head(out, Kind::Method, channel, 0);
+                    frame::write_head(out, FrameKind::Method, channel, 0);
                     out.extend_from_slice(&[0, $class, 0, $id]);
                     $(field!(write $kind, out, bits, self.$field);)*
                     let size = (out.len() - start - frame::HEAD_SIZE) as u32;

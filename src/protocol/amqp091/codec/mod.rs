@@ -9,4 +9,4 @@ pub mod method;
 #[cfg(test)]
 mod tests;
 
-pub use error::{ProtocolError, ReplyCode};
+pub use error::{ProtocolError, ReplyCode, Result};

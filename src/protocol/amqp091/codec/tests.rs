@@ -7,7 +7,7 @@ use amq_protocol::types::{self, AMQPValue, DecimalValue, LongString, ShortString
 use fastrand::Rng;
 
 use super::ReplyCode;
-use super::frame::{self, ContentHeader, Frame, Kind};
+use super::frame::{self, ContentHeader, Frame, FrameKind};
 use super::method::{self, Method};
 use crate::message::{FieldArray, FieldTable, Properties, Property, Table, Value};
 use crate::wire::MAX_NESTING;
@@ -282,7 +282,7 @@ fn every_method_is_written_and_read_as_the_oracle_does() {
 
             let sent = oracle_bytes(&theirs);
             let frame = whole_frame(&sent);
-            assert_eq!((frame.kind, frame.channel), (Kind::Method, channel));
+            assert_eq!((frame.kind, frame.channel), (FrameKind::Method, channel));
             assert_eq!(Method::parse(frame.payload), Ok(ours));
         });
     });
@@ -373,7 +373,7 @@ fn a_frame_is_awaited_until_its_last_byte() {
     for_seeds(50, |rng| {
         let sent = oracle_bytes(&AMQPFrame::Body(rng.u16(1..), bytes(rng)));
         assert!((0..sent.len()).all(|length| Frame::parse(&sent[..length], FRAME_MAX) == Ok(None)));
-        assert_eq!(whole_frame(&sent).kind, Kind::Body);
+        assert_eq!(whole_frame(&sent).kind, FrameKind::Body);
     });
     assert_eq!(oracle_bytes(&AMQPFrame::Heartbeat), frame::HEARTBEAT);
 }

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use super::session::{End, unexpected_frame};
-use crate::auth::Authorizer;
-use crate::broker::{Broker, Negotiated, Peer, RABBITMQ_VERSION};
+use crate::auth::{Authorizer, LoginError};
+use crate::broker::{Broker, CloseReason, Negotiated, Peer, RABBITMQ_VERSION};
 use crate::config::Config;
 use crate::message::{FieldTable, Table, Value};
 use crate::protocol::amqp091::channel::{ConnectionContext, Fault, parse_method};
-use crate::protocol::amqp091::codec::ReplyCode;
-use crate::protocol::amqp091::codec::frame::{Frame, Kind, PROTOCOL_HEADER};
+use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::{self, *};
+use crate::protocol::amqp091::codec::{ReplyCode, Result};
 use crate::queue::Mailbox;
 
 /// The least that a client may ask for, and the most that it may send until it has asked.
 const MIN_FRAME_MAX: u32 = 8192;
 /// AMQP's own minimum, which older clients ask for by default, is let through too.
 const LEGACY_FRAME_MAX: u32 = 4096;
-const MALFORMED: &str = "the response is malformed";
+
 const MECHANISMS: [&str; 3] = ["PLAIN", "AMQPLAIN", "ANONYMOUS"];
 /// Offered only to a client that has shown a certificate.
 const EXTERNAL: &str = "EXTERNAL";
@@ -80,8 +80,8 @@ impl Handshake {
         while let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(Fault::from)? {
             *rest = &rest[frame.size()..];
             match (frame.kind, frame.channel) {
-                (Kind::Heartbeat, 0) => continue,
-                (Kind::Method, 0) => {}
+                (FrameKind::Heartbeat, 0) => continue,
+                (FrameKind::Method, 0) => {}
                 _ => return Err(unexpected_frame(frame).into()),
             }
             match (self.awaiting, parse_method(frame.payload)?) {
@@ -129,12 +129,12 @@ impl Handshake {
         };
         (self.negotiated.mechanism, self.negotiated.properties) = (mechanism, start_ok.properties.to_owned());
         if let Err(why) = self.authenticate(mechanism, start_ok.response) {
-            tracing::warn!(connection = %self.peer, user = &*crate::log::clip(&self.negotiated.user), mechanism, why, "login refused");
+            tracing::warn!(connection = %self.peer, user = &*crate::log::clip(&self.negotiated.user), mechanism, why = why.to_string(), "login refused");
             let text = format!(
                 "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
             );
             return Err(match self.negotiated.has_capability("authentication_failure_close") {
-                _ if why == MALFORMED => End::Ignore,
+                _ if why == LoginError::Malformed => End::Ignore,
                 true => Fault::from(ReplyCode::AccessRefused.because(text)).into(),
                 false => End::HangUp(text),
             });
@@ -146,21 +146,20 @@ impl Handshake {
         Ok(())
     }
 
-    /// An error is the reason, which is for the log and not for the client.
-    fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
+    fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), LoginError> {
         if mechanism == EXTERNAL { self.check_certificate() } else { self.check_password(mechanism, response) }?;
         let admitted = self.config.admits_from(&self.negotiated.user, self.peer.is_loopback());
-        if admitted { Ok(()) } else { Err("this user may connect only from localhost") }
+        if admitted { Ok(()) } else { Err(LoginError::NotFromLocalhost) }
     }
 
     /// The certificate alone names the user. Clients fill the response with anything, so it is not read.
-    fn check_certificate(&mut self) -> Result<(), &'static str> {
+    fn check_certificate(&mut self) -> Result<(), LoginError> {
         let user = self.peer.certificate().and_then(|certificate| certificate.user.clone());
-        self.negotiated.user = user.ok_or("the certificate lacks the name that tls_login_from asks for")?;
-        self.broker.access().user(&self.negotiated.user).map(drop).ok_or("no user has the certificate's name")
+        self.negotiated.user = user.ok_or(LoginError::CertificateWithoutName)?;
+        self.broker.access().user(&self.negotiated.user).map(drop).ok_or(LoginError::UnknownCertificateName)
     }
 
-    fn check_password(&mut self, mechanism: &str, response: &[u8]) -> Result<(), &'static str> {
+    fn check_password(&mut self, mechanism: &str, response: &[u8]) -> Result<(), LoginError> {
         let credentials = match mechanism {
             "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok(),
             "AMQPLAIN" => Table::parse(response)
@@ -168,9 +167,9 @@ impl Handshake {
                 .and_then(|fields| Some([fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?])),
             _ => Some([&b"guest"[..], b"guest"]),
         };
-        let [user, password] = credentials.ok_or(MALFORMED)?;
-        self.negotiated.user = str::from_utf8(user).map_err(|_| "the user name is not UTF-8")?.into();
-        self.broker.access().login(&self.negotiated.user, password).map(drop).ok_or("invalid credentials")
+        let [user, password] = credentials.ok_or(LoginError::Malformed)?;
+        self.negotiated.user = str::from_utf8(user).map_err(|_| LoginError::NameNotUtf8)?.into();
+        self.broker.access().login(&self.negotiated.user, password).map(drop).ok_or(LoginError::InvalidCredentials)
     }
 
     fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {
@@ -189,7 +188,7 @@ impl Handshake {
         Ok(())
     }
 
-    fn open(&self, open: ConnectionOpen<'_>) -> crate::vhost::Result<ConnectionContext> {
+    fn open(&self, open: ConnectionOpen<'_>) -> Result<ConnectionContext> {
         let (broker, user, name) = (&self.broker, &self.negotiated.user, String::from_utf8_lossy(open.vhost));
         let vhost =
             broker.vhost(&name).ok_or_else(|| ReplyCode::NotAllowed.because(format!("vhost {name} not found")))?;
@@ -204,7 +203,7 @@ impl Handshake {
         )?;
         // Its deletion closes the connections that it finds, and may have come before this one was there to find.
         if client.vhost.is_deleted() {
-            client.close(ReplyCode::ConnectionForced.because(format!("vhost '{name}' is deleted")));
+            client.close(CloseReason::VhostDeleted(client.vhost.name.clone()));
         }
         tracing::debug!(connection = %self.peer, user, vhost = &*name, "connection opened");
         Ok(ConnectionContext::new(broker.clone(), client, authorizer))

@@ -10,4 +10,4 @@ mod relay;
 mod session;
 
 pub use protocol::Connection;
-pub use relay::{leader_changed, relay};
+pub use relay::relay;

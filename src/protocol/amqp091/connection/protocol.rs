@@ -9,7 +9,7 @@ use super::session::{End, Session};
 use crate::broker::{Broker, Peer};
 use crate::log::clip;
 use crate::protocol::amqp091::channel::{Fault, Outbox};
-use crate::protocol::amqp091::codec::frame::{Frame, Kind};
+use crate::protocol::amqp091::codec::frame::{Frame, FrameKind};
 use crate::protocol::amqp091::codec::method::{self, ConnectionClose, ConnectionCloseOk};
 use crate::queue::Mailbox;
 use crate::sys::clock::Instant;
@@ -44,7 +44,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(broker: Arc<Broker>, peer: Peer, now: Instant) -> Self {
         let (deadline, frame_max) =
-            (now + Duration::from_millis(broker.config.handshake_timeout), broker.config.frame_max as usize);
+            (now + broker.config.handshake_timeout.to_duration(), broker.config.frame_max as usize);
         let mailbox = Arc::<Mailbox>::default();
         let phase = Phase::Handshake(Box::new(Handshake::new(broker, peer.clone(), mailbox.clone())));
         Self { phase, peer, mailbox, out: Outbox::default(), deadline, frame_max }
@@ -213,8 +213,8 @@ impl Connection {
             };
             *rest = &rest[frame.size()..];
             match (frame.kind, frame.channel, method::id_of(frame.payload)) {
-                (Kind::Method, 0, ConnectionCloseOk::ID) => self.phase = Phase::Flushing,
-                (Kind::Method, 0, ConnectionClose::ID) => {
+                (FrameKind::Method, 0, ConnectionCloseOk::ID) => self.phase = Phase::Flushing,
+                (FrameKind::Method, 0, ConnectionClose::ID) => {
                     ConnectionCloseOk {}.write(0, self.out.buffer());
                     self.phase = Phase::Flushing;
                 }

@@ -6,20 +6,16 @@ use std::time::Duration;
 
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::protocol::amqp091::codec::frame::{Frame, Kind};
+use crate::broker::CloseReason;
+use crate::protocol::amqp091::codec::ProtocolError;
+use crate::protocol::amqp091::codec::frame::{Frame, FrameKind};
 use crate::protocol::amqp091::codec::method::{self, ConnectionClose, ConnectionCloseOk};
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::sys::clock::timeout;
 
 /// A buffer starts small, and doubles up to the largest while reads fill it.
 const SMALLEST_READ: usize = 2 << 10;
 const LARGEST_READ: usize = 128 << 10;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Why clients are closed when the lead moves.
-pub fn leader_changed() -> ProtocolError {
-    ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'the cluster's leader changed'")
-}
 
 /// Bytes on their way from one stream to another. Its methods can be cancelled and called again.
 #[derive(Default)]
@@ -64,7 +60,7 @@ impl Buffer {
                 self.ready = self.bytes.len();
                 return true;
             };
-            last |= (frame.kind, frame.channel) == (Kind::Method, 0)
+            last |= (frame.kind, frame.channel) == (FrameKind::Method, 0)
                 && [ConnectionClose::ID, ConnectionCloseOk::ID].contains(&method::id_of(frame.payload));
             self.ready += frame.size();
         }
@@ -76,7 +72,7 @@ impl Buffer {
 pub async fn relay(
     client: impl AsyncRead + AsyncWrite,
     leader: impl AsyncRead + AsyncWrite,
-    interrupted: impl Future<Output = ProtocolError>,
+    interrupted: impl Future<Output = CloseReason>,
 ) {
     let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (io::split(client), io::split(leader));
     let (mut up, mut down, mut closed) = (Buffer::default(), Buffer::default(), false);
@@ -103,13 +99,14 @@ pub async fn relay(
     };
     let reason = tokio::select! {
         () = upstream => return,
-        ended = downstream => ended.err().map(|_| leader_changed()),
+        ended = downstream => ended.err().map(|_| CloseReason::LeaderChanged),
         reason = interrupted => Some(reason),
     };
     drop((from_leader, to_leader));
     let farewell = async {
         if let Some(reason) = reason.filter(|_| !closed) {
             down.bytes.truncate(down.ready);
+            let reason = ProtocolError::from(reason);
             let text = reason.reply_text();
             ConnectionClose { code: reason.code as u16, text: text.as_bytes(), class: 0, method: 0 }
                 .write(0, &mut down.bytes);

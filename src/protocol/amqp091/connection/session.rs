@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::heartbeat::{Beat, Heartbeat};
-use crate::protocol::amqp091::channel::{Channel, ConnectionContext, Fault, Load, State, parse_method};
-use crate::protocol::amqp091::codec::ReplyCode;
-use crate::protocol::amqp091::codec::frame::{Frame, HEARTBEAT, Kind};
+use crate::protocol::amqp091::channel::{BrokerLoad, Channel, ConnectionContext, Fault, State, parse_method};
+use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::{self, *};
+use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::queue::Mail;
 use crate::sys::blocking::in_place_if;
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;
+use crate::time::{Deadline, Millis};
 
 /// Mail is taken only while the outbox is below this.
 const OUTBOX_LOW: usize = 128 * 1024;
@@ -27,6 +28,8 @@ const MAX_PARKED_BYTES: usize = 1 << 20;
 const MUCH_UNREAD: usize = 2 << 20;
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A later deadline for an ack is looked at again after this long, since it could overflow the system's clock.
+const LONGEST_ACK_WAIT: Millis = Millis::new(u32::MAX as u64);
 /// Work on more consumers, deliveries or queues than this is done off the connections' threads.
 const MANY: usize = 2048;
 
@@ -136,10 +139,10 @@ impl Session {
     pub fn prepare(&mut self, now: Instant) {
         let ConnectionContext { broker, client, waker, flow, .. } = &mut self.context;
         let store = broker.store();
-        let mut load = Load { committed: store.committed(), ..Load::default() };
+        let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
         if flow.is_blocked() || flow.has_fed_lately() && store.is_congested() {
             // The load is read again once the waker is there, since it may have just changed.
-            store.disk().pressure.wake_on_change(client.id, waker.clone());
+            broker.alarms.wake_on_change(client.id, waker.clone());
             load.congested = store.is_congested();
             load.overloaded = store.is_overloaded();
             load.alarmed = broker.alarms.raised().next().is_some();
@@ -167,7 +170,7 @@ impl Session {
     fn handle_frames(&mut self, rest: &mut &[u8], fresh: bool) -> Result<(), End> {
         let alarm = self.context.broker.alarms.raised().next().filter(|_| fresh);
         let is_publish =
-            |frame: &Frame<'_>| frame.kind == Kind::Method && method::id_of(frame.payload) == BasicPublish::ID;
+            |frame: &Frame<'_>| frame.kind == FrameKind::Method && method::id_of(frame.payload) == BasicPublish::ID;
         while !rest.is_empty() {
             // Even a bad frame waits its turn, since the connection's end would drop the work that is unfinished.
             if fresh && self.context.flow.has_had_its_share() {
@@ -184,7 +187,8 @@ impl Session {
                 break;
             }
             *rest = &rest[first.size()..];
-            let Some(channel) = self.channels.get_mut(&first.channel).filter(|_| first.kind != Kind::Heartbeat) else {
+            let Some(channel) = self.channels.get_mut(&first.channel).filter(|_| first.kind != FrameKind::Heartbeat)
+            else {
                 self.handle_unowned(first)?;
                 continue;
             };
@@ -198,7 +202,7 @@ impl Session {
             channel.handle(first, context)?;
             while let Ok(Some(frame)) = Frame::parse(rest, context.frame_max)
                 && frame.channel == first.channel
-                && frame.kind != Kind::Heartbeat
+                && frame.kind != FrameKind::Heartbeat
                 && channel.state() != State::Closed
                 && context.out.len() <= room
                 && !(context.flow.has_had_its_share() && (fresh || !channel.is_parked()))
@@ -222,9 +226,9 @@ impl Session {
     /// Handles a frame that no open channel takes.
     fn handle_unowned(&mut self, frame: Frame<'_>) -> Result<(), Fault> {
         let method = match (frame.kind, frame.channel) {
-            (Kind::Heartbeat, 0) => return Ok(()),
-            (Kind::Method, _) => parse_method(frame.payload)?,
-            (Kind::Heartbeat, _) | (_, 0) => return Err(unexpected_frame(frame)),
+            (FrameKind::Heartbeat, 0) => return Ok(()),
+            (FrameKind::Method, _) => parse_method(frame.payload)?,
+            (FrameKind::Heartbeat, _) | (_, 0) => return Err(unexpected_frame(frame)),
             _ => {
                 return Err(ReplyCode::UnexpectedFrame
                     .because("expected method frame, got non method frame instead")
@@ -257,7 +261,7 @@ impl Session {
 
     pub fn advance(&mut self, instant: Instant) -> Result<(), End> {
         if let Some(reason) = self.context.client.close_request() {
-            return Err(Fault::from(reason).into());
+            return Err(Fault::from(ProtocolError::from(reason)).into());
         }
         self.context.intake.check_stall(instant).map_err(Fault::from)?;
         self.review()?;
@@ -366,24 +370,22 @@ impl Session {
         {
             // A different channel goes first each time, so that none starves.
             self.waiting.rotate_left(1);
-            self.context.client.mailbox.ring();
+            self.context.client.mailbox.notify();
         }
     }
 
     fn check_ack_deadlines(&mut self, instant: Instant) -> Result<(), End> {
         if self.ack_check.is_some_and(|check| check <= instant) {
-            (self.ack_check, self.context.ack_deadline) = (None, None);
+            self.ack_check = None;
+            self.context.ack_deadline = Deadline::NEVER;
             let now = self.context.now();
             self.channels.values_mut().try_for_each(|channel| channel.check_ack_deadlines(now, &mut self.context))?;
             self.waiting =
                 self.channels.iter().filter(|(_, channel)| channel.is_waiting()).map(|(number, _)| *number).collect();
         }
         if std::mem::take(&mut self.context.ack_deadline_moved) {
-            let wait = self
-                .context
-                .ack_deadline
-                .map(|deadline| deadline.saturating_sub(self.context.now()).min(u32::MAX.into()));
-            self.ack_check = wait.map(|wait| instant + Duration::from_millis(wait + 1));
+            let wait = self.context.ack_deadline.remaining(self.context.now()).min(LONGEST_ACK_WAIT);
+            self.ack_check = Some(instant + (wait + Millis::TICK).to_duration());
         }
         Ok(())
     }
@@ -399,7 +401,7 @@ impl Session {
             self.channels.drain().for_each(|(_, mut channel)| channel.release(context));
             context.delete_exclusive_queues();
         });
-        context.broker.store().disk().pressure.forget(context.client.id);
+        context.broker.alarms.forget(context.client.id);
         context.broker.clients.remove(&context.client);
     }
 }

@@ -6,9 +6,9 @@ use maud::{Markup, html};
 
 use super::graph::{Edge, Graph, Node, Way};
 use super::layers::Layout;
-use crate::manage::admin::TargetKind;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::Url;
+use crate::resource::ResourceKind;
 
 const BOX_HEIGHT: f64 = 46.0;
 const PADDING: f64 = 14.0;
@@ -79,8 +79,8 @@ impl Sheet {
     fn node(&self, index: usize, node: &Node<'_>, vhost: &str) -> Markup {
         let ((left, right, y), (name, detail)) = (self.place(index), node.lines());
         let (class, path, radius) = match node.kind {
-            TargetKind::Queue => ("queue", "/queue", 6.0),
-            TargetKind::Exchange => ("exchange", "/exchange", BOX_HEIGHT / 2.0),
+            ResourceKind::Queue => ("queue", "/queue", 6.0),
+            ResourceKind::Exchange => ("exchange", "/exchange", BOX_HEIGHT / 2.0),
         };
         let middle = (left + right) / 2.0;
         html! {

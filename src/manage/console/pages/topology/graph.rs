@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 
-use crate::manage::admin::{BindingView, RouteView, TargetKind, Topology};
+use crate::manage::admin::{BindingView, RouteView, Topology};
 use crate::manage::console::ui::format;
+use crate::resource::ResourceKind;
 
 const MAX_NODES: usize = 80;
 /// Among more nodes than this, a lit path could be off the screen, so it is drawn alone.
@@ -21,7 +22,7 @@ pub enum Way {
 }
 
 pub struct Node<'a> {
-    pub kind: TargetKind,
+    pub kind: ResourceKind,
     pub name: &'a str,
     /// `None` for an exchange that is named as an alternate or for dead letters, and does not exist.
     pub detail: Option<String>,
@@ -45,9 +46,9 @@ pub struct Graph<'a> {
     pub left_out: usize,
 }
 
-type Id<'a> = (TargetKind, &'a str);
+type Id<'a> = (ResourceKind, &'a str);
 
-const DEFAULT_EXCHANGE: Id<'_> = (TargetKind::Exchange, "");
+const DEFAULT_EXCHANGE: Id<'_> = (ResourceKind::Exchange, "");
 
 #[derive(Default)]
 struct Builder<'a> {
@@ -83,37 +84,38 @@ impl<'a> Builder<'a> {
 
     fn add(&mut self, topology: &'a Topology) {
         for exchange in &topology.exchanges {
-            self.node((TargetKind::Exchange, &exchange.name)).1.detail = Some(exchange.kind.to_string());
+            self.node((ResourceKind::Exchange, &exchange.name)).1.detail = Some(exchange.kind.to_string());
         }
         for queue in &topology.queues {
             let consumers = format::counted(queue.consumers as u64, "consumer");
-            self.node((TargetKind::Queue, &queue.name)).1.detail =
+            self.node((ResourceKind::Queue, &queue.name)).1.detail =
                 Some(format!("{} ready · {consumers}", format::count(queue.ready)));
         }
         for each in &topology.bindings {
-            let (from, to) = ((TargetKind::Exchange, &*each.source), (each.target_kind(), &*each.destination));
+            let (from, to) = ((ResourceKind::Exchange, &*each.source), (each.target_kind(), &*each.destination));
             self.edge(from, to, Way::Binding).labels.push(label(each));
         }
         for (exchange, alternate) in
             topology.exchanges.iter().filter_map(|each| Some((&*each.name, each.alternate.as_ref()?)))
         {
-            let edge = self.edge((TargetKind::Exchange, exchange), (TargetKind::Exchange, alternate), Way::Alternate);
+            let edge =
+                self.edge((ResourceKind::Exchange, exchange), (ResourceKind::Exchange, alternate), Way::Alternate);
             edge.labels.push("unroutable".into());
         }
         for (queue, (exchange, key)) in
             topology.queues.iter().filter_map(|each| Some((&*each.name, each.dead_letter.as_ref()?)))
         {
             // Through the default exchange, a routing key names the queue itself.
-            let target = key.as_deref().map(|key| (TargetKind::Queue, key));
+            let target = key.as_deref().map(|key| (ResourceKind::Queue, key));
             let direct = target.filter(|target| exchange.is_empty() && self.nodes.contains_key(target));
             let text =
                 key.as_ref().filter(|_| direct.is_none()).map_or("dead letters".into(), |key| format!("dead as {key}"));
-            let to = direct.unwrap_or((TargetKind::Exchange, exchange));
-            self.edge((TargetKind::Queue, queue), to, Way::DeadLetter).labels.push(text);
+            let to = direct.unwrap_or((ResourceKind::Exchange, exchange));
+            self.edge((ResourceKind::Queue, queue), to, Way::DeadLetter).labels.push(text);
         }
         // The default exchange reaches every queue, but is drawn only to those that nothing else reaches.
         let reached: crate::sys::hash::HashSet<_> = self.edges.values().map(|edge| edge.to).collect();
-        for id in topology.queues.iter().map(|queue| (TargetKind::Queue, &*queue.name)) {
+        for id in topology.queues.iter().map(|queue| (ResourceKind::Queue, &*queue.name)) {
             if !reached.contains(&self.node(id).0) {
                 self.edge(DEFAULT_EXCHANGE, id, Way::Binding);
             }
@@ -121,14 +123,18 @@ impl<'a> Builder<'a> {
     }
 
     fn light(&mut self, start: &'a str, route: &'a RouteView) {
-        self.node((TargetKind::Exchange, start)).1.is_lit = true;
+        self.node((ResourceKind::Exchange, start)).1.is_lit = true;
         for step in route.steps.iter().filter(|step| step.matched) {
             let Some(name) = &step.destination else { continue };
-            let kind = if step.destination_type == Some("queue") { TargetKind::Queue } else { TargetKind::Exchange };
-            let way =
-                if kind == TargetKind::Exchange && step.routing_key.is_none() { Way::Alternate } else { Way::Binding };
+            let kind =
+                if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
+            let way = if kind == ResourceKind::Exchange && step.routing_key.is_none() {
+                Way::Alternate
+            } else {
+                Way::Binding
+            };
             self.node((kind, name)).1.is_lit = true;
-            let edge = self.edge((TargetKind::Exchange, &step.exchange), (kind, name), way);
+            let edge = self.edge((ResourceKind::Exchange, &step.exchange), (kind, name), way);
             let matched = edge.labels.iter().position(|label| label.split(' ').next() == step.routing_key.as_deref());
             matched.into_iter().for_each(|index| edge.labels.swap(0, index));
             edge.is_lit = true;

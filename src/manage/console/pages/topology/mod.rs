@@ -8,12 +8,13 @@ use maud::{Markup, html};
 
 use super::problem;
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, TargetKind, Topology};
+use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, Topology};
 use crate::manage::console::ui::forms::{self, Field};
 use crate::manage::console::ui::layout::{Page, Section};
 use crate::manage::console::ui::table::Table;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
+use crate::resource::ResourceKind;
 use graph::Graph;
 
 const MAX_QUEUES_NAMED: usize = 10;
@@ -113,7 +114,7 @@ fn legend(left_out: usize) -> Markup {
 fn steps(visit: &Visit, vhost: &str, mut steps: Vec<StepView>) -> Markup {
     steps.sort_by_key(|step| !step.matched);
     let destination = |step: &StepView| {
-        let kind = if step.destination_type == Some("queue") { TargetKind::Queue } else { TargetKind::Exchange };
+        let kind = if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
         html! { @if let Some(name) = &step.destination { (ui::target_link(vhost, kind, name)) } }
     };
     let table = Table::new(visit, "step", |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))

@@ -48,7 +48,7 @@ impl Drops {
     }
 
     /// Counts what a queue with `settings` has dropped.
-    pub(super) fn count_from(&self, settings: &Settings, dropped: Dropped, count: u64) {
+    pub fn count_from(&self, settings: &Settings, dropped: Dropped, count: u64) {
         match dropped {
             Dropped::Died(reason) => {
                 _ = self.deaths(reason, settings.kind, Strategy::of(settings)).fetch_add(count, Relaxed)

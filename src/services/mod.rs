@@ -1,19 +1,33 @@
-//! What all of a broker's virtual hosts share: the store, the timers and the memory budget.
+//! What all of a broker's virtual hosts share: the store, the clock, the timers, the memory budget and the counters.
+
+mod clock;
+mod copy_limit;
+mod definitions;
+mod drops;
+mod losses;
+mod memory;
+mod timers;
+mod traffic;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
 
-use super::clock::{Clock, Reading};
-use super::copy_limit::CopyLimit;
-use super::drops::Drops;
-use super::losses::Loss;
-use super::memory::Memory;
-use super::timers::Timers;
-use super::{HostedExchange, HostedQueue, Timed, Traffic};
-use crate::store::{OwnerId, Result, Store};
-use crate::sys::hash::HashMap;
-use crate::sys::sync::{Mutex, RwLock};
+pub use clock::Clock;
+pub use copy_limit::MAX_COPIES;
+pub use definitions::{Definitions, Numbered, Section};
+pub use drops::Strategy;
+pub use losses::Loss;
+pub use timers::{Timed, TimerKey};
+pub use traffic::{Count, LastUnroutable, Traffic};
+
+use crate::store::{Result, Store};
+use crate::sys::sync::Mutex;
+use clock::ClockReading;
+use copy_limit::CopyLimit;
+use drops::Drops;
+use memory::Memory;
+use timers::Timers;
 
 /// What has been done to queues since the broker started.
 #[derive(Default)]
@@ -26,30 +40,27 @@ pub struct QueueChurn {
 pub struct Services {
     pub store: Store,
     pub clock: Clock,
-    pub(super) stored_time: Mutex<Reading>,
+    stored_time: Mutex<ClockReading>,
     /// For short work that deliveries wait for.
     pub timers: Timers,
     /// For work that may take long.
-    pub(super) background: Timers,
+    pub background: Timers,
     pub memory: Memory,
     pub drops: Drops,
-    pub(super) copy_limit: CopyLimit,
+    pub copy_limit: CopyLimit,
     pub queue_churn: QueueChurn,
-    /// What deleted virtual hosts had counted, and the copies that deleted exchanges had routed, so that totals do not fall.
+    /// What deleted virtual hosts had counted. It is kept so that the broker's totals do not fall.
     pub past_traffic: Traffic,
+    /// The copies that deleted exchanges had routed, for the same reason.
     pub past_routed: AtomicU64,
-    /// Every queue, for those who know only its number.
-    pub(super) queues: RwLock<HashMap<OwnerId, Weak<HostedQueue>>>,
-    /// The exchanges that have held anything.
-    pub(super) holding_exchanges: Mutex<HashMap<OwnerId, Weak<HostedExchange>>>,
-    pub(super) losses: Mutex<BTreeSet<Loss>>,
+    losses: Mutex<BTreeSet<Loss>>,
 }
 
 impl Services {
     pub fn start(store: Store, memory_budget: Option<usize>, high_watermark: u64) -> Result<Arc<Self>> {
         let (clock, stored_time) = Clock::recover(&store)?;
         let failure = &store.disk().failure;
-        let services = Arc::new(Self {
+        Ok(Arc::new(Self {
             timers: Timers::start("timers", clock, Timed::fire, failure)?,
             background: Timers::start("background", clock, Timed::fire_in_background, failure)?,
             store,
@@ -58,19 +69,11 @@ impl Services {
             memory: Memory::new(memory_budget, high_watermark),
             drops: Drops::default(),
             copy_limit: CopyLimit::default(),
-            holding_exchanges: Mutex::default(),
             queue_churn: QueueChurn::default(),
             past_traffic: Traffic::default(),
             past_routed: AtomicU64::default(),
-            queues: RwLock::default(),
             losses: Mutex::default(),
-        });
-        let weak = Arc::downgrade(&services);
-        services.store.on_fold(move |lane, end| {
-            let queue = weak.upgrade().and_then(|services| services.queues.read().get(&lane.owner)?.upgrade());
-            queue.inspect(|queue| queue.on_its_own(|queue, turn| queue.folded(lane.lane, end, turn)));
-        });
-        Ok(services)
+        }))
     }
 
     /// Returns once no timed work is under way, and none will begin.

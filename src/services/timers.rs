@@ -2,20 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::Clock;
-use crate::message::Millis;
+use crate::store::OwnerId;
 use crate::sys::failure::Failure;
 use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::thread::Thread;
+use crate::time::{Deadline, Millis};
 
 /// A longer wait could overflow the system's deadline.
-const LONGEST_SLEEP: Millis = 3_600_000;
+const LONGEST_SLEEP: Millis = Millis::new(3_600_000);
+
+/// Tells the targets of timers apart, and orders those that are due together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimerKey {
+    /// Freeing memory when the broker is short of it.
+    Shedding,
+    /// A queue or an exchange.
+    Owner(OwnerId),
+    Alarms,
+}
 
 pub trait Timed: Send + Sync {
-    /// Tells it apart from the other targets of the same timers, and orders those that are due together.
-    fn timer_key(&self) -> u64;
+    fn timer_key(&self) -> TimerKey;
     /// Does a bounded slice of whatever is due, and arms the timer again if there is more.
     fn fire(self: Arc<Self>) {}
 
@@ -28,36 +37,36 @@ type Fire = fn(Arc<dyn Timed>);
 #[derive(Default)]
 struct Agenda {
     /// By time, then by the target's key.
-    entries: BTreeMap<(Millis, u64), Weak<dyn Timed>>,
+    entries: BTreeMap<(Deadline, TimerKey), Weak<dyn Timed>>,
     stopped: bool,
 }
 
 #[derive(Default)]
-struct Shared {
+struct SharedAgenda {
     agenda: Mutex<Agenda>,
     changed: Condvar,
 }
 
 pub struct Timers {
     clock: Clock,
-    shared: Arc<Shared>,
+    shared: Arc<SharedAgenda>,
     thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Timers {
     pub fn start(name: &'static str, clock: Clock, fire: Fire, failure: &Failure) -> std::io::Result<Self> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<SharedAgenda>::default();
         let worker = shared.clone();
         let thread = failure.spawn_thread(name, move || worker.run(clock, fire))?;
         Ok(Self { clock, shared, thread: Mutex::new(Some(thread)) })
     }
 
     /// Fires `target` at `time`. If that has passed, it fires after those that are due already.
-    pub fn schedule<T: Timed + 'static>(&self, time: Millis, target: &Arc<T>) {
-        self.insert(time.max(self.clock.now()), target);
+    pub fn schedule<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
+        self.insert(time.max(Deadline::at(self.clock.now())), target);
     }
 
-    fn insert<T: Timed + 'static>(&self, time: Millis, target: &Arc<T>) {
+    fn insert<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
         let key = (time, target.timer_key());
         let mut agenda = self.shared.agenda.lock();
         agenda.entries.insert(key, Arc::<T>::downgrade(target));
@@ -66,22 +75,24 @@ impl Timers {
         }
     }
 
-    /// Makes sure that `target` fires by `due`. It keeps `armed`, and clears it when it fires.
+    /// Makes sure that `target` fires by `due`. The target keeps `armed`, which is [`Deadline::NEVER`] while no timer is
+    /// set, and calls [`Self::disarm`] when it fires.
     #[inline]
-    pub fn arm<T: Timed + 'static>(&self, armed: &mut Option<Millis>, due: Option<Millis>, target: &Arc<T>) {
-        if let Some(due) = due.filter(|due| armed.is_none_or(|armed| *due < armed)) {
+    pub fn arm<T: Timed + 'static>(&self, armed: &mut Deadline, due: Deadline, target: &Arc<T>) {
+        if due < *armed {
             // A time that has passed would go before all that wait, and could do so again and again.
-            let due = due.max(self.clock.now());
-            if armed.is_none_or(|armed| due < armed) {
+            let due = due.max(Deadline::at(self.clock.now()));
+            if due < *armed {
                 self.disarm(armed, &**target);
-                *armed = Some(due);
+                *armed = due;
                 self.insert(due, target);
             }
         }
     }
 
-    pub fn disarm<T: Timed>(&self, armed: &mut Option<Millis>, target: &T) {
-        if let Some(time) = armed.take() {
+    pub fn disarm<T: Timed>(&self, armed: &mut Deadline, target: &T) {
+        let time = std::mem::replace(armed, Deadline::NEVER);
+        if time != Deadline::NEVER {
             self.shared.agenda.lock().entries.remove(&(time, target.timer_key()));
         }
     }
@@ -105,13 +116,13 @@ impl Drop for Timers {
     }
 }
 
-impl Shared {
+impl SharedAgenda {
     fn run(&self, clock: Clock, fire: Fire) {
         let mut agenda = self.agenda.lock();
         while !agenda.stopped {
-            match agenda.entries.first_entry().map(|first| (first.key().0.saturating_sub(clock.now()), first)) {
+            match agenda.entries.first_entry().map(|first| (first.key().0.remaining(clock.now()), first)) {
                 None => self.changed.wait(&mut agenda),
-                Some((0, first)) => {
+                Some((Millis::ZERO, first)) => {
                     let target = first.remove();
                     drop(agenda);
                     if let Some(target) = target.upgrade() {
@@ -120,7 +131,7 @@ impl Shared {
                     agenda = self.agenda.lock();
                 }
                 Some((wait, _)) => {
-                    self.changed.wait_for(&mut agenda, Duration::from_millis(wait.min(LONGEST_SLEEP)));
+                    self.changed.wait_for(&mut agenda, wait.min(LONGEST_SLEEP).to_duration());
                 }
             }
         }

@@ -8,23 +8,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Section, Services};
-use crate::message::Millis;
 use crate::store::{Result, Store};
-use crate::sys::clock::Instant;
-use crate::sys::clock::{since_1970, wall_time};
+use crate::sys::clock::{Instant, since_1970};
 use crate::sys::sync::Mutex;
+use crate::time::{Millis, Timestamp, WallTime};
 
 /// A smaller difference between the two clocks is only their rounding.
 const ROUNDING: i64 = 2;
 /// A smaller step is not worth storing.
 const STEP: u64 = 250;
 /// How often the time is stored while it is ahead of the wall clock.
-const STORE_INTERVAL: Millis = 10_000;
+const STORE_INTERVAL: Millis = Millis::new(10_000);
 
 /// What the next start needs to carry on with the same time, since stored deadlines are in it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Reading {
-    time: Millis,
+pub(super) struct ClockReading {
+    time: Timestamp,
     ahead_of_wall: i64,
 }
 
@@ -40,13 +39,13 @@ impl Clock {
     ///
     /// `steady` is what the wall clock would show if it had not stepped since the node started. Only a leader
     /// stores steps, so this is how a follower allows for its own.
-    fn resume(stored: Reading, wall: Duration, steady: Duration) -> Self {
+    fn resume(stored: ClockReading, wall: Duration, steady: Duration) -> Self {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
         let earliest = wall.saturating_sub(behind).min(steady);
-        Self { started: Instant::now(), at_start: earliest.max(Duration::from_millis(stored.time)) }
+        Self { started: Instant::now(), at_start: earliest.max(Duration::from_millis(stored.time.get())) }
     }
 
-    pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<Reading>)> {
+    pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<ClockReading>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
         let (opened, opened_by_wall) = store.disk().opened;
         let (wall, steady) = (since_1970(), opened_by_wall + opened.elapsed());
@@ -55,23 +54,23 @@ impl Clock {
 
     /// Rounded down to a millisecond.
     #[inline]
-    pub fn now(&self) -> Millis {
+    pub fn now(&self) -> Timestamp {
         let time = self.at_start + self.started.elapsed();
-        time.as_secs() * 1000 + Millis::from(time.subsec_millis())
+        Timestamp::new(time.as_secs() * 1000 + u64::from(time.subsec_millis()))
     }
 
     fn ahead_of_wall(&self) -> i64 {
-        let ahead = self.now() as i64 - wall_time() as i64;
+        let ahead = self.now().get() as i64 - WallTime::now().get() as i64;
         if ahead.abs() <= ROUNDING { 0 } else { ahead }
     }
 
-    pub fn to_wall(self, time: Millis) -> Millis {
-        time.saturating_add_signed(-self.ahead_of_wall())
+    pub fn to_wall(self, time: Timestamp) -> WallTime {
+        WallTime::new(time.get().saturating_add_signed(-self.ahead_of_wall()))
     }
 
     /// The broker's time at which the wall clock shows `time`, if it does not step.
-    pub fn at_wall(self, time: Millis) -> Millis {
-        time.saturating_add_signed(self.ahead_of_wall())
+    pub fn at_wall(self, time: WallTime) -> Timestamp {
+        Timestamp::new(time.get().saturating_add_signed(self.ahead_of_wall()))
     }
 }
 
@@ -79,9 +78,10 @@ impl Services {
     /// Stores the time if the wall clock has stepped. It is called every second, and when `stopping`.
     pub fn note_time(&self, stopping: bool) {
         let mut stored = self.stored_time.lock();
-        let reading = Reading { time: self.clock.now(), ahead_of_wall: self.clock.ahead_of_wall() };
+        let reading = ClockReading { time: self.clock.now(), ahead_of_wall: self.clock.ahead_of_wall() };
         let has_stepped = reading.ahead_of_wall.abs_diff(stored.ahead_of_wall) > STEP;
-        let is_stale = reading.ahead_of_wall > STEP as i64 && (stopping || reading.time > stored.time + STORE_INTERVAL);
+        let is_stale =
+            reading.ahead_of_wall > STEP as i64 && (stopping || reading.time.since(stored.time) > STORE_INTERVAL);
         if has_stepped {
             tracing::warn!(
                 behind_ms = reading.ahead_of_wall,
@@ -97,10 +97,11 @@ impl Services {
 
 #[test]
 fn a_start_after_a_step_never_moves_the_time_forward_by_it() {
-    const HOUR: Millis = 3_600_000;
+    const HOUR: u64 = 3_600_000;
     let resumed = |time, ahead_of_wall, wall| {
         let wall = Duration::from_millis(wall);
-        Clock::resume(Reading { time, ahead_of_wall }, wall, wall).at_start.as_millis() as Millis
+        Clock::resume(ClockReading { time: Timestamp::new(time), ahead_of_wall }, wall, wall).at_start.as_millis()
+            as u64
     };
     assert_eq!(resumed(0, 0, 10 * HOUR), 10 * HOUR);
     assert_eq!(resumed(10 * HOUR, -(HOUR as i64), 11 * HOUR + 5), 10 * HOUR + 5, "it stepped forward");

@@ -1,0 +1,32 @@
+//! Why the broker closes a client's connection, or does not admit it. Each protocol words these for its clients.
+
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CloseReason {
+    #[error("the broker is shutting down")]
+    Shutdown,
+    #[error("the cluster's leader changed")]
+    LeaderChanged,
+    #[error("vhost '{0}' is deleted")]
+    VhostDeleted(Arc<str>),
+    #[error("user '{0}' is deleted")]
+    UserDeleted(String),
+    /// An operator closed it, and gave this text.
+    #[error("{0}")]
+    ByOperator(String),
+}
+
+/// Why a connection or a channel is not opened.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OpenError {
+    /// The broker is closing all of its connections.
+    #[error(transparent)]
+    Closing(CloseReason),
+    #[error("access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached")]
+    VhostConnectionLimit { vhost: Arc<str>, user: String, limit: u64 },
+    #[error("connection refused for user '{user}': user connection limit ({limit}) is reached")]
+    UserConnectionLimit { user: String, limit: u64 },
+    #[error("number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})")]
+    UserChannelLimit { user: String, limit: u64 },
+}
