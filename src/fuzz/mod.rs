@@ -108,7 +108,7 @@ fn assert_well_formed(output: &[u8]) {
         match frame.kind {
             FrameKind::Method => drop(Method::parse(frame.payload).expect("a method that the broker sends decodes")),
             FrameKind::Header => {
-                drop(Properties::parse(&frame.payload[12..]).expect("properties that it sends decode"))
+                Properties::parse(&frame.payload[12..]).expect("properties that it sends decode");
             }
             FrameKind::Body | FrameKind::Heartbeat => {}
         }
