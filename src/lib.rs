@@ -23,6 +23,8 @@ mod resource;
 mod selector;
 mod server;
 mod services;
+#[cfg(feature = "simulator")]
+mod simulator;
 mod store;
 mod sys;
 mod time;
@@ -37,5 +39,8 @@ pub use crate::perf::main as perf_main;
 #[doc(hidden)]
 pub use crate::server::program::main as leveret_main;
 pub use crate::server::{Server, ServerError};
+#[cfg(feature = "simulator")]
+#[doc(hidden)]
+pub use crate::simulator::main as simulator_main;
 #[doc(hidden)]
 pub use crate::sys::allocator::Allocator;

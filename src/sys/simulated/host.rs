@@ -123,9 +123,8 @@ impl Host {
         *lock(&self.crash)
     }
 
-    /// Whether any of its threads has yet to end.
-    pub fn is_running(&self) -> bool {
-        self.scheduler().has_threads(self.id)
+    pub fn is_listening(&self, port: u16) -> bool {
+        self.world.network.is_listening(self.id, port)
     }
 
     pub(super) fn adopt_this_thread(self: &Arc<Self>) {

@@ -82,6 +82,10 @@ impl Network {
         links.pipes.iter().filter_map(Weak::upgrade).collect()
     }
 
+    pub(super) fn is_listening(&self, host: u64, port: u16) -> bool {
+        lock(&self.0).listeners.get(&(host, port)).is_some_and(|listener| !listener.is_closed())
+    }
+
     fn is_cut(&self, from: Ipv4Addr, to: Ipv4Addr) -> bool {
         lock(&self.0).cut.contains(&(from, to))
     }
@@ -136,12 +140,11 @@ pub struct SimulatedListener {
 pub fn bind(host: &Arc<Host>, port: u16) -> io::Result<SimulatedListener> {
     let network = &host.world.network;
     let port = if port == 0 { network.new_port() } else { port };
-    let mut links = lock(&network.0);
-    if links.listeners.get(&(host.id, port)).is_some_and(|listener| !listener.is_closed()) {
+    if network.is_listening(host.id, port) {
         return Err(ErrorKind::AddrInUse.into());
     }
     let (sender, incoming) = mpsc::unbounded_channel();
-    links.listeners.insert((host.id, port), sender);
+    lock(&network.0).listeners.insert((host.id, port), sender);
     Ok(SimulatedListener { host: host.clone(), port, incoming: incoming.into() })
 }
 

@@ -221,10 +221,6 @@ impl Scheduler {
         lock(&self.schedule).threads.retain(|thread| thread.host != host);
     }
 
-    pub(super) fn has_threads(&self, host: u64) -> bool {
-        lock(&self.schedule).threads.iter().any(|thread| thread.host == host)
-    }
-
     /// Lets other threads run until `awaited` happens or `deadline` passes.
     pub(super) fn wait(&self, awaited: Awaited, deadline: Option<Instant>) {
         lock(&self.schedule).release(|awaited| matches!(awaited, Awaited::Lock));

@@ -1,0 +1,74 @@
+//! The clients of a run. Each workload has queues of its own, keeps a record of what it has been promised, and
+//! checks that record when the faults are over.
+
+mod accounting;
+mod alarms;
+mod atomicity;
+mod definitions;
+mod groups;
+mod isolation;
+mod memory;
+mod pipeline;
+mod policies;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::client::{ClientResult, Received, SimulatedClient};
+use super::run::Simulation;
+
+/// A queue that has ready messages delivers one within this time.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+/// How long the checks wait for a message that is delayed, or for counts to add up.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// Runs a random choice of the workloads together.
+pub async fn run_all(simulation: &Arc<Simulation>) {
+    let mut random = simulation.new_random();
+    let mut running = JoinSet::new();
+    running.spawn(atomicity::run(simulation.clone()));
+    running.spawn(memory::run(simulation.clone()));
+    if random.bool() {
+        running.spawn(definitions::run(simulation.clone()));
+    }
+    // The counts of dropped messages are the whole broker's, so the accounts need the only clients that drop any.
+    if random.u8(..4) == 0 {
+        running.spawn(accounting::run(simulation.clone()));
+    } else {
+        for number in 0..random.u8(1..=2) {
+            running.spawn(pipeline::run(simulation.clone(), format!("pipeline{number}")));
+        }
+        if random.bool() {
+            running.spawn(groups::run(simulation.clone()));
+        }
+        if random.bool() {
+            running.spawn(stream::run(simulation.clone()));
+        }
+        if random.bool() {
+            running.spawn(isolation::run(simulation.clone()));
+        }
+    }
+    running.join_all().await;
+    alarms::run(simulation).await;
+}
+
+/// Takes every message out of a queue that has no delays, and returns them in order.
+async fn drain(simulation: &Arc<Simulation>, queue: &str) -> ClientResult<Vec<Received>> {
+    let mut client = SimulatedClient::connect(simulation).await?;
+    let expected = client.ready_count(queue).await?;
+    client.consume(queue, 500, &json!({})).await?;
+    let mut messages = Vec::new();
+    while let Some(received) = client.next_delivery(QUIET_TIME).await? {
+        client.ack(&received);
+        messages.push(received);
+    }
+    if messages.len() < expected as usize {
+        let how = format!("{queue} has reported {expected} ready messages, and delivered {}", messages.len());
+        simulation.broken(super::trace::Promise::Accounting, how);
+    }
+    client.close().await.map(|()| messages)
+}
