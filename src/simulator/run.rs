@@ -83,7 +83,7 @@ impl Simulation {
             Err(error @ ClientError::Refused { .. }) => {
                 self.broken(Promise::Compatibility, format_args!("{who} {error}"))
             }
-            Err(error) if self.faults.disturbed_since(start) => self.trace.note(format_args!("{who} {error}")),
+            Err(error) if self.faults.disturbed_since(start) => self.trace.note_routine(format_args!("{who} {error}")),
             Err(error) if self.faults.are_absent() => self.broken(Promise::Isolation, format_args!("{who} {error}")),
             Err(error) => self.broken(Promise::AlarmsEnd, format_args!("long after the last fault, {who} {error}")),
         }

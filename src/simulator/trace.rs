@@ -27,16 +27,23 @@ pub enum Promise {
     AlarmsEnd,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum EventKind {
+    General,
+    Routine,
+    Message(MessageId),
+}
+
 struct TraceEvent {
     time: Duration,
-    message: Option<MessageId>,
+    kind: EventKind,
     text: String,
 }
 
 impl Display for TraceEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:10.6} s  ", self.time.as_secs_f64())?;
-        if let Some(id) = self.message {
+        if let EventKind::Message(id) = self.kind {
             write!(f, "{id}: ")?;
         }
         f.write_str(&self.text)
@@ -56,20 +63,27 @@ impl Trace {
     }
 
     pub fn note(&self, text: impl Display) {
-        self.record(None, text.to_string());
+        self.record(EventKind::General, text.to_string());
+    }
+
+    /// For an event that is too common to be worth a place in a report.
+    pub fn note_routine(&self, text: impl Display) {
+        self.record(EventKind::Routine, text.to_string());
     }
 
     pub fn note_message(&self, id: MessageId, text: impl Display) {
-        self.record(Some(id), text.to_string());
+        self.record(EventKind::Message(id), text.to_string());
     }
 
-    fn record(&self, message: Option<MessageId>, text: String) {
+    fn record(&self, kind: EventKind, text: String) {
         let time = Host::current().map_or(Duration::ZERO, |host| host.scheduler().elapsed());
         // The texts are left out, since the nodes' logs have the paths of temporary directories.
         let mut digest = self.digest.lock();
         digest.update(&time.as_nanos().to_be_bytes());
-        digest.update(&message.map_or(0, |id| id.0).to_be_bytes());
-        let event = TraceEvent { time, message, text };
+        if let EventKind::Message(id) = kind {
+            digest.update(&id.0.to_be_bytes());
+        }
+        let event = TraceEvent { time, kind, text };
         if self.verbose {
             println!("{event}");
         }
@@ -84,10 +98,14 @@ impl Trace {
     /// Ends the process with a report, which includes the whole history of `message`.
     pub fn fail(&self, headline: impl Display, message: Option<MessageId>) -> ! {
         let events = self.events.lock();
-        let general = events.iter().enumerate().filter(|(_, event)| event.message.is_none());
+        let general = events.iter().enumerate().filter(|(_, event)| event.kind == EventKind::General);
         let first_shown = general.rev().take(SHOWN_EVENTS).last().map_or(0, |(place, _)| place);
         for (place, event) in events.iter().enumerate() {
-            let is_shown = if event.message.is_some() { event.message == message } else { place >= first_shown };
+            let is_shown = match event.kind {
+                EventKind::General => place >= first_shown,
+                EventKind::Routine => false,
+                EventKind::Message(id) => Some(id) == message,
+            };
             if is_shown && !self.verbose {
                 println!("{event}");
             }
@@ -108,6 +126,7 @@ impl<S: tracing::Subscriber> Layer<S> for NodeLogs {
             let label = if field.name() == "message" { String::new() } else { format!("{field}=") };
             write!(line, " {label}{value:?}").ok();
         });
-        self.0.note(line);
+        // Most simulated clients just hang up.
+        if line.contains("went away") { self.0.note_routine(line) } else { self.0.note(line) }
     }
 }

@@ -169,3 +169,22 @@ pub fn timeout<F: IntoFuture>(span: Duration, work: F) -> Timeout<F::IntoFuture>
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, work: F) -> Timeout<F::IntoFuture> {
     Timeout { work: work.into_future(), timer: sleep_until(deadline) }
 }
+
+/// These clocks and timers, as hyper asks for them.
+pub struct HttpTimer;
+
+impl hyper::rt::Sleep for Sleep {}
+
+impl hyper::rt::Timer for HttpTimer {
+    fn sleep(&self, span: Duration) -> Pin<Box<dyn hyper::rt::Sleep>> {
+        Box::pin(sleep(span))
+    }
+
+    fn sleep_until(&self, deadline: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
+        Box::pin(sleep_until(Instant(deadline)))
+    }
+
+    fn now(&self) -> std::time::Instant {
+        Instant::now().0
+    }
+}

@@ -41,9 +41,12 @@ async fn raise_an_alarm(simulation: &Arc<Simulation>) -> ClientResult {
         1..5 if is_alone => {
             simulation.trace.note("every write fails");
             disk.change_faults(|faults| faults.failure_percent = 100);
+            // The first message meets the fault, and the second the alarm.
+            client.publish("", QUEUE, &simulation.new_message(&mut random));
+            client.receive_within(Duration::from_secs(2)).await?;
             client.publish("", QUEUE, &simulation.new_message(&mut random));
             await_blocked(simulation, &mut client, true).await?;
-            if client.unconfirmed_count() == 0 {
+            if client.unconfirmed_count() < 2 {
                 simulation.broken(Promise::ConfirmMeansSynced, "a message is confirmed although every write fails");
             }
             disk.change_faults(|faults| faults.failure_percent = 0);

@@ -73,6 +73,9 @@ impl Branch {
         let mut arguments = random_arguments(random, is_quorum);
         arguments["x-dead-letter-exchange"] = "".into();
         arguments["x-dead-letter-routing-key"] = dead.as_str().into();
+        if random.u8(..8) == 0 {
+            arguments["x-single-active-consumer"] = true.into();
+        }
         if keeps_dead_letters {
             arguments["x-dead-letter-strategy"] = "at-least-once".into();
             arguments["x-overflow"] = "reject-publish".into();
@@ -251,7 +254,9 @@ impl Pipeline {
         if in_transactions {
             client.call(Method::TxSelect(TxSelect {})).await?;
         }
-        let prefetch = pick(random, &[None, Some(1), Some(5), Some(50)]);
+        // With no prefetch it uses `basic.get`, which a quorum queue with a single active consumer refuses.
+        let may_get = branch.arguments["x-single-active-consumer"].is_null();
+        let prefetch = pick(random, &[(!may_get).then_some(2), Some(1), Some(5), Some(50)]);
         let colour = (prefetch.is_some() && random.u8(..4) == 0).then(|| pick(random, &COLOURS));
         if let Some(prefetch) = prefetch {
             let filter = colour.map(|colour| json!({"x-filter-jms-selector": format!("colour = '{colour}'")}));

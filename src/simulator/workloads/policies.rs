@@ -33,9 +33,7 @@ pub fn random_arguments(random: &mut fastrand::Rng, is_quorum: bool) -> Json {
     } else if random.u8(..3) == 0 {
         arguments["x-max-priority"] = 9.into();
     }
-    if random.u8(..8) == 0 {
-        arguments["x-single-active-consumer"] = true.into();
-    }
+
     arguments
 }
 

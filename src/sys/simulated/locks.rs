@@ -55,10 +55,6 @@ impl<T> Mutex<T> {
         if_simulated!(host => acquire_within(&host, Some(limit), || self.0.try_lock()));
         self.0.try_lock_for(limit)
     }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
 }
 
 impl<T> From<T> for Mutex<T> {
@@ -104,10 +100,6 @@ impl<T> RwLock<T> {
         self.lock.write()
     }
 
-    pub fn try_write(&self) -> Option<RwLockWriteGuard<'_, T>> {
-        self.lock.try_write()
-    }
-
     pub fn try_write_for(&self, limit: Duration) -> Option<RwLockWriteGuard<'_, T>> {
         if_simulated!(host => self.as_waiting_writer(|| acquire_within(&host, Some(limit), || self.lock.try_write())));
         self.lock.try_write_for(limit)
@@ -118,10 +110,6 @@ impl<T> RwLock<T> {
         let guard = wait();
         self.waiting_writers.fetch_sub(1, SeqCst);
         guard
-    }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.lock.get_mut()
     }
 }
 
