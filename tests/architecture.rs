@@ -29,6 +29,7 @@ const LAYERS: &[&str] = &[
     "arguments",
     "config",
     "message",
+    "resource",
     "pattern",
     "limits",
     "collections",
@@ -36,6 +37,7 @@ const LAYERS: &[&str] = &[
     "log",
     "wire",
     "time",
+    "ids",
     "sys",
 ];
 

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Server;
 use super::tools::Tool;
@@ -96,16 +99,18 @@ async fn serve(config: Config) -> anyhow::Result<()> {
 
 fn start_logging(config: &Config) {
     // openraft reports every missed heartbeat, and the cluster logs what matters in its own words.
-    let raft_level = if config.log_level == "trace" { "info" } else { "off" };
-    let logger = tracing_subscriber::fmt()
+    let level: LevelFilter = config.log_level.parse().expect("the setting takes only the names of levels");
+    let raft_level = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filtered =
+        tracing_subscriber::registry().with(Targets::new().with_default(level).with_target("openraft", raft_level));
+    let logger = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         // Reporting that the log cannot be written, as on a full disk, would panic.
-        .log_internal_errors(false)
-        .with_env_filter(EnvFilter::new(format!("{},openraft={raft_level}", config.log_level)));
+        .log_internal_errors(false);
     match config.log_format {
-        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+        LogFormat::Text => filtered.with(logger.with_ansi(std::io::stderr().is_terminal())).init(),
+        LogFormat::Json => filtered.with(logger.json().flatten_event(true)).init(),
     }
 }
 

@@ -11,7 +11,7 @@ async fn a_panic_reaches_the_node_through_every_level_of_spawning_and_no_other_n
     let (nested, ()) = tokio::join!(failure.guard(nested), other.guard(tokio::task::yield_now()));
     assert!(nested.unwrap());
     let cause = failure.wait().await;
-    assert!(cause.contains("src/failure/tests.rs") && cause.ends_with("panicked: number 7"), "{cause}");
+    assert!(cause.contains("src/sys/failure/tests.rs") && cause.ends_with("panicked: number 7"), "{cause}");
     assert!(!other.has_happened());
 }
 
@@ -37,8 +37,9 @@ fn sources(directory: &Path) -> Vec<PathBuf> {
 #[test]
 fn no_part_of_a_node_starts_a_thread_or_a_task_without_a_guard() {
     // The programs, which are not embedded, and the tests.
-    const EXEMPT: [&str; 6] = ["failure/", "ctl/", "perf/", "server/program.rs", "heap.rs", "tests"];
-    const SPAWNS: [&str; 5] = ["tokio::spawn", "task::spawn", "thread::spawn", ".spawn(", ".spawn_on("];
+    const EXEMPT: [&str; 6] = ["sys/", "ctl/", "perf/", "simulator/", "server/program.rs", "tests"];
+    const SPAWNS: [&str; 6] =
+        ["Thread::spawn", "tokio::spawn", "task::spawn", "thread::spawn", ".spawn(", ".spawn_on("];
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut unguarded = Vec::new();
     for path in sources(&root).into_iter().filter(|path| path.extension().is_some_and(|kind| kind == "rs")) {
