@@ -133,7 +133,8 @@ impl Pipeline {
         let mut message = self.simulation.new_message(random);
         message.is_persistent = random.u8(..5) > 0;
         message.priority = random.bool().then(|| random.u8(..10));
-        message.expiration = (random.u8(..10) == 0).then(|| pick(random, &[0, 50, 1500]));
+        // A message that is moved to the dead-letter queue keeps its expiration, and would be dropped there.
+        message.expiration = (random.u8(..10) == 0 && !self.redrives).then(|| pick(random, &[0, 50, 1500]));
         message.headers.push("colour", Value::text(pick(random, &COLOURS)));
         message.headers.push("x-group-id", Value::I32(random.i32(0..6)));
         let sent = Sent { is_persistent: message.is_persistent, is_confirmed: false, not_before: None };
