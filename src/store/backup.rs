@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::check::{Findings, check};
-use super::disk::{self, TABLES};
+use super::directory::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::structure::{self, Depth};
@@ -27,13 +27,15 @@ pub struct Backup {
 impl Disk {
     /// Begins a backup of everything committed so far. This blocks.
     pub fn backup(self: &Arc<Self>) -> Result<Backup> {
-        let (disk, (reply, replied)) = (self.clone(), channel::channel());
+        let disk = self.clone();
+        let (reply, replied) = channel::channel();
         self.folder.fold_then(move |folded| drop(reply.send(folded.and_then(|()| disk.begin_copy()))));
         replied.recv().unwrap_or(Err(StoreError::Stopped))
     }
 
     fn begin_copy(&self) -> Result<Backup> {
-        let ((reader, writer), copy) = (io::pipe()?, self.tables.lmdb.copier()?);
+        let (reader, writer) = io::pipe()?;
+        let copy = self.tables.lmdb.copier()?;
         let copier = self.failure.spawn_thread("backup", || copy(&mut OwnedFd::from(writer).into()))?;
         let mut bytes = BufReader::new(reader);
         // Its first bytes show that it has its view of the tables, so that the folder may go on.
@@ -65,11 +67,9 @@ impl BackupWriter {
     /// `directory` must be empty, or not exist.
     pub fn create(directory: &Path) -> Result<Self> {
         fs::create_directory(directory)?;
-        let lock = disk::lock(directory)?;
-        if fs::read_dir(directory)?
-            .flatten()
-            .any(|file| file.file_name() != Self::PARTIAL && file.file_name() != "lost+found")
-        {
+        let lock = directory::lock(directory)?;
+        let mut names = fs::read_dir(directory)?.flatten().map(|file| file.file_name());
+        if names.any(|name| name != Self::PARTIAL && name != "lost+found") {
             return Err(io::Error::other("it is not empty").into());
         }
         let file = fs::create(&directory.join(Self::PARTIAL))?;
@@ -83,13 +83,14 @@ impl BackupWriter {
     /// Syncs the directory, and reads it back as [`check`] does.
     pub fn finish(self, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
         self.file.sync_all()?;
-        let (partial, tables) = (self.directory.join(Self::PARTIAL), self.directory.join(TABLES));
+        let partial = self.directory.join(Self::PARTIAL);
+        let tables = self.directory.join(TABLES);
         structure::verify(&partial, Depth::Quick)?;
         fs::rename(partial, &tables)?;
         // The broker may be of another version than this program.
         let format = Tables::open(&tables, Durability::Synced)?.format()?;
         Journal::create(&self.directory)?;
-        disk::mark_format(&self.directory, format)?;
+        directory::mark_format(&self.directory, format)?;
         self.lock.unlock()?;
         check(&self.directory, visit)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::disk::{self, TABLES};
+use super::directory::{self, TABLES};
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::ops::{self, Op};
@@ -29,9 +29,9 @@ impl Problem {
 
 #[derive(Debug, Default)]
 pub struct Findings {
-    /// How many the tables hold.
+    /// How many messages the tables hold.
     pub messages: u64,
-    /// How many the tables have yet to take in.
+    /// How many entries have not been folded into the tables yet.
     pub journal_entries: u64,
     pub problems: Vec<Problem>,
 }
@@ -53,8 +53,9 @@ impl Findings {
 
 /// Reads all of `directory`, and shows `visit` each sound record.
 pub fn check(directory: &Path, visit: &mut dyn FnMut(Space, &[u8])) -> Result<Findings> {
-    let _lock = disk::lock_existing(directory)?;
-    let (mut findings, path) = (Findings::default(), directory.join(TABLES));
+    let _lock = directory::lock_existing(directory)?;
+    let mut findings = Findings::default();
+    let path = directory.join(TABLES);
     if findings.survived(structure::verify(&path, Depth::Full))? {
         let tables = Tables::open(&path, Durability::Synced)?;
         let read = tables
@@ -78,8 +79,10 @@ fn check_journal(
         }
         if intact {
             let show = |op| {
-                if let Op::Record(key, Some(value)) = op {
-                    tables::space_of(&key).into_iter().for_each(|space| visit(space, &value));
+                if let Op::Record(key, Some(value)) = op
+                    && let Ok(space) = tables::space_of(&key)
+                {
+                    visit(space, &value);
                 }
             };
             // A cluster's own entries are not made of operations.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::disk::{self, FILES, TABLES};
+use super::directory::{self, FILES, TABLES};
 use super::replica::MEMBER_FILE;
 use super::structure::{self, Depth};
 use super::unfolded::Unfolded;
@@ -12,7 +12,7 @@ use crate::sys::fs;
 /// Returns the size of the files before and after.
 pub fn compact(directory: &Path) -> Result<(u64, u64)> {
     let size = || FILES.into_iter().map(|name| fs::size(&directory.join(name))).sum();
-    let lock = disk::lock_existing(directory)?;
+    let lock = directory::lock_existing(directory)?;
     structure::verify(&directory.join(TABLES), Depth::Full)?;
     let before = size();
     drop(lock);
@@ -51,7 +51,10 @@ impl Disk {
             file.sync_all()?;
             structure::verify(&copy, Depth::Full)
         };
-        write().inspect_err(|_| drop(fs::remove_file(&copy)))?;
+        if let Err(error) = write() {
+            fs::remove_file(&copy).ok();
+            return Err(error);
+        }
         fs::rename(copy, path)?;
         Ok(fs::sync(self.directory())?)
     }

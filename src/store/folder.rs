@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::journal::JournalEntry;
-use super::pressure::{Part, Pressure, RETRY_PAUSE};
+use super::pressure::{Pressure, RETRY_PAUSE, WriteTarget};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
 use super::{HUGE, LaneId, Result, Seq, StoreError, Ticket, ops};
@@ -23,23 +23,23 @@ const JOURNAL_LIMIT: usize = 12 << 20;
 const AGE_LIMIT: Duration = Duration::from_millis(500);
 /// Under load a fold leaves this much of the newest journal, whose messages are likely about to be acked.
 const GRACE_BYTES: usize = 2 << 20;
-/// Small entries wait for this much company before the folder is woken for them.
-const HANDFUL_BYTES: usize = 256 << 10;
+/// The folder is woken for small entries only once this many bytes of them are waiting.
+const WAKE_BYTES: usize = 256 << 10;
 
 /// Publishers that add much stop long before this many bytes wait in the inbox. Here the others stop too.
 const OVERLOAD_BYTES: usize = 32 << 20;
 
 /// What one fold made readable.
 pub struct Folded {
-    /// The records of the entries through this ticket.
+    /// The records that were written under this ticket or an earlier one are in the tables.
     pub ticket: Ticket,
-    /// For each lane, the messages before a place.
+    /// For each lane, the sequence number before which its messages are in the tables.
     pub lanes: Vec<(LaneId, Seq)>,
 }
 
-type Listener = Arc<dyn Fn(&Folded) + Send + Sync>;
+type FoldListener = Arc<dyn Fn(&Folded) + Send + Sync>;
 
-enum Request {
+enum FolderRequest {
     /// There are entries in the inbox.
     Look,
     FoldNow(Box<dyn FnOnce(Result<()>) + Send>),
@@ -54,20 +54,20 @@ struct Inbox {
     bytes: usize,
     /// The size of all that are not huge.
     ordinary_bytes: usize,
-    /// Whether the folder will look by itself, when its fold falls due.
+    /// Whether the folder will empty the inbox without being woken, when its next fold is due.
     watched: bool,
 }
 
 #[derive(Default)]
-struct Shared {
+struct FolderShared {
     inbox: Mutex<Inbox>,
     folded: AtomicU64,
-    listener: Mutex<Option<Listener>>,
+    listener: Mutex<Option<FoldListener>>,
 }
 
 pub struct Folder {
-    requests: Sender<Request>,
-    shared: Arc<Shared>,
+    requests: Sender<FolderRequest>,
+    shared: Arc<FolderShared>,
     pressure: Arc<Pressure>,
     thread: Mutex<Option<Thread<()>>>,
 }
@@ -75,8 +75,8 @@ pub struct Folder {
 impl Folder {
     pub fn start(tables: Arc<Tables>, pressure: Arc<Pressure>, failure: &Failure) -> Result<Self> {
         let (requests, received) = channel::channel();
-        let shared = Arc::new(Shared { folded: tables.folded()?.into(), ..Shared::default() });
-        let worker = Worker {
+        let shared = Arc::new(FolderShared { folded: tables.folded()?.into(), ..FolderShared::default() });
+        let worker = FolderThread {
             tables,
             pressure: pressure.clone(),
             shared: shared.clone(),
@@ -99,9 +99,9 @@ impl Folder {
         inbox.bytes += size;
         inbox.ordinary_bytes += if size > HUGE { 0 } else { size };
         inbox.entries.push(entry);
-        if !std::mem::replace(&mut inbox.watched, true) || inbox.bytes >= HANDFUL_BYTES {
+        if !std::mem::replace(&mut inbox.watched, true) || inbox.bytes >= WAKE_BYTES {
             inbox.bytes = 0;
-            self.requests.send(Request::Look).ok();
+            self.requests.send(FolderRequest::Look).ok();
         }
     }
 
@@ -111,15 +111,15 @@ impl Folder {
 
     /// Folds everything submitted so far.
     pub fn fold_now(&self) -> Result<()> {
-        self.ask(|reply| Request::FoldNow(Box::new(move |result| drop(reply.send(result)))))
+        self.ask(|reply| FolderRequest::FoldNow(Box::new(move |result| drop(reply.send(result)))))
     }
 
     /// Makes the file at `source` the tables, and forgets everything submitted so far.
     pub fn replace_tables(&self, source: PathBuf) -> Result<()> {
-        self.ask(|reply| Request::Replace(source, reply))
+        self.ask(|reply| FolderRequest::Replace(source, reply))
     }
 
-    fn ask(&self, request: impl FnOnce(Sender<Result<()>>) -> Request) -> Result<()> {
+    fn ask(&self, request: impl FnOnce(Sender<Result<()>>) -> FolderRequest) -> Result<()> {
         let (reply, replied) = channel::channel();
         self.requests.send(request(reply)).map_err(|_| StoreError::Stopped)?;
         replied.recv().unwrap_or(Err(StoreError::Stopped))
@@ -128,7 +128,7 @@ impl Folder {
     /// Folds everything submitted so far, and calls `then` before anything more is folded. Once the
     /// folder has stopped, `then` is dropped uncalled.
     pub fn fold_then(&self, then: impl FnOnce(Result<()>) + Send + 'static) {
-        self.requests.send(Request::FoldNow(Box::new(then))).ok();
+        self.requests.send(FolderRequest::FoldNow(Box::new(then))).ok();
     }
 
     /// The last entry that the journal no longer needs to keep.
@@ -136,12 +136,12 @@ impl Folder {
         self.shared.folded.load(SeqCst)
     }
 
-    pub fn listen(&self, listener: Listener) {
+    pub fn listen(&self, listener: FoldListener) {
         *self.shared.listener.lock() = Some(listener);
     }
 
     pub fn stop(&self) {
-        self.requests.send(Request::Stop).ok();
+        self.requests.send(FolderRequest::Stop).ok();
         // A listener can be the last to let go of the disk, on the folder's own thread.
         if let Some(thread) = self.thread.lock().take().filter(|thread| !thread.is_current()) {
             thread.join().ok();
@@ -155,10 +155,10 @@ impl Drop for Folder {
     }
 }
 
-struct Worker {
+struct FolderThread {
     tables: Arc<Tables>,
     pressure: Arc<Pressure>,
-    shared: Arc<Shared>,
+    shared: Arc<FolderShared>,
     unfolded: Unfolded,
     /// The index and size of each entry that is absorbed but not folded.
     entries: VecDeque<(u64, usize)>,
@@ -168,13 +168,13 @@ struct Worker {
     due: Option<Instant>,
 }
 
-impl Worker {
-    fn run(mut self, requests: &Receiver<Request>) {
+impl FolderThread {
+    fn run(mut self, requests: &Receiver<FolderRequest>) {
         let mut journal_bytes = 0;
         loop {
             let request = match crate::sys::channel::next_request(requests, self.due) {
-                Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-                Ok(Request::Replace(source, reply)) => {
+                Ok(FolderRequest::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Ok(FolderRequest::Replace(source, reply)) => {
                     journal_bytes = 0;
                     reply.send(self.replace(&source)).ok();
                     continue;
@@ -182,7 +182,7 @@ impl Worker {
                 request => request.ok(),
             };
             let overdue = self.due.is_some_and(|due| due <= Instant::now());
-            let everything = overdue || matches!(request, Some(Request::FoldNow(_)));
+            let everything = overdue || matches!(request, Some(FolderRequest::FoldNow(_)));
             journal_bytes += match self.absorb(everything) {
                 Ok(bytes) => bytes,
                 Err(error) => return Failure::current().report(format_args!("cannot use the data directory: {error}")),
@@ -190,37 +190,47 @@ impl Worker {
             if !everything && self.unfolded.weight() < WEIGHT_LIMIT && journal_bytes < JOURNAL_LIMIT {
                 continue;
             }
-            let result = self.fold(if everything || self.huge_bytes > 0 { 0 } else { GRACE_BYTES });
-            if result.is_err() {
-                // On a full disk, what has been settled has to go before there is room for what is new.
-                self.fold(usize::MAX).ok();
-            }
+            let result = self.fold_and_report(if everything || self.huge_bytes > 0 { 0 } else { GRACE_BYTES });
             journal_bytes = self.entries.iter().map(|(_, size)| size).sum();
-            self.pressure.set_reusable(Part::Tables, Some(self.tables.lmdb.reusable_bytes()));
-            self.pressure.report(Part::Tables, &result);
-            self.pressure.remove_backlog(std::mem::take(&mut self.huge_bytes));
-            self.pressure.check_space();
-            if result.is_err() {
-                thread::sleep(RETRY_PAUSE);
-                self.due = Some(Instant::now());
-            }
-            if let Some(Request::FoldNow(then)) = request {
+            if let Some(FolderRequest::FoldNow(then)) = request {
                 then(result);
             }
         }
     }
 
+    /// Folds, and brings the disk's alarm and backlog up to date. After a failure it pauses, and makes a retry due.
+    fn fold_and_report(&mut self, grace: usize) -> Result<()> {
+        let result = self.fold(grace);
+        if result.is_err() {
+            // On a full disk, what has been settled has to go before there is room for what is new.
+            self.fold(usize::MAX).ok();
+        }
+        self.pressure.set_reusable(WriteTarget::Tables, Some(self.tables.lmdb.reusable_bytes()));
+        self.pressure.report(WriteTarget::Tables, &result);
+        self.pressure.remove_backlog(std::mem::take(&mut self.huge_bytes));
+        self.pressure.check_space();
+        if result.is_err() {
+            thread::sleep(RETRY_PAUSE);
+            self.due = Some(Instant::now());
+        }
+        result
+    }
+
     fn replace(&mut self, source: &Path) -> Result<()> {
         self.absorb(true)?;
         self.pressure.remove_backlog(std::mem::take(&mut self.huge_bytes));
-        (self.unfolded, self.entries, self.ticket, self.due) = Default::default();
+        self.unfolded = Unfolded::default();
+        self.entries = VecDeque::new();
+        self.ticket = Ticket::default();
+        self.due = None;
         self.tables.lmdb.replace(source)?;
         self.shared.folded.store(self.tables.folded()?, SeqCst);
         self.due = Some(Instant::now());
         Ok(())
     }
 
-    /// Empties the inbox, and returns how many bytes it held. `last_look` is for a fold that leaves nothing due.
+    /// Empties the inbox, and returns how many bytes it held. With `last_look`, the fold that follows leaves nothing
+    /// due, so the next entry has to wake the folder.
     fn absorb(&mut self, last_look: bool) -> Result<usize> {
         let inbox =
             std::mem::replace(&mut *self.shared.inbox.lock(), Inbox { watched: !last_look, ..Inbox::default() });
@@ -255,7 +265,9 @@ impl Worker {
 
         let folded = Folded { ticket: self.ticket, lanes: self.unfolded.retire_through(index) };
         let listener = self.shared.listener.lock().clone();
-        listener.inspect(|listener| listener(&folded));
+        if let Some(listener) = listener {
+            listener(&folded);
+        }
         self.tables.lmdb.release_pages();
         let watched = self.shared.inbox.lock().watched;
         self.due = if more_to_sweep { Some(Instant::now()) } else { watched.then(|| Instant::now() + AGE_LIMIT) };

@@ -13,7 +13,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub(super) fn record(&self, took: Duration) {
+    pub(super) fn add(&self, took: Duration) {
         let micros = took.as_micros() as u64;
         self.counts[BOUNDS.partition_point(|bound| *bound < micros)].fetch_add(1, Relaxed);
         self.micros.fetch_add(micros, Relaxed);

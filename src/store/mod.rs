@@ -1,6 +1,8 @@
 //! What the broker keeps on disk: lanes of messages, and ordered records.
 //!
-//! Every durable change is an operation ([`ops`]). The [`writer`] commits all that are waiting as
+//! A *record* is a key and its value. Every durable change, to a lane or to a record, is an *operation* ([`ops`]).
+//!
+//! The [`writer`] commits all the operations that are waiting as
 //! one entry of the [`journal`], and only then lets their [`Ticket`] pass. The [`folder`] later
 //! moves entries into the [`tables`], in LMDB, where the [`pager`] reads them back. A [`Disk`] is the data
 //! directory, open for the life of the process; a [`Store`] is one broker's use of it.
@@ -8,11 +10,13 @@
 mod backup;
 mod check;
 mod compact;
+mod directory;
 mod disk;
 mod folder;
 mod journal;
 mod latency;
 mod lmdb;
+mod local_log;
 mod map_size;
 mod ops;
 mod overlay;
@@ -43,7 +47,8 @@ pub use crate::ids::{OwnerId, Seq, Ticket};
 pub use backup::{Backup, BackupWriter};
 pub use check::{Problem, check};
 pub use compact::compact;
-pub use disk::{Disk, FORMAT};
+pub use directory::FORMAT;
+pub use disk::Disk;
 pub use journal::{JournalEntry, usual_size as usual_journal_size};
 pub use ops::Ops;
 pub use payload::Payload;
@@ -103,7 +108,7 @@ pub struct Page {
 #[derive(Debug)]
 pub struct Damage {
     pub range: Range<Seq>,
-    /// Each message's place and size, unless the list of them is itself damaged.
+    /// Each message's sequence number and size, unless the list of them is itself damaged.
     pub lost: Vec<(Seq, u32)>,
     /// What could be read of them.
     pub bytes: Vec<u8>,
@@ -119,7 +124,7 @@ pub enum StoreError {
     Full,
     #[error("another broker is using it")]
     InUse,
-    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", disk::FORMAT)]
+    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", FORMAT)]
     TooNew { found: u32 },
     #[error("it is damaged ({0}): restore it from a backup, or move it aside to start empty")]
     Damaged(String),
@@ -168,12 +173,14 @@ impl Store {
         &self.disk
     }
 
-    /// Has `listener` told, from the folder's thread, that a lane's messages before a place can be paged in.
+    /// Calls `listener` on the folder's thread when a lane's messages before a sequence number can be paged in.
     pub fn on_fold(&self, listener: impl Fn(LaneId, Seq) + Send + Sync + 'static) {
         let overlay = self.overlay.clone();
         self.disk.folder.listen(Arc::new(move |folded| {
             overlay.forget_through(folded.ticket);
-            folded.lanes.iter().for_each(|&(lane, end)| listener(lane, end));
+            for &(lane, end) in &folded.lanes {
+                listener(lane, end);
+            }
         }));
     }
 
@@ -186,7 +193,7 @@ impl Store {
         self.next_owner.fetch_max(owner.get() + 1, Relaxed);
     }
 
-    /// Holds the next commit back, so that everything recorded meanwhile lands in the same one.
+    /// Holds the next commit back, so that all the operations submitted meanwhile land in the same one.
     /// Take it before any other lock, only once, and never across an await.
     pub fn gate(&self) -> Gate<'_> {
         self.writer.gate()
@@ -194,25 +201,26 @@ impl Store {
 
     /// Moves `ops` to the journal's buffer.
     pub fn record(&self, ops: &mut Ops) -> Ticket {
-        self.writer.record(|buffer| buffer.append(ops))
+        self.writer.submit(|buffer| buffer.append(ops))
     }
 
     /// Removes everything that `owner` has. The space is freed in the background.
     pub fn drop_owner(&self, owner: OwnerId) -> Ticket {
-        self.writer.record(|buffer| buffer.drop_owner(owner))
+        self.writer.submit(|buffer| buffer.drop_owner(owner))
     }
 
     /// Sets a record. Reads see it at once.
     pub fn put(&self, space: Space, key: &[u8], value: impl Into<Bytes>) -> Ticket {
-        let (key, value) = (tables::record_key(space, key), value.into());
-        let ticket = self.writer.record(|buffer| buffer.put_shared(&key, &value));
+        let key = tables::record_key(space, key);
+        let value = value.into();
+        let ticket = self.writer.submit(|buffer| buffer.put_shared(&key, &value));
         self.overlay.set(key, Some(value), ticket);
         ticket
     }
 
     pub fn delete(&self, space: Space, key: &[u8]) -> Ticket {
         let key = tables::record_key(space, key);
-        let ticket = self.writer.record(|buffer| buffer.delete(&key));
+        let ticket = self.writer.submit(|buffer| buffer.delete(&key));
         self.overlay.set(key, None, ticket);
         ticket
     }
@@ -233,7 +241,7 @@ impl Store {
         self.overlay.scan_lazily(&self.disk.tables, space, from, 0, visit)
     }
 
-    /// As [`Self::scan`], for the keys that begin with `prefix`. It does not wade through the deletions after them.
+    /// As [`Self::scan`], for the keys that begin with `prefix`. It stops there, without reading later deletions.
     fn scan_prefix(&self, space: Space, prefix: &[u8], visit: impl FnMut(&[u8], Option<Bytes>) -> bool) -> Result<()> {
         self.overlay.scan(&self.disk.tables, space, prefix, prefix.len(), visit)
     }
@@ -251,12 +259,12 @@ impl Store {
         self.writer.committed()
     }
 
-    /// The ticket that a change recorded now gets. It holds still while the gate is held.
+    /// The ticket that an operation submitted now gets. It does not change while the gate is held.
     pub fn open_ticket(&self) -> Ticket {
         self.writer.open()
     }
 
-    /// A ticket that covers everything recorded so far.
+    /// A ticket that covers every operation submitted so far.
     pub fn latest(&self) -> Ticket {
         self.writer.latest()
     }
@@ -286,7 +294,7 @@ impl Store {
         self.disk.tables.page(lane, from..Seq::MAX, max_bytes)
     }
 
-    /// A place in `lane` before which every message is older than `time`, found by bisection.
+    /// A sequence number in `lane` before which every message is older than `time`, found by bisection.
     pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {
         self.disk.tables.seek(lane, time)
     }
@@ -324,8 +332,8 @@ impl Store {
         false
     }
 
-    /// The turn to bring a large message or transaction into memory and record it. Only one has it at a time, and
-    /// nobody while the store is catching up, so that many clients together cost no more memory than one.
+    /// A permit to bring a large message or transaction into memory and submit it. There is only one, and nobody
+    /// gets it while the store is catching up, so that many clients together cost no more memory than one.
     pub fn try_large_write(&self) -> Option<impl Drop + '_> {
         self.large_write.try_lock().filter(|_| !self.is_congested())
     }

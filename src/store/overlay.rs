@@ -65,7 +65,7 @@ impl Overlay {
             let mut recent = self.copy(&start, &bound, length + 1);
             let end = if recent.len() > length { recent.pop().map(|(key, _)| key) } else { None };
             let goes_on = tables.lmdb.read(|view| {
-                let stretch = Stretch { start: &start, shared: bound.len(), end: end.as_deref(), recent: &recent };
+                let stretch = KeyRange { start: &start, shared: bound.len(), end: end.as_deref(), recent: &recent };
                 stretch.merge(view, |key, read| visit(&key[prefix..], read))
             })?;
             let Some(end) = end.filter(|_| goes_on) else { return Ok(()) };
@@ -82,14 +82,14 @@ impl Overlay {
 }
 
 /// The keys from `start` that share its first bytes, up to `end`, and the recent writes among them.
-struct Stretch<'a> {
+struct KeyRange<'a> {
     start: &'a [u8],
     shared: usize,
     end: Option<&'a [u8]>,
     recent: &'a [(Vec<u8>, Option<Bytes>)],
 }
 
-impl Stretch<'_> {
+impl KeyRange<'_> {
     /// Returns whether `visit` wants more.
     fn merge(&self, view: View<'_>, mut visit: impl FnMut(&[u8], Read<'_>) -> Result<bool>) -> Result<bool> {
         let mut recent = self.recent.iter().peekable();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lmdb::Durability;
-use super::pressure::{Part, RETRY_PAUSE};
+use super::pressure::{RETRY_PAUSE, WriteTarget};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
 use super::{Disk, LaneId, Ops, Page, Result, Seq};
@@ -31,7 +31,7 @@ const ALARM_CHECK: Duration = Duration::from_secs(1);
 /// Scratch has no journal, so all of its operations count as this entry's.
 const WRITTEN: u64 = 1;
 
-enum Request {
+enum PagerRequest {
     Write(Ops),
     Read { lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send> },
     Stop,
@@ -39,7 +39,7 @@ enum Request {
 
 pub struct Pager {
     disk: Arc<Disk>,
-    requests: Sender<Request>,
+    requests: Sender<PagerRequest>,
     thread: Mutex<Option<Thread<()>>>,
 }
 
@@ -47,7 +47,14 @@ impl Pager {
     pub fn start(disk: Arc<Disk>) -> Result<Self> {
         disk.remove_scratch()?;
         let (requests, received) = channel::channel();
-        let worker = Worker { disk: disk.clone(), scratch: None, unwritten: Unfolded::default(), due: None, read: 0 };
+        let worker = PagerThread {
+            disk: disk.clone(),
+            scratch: None,
+            unwritten: Unfolded::default(),
+            due: None,
+            read: 0,
+            could_shrink: false,
+        };
         let thread = disk.failure.spawn_thread("pager", move || worker.run(&received))?;
         Ok(Self { disk, requests, thread: Mutex::new(Some(thread)) })
     }
@@ -55,39 +62,44 @@ impl Pager {
     pub fn write(&self, ops: Ops) {
         let size = ops.size();
         self.disk.pressure.add_backlog(size);
-        if self.requests.send(Request::Write(ops)).is_err() {
+        if self.requests.send(PagerRequest::Write(ops)).is_err() {
             self.disk.pressure.remove_backlog(size);
         }
     }
 
     /// Once the pager has stopped, `done` is dropped uncalled.
     pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send>) {
-        self.requests.send(Request::Read { lane, from, max_bytes, done }).ok();
+        self.requests.send(PagerRequest::Read { lane, from, max_bytes, done }).ok();
     }
 
     pub fn stop(&self) {
-        self.requests.send(Request::Stop).ok();
+        self.requests.send(PagerRequest::Stop).ok();
         let thread = self.thread.lock().take();
-        thread.map(Thread::join);
+        if let Some(thread) = thread {
+            thread.join().ok();
+        }
     }
 }
 
-struct Worker {
+struct PagerThread {
     disk: Arc<Disk>,
     /// Created when it is first needed.
     scratch: Option<Tables>,
     unwritten: Unfolded,
     due: Option<Instant>,
+    /// About how many bytes have been read since mapped pages were last released.
     read: usize,
+    /// Whether the last write left scratch mostly empty. It is kept here because finding out takes a system call.
+    could_shrink: bool,
 }
 
-impl Worker {
-    fn run(mut self, requests: &Receiver<Request>) {
+impl PagerThread {
+    fn run(mut self, requests: &Receiver<PagerRequest>) {
         loop {
-            let due = self.due.or_else(|| self.is_mostly_empty().then(|| Instant::now() + ALARM_CHECK));
+            let due = self.due.or_else(|| self.could_shrink.then(|| Instant::now() + ALARM_CHECK));
             match crate::sys::channel::next_request(requests, due) {
-                Ok(Request::Write(ops)) => self.absorb(ops),
-                Ok(Request::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
+                Ok(PagerRequest::Write(ops)) => self.absorb(ops),
+                Ok(PagerRequest::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
                     Ok(page) => done(page),
                     Err(error) => {
                         tracing::error!(%error, ?lane, from = from.get(), "cannot read a page: it will be asked for again");
@@ -95,7 +107,7 @@ impl Worker {
                         done(Page { covers: from..from, ..Page::default() });
                     }
                 },
-                Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                Ok(PagerRequest::Stop) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) if self.due.is_some() => {}
                 Err(RecvTimeoutError::Timeout) if self.disk.pressure.is_alarmed() => self.write(),
                 Err(RecvTimeoutError::Timeout) => crate::sys::heap::trim(),
@@ -106,17 +118,18 @@ impl Worker {
             }
         }
         for request in requests.try_iter() {
-            if let Request::Write(ops) = request {
+            if let PagerRequest::Write(ops) = request {
                 self.disk.pressure.remove_backlog(ops.size());
             }
         }
         self.scratch = None;
-        self.disk.pressure.set_reusable(Part::Scratch, None);
-        self.disk.pressure.report(Part::Scratch, &self.disk.remove_scratch());
+        self.disk.pressure.set_reusable(WriteTarget::Scratch, None);
+        self.disk.pressure.report(WriteTarget::Scratch, &self.disk.remove_scratch());
     }
 
     fn absorb(&mut self, ops: Ops) {
-        let (size, before) = (ops.size(), self.unwritten.weight());
+        let size = ops.size();
+        let before = self.unwritten.weight();
         if let Err(cause) = ops.replay(|op| self.unwritten.absorb(WRITTEN, op)) {
             tracing::error!(%cause, "operations for scratch do not decode");
         }
@@ -138,12 +151,16 @@ impl Worker {
         if let Err(error) = self.shrink() {
             tracing::warn!(%error, "cannot give back the space that scratch no longer needs");
         }
+        self.could_shrink = self.is_mostly_empty();
         let large = self.scratch.as_ref().filter(|scratch| scratch.lmdb.used_bytes() > SMALL);
-        self.disk.pressure.set_reusable(Part::Scratch, large.map(|scratch| scratch.lmdb.reusable_bytes()));
-        self.disk.pressure.report(Part::Scratch, &result);
+        self.disk.pressure.set_reusable(WriteTarget::Scratch, large.map(|scratch| scratch.lmdb.reusable_bytes()));
+        self.disk.pressure.report(WriteTarget::Scratch, &result);
         self.disk.pressure.check_space();
-        self.due =
-            result.map_or(Some(RETRY_PAUSE), |more| more.then_some(Duration::ZERO)).map(|wait| Instant::now() + wait);
+        self.due = match result {
+            Ok(false) => None,
+            Ok(true) => Some(Instant::now()),
+            Err(_) => Some(Instant::now() + RETRY_PAUSE),
+        };
     }
 
     /// Returns whether there is more to sweep.
@@ -160,8 +177,12 @@ impl Worker {
                 none.insert(Tables::open(&self.disk.scratch_path(), Durability::Unsynced)?)
             }
         };
-        // On a full disk, what has been settled has to go before there is room for what is new.
-        let more = scratch.fold(&self.unwritten, WRITTEN).inspect_err(|_| drop(scratch.fold(&self.unwritten, 0)))?;
+        let folded = scratch.fold(&self.unwritten, WRITTEN);
+        if folded.is_err() {
+            // On a full disk, what has been settled has to go before there is room for what is new.
+            scratch.fold(&self.unwritten, 0).ok();
+        }
+        let more = folded?;
         self.unwritten.retire_through(WRITTEN);
         if scratch.holds_messages()? {
             return Ok(more);
@@ -182,7 +203,8 @@ impl Worker {
     /// remainder is copied only to end a disk alarm.
     fn shrink(&self) -> Result<()> {
         let Some(Tables { lmdb, .. }) = &self.scratch else { return Ok(()) };
-        let (used, pressure) = (lmdb.used_bytes(), &self.disk.pressure);
+        let used = lmdb.used_bytes();
+        let pressure = &self.disk.pressure;
         let is_due = self.is_mostly_empty() && (used <= SMALL || pressure.is_alarmed());
         if !is_due || pressure.free_space().is_some_and(|free| free < 2 * used) {
             return Ok(());
@@ -194,7 +216,11 @@ impl Worker {
             lmdb.replace(&path)?;
             self.close_aside(large)
         };
-        copy().inspect_err(|_| drop(fs::remove_file(&path)))
+        let copied = copy();
+        if copied.is_err() {
+            fs::remove_file(&path).ok();
+        }
+        copied
     }
 
     /// Freeing a large file takes a while, and is done by whoever closes it last.
@@ -236,6 +262,8 @@ impl Worker {
     fn release_pages(&mut self) {
         self.read = 0;
         self.disk.tables.lmdb.release_pages();
-        self.scratch.iter().for_each(|scratch| scratch.lmdb.release_pages());
+        if let Some(scratch) = &self.scratch {
+            scratch.lmdb.release_pages();
+        }
     }
 }

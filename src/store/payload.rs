@@ -30,7 +30,9 @@ impl Payload {
     /// The same as [`super::lmdb::checksum`] gives for the joined bytes.
     pub(super) fn checksum(&self) -> u32 {
         let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
-        self.parts().for_each(|part| digest.update(part));
+        for part in self.parts() {
+            digest.update(part);
+        }
         digest.finalize() as u32
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::disk::SCRATCH;
+use super::directory::SCRATCH;
 use super::lmdb::Durability;
 use super::reserve::Reserve;
 use super::{Disk, StoreError};
@@ -21,7 +21,7 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// The writers whose failures are tracked apart.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
+pub enum WriteTarget {
     Journal,
     Tables,
     Scratch,
@@ -67,7 +67,7 @@ impl Pressure {
     }
 
     /// Notes how a write went, logging only the first failure and the recovery.
-    pub(super) fn report<T>(&self, part: Part, result: &Result<T, StoreError>) {
+    pub(super) fn report<T>(&self, part: WriteTarget, result: &Result<T, StoreError>) {
         if self.failing[part as usize].swap(result.is_err(), SeqCst) != result.is_err() {
             if result.is_err() {
                 self.reserve.lock().spend();
@@ -87,7 +87,7 @@ impl Pressure {
         self.low_on_space.load(SeqCst) || self.failing.iter().any(|failing| failing.load(SeqCst))
     }
 
-    pub(super) fn is_failing(&self, part: Part) -> bool {
+    pub(super) fn is_failing(&self, part: WriteTarget) -> bool {
         self.failing[part as usize].load(SeqCst)
     }
 
@@ -100,7 +100,7 @@ impl Pressure {
         fs::space(&self.directory).ok().map(|space| space.free)
     }
 
-    pub(super) fn set_reusable(&self, part: Part, bytes: Option<u64>) {
+    pub(super) fn set_reusable(&self, part: WriteTarget, bytes: Option<u64>) {
         self.reusable.lock()[part as usize] = bytes;
     }
 
@@ -116,17 +116,20 @@ impl Pressure {
             free -= reserve.replenish(free.saturating_sub(limit));
         }
         let reusable = *self.reusable.lock();
-        let lacking = self
-            .free_limit()
-            .saturating_add(reserve.owed())
-            .saturating_sub(free + reusable[Part::Tables as usize].unwrap_or(0));
+        let wanted = self.free_limit().saturating_add(reserve.owed());
+        let lacking = wanted.saturating_sub(free + reusable[WriteTarget::Tables as usize].unwrap_or(0));
         let scratch = || fs::size(&self.directory.join(SCRATCH));
         self.short_of_space.store(lacking > 0 && lacking > scratch(), SeqCst);
 
         let free = free + reusable.into_iter().flatten().min().unwrap_or(0);
         let limit = limit.saturating_add(reserve.owed());
-        if self.low_on_space.swap(free < limit, SeqCst) != (free < limit) {
-            if free < limit {
+        self.update_space_alarm(free, limit);
+    }
+
+    fn update_space_alarm(&self, free: u64, limit: u64) {
+        let is_low = free < limit;
+        if self.low_on_space.swap(is_low, SeqCst) != is_low {
+            if is_low {
                 tracing::warn!(free, limit, "free disk space is under the limit: blocking publishers");
             } else {
                 tracing::info!(free, limit, "free disk space is over the limit again");
@@ -138,7 +141,9 @@ impl Pressure {
     /// Wakes everyone who waits for the pressure to change.
     pub(super) fn changed(&self) {
         let waiting = std::mem::take(&mut *self.waiting.lock());
-        waiting.into_values().for_each(Waker::wake);
+        for waker in waiting.into_values() {
+            waker.wake();
+        }
     }
 }
 
@@ -159,7 +164,7 @@ impl Disk {
         self.pressure.short_of_space.load(SeqCst)
     }
 
-    /// Notes whether a cluster's other nodes have too little room for a commit, and returns whether that is news.
+    /// Notes whether a cluster's other nodes have too little room for a commit, and returns whether that has changed.
     pub fn set_others_full(&self, full: bool) -> bool {
         let is_news = self.pressure.others_full.swap(full, SeqCst) != full;
         if is_news {
@@ -182,7 +187,7 @@ impl Disk {
         self.check_space();
     }
 
-    /// Has the disk taken for full, whatever is free on it.
+    /// Raises the alarm for free space by hand, however much is free, or ends such an alarm.
     pub fn force_low_space(&self, forced: bool) {
         self.pressure.forced_low.store(forced, SeqCst);
         self.check_space();

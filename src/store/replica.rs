@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 
-use super::disk::remove_environment;
+use super::directory::remove_environment;
 use super::journal::{self, JournalEntry};
-use super::lmdb::{Durability, Lmdb, View, checksum};
+use super::lmdb::{Durability, Lmdb, Pair, View, checksum};
 use super::overlay::Overlay;
-use super::pressure::Part;
+use super::pressure::WriteTarget;
 use super::tables::{self, record_key, record_value};
 use super::{Disk, Ops, OwnerId, Result, Space, StoreError, Ticket};
 use crate::sys::failure::Failure;
@@ -30,22 +30,25 @@ const CHUNKS_PER_RELEASE: usize = 8;
 #[derive(Debug, Default)]
 pub struct FoldProgress {
     pub folded: u64,
-    /// The landmarks through `folded`, oldest first.
+    /// The membership marks through `folded`, oldest first.
     pub membership_marks: Vec<(u64, Vec<u8>)>,
 }
 
 impl FoldProgress {
     fn of(view: View<'_>) -> Result<Self> {
-        let (folded, prefix, mut membership_marks) =
-            (tables::folded_in(view)?, record_key(MEMBERSHIP_MARKS, &[]), Vec::new());
+        let folded = tables::folded_in(view)?;
+        let prefix = record_key(MEMBERSHIP_MARKS, &[]);
+        let mut membership_marks = Vec::new();
         for pair in view.scan(&prefix, prefix.len())? {
             let (key, stored) = pair?;
             let membership_mark =
                 Reader::new(&key[prefix.len()..]).u64().ok().zip(record_value(view, key, stored)?.ok());
             let (index, value) =
                 membership_mark.ok_or_else(|| StoreError::Damaged("the list of cluster members".into()))?;
-            // A fold writes records ahead of its mark.
-            membership_marks.extend((index <= folded).then(|| (index, value.into_owned())));
+            // A fold may write the records of entries that do not count as folded yet.
+            if index <= folded {
+                membership_marks.push((index, value.into_owned()));
+            }
         }
         Ok(Self { folded, membership_marks })
     }
@@ -63,7 +66,7 @@ impl Replica {
         &self.0
     }
 
-    /// That of the node which runs on it.
+    /// See [`Disk::failure`].
     pub fn failure(&self) -> &Failure {
         &self.0.failure
     }
@@ -133,17 +136,17 @@ impl Replica {
 
     /// Raises the disk alarm while writes to the journal fail.
     pub fn report(&self, result: &Result<()>) {
-        self.0.pressure.report(Part::Replica, result);
+        self.0.pressure.report(WriteTarget::Replica, result);
     }
 
     /// Whether the last write that was [reported](Self::report) failed. This does not block.
     pub fn journal_is_failing(&self) -> bool {
-        self.0.pressure.is_failing(Part::Replica)
+        self.0.pressure.is_failing(WriteTarget::Replica)
     }
 
     /// Whether the last fold failed, or the commit of one is late by more than `limit`. This does not block.
     pub fn tables_are_failing(&self, limit: Duration) -> bool {
-        self.0.pressure.is_failing(Part::Tables) || self.0.tables.lmdb.commits.is_overdue(limit)
+        self.0.pressure.is_failing(WriteTarget::Tables) || self.0.tables.lmdb.commits.is_overdue(limit)
     }
 
     /// The last entry that is in the tables. This does not block.
@@ -172,11 +175,14 @@ impl Replica {
         self.0.folder.submit(JournalEntry { index, term: 0, payload });
     }
 
-    /// Gives entry `index`, which is the next to be folded, a landmark, and drops those in `spent`.
+    /// Gives entry `index`, which is the next to be folded, a membership mark, and drops those in `spent`.
     pub fn mark(&self, index: u64, value: &[u8], spent: impl Iterator<Item = u64>) {
-        let (mut ops, key) = (Ops::for_entry(0), |index: u64| record_key(MEMBERSHIP_MARKS, &index.to_be_bytes()));
+        let mut ops = Ops::for_entry(0);
+        let key = |index: u64| record_key(MEMBERSHIP_MARKS, &index.to_be_bytes());
         ops.put(&key(index), value);
-        spent.for_each(|index| ops.delete(&key(index)));
+        for index in spent {
+            ops.delete(&key(index));
+        }
         self.fold(index - 1, Some(ops.seal(Ticket::NONE).joined()));
     }
 
@@ -193,19 +199,9 @@ impl Replica {
     pub fn export(&self, mut send: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
         let lmdb = &self.0.tables.lmdb;
         lmdb.read(|view| {
-            let mut pairs = view.scan(&[0], 0)?.peekable();
+            let mut pairs = view.scan(&[0], 0)?.fuse();
             for number in 1.. {
-                let mut chunk = Vec::with_capacity(CHUNK_SIZE + CHUNK_SIZE / 8);
-                while let Some(pair) = pairs.next_if(|_| chunk.len() < CHUNK_SIZE) {
-                    for part in <[&[u8]; 2]>::from(pair?) {
-                        chunk.put_u32(u32::try_from(part.len()).map_err(std::io::Error::other)?);
-                        chunk.extend_from_slice(part);
-                    }
-                }
-                if chunk.is_empty() {
-                    break;
-                }
-                chunk.put_u32(checksum(&chunk));
+                let Some(chunk) = next_chunk(&mut pairs)? else { break };
                 send(chunk)?;
                 if lmdb.is_awaited() {
                     return Err(std::io::Error::other("the tables have to be opened again").into());
@@ -239,6 +235,25 @@ impl Replica {
         self.0.folder.replace_tables(import.path.clone())?;
         self.sync_directory()
     }
+}
+
+/// Encodes about [`CHUNK_SIZE`] bytes of `pairs`, followed by their checksum. `None` if there are no more.
+fn next_chunk<'t>(pairs: &mut impl Iterator<Item = Result<Pair<'t>>>) -> Result<Option<Vec<u8>>> {
+    let mut chunk = Vec::with_capacity(CHUNK_SIZE + CHUNK_SIZE / 8);
+    while chunk.len() < CHUNK_SIZE
+        && let Some(pair) = pairs.next()
+    {
+        let (key, value) = pair?;
+        for part in [key, value] {
+            chunk.put_u32(u32::try_from(part.len()).map_err(std::io::Error::other)?);
+            chunk.extend_from_slice(part);
+        }
+    }
+    if chunk.is_empty() {
+        return Ok(None);
+    }
+    chunk.put_u32(checksum(&chunk));
+    Ok(Some(chunk))
 }
 
 /// Tables that are being copied from another node. Dropping it removes them.

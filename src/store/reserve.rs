@@ -22,7 +22,8 @@ pub struct Reserve {
 impl Reserve {
     pub fn new(directory: &Path) -> Self {
         let disk = fs::space(directory).map_or(0, |space| space.total);
-        let (path, size) = (directory.join("reserve"), LARGEST.min(disk / SHARE));
+        let path = directory.join("reserve");
+        let size = LARGEST.min(disk / SHARE);
         Self { held: size > 0 && fs::size(&path) >= size, path, size, spent: false }
     }
 
@@ -47,7 +48,8 @@ impl Reserve {
             tracing::debug!(%error, "cannot reserve disk space");
             return 0;
         }
-        (self.held, self.spent) = (true, false);
+        self.held = true;
+        self.spent = false;
         self.size
     }
 }

@@ -15,8 +15,8 @@ use crate::time::{Deadline, Timestamp, WallTime};
 use crate::wire::Reader;
 
 /// The due time, a ticket and a counter. Tickets rise across restarts, so keys are never reused.
-type Key = [u8; 20];
-type Label = [u8; 16];
+type ShelfKey = [u8; 20];
+type ShelfLabel = [u8; 16];
 
 /// The most that one call reads.
 const SLICE_BYTES: usize = 1 << 20;
@@ -59,8 +59,8 @@ impl From<WallTime> for ShelfTime {
 
 #[derive(Clone, Debug)]
 pub struct Held {
-    key: Key,
-    label: Option<Label>,
+    key: ShelfKey,
+    label: Option<ShelfLabel>,
     pub value: Bytes,
 }
 
@@ -79,7 +79,7 @@ impl Held {
 /// A value in the form that is stored. Packing copies it, so that holding it is quick whatever its size.
 #[derive(Debug)]
 pub struct Packed {
-    label: Option<Label>,
+    label: Option<ShelfLabel>,
     stored: Bytes,
 }
 
@@ -97,7 +97,7 @@ impl Packed {
         self.stored.slice(1 + self.label.map_or(0, |label| label.len())..)
     }
 
-    fn labelled(label: Option<Label>, parts: &[&[u8]]) -> Self {
+    fn labelled(label: Option<ShelfLabel>, parts: &[&[u8]]) -> Self {
         let label_bytes = label.as_ref().map_or(&[][..], |label| label);
         Self { label, stored: [&[&[label_bytes.len() as u8][..], label_bytes], parts].concat().concat().into() }
     }
@@ -108,7 +108,7 @@ impl Packed {
 pub struct Due {
     pub values: Vec<Held>,
     /// The key after them.
-    next: Option<Key>,
+    next: Option<ShelfKey>,
     /// The shelf's counter when they were read.
     counter: u32,
 }
@@ -117,7 +117,7 @@ pub struct Due {
 #[derive(Clone, Copy, Debug)]
 pub struct ShelfReader {
     space: Space,
-    floor: Option<Key>,
+    floor: Option<ShelfKey>,
 }
 
 impl ShelfReader {
@@ -164,7 +164,9 @@ impl ShelfCursor {
                 self.read.len() < FOUND_AT_ONCE && bytes < SLICE_BYTES
             })?;
             self.has_ended = self.read.is_empty();
-            self.reader = self.read.back().map_or(self.reader, |last| self.reader.after(last));
+            if let Some(last) = self.read.back() {
+                self.reader = self.reader.after(last);
+            }
         }
         Ok(self.read.front().map(Held::due))
     }
@@ -185,7 +187,7 @@ pub struct Shelf {
     space: Space,
     count: u64,
     /// No value has a lower key; `None` when the shelf is empty.
-    floor: Option<Key>,
+    floor: Option<ShelfKey>,
     counter: u32,
     /// The due time and the remains of each value that was found damaged and removed.
     damaged: Vec<(ShelfTime, Vec<u8>)>,
@@ -241,7 +243,9 @@ impl Shelf {
             store.delete(self.labels(), &[&label[..], &held.key].concat());
         }
         self.count = self.count.saturating_sub(1);
-        self.floor.take_if(|_| self.count == 0);
+        if self.count == 0 {
+            self.floor = None;
+        }
         store.delete(self.space, &held.key)
     }
 
@@ -267,7 +271,9 @@ impl Shelf {
             Ok(true)
         })?;
         self.floor = due.values.first().map(|held| held.key).or(due.next);
-        damaged.iter().for_each(|key| self.write_off(store, key));
+        for key in &damaged {
+            self.write_off(store, key);
+        }
         Ok(due)
     }
 
@@ -310,7 +316,9 @@ impl Shelf {
 
     /// Some of the values that have `label`: none only if there are none.
     pub fn find(&mut self, store: &Store, label: &[u8]) -> Result<Vec<Held>> {
-        let (label, mut keys, mut found) = (xxh3_128(label).to_be_bytes(), Vec::new(), Vec::new());
+        let label = xxh3_128(label).to_be_bytes();
+        let mut keys = Vec::new();
+        let mut found = Vec::new();
         store.scan_prefix(self.labels(), &label, |entry, _| {
             keys.push(entry[label.len()..].to_vec());
             keys.len() < FOUND_AT_ONCE

@@ -21,7 +21,7 @@ const BIG: u64 = 1;
 const NO_PAGE: u64 = u64::MAX;
 const MAX_DEPTH: u64 = 32;
 /// How many pages a start reads, so that its time does not depend on the backlog.
-const GLANCE_PAGES: u64 = 2048;
+const QUICK_CHECK_PAGES: u64 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -32,14 +32,14 @@ pub enum Depth {
 }
 
 /// What is wrong.
-type Fault = String;
+type StructureFault = String;
 
 /// The little-endian number of `width` bytes at `at`.
-fn number(bytes: &[u8], at: usize, width: usize) -> Result<u64, Fault> {
+fn number(bytes: &[u8], at: usize, width: usize) -> Result<u64, StructureFault> {
     Ok(part(bytes, at, width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
 }
 
-fn part(bytes: &[u8], at: usize, length: usize) -> Result<&[u8], Fault> {
+fn part(bytes: &[u8], at: usize, length: usize) -> Result<&[u8], StructureFault> {
     bytes.get(at..at + length).ok_or_else(|| "a record runs past the end of its page".into())
 }
 
@@ -49,7 +49,7 @@ pub fn verify(path: &Path, depth: Depth) -> Result<()> {
         return Err(StoreError::Damaged(format!("{name} is missing")));
     }
     let file = BlockFile::open_read_only(path)?;
-    let mut walk = Walk {
+    let mut walk = TreeWalk {
         length: file.length()?,
         file,
         depth,
@@ -59,27 +59,28 @@ pub fn verify(path: &Path, depth: Depth) -> Result<()> {
         claimed: crate::sys::hash::HashMap::default(),
         last_key: Vec::new(),
     };
-    walk.file().map_err(|fault| StoreError::Damaged(format!("{name}: {fault}")))
+    walk.check_file().map_err(|fault| StoreError::Damaged(format!("{name}: {fault}")))
 }
 
-struct Walk {
+struct TreeWalk {
     file: BlockFile,
     length: u64,
     depth: Depth,
     page_size: u64,
     pages: u64,
+    /// How many more pages may be read.
     allowance: u64,
-    /// A bit for each page that has been found a use.
+    /// A bit for each page that a tree or a free list has been found to refer to.
     claimed: crate::sys::hash::HashMap<u64, u64>,
     last_key: Vec<u8>,
 }
 
-impl Walk {
-    fn within_file(&self, end: u64) -> Result<(), Fault> {
+impl TreeWalk {
+    fn within_file(&self, end: u64) -> Result<(), StructureFault> {
         if end <= self.length { Ok(()) } else { Err(format!("it has been cut short, at {} bytes", self.length)) }
     }
 
-    fn read(&mut self, page: u64, length: usize) -> Result<Vec<u8>, Fault> {
+    fn read(&mut self, page: u64, length: usize) -> Result<Vec<u8>, StructureFault> {
         self.within_file(page * self.page_size + length as u64)?;
         self.allowance = self.allowance.saturating_sub(1);
         let mut bytes = vec![0; length];
@@ -87,14 +88,16 @@ impl Walk {
         Ok(bytes)
     }
 
-    fn claim(&mut self, page: u64) -> Result<(), Fault> {
-        let (word, bit) = (self.claimed.entry(page / 64).or_default(), 1 << (page % 64));
-        let fresh = std::mem::replace(word, *word | bit) & bit == 0;
+    fn claim(&mut self, page: u64) -> Result<(), StructureFault> {
+        let word = self.claimed.entry(page / 64).or_default();
+        let bit = 1 << (page % 64);
+        let fresh = *word & bit == 0;
+        *word |= bit;
         if fresh && (2..self.pages).contains(&page) { Ok(()) } else { Err(format!("a link to page {page} is wrong")) }
     }
 
     /// The file opens with two headers, and each commit overwrites the older.
-    fn file(&mut self) -> Result<(), Fault> {
+    fn check_file(&mut self) -> Result<(), StructureFault> {
         let first = self.read(0, META_SIZE)?;
         self.page_size = number(&first, 40, 4)?;
         let metas = [first, self.read(1, META_SIZE)?];
@@ -113,24 +116,26 @@ impl Walk {
         }
         // A file that ends early may still be whole, since free pages at its end need not have been written.
         if self.depth == Depth::Quick && self.within_file(self.pages * self.page_size).is_ok() {
-            self.allowance = GLANCE_PAGES;
+            self.allowance = QUICK_CHECK_PAGES;
         }
         for (at, lists_free_pages) in [(40, true), (88, false)] {
             match (number(meta, at + 40, 8)?, number(meta, at + 6, 2)?) {
                 (NO_PAGE, _) => {}
-                (root, depth) => self.tree(root, depth.min(MAX_DEPTH), lists_free_pages)?,
+                (root, depth) => self.check_tree(root, depth.min(MAX_DEPTH), lists_free_pages)?,
             }
         }
         Ok(())
     }
 
-    fn tree(&mut self, page: u64, depth: u64, lists_free_pages: bool) -> Result<(), Fault> {
+    fn check_tree(&mut self, page: u64, depth: u64, lists_free_pages: bool) -> Result<(), StructureFault> {
         if self.allowance == 0 {
             return Ok(());
         }
         self.claim(page)?;
         let bytes = self.read(page, self.page_size as usize)?;
-        let (kind, lower, upper) = (number(&bytes, 10, 2)?, number(&bytes, 12, 2)?, number(&bytes, 14, 2)?);
+        let kind = number(&bytes, 10, 2)?;
+        let lower = number(&bytes, 12, 2)?;
+        let upper = number(&bytes, 14, 2)?;
         let garbled = || format!("page {page} is garbled");
         if (number(&bytes, 0, 8)?, kind) != (page, if depth > 1 { BRANCH } else { LEAF })
             || !(HEAD_SIZE as u64 + 1..=upper).contains(&lower)
@@ -141,7 +146,8 @@ impl Walk {
         for slot in (HEAD_SIZE..lower as usize).step_by(2) {
             let at = number(&bytes, slot, 2)? as usize;
             let key = part(&bytes, at + NODE_HEAD_SIZE, number(&bytes, at + 6, 2)? as usize)?;
-            let (after_key, size) = (at + NODE_HEAD_SIZE + key.len(), number(&bytes, at, 4)? as usize);
+            let after_key = at + NODE_HEAD_SIZE + key.len();
+            let size = number(&bytes, at, 4)? as usize;
             let stored = match (kind, number(&bytes, at + 4, 2)?) {
                 (BRANCH, _) => 0,
                 (_, 0) => size,
@@ -151,14 +157,14 @@ impl Walk {
             nodes.push(at..(after_key + stored).next_multiple_of(2));
             // A branch's first key is not used.
             if !lists_free_pages && (kind == LEAF || slot > HEAD_SIZE) {
-                self.follow(key)?;
+                self.check_order(key)?;
             }
             if kind == BRANCH {
-                self.tree(number(&bytes, at, 6)?, depth - 1, lists_free_pages)?;
+                self.check_tree(number(&bytes, at, 6)?, depth - 1, lists_free_pages)?;
             } else if number(&bytes, at + 4, 2)? == BIG {
-                self.overflow(number(&bytes, after_key, 8)?, size, lists_free_pages)?;
+                self.check_overflow(number(&bytes, after_key, 8)?, size, lists_free_pages)?;
             } else if lists_free_pages {
-                self.free_list(part(&bytes, after_key, size)?)?;
+                self.check_free_list(part(&bytes, after_key, size)?)?;
             }
         }
         // The nodes fill the end of the page, with no gap.
@@ -167,7 +173,8 @@ impl Walk {
         if end == Some(bytes.len()) { Ok(()) } else { Err(garbled()) }
     }
 
-    fn follow(&mut self, key: &[u8]) -> Result<(), Fault> {
+    /// Fails if `key` sorts before the last one, in a full check.
+    fn check_order(&mut self, key: &[u8]) -> Result<(), StructureFault> {
         if self.depth == Depth::Full && key < &self.last_key[..] {
             return Err(format!("the key {} is out of order", key.escape_ascii()));
         }
@@ -175,7 +182,7 @@ impl Walk {
         Ok(())
     }
 
-    fn overflow(&mut self, page: u64, size: usize, lists_free_pages: bool) -> Result<(), Fault> {
+    fn check_overflow(&mut self, page: u64, size: usize, lists_free_pages: bool) -> Result<(), StructureFault> {
         self.claim(page)?;
         self.within_file(page * self.page_size + (HEAD_SIZE + size) as u64)?;
         if self.allowance == 0 {
@@ -188,12 +195,17 @@ impl Walk {
         {
             return Err(format!("page {page} is garbled"));
         }
-        (page + 1..page + count).try_for_each(|page| self.claim(page))?;
-        if lists_free_pages { self.free_list(&bytes[HEAD_SIZE..]) } else { Ok(()) }
+        for later in page + 1..page + count {
+            self.claim(later)?;
+        }
+        if lists_free_pages { self.check_free_list(&bytes[HEAD_SIZE..]) } else { Ok(()) }
     }
 
     /// A count, and that many page numbers.
-    fn free_list(&mut self, list: &[u8]) -> Result<(), Fault> {
-        (1..=number(list, 0, 8)?).try_for_each(|index| self.claim(number(list, index as usize * 8, 8)?))
+    fn check_free_list(&mut self, list: &[u8]) -> Result<(), StructureFault> {
+        for index in 1..=number(list, 0, 8)? {
+            self.claim(number(list, index as usize * 8, 8)?)?;
+        }
+        Ok(())
     }
 }

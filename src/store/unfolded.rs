@@ -11,7 +11,7 @@ use super::{Item, LaneId, OwnerId, Seq};
 use crate::sys::hash::HashMap;
 
 #[derive(Debug)]
-struct Waiting {
+struct UnfoldedItem {
     /// The journal entry that enqueued it.
     index: u64,
     settled: bool,
@@ -20,9 +20,9 @@ struct Waiting {
 
 #[derive(Debug, Default)]
 pub struct LaneChanges {
-    /// In order of place.
-    waiting: VecDeque<Waiting>,
-    /// The place after the last one used.
+    /// In order of sequence number.
+    waiting: VecDeque<UnfoldedItem>,
+    /// The sequence number after the last one used.
     pub end: Seq,
     /// These two apply to what the tables already hold.
     pub settled: Vec<Range<Seq>>,
@@ -68,7 +68,7 @@ impl Unfolded {
                 // Only scratch is written out of order.
                 let at = if item.seq < changes.end { changes.position(item.seq) } else { changes.waiting.len() };
                 changes.end = changes.end.max(item.seq + 1);
-                changes.waiting.insert(at, Waiting { index, settled: false, item });
+                changes.waiting.insert(at, UnfoldedItem { index, settled: false, item });
             }
             Op::Settle(lane, range) => {
                 let changes = self.lanes.entry(lane).or_default();
@@ -90,27 +90,35 @@ impl Unfolded {
                 let at = changes.position(seq);
                 match changes.waiting.get_mut(at).filter(|waiting| waiting.item.seq == seq) {
                     Some(waiting) => waiting.item.returns = returns,
-                    None => drop(changes.returns.insert(seq, returns)),
+                    None => {
+                        changes.returns.insert(seq, returns);
+                    }
                 }
             }
-            Op::Record(key, value) => drop(self.records.insert(key, value)),
+            Op::Record(key, value) => {
+                self.records.insert(key, value);
+            }
             Op::DropOwner(owner) => self.dropped.push(owner),
         }
     }
 
     /// Forgets what the tables now hold: everything but the messages enqueued after entry `index`.
-    /// Returns each lane that gained messages, with the place after them.
+    /// Returns each lane that gained messages, with the sequence number after them.
     pub fn retire_through(&mut self, index: u64) -> Vec<(LaneId, Seq)> {
-        let (mut gained, dropped) = (Vec::new(), std::mem::take(&mut self.dropped));
+        let mut gained = Vec::new();
+        let dropped = std::mem::take(&mut self.dropped);
         let dropped: crate::sys::hash::HashSet<_> = dropped.into_iter().collect();
         self.records.clear();
         self.lanes.retain(|lane, changes| {
-            let (mut end, all) = (None, dropped.contains(&lane.owner));
+            let mut end = None;
+            let all = dropped.contains(&lane.owner);
             while let Some(waiting) = changes.waiting.pop_front_if(|waiting| all || waiting.index <= index) {
                 self.message_bytes -= waiting.item.payload.len();
                 end = Some(waiting.item.seq + 1);
             }
-            gained.extend(end.map(|end| (*lane, end)));
+            if let Some(end) = end {
+                gained.push((*lane, end));
+            }
             changes.settled.clear();
             changes.returns.clear();
             !changes.waiting.is_empty()

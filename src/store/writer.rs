@@ -1,8 +1,8 @@
-//! The journal's writer: one thread that commits everything recorded since its last commit as one
+//! The journal's writer: one thread that commits the operations submitted since its last commit as one
 //! entry, so that many publishers share a sync.
 //!
 //! It commits at once when someone waits for a ticket. Changes that nobody waits for, such as
-//! acks, linger a moment so that they ride along with the next that somebody does.
+//! acks, are held back for a moment, so that they can share the sync of a change that somebody does wait for.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::latency::Latency;
-use super::pressure::{Part, Pressure, RETRY_PAUSE};
+use super::pressure::{Pressure, RETRY_PAUSE, WriteTarget};
 use super::{HUGE, Ops, Payload, Result, StoreError, Ticket};
 use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
@@ -51,7 +51,7 @@ impl Drop for Gate<'_> {
 }
 
 #[derive(Default)]
-struct State {
+struct WriterState {
     buffer: Option<Ops>,
     /// Sizes the next buffer.
     last_size: usize,
@@ -64,9 +64,9 @@ struct State {
 #[derive(Default)]
 pub struct Writer {
     gate: RwLock<()>,
-    state: Mutex<State>,
+    state: Mutex<WriterState>,
     work: Condvar,
-    /// The ticket of what is being recorded now. It changes only under both locks.
+    /// The ticket of the operations that are submitted now. It changes only under both locks.
     open: AtomicU64,
     committed: AtomicU64,
     congested: AtomicBool,
@@ -92,7 +92,9 @@ impl Writer {
             let outcome = Failure::current().catch("the journal's writer", || shared.run(log, &pressure));
             let mut state = shared.state.lock();
             state.stopped = true;
-            state.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+            for (_, waker) in state.waiting.drain(..) {
+                waker.wake();
+            }
             outcome.unwrap_or(Err(StoreError::Stopped))
         })?;
         *writer.thread.lock() = Some(thread);
@@ -107,7 +109,7 @@ impl Writer {
         Duration::from_micros(self.longest_hold_micros.load(SeqCst))
     }
 
-    pub fn record(&self, write: impl FnOnce(&mut Ops)) -> Ticket {
+    pub fn submit(&self, write: impl FnOnce(&mut Ops)) -> Ticket {
         let state = &mut *self.state.lock();
         let mut notify = state.buffer.is_none();
         let buffer = state.buffer.get_or_insert_with(|| Ops::for_entry(state.last_size.min(CONGESTED)));
@@ -180,8 +182,24 @@ impl Writer {
         let _no_change_is_halfway = self.gate.write();
         let mut state = self.state.lock();
         let buffer = state.buffer.take_if(|_| !self.torn.load(SeqCst))?;
-        (state.last_size, state.urgent) = (buffer.size(), false);
+        state.last_size = buffer.size();
+        state.urgent = false;
         Some((Ticket::new(self.open.fetch_add(1, SeqCst)), buffer))
+    }
+
+    /// The broker's memory already has the entry's changes, so a failed commit is repeated until the store stops.
+    fn commit_with_retries(&self, log: &mut dyn CommitLog, entry: &Payload, pressure: &Pressure) -> Result<()> {
+        loop {
+            let result = log.commit(entry);
+            if let Err(StoreError::Stopped) = result {
+                return result;
+            }
+            pressure.report(WriteTarget::Journal, &result);
+            if result.is_ok() || self.state.lock().stopping {
+                return result;
+            }
+            thread::sleep(RETRY_PAUSE);
+        }
     }
 
     fn run(&self, mut log: Box<dyn CommitLog>, pressure: &Pressure) -> Result<()> {
@@ -193,28 +211,19 @@ impl Writer {
             if self.congested.swap(false, SeqCst) {
                 pressure.changed();
             }
-            let (entry, started) = (buffer.seal(ticket), Instant::now());
-            // Memory has moved on, so a failed commit cannot be dropped.
-            loop {
-                let result = log.commit(&entry);
-                if let Err(StoreError::Stopped) = result {
-                    return result;
-                }
-                pressure.report(Part::Journal, &result);
-                match result {
-                    Ok(()) => break,
-                    Err(_) if self.state.lock().stopping => return result,
-                    Err(_) => thread::sleep(RETRY_PAUSE),
-                }
-            }
+            let entry = buffer.seal(ticket);
+            let started = Instant::now();
+            self.commit_with_retries(&mut *log, &entry, pressure)?;
             drop(entry);
             pressure.remove_backlog(huge);
             let mut state = self.state.lock();
             self.committed.store(ticket.get(), SeqCst);
             passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
             drop(state);
-            passed.drain(..).for_each(|(_, waker)| waker.wake());
-            self.latency.record(started.elapsed());
+            for (_, waker) in passed.drain(..) {
+                waker.wake();
+            }
+            self.latency.add(started.elapsed());
         }
         Ok(())
     }

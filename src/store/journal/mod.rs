@@ -1,6 +1,6 @@
 //! The journal: numbered, checksummed entries, each synced before it counts.
 //!
-//! It is two plain files that take turns. Entries go to the newer one, and once it is large and nothing
+//! It is two plain files that are rotated. Entries go to the newer one, and once it is large and nothing
 //! needs the older one's, that is written over. So a commit is one sync of blocks that the file already
 //! has, where LMDB needs two.
 
@@ -16,12 +16,12 @@ use crate::sys::sync::{RwLock, RwLockUpgradableReadGuard};
 use segment::{BLOCK, Segment};
 
 pub(super) const FILES: [&str; 2] = ["journal.0", "journal.1"];
-/// A file's turn lasts for at least this many bytes.
-const TURN_SIZE: u64 = if cfg!(test) { 64 << 10 } else { 8 << 20 };
+/// The files are rotated once the newer one has at least this many bytes of entries.
+const ROTATION_SIZE: u64 = if cfg!(test) { 64 << 10 } else { 8 << 20 };
 
 /// The most that the two files take, as a rule, while `kept` bytes of entries are not spent.
 pub fn usual_size(kept: u64) -> u64 {
-    4 * kept.max(TURN_SIZE)
+    4 * kept.max(ROTATION_SIZE)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,14 +41,17 @@ impl Journal {
         if FILES.iter().any(|name| crate::sys::fs::size(&directory.join(name)) > BLOCK) {
             return Ok(());
         }
-        (0..).zip(FILES.iter().rev()).try_for_each(|(turn, name)| Segment::create(&directory.join(name), turn))
+        Segment::create(&directory.join(FILES[1]), 0)?;
+        Segment::create(&directory.join(FILES[0]), 1)
     }
 
     /// This changes nothing. [`Self::resume`] has to come before any write.
     pub fn open(directory: &Path, durability: Durability) -> Result<Self> {
         let [one, other] = FILES.map(|name| Segment::open(&directory.join(name), durability));
         let mut segments = [one?, other?];
-        segments.sort_by_key(Segment::turn);
+        if segments[0].generation() > segments[1].generation() {
+            segments.swap(0, 1);
+        }
         segments[1].find_unmarked()?;
         Ok(Self(Some(segments).into()))
     }
@@ -67,9 +70,9 @@ impl Journal {
         let mut segments = self.0.upgradable_read();
         let [older, newer] = segments.as_ref().ok_or(StoreError::Stopped)?;
         // On a full disk, the older file may be the only room there is.
-        let is_due = (newer.size() >= TURN_SIZE || newer.has_failed()) && older.last_index() <= spent;
-        if is_due || is_half_changed(older, newer) {
-            segments.with_upgraded(|segments| segments.as_mut().map_or(Ok(()), change_turns))?;
+        let is_due = (newer.size() >= ROTATION_SIZE || newer.has_failed()) && older.last_index() <= spent;
+        if is_due || is_half_rotated(older, newer) {
+            segments.with_upgraded(|segments| segments.as_mut().map_or(Ok(()), rotate))?;
         }
         // Readers carry on during the sync.
         let written = segments.as_ref().ok_or(StoreError::Stopped)?[1].write(entries);
@@ -77,7 +80,7 @@ impl Journal {
     }
 
     /// Cuts back the files that have grown large and have no entry after `spent`. A large file that is still
-    /// needed ends its turn, so that a later call can. After an error the call can be repeated.
+    /// needed is rotated out, so that a later call can. After an error the call can be repeated.
     pub fn shrink(&self, spent: u64) -> Result<()> {
         let mut segments = self.0.write();
         let segments = segments.as_mut().ok_or(StoreError::Stopped)?;
@@ -86,20 +89,22 @@ impl Journal {
             if older.last_index() > spent {
                 return Ok(());
             }
-            if older.length() > 2 * TURN_SIZE {
-                older.start_over(older.turn(), TURN_SIZE)?;
+            if older.length() > 2 * ROTATION_SIZE {
+                older.start_over(older.generation(), ROTATION_SIZE)?;
             }
-            if newer.length() <= 2 * TURN_SIZE {
+            if newer.length() <= 2 * ROTATION_SIZE {
                 return Ok(());
             }
-            change_turns(segments)?;
+            rotate(segments)?;
         }
     }
 
     /// Deletes the entries from `index` on.
     pub fn truncate(&self, index: u64) -> Result<()> {
         let mut segments = self.0.write();
-        segments.as_mut().ok_or(StoreError::Stopped)?.iter_mut().rev().try_for_each(|segment| segment.truncate(index))
+        let [older, newer] = segments.as_mut().ok_or(StoreError::Stopped)?;
+        newer.truncate(index)?;
+        older.truncate(index)
     }
 
     /// The first entry at or after `index`.
@@ -119,16 +124,16 @@ impl Journal {
     }
 }
 
-/// Whether a change of turns failed when the disk may already have had it. A start would then look in the
-/// wrong file for entries past the mark, so none may be written until the change is finished.
-fn is_half_changed(older: &Segment, newer: &Segment) -> bool {
-    older.turn() > newer.turn()
+/// Whether a rotation failed when the disk may already have had it. A start would then look in the
+/// wrong file for entries past the mark, so none may be written until the rotation is finished.
+fn is_half_rotated(older: &Segment, newer: &Segment) -> bool {
+    older.generation() > newer.generation()
 }
 
-fn change_turns([older, newer]: &mut [Segment; 2]) -> Result<()> {
+fn rotate([older, newer]: &mut [Segment; 2]) -> Result<()> {
     // An older file is read only as far as its mark, so that has to be on the disk first.
     newer.sync_mark()?;
-    older.start_over(newer.turn() + 1, 2 * newer.size().max(TURN_SIZE))?;
+    older.start_over(newer.generation() + 1, 2 * newer.size().max(ROTATION_SIZE))?;
     std::mem::swap(older, newer);
     Ok(())
 }

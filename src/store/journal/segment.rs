@@ -2,10 +2,11 @@
 //!
 //! | Part | Big-endian numbers of 8 bytes | Then |
 //! |---|---|---|
-//! | The head | The turn, the salt, the mark, the index of the last entry before the mark, a hash of these | |
+//! | The head | The generation, the salt, the mark, the index of the last entry before the mark, a hash of these | |
 //! | An entry | The index, the term, the payload's length and its checksum, a hash of these with the salt | The payload |
 //!
-//! Each turn has a random salt, so nothing that an earlier turn left can pass for an entry.
+//! A file gets a higher generation and a new random salt each time it is reused, so nothing that an earlier
+//! generation left can pass for an entry.
 //!
 //! The *mark* is where the synced entries end. It moves after each sync, and reaches the disk with the next. So a bad
 //! entry before it is damage, and a bad one after it is a write that a crash cut off, which was never confirmed.
@@ -22,20 +23,21 @@ use crate::sys::fs::{self, BlockFile};
 use crate::sys::random;
 
 pub const BLOCK: u64 = 4096;
-const LABEL_SIZE: u64 = 40;
+const HEADER_SIZE: u64 = 40;
 static PADDING: [u8; BLOCK as usize] = [0; _];
-/// A small write that lengthens the file is followed by up to this many zeros, so that the next ones sync no change of size.
+/// A small write that lengthens the file is followed by up to this many zeros, so that the next writes do
+/// not have to sync a change of its size.
 const GROWTH: usize = 256 << 10;
 
-/// The head of the file, or of an entry.
-type Label = [u8; LABEL_SIZE as usize];
+/// The numbers and the hash that the file, and each entry, begins with.
+type BlockHeader = [u8; HEADER_SIZE as usize];
 
-fn label(numbers: [u64; 4], salt: u64) -> Label {
-    let mut label = [0; _];
-    let (fields, hash) = label.split_at_mut(32);
+fn header(numbers: [u64; 4], salt: u64) -> BlockHeader {
+    let mut header = [0; _];
+    let (fields, hash) = header.split_at_mut(32);
     fields.copy_from_slice(numbers.map(u64::to_be_bytes).as_flattened());
     hash.copy_from_slice(&xxh3_64_with_seed(fields, salt).to_be_bytes());
-    label
+    header
 }
 
 /// Whether a read found all its bytes.
@@ -46,17 +48,17 @@ fn is_whole(read: io::Result<()>) -> io::Result<bool> {
     }
 }
 
-/// The numbers of the label at `offset`, if there is one.
-fn read_label(file: &BlockFile, offset: u64, salt: u64) -> io::Result<Option<[u64; 4]>> {
-    let mut found: Label = [0; _];
+/// The numbers of the header at `offset`, if there is one.
+fn read_header(file: &BlockFile, offset: u64, salt: u64) -> io::Result<Option<[u64; 4]>> {
+    let mut found: BlockHeader = [0; _];
     let whole = is_whole(file.read_exact_at(&mut found, offset))?;
     let numbers = std::array::from_fn(|field| u64::from_be_bytes(found.as_chunks().0[field]));
-    Ok((whole && found == label(numbers, salt)).then_some(numbers))
+    Ok((whole && found == header(numbers, salt)).then_some(numbers))
 }
 
 /// The bytes that an entry takes.
 fn span(payload_length: u64) -> u64 {
-    (LABEL_SIZE + payload_length).next_multiple_of(BLOCK)
+    (HEADER_SIZE + payload_length).next_multiple_of(BLOCK)
 }
 
 fn new_salt() -> u64 {
@@ -64,8 +66,8 @@ fn new_salt() -> u64 {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
-    /// For a stretch whose labels are damaged, the last index that it can hold.
+struct EntryLocation {
+    /// For a stretch whose headers are damaged, the last index that it can hold.
     index: u64,
     offset: u64,
 }
@@ -73,19 +75,21 @@ struct Place {
 pub struct Segment {
     file: BlockFile,
     durability: Durability,
-    turn: u64,
+    generation: u64,
     salt: u64,
-    places: Vec<Place>,
-    /// Where the entries end, where those end that are known to be synced, and where the file does.
+    locations: Vec<EntryLocation>,
+    /// Where the entries end.
     end: u64,
+    /// Where the entries end that are known to be synced.
     mark: u64,
+    /// Where the file ends.
     length: u64,
     failed: bool,
 }
 
 impl Segment {
-    pub fn create(path: &Path, turn: u64) -> Result<()> {
-        let mut head = label([turn, new_salt(), BLOCK, 0], 0).to_vec();
+    pub fn create(path: &Path, generation: u64) -> Result<()> {
+        let mut head = header([generation, new_salt(), BLOCK, 0], 0).to_vec();
         head.resize(BLOCK as usize, 0);
         let file = BlockFile::create(path)?;
         Ok(file.write_all_at(&head, 0)?)
@@ -99,24 +103,30 @@ impl Segment {
             return Err(damaged("is missing"));
         }
         let file = BlockFile::open(path)?;
-        let [turn, salt, mark, last] = read_label(&file, 0, 0)?.ok_or_else(|| damaged("has lost its head"))?;
+        let [generation, salt, mark, last] = read_header(&file, 0, 0)?.ok_or_else(|| damaged("has lost its head"))?;
         let length = file.length()?;
         if length < mark {
             return Err(damaged("is cut short"));
         }
-        let (mut places, mut offset, mut lost_from) = (Vec::new(), BLOCK, None);
+        let mut locations = Vec::new();
+        let mut offset = BLOCK;
+        let mut lost_from = None;
         while offset < mark {
-            if let Some([index, _, payload_length, _]) = read_label(&file, offset, salt)? {
-                places.extend(lost_from.take().map(|offset| Place { index: index - 1, offset }));
-                places.push(Place { index, offset });
+            if let Some([index, _, payload_length, _]) = read_header(&file, offset, salt)? {
+                if let Some(offset) = lost_from.take() {
+                    locations.push(EntryLocation { index: index - 1, offset });
+                }
+                locations.push(EntryLocation { index, offset });
                 offset += span(payload_length);
             } else {
                 lost_from.get_or_insert(offset);
                 offset += BLOCK;
             }
         }
-        places.extend(lost_from.map(|offset| Place { index: last, offset }));
-        Ok(Self { file, durability, turn, salt, places, end: mark, mark, length, failed: false })
+        if let Some(offset) = lost_from {
+            locations.push(EntryLocation { index: last, offset });
+        }
+        Ok(Self { file, durability, generation, salt, locations, end: mark, mark, length, failed: false })
     }
 
     /// Finds the whole entries after the mark.
@@ -126,13 +136,13 @@ impl Segment {
                 tracing::warn!(index = entry.index, "leaving out a journal entry that a crash cut off");
                 break;
             }
-            self.note(&entry);
+            self.add_location(&entry);
         }
         Ok(())
     }
 
-    pub fn turn(&self) -> u64 {
-        self.turn
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     /// The bytes that its entries take.
@@ -146,7 +156,7 @@ impl Segment {
     }
 
     pub fn last_index(&self) -> u64 {
-        self.places.last().map_or(0, |place| place.index)
+        self.locations.last().map_or(0, |location| location.index)
     }
 
     /// Whether the last write failed.
@@ -156,27 +166,28 @@ impl Segment {
 
     /// The first entry at or after `index`, and whether it is intact.
     pub fn read_from(&self, index: u64) -> Option<Result<(JournalEntry, bool)>> {
-        let place = self.places.get(self.count_before(index))?;
-        let lost = || StoreError::Damaged(format!("journal entry {} cannot be found", place.index));
-        Some(self.read_at(place.offset).and_then(|found| found.ok_or_else(lost)))
+        let location = self.locations.get(self.count_before(index))?;
+        let lost = || StoreError::Damaged(format!("journal entry {} cannot be found", location.index));
+        Some(self.read_at(location.offset).and_then(|found| found.ok_or_else(lost)))
     }
 
     /// Writes and syncs `entries` after the last. Returns how long that has made the file, for [`Self::mark`].
     pub fn write(&self, entries: &[JournalEntry]) -> Result<u64> {
         let describe = |JournalEntry { index, term, payload }: &JournalEntry| {
-            label([*index, *term, payload.size() as u64, payload.checksum().into()], self.salt)
+            header([*index, *term, payload.size() as u64, payload.checksum().into()], self.salt)
         };
-        let labels: Vec<_> = entries.iter().map(describe).collect();
-        let parts = labels.iter().zip(entries).flat_map(|(label, JournalEntry { payload, .. })| {
-            let padding = span(payload.size() as u64) - LABEL_SIZE - payload.size() as u64;
+        let headers: Vec<_> = entries.iter().map(describe).collect();
+        let parts = headers.iter().zip(entries).flat_map(|(header, JournalEntry { payload, .. })| {
+            let padding = span(payload.size() as u64) - HEADER_SIZE - payload.size() as u64;
             let parts = payload.parts().map(|part| &part[..]);
-            [&label[..]].into_iter().chain(parts).chain([&PADDING[..padding as usize]]).map(IoSlice::new)
+            [&header[..]].into_iter().chain(parts).chain([&PADDING[..padding as usize]]).map(IoSlice::new)
         });
         let mut end = self.file.write_parts_at(&mut parts.collect::<Vec<_>>(), self.end)?;
         if end > self.length && end - self.end < GROWTH as u64 / 4 {
             end += self.file.write_at(&[IoSlice::new(&vec![0; GROWTH.min(end as usize)])], end).unwrap_or(0) as u64;
         }
-        self.sync().map(|()| end.max(self.length))
+        self.sync()?;
+        Ok(end.max(self.length))
     }
 
     /// Takes the outcome of [`Self::write`], and moves the mark past `entries` if they were written.
@@ -185,8 +196,11 @@ impl Segment {
         self.length = written?;
         let end = self.end + entries.iter().map(|entry| span(entry.payload.size() as u64)).sum::<u64>();
         self.write_head(end, entries.last().map_or(self.last_index(), |entry| entry.index))?;
-        entries.iter().for_each(|entry| self.note(entry));
-        (self.mark, self.failed) = (end, false);
+        for entry in entries {
+            self.add_location(entry);
+        }
+        self.mark = end;
+        self.failed = false;
         Ok(())
     }
 
@@ -196,9 +210,13 @@ impl Segment {
     }
 
     /// Forgets every entry, and keeps up to `room` bytes of the file to write over.
-    pub fn start_over(&mut self, turn: u64, room: u64) -> Result<()> {
-        (self.turn, self.salt, self.end, self.mark, self.failed) = (turn, new_salt(), BLOCK, BLOCK, false);
-        self.places.clear();
+    pub fn start_over(&mut self, generation: u64, room: u64) -> Result<()> {
+        self.generation = generation;
+        self.salt = new_salt();
+        self.end = BLOCK;
+        self.mark = BLOCK;
+        self.failed = false;
+        self.locations.clear();
         self.sync_mark()?;
         if self.length > room {
             self.file.set_length(room)?;
@@ -210,8 +228,8 @@ impl Segment {
     /// Ends the file before the first entry at or after `index`.
     pub fn truncate(&mut self, index: u64) -> Result<()> {
         let kept = self.count_before(index);
-        self.end = self.places.get(kept).map_or(self.end, |place| place.offset);
-        self.places.truncate(kept);
+        self.end = self.locations.get(kept).map_or(self.end, |location| location.offset);
+        self.locations.truncate(kept);
         if (self.mark, self.length, self.failed) == (self.end, self.end, false) {
             return Ok(());
         }
@@ -230,24 +248,24 @@ impl Segment {
     }
 
     fn count_before(&self, index: u64) -> usize {
-        self.places.partition_point(|place| place.index < index)
+        self.locations.partition_point(|location| location.index < index)
     }
 
-    fn note(&mut self, entry: &JournalEntry) {
-        self.places.push(Place { index: entry.index, offset: self.end });
+    fn add_location(&mut self, entry: &JournalEntry) {
+        self.locations.push(EntryLocation { index: entry.index, offset: self.end });
         self.end += span(entry.payload.size() as u64);
     }
 
     fn read_at(&self, offset: u64) -> Result<Option<(JournalEntry, bool)>> {
-        let Some([index, term, length, sum]) = read_label(&self.file, offset, self.salt)? else { return Ok(None) };
+        let Some([index, term, length, sum]) = read_header(&self.file, offset, self.salt)? else { return Ok(None) };
         let mut payload = vec![0; length as usize];
-        let whole = is_whole(self.file.read_exact_at(&mut payload, offset + LABEL_SIZE))?;
+        let whole = is_whole(self.file.read_exact_at(&mut payload, offset + HEADER_SIZE))?;
         let intact = whole && u64::from(checksum(&payload)) == sum;
         Ok(Some((JournalEntry { index, term, payload: payload.into() }, intact)))
     }
 
     fn write_head(&self, mark: u64, last_index: u64) -> io::Result<()> {
-        self.file.write_all_at(&label([self.turn, self.salt, mark, last_index], 0), 0)
+        self.file.write_all_at(&header([self.generation, self.salt, mark, last_index], 0), 0)
     }
 
     fn sync(&self) -> Result<()> {

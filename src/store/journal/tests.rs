@@ -43,8 +43,11 @@ fn contents(directory: &Path) -> [Vec<u8>; 2] {
 
 #[test]
 fn it_holds_what_a_list_holds_and_reuses_its_files() {
-    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(1));
-    let (mut journal, mut list, mut spent) = (open(directory.path()), Vec::new(), 0);
+    let directory = tempfile::tempdir().unwrap();
+    let random = &mut Rng::with_seed(1);
+    let mut journal = open(directory.path());
+    let mut list = Vec::new();
+    let mut spent = 0;
     for _ in 0..1000 {
         match random.u8(..11) {
             0 => journal = open(directory.path()),
@@ -69,11 +72,16 @@ fn it_holds_what_a_list_holds_and_reuses_its_files() {
 /// Of a write that was not synced any sectors may be on the disk, and the mark may be one commit behind.
 #[test]
 fn a_power_cut_keeps_every_synced_entry_and_no_part_of_another() {
-    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(2));
-    let (directory, mut list, mut spent, mut torn) = (directory.path(), Vec::new(), 0, 0);
+    let directory = tempfile::tempdir().unwrap();
+    let random = &mut Rng::with_seed(2);
+    let directory = directory.path();
+    let mut list = Vec::new();
+    let mut spent = 0;
+    let mut torn = 0;
     for _ in 0..300 {
-        let (journal, mut images) = (open(directory), Vec::new());
-        // The turns change here, so that the last two writes go to one file.
+        let journal = open(directory);
+        let mut images = Vec::new();
+        // The files are rotated here, so that the last two writes go to one file.
         journal.append(&[], spent as u64).unwrap();
         let synced = list.len() + 2;
         for _ in 0..2 {
@@ -105,9 +113,11 @@ fn a_power_cut_keeps_every_synced_entry_and_no_part_of_another() {
 
 #[test]
 fn a_flipped_bit_is_reported_unless_nothing_needs_it() {
-    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(3));
+    let directory = tempfile::tempdir().unwrap();
+    let random = &mut Rng::with_seed(3);
     let small = |index| JournalEntry { index, term: 1, payload: vec![7; 24].into() };
-    let (path, list) = (directory.path().join(FILES[0]), [1, 2, 3].map(small));
+    let path = directory.path().join(FILES[0]);
+    let list = [1, 2, 3].map(small);
     open(directory.path()).append(&list, 0).unwrap();
     let sound = fs::read(&path).unwrap();
     for (block, length) in [(0, 40), (1, 64), (2, 64), (3, 64)] {
@@ -125,8 +135,8 @@ fn a_flipped_bit_is_reported_unless_nothing_needs_it() {
 #[test]
 fn a_write_that_was_given_up_does_not_come_back_behind_the_next() {
     let directory = tempfile::tempdir().unwrap();
-    let (journal, entry) =
-        (open(directory.path()), |index, term| JournalEntry { index, term, payload: Payload::default() });
+    let journal = open(directory.path());
+    let entry = |index, term| JournalEntry { index, term, payload: Payload::default() };
     {
         let mut segments = journal.0.write();
         let newer = &mut segments.as_mut().unwrap()[1];
@@ -140,10 +150,14 @@ fn a_write_that_was_given_up_does_not_come_back_behind_the_next() {
 
 #[test]
 fn files_that_grew_while_nothing_was_spent_shrink_with_no_further_entry() {
-    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(4));
-    let (journal, list) = (open(directory.path()), entries(0, 400, random));
+    let directory = tempfile::tempdir().unwrap();
+    let random = &mut Rng::with_seed(4);
+    let journal = open(directory.path());
+    let list = entries(0, 400, random);
     let size = || contents(directory.path()).concat().len() as u64;
-    list.chunks(10).for_each(|entries| journal.append(entries, 0).unwrap());
+    for entries in list.chunks(10) {
+        journal.append(entries, 0).unwrap();
+    }
     journal.shrink(399).unwrap();
     assert!(size() > 4 * usual_size(0) && read_after(&open(directory.path()), 399).unwrap() == list[399..]);
     journal.shrink(400).unwrap();

@@ -26,7 +26,9 @@ fn holds(lmdb: &Lmdb, number: u8, size: usize) -> bool {
 #[test]
 fn the_map_grows_before_small_writes_fill_it() {
     let (_directory, lmdb) = with_small_map();
-    (0..20).for_each(|number| append(&lmdb, number, 1 << 20).unwrap());
+    for number in 0..20 {
+        append(&lmdb, number, 1 << 20).unwrap();
+    }
     assert!((0..20).all(|number| holds(&lmdb, number, 1 << 20)));
 }
 

@@ -20,18 +20,18 @@ const STAGE_BYTES: usize = 1024 * PIECE_SIZE;
 /// What a blob is to hold: one payload, or a pack of them.
 pub(super) struct Content<'a>(pub Vec<&'a [u8]>);
 
-/// Stands for where a content lies in memory. The lanes that a fan-out reached hold the same addresses.
-pub(super) type Address = u128;
+/// A hash of where a content lies in memory. The lanes that a fan-out reached share their bytes, and so this hash.
+pub(super) type ContentAddress = u128;
 
 /// A blob's number, its bytes, and those of them that one commit writes.
-type Stretch<'a> = (u64, Cow<'a, [u8]>, Range<usize>);
+type BlobSlice<'a> = (u64, Cow<'a, [u8]>, Range<usize>);
 
 impl<'a> Content<'a> {
     fn len(&self) -> usize {
         self.0.iter().map(|part| part.len()).sum()
     }
 
-    fn address(&self) -> Address {
+    fn address(&self) -> ContentAddress {
         let mut digest = Xxh3Default::new();
         for part in &self.0 {
             digest.update([part.as_ptr().addr(), part.len()].map(usize::to_ne_bytes).as_flattened());
@@ -64,7 +64,10 @@ impl BlobRef {
 impl Tables {
     /// Writes `contents` in commits of their own, if they are too large for one. Until a fold claims them they
     /// are garbage, so a crash or a failure leaves nothing behind.
-    pub(super) fn stage<'a>(&self, contents: impl Iterator<Item = Content<'a>>) -> Result<HashMap<Address, BlobRef>> {
+    pub(super) fn stage<'a>(
+        &self,
+        contents: impl Iterator<Item = Content<'a>>,
+    ) -> Result<HashMap<ContentAddress, BlobRef>> {
         let mut seen = HashSet::default();
         let distinct: Vec<_> = contents.filter(|content| seen.insert(content.address())).collect();
         let mut staged = HashMap::default();
@@ -90,7 +93,7 @@ impl Tables {
         self.stage_stretches(&stretches).map(|()| staged)
     }
 
-    fn stage_stretches(&self, stretches: &[Stretch<'_>]) -> Result<()> {
+    fn stage_stretches(&self, stretches: &[BlobSlice<'_>]) -> Result<()> {
         self.change(|fold| {
             for (id, bytes, range) in stretches {
                 fold.marks.next_blob = id + 1;
@@ -104,7 +107,11 @@ impl Tables {
 
 impl Fold<'_, '_> {
     /// Stores a blob with one reference, or adds a reference if this fold has stored the same content already.
-    pub(super) fn write_blob(&mut self, content: &Content<'_>, staged: &HashMap<Address, BlobRef>) -> Result<BlobRef> {
+    pub(super) fn write_blob(
+        &mut self,
+        content: &Content<'_>,
+        staged: &HashMap<ContentAddress, BlobRef>,
+    ) -> Result<BlobRef> {
         let address = content.address();
         if let Some(&blob) = self.written.get(&address) {
             return self.share_blob(blob).map(|()| blob);
@@ -114,7 +121,8 @@ impl Fold<'_, '_> {
             // An earlier commit of this fold has claimed it.
             Some(&blob) => self.share_blob(blob).map(|()| blob)?,
             None => {
-                let (id, bytes) = (self.marks.next_blob, content.bytes());
+                let id = self.marks.next_blob;
+                let bytes = content.bytes();
                 self.marks.next_blob += 1;
                 self.append_pieces(id, 0, &bytes)?;
                 BlobRef { id, length: narrow(bytes.len()), checksum: checksum(&bytes) }

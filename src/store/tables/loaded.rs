@@ -14,11 +14,19 @@ use crate::sys::sync::Mutex;
 const SHARED_FROM: u32 = 256 << 10;
 
 #[derive(Default)]
-pub(super) struct LoadedBlobs(Mutex<HashMap<BlobRef, Weak<Vec<u8>>>>);
+pub(super) struct LoadedBlobs(Mutex<BlobIndex>);
 
-struct Shared(Arc<Vec<u8>>);
+#[derive(Default)]
+struct BlobIndex {
+    blobs: HashMap<BlobRef, Weak<Vec<u8>>>,
+    /// The length at which dropped blobs are next removed. It is twice what the last removal left, so that the cost of
+    /// walking the map is spread over as many additions.
+    prune_at: usize,
+}
 
-impl AsRef<[u8]> for Shared {
+struct SharedBlob(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedBlob {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -30,19 +38,22 @@ impl LoadedBlobs {
         if blob.length < SHARED_FROM {
             return Ok(blob.read(view)?.map(Bytes::from));
         }
-        let known = self.0.lock().get(&blob).and_then(Weak::upgrade);
+        let known = self.0.lock().blobs.get(&blob).and_then(Weak::upgrade);
         let bytes = match known {
             Some(bytes) => Ok(bytes),
             None => blob.read(view)?.map(|bytes| self.add(blob, bytes)),
         };
-        Ok(bytes.map(|bytes| Bytes::from_owner(Shared(bytes))))
+        Ok(bytes.map(|bytes| Bytes::from_owner(SharedBlob(bytes))))
     }
 
     fn add(&self, blob: BlobRef, bytes: Vec<u8>) -> Arc<Vec<u8>> {
         let bytes = Arc::new(bytes);
         let mut loaded = self.0.lock();
-        loaded.retain(|_, bytes| bytes.strong_count() > 0);
-        loaded.insert(blob, Arc::downgrade(&bytes));
+        if loaded.blobs.len() >= loaded.prune_at {
+            loaded.blobs.retain(|_, bytes| bytes.strong_count() > 0);
+            loaded.prune_at = 2 * loaded.blobs.len();
+        }
+        loaded.blobs.insert(blob, Arc::downgrade(&bytes));
         bytes
     }
 }

@@ -8,7 +8,7 @@
 //! | `H` blob | how many references it has beyond the first |
 //! | `K` owner, kind, key | a record |
 //! | `M` | the [`Marks`] |
-//! | `R` owner, lane, last place, first place | a run: a blob, and which of its messages are unsettled |
+//! | `R` owner, lane, last and first sequence number | a run: a blob, and which of its messages are unsettled |
 //! | `S` owner, lane | the lane's [`Summary`] |
 //! | `Z` blob, piece | one page of a blob |
 //!
@@ -34,14 +34,14 @@ use serde::{Deserialize, Serialize};
 
 pub use records::{record_key, record_value, space_of};
 
-use super::disk::FORMAT;
+use super::directory::FORMAT;
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
 use super::{LaneId, Page, Result, Space, StoreError};
 use crate::store::{OwnerId, Seq};
 use crate::sys::hash::{HashMap, HashSet};
 use crate::wire::Reader;
-use blobs::{Address, BlobRef};
+use blobs::{BlobRef, ContentAddress};
 use loaded::LoadedBlobs;
 
 const COUNT: u8 = b'C';
@@ -90,7 +90,7 @@ struct Marks {
 pub struct Summary {
     pub count: u64,
     pub bytes: u64,
-    /// The place after the last one ever used.
+    /// The sequence number after the last one ever used.
     pub end: Seq,
 }
 
@@ -99,7 +99,7 @@ pub struct Summary {
 pub struct Inventory {
     pub folded: u64,
     pub highest_owner: OwnerId,
-    /// For each lane, a place with no message before it, and its summary.
+    /// For each lane, a sequence number with no message before it, and its summary.
     pub lanes: BTreeMap<LaneId, (Seq, Summary)>,
     pub record_counts: HashMap<Space, u64>,
 }
@@ -124,7 +124,7 @@ struct Fold<'a, 'e> {
     edit: &'a mut Edit<'e>,
     marks: Marks,
     /// The blobs written so far, so that a fan-out stores each once.
-    written: HashMap<Address, BlobRef>,
+    written: HashMap<ContentAddress, BlobRef>,
     pieces_written: usize,
 }
 

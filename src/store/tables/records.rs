@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::blobs::{Address, BlobRef, Content};
+use super::blobs::{BlobRef, Content, ContentAddress};
 use super::{COUNT, Fold, RECORD, damaged_key, key, split_key};
 use crate::store::lmdb::{View, unseal};
 use crate::store::{OwnerId, Result, Space};
@@ -16,7 +16,7 @@ const LONGEST_INLINE: usize = 4000;
 pub const SPACE_PREFIX: usize = 10;
 
 #[derive(Serialize, Deserialize)]
-enum Stored<'a> {
+enum StoredValue<'a> {
     Inline(&'a [u8]),
     Blob(BlobRef),
 }
@@ -38,8 +38,8 @@ pub fn record_key(space: Space, key: &[u8]) -> Vec<u8> {
 /// A record's value: `Err` holds what could be read of a damaged one.
 pub fn record_value<'t>(view: View<'t>, key: &[u8], stored: &'t [u8]) -> Result<Result<Cow<'t, [u8]>, Vec<u8>>> {
     Ok(match unseal(key, stored) {
-        Some(Stored::Inline(value)) => Ok(value.into()),
-        Some(Stored::Blob(blob)) => blob.read(view)?.map(Cow::Owned),
+        Some(StoredValue::Inline(value)) => Ok(value.into()),
+        Some(StoredValue::Blob(blob)) => blob.read(view)?.map(Cow::Owned),
         None => Err(stored.to_vec()),
     })
 }
@@ -58,15 +58,15 @@ impl Fold<'_, '_> {
     pub(super) fn write_records(
         &mut self,
         records: &[(&Vec<u8>, &Option<Bytes>)],
-        staged: &HashMap<Address, BlobRef>,
+        staged: &HashMap<ContentAddress, BlobRef>,
     ) -> Result<()> {
         let mut growth: HashMap<Space, i64> = HashMap::default();
         for &(key, value) in records {
             let existed = self.delete_record(key)?;
             if let Some(value) = value {
                 let stored = match content(value) {
-                    Some(content) => Stored::Blob(self.write_blob(&content, staged)?),
-                    None => Stored::Inline(value),
+                    Some(content) => StoredValue::Blob(self.write_blob(&content, staged)?),
+                    None => StoredValue::Inline(value),
                 };
                 self.edit.put_sealed(key, &stored)?;
             }
@@ -76,7 +76,9 @@ impl Fold<'_, '_> {
             self.marks.highest_owner = self.marks.highest_owner.max(space.owner);
             let key = space_key(COUNT, space, &[]);
             match self.edit.view().get_sealed::<u64>(&key)?.unwrap_or(0).saturating_add_signed(growth) {
-                0 => drop(self.edit.delete(&key)?),
+                0 => {
+                    self.edit.delete(&key)?;
+                }
                 count => self.edit.put_sealed(&key, &count)?,
             }
         }
@@ -86,7 +88,7 @@ impl Fold<'_, '_> {
     /// Returns whether it existed.
     fn delete_record(&mut self, key: &[u8]) -> Result<bool> {
         let Some(stored) = self.edit.view().get(key)? else { return Ok(false) };
-        if let Some(Stored::Blob(blob)) = unseal(key, stored) {
+        if let Some(StoredValue::Blob(blob)) = unseal(key, stored) {
             self.release_blob(blob)?;
         }
         self.edit.delete(key)

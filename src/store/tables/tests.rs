@@ -34,8 +34,11 @@ fn enqueue(owner: u64, seq: u64, payload: &Bytes) -> Op {
 
 /// Folds `ops` as the next entry, and sweeps all that there is to sweep.
 fn fold(tables: &Tables, ops: impl IntoIterator<Item = Op>) -> Result<()> {
-    let (mut changes, index) = (Unfolded::default(), tables.folded()? + 1);
-    ops.into_iter().for_each(|op| changes.absorb(index, op));
+    let mut changes = Unfolded::default();
+    let index = tables.folded()? + 1;
+    for op in ops {
+        changes.absorb(index, op);
+    }
     tables.fold(&changes, index)?;
     while tables.fold(&Unfolded::default(), index)? {}
     Ok(())
@@ -85,7 +88,8 @@ fn a_payload_that_lanes_share_is_stored_once_and_freed_with_its_last_reference()
 fn blobs_that_are_written_before_their_fold_survive_the_sweep_and_a_restart() {
     let directory = tempfile::tempdir().unwrap();
     let payloads = [payload(1, 100), payload(2, STAGED), payload(3, 5 << 20)];
-    let (first_key, value) = (record_key(SPACE, &[]), payload(4, 1 << 20));
+    let first_key = record_key(SPACE, &[]);
+    let value = payload(4, 1 << 20);
     let last_key = record_key(SPACE, b"last");
     // So many records take several commits, which then share the value.
     let small = (0..RECORDS_PER_COMMIT + 1).map(|number| (record_key(SPACE, &number.to_be_bytes()), Bytes::new()));
@@ -127,7 +131,8 @@ fn a_fold_that_does_not_finish_leaves_no_blob_behind() {
 
 #[test]
 fn a_fold_that_is_repeated_keeps_one_copy_of_its_blobs() {
-    let (directory, payloads) = (tempfile::tempdir().unwrap(), [payload(1, STAGED)]);
+    let directory = tempfile::tempdir().unwrap();
+    let payloads = [payload(1, STAGED)];
     let tables = open(&directory);
     fail_to_fold(&tables, &payloads[0]);
     fold(&tables, [enqueue(1, 0, &payloads[0])]).unwrap();

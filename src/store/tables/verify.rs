@@ -1,11 +1,10 @@
 //! Checks that the tables agree with their checksums and with themselves.
 
-use std::collections::BTreeMap;
-
 use super::{COUNT, DROPPED, GARBAGE, PIECE, RECORD, RUN, SUMMARY, Tables, key, records, runs, split_key};
 use crate::store::check::{Findings, Problem};
 use crate::store::lmdb::{View, is_sealed};
 use crate::store::{LaneId, OwnerId, Result, Space, StoreError};
+use crate::sys::hash::{HashMap, HashSet};
 
 /// Mapped pages are released after this many keys.
 const KEYS_PER_RELEASE: usize = 100;
@@ -13,11 +12,11 @@ const KEYS_PER_RELEASE: usize = 100;
 /// Fails if a lane or a space has lost the key that a start finds it by. This reads one key of each.
 pub fn check_directory(view: View<'_>) -> Result<()> {
     for (table, directory, prefix) in [(RUN, SUMMARY, runs::LANE_PREFIX), (RECORD, COUNT, records::SPACE_PREFIX)] {
-        let known: crate::sys::hash::HashSet<_> =
-            view.scan(&[directory], 1)?.map(|pair| Ok(pair?.0)).collect::<Result<_>>()?;
+        let known: HashSet<_> = view.scan(&[directory], 1)?.map(|pair| Ok(pair?.0)).collect::<Result<_>>()?;
         let mut from = vec![table];
         while let Some(pair) = view.first(&from, 1)?.filter(|(key, _)| key.len() >= prefix && **key > *from) {
-            let (owner, entry) = (split_key(pair.0)?.0, [&[directory], &pair.0[1..prefix]].concat());
+            let owner = split_key(pair.0)?.0;
+            let entry = [&[directory], &pair.0[1..prefix]].concat();
             let listed = known.contains(&entry[..]);
             if !listed && is_sealed(pair) && view.get(&key(DROPPED, owner))?.is_none() {
                 return Err(StoreError::Damaged(format!("the record {} is missing", entry.escape_ascii())));
@@ -31,7 +30,7 @@ pub fn check_directory(view: View<'_>) -> Result<()> {
 impl Tables {
     /// Reads everything, and shows `visit` each sound record.
     pub fn verify(&self, findings: &mut Findings, visit: &mut dyn FnMut(Space, &[u8])) -> Result<()> {
-        let mut lanes = BTreeMap::<LaneId, u64>::new();
+        let mut lanes = HashMap::<LaneId, u64>::default();
         self.lmdb.read(|view| {
             for (number, pair) in view.scan(&[0], 0)?.enumerate() {
                 let (key, value) = pair?;

@@ -32,15 +32,17 @@ fn random_bytes(random: &mut Rng, size: usize) -> Bytes {
 fn random_entry(random: &mut Rng) -> (Payload, Vec<Written>) {
     let sizes: Vec<_> = (0..random.usize(1..8)).map(|_| SIZES[random.usize(..SIZES.len())]).collect();
     let payloads: Vec<_> = sizes.into_iter().map(|size| random_bytes(random, size)).collect();
-    let (mut entry, mut written) = (Ops::for_entry(0), Vec::new());
+    let mut entry = Ops::for_entry(0);
+    let mut written = Vec::new();
     for seq in 0..random.u64(1..20) {
-        let (mut ops, payload) = (Ops::default(), payloads[random.usize(..payloads.len())].clone());
+        let mut ops = Ops::default();
+        let payload = payloads[random.usize(..payloads.len())].clone();
         if random.u8(..4) == 0 {
             ops.put_shared(&seq.to_be_bytes(), &payload);
             written.push(Written::Record(seq.to_be_bytes().into(), payload));
         } else {
-            let (lane, item) =
-                (lane(random.u64(..3)), Item { seq: Seq::new(seq), time: 5, size: 9, returns: 0, payload });
+            let lane = lane(random.u64(..3));
+            let item = Item { seq: Seq::new(seq), time: 5, size: 9, returns: 0, payload };
             ops.enqueue(lane, item.seq, item.time, item.size, &item.payload);
             written.push(Written::Message(lane, item));
         }
@@ -62,7 +64,8 @@ fn decoded(entry: &Payload) -> Vec<Written> {
 
 #[test]
 fn an_entry_in_several_parts_reads_back_equal_from_memory_and_from_the_journal() {
-    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(1));
+    let directory = tempfile::tempdir().unwrap();
+    let random = &mut Rng::with_seed(1);
     let open = || Journal::open(directory.path(), Durability::Unsynced).unwrap();
     let entries: Vec<_> = (0..60).map(|_| random_entry(random)).collect();
     assert!(entries.iter().filter(|(entry, _)| entry.parts().count() > 3).count() > 10);
@@ -73,7 +76,9 @@ fn an_entry_in_several_parts_reads_back_equal_from_memory_and_from_the_journal()
         .zip(&entries)
         .map(|(index, (payload, _))| JournalEntry { index, term: 0, payload: payload.clone() })
         .collect();
-    numbered.chunks(7).for_each(|batch| journal.append(batch, 0).unwrap());
+    for batch in numbered.chunks(7) {
+        journal.append(batch, 0).unwrap();
+    }
     drop(journal);
 
     let journal = open();
@@ -89,8 +94,11 @@ fn an_entry_in_several_parts_reads_back_equal_from_memory_and_from_the_journal()
 fn a_payload_that_many_lanes_take_is_in_the_entry_once_and_a_large_one_is_not_copied() {
     const LANES: u64 = 50;
     for size in SIZES.into_iter().filter(|size| *size >= 1000) {
-        let (payload, mut ops) = (random_bytes(&mut Rng::with_seed(1), size), Ops::for_entry(0));
-        (0..LANES).for_each(|owner| ops.enqueue(lane(owner), Seq::FIRST, 0, 0, &payload.clone()));
+        let payload = random_bytes(&mut Rng::with_seed(1), size);
+        let mut ops = Ops::for_entry(0);
+        for owner in 0..LANES {
+            ops.enqueue(lane(owner), Seq::FIRST, 0, 0, &payload.clone());
+        }
         let entry = ops.seal(TICKET);
         assert!(entry.size() < size + LANES as usize * 50, "{size} bytes took {}", entry.size());
         assert!(size < LARGE || entry.parts().any(|part| part.as_ptr() == payload.as_ptr()));

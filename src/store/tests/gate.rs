@@ -23,7 +23,8 @@ fn a_panic_under_the_gate_commits_nothing_more() {
     assert!(matches!(runtime.block_on(store.synced(after)), Err(StoreError::Stopped)));
     stop(store);
 
-    let ((store, _), mut keys) = (open(directory.path()), Vec::new());
+    let (store, _) = open(directory.path());
+    let mut keys = Vec::new();
     let collect = |key: &[u8], _| {
         keys.push(key.to_vec());
         true

@@ -58,7 +58,9 @@ impl Model {
     }
 
     fn step(&mut self, store: &Store, random: &mut Rng) {
-        let (lane, mut ops, mut scratch) = (self.lane(random), Ops::default(), Ops::default());
+        let lane = self.lane(random);
+        let mut ops = Ops::default();
+        let mut scratch = Ops::default();
         let end = self.ends.get(&lane).map_or(Seq::FIRST, |end| *end);
         match random.u8(..100) {
             0..35 => {
@@ -108,7 +110,8 @@ impl Model {
                 }
             }
             76..90 => {
-                let (key, value) = (vec![random.u8(..20)], payload(random).to_vec());
+                let key = vec![random.u8(..20)];
+                let value = payload(random).to_vec();
                 store.put(space(lane.owner), &key, value.clone());
                 self.records.insert((lane.owner, key), value);
             }
@@ -144,7 +147,8 @@ impl Model {
     }
 
     fn check_lanes(&self, store: &Store) {
-        let (mut durable, mut scratch) = (BTreeMap::new(), BTreeMap::new());
+        let mut durable = BTreeMap::new();
+        let mut scratch = BTreeMap::new();
         for &lane in self.ends.keys().filter(|lane| self.owners.contains(&lane.owner)) {
             let mut from = Seq::FIRST;
             while from < Seq::MAX {
@@ -189,11 +193,14 @@ impl Model {
 fn the_store_holds_what_the_model_holds_through_folds_and_restarts() {
     for seed in 0..4 {
         println!("seed {seed}");
-        let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(seed));
+        let directory = tempfile::tempdir().unwrap();
+        let random = &mut Rng::with_seed(seed);
         let (mut store, _) = open(directory.path());
         let mut model = Model { owners: [store.new_owner(), store.new_owner()], ..Model::default() };
         for _ in 0..25 {
-            (0..random.usize(1..25)).for_each(|_| model.step(&store, random));
+            for _ in 0..random.usize(1..25) {
+                model.step(&store, random);
+            }
             model.check_records(&store);
             sync(&store);
             match random.u8(..3) {
@@ -203,7 +210,9 @@ fn the_store_holds_what_the_model_holds_through_folds_and_restarts() {
                     stop(store);
                     let inventory;
                     (store, inventory) = open(directory.path());
-                    model.owners.iter().for_each(|&owner| store.reserve_owner(owner));
+                    for &owner in &model.owners {
+                        store.reserve_owner(owner);
+                    }
                     model.scratch.clear();
                     model.check_inventory(&inventory);
                 }
@@ -213,10 +222,13 @@ fn the_store_holds_what_the_model_holds_through_folds_and_restarts() {
         }
 
         // Dropping the owners leaves nothing behind but the marks.
-        model.owners.iter().for_each(|&owner| _ = store.drop_owner(owner));
+        for &owner in &model.owners {
+            store.drop_owner(owner);
+        }
         sync(&store);
         store.disk.fold_now().unwrap();
-        let (tables, folded) = (&store.disk.tables, store.disk.folder.folded());
+        let tables = &store.disk.tables;
+        let folded = store.disk.folder.folded();
         while tables.fold(&Default::default(), folded).unwrap() {}
         assert_eq!(tables.lmdb.read(|view| Ok(view.scan(&[0], 0)?.count())).unwrap(), 1);
     }
@@ -236,7 +248,9 @@ fn a_shelf_gives_values_back_by_time_and_then_in_order_across_a_restart() {
     let mut shelf = Shelf::new(space(OWNER), Some(&inventory));
     shelf.hold(&store, ShelfTime::new(30), Packed::new(None, &[b"e"]));
     shelf.hold(&store, ShelfTime::new(10), Packed::new(None, &[b"b"]));
-    shelf.find(&store, b"gone").unwrap().iter().for_each(|held| _ = shelf.remove(&store, held));
+    for held in shelf.find(&store, b"gone").unwrap().iter() {
+        shelf.remove(&store, held);
+    }
     let mut take = |now| {
         shelf
             .take_due(&store, ShelfTime::new(now), 10)

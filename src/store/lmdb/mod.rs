@@ -8,17 +8,17 @@
 
 #[cfg(test)]
 mod tests;
+mod transaction;
 
-use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use heed::types::Bytes as Raw;
-use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, MdbError, PutFlags, RoTxn, RwTxn, WithoutTls};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
+
+pub use transaction::{Edit, Pair, View, is_sealed, unseal};
 
 use super::{Result, StoreError, Watchdog, map_size};
 use crate::sys::fs::{self, File};
@@ -27,8 +27,9 @@ use crate::sys::sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWri
 
 /// What one 4 KiB page holds after its header.
 pub const PIECE_SIZE: usize = 4080;
-/// How long a reopening waits for the readers: one that the next write can do without, and one that it cannot.
+/// How long a reopening waits for the readers, if the next write can succeed without it.
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
+/// How long it waits if the next write cannot.
 const LONG_WAIT: Duration = Duration::from_secs(10);
 const LARGEST_RESERVE: usize = 64 << 20;
 /// Each reader at one time takes 64 bytes of this.
@@ -56,14 +57,14 @@ struct Opened {
     copies: Arc<()>,
 }
 
-enum State {
+enum EnvState {
     Open(Opened),
     /// An attempt to open it again has failed, and the next use makes another.
     Lost,
     Closed,
 }
 
-impl State {
+impl EnvState {
     fn opened(&self) -> Option<&Opened> {
         if let Self::Open(opened) = self { Some(opened) } else { None }
     }
@@ -76,7 +77,7 @@ impl State {
 pub struct Lmdb {
     path: PathBuf,
     durability: Durability,
-    state: RwLock<State>,
+    state: RwLock<EnvState>,
     /// How many threads cannot go on until the readers have finished.
     waiting: AtomicUsize,
     /// The size at which the map last failed to grow. It is tried again only once the map is full.
@@ -86,7 +87,7 @@ pub struct Lmdb {
 
 impl Lmdb {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        let state = RwLock::new(State::Lost);
+        let state = RwLock::new(EnvState::Lost);
         let lmdb = Self {
             path: path.to_owned(),
             durability,
@@ -129,10 +130,9 @@ impl Lmdb {
                 if edit.appended > 0 && opened.used_bytes() + edit.appended > opened.room() {
                     return Err(heed::Error::Mdb(MdbError::MapFull).into());
                 }
-                self.commits.watch(edit.written + edit.appended, || -> Result<()> {
-                    fs::admit_write(|| {
-                        ((edit.written + edit.appended) as u64).saturating_sub(opened.reusable_bytes())
-                    })?;
+                let size = edit.written + edit.appended;
+                self.commits.watch(size, || -> Result<()> {
+                    fs::admit_write(|| (size as u64).saturating_sub(opened.reusable_bytes()))?;
                     Ok(edit.txn.commit()?)
                 })?;
                 return Ok(result);
@@ -142,20 +142,20 @@ impl Lmdb {
 
     /// The environment, opened again first if it has to be.
     fn usable(&self) -> Result<MappedRwLockReadGuard<'_, Opened>> {
-        if let Ok(opened) = RwLockReadGuard::try_map(self.state.read(), State::usable) {
+        if let Ok(opened) = RwLockReadGuard::try_map(self.state.read(), EnvState::usable) {
             return Ok(opened);
         }
         let mut state =
             self.exclusively(|state| state.try_write_for(LONG_WAIT)).ok_or(heed::Error::Mdb(MdbError::Panic))?;
-        if state.usable().is_none() && !matches!(*state, State::Closed) {
+        if state.usable().is_none() && !matches!(*state, EnvState::Closed) {
             self.open_file(&mut state)?;
             tracing::debug!(file = %self.path.display(), "opened a data file again after a failure");
         }
-        RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(state), State::usable).map_err(|_| StoreError::Stopped)
+        RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(state), EnvState::usable).map_err(|_| StoreError::Stopped)
     }
 
     /// Takes the lock with `lock`, and asks long readers to give way meanwhile.
-    fn exclusively<'s, T>(&'s self, lock: impl FnOnce(&'s RwLock<State>) -> T) -> T {
+    fn exclusively<'s, T>(&'s self, lock: impl FnOnce(&'s RwLock<EnvState>) -> T) -> T {
         self.waiting.fetch_add(1, SeqCst);
         let locked = lock(&self.state);
         self.waiting.fetch_sub(1, SeqCst);
@@ -174,7 +174,7 @@ impl Lmdb {
     }
 
     /// Makes the map larger, if the lock was had and there are addresses for it.
-    fn grow(&self, state: Option<RwLockWriteGuard<'_, State>>) -> Result<()> {
+    fn grow(&self, state: Option<RwLockWriteGuard<'_, EnvState>>) -> Result<()> {
         let Some(mut state) = state else { return Ok(()) };
         let Some(opened) = state.opened().filter(|opened| Arc::strong_count(&opened.copies) == 1) else {
             return Ok(());
@@ -191,7 +191,7 @@ impl Lmdb {
         Ok(())
     }
 
-    fn open_file(&self, state: &mut State) -> Result<()> {
+    fn open_file(&self, state: &mut EnvState) -> Result<()> {
         let length = fs::size(&self.path);
         let needed = usize::try_from(length).map_err(std::io::Error::other)?;
         let replaced = state.opened().map_or(0, |opened| opened.env.info().map_size);
@@ -199,19 +199,20 @@ impl Lmdb {
     }
 
     /// Returns the size of the new map: `wanted`, or as near to it as the system allows.
-    fn reopen(&self, state: &mut State, needed: usize, wanted: usize) -> Result<usize> {
+    fn reopen(&self, state: &mut EnvState, needed: usize, wanted: usize) -> Result<usize> {
         // A process may have a file open only once.
-        *state = State::Lost;
+        *state = EnvState::Lost;
         let opened = Opened::new(&self.path, self.durability, needed, wanted)?;
         let size = opened.env.info().map_size;
-        *state = State::Open(opened);
+        *state = EnvState::Open(opened);
         Ok(size)
     }
 
-    /// Moves the file at `source`, if it is still there, into this one's place. After an error the call can be repeated.
+    /// Moves the file at `source`, if it is still there, into this one's place.
+    /// After an error the call can be repeated.
     pub fn replace(&self, source: &Path) -> Result<()> {
         let mut state = self.exclusively(RwLock::write);
-        *state = State::Lost;
+        *state = EnvState::Lost;
         if fs::exists(source)? {
             fs::rename(source, &self.path)?;
         }
@@ -219,7 +220,7 @@ impl Lmdb {
     }
 
     pub fn close(&self) {
-        *self.exclusively(RwLock::write) = State::Closed;
+        *self.exclusively(RwLock::write) = EnvState::Closed;
     }
 
     /// A function that writes the map as it then is to a new LMDB file, with no free pages.
@@ -320,104 +321,5 @@ impl Opened {
     /// The bytes of the map up to the end of the last page that has been used.
     fn extent(&self) -> usize {
         (self.env.info().last_page_number + 1) * memory::page_size()
-    }
-}
-
-pub type Pair<'t> = (&'t [u8], &'t [u8]);
-
-/// A consistent view of the map.
-#[derive(Clone, Copy)]
-pub struct View<'t> {
-    txn: &'t RoTxn<'t>,
-    map: Database<'static, Raw, Raw>,
-}
-
-impl<'t> View<'t> {
-    pub fn get(self, key: &[u8]) -> Result<Option<&'t [u8]>> {
-        Ok(self.map.get(self.txn, key)?)
-    }
-
-    /// The pairs from `from` on that share its first `prefix` bytes.
-    pub fn scan(self, from: &[u8], prefix: usize) -> Result<impl Iterator<Item = Result<Pair<'t>>> + use<'t>> {
-        let pairs = self.map.range(self.txn, &(Bound::Included(from), Bound::Unbounded))?;
-        let prefix = from[..prefix].to_vec();
-        let within =
-            move |pair: &heed::Result<Pair<'t>>| pair.as_ref().map_or(true, |(key, _)| key.starts_with(&prefix));
-        Ok(pairs.take_while(within).map(|pair| Ok(pair?)))
-    }
-
-    /// The first pair from `from` on that shares its first `prefix` bytes.
-    pub fn first(self, from: &[u8], prefix: usize) -> Result<Option<Pair<'t>>> {
-        let found = self.map.get_greater_than_or_equal_to(self.txn, from)?;
-        Ok(found.filter(|(key, _)| key.starts_with(&from[..prefix])))
-    }
-
-    /// Appends the pieces stored under `prefix` to `out`.
-    pub fn read_pieces(self, prefix: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        for pair in self.scan(prefix, prefix.len())? {
-            out.extend_from_slice(pair?.1);
-        }
-        Ok(())
-    }
-
-    /// A value written by [`Edit::put_sealed`].
-    pub fn get_sealed<T: DeserializeOwned>(self, key: &[u8]) -> Result<Option<T>> {
-        let damaged = || StoreError::Damaged(format!("the record {} fails its checksum", key.escape_ascii()));
-        self.get(key)?.map(|value| unseal(key, value).ok_or_else(damaged)).transpose()
-    }
-}
-
-/// Whether a pair is as [`Edit::put_sealed`] wrote it.
-pub fn is_sealed((key, value): Pair<'_>) -> bool {
-    unseal::<()>(key, value).is_some()
-}
-
-/// Decodes a value written by [`Edit::put_sealed`], unless it or its key is damaged.
-pub fn unseal<'a, T: serde::Deserialize<'a>>(key: &[u8], value: &'a [u8]) -> Option<T> {
-    let (encoded, sum) = value.split_last_chunk()?;
-    (u32::from_be_bytes(*sum) == checksum(key) ^ checksum(encoded)).then(|| postcard::from_bytes(encoded).ok())?
-}
-
-/// A write transaction.
-pub struct Edit<'e> {
-    txn: RwTxn<'e>,
-    map: Database<'static, Raw, Raw>,
-    /// At most about how many bytes the commit writes: for pairs that are put, and for those that are appended.
-    written: usize,
-    appended: usize,
-}
-
-impl Edit<'_> {
-    pub fn view(&self) -> View<'_> {
-        View { txn: &self.txn, map: self.map }
-    }
-
-    pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.written += value.len().max(PIECE_SIZE);
-        Ok(self.map.put(&mut self.txn, key, value)?)
-    }
-
-    /// Stores a pair whose key sorts after every other.
-    pub fn append(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.appended += value.len();
-        Ok(self.map.put_with_flags(&mut self.txn, PutFlags::APPEND, key, value)?)
-    }
-
-    /// Stores `value` with a checksum that covers its key too.
-    pub fn put_sealed(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
-        let mut encoded = postcard::to_stdvec(value).map_err(|error| heed::Error::Encoding(error.into()))?;
-        let sum = checksum(key) ^ checksum(&encoded);
-        encoded.extend_from_slice(&sum.to_be_bytes());
-        self.put(key, &encoded)
-    }
-
-    /// Returns whether the key was there.
-    pub fn delete(&mut self, key: &[u8]) -> Result<bool> {
-        Ok(self.map.delete(&mut self.txn, key)?)
-    }
-
-    /// Deletes the keys from `from` up to, not including, `to`. Returns how many.
-    pub fn delete_range(&mut self, from: &[u8], to: &[u8]) -> Result<usize> {
-        Ok(self.map.delete_range(&mut self.txn, &(Bound::Included(from), Bound::Excluded(to)))?)
     }
 }

@@ -3,13 +3,18 @@
 //! An entry is its ticket, the length of its operations, the operations, and then the large or
 //! shared payloads that they refer to, each once however many queues took it. Numbers are big-endian.
 
+mod decode;
+
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 
-use super::{Damage, Item, LaneId, OwnerId, Payload, Seq, Ticket};
+pub use decode::{Op, decode_entry, messages_of};
+
+use super::{LaneId, OwnerId, Payload, Seq, Ticket};
 use crate::sys::hash::HashMap;
-use crate::wire::{Malformed, Reader};
+use crate::wire::Malformed;
+use decode::decode_ops;
 
 /// Payloads of this size are passed by reference and stored once.
 pub const LARGE: usize = 16 * 1024;
@@ -18,7 +23,7 @@ const SHARED: usize = 64;
 /// An attachment of this size is a part of its entry's [`Payload`], not a copy.
 const APART: usize = 8 * 1024;
 
-/// Sets the lane, place and time for the `ENQUEUE`s that follow, each of which takes the next place.
+/// Sets the lane, sequence number and time for the `ENQUEUE`s that follow, each of which takes the next number.
 const POSITION: u8 = 1;
 const ENQUEUE: u8 = 2;
 const SETTLE: u8 = 3;
@@ -163,7 +168,8 @@ impl Ops {
                 self.bytes.extend_from_slice(&other.bytes);
                 self.attached.append(&mut other.attached);
                 self.attached_size += std::mem::take(&mut other.attached_size);
-                (self.settled, self.position) = (settled, None);
+                self.settled = settled;
+                self.position = None;
             }
         }
         other.bytes.clear();
@@ -214,89 +220,3 @@ impl Ops {
 }
 
 const ENTRY_HEAD: usize = 20;
-
-#[derive(Debug)]
-pub enum Op {
-    Enqueue(LaneId, Item),
-    Settle(LaneId, Range<Seq>),
-    Returns(LaneId, Seq, u32),
-    /// Sets a record, or deletes it.
-    Record(Vec<u8>, Option<Bytes>),
-    DropOwner(OwnerId),
-}
-
-/// Shows `visit` each operation of a journal entry, and returns the entry's ticket.
-pub fn decode_entry(entry: &Payload, visit: impl FnMut(Op)) -> Result<Ticket, Malformed> {
-    let (mut part, mut later) = (&entry.first, entry.rest.as_chunks().0.iter());
-    let mut reader = Reader::new(part);
-    let ticket = Ticket::new(reader.u64()?);
-    let length = match reader.u32()? {
-        WIDE => reader.u64()? as usize,
-        length => length as usize,
-    };
-    let ops = part.slice_ref(reader.take(length)?);
-    let mut attached: Vec<Bytes> = Vec::new();
-    while !reader.rest().is_empty() {
-        attached.push(match reader.u32()? {
-            REPEATED => attached.get(reader.u32()? as usize).ok_or(Malformed::Truncated)?.clone(),
-            _ if reader.rest().is_empty() => {
-                let [apart, next] = later.next().ok_or(Malformed::Truncated)?;
-                (part, reader) = (next, Reader::new(next));
-                apart.clone()
-            }
-            length => part.slice_ref(reader.take(length as usize)?),
-        });
-    }
-    decode_ops(&ops, attached, visit).map(|()| ticket)
-}
-
-/// The messages that a damaged entry seems to add, or `None` if it may hold more than messages.
-pub fn messages_of(entry: &Payload) -> Option<Vec<(LaneId, Damage)>> {
-    let (mut lanes, mut only_messages) = (HashMap::default(), true);
-    let decoded = decode_entry(entry, |op| match op {
-        Op::Enqueue(lane, Item { seq, payload, .. }) => {
-            let damage = lanes.entry(lane).or_insert(Damage { range: seq..seq, lost: Vec::new(), bytes: Vec::new() });
-            damage.range.end = damage.range.end.max(seq.saturating_add(1));
-            damage.bytes.extend_from_slice(&payload);
-        }
-        Op::Settle(..) | Op::Returns(..) => {}
-        Op::Record(..) | Op::DropOwner(_) => only_messages = false,
-    });
-    (decoded.is_ok() && only_messages).then(|| lanes.into_iter().collect())
-}
-
-fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
-    fn place(reader: &mut Reader<'_>) -> Result<(LaneId, Seq), Malformed> {
-        Ok((LaneId { owner: OwnerId::new(reader.u64()?), lane: reader.u16()? }, Seq::new(reader.u64()?)))
-    }
-    let (reader, mut attached) = (&mut Reader::new(ops), attached.into_iter());
-    let (mut lane, mut next, mut time) = (LaneId { owner: OwnerId::BROKER, lane: 0 }, Seq::FIRST, 0);
-    let mut payload = |reader: &mut Reader<'_>| match reader.u32()? {
-        ATTACHED => attached.next().ok_or(Malformed::Truncated),
-        length => Ok(ops.slice_ref(reader.take(length as usize)?)),
-    };
-    while let Ok(tag) = reader.u8() {
-        match tag {
-            POSITION => ((lane, next), time) = (place(reader)?, reader.u64()?),
-            ENQUEUE => {
-                let size = reader.u32()?;
-                let payload = payload(reader)?;
-                visit(Op::Enqueue(lane, Item { seq: next, time, size, returns: 0, payload }));
-                next = next.saturating_add(1);
-            }
-            SETTLE => {
-                let (lane, start) = place(reader)?;
-                visit(Op::Settle(lane, start..Seq::new(reader.u64()?)));
-            }
-            RETURNS => {
-                let (lane, seq) = place(reader)?;
-                visit(Op::Returns(lane, seq, reader.u32()?));
-            }
-            PUT => visit(Op::Record(reader.long()?.to_vec(), Some(payload(reader)?))),
-            DELETE => visit(Op::Record(reader.long()?.to_vec(), None)),
-            DROP_OWNER => visit(Op::DropOwner(OwnerId::new(reader.u64()?))),
-            other => return Err(Malformed::FieldType(other)),
-        }
-    }
-    Ok(())
-}
