@@ -1,19 +1,20 @@
-//! Changes to the cluster. Any member takes an order to the leader, which carries it out.
+//! Changes to the cluster. Any member forwards a command to the leader, which executes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use openraft::ChangeMembers;
 use serde::{Deserialize, Serialize};
 
 use super::member::RETRY_PAUSE;
+use super::messages::ConnectionPurpose;
 use super::status::ClusterStatus;
 use super::types::{Contact, Members, NodeId};
-use super::wire::{self, Purpose};
+use super::wire::{self};
 use super::{ClusterError, Member, Result};
 use crate::sys::clock::{sleep, timeout};
 
-/// How long an order may take in all.
+/// How long a command may take in all.
 pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,62 +29,64 @@ pub enum ClusterCommand {
     Forget(String),
     /// Old and new names, all changed at once.
     Rename(Vec<(String, String)>),
-    /// Moves the lead to the node with this name.
+    /// Makes the node with this name the leader.
     Lead(String),
-    /// Moves the lead away from the node with this name, if it has it.
+    /// Has the node with this name step down, if it is the leader.
     StepDown(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Refusal {
-    /// Ask whoever leads next.
+pub enum CommandRefusal {
+    /// The command should be sent again, to the next leader.
     NotNow,
     Never(String),
 }
 
-pub type Outcome = Result<ClusterStatus, Refusal>;
+pub type CommandOutcome = Result<ClusterStatus, CommandRefusal>;
 
-impl From<Refusal> for ClusterError {
-    fn from(refusal: Refusal) -> Self {
-        if let Refusal::Never(reason) = refusal { Self::Refused(reason) } else { Self::NoLeader }
+impl From<CommandRefusal> for ClusterError {
+    fn from(refusal: CommandRefusal) -> Self {
+        if let CommandRefusal::Never(reason) = refusal { Self::Refused(reason) } else { Self::NoLeader }
     }
 }
 
-impl From<ClusterError> for Refusal {
+impl From<ClusterError> for CommandRefusal {
     fn from(error: ClusterError) -> Self {
         if let ClusterError::Refused(reason) = error { Self::Never(reason) } else { Self::NotNow }
     }
 }
 
-pub(super) fn named(members: &Members, name: &str) -> Result<NodeId> {
+pub(super) fn id_of(members: &Members, name: &str) -> Result<NodeId> {
     let found = members.nodes().find(|(_, contact)| contact.name == name).map(|(id, _)| *id);
     found.ok_or_else(|| {
-        let names: BTreeSet<_> = members.nodes().map(|(_, contact)| contact.name.as_str()).collect();
-        ClusterError::Refused(format!(
-            "the cluster has no node {name:?}; its nodes are {}",
-            Vec::from_iter(names).join(", ")
-        ))
+        let mut names: Vec<String> = members.nodes().map(|(_, contact)| contact.name.clone()).collect();
+        names.sort();
+        names.dedup();
+        ClusterError::Refused(format!("the cluster has no node {name:?}; its nodes are {}", names.join(", ")))
     })
 }
 
-fn taken(name: &str) -> ClusterError {
+fn name_is_taken(name: &str) -> ClusterError {
     ClusterError::Refused(format!("another node of the cluster is called {name:?}: give each node its own name"))
 }
 
-/// The members' contacts with `changed` in place, unless two would have one name.
+/// The change that gives members the contacts in `changed`. It is refused if two would share a name.
 fn amended(members: &Members, changed: BTreeMap<NodeId, Contact>) -> Result<ChangeMembers<NodeId, Contact>> {
-    let mut names = BTreeSet::new();
-    let mut all = members.nodes().map(|(id, contact)| &changed.get(id).unwrap_or(contact).name);
-    match all.find(|name| !names.insert(*name)) {
-        Some(name) => Err(taken(name)),
-        None => Ok(ChangeMembers::SetNodes(changed)),
+    let mut names = Vec::new();
+    for (id, contact) in members.nodes() {
+        let name = &changed.get(id).unwrap_or(contact).name;
+        if names.contains(&name) {
+            return Err(name_is_taken(name));
+        }
+        names.push(name);
     }
+    Ok(ChangeMembers::SetNodes(changed))
 }
 
 fn renamed(members: &Members, pairs: Vec<(String, String)>) -> Result<BTreeMap<NodeId, Contact>> {
     let mut changed = BTreeMap::new();
     for (old, name) in pairs {
-        let id = named(members, &old)?;
+        let id = id_of(members, &old)?;
         let contact = Contact { name, ..members.get_node(&id).cloned().unwrap_or_default() };
         if changed.insert(id, contact).is_some() {
             return Err(ClusterError::Refused(format!("{old:?} is renamed twice")));
@@ -93,43 +96,45 @@ fn renamed(members: &Members, pairs: Vec<(String, String)>) -> Result<BTreeMap<N
 }
 
 impl Member {
-    /// Has the leader carry out `order`, and returns how the cluster then stands.
+    /// Has the leader execute `command`, and returns the cluster's status after it.
     pub async fn command(&self, command: ClusterCommand) -> Result<ClusterStatus> {
-        Ok(self.take_to_leader(command).await?)
+        Ok(self.forward_to_leader(command).await?)
     }
 
     pub async fn leave(&self) -> Result<()> {
         self.command(ClusterCommand::Leave(self.id())).await.map(drop)
     }
 
-    pub(super) async fn take_to_leader(&self, command: ClusterCommand) -> Outcome {
+    pub(super) async fn forward_to_leader(&self, command: ClusterCommand) -> CommandOutcome {
         let keep_asking = async {
             loop {
                 let leader = self.leader().await?;
                 let ask = async {
-                    let mut stream =
-                        self.network.dial(leader.id, &leader.address, Purpose::Command(command.clone())).await?;
+                    let mut stream = self
+                        .network
+                        .dial(leader.id, &leader.address, ConnectionPurpose::Command(command.clone()))
+                        .await?;
                     wire::receive(&mut stream, COMMAND_TIMEOUT).await
                 };
                 let outcome = match leader.id == self.id() {
-                    true => self.carry_out(command.clone()).await,
+                    true => self.execute(command.clone()).await,
                     false => tokio::select! {
-                        outcome = ask => outcome.unwrap_or(Err(Refusal::NotNow)),
-                        () = self.leader_lost(&leader) => Err(Refusal::NotNow),
+                        outcome = ask => outcome.unwrap_or(Err(CommandRefusal::NotNow)),
+                        () = self.leader_lost(&leader) => Err(CommandRefusal::NotNow),
                     },
                 };
                 match outcome {
-                    Err(Refusal::NotNow) => sleep(RETRY_PAUSE).await,
+                    Err(CommandRefusal::NotNow) => sleep(RETRY_PAUSE).await,
                     outcome => return outcome,
                 }
             }
         };
-        timeout(COMMAND_TIMEOUT, keep_asking).await.unwrap_or(Err(Refusal::NotNow))
+        timeout(COMMAND_TIMEOUT, keep_asking).await.unwrap_or(Err(CommandRefusal::NotNow))
     }
 
-    pub(super) async fn carry_out(&self, command: ClusterCommand) -> Outcome {
+    pub(super) async fn execute(&self, command: ClusterCommand) -> CommandOutcome {
         if !self.leads() {
-            return Err(Refusal::NotNow);
+            return Err(CommandRefusal::NotNow);
         } else if !matches!(command, ClusterCommand::Status) {
             let _one_at_a_time = self.changing.lock().await;
             self.apply_command(command).await?;
@@ -138,7 +143,7 @@ impl Member {
     }
 
     async fn apply_command(&self, command: ClusterCommand) -> Result<()> {
-        let members = self.observe(|now| now.membership_config.clone());
+        let members = self.observe(|metrics| metrics.membership_config.clone());
         match command {
             ClusterCommand::Status => Ok(()),
             ClusterCommand::Admit(id, contact) => self.admit(&members, id, contact).await,
@@ -146,23 +151,23 @@ impl Member {
             ClusterCommand::Announce(id, contact) => self.change(amended(&members, [(id, contact)].into())?).await,
             ClusterCommand::Leave(id) if id == self.id() => self.step_down(None).await,
             ClusterCommand::Leave(id) => self.remove(&members, id).await,
-            ClusterCommand::Forget(name) => match named(&members, &name)? {
+            ClusterCommand::Forget(name) => match id_of(&members, &name)? {
                 id if self.is_running(&members, id).await => Err(ClusterError::Refused(format!(
                     "{name:?} is running: stop it first, or have it leave with stop_app and reset"
                 ))),
                 id => self.remove(&members, id).await,
             },
             ClusterCommand::Rename(pairs) => self.change(amended(&members, renamed(&members, pairs)?)?).await,
-            ClusterCommand::Lead(name) => match named(&members, &name)? {
+            ClusterCommand::Lead(name) => match id_of(&members, &name)? {
                 id if id == self.id() => Ok(()),
                 id => self.step_down(Some(id)).await,
             },
-            ClusterCommand::StepDown(name) if named(&members, &name)? == self.id() => self.step_down(None).await,
+            ClusterCommand::StepDown(name) if id_of(&members, &name)? == self.id() => self.step_down(None).await,
             ClusterCommand::StepDown(_) => Ok(()),
         }
     }
 
-    /// Hands over the lead, and leaves the order for the next leader to finish.
+    /// Hands over leadership. It always fails, so that the command is sent again and the next leader finishes it.
     async fn step_down(&self, successor: Option<NodeId>) -> Result<()> {
         self.hand_over(successor).await.and(Err(ClusterError::NoLeader))
     }
@@ -172,7 +177,7 @@ impl Member {
         id == self.id() || self.network.reaches(id, &contact.address).await
     }
 
-    /// A node that comes back empty takes the place of its former self.
+    /// A node that was wiped has a new id, so a stopped member with the same name or address is removed first.
     async fn admit(&self, members: &Members, id: NodeId, contact: Contact) -> Result<()> {
         for (former, known) in members.nodes().filter(|(other, _)| **other != id) {
             if known.name != contact.name && known.address != contact.address {
@@ -180,7 +185,7 @@ impl Member {
             } else if !self.is_running(members, *former).await {
                 self.remove(members, *former).await?;
             } else if known.name == contact.name {
-                return Err(taken(&known.name));
+                return Err(name_is_taken(&known.name));
             } else {
                 return Err(ClusterError::Refused(format!("{:?} already advertises {}", known.name, known.address)));
             }
@@ -190,15 +195,14 @@ impl Member {
     }
 
     async fn remove(&self, members: &Members, id: NodeId) -> Result<()> {
-        let votes = members.voter_ids().any(|voter| voter == id);
-        self.change(if votes {
-            ChangeMembers::RemoveVoters([id].into())
-        } else {
-            ChangeMembers::RemoveNodes([id].into())
-        })
-        .await?;
+        let is_voter = members.voter_ids().any(|voter| voter == id);
+        let removal =
+            if is_voter { ChangeMembers::RemoveVoters([id].into()) } else { ChangeMembers::RemoveNodes([id].into()) };
+        self.change(removal).await?;
         self.network.heartbeats.lock().remove(&id);
-        members.get_node(&id).inspect(|contact| tracing::info!(node = &*contact.name, "a node has left"));
+        if let Some(contact) = members.get_node(&id) {
+            tracing::info!(node = &*contact.name, "a node has left");
+        }
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! How a member's disk is, and what follows from that: a node with a bad disk leaves the lead to others.
+//! The condition of a member's disk. A node with a bad disk steps down, and stays out of elections.
 
 use std::time::Duration;
 
@@ -72,9 +72,9 @@ impl Member {
         }
     }
 
-    /// That of a follower which answers.
+    /// The condition of a follower's disk. `None` if the follower does not answer.
     pub(super) fn disk_condition_of(&self, node: NodeId) -> Option<DiskCondition> {
-        self.network.last_heartbeat(node).map(|last_heartbeat| last_heartbeat.stats.disk)
+        self.network.last_heartbeat(node).map(|heartbeat| heartbeat.stats.disk)
     }
 
     /// Whether entries that a leader sent now would be written soon.
@@ -84,11 +84,12 @@ impl Member {
         !(self.cannot_write_journal() || (self.disk_is_failing() && is_backed_up()))
     }
 
-    pub(super) async fn keep_gauges(&self) {
+    pub(super) async fn refresh_gauges(&self) {
         loop {
             sleep(self.setup.tick()).await;
             let setup = self.setup.clone();
-            // On Raft's pool of blocking threads it would keep them from ending, and from giving back their memory.
+            // This runs on the clients' runtime. In Raft's pool of blocking threads, work at every tick would
+            // keep those threads from ending, and so from giving back their memory.
             let reading = {
                 let _clients = self.setup.clients.enter();
                 failure::spawn_blocking(move || Gauges::read(&setup))
@@ -109,49 +110,50 @@ impl Member {
             let with_room = 1 + alarms.iter().filter(|alarm| !**alarm).count();
             let full = self.leads() && alarms.contains(&true) && 2 * with_room <= others.len() + 1;
             if self.disk().set_others_full(full) && full {
-                tracing::warn!("the nodes with free disk space are no majority: blocking publishers");
+                tracing::warn!("fewer than a majority of the nodes have free disk space: blocking publishers");
             }
         }
     }
 
-    /// Hands over the lead when this node's disk has been bad for a while, and the others could do without it.
-    pub(super) async fn step_down_when_unfit(&self) {
-        let mut fit_at = Instant::now();
+    /// Hands over leadership when this node's disk has been bad for a while, and the others could do without it.
+    pub(super) async fn step_down_on_bad_disk(&self) {
+        let mut healthy_at = Instant::now();
         loop {
             sleep(self.setup.tick()).await;
             let condition = self.disk_condition();
             if condition == DiskCondition::Good || !self.leads() {
-                fit_at = Instant::now();
-            } else if fit_at.elapsed() > self.setup.silence_timeout() && self.others_are_a_fit_majority() {
+                healthy_at = Instant::now();
+            } else if healthy_at.elapsed() > self.setup.silence_timeout() && self.others_are_a_healthy_majority() {
                 tracing::warn!(?condition, "handing over the lead, because of this node's disk");
                 if let Err(error) = self.hand_over(None).await {
-                    tracing::warn!(%error, "no other node has taken the lead yet");
+                    tracing::warn!(%error, "no other node has become the leader yet");
                 }
-                fit_at = Instant::now();
+                healthy_at = Instant::now();
             }
         }
     }
 
-    fn others_are_a_fit_majority(&self) -> bool {
+    fn others_are_a_healthy_majority(&self) -> bool {
         let others = self.other_voters();
-        let fit = others.iter().filter(|id| self.disk_condition_of(**id) == Some(DiskCondition::Good));
-        2 * fit.count() > others.len() + 1
+        let healthy = others.iter().filter(|id| self.disk_condition_of(**id) == Some(DiskCondition::Good));
+        2 * healthy.count() > others.len() + 1
     }
 
     /// Keeps this node out of elections while its disk is bad.
-    pub(super) async fn stand_only_when_fit(&self) {
+    pub(super) async fn avoid_elections_on_bad_disk(&self) {
         loop {
-            let stands = self.may_stand();
-            if stands != self.raft.runtime_config().is_elect_enabled() {
-                self.raft.runtime_config().elect(stands);
+            let is_eligible = self.may_be_candidate();
+            if is_eligible != self.raft.runtime_config().is_elect_enabled() {
+                self.raft.runtime_config().elect(is_eligible);
             }
             sleep(self.setup.tick()).await;
         }
     }
 
-    fn may_stand(&self) -> bool {
+    fn may_be_candidate(&self) -> bool {
         // If no better node has won by now, there may be none. Consumers need a leader to drain full disks.
-        let is_needed = self.lead.borrow().as_ref().is_err_and(|since| since.elapsed() > self.setup.silence_timeout());
+        let is_needed =
+            self.known_leader.borrow().as_ref().is_err_and(|since| since.elapsed() > self.setup.silence_timeout());
         self.disk_condition() == DiskCondition::Good || self.is_alone() || (is_needed && !self.cannot_write_journal())
     }
 }

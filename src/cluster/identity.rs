@@ -1,4 +1,4 @@
-//! What a member remembers outside the journal and the tables: who it is, and how it voted.
+//! What a member remembers outside the journal and the tables: its ids, and how it voted.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::types::{ClusterId, LogId, NodeId, Vote};
 use crate::store::{Replica, Result, StoreError};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Identity {
+pub struct MemberIdentity {
     pub cluster: ClusterId,
     pub node: NodeId,
     /// The `node_name` setting as the cluster last heard it. A rename holds until the setting changes.
@@ -20,7 +20,7 @@ pub struct Identity {
     pub given_up: BTreeSet<NodeId>,
 }
 
-impl Identity {
+impl MemberIdentity {
     pub fn load(replica: &Replica) -> Result<Option<Self>> {
         let damaged = |error| StoreError::Damaged(format!("cluster.json does not decode: {error}"));
         replica.read_member_file()?.map(|json| serde_json::from_slice(&json).map_err(damaged)).transpose()

@@ -7,10 +7,11 @@ use std::time::Duration;
 use openraft::LogIdOptionExt;
 use openraft::raft::AppendEntriesRequest;
 
-use super::leadership::ForwardedClient;
+use super::forwarding::ForwardedClient;
+use super::messages::{Appended, ConnectionPurpose, Hello, ProbeReply, RaftRequest, RaftResponse};
 use super::tls::NodeStream;
-use super::types::Types;
-use super::wire::{self, Appended, Hello, ProbeReply, Purpose, Request, Response, WORKING_INTERVAL};
+use super::types::{Blob, Types};
+use super::wire::{self, WORKING_INTERVAL};
 use super::{Member, snapshot};
 use crate::sys::clock::{sleep, timeout};
 
@@ -23,40 +24,43 @@ impl Member {
     pub(super) async fn answer(self: Arc<Self>, mut stream: NodeStream, hello: Hello) -> io::Result<()> {
         let meant_for_me = match hello.to {
             Some(to) => to == (self.network.cluster, self.id()),
-            None => matches!(hello.purpose, Purpose::Probe | Purpose::Command(_)),
+            None => matches!(hello.purpose, ConnectionPurpose::Probe | ConnectionPurpose::Command(_)),
         };
         if !meant_for_me {
             let reason = "another node is at that address now, or this one has been reset";
             return Err(wire::refuse(&mut stream, reason.into()).await);
         }
         match hello.purpose {
-            Purpose::Probe => {
+            ConnectionPurpose::Probe => {
                 let reply =
                     ProbeReply { cluster: Some(self.network.cluster), address: self.setup.contact.address.clone() };
                 wire::welcome(&mut stream).await?;
                 wire::send(&mut stream, &reply).await
             }
-            Purpose::Raft => {
+            ConnectionPurpose::Raft => {
                 wire::welcome(&mut stream).await?;
                 loop {
                     self.answer_request(&mut stream).await?;
                 }
             }
-            Purpose::Snapshot(size) => snapshot::receive(&self, stream, size).await,
-            Purpose::Command(command) => {
+            ConnectionPurpose::Snapshot(size) => snapshot::receive(&self, stream, size).await,
+            ConnectionPurpose::Command(command) => {
                 wire::welcome(&mut stream).await?;
-                // A member has looked for the leader itself. For anyone else, this node does.
-                let outcome =
-                    if hello.to.is_some() { self.carry_out(command).await } else { self.take_to_leader(command).await };
+                // A member sends its commands straight to the leader. Those of other callers are forwarded.
+                let outcome = if hello.to.is_some() {
+                    self.execute(command).await
+                } else {
+                    self.forward_to_leader(command).await
+                };
                 wire::send(&mut stream, &outcome).await
             }
-            Purpose::Client(note) => {
+            ConnectionPurpose::Client(Blob(client_info)) => {
                 let Some(forwarded_clients) = self.await_broker().await else {
                     return Err(wire::refuse(&mut stream, "it is not serving clients".into()).await);
                 };
                 wire::welcome(&mut stream).await?;
                 forwarded_clients
-                    .send(ForwardedClient::new(stream, note.0, hello.from, &self))
+                    .send(ForwardedClient::new(stream, client_info, hello.from, &self))
                     .await
                     .map_err(|_| io::ErrorKind::NotConnected.into())
             }
@@ -65,36 +69,38 @@ impl Member {
 
     /// A caller that has hung up is noticed at the next `Working`, and its request is dropped.
     async fn answer_request(&self, stream: &mut NodeStream) -> io::Result<()> {
-        let request = Request::receive(stream, Duration::from_hours(1)).await?;
+        let request = RaftRequest::receive(stream, Duration::from_hours(1)).await?;
         let mut response = std::pin::pin!(self.respond(request));
         loop {
             match timeout(WORKING_INTERVAL, &mut response).await {
                 Ok(response) => return wire::send(stream, &response?).await,
-                Err(_) => wire::send(stream, &Response::Working).await?,
+                Err(_) => wire::send(stream, &RaftResponse::Working).await?,
             }
         }
     }
 
-    async fn respond(&self, request: Request) -> io::Result<Response> {
+    async fn respond(&self, request: RaftRequest) -> io::Result<RaftResponse> {
         Ok(match request {
-            Request::Append(request) => {
-                self.hear(&request.vote);
+            RaftRequest::Append(request) => {
+                self.note_leader_contact(&request.vote);
                 tokio::select! {
                     biased;
-                    () = self.until_entries_are_refused() => Response::Refused,
-                    appended = self.append_when_applied(request) => Response::Append(appended?),
+                    () = self.until_entries_are_refused() => RaftResponse::Refused,
+                    appended = self.append_when_applied(request) => RaftResponse::Append(appended?),
                 }
             }
-            Request::Heartbeat(request) => {
-                self.hear(&request.vote);
-                // Raft may be waiting for a bad disk, which is when the leader most needs the vitals.
+            RaftRequest::Heartbeat(request) => {
+                self.note_leader_contact(&request.vote);
+                // Raft may be waiting for a bad disk, which is when the leader most needs this node's stats.
                 let appended = timeout(self.setup.timeout / 2, self.append(request)).await.ok().transpose()?;
-                Response::Heartbeat(appended, self.stats())
+                RaftResponse::Heartbeat(appended, self.stats())
             }
-            Request::Vote(request) => Response::Vote(self.raft.vote(request).await.map_err(io::Error::other)?),
-            Request::PreVote(request) => Response::Vote(self.raft.pre_vote(request).await.map_err(io::Error::other)?),
-            Request::Transfer(request) => {
-                Response::Transfer(self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
+            RaftRequest::Vote(request) => RaftResponse::Vote(self.raft.vote(request).await.map_err(io::Error::other)?),
+            RaftRequest::PreVote(request) => {
+                RaftResponse::Vote(self.raft.pre_vote(request).await.map_err(io::Error::other)?)
+            }
+            RaftRequest::Transfer(request) => {
+                RaftResponse::Transfer(self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
             }
         })
     }
@@ -105,9 +111,10 @@ impl Member {
         }
     }
 
-    /// openraft reads all that is to be applied into memory at once, and the folder's inbox has no bound either.
+    /// Whether new entries have to wait. This bounds memory, since openraft reads all that is to be applied at once,
+    /// and the folder's inbox has no limit of its own.
     pub(super) fn is_behind_on_applying(&self) -> bool {
-        let unapplied = self.observe(|now| now.last_applied.next_index()..now.local_committed.next_index());
+        let unapplied = self.observe(|metrics| metrics.last_applied.next_index()..metrics.local_committed.next_index());
         unapplied.end > unapplied.start + MAX_UNAPPLIED
             || self.log.weight_of(unapplied) > MAX_UNAPPLIED_BYTES
             || self.setup.replica.is_congested()

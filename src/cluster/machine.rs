@@ -1,7 +1,7 @@
 //! The tables as Raft's state machine.
 //!
 //! Applying an entry only hands it to the folder. The tables know the index that they have folded;
-//! its term and the members are in a landmark, written whenever either changes.
+//! its term and the members are in a membership mark, a record that is written whenever either changes.
 
 use std::io;
 use std::sync::Arc;
@@ -14,20 +14,25 @@ use tokio::sync::Mutex;
 
 use super::blocking;
 use super::retry::Retrying;
-use super::snapshot::Incoming;
-use super::types::{Blob, Entry, LogId, Members, Position, Types, log_id};
+use super::snapshot::IncomingSnapshot;
+use super::types::{Blob, LogId, Members, Position, RaftEntry, Types, log_id};
 use crate::store::{FoldProgress, Replica, Result, StoreError};
 
 /// Held by a broker while it reads the tables, which must then show no other leader's entries.
 pub type TablesLock = Arc<Mutex<()>>;
 
 /// A snapshot is the tables themselves, copied only when they are sent.
-pub enum Tables {
-    Live(Replica),
-    Received(Arc<Incoming>),
+pub enum SnapshotTables {
+    /// This node's own tables. Only openraft's suite of storage tests installs them, into a second store.
+    Live {
+        #[cfg(test)]
+        source: Replica,
+    },
+    /// Tables that the leader has sent.
+    Received(Arc<IncomingSnapshot>),
 }
 
-pub type Snapshot = SnapshotOf<Types, Tables>;
+pub type Snapshot = SnapshotOf<Types, SnapshotTables>;
 
 pub fn position(progress: &FoldProgress) -> Result<Position> {
     let Some((_, membership_mark)) = progress.membership_marks.last() else { return Ok(Position::default()) };
@@ -50,16 +55,16 @@ impl Machine {
         Ok(Self { applied: position(&disk.replica.progress()?)?, disk, in_use })
     }
 
-    fn begins_term(&self, entry: &Entry) -> bool {
+    fn begins_term(&self, entry: &RaftEntry) -> bool {
         self.applied.last_log_id.is_none_or(|last| last.leader_id != entry.log_id.leader_id)
     }
 
-    fn needs_membership_mark(&self, entry: &Entry) -> bool {
+    fn needs_membership_mark(&self, entry: &RaftEntry) -> bool {
         self.begins_term(entry) || matches!(entry.payload, EntryPayload::Membership(_))
     }
 
-    /// An entry that needs a landmark comes with the `progress` of the tables, whose older landmarks it drops.
-    pub fn apply_one(&mut self, entry: Entry, progress: Option<FoldProgress>) {
+    /// An entry that needs a membership mark comes with the `progress` of the tables, whose older marks it drops.
+    pub fn apply_one(&mut self, entry: RaftEntry, progress: Option<FoldProgress>) {
         let index = entry.log_id.index + 1;
         let operations = match entry.payload {
             EntryPayload::Normal(Blob(operations)) => Some(operations),
@@ -85,12 +90,16 @@ impl Machine {
 
     async fn snapshot(&self) -> io::Result<Snapshot> {
         let meta = position(&self.progress().await?).map_err(io::Error::other)?;
-        Ok(Snapshot { meta, snapshot: Tables::Live(self.disk.replica.clone()) })
+        let snapshot = SnapshotTables::Live {
+            #[cfg(test)]
+            source: self.disk.replica.clone(),
+        };
+        Ok(Snapshot { meta, snapshot })
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = Tables;
+    type SnapshotData = SnapshotTables;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let replica = self.disk.replica.clone();
@@ -101,7 +110,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Tables;
+    type SnapshotData = SnapshotTables;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Members)> {
@@ -129,12 +138,17 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, position: &Position, tables: Tables) -> io::Result<()> {
+    async fn install_snapshot(&mut self, position: &Position, tables: SnapshotTables) -> io::Result<()> {
         let _no_broker = self.in_use.lock().await;
         let disk = self.disk.clone();
         let installed = blocking(move || match &tables {
-            Tables::Received(incoming) => disk.write(0, |replica| replica.install(incoming.import())),
-            Tables::Live(source) => {
+            SnapshotTables::Received(incoming) => disk.write(0, |replica| replica.install(incoming.import())),
+            #[cfg(not(test))]
+            SnapshotTables::Live {} => {
+                Err(io::Error::other("only a snapshot from another node can be installed").into())
+            }
+            #[cfg(test)]
+            SnapshotTables::Live { source } => {
                 let import = disk.replica.import()?;
                 source.export(|chunk| import.add(&chunk))?;
                 disk.replica.install(&import)

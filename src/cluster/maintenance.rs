@@ -1,5 +1,5 @@
-//! A member's chores: starting them all, making voters of nodes that have caught up, and telling the leader what
-//! changed while this node was stopped.
+//! A member's background tasks: starting them all, making voters of nodes that have caught up, and telling the leader
+//! what changed while this node was stopped.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use super::types::Contact;
 use super::{ClusterCommand, ClusterError, Member, Result};
 use crate::sys::clock::sleep;
 
-/// A node this close to the end of the journal may vote.
-const NEARLY_THERE: u64 = 16 << 20;
+/// A node that is within this many bytes of the end of the journal may vote.
+const MAX_LAG_TO_VOTE: u64 = 16 << 20;
 
 impl Member {
-    pub(super) async fn keep_up(self: Arc<Self>) {
+    pub(super) async fn run_maintenance(self: Arc<Self>) {
         let pause = self.setup.tick();
         let promote = async {
             loop {
@@ -34,40 +34,42 @@ impl Member {
         tokio::join!(
             promote,
             report,
-            self.keep_gauges(),
+            self.refresh_gauges(),
             self.keep_journal_trimmed(),
             self.watch_followers_disks(),
-            self.step_down_when_unfit(),
-            self.stand_only_when_fit(),
+            self.step_down_on_bad_disk(),
+            self.avoid_elections_on_bad_disk(),
         );
     }
 
     async fn promote(&self) -> Result<()> {
         let _one_at_a_time = self.changing.lock().await;
-        let members = self.observe(|now| now.membership_config.clone());
-        // A change of voters takes two steps, and its leader may have fallen between them.
+        let members = self.observe(|metrics| metrics.membership_config.clone());
+        // A change of voters takes two steps, and its leader may have failed between them.
         if let [_, wanted] = &members.get_joint_config()[..] {
             return self.change(ChangeMembers::ReplaceAllVoters(wanted.clone())).await;
         }
-        let enough = self.log.last_before(NEARLY_THERE).max(members.log_id().index());
+        let enough = self.log.last_before(MAX_LAG_TO_VOTE).max(members.log_id().index());
         for (id, matched) in self.progress_of_followers() {
             if matched >= enough && members.membership().non_write_voter_ids().any(|learner| learner == id) {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?;
-                members
-                    .get_node(&id)
-                    .inspect(|contact| tracing::info!(node = &*contact.name, "a node has caught up, and votes"));
+                if let Some(contact) = members.get_node(&id) {
+                    tracing::info!(node = &*contact.name, "a node has caught up, and votes");
+                }
             }
         }
         Ok(())
     }
 
     async fn report(&self) -> Result<()> {
-        let (identity, configured) = (self.log.identity(), &self.setup.contact);
+        let identity = self.log.identity();
+        let configured = &self.setup.contact;
         for id in &identity.given_up {
             self.command(ClusterCommand::Leave(*id)).await?;
         }
-        let known =
-            self.observe(|now| now.membership_config.get_node(&self.id()).cloned()).ok_or(ClusterError::NoLeader)?;
+        let known = self
+            .observe(|metrics| metrics.membership_config.get_node(&self.id()).cloned())
+            .ok_or(ClusterError::NoLeader)?;
         let name = if identity.configured_name == configured.name { &known.name } else { &configured.name };
         let contact = Contact { name: name.clone(), address: configured.address.clone() };
         if contact != known {
@@ -86,10 +88,10 @@ impl Member {
     /// The leader cannot call a node that has moved, so that node does not know who leads, and asks anyone.
     async fn announce(&self, contact: Contact) -> Result<()> {
         let command = ClusterCommand::Announce(self.id(), contact);
-        let members = self.observe(|now| now.membership_config.clone());
+        let members = self.observe(|metrics| metrics.membership_config.clone());
         for (id, other) in members.nodes().filter(|(id, _)| **id != self.id() && !self.leads()) {
             if self.network.reaches(*id, &other.address).await {
-                return super::founding::ask(&self.setup, &other.address, command).await.map(drop);
+                return super::joining::ask(&self.setup, &other.address, command).await.map(drop);
             }
         }
         self.command(command).await.map(drop)

@@ -7,23 +7,30 @@
 //! | Files | Job |
 //! |---|---|
 //! | `log`, `machine`, `identity`, `retry` | The store, as openraft asks for it |
-//! | `opening`, `tls`, `wire` | What passes between nodes |
-//! | `network`, `listener`, `port`, `snapshot` | Calling other nodes, and answering them |
-//! | `member`, `runtime`, `reign`, `upkeep` | A running node: its thread, who leads, leading, and background chores |
-//! | `health`, `trim` | Minding the disk: its faults, and the room that the journal takes |
-//! | `founding`, `orders`, `status` | Forming a cluster, changing it, and describing it |
+//! | `opening`, `tls`, `wire`, `messages` | What passes between nodes |
+//! | `network`, `listener`, `inbound`, `snapshot` | Calling other nodes, and answering them |
+//! | `member`, `thread`, `runtime`, `maintenance` | A running node: its state, its thread and its background tasks |
+//! | `leader`, `leadership`, `hand_over`, `forwarding` | Who leads, leading, stepping down, and others' clients |
+//! | `health`, `trim` | Watching the disk: its faults, and the room that the journal takes |
+//! | `founding`, `joining`, `membership`, `commands`, `status` | Forming a cluster, changing it, and describing it |
 
 mod commands;
+mod forwarding;
 mod founding;
+mod hand_over;
 mod health;
 mod identity;
 mod inbound;
+mod joining;
+mod leader;
 mod leadership;
 mod listener;
 mod log;
 mod machine;
 mod maintenance;
 mod member;
+mod membership;
+mod messages;
 mod network;
 mod opening;
 mod retry;
@@ -32,6 +39,7 @@ mod snapshot;
 mod status;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod tls;
 mod trim;
 mod types;
@@ -42,16 +50,17 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 pub use commands::ClusterCommand;
-pub use founding::{MembershipRecord, leave_if_alone};
-pub use leadership::{ForwardedClient, Leadership};
+pub use forwarding::ForwardedClient;
+pub use leadership::Leadership;
 pub use member::Member;
+pub use membership::{MembershipRecord, leave_if_alone};
 pub use status::{ClusterStatus, NodeStats, NodeStatus, Role};
 pub use tls::{ClusterTls, NodeStream};
 pub use types::Contact;
 
 use crate::store::{Replica, StoreError, blocking};
 
-/// What a node brings to a cluster.
+/// The data directory, keys and settings that a node needs in order to be a member.
 #[derive(Clone)]
 pub struct Setup {
     pub replica: Replica,
@@ -72,7 +81,7 @@ impl Setup {
         2 * self.timeout
     }
 
-    /// The time between heartbeats, and between the rounds of each chore.
+    /// The time between heartbeats, and between the rounds of each background task.
     fn tick(&self) -> Duration {
         self.timeout / 6
     }

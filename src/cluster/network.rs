@@ -1,6 +1,7 @@
 //! Raft's calls to other nodes. Heartbeats, entries and snapshots each have their own connection.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -13,11 +14,12 @@ use openraft::raft::{
     VoteResponse,
 };
 
-use super::machine::{Snapshot, Tables};
+use super::machine::{Snapshot, SnapshotTables};
+use super::messages::{ConnectionPurpose, Hello, RaftRequest, RaftResponse};
 use super::status::NodeStats;
 use super::tls::NodeStream;
 use super::types::{ClusterId, Contact, NodeId, Types, Vote};
-use super::wire::{self, Hello, Purpose, Request, Response, STALL};
+use super::wire::{self, STALL_TIMEOUT};
 use super::{Setup, blocking, snapshot};
 use crate::sys::clock::Instant;
 use crate::sys::hash::{HashMap, HashSet};
@@ -31,13 +33,13 @@ pub struct LastHeartbeat {
 }
 
 #[derive(Clone)]
-pub struct Network {
+pub struct PeerNetwork {
     pub setup: Arc<Setup>,
     pub cluster: ClusterId,
     pub me: NodeId,
     pub heartbeats: Arc<Mutex<HashMap<NodeId, LastHeartbeat>>>,
-    /// The connection that the last ballot left, and since when. openraft makes a new link for each ballot, so
-    /// without it a pre-vote, the vote and the winner's first heartbeat would each wait for a handshake.
+    /// The connection that the last request for a vote used, and since when it is idle. openraft asks for a new client
+    /// each time, so a pre-vote, the vote and the winner's first heartbeat would otherwise each wait for a handshake.
     idle: Arc<Mutex<HashMap<NodeId, (NodeStream, Instant)>>>,
     /// The nodes that need a snapshot, and did not take the last.
     without_snapshot: Arc<Mutex<HashSet<NodeId>>>,
@@ -45,7 +47,7 @@ pub struct Network {
     purged_end: Arc<AtomicU64>,
 }
 
-impl Network {
+impl PeerNetwork {
     pub fn new(setup: Arc<Setup>, cluster: ClusterId, me: NodeId) -> Self {
         Self {
             setup,
@@ -64,7 +66,7 @@ impl Network {
         (since.elapsed() < 2 * self.setup.silence_timeout()).then_some(stream)
     }
 
-    pub async fn dial(&self, node: NodeId, address: &str, purpose: Purpose) -> io::Result<NodeStream> {
+    pub async fn dial(&self, node: NodeId, address: &str, purpose: ConnectionPurpose) -> io::Result<NodeStream> {
         wire::dial(&self.setup.tls, address, &Hello { from: self.me, to: Some((self.cluster, node)), purpose }).await
     }
 
@@ -78,12 +80,12 @@ impl Network {
         self.heartbeats
             .lock()
             .get(&node)
-            .filter(|last_heartbeat| last_heartbeat.at.elapsed() < self.setup.silence_timeout())
+            .filter(|heartbeat| heartbeat.at.elapsed() < self.setup.silence_timeout())
             .cloned()
     }
 
     fn refuses_entries(&self, node: NodeId) -> bool {
-        self.last_heartbeat(node).is_some_and(|last_heartbeat| !last_heartbeat.stats.accepts_entries)
+        self.last_heartbeat(node).is_some_and(|heartbeat| !heartbeat.stats.accepts_entries)
     }
 
     /// Whether a running follower takes what it is sent.
@@ -97,28 +99,29 @@ impl Network {
         self.purged_end.fetch_max(index + 1, SeqCst);
     }
 
-    fn link(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
-        let (network, contact) = (self.clone(), contact.clone());
+    fn new_connection(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
+        let network = self.clone();
+        let contact = contact.clone();
         PeerConnection { network, node, contact, heartbeats, stream: None, failing: false }
     }
 }
 
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<Types> for PeerNetwork {
     type Network = PeerConnection;
 
     async fn new_client(&mut self, node: NodeId, contact: &Contact) -> PeerConnection {
-        self.link(node, contact, false)
+        self.new_connection(node, contact, false)
     }
 
     async fn new_heartbeat_client(&mut self, node: NodeId, contact: &Contact) -> PeerConnection {
         // Another leader may have brought the node up to date since this one last led.
         self.without_snapshot.lock().remove(&node);
-        self.link(node, contact, true)
+        self.new_connection(node, contact, true)
     }
 }
 
 pub struct PeerConnection {
-    network: Network,
+    network: PeerNetwork,
     node: NodeId,
     contact: Contact,
     heartbeats: bool,
@@ -131,7 +134,7 @@ fn unreachable(error: &io::Error) -> RPCError<Types> {
 }
 
 /// For a call that failed, or whose response is not the one that it wanted.
-fn no_answer(response: io::Result<Response>) -> RPCError<Types> {
+fn no_answer(response: io::Result<RaftResponse>) -> RPCError<Types> {
     unreachable(&response.err().unwrap_or_else(|| io::ErrorKind::InvalidData.into()))
 }
 
@@ -139,20 +142,20 @@ impl PeerConnection {
     async fn connection(&mut self) -> io::Result<NodeStream> {
         match self.stream.take() {
             Some(stream) => Ok(stream),
-            None => self.network.dial(self.node, &self.contact.address, Purpose::Raft).await,
+            None => self.network.dial(self.node, &self.contact.address, ConnectionPurpose::Raft).await,
         }
     }
 
     /// Keeps the connection for the next request, unless this one fails.
-    async fn exchange(&mut self, request: Request) -> io::Result<Response> {
-        let first = if let Request::Append(request) = &request { request.entries.first() } else { None };
+    async fn exchange(&mut self, request: RaftRequest) -> io::Result<RaftResponse> {
+        let first = if let RaftRequest::Append(request) = &request { request.entries.first() } else { None };
         let first = first.map(|entry| entry.log_id.index);
         self.check_not_purged(first)?;
         let mut stream = self.connection().await?;
         request.send(&mut stream).await?;
         loop {
-            match wire::receive(&mut stream, STALL).await? {
-                Response::Working => self.check_not_purged(first)?,
+            match wire::receive(&mut stream, STALL_TIMEOUT).await? {
+                RaftResponse::Working => self.check_not_purged(first)?,
                 response => {
                     self.stream = Some(stream);
                     return Ok(response);
@@ -171,41 +174,44 @@ impl PeerConnection {
     async fn send_snapshot(&self, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
         let replica = self.network.setup.replica.clone();
         let size = blocking(move || Ok(replica.export_size())).await.map_err(io::Error::other)?;
-        let stream = self.network.dial(self.node, &self.contact.address, Purpose::Snapshot(size)).await?;
+        let stream = self.network.dial(self.node, &self.contact.address, ConnectionPurpose::Snapshot(size)).await?;
         self.network.without_snapshot.lock().remove(&self.node);
         tracing::info!(node = &*self.contact.name, "sending a snapshot");
         snapshot::send(stream, self.network.setup.replica.clone(), vote).await
     }
 
-    async fn heartbeat(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<Response> {
+    async fn heartbeat(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<RaftResponse> {
         self.stream = self.stream.take().or_else(|| self.network.take_idle(self.node));
         // The connection is replaced soon, or a network that has healed would wait for TCP to notice.
         let response =
-            wire::within(self.network.setup.silence_timeout(), self.exchange(Request::Heartbeat(request))).await;
+            wire::within(self.network.setup.silence_timeout(), pin!(self.exchange(RaftRequest::Heartbeat(request))))
+                .await;
         match &response {
             Ok(_) if self.failing => tracing::info!(node = &*self.contact.name, "a node answers again"),
             Err(error) if !self.failing => tracing::warn!(node = &*self.contact.name, %error, "a node does not answer"),
             _ => {}
         }
         self.failing = response.is_err();
-        if let Ok(Response::Heartbeat(_, stats)) = &response {
+        if let Ok(RaftResponse::Heartbeat(_, stats)) = &response {
             self.network.heartbeats.lock().insert(self.node, LastHeartbeat { at: Instant::now(), stats: *stats });
         }
         response
     }
 
-    async fn ballot(&mut self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let response = wire::within(2 * self.network.setup.silence_timeout(), self.poll(request)).await;
+    async fn request_vote(&mut self, request: RaftRequest) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let response =
+            wire::within(2 * self.network.setup.silence_timeout(), pin!(self.exchange_on_idle_or_new(request))).await;
         if let Some(stream) = self.stream.take() {
             self.network.idle.lock().insert(self.node, (stream, Instant::now()));
         }
         match response {
-            Ok(Response::Vote(response)) => Ok(response),
+            Ok(RaftResponse::Vote(response)) => Ok(response),
             other => Err(no_answer(other)),
         }
     }
 
-    async fn poll(&mut self, request: Request) -> io::Result<Response> {
+    /// Tries the idle connection first, and dials if there is none or it has failed.
+    async fn exchange_on_idle_or_new(&mut self, request: RaftRequest) -> io::Result<RaftResponse> {
         let began = Instant::now();
         self.stream = self.network.take_idle(self.node);
         if self.stream.is_some()
@@ -222,17 +228,20 @@ impl PeerConnection {
 }
 
 impl RaftNetworkV2<Types> for PeerConnection {
-    type SnapshotData = Tables;
+    type SnapshotData = SnapshotTables;
 
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        let response =
-            if self.heartbeats { self.heartbeat(request).await } else { self.exchange(Request::Append(request)).await };
+        let response = if self.heartbeats {
+            self.heartbeat(request).await
+        } else {
+            self.exchange(RaftRequest::Append(request)).await
+        };
         match response {
-            Ok(Response::Append(result) | Response::Heartbeat(Some(result), _)) => Ok(result.into()),
+            Ok(RaftResponse::Append(result) | RaftResponse::Heartbeat(Some(result), _)) => Ok(result.into()),
             other => Err(no_answer(other)),
         }
     }
@@ -262,7 +271,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(Request::Vote(request)).await
+        self.request_vote(RaftRequest::Vote(request)).await
     }
 
     async fn pre_vote(
@@ -270,7 +279,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(Request::PreVote(request)).await
+        self.request_vote(RaftRequest::PreVote(request)).await
     }
 
     async fn transfer_leader(
@@ -278,8 +287,8 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        match wire::within(STALL, self.exchange(Request::Transfer(request))).await {
-            Ok(Response::Transfer(response)) => Ok(response),
+        match wire::within(STALL_TIMEOUT, pin!(self.exchange(RaftRequest::Transfer(request)))).await {
+            Ok(RaftResponse::Transfer(response)) => Ok(response),
             other => Err(no_answer(other)),
         }
     }

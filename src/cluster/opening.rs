@@ -2,7 +2,7 @@
 //!
 //! | From | Bytes |
 //! |---|---|
-//! | The caller | [`MAGIC`], its version, and the connection's [`Kind`] |
+//! | The caller | [`MAGIC`], its version, and the connection's [`ConnectionKind`] |
 //! | The listener | [`MAGIC`], its version, and the salt of its key |
 //!
 //! The first two fields never change, so that nodes of any two versions can say why they refuse each other.
@@ -21,9 +21,9 @@ const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
 
 /// Which of the listener's threads serve a connection, its handshake included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ConnectionKind {
     Raft = 0,
-    /// For what a node's clients cause, in numbers of their choosing.
+    /// Forwarded clients and commands. Users decide how many there are, so they stay off Raft's thread.
     Clients = 1,
 }
 
@@ -33,7 +33,7 @@ pub enum Kind {
 pub struct OtherVersion(String);
 
 /// Returns the listener's salt.
-pub async fn call(socket: &mut TcpStream, kind: Kind) -> io::Result<Salt> {
+pub async fn call(socket: &mut TcpStream, kind: ConnectionKind) -> io::Result<Salt> {
     write(socket, &[kind as u8]).await?;
     check(read_version(socket).await?)?;
     let mut salt = Salt::default();
@@ -41,12 +41,15 @@ pub async fn call(socket: &mut TcpStream, kind: Kind) -> io::Result<Salt> {
     Ok(salt)
 }
 
-pub async fn answer(socket: &mut TcpStream, salt: &Salt) -> io::Result<Kind> {
+pub async fn answer(socket: &mut TcpStream, salt: &Salt) -> io::Result<ConnectionKind> {
     let version = read_version(socket).await?;
     write(socket, salt).await?;
     check(version)?;
     let kind = socket.read_u8().await?;
-    [Kind::Raft, Kind::Clients].into_iter().find(|known| *known as u8 == kind).ok_or_else(stranger)
+    [ConnectionKind::Raft, ConnectionKind::Clients]
+        .into_iter()
+        .find(|known| *known as u8 == kind)
+        .ok_or_else(not_a_node)
 }
 
 async fn write(socket: &mut TcpStream, rest: &[u8]) -> io::Result<()> {
@@ -59,7 +62,7 @@ async fn read_version(socket: &mut TcpStream) -> io::Result<u32> {
     if TLS_RECORDS.contains(&magic[0]) {
         return Err(io::Error::other(OtherVersion("cluster protocol 1, or is some other user of TLS".into())));
     } else if magic != *MAGIC {
-        return Err(stranger());
+        return Err(not_a_node());
     }
     socket.read_u32().await
 }
@@ -68,6 +71,6 @@ fn check(version: u32) -> io::Result<()> {
     if version == VERSION { Ok(()) } else { Err(io::Error::other(OtherVersion(format!("cluster protocol {version}")))) }
 }
 
-fn stranger() -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, "it does not speak as a node of a cluster does")
+fn not_a_node() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "it does not speak the cluster protocol")
 }

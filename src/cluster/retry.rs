@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::store::{RETRY_PAUSE, Replica, Result, StoreError, Watchdog};
 
@@ -11,14 +11,21 @@ use crate::store::{RETRY_PAUSE, Replica, Result, StoreError, Watchdog};
 #[derive(Clone)]
 pub struct Retrying {
     pub replica: Replica,
-    stopping: watch::Receiver<bool>,
+    stopping: CancellationToken,
     writes: Arc<Watchdog>,
     reads: Arc<Watchdog>,
 }
 
 impl Retrying {
-    pub fn new(replica: Replica, stopping: watch::Receiver<bool>) -> Self {
+    pub fn new(replica: Replica, stopping: CancellationToken) -> Self {
         Self { replica, stopping, writes: Arc::default(), reads: Arc::default() }
+    }
+
+    /// For work that is done while no member runs, and that fails at the first error.
+    pub fn without_retries(replica: Replica) -> Self {
+        let stopping = CancellationToken::new();
+        stopping.cancel();
+        Self::new(replica, stopping)
     }
 
     /// Writes about `bytes`. The disk alarm is raised for as long as that fails.
@@ -37,7 +44,7 @@ impl Retrying {
         let attempt = || {
             let result = read(&self.replica);
             match &result {
-                Err(error) if !has_failed && may_pass(error) => tracing::error!(%error, "a read failed: retrying"),
+                Err(error) if !has_failed && is_transient(error) => tracing::error!(%error, "a read failed: retrying"),
                 Ok(_) if has_failed => tracing::info!("reads succeed again"),
                 _ => {}
             }
@@ -50,14 +57,12 @@ impl Retrying {
     fn repeat<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             match attempt() {
-                Err(error) if may_pass(&error) && !self.is_stopping() => crate::sys::thread::sleep(RETRY_PAUSE),
+                Err(error) if is_transient(&error) && !self.stopping.is_cancelled() => {
+                    crate::sys::thread::sleep(RETRY_PAUSE)
+                }
                 result => return result,
             }
         }
-    }
-
-    fn is_stopping(&self) -> bool {
-        *self.stopping.borrow() || self.stopping.has_changed().is_err()
     }
 
     /// Whether a write is failing, or is late by more than `limit`. This does not block.
@@ -71,7 +76,7 @@ impl Retrying {
     }
 }
 
-/// Damage stays, however often it is read.
-fn may_pass(error: &StoreError) -> bool {
+/// Whether a retry may succeed. Damaged data stays damaged, however often it is read.
+fn is_transient(error: &StoreError) -> bool {
     matches!(error, StoreError::Io(_) | StoreError::Lmdb(_) | StoreError::Full)
 }

@@ -1,66 +1,15 @@
-//! Where Raft's tasks run: on a thread of their own, so that no client's work can delay a heartbeat or a vote.
-//!
-//! Nothing on that thread may wait for the disk, or for a lock that is held across a write.
+//! The async runtime, the clock and the randomness that openraft is given.
 
 use std::convert::Infallible;
-use std::io;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use openraft::AsyncRuntime;
 use openraft::impls::TokioRuntime;
-use tokio::runtime::Handle;
-use tokio::sync::{oneshot, watch};
-use tokio::task::AbortHandle;
 
 use crate::sys::clock::{self, Instant};
-use crate::sys::failure::{self, Failure};
-use crate::sys::{random, runtime};
-
-pub struct RaftThread {
-    pub handle: Handle,
-    /// The thread runs for as long as this task of the clients' runtime does. Its own tasks keep the member alive,
-    /// so it would otherwise outlast a runtime that is dropped with the broker still running.
-    owner: AbortHandle,
-    /// Closed once every task, and all their blocking work, has ended.
-    ended: watch::Receiver<()>,
-}
-
-impl RaftThread {
-    pub fn start(failure: &Failure) -> io::Result<Self> {
-        let (stop, stopped) = oneshot::channel::<()>();
-        let (running, ended) = watch::channel(());
-        let (built, handle) = crate::sys::channel::channel();
-        failure.spawn_thread("raft", move || {
-            let _running = running;
-            let started = built.clone();
-            let main = async move {
-                started.send(Ok(Handle::current())).ok();
-                stopped.await.ok();
-            };
-            if let Err(error) = runtime::run_on_this_thread("raft-blocking", main) {
-                built.send(Err(error)).ok();
-            }
-        })?;
-        let handle = handle.recv().map_err(io::Error::other)??;
-        let owner = failure::spawn(async move {
-            let _stop = stop;
-            std::future::pending::<()>().await;
-        });
-        Ok(Self { handle, owner: owner.abort_handle(), ended })
-    }
-
-    /// Ends every task, and waits for their blocking work.
-    pub async fn stop(&self) {
-        self.owner.abort();
-        self.ended.clone().changed().await.ok();
-    }
-}
-
-impl Drop for RaftThread {
-    fn drop(&mut self) {
-        self.owner.abort();
-    }
-}
+use crate::sys::failure;
+use crate::sys::random;
 
 impl openraft::Instant for Instant {
     fn now() -> Self {
@@ -115,6 +64,8 @@ impl AsyncRuntime for NodeRuntime {
     type Mutex<T: Send + 'static> = <TokioRuntime as AsyncRuntime>::Mutex<T>;
 
     fn spawn<T: Future<Output: Send + 'static> + Send + 'static>(task: T) -> Self::JoinHandle<T::Output> {
+        // With a box, Tokio's machinery for a task is compiled for each type of output, and not for each future.
+        let task: BoxFuture<'static, T::Output> = Box::pin(task);
         failure::spawn(task)
     }
 

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
-use super::machine::{Snapshot, Tables, position};
+use super::machine::{Snapshot, SnapshotTables, position};
 use super::tls::NodeStream;
 use super::types::{Types, Vote};
-use super::wire::{self, STALL};
+use super::wire::{self, STALL_TIMEOUT};
 use super::{Member, blocking};
 use crate::store::{Import, Replica, StoreError};
 use crate::sys::failure;
@@ -24,22 +24,22 @@ use crate::sys::failure;
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-enum Part {
-    /// It is attached.
+enum SnapshotPart {
+    /// The chunk's bytes follow as an attachment.
     Chunk,
     End(Vote),
 }
 
-/// Tables that are being received, with the right to the one place where that is done.
-pub struct Incoming(Option<(Import, OwnedMutexGuard<()>)>);
+/// Tables that are being received, and the lock that allows only one such import at a time.
+pub struct IncomingSnapshot(Option<(Import, OwnedMutexGuard<()>)>);
 
-impl Incoming {
+impl IncomingSnapshot {
     pub fn import(&self) -> &Import {
         &self.0.as_ref().expect("only the drop takes it").0
     }
 }
 
-impl Drop for Incoming {
+impl Drop for IncomingSnapshot {
     /// Removing a large file takes a while, and Raft's thread may be the last to let go of it.
     fn drop(&mut self) {
         let parts = self.0.take();
@@ -57,12 +57,12 @@ pub async fn send(mut stream: NodeStream, replica: Replica, vote: Vote) -> io::R
     let export = blocking(move || replica.export(pass_on));
     let transmit = async {
         while let Some(chunk) = exported.recv().await {
-            wire::send_with(&mut stream, &Part::Chunk, vec![Bytes::from(chunk)]).await?;
+            wire::send_with(&mut stream, &SnapshotPart::Chunk, vec![Bytes::from(chunk)]).await?;
         }
         Ok(())
     };
     tokio::try_join!(async { export.await.map_err(io::Error::other) }, transmit)?;
-    wire::send(&mut stream, &Part::End(vote)).await?;
+    wire::send(&mut stream, &SnapshotPart::End(vote)).await?;
     wire::receive(&mut stream, INSTALL_TIMEOUT).await
 }
 
@@ -74,7 +74,7 @@ pub async fn receive(member: &Member, mut stream: NodeStream, size: u64) -> io::
     };
     wire::welcome(&mut stream).await?;
     let vote = loop {
-        if let Part::End(vote) = wire::receive(&mut stream, STALL).await? {
+        if let SnapshotPart::End(vote) = wire::receive(&mut stream, STALL_TIMEOUT).await? {
             break vote;
         }
         let chunk = wire::receive_attachment(&mut stream).await?;
@@ -84,15 +84,16 @@ pub async fn receive(member: &Member, mut stream: NodeStream, size: u64) -> io::
     let whole = incoming.clone();
     let meta = blocking(move || position(&whole.import().progress()?)).await.map_err(io::Error::other)?;
     if meta.last_log_id.is_none_or(|last| last.leader_id.term > vote.leader_id.term) {
-        return Err(io::Error::other("the snapshot's sender has been deposed"));
+        return Err(io::Error::other("the snapshot's sender is no longer the leader"));
     }
-    let installed = member.raft.install_full_snapshot(vote, Snapshot { meta, snapshot: Tables::Received(incoming) });
+    let installed =
+        member.raft.install_full_snapshot(vote, Snapshot { meta, snapshot: SnapshotTables::Received(incoming) });
     wire::send(&mut stream, &installed.await.map_err(io::Error::other)?).await
 }
 
 /// The error is the reason for the sender, which tries again soon.
-async fn begin(member: &Member, size: u64) -> Result<Incoming, String> {
-    let turn = member.receiving.clone().try_lock_owned().map_err(|_| "it is still busy with an earlier snapshot")?;
+async fn begin(member: &Member, size: u64) -> Result<IncomingSnapshot, String> {
+    let permit = member.receiving.clone().try_lock_owned().map_err(|_| "it is still busy with an earlier snapshot")?;
     let free = member.gauges.lock().disk_free;
     if member.cannot_write_journal() {
         return Err("its disk is failing".into());
@@ -100,5 +101,5 @@ async fn begin(member: &Member, size: u64) -> Result<Incoming, String> {
         return Err(format!("its disk has {free} bytes free, and the snapshot takes {size}"));
     }
     let replica = member.setup.replica.clone();
-    blocking(move || Ok(Incoming(Some((replica.import()?, turn))))).await.map_err(|error| error.to_string())
+    blocking(move || Ok(IncomingSnapshot(Some((replica.import()?, permit))))).await.map_err(|error| error.to_string())
 }

@@ -1,4 +1,4 @@
-//! How the cluster stands, for operators.
+//! The status of the cluster, for operators.
 
 use futures_util::future::join_all;
 use openraft::LogIdOptionExt;
@@ -38,7 +38,7 @@ pub struct NodeStatus {
     pub contact: Contact,
     pub role: Role,
     pub running: bool,
-    /// How many committed journal entries it lacks. Only a leader knows this and the vitals.
+    /// How many committed journal entries it lacks. Only a leader knows this and the stats.
     pub lag: Option<u64>,
     pub stats: Option<NodeStats>,
 }
@@ -57,12 +57,12 @@ impl ClusterStatus {
     /// The members, with no leader and none running.
     pub(super) fn of(cluster: ClusterId, term: u64, members: &Members) -> Self {
         let votes = |id| members.get_joint_config().iter().all(|voters| voters.contains(id));
-        let describe = |(id, contact): (_, &Contact)| {
+        let mut nodes: Vec<NodeStatus> = Vec::new();
+        for (id, contact) in members.nodes() {
             let role = if votes(id) { Role::Follower } else { Role::Joining };
-            NodeStatus { id: *id, contact: contact.clone(), role, running: false, lag: None, stats: None }
-        };
-        let mut nodes: Vec<_> = members.nodes().map(describe).collect();
-        nodes.sort_by(|a, b| a.contact.name.cmp(&b.contact.name));
+            let node = NodeStatus { id: *id, contact: contact.clone(), role, running: false, lag: None, stats: None };
+            nodes.insert(nodes.partition_point(|earlier| earlier.contact.name <= contact.name), node);
+        }
         Self { cluster, term, serving: false, nodes }
     }
 
@@ -94,39 +94,40 @@ impl Member {
 
     /// The voters' names, and whether a leader hears each.
     pub fn voters_heard(&self) -> Vec<(String, bool)> {
-        let members = self.observe(|now| now.committed_membership_config.clone());
+        let members = self.observe(|metrics| metrics.committed_membership_config.clone());
         let answers = |id| id == self.id() || self.network.last_heartbeat(id).is_some();
         members.voter_ids().filter_map(|id| Some((members.get_node(&id)?.name.clone(), answers(id)))).collect()
     }
 
     /// The cluster as a leader knows it from its heartbeats.
     pub fn status_as_leader(&self) -> ClusterStatus {
-        let now = self.observe(Clone::clone);
-        let mut status = ClusterStatus::of(self.network.cluster, now.current_term, &now.committed_membership_config);
-        status.serving =
-            self.forwarded_clients.borrow().as_ref().is_some_and(|forwarded_clients| !forwarded_clients.is_closed());
+        let metrics = self.observe(Clone::clone);
+        let mut status =
+            ClusterStatus::of(self.network.cluster, metrics.current_term, &metrics.committed_membership_config);
+        status.serving = self.forwarded_clients.borrow().as_ref().is_some_and(|sender| !sender.is_closed());
         for node in &mut status.nodes {
             if node.id == self.id() {
                 node.role = Role::Leader;
                 node.lag = Some(0);
                 node.stats = Some(self.stats());
             } else {
-                let matched = now.replication.as_ref().and_then(|all| *all.get(&node.id)?);
-                node.lag = Some(now.local_committed.next_index().saturating_sub(matched.next_index()));
-                node.stats = self.network.last_heartbeat(node.id).map(|last_heartbeat| last_heartbeat.stats);
+                let matched = metrics.replication.as_ref().and_then(|all| *all.get(&node.id)?);
+                node.lag = Some(metrics.local_committed.next_index().saturating_sub(matched.next_index()));
+                node.stats = self.network.last_heartbeat(node.id).map(|heartbeat| heartbeat.stats);
             }
             node.running = node.stats.is_some();
         }
         status
     }
 
-    /// The leader's account or, if there is no leader, which nodes this one can reach.
+    /// The status as the leader gives it or, if there is no leader, which nodes this one can reach.
     pub async fn status(&self) -> ClusterStatus {
         if let Ok(status) = self.command(ClusterCommand::Status).await {
             return status;
         }
-        let mut status =
-            self.observe(|now| ClusterStatus::of(self.network.cluster, now.current_term, &now.membership_config));
+        let mut status = self.observe(|metrics| {
+            ClusterStatus::of(self.network.cluster, metrics.current_term, &metrics.membership_config)
+        });
         let probe = async |node: &mut NodeStatus| {
             node.running = node.id == self.id() || self.network.reaches(node.id, &node.contact.address).await;
         };

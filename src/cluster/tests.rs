@@ -7,14 +7,13 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::type_config::TypeConfigExt;
 use openraft::{EntryPayload, RaftLogReader, StorageError};
 use tempfile::TempDir;
-use tokio::sync::watch;
 
-use super::identity::Identity;
+use super::identity::MemberIdentity;
 use super::log::RaftLog;
 use super::machine::Machine;
 use super::retry::Retrying;
 use super::tls::ClusterTls;
-use super::types::{Blob, Entry, Types, log_id};
+use super::types::{Blob, RaftEntry, Types, log_id};
 use crate::store::{Disk, Replica};
 use crate::sys::failure::Failure;
 
@@ -22,9 +21,9 @@ struct OnDisk;
 
 impl StoreBuilder<Types, RaftLog, Machine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, RaftLog, Machine), StorageError<Types>> {
-        let (directory, stopping) = (TempDir::new().unwrap(), watch::channel(true).1);
-        let disk = Retrying::new(Replica::new(Disk::open(directory.path()).unwrap()), stopping);
-        let log = RaftLog::open(disk.clone(), Identity::default()).unwrap();
+        let directory = TempDir::new().unwrap();
+        let disk = Retrying::without_retries(Replica::new(Disk::open(directory.path()).unwrap()));
+        let log = RaftLog::open(disk.clone(), MemberIdentity::default()).unwrap();
         Ok((directory, log, Machine::open(disk, Arc::default()).unwrap()))
     }
 }
@@ -37,16 +36,17 @@ async fn the_store_passes_openrafts_storage_suite() {
 const LARGE: usize = 5 << 20;
 
 /// A log of three large entries, which are synced.
-async fn with_large_entries() -> (TempDir, RaftLog, Vec<Entry>) {
+async fn with_large_entries() -> (TempDir, RaftLog, Vec<RaftEntry>) {
     let (directory, mut log, _) = OnDisk.build().await.unwrap();
-    let entry = |index| Entry { log_id: log_id(1, index), payload: EntryPayload::Normal(Blob(vec![7; LARGE].into())) };
+    let entry =
+        |index| RaftEntry { log_id: log_id(1, index), payload: EntryPayload::Normal(Blob(vec![7; LARGE].into())) };
     let entries: Vec<_> = (0..3).map(entry).collect();
     log.append(entries.clone(), IOFlushed::noop()).await.unwrap();
     log.flush().await.unwrap();
     (directory, log, entries)
 }
 
-fn address_of(entry: &Entry) -> *const u8 {
+fn address_of(entry: &RaftEntry) -> *const u8 {
     let EntryPayload::Normal(Blob(payload)) = &entry.payload else { panic!("it has no payload") };
     payload.as_ptr()
 }

@@ -6,7 +6,7 @@
 //!
 //! Anyone who reaches the port learns the public key, and can test guesses of the secret against it. The derivation
 //! makes each guess costly, and the salt keeps a table of guesses from serving for another node or another start.
-//! The salt is the listener's, so a stranger who calls cannot have a node derive anything.
+//! The salt is the listener's, so an unauthenticated caller cannot make a node derive a key.
 
 use std::io;
 use std::sync::Arc;

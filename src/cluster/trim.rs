@@ -12,31 +12,31 @@ use crate::sys::clock::sleep;
 
 /// The most that is kept for a follower that is catching up, as while it receives a snapshot.
 const CATCH_UP_BYTES: u64 = 4 << 30;
-/// Nor may that be more than one part in this many of the disk's spare room. The files take up to twice what is kept.
+/// What is kept is also limited to the disk's spare room divided by this, since the files take up to twice as much.
 const CATCH_UP_SHARE: u64 = 4;
-/// The journal is calm once it has grown by less than so many bytes in each of so many ticks.
-const CALM_BYTES: u64 = 1 << 20;
-const CALM_TICKS: u32 = 10;
-/// While it is calm, Raft's thread gives back the memory of the entries that it has dropped this often.
+/// The journal is idle once it has grown by less than `IDLE_BYTES` in each of `IDLE_TICKS` ticks.
+const IDLE_BYTES: u64 = 1 << 20;
+const IDLE_TICKS: u32 = 10;
+/// While it is idle, Raft's thread returns the memory of dropped entries to the system once in this many ticks.
 const HEAP_TRIM_TICKS: u32 = 50;
 
 impl Member {
     pub(super) async fn keep_journal_trimmed(&self) {
         let mut next_index = 0;
-        let mut calm_ticks = 0_u32;
+        let mut idle_ticks = 0_u32;
         loop {
             sleep(self.setup.tick()).await;
-            let is_calm = self.log.weight_of(next_index..u64::MAX) < CALM_BYTES;
-            calm_ticks = if is_calm { calm_ticks.wrapping_add(1) } else { 0 };
-            next_index = self.observe(|now| now.last_log_index.map_or(0, |last| last + 1));
-            if calm_ticks % HEAP_TRIM_TICKS == CALM_TICKS {
+            let is_idle = self.log.weight_of(next_index..u64::MAX) < IDLE_BYTES;
+            idle_ticks = if is_idle { idle_ticks.wrapping_add(1) } else { 0 };
+            next_index = self.observe(|metrics| metrics.last_log_index.map_or(0, |last| last + 1));
+            if idle_ticks % HEAP_TRIM_TICKS == IDLE_TICKS {
                 crate::sys::heap::trim();
             }
             if self.cannot_write_journal() {
                 continue;
             }
-            // Under load the files shrink as they take turns. Otherwise one has to be emptied first.
-            if calm_ticks >= CALM_TICKS && self.gauges.lock().journal_size > usual_journal_size(self.setup.log_size) {
+            // Under load the files shrink as they are rotated. Otherwise one has to be emptied first.
+            if idle_ticks >= IDLE_TICKS && self.gauges.lock().journal_size > usual_journal_size(self.setup.log_size) {
                 self.trim_to(0).await;
                 self.log.shrink().ok();
             } else {
@@ -47,7 +47,7 @@ impl Member {
 
     /// The last entry that each running follower has, if it has any.
     pub(super) fn progress_of_followers(&self) -> Vec<(NodeId, Option<u64>)> {
-        let all = self.observe(|now| now.replication.clone()).into_iter().flatten();
+        let all = self.observe(|metrics| metrics.replication.clone()).into_iter().flatten();
         all.filter(|(id, _)| self.network.last_heartbeat(*id).is_some())
             .map(|(id, matched)| (id, matched.index()))
             .collect()
@@ -61,7 +61,7 @@ impl Member {
 
     /// Drops the entries that have `kept` bytes after them, unless a follower is about to need them.
     async fn trim_to(&self, kept: u64) {
-        let purged = self.observe(|now| now.purged.index());
+        let purged = self.observe(|metrics| metrics.purged.index());
         if self.log.last_before(kept + kept / 4) <= purged {
             return;
         }
@@ -69,7 +69,7 @@ impl Member {
         let unneeded = followers.map(|(_, matched)| matched).fold(self.log.last_before(kept), Ord::min);
         let spent = unneeded.max(self.log.last_before(kept + self.catch_up_bytes()));
         // The journal is needed for whatever the tables lack.
-        let snapshot = self.observe(|now| now.snapshot.index());
+        let snapshot = self.observe(|metrics| metrics.snapshot.index());
         if let Some(last) = spent.min(snapshot).filter(|last| Some(*last) > purged) {
             self.network.stop_sending_through(last);
             self.raft.trigger().purge_log(last).await.ok();

@@ -53,7 +53,7 @@ openraft::declare_raft_types!(
 
 pub type Raft = openraft::Raft<Types, super::machine::Machine>;
 pub type Metrics = openraft::RaftMetrics<Types>;
-pub type Entry = alias::EntryOf<Types>;
+pub type RaftEntry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Term = alias::CommittedLeaderIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
