@@ -23,7 +23,7 @@ pub struct NodeAddress {
 }
 
 impl NodeAddress {
-    /// Reads `HOST[:PORT]`. A `NAME@` before it, as in RabbitMQ's node names, is passed over.
+    /// Reads `HOST[:PORT]`. A `NAME@` before it, as in RabbitMQ's node names, is ignored.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().rsplit('@').next()?;
         let (host, port) = match text.trim_matches(['[', ']']).parse::<IpAddr>() {

@@ -101,7 +101,7 @@ settings! {
     loopback_users: Vec<String> = vec!["guest".into()], parse::list;
     /// `None` is `leveret@` and the host's name.
     node_name: Option<String> = None, parse::or_auto(parse::node_name);
-    /// Shared by the nodes of a cluster. Without it, a node stands alone and opens no cluster port.
+    /// Shared by the nodes of a cluster. Without it, a node runs alone and opens no cluster port.
     cluster_secret: Option<String> = None, parse::optional(parse::secret);
     /// `None` is `amqp_port` plus 20000.
     cluster_port: Option<u16> = None, parse::or_auto(parse::number);
@@ -145,12 +145,6 @@ impl LoginFrom {
 #[error("{0}")]
 pub struct ConfigError(String);
 
-impl ConfigError {
-    fn within(self, source: impl fmt::Display) -> Self {
-        Self(format!("{source}: {self}"))
-    }
-}
-
 impl Config {
     /// For tests: a broker that keeps nothing and listens on free loopback ports.
     pub fn in_memory() -> Self {
@@ -166,7 +160,8 @@ impl Config {
 
     /// Changes any setting, by the name that it has in the configuration file.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
-        self.apply(name, &value.into()).map(|()| self)
+        self.apply(name, &value.into())?;
+        Ok(self)
     }
 
     /// Changes one of the settings that a running broker can follow. `None` for any other name.

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use super::{NodeAddress, is_node_name};
 use crate::time::Millis;
 
-type Parsed<T> = Result<T, String>;
+type ParsedSetting<T> = Result<T, String>;
 
 /// The value as an error shows it, on one line.
 pub fn describe(value: &Value) -> String {
@@ -24,21 +24,21 @@ pub fn describe(value: &Value) -> String {
 }
 
 /// Reads a single value, without the space around it.
-fn scalar<T>(value: &Value, expected: &str, read: impl FnOnce(&str) -> Option<T>) -> Parsed<T> {
+fn scalar<T>(value: &Value, expected: &str, read: impl FnOnce(&str) -> Option<T>) -> ParsedSetting<T> {
     value.clone().into_string().ok().and_then(|text| read(text.trim())).ok_or_else(|| expected.into())
 }
 
 /// Text exactly as written, since space can be part of a password.
-pub fn text(value: &Value) -> Parsed<String> {
+pub fn text(value: &Value) -> ParsedSetting<String> {
     value.clone().into_string().ok().filter(|text| !text.is_empty()).ok_or_else(|| "text that is not empty".into())
 }
 
-pub fn name(value: &Value) -> Parsed<String> {
+pub fn name(value: &Value) -> ParsedSetting<String> {
     scalar(value, "a name of 1 to 255 bytes", |name| (1..=255).contains(&name.len()).then(|| name.into()))
 }
 
 /// An array, or text with commas between the names.
-pub fn list(value: &Value) -> Parsed<Vec<String>> {
+pub fn list(value: &Value) -> ParsedSetting<Vec<String>> {
     const EXPECTED: &str = "a list of names";
     match &value.kind {
         ValueKind::Array(items) => items.iter().map(|item| name(item).map_err(|_| EXPECTED.into())).collect(),
@@ -50,16 +50,21 @@ pub fn list(value: &Value) -> Parsed<Vec<String>> {
 }
 
 /// No shell reads the file, so a leading `~` is expanded here.
-pub fn path(value: &Value) -> Parsed<PathBuf> {
+pub fn path(value: &Value) -> ParsedSetting<PathBuf> {
     let path = scalar(value, "a path", |path| (!path.is_empty()).then(|| PathBuf::from(path)))?;
-    Ok(path.strip_prefix("~").ok().zip(env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest)))
+    if let Ok(rest) = path.strip_prefix("~")
+        && let Some(home) = env::home_dir()
+    {
+        return Ok(home.join(rest));
+    }
+    Ok(path)
 }
 
-pub fn switch(value: &Value) -> Parsed<bool> {
+pub fn switch(value: &Value) -> ParsedSetting<bool> {
     scalar(value, "true or false", |text| Value::from(text).into_bool().ok())
 }
 
-pub fn address(value: &Value) -> Parsed<IpAddr> {
+pub fn address(value: &Value) -> ParsedSetting<IpAddr> {
     scalar(value, "an IP address or localhost", |text| {
         if text.eq_ignore_ascii_case("localhost") {
             return Some(Ipv4Addr::LOCALHOST.into());
@@ -68,17 +73,17 @@ pub fn address(value: &Value) -> Parsed<IpAddr> {
     })
 }
 
-pub fn number(value: &Value) -> Parsed<u16> {
+pub fn number(value: &Value) -> ParsedSetting<u16> {
     scalar(value, "a whole number from 0 to 65535", |text| text.parse().ok())
 }
 
-pub fn count(range: RangeInclusive<usize>) -> impl Fn(&Value) -> Parsed<usize> {
+pub fn count(range: RangeInclusive<usize>) -> impl Fn(&Value) -> ParsedSetting<usize> {
     let expected = format!("a whole number from {} to {}", range.start(), range.end());
     move |value| scalar(value, &expected, |text| text.parse().ok().filter(|count| range.contains(count)))
 }
 
 /// Bytes, or text such as `64MiB`.
-pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Parsed<T> {
+pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> ParsedSetting<T> {
     let expected = match (*range.start(), *range.end()) {
         (0, u64::MAX) => "a size such as 500MB or 2GiB".into(),
         (least, most) => format!("a size from {:.0} to {:.0}", ByteSize(least), ByteSize(most)),
@@ -98,7 +103,7 @@ fn duration(text: &str, from_number: fn(u64) -> Duration) -> Option<Duration> {
     text.parse().map(from_number).or_else(|_| humantime::parse_duration(text)).ok()
 }
 
-pub fn millis(value: &Value) -> Parsed<Millis> {
+pub fn millis(value: &Value) -> ParsedSetting<Millis> {
     const MOST: u128 = Duration::from_hours(100 * 366 * 24).as_millis();
     scalar(value, "a time from 1ms to 100y, such as 10s or 30m", |text| {
         let millis = duration(text, Duration::from_millis)?.as_millis();
@@ -106,18 +111,18 @@ pub fn millis(value: &Value) -> Parsed<Millis> {
     })
 }
 
-pub fn seconds(value: &Value) -> Parsed<u16> {
+pub fn seconds(value: &Value) -> ParsedSetting<u16> {
     scalar(value, "a whole number of seconds up to 65535, such as 60 or 2m", |text| {
         duration(text, Duration::from_secs).filter(|time| time.subsec_nanos() == 0)?.as_secs().try_into().ok()
     })
 }
 
-pub fn log_level(value: &Value) -> Parsed<String> {
+pub fn log_level(value: &Value) -> ParsedSetting<String> {
     let levels = ["off", "error", "warn", "info", "debug", "trace"].map(|level| (level, level));
     one_of(&[&levels[..], &[("warning", "warn")]].concat())(value).map(String::from)
 }
 
-pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parsed<T> {
+pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> ParsedSetting<T> {
     let expected = format!("one of {}", choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", "));
     move |value| {
         scalar(value, &expected, |text| Some(choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text))?.1))
@@ -125,7 +130,7 @@ pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parsed<T> {
 }
 
 /// The word `auto` leaves the choice to the broker.
-pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
+pub fn or_auto<T>(parse: impl Fn(&Value) -> ParsedSetting<T>) -> impl Fn(&Value) -> ParsedSetting<Option<T>> {
     move |value| {
         one_of(&[("auto", ())])(value)
             .map(|()| None)
@@ -134,31 +139,31 @@ pub fn or_auto<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Par
 }
 
 /// Empty text stands for none.
-pub fn optional<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Option<T>> {
+pub fn optional<T>(parse: impl Fn(&Value) -> ParsedSetting<T>) -> impl Fn(&Value) -> ParsedSetting<Option<T>> {
     move |value| if value.to_string().trim().is_empty() { Ok(None) } else { parse(value).map(Some) }
 }
 
-pub fn node_name(value: &Value) -> Parsed<String> {
+pub fn node_name(value: &Value) -> ParsedSetting<String> {
     scalar(value, "a name of 1 to 255 bytes with no spaces", |name| is_node_name(name).then(|| name.into()))
 }
 
 /// Without the space around it, such as the newline at the end of a file that it was read from.
-pub fn secret(value: &Value) -> Parsed<String> {
+pub fn secret(value: &Value) -> ParsedSetting<String> {
     const SHORTEST: usize = 16;
     let expected = format!("at least {SHORTEST} characters, such as the output of `head -c 24 /dev/urandom | base64`");
     scalar(value, &expected, |text| (text.chars().count() >= SHORTEST).then(|| text.into()))
 }
 
-pub fn endpoint(value: &Value) -> Parsed<NodeAddress> {
+pub fn endpoint(value: &Value) -> ParsedSetting<NodeAddress> {
     scalar(value, "HOST or HOST:PORT", NodeAddress::parse)
 }
 
-pub fn endpoints(value: &Value) -> Parsed<Vec<NodeAddress>> {
+pub fn endpoints(value: &Value) -> ParsedSetting<Vec<NodeAddress>> {
     let endpoints = list(value).ok().and_then(|items| items.iter().map(|item| NodeAddress::parse(item)).collect());
     endpoints.ok_or_else(|| "a list of HOST or HOST:PORT".into())
 }
 
-pub fn election_timeout(value: &Value) -> Parsed<Millis> {
+pub fn election_timeout(value: &Value) -> ParsedSetting<Millis> {
     millis(value)
         .ok()
         .filter(|millis| (120..=60_000).contains(&millis.get()))
