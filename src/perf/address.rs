@@ -7,14 +7,14 @@ use axum::http::Uri;
 use percent_encoding::percent_decode_str;
 
 #[derive(Debug, PartialEq)]
-pub struct Address {
+pub struct BrokerUrl {
     host_and_port: String,
     pub user: Vec<u8>,
     pub password: Vec<u8>,
     pub vhost: Vec<u8>,
 }
 
-impl Address {
+impl BrokerUrl {
     pub fn parse(url: &str) -> Result<Self> {
         const FORM: &str = "--url must have the form amqp://USER:PASSWORD@HOST:PORT/VHOST";
         let uri: Uri = url.parse().context(FORM)?;
@@ -29,7 +29,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for BrokerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.host_and_port)
     }
@@ -37,8 +37,8 @@ impl fmt::Display for Address {
 
 #[test]
 fn a_url_is_decoded_and_its_missing_parts_are_the_usual_ones() {
-    assert_eq!(Address::parse("amqp://h").unwrap(), Address::parse("amqp://guest:guest@h:5672/%2F").unwrap());
-    let address = Address::parse("amqp://me:p%40ss@[::1]:1/shop").unwrap();
+    assert_eq!(BrokerUrl::parse("amqp://h").unwrap(), BrokerUrl::parse("amqp://guest:guest@h:5672/%2F").unwrap());
+    let address = BrokerUrl::parse("amqp://me:p%40ss@[::1]:1/shop").unwrap();
     assert_eq!((&*address.to_string(), &*address.password, &*address.vhost), ("[::1]:1", &b"p@ss"[..], &b"shop"[..]));
-    assert!(["amqps://h", "h:5672", "amqp://h:99999"].iter().all(|url| Address::parse(url).is_err()));
+    assert!(["amqps://h", "h:5672", "amqp://h:99999"].iter().all(|url| BrokerUrl::parse(url).is_err()));
 }

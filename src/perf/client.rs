@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, interval_at, timeout};
 
-use super::address::Address;
+use super::address::BrokerUrl;
 use super::envelope::Stamp;
 use crate::message::{FieldTable, Value};
 use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame, FrameKind};
@@ -22,7 +22,7 @@ const FRAME_MAX: u32 = 128 << 10;
 const READ_SIZES: (usize, usize) = (1 << 10, 512 << 10);
 
 #[derive(Clone, Copy, Default)]
-pub struct Delivery {
+pub struct ReceivedMessage {
     /// The consumer tag, read as a number.
     pub subscription: usize,
     pub tag: u64,
@@ -32,43 +32,43 @@ pub struct Delivery {
     pub stamp: Option<Stamp>,
 }
 
-pub enum Event<'a> {
+pub enum LoadEvent<'a> {
     /// A whole message has arrived.
-    Delivery(&'a Delivery),
+    Delivery(&'a ReceivedMessage),
     Method(Method<'a>),
 }
 
-pub struct Client {
+pub struct LoadClient {
     socket: TcpStream,
     input: Vec<u8>,
     /// How much of `input` has been read and not yet handled.
     filled: usize,
-    delivery: Delivery,
+    delivery: ReceivedMessage,
     body_received: u64,
-    /// Frames to send. They go out during [`Self::turn`].
+    /// Frames to send. They go out during [`Self::transfer`].
     pub output: Vec<u8>,
     heartbeats: Option<Interval>,
-    patience: Duration,
+    reply_timeout: Duration,
     pub frame_max: usize,
     /// Whether the broker has asked for no more publishes.
     pub blocked: bool,
 }
 
-impl Client {
-    /// `patience` is how long the broker may take over any reply.
-    pub async fn connect(address: &Address, patience: Duration) -> Result<Self> {
+impl LoadClient {
+    /// `reply_timeout` is how long the broker may take over any reply.
+    pub async fn connect(address: &BrokerUrl, reply_timeout: Duration) -> Result<Self> {
         let connect = async {
-            let socket = timeout(patience, TcpStream::connect(address.to_string())).await??;
+            let socket = timeout(reply_timeout, TcpStream::connect(address.to_string())).await??;
             socket.set_nodelay(true)?;
             let mut client = Self {
                 socket,
                 input: vec![0; READ_SIZES.0],
                 filled: 0,
-                delivery: Delivery::default(),
+                delivery: ReceivedMessage::default(),
                 body_received: 0,
                 output: frame::PROTOCOL_HEADER.to_vec(),
                 heartbeats: None,
-                patience,
+                reply_timeout,
                 frame_max: FRAME_MAX as usize,
                 blocked: false,
             };
@@ -78,7 +78,7 @@ impl Client {
         connect.await.with_context(|| format!("cannot connect to {address}"))
     }
 
-    async fn handshake(&mut self, address: &Address) -> Result<()> {
+    async fn handshake(&mut self, address: &BrokerUrl) -> Result<()> {
         self.reply(|method| matches!(method, Method::ConnectionStart(_)).then_some(())).await?;
         let capabilities = ["connection.blocked", "authentication_failure_close", "consumer_cancel_notify"];
         let capabilities: FieldTable = capabilities.map(|name| (name, Value::Bool(true))).into_iter().collect();
@@ -110,12 +110,13 @@ impl Client {
 
     /// Waits for the first method that `pick` takes. Anything else that arrives meanwhile is dropped.
     pub async fn reply<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
-        let (patience, mut picked) = (self.patience, None);
+        let reply_timeout = self.reply_timeout;
+        let mut picked = None;
         let wait = async {
             loop {
-                self.turn(&mut &[][..]).await?;
+                self.transfer(&mut &[][..]).await?;
                 self.receive(|event, _| {
-                    if let (Event::Method(method), None) = (event, &picked) {
+                    if let (LoadEvent::Method(method), None) = (event, &picked) {
                         picked = pick(method);
                     }
                 })?;
@@ -124,7 +125,7 @@ impl Client {
                 }
             }
         };
-        timeout(patience, wait).await.map_err(|_| anyhow!("the broker has not answered in {patience:?}"))?
+        timeout(reply_timeout, wait).await.map_err(|_| anyhow!("the broker has not answered in {reply_timeout:?}"))?
     }
 
     /// Returns once the broker has handled everything that was sent.
@@ -137,7 +138,7 @@ impl Client {
 
     /// Sends `output` and then `bulk`, until something has been read or the last of `bulk` has gone.
     /// Nothing is lost if it is cancelled. Until `bulk` is empty, nothing may be added to `output`.
-    pub async fn turn(&mut self, bulk: &mut &[u8]) -> Result<()> {
+    pub async fn transfer(&mut self, bulk: &mut &[u8]) -> Result<()> {
         let had_bulk = !bulk.is_empty();
         poll_fn(|context| {
             while self.heartbeats.as_mut().is_some_and(|heartbeats| heartbeats.poll_tick(context).is_ready()) {
@@ -184,7 +185,7 @@ impl Client {
 
     /// Handles every whole frame that has been read. `handle` also gets `output`. A close or a cancel is an error.
     #[inline]
-    pub fn receive(&mut self, mut handle: impl FnMut(Event<'_>, &mut Vec<u8>)) -> Result<()> {
+    pub fn receive(&mut self, mut handle: impl FnMut(LoadEvent<'_>, &mut Vec<u8>)) -> Result<()> {
         let mut unread = &self.input[..self.filled];
         while let Some(frame) = Frame::parse(unread, self.frame_max).context("the broker does not speak AMQP 0-9-1")? {
             unread = &unread[frame.size()..];
@@ -194,7 +195,8 @@ impl Client {
                         Method::BasicDeliver(BasicDeliver { consumer_tag, delivery_tag, redelivered, .. }) => {
                             let digits = consumer_tag.iter().map(|digit| usize::from(digit & 0xf));
                             self.delivery.subscription = digits.fold(0, |sum, digit| sum.wrapping_mul(10) + digit);
-                            (self.delivery.tag, self.delivery.redelivered) = (delivery_tag, redelivered);
+                            self.delivery.tag = delivery_tag;
+                            self.delivery.redelivered = redelivered;
                         }
                         Method::ConnectionClose(ConnectionClose { code, text, .. })
                         | Method::ChannelClose(ChannelClose { code, text, .. }) => {
@@ -203,13 +205,14 @@ impl Client {
                         Method::BasicCancel(_) => bail!("the broker has cancelled a consumer"),
                         Method::ConnectionBlocked(_) => self.blocked = true,
                         Method::ConnectionUnblocked(_) => self.blocked = false,
-                        other => handle(Event::Method(other), &mut self.output),
+                        other => handle(LoadEvent::Method(other), &mut self.output),
                     }
                     continue;
                 }
                 FrameKind::Header => {
                     self.delivery.size = ContentHeader::parse(frame.payload)?.body_size;
-                    (self.delivery.stamp, self.body_received) = (None, 0);
+                    self.delivery.stamp = None;
+                    self.body_received = 0;
                 }
                 FrameKind::Body => {
                     if self.body_received == 0 {
@@ -220,7 +223,7 @@ impl Client {
                 FrameKind::Heartbeat => continue,
             }
             if self.body_received == self.delivery.size {
-                handle(Event::Delivery(&self.delivery), &mut self.output);
+                handle(LoadEvent::Delivery(&self.delivery), &mut self.output);
             }
         }
         let handled = self.filled - unread.len();

@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::options::Options;
-use super::template::{Field, Template};
+use super::options::LoadOptions;
+use super::template::{NumberField, Template};
 use crate::message::{FieldTable, Properties, Property, Value};
 use crate::protocol::amqp091::codec::frame;
 use crate::protocol::amqp091::codec::method::BasicPublish;
@@ -14,7 +14,7 @@ use crate::protocol::amqp091::codec::method::BasicPublish;
 pub type Nanos = u64;
 
 const NANOS_PER_MILLI: Nanos = 1_000_000;
-/// How much a producer writes before the other connections get a turn.
+/// How much a producer writes before it lets the other connections run.
 const BATCH_BYTES: usize = 128 << 10;
 
 pub fn now() -> Nanos {
@@ -51,18 +51,20 @@ pub struct Envelopes {
     batch: Vec<u8>,
     size: usize,
     producer: u16,
-    /// Producers take turns at the message numbers.
+    /// The number of producers, which is the step between one producer's message numbers.
     stride: u64,
     stamp_offset: usize,
-    fields: Vec<Field>,
+    fields: Vec<NumberField>,
     /// The delay, and the offset of the time of delivery.
     schedule: Option<(Nanos, usize)>,
 }
 
 impl Envelopes {
-    pub fn new(options: &Options, producer: u16, channel: u16, frame_max: usize) -> Result<Self> {
-        let (first_number, stride) = (u64::from(producer), u64::from(options.producers));
-        let (mut bytes, mut fields) = (Vec::new(), Vec::new());
+    pub fn new(options: &LoadOptions, producer: u16, channel: u16, frame_max: usize) -> Result<Self> {
+        let first_number = u64::from(producer);
+        let stride = u64::from(options.producers);
+        let mut bytes = Vec::new();
+        let mut fields = Vec::new();
         let mut note_fields = |template: &Template, end: usize| {
             let start = end - template.render(0).len();
             let changing = template.fields.iter().filter(|field| stride % field.modulus != 0);
@@ -75,8 +77,9 @@ impl Envelopes {
         // A byte of flags and the end of the frame follow the key.
         note_fields(&key, bytes.len() - 2);
 
-        // The headers come first among these properties, after the content header's 12 bytes, 2 of flags and 4 of length.
-        let (headers_start, mut headers) = (bytes.len() + frame::HEAD_SIZE + 12 + 2 + 4, FieldTable::new());
+        // The headers are the first property. Before them are 12 bytes of content header, 2 of flags and 4 of length.
+        let headers_start = bytes.len() + frame::HEAD_SIZE + 12 + 2 + 4;
+        let mut headers = FieldTable::new();
         let end_of = |headers: &FieldTable| headers_start + headers.view().as_bytes().len();
         for header in &options.header {
             header.push_to(&mut headers, first_number);
@@ -99,7 +102,8 @@ impl Envelopes {
         let mut body = vec![0; options.size.0 as usize];
         fastrand::Rng::with_seed(first_number).fill(&mut body);
         frame::write_content(&mut bytes, channel, &properties, &body, frame_max);
-        let (size, batch) = (bytes.len(), bytes.repeat(BATCH_BYTES.div_ceil(bytes.len())));
+        let size = bytes.len();
+        let batch = bytes.repeat(BATCH_BYTES.div_ceil(bytes.len()));
         Ok(Self { batch, size, producer, stride, stamp_offset, fields, schedule })
     }
 
@@ -109,14 +113,16 @@ impl Envelopes {
     }
 
     /// The frames of the `count` messages that follow the `sent` so far.
-    pub fn address(&mut self, sent: u64, count: u64, now: Nanos) -> &[u8] {
+    pub fn next_batch(&mut self, sent: u64, count: u64, now: Nanos) -> &[u8] {
         let batch = &mut self.batch[..count as usize * self.size];
         let time = self.schedule.map_or(now, |(delay, _)| (now + delay).next_multiple_of(NANOS_PER_MILLI));
         for (sequence, publish) in (sent..).zip(batch.chunks_exact_mut(self.size)) {
             let number = sequence * self.stride + u64::from(self.producer);
             let stamp = Stamp { producer: self.producer, number, time };
             publish[self.stamp_offset..][..Stamp::SIZE].copy_from_slice(&stamp.to_bytes());
-            self.fields.iter().for_each(|field| field.write(publish, number));
+            for field in &self.fields {
+                field.write(publish, number);
+            }
             if let Some((_, offset)) = self.schedule {
                 publish[offset..][..8].copy_from_slice(&(time / NANOS_PER_MILLI).to_be_bytes());
             }

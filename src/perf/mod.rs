@@ -21,11 +21,11 @@ use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, LocalOptions};
 
-use options::Options;
+use options::LoadOptions;
 
 /// Runs `leveret-perf` with the arguments of this process.
 pub fn main() -> ExitCode {
-    match execute(Options::parse()) {
+    match execute(LoadOptions::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("leveret-perf: {error:#}");
@@ -34,7 +34,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(options: Options) -> anyhow::Result<()> {
+fn execute(options: LoadOptions) -> anyhow::Result<()> {
     let options = options.completed()?;
     // If this is refused, only a run with very many connections fails, and it says why.
     let files = getrlimit(Resource::Nofile);

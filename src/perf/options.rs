@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use humantime::parse_duration;
 
-use super::address::Address;
+use super::address::BrokerUrl;
 use super::envelope::Stamp;
 use super::template::Template;
 use crate::message::{FieldTable, Value};
@@ -20,12 +20,12 @@ use crate::message::{FieldTable, Value};
 /// remainder by K.
 #[derive(clap::Parser)]
 #[command(name = "leveret-perf", version)]
-pub struct Options {
+pub struct LoadOptions {
     /// The broker; repeat it to spread the connections over a cluster
     #[arg(long, default_value = "amqp://localhost")]
     url: Vec<String>,
     #[arg(skip)]
-    addresses: Vec<Address>,
+    addresses: Vec<BrokerUrl>,
     /// How long to publish [default: 10s, unless --messages is given]
     #[arg(long, value_parser = parse_duration)]
     pub time: Option<Duration>,
@@ -68,7 +68,7 @@ pub struct Options {
     routing_key: Option<Template>,
     /// A header of each message
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Publishing")]
-    pub header: Vec<Argument>,
+    pub header: Vec<TableArgument>,
     /// Schedule each message this far ahead; latency is then lateness
     #[arg(long, value_parser = parse_duration, help_heading = "Publishing")]
     pub delay: Option<Duration>,
@@ -93,7 +93,7 @@ pub struct Options {
     pub unacked: usize,
     /// An argument of basic.consume
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Consuming")]
-    pub consumer_arg: Vec<Argument>,
+    pub consumer_arg: Vec<TableArgument>,
 
     /// The name of the exchange, and the start of the queues' names [default: a new one]
     #[arg(long, default_value_t = format!("perf-{:08x}", fastrand::u32(..)), hide_default_value = true)]
@@ -107,13 +107,13 @@ pub struct Options {
     queues: NonZeroU64,
     /// An argument of queue.declare, such as x-queue-type=quorum
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Topology")]
-    pub queue_arg: Vec<Argument>,
+    pub queue_arg: Vec<TableArgument>,
     /// Publish through an exchange of this type [default: the default exchange, or direct if one is needed]
     #[arg(long, value_name = "TYPE", help_heading = "Topology")]
     pub exchange_type: Option<String>,
     /// An argument of exchange.declare
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Topology")]
-    pub exchange_arg: Vec<Argument>,
+    pub exchange_arg: Vec<TableArgument>,
     /// Bindings in all, shared out among the queues [default: one for each queue]
     #[arg(long, help_heading = "Topology")]
     bindings: Option<NonZeroU64>,
@@ -122,7 +122,7 @@ pub struct Options {
     binding_key: Option<Template>,
     /// An argument of queue.bind
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Topology")]
-    pub binding_arg: Vec<Argument>,
+    pub binding_arg: Vec<TableArgument>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -139,13 +139,13 @@ pub enum Ack {
 
 /// A field of a table. Its value is a boolean or an integer if it is written as one, and otherwise text.
 #[derive(Clone)]
-pub struct Argument {
+pub struct TableArgument {
     pub name: String,
     typed: Option<Value<'static>>,
     pub text: Template,
 }
 
-impl FromStr for Argument {
+impl FromStr for TableArgument {
     type Err = anyhow::Error;
 
     fn from_str(source: &str) -> Result<Self> {
@@ -155,22 +155,24 @@ impl FromStr for Argument {
     }
 }
 
-impl Argument {
+impl TableArgument {
     pub fn push_to(&self, table: &mut FieldTable, number: u64) {
         table.push(&self.name, self.typed.unwrap_or(Value::Text(&self.text.render(number))));
     }
 
     pub fn table(arguments: &[Self], number: u64) -> FieldTable {
         let mut table = FieldTable::new();
-        arguments.iter().for_each(|argument| argument.push_to(&mut table, number));
+        for argument in arguments {
+            argument.push_to(&mut table, number);
+        }
         table
     }
 }
 
-impl Options {
+impl LoadOptions {
     /// Refuses flags that contradict each other, and fills in what others imply.
     pub fn completed(mut self) -> Result<Self> {
-        self.addresses = self.url.iter().map(|url| Address::parse(url)).collect::<Result<_>>()?;
+        self.addresses = self.url.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
         ensure!((Stamp::SIZE as u64..=512 << 20).contains(&self.size.0), "--size must be from 16 to 512MiB");
         ensure!(
             (1..=200).contains(&self.name.len()) && !self.name.contains('{'),
@@ -207,7 +209,7 @@ impl Options {
     }
 
     /// The broker for the connection with this number.
-    pub fn address(&self, connection: usize) -> &Address {
+    pub fn address(&self, connection: usize) -> &BrokerUrl {
         &self.addresses[connection % self.addresses.len()]
     }
 

@@ -9,21 +9,21 @@ use anyhow::Result;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
-use super::client::{CHANNEL, Client, Event};
+use super::client::{CHANNEL, LoadClient, LoadEvent};
 use super::envelope::{Envelopes, Nanos, now};
-use super::options::Options;
-use super::tally::Tally;
+use super::options::LoadOptions;
+use super::tally::LoadTally;
 use crate::protocol::amqp091::codec::method::*;
 
-pub struct Producer {
-    client: Client,
+pub struct LoadProducer {
+    client: LoadClient,
     envelopes: Envelopes,
     number: u16,
 }
 
 /// The answers that a producer waits for.
 #[derive(Default)]
-struct Awaited {
+struct PendingAnswers {
     /// When each publish after the first `settled` was sent, until it is confirmed.
     sent_at: VecDeque<Option<Nanos>>,
     settled: u64,
@@ -32,9 +32,9 @@ struct Awaited {
     blocked: bool,
 }
 
-impl Producer {
-    pub async fn connect(options: &Options, number: u16) -> Result<Self> {
-        let mut client = Client::connect(options.address(number.into()), options.timeout).await?;
+impl LoadProducer {
+    pub async fn connect(options: &LoadOptions, number: u16) -> Result<Self> {
+        let mut client = LoadClient::connect(options.address(number.into()), options.timeout).await?;
         if options.confirm.is_some() {
             client.call(Method::ConfirmSelect(ConfirmSelect::default())).await?;
         }
@@ -48,11 +48,12 @@ impl Producer {
     }
 
     /// Returns when the broker has taken this producer's share of the messages.
-    pub async fn run(mut self, options: Rc<Options>, tally: Rc<RefCell<Tally>>, start: Instant) -> Result<()> {
+    pub async fn run(mut self, options: Rc<LoadOptions>, tally: Rc<RefCell<LoadTally>>, start: Instant) -> Result<()> {
         let producers = u64::from(options.producers);
         let share = options.messages.map_or(u64::MAX, |all| all.saturating_sub(self.number.into()).div_ceil(producers));
         let rate = options.rate.map(|rate| rate.get() as f64 / producers as f64);
-        let (mut sent, mut awaited) = (0, Awaited::default());
+        let mut sent = 0;
+        let mut awaited = PendingAnswers::default();
         loop {
             let elapsed = start.elapsed();
             if sent == share || options.time.is_some_and(|time| elapsed >= time) {
@@ -61,29 +62,29 @@ impl Producer {
             let due = rate.map_or(u64::MAX, |rate| (elapsed.as_secs_f64() * rate) as u64 + 1).saturating_sub(sent);
             let count = awaited.room(&options).min(due).min(share - sent).min(self.envelopes.capacity());
             if count == 0 {
-                let turn = awaited.turn(&mut self.client, &[], &tally);
+                let transfer = awaited.transfer(&mut self.client, &[], &tally);
                 match rate.filter(|_| due == 0) {
                     Some(rate) => {
                         let next =
                             Duration::from_secs_f64(sent as f64 / rate).min(options.time.unwrap_or(Duration::MAX));
-                        timeout_at(start + next, turn).await.unwrap_or(Ok(()))?;
+                        timeout_at(start + next, transfer).await.unwrap_or(Ok(()))?;
                     }
-                    None => turn.await?,
+                    None => transfer.await?,
                 }
                 continue;
             }
             let time = now();
             awaited.expect(&options, count, time);
             tally.borrow_mut().counts.published += count;
-            awaited.turn(&mut self.client, self.envelopes.address(sent, count, time), &tally).await?;
+            awaited.transfer(&mut self.client, self.envelopes.next_batch(sent, count, time), &tally).await?;
             sent += count;
-            // A socket that always has room would otherwise keep the consumers from their turn.
+            // A socket that always has room would otherwise keep the consumers from running.
             if awaited.room(&options) > 0 {
                 yield_now().await;
             }
         }
         while awaited.confirms + awaited.replies > 0 {
-            awaited.turn(&mut self.client, &[], &tally).await?;
+            awaited.transfer(&mut self.client, &[], &tally).await?;
         }
         self.client.close().await?;
         tally.borrow_mut().published_at = now();
@@ -91,15 +92,15 @@ impl Producer {
     }
 }
 
-impl Awaited {
+impl PendingAnswers {
     /// How many more messages may be published now.
-    fn room(&self, options: &Options) -> u64 {
+    fn room(&self, options: &LoadOptions) -> u64 {
         let by_confirms = options.confirm.map_or(u64::MAX, |window| window.get() - self.confirms);
         let by_replies = if options.request_reply { 1 - self.replies } else { u64::MAX };
         if self.blocked { 0 } else { by_confirms.min(by_replies) }
     }
 
-    fn expect(&mut self, options: &Options, count: u64, time: Nanos) {
+    fn expect(&mut self, options: &LoadOptions, count: u64, time: Nanos) {
         if options.confirm.is_some() {
             self.sent_at.extend(std::iter::repeat_n(Some(time), count as usize));
             self.confirms += count;
@@ -108,22 +109,25 @@ impl Awaited {
     }
 
     /// Sends all of `batch` while taking in answers. With an empty batch, waits until the broker sends something.
-    async fn turn(&mut self, client: &mut Client, mut batch: &[u8], tally: &RefCell<Tally>) -> Result<()> {
+    async fn transfer(&mut self, client: &mut LoadClient, mut batch: &[u8], tally: &RefCell<LoadTally>) -> Result<()> {
         loop {
-            client.turn(&mut batch).await?;
-            let (tally, time) = (&mut *tally.borrow_mut(), now());
+            client.transfer(&mut batch).await?;
+            let tally = &mut *tally.borrow_mut();
+            let time = now();
             client.receive(|event, _| match event {
-                Event::Method(Method::BasicAck(BasicAck { delivery_tag, multiple })) => {
+                LoadEvent::Method(Method::BasicAck(BasicAck { delivery_tag, multiple })) => {
                     tally.counts.confirmed += self.settle(delivery_tag, multiple, tally, time);
                 }
-                Event::Method(Method::BasicNack(BasicNack { delivery_tag, multiple, .. })) => {
+                LoadEvent::Method(Method::BasicNack(BasicNack { delivery_tag, multiple, .. })) => {
                     tally.counts.nacked += self.settle(delivery_tag, multiple, tally, time);
                 }
-                Event::Delivery(reply) => {
+                LoadEvent::Delivery(reply) => {
                     self.replies = 0;
-                    reply.stamp.into_iter().for_each(|stamp| tally.latency.record(stamp.time, time));
+                    if let Some(stamp) = reply.stamp {
+                        tally.latency.record(stamp.time, time);
+                    }
                 }
-                Event::Method(_) => {}
+                LoadEvent::Method(_) => {}
             })?;
             tally.blocked_producers = tally.blocked_producers + usize::from(client.blocked) - usize::from(self.blocked);
             self.blocked = client.blocked;
@@ -134,7 +138,7 @@ impl Awaited {
     }
 
     /// Returns how many publishes this answer is the first for.
-    fn settle(&mut self, tag: u64, multiple: bool, tally: &mut Tally, time: Nanos) -> u64 {
+    fn settle(&mut self, tag: u64, multiple: bool, tally: &mut LoadTally, time: Nanos) -> u64 {
         let end = (tag.saturating_sub(self.settled) as usize).min(self.sent_at.len());
         let covered = self.sent_at.range_mut(if multiple { 0 } else { end.saturating_sub(1) }..end);
         let mut count = 0;

@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::envelope::Nanos;
-use super::tally::{Counts, Latencies, Tally};
+use super::tally::{Counts, Latencies, LoadTally};
 
 /// Microseconds.
 #[derive(Serialize)]
@@ -34,9 +34,11 @@ impl Percentiles {
 }
 
 /// What has happened in the `period` since the counts were `before`.
-pub fn progress(tally: &mut Tally, before: Counts, period: Duration, elapsed: Duration) -> String {
-    let (now, rate) = (tally.counts, |count: u64| count as f64 / period.as_secs_f64());
-    let (published, received) = (rate(now.published - before.published), rate(now.received - before.received));
+pub fn progress(tally: &mut LoadTally, before: Counts, period: Duration, elapsed: Duration) -> String {
+    let now = tally.counts;
+    let rate = |count: u64| count as f64 / period.as_secs_f64();
+    let published = rate(now.published - before.published);
+    let received = rate(now.received - before.received);
     let mut line = format!("{:4.0} s  published {published:9.0}/s  received {received:9.0}/s", elapsed.as_secs_f64());
     for (name, latencies) in [("latency", &mut tally.latency), ("confirms", &mut tally.confirm_latency)] {
         if let Some(Percentiles { p50, p99, max, .. }) = Percentiles::of(&latencies.take_recent()) {
@@ -50,7 +52,7 @@ pub fn progress(tally: &mut Tally, before: Counts, period: Duration, elapsed: Du
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct LoadReport {
     #[serde(flatten)]
     counts: Counts,
     lost: u64,
@@ -63,8 +65,8 @@ pub struct Report {
     confirm_latency_us: Option<Percentiles>,
 }
 
-impl Report {
-    pub fn new(tally: &mut Tally, start: Nanos, lost: u64, declare_rate: f64) -> Self {
+impl LoadReport {
+    pub fn new(tally: &mut LoadTally, start: Nanos, lost: u64, declare_rate: f64) -> Self {
         let seconds_to = |end: Nanos| end.saturating_sub(start) as f64 / 1e9;
         let rate = |count: u64, end| if end > start { (count as f64 / seconds_to(end)).round() } else { 0.0 };
         Self {

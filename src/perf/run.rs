@@ -12,13 +12,13 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::Client;
-use super::consumer::Consumer;
+use super::client::LoadClient;
+use super::consumer::LoadConsumer;
 use super::envelope::now;
-use super::options::Options;
-use super::producer::Producer;
-use super::report::{self, Report};
-use super::tally::Tally;
+use super::options::LoadOptions;
+use super::producer::LoadProducer;
+use super::report::{self, LoadReport};
+use super::tally::{Counts, LoadTally};
 use super::topology;
 
 /// How often the run looks whether it is over. The times in the result do not depend on it.
@@ -29,9 +29,9 @@ const SILENCE_WITH_LOSS: Duration = Duration::from_secs(1);
 
 type Tasks = JoinSet<Result<()>>;
 
-pub async fn run(options: Options) -> Result<()> {
+pub async fn run(options: LoadOptions) -> Result<()> {
     let options = Rc::new(options);
-    let client = Client::connect(options.address(0), options.timeout).await?;
+    let client = LoadClient::connect(options.address(0), options.timeout).await?;
     let outcome = tokio::select! {
         outcome = measure(client, &options) => outcome,
         _ = ctrl_c() => Err(anyhow!("interrupted")),
@@ -46,7 +46,7 @@ pub async fn run(options: Options) -> Result<()> {
     outcome.and(cleaned.context("cannot delete the queues"))
 }
 
-async fn measure(mut client: Client, options: &Rc<Options>) -> Result<()> {
+async fn measure(mut client: LoadClient, options: &Rc<LoadOptions>) -> Result<()> {
     let declaring = Instant::now();
     topology::declare(&mut client, options).await?;
     let declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();
@@ -54,7 +54,7 @@ async fn measure(mut client: Client, options: &Rc<Options>) -> Result<()> {
 
     let mut idle = Tasks::new();
     for number in 0..options.idle_connections {
-        idle.spawn_local(stay_idle(Client::connect(options.address(number), options.timeout).await?));
+        idle.spawn_local(stay_idle(LoadClient::connect(options.address(number), options.timeout).await?));
     }
     let report = load(options, declare_rate).await?;
     writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
@@ -65,9 +65,9 @@ async fn measure(mut client: Client, options: &Rc<Options>) -> Result<()> {
     report.verdict()
 }
 
-async fn stay_idle(mut client: Client) -> Result<()> {
+async fn stay_idle(mut client: LoadClient) -> Result<()> {
     loop {
-        client.turn(&mut &[][..]).await?;
+        client.transfer(&mut &[][..]).await?;
         client.receive(|_, _| {})?;
     }
 }
@@ -81,20 +81,25 @@ async fn end_of_input() {
 
 /// Collects the tasks that have ended, and fails if one of them did.
 fn reap(tasks: &mut Tasks) -> Result<()> {
-    std::iter::from_fn(|| tasks.try_join_next()).try_for_each(|ended| ended?)
+    while let Some(ended) = tasks.try_join_next() {
+        ended??;
+    }
+    Ok(())
 }
 
-async fn load(options: &Rc<Options>, declare_rate: f64) -> Result<Report> {
-    let (mut producers, mut consumers) = (Vec::new(), Vec::new());
+async fn load(options: &Rc<LoadOptions>, declare_rate: f64) -> Result<LoadReport> {
+    let mut producers = Vec::new();
+    let mut consumers = Vec::new();
     for number in 0..options.producers {
-        producers.push(Producer::connect(options, number).await?);
+        producers.push(LoadProducer::connect(options, number).await?);
     }
     for number in 0..options.consumers {
-        consumers.push(Consumer::connect(options, number).await?);
+        consumers.push(LoadConsumer::connect(options, number).await?);
     }
 
     let mut load = Load { options, tally: Rc::default(), producing: Tasks::new(), consuming: Tasks::new() };
-    let ((stop, stopped), (subscribed, mut subscriptions)) = (watch::channel(()), watch::channel(0));
+    let (stop, stopped) = watch::channel(());
+    let (subscribed, mut subscriptions) = watch::channel(0);
     let mut start = now();
     for consumer in consumers {
         load.consuming.spawn_local(consumer.run(
@@ -105,8 +110,9 @@ async fn load(options: &Rc<Options>, declare_rate: f64) -> Result<Report> {
         ));
     }
     if !producers.is_empty() {
+        let all_subscribed = subscriptions.wait_for(|count| *count == LoadConsumer::subscriptions(options));
         tokio::select! {
-            ready = timeout(options.timeout, subscriptions.wait_for(|count| *count == Consumer::subscriptions(options))) => {
+            ready = timeout(options.timeout, all_subscribed) => {
                 ready.context("the broker has not accepted the consumers")??;
             }
             Some(failed) = load.consuming.join_next() => failed??,
@@ -123,12 +129,12 @@ async fn load(options: &Rc<Options>, declare_rate: f64) -> Result<Report> {
     while let Some(ended) = load.consuming.join_next().await {
         ended??;
     }
-    Ok(Report::new(&mut load.tally.borrow_mut(), start, lost, declare_rate))
+    Ok(LoadReport::new(&mut load.tally.borrow_mut(), start, lost, declare_rate))
 }
 
 struct Load<'a> {
-    options: &'a Options,
-    tally: Rc<RefCell<Tally>>,
+    options: &'a LoadOptions,
+    tally: Rc<RefCell<LoadTally>>,
     producing: Tasks,
     consuming: Tasks,
 }
@@ -137,21 +143,25 @@ impl Load<'_> {
     /// Prints progress until the load is over, and returns how many deliveries never came.
     async fn watch(&mut self, started: Instant) -> Result<u64> {
         let options = self.options;
-        let (mut shown, mut changed) = ((started, Default::default()), (started, Default::default()));
+        let mut shown_at = started;
+        let mut shown_counts = Counts::default();
+        let mut changed_at = started;
+        let mut last_counts = Counts::default();
         loop {
             reap(&mut self.producing).and(reap(&mut self.consuming))?;
             let counts = self.tally.borrow().counts;
-            if shown.0.elapsed() >= PROGRESS_PERIOD && !options.quiet {
-                eprintln!(
-                    "{}",
-                    report::progress(&mut self.tally.borrow_mut(), shown.1, shown.0.elapsed(), started.elapsed())
-                );
-                shown = (Instant::now(), counts);
+            if shown_at.elapsed() >= PROGRESS_PERIOD && !options.quiet {
+                let line =
+                    report::progress(&mut self.tally.borrow_mut(), shown_counts, shown_at.elapsed(), started.elapsed());
+                eprintln!("{line}");
+                shown_at = Instant::now();
+                shown_counts = counts;
             }
-            if counts != changed.1 {
-                changed = (Instant::now(), counts);
+            if counts != last_counts {
+                changed_at = Instant::now();
+                last_counts = counts;
             }
-            let silence = changed.0.elapsed().saturating_sub(options.delay.unwrap_or_default());
+            let silence = changed_at.elapsed().saturating_sub(options.delay.unwrap_or_default());
 
             if !self.producing.is_empty() {
                 let cause =
@@ -166,7 +176,8 @@ impl Load<'_> {
 
     /// With no producer at work: `None` while there is more to wait for, and then the number of lost deliveries.
     fn ending(&self, elapsed: Duration, silence: Duration) -> Option<u64> {
-        let (options, counts) = (self.options, self.tally.borrow().counts);
+        let options = self.options;
+        let counts = self.tally.borrow().counts;
         let is_drain = options.producers == 0;
         if options.consumers == 0 || is_drain && options.time.is_some_and(|time| elapsed >= time) {
             return Some(0);

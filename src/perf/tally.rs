@@ -4,9 +4,9 @@ use std::mem;
 
 use hdrhistogram::Histogram;
 
-use super::client::Delivery;
+use super::client::ReceivedMessage;
 use super::envelope::{Nanos, Stamp};
-use super::options::Options;
+use super::options::LoadOptions;
 use crate::sys::hash::HashMap;
 
 /// Percentiles are accurate to this many digits.
@@ -57,7 +57,7 @@ pub struct Counts {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct LoadTally {
     pub counts: Counts,
     pub latency: Latencies,
     pub confirm_latency: Latencies,
@@ -67,22 +67,22 @@ pub struct Tally {
     pub blocked_producers: usize,
     /// A bit for each message and copy of it, in pages, since a filtering consumer sees only scattered numbers.
     seen: HashMap<(u64, u64), Box<[u64; WORDS_PER_PAGE]>>,
-    /// For each producer and each of the [`Source::order`]s, the lowest number that may come next.
+    /// For each producer and each of the [`DeliveryOrigin::order`]s, the lowest number that may come next.
     next_in_order: HashMap<(u64, u16), u64>,
 }
 
 /// Where a delivery came from.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct DeliveryOrigin {
     /// Which copy of the message it is, when each queue gets one.
     pub copy: u64,
     /// Names the deliveries among which a producer's messages keep their order.
     pub order: u64,
 }
 
-impl Tally {
+impl LoadTally {
     #[inline]
-    pub fn check(&mut self, options: &Options, delivery: &Delivery, source: Source, now: Nanos) {
+    pub fn check(&mut self, options: &LoadOptions, delivery: &ReceivedMessage, source: DeliveryOrigin, now: Nanos) {
         let is_ours = |stamp: &Stamp| stamp.producer < options.producers && delivery.size == options.size.0;
         let Some(stamp) = delivery.stamp.filter(|stamp| options.producers == 0 || is_ours(stamp)) else {
             self.counts.damaged += 1;
@@ -107,25 +107,29 @@ impl Tally {
 
     #[inline]
     fn is_first_sight(&mut self, copy: u64, number: u64) -> bool {
-        let (word, bit) = (number / 64, 1 << (number % 64));
+        let word = number / 64;
+        let bit = 1 << (number % 64);
         let page = self.seen.entry((copy, word / WORDS_PER_PAGE as u64));
         let word = &mut page.or_insert_with(|| Box::new([0; _]))[word as usize % WORDS_PER_PAGE];
-        mem::replace(word, *word | bit) & bit == 0
+        let is_first = *word & bit == 0;
+        *word |= bit;
+        is_first
     }
 }
 
 #[test]
-fn repeats_disorder_strangers_and_early_arrivals_are_each_counted() {
+fn duplicated_reordered_foreign_and_early_messages_are_each_counted() {
     use clap::Parser;
 
-    let (options, mut tally) = (Options::parse_from(["leveret-perf", "--delay", "1s"]), Tally::default());
+    let options = LoadOptions::parse_from(["leveret-perf", "--delay", "1s"]);
+    let mut tally = LoadTally::default();
     // The producer, the number, the due time and the redelivered flag.
     let deliveries =
         [(0, 1, 0, false), (0, 0, 0, false), (0, 1, 0, false), (0, 1, 0, true), (9, 2, 0, false), (0, 3, 6, false)];
     for (producer, number, time, redelivered) in deliveries {
         let stamp = Stamp::read(&Stamp { producer, number, time }.to_bytes());
-        let delivery = Delivery { stamp, redelivered, size: 16, ..Delivery::default() };
-        tally.check(&options, &delivery, Source { copy: 0, order: 0 }, 5);
+        let delivery = ReceivedMessage { stamp, redelivered, size: 16, ..ReceivedMessage::default() };
+        tally.check(&options, &delivery, DeliveryOrigin { copy: 0, order: 0 }, 5);
     }
     let faults = Counts { duplicated: 1, reordered: 1, early: 1, damaged: 1, ..Counts::default() };
     assert_eq!(tally.counts, Counts { received: 3, redelivered: 1, ..faults });

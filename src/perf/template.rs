@@ -12,13 +12,13 @@ const UNBOUNDED: u64 = 1_000_000_000_000;
 
 /// The place of one number.
 #[derive(Clone, Copy, Debug)]
-pub struct Field {
+pub struct NumberField {
     offset: usize,
     width: usize,
     pub modulus: u64,
 }
 
-impl Field {
+impl NumberField {
     pub fn moved_by(self, distance: usize) -> Self {
         Self { offset: self.offset + distance, ..self }
     }
@@ -36,13 +36,15 @@ impl Field {
 #[derive(Clone, Debug, Default)]
 pub struct Template {
     text: Vec<u8>,
-    pub fields: Vec<Field>,
+    pub fields: Vec<NumberField>,
 }
 
 impl Template {
     pub fn render(&self, number: u64) -> Vec<u8> {
         let mut text = self.text.clone();
-        self.fields.iter().for_each(|field| field.write(&mut text, number));
+        for field in &self.fields {
+            field.write(&mut text, number);
+        }
         text
     }
 }
@@ -59,8 +61,9 @@ impl FromStr for Template {
                 "" => UNBOUNDED,
                 _ => inside.strip_prefix('%').and_then(|digits| digits.parse::<NonZeroU64>().ok()).context(FORM)?.get(),
             };
-            let (offset, width) = (template.text.len() + literal.len(), (modulus - 1).to_string().len());
-            template.fields.push(Field { offset, width, modulus });
+            let offset = template.text.len() + literal.len();
+            let width = (modulus - 1).to_string().len();
+            template.fields.push(NumberField { offset, width, modulus });
             template.text.extend(literal.bytes().chain(std::iter::repeat_n(b'0', width)));
             source = rest;
         }

@@ -2,21 +2,24 @@
 
 use anyhow::{Result, ensure};
 
-use super::client::{CHANNEL, Client};
-use super::options::{Argument, Options};
+use super::client::{CHANNEL, LoadClient};
+use super::options::{LoadOptions, TableArgument};
 use crate::protocol::amqp091::codec::method::*;
 
-pub async fn declare(client: &mut Client, options: &Options) -> Result<()> {
+pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<()> {
     let exchange = options.exchange();
     if let Some(kind) = &options.exchange_type {
-        let arguments = Argument::table(&options.exchange_arg, 0);
-        let (kind, arguments) = (kind.as_bytes(), arguments.view());
+        let arguments = TableArgument::table(&options.exchange_arg, 0);
+        let kind = kind.as_bytes();
+        let arguments = arguments.view();
         let declare = ExchangeDeclare { exchange, kind, durable: true, arguments, ..Default::default() };
         client.call(Method::ExchangeDeclare(declare)).await?;
     }
-    let (names, keys) = (options.queue_names()?, options.binding_key()?);
+    let names = options.queue_names()?;
+    let keys = options.binding_key()?;
     for number in 0..options.queues() {
-        let (queue, arguments) = (&names.render(number), Argument::table(&options.queue_arg, number));
+        let queue = &names.render(number);
+        let arguments = TableArgument::table(&options.queue_arg, number);
         QueueDeclare { queue, durable: true, arguments: arguments.view(), ..Default::default() }
             .write(CHANNEL, &mut client.output);
         let backlog = |method: Method<'_>| match method {
@@ -29,7 +32,8 @@ pub async fn declare(client: &mut Client, options: &Options) -> Result<()> {
             String::from_utf8_lossy(queue)
         );
         for binding in (number..options.bindings()).step_by(options.queues() as usize) {
-            let (routing_key, arguments) = (&keys.render(binding), Argument::table(&options.binding_arg, binding));
+            let routing_key = &keys.render(binding);
+            let arguments = TableArgument::table(&options.binding_arg, binding);
             let bind = QueueBind { queue, exchange, routing_key, arguments: arguments.view(), ..Default::default() };
             client.call(Method::QueueBind(bind)).await?;
         }
@@ -37,8 +41,8 @@ pub async fn declare(client: &mut Client, options: &Options) -> Result<()> {
     Ok(())
 }
 
-pub async fn delete(options: &Options) -> Result<()> {
-    let mut client = Client::connect(options.address(0), options.timeout).await?;
+pub async fn delete(options: &LoadOptions) -> Result<()> {
+    let mut client = LoadClient::connect(options.address(0), options.timeout).await?;
     if options.exchange_type.is_some() {
         let delete = ExchangeDelete { exchange: options.exchange(), ..Default::default() };
         client.call(Method::ExchangeDelete(delete)).await?;

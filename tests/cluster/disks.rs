@@ -67,7 +67,7 @@ async fn a_sick_leader_steps_aside(fault: Fault) -> TestResult {
 
     disk.end(fault)?;
     cluster.caught_up(0).await?;
-    retry("the lead to come back", async || cluster[0].command(transfer_to(&cluster[0])).await).await?;
+    retry("the first node to lead again", async || cluster[0].command(transfer_to(&cluster[0])).await).await?;
     let kept = cluster[0].client().await?.contents(&queue).await?;
     assert!(kept == "abc" || (kept == "bc" && !is_confirmed), "{kept}");
     Ok(())
@@ -119,7 +119,8 @@ async fn no_journal_is_kept_for_a_follower_whose_disk_is_full_and_it_catches_up_
     let mut cluster = Cluster::start(3, &[STEADY, SMALL_JOURNAL]).await?;
     let disk = give_faulty_disk(&mut cluster, 2, 0).await?;
     let client = cluster[2].client().await?;
-    let (bulk, queue) = (client.queue(json!({ "x-max-length": 2 })).await?, client.queue(NONE).await?);
+    let bulk = client.queue(json!({ "x-max-length": 2 })).await?;
+    let queue = client.queue(NONE).await?;
     disk.begin(Fault::Full)?;
     publish_mib(&client, &bulk, 60).await?;
     client.put(&queue, "a").await?;
@@ -128,7 +129,7 @@ async fn no_journal_is_kept_for_a_follower_whose_disk_is_full_and_it_catches_up_
     disk.end(Fault::Full)?;
     cluster[2].process.logged("installed a snapshot").await?;
     cluster.caught_up(2).await?;
-    retry("the lead to move", async || cluster[2].command(transfer_to(&cluster[2])).await).await?;
+    retry("another node to lead", async || cluster[2].command(transfer_to(&cluster[2])).await).await?;
     let client = cluster[2].client().await?;
     assert_eq!((client.contents(&queue).await?, client.depth(&bulk).await?), ("a".into(), 2));
     Ok(())
@@ -172,7 +173,7 @@ async fn a_failed_read_of_the_journal_is_retried() -> TestResult {
 #[tokio::test]
 async fn a_node_whose_replication_stops_for_good_exits_with_the_cause() -> TestResult {
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
-    ensure!(cluster.roles::<3>().await?[0] == 0, "the founder has lost the lead");
+    ensure!(cluster.roles::<3>().await?[0] == 0, "the founder no longer leads");
     let queue = leave_behind(&mut cluster).await?;
     let path = cluster[0].process.data_dir().join("journal.0");
     let body = memchr::memmem::find(&fs::read(&path)?, &[7; 1000]).context("no message is in the journal")?;

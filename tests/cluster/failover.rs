@@ -1,4 +1,4 @@
-//! What clients see when the lead moves, or a majority is lost.
+//! What clients see at a failover, or when a majority is lost.
 
 use std::time::Instant;
 
@@ -15,15 +15,17 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
     let [leader, follower, _] = cluster.roles().await?;
     let client = cluster[follower].client().await?;
-    let (queue, checks) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    let queue = client.queue(NONE).await?;
+    let checks = client.queue(NONE).await?;
     let deduplicating =
         json!({ "x-message-deduplication": true, "x-deduplicate-by": "x-deduplication-header", "x-cache-size": 10 });
-    let (once, stream) = (client.queue(deduplicating).await?, client.queue(json!({ "x-queue-type": "stream" })).await?);
+    let once = client.queue(deduplicating).await?;
+    let stream = client.queue(json!({ "x-queue-type": "stream" })).await?;
     let holding = json!({ "x-delayed-exchange": true, "x-transaction-check-queue": checks });
     let exchange = client.exchange("fanout", holding).await?;
     client.bind(&queue, &exchange, "", NONE).await?;
-    let (key, half) =
-        (json!({ "x-deduplication-header": "k" }), |verb| json!({ "x-transaction": verb, "x-transaction-id": "1" }));
+    let key = json!({ "x-deduplication-header": "k" });
+    let half = |verb| json!({ "x-transaction": verb, "x-transaction-id": "1" });
     client.put(&queue, "a").await?;
     client.put_with(&queue, "t", BasicProperties::default()).await?;
     client.put(&stream, "s").await?;
@@ -102,10 +104,10 @@ async fn a_hand_over_marks_only_what_was_delivered_as_redelivered() -> TestResul
     cluster[follower].command(transfer(json!(cluster[third].name))).await?;
     assert_eq!(cluster.roles::<3>().await?[0], third);
     cluster[third].command(transfer(NONE)).await?;
-    let [heir, ..] = cluster.roles::<3>().await?;
-    assert_ne!(heir, third);
-    cluster.stop(heir, Signal::TERM).await?;
-    assert_fails(cluster[third].command(transfer(json!(cluster[heir].name))).await, "no running node");
+    let [successor, ..] = cluster.roles::<3>().await?;
+    assert_ne!(successor, third);
+    cluster.stop(successor, Signal::TERM).await?;
+    assert_fails(cluster[third].command(transfer(json!(cluster[successor].name))).await, "no running node");
 
     let kept = cluster[third].client().await?.drain(&queue).await?;
     assert_eq!(kept.iter().map(|message| message.redelivered).collect::<Vec<_>>(), [true, false, false]);
@@ -123,7 +125,8 @@ async fn a_node_that_was_long_away_catches_up_from_a_snapshot_while_the_cluster_
     let path = format!("nodes/{}", cluster[absent].name);
     eventually(json!(false), async || Ok(cluster[leader].get(&path).await?["running"].clone())).await?;
     assert_eq!(cluster[leader].get(&format!("{path}/memory")).await?["memory"], "not_available");
-    let (bulk, body) = (client.queue(NONE).await?, "0123456789".repeat(50_000));
+    let bulk = client.queue(NONE).await?;
+    let body = "0123456789".repeat(50_000);
     for _ in 0..8 {
         client.publish("", &bulk, &body, persistent()).await?;
     }

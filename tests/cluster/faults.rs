@@ -65,7 +65,8 @@ fn setting(name: &str) -> Result<Option<u64>> {
 
 /// Does the harm, waits for the rest of the cluster to confirm again, and mends it. Returns how long that took.
 async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize]) -> Result<Duration> {
-    let (others, began) = (cluster.without(victims), Instant::now());
+    let others = cluster.without(victims);
+    let began = Instant::now();
     for victim in victims {
         match harm {
             Harm::Kill => cluster.kill(*victim).await?,
@@ -80,7 +81,8 @@ async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize
             Harm::Deafen => cluster.network.cut_one_way(&others, &[*victim]),
         }
     }
-    let (harmed, mut outage) = (Instant::now(), None);
+    let harmed = Instant::now();
+    let mut outage = None;
     if !others.is_empty() {
         load.confirmed_since(harmed).await?;
         outage = Some(began.elapsed());
@@ -99,7 +101,8 @@ async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize
 }
 
 async fn run(size: usize, faults: &[Fault]) -> TestResult {
-    let (seed, wanted) = (setting("LEVERET_SEED")?.unwrap_or(1), setting("LEVERET_FAILOVERS")?.unwrap_or(0));
+    let seed = setting("LEVERET_SEED")?.unwrap_or(1);
+    let wanted = setting("LEVERET_FAILOVERS")?.unwrap_or(0);
     println!("{size} nodes, LEVERET_SEED={seed}");
     let empty =
         Cluster { election_timeout: setting("LEVERET_ELECTION_MS")?.map(Duration::from_millis), ..Cluster::default() };
@@ -108,14 +111,17 @@ async fn run(size: usize, faults: &[Fault]) -> TestResult {
     println!("{size} nodes: an election timeout of {:?}", cluster.election_timeout.unwrap_or_default());
     let start = async || Load::start(&cluster).await;
     let load = crate::rig::retry("the queues", start).await?;
-    let (mut random, mut outages, mut failovers) = (fastrand::Rng::with_seed(seed), BTreeMap::<_, Vec<_>>::new(), 0);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut outages = BTreeMap::<_, Vec<_>>::new();
+    let mut failovers = 0;
     let mut deck = Vec::new();
     while outages.len() < faults.len() || failovers < wanted {
         if deck.is_empty() {
             deck = faults.to_vec();
             random.shuffle(&mut deck);
         }
-        let (fault @ (harm, victims), (leader, term)) = (deck.remove(0), cluster.settled(&cluster.all()).await?);
+        let fault @ (harm, victims) = deck.remove(0);
+        let (leader, term) = cluster.settled(&cluster.all()).await?;
         let mut followers = cluster.without(&[leader]);
         random.shuffle(&mut followers);
         let victims = match victims {
@@ -149,7 +155,9 @@ async fn run(size: usize, faults: &[Fault]) -> TestResult {
     );
     for (fault, times) in &mut outages {
         times.sort();
-        let (count, median, longest) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+        let count = times.len();
+        let median = times[times.len() / 2];
+        let longest = times[times.len() - 1];
         println!("  {fault:?} x{count}: a confirm again after {median:.2?} (median), {longest:.2?} (longest)");
     }
     ensure!(failovers > 0 && !history.confirmed.is_empty(), "the test did nothing");

@@ -77,7 +77,8 @@ async fn a_join_that_would_lose_data_or_cannot_work_is_refused_with_the_reason()
 
 #[tokio::test]
 async fn a_list_of_peers_forms_one_cluster_and_takes_back_a_node_that_lost_its_disk() -> TestResult {
-    let (mut cluster, mut addresses) = (Cluster::default(), Vec::new());
+    let mut cluster = Cluster::default();
+    let mut addresses = Vec::new();
     for node in 0..3 {
         addresses.push(cluster.network.add(node).await?);
     }
@@ -192,7 +193,8 @@ async fn names_change_together_and_last_until_the_setting_changes() -> TestResul
 async fn settings_that_cannot_make_a_cluster_stop_the_start_with_the_reason() -> TestResult {
     let mut cluster = Cluster::start(2, &[STEADY]).await?;
     cluster.kill(1).await?;
-    let (member, fresh) = (cluster[1].process.data_dir(), tempfile::tempdir()?);
+    let member = cluster[1].process.data_dir();
+    let fresh = tempfile::tempdir()?;
     for (directory, variables, reason) in [
         (&*member, &[][..], "in a cluster with n0: set its cluster_secret"),
         (fresh.path(), &[("LEVERET_CLUSTER_PEERS", "127.0.0.1")], "needs a cluster_secret"),

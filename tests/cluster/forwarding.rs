@@ -16,7 +16,8 @@ use crate::tool::{Ctl, Run, leveretctl};
 async fn a_follower_serves_amqp_as_the_leader_does_and_nothing_crosses_in_the_clear() -> TestResult {
     let cluster = Cluster::start(3, &[STEADY]).await?;
     let [_, one, other] = cluster.roles().await?;
-    let (publisher, consumer) = (cluster[one].client().await?, cluster[other].client().await?);
+    let publisher = cluster[one].client().await?;
+    let consumer = cluster[other].client().await?;
     let queue = publisher.queue(NONE).await?;
     let mut inbox = consumer.consume(&queue, NONE).await?;
     for body in [CONFIDENTIAL.into(), String::new(), CONFIDENTIAL.repeat(50_000)] {
@@ -52,12 +53,13 @@ async fn a_client_is_known_by_its_own_address_and_not_the_followers() -> TestRes
     let [_, follower] = cluster.roles().await?;
     let node = &cluster[follower];
     let wire = Wire::open(&node.process.url()).await?;
-    let (name, seen) =
-        (format!("{} -> {}", wire.socket.local_addr()?, node.process.address()), node.get("connections").await?);
+    let name = format!("{} -> {}", wire.socket.local_addr()?, node.process.address());
+    let seen = node.get("connections").await?;
     assert_eq!(seen[0]["name"], name);
 
     let Some(outward) = outward_address() else { return Ok(()) };
-    let (mut wire, socket) = (Wire::connect(&node.process.url()).await?, TcpSocket::new_v4()?);
+    let mut wire = Wire::connect(&node.process.url()).await?;
+    let socket = TcpSocket::new_v4()?;
     socket.bind((outward, 0).into())?;
     wire.socket = socket.connect(node.process.address()).await?;
     wire.log_in("PLAIN", b"\0guest\0guest").await?;
@@ -70,8 +72,10 @@ async fn a_client_is_known_by_its_own_address_and_not_the_followers() -> TestRes
 
 #[tokio::test(flavor = "multi_thread")]
 async fn tls_ends_at_the_follower_and_the_leader_knows_the_clients_certificate() -> TestResult {
-    let (authority, files) = (Authority::new("CA"), tempfile::tempdir()?);
-    let (own, orders) = (authority.issue(request("follower")), authority.issue(request("orders")));
+    let authority = Authority::new("CA");
+    let files = tempfile::tempdir()?;
+    let own = authority.issue(request("follower"));
+    let orders = authority.issue(request("orders"));
     let write = |name, pem: String| {
         let path = files.path().join(name);
         std::fs::write(&path, pem).map(|()| path.display().to_string())
@@ -147,7 +151,7 @@ async fn a_follower_answers_for_the_cluster_and_for_itself() -> TestResult {
 }
 
 #[tokio::test]
-async fn the_cluster_port_hangs_up_on_strangers_and_carries_on() -> TestResult {
+async fn the_cluster_port_hangs_up_on_unauthenticated_callers_and_carries_on() -> TestResult {
     let cluster = Cluster::start(2, &[STEADY]).await?;
     for bytes in [&b"AMQP\0\0\x09\x01"[..], &[0x16, 3, 1, 0xff, 0xff, 1, 2, 3], &[0; 4096]] {
         let mut socket = tokio::net::TcpStream::connect(cluster[0].process.listener("the cluster").await?).await?;

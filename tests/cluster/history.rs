@@ -50,8 +50,11 @@ pub struct History {
 
 impl History {
     pub fn check(&self, queue: Queue) -> TestResult {
-        let (name, delivered) = (queue.name, self.delivered.get(queue.name).map_or(&[][..], Vec::as_slice));
-        let (mut seen, mut messages, mut latest) = (HashSet::new(), HashSet::new(), HashMap::new());
+        let name = queue.name;
+        let delivered = self.delivered.get(queue.name).map_or(&[][..], Vec::as_slice);
+        let mut seen = HashSet::new();
+        let mut messages = HashSet::new();
+        let mut latest = HashMap::new();
         for send in delivered {
             ensure!(self.sent.contains(send), "{name}: {send:?} was never sent");
             if !seen.insert(*send) {

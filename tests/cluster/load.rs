@@ -45,7 +45,7 @@ struct Shared {
     finishing: watch::Sender<bool>,
 }
 
-/// One client's choice of nodes, and its patience with them.
+/// One client's choice of nodes, and how long it waits for their replies.
 struct Rover {
     shared: Arc<Shared>,
     next: usize,
@@ -53,37 +53,42 @@ struct Rover {
 }
 
 impl Rover {
-    fn patience(&self) -> Duration {
+    fn reply_timeout(&self) -> Duration {
         TIMEOUT * (1 << (self.failures / 5).min(4))
     }
 
     async fn connect(&mut self) -> Result<Client> {
         sleep(PACE * self.failures.clamp(1, 10)).await;
-        (self.next, self.failures) = (self.next + 1, self.failures + 1);
+        self.next = self.next + 1;
+        self.failures = self.failures + 1;
         let address = *self.shared.addresses.borrow().iter().cycle().nth(self.next).context("no nodes")?;
         let url = format!("amqp://{user}:{user}@{address}/%2f", user = self.shared.user);
-        timeout(self.patience(), Client::connect(&url)).await?
+        timeout(self.reply_timeout(), Client::connect(&url)).await?
     }
 
     /// Returns once all is confirmed and the load is finishing. `next` is the first number that is not confirmed.
     async fn publish(&mut self, next: &mut Send) -> TestResult {
-        let (client, shared) = (self.connect().await?, self.shared.clone());
+        let client = self.connect().await?;
+        let shared = self.shared.clone();
         loop {
-            let (began, mut confirms) = (Instant::now(), Vec::new());
+            let began = Instant::now();
+            let mut confirms = Vec::new();
             for number in next.number..next.number + BATCH {
                 next.attempt += 1;
                 let send = Send { number, ..*next };
-                let (body, key) = (send.body(), format!("{}-{number}", send.publisher));
+                let body = send.body();
+                let key = format!("{}-{number}", send.publisher);
                 let properties = with_headers(json!({ "x-deduplication-header": key }));
                 shared.history.lock().sent.insert(send);
                 let publish =
                     client.basic_publish("amq.fanout".into(), "".into(), Default::default(), &body, properties);
-                confirms.push((send, timeout(self.patience(), publish).await??));
+                confirms.push((send, timeout(self.reply_timeout(), publish).await??));
             }
             for (send, confirm) in confirms {
-                ensure!(timeout(self.patience(), confirm).await??.is_ack());
+                ensure!(timeout(self.reply_timeout(), confirm).await??.is_ack());
                 shared.history.lock().confirmed.insert(send);
-                (next.number, self.failures) = (send.number + 1, 0);
+                next.number = send.number + 1;
+                self.failures = 0;
             }
             shared.progress.send_modify(|latest| *latest = began.max(*latest));
             if *shared.finishing.borrow() {
@@ -100,12 +105,12 @@ impl Rover {
             client.basic_qos(200, Default::default()).await?;
             client.consume_with(queue, BasicConsumeOptions { exclusive: true, ..Default::default() }, NONE).await
         };
-        let mut inbox = timeout(self.patience(), subscribe).await??;
+        let mut inbox = timeout(self.reply_timeout(), subscribe).await??;
         loop {
-            let delivery = timeout(2 * self.patience(), inbox.0.next()).await?.context("closed")??;
+            let delivery = timeout(2 * self.reply_timeout(), inbox.0.next()).await?.context("closed")??;
             let send = Send::from_body(&delivery.data).unwrap();
             self.shared.history.lock().delivered.entry(queue).or_default().push(send);
-            timeout(self.patience(), delivery.ack(Default::default())).await??;
+            timeout(self.reply_timeout(), delivery.ack(Default::default())).await??;
             self.failures = 0;
         }
     }
@@ -123,19 +128,22 @@ async fn add_own_user(node: &Node) -> Result<String> {
 
 impl Load {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let (client, user) = (cluster[0].client().await?, add_own_user(&cluster[0]).await?);
+        let client = cluster[0].client().await?;
+        let user = add_own_user(&cluster[0]).await?;
         for Queue { name, deduplicates, .. } in QUEUES {
             let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
             let window = json!({ "x-message-deduplication": true, "x-deduplicate-by": "x-deduplication-header", "x-cache-ttl": 3_600_000 });
             client.declare(name, durable, if deduplicates { window } else { NONE }).await?;
             client.bind(name, "amq.fanout", "", NONE).await?;
         }
-        let (progress, finishing) = (watch::Sender::new(Instant::now()), watch::Sender::new(false));
+        let progress = watch::Sender::new(Instant::now());
+        let finishing = watch::Sender::new(false);
         let addresses = cluster.addresses.subscribe();
         let shared = Arc::new(Shared { addresses, user, history: Mutex::default(), progress, finishing });
         let mut load = Self { shared, publishers: JoinSet::new(), consumers: JoinSet::new() };
         for publisher in 0..PUBLISHERS {
-            let (mut rover, mut next) = (load.rover(publisher as usize), Send { publisher, number: 0, attempt: 0 });
+            let mut rover = load.rover(publisher as usize);
+            let mut next = Send { publisher, number: 0, attempt: 0 };
             load.publishers.spawn(async move { while rover.publish(&mut next).await.is_err() {} });
         }
         load.consume(true);

@@ -42,11 +42,14 @@ impl Network {
     }
 
     pub fn add_on(&mut self, node: usize, listener: TcpListener) -> Result<SocketAddr> {
-        let (address, layout, overheard) = (listener.local_addr()?, self.layout.subscribe(), self.overheard.clone());
+        let address = listener.local_addr()?;
+        let layout = self.layout.subscribe();
+        let overheard = self.overheard.clone();
         self.proxies.spawn(async move {
             let mut links = JoinSet::new();
             while let Ok((caller, from)) = listener.accept().await {
-                let (layout, overheard) = (layout.clone(), overheard.clone());
+                let layout = layout.clone();
+                let overheard = overheard.clone();
                 links.spawn(Link { node, from, to: address, caller: OnceLock::new(), layout, overheard }.carry(caller));
                 while links.try_join_next().is_some() {}
             }
@@ -97,7 +100,8 @@ impl Link {
         let (_, target) = *self.layout.borrow().nodes.get(&self.node)?;
         let mut callee = TcpStream::connect(target).await.ok()?;
         caller.set_nodelay(true).and(callee.set_nodelay(true)).ok()?;
-        let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
+        let (from_caller, to_caller) = caller.split();
+        let (from_callee, to_callee) = callee.split();
         tokio::try_join!(self.pump(from_caller, to_callee, true), self.pump(from_callee, to_caller, false))
             .ok()
             .map(drop)

@@ -128,7 +128,8 @@ impl Cluster {
     }
 
     pub async fn add_at(&mut self, address: SocketAddr, settings: &[(&str, &str)]) -> Result<usize> {
-        let (node, advertised) = (self.nodes.len(), address.to_string());
+        let node = self.nodes.len();
+        let advertised = address.to_string();
         let name = format!("n{node}");
         let timeout = format!("{}ms", self.election_timeout.get_or_insert_with(election_timeout).as_millis());
         let own = [

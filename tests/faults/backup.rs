@@ -50,14 +50,16 @@ async fn consume(url: &str, counts: &Counts) -> TestResult {
 
 /// Takes every second backup over TCP.
 async fn take(broker: &Process, counts: &Counts, number: u32) -> Result<Taken> {
-    let (directory, start) = (broker.directory().join(format!("backups/{number}")), counts.confirmed.get());
+    let directory = broker.directory().join(format!("backups/{number}"));
+    let start = counts.confirmed.get();
     eventually(true, async || Ok(counts.confirmed.get() > start)).await?;
     let mut command = if number.is_multiple_of(2) { control(broker) } else { leveretctl() };
     if !number.is_multiple_of(2) {
         command.args(["--url", &format!("http://{}", broker.listener("HTTP").await?)]);
     }
     command.arg("backup").arg(&directory);
-    let (declared, confirmed_before) = (broker.client().await?.queue(NONE).await?, counts.confirmed.get());
+    let declared = broker.client().await?.queue(NONE).await?;
+    let confirmed_before = counts.confirmed.get();
     let said = tokio::task::spawn_blocking(move || run(&mut command)).await??;
     assert!(said.contains(" of about ") && said.contains(" is sound: "), "{said}");
     Ok(Taken { directory, declared, confirmed_before, acknowledged_after: counts.acknowledged.get() })
@@ -65,8 +67,12 @@ async fn take(broker: &Process, counts: &Counts, number: u32) -> Result<Taken> {
 
 #[tokio::test]
 async fn a_broker_started_on_a_backup_has_everything_confirmed_before_it_began() -> TestResult {
-    let (mut random, broker) = (seeded(), Process::start(&[]).await?);
-    let (client, url, counts, backlog) = (broker.client().await?, broker.url(), Counts::default(), sized(500, 10_000));
+    let mut random = seeded();
+    let broker = Process::start(&[]).await?;
+    let client = broker.client().await?;
+    let url = broker.url();
+    let counts = Counts::default();
+    let backlog = sized(500, 10_000);
     for queue in ["left", "right", "busy"] {
         declare(&client, queue, NONE).await?;
         client.bind(queue, "amq.fanout", "", NONE).await?;
@@ -74,7 +80,8 @@ async fn a_broker_started_on_a_backup_has_everything_confirmed_before_it_began()
     declare(&client, "backlog", NONE).await?;
     Pipe::confirming(&url).await?.fill("backlog", &[PERSISTENT], 0..backlog, BACKLOG_SIZE).await?;
 
-    let (mut backups, publishing) = (Vec::new(), publish(&url, &counts, random.fork()));
+    let mut backups = Vec::new();
+    let publishing = publish(&url, &counts, random.fork());
     let backing_up = async {
         for number in 0..sized(3, 12) {
             tokio::time::sleep(Duration::from_millis(random.u64(..300))).await;
@@ -90,9 +97,12 @@ async fn a_broker_started_on_a_backup_has_everything_confirmed_before_it_began()
 
     for Taken { directory, declared, confirmed_before, acknowledged_after } in backups {
         let restored = start_on(&directory).await?;
-        let (url, client) = (restored.url(), restored.client().await?);
-        let (left, busy) = (Pipe::contents(&url, "left").await?, Pipe::contents(&url, "busy").await?);
-        let (end, start) = (left.len() as u64, (left.len() - busy.len()) as u64);
+        let url = restored.url();
+        let client = restored.client().await?;
+        let left = Pipe::contents(&url, "left").await?;
+        let busy = Pipe::contents(&url, "busy").await?;
+        let end = left.len() as u64;
+        let start = (left.len() - busy.len()) as u64;
         assert!(end >= confirmed_before, "it has {end} of {confirmed_before} confirmed messages");
         assert!(left.iter().copied().eq(0..end) && left == Pipe::contents(&url, "right").await?);
         assert!(start <= acknowledged_after && busy.into_iter().eq(start..end), "it is not of one moment");
@@ -104,7 +114,8 @@ async fn a_broker_started_on_a_backup_has_everything_confirmed_before_it_began()
 
 #[tokio::test]
 async fn the_answer_over_http_is_a_data_directory_by_itself() -> TestResult {
-    let (broker, directory) = (Process::start(&[]).await?, tempfile::tempdir()?);
+    let broker = Process::start(&[]).await?;
+    let directory = tempfile::tempdir()?;
     let client = broker.client().await?;
     let queue = client.queue(NONE).await?;
     client.put(&queue, "abc").await?;
@@ -118,7 +129,8 @@ async fn the_answer_over_http_is_a_data_directory_by_itself() -> TestResult {
 
 #[tokio::test]
 async fn a_directory_that_holds_something_is_refused_and_left_alone() -> TestResult {
-    let (broker, directory) = (Process::start(&[]).await?, tempfile::tempdir()?);
+    let broker = Process::start(&[]).await?;
+    let directory = tempfile::tempdir()?;
     fs::write(directory.path().join("tables.mdb"), "precious")?;
     for (directory, cause) in [(directory.path(), "it is not empty"), (&broker.data_dir(), "is using it")] {
         let (succeeded, text) = outcome(control(&broker).arg("backup").arg(directory))?;
@@ -131,7 +143,8 @@ async fn a_directory_that_holds_something_is_refused_and_left_alone() -> TestRes
 #[test]
 fn an_answer_that_breaks_off_or_is_no_backup_leaves_nothing() -> TestResult {
     for (length, cause) in [(9000, "no whole answer"), (5, "cut short")] {
-        let (server, directory) = (TcpListener::bind("127.0.0.1:0")?, tempfile::tempdir()?);
+        let server = TcpListener::bind("127.0.0.1:0")?;
+        let directory = tempfile::tempdir()?;
         let url = format!("http://{}", server.local_addr()?);
         std::thread::spawn(move || {
             let (socket, _) = server.accept()?;

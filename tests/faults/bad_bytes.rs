@@ -20,8 +20,10 @@ fn nested_table(depth: u32) -> Vec<u8> {
 
 #[tokio::test]
 async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResult {
-    let (mut random, broker) = (seeded(), start_unsynced(&[]).await?);
-    let (bystander, publish) = (Bystander::start(&broker).await?, publish_method(1, "nowhere"));
+    let mut random = seeded();
+    let broker = start_unsynced(&[]).await?;
+    let bystander = Bystander::start(&broker).await?;
+    let publish = publish_method(1, "nowhere");
     let content = |size, properties: &[u8]| [publish.clone(), header_frame(1, size, properties)].concat();
     let cases = [
         (frame(7, 1, b""), 501, "unknown_frame"),
@@ -37,8 +39,8 @@ async fn each_bad_frame_gets_its_close_code_and_hurts_nobody_else() -> TestResul
         ([content(1, TRANSIENT), publish.clone()].concat(), 505, "expected content body"),
     ];
     for (frames, code, text) in cases.iter().cycle().take(cases.len() * sized(2, 200)) {
-        let (mut wire, (start, rest)) =
-            (Wire::open(&broker.url()).await?, frames.split_at(random.usize(..frames.len())));
+        let mut wire = Wire::open(&broker.url()).await?;
+        let (start, rest) = frames.split_at(random.usize(..frames.len()));
         wire.write(start).await?;
         wire.write(rest).await?;
         let sent = Instant::now();
@@ -72,7 +74,8 @@ fn post(length: impl std::fmt::Display, body: &str) -> String {
 #[tokio::test]
 async fn each_bad_http_request_gets_its_status_and_hurts_nobody_else() -> TestResult {
     let broker = start_unsynced(&[]).await?;
-    let (bystander, port) = (Bystander::start(&broker).await?, broker.listener("HTTP").await?);
+    let bystander = Bystander::start(&broker).await?;
+    let port = broker.listener("HTTP").await?;
     let nested = format!("{{\"queues\":[{{\"arguments\":{{\"a\":{}", "[".repeat(DEPTH as usize));
     let cases = [
         ("AMQP\0\0\x09\x01".into(), 400),
@@ -92,8 +95,10 @@ async fn each_bad_http_request_gets_its_status_and_hurts_nobody_else() -> TestRe
 #[tokio::test]
 async fn nothing_is_allocated_for_a_size_that_is_only_declared() -> TestResult {
     let broker = Process::start(&[]).await?;
-    let (mut wire, port) = (Wire::open(&broker.url()).await?, broker.listener("HTTP").await?);
-    let (before, mut requests) = (status_bytes(broker.pid(), "VmSize")?, Vec::new());
+    let mut wire = Wire::open(&broker.url()).await?;
+    let port = broker.listener("HTTP").await?;
+    let before = status_bytes(broker.pid(), "VmSize")?;
+    let mut requests = Vec::new();
     for channel in 2..400 {
         wire.call(&method!(channel, Channel channel::Open {})).await?;
         let start =
@@ -114,7 +119,8 @@ async fn nothing_is_allocated_for_a_size_that_is_only_declared() -> TestResult {
 async fn a_client_that_falls_silent_before_it_is_open_is_dropped_on_time() -> TestResult {
     let timeout = Duration::from_secs(sized(3, 10));
     let broker = Process::start(sized(&[("handshake_timeout", "3s")][..], &[])).await?;
-    let (started, port) = (Instant::now(), broker.listener("HTTP").await?);
+    let started = Instant::now();
+    let port = broker.listener("HTTP").await?;
     let mut wires = Vec::new();
     for stage in 0..4 {
         let mut wire = Wire::connect(&broker.url()).await?;

@@ -22,7 +22,8 @@ fn descriptors(broker: &Process) -> Result<usize> {
 async fn vanish(url: &str, random: &mut Rng) -> TestResult {
     let stage = random.u8(..8);
     let mut wire = if stage < 2 { Wire::connect(url).await? } else { Wire::open(url).await? };
-    let (raced, own) = (NAMES[random.usize(..NAMES.len())], format!("own-{}", random.u64(..)));
+    let raced = NAMES[random.usize(..NAMES.len())];
+    let own = format!("own-{}", random.u64(..));
     let queue = || if stage == 2 { raced.into() } else { own.as_str().into() };
     let consume = method!(1, Basic basic::Consume { queue: queue(), nowait: stage > 3 });
     if stage == 1 {
@@ -75,7 +76,8 @@ async fn race(url: &str, mut random: Rng, done: &Cell<bool>) -> TestResult {
 }
 
 async fn churn(broker: &Process, random: &mut Rng, count: u64) -> TestResult {
-    let (url, done) = (&broker.url(), Cell::new(false));
+    let url = &broker.url();
+    let done = Cell::new(false);
     let racers: Vec<_> = (0..3).map(|_| race(url, random.fork(), &done)).collect();
     let vanishers = (0..AT_ONCE).map(|_| random.fork()).map(async |mut random| {
         for _ in 0..count / AT_ONCE {
@@ -96,9 +98,12 @@ async fn assert_nothing_is_left(broker: &Process) -> TestResult {
 
 #[tokio::test]
 async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult {
-    let (mut random, mut broker) = (seeded(), start_unsynced(&[]).await?);
+    let mut random = seeded();
+    let mut broker = start_unsynced(&[]).await?;
     broker.ready().await?;
-    let (count, idle_descriptors, mut warm) = (sized(1000, 100_000), descriptors(&broker)?, 0);
+    let count = sized(1000, 100_000);
+    let idle_descriptors = descriptors(&broker)?;
+    let mut warm = 0;
     // The first tenth brings the allocator's and the tables' capacity to where it stays.
     for count in [count / 10, count] {
         let bystander = Bystander::start(&broker).await?;
@@ -126,7 +131,8 @@ async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult
 async fn running_out_of_descriptors_refuses_new_connections_and_harms_no_old_one() -> TestResult {
     let broker = start_unsynced(&[("memory_budget", "256KiB")]).await?;
     declare(&broker.client().await?, "orders", NONE).await?;
-    let (bystander, mut old) = (Bystander::start(&broker).await?, Pipe::confirming(&broker.url()).await?);
+    let bystander = Bystander::start(&broker).await?;
+    let mut old = Pipe::confirming(&broker.url()).await?;
     limit(&broker, Resource::Nofile, Some(128))?;
     let mut admitted = Vec::new();
     let refusal = loop {

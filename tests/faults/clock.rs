@@ -91,7 +91,8 @@ async fn a_step_either_way_expires_nothing_even_across_restarts() -> TestResult 
 
 /// A consumer with a delivery that it is not going to acknowledge.
 async fn forgetful_consumer(broker: &Process) -> anyhow::Result<Wire> {
-    let (client, mut wire) = (broker.client().await?, Wire::open(&broker.url()).await?);
+    let client = broker.client().await?;
+    let mut wire = Wire::open(&broker.url()).await?;
     let queue = client.queue(NONE).await?;
     client.put(&queue, "a").await?;
     wire.call(&method!(1, Basic basic::Get { queue: queue.into() })).await?;
@@ -119,7 +120,8 @@ async fn a_step_either_way_switches_off_no_guard_even_across_a_restart() -> Test
     let settings = [("consumer_timeout", "500ms"), ("memory_high_watermark", "32MiB"), ("memory_budget", "1GiB")];
     let guards_hold = async |error| {
         let (clock, mut broker) = start_prepared(&settings, WallClock::under).await?;
-        let (client, mut consumer) = (broker.client().await?, forgetful_consumer(&broker).await?);
+        let client = broker.client().await?;
+        let mut consumer = forgetful_consumer(&broker).await?;
         declare(&client, "dead", NONE).await?;
         declare(&client, "expiring", merged(dead_letter_to("dead"), json!({ "x-message-ttl": 2500 }))).await?;
         client.put("expiring", "a").await?;

@@ -11,23 +11,28 @@ fn aftermath() -> Duration {
 
 #[tokio::test]
 async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestResult {
-    let (mut random, broker) = (seeded(), Process::start(&[]).await?);
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let mut random = seeded();
+    let broker = Process::start(&[]).await?;
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     declare(&client, "matches", NONE).await?;
     let mixed: String = (0..127).map(|_| if random.bool() { "#." } else { "*." }).collect();
     for wildcards in ["#.".repeat(127), "#.*.".repeat(63) + "#.", "#.a.".repeat(63) + "#.", mixed] {
         client.bind("matches", "amq.topic", &(wildcards + "z"), NONE).await?;
     }
-    let (mut times, count) = (Vec::new(), sized(10, 200));
+    let mut times = Vec::new();
+    let count = sized(10, 200);
     let cpu_before = cpu_time(broker.pid())?;
     for number in 0..count {
-        let (key, started) = ("a.".repeat(127) + ["z", "y"][number as usize % 2], Instant::now());
+        let key = "a.".repeat(127) + ["z", "y"][number as usize % 2];
+        let started = Instant::now();
         pipe.publish("amq.topic", &key, TRANSIENT, number, 20);
         pipe.all_confirmed().await?;
         times.push(started.elapsed());
     }
     times.sort_unstable();
-    let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
+    let median = times[times.len() / 2];
+    let p99 = times[times.len() * 99 / 100];
     let cpu = (cpu_time(broker.pid())? - cpu_before) / count as u32;
     println!("routing took {median:.1?}, with a p99 of {p99:.1?}, and {cpu:.1?} of CPU time");
     assert!(sized(cpu, p99) < Duration::from_millis(sized(250, 10)));
@@ -37,7 +42,8 @@ async fn a_pattern_of_127_wildcards_routes_a_key_of_128_words_at_once() -> TestR
 
 #[tokio::test]
 async fn purging_or_deleting_a_huge_queue_does_not_disturb_the_bystander() -> TestResult {
-    let (mut broker, count) = (start_unsynced(&[]).await?, sized(30_000, 10_000_000));
+    let mut broker = start_unsynced(&[]).await?;
+    let count = sized(30_000, 10_000_000);
     let client = broker.client().await?;
     for queue in ["purged", "deleted"] {
         declare(&client, queue, NONE).await?;
@@ -55,8 +61,10 @@ async fn purging_or_deleting_a_huge_queue_does_not_disturb_the_bystander() -> Te
 
 #[tokio::test]
 async fn a_huge_backlog_that_expires_at_once_does_not_disturb_the_bystander() -> TestResult {
-    let (broker, count) = (start_unsynced(&[]).await?, sized(20_000, 1_000_000));
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let broker = start_unsynced(&[]).await?;
+    let count = sized(20_000, 1_000_000);
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     declare(&client, "dead", NONE).await?;
     declare(&client, "expiring", dead_letter_to("dead")).await?;
     // Only the head of a queue expires, so they all wait behind one that never does.

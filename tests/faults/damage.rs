@@ -18,7 +18,8 @@ const ADVICE: &str = "restore it from a backup";
 async fn stopped_with_messages(signal: Signal) -> Result<Process> {
     let mut broker = Process::start(&[]).await?;
     let fill = async |broker: &Process| {
-        let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+        let client = broker.client().await?;
+        let mut pipe = Pipe::confirming(&broker.url()).await?;
         for (queue, size) in [("other", SIZE + 1), ("orders", SIZE)] {
             declare(&client, queue, NONE).await?;
             for start in (0..COUNT).step_by(200) {
@@ -38,7 +39,8 @@ async fn stopped_with_messages(signal: Signal) -> Result<Process> {
 
 /// Flips a bit in each stored copy of a message, and returns the bytes around it as they then are.
 fn flip_message(broker: &Process, number: u64) -> Result<Vec<u8>> {
-    let (mut files, mut label) = (files(&broker.data_dir())?, body(number, SIZE)[..20].to_vec());
+    let mut files = files(&broker.data_dir())?;
+    let mut label = body(number, SIZE)[..20].to_vec();
     for bytes in files.values_mut() {
         let copies: Vec<_> = memchr::memmem::find_iter(bytes, &label).collect();
         copies.into_iter().for_each(|at| bytes[at + 15] ^= 1);
@@ -56,7 +58,8 @@ fn is_set_aside(broker: &Process, bytes: &[u8]) -> Result<bool> {
 async fn a_damaged_message_is_named_and_set_aside_and_the_rest_is_served() -> TestResult {
     let mut random = seeded();
     for signal in [Signal::TERM, Signal::KILL].repeat(sized(1, 10)) {
-        let (mut broker, number) = (stopped_with_messages(signal).await?, random.u64(..COUNT));
+        let mut broker = stopped_with_messages(signal).await?;
+        let number = random.u64(..COUNT);
         run(&mut tool("check", &broker.data_dir()))?;
         let flipped = flip_message(&broker, number)?;
         let (sound, report) = outcome(&mut tool("check", &broker.data_dir()))?;
@@ -93,7 +96,8 @@ async fn a_backup_of_damaged_messages_names_them_and_fails() -> TestResult {
 #[tokio::test]
 async fn a_damaged_half_message_is_named_and_set_aside() -> TestResult {
     let mut broker = Process::start(&[]).await?;
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     let exchange = client.exchange("fanout", json!({ "x-transaction-check-queue": "checks" })).await?;
     let queue = client.bound(&exchange, "").await?;
     let say =
@@ -141,16 +145,21 @@ async fn is_harmless(broker: &mut Process, files: &BTreeMap<PathBuf, Vec<u8>>) -
 
 #[tokio::test]
 async fn a_bit_flipped_anywhere_is_never_delivered_and_never_passed_over() -> TestResult {
-    let (mut random, mut broker) = (seeded(), stopped_with_messages(Signal::TERM).await?);
+    let mut random = seeded();
+    let mut broker = stopped_with_messages(Signal::TERM).await?;
     // Compacting leaves no dead pages to waste a flip on.
     run(&mut tool("compact", &broker.data_dir()))?;
-    let (sound, tables, mut harmful) = (files(&broker.data_dir())?, PathBuf::from("tables.mdb"), 0);
+    let sound = files(&broker.data_dir())?;
+    let tables = PathBuf::from("tables.mdb");
+    let mut harmful = 0;
     // Keys, lists and LMDB's own structure lie among the bytes that are neither text nor empty space.
     let is_structure =
         |around: &[u8]| around.iter().any(|byte| *byte != 0) && !around.iter().any(|byte| b"<>/".contains(byte));
     let targets: Vec<_> = sound[&tables].windows(24).enumerate().filter(|(_, around)| is_structure(around)).collect();
     for _ in 0..sized(30, 1000) {
-        let (mut files, at, bit) = (sound.clone(), targets[random.usize(..targets.len())].0 + 12, random.u8(..8));
+        let mut files = sound.clone();
+        let at = targets[random.usize(..targets.len())].0 + 12;
+        let bit = random.u8(..8);
         files.get_mut(&tables).context("no tables")?[at] ^= 1 << bit;
         let harmless = is_harmless(&mut broker, &files).await.with_context(|| format!("bit {bit} of byte {at}"))?;
         harmful += u32::from(!harmless);
@@ -164,7 +173,8 @@ async fn a_file_that_is_cut_short_or_missing_is_refused_with_advice() -> TestRes
     let mut random = seeded();
     for (signal, name) in [(Signal::TERM, "tables.mdb"), (Signal::KILL, "journal.0")] {
         let mut broker = stopped_with_messages(signal).await?;
-        let (sound, name) = (files(&broker.data_dir())?, PathBuf::from(name));
+        let sound = files(&broker.data_dir())?;
+        let name = PathBuf::from(name);
         let length = sound[&name].len();
         for keep in [0, 100, 8192].into_iter().chain((0..sized(4, 100)).map(|_| random.usize(..length))) {
             let mut files = sound.clone();

@@ -17,17 +17,21 @@ fn size_of_data(broker: &Process) -> Result<u64> {
 /// The long form is a day of 100 messages a second.
 #[tokio::test]
 async fn steady_traffic_grows_the_files_only_by_what_an_unread_queue_holds() -> TestResult {
-    let (mut random, broker) = (seeded(), Process::start(&[]).await?);
+    let mut random = seeded();
+    let broker = Process::start(&[]).await?;
     let (count, size) = sized((20_000, 8000), (8_640_000, 500));
-    let (client, mut publisher) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let client = broker.client().await?;
+    let mut publisher = Pipe::confirming(&broker.url()).await?;
     declare(&client, "busy", NONE).await?;
     declare(&client, "unread", NONE).await?;
     // The consumer lags far enough for every message to reach the tables.
-    let (step, lag) = (MIB / size as u64, 10 * MIB / size as u64);
+    let step = MIB / size as u64;
+    let lag = 10 * MIB / size as u64;
     publisher.fill("busy", &[PERSISTENT], 0..lag, size).await?;
     let mut consumer = Pipe::consuming(&broker.url(), "busy", 200).await?;
 
-    let (mut held, mut warm) = (0, None);
+    let mut held = 0;
+    let mut warm = None;
     for start in (0..count).step_by(step as usize) {
         let kept = random.usize(20..20_000);
         publisher.publish("", "unread", PERSISTENT, start, kept);
@@ -35,10 +39,12 @@ async fn steady_traffic_grows_the_files_only_by_what_an_unread_queue_holds() -> 
         publisher.fill("busy", &[PERSISTENT], start + lag..start + lag + step, size).await?;
         consumer.expect(start..start + step).await?;
         if start > count / 3 && warm.is_none() {
-            (held, warm) = (0, Some(size_of_data(&broker)?));
+            held = 0;
+            warm = Some(size_of_data(&broker)?);
         }
     }
-    let (warm, end) = (warm.unwrap_or(0), size_of_data(&broker)?);
+    let warm = warm.unwrap_or(0);
+    let end = size_of_data(&broker)?;
     println!(
         "the files grew from {} to {} MiB, for {} MiB more in the unread queue",
         warm / MIB,
@@ -52,8 +58,10 @@ async fn steady_traffic_grows_the_files_only_by_what_an_unread_queue_holds() -> 
 
 #[tokio::test]
 async fn compact_shrinks_a_stopped_directory_and_can_be_killed_at_any_moment() -> TestResult {
-    let (mut random, mut broker) = (seeded(), Process::start(&[]).await?);
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let mut random = seeded();
+    let mut broker = Process::start(&[]).await?;
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     for (queue, count) in [("purged", 4000), ("kept", 300)] {
         declare(&client, queue, NONE).await?;
         pipe.fill(queue, &[PERSISTENT], 0..count, 8000).await?;
@@ -63,7 +71,8 @@ async fn compact_shrinks_a_stopped_directory_and_can_be_killed_at_any_moment() -
     client.purge("purged").await?;
     broker.stop(Signal::KILL).await?;
 
-    let (before, started) = (files(&broker.data_dir())?, Instant::now());
+    let before = files(&broker.data_dir())?;
+    let started = Instant::now();
     run(&mut tool("compact", &broker.data_dir()))?;
     let time = started.elapsed();
     assert!(size_of_data(&broker)? < 4 * MIB, "{} bytes", size_of_data(&broker)?);

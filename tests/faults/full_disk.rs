@@ -23,7 +23,8 @@ struct SmallDisk {
 impl SmallDisk {
     fn mount(kind: &str) -> Result<Self> {
         let directory = tempfile::tempdir()?;
-        let (image, mounted) = (directory.path().join("image"), directory.path().join("disk"));
+        let image = directory.path().join("image");
+        let mounted = directory.path().join("disk");
         fs::create_dir(&mounted)?;
         if kind == "tmpfs" {
             run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "none"]).arg(&mounted))?;
@@ -121,7 +122,8 @@ async fn a_write_that_fails_is_confirmed_only_after_a_retry_has_synced_it() -> T
 async fn a_log_that_cannot_be_written_does_not_stop_the_broker() -> TestResult {
     let mut broker = Process::start(&[]).await?;
     declare(&broker.client().await?, "orders", NONE).await?;
-    let (url, port) = (broker.url(), broker.address().port().to_string());
+    let url = broker.url();
+    let port = broker.address().port().to_string();
     broker.stop(Signal::TERM).await?;
 
     let mut command = leveret();
@@ -167,7 +169,8 @@ async fn a_backlog_that_fills_a_small_disk_drains_and_publishers_go_on() -> Test
 async fn on_a_disk_with_no_room_at_all_it_stays_up_restarts_and_drains() -> TestResult {
     for kind in ["ext4", "tmpfs"] {
         let disk = SmallDisk::mount(kind)?;
-        let (mut broker, filler) = (disk.broker().await?, disk.mounted.join("filler"));
+        let mut broker = disk.broker().await?;
+        let filler = disk.mounted.join("filler");
         let mut publisher = Pipe::confirming(&broker.url()).await?;
         publisher.fill("orders", &[PERSISTENT], 0..3000, SIZE).await?;
         // Paused, so that the filler cannot take the reserve too.

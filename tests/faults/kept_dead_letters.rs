@@ -25,7 +25,8 @@ async fn wait_until_kept(broker: &Process, count: u64) -> TestResult {
 #[tokio::test]
 async fn kept_dead_letters_are_neither_rewritten_nor_copied_at_each_attempt() -> TestResult {
     let mut broker = Process::start(&[]).await?;
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     let refusing = json!({ "x-max-length": 0, "x-overflow": "reject-publish-dlx" });
     declare(&client, "refused", NONE).await?;
     declare(&client, "full", merged(refusing, dead_letter_to("refused"))).await?;

@@ -35,12 +35,16 @@ fn synchronous_descriptors(broker: &Process) -> Result<HashSet<String>> {
 
 /// Returns how many answers it checked.
 fn check_trace(trace: &str) -> Result<u64> {
-    let (mut written, mut durable) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
-    let (mut begun, mut asked, mut answers) = (HashMap::new(), HashMap::new(), 0);
+    let mut written = HashMap::<_, Vec<_>>::new();
+    let mut durable = HashSet::new();
+    let mut begun = HashMap::new();
+    let mut asked = HashMap::new();
+    let mut answers = 0;
     for line in trace.lines() {
         // A call that another thread's interrupts has one line for its beginning and one for its end.
         let (thread, text) = line.split_once(' ').map(|(thread, text)| (thread, text.trim())).context("a bad line")?;
-        let (begins, ends) = (!text.starts_with("<..."), !text.ends_with("<unfinished ...>"));
+        let begins = !text.starts_with("<...");
+        let ends = !text.ends_with("<unfinished ...>");
         let call = if begins { text } else { begun.remove(thread).unwrap_or_default() };
         if !ends {
             begun.insert(thread, text);
@@ -69,7 +73,8 @@ fn check_trace(trace: &str) -> Result<u64> {
 
 /// Makes durable changes one at a time, each with a label of its own.
 async fn make_changes(url: &str, client: u64, count: u64) -> TestResult {
-    let (mut confirming, mut transacting) = (Pipe::confirming(url).await?, Pipe::open(url).await?);
+    let mut confirming = Pipe::confirming(url).await?;
+    let mut transacting = Pipe::open(url).await?;
     transacting.call(&method!(1, Tx tx::Select {})).await?;
     for number in client * count..(client + 1) * count {
         let label = String::from_utf8(body(number, 20))?;
@@ -101,7 +106,9 @@ fn check_tables(trace: &str, synchronous: &HashSet<String>) {
         let (name, descriptor) = start.rsplit_once('(')?;
         Some((name.ends_with("sync"), synchronous.contains(descriptor), labels(rest).count()))
     });
-    let (mut written, mut synced, mut durable) = (0, 0, 0);
+    let mut written = 0;
+    let mut synced = 0;
+    let mut durable = 0;
     for call in calls {
         match call {
             (true, ..) => synced += std::mem::take(&mut written),
@@ -120,10 +127,13 @@ fn is_tables(path: &str) -> bool {
 #[ignore = "needs strace, and the right to trace"]
 async fn no_confirm_or_answer_is_sent_before_its_commit_is_synced() -> TestResult {
     let mut broker = Process::start(&[]).await?;
-    let (client, url, count) = (broker.client().await?, broker.url(), sized(50, 1000));
+    let client = broker.client().await?;
+    let url = broker.url();
+    let count = sized(50, 1000);
     declare(&client, "classic", NONE).await?;
     declare(&client, "quorum", json!({ "x-queue-type": "quorum" })).await?;
-    let (trace, synchronous) = (broker.directory().join("trace"), synchronous_descriptors(&broker)?);
+    let trace = broker.directory().join("trace");
+    let synchronous = synchronous_descriptors(&broker)?;
 
     // Slow syncs give an early answer every chance to show.
     let mut strace = Command::new("strace")

@@ -14,7 +14,8 @@ fn messages_in(mib: u64) -> u64 {
 /// A broker whose scratch has held a backlog of 64 MiB, and now holds only `left` MiB for the queue `left`.
 async fn after_a_backlog(left: u64) -> Result<Process> {
     let broker = Process::start(&[("memory_budget", "256KiB")]).await?;
-    let (client, mut pipe) = (broker.client().await?, Pipe::confirming(&broker.url()).await?);
+    let client = broker.client().await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     for (queue, mib) in [("backlog", 64), ("left", left)] {
         declare(&client, queue, NONE).await?;
         pipe.fill(queue, &[TRANSIENT], 0..messages_in(mib), SIZE).await?;
@@ -29,7 +30,8 @@ async fn assert_shrinks_and_serves_on(broker: &Process, left: u64) -> TestResult
     eventually(true, async || Ok(file_size(broker, SCRATCH) < (left + 8) * MIB)).await?;
     assert!(file_size(broker, SCRATCH) > 0);
     put(broker, "/api/node/disk-free-limit", json!({ "absolute": 0 })).await?;
-    let (old, all) = (messages_in(left), messages_in(left + 4));
+    let old = messages_in(left);
+    let all = messages_in(left + 4);
     Pipe::confirming(&broker.url()).await?.fill("left", &[TRANSIENT], old..all, SIZE).await?;
     Pipe::consuming(&broker.url(), "left", 50).await?.expect(0..all).await?;
     eventually(0, async || Ok(file_size(broker, SCRATCH) + file_size(broker, "scratch.partial"))).await?;

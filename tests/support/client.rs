@@ -119,7 +119,8 @@ impl Client {
 
     /// A new durable exchange.
     pub async fn exchange(&self, kind: &str, arguments: Value) -> Result<String> {
-        let (name, options) = (unique("exchange"), ExchangeDeclareOptions { durable: true, ..Default::default() });
+        let name = unique("exchange");
+        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
         self.declare_exchange(&name, kind, options, arguments).await.map(|()| name)
     }
 
@@ -263,7 +264,8 @@ impl Client {
     /// Consumes `count` numbered messages, acknowledging each, and returns their numbers.
     pub async fn numbers(&self, queue: &str, count: usize, arguments: Value) -> Result<Vec<u32>> {
         let channel = self.with_prefetch(200).await?;
-        let (mut inbox, mut numbers) = (channel.consume(queue, arguments).await?, Vec::new());
+        let mut inbox = channel.consume(queue, arguments).await?;
+        let mut numbers = Vec::new();
         while numbers.len() < count {
             let message = inbox.next().await.with_context(|| format!("after {} messages", numbers.len()))?;
             message.ack(Default::default()).await?;

@@ -66,7 +66,7 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:x}", fastrand::u64(..))
 }
 
-/// Waits for `future`, and fails with `what` when patience runs out.
+/// Waits for `future`, and fails with `what` if it takes too long.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
     tokio::time::timeout(PATIENCE, future).await.with_context(|| format!("gave up waiting for {what}"))
 }

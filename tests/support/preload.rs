@@ -15,7 +15,8 @@ pub fn preload(command: &mut Command, name: &str) -> Result<()> {
     let source = format!("{}/tests/support/{name}.c", env!("CARGO_MANIFEST_DIR"));
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // Other tests may be loading the library, so it is replaced in one step.
-    let (library, fresh) = (folder.join(format!("{name}.so")), folder.join(unique(name)));
+    let library = folder.join(format!("{name}.so"));
+    let fresh = folder.join(unique(name));
     fs::create_dir_all(folder)?;
     let compiled = Command::new("cc").args(["-shared", "-fPIC", &source, "-ldl", "-o"]).arg(&fresh).status()?;
     ensure!(compiled.success(), "cannot compile {source}");

@@ -44,7 +44,8 @@ impl Process {
 
     /// Starts a broker in an empty working directory, with only what `prepare` gives it.
     pub async fn start_with(prepare: impl FnOnce(&mut Command)) -> Result<Self> {
-        let (directory, mut command) = (tempfile::tempdir()?, leveret());
+        let directory = tempfile::tempdir()?;
+        let mut command = leveret();
         prepare(command.current_dir(directory.path()).stdin(Stdio::null()).stderr(Stdio::piped()));
         let (child, log) = spawn(&mut command)?;
         let mut process = Self { command, child, log, address: ([0, 0, 0, 0], 0).into(), directory };

@@ -162,7 +162,8 @@ impl Wire {
     /// Reads a message's properties, and the payload of each of its body frames.
     pub async fn content(&mut self) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
         let header = self.read().await?.filter(|frame| frame.kind == HEADER).context("expected a content header")?;
-        let (mut missing, mut parts) = (u64::from_be_bytes(header.payload[4..12].try_into()?), Vec::new());
+        let mut missing = u64::from_be_bytes(header.payload[4..12].try_into()?);
+        let mut parts = Vec::new();
         while missing > 0 {
             let part = self.read().await?.filter(|frame| frame.kind == BODY).context("expected a body frame")?;
             missing -= part.payload.len() as u64;

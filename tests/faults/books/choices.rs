@@ -77,7 +77,8 @@ pub fn dead_lettering(queue: &str) -> Value {
 }
 
 pub fn policy(queue: usize, definition: &Value) -> Value {
-    let (name, kind) = (QUEUES[queue], if queue >= FIRST_QUORUM { "quorum_queues" } else { "classic_queues" });
+    let name = QUEUES[queue];
+    let kind = if queue >= FIRST_QUORUM { "quorum_queues" } else { "classic_queues" };
     json!({ "vhost": "/", "name": name, "pattern": format!("^{name}$"), "apply-to": kind, "definition": definition })
 }
 

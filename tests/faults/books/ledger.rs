@@ -75,7 +75,8 @@ impl Ledger {
 
     /// Waits for a reading that accounts for everything. One that is taken while messages move may not.
     pub async fn balance(&self, broker: &Process) -> Result<Reading> {
-        let (deadline, unsettled) = (Instant::now() + PATIENCE, self.unsettled);
+        let deadline = Instant::now() + PATIENCE;
+        let unsettled = self.unsettled;
         loop {
             let reading = Reading::take(broker).await?;
             let accounted = reading.held + reading.dropped.values().chain(self.dropped_before.values()).sum::<u64>();

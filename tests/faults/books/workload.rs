@@ -41,7 +41,9 @@ struct Outgoing {
 
 impl Outgoing {
     async fn send(&self, client: &Client) -> Result<lapin::PublisherConfirm> {
-        let (exchange, key, properties) = (self.exchange.into(), self.key.into(), self.properties.clone());
+        let exchange = self.exchange.into();
+        let key = self.key.into();
+        let properties = self.properties.clone();
         Ok(client.basic_publish(exchange, key, Default::default(), &self.body, properties).await?)
     }
 }
@@ -146,7 +148,8 @@ impl Workload {
     }
 
     async fn declare_queue(&mut self, queue: usize) -> TestResult {
-        let (client, name) = (&self.session.publisher, QUEUES[queue]);
+        let client = &self.session.publisher;
+        let name = QUEUES[queue];
         declare(client, name, queue_arguments(&mut self.random, queue)).await?;
         client.bind(name, EVERYONE, "", NONE).await?;
         client.bind(name, HOLDING, name, NONE).await
@@ -158,7 +161,8 @@ impl Workload {
     }
 
     fn compose(&mut self, queue: usize) -> Outgoing {
-        let (random, name) = (&mut self.random, QUEUES[queue]);
+        let random = &mut self.random;
+        let name = QUEUES[queue];
         let delay = json!({ "x-delay": pick(random, &[0, 5, 100, FOREVER]) });
         let half = json!({ "x-transaction": "prepare", "x-transaction-id": random.u8(..30).to_string() });
         // A key is checked when a delay ends, which may be at any moment of a restart.
@@ -242,7 +246,8 @@ impl Workload {
     }
 
     async fn transact(&mut self, queue: usize) -> TestResult {
-        let (channel, mut random) = (self.session.publisher.plain_channel().await?, self.random.fork());
+        let channel = self.session.publisher.plain_channel().await?;
+        let mut random = self.random.fork();
         channel.tx_select().await?;
         let mut acknowledged = Vec::new();
         for _ in 0..random.u8(..10) {
@@ -271,7 +276,8 @@ impl Workload {
     }
 
     fn move_messages(&mut self, broker: &Process, queue: usize) -> TestResult {
-        let (mut command, target) = (control(broker), QUEUES[(queue + 1) % QUEUES.len()]);
+        let mut command = control(broker);
+        let target = QUEUES[(queue + 1) % QUEUES.len()];
         match self.random.u8(..3) {
             0 => command.args(["redrive_queue", GRAVEYARD]),
             1 => command.args(["redrive_queue", QUEUES[queue]]),
@@ -326,7 +332,8 @@ fn durable() -> ExchangeDeclareOptions {
 
 /// Returns whether that was an ack.
 async fn settle_somehow(random: &mut Rng, message: &Delivery) -> Result<bool> {
-    let (choice, requeue) = (random.u8(..4), random.u8(..3) > 0);
+    let choice = random.u8(..4);
+    let requeue = random.u8(..3) > 0;
     match choice {
         0 => message.reject(BasicRejectOptions { requeue }).await?,
         1 => message.nack(BasicNackOptions { requeue, multiple: false }).await?,

@@ -8,8 +8,10 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn closing_very_many_consumers_does_not_disturb_the_bystander() -> TestResult {
-    let (broker, count) = (start_unsynced(&[]).await?, sized(100_000, 1_000_000));
-    let (client, mut pipe) = (broker.client().await?, Pipe::open(&broker.url()).await?);
+    let broker = start_unsynced(&[]).await?;
+    let count = sized(100_000, 1_000_000);
+    let client = broker.client().await?;
+    let mut pipe = Pipe::open(&broker.url()).await?;
     declare(&client, "crowded", NONE).await?;
     let consumers = async || Ok(client.inspect("crowded").await?.consumer_count().into());
     pipe.send_each(0..count, |number| {
@@ -26,7 +28,8 @@ async fn closing_very_many_consumers_does_not_disturb_the_bystander() -> TestRes
 
 #[tokio::test]
 async fn a_policy_among_as_many_policies_as_queues_does_not_disturb_the_bystander() -> TestResult {
-    let (broker, count) = (start_unsynced(&[]).await?, sized(1500, 14_000));
+    let broker = start_unsynced(&[]).await?;
+    let count = sized(1500, 14_000);
     let policy = |name: String, pattern: String, priority: u8| json!({ "vhost": "/", "name": name, "pattern": pattern, "priority": priority, "definition": { "max-length": 9 } });
     let own = |number| policy(member("team", number), format!("^{}$", member("team", number)), 1);
     http(&broker, "/api/definitions", Some(json!({ "policies": (0..count).map(own).collect::<Value>() }))).await?;
@@ -47,7 +50,8 @@ async fn a_policy_among_as_many_policies_as_queues_does_not_disturb_the_bystande
 
 #[tokio::test]
 async fn deleting_a_large_virtual_host_does_not_disturb_the_bystander_and_leaves_nothing() -> TestResult {
-    let (mut broker, count) = (start_unsynced(&[]).await?, sized(10_000, 100_000));
+    let mut broker = start_unsynced(&[]).await?;
+    let count = sized(10_000, 100_000);
     put(&broker, "/api/vhosts/large", json!({})).await?;
     let url = broker.url().replace("%2f", "large");
     declare_fanout(&url, "all", count, NONE).await?;

@@ -29,10 +29,12 @@ async fn publish_one(broker: &Process) -> TestResult {
 async fn dead_letters_at_rest(broker: &Process, most: u64) -> Result<u64> {
     let made = Cell::new(0);
     eventually((0, 0), async || {
-        let (metrics, mut queues) = (Metrics::of(broker).await?, listed(broker, "queues").await?);
+        let metrics = Metrics::of(broker).await?;
+        let mut queues = listed(broker, "queues").await?;
         queues.retain(|queue| queue["name"] != "bystander");
         let sum = |figure| queues.iter().filter_map(|queue| queue.pointer(figure)?.as_u64()).sum::<u64>();
-        let (bound, enqueued) = (queues.len() as u64, sum("/message_stats/publish"));
+        let bound = queues.len() as u64;
+        let enqueued = sum("/message_stats/publish");
         made.set(enqueued.saturating_sub(bound));
         assert!(made.get() <= most, "{} dead letters were made", made.get());
 
@@ -79,7 +81,8 @@ async fn a_ring_that_a_policy_closes_stops_at_the_limit_and_counts_the_rest() ->
 #[tokio::test]
 async fn a_rejection_gives_a_dead_letter_a_new_count() -> TestResult {
     let broker = broker_with_ring(json!({ "x-dead-letter-exchange": "ring", "x-max-length": 0 })).await?;
-    let (client, bound) = (broker.client().await?, ring_size() + 1);
+    let client = broker.client().await?;
+    let bound = ring_size() + 1;
     declare(&client, "outside", json!({ "x-dead-letter-exchange": "ring" })).await?;
     client.bind("outside", "ring", "", NONE).await?;
     publish_one(&broker).await?;

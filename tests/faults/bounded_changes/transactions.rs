@@ -27,7 +27,8 @@ async fn all_queues_hold(broker: &Process, count: u64) -> TestResult {
 async fn a_transaction_stores_each_payload_once_for_all_its_queues_and_restarts_whole() -> TestResult {
     const QUEUES: u64 = 72;
     const SIZE: usize = 15_000;
-    let (mut broker, count) = (Process::start(&[]).await?, sized(400, 4000));
+    let mut broker = Process::start(&[]).await?;
+    let count = sized(400, 4000);
     let payloads = count * SIZE as u64;
     declare_fanout(&broker.url(), "wide", QUEUES, NONE).await?;
     kill_unfolded(&mut broker, async |broker| commit(&mut transactional(broker).await?, count, SIZE).await).await?;
@@ -100,10 +101,12 @@ async fn a_transaction_that_commits_too_many_bytes_of_half_messages_is_refused()
 
 #[tokio::test]
 async fn the_longest_hold_of_the_gate_rises_with_a_large_transaction() -> TestResult {
-    let (started, broker) = (Instant::now(), Process::start(&[]).await?);
+    let started = Instant::now();
+    let broker = Process::start(&[]).await?;
     let longest_hold = async || Metrics::of(&broker).await?.sum("leveret_gate_longest_hold_seconds ");
     declare_fanout(&broker.url(), "wide", 10, NONE).await?;
-    let (before, mut pipe) = (longest_hold().await?, transactional(&broker).await?);
+    let before = longest_hold().await?;
+    let mut pipe = transactional(&broker).await?;
     // On a busy machine a small change can hold the gate for long too, and then only a larger one holds it longer.
     for count in [2500, 10_000, 40_000] {
         commit(&mut pipe, count, 20).await?;

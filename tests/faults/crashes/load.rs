@@ -62,7 +62,8 @@ impl Flow {
     /// Publishes `batches` batches. The last message of each is one that is to be delivered.
     pub async fn publish(&self, url: &str, mut random: Rng, batches: usize) -> TestResult {
         let mut pipe = Pipe::open(url).await?;
-        let (transactions, confirms) = (method!(1, Tx tx::Select {}), method!(1, Confirm confirm::Select {}));
+        let transactions = method!(1, Tx tx::Select {});
+        let confirms = method!(1, Confirm confirm::Select {});
         pipe.call(if self.entry == Entry::Transaction { &transactions } else { &confirms }).await?;
         for _ in 0..batches {
             match self.entry {
@@ -87,7 +88,8 @@ impl Flow {
     }
 
     async fn publish_confirmed(&self, pipe: &mut Pipe, properties: &[u8], count: u64) -> TestResult {
-        let (numbers, before) = (self.sent.borrow_mut().take(count), pipe.confirmed);
+        let numbers = self.sent.borrow_mut().take(count);
+        let before = pipe.confirmed;
         numbers.clone().for_each(|number| pipe.publish(self.name, "", properties, number, size_of(number)));
         let result = pipe.all_confirmed().await;
         self.sent.borrow_mut().promised.extend(numbers.take((pipe.confirmed - before) as usize));
@@ -178,7 +180,8 @@ impl Declarations {
         let mut pipe = Pipe::open(url).await?;
         loop {
             let name = format!("declared-{}", random.u8(..8));
-            let (queue, exists) = (name.as_str(), self.0.borrow_mut().remove(&name) != Some(true));
+            let queue = name.as_str();
+            let exists = self.0.borrow_mut().remove(&name) != Some(true);
             if exists {
                 pipe.call(&method!(1, Queue queue::Declare { queue: queue.into(), durable: true })).await?;
                 let exchange = "amq.direct".into();

@@ -55,7 +55,8 @@ impl Load {
     /// Runs the clients, and sends `signal` after `time`. They read on to the end of what the broker sent.
     /// In most rounds the time counts from when every flow is moving, however slow the machine is.
     async fn round(&self, broker: &Process, random: &mut Rng, time: Duration, signal: Signal) -> TestResult {
-        let (url, signalled) = (broker.url(), Cell::new(false));
+        let url = broker.url();
+        let signalled = Cell::new(false);
         let mut clients = carriers(broker, &url);
         clients.push(self.declarations.change(&url, random.fork()).boxed_local());
         for flow in &self.flows {
@@ -69,7 +70,8 @@ impl Load {
         let clients =
             clients.into_iter().map(|client| client.map(|ended| if signalled.get() { Ok(()) } else { ended }));
         let promises = || self.flows.iter().map(|flow| flow.sent.borrow().promised.len());
-        let (before, waits) = (promises().collect::<Vec<_>>(), random.u8(..5) > 0);
+        let before = promises().collect::<Vec<_>>();
+        let waits = random.u8(..5) > 0;
         let (ends, sent) = tokio::join!(join_all(clients), async {
             let is_moving = async || Ok(!waits || promises().zip(&before).all(|(now, before)| now > *before));
             let moved = eventually(true, is_moving).await.context("a flow got no confirm");
@@ -82,7 +84,8 @@ impl Load {
 
     /// Sends a last batch down each flow, consumes up to it, and checks that nothing is missing.
     async fn audit(&self, broker: &Process, random: &mut Rng) -> TestResult {
-        let (url, mut consumers) = (broker.url(), Vec::new());
+        let url = broker.url();
+        let mut consumers = Vec::new();
         for flow in &self.flows {
             flow.publish(&url, random.fork(), 1).await?;
             let last = flow.sent.borrow().promised.last().copied();
@@ -122,9 +125,11 @@ fn carriers<'a>(broker: &'a Process, url: &'a str) -> Vec<LocalBoxFuture<'a, Tes
 
 #[tokio::test]
 async fn nothing_confirmed_is_lost_altered_reordered_or_torn_by_kills_under_load() -> TestResult {
-    let (mut random, mut broker) = (seeded(), Process::start(&[("memory_budget", "1MiB")]).await?);
+    let mut random = seeded();
+    let mut broker = Process::start(&[("memory_budget", "1MiB")]).await?;
     let load = Load::declare(&broker.client().await?).await?;
-    let (mut kills, mut start_up) = (0, Duration::ZERO);
+    let mut kills = 0;
+    let mut start_up = Duration::ZERO;
     for round in 1.. {
         // A long round lets the journal be folded.
         let millis = if random.u8(..8) == 0 { random.u64(400..800) } else { random.u64(..sized(200, 80)) };

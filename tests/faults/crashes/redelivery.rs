@@ -34,7 +34,8 @@ async fn assert_marked_after_clean_stops(broker: &mut Process, marked: u64, coun
 
 #[tokio::test]
 async fn deliveries_that_a_stop_cuts_off_are_marked() -> TestResult {
-    let (mut broker, mut consumers) = (broker_with_paged_backlogs().await?, Vec::new());
+    let mut broker = broker_with_paged_backlogs().await?;
+    let mut consumers = Vec::new();
     for queue in QUEUES {
         let mut consumer = Pipe::consuming(&broker.url(), queue, DELIVERED).await?;
         consumer.hold(DELIVERED.into()).await?;
@@ -45,7 +46,8 @@ async fn deliveries_that_a_stop_cuts_off_are_marked() -> TestResult {
 
 #[tokio::test]
 async fn deliveries_that_are_requeued_just_before_a_stop_are_marked() -> TestResult {
-    let (mut broker, mut consumers) = (broker_with_paged_backlogs().await?, Vec::new());
+    let mut broker = broker_with_paged_backlogs().await?;
+    let mut consumers = Vec::new();
     for queue in QUEUES {
         let mut consumer = Pipe::consuming(&broker.url(), queue, DELIVERED).await?;
         consumer.hold(DELIVERED.into()).await?;

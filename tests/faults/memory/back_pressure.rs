@@ -18,7 +18,8 @@ const MOST_ACCEPTED: u64 = 64 * MIB;
 
 /// Publishes large messages to `orders`, each followed by `between`, while `file` cannot be written.
 async fn assert_held_back(broker: &Process, file: &str, properties: &[u8], between: &[u8]) -> TestResult {
-    let (mut wire, sent) = (Wire::open(&broker.url()).await?, Cell::new(0));
+    let mut wire = Wire::open(&broker.url()).await?;
+    let sent = Cell::new(0);
     let publishing = async {
         for number in 0..COUNT {
             let message = publish_frames(1, "orders", properties, &body(number, SIZE));

@@ -31,7 +31,8 @@ async fn occupy(worker: &mut Pipe, queue: &str) -> Result<u64> {
 #[tokio::test]
 async fn many_queues_with_busy_consumers_keep_to_the_budget() -> TestResult {
     let broker = frugal_broker().await?;
-    let (mut publisher, mut worker) = (Pipe::confirming(&broker.url()).await?, Pipe::open(&broker.url()).await?);
+    let mut publisher = Pipe::confirming(&broker.url()).await?;
+    let mut worker = Pipe::open(&broker.url()).await?;
     declare_fanout(&broker.url(), "work", count(), NONE).await?;
     let mut last_tag = 0;
     for number in 0..count() {
@@ -51,7 +52,8 @@ async fn many_queues_with_busy_consumers_keep_to_the_budget() -> TestResult {
 #[tokio::test]
 async fn a_queue_with_many_priorities_and_a_busy_consumer_keeps_to_the_budget() -> TestResult {
     let broker = frugal_broker().await?;
-    let (mut publisher, mut worker) = (Pipe::confirming(&broker.url()).await?, Pipe::open(&broker.url()).await?);
+    let mut publisher = Pipe::confirming(&broker.url()).await?;
+    let mut worker = Pipe::open(&broker.url()).await?;
     declare(&broker.client().await?, "ranked", json!({ "x-max-priority": 255 })).await?;
     let tag = occupy(&mut worker, "ranked").await?;
     for number in (0..count()).rev() {
@@ -111,12 +113,14 @@ async fn a_backlog_that_is_requeued_at_the_back_is_written_again_at_the_pace_of_
 #[tokio::test]
 async fn requeueing_and_then_rejecting_a_whole_backlog_at_once_costs_bounded_memory() -> TestResult {
     const SIZE: usize = 64 << 10;
-    let (broker, count) = (frugal_broker().await?, sized(128, 1024) * MIB / SIZE as u64);
+    let broker = frugal_broker().await?;
+    let count = sized(128, 1024) * MIB / SIZE as u64;
     declare(&broker.client().await?, "rejecting", dead_letter_to("orders")).await?;
     Pipe::confirming(&broker.url()).await?.fill("rejecting", &[PERSISTENT, TRANSIENT], 0..count, SIZE).await?;
     assert_comes_to_rest_within_bounds(&broker).await?;
 
-    let (watch, mut consumer) = (MemoryWatch::start(&broker)?, Pipe::consuming(&broker.url(), "rejecting", 0).await?);
+    let watch = MemoryWatch::start(&broker)?;
+    let mut consumer = Pipe::consuming(&broker.url(), "rejecting", 0).await?;
     for requeue in [true, false] {
         assert_eq!(consumer.hold(count).await?.len() as u64, count);
         consumer.push(&method!(1, Basic basic::Nack { multiple: true, requeue: requeue }));

@@ -11,7 +11,8 @@ use crate::support::wire::{BODY, frame, header_frame, publish_method};
 async fn the_largest_message_costs_at_most_about_twice_its_size() -> TestResult {
     const SIZE: u64 = 128 * MIB;
     let broker = frugal_broker().await?;
-    let (watch, mut pipe) = (MemoryWatch::start(&broker)?, Pipe::confirming(&broker.url()).await?);
+    let watch = MemoryWatch::start(&broker)?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     // The second arrives while the first is still on its way to the tables.
     (0..2).for_each(|number| pipe.publish("", "orders", PERSISTENT, number, SIZE as usize));
     pipe.all_confirmed().await?;
@@ -32,7 +33,8 @@ async fn queues_that_read_one_large_message_back_share_it() -> TestResult {
     pipe.all_confirmed().await?;
     let client = broker.restart(Signal::TERM).await?;
 
-    let (watch, mut consumers) = (MemoryWatch::start(&broker)?, Vec::new());
+    let watch = MemoryWatch::start(&broker)?;
+    let mut consumers = Vec::new();
     for queue in (0..8).map(|number| member("wide", number)) {
         consumers.push(Pipe::consuming(&broker.url(), &queue, 1).await?);
         eventually(0, async || client.depth(&queue).await).await?;
@@ -46,7 +48,8 @@ async fn queues_that_read_one_large_message_back_share_it() -> TestResult {
 
 #[tokio::test]
 async fn large_messages_that_die_together_in_many_queues_cost_bounded_memory() -> TestResult {
-    let (mut broker, count) = (frugal_broker().await?, sized(200, 1000));
+    let mut broker = frugal_broker().await?;
+    let count = sized(200, 1000);
     declare_fanout(&broker.url(), "each", count, dead_letter_to("orders")).await?;
     let mut pipe = Pipe::confirming(&broker.url()).await?;
     for number in 0..count {
@@ -84,10 +87,13 @@ async fn an_alarm_raised_by_large_deliveries_that_are_not_read_ends_and_loses_no
 #[tokio::test]
 async fn messages_that_are_begun_and_not_finished_cost_bounded_memory() -> TestResult {
     const SIZE: usize = 8 << 20;
-    let (broker, count) = (frugal_broker().await?, sized(16, 128));
-    let (bystander, mut publishers) = (Bystander::start(&broker).await?, Vec::new());
+    let broker = frugal_broker().await?;
+    let count = sized(16, 128);
+    let bystander = Bystander::start(&broker).await?;
+    let mut publishers = Vec::new();
     for number in 0..count {
-        let (mut pipe, mut body) = (Pipe::confirming(&broker.url()).await?, body(number, SIZE));
+        let mut pipe = Pipe::confirming(&broker.url()).await?;
+        let mut body = body(number, SIZE);
         let last_byte = body.split_off(SIZE - 1);
         pipe.push(&[publish_method(1, "orders"), header_frame(1, SIZE as u64, PERSISTENT)].concat());
         body.chunks(100_000).for_each(|part| pipe.push(&frame(BODY, 1, part)));

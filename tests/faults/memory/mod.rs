@@ -63,7 +63,8 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     let watch = async |name: &str, frames: &[u8], reads: bool| {
         memory_falls_under(&broker, BOUND * 3 / 4).await?;
         let before = memory(&broker)?;
-        let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
+        let bystander = Bystander::start(&broker).await?;
+        let mut pipe = Pipe::open(&broker.url()).await?;
         pipe.push(frames);
         pipe.flush().await?;
         let mut received = 0;
@@ -91,7 +92,8 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
 /// A broker whose queue `orders` has three times as many tiny messages as one connection may leave unacknowledged.
 async fn broker_past_the_limit() -> Result<(Process, u64)> {
     let settings = [("memory_budget", "8MiB"), ("max_unacked_deliveries", "10000")];
-    let (broker, limit) = (start_unsynced(sized(&settings[..], &settings[..1])).await?, sized(10_000, 500_000));
+    let broker = start_unsynced(sized(&settings[..], &settings[..1])).await?;
+    let limit = sized(10_000, 500_000);
     declare(&broker.client().await?, "orders", NONE).await?;
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT], 0..3 * limit, 20).await?;
     Ok((broker, limit))
@@ -103,8 +105,10 @@ async fn a_consumer_that_never_acks_gets_no_more_past_the_limit() -> TestResult 
     /// More than can be on their way to a connection when it reaches the limit.
     const IN_FLIGHT: u64 = 15_000;
     let (broker, limit) = broker_past_the_limit().await?;
-    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::consuming(&broker.url(), "orders", 0).await?);
-    let (mut received, mut last_tag) = (0, 0);
+    let bystander = Bystander::start(&broker).await?;
+    let mut pipe = Pipe::consuming(&broker.url(), "orders", 0).await?;
+    let mut received = 0;
+    let mut last_tag = 0;
     while received < limit || received < 3 * limit - settled_depth(&broker.client().await?, "orders").await? {
         pipe.receive().await?.iter().for_each(|message| (received, last_tag) = (received + 1, message.tag));
         assert!(received < limit + IN_FLIGHT, "{received} deliveries are unacknowledged");
@@ -134,7 +138,8 @@ async fn a_get_is_refused_a_tenth_past_the_limit_on_unacknowledged_deliveries() 
 #[tokio::test]
 async fn a_publisher_that_ignores_confirms_and_returns_costs_bounded_memory() -> TestResult {
     let broker = frugal_broker().await?;
-    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::confirming(&broker.url()).await?);
+    let bystander = Bystander::start(&broker).await?;
+    let mut pipe = Pipe::confirming(&broker.url()).await?;
     let unroutable = [
         method!(1, Basic basic::Publish { routing_key: "nowhere".into(), mandatory: true }),
         header_frame(1, SIZE as u64, PERSISTENT),
@@ -151,7 +156,8 @@ async fn a_publisher_that_ignores_confirms_and_returns_costs_bounded_memory() ->
 #[tokio::test]
 async fn a_transaction_that_is_never_committed_costs_bounded_memory() -> TestResult {
     let broker = frugal_broker().await?;
-    let (bystander, mut pipe) = (Bystander::start(&broker).await?, Pipe::open(&broker.url()).await?);
+    let bystander = Bystander::start(&broker).await?;
+    let mut pipe = Pipe::open(&broker.url()).await?;
     pipe.call(&method!(1, Tx tx::Select {})).await?;
     write_blindly(&mut pipe, &publish_frames(1, "orders", PERSISTENT, &[0; SIZE]), 2 * flood() * SIZE as u64).await;
     pipe.wire.closed(406, "commit sooner").await?;
@@ -195,7 +201,8 @@ impl Drop for Cap {
 #[tokio::test]
 #[ignore = "needs root, to make a control group"]
 async fn under_a_cap_of_256_mib_a_far_larger_backlog_fills_and_drains() -> TestResult {
-    let (cap, count) = (Cap::new(256 * MIB)?, sized(600, 10 * 1024) * MIB / SIZE as u64);
+    let cap = Cap::new(256 * MIB)?;
+    let count = sized(600, 10 * 1024) * MIB / SIZE as u64;
     let mut broker = Process::start(&[]).await?;
     cap.confine(broker.command())?;
     declare(&broker.restart(Signal::TERM).await?, "orders", NONE).await?;

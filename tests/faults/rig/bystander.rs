@@ -36,8 +36,11 @@ struct Seen {
 
 impl Bystander {
     pub async fn start(broker: &Process) -> Result<Self> {
-        let (url, process, stop) = (broker.url(), broker.pid(), Arc::new(AtomicBool::new(false)));
-        let ((ready, is_ready), stopped) = (oneshot::channel(), stop.clone());
+        let url = broker.url();
+        let process = broker.pid();
+        let stop = Arc::new(AtomicBool::new(false));
+        let (ready, is_ready) = oneshot::channel();
+        let stopped = stop.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = thread::spawn(move || runtime.block_on(work(&url, process, ready, &stopped)));
         is_ready.await.context("the bystander could not start")?;
@@ -54,7 +57,9 @@ impl Bystander {
         self.stop.store(true, SeqCst);
         let Seen { mut waits, stall, peak_memory } = self.thread.join().unwrap().context("the bystander was hurt")?;
         waits.sort_unstable();
-        let (count, p99, longest) = (waits.len(), waits[waits.len() * 99 / 100], waits[waits.len() - 1]);
+        let count = waits.len();
+        let p99 = waits[waits.len() * 99 / 100];
+        let longest = waits[waits.len() - 1];
         println!(
             "bystander: {count} messages, p99 {p99:.1?}, longest {longest:.1?}, in CPU time {stall:?}; broker: {} MiB",
             peak_memory / MIB
@@ -76,7 +81,8 @@ async fn work(url: &str, process: Pid, ready: oneshot::Sender<()>, stop: &Atomic
     let mut seen = Seen::default();
     for number in 0.. {
         // The last message is sent after the trouble has ended.
-        let (last, started) = (stop.load(SeqCst), Instant::now());
+        let last = stop.load(SeqCst);
+        let started = Instant::now();
         let cpu_before = cpu_time(process)?;
         pipe.fill(QUEUE, &[PERSISTENT], number..number + 1, 100).await?;
         ensure!(!pipe.blocked, "it was blocked");

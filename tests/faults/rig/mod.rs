@@ -208,7 +208,8 @@ pub async fn request(broker: &Process, method: Method, path: &str, body: Option<
         request = request.json(&body);
     }
     let answer = within(path, request.basic_auth("guest", Some("guest")).send()).await??;
-    let (status, text) = (answer.status(), answer.text().await?);
+    let status = answer.status();
+    let text = answer.text().await?;
     ensure!(status.is_success(), "{path}: {status} {text}");
     Ok(text)
 }

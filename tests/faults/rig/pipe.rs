@@ -88,7 +88,8 @@ impl Pipe {
     }
 
     pub fn publish(&mut self, exchange: &str, key: &str, properties: &[u8], number: u64, size: usize) {
-        let (exchange, key) = (exchange.as_bytes(), key.as_bytes());
+        let exchange = exchange.as_bytes();
+        let key = key.as_bytes();
         let method = [&[0, 60, 0, 40, 0, 0, exchange.len() as u8], exchange, &[key.len() as u8], key, &[0]].concat();
         self.push(&frame(METHOD, 1, &method));
         self.push(&header_frame(1, size as u64, properties));
@@ -128,7 +129,8 @@ impl Pipe {
                 (60, 80) => self.confirmed = payload.get_u64(),
                 (60, 60) => {
                     payload.advance(1 + usize::from(payload[0]));
-                    let (tag, redelivered) = (payload.get_u64(), payload.get_u8() == 1);
+                    let tag = payload.get_u64();
+                    let redelivered = payload.get_u8() == 1;
                     self.arriving = Some((Received { number: 0, size: 0, tag, redelivered }, Vec::new()));
                 }
                 (10, 60) => self.blocked = true,
@@ -223,7 +225,8 @@ impl Pipe {
     /// The numbers of all the messages in `queue`, which are left unacknowledged.
     pub async fn contents(url: &str, queue: &str) -> Result<Vec<u64>> {
         const END: u64 = 9_999_999_999;
-        let (mut pipe, mut numbers) = (Self::consuming(url, queue, 0).await?, Vec::new());
+        let mut pipe = Self::consuming(url, queue, 0).await?;
+        let mut numbers = Vec::new();
         pipe.publish("", queue, TRANSIENT, END, LABEL_SIZE);
         while numbers.pop_if(|number| *number == END).is_none() {
             numbers.extend(pipe.receive().await?.iter().map(|received| received.number));

@@ -45,7 +45,8 @@ pub struct MemoryWatch {
 
 impl MemoryWatch {
     pub fn start(broker: &Process) -> Result<Self> {
-        let (process, before) = (broker.pid(), memory(broker)?);
+        let process = broker.pid();
+        let before = memory(broker)?;
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             let mut peak = before;

@@ -92,7 +92,8 @@ async fn furnish(broker: &Process) -> TestResult {
     client.delete("deleted").await?;
 
     client.put_with("orders", "abc", every_property()).await?;
-    let (first, second) = (client.get("orders").await?, client.get("orders").await?);
+    let first = client.get("orders").await?;
+    let second = client.get("orders").await?;
     second.ack(Default::default()).await?;
     first.reject(lapin::options::BasicRejectOptions { requeue: true }).await?;
     client.publish("events", "order.new", large(), with_headers(json!({ "BCC": ["hidden"] }))).await?;
@@ -257,8 +258,8 @@ fn copy(from: &Path, to: &Path) -> TestResult {
 
 #[tokio::test]
 async fn the_committed_samples_of_every_format_are_read_in_full() -> TestResult {
-    let (broker, samples) =
-        (Process::start(&[]).await?, Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/upgrades"));
+    let broker = Process::start(&[]).await?;
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/upgrades");
     for format in 1..=fs::read_to_string(broker.data_dir().join("FORMAT"))?.trim().parse::<u32>()? {
         for state in State::ALL {
             examine(&samples.join(format!("format-{format}")).join(state.folder()), state).await?;
