@@ -23,6 +23,7 @@ mod resource;
 mod selector;
 mod server;
 mod services;
+mod session;
 #[cfg(feature = "simulator")]
 mod simulator;
 mod store;

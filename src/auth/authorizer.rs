@@ -16,29 +16,54 @@ pub struct Authorizer {
     user: Option<Arc<User>>,
     grant: Option<Arc<Grant>>,
     generation: u64,
+    /// It stands for the owner of the data directory, whose permissions never change.
+    is_unrestricted: bool,
 }
 
 impl Authorizer {
     pub fn new(broker: &Broker, user: &str, vhost: Arc<Vhost>) -> Self {
-        let (generation, access) = (broker.access_generation(), broker.access());
-        Self { name: user.into(), user: access.user(user), grant: access.grant(user, &vhost.name), vhost, generation }
+        let generation = broker.access_generation();
+        let access = broker.access();
+        Self {
+            name: user.into(),
+            user: access.user(user),
+            grant: access.grant(user, &vhost.name),
+            vhost,
+            generation,
+            is_unrestricted: false,
+        }
     }
 
     /// Every permission, for whoever owns the data directory.
     pub fn unrestricted(name: &str, vhost: Arc<Vhost>) -> Self {
         let user = User { name: name.into(), tags: vec![Tag::Impersonator.name().into()], ..User::default() };
         let grant = Grant::new(Permissions::full(name, &vhost.name), [].iter());
-        Self { name: name.into(), user: Some(user.into()), grant: Some(grant.into()), vhost, generation: 0 }
+        Self {
+            name: name.into(),
+            user: Some(user.into()),
+            grant: Some(grant.into()),
+            vhost,
+            generation: 0,
+            is_unrestricted: true,
+        }
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub fn vhost(&self) -> &Arc<Vhost> {
+        &self.vhost
+    }
+
+    pub fn is_unrestricted(&self) -> bool {
+        self.is_unrestricted
+    }
+
+    pub fn name(&self) -> &str {
         &self.name
     }
 
     /// Catches up with any change of access.
     #[inline]
     pub fn refresh(&mut self, broker: &Broker) {
-        if broker.access_generation() != self.generation {
+        if broker.access_generation() != self.generation && !self.is_unrestricted {
             *self = Self::new(broker, &self.name, self.vhost.clone());
         }
     }

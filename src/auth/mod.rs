@@ -2,8 +2,10 @@
 
 mod authorizer;
 mod error;
+mod login;
 mod publish;
 
 pub use authorizer::Authorizer;
 pub use error::LoginError;
+pub use login::LoginCredentials;
 pub use publish::mark_copies;

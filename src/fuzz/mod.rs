@@ -12,6 +12,7 @@ use std::time::Duration;
 use crate::broker::{Broker, Peer};
 use crate::config::Config;
 use crate::message::{Properties, Value};
+use crate::net::Protocol;
 use crate::protocol::amqp091::codec::frame::{ContentHeader, Frame, FrameKind, OVERHEAD, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::Method;
 use crate::protocol::amqp091::connection::Connection;
@@ -81,7 +82,7 @@ pub fn connection(input: &[u8]) {
     for part in bytes.chunks(step) {
         now += Duration::from_millis(1);
         unused.extend_from_slice(part);
-        connection.prepare(now);
+        connection.begin_round(now);
         if connection.wants_input() {
             connection.take_interruption();
             unused.drain(..connection.input(&unused, now));

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
-use super::{Tls, socket};
-use crate::broker::{Broker, CloseReason, Peer};
+use super::Tls;
+use crate::broker::Peer;
 use crate::sys::failure::guard;
 use crate::sys::net::{TcpListener, TcpStream};
 
@@ -17,29 +17,16 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long clients get to answer the close, when the broker stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The bytes to and from one client.
+pub trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> ClientStream for S {}
+
 /// What a listener's clients are given to: a broker, or in a cluster whatever finds them one.
 pub trait ClientHandler: Send + Sync + 'static {
-    fn serve(
-        self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
-        peer: Peer,
-    ) -> impl Future<Output = ()> + Send;
-    /// Begins to close every client with [`CloseReason::Shutdown`].
+    fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) -> impl Future<Output = ()> + Send;
+    /// Begins to close every client with [`crate::broker::CloseReason::Shutdown`].
     fn close_clients(&self);
-}
-
-impl ClientHandler for Broker {
-    fn serve(
-        self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
-        peer: Peer,
-    ) -> impl Future<Output = ()> + Send {
-        socket::serve(stream, peer, self)
-    }
-
-    fn close_clients(&self) {
-        self.clients.close_all(&CloseReason::Shutdown);
-    }
 }
 
 /// An IPv4 address as itself, even if it reached an IPv6 socket.
@@ -86,32 +73,33 @@ pub async fn accept_tls(secure: Option<&TlsListener>) -> (TcpStream, Peer, Arc<T
     (stream, peer, secure.tls.clone())
 }
 
-async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, broker: Arc<impl ClientHandler>) {
+async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
     if let Some(stream) = tls.accept_amqp(stream, &mut peer).await {
-        broker.serve(stream, peer).await;
+        handler.serve(stream, peer).await;
     }
 }
 
-/// Serves the listeners' clients until `stop` completes, and then closes them with 320.
+/// Serves the listeners' clients until `stop` completes, and then closes them.
 pub async fn serve_all(
     listener: TcpListener,
     secure: Option<TlsListener>,
-    broker: Arc<impl ClientHandler>,
+    handler: Arc<impl ClientHandler>,
     stop: impl Future<Output = ()>,
 ) {
-    let (mut connections, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
+    let mut connections = JoinSet::new();
+    let mut stop = std::pin::pin!(stop);
     loop {
         tokio::select! {
-            (stream, peer) = accept(&listener) => drop(connections.spawn(guard(broker.clone().serve(stream, peer)))),
+            (stream, peer) = accept(&listener) => drop(connections.spawn(guard(handler.clone().serve(stream, peer)))),
             (stream, peer, tls) = accept_tls(secure.as_ref()) => {
-                connections.spawn(guard(serve_tls(stream, peer, tls, broker.clone())));
+                connections.spawn(guard(serve_tls(stream, peer, tls, handler.clone())));
             }
             Some(_) = connections.join_next() => {}
             () = &mut stop => break,
         }
     }
     drop((listener, secure));
-    broker.close_clients();
+    handler.close_clients();
     crate::sys::clock::timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await.ok();
     connections.shutdown().await;
 }

@@ -1,10 +1,16 @@
-//! Listeners, TLS and the socket loop.
+//! Listeners, TLS and the socket loop, for any [`Protocol`].
 
 mod certificate;
 mod listener;
+mod outbox;
+mod protocol;
+mod relay;
 mod socket;
 mod tls;
 
-pub use listener::{ClientHandler, TlsListener, accept, accept_tls, serve_all};
-pub use socket::drop_read_buffer;
+pub use listener::{ClientHandler, ClientStream, TlsListener, accept, accept_tls, serve_all};
+pub use outbox::Outbox;
+pub use protocol::{Protocol, RelayFraming};
+pub use relay::relay;
+pub use socket::{drop_read_buffer, serve};
 pub use tls::{Tls, cryptography, read_authorities};

@@ -1,24 +1,21 @@
-//! The socket loop. Each round reads what the socket has, handles every whole frame in it, takes
-//! the mail, and writes once. The read buffer belongs to the thread, so an idle connection holds none.
+//! The socket loop. Each round reads what the socket has, handles it, lets the protocol
+//! do its other work, and writes once. The read buffer belongs to the thread, so an idle connection holds none.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use crate::broker::{Broker, Peer};
-use crate::protocol::amqp091::codec::frame;
-use crate::protocol::amqp091::connection::Connection;
+use super::Protocol;
 use crate::sys::clock::{Instant, Sleep};
 
 const READ_SIZE: usize = 256 * 1024;
-/// A smaller part of a body frame is kept until the rest arrives.
-const WORTH_CUTTING: usize = 16 * 1024;
+/// A smaller unused end of the input is kept until the rest arrives.
+const LONG_PARTIAL: usize = 16 * 1024;
 /// After moving this much, a connection lets the others have the thread.
 const FAIR_SHARE: usize = 256 * 1024;
 const MAX_ROUNDS: usize = 16;
@@ -40,9 +37,9 @@ enum Pause {
     Finished,
 }
 
-struct Socket<S> {
+struct Socket<S, P> {
     stream: S,
-    connection: Connection,
+    connection: P,
     /// Input that has been read and not yet handled.
     leftover: Vec<u8>,
     /// The stream has been written to since it was last flushed.
@@ -50,14 +47,15 @@ struct Socket<S> {
     timer: Sleep,
 }
 
-pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, peer: Peer, broker: Arc<Broker>) {
-    let connection = Connection::new(broker, peer, Instant::now());
+/// Serves one client with the protocol that `begin` makes. It is made here so that the task has room for it only once.
+pub async fn serve<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(stream: S, begin: impl FnOnce(Instant) -> P) {
+    let connection = begin(Instant::now());
     let timer = crate::sys::clock::sleep_until(Instant::now());
     let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, timer };
     for turn in (0..TURNS_PER_IO_CHECK).cycle() {
         match poll_fn(|context| socket.poll(context)).await {
             Ok(Pause::Yield) if turn == 0 => tokio::task::yield_now().await,
-            Ok(Pause::Yield) => step_aside().await,
+            Ok(Pause::Yield) => requeue_task().await,
             Ok(Pause::Finished) => break,
             Err(error) => return socket.connection.lost(&error),
         }
@@ -67,7 +65,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, peer: Peer, bro
 
 /// Goes to the back of the run queue. Unlike `yield_now`, this lets an idle thread take the task
 /// over while this one serves the consumers that the task has woken.
-async fn step_aside() {
+async fn requeue_task() {
     let mut stepped = false;
     poll_fn(|context| {
         if std::mem::replace(&mut stepped, true) {
@@ -79,13 +77,12 @@ async fn step_aside() {
     .await;
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Pause>> {
         let mut moved = 0;
         for _ in 0..MAX_ROUNDS {
             let now = Instant::now();
-            self.connection.mailbox().clear_notification();
-            self.connection.prepare(now);
+            self.connection.begin_round(now);
             let read = self.read(context, now)?;
             self.connection.advance(now);
             let written = self.write(context)?;
@@ -97,10 +94,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                 break;
             }
             let busy = read > 0 || self.connection.has_more_to_do(written > 0);
-            if !busy
-                && self.poll_timer(context).is_pending()
-                && self.connection.mailbox().register_waker(context.waker())
-            {
+            if !busy && self.poll_timer(context).is_pending() && self.connection.register_waker(context.waker()) {
                 return Poll::Pending;
             }
         }
@@ -132,24 +126,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             }
             buffer[..kept].copy_from_slice(&self.leftover);
             self.connection.received(read);
-            let (mut end, mut next_head) = (kept + read, None);
-            let mut used = self.connection.input(&buffer[..end], now);
-            if end - used > WORTH_CUTTING && self.connection.awaits_rest_of_frame() {
-                next_head = frame::cut_body(&mut buffer[used..=end]);
-            }
-            if next_head.is_some() {
-                end += 1;
-                used += self.connection.input(&buffer[used..end], now);
-            }
-            self.leftover = buffer[used..end].to_vec();
-            self.leftover.extend(next_head.into_iter().flatten());
+            let end = kept + read;
+            let used = self.connection.input(&buffer[..end], now);
+            let replacement = if end - used > LONG_PARTIAL {
+                self.connection.input_partial(&mut buffer[used..=end], now)
+            } else {
+                None
+            };
+            self.leftover = replacement.unwrap_or_else(|| buffer[used..end].to_vec());
             Ok(read)
         })
     }
 
     /// Writes until the outbox is empty or the socket is full, and returns how many bytes went.
     fn write(&mut self, context: &mut Context<'_>) -> io::Result<usize> {
-        let (outbox, mut total) = (self.connection.outbox(), 0);
+        let outbox = self.connection.outbox();
+        let mut total = 0;
         while !outbox.is_empty() {
             let mut slices = [IoSlice::new(&[]); 64];
             let written = match outbox.slices(&mut slices) {

@@ -1,8 +1,6 @@
 //! Publishing, getting and peeking at messages, and explaining where one would go.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
@@ -10,16 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, Error, Result, fields};
+use crate::auth::Authorizer;
+use crate::broker::Broker;
 use crate::broker::access::Permission;
-use crate::message::{Message, Properties, Value};
+use crate::message::{Message, Properties};
 use crate::protocol::amqp091::codec::ProtocolError;
+use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
-use crate::queue::{Got, Settlement};
-use crate::resource::ResourceKind;
 use crate::selector::Filter;
-use crate::services::Count;
+use crate::session::{DeliveryRange, EventSink, Session, SessionChannel, SessionError, SessionEvent};
 use crate::time::WallTime;
-use crate::vhost::{MAX_SHOWN_BYTES, Publication, Step, VhostError};
+use crate::vhost::{BUSY_PAUSE, MAX_SHOWN_BYTES, Step};
 
 /// An answer is cut short at this many.
 pub(super) const MAX_MESSAGES: usize = 50_000;
@@ -35,7 +34,7 @@ pub enum Encoding {
 }
 
 /// A message without its body.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RouteSpec {
     pub routing_key: String,
     #[serde(default, deserialize_with = "input::object")]
@@ -52,7 +51,7 @@ impl RouteSpec {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PublishSpec {
     #[serde(flatten)]
     pub route: RouteSpec,
@@ -61,7 +60,7 @@ pub struct PublishSpec {
     pub payload_encoding: Encoding,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AckMode {
     AckRequeueTrue,
@@ -70,7 +69,18 @@ pub enum AckMode {
     RejectRequeueFalse,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+impl AckMode {
+    fn settlement(self) -> Settlement {
+        match self {
+            Self::AckRequeueTrue => Settlement::Requeue(RequeueCause::Returned),
+            Self::RejectRequeueTrue => Settlement::Requeue(RequeueCause::Failed),
+            Self::AckRequeueFalse => Settlement::Ack,
+            Self::RejectRequeueFalse => Settlement::Reject,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSpec {
     #[serde(deserialize_with = "input::integer")]
     pub count: usize,
@@ -82,7 +92,7 @@ pub struct GetSpec {
 }
 
 /// Which part of a list of messages to show, and how.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Window {
     /// A selector; only for a queue's messages.
@@ -111,7 +121,7 @@ impl Window {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct MessageView {
     pub payload_bytes: usize,
     pub redelivered: bool,
@@ -135,7 +145,8 @@ impl MessageView {
         truncate: Option<usize>,
         message_count: u64,
     ) -> Self {
-        let (body, limit) = (message.body(), truncate.unwrap_or(usize::MAX));
+        let body = message.body();
+        let limit = truncate.unwrap_or(usize::MAX);
         let (payload, payload_encoding) = match str::from_utf8(body) {
             Ok(text) if encoding == Encoding::String => {
                 (text[..text.floor_char_boundary(limit)].into(), Encoding::String)
@@ -189,13 +200,106 @@ pub(super) fn filter(selector: Option<&str>) -> Result<Option<Filter>> {
 }
 
 /// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
-fn coded(error: Box<VhostError>) -> Error {
+fn coded(error: SessionError) -> Error {
     let error = ProtocolError::from(error);
     Error::Invalid(format!("{} {error}", error.code as u16))
 }
 
 fn missing(what: &'static str) -> impl Fn(Error) -> Error {
     move |error| if error == Error::NotFound { Error::Missing(what.into()) } else { error }
+}
+
+/// A session with one channel, for one publish or one series of gets. Dropping it requeues what it has not settled.
+struct OperatorSession(Session);
+
+impl OperatorSession {
+    const CHANNEL: u16 = 1;
+
+    fn open(broker: &Arc<Broker>, authorizer: Authorizer) -> Result<Self> {
+        let mut session = Session::for_operator(broker.clone(), authorizer);
+        session.open_channel(Self::CHANNEL).map_err(coded)?;
+        Ok(Self(session))
+    }
+
+    fn channel(&mut self) -> SessionChannel<'_> {
+        self.0.channel(Self::CHANNEL).expect("the channel stays open")
+    }
+
+    /// The confirm is due once the store has synced. [`Session::poll`] then adds it to `answer`.
+    async fn publish(&mut self, message: &Message, answer: &mut PublishAnswer) -> Result<()> {
+        if let Some(alarm) = self.0.alarm() {
+            return Err(Error::Blocked(alarm.reason().into()));
+        }
+        self.channel().enable_confirms().map_err(coded)?;
+        // The channel is new, so it has no earlier work that the message could have to wait for.
+        self.channel().publish(message, true, answer).map_err(coded)?;
+        while !self.channel().flush(answer).map_err(coded)? {
+            crate::sys::clock::sleep(BUSY_PAUSE).await;
+        }
+        Ok(())
+    }
+
+    async fn get(&mut self, queue: &str, spec: GetSpec) -> Result<Vec<MessageView>> {
+        let outcome = spec.ackmode.settlement();
+        let count = spec.count.min(MAX_MESSAGES);
+        let mut answer = GetAnswer { spec, views: Vec::new(), bytes: 0, is_exhausted: false };
+        while answer.views.len() < count && answer.bytes < MAX_SHOWN_BYTES && !answer.is_exhausted {
+            match self.get_one(queue, &mut answer).await {
+                Ok(()) => tokio::task::consume_budget().await,
+                Err(error) if answer.views.is_empty() => return Err(coded(error)),
+                Err(_) => break,
+            }
+        }
+        self.channel().settle(DeliveryRange::All, outcome).map_err(coded)?;
+        while !self.channel().flush(&mut answer).map_err(coded)? {
+            tokio::task::yield_now().await;
+        }
+        Ok(answer.views)
+    }
+
+    async fn get_one(&mut self, queue: &str, answer: &mut GetAnswer) -> Result<(), SessionError> {
+        self.channel().begin_get(queue, false)?;
+        while !self.channel().poll_get(answer)? {
+            self.channel().report_deliveries(answer);
+            self.0.notified().await;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct PublishAnswer {
+    is_returned: bool,
+    is_refused: bool,
+}
+
+impl EventSink for PublishAnswer {
+    fn event(&mut self, _: u16, event: SessionEvent<'_>) {
+        self.is_returned |= matches!(event, SessionEvent::Returned { .. });
+        self.is_refused |= matches!(event, SessionEvent::Refused { .. });
+    }
+}
+
+struct GetAnswer {
+    spec: GetSpec,
+    views: Vec<MessageView>,
+    bytes: usize,
+    is_exhausted: bool,
+}
+
+impl EventSink for GetAnswer {
+    fn event(&mut self, _: u16, event: SessionEvent<'_>) {
+        match event {
+            SessionEvent::Got { delivery, remaining } => {
+                let GetSpec { encoding, truncate, .. } = self.spec;
+                let view = MessageView::new(delivery.message, delivery.properties, encoding, truncate, remaining);
+                self.views.push(MessageView { redelivered: delivery.redelivered, ..view });
+                self.bytes += delivery.message.bytes().len();
+            }
+            SessionEvent::GotNothing => self.is_exhausted = true,
+            _ => {}
+        }
+    }
 }
 
 impl Admin {
@@ -210,76 +314,23 @@ impl Admin {
             }
         };
         let message = spec.route.message(exchange, &body)?;
-        if let Some(alarm) = self.broker().alarms.raised().next() {
-            return Err(Error::Blocked(alarm.reason().into()));
-        }
-        let publish = || {
-            authorizer.check(Permission::Write, ResourceKind::Exchange, exchange)?;
-            authorizer.check_topic(Permission::Write, exchange, message.routing_key())?;
-            self.broker().check_size(body.len() as u64)?;
-            let mut publication = Publication::new(authorizer.validate(exchange, message)?, true);
-            if vhost.is_tracing() {
-                let node = self.node_name();
-                let origin = [("node", &*node), ("user", self.caller.name())];
-                vhost.trace_publish(
-                    &publication.message,
-                    origin.into_iter().map(|(name, text)| (name, Value::text(text))).collect(),
-                );
-            }
-            vhost.publish_one(exchange, &mut publication).map(|()| publication)
-        };
-        let publication = publish().map_err(coded)?;
-        vhost.past_traffic.add(Count::Published, 1);
-        vhost.past_traffic.add(Count::Returned, (!publication.routed).into());
-        if !publication.routed {
-            vhost.last_unroutable.note(&publication.message);
-        }
-        if publication.refused {
+        let mut session = OperatorSession::open(self.broker(), authorizer)?;
+        let mut answer = PublishAnswer::default();
+        session.publish(&message, &mut answer).await?;
+        self.synced(()).await?;
+        session.0.poll(&mut answer);
+        if answer.is_refused {
             return Err(Error::invalid("Unable to publish message. Check queue limits."));
         }
-        self.synced(publication.routed).await
+        Ok(!answer.is_returned)
     }
 
     /// Takes messages as `basic.get` would, and settles them together.
     pub async fn get(&self, vhost: &str, queue: &str, spec: GetSpec) -> Result<Vec<MessageView>> {
-        let (vhost, queue) = self.usable_queue(vhost, queue, Permission::Read).map_err(missing("queue_not_found"))?;
-        let (mut views, mut leases, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while views.len() < spec.count.min(MAX_MESSAGES) && bytes < MAX_SHOWN_BYTES {
-            let got = poll_fn(|context| match vhost.change().get(&queue, false, context.waker()) {
-                Ok((Got::Wait, _)) => {
-                    if queue.inspect(|queue| queue.awaits_reports()) {
-                        vhost
-                            .change()
-                            .with(&queue, |queue, _| leases.iter().for_each(|lease| queue.report_lease(lease)));
-                    }
-                    Poll::Pending
-                }
-                got => Poll::Ready(got),
-            });
-            let (lease, left) = match got.await {
-                Ok((Got::Message(lease), left)) => (lease, left),
-                Err(error) if leases.is_empty() => return Err(coded(error)),
-                _ => {
-                    vhost.past_traffic.add(Count::GotEmpty, 1);
-                    break;
-                }
-            };
-            let view =
-                MessageView::new(&lease.message, &lease.outgoing_properties(), spec.encoding, spec.truncate, left);
-            views.push(MessageView { redelivered: lease.redelivered, ..view });
-            vhost.past_traffic.add(Count::Redelivered, lease.redelivered.into());
-            bytes += lease.message.bytes().len();
-            leases.push(lease);
-            tokio::task::consume_budget().await;
-        }
-        let outcome = match spec.ackmode {
-            AckMode::AckRequeueTrue => Settlement::Requeue(RequeueCause::Returned),
-            AckMode::RejectRequeueTrue => Settlement::Requeue(RequeueCause::Failed),
-            AckMode::AckRequeueFalse => Settlement::Ack,
-            AckMode::RejectRequeueFalse => Settlement::Reject,
-        };
-        vhost.past_traffic.add(Count::Got, leases.len() as u64);
-        vhost.change().with(&queue, |queue, turn| queue.settle(None, leases, outcome, turn));
+        // The API has answers of its own for a queue that is missing or forbidden.
+        self.usable_queue(vhost, queue, Permission::Read).map_err(missing("queue_not_found"))?;
+        let (_, authorizer) = self.enter(vhost)?;
+        let views = OperatorSession::open(self.broker(), authorizer)?.get(queue, spec).await?;
         self.synced(views).await
     }
 

@@ -1,7 +1,7 @@
 //! The algorithms that keys and certificates name: which of them TLS can use here, and what to call the others.
 
 use anyhow::{Context, Result};
-use x509_cert::der::oid::db::DB;
+use const_oid::db::DB;
 
 use super::asn1::{Element, OID};
 

@@ -4,7 +4,7 @@
 //! number, a `UniversalString` or a large OID, and they reorder the attributes of a name.
 
 use anyhow::{Context, Result, ensure};
-use x509_cert::der::{Decode, Encode, Length, Reader, SliceReader};
+use der::{Decode, Encode, Length, Reader, SliceReader};
 
 pub const INTEGER: u8 = 0x02;
 pub const BIT_STRING: u8 = 0x03;

@@ -5,8 +5,8 @@ pub mod asn1;
 mod name;
 
 use anyhow::{Context, Result, bail};
-use x509_cert::der::Decode;
-use x509_cert::time::Time;
+use der::asn1::{GeneralizedTime, UtcTime};
+use der::{DateTime, Decode};
 
 pub use name::Name;
 
@@ -20,6 +20,14 @@ const SUBJECT_ALT_NAME: &str = "2.5.29.17";
 const EMAIL_NAME: u8 = 0x81;
 const DNS_NAME: u8 = 0x82;
 const URI_NAME: u8 = 0x86;
+
+/// X.509 has one form for dates before 2050, and another for later ones.
+fn read_time(time: Element<'_>) -> der::Result<DateTime> {
+    match UtcTime::from_der(time.encoded) {
+        Ok(time) => Ok(time.to_date_time()),
+        Err(_) => Ok(GeneralizedTime::from_der(time.encoded)?.to_date_time()),
+    }
+}
 
 /// A part is decoded only when it is asked for, so an oddity in another does no harm.
 pub struct Certificate<'a> {
@@ -61,7 +69,7 @@ impl<'a> Certificate<'a> {
 
     pub fn expiry(&self) -> Result<WallTime> {
         let [_, not_after] = self.validity.fields()?;
-        Ok(WallTime::from_secs(Time::from_der(not_after.encoded)?.to_unix_duration().as_secs()))
+        Ok(WallTime::from_secs(read_time(not_after)?.unix_duration().as_secs()))
     }
 
     fn subject(&self) -> Result<String> {
@@ -69,7 +77,7 @@ impl<'a> Certificate<'a> {
     }
 
     pub fn describe(&self, login_from: LoginFrom) -> Result<PeerCertificate> {
-        let [not_before, not_after] = self.validity.fields()?.map(|time| Time::from_der(time.encoded));
+        let [not_before, not_after] = self.validity.fields()?.map(read_time);
         Ok(PeerCertificate {
             subject: self.subject()?,
             issuer: Name::read(self.issuer.contents)?.spell(),

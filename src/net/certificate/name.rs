@@ -177,7 +177,7 @@ fn erlang_numbers(bytes: &[u8]) -> Vec<u8> {
 /// Every expected spelling is what RabbitMQ 4.2.5 showed for the same name.
 #[cfg(test)]
 mod tests {
-    use x509_cert::der::oid::ObjectIdentifier;
+    use const_oid::ObjectIdentifier;
 
     use super::super::asn1::{OID, SEQUENCE, encode};
     use super::*;

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use arc_swap::ArcSwap;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -26,14 +27,13 @@ use super::certificate::{Certificate, Name};
 use crate::broker::{Peer, TlsSession};
 use crate::config::Config;
 use crate::sys::net::TcpStream;
-use crate::sys::sync::RwLock;
 use crate::time::WallTime;
 
 /// The first byte of an ECDSA public key that has both its coordinates.
 const UNCOMPRESSED_POINT: u8 = 4;
 
 /// What the files held when they were last read.
-struct Loaded {
+struct ServerConfigs {
     amqp: Arc<ServerConfig>,
     /// Asks for no client certificate, which would make every browser ask its user.
     https: Arc<ServerConfig>,
@@ -42,7 +42,7 @@ struct Loaded {
 
 pub struct Tls {
     config: Arc<Config>,
-    loaded: RwLock<Loaded>,
+    loaded: ArcSwap<ServerConfigs>,
 }
 
 impl Tls {
@@ -52,22 +52,23 @@ impl Tls {
         if files.iter().all(|file| file.is_none()) && !config.tls_require_client_certificate {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Self { config: config.clone(), loaded: load(config)?.into() })))
+        Ok(Some(Arc::new(Self { config: config.clone(), loaded: ArcSwap::from_pointee(load(config)?) })))
     }
 
     /// Reads the files again. If one is at fault, nothing changes.
     pub fn reload(&self) -> Result<()> {
-        load(&self.config).map(|loaded| *self.loaded.write() = loaded)
+        self.loaded.store(Arc::new(load(&self.config)?));
+        Ok(())
     }
 
     /// When the broker's own certificate expires.
     pub fn expires_at(&self) -> WallTime {
-        self.loaded.read().expires_at
+        self.loaded.load().expires_at
     }
 
     /// Shakes hands with an AMQP client, and notes in `peer` what was agreed. A failure is logged.
     pub async fn accept_amqp(&self, stream: TcpStream, peer: &mut Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.read().amqp.clone();
+        let server = self.loaded.load().amqp.clone();
         let stream = self.accept(server, stream, peer).await?;
         let session = stream.get_ref().1;
         let certificate = session.peer_certificates().and_then(<[_]>::first).and_then(|der| {
@@ -83,7 +84,7 @@ impl Tls {
     }
 
     pub async fn accept_https(&self, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.read().https.clone();
+        let server = self.loaded.load().https.clone();
         self.accept(server, stream, peer).await
     }
 
@@ -110,7 +111,7 @@ pub fn cryptography() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn load(config: &Config) -> Result<Loaded> {
+fn load(config: &Config) -> Result<ServerConfigs> {
     let (Some(chain_file), Some(key_file)) = (&config.tls_certificate, &config.tls_key) else {
         bail!("TLS needs both tls_certificate and tls_key");
     };
@@ -131,7 +132,7 @@ fn load(config: &Config) -> Result<Loaded> {
         let builder = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions()?;
         anyhow::Ok(Arc::new(builder.with_client_cert_verifier(clients).with_cert_resolver(identity.clone())))
     };
-    Ok(Loaded {
+    Ok(ServerConfigs {
         amqp: server(client_verifier(config)?)?,
         https: server(WebPkiClientVerifier::no_client_auth())?,
         expires_at,

@@ -5,12 +5,13 @@
 
 use super::codec::ProtocolError;
 use super::codec::ReplyCode::{
-    AccessRefused, ConnectionForced, InternalError, NotAllowed, NotFound, NotImplemented, PreconditionFailed,
-    ResourceLocked,
+    AccessRefused, ConnectionForced, FrameError, InternalError, NotAllowed, NotFound, NotImplemented,
+    PreconditionFailed, ResourceError, ResourceLocked,
 };
 use crate::broker::{CloseReason, OpenError};
 use crate::exchange::RouterError;
 use crate::queue::{ArgumentError, ShownValue, ValueProblem};
+use crate::session::SessionError;
 use crate::vhost::{ExpirationProblem, MessageError, VhostError};
 
 impl From<Box<VhostError>> for ProtocolError {
@@ -69,6 +70,39 @@ impl From<Box<VhostError>> for ProtocolError {
             }
 
             E::Unreadable(_) => InternalError.because(error.to_string()),
+        }
+    }
+}
+
+impl From<SessionError> for ProtocolError {
+    #[cold]
+    fn from(error: SessionError) -> Self {
+        use SessionError as E;
+        match error {
+            E::Vhost(error) => error.into(),
+            E::Open(error) => (*error).into(),
+            E::Closed(reason) => reason.into(),
+            E::ExchangeNotUtf8 => Self::malformed_text(),
+            E::MalformedProperties(cause) => cause.into(),
+            E::BodyTooLong { size, missing } => FrameError
+                .because(format!("a body frame of {size} bytes is longer than the {missing} that its header leaves")),
+            E::NoSuchVhost(_) | E::VhostRefused { .. } | E::ConsumerTagInUse(_) => {
+                NotAllowed.because(error.to_string())
+            }
+            E::TooMuchUnfinished { .. } | E::Spool(_) | E::SpoolStalled => ResourceError.because(error.to_string()),
+            E::UnknownDelivery(id) => PreconditionFailed.because(format!("unknown delivery tag {}", id.0)),
+            E::AckTimeout { channel, timeout } => PreconditionFailed.because(format!(
+                "delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout} ms. This \
+                 timeout value can be configured, see consumers doc guide to learn more"
+            )),
+            E::SecondReplyConsumer
+            | E::ReplyConsumerWithAcks
+            | E::NoReplyConsumer
+            | E::TooManyUnacked
+            | E::ConfirmsInTransaction
+            | E::TransactionWithConfirms
+            | E::NotTransactional
+            | E::TooMuchUncommitted { .. } => PreconditionFailed.because(error.to_string()),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 
-pub mod channel;
+mod channel;
 pub mod codec;
 pub mod connection;
 pub mod errors;
+mod fit;
+mod writer;

@@ -1,46 +1,27 @@
-//! A channel's state machine: content assembly, confirms, consumers, acks and transactions. No I/O.
+//! A channel's state machine. It turns frames into a session's requests, and keeps their replies in order.
 //!
-//! Publishes and acks gather while their frames are read, and [`Channel::flush`] applies them as
-//! one batch. A method whose reply has to wait, for a sync or for a page, *parks* the channel: its
-//! later frames are kept in order until then, and the connection's other channels go on. So does a
-//! batch that is too much for one change: the rest of it is applied in the connection's later rounds.
+//! A method whose reply has to wait, for a sync or for a page, suspends the channel: its later frames are kept in a
+//! backlog until then, and the connection's other channels go on. So does a batch that is too much for one change.
 
-mod assembly;
-mod confirms;
-mod consume;
-mod context;
-mod declare;
-mod deliver;
-mod fit;
-mod flow;
-mod intake;
-mod outbox;
-mod publish;
-mod review;
-mod settle;
-mod trace;
-mod transaction;
+mod content;
+mod methods;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use context::ConnectionContext;
-pub use flow::{BrokerLoad, FlowControl};
-pub use outbox::Outbox;
-
 use super::codec::frame::{Frame, FrameKind};
 use super::codec::method::{self, *};
 use super::codec::{ProtocolError, ReplyCode, Result};
-use crate::broker::access::Permission;
-use crate::broker::{ChannelStats, Gauge};
+use super::writer::FrameWriter;
+use crate::broker::Client;
 use crate::log::clip;
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
-use crate::resource::ResourceKind;
+use crate::session::{DeliveryId, DeliveryRange, SessionChannel, SessionError};
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
-use crate::vhost::HostedQueue;
 use crate::wire::Malformed;
+use content::ExpectedFrame;
 
 /// How long the refusal of a method that has no reply is held back. Programs written for RabbitMQ
 /// expect their next call to be under way by then, and to be the one that fails.
@@ -48,20 +29,26 @@ const REFUSAL_DELAY: Duration = Duration::from_millis(5);
 
 /// An error, with the class and method numbers of what caused it.
 #[derive(Debug)]
-pub struct Fault {
+pub struct MethodError {
     pub error: ProtocolError,
     pub method: (u16, u16),
 }
 
-impl From<ProtocolError> for Fault {
+impl From<ProtocolError> for MethodError {
     fn from(error: ProtocolError) -> Self {
         Self { error, method: (0, 0) }
     }
 }
 
+impl From<SessionError> for MethodError {
+    fn from(error: SessionError) -> Self {
+        ProtocolError::from(error).into()
+    }
+}
+
 /// Blames `method` for an error, unless it is about the frame's text rather than the method.
-fn during(method: (u16, u16)) -> impl Fn(ProtocolError) -> Fault {
-    move |error| Fault { method: if error.names_method { method } else { (0, 0) }, error }
+fn during(method: (u16, u16)) -> impl Fn(ProtocolError) -> MethodError {
+    move |error| MethodError { method: if error.names_method { method } else { (0, 0) }, error }
 }
 
 #[inline]
@@ -71,29 +58,29 @@ fn text(bytes: &[u8]) -> Result<&str> {
 
 /// Decodes a method frame.
 #[inline]
-pub fn parse_method(payload: &[u8]) -> Result<Method<'_>, Fault> {
+pub fn parse_method(payload: &[u8]) -> Result<Method<'_>, MethodError> {
     Method::parse(payload).map_err(|cause| {
         let unknown = matches!(cause, Malformed::UnknownMethod(..));
         let error = if unknown { ReplyCode::CommandInvalid.because(cause.to_string()) } else { cause.into() };
-        Fault { error, method: method::id_of(payload) }
+        MethodError { error, method: method::id_of(payload) }
     })
 }
 
-/// What a parked channel waits to do.
-enum Parked {
-    /// Send these frames once the ticket passes.
-    Reply(Ticket, Vec<u8>),
+/// What a suspended channel waits to do.
+enum Suspension {
+    /// Send the held reply once the ticket passes.
+    Reply(Ticket),
     /// Try `basic.get` again.
-    Get { queue: Arc<HostedQueue>, no_ack: bool },
+    Get,
     /// Send this `channel.close` at that time.
     Close(Instant, Vec<u8>),
-    /// Apply the rest of the batch, and then fail with this fault, if there is one.
-    Batch(Option<Box<Fault>>),
+    /// Apply the rest of the batch, and then fail with this failure, if there is one.
+    Batch(Option<Box<MethodError>>),
     /// Try `tx.commit` again.
     Commit,
 }
 
-impl Parked {
+impl Suspension {
     /// Whether it waits only for its connection's next round.
     fn is_unfinished_work(&self) -> bool {
         matches!(self, Self::Batch(_) | Self::Commit)
@@ -101,339 +88,263 @@ impl Parked {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ChannelPhase {
     Open,
     /// The broker has closed it, and discards frames until the client agrees.
     Closing,
     Closed,
 }
 
-pub struct Channel {
+/// What a channel borrows from its connection while it handles frames.
+pub struct ChannelContext<'a> {
+    pub session: SessionChannel<'a>,
+    pub writer: &'a mut FrameWriter,
+    pub client: &'a Client,
+    /// The size of the backlogs of all the connection's channels.
+    pub backlog_bytes: &'a mut usize,
+    pub now: Instant,
+}
+
+pub struct AmqpChannel {
     number: u16,
-    state: State,
-    stats: Arc<ChannelStats>,
-    publisher: publish::Publisher,
-    confirms: Option<Box<confirms::Confirms>>,
-    transaction: Option<Box<transaction::Transaction>>,
-    /// Made by the first consume, get or qos.
-    receiver: Option<Box<deliver::Receiver>>,
+    state: ChannelPhase,
+    expected: ExpectedFrame,
+    /// The queue that an empty name stands for.
     last_queue: Option<Arc<str>>,
-    parked: Option<Parked>,
-    /// The frames that arrived while it was parked.
+    suspended: Option<Suspension>,
+    /// The frames that arrived while it was suspended.
     backlog: Vec<u8>,
 }
 
-impl Channel {
-    /// Answers `channel.open`.
-    pub fn open(number: u16, context: &mut ConnectionContext) -> Result<Self> {
-        let limit = context.authorizer.user().and_then(|user| user.max_channels());
-        let stats = context.broker.clients.open_channel(&context.client, number, limit)?;
-        ChannelOpenOk::default().write(number, context.out.buffer());
-        Ok(Self {
+impl AmqpChannel {
+    pub fn new(number: u16) -> Self {
+        Self {
             number,
-            state: State::Open,
-            stats,
-            publisher: Default::default(),
-            confirms: None,
-            transaction: None,
-            receiver: None,
+            state: ChannelPhase::Open,
+            expected: ExpectedFrame::Method,
             last_queue: None,
-            parked: None,
+            suspended: None,
             backlog: Vec::new(),
-        })
+        }
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ChannelPhase {
         self.state
     }
 
-    pub fn is_parked(&self) -> bool {
-        self.parked.is_some()
-    }
-
-    /// Whether [`Self::poll`] has anything to do, now or later.
-    pub fn is_waiting(&self) -> bool {
-        self.is_parked() || self.confirms.as_ref().is_some_and(|confirms| confirms.is_waiting()) || self.has_stalled()
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.is_some()
     }
 
     /// When [`Self::poll`] has something to do, if nothing else will wake the connection for it.
     pub fn deadline(&self) -> Option<Instant> {
-        if let Some(Parked::Close(time, _)) = self.parked { Some(time) } else { None }
-    }
-
-    /// Whether a consumer waits for room.
-    pub fn has_stalled(&self) -> bool {
-        self.receiver.as_ref().is_some_and(|receiver| !receiver.stalled.is_empty())
+        if let Some(Suspension::Close(time, _)) = self.suspended { Some(time) } else { None }
     }
 
     /// Takes one frame. An error here, or from any other method, is one that closes the connection.
     #[inline]
-    pub fn handle(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
-        if self.parked.is_some() {
+    pub fn handle(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        if self.suspended.is_some() {
             self.keep_for_later(frame, context);
             return Ok(());
         }
         let result = match (self.state, frame.kind) {
-            (State::Open, FrameKind::Method) => self.handle_method(frame, context),
-            (State::Open, _) => self.handle_content(frame, context),
+            (ChannelPhase::Open, FrameKind::Method) => self.handle_method(frame, context),
+            (ChannelPhase::Open, _) => self.handle_content(frame, context),
             _ => self.handle_while_closing(frame, context),
         };
-        result.or_else(|fault| self.fail(fault, context))
+        result.or_else(|failure| self.fail(failure, context))
     }
 
-    fn keep_for_later(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) {
-        context.parked_bytes += frame.size();
+    fn keep_for_later(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) {
+        *context.backlog_bytes += frame.size();
         frame.write(&mut self.backlog);
     }
 
-    /// Parks the channel until a later round of its connection.
-    fn leave_unfinished(&mut self, work: Parked, context: &mut ConnectionContext) {
-        context.flow.add_unfinished();
-        self.parked = Some(work);
+    /// Suspends the channel until a later round of its connection.
+    fn leave_unfinished(&mut self, work: Suspension, context: &mut ChannelContext<'_>) {
+        context.session.defer();
+        self.suspended = Some(work);
     }
 
     /// Has the frames that follow wait for the connection's next round, unless they wait already.
-    pub fn step_aside(&mut self, context: &mut ConnectionContext) {
-        if !self.is_parked() {
-            self.leave_unfinished(Parked::Batch(None), context);
+    pub fn wait_for_next_round(&mut self, context: &mut ChannelContext<'_>) {
+        if !self.is_suspended() {
+            self.leave_unfinished(Suspension::Batch(None), context);
         }
     }
 
-    fn unpark(&mut self, context: &mut ConnectionContext) -> Option<Parked> {
-        self.parked.take().inspect(|parked| {
-            if parked.is_unfinished_work() {
-                context.flow.remove_unfinished();
-            }
-        })
+    fn resume(&mut self, context: &mut ChannelContext<'_>) -> Option<Suspension> {
+        context.session.end_deferral();
+        self.suspended.take()
     }
 
-    /// Applies the publishes and acks that have gathered, or parks the channel to go on with them later.
-    pub fn flush(&mut self, context: &mut ConnectionContext) -> Result<(), Fault> {
-        if self.is_parked() {
+    /// Applies the publishes and acks that have gathered, or suspends the channel to go on with them later.
+    pub fn flush(&mut self, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        if self.is_suspended() {
             return Ok(());
         }
         match self.apply_batch(context) {
             Ok(true) => {}
-            Ok(false) => self.leave_unfinished(Parked::Batch(None), context),
-            Err(fault) => self.fail(fault, context)?,
+            Ok(false) => self.leave_unfinished(Suspension::Batch(None), context),
+            Err(failure) => self.fail(failure, context)?,
         }
         Ok(())
     }
 
-    /// Returns whether all has been applied. Publishes come first, so that a crash never keeps an ack and loses
-    /// what was published before it.
-    fn apply_batch(&mut self, context: &mut ConnectionContext) -> Result<bool, Fault> {
-        Ok(self.flush_publishes(context).map_err(during(BasicPublish::ID))? && self.flush_settles(context))
+    /// Returns whether all has been applied.
+    fn apply_batch(&mut self, context: &mut ChannelContext<'_>) -> Result<bool, MethodError> {
+        context.session.flush(context.writer).map_err(|error| during(BasicPublish::ID)(error.into()))
     }
 
-    /// Sends the confirms and replies that have become due, and resumes stalled consumers.
-    pub fn poll(&mut self, context: &mut ConnectionContext) -> Result<(), Fault> {
-        self.send_confirms(context);
-        self.resume_stalled(context);
-        if self.parked.as_ref().is_some_and(Parked::is_unfinished_work) && !context.flow.may_go_on() {
+    /// Goes on with what the channel was suspended for, if it can.
+    pub fn poll(&mut self, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        if self.suspended.as_ref().is_some_and(Suspension::is_unfinished_work) && !context.session.flow().may_go_on() {
             return Ok(());
         }
-        match self.unpark(context) {
+        match self.resume(context) {
             None => return Ok(()),
-            Some(Parked::Batch(None)) => self.flush(context)?,
-            Some(Parked::Batch(Some(fault))) => self.fail(*fault, context)?,
-            Some(Parked::Commit) => {
+            Some(Suspension::Batch(None)) => self.flush(context)?,
+            Some(Suspension::Batch(Some(failure))) => self.fail(*failure, context)?,
+            Some(Suspension::Commit) => {
                 self.commit(context).or_else(|error| self.fail(during(TxCommit::ID)(error), context))?
             }
-            Some(Parked::Close(time, close)) if time <= Instant::now() => {
-                context.out.buffer().extend_from_slice(&close)
+            Some(Suspension::Close(time, close)) if time <= context.now => {
+                context.writer.outbox.buffer().extend_from_slice(&close)
             }
-            close @ Some(Parked::Close(..)) => self.parked = close,
-            Some(Parked::Reply(ticket, reply)) => self.reply_with(ticket, reply, context),
-            Some(Parked::Get { queue, no_ack }) => {
-                context.authorizer.refresh(&context.broker);
-                let permitted = context.authorizer.check(Permission::Read, ResourceKind::Queue, &queue.name);
-                permitted
-                    .map_err(ProtocolError::from)
-                    .and_then(|()| self.get_from(queue, no_ack, context))
-                    .or_else(|error| self.fail(during(BasicGet::ID)(error), context))?;
+            close @ Some(Suspension::Close(..)) => self.suspended = close,
+            Some(Suspension::Reply(ticket)) if context.session.is_synced(ticket) => {
+                let frames = context.writer.held_replies.remove(&self.number).unwrap_or_default();
+                context.writer.outbox.buffer().extend_from_slice(&frames);
+            }
+            reply @ Some(Suspension::Reply(_)) => self.suspended = reply,
+            Some(Suspension::Get) => {
+                self.poll_get(context).or_else(|error| self.fail(during(BasicGet::ID)(error), context))?
             }
         }
         Ok(())
     }
 
-    /// The frames to handle again, once the channel is no longer parked.
-    pub fn take_backlog(&mut self, context: &mut ConnectionContext) -> Vec<u8> {
-        let backlog = if self.is_parked() { Vec::new() } else { std::mem::take(&mut self.backlog) };
-        context.parked_bytes -= backlog.len();
+    /// The frames to handle again, once the channel is no longer suspended.
+    pub fn take_backlog(&mut self, context: &mut ChannelContext<'_>) -> Vec<u8> {
+        let backlog = if self.is_suspended() { Vec::new() } else { std::mem::take(&mut self.backlog) };
+        *context.backlog_bytes -= backlog.len();
         backlog
     }
 
+    /// Closes the channel, or returns the error if it is one that closes the connection.
     #[cold]
-    fn fail(&mut self, fault: Fault, context: &mut ConnectionContext) -> Result<(), Fault> {
-        let fault = if let Some(Parked::Batch(Some(earlier))) = self.unpark(context) { *earlier } else { fault };
+    pub fn fail(&mut self, failure: MethodError, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        context.writer.held_replies.remove(&self.number);
+        let failure =
+            if let Some(Suspension::Batch(Some(earlier))) = self.resume(context) { *earlier } else { failure };
         // What came before the offending frame still counts, and may have failed first.
-        let fault = match self.apply_batch(context) {
-            Ok(true) => fault,
+        let failure = match self.apply_batch(context) {
+            Ok(true) => failure,
             Ok(false) => {
-                self.leave_unfinished(Parked::Batch(Some(fault.into())), context);
+                self.leave_unfinished(Suspension::Batch(Some(failure.into())), context);
                 return Ok(());
             }
             Err(earlier) => earlier,
         };
-        if fault.error.code.closes_connection() {
-            return Err(fault);
+        if failure.error.code.closes_connection() {
+            return Err(failure);
         }
-        let Fault { error, method: (class, method) } = fault;
-        let (client, reason) = (&context.client, error.to_string());
+        let MethodError { error, method: (class, method) } = failure;
+        let client = context.client;
+        let reason = error.to_string();
         tracing::warn!(connection = %client.peer, user = client.negotiated.user, vhost = &*client.vhost.name, channel = self.number, reason = &*clip(&reason), "closing a channel");
-        self.release(context);
-        self.state = State::Closing;
+        context.session.release(context.writer);
+        self.state = ChannelPhase::Closing;
         let mut close = Vec::new();
         ChannelClose { code: error.code as u16, text: error.reply_text().as_bytes(), class, method }
             .write(self.number, &mut close);
         if matches!((class, method), BasicPublish::ID | BasicAck::ID | BasicNack::ID | BasicReject::ID) {
-            self.parked = Some(Parked::Close(Instant::now() + REFUSAL_DELAY, close));
+            self.suspended = Some(Suspension::Close(context.now + REFUSAL_DELAY, close));
         } else {
-            context.out.buffer().extend_from_slice(&close);
+            context.writer.outbox.buffer().extend_from_slice(&close);
         }
         Ok(())
     }
 
-    /// Gives back everything that the channel holds.
-    pub fn release(&mut self, context: &mut ConnectionContext) {
-        self.send_confirms(context);
-        self.roll_back(context);
-        self.release_deliveries(context);
-        self.publisher.abandon(context);
-        self.unpark(context);
-        self.confirms = None;
-        self.transaction = None;
-        context.broker.clients.close_channel(&context.client, self.number);
-    }
-
-    fn handle_while_closing(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
+    fn handle_while_closing(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
         match (frame.kind, method::id_of(frame.payload)) {
-            (FrameKind::Method, ChannelCloseOk::ID) => self.state = State::Closed,
+            (FrameKind::Method, ChannelCloseOk::ID) => self.state = ChannelPhase::Closed,
             // The two closes crossed: the client's close-ok is still to come.
-            (FrameKind::Method, ChannelClose::ID) => ChannelCloseOk {}.write(self.number, context.out.buffer()),
+            (FrameKind::Method, ChannelClose::ID) => {
+                ChannelCloseOk {}.write(self.number, context.writer.outbox.buffer())
+            }
             _ => {}
         }
         Ok(())
     }
 
     #[inline]
-    fn handle_method(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
-        self.publisher.check_idle()?;
-        let payload = frame.payload;
-        let id = method::id_of(payload);
+    fn handle_method(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        if self.expected != ExpectedFrame::Method {
+            return Err(self.expected.violation());
+        }
+        let id = method::id_of(frame.payload);
         let result = match id {
-            BasicPublish::ID if self.has_settled_keys(context) && !self.apply_batch(context)? => {
-                self.leave_unfinished(Parked::Batch(None), context);
-                Ok(Ok(()))
-            }
-            BasicPublish::ID => BasicPublish::parse(payload).map(|publish| self.begin_publish(publish, context)),
-            BasicAck::ID => {
-                BasicAck::parse(payload).map(|ack| self.settle(ack.delivery_tag, ack.multiple, Settlement::Ack))
-            }
+            BasicPublish::ID => self.publish(frame, context),
+            BasicAck::ID => ack(frame.payload, context),
             _ => return self.handle_rare_method(frame, context),
         };
-        if self.is_parked() {
-            self.keep_for_later(frame, context);
-        }
-        result.unwrap_or_else(|cause| Err(cause.into())).map_err(during(id))
-    }
-
-    /// Whether a settlement that has gathered may free a deduplication key, so that a publish must not overtake it.
-    #[inline]
-    fn has_settled_keys(&self, context: &ConnectionContext) -> bool {
-        self.receiver.as_ref().is_some_and(|receiver| !receiver.settling.is_empty()) && context.vhost.deduplicates()
+        result.map_err(during(id))
     }
 
     #[inline(never)]
-    fn handle_rare_method(&mut self, frame: Frame<'_>, context: &mut ConnectionContext) -> Result<(), Fault> {
-        let payload = frame.payload;
+    fn handle_rare_method(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
         let outcome = |requeue, cause| if requeue { Settlement::Requeue(cause) } else { Settlement::Reject };
-        let result = match parse_method(payload)? {
+        let result = match parse_method(frame.payload)? {
             Method::BasicNack(nack) => {
-                self.settle(nack.delivery_tag, nack.multiple, outcome(nack.requeue, RequeueCause::Returned))
+                settle(nack.delivery_tag, nack.multiple, outcome(nack.requeue, RequeueCause::Returned), context)
             }
             Method::BasicReject(reject) => {
-                self.settle(reject.delivery_tag, false, outcome(reject.requeue, RequeueCause::Failed))
+                settle(reject.delivery_tag, false, outcome(reject.requeue, RequeueCause::Failed), context)
             }
             method if self.apply_batch(context)? => {
                 let result = self.call(method, context);
-                context.flow.note_time(Instant::now());
+                context.session.note_work();
                 result
             }
             _ => {
-                self.leave_unfinished(Parked::Batch(None), context);
-                self.keep_for_later(frame, context);
+                self.retry_after_batch(frame, context);
                 Ok(())
             }
         };
-        result.map_err(during(method::id_of(payload)))
+        result.map_err(during(method::id_of(frame.payload)))
     }
 
-    /// The methods that are not batched.
-    fn call(&mut self, method: Method<'_>, context: &mut ConnectionContext) -> Result<()> {
-        context.authorizer.refresh(&context.broker);
-        let reply = match method {
-            Method::ExchangeDeclare(declare) => return self.declare_exchange(declare, context),
-            Method::ExchangeDelete(delete) => return self.delete_exchange(delete, context),
-            Method::ExchangeBind(bind) => return self.bind_exchange(bind, context),
-            Method::ExchangeUnbind(unbind) => return self.unbind_exchange(unbind, context),
-            Method::QueueDeclare(declare) => return self.declare_queue(declare, context),
-            Method::QueueBind(bind) => return self.bind_queue(bind, context),
-            Method::QueueUnbind(unbind) => return self.unbind_queue(unbind, context),
-            Method::QueuePurge(purge) => return self.purge_queue(purge, context),
-            Method::QueueDelete(delete) => return self.delete_queue(delete, context),
-            Method::BasicConsume(consume) => return self.consume(consume, context),
-            Method::BasicCancel(cancel) => return self.cancel(cancel, context),
-            Method::BasicGet(get) => return self.get(get, context),
-            Method::BasicRecoverAsync(recover) => return self.recover(recover.requeue, context),
-            Method::BasicRecover(recover) => {
-                self.recover(recover.requeue, context).map(|()| Method::BasicRecoverOk(BasicRecoverOk {}))?
-            }
-            Method::BasicQos(qos) => self.set_qos(qos, context).map(|()| Method::BasicQosOk(BasicQosOk {}))?,
-            Method::ConfirmSelect(select) => return self.select_confirms(select, context),
-            Method::TxSelect(_) => self.select_transactions().map(|()| Method::TxSelectOk(TxSelectOk {}))?,
-            Method::TxCommit(_) => return self.commit(context),
-            Method::TxRollback(_) => {
-                self.check_transactional()?;
-                self.roll_back(context);
-                Method::TxRollbackOk(TxRollbackOk {})
-            }
-            Method::ChannelClose(_) => {
-                self.release(context);
-                self.state = State::Closed;
-                Method::ChannelCloseOk(ChannelCloseOk {})
-            }
-            Method::ChannelFlow(ChannelFlow { active: true }) => Method::ChannelFlowOk(ChannelFlowOk { active: true }),
-            Method::ChannelFlow(_) => return Err(ReplyCode::NotImplemented.because("active=false")),
-            Method::AccessRequest(_) => Method::AccessRequestOk(AccessRequestOk { ticket: 1 }),
-            // Some clients answer the broker's basic.cancel.
-            Method::BasicCancelOk(_) => return Ok(()),
-            Method::ChannelOpen(_) => return Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
-            _ => return Err(ReplyCode::CommandInvalid.because("unimplemented method")),
-        };
-        reply.write(self.number, context.out.buffer());
-        Ok(())
+    /// Has `frame` handled again once the batch before it has been applied.
+    fn retry_after_batch(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) {
+        self.leave_unfinished(Suspension::Batch(None), context);
+        self.keep_for_later(frame, context);
     }
 
-    /// Sends `reply` once `ticket` has passed, unless the client asked for none.
-    fn reply(&mut self, no_wait: bool, ticket: Ticket, reply: Method<'_>, context: &mut ConnectionContext) {
-        if !no_wait {
-            let mut frame = Vec::new();
-            reply.write(self.number, &mut frame);
-            self.reply_with(ticket, frame, context);
-        }
-    }
-
-    fn reply_with(&mut self, ticket: Ticket, frames: Vec<u8>, context: &mut ConnectionContext) {
-        if context.has_passed(ticket) {
-            context.out.buffer().extend_from_slice(&frames);
+    /// Sends `reply` once `ticket` has passed.
+    fn reply(&mut self, ticket: Ticket, reply: Method<'_>, context: &mut ChannelContext<'_>) {
+        if context.session.is_synced(ticket) {
+            reply.write(self.number, context.writer.outbox.buffer());
         } else {
-            self.parked = Some(Parked::Reply(ticket, frames));
+            reply.write(self.number, context.writer.held_replies.entry(self.number).or_default());
+            self.suspended = Some(Suspension::Reply(ticket));
         }
     }
+}
 
-    fn set_gauge(&self, gauge: Gauge, value: usize) {
-        self.stats.set(gauge, value as u64);
-    }
+#[inline]
+fn ack(payload: &[u8], context: &mut ChannelContext<'_>) -> Result<()> {
+    let ack = BasicAck::parse(payload)?;
+    settle(ack.delivery_tag, ack.multiple, Settlement::Ack, context)
+}
+
+#[inline]
+fn settle(tag: u64, multiple: bool, outcome: Settlement, context: &mut ChannelContext<'_>) -> Result<()> {
+    let range = match tag {
+        _ if !multiple => DeliveryRange::One(DeliveryId(tag)),
+        0 => DeliveryRange::All,
+        _ => DeliveryRange::Through(DeliveryId(tag)),
+    };
+    Ok(context.session.settle(range, outcome)?)
 }

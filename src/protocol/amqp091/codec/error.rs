@@ -65,11 +65,6 @@ pub struct ProtocolError {
 }
 
 impl ProtocolError {
-    /// A 406, the code for a value that the broker does not accept.
-    pub fn precondition(text: impl Into<String>) -> Self {
-        ReplyCode::PreconditionFailed.because(text)
-    }
-
     /// A short string that is not UTF-8. RabbitMQ blames the frame for that, and not its method.
     #[cold]
     pub fn malformed_text() -> Self {

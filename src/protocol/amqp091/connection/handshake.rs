@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::session::{End, unexpected_frame};
-use crate::auth::{Authorizer, LoginError};
-use crate::broker::{Broker, CloseReason, Negotiated, Peer, RABBITMQ_VERSION};
+use super::open::{ConnectionEnd, unexpected_frame};
+use crate::auth::{LoginCredentials, LoginError};
+use crate::broker::{Broker, Client, Negotiated, Peer, RABBITMQ_VERSION};
 use crate::config::Config;
 use crate::message::{FieldTable, Table, Value};
-use crate::protocol::amqp091::channel::{ConnectionContext, Fault, parse_method};
+use crate::protocol::amqp091::channel::{MethodError, parse_method};
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::codec::{ReplyCode, Result};
 use crate::queue::Mailbox;
+use crate::session::Session;
 
 /// The least that a client may ask for, and the most that it may send until it has asked.
 const MIN_FRAME_MAX: u32 = 8192;
@@ -34,16 +35,16 @@ const CAPABILITIES: [&str; 9] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Awaiting {
+enum HandshakeStep {
     Header,
     StartOk,
     TuneOk,
     Open,
 }
 
-pub enum Progress {
+pub enum HandshakeProgress {
     Incomplete,
-    Open(Box<ConnectionContext>),
+    Open(Box<Session>, Arc<Client>),
 }
 
 pub struct Handshake {
@@ -52,14 +53,14 @@ pub struct Handshake {
     config: Arc<Config>,
     peer: Peer,
     mailbox: Arc<Mailbox>,
-    awaiting: Awaiting,
+    awaiting: HandshakeStep,
     negotiated: Negotiated,
 }
 
 impl Handshake {
     pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
-        let negotiated = Negotiated { frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
-        Self { config: broker.current_config(), broker, peer, mailbox, awaiting: Awaiting::Header, negotiated }
+        let negotiated = Negotiated { protocol: "AMQP 0-9-1", frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
+        Self { config: broker.current_config(), broker, peer, mailbox, awaiting: HandshakeStep::Header, negotiated }
     }
 
     /// The name that the client gave, if it got that far.
@@ -67,17 +68,22 @@ impl Handshake {
         self.negotiated.user
     }
 
-    pub fn input(&mut self, rest: &mut &[u8], out: &mut Vec<u8>) -> Result<Progress, End> {
-        if self.awaiting == Awaiting::Header {
-            let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else { return Ok(Progress::Incomplete) };
+    pub fn input(&mut self, rest: &mut &[u8], out: &mut Vec<u8>) -> Result<HandshakeProgress, ConnectionEnd> {
+        if self.awaiting == HandshakeStep::Header {
+            let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else {
+                return Ok(HandshakeProgress::Incomplete);
+            };
             // The second is how AMQP 0-9 clients say it.
             if header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
                 out.extend_from_slice(PROTOCOL_HEADER);
-                return Err(End::HangUp(format!("the protocol header {} is not AMQP 0-9-1's", header.escape_ascii())));
+                return Err(ConnectionEnd::HangUp(format!(
+                    "the protocol header {} is not AMQP 0-9-1's",
+                    header.escape_ascii()
+                )));
             }
             self.start(out);
         }
-        while let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(Fault::from)? {
+        while let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(MethodError::from)? {
             *rest = &rest[frame.size()..];
             match (frame.kind, frame.channel) {
                 (FrameKind::Heartbeat, 0) => continue,
@@ -85,21 +91,22 @@ impl Handshake {
                 _ => return Err(unexpected_frame(frame).into()),
             }
             match (self.awaiting, parse_method(frame.payload)?) {
-                (Awaiting::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, out)?,
-                (Awaiting::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok)?,
-                (Awaiting::Open, Method::ConnectionOpen(open)) => {
-                    let context = self.open(open).map_err(|error| Fault { error, method: ConnectionOpen::ID })?;
+                (HandshakeStep::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, out)?,
+                (HandshakeStep::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok)?,
+                (HandshakeStep::Open, Method::ConnectionOpen(open)) => {
+                    let (session, client) =
+                        self.open(open).map_err(|error| MethodError { error, method: ConnectionOpen::ID })?;
                     ConnectionOpenOk::default().write(0, out);
-                    return Ok(Progress::Open(Box::new(context)));
+                    return Ok(HandshakeProgress::Open(Box::new(session), client));
                 }
-                (_, Method::ConnectionClose(_)) => return Err(End::Requested),
+                (_, Method::ConnectionClose(_)) => return Err(ConnectionEnd::Requested),
                 _ => {
                     let error = ReplyCode::ChannelError.because("unexpected method in connection state starting");
-                    return Err(Fault { error, method: method::id_of(frame.payload) }.into());
+                    return Err(MethodError { error, method: method::id_of(frame.payload) }.into());
                 }
             }
         }
-        Ok(Progress::Incomplete)
+        Ok(HandshakeProgress::Incomplete)
     }
 
     fn mechanisms(&self) -> impl Iterator<Item = &'static str> + use<> {
@@ -118,94 +125,91 @@ impl Handshake {
             .with("product", Value::text("RabbitMQ"))
             .with("version", Value::text(RABBITMQ_VERSION));
         let mechanisms = self.mechanisms().collect::<Vec<_>>().join(" ");
-        let (properties, mechanisms) = (properties.view(), mechanisms.as_bytes());
+        let properties = properties.view();
+        let mechanisms = mechanisms.as_bytes();
         ConnectionStart { version_major: 0, version_minor: 9, properties, mechanisms, locales: b"en_US" }.write(0, out);
-        self.awaiting = Awaiting::StartOk;
+        self.awaiting = HandshakeStep::StartOk;
     }
 
-    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), End> {
+    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), ConnectionEnd> {
         let Some(mechanism) = self.mechanisms().find(|name| name.as_bytes() == start_ok.mechanism) else {
-            return Err(End::HangUp(format!("unknown authentication mechanism {}", start_ok.mechanism.escape_ascii())));
+            return Err(ConnectionEnd::HangUp(format!(
+                "unknown authentication mechanism {}",
+                start_ok.mechanism.escape_ascii()
+            )));
         };
-        (self.negotiated.mechanism, self.negotiated.properties) = (mechanism, start_ok.properties.to_owned());
+        self.negotiated.mechanism = mechanism;
+        self.negotiated.properties = start_ok.properties.to_owned();
         if let Err(why) = self.authenticate(mechanism, start_ok.response) {
             tracing::warn!(connection = %self.peer, user = &*crate::log::clip(&self.negotiated.user), mechanism, why = why.to_string(), "login refused");
             let text = format!(
                 "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
             );
             return Err(match self.negotiated.has_capability("authentication_failure_close") {
-                _ if why == LoginError::Malformed => End::Ignore,
-                true => Fault::from(ReplyCode::AccessRefused.because(text)).into(),
-                false => End::HangUp(text),
+                _ if why == LoginError::Malformed => ConnectionEnd::Ignore,
+                true => MethodError::from(ReplyCode::AccessRefused.because(text)).into(),
+                false => ConnectionEnd::HangUp(text),
             });
         }
         let config = &self.config;
         ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
             .write(0, out);
-        self.awaiting = Awaiting::TuneOk;
+        self.awaiting = HandshakeStep::TuneOk;
         Ok(())
     }
 
     fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), LoginError> {
-        if mechanism == EXTERNAL { self.check_certificate() } else { self.check_password(mechanism, response) }?;
-        let admitted = self.config.admits_from(&self.negotiated.user, self.peer.is_loopback());
-        if admitted { Ok(()) } else { Err(LoginError::NotFromLocalhost) }
+        let credentials = read_credentials(mechanism, response).ok_or(LoginError::Malformed)?;
+        self.negotiated.user = credentials.user(&self.peer)?;
+        credentials.check(&self.broker, &self.config, &self.peer)
     }
 
-    /// The certificate alone names the user. Clients fill the response with anything, so it is not read.
-    fn check_certificate(&mut self) -> Result<(), LoginError> {
-        let user = self.peer.certificate().and_then(|certificate| certificate.user.clone());
-        self.negotiated.user = user.ok_or(LoginError::CertificateWithoutName)?;
-        self.broker.access().user(&self.negotiated.user).map(drop).ok_or(LoginError::UnknownCertificateName)
-    }
-
-    fn check_password(&mut self, mechanism: &str, response: &[u8]) -> Result<(), LoginError> {
-        let credentials = match mechanism {
-            "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok(),
-            "AMQPLAIN" => Table::parse(response)
-                .ok()
-                .and_then(|fields| Some([fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?])),
-            _ => Some([&b"guest"[..], b"guest"]),
-        };
-        let [user, password] = credentials.ok_or(LoginError::Malformed)?;
-        self.negotiated.user = str::from_utf8(user).map_err(|_| LoginError::NameNotUtf8)?.into();
-        self.broker.access().login(&self.negotiated.user, password).map(drop).ok_or(LoginError::InvalidCredentials)
-    }
-
-    fn tune(&mut self, ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk) -> Result<(), End> {
+    fn tune(
+        &mut self,
+        ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk,
+    ) -> Result<(), ConnectionEnd> {
         let config = &self.config;
         if !(MIN_FRAME_MAX..=config.frame_max).contains(&frame_max) && frame_max != LEGACY_FRAME_MAX {
-            return Err(End::HangUp(format!(
+            return Err(ConnectionEnd::HangUp(format!(
                 "frame_max {frame_max} is not between {MIN_FRAME_MAX} and {}",
                 config.frame_max
             )));
         } else if config.channel_max != 0 && !(1..=config.channel_max).contains(&channel_max) {
-            return Err(End::HangUp(format!("channel_max {channel_max} is not between 1 and {}", config.channel_max)));
+            return Err(ConnectionEnd::HangUp(format!(
+                "channel_max {channel_max} is not between 1 and {}",
+                config.channel_max
+            )));
         }
-        (self.negotiated.channel_max, self.negotiated.frame_max, self.negotiated.heartbeat) =
-            (channel_max, frame_max, heartbeat);
-        self.awaiting = Awaiting::Open;
+        self.negotiated.channel_max = channel_max;
+        self.negotiated.frame_max = frame_max;
+        self.negotiated.heartbeat = heartbeat;
+        self.awaiting = HandshakeStep::Open;
         Ok(())
     }
 
-    fn open(&self, open: ConnectionOpen<'_>) -> Result<ConnectionContext> {
-        let (broker, user, name) = (&self.broker, &self.negotiated.user, String::from_utf8_lossy(open.vhost));
-        let vhost =
-            broker.vhost(&name).ok_or_else(|| ReplyCode::NotAllowed.because(format!("vhost {name} not found")))?;
-        let authorizer = Authorizer::new(broker, user, vhost.clone());
-        let refused = || ReplyCode::NotAllowed.because(format!("access to vhost '{name}' refused for user '{user}'"));
-        let client = broker.clients.admit(
+    fn open(&self, open: ConnectionOpen<'_>) -> Result<(Session, Arc<Client>)> {
+        let vhost = String::from_utf8_lossy(open.vhost);
+        Ok(Session::open(
+            self.broker.clone(),
             self.peer.clone(),
             self.negotiated.clone(),
-            authorizer.user().ok_or_else(refused)?,
-            vhost,
+            &vhost,
             self.mailbox.clone(),
-        )?;
-        // Its deletion closes the connections that it finds, and may have come before this one was there to find.
-        if client.vhost.is_deleted() {
-            client.close(CloseReason::VhostDeleted(client.vhost.name.clone()));
-        }
-        tracing::debug!(connection = %self.peer, user, vhost = &*name, "connection opened");
-        Ok(ConnectionContext::new(broker.clone(), client, authorizer))
+        )?)
     }
+}
+
+/// `None` if the response is malformed.
+fn read_credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<LoginCredentials<'a>> {
+    let [user, password] = match mechanism {
+        // Clients fill the response to this mechanism with anything, so it is not read.
+        EXTERNAL => return Some(LoginCredentials::Certificate),
+        "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok()?,
+        "AMQPLAIN" => {
+            let fields = Table::parse(response).ok()?;
+            [fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?]
+        }
+        _ => [&b"guest"[..], b"guest"],
+    };
+    Some(LoginCredentials::Password { user, password })
 }

@@ -15,7 +15,7 @@ pub struct Heartbeat {
     silent_ticks: u8,
 }
 
-pub enum Beat {
+pub enum HeartbeatAction {
     Nothing,
     Send,
     Missed,
@@ -34,16 +34,16 @@ impl Heartbeat {
 
     /// `listening` is false while the broker is not reading, when silence means nothing.
     #[inline]
-    pub fn check(&mut self, now: Instant, listening: bool) -> Beat {
+    pub fn check(&mut self, now: Instant, listening: bool) -> HeartbeatAction {
         if now < self.next {
-            return Beat::Nothing;
+            return HeartbeatAction::Nothing;
         }
         self.next = now + self.tick;
         self.silent_ticks = if std::mem::take(&mut self.heard) || !listening { 0 } else { self.silent_ticks + 1 };
         match std::mem::take(&mut self.sent) {
-            _ if self.silent_ticks >= SILENT_TICKS => Beat::Missed,
-            true => Beat::Nothing,
-            false => Beat::Send,
+            _ if self.silent_ticks >= SILENT_TICKS => HeartbeatAction::Missed,
+            true => HeartbeatAction::Nothing,
+            false => HeartbeatAction::Send,
         }
     }
 }

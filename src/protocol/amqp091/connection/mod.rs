@@ -1,13 +1,11 @@
-//! AMQP connections: the listener, the socket loop, and the protocol's connection class.
-//!
-//! Only [`listener`], [`tls`] and [`socket`] do I/O. A [`protocol::Connection`] takes bytes and the time
-//! and gives bytes, passing through the [`handshake`] into an open [`session`].
+//! The connection class. A [`Connection`] takes bytes and the time, and gives bytes. It passes through the
+//! [`handshake`], is then [`open`] with a session, and finally closes.
 
 mod handshake;
 mod heartbeat;
-mod protocol;
-mod relay;
-mod session;
+mod lifecycle;
+mod open;
+mod serve;
 
-pub use protocol::Connection;
-pub use relay::relay;
+pub use lifecycle::Connection;
+pub use serve::relay;

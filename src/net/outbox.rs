@@ -6,15 +6,6 @@ use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
 
-use crate::message::{Message, Properties};
-use crate::protocol::amqp091::codec::frame::{self, FrameKind};
-
-/// The bytes of a content header frame apart from its properties.
-const HEADER_OVERHEAD: usize = frame::OVERHEAD + 12;
-
-/// A smaller body is cheaper to copy than to write as a part of its own.
-const BY_REFERENCE: usize = 16 * 1024;
-
 #[derive(Debug, Default)]
 pub struct Outbox {
     /// These go out before `buffer`.
@@ -38,27 +29,10 @@ impl Outbox {
         self.len() == 0
     }
 
-    /// Adds the content header and body frames of `message`, whose outgoing `properties` these are.
-    #[inline]
-    pub fn content(&mut self, channel: u16, message: &Message, properties: &[u8], frame_max: usize) {
-        let limit = frame_max - HEADER_OVERHEAD;
-        let fitted = if properties.len() > limit {
-            super::fit::fit(message, Properties::trusted(properties), limit)
-        } else {
-            None
-        };
-        let (properties, body) = (fitted.as_deref().unwrap_or(properties), message.body());
-        // In small frames a body goes by reference only if it is so large that a copy would count.
-        if body.len() < BY_REFERENCE || frame_max < BY_REFERENCE && body.len() < 64 * BY_REFERENCE {
-            return frame::write_content(&mut self.buffer, channel, properties, body, frame_max);
-        }
-        frame::write_header(&mut self.buffer, channel, properties, body.len());
-        for piece in body.chunks(frame_max - frame::OVERHEAD) {
-            frame::write_head(&mut self.buffer, FrameKind::Body, channel, piece.len());
-            self.seal();
-            self.push(message.bytes().slice_ref(piece));
-            self.buffer.push(frame::END);
-        }
+    /// Queues `part` without copying it.
+    pub fn push_shared(&mut self, part: Bytes) {
+        self.seal();
+        self.push(part);
     }
 
     fn push(&mut self, part: Bytes) {
@@ -66,6 +40,7 @@ impl Outbox {
         self.parts.push_back(part);
     }
 
+    /// Moves the buffer to the end of the parts.
     fn seal(&mut self) {
         let mut buffer = std::mem::take(&mut self.buffer);
         if buffer.len() < buffer.capacity() / 4 {
@@ -77,7 +52,12 @@ impl Outbox {
     /// Fills `slices` with what goes out next, and returns how many it used.
     pub fn slices<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
         let parts = self.parts.iter().map(|part| &part[..]).chain([&self.buffer[..]]).filter(|part| !part.is_empty());
-        slices.iter_mut().zip(parts).map(|(slice, part)| *slice = IoSlice::new(part)).count()
+        let mut used = 0;
+        for (slice, part) in slices.iter_mut().zip(parts) {
+            *slice = IoSlice::new(part);
+            used += 1;
+        }
+        used
     }
 
     /// Drops the first `written` bytes.

@@ -1,7 +1,8 @@
 //! Flow control: whether a connection is read from, and when it lets the others have its thread.
 //!
-//! A connection that is not read from pushes back on its client through TCP. It works in rounds, and each round
-//! begins with what the connection's last changes came to and how the broker stands.
+//! A connection that is not read from pushes back on its client through TCP. It works in rounds. At the start of each,
+//! it weighs what its last changes added to the store against the broker's load. Only the session changes this state;
+//! a protocol reads the result.
 
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ const ALARM_PAUSE: Duration = Duration::from_millis(100);
 
 /// How the broker stands at the start of a round.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct BrokerLoad {
+pub(super) struct BrokerLoad {
     /// The last ticket that has passed.
     pub committed: Ticket,
     pub congested: bool,
@@ -39,8 +40,9 @@ pub struct FlowControl {
     ticket: Ticket,
     /// How many bytes it has sent since it last added much to the store. `None` if that is long ago.
     since_feeding: Option<usize>,
-    /// What has happened since the round began.
+    /// A change in this round has added to the journal or to scratch space.
     has_fed: bool,
+    /// A change in this round has published faster than consumers take the messages.
     outruns_consumers: bool,
     /// The bytes read since its last pause for consumers.
     unpaused_bytes: usize,
@@ -56,7 +58,7 @@ pub struct FlowControl {
 }
 
 impl FlowControl {
-    pub fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self {
             uncommitted_bytes: 0,
             ticket: Ticket::NONE,
@@ -73,16 +75,16 @@ impl FlowControl {
         }
     }
 
-    /// Unless it has, or is blocked, the broker's load makes no difference to it.
-    pub fn has_fed_lately(&self) -> bool {
+    /// Whether it has added to the store lately. If not, the store's congestion does not hold it back.
+    pub(super) fn has_fed_lately(&self) -> bool {
         self.since_feeding.is_some() || self.uncommitted_bytes > 0
     }
 
     /// Returns whether an alarm had blocked it and has now ended.
-    pub fn begin_round(&mut self, now: Instant, load: BrokerLoad) -> bool {
+    pub(super) fn begin_round(&mut self, now: Instant, load: BrokerLoad) -> bool {
         self.round_began = now;
         self.has_had_its_share = false;
-        self.paused_until.take_if(|until| *until <= now);
+        self.paused_until = self.paused_until.filter(|until| *until > now);
         if std::mem::take(&mut self.outruns_consumers) && self.unpaused_bytes >= BYTES_PER_PAUSE {
             self.unpaused_bytes = 0;
             self.pause(PACING_PAUSE);
@@ -90,7 +92,9 @@ impl FlowControl {
         if std::mem::take(&mut self.has_fed) && load.congested && load.alarmed {
             self.pause(ALARM_PAUSE);
         }
-        self.since_feeding.take_if(|bytes| *bytes > FEEDING_MEMORY && !load.congested);
+        if !load.congested && self.since_feeding.is_some_and(|bytes| bytes > FEEDING_MEMORY) {
+            self.since_feeding = None;
+        }
         if self.ticket <= load.committed && !load.overloaded {
             self.uncommitted_bytes = 0;
         }
@@ -105,7 +109,7 @@ impl FlowControl {
         self.paused_until = self.paused_until.max(Some(self.round_began + span));
     }
 
-    pub fn received(&mut self, bytes: usize) {
+    pub(super) fn received(&mut self, bytes: usize) {
         self.unpaused_bytes += bytes;
         if let Some(since) = &mut self.since_feeding {
             *since += bytes;
@@ -114,7 +118,7 @@ impl FlowControl {
 
     /// Notes what one of its changes came to. A later change that fed nothing does not undo an earlier one that did.
     #[inline]
-    pub fn note(&mut self, change: Finished) {
+    pub(super) fn note(&mut self, change: Finished) {
         if change.journaled_bytes > 0 || change.spills {
             self.has_fed = true;
             self.uncommitted_bytes += change.journaled_bytes;
@@ -128,17 +132,17 @@ impl FlowControl {
     }
 
     #[inline]
-    pub fn note_time(&mut self, now: Instant) {
+    pub(super) fn note_time(&mut self, now: Instant) {
         self.has_had_its_share |= now - self.round_began >= FAIR_TIME;
     }
 
     /// Something that it is about to do has to wait for a lock, or for the store to catch up.
-    pub fn back_off(&mut self) {
+    pub(super) fn back_off(&mut self) {
         self.since_feeding = Some(0);
         self.pause(self.round_began.elapsed() + BUSY_PAUSE);
     }
 
-    pub fn block(&mut self) {
+    pub(super) fn block(&mut self) {
         self.blocked = true;
     }
 
@@ -162,7 +166,7 @@ impl FlowControl {
     }
 
     /// Whether unfinished work may go on in this round. What was read before an alarm is finished during it.
-    pub(super) fn may_go_on(&self) -> bool {
+    pub fn may_go_on(&self) -> bool {
         !(self.throttled || self.paused_until.is_some() || self.has_had_its_share)
     }
 
@@ -170,7 +174,7 @@ impl FlowControl {
         !(self.blocked || self.throttled || self.paused_until.is_some() || self.unfinished > 0)
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&self) -> Option<Instant> {
         self.paused_until
     }
 }

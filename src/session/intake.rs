@@ -1,33 +1,28 @@
-//! Where a connection keeps messages that it cannot publish yet: unfinished ones, and those of open transactions.
+//! Where a session keeps messages that it cannot publish yet: unfinished ones, and those of open transactions.
 //!
-//! All connections share a bounded room in memory for these. What does not fit goes to a spool file, so a client
+//! All sessions share a bounded room in memory for these. What does not fit goes to a spool file, so a client
 //! that never finishes cannot keep the memory alarm up, and one that is slow makes nobody wait.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode, Result};
+use super::{Result, SessionError};
 use crate::services::Services;
 use crate::store::{Extent, Spool};
 use crate::sys::blocking::in_place;
 use crate::sys::clock::Instant;
 
-/// This much of each connection is not counted, so that ordinary messages never depend on what other clients do.
+/// This much of each session is not counted, so that ordinary messages never depend on what other clients do.
 const OWN_ROOM: usize = 256 << 10;
 /// During a disk alarm, a spool that nothing has been added to for this long costs its client the connection.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const STALL_CHECK: Duration = Duration::from_secs(1);
 
-pub struct Intake {
+pub(super) struct Intake {
     services: Arc<Services>,
     in_memory: usize,
-    /// With when it is next checked for having stalled.
+    /// The spool file, and when to check next whether it has stalled.
     spool: Option<(Spool, Instant)>,
-}
-
-fn unusable(error: io::Error) -> ProtocolError {
-    ReplyCode::ResourceError.because(format!("cannot keep an unfinished message in the data directory: {error}"))
 }
 
 impl Intake {
@@ -61,7 +56,9 @@ impl Intake {
     pub fn allocate(&mut self, length: usize) -> Result<Extent> {
         let (spool, _) = match &mut self.spool {
             Some(spool) => spool,
-            none => none.insert((self.services.store.spool().map_err(unusable)?, Instant::now() + STALL_TIMEOUT)),
+            none => {
+                none.insert((self.services.store.spool().map_err(SessionError::Spool)?, Instant::now() + STALL_TIMEOUT))
+            }
         };
         Ok(spool.allocate(length))
     }
@@ -73,7 +70,7 @@ impl Intake {
     pub fn write(&mut self, extent: &Extent, at: usize, bytes: &[u8]) -> Result<()> {
         let (spool, check_at) = self.spool_of(extent);
         *check_at = Instant::now() + STALL_TIMEOUT;
-        in_place(|| spool.write(extent, at, bytes)).map_err(unusable)
+        in_place(|| spool.write(extent, at, bytes)).map_err(SessionError::Spool)
     }
 
     /// Reads an extent back, and frees it.
@@ -81,13 +78,15 @@ impl Intake {
         let (spool, _) = self.spool_of(&extent);
         let bytes = in_place(|| spool.read(&extent));
         self.free(extent);
-        bytes.map_err(unusable)
+        bytes.map_err(SessionError::Spool)
     }
 
     pub fn free(&mut self, extent: Extent) {
         in_place(|| {
             self.spool_of(&extent).0.free(extent);
-            self.spool.take_if(|(spool, _)| spool.is_empty());
+            if self.spool.as_ref().is_some_and(|(spool, _)| spool.is_empty()) {
+                self.spool = None;
+            }
         });
     }
 
@@ -101,8 +100,7 @@ impl Intake {
         let Some((_, check_at)) = self.spool.as_mut().filter(|(_, check_at)| *check_at <= now) else { return Ok(()) };
         *check_at = now + STALL_CHECK;
         if self.services.store.has_disk_alarm() {
-            return Err(ReplyCode::ResourceError
-                .because("an unfinished message or transaction holds disk space that is needed"));
+            return Err(SessionError::SpoolStalled);
         }
         Ok(())
     }

@@ -1,0 +1,71 @@
+//! One open connection, as operators see it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::{ChannelStats, Peer};
+use crate::broker::CloseReason;
+use crate::ids::ConnectionId;
+use crate::message::{FieldTable, Value};
+use crate::queue::Mailbox;
+use crate::sys::sync::Mutex;
+use crate::time::WallTime;
+use crate::vhost::Vhost;
+
+/// What the handshake settled.
+#[derive(Clone, Debug, Default)]
+pub struct Negotiated {
+    /// The name and version of the protocol, such as `AMQP 0-9-1`.
+    pub protocol: &'static str,
+    pub user: String,
+    pub mechanism: &'static str,
+    pub properties: FieldTable,
+    /// 0 for no limit.
+    pub channel_max: u16,
+    pub frame_max: u32,
+    /// Seconds; 0 for none.
+    pub heartbeat: u16,
+}
+
+impl Negotiated {
+    pub fn has_capability(&self, name: &str) -> bool {
+        matches!(self.properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
+    }
+}
+
+pub struct Client {
+    pub id: ConnectionId,
+    pub peer: Peer,
+    pub negotiated: Negotiated,
+    pub vhost: Arc<Vhost>,
+    pub connected_at: WallTime,
+    pub mailbox: Arc<Mailbox>,
+    pub received_bytes: AtomicU64,
+    pub sent_bytes: AtomicU64,
+    /// It tried to publish during an alarm.
+    pub blocked: AtomicBool,
+    pub(super) channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
+    pub(super) close_request: Mutex<Option<CloseReason>>,
+}
+
+impl Client {
+    pub fn channels(&self) -> Vec<(u16, Arc<ChannelStats>)> {
+        self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
+    }
+
+    pub fn channel(&self, number: u16) -> Option<Arc<ChannelStats>> {
+        self.channels.lock().get(&number).cloned()
+    }
+
+    /// Asks the connection to close with `reason`.
+    pub fn close(&self, reason: CloseReason) {
+        self.close_request.lock().get_or_insert(reason);
+        self.mailbox.notify();
+    }
+
+    /// Why it has been asked to close, if it has.
+    pub fn close_request(&self) -> Option<CloseReason> {
+        self.close_request.lock().clone()
+    }
+}

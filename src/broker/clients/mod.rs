@@ -1,0 +1,172 @@
+//! The open connections and their channels, as operators see them. Each connection's own task
+//! writes its figures; anyone may read them, or ask it to close.
+
+mod channel_stats;
+mod client;
+mod peer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+
+pub use channel_stats::{ChannelStats, Gauge};
+pub use client::{Client, Negotiated};
+pub use peer::{Peer, PeerCertificate, TlsSession};
+
+use super::access::User;
+use super::{CloseReason, OpenError};
+use crate::ids::ConnectionId;
+use crate::queue::Mailbox;
+use crate::services::Traffic;
+use crate::sys::hash::HashMap;
+use crate::sys::sync::Mutex;
+use crate::time::WallTime;
+use crate::vhost::Vhost;
+
+#[derive(Default)]
+struct UserCounts {
+    connections: u64,
+    channels: u64,
+}
+
+#[derive(Default)]
+struct ClientTable {
+    clients: BTreeMap<ConnectionId, Arc<Client>>,
+    /// How many connections each virtual host has.
+    by_vhost: HashMap<Arc<str>, u64>,
+    by_user: HashMap<String, UserCounts>,
+    /// Why no more are admitted.
+    closed: Option<CloseReason>,
+}
+
+#[derive(Default)]
+pub struct Clients {
+    table: Mutex<ClientTable>,
+    /// Totals since the start.
+    pub connections_opened: AtomicU64,
+    pub channels_opened: AtomicU64,
+}
+
+impl Clients {
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Client>> {
+        self.table.lock().clients.values().cloned().collect()
+    }
+
+    pub fn get(&self, id: ConnectionId) -> Option<Arc<Client>> {
+        self.table.lock().clients.get(&id).cloned()
+    }
+
+    /// What the channels of each of `vhosts` have done. No channel closes meanwhile, so the counts never fall.
+    pub fn traffic(&self, vhosts: &[Arc<Vhost>]) -> Vec<Traffic> {
+        let sums: Vec<_> = vhosts.iter().map(|_| Traffic::default()).collect();
+        let by_vhost: HashMap<_, _> = vhosts.iter().map(Arc::as_ptr).zip(&sums).collect();
+        let table = self.table.lock();
+        for (vhost, sum) in vhosts.iter().zip(&sums) {
+            sum.absorb(&vhost.past_traffic);
+        }
+        for client in table.clients.values() {
+            let Some(sum) = by_vhost.get(&Arc::as_ptr(&client.vhost)) else { continue };
+            for stats in client.channels.lock().values() {
+                sum.absorb(&stats.traffic);
+            }
+        }
+        sums
+    }
+
+    /// Asks every connection to close with `reason`, and refuses with it those that are still shaking hands.
+    pub fn close_all(&self, reason: &CloseReason) {
+        self.table.lock().closed = Some(reason.clone());
+        for client in self.all() {
+            client.close(reason.clone());
+        }
+    }
+
+    /// Adds a connection, unless that would pass a limit of its virtual host or its user.
+    pub fn admit(
+        &self,
+        peer: Peer,
+        negotiated: Negotiated,
+        user: &User,
+        vhost: Arc<Vhost>,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<Arc<Client>, OpenError> {
+        let vhost_limit = vhost.profile().max_connections();
+        let table = &mut *self.table.lock();
+        if let Some(reason) = &table.closed {
+            return Err(OpenError::Closing(reason.clone()));
+        }
+        let name = &user.name;
+        let in_vhost = table.by_vhost.get(&vhost.name).copied().unwrap_or(0);
+        if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
+            return Err(OpenError::VhostConnectionLimit { vhost: vhost.name.clone(), user: name.clone(), limit });
+        }
+        if let Some(limit) = user
+            .max_connections()
+            .filter(|limit| table.by_user.get(name).map_or(0, |counts| counts.connections) >= *limit)
+        {
+            return Err(OpenError::UserConnectionLimit { user: name.clone(), limit });
+        }
+        *table.by_vhost.entry(vhost.name.clone()).or_default() += 1;
+        table.by_user.entry(name.clone()).or_default().connections += 1;
+        let client = Arc::new(Client {
+            id: ConnectionId::new(self.connections_opened.fetch_add(1, SeqCst) + 1),
+            peer,
+            negotiated,
+            vhost,
+            connected_at: WallTime::now(),
+            mailbox,
+            received_bytes: 0.into(),
+            sent_bytes: 0.into(),
+            blocked: false.into(),
+            channels: Mutex::default(),
+            close_request: Mutex::default(),
+        });
+        table.clients.insert(client.id, client.clone());
+        Ok(client)
+    }
+
+    /// Removes a connection whose channels are closed.
+    pub fn remove(&self, client: &Client) {
+        let ClientTable { clients, by_vhost, by_user, .. } = &mut *self.table.lock();
+        clients.remove(&client.id);
+        if let Some(count) = by_vhost.get_mut(&client.vhost.name) {
+            *count -= 1;
+            if *count == 0 {
+                by_vhost.remove(&client.vhost.name);
+            }
+        }
+        if let Some(counts) = by_user.get_mut(&client.negotiated.user) {
+            counts.connections -= 1;
+            if counts.connections == 0 {
+                by_user.remove(&client.negotiated.user);
+            }
+        }
+    }
+
+    /// Adds a channel, unless that would pass its user's limit.
+    pub fn open_channel(
+        &self,
+        client: &Client,
+        number: u16,
+        limit: Option<u64>,
+    ) -> Result<Arc<ChannelStats>, OpenError> {
+        if let Some(UserCounts { channels, .. }) = self.table.lock().by_user.get_mut(&client.negotiated.user) {
+            if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
+                return Err(OpenError::UserChannelLimit { user: client.negotiated.user.clone(), limit });
+            }
+            *channels += 1;
+        }
+        self.channels_opened.fetch_add(1, Relaxed);
+        Ok(client.channels.lock().entry(number).or_default().clone())
+    }
+
+    pub fn close_channel(&self, client: &Client, number: u16) {
+        let mut table = self.table.lock();
+        let Some(stats) = client.channels.lock().remove(&number) else { return };
+        client.vhost.past_traffic.absorb(&stats.traffic);
+        if let Some(UserCounts { channels, .. }) = table.by_user.get_mut(&client.negotiated.user) {
+            *channels -= 1;
+        }
+    }
+}

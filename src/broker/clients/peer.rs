@@ -1,0 +1,50 @@
+//! Where a client connects from, and what its TLS handshake showed.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The two ends of a client's socket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+    pub tls: Option<Arc<TlsSession>>,
+}
+
+/// What a TLS handshake settled.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TlsSession {
+    /// Such as `tlsv1.3`.
+    pub protocol: String,
+    pub cipher: String,
+    /// The client's, if it showed one. It has been verified.
+    pub certificate: Option<PeerCertificate>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PeerCertificate {
+    pub subject: String,
+    pub issuer: String,
+    pub validity: String,
+    /// Whom it logs in as, if it has the name that `tls_login_from` asks for.
+    pub user: Option<String>,
+}
+
+impl Peer {
+    pub fn is_loopback(&self) -> bool {
+        self.remote.ip().to_canonical().is_loopback()
+    }
+
+    pub fn certificate(&self) -> Option<&PeerCertificate> {
+        self.tls.as_ref()?.certificate.as_ref()
+    }
+}
+
+/// The connection's name, as RabbitMQ writes it.
+impl std::fmt::Display for Peer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} -> {}", self.remote, self.local)
+    }
+}

@@ -1,0 +1,169 @@
+//! Subscribing to queues, cancelling, and the credit that consumers have.
+
+use std::sync::Arc;
+
+use super::deliver::DeliverySource;
+use super::{EventSink, Result, SessionChannel, SessionContext, SessionError};
+use crate::broker::Gauge;
+use crate::message::{FieldTable, Table};
+use crate::queue::{ConsumerAddress, Subscription};
+use crate::time::Millis;
+use crate::vhost::{HostedQueue, REPLY_TO, unique_name};
+
+/// How many deliveries may be unsettled at once. 0 means no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Credit {
+    /// For each consumer that subscribes from now on. This also lifts a shared limit.
+    PerConsumer(u16),
+    /// For all of the channel's consumers together.
+    Shared(u16),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerArguments {
+    /// How long a delivery may wait for its ack, if the consumer chooses that itself.
+    pub ack_timeout: Option<Millis>,
+    /// All the arguments. The queue reads those whose meaning depends on its type, and operators see them.
+    pub table: FieldTable,
+}
+
+impl ConsumerArguments {
+    /// A timeout that is not a count of milliseconds is ignored.
+    pub fn parse(table: Table<'_>) -> Self {
+        let timeout = table.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
+        Self { ack_timeout: timeout.map(Millis::new), table: table.to_owned() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SubscribeRequest<'a> {
+    /// The name of a queue, or [`REPLY_TO`] for direct replies.
+    pub queue: &'a str,
+    /// The broker makes one up if this is empty.
+    pub tag: &'a str,
+    /// Deliveries count as acknowledged when they are sent.
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: ConsumerArguments,
+}
+
+impl SessionContext {
+    /// How long a delivery from `queue` may wait for its ack, unless its consumer says otherwise.
+    pub(super) fn default_ack_timeout(&self, queue: &HostedQueue) -> Millis {
+        let of_queue = queue.inspect(|queue| queue.settings().consumer_timeout);
+        of_queue.unwrap_or_else(|| self.broker.current_config().consumer_timeout)
+    }
+}
+
+impl SessionChannel<'_> {
+    pub fn set_credit(&mut self, credit: Credit, sink: &mut impl EventSink) {
+        self.take_own_mail(sink);
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        match credit {
+            Credit::PerConsumer(limit) => {
+                deliveries.prefetch = limit;
+                deliveries.window.set_limit(0);
+            }
+            Credit::Shared(limit) => {
+                if limit > 0 && deliveries.window.limit() == 0 {
+                    deliveries.count_unacked_in_window();
+                }
+                deliveries.window.set_limit(limit);
+            }
+        }
+        self.state.stats.set(Gauge::Prefetch, deliveries.prefetch.into());
+        self.state.stats.set(Gauge::GlobalPrefetch, deliveries.window.limit().into());
+    }
+
+    /// Adds a consumer, and returns its tag. Its messages come from [`super::Session::take_mail`].
+    pub fn subscribe(&mut self, request: SubscribeRequest<'_>) -> Result<Arc<str>> {
+        let tag: Arc<str> = if request.tag.is_empty() { unique_name("amq.ctag-").into() } else { request.tag.into() };
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        if deliveries.by_tag.contains_key(&tag) {
+            return Err(SessionError::ConsumerTagInUse(tag));
+        }
+        let address = ConsumerAddress { channel: self.state.number, source: deliveries.sources.vacant_key() as u32 };
+        let source = if request.queue == REPLY_TO {
+            self.subscribe_to_replies(request.no_ack, &tag, address)?
+        } else {
+            self.subscribe_to_queue(request, &tag, address)?
+        };
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        deliveries.sources.insert(source);
+        deliveries.by_tag.insert(tag.clone(), address.source);
+        self.state.stats.set(Gauge::Consumers, deliveries.by_tag.len() as u64);
+        Ok(tag)
+    }
+
+    fn subscribe_to_queue(
+        &mut self,
+        request: SubscribeRequest<'_>,
+        tag: &Arc<str>,
+        address: ConsumerAddress,
+    ) -> Result<DeliverySource> {
+        let SubscribeRequest { no_ack, exclusive, arguments, .. } = request;
+        let queue = self.context.readable_queue(request.queue)?;
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        let subscription = Subscription {
+            mailbox: self.context.mailbox.clone(),
+            address,
+            connection: self.context.connection_id().unwrap_or_default(),
+            tag: tag.clone(),
+            no_ack,
+            exclusive,
+            prefetch: deliveries.prefetch,
+            window: deliveries.window.clone(),
+            priority: 0,
+            arguments: arguments.table,
+        };
+        let key = self.context.vhost.subscribe(&queue, subscription)?;
+        let ack_timeout = arguments.ack_timeout.unwrap_or_else(|| self.context.default_ack_timeout(&queue));
+        Ok(DeliverySource {
+            queue: Some(queue),
+            tag: Some(tag.clone()),
+            key: Some(key),
+            no_ack,
+            ack_timeout,
+            outstanding: 0,
+        })
+    }
+
+    fn subscribe_to_replies(
+        &mut self,
+        no_ack: bool,
+        tag: &Arc<str>,
+        address: ConsumerAddress,
+    ) -> Result<DeliverySource> {
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        if deliveries.reply_address.is_some() {
+            return Err(SessionError::SecondReplyConsumer);
+        }
+        if !no_ack {
+            return Err(SessionError::ReplyConsumerWithAcks);
+        }
+        deliveries.reply_address = Some(self.context.vhost.open_reply_address(self.context.mailbox.clone(), address)?);
+        Ok(DeliverySource { tag: Some(tag.clone()), no_ack, ..DeliverySource::default() })
+    }
+
+    /// Ends a consumer, after handing over the messages that were on their way to it. An unknown tag is ignored.
+    pub fn cancel(&mut self, tag: &str, sink: &mut impl EventSink) {
+        let Some(&source) = self.state.deliveries.as_ref().and_then(|deliveries| deliveries.by_tag.get(tag)) else {
+            return;
+        };
+        self.unsubscribe(source);
+        self.take_own_mail(sink);
+        self.state.deliveries.get_or_insert_default().end_consumer(source, &self.state.stats);
+    }
+
+    /// Stops new deliveries to a consumer. Those that are in the mailbox are still its own.
+    pub(super) fn unsubscribe(&mut self, source: u32) {
+        let deliveries = self.state.deliveries.get_or_insert_default();
+        let vhost = &self.context.vhost;
+        if let DeliverySource { queue: Some(queue), key: Some(key), .. } = &deliveries.sources[source as usize] {
+            vhost.change().with(queue, |queue, turn| queue.unsubscribe(*key, turn));
+            vhost.auto_delete_if_unused(queue);
+        } else if let Some(address) = deliveries.reply_address.take() {
+            vhost.close_reply_address(&address);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Declaring, binding, purging and deleting. Each request returns the ticket that its reply has to wait for.
+
+use std::sync::Arc;
+
+use super::{Result, SessionChannel};
+use crate::broker::access::Permission;
+use crate::message::FieldTable;
+use crate::resource::ResourceKind;
+use crate::store::Ticket;
+use crate::vhost::{
+    Binding, DeleteConditions, Endpoint, ExchangeDeclaration, HostedQueue, QueueDeclaration, check_not_default,
+    unique_name,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueRequest {
+    /// The broker makes one up if this is empty.
+    pub name: Arc<str>,
+    /// Only look the queue up, and ignore the fields below.
+    pub passive: bool,
+    pub durable: bool,
+    /// Only this session may use the queue, which is deleted when the session ends.
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: FieldTable,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredQueue {
+    pub name: Arc<str>,
+    pub ready_messages: u64,
+    pub consumers: u64,
+    pub ticket: Ticket,
+}
+
+/// The result of purging or deleting a queue.
+#[derive(Clone, Copy, Debug)]
+pub struct RemovedMessages {
+    pub count: u64,
+    pub ticket: Ticket,
+}
+
+impl SessionChannel<'_> {
+    fn ticket_if(&self, is_durable: bool) -> Ticket {
+        if is_durable { self.context.vhost.definitions_ticket() } else { Ticket::NONE }
+    }
+
+    /// Fails unless the exchange exists. It takes no permission.
+    pub fn check_exchange(&self, name: &str) -> Result<()> {
+        check_not_default(name)?;
+        self.context.vhost.exchange(name)?;
+        Ok(())
+    }
+
+    pub fn declare_exchange(&mut self, declaration: ExchangeDeclaration) -> Result<Ticket> {
+        check_not_default(&declaration.name)?;
+        let is_durable = declaration.durable;
+        self.context.refresh_permissions();
+        self.context.authorizer.declare_exchange(declaration)?;
+        Ok(self.ticket_if(is_durable))
+    }
+
+    pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<Ticket> {
+        check_not_default(name)?;
+        self.context.authorize(Permission::Configure, ResourceKind::Exchange, name)?;
+        self.context.vhost.delete_exchange(name, if_unused)?;
+        Ok(self.context.vhost.definitions_ticket())
+    }
+
+    pub fn declare_queue(&mut self, request: QueueRequest) -> Result<DeclaredQueue> {
+        let is_durable = request.durable && !request.passive && !request.exclusive;
+        // Clients declare the address of a direct reply to find out whether its consumer is still there.
+        if let Some(exists) = self.context.vhost.reply_address_exists(&request.name) {
+            if !exists {
+                return Err(self.context.vhost.not_found(ResourceKind::Queue, &request.name).into());
+            }
+            let ticket = self.ticket_if(is_durable);
+            return Ok(DeclaredQueue { name: request.name, ready_messages: 0, consumers: 1, ticket });
+        }
+        let queue = if request.passive {
+            self.context.vhost.queue_for(&request.name, self.context.connection_id())?
+        } else {
+            self.find_or_create_queue(request)?
+        };
+        let counts = self.context.vhost.change().with(&queue, |queue, turn| {
+            queue.touch(turn.now);
+            (queue.ready.count, queue.consumer_count() as u64)
+        });
+        let (ready_messages, consumers) = counts.unwrap_or_default();
+        Ok(DeclaredQueue { name: queue.name.clone(), ready_messages, consumers, ticket: self.ticket_if(is_durable) })
+    }
+
+    fn find_or_create_queue(&mut self, request: QueueRequest) -> Result<Arc<HostedQueue>> {
+        let QueueRequest { name, durable, exclusive, auto_delete, arguments, .. } = request;
+        let generated_name = name.is_empty().then(|| unique_name("amq.gen-"));
+        let owner = self.context.connection_id().filter(|_| exclusive);
+        let declaration = QueueDeclaration { name, durable, auto_delete, arguments, owner };
+        self.context.refresh_permissions();
+        let (queue, created) = self.context.authorizer.declare_queue(declaration, generated_name.as_deref())?;
+        if created && exclusive {
+            self.context.add_exclusive_queue(queue.clone());
+        }
+        Ok(queue)
+    }
+
+    pub fn purge_queue(&mut self, name: &str) -> Result<RemovedMessages> {
+        let queue = self.context.readable_queue(name)?;
+        let (count, ticket) = self.context.vhost.purge(&queue)?;
+        Ok(RemovedMessages { count, ticket })
+    }
+
+    /// Deleting a queue that does not exist succeeds.
+    pub fn delete_queue(&mut self, name: &str, conditions: DeleteConditions) -> Result<RemovedMessages> {
+        self.context.authorize(Permission::Configure, ResourceKind::Queue, name)?;
+        let vhost = &self.context.vhost;
+        let count = match vhost.queue_for(name, self.context.connection_id()) {
+            Ok(queue) => vhost.delete_queue(&queue, conditions)?,
+            Err(error) if error.is_not_found() => 0,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(RemovedMessages { count, ticket: vhost.definitions_ticket() })
+    }
+
+    pub fn bind(&mut self, binding: &Binding) -> Result<Ticket> {
+        self.authorize_binding(binding)?;
+        let queue = self.bound_queue(binding)?;
+        self.context.vhost.bind(binding)?;
+        Ok(self.ticket_if(queue.is_none_or(|queue| queue.durable && queue.owner.is_none())))
+    }
+
+    /// Removing a binding that does not exist succeeds, even if its exchange or queue does not exist either.
+    pub fn unbind(&mut self, binding: &Binding) -> Result<Ticket> {
+        self.authorize_binding(binding)?;
+        if let Err(error) = self.bound_queue(binding)
+            && !error.is_not_found()
+        {
+            return Err(error.into());
+        }
+        self.context.vhost.unbind(binding)?;
+        // Removing even a transient binding can take a durable auto-delete exchange with it.
+        Ok(self.context.vhost.definitions_ticket())
+    }
+
+    fn authorize_binding(&mut self, binding: &Binding) -> Result<()> {
+        binding.check_ends()?;
+        self.context.refresh_permissions();
+        Ok(self.context.authorizer.check_binding(binding)?)
+    }
+
+    /// The queue that a binding leads to, if it leads to one. A missing exchange is reported before a missing queue.
+    fn bound_queue(&self, binding: &Binding) -> crate::vhost::Result<Option<Arc<HostedQueue>>> {
+        let Endpoint::Queue(name) = &binding.destination else { return Ok(None) };
+        self.context.vhost.exchange(&binding.source)?;
+        self.context.vhost.queue_for(name, self.context.connection_id()).map(Some)
+    }
+}

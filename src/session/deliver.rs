@@ -1,0 +1,213 @@
+//! Handing deliveries to the client, and keeping the unacknowledged ones.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::{
+    DeliveredMessage, DeliveryId, EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent,
+};
+use crate::broker::{ChannelStats, Gauge};
+use crate::collections::SeqMap;
+use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
+use crate::services::Count;
+use crate::sys::clock::Instant;
+use crate::sys::hash::{HashMap, HashSet};
+use crate::time::{Deadline, Millis, Timestamp};
+use crate::vhost::HostedQueue;
+
+/// A delivery that is still unacknowledged this many deliveries later gets an allocation of its own.
+const UNSHARE_AFTER: u64 = 4096;
+
+/// Where deliveries come from: a consumer, or one get. It lasts until its last delivery is settled.
+#[derive(Default)]
+pub(super) struct DeliverySource {
+    /// `None` for direct replies.
+    pub queue: Option<Arc<HostedQueue>>,
+    /// The consumer's tag, until it is cancelled.
+    pub tag: Option<Arc<str>>,
+    /// The queue's own key for the consumer.
+    pub key: Option<ConsumerKey>,
+    pub no_ack: bool,
+    pub ack_timeout: Millis,
+    /// How many of its deliveries have not been handed back to the queue.
+    pub outstanding: u32,
+}
+
+pub(super) struct Unacked {
+    /// An index into [`DeliveryState::sources`].
+    pub source: u32,
+    /// When it has waited too long for its ack.
+    deadline: Deadline,
+    pub lease: Lease,
+}
+
+/// A channel's consumers, and the deliveries that it holds.
+#[derive(Default)]
+pub(super) struct DeliveryState {
+    pub sources: Slab<DeliverySource>,
+    pub by_tag: HashMap<Arc<str>, u32>,
+    /// The number of the latest delivery.
+    pub last_id: u64,
+    pub unacked: SeqMap<u64, Unacked>,
+    /// Settled by the client, and not yet handed back to their queues.
+    pub settling: VecDeque<(Unacked, Settlement)>,
+    /// The limit for each consumer that is yet to subscribe; 0 for none.
+    pub prefetch: u16,
+    pub window: Arc<PrefetchWindow>,
+    /// The sources that wait to be resumed, in order, and perhaps some that have ended.
+    pub stalled: VecDeque<u32>,
+    pub reply_address: Option<String>,
+}
+
+impl DeliveryState {
+    /// Keeps the lease of the delivery that has just gone out under `last_id`.
+    #[inline]
+    pub fn keep_unacked(&mut self, index: u32, mut lease: Lease, now: Timestamp, context: &mut SessionContext) {
+        let source = &mut self.sources[index as usize];
+        let deadline = now + source.ack_timeout;
+        source.outstanding += 1;
+        context.unacked += 1;
+        context.expect_ack_by(deadline);
+        lease.sent();
+        self.unacked.insert(self.last_id, Unacked { source: index, deadline, lease });
+        if self.last_id.is_multiple_of(UNSHARE_AFTER) {
+            self.unshare_old_messages();
+        }
+    }
+
+    /// A message that was read with a page keeps the whole page in memory, though only its own size is counted.
+    #[cold]
+    fn unshare_old_messages(&mut self) {
+        let end = self.last_id - UNSHARE_AFTER;
+        let ids = self.unacked.iter_from(end.saturating_sub(2 * UNSHARE_AFTER)).map(|(id, _)| id);
+        let old_ids: Vec<_> = ids.take_while(|id| *id <= end).collect();
+        for id in old_ids {
+            if let Some(unacked) = self.unacked.get_mut(id) {
+                unacked.lease.message.unshare();
+            }
+        }
+    }
+
+    /// Has the deliveries that were made before there was a shared limit count against it.
+    pub fn count_unacked_in_window(&mut self) {
+        self.unacked.retain(|_, unacked| {
+            self.window.adopt(&mut unacked.lease);
+            true
+        });
+    }
+
+    pub fn remove_source_if_done(&mut self, index: u32) {
+        if self.sources.get(index as usize).is_some_and(|source| source.tag.is_none() && source.outstanding == 0) {
+            self.sources.remove(index as usize);
+        }
+    }
+
+    /// Forgets a consumer, and returns its tag. Its unacknowledged deliveries remain.
+    pub fn end_consumer(&mut self, index: u32, stats: &ChannelStats) -> Option<Arc<str>> {
+        let tag = self.sources.get_mut(index as usize)?.tag.take()?;
+        self.by_tag.remove(&tag);
+        if self.stalled.len() > 2 * self.by_tag.len() {
+            let mut seen = HashSet::default();
+            let is_consuming = |index: u32| self.sources.get(index as usize).is_some_and(|source| source.tag.is_some());
+            self.stalled.retain(|index| is_consuming(*index) && seen.insert(*index));
+        }
+        self.remove_source_if_done(index);
+        stats.set(Gauge::Consumers, self.by_tag.len() as u64);
+        Some(tag)
+    }
+}
+
+impl SessionChannel<'_> {
+    /// Hands over deliveries that are addressed to this channel.
+    #[inline]
+    pub(super) fn deliver(&mut self, mail: impl Iterator<Item = Delivery>, now: Timestamp, sink: &mut impl EventSink) {
+        let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return };
+        let context = &mut *self.context;
+        let number = self.state.number;
+        let stats = &*self.state.stats;
+        let is_tracing = context.vhost.is_tracing();
+        for Delivery { to, lease } in mail {
+            let Some(DeliverySource { tag: Some(tag), no_ack, queue, .. }) = deliveries.sources.get(to.source as usize)
+            else {
+                context.vhost.services.drops.count(DropCause::Undelivered, 1);
+                continue;
+            };
+            deliveries.last_id += 1;
+            let delivery = DeliveredMessage {
+                id: DeliveryId(deliveries.last_id),
+                message: &lease.message,
+                properties: &lease.outgoing_properties(),
+                redelivered: lease.redelivered,
+            };
+            sink.event(number, SessionEvent::Delivered { consumer: tag, delivery });
+            stats.traffic.count(if *no_ack { Count::DeliveredNoAck } else { Count::Delivered }, 1);
+            stats.traffic.count(Count::Redelivered, lease.redelivered.into());
+            if is_tracing && let Some(queue) = queue {
+                context.trace_delivery(number, &lease, &queue.name);
+            }
+            if !no_ack {
+                deliveries.keep_unacked(to.source, lease, now, context);
+            }
+        }
+        stats.set(Gauge::Unacked, deliveries.unacked.len() as u64);
+        context.limit_unacked();
+    }
+
+    pub(super) fn handle_notice(&mut self, source: u32, notice: Notice, sink: &mut impl EventSink) {
+        let Some(deliveries) = &mut self.state.deliveries else { return };
+        match notice {
+            Notice::Stalled => {
+                deliveries.stalled.push_back(source);
+                self.context.note_waiting(self.state.number);
+            }
+            Notice::Cancelled => {
+                if let Some(tag) = deliveries.end_consumer(source, &self.state.stats) {
+                    sink.event(self.state.number, SessionEvent::Cancelled { consumer: &tag });
+                }
+            }
+        }
+    }
+
+    /// Handles this channel's mail now, so that none is left for a consumer that is about to go.
+    pub(super) fn take_own_mail(&mut self, sink: &mut impl EventSink) {
+        let Mail { deliveries, notices, .. } = self.context.mailbox.take_for(self.state.number);
+        self.deliver(deliveries.into_iter(), self.context.now(), sink);
+        for (to, notice) in notices {
+            self.handle_notice(to.source, notice, sink);
+        }
+    }
+
+    /// Resumes stalled consumers one at a time, so that they take turns at the room that there is.
+    pub(super) fn resume_stalled(&mut self) {
+        let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return };
+        let context = &mut *self.context;
+        let has_room = |context: &SessionContext| {
+            deliveries.window.is_open()
+                && context.mailbox.has_room(&Mail::default())
+                && !context.flow.has_had_its_share()
+        };
+        while let Some(index) = deliveries.stalled.pop_front_if(|_| has_room(context)) {
+            let source = deliveries.sources.get(index as usize);
+            if let Some(DeliverySource { queue: Some(queue), key: Some(key), .. }) = source {
+                context.vhost.change().with(queue, |queue, _| queue.resume(*key));
+                context.flow.note_time(Instant::now());
+            }
+        }
+    }
+
+    /// Fails if a delivery has waited too long for its ack. Otherwise it notes when the first one will have.
+    pub(super) fn check_ack_deadlines(&mut self, now: Timestamp) -> Result<()> {
+        let Some(deliveries) = &self.state.deliveries else { return Ok(()) };
+        let Some((_, earliest)) = deliveries.unacked.iter().min_by_key(|(_, unacked)| unacked.deadline) else {
+            return Ok(());
+        };
+        if earliest.deadline >= now {
+            self.context.expect_ack_by(earliest.deadline);
+            return Ok(());
+        }
+        let timeout = deliveries.sources[earliest.source as usize].ack_timeout;
+        Err(SessionError::AckTimeout { channel: self.state.number, timeout })
+    }
+}

@@ -1,0 +1,82 @@
+//! Why a session refuses a request, or cannot go on. Each protocol has its own codes and texts for these.
+
+use std::io;
+use std::sync::Arc;
+
+use super::DeliveryId;
+use crate::broker::{CloseReason, OpenError};
+use crate::time::Millis;
+use crate::vhost::VhostError;
+use crate::wire::Malformed;
+
+pub(super) type Result<T, E = SessionError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error("{0}")]
+    Vhost(Box<VhostError>),
+    #[error("{0}")]
+    Open(Box<OpenError>),
+    #[error("{0}")]
+    Closed(CloseReason),
+    #[error("vhost {0} not found")]
+    NoSuchVhost(Box<str>),
+    #[error("access to vhost '{vhost}' refused for user '{user}'")]
+    VhostRefused { vhost: Box<str>, user: Box<str> },
+
+    #[error("the exchange's name is not UTF-8")]
+    ExchangeNotUtf8,
+    #[error("the message's properties are malformed: {0}")]
+    MalformedProperties(Malformed),
+    #[error("a part of {size} bytes is longer than the {missing} that the body lacks")]
+    BodyTooLong { size: usize, missing: usize },
+    #[error("unfinished messages on this connection exceed {limit} bytes")]
+    TooMuchUnfinished { limit: usize },
+    #[error("cannot keep an unfinished message in the data directory: {0}")]
+    Spool(io::Error),
+    #[error("an unfinished message or transaction holds disk space that is needed")]
+    SpoolStalled,
+
+    #[error("attempt to reuse consumer tag '{0}'")]
+    ConsumerTagInUse(Arc<str>),
+    #[error("reply consumer already set")]
+    SecondReplyConsumer,
+    #[error("reply consumer cannot acknowledge")]
+    ReplyConsumerWithAcks,
+    #[error("fast reply consumer does not exist")]
+    NoReplyConsumer,
+    #[error("delivery {} is not waiting to be settled", .0.0)]
+    UnknownDelivery(DeliveryId),
+    #[error("too many unacknowledged deliveries on this connection")]
+    TooManyUnacked,
+    #[error("a delivery on channel {channel} was not settled within {timeout} ms")]
+    AckTimeout { channel: u16, timeout: Millis },
+
+    #[error("cannot switch from tx to confirm mode")]
+    ConfirmsInTransaction,
+    #[error("cannot switch from confirm to tx mode")]
+    TransactionWithConfirms,
+    #[error("channel is not transactional")]
+    NotTransactional,
+    #[error("uncommitted messages on this connection exceed {limit} bytes: commit sooner")]
+    TooMuchUncommitted { limit: usize },
+}
+
+impl From<Box<VhostError>> for SessionError {
+    fn from(error: Box<VhostError>) -> Self {
+        Self::Vhost(error)
+    }
+}
+
+impl From<OpenError> for SessionError {
+    fn from(error: OpenError) -> Self {
+        Self::Open(error.into())
+    }
+}
+
+/// An error on a channel that no request has caused.
+#[derive(Debug)]
+pub struct ChannelFailure {
+    pub channel: u16,
+    pub error: SessionError,
+}

@@ -1,0 +1,48 @@
+//! What a session has to tell its client.
+
+use crate::message::Message;
+
+/// A channel numbers its deliveries from 1, in the order in which they go out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeliveryId(pub u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeliveredMessage<'a> {
+    pub id: DeliveryId,
+    pub message: &'a Message,
+    /// The message's properties as its receiver gets them, which can differ from the stored ones.
+    pub properties: &'a [u8],
+    pub redelivered: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SessionEvent<'a> {
+    /// A message for the consumer with this tag.
+    Delivered { consumer: &'a str, delivery: DeliveredMessage<'a> },
+    /// The answer to a get, with the number of messages that are left in the queue.
+    Got { delivery: DeliveredMessage<'a>, remaining: u64 },
+    /// The answer to a get that found no message.
+    GotNothing,
+    /// A mandatory message reached no queue. This comes before its confirm.
+    Returned { message: &'a Message, properties: &'a [u8] },
+    /// The `count` publishes that end with number `last` are accepted, and synced if they are durable. A channel
+    /// numbers its publishes from 1, beginning when confirms are enabled.
+    Confirmed { last: u64, count: u64 },
+    /// A queue refused each of the `count` publishes that end with number `last`.
+    Refused { last: u64, count: u64 },
+    /// The broker has cancelled the consumer with this tag.
+    Cancelled { consumer: &'a str },
+}
+
+/// Takes a session's events as they happen, in the order in which the client is to see them.
+pub trait EventSink {
+    fn event(&mut self, channel: u16, event: SessionEvent<'_>);
+
+    /// Says that deliveries of about this many bytes follow, so that a buffer can grow once for all of them.
+    fn expect_deliveries(&mut self, _bytes: usize) {}
+}
+
+/// Discards the events, for a client that has gone.
+impl EventSink for () {
+    fn event(&mut self, _: u16, _: SessionEvent<'_>) {}
+}

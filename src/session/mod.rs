@@ -1,0 +1,182 @@
+//! One client's use of one virtual host, whatever protocol it speaks.
+//!
+//! A [`Session`] checks permissions, publishes in batches, confirms, keeps consumers and their unsettled deliveries,
+//! traces and counts. Its caller decodes requests and encodes events, and never touches a queue. Requests and events
+//! are plain data, so the same calls serve a socket and the HTTP API.
+//!
+//! # The calling contract
+//!
+//! A session has numbered channels. Each has its own order of publishes, its own consumers and its own numbering of
+//! deliveries. A protocol without channels opens one. The caller works in rounds:
+//!
+//! 1. [`Session::begin_round`] finds out how the broker stands. Take requests from the client only while
+//!    [`FlowControl::wants_input`], and stop early once [`FlowControl::has_had_its_share`].
+//! 2. Make the requests, on a [`SessionChannel`]. Publishes and settlements only gather, and
+//!    [`SessionChannel::flush`] applies them as a batch. Flush before any other request, and after the last one.
+//! 3. Call [`Session::check_health`], [`Session::review`], [`Session::poll`], [`Session::take_mail`] and
+//!    [`Session::overdue_channels`], which do the work that no request has asked for.
+//! 4. Sleep until the client sends more, the mailbox is notified, or [`Session::deadline`] comes.
+//!
+//! Calls that can have something to tell the client take an [`EventSink`]. No call waits for the store to sync. One
+//! that cannot finish yet says so, and is repeated in a later round. One whose effect has to be synced returns a
+//! ticket, and the client may be answered once [`SessionChannel::is_synced`] accepts it.
+//!
+//! After an error from a channel, flush it and then release it. Dropping the session releases every channel: it
+//! cancels the consumers, requeues the unsettled deliveries and deletes the exclusive queues.
+//!
+//! ```ignore
+//! let (mut session, _client) = Session::open(broker, peer, negotiated, "/", mailbox)?;
+//! let mut channel = session.open_channel(1)?;
+//! channel.enable_confirms()?;
+//! channel.subscribe(SubscribeRequest { queue: "orders", ..Default::default() })?;
+//! channel.publish(&order, false, &mut events)?;
+//! channel.flush(&mut events)?;
+//!
+//! session.notified().await;
+//! session.begin_round(Instant::now());
+//! session.poll(&mut events); // SessionEvent::Confirmed
+//! session.take_mail(&mut events); // SessionEvent::Delivered
+//!
+//! let mut channel = session.channel(1).unwrap();
+//! channel.settle(DeliveryRange::All, Settlement::Ack)?;
+//! channel.flush(&mut events)?;
+//! ```
+
+mod assembly;
+mod channel;
+mod confirms;
+mod consume;
+mod context;
+mod declare;
+mod deliver;
+mod error;
+mod event;
+mod flow;
+mod get;
+mod intake;
+mod publish;
+mod release;
+mod review;
+mod rounds;
+mod settle;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod transaction;
+
+use std::sync::Arc;
+
+pub use channel::SessionChannel;
+pub use consume::{ConsumerArguments, Credit, SubscribeRequest};
+pub use declare::QueueRequest;
+pub use error::{ChannelFailure, SessionError};
+pub use event::{DeliveredMessage, DeliveryId, EventSink, SessionEvent};
+pub use flow::FlowControl;
+pub use publish::BodyProgress;
+pub use settle::DeliveryRange;
+
+use crate::auth::Authorizer;
+use crate::broker::{Broker, Client, CloseReason, Negotiated, Peer};
+use crate::queue::Mailbox;
+use crate::sys::blocking::in_place_if;
+use crate::sys::clock::Instant;
+use crate::sys::hash::HashMap;
+use channel::ChannelState;
+use context::SessionContext;
+use error::Result;
+
+/// Work on more consumers, deliveries or queues than this is done off the threads that serve connections.
+const LONG_WORK: usize = 2048;
+
+pub struct Session {
+    context: SessionContext,
+    channels: HashMap<u16, Box<ChannelState>>,
+    /// When to look for deliveries that have waited too long for their ack.
+    ack_check: Option<Instant>,
+    /// When the client will have read nothing for too long.
+    unread_check: Option<Instant>,
+    is_closed: bool,
+}
+
+impl Session {
+    /// Admits a client that has logged in. Also returns the record by which operators see it.
+    pub fn open(
+        broker: Arc<Broker>,
+        peer: Peer,
+        negotiated: Negotiated,
+        vhost_name: &str,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<(Self, Arc<Client>)> {
+        let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
+        let authorizer = Authorizer::new(&broker, &negotiated.user, vhost.clone());
+        let Some(user) = authorizer.user() else {
+            return Err(SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.into() });
+        };
+        let client = broker.clients.admit(peer, negotiated, user, vhost, mailbox)?;
+        // Deleting a virtual host closes the connections that it finds, and it may have looked before this one came.
+        if client.vhost.is_deleted() {
+            client.close(CloseReason::VhostDeleted(client.vhost.name.clone()));
+        }
+        tracing::debug!(connection = %client.peer, user = client.negotiated.user, vhost = vhost_name, "connection opened");
+        Ok((Self::new(SessionContext::new(broker, authorizer, Some(client.clone()))), client))
+    }
+
+    /// A session for one request of an operator. It is not listed as a connection, and the limits on connections do
+    /// not apply to it. Its deliveries are not traced, and its confirms and acks are not counted.
+    pub fn for_operator(broker: Arc<Broker>, authorizer: Authorizer) -> Self {
+        Self::new(SessionContext::new(broker, authorizer, None))
+    }
+
+    fn new(context: SessionContext) -> Self {
+        Self { context, channels: HashMap::default(), ack_check: None, unread_check: None, is_closed: false }
+    }
+
+    /// Opens a channel under a number that is not in use.
+    pub fn open_channel(&mut self, number: u16) -> Result<SessionChannel<'_>> {
+        let stats = self.context.register_channel(number)?;
+        let state = self.channels.entry(number).insert_entry(Box::new(ChannelState::new(number, stats))).into_mut();
+        Ok(SessionChannel { state, context: &mut self.context })
+    }
+
+    #[inline]
+    pub fn channel(&mut self, number: u16) -> Option<SessionChannel<'_>> {
+        Some(SessionChannel { state: self.channels.get_mut(&number)?, context: &mut self.context })
+    }
+
+    /// Releases a channel, and frees its number.
+    pub fn close_channel(&mut self, number: u16, sink: &mut impl EventSink) {
+        if let Some(mut state) = self.channels.remove(&number) {
+            SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
+        }
+    }
+
+    /// Gives back everything, as dropping the session does, and tells `sink` of the confirms that are due.
+    pub fn close(&mut self, sink: &mut impl EventSink) {
+        if self.is_closed {
+            return;
+        }
+        self.is_closed = true;
+        in_place_if(self.held_count() > LONG_WORK, || {
+            for (_, mut state) in self.channels.drain() {
+                SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
+            }
+            self.context.delete_exclusive_queues();
+        });
+        if let Some(client) = &self.context.client {
+            self.context.broker.alarms.forget(client.id);
+            self.context.broker.clients.remove(client);
+        }
+    }
+
+    /// A measure of the work that it takes to go through all that the session holds.
+    fn held_count(&self) -> usize {
+        let in_channels: usize = self.channels.values().map(|channel| 1 + channel.held_count()).sum();
+        in_channels + 16 * self.context.exclusive_queue_count()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close(&mut ());
+    }
+}

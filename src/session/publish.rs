@@ -1,0 +1,352 @@
+//! Publishing: putting a message together from its parts, checking it, and routing messages in batches.
+//!
+//! A message that is at hand goes to [`SessionChannel::publish`]. One that arrives piece by piece goes to
+//! [`SessionChannel::begin_publish`], [`SessionChannel::add_properties`] and [`SessionChannel::add_body`], in that
+//! order, so that it can be refused early and is copied only once.
+
+use super::assembly::{MessageBuffer, PartialMessage};
+use super::{EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent};
+use crate::broker::access::Permission;
+use crate::message::{Message, Properties, Property};
+use crate::resource::ResourceKind;
+use crate::services::Count;
+use crate::store::Extent;
+use crate::vhost::{Publication, REPLY_TO};
+
+/// A message whose head is larger than this counts as unfinished as soon as its properties have come.
+const LARGE_HEAD: usize = 4096;
+/// A larger buffer for message heads is not kept between batches.
+const KEPT_HEAD: usize = 256;
+
+/// How far the message that is being published has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BodyProgress {
+    Incomplete,
+    Complete,
+    /// It is complete, and in the spool file. Flush the channel before its next request.
+    Spooled,
+}
+
+/// A complete message in the spool file.
+#[derive(Debug)]
+struct SpooledPublish {
+    extent: Extent,
+    mandatory: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PublishState {
+    /// A message has been begun and is not complete. The next four fields are about it.
+    is_assembling: bool,
+    mandatory: bool,
+    /// Its exchange, routing key and properties, in the stored form.
+    head: Vec<u8>,
+    missing_body_bytes: usize,
+    /// All that has arrived of it, if its body comes in several parts.
+    partial: Option<Box<PartialMessage>>,
+
+    /// The exchange of every message in `batch`.
+    exchange: String,
+    /// The generation of the permissions that were found to allow `exchange`.
+    permitted_in: Option<u64>,
+    batch: Vec<Publication>,
+    /// How many messages of `batch` have been routed.
+    routed_count: usize,
+    traced_count: usize,
+    /// A message that follows the batch.
+    spooled: Option<Box<SpooledPublish>>,
+}
+
+impl PublishState {
+    /// Forgets every message that has not been routed.
+    pub fn abandon(&mut self, context: &mut SessionContext) {
+        self.drop_batch(context);
+        if let Some(partial) = std::mem::take(self).partial {
+            partial.abandon(context);
+        }
+    }
+
+    fn drop_batch(&mut self, context: &mut SessionContext) {
+        self.clear_batch();
+        if let Some(spooled) = self.spooled.take() {
+            context.intake.free(spooled.extent);
+        }
+    }
+
+    fn clear_batch(&mut self) {
+        self.batch = Vec::new();
+        self.routed_count = 0;
+        self.traced_count = 0;
+    }
+
+    fn shrink_head(&mut self) {
+        if self.head.capacity() > KEPT_HEAD {
+            self.head = Vec::new();
+        }
+    }
+}
+
+impl SessionChannel<'_> {
+    /// Checks a whole message, and adds it to the batch or the transaction. Returns false, without taking it, if
+    /// earlier work has to be flushed first.
+    pub fn publish(&mut self, message: &Message, mandatory: bool, sink: &mut impl EventSink) -> Result<bool> {
+        if !self.begin_publish(message.exchange(), message.routing_key(), mandatory, sink)? {
+            return Ok(false);
+        }
+        self.context.broker.check_size(message.body().len() as u64)?;
+        let message = self.validate(message.clone())?;
+        self.add_message(message)?;
+        Ok(true)
+    }
+
+    /// Begins a message. Returns false, without beginning it, if earlier work has to be flushed first.
+    #[inline]
+    pub fn begin_publish(
+        &mut self,
+        exchange: &[u8],
+        routing_key: &[u8],
+        mandatory: bool,
+        sink: &mut impl EventSink,
+    ) -> Result<bool> {
+        if self.may_free_deduplication_keys() && !self.flush(sink)? {
+            return Ok(false);
+        }
+        // The default exchange is tested apart: memcmp is slow on an empty string that has no allocation.
+        let current = self.state.publishing.exchange.as_bytes();
+        if exchange.len() != current.len() || (!current.is_empty() && exchange != current) {
+            if !self.flush_publishes(sink)? {
+                return Ok(false);
+            }
+            let name = str::from_utf8(exchange).map_err(|_| SessionError::ExchangeNotUtf8)?;
+            name.clone_into(&mut self.state.publishing.exchange);
+            self.state.publishing.permitted_in = None;
+        }
+        self.authorize_publish(routing_key)?;
+        let publishing = &mut self.state.publishing;
+        publishing.head.clear();
+        Message::write_address(&mut publishing.head, exchange, routing_key);
+        publishing.is_assembling = true;
+        publishing.mandatory = mandatory;
+        Ok(true)
+    }
+
+    /// Whether a settlement that has gathered may free a deduplication key, so that a publish must not overtake it.
+    #[inline]
+    fn may_free_deduplication_keys(&self) -> bool {
+        self.state.deliveries.as_ref().is_some_and(|deliveries| !deliveries.settling.is_empty())
+            && self.context.vhost.deduplicates()
+    }
+
+    /// Permissions are refreshed once for each batch, and the exchange is checked only if they have changed.
+    #[inline(always)]
+    fn authorize_publish(&mut self, routing_key: &[u8]) -> Result<()> {
+        let publishing = &mut self.state.publishing;
+        if publishing.batch.is_empty() {
+            self.context.refresh_permissions();
+            let generation = Some(self.context.authorizer.generation());
+            if publishing.permitted_in != generation {
+                self.context.authorizer.check(Permission::Write, ResourceKind::Exchange, &publishing.exchange)?;
+                publishing.permitted_in = generation;
+            }
+        }
+        Ok(self.context.authorizer.check_topic(Permission::Write, &publishing.exchange, routing_key)?)
+    }
+
+    /// Adds the properties, in the form that [`Properties::parse`] reads. They complete a message with no body.
+    #[inline]
+    pub fn add_properties(&mut self, properties: &[u8], body_size: u64) -> Result<BodyProgress> {
+        self.context.broker.check_size(body_size)?;
+        let properties = Properties::parse(properties).map_err(SessionError::MalformedProperties)?;
+        let publishing = &mut self.state.publishing;
+        Message::write_properties(&mut publishing.head, properties);
+        publishing.missing_body_bytes = body_size as usize;
+        if body_size == 0 {
+            return self.add_body(&[]);
+        }
+        if publishing.head.len() > LARGE_HEAD {
+            self.begin_partial(body_size as usize)?;
+        }
+        Ok(BodyProgress::Incomplete)
+    }
+
+    /// Adds the next part of the body.
+    #[inline]
+    pub fn add_body(&mut self, part: &[u8]) -> Result<BodyProgress> {
+        let publishing = &mut self.state.publishing;
+        let missing = publishing.missing_body_bytes;
+        if part.len() > missing {
+            return Err(SessionError::BodyTooLong { size: part.len(), missing });
+        }
+        if part.len() < missing || publishing.partial.is_some() {
+            return self.add_to_partial(part);
+        }
+        let mut bytes = Vec::with_capacity(publishing.head.len() + part.len());
+        bytes.extend_from_slice(&publishing.head);
+        bytes.extend_from_slice(part);
+        let message = self.validate(Message::from_bytes(bytes.into()))?;
+        self.add_message(message)?;
+        Ok(BodyProgress::Complete)
+    }
+
+    /// Checks the head of a message whose body is to come, so that the body need not be copied if the head changes.
+    fn begin_partial(&mut self, body_size: usize) -> Result<()> {
+        let head = self.validate(Message::from_bytes(self.state.publishing.head.clone().into()))?;
+        self.state.publishing.shrink_head();
+        let partial = PartialMessage::new(head.bytes().len() + body_size, self.context)?;
+        self.state.publishing.partial.insert(Box::new(partial)).extend(head.bytes(), self.context)
+    }
+
+    /// Adds a part of a body that is not the whole of it.
+    #[inline(never)]
+    fn add_to_partial(&mut self, part: &[u8]) -> Result<BodyProgress> {
+        if self.state.publishing.partial.is_none() {
+            self.begin_partial(self.state.publishing.missing_body_bytes)?;
+        }
+        let publishing = &mut self.state.publishing;
+        publishing.missing_body_bytes -= part.len();
+        if let Some(partial) = &mut publishing.partial {
+            partial.extend(part, self.context)?;
+        }
+        let Some(complete) = publishing.partial.take_if(|_| publishing.missing_body_bytes == 0) else {
+            return Ok(BodyProgress::Incomplete);
+        };
+        match complete.finish(self.context) {
+            MessageBuffer::InMemory(bytes) => {
+                self.add_message(Message::from_bytes(bytes.into()))?;
+                Ok(BodyProgress::Complete)
+            }
+            MessageBuffer::Spooled(extent) => self.add_spooled(extent),
+        }
+    }
+
+    fn add_spooled(&mut self, extent: Extent) -> Result<BodyProgress> {
+        let publishing = &mut self.state.publishing;
+        publishing.is_assembling = false;
+        if let Some(transaction) = &mut self.state.transaction {
+            transaction.add_spooled(extent, publishing.mandatory, &self.state.stats, self.context)?;
+            self.context.vhost.check_publishable(&publishing.exchange)?;
+            return Ok(BodyProgress::Complete);
+        }
+        publishing.spooled = Some(Box::new(SpooledPublish { extent, mandatory: publishing.mandatory }));
+        Ok(BodyProgress::Spooled)
+    }
+
+    #[inline(always)]
+    fn add_message(&mut self, message: Message) -> Result<()> {
+        let publishing = &mut self.state.publishing;
+        publishing.is_assembling = false;
+        let publication = Publication::new(message, publishing.mandatory);
+        if let Some(transaction) = &mut self.state.transaction {
+            self.context.vhost.check_publishable(&publishing.exchange)?;
+            return transaction.add(publication, &self.state.stats, self.context);
+        }
+        publishing.batch.push(publication);
+        Ok(())
+    }
+
+    /// Checks the properties that mean something to the broker, and returns the message to route.
+    #[inline(always)]
+    fn validate(&self, message: Message) -> Result<Message> {
+        let meaningful = [Property::Headers, Property::ReplyTo, Property::Expiration, Property::UserId];
+        if message.properties().has_any(&meaningful) { self.validate_properties(message) } else { Ok(message) }
+    }
+
+    fn validate_properties(&self, message: Message) -> Result<Message> {
+        let message = self.context.authorizer.validate(&self.state.publishing.exchange, message)?;
+        let wants_direct_reply = message.properties().get(Property::ReplyTo) == Some(REPLY_TO.as_bytes());
+        // An operator's request ends before any reply could come, so its message is left as it is.
+        if !wants_direct_reply || self.context.client.is_none() {
+            return Ok(message);
+        }
+        let address = self.state.deliveries.as_ref().and_then(|deliveries| deliveries.reply_address.as_ref());
+        let address = address.ok_or(SessionError::NoReplyConsumer)?;
+        Ok(message.with_properties(&[(Property::ReplyTo, Some(address.as_bytes()))]))
+    }
+
+    /// Routes as many of the messages that have gathered as one change takes. Returns whether that was all.
+    pub(super) fn flush_publishes(&mut self, sink: &mut impl EventSink) -> Result<bool> {
+        let publishing = &mut self.state.publishing;
+        if !publishing.is_assembling {
+            publishing.shrink_head();
+        }
+        let routed = if !publishing.batch.is_empty() {
+            self.route_batch(sink)
+        } else if publishing.spooled.is_some() {
+            self.route_spooled(sink)
+        } else {
+            return Ok(true);
+        };
+        let publishing = &mut self.state.publishing;
+        if let Err(error) = routed {
+            publishing.drop_batch(self.context);
+            return Err(error);
+        }
+        Ok(publishing.batch.is_empty() && publishing.spooled.is_none())
+    }
+
+    /// Reads the spooled message into memory only when the store is ready to take it.
+    #[cold]
+    fn route_spooled(&mut self, sink: &mut impl EventSink) -> Result<()> {
+        let services = self.context.vhost.services.clone();
+        let Some(_large_write) = services.store.try_large_write() else {
+            self.context.flow.back_off();
+            return Ok(());
+        };
+        if let Some(spooled) = self.state.publishing.spooled.take() {
+            let message = Message::from_bytes(self.context.intake.take(spooled.extent)?.into());
+            self.state.publishing.batch.push(Publication::new(message, spooled.mandatory));
+        }
+        self.route_batch(sink)
+    }
+
+    fn route_batch(&mut self, sink: &mut impl EventSink) -> Result<()> {
+        let publishing = &mut self.state.publishing;
+        self.context.trace_publishes(self.state.number, &publishing.batch[publishing.traced_count..]);
+        publishing.traced_count = publishing.batch.len();
+
+        let first = publishing.routed_count;
+        let mut change = self.context.vhost.change();
+        publishing.routed_count += change.publish(&publishing.exchange, &mut publishing.batch[first..])?;
+        let finished = change.finish();
+        self.context.flow.note(finished);
+
+        let publishing = &self.state.publishing;
+        let routed = &publishing.batch[first..publishing.routed_count];
+        let is_done = publishing.routed_count == publishing.batch.len();
+        if routed.is_empty() {
+            self.context.flow.back_off();
+        }
+        self.report_routed(routed, sink);
+        if let Some(confirms) = &mut self.state.confirms {
+            confirms.add(routed, finished.ticket);
+            self.send_confirms(sink);
+            if self.state.is_waiting() {
+                self.context.note_waiting(self.state.number);
+            }
+        }
+        if is_done {
+            self.state.publishing.clear_batch();
+        }
+        Ok(())
+    }
+
+    /// Counts a batch that has been routed, and returns its mandatory messages that reached no queue.
+    pub(super) fn report_routed(&self, batch: &[Publication], sink: &mut impl EventSink) {
+        let traffic = &self.state.stats.traffic;
+        traffic.count(Count::Published, batch.len() as u64);
+        let mut last_unroutable = None;
+        for Publication { message, mandatory, .. } in batch.iter().filter(|publication| !publication.routed) {
+            last_unroutable = Some(message);
+            if *mandatory {
+                traffic.count(Count::Returned, 1);
+                let properties = &message.outgoing_properties();
+                sink.event(self.state.number, SessionEvent::Returned { message, properties });
+            } else {
+                traffic.count(Count::Dropped, 1);
+            }
+        }
+        if let Some(message) = last_unroutable {
+            self.context.vhost.last_unroutable.note(message);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! What a session does in each round, apart from its client's requests: following the broker's load, sending
+//! confirms, taking its mail, and watching its deadlines.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::flow::BrokerLoad;
+use super::{
+    ChannelFailure, EventSink, FlowControl, LONG_WORK, Result, Session, SessionChannel, SessionContext, SessionError,
+};
+use crate::broker::Alarm;
+use crate::queue::{Delivery, Mail};
+use crate::sys::blocking::in_place_if;
+use crate::sys::clock::Instant;
+use crate::time::{Deadline, Millis};
+
+/// A client that leaves this much unread, and reads nothing for [`UNREAD_TIMEOUT`], is cut off during a memory alarm.
+const MUCH_UNREAD: usize = 2 << 20;
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A later deadline for an ack is looked at again after this long, since it could overflow the system's clock.
+const LONGEST_ACK_WAIT: Millis = Millis::new(u32::MAX as u64);
+
+impl Session {
+    /// Follows the alarms, the store's congestion and the consumers' pace. Returns whether an alarm had blocked the
+    /// session and has now ended.
+    pub fn begin_round(&mut self, now: Instant) -> bool {
+        let SessionContext { broker, client, waker, flow, .. } = &mut self.context;
+        let store = broker.store();
+        let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
+        if flow.is_blocked() || flow.has_fed_lately() && store.is_congested() {
+            if let Some(client) = client {
+                broker.alarms.wake_on_change(client.id, waker.clone());
+            }
+            // The load is read again once the waker is registered, since it may have just changed.
+            load.congested = store.is_congested();
+            load.overloaded = store.is_overloaded();
+            load.alarmed = broker.alarms.raised().next().is_some();
+        }
+        let is_unblocked = flow.begin_round(now, load);
+        if is_unblocked && let Some(client) = client {
+            client.blocked.store(false, Relaxed);
+        }
+        is_unblocked
+    }
+
+    #[inline]
+    pub fn flow(&self) -> &FlowControl {
+        &self.context.flow
+    }
+
+    /// The alarm that forbids publishing, if there is one. Call [`Self::block`] in place of a publish during it.
+    #[inline]
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.context.broker.alarms.raised().next()
+    }
+
+    /// Has the session want no input until the alarms have ended.
+    pub fn block(&mut self) {
+        self.context.flow.block();
+        if let Some(client) = &self.context.client {
+            client.blocked.store(true, Relaxed);
+        }
+    }
+
+    /// Counts bytes that have been read from the client.
+    pub fn note_received(&mut self, bytes: usize) {
+        self.context.flow.received(bytes);
+        if let Some(client) = &self.context.client {
+            client.received_bytes.fetch_add(bytes as u64, Relaxed);
+        }
+    }
+
+    /// Counts bytes that have been written to the client.
+    pub fn note_sent(&mut self, bytes: usize) {
+        if bytes > 0 {
+            self.unread_check = None;
+        }
+        if let Some(client) = &self.context.client {
+            client.sent_bytes.fetch_add(bytes as u64, Relaxed);
+        }
+    }
+
+    /// When the next round is due, if nothing else brings one about.
+    pub fn deadline(&self) -> Option<Instant> {
+        let deadlines =
+            [self.ack_check, self.unread_check, self.context.flow.deadline(), self.context.intake.deadline()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Waits until the mailbox is notified. It is for a caller that has no socket to watch as well.
+    pub async fn notified(&mut self) {
+        let mailbox = &self.context.mailbox;
+        poll_fn(|task| if mailbox.register_waker(task.waker()) { Poll::Pending } else { Poll::Ready(()) }).await;
+        mailbox.clear_notification();
+    }
+
+    /// Fails if the whole session has to end.
+    pub fn check_health(&mut self, now: Instant) -> Result<()> {
+        if let Some(reason) = self.context.client.as_ref().and_then(|client| client.close_request()) {
+            return Err(SessionError::Closed(reason));
+        }
+        self.context.intake.check_stall(now)
+    }
+
+    /// Whether the client has to be cut off, because messages that it does not read could keep a memory alarm up for
+    /// ever. `unsent_bytes` are those that the caller has encoded and not yet written.
+    pub fn must_cut_off_reader(&mut self, unsent_bytes: usize, now: Instant) -> bool {
+        if unsent_bytes + self.context.mailbox.bytes() < MUCH_UNREAD {
+            self.unread_check = None;
+            return false;
+        }
+        if *self.unread_check.get_or_insert(now + UNREAD_TIMEOUT) > now {
+            return false;
+        }
+        self.unread_check = Some(now + UNREAD_TIMEOUT);
+        self.context.broker.services.memory.is_alarmed()
+    }
+
+    /// Sends the confirms that have become due, and resumes stalled consumers.
+    pub fn poll(&mut self, sink: &mut impl EventSink) {
+        let mut index = 0;
+        while let Some(&number) = self.context.waiting_channels.get(index) {
+            let mut is_waiting = false;
+            if let Some(mut channel) = self.channel(number) {
+                channel.send_confirms(sink);
+                channel.resume_stalled();
+                is_waiting = channel.state.is_waiting();
+            }
+            if is_waiting {
+                index += 1;
+            } else {
+                self.context.waiting_channels.remove(index);
+            }
+        }
+    }
+
+    /// Hands over what queues have sent to the session's consumers, and returns whether any message was among it.
+    /// Leave this out while the client is behind with its reading: the mailbox then fills, and the queues stop.
+    pub fn take_mail(&mut self, sink: &mut impl EventSink) -> bool {
+        let mail = self.context.mailbox.take();
+        let has_deliveries = !mail.deliveries.is_empty();
+        in_place_if(mail.notices.len() > 4 * LONG_WORK, || self.handle_mail(mail, sink));
+        has_deliveries
+    }
+
+    fn handle_mail(&mut self, mail: Mail, sink: &mut impl EventSink) {
+        let made_room = mail.bytes() > 0 || !mail.notices.is_empty();
+        if !mail.deliveries.is_empty() {
+            sink.expect_deliveries(mail.bytes());
+            self.deliver_by_channel(mail.deliveries, sink);
+        }
+        for (to, notice) in mail.notices {
+            if let Some(mut channel) = self.channel(to.channel) {
+                channel.handle_notice(to.source, notice, sink);
+            }
+        }
+        let has_stalled = |number| self.channels.get(number).is_some_and(|channel| channel.has_stalled_consumers());
+        if made_room && self.context.waiting_channels.iter().any(has_stalled) {
+            // A different channel goes first each time, so that none starves.
+            self.context.waiting_channels.rotate_left(1);
+            self.context.mailbox.notify();
+        }
+    }
+
+    /// Looks a channel up once for each run of deliveries to it.
+    fn deliver_by_channel(&mut self, deliveries: Vec<Delivery>, sink: &mut impl EventSink) {
+        let now = self.context.now();
+        let mut deliveries = deliveries.into_iter();
+        while let Some(number) = deliveries.as_slice().first().map(|first| first.to.channel) {
+            let count = deliveries.as_slice().iter().take_while(|delivery| delivery.to.channel == number).count();
+            let mut run = deliveries.by_ref().take(count);
+            if let Some(mut channel) = self.channel(number) {
+                channel.deliver(&mut run, now, sink);
+            }
+            run.for_each(drop);
+        }
+    }
+
+    /// The channels on which a delivery has waited too long for its ack. The caller has to release them.
+    pub fn overdue_channels(&mut self, now: Instant) -> Vec<ChannelFailure> {
+        let context = &mut self.context;
+        let mut failures = Vec::new();
+        if self.ack_check.is_some_and(|check| check <= now) {
+            self.ack_check = None;
+            context.ack_deadline = Deadline::NEVER;
+            let broker_time = context.now();
+            for (&number, state) in &mut self.channels {
+                if let Err(error) = (SessionChannel { state, context }).check_ack_deadlines(broker_time) {
+                    failures.push(ChannelFailure { channel: number, error });
+                }
+            }
+        }
+        if std::mem::take(&mut context.ack_deadline_moved) {
+            let wait = context.ack_deadline.remaining(context.now()).min(LONGEST_ACK_WAIT);
+            self.ack_check = Some(now + (wait + Millis::TICK).to_duration());
+        }
+        failures
+    }
+}

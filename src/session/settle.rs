@@ -1,0 +1,140 @@
+//! Settling deliveries: acknowledging, rejecting and requeueing them.
+
+use super::deliver::{DeliveryState, Unacked};
+use super::{DeliveryId, Result, SessionChannel, SessionContext, SessionError};
+use crate::broker::{ChannelStats, Gauge};
+use crate::queue::Settlement;
+use crate::queue::retry::RequeueCause;
+use crate::services::Count;
+use crate::store::Ticket;
+use crate::sys::blocking::in_place_if;
+use crate::vhost::{Change, Finished};
+
+/// How many deliveries one change settles, or how many consumers it cancels.
+pub(super) const PER_CHANGE: usize = 2048;
+/// About what a requeue or a reject adds to the journal, apart from any dead letter.
+const SETTLEMENT_BYTES: usize = 64;
+
+/// Which of a channel's unsettled deliveries a settlement is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeliveryRange {
+    One(DeliveryId),
+    /// This one and all before it.
+    Through(DeliveryId),
+    All,
+}
+
+impl DeliveryState {
+    /// Hands settled leases back, visiting a queue once for each run with one source and outcome.
+    pub fn apply_settlements(
+        &mut self,
+        mut settled: Vec<(Unacked, Settlement)>,
+        change: &mut Change<'_>,
+        stats: &ChannelStats,
+        context: &mut SessionContext,
+    ) {
+        context.unacked -= settled.len();
+        context.limit_unacked();
+        self.window.release(settled.iter().filter(|(unacked, _)| unacked.lease.windowed).count() as u32);
+        // The order of acks does not matter, so those for one consumer can be brought together.
+        if self.sources.len() > 1 && settled.iter().all(|(_, outcome)| *outcome == Settlement::Ack) {
+            settled.sort_by_key(|(unacked, _)| unacked.source);
+        }
+        let mut rest = settled.into_iter();
+        while let Some(&(Unacked { source: index, .. }, outcome)) = rest.as_slice().first() {
+            let is_in_run = |(unacked, other): &&(Unacked, Settlement)| unacked.source == index && *other == outcome;
+            let count = rest.as_slice().iter().take_while(is_in_run).count();
+            let mut leases = rest.by_ref().take(count).map(|(unacked, _)| unacked.lease);
+            let source = &mut self.sources[index as usize];
+            if let Some(queue) = &source.queue {
+                change.with(queue, |queue, turn| queue.settle(source.key, &mut leases, outcome, turn));
+            }
+            // A queue that has been deleted takes none of them.
+            leases.for_each(drop);
+            source.outstanding -= count as u32;
+            self.remove_source_if_done(index);
+            if outcome == Settlement::Ack {
+                stats.traffic.count(Count::Acked, count as u64);
+            }
+        }
+        stats.set(Gauge::Unacked, self.unacked.len() as u64);
+    }
+}
+
+impl SessionChannel<'_> {
+    /// Adds a settlement to the batch or the transaction.
+    #[inline]
+    pub fn settle(&mut self, range: DeliveryRange, outcome: Settlement) -> Result<()> {
+        let Some(DeliveryState { unacked, settling, .. }) = self.state.deliveries.as_deref_mut() else {
+            return match range {
+                DeliveryRange::One(id) | DeliveryRange::Through(id) => Err(SessionError::UnknownDelivery(id)),
+                DeliveryRange::All => Ok(()),
+            };
+        };
+        let mut gather = |id, delivery| match &mut self.state.transaction {
+            None => settling.push_back((delivery, outcome)),
+            Some(transaction) => transaction.add_settlement(id, delivery, outcome, &self.state.stats),
+        };
+        let last = match range {
+            DeliveryRange::One(id) => {
+                let Some(delivery) = unacked.remove(id.0) else { return Err(SessionError::UnknownDelivery(id)) };
+                gather(id.0, delivery);
+                return Ok(());
+            }
+            DeliveryRange::Through(id) if unacked.get(id.0).is_none() => return Err(SessionError::UnknownDelivery(id)),
+            DeliveryRange::Through(id) => id.0,
+            DeliveryRange::All => u64::MAX,
+        };
+        while let Some((id, delivery)) = unacked.pop_first_if(|id, _| id <= last) {
+            gather(id, delivery);
+        }
+        Ok(())
+    }
+
+    /// Requeues every unsettled delivery at once, even in a transaction.
+    pub fn requeue_all(&mut self) {
+        let Some(DeliveryState { unacked, settling, .. }) = self.state.deliveries.as_deref_mut() else { return };
+        while let Some((_, delivery)) = unacked.pop_first_if(|_, _| true) {
+            settling.push_back((delivery, Settlement::Requeue(RequeueCause::Returned)));
+        }
+        in_place_if(settling.len() > PER_CHANGE, || self.flush_all_settlements());
+    }
+
+    /// Applies as many of the settlements that have gathered as one change takes. Returns whether that was all.
+    pub(super) fn flush_settlements(&mut self) -> bool {
+        let Some(deliveries) = self.state.deliveries.as_mut().filter(|deliveries| !deliveries.settling.is_empty())
+        else {
+            return true;
+        };
+        let settled: Vec<_> = match deliveries.settling.len() {
+            ..=PER_CHANGE => std::mem::take(&mut deliveries.settling).into(),
+            _ => deliveries.settling.drain(..PER_CHANGE).collect(),
+        };
+        let not_acked = settled.iter().filter(|(_, outcome)| *outcome != Settlement::Ack).count();
+        let vhost = self.context.vhost.clone();
+        let mut change = vhost.change();
+        deliveries.apply_settlements(settled, &mut change, &self.state.stats, self.context);
+        self.context.flow.note(load_of_settling(change.finish(), not_acked));
+        deliveries.settling.is_empty()
+    }
+
+    /// Blocks the thread while the store is congested.
+    pub(super) fn flush_all_settlements(&mut self) {
+        while !self.flush_settlements() {
+            self.context.broker.store().wait_while_congested();
+        }
+    }
+}
+
+/// What a change that settled deliveries counts as in flow control. A consumer that rejects or requeues can outrun
+/// the store as a publisher can, but one that only acks cannot.
+fn load_of_settling(mut finished: Finished, not_acked: usize) -> Finished {
+    if not_acked == 0 {
+        return Finished::default();
+    }
+    if finished.ticket != Ticket::NONE {
+        finished.journaled_bytes += not_acked * SETTLEMENT_BYTES;
+    }
+    finished.outruns_consumers = false;
+    finished
+}
