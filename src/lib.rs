@@ -16,6 +16,7 @@ mod manage;
 mod message;
 mod net;
 mod pattern;
+#[cfg(feature = "perf")]
 mod perf;
 mod protocol;
 mod queue;
@@ -32,15 +33,19 @@ mod vhost;
 mod wire;
 
 pub use crate::config::{Config, ConfigError};
+#[cfg(feature = "ctl")]
 #[doc(hidden)]
 pub use crate::manage::ctl::main as ctl_main;
+#[cfg(feature = "perf")]
 #[doc(hidden)]
 pub use crate::perf::main as perf_main;
+#[cfg(feature = "program")]
 #[doc(hidden)]
 pub use crate::server::program::main as leveret_main;
 pub use crate::server::{Server, ServerError};
 #[cfg(feature = "simulator")]
 #[doc(hidden)]
 pub use crate::simulator::main as simulator_main;
+#[cfg(feature = "program")]
 #[doc(hidden)]
 pub use crate::sys::allocator::Allocator;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Node, ServerError};
+use super::{ServerError, ServerNode};
 use crate::cluster::{ClusterStatus, Member};
-use crate::manage::admin::{ClusterRequest, Error, Host, Listener, Result};
-use crate::manage::http::{LeaderStream, Peer, Upstream};
+use crate::manage::admin::{BoundListener, ClusterRequest, Error, NodeHost, Result};
+use crate::manage::http::{HttpPeer, LeaderStream, Upstream};
 use crate::time::WallTime;
 
 impl From<ServerError> for Error {
@@ -16,8 +16,8 @@ impl From<ServerError> for Error {
     }
 }
 
-impl Host for Node {
-    fn listeners(&self) -> Vec<Listener> {
+impl NodeHost for ServerNode {
+    fn listeners(&self) -> Vec<BoundListener> {
         self.listeners.read().clone()
     }
 
@@ -66,8 +66,8 @@ impl Host for Node {
     }
 }
 
-impl Upstream for Node {
-    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<LeaderStream>> {
+impl Upstream for ServerNode {
+    fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>> {
         let router = self.router.read().clone();
         Box::pin(async move { router?.reach_leader(peer).await })
     }

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::node::{Parts, shutting_down};
-use super::{Node, ServerError};
+use super::node::{NodeResources, shutting_down};
+use super::{ServerError, ServerNode};
 use crate::broker::Broker;
 use crate::cluster::{self, ClusterCommand, ClusterError, ClusterStatus, Contact, Member, MembershipRecord, Setup};
 use crate::config::NodeAddress;
@@ -26,14 +26,14 @@ impl From<ClusterError> for ServerError {
 
 /// Runs blocking work on a directory that no member is using.
 async fn at_rest<T: Send + 'static>(
-    parts: &Parts,
+    parts: &NodeResources,
     work: impl FnOnce(&Replica) -> Result<T, ClusterError> + Send + 'static,
 ) -> Result<T, ClusterError> {
     let replica = Replica::new(parts.disk.clone());
     blocking(move || Ok(work(&replica))).await?
 }
 
-async fn membership(parts: &Parts) -> Result<Option<MembershipRecord>, ClusterError> {
+async fn membership(parts: &NodeResources) -> Result<Option<MembershipRecord>, ClusterError> {
     at_rest(parts, |replica| Ok(MembershipRecord::read(replica)?)).await
 }
 
@@ -47,9 +47,12 @@ async fn is_joined(membership: Option<MembershipRecord>, setup: &Setup, address:
     }
 }
 
-impl Node {
+impl ServerNode {
     /// Opens the cluster port, and gathers what a member needs. `None` if there is no cluster secret.
-    pub(super) fn open_cluster_port(&self, parts: &mut Parts) -> Result<Option<(Setup, TcpListener)>, ServerError> {
+    pub(super) fn open_cluster_port(
+        &self,
+        parts: &mut NodeResources,
+    ) -> Result<Option<(Setup, TcpListener)>, ServerError> {
         let config = &self.config;
         let refuse = |reason: &str| Err(ServerError(reason.into()));
         let tls = match self.cluster_tls.clone() {
@@ -79,20 +82,20 @@ impl Node {
     }
 
     /// Makes the directory an ordinary one, if it was a cluster's and no other node has a say in it.
-    pub(super) async fn stand_alone(&self, parts: &Parts) -> Result<(), ServerError> {
+    pub(super) async fn stand_alone(&self, parts: &NodeResources) -> Result<(), ServerError> {
         at_rest(parts, cluster::leave_if_alone).await.map_err(|error| match error {
             ClusterError::Store(error) => super::node::unusable(&self.config)(error),
             refusal => ServerError(format!("{refusal}: set its cluster_secret again")),
         })
     }
 
-    fn require_cluster_port(&self, parts: &mut Parts) -> Result<(Setup, TcpListener)> {
+    fn require_cluster_port(&self, parts: &mut NodeResources) -> Result<(Setup, TcpListener)> {
         let no_secret = || Error::invalid("this node has no cluster secret: start it with LEVERET_CLUSTER_SECRET set");
         self.open_cluster_port(parts)?.ok_or_else(no_secret)
     }
 
     /// Leaves the port closed, or the cluster would take this node's former self for running.
-    fn setup_at_rest(&self, parts: &mut Parts) -> Result<Setup> {
+    fn setup_at_rest(&self, parts: &mut NodeResources) -> Result<Setup> {
         if self.router.read().is_some() {
             return Err(Error::invalid("the broker has been started again meanwhile"));
         }
@@ -158,7 +161,7 @@ impl Node {
 
     async fn briefly<T>(
         &self,
-        parts: &mut Parts,
+        parts: &mut NodeResources,
         work: impl AsyncFnOnce(Arc<Member>) -> Result<T, ClusterError>,
     ) -> Result<T> {
         if self.router.read().is_some() {
@@ -228,7 +231,7 @@ impl Node {
     }
 
     /// Asks the others to forget this stopped node, which is about to be erased.
-    pub(super) async fn leave(&self, parts: &mut Parts) {
+    pub(super) async fn leave(&self, parts: &mut NodeResources) {
         if self.config.cluster_secret.is_some()
             && membership(parts)
                 .await

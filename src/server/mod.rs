@@ -3,11 +3,14 @@
 mod host;
 mod membership;
 mod node;
+#[cfg(feature = "program")]
 pub mod program;
 mod replicated;
 mod router;
 #[cfg(test)]
+#[cfg(feature = "program")]
 mod tests;
+#[cfg(feature = "program")]
 mod tools;
 mod web;
 
@@ -17,7 +20,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-pub(crate) use node::Node;
+pub(crate) use node::ServerNode;
 
 use crate::config::Config;
 use crate::sys::failure;
@@ -47,7 +50,7 @@ impl ServerError {
 /// # }
 /// ```
 pub struct Server {
-    node: Arc<Node>,
+    node: Arc<ServerNode>,
     /// Dropping it has the supervisor stop the node.
     stop: oneshot::Sender<()>,
     supervisor: JoinHandle<Result<(), ServerError>>,
@@ -63,16 +66,16 @@ impl Server {
     }
 
     async fn launch(config: Config, standalone: bool) -> Result<Self, ServerError> {
-        let node = Node::open(config).await?;
+        let node = ServerNode::open(config).await?;
         let failure = node.failure.clone();
         let launched = failure.guard(Self::serve(node, standalone)).await;
         launched.map_err(|error| failure.cause().map_or(error, ServerError::failed))
     }
 
-    async fn serve(node: Arc<Node>, standalone: bool) -> Result<Self, ServerError> {
+    async fn serve(node: Arc<ServerNode>, standalone: bool) -> Result<Self, ServerError> {
         let sockets = web::Sockets::bind(&node, standalone)?;
         let (amqp_addr, http_addr) = (node.start_app().await?, sockets.address);
-        let web = sockets.serve(node.site.clone().with_upstream(Arc::<Node>::downgrade(&node)));
+        let web = sockets.serve(node.site.clone().with_upstream(Arc::<ServerNode>::downgrade(&node)));
         let (stop, stopped) = oneshot::channel();
         let supervisor = failure::spawn(supervise(node.clone(), web, stopped));
         Ok(Self { node, stop, supervisor, amqp_addr, http_addr })
@@ -121,7 +124,7 @@ impl Server {
 }
 
 /// Stops the node once it is told to, or has failed.
-async fn supervise(node: Arc<Node>, web: web::Web, stop: oneshot::Receiver<()>) -> Result<(), ServerError> {
+async fn supervise(node: Arc<ServerNode>, web: web::Web, stop: oneshot::Receiver<()>) -> Result<(), ServerError> {
     tokio::select! {
         _ = stop => {}
         _ = node.failure.wait() => {}

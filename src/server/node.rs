@@ -13,7 +13,7 @@ use super::router::ClientRouter;
 use crate::broker::Broker;
 use crate::cluster::{self, Member, Setup};
 use crate::config::Config;
-use crate::manage::admin::{Caller, Listener, Management};
+use crate::manage::admin::{BoundListener, Caller, Management};
 use crate::manage::http::Site;
 use crate::net::{self, Tls, TlsListener};
 use crate::store::{Disk, StoreError, blocking};
@@ -39,7 +39,7 @@ pub(super) struct Serving {
     task: Task,
 }
 
-pub(super) struct Parts {
+pub(super) struct NodeResources {
     pub disk: Arc<Disk>,
     pub serving: Option<Serving>,
     /// The configured ports, or those that the system chose for port 0.
@@ -49,7 +49,7 @@ pub(super) struct Parts {
     pub cluster_port: Option<u16>,
 }
 
-pub struct Node {
+pub struct ServerNode {
     pub config: Arc<Config>,
     pub management: Arc<Management>,
     pub(super) failure: Failure,
@@ -62,10 +62,10 @@ pub struct Node {
     pub(super) router: RwLock<Option<Arc<ClientRouter>>>,
     /// What it was last called. While it runs, its cluster knows better.
     pub(super) name: RwLock<String>,
-    pub(super) listeners: RwLock<Vec<Listener>>,
+    pub(super) listeners: RwLock<Vec<BoundListener>>,
     pub(super) stop_request: Notify,
     /// Locked through each start and stop. Empty after the last.
-    pub(super) parts: Mutex<Option<Parts>>,
+    pub(super) parts: Mutex<Option<NodeResources>>,
 }
 
 pub(super) fn unusable(config: &Config) -> impl Fn(StoreError) -> ServerError {
@@ -85,7 +85,15 @@ pub(super) async fn load_definitions(config: &Config, management: &Arc<Managemen
     loaded.await.map_err(|error| ServerError(format!("cannot load definitions from {}: {error}", path.display())))
 }
 
-impl Node {
+#[cfg(feature = "console")]
+use crate::manage::console::routes as console_routes;
+
+#[cfg(not(feature = "console"))]
+fn console_routes() -> crate::manage::http::Routes {
+    crate::manage::http::Routes::new()
+}
+
+impl ServerNode {
     pub async fn open(config: Config) -> Result<Arc<Self>, ServerError> {
         let config = Arc::new(config);
         let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
@@ -97,7 +105,7 @@ impl Node {
         let disk = blocking(move || directory.map_or_else(Disk::temporary, |directory| Disk::open(&directory))).await;
         let disk = disk.map_err(unusable(&config))?;
         let failure = disk.failure.clone();
-        let parts = Parts {
+        let parts = NodeResources {
             disk,
             serving: None,
             amqp_port: config.amqp_port,
@@ -107,7 +115,7 @@ impl Node {
         Ok(Arc::new_cyclic(|node: &Weak<Self>| {
             let management = Management::new(node.clone(), config.clone());
             Self {
-                site: Site::new(management.clone(), crate::manage::console::routes()),
+                site: Site::new(management.clone(), console_routes()),
                 management,
                 failure,
                 router: RwLock::default(),
@@ -136,7 +144,7 @@ impl Node {
 
     /// Notes a listener for operators to see. `protocol` is RabbitMQ's name for it.
     pub fn add_listener(&self, protocol: &'static str, address: SocketAddr) {
-        self.listeners.write().push(Listener { protocol, address });
+        self.listeners.write().push(BoundListener { protocol, address });
     }
 
     /// Binds a listener for TLS, if that is on. `protocol` names it in errors.
@@ -195,7 +203,7 @@ impl Node {
 
     async fn start_alone(
         &self,
-        parts: &Parts,
+        parts: &NodeResources,
         (listener, secure): (TcpListener, Option<TlsListener>),
         stopped: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Task, StartError> {
@@ -220,7 +228,7 @@ impl Node {
 
     async fn start_replicated(
         &self,
-        parts: &Parts,
+        parts: &NodeResources,
         (setup, cluster_listener): (Setup, TcpListener),
         (listener, secure): (TcpListener, Option<TlsListener>),
         stopped: impl Future<Output = ()> + Send + 'static,
@@ -253,7 +261,7 @@ impl Node {
         self.halt(self.parts.lock().await.as_mut()).await
     }
 
-    async fn halt(&self, parts: Option<&mut Parts>) -> Result<(), ServerError> {
+    async fn halt(&self, parts: Option<&mut NodeResources>) -> Result<(), ServerError> {
         let Some(Serving { stop, task, .. }) = parts.and_then(|parts| parts.serving.take()) else { return Ok(()) };
         self.management.detach();
         self.listeners.write().retain(|listener| listener.protocol.starts_with("http"));
@@ -273,7 +281,7 @@ impl Node {
     /// Erases everything stored, unless the broker is running. Returns whether it did.
     pub async fn reset(&self) -> Result<bool, ServerError> {
         match self.parts.lock().await.as_mut().ok_or_else(shutting_down)? {
-            Parts { serving: Some(_), .. } => Ok(false),
+            NodeResources { serving: Some(_), .. } => Ok(false),
             parts => {
                 self.leave(parts).await;
                 self.erase(parts).await.map(|()| true)
@@ -281,7 +289,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn erase(&self, parts: &mut Parts) -> Result<(), ServerError> {
+    pub(super) async fn erase(&self, parts: &mut NodeResources) -> Result<(), ServerError> {
         let disk = parts.disk.clone();
         parts.disk = blocking(move || disk.erase()).await.map_err(unusable(&self.config))?;
         Ok(())
@@ -292,7 +300,7 @@ impl Node {
         // Taken first, so that no `start_app` comes between the two.
         let mut parts = self.parts.lock().await.take();
         let stopped = self.halt(parts.as_mut()).await;
-        if let Some(Parts { disk, .. }) = parts {
+        if let Some(NodeResources { disk, .. }) = parts {
             blocking(move || {
                 disk.close();
                 Ok(())

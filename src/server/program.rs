@@ -26,7 +26,7 @@ const PANIC_STATUS: i32 = 101;
 /// An AMQP 0-9-1 message broker that works with RabbitMQ's clients.
 #[derive(Parser)]
 #[command(name = "leveret", version)]
-struct Arguments {
+struct ProgramArguments {
     #[command(flatten)]
     flags: Flags,
     #[command(subcommand)]
@@ -35,7 +35,7 @@ struct Arguments {
 
 /// Runs the broker until it is told to stop.
 pub fn main() -> ExitCode {
-    run(&Arguments::parse()).map_or_else(
+    run(&ProgramArguments::parse()).map_or_else(
         |error| {
             eprintln!("leveret: {error:#}");
             ExitCode::FAILURE
@@ -44,7 +44,7 @@ pub fn main() -> ExitCode {
     )
 }
 
-fn run(arguments: &Arguments) -> anyhow::Result<()> {
+fn run(arguments: &ProgramArguments) -> anyhow::Result<()> {
     let (config, warnings) = Config::load(&arguments.flags)?;
     start_logging(&config);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

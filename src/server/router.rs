@@ -15,7 +15,7 @@ use crate::protocol::amqp091::connection;
 use crate::sys::clock::{sleep, timeout};
 
 /// How long a client waits for a broker that a leader is still starting.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LEADER_WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the clients of a broker that has stopped get to hear why.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -23,7 +23,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 enum ClientInfo {
     Amqp(Peer),
-    Http(http::Peer),
+    Http(http::HttpPeer),
 }
 
 enum Route {
@@ -52,12 +52,12 @@ impl ClientRouter {
             biased;
             broker = broker.wait_for(Option::is_some) => broker.ok()?.clone().map(Route::Here),
             () = self.stopped() => None,
-            there = timeout(PATIENCE, there) => there.ok()?.ok().map(|(stream, leader_lost)| Route::There(Box::new((stream, Box::pin(leader_lost))))),
+            there = timeout(LEADER_WAIT_TIMEOUT, there) => there.ok()?.ok().map(|(stream, leader_lost)| Route::There(Box::new((stream, Box::pin(leader_lost))))),
         }
     }
 
     /// The way for an HTTP request, unless this node is to answer it.
-    pub async fn reach_leader(&self, peer: http::Peer) -> Option<LeaderStream> {
+    pub async fn reach_leader(&self, peer: http::HttpPeer) -> Option<LeaderStream> {
         if let Route::There(leader_stream) = self.find_route(&ClientInfo::Http(peer)).await? {
             Some(*leader_stream)
         } else {

@@ -147,7 +147,7 @@ async fn a_panic_in_an_http_handler_stops_its_broker_alone() {
             let routes = Routes::new().route("/bug", axum::routing::any(handler));
             let site = Site::new(server.node.management.clone(), routes);
             let config = Config::in_memory();
-            let sockets = web::Sockets::bind(&Node::open(config).await.unwrap(), false).unwrap();
+            let sockets = web::Sockets::bind(&ServerNode::open(config).await.unwrap(), false).unwrap();
             let mut client = TcpStream::connect(sockets.address).await.unwrap();
             let _web = server.node.failure.guard(async { sockets.serve(site) }).await;
             client.write_all(format!("{method} /bug HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();

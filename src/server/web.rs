@@ -9,8 +9,8 @@ use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::{Node, ServerError};
-use crate::manage::http::{Peer, Site};
+use super::{ServerError, ServerNode};
+use crate::manage::http::{HttpPeer, Site};
 use crate::net::{self, TlsListener};
 use crate::sys::failure::{self, guard};
 use crate::sys::net::{ControlSocket, TcpListener};
@@ -35,7 +35,7 @@ pub struct Web {
 
 impl Sockets {
     /// A broker that keeps nothing gets a control socket only if it is `standalone`, not part of another program.
-    pub fn bind(node: &Node, standalone: bool) -> Result<Self, ServerError> {
+    pub fn bind(node: &ServerNode, standalone: bool) -> Result<Self, ServerError> {
         let config = &node.config;
         let (address, http) = super::listen("HTTP", config.plaintext_address(config.http_port))?;
         let https = node.listen_with_tls("HTTPS", config.https_port)?;
@@ -65,18 +65,18 @@ impl Sockets {
         loop {
             tokio::select! {
                 (stream, peer) = net::accept(&self.http) => {
-                    connections.spawn(guard(answer(site.clone(), stream, Peer::Network(peer.remote), stopped.clone())));
+                    connections.spawn(guard(answer(site.clone(), stream, HttpPeer::Network(peer.remote), stopped.clone())));
                 }
                 (stream, peer, tls) = net::accept_tls(self.https.as_ref()) => {
                     let (site, stopped) = (site.clone(), stopped.clone());
                     connections.spawn(guard(async move {
                         if let Some(stream) = tls.accept_https(stream, &peer).await {
-                            answer(site, stream, Peer::Network(peer.remote), stopped).await;
+                            answer(site, stream, HttpPeer::Network(peer.remote), stopped).await;
                         }
                     }));
                 }
                 stream = self.accept_owner() => {
-                    connections.spawn(guard(answer(site.clone(), stream, Peer::Owner, stopped.clone())));
+                    connections.spawn(guard(answer(site.clone(), stream, HttpPeer::Owner, stopped.clone())));
                 }
                 Some(_) = connections.join_next() => {}
                 _ = stopped.changed() => break,
@@ -102,7 +102,7 @@ impl Sockets {
 async fn answer(
     site: Site,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Peer,
+    peer: HttpPeer,
     mut stopped: watch::Receiver<()>,
 ) {
     site.serve(stream, peer, stopped.changed()).await;

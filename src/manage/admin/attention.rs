@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::figures::{self, Subject};
-use super::history::{Figures, INTERVAL};
+use super::figures::{self, StatSubject};
+use super::history::{INTERVAL, Stats};
 use super::{Admin, ConsumerView, Result, fields};
 use crate::broker::access::Tag;
 use crate::queue::QueueType;
@@ -55,13 +55,13 @@ pub enum Issue {
 #[derive(Debug)]
 pub struct Concern {
     pub vhost: Arc<str>,
-    pub trouble: Issue,
+    pub issue: Issue,
 }
 
 impl Concern {
     /// The most pressing has the highest.
     fn rank(&self) -> (u8, u64) {
-        match &self.trouble {
+        match &self.issue {
             Issue::Queue { ready, symptoms, .. } => {
                 let is_worsening = |symptom| matches!(symptom, &Symptom::Stuck { .. } | &Symptom::Growing { .. });
                 (if symptoms.iter().any(is_worsening) { 1 } else { 0 }, *ready)
@@ -81,7 +81,7 @@ impl Admin {
             let troubles = (queues.iter().filter_map(|queue| self.queue_trouble(vhost, queue)))
                 .chain(exchanges.iter().filter_map(|exchange| parked(vhost, exchange)))
                 .chain(self.unroutable(vhost, &totals.traffic));
-            concerns.extend(troubles.map(|trouble| Concern { vhost: vhost.name.clone(), trouble }));
+            concerns.extend(troubles.map(|issue| Concern { vhost: vhost.name.clone(), issue }));
         }
         concerns.sort_by_key(|concern| std::cmp::Reverse(concern.rank()));
         Ok(concerns)
@@ -116,7 +116,8 @@ impl Admin {
 
     fn stuck(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
         // A channel can be busy with other queues, and a queue with other channels.
-        let queue_is_idle = is_still(&self.figures(&Subject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
+        let queue_is_idle =
+            is_still(&self.figures(&StatSubject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
         let is_stuck = |consumer: &ConsumerView| {
             consumer.prefetch_count > 0
                 && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
@@ -129,12 +130,12 @@ impl Admin {
     fn channel_is_idle(&self, consumer: &ConsumerView) -> bool {
         let (id, number) = (consumer.connection, consumer.channel_details.number);
         self.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
-            is_still(&self.figures(&Subject::Channel(id, number), &figures::traffic(&stats.traffic)))
+            is_still(&self.figures(&StatSubject::Channel(id, number), &figures::traffic(&stats.traffic)))
         })
     }
 
     fn growth(&self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
-        let (subject, depths) = (Subject::Hosted(hosted.id), figures::Group::Depths);
+        let (subject, depths) = (StatSubject::Hosted(hosted.id), figures::StatGroup::Depths);
         let past = |back| self.app.history.before_latest(&subject, depths, "messages_ready", INTERVAL * back);
         let rising = (0..RISES).all(|back| past(back) > past(back + 1)) && ready as f64 >= past(1);
         rising.then(|| Symptom::Growing {
@@ -142,8 +143,8 @@ impl Admin {
         })
     }
 
-    fn unroutable(&self, vhost: &Vhost, traffic: &figures::Reading) -> Option<Issue> {
-        let subject = Subject::Vhost(vhost.name.clone());
+    fn unroutable(&self, vhost: &Vhost, traffic: &figures::StatReading) -> Option<Issue> {
+        let subject = StatSubject::Vhost(vhost.name.clone());
         let [dropped, returned] = ["drop_unroutable", "return_unroutable"].map(|name| {
             let earlier = self.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);
             traffic.get(name).saturating_sub(earlier as u64)
@@ -153,7 +154,7 @@ impl Admin {
     }
 }
 
-fn is_still(flow: &Figures) -> bool {
+fn is_still(flow: &Stats) -> bool {
     ["ack", "deliver"].iter().all(|name| flow.get(name).details.rate == 0.0)
 }
 

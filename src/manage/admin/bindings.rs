@@ -18,9 +18,9 @@ use crate::vhost::{Binding, Endpoint, Vhost};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b' ');
 
 /// What a binding leads to.
-pub type End<'a> = (ResourceKind, &'a str);
+pub type BindingEnd<'a> = (ResourceKind, &'a str);
 
-fn endpoint((kind, name): End<'_>) -> Endpoint {
+fn endpoint((kind, name): BindingEnd<'_>) -> Endpoint {
     if kind == ResourceKind::Queue { Endpoint::Queue(name.into()) } else { Endpoint::Exchange(name.into()) }
 }
 
@@ -33,7 +33,7 @@ pub struct BindingSpec {
 }
 
 impl BindingSpec {
-    pub(super) fn binding(&self, source: &str, destination: End<'_>) -> Result<Binding> {
+    pub(super) fn binding(&self, source: &str, destination: BindingEnd<'_>) -> Result<Binding> {
         let key = self.routing_key.as_deref().unwrap_or_default();
         input::short("routing key", key)?;
         let arguments = fields::to_arguments(&self.arguments)?;
@@ -84,7 +84,7 @@ pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingVie
 }
 
 /// The bindings with these ends, among them those that the default exchange is said to have.
-fn between(vhost: &Vhost, source: Option<&str>, destination: Option<End<'_>>) -> Vec<Binding> {
+fn between(vhost: &Vhost, source: Option<&str>, destination: Option<BindingEnd<'_>>) -> Vec<Binding> {
     let (mut bindings, queues) = match (source, destination) {
         (_, Some(end @ (ResourceKind::Queue, name))) => {
             (vhost.bindings_to(&endpoint(end)), vhost.queue(name).into_iter().collect())
@@ -104,7 +104,7 @@ fn between(vhost: &Vhost, source: Option<&str>, destination: Option<End<'_>>) ->
     bindings
 }
 
-fn find(vhost: &Vhost, source: &str, destination: End<'_>, key: &str) -> Result<Binding> {
+fn find(vhost: &Vhost, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<Binding> {
     // A client that puts the key in a path as it is has its escapes undone once more than it meant.
     let is_named = |binding: &Binding| properties_key(binding) == key;
     let is_plain = |binding: &Binding| binding.arguments.view().is_empty() && *binding.key == *key.as_bytes();
@@ -126,19 +126,25 @@ impl Admin {
         &self,
         vhost: &str,
         source: Option<&str>,
-        destination: Option<End<'_>>,
+        destination: Option<BindingEnd<'_>>,
     ) -> Result<Vec<BindingView>> {
         let vhost = self.visible_vhost(vhost)?;
         Ok(views(&vhost, between(&vhost, source, destination)))
     }
 
-    pub fn binding(&self, vhost: &str, source: &str, destination: End<'_>, key: &str) -> Result<BindingView> {
+    pub fn binding(&self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<BindingView> {
         let vhost = self.visible_vhost(vhost)?;
         Ok(views(&vhost, vec![find(&vhost, source, destination, key)?]).remove(0))
     }
 
     /// Returns the binding's `properties_key`.
-    pub async fn bind(&self, vhost: &str, source: &str, destination: End<'_>, spec: BindingSpec) -> Result<String> {
+    pub async fn bind(
+        &self,
+        vhost: &str,
+        source: &str,
+        destination: BindingEnd<'_>,
+        spec: BindingSpec,
+    ) -> Result<String> {
         let (vhost, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
         let binding = spec.binding(source, destination)?;
         authorizer.check_binding(&binding)?;
@@ -149,7 +155,7 @@ impl Admin {
         self.synced(properties_key(&binding)).await
     }
 
-    pub async fn unbind(&self, vhost: &str, source: &str, destination: End<'_>, key: &str) -> Result<()> {
+    pub async fn unbind(&self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<()> {
         let (vhost, authorizer) = self.enter(vhost)?;
         let binding = find(&vhost, source, destination, key)?;
         authorizer.check_binding(&binding)?;

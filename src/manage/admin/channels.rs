@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::connections::Remote;
-use super::figures::{self, Subject};
-use super::history::Figures;
+use super::connections::ConnectionRef;
+use super::figures::{self, StatSubject};
+use super::history::Stats;
 use super::input::Object;
 use super::queues::queues_of;
 use super::{Admin, Error, Named, Result, fields};
@@ -26,7 +26,7 @@ pub struct ChannelView {
     pub vhost: Arc<str>,
     pub user: String,
     pub state: &'static str,
-    pub connection_details: Remote,
+    pub connection_details: ConnectionRef,
     pub confirm: bool,
     pub transactional: bool,
     pub consumer_count: u64,
@@ -36,7 +36,7 @@ pub struct ChannelView {
     pub messages_unconfirmed: u64,
     pub messages_uncommitted: u64,
     pub acks_uncommitted: u64,
-    pub message_stats: Figures,
+    pub message_stats: Stats,
     /// Only in the view of a single channel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer_details: Option<Vec<ConsumerView>>,
@@ -92,7 +92,7 @@ impl Admin {
             vhost: client.vhost.name.clone(),
             user: client.negotiated.user.clone(),
             state: "running",
-            connection_details: Remote::of(client),
+            connection_details: ConnectionRef::of(client),
             confirm: stats.get(Gauge::Confirming) != 0,
             transactional: stats.get(Gauge::Transactional) != 0,
             consumer_count: stats.get(Gauge::Consumers),
@@ -102,7 +102,7 @@ impl Admin {
             messages_unconfirmed: stats.get(Gauge::Unconfirmed),
             messages_uncommitted: stats.get(Gauge::UncommittedMessages),
             acks_uncommitted: stats.get(Gauge::UncommittedAcks),
-            message_stats: self.figures(&Subject::Channel(client.id, number), &figures::traffic(&stats.traffic)),
+            message_stats: self.figures(&StatSubject::Channel(client.id, number), &figures::traffic(&stats.traffic)),
             consumer_details: None,
         }
     }
@@ -138,7 +138,7 @@ impl Admin {
         let view = |queue: &Queue, consumer: &Consumer, active: bool| {
             let subscription = &consumer.subscription;
             let (client, number) = (self.broker().clients.get(subscription.connection)?, subscription.address.channel);
-            let Remote { name: connection_name, peer_host, peer_port } = Remote::of(&client);
+            let ConnectionRef { name: connection_name, peer_host, peer_port } = ConnectionRef::of(&client);
             let (name, node, user) = (channel_name(&client, number), self.node_name(), client.negotiated.user.clone());
             Some(ConsumerView {
                 consumer_tag: subscription.tag.clone(),

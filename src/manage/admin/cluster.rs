@@ -37,7 +37,7 @@ pub enum ClusterRequest {
 
 /// What a command leaves for the operator to know.
 #[derive(Debug, Serialize)]
-pub struct Done {
+pub struct ClusterNotice {
     pub notice: Option<String>,
 }
 
@@ -57,19 +57,19 @@ pub struct MemberView {
     pub name: String,
     pub running: bool,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: ClusterPosition,
 }
 
 /// A node's place in its cluster.
 #[derive(Clone, Debug, Serialize)]
-pub struct Place {
+pub struct ClusterPosition {
     pub role: Role,
     /// How many committed journal entries it lacks, if a leader knows.
     pub lag: Option<u64>,
     pub cluster_address: Option<String>,
 }
 
-impl Place {
+impl ClusterPosition {
     pub(super) const ALONE: Self = Self { role: Role::Leader, lag: Some(0), cluster_address: None };
 
     pub(super) fn of(node: &NodeStatus) -> Self {
@@ -82,11 +82,11 @@ impl ClusterView {
         let view = |node: &NodeStatus| MemberView {
             name: node.contact.name.clone(),
             running: node.running,
-            place: Place::of(node),
+            place: ClusterPosition::of(node),
         };
         let (term, nodes): (_, Vec<_>) = match status {
             Some(status) => (status.term, status.nodes.iter().map(view).collect()),
-            None => (0, vec![MemberView { name: node.to_string(), running, place: Place::ALONE }]),
+            None => (0, vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE }]),
         };
         let running = || nodes.iter().filter(|node| node.running && node.place.role != Role::Joining);
         let leader = running().find(|node| node.place.role == Role::Leader).map(|node| node.name.clone());
@@ -117,7 +117,7 @@ impl NodeAdmin {
         Ok(ClusterView::new(self.management.node_name(), status, self.management.is_running()))
     }
 
-    pub async fn change_cluster(&self, command: ClusterRequest) -> Result<Done> {
+    pub async fn change_cluster(&self, command: ClusterRequest) -> Result<ClusterNotice> {
         let host = self.host(&format!("{command:?}"))?;
         if let ClusterRequest::Rename { names } = &command {
             if names.is_empty() {
@@ -126,7 +126,7 @@ impl NodeAdmin {
                 return Err(Error::Invalid(format!("{name:?} is not a name of 1 to 255 bytes with no spaces")));
             }
         }
-        host.change_cluster(command).await.map(|notice| Done { notice })
+        host.change_cluster(command).await.map(|notice| ClusterNotice { notice })
     }
 
     /// Fails if stopping this node would leave a cluster of several without a majority.

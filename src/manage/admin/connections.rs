@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
-use super::figures::{self, Subject};
-use super::history::Figures;
+use super::figures::{self, StatSubject};
+use super::history::Stats;
 use super::input::Object;
 use super::{Admin, Error, Named, Result, fields};
 use crate::broker::access::Tag;
@@ -16,13 +16,13 @@ use crate::time::WallTime;
 
 /// A connection, as other views refer to it.
 #[derive(Debug, Serialize)]
-pub struct Remote {
+pub struct ConnectionRef {
     pub name: String,
     pub peer_host: IpAddr,
     pub peer_port: u16,
 }
 
-impl Remote {
+impl ConnectionRef {
     pub(super) fn of(client: &Client) -> Self {
         let remote = client.peer.remote;
         Self { name: client.peer.to_string(), peer_host: remote.ip().to_canonical(), peer_port: remote.port() }
@@ -56,7 +56,7 @@ impl Security {
 #[derive(Debug, Serialize)]
 pub struct ConnectionView {
     #[serde(flatten)]
-    pub remote: Remote,
+    pub remote: ConnectionRef,
     pub host: IpAddr,
     pub port: u16,
     pub node: Arc<str>,
@@ -80,7 +80,7 @@ pub struct ConnectionView {
     pub timeout: u16,
     pub client_properties: Object,
     #[serde(flatten)]
-    pub data: Figures,
+    pub data: Stats,
 }
 
 named!(ConnectionView => remote.name);
@@ -90,7 +90,7 @@ impl Admin {
         let negotiated = &client.negotiated;
         let alarmed = self.broker().alarms.raised().next().is_some();
         ConnectionView {
-            remote: Remote::of(client),
+            remote: ConnectionRef::of(client),
             host: client.peer.local.ip().to_canonical(),
             port: client.peer.local.port(),
             node: self.node_name(),
@@ -116,7 +116,7 @@ impl Admin {
             frame_max: negotiated.frame_max,
             timeout: negotiated.heartbeat,
             client_properties: fields::from_table(negotiated.properties.view()),
-            data: self.figures(&Subject::Connection(client.id), &figures::data(client)),
+            data: self.figures(&StatSubject::Connection(client.id), &figures::data(client)),
         }
     }
 

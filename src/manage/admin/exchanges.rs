@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
-use super::figures::{self, Subject};
-use super::history::Figures;
+use super::figures::{self, StatSubject};
+use super::history::Stats;
 use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::{Admin, Error, Named, Outcome, Result, fields};
@@ -76,7 +76,7 @@ pub struct ExchangeView {
     pub messages_delayed: u64,
     pub half_messages: u64,
     pub duplicates_dropped: u64,
-    pub message_stats: Figures,
+    pub message_stats: Stats,
 }
 
 named!(ExchangeView => declared.name);
@@ -98,7 +98,7 @@ impl Admin {
             messages_delayed: messages_scheduled,
             half_messages,
             duplicates_dropped: exchange.duplicates.load(Relaxed),
-            message_stats: self.figures(&Subject::Hosted(exchange.id), &figures::exchange_flow(exchange)),
+            message_stats: self.figures(&StatSubject::Hosted(exchange.id), &figures::exchange_flow(exchange)),
         }
     }
 

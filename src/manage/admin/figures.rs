@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::history::{Figures, INTERVAL};
+use super::history::{INTERVAL, Stats};
 use super::{Admin, App};
 use crate::broker::{Broker, Client};
 use crate::ids::ConnectionId;
@@ -17,7 +17,7 @@ const WIDTH: usize = 12;
 
 /// What a figure is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
+pub enum StatSubject {
     Broker,
     Vhost(Arc<str>),
     /// A queue or an exchange.
@@ -27,7 +27,7 @@ pub enum Subject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Group {
+pub enum StatGroup {
     Depths,
     /// What channels have done.
     Traffic,
@@ -37,7 +37,7 @@ pub enum Group {
     Churn,
 }
 
-impl Group {
+impl StatGroup {
     pub fn index(self, name: &str) -> usize {
         self.names().iter().position(|(known, _)| *known == name).expect("a figure of this group")
     }
@@ -66,13 +66,13 @@ impl Group {
 
 /// A group's values, in the order of its names.
 #[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    pub group: Group,
+pub struct StatReading {
+    pub group: StatGroup,
     pub values: [u64; WIDTH],
 }
 
-impl Reading {
-    pub fn new<const N: usize>(group: Group, given: [u64; N]) -> Self {
+impl StatReading {
+    pub fn new<const N: usize>(group: StatGroup, given: [u64; N]) -> Self {
         Self { group, values: std::array::from_fn(|index| given.get(index).copied().unwrap_or(0)) }
     }
 
@@ -86,21 +86,21 @@ impl Reading {
     }
 }
 
-pub fn depths(queue: &Queue) -> Reading {
+pub fn depths(queue: &Queue) -> StatReading {
     let (ready, unacked) = (queue.ready.count, queue.unacked.count);
-    Reading::new(Group::Depths, [queue.total().count, ready, unacked])
+    StatReading::new(StatGroup::Depths, [queue.total().count, ready, unacked])
 }
 
-pub fn queue_flow(queue: &Queue) -> Reading {
+pub fn queue_flow(queue: &Queue) -> StatReading {
     let counts = &queue.counters;
     let [deliver, no_ack, get, get_no_ack] = [counts.delivered, counts.delivered_no_ack, counts.got, counts.got_no_ack];
     let all = deliver + no_ack + get + get_no_ack;
     let values =
         [counts.published, deliver, no_ack, get, get_no_ack, all, counts.got_empty, counts.redelivered, counts.acked];
-    Reading::new(Group::QueueFlow, values)
+    StatReading::new(StatGroup::QueueFlow, values)
 }
 
-pub fn traffic(traffic: &Traffic) -> Reading {
+pub fn traffic(traffic: &Traffic) -> StatReading {
     use Count::{
         Acked, Confirmed, Delivered, DeliveredNoAck, Dropped, Got, GotEmpty, GotNoAck, Published, Redelivered, Returned,
     };
@@ -119,18 +119,21 @@ pub fn traffic(traffic: &Traffic) -> Reading {
         &[Returned],
         &[Dropped],
     ];
-    Reading::new(Group::Traffic, figures.map(|counts| counts.iter().map(|count| traffic.get(*count)).sum()))
+    StatReading::new(StatGroup::Traffic, figures.map(|counts| counts.iter().map(|count| traffic.get(*count)).sum()))
 }
 
-pub fn exchange_flow(exchange: &HostedExchange) -> Reading {
-    Reading::new(Group::ExchangeFlow, [exchange.published_in.load(Relaxed), exchange.published_out.load(Relaxed)])
+pub fn exchange_flow(exchange: &HostedExchange) -> StatReading {
+    StatReading::new(
+        StatGroup::ExchangeFlow,
+        [exchange.published_in.load(Relaxed), exchange.published_out.load(Relaxed)],
+    )
 }
 
-pub fn data(client: &Client) -> Reading {
-    Reading::new(Group::Data, [client.received_bytes.load(Relaxed), client.sent_bytes.load(Relaxed)])
+pub fn data(client: &Client) -> StatReading {
+    StatReading::new(StatGroup::Data, [client.received_bytes.load(Relaxed), client.sent_bytes.load(Relaxed)])
 }
 
-pub fn churn(broker: &Broker) -> Reading {
+pub fn churn(broker: &Broker) -> StatReading {
     let (clients, queues) = (broker.clients.all(), &broker.services.queue_churn);
     let open_channels = clients.iter().map(|client| client.channels().len() as u64).sum();
     let [connections, channels] =
@@ -138,21 +141,21 @@ pub fn churn(broker: &Broker) -> Reading {
     let [declared, created, deleted] =
         [&queues.declared, &queues.created, &queues.deleted].map(|count| count.load(Relaxed));
     let closed = [connections.saturating_sub(clients.len() as u64), channels.saturating_sub(open_channels)];
-    Reading::new(Group::Churn, [connections, closed[0], channels, closed[1], declared, created, deleted])
+    StatReading::new(StatGroup::Churn, [connections, closed[0], channels, closed[1], declared, created, deleted])
 }
 
 /// The sums over a virtual host, or over several.
 #[derive(Clone, Copy, Debug)]
 pub struct Totals {
-    pub depths: Reading,
-    pub traffic: Reading,
+    pub depths: StatReading,
+    pub traffic: StatReading,
     pub consumers: u64,
 }
 
 impl Totals {
     const ZERO: Self = Self {
-        depths: Reading { group: Group::Depths, values: [0; WIDTH] },
-        traffic: Reading { group: Group::Traffic, values: [0; WIDTH] },
+        depths: StatReading { group: StatGroup::Depths, values: [0; WIDTH] },
+        traffic: StatReading { group: StatGroup::Traffic, values: [0; WIDTH] },
         consumers: 0,
     };
 
@@ -179,10 +182,10 @@ pub fn totals(broker: &Broker, vhosts: &[Arc<Vhost>]) -> Vec<Totals> {
     vhosts.iter().zip(broker.clients.traffic(vhosts)).map(sum).collect()
 }
 
-fn read_everything(broker: &Broker) -> Vec<(Subject, Reading)> {
-    let (vhosts, mut readings) = (broker.vhosts(), vec![(Subject::Broker, churn(broker))]);
+fn read_everything(broker: &Broker) -> Vec<(StatSubject, StatReading)> {
+    let (vhosts, mut readings) = (broker.vhosts(), vec![(StatSubject::Broker, churn(broker))]);
     let totals = totals(broker, &vhosts);
-    let subjects = vhosts.iter().map(|vhost| Subject::Vhost(vhost.name.clone())).chain([Subject::Broker]);
+    let subjects = vhosts.iter().map(|vhost| StatSubject::Vhost(vhost.name.clone())).chain([StatSubject::Broker]);
     for (subject, totals) in subjects.zip(totals.iter().chain([&Totals::sum(&totals)])) {
         readings.extend([(subject.clone(), totals.depths), (subject, totals.traffic)]);
     }
@@ -190,16 +193,18 @@ fn read_everything(broker: &Broker) -> Vec<(Subject, Reading)> {
         for queue in vhost.queues() {
             let (depths, flow) = queue.inspect(|queue| (depths(queue), queue_flow(queue)));
             if [depths, flow].iter().any(|reading| reading.values != [0; WIDTH]) {
-                readings.extend([depths, flow].map(|reading| (Subject::Hosted(queue.id), reading)));
+                readings.extend([depths, flow].map(|reading| (StatSubject::Hosted(queue.id), reading)));
             }
         }
-        readings
-            .extend(vhost.exchanges().iter().map(|exchange| (Subject::Hosted(exchange.id), exchange_flow(exchange))));
+        readings.extend(
+            vhost.exchanges().iter().map(|exchange| (StatSubject::Hosted(exchange.id), exchange_flow(exchange))),
+        );
     }
     for client in broker.clients.all() {
-        readings.push((Subject::Connection(client.id), data(&client)));
+        readings.push((StatSubject::Connection(client.id), data(&client)));
         let channels = client.channels().into_iter();
-        readings.extend(channels.map(|(number, stats)| (Subject::Channel(client.id, number), traffic(&stats.traffic))));
+        readings
+            .extend(channels.map(|(number, stats)| (StatSubject::Channel(client.id, number), traffic(&stats.traffic))));
     }
     readings
 }
@@ -218,7 +223,7 @@ pub(super) async fn keep_sampling(app: Weak<App>) {
 }
 
 impl Admin {
-    pub(super) fn figures(&self, subject: &Subject, reading: &Reading) -> Figures {
+    pub(super) fn figures(&self, subject: &StatSubject, reading: &StatReading) -> Stats {
         let clock = self.broker().services.clock;
         self.app.history.figures(clock.now(), |time| clock.to_wall(time), subject, reading, &self.ranges)
     }

@@ -12,7 +12,7 @@ use crate::cluster::Role;
 use crate::time::{Millis, WallTime};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Check<'a> {
+pub enum HealthCheck<'a> {
     Running,
     Alarms,
     /// The caller can use this virtual host, publishers are not blocked and the store commits.
@@ -63,16 +63,16 @@ fn alarm_health(alarms: impl Iterator<Item = (Arc<str>, Alarm)>) -> Health {
 }
 
 impl Admin {
-    pub async fn check(&self, check: Check<'_>) -> Result<Health> {
+    pub async fn check(&self, check: HealthCheck<'_>) -> Result<Health> {
         Ok(match check {
-            Check::Running => Health::ok(json!({})),
-            Check::Cluster => self.check_cluster(),
-            Check::Alarms => {
+            HealthCheck::Running => Health::ok(json!({})),
+            HealthCheck::Cluster => self.check_cluster(),
+            HealthCheck::Alarms => {
                 let nodes = self.cluster_status().into_iter().flat_map(|status| status.nodes);
                 let full = nodes.filter(|node| node.role != Role::Leader && node.stats.is_some_and(|it| it.disk_alarm));
                 alarm_health(self.own_alarms().chain(full.map(|node| (node.contact.name.into(), Alarm::Disk))))
             }
-            Check::Vhost(name) => {
+            HealthCheck::Vhost(name) => {
                 self.enter(name)?;
                 let health = alarm_health(self.own_alarms());
                 if health.is_ok() { self.synced(health).await? } else { health }

@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
 
-use super::figures::{Group, Reading, Subject};
+use super::figures::{StatGroup, StatReading, StatSubject};
 use super::{Error, Result};
 use crate::sys::hash::HashMap;
 use crate::sys::sync::RwLock;
@@ -28,10 +28,10 @@ struct Retention {
 }
 
 impl Retention {
-    fn of(subject: &Subject, crowded: bool) -> Self {
+    fn of(subject: &StatSubject, crowded: bool) -> Self {
         match subject {
-            Subject::Broker => Self { fine: MINUTE * 10, coarse: MINUTE * 60 * 24 },
-            Subject::Connection(_) | Subject::Channel(..) => Self { fine: INTERVAL * 2, coarse: Millis::ZERO },
+            StatSubject::Broker => Self { fine: MINUTE * 10, coarse: MINUTE * 60 * 24 },
+            StatSubject::Connection(_) | StatSubject::Channel(..) => Self { fine: INTERVAL * 2, coarse: Millis::ZERO },
             _ if crowded => Self { fine: MINUTE, coarse: MINUTE * 10 },
             _ => Self { fine: MINUTE * 10, coarse: MINUTE * 60 },
         }
@@ -39,20 +39,20 @@ impl Retention {
 }
 
 /// Values that held from one moment to another.
-struct Stretch {
+struct SampleRun {
     from: Timestamp,
     until: Timestamp,
     values: Box<[u64]>,
 }
 
 /// Oldest first, and never empty.
-struct Series(VecDeque<Stretch>);
+struct Series(VecDeque<SampleRun>);
 
 impl Series {
     fn add(&mut self, now: Timestamp, values: &[u64], retention: &Retention) {
         match self.0.back_mut() {
             Some(last) if *last.values == *values => last.until = now,
-            _ => self.0.push_back(Stretch { from: now, until: now, values: values.into() }),
+            _ => self.0.push_back(SampleRun { from: now, until: now, values: values.into() }),
         }
         let mut kept_until = None;
         self.0.retain(|stretch| {
@@ -83,7 +83,7 @@ impl Series {
 
 #[derive(Default)]
 struct Log {
-    series: HashMap<(Subject, Group), Series>,
+    series: HashMap<(StatSubject, StatGroup), Series>,
     /// When the last two samples were taken.
     latest: Option<Timestamp>,
     before: Timestamp,
@@ -94,21 +94,21 @@ pub struct History(RwLock<Log>);
 
 impl History {
     /// Takes the readings of everything that exists at `now`, and forgets whatever has none.
-    pub fn record(&self, now: Timestamp, readings: Vec<(Subject, Reading)>) {
+    pub fn record(&self, now: Timestamp, readings: Vec<(StatSubject, StatReading)>) {
         let log = &mut *self.0.write();
         if log.latest.is_some_and(|latest| now <= latest) {
             // The clock was set back.
             *log = Log::default();
         }
         let crowded = log.series.len() > MANY_SERIES;
-        for (subject, Reading { group, values }) in readings {
+        for (subject, StatReading { group, values }) in readings {
             let (retention, values) = (Retention::of(&subject, crowded), &values[..group.names().len()]);
             let series = match log.series.entry((subject, group)) {
                 Entry::Occupied(series) => series.into_mut(),
                 Entry::Vacant(_) if values.iter().all(|value| *value == 0) => continue,
                 Entry::Vacant(place) => {
                     let zero =
-                        |until| Stretch { from: Timestamp::EARLIEST, until, values: vec![0; values.len()].into() };
+                        |until| SampleRun { from: Timestamp::EARLIEST, until, values: vec![0; values.len()].into() };
                     place.insert(Series(log.latest.map(zero).into_iter().collect()))
                 }
             };
@@ -119,7 +119,7 @@ impl History {
     }
 
     /// The figure `name` as it was `age` before the latest sample.
-    pub fn before_latest(&self, subject: &Subject, group: Group, name: &str, age: Millis) -> f64 {
+    pub fn before_latest(&self, subject: &StatSubject, group: StatGroup, name: &str, age: Millis) -> f64 {
         let log = self.0.read();
         let time = log.latest.unwrap_or(Timestamp::EARLIEST) - age;
         log.series.get(&(subject.clone(), group)).map_or(0.0, |series| series.at(time, group.index(name)))
@@ -130,10 +130,10 @@ impl History {
         &self,
         now: Timestamp,
         to_wall: impl Fn(Timestamp) -> WallTime,
-        subject: &Subject,
-        reading: &Reading,
+        subject: &StatSubject,
+        reading: &StatReading,
         ranges: &SampleRanges,
-    ) -> Figures {
+    ) -> Stats {
         let (log, group) = (self.0.read(), reading.group);
         let series = log.series.get(&(subject.clone(), group));
         let figure = |(index, &value): (usize, &u64)| {
@@ -143,15 +143,15 @@ impl History {
             };
             let rate = (value as f64 - at(log.before)) * 1000.0 / now.since(log.before).get().max(1000) as f64;
             // A counter falls only when what it counted is deleted.
-            let rate = if group == Group::Depths { rate } else { rate.max(0.0) };
+            let rate = if group == StatGroup::Depths { rate } else { rate.max(0.0) };
             let past = ranges.of(group).map(|(age, step)| {
                 let end = log.latest.unwrap_or(now);
                 let shown_end = to_wall(end);
                 Box::new(Past::new(shown_end, age, step, |time| at(end - shown_end.since(time))))
             });
-            Figure { value, details: Details { rate: (rate * 10.0).round() / 10.0 + 0.0, past } }
+            Stat { value, details: Details { rate: (rate * 10.0).round() / 10.0 + 0.0, past } }
         };
-        Figures { group, figures: reading.values[..group.names().len()].iter().enumerate().map(figure).collect() }
+        Stats { group, figures: reading.values[..group.names().len()].iter().enumerate().map(figure).collect() }
     }
 }
 
@@ -168,17 +168,18 @@ pub struct SampleRanges {
 }
 
 impl SampleRanges {
-    fn of(&self, group: Group) -> Option<(Millis, Millis)> {
+    fn of(&self, group: StatGroup) -> Option<(Millis, Millis)> {
         let (age, step) = match group {
-            Group::Depths => (self.lengths_age, self.lengths_incr),
-            Group::Data | Group::Churn => (self.data_rates_age, self.data_rates_incr),
+            StatGroup::Depths => (self.lengths_age, self.lengths_incr),
+            StatGroup::Data | StatGroup::Churn => (self.data_rates_age, self.data_rates_incr),
             _ => (self.msg_rates_age, self.msg_rates_incr),
         };
         (age > 0 && step > 0).then(|| (Millis::from_secs(age.into()), Millis::from_secs(step.into())))
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let mut ranges = [Group::Depths, Group::Data, Group::Traffic].into_iter().filter_map(|group| self.of(group));
+        let mut ranges =
+            [StatGroup::Depths, StatGroup::Data, StatGroup::Traffic].into_iter().filter_map(|group| self.of(group));
         match ranges.any(|(age, step)| age / step > MAX_SAMPLES) {
             true => Err(Error::Invalid(format!("a range holds at most {MAX_SAMPLES} samples"))),
             false => Ok(()),
@@ -219,21 +220,21 @@ pub struct Details {
 }
 
 #[derive(Debug)]
-pub struct Figure {
+pub struct Stat {
     pub value: u64,
     pub details: Details,
 }
 
 /// A group of figures. In JSON each is `name`, with its rate in `name_details`.
 #[derive(Debug)]
-pub struct Figures {
-    group: Group,
-    figures: Vec<Figure>,
+pub struct Stats {
+    group: StatGroup,
+    figures: Vec<Stat>,
 }
 
-impl Figures {
+impl Stats {
     /// The figure `name`, which the group must have.
-    pub fn get(&self, name: &str) -> &Figure {
+    pub fn get(&self, name: &str) -> &Stat {
         &self.figures[self.group.index(name)]
     }
 
@@ -252,7 +253,7 @@ impl Figures {
     }
 }
 
-impl Serialize for Figures {
+impl Serialize for Stats {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut map = out.serialize_map(Some(2 * self.figures.len()))?;
         for ((name, details), figure) in self.group.names().iter().zip(&self.figures) {
@@ -267,10 +268,10 @@ impl Serialize for Figures {
 mod tests {
     use super::*;
 
-    const QUEUE: Subject = Subject::Hosted(crate::store::OwnerId::new(1));
+    const QUEUE: StatSubject = StatSubject::Hosted(crate::store::OwnerId::new(1));
 
-    fn reading(bytes: u64) -> Reading {
-        Reading::new(Group::Data, [bytes, 0])
+    fn reading(bytes: u64) -> StatReading {
+        StatReading::new(StatGroup::Data, [bytes, 0])
     }
 
     fn time_of_sample(number: u64) -> Timestamp {

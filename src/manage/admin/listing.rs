@@ -44,7 +44,7 @@ pub enum ListingError {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Page<T> {
+pub struct ListingPage<T> {
     pub filtered_count: usize,
     pub item_count: usize,
     pub items: Vec<T>,
@@ -54,11 +54,11 @@ pub struct Page<T> {
     pub total_count: usize,
 }
 
-impl<T> Page<T> {
-    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+impl<T> ListingPage<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> ListingPage<U> {
         let Self { filtered_count, item_count, items, page, page_count, page_size, total_count } = self;
         let items = items.into_iter().map(change).collect();
-        Page { filtered_count, item_count, items, page, page_count, page_size, total_count }
+        ListingPage { filtered_count, item_count, items, page, page_count, page_size, total_count }
     }
 }
 
@@ -77,7 +77,7 @@ impl Listing {
                 let mut json = pick(item, &paths);
                 pointers
                     .iter()
-                    .map(|path| Key(json.pointer_mut(path).map(Json::take).unwrap_or_default()))
+                    .map(|path| SortKey(json.pointer_mut(path).map(Json::take).unwrap_or_default()))
                     .collect::<Vec<_>>()
             });
         }
@@ -87,7 +87,7 @@ impl Listing {
         items
     }
 
-    pub fn paged<T: Named>(&self, mut items: Vec<T>) -> Result<Page<T>, ListingError> {
+    pub fn paged<T: Named>(&self, mut items: Vec<T>) -> Result<ListingPage<T>, ListingError> {
         let (page, size) = (self.page.unwrap_or(1), self.page_size.unwrap_or(DEFAULT_PAGE_SIZE));
         if page == 0 || !(1..=MAX_PAGE_SIZE).contains(&size) {
             return Err(ListingError::Pagination);
@@ -105,7 +105,7 @@ impl Listing {
             return Err(ListingError::OutOfRange { page, size, length });
         }
         let items: Vec<_> = self.sorted(items).into_iter().skip((page - 1) * size).take(size).collect();
-        Ok(Page {
+        Ok(ListingPage {
             filtered_count: length,
             item_count: items.len(),
             items,
@@ -203,9 +203,9 @@ impl<'de> Visitor<'de> for Pick<'_> {
 }
 
 /// Orders numbers by value, before everything else by its text. A missing field counts as 0.
-struct Key(Json);
+struct SortKey(Json);
 
-impl Ord for Key {
+impl Ord for SortKey {
     fn cmp(&self, other: &Self) -> Ordering {
         let number = |json: &Json| if json.is_null() { Some(0.0) } else { json.as_f64() };
         match (number(&self.0), number(&other.0)) {
@@ -220,16 +220,16 @@ impl Ord for Key {
     }
 }
 
-impl PartialOrd for Key {
+impl PartialOrd for SortKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Key {
+impl PartialEq for SortKey {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Key {}
+impl Eq for SortKey {}

@@ -59,7 +59,7 @@ pub use crate::cluster::Role;
 pub use crate::limits::Limits;
 pub use crate::vhost::Decision;
 pub use attention::{Concern, Issue, MAX_PARKED, Symptom};
-pub use bindings::{BindingSpec, BindingView, End};
+pub use bindings::{BindingEnd, BindingSpec, BindingView};
 pub use caller::Caller;
 pub use channels::{ChannelView, ConsumerView};
 pub use cluster::ClusterRequest;
@@ -67,18 +67,18 @@ pub use connections::ConnectionView;
 pub use effective::{Origin, Setting};
 pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};
-pub use health::{Check, Health};
-pub use history::{Figure, Figures, SampleRanges};
+pub use health::{Health, HealthCheck};
+pub use history::{SampleRanges, Stat, Stats};
 pub use listing::{Listing, ListingError, Named};
 pub use messages::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
 pub use metrics::{Detail, Family};
-pub use moves::{Move, MoveSpec, Selection};
-pub use node::{Host, Listener, NodeAdmin};
+pub use moves::{CheckedMove, MoveSpec, Selection};
+pub use node::{BoundListener, NodeAdmin, NodeHost};
 pub use overview::NodeView;
 pub use permissions::Holder;
 pub use policies::{PolicyKind, PolicyView};
 pub use queues::{QueueSpec, QueueView};
-pub use topology::Topology;
+pub use topology::TopologyView;
 pub use users::{UserSpec, UserView};
 pub use vhosts::{VhostSpec, VhostView};
 
@@ -115,7 +115,7 @@ struct App {
     settings: Arc<tokio::sync::Mutex<()>>,
 }
 
-enum State {
+enum BrokerPresence {
     Running {
         app: Arc<App>,
         sampler: AbortHandle,
@@ -126,15 +126,15 @@ enum State {
 
 /// The management of one node, which outlives the brokers that run on it.
 pub struct Management {
-    host: Weak<dyn Host>,
+    host: Weak<dyn NodeHost>,
     pub config: Arc<Config>,
     started_at: Instant,
-    state: RwLock<State>,
+    state: RwLock<BrokerPresence>,
 }
 
 impl Management {
-    pub fn new(host: Weak<dyn Host>, config: Arc<Config>) -> Arc<Self> {
-        let state = State::Stopped(Access::default()).into();
+    pub fn new(host: Weak<dyn NodeHost>, config: Arc<Config>) -> Arc<Self> {
+        let state = BrokerPresence::Stopped(Access::default()).into();
         Arc::new(Self { host, config, started_at: Instant::now(), state })
     }
 
@@ -143,22 +143,22 @@ impl Management {
         let app =
             Arc::new(App { broker, history: History::default(), began: Instant::now(), settings: Arc::default() });
         let sampler = crate::sys::failure::spawn(figures::keep_sampling(Arc::downgrade(&app))).abort_handle();
-        *self.state.write() = State::Running { app, sampler };
+        *self.state.write() = BrokerPresence::Running { app, sampler };
     }
 
     /// Lets go of the broker, which is about to stop.
     pub fn detach(&self) {
         let mut state = self.state.write();
-        if let State::Running { app, sampler } = &*state {
+        if let BrokerPresence::Running { app, sampler } = &*state {
             sampler.abort();
             let access = app.broker.access().clone();
-            *state = State::Stopped(access);
+            *state = BrokerPresence::Stopped(access);
         }
     }
 
     /// Takes the users of a cluster whose broker runs on another node.
     pub fn remember(&self, access: Access) {
-        if let State::Stopped(known) = &mut *self.state.write() {
+        if let BrokerPresence::Stopped(known) = &mut *self.state.write() {
             *known = access;
         }
     }
@@ -191,15 +191,15 @@ impl Management {
 
     /// When the broker began to run on this node, which it does anew after an election or `start_app`.
     pub fn serving_since(&self) -> Result<Instant> {
-        let State::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
+        let BrokerPresence::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
         Ok(app.began)
     }
 
     /// Checks a password, and that its user may manage anything from `address`.
     pub fn login(&self, name: &str, password: &[u8], address: SocketAddr) -> Result<Caller> {
         let user = match &*self.state.read() {
-            State::Running { app, .. } => app.broker.access().login(name, password),
-            State::Stopped(access) => access.login(name, password),
+            BrokerPresence::Running { app, .. } => app.broker.access().login(name, password),
+            BrokerPresence::Stopped(access) => access.login(name, password),
         };
         let caller =
             user.ok_or(Error::LoginFailed).and_then(|user| Caller::admit(user, address, &self.current_config()));
@@ -213,8 +213,8 @@ impl Management {
     pub fn readmit(&self, caller: &Caller, address: SocketAddr) -> Result<Caller> {
         let Some(known) = caller.user() else { return Ok(Caller::Owner) };
         let user = match &*self.state.read() {
-            State::Running { app, .. } => app.broker.access().user(&known.name),
-            State::Stopped(access) => access.user(&known.name),
+            BrokerPresence::Running { app, .. } => app.broker.access().user(&known.name),
+            BrokerPresence::Stopped(access) => access.user(&known.name),
         };
         let user = user.filter(|user| user.password == known.password).ok_or(Error::LoginFailed)?;
         Caller::admit(user, address, &self.current_config())
@@ -222,14 +222,14 @@ impl Management {
 
     fn current_config(&self) -> Arc<Config> {
         match &*self.state.read() {
-            State::Running { app, .. } => app.broker.current_config(),
-            State::Stopped(_) => self.config.clone(),
+            BrokerPresence::Running { app, .. } => app.broker.current_config(),
+            BrokerPresence::Stopped(_) => self.config.clone(),
         }
     }
 
     /// The operations on the running broker, as `caller` may do them.
     pub fn admin(self: &Arc<Self>, caller: Caller) -> Result<Admin> {
-        let State::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
+        let BrokerPresence::Running { app, .. } = &*self.state.read() else { return Err(self.absence()) };
         Ok(Admin { management: self.clone(), app: app.clone(), caller, ranges: SampleRanges::default() })
     }
 

@@ -32,7 +32,7 @@ pub struct MoveSpec {
 }
 
 /// A move that has been checked, and not yet begun.
-pub struct Move {
+pub struct CheckedMove {
     by: String,
     vhost: Arc<Vhost>,
     authorizer: Authorizer,
@@ -43,7 +43,7 @@ pub struct Move {
     limit: u64,
 }
 
-impl Move {
+impl CheckedMove {
     /// Putting a message in a queue takes write permission for it, or for the default exchange, which reaches every queue.
     fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
         let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
@@ -71,20 +71,20 @@ impl Move {
 }
 
 impl Admin {
-    pub fn plan_redrive(&self, vhost: &str, queue: &str, selection: Selection) -> Result<Move> {
+    pub fn plan_redrive(&self, vhost: &str, queue: &str, selection: Selection) -> Result<CheckedMove> {
         let (vhost, source) = self.usable_queue(vhost, queue, Permission::Read)?;
         let (by, (_, authorizer)) = (self.caller.name().into(), self.enter(&vhost.name)?);
         let (filter, limit) = (messages::filter(selection.filter.as_deref())?, selection.count.unwrap_or(u64::MAX));
-        Ok(Move { by, vhost, authorizer, source, target: None, filter, limit })
+        Ok(CheckedMove { by, vhost, authorizer, source, target: None, filter, limit })
     }
 
-    pub fn plan_move(&self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<Move> {
+    pub fn plan_move(&self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<CheckedMove> {
         let plan = self.plan_redrive(vhost, queue, Selection { filter: spec.filter, count: spec.count })?;
         let target = plan.vhost.queue(&spec.to_queue)?;
         plan.check_target(&target)?;
         if target.id == plan.source.id {
             return Err(Error::invalid("to_queue is the queue that the messages are in"));
         }
-        Ok(Move { target: Some(target), ..plan })
+        Ok(CheckedMove { target: Some(target), ..plan })
     }
 }

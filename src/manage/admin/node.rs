@@ -19,8 +19,8 @@ use crate::sys::process;
 use crate::time::WallTime;
 
 /// What management asks of the process that it runs in.
-pub trait Host: Send + Sync {
-    fn listeners(&self) -> Vec<Listener>;
+pub trait NodeHost: Send + Sync {
+    fn listeners(&self) -> Vec<BoundListener>;
     /// When the certificate of the TLS listeners expires, if there are any.
     fn certificate_expiry(&self) -> Option<WallTime>;
     fn node_name(&self) -> String;
@@ -41,13 +41,13 @@ pub trait Host: Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Listener {
+pub struct BoundListener {
     /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https` or `clustering`.
     pub protocol: &'static str,
     pub address: SocketAddr,
 }
 
-impl Listener {
+impl BoundListener {
     pub(super) fn view(self, node: &Arc<str>) -> ListenerView {
         let Self { protocol, address } = self;
         let tls = matches!(protocol, "amqp/ssl" | "https");
@@ -203,7 +203,7 @@ impl NodeAdmin {
         size.bytes().map(|bytes| disk.set_free_limit(bytes))
     }
 
-    pub(super) fn host(&self, command: &str) -> Result<Arc<dyn Host>> {
+    pub(super) fn host(&self, command: &str) -> Result<Arc<dyn NodeHost>> {
         self.caller.require(Tag::Administrator)?;
         tracing::info!(command, by = self.caller.name(), "node command");
         self.management.host.upgrade().ok_or(Error::NotRunning)

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::cluster::Place;
-use super::figures::{self, Subject, Totals};
-use super::history::Figures;
+use super::cluster::ClusterPosition;
+use super::figures::{self, StatSubject, Totals};
+use super::history::Stats;
 use super::input::{self, Object};
 use super::node::{ListenerView, Resources};
 use super::{Admin, Error, Named, PRODUCT, RABBITMQ_VERSION, Result, VERSION};
@@ -89,9 +89,9 @@ pub struct Overview {
     statistics_db_event_queue: u64,
     default_queue_type: QueueType,
     pub exchange_types: Vec<ExchangeTypeView>,
-    pub message_stats: Figures,
-    pub churn_rates: Figures,
-    pub queue_totals: Figures,
+    pub message_stats: Stats,
+    pub churn_rates: Stats,
+    pub queue_totals: Stats,
     pub object_totals: ObjectTotals,
     /// Empty without the `monitoring` tag.
     pub listeners: Vec<ListenerView>,
@@ -132,7 +132,7 @@ pub struct NodeView {
     kind: &'static str,
     pub running: bool,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: ClusterPosition,
     being_drained: bool,
     partitions: [(); 0],
     #[serde(flatten)]
@@ -150,7 +150,7 @@ pub struct NodeView {
     #[serde(flatten)]
     pub resources: Resources,
     #[serde(flatten)]
-    pub churn: Option<Figures>,
+    pub churn: Option<Stats>,
 }
 
 /// Some clients read the version from the application `rabbit`.
@@ -184,15 +184,15 @@ impl Admin {
         let (parts, mut clients) = (figures::totals(broker, &vhosts), self.visible_clients(None)?);
         clients.retain(|client| only.is_none_or(|only| only == &*client.vhost.name));
         let totals = Totals::sum(&parts);
-        let sum = |pick: fn(&Totals) -> &figures::Reading| {
+        let sum = |pick: fn(&Totals) -> &figures::StatReading| {
             if only.is_none() && self.caller.is(Tag::Monitoring) {
-                return self.figures(&Subject::Broker, pick(&totals));
+                return self.figures(&StatSubject::Broker, pick(&totals));
             }
             let each = vhosts
                 .iter()
                 .zip(&parts)
-                .map(|(vhost, part)| self.figures(&Subject::Vhost(vhost.name.clone()), pick(part)));
-            each.reduce(Figures::plus).unwrap_or_else(|| self.figures(&Subject::Vhost(Arc::default()), pick(&totals)))
+                .map(|(vhost, part)| self.figures(&StatSubject::Vhost(vhost.name.clone()), pick(part)));
+            each.reduce(Stats::plus).unwrap_or_else(|| self.figures(&StatSubject::Vhost(Arc::default()), pick(&totals)))
         };
         let listeners = if self.caller.is(Tag::Monitoring) { self.management.listeners() } else { Vec::new() };
         Ok(Overview {
@@ -208,7 +208,7 @@ impl Admin {
             default_queue_type: QueueType::default(),
             exchange_types: exchange_types(),
             message_stats: sum(|totals| &totals.traffic),
-            churn_rates: self.figures(&Subject::Broker, &figures::churn(broker)),
+            churn_rates: self.figures(&StatSubject::Broker, &figures::churn(broker)),
             queue_totals: sum(|totals| &totals.depths),
             object_totals: ObjectTotals {
                 connections: clients.len(),
@@ -227,7 +227,8 @@ impl Admin {
         self.caller.require(Tag::Monitoring)?;
         let Some(status) = self.cluster_status() else { return Ok(vec![self.own_node()]) };
         let view = |node: &NodeStatus| {
-            let (own, stats) = (NodeView { place: Place::of(node), ..self.own_node() }, node.stats.unwrap_or_default());
+            let (own, stats) =
+                (NodeView { place: ClusterPosition::of(node), ..self.own_node() }, node.stats.unwrap_or_default());
             if node.role == Role::Leader {
                 return own;
             }
@@ -257,7 +258,7 @@ impl Admin {
     fn own_node(&self) -> NodeView {
         NodeView {
             name: self.node_name(),
-            place: Place::ALONE,
+            place: ClusterPosition::ALONE,
             kind: "disc",
             running: true,
             being_drained: false,
@@ -276,7 +277,7 @@ impl Admin {
             exchange_types: exchange_types(),
             contexts: contexts(&self.management.listeners()),
             resources: Resources::of(self.broker()),
-            churn: Some(self.figures(&Subject::Broker, &figures::churn(self.broker()))),
+            churn: Some(self.figures(&StatSubject::Broker, &figures::churn(self.broker()))),
         }
     }
 

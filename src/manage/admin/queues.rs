@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::channels::ConsumerView;
-use super::connections::Remote;
-use super::figures::{self, Subject};
-use super::history::Figures;
+use super::connections::ConnectionRef;
+use super::figures::{self, StatSubject};
+use super::history::Stats;
 use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::{Admin, Caller, Error, Named, Outcome, Result, fields};
@@ -49,7 +49,7 @@ pub struct QueueView {
     pub auto_delete: bool,
     pub exclusive: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner_pid_details: Option<Remote>,
+    pub owner_pid_details: Option<ConnectionRef>,
     pub arguments: Object,
     pub node: Arc<str>,
     pub state: &'static str,
@@ -58,11 +58,11 @@ pub struct QueueView {
     #[serde(flatten)]
     pub policies: AppliedView,
     #[serde(flatten)]
-    pub depths: Figures,
+    pub depths: Stats,
     #[serde(flatten)]
-    pub contents: Contents,
+    pub contents: QueueContents,
 
-    pub message_stats: Figures,
+    pub message_stats: Stats,
     /// Only in the view of a single queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer_details: Option<Vec<ConsumerView>>,
@@ -79,7 +79,7 @@ pub struct Replicas {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Contents {
+pub struct QueueContents {
     pub messages_delayed: u64,
     /// Dead letters that wait for a queue to take them.
     pub messages_dlx: u64,
@@ -104,7 +104,7 @@ pub struct Contents {
     pub single_active_consumer_tag: Option<Arc<str>>,
 }
 
-impl Contents {
+impl QueueContents {
     fn of(queue: &Queue, clock: Clock) -> Self {
         /// The queue is locked meanwhile, so of very many consumers only these are looked at.
         const SAMPLE: usize = 10_000;
@@ -151,9 +151,9 @@ pub(super) fn arguments_of(queue: &HostedQueue) -> Object {
 impl Admin {
     fn view_queue(&self, vhost: &Vhost, queue: &HostedQueue) -> QueueView {
         let (depths, flow, contents) = queue.inspect(|queue| {
-            (figures::depths(queue), figures::queue_flow(queue), Contents::of(queue, vhost.services.clock))
+            (figures::depths(queue), figures::queue_flow(queue), QueueContents::of(queue, vhost.services.clock))
         });
-        let (subject, node) = (Subject::Hosted(queue.id), || self.node_name());
+        let (subject, node) = (StatSubject::Hosted(queue.id), || self.node_name());
         QueueView {
             name: queue.name.clone(),
             vhost: vhost.name.clone(),
@@ -164,7 +164,7 @@ impl Admin {
             owner_pid_details: queue
                 .owner
                 .and_then(|owner| self.broker().clients.get(owner))
-                .map(|owner| Remote::of(&owner)),
+                .map(|owner| ConnectionRef::of(&owner)),
             arguments: arguments_of(queue),
             node: node(),
             state: "running",

@@ -10,14 +10,14 @@ use crate::resource::ResourceKind;
 use crate::vhost::{ExchangeSettings, HostedExchange, HostedQueue};
 
 #[derive(Debug)]
-pub struct ExchangeNode {
+pub struct TopologyExchange {
     pub name: Arc<str>,
     pub kind: Box<str>,
     pub alternate: Option<Box<str>>,
 }
 
 #[derive(Debug)]
-pub struct QueueNode {
+pub struct TopologyQueue {
     pub name: Arc<str>,
     pub ready: u64,
     pub consumers: usize,
@@ -27,9 +27,9 @@ pub struct QueueNode {
 
 /// The default exchange's bindings are left out, since every queue has one.
 #[derive(Debug)]
-pub struct Topology {
-    pub exchanges: Vec<ExchangeNode>,
-    pub queues: Vec<QueueNode>,
+pub struct TopologyView {
+    pub exchanges: Vec<TopologyExchange>,
+    pub queues: Vec<TopologyQueue>,
     pub bindings: Vec<BindingView>,
 }
 
@@ -39,13 +39,13 @@ impl BindingView {
     }
 }
 
-fn exchange_node(exchange: &Arc<HostedExchange>) -> ExchangeNode {
+fn exchange_node(exchange: &Arc<HostedExchange>) -> TopologyExchange {
     let alternate = ExchangeSettings::new(exchange, &exchange.applied()).alternate.clone();
-    ExchangeNode { name: exchange.name.clone(), kind: exchange.type_name.clone(), alternate }
+    TopologyExchange { name: exchange.name.clone(), kind: exchange.type_name.clone(), alternate }
 }
 
-fn queue_node(hosted: &Arc<HostedQueue>) -> QueueNode {
-    hosted.inspect(|queue| QueueNode {
+fn queue_node(hosted: &Arc<HostedQueue>) -> TopologyQueue {
+    hosted.inspect(|queue| TopologyQueue {
         name: hosted.name.clone(),
         ready: queue.ready.count,
         consumers: queue.consumer_count(),
@@ -64,9 +64,9 @@ impl Admin {
         })
     }
 
-    pub fn topology(&self, vhost: &str) -> Result<Topology> {
+    pub fn topology(&self, vhost: &str) -> Result<TopologyView> {
         let vhost = self.visible_vhost(vhost)?;
-        Ok(Topology {
+        Ok(TopologyView {
             exchanges: exchanges_of(&vhost).iter().map(exchange_node).collect(),
             queues: queues_of(&vhost).iter().map(queue_node).collect(),
             bindings: bindings::views(&vhost, vhost.bindings()),

@@ -77,7 +77,7 @@ pub struct UserLimitsView {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Identity {
+pub struct CallerView {
     pub name: String,
     pub tags: Vec<String>,
     pub is_internal_user: bool,
@@ -86,9 +86,9 @@ pub struct Identity {
 named!(UserView => name, UserLimitsView => user);
 
 impl Admin {
-    pub fn whoami(&self) -> Identity {
+    pub fn whoami(&self) -> CallerView {
         let tags = self.caller.user().map_or_else(|| vec![Tag::Administrator.name().into()], |user| user.tags.clone());
-        Identity { name: self.caller.name().into(), tags, is_internal_user: self.caller.user().is_some() }
+        CallerView { name: self.caller.name().into(), tags, is_internal_user: self.caller.user().is_some() }
     }
 
     pub fn users(&self) -> Result<Vec<UserView>> {

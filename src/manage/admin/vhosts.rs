@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
-use super::figures::{self, Subject};
-use super::history::Figures;
+use super::figures::{self, StatSubject};
+use super::history::Stats;
 use super::{Admin, Error, Named, Outcome, Result, input};
 use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
@@ -46,7 +46,7 @@ impl VhostSpec {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Metadata {
+pub struct VhostMetadata {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: QueueType,
@@ -54,7 +54,7 @@ pub struct Metadata {
     pub protected_from_deletion: bool,
 }
 
-impl From<Profile> for Metadata {
+impl From<Profile> for VhostMetadata {
     fn from(Profile { description, tags, default_queue_type, protected, .. }: Profile) -> Self {
         Self { description, tags, default_queue_type, protected_from_deletion: protected }
     }
@@ -67,12 +67,12 @@ pub struct VhostView {
     pub tags: Vec<String>,
     pub default_queue_type: QueueType,
     pub protected_from_deletion: bool,
-    pub metadata: Metadata,
+    pub metadata: VhostMetadata,
     pub tracing: bool,
     pub cluster_state: BTreeMap<Arc<str>, &'static str>,
     #[serde(flatten)]
-    pub depths: Figures,
-    pub message_stats: Figures,
+    pub depths: Stats,
+    pub message_stats: Stats,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,7 +86,7 @@ named!(VhostView => name, VhostLimitsView => vhost);
 impl Admin {
     fn view_vhosts(&self, vhosts: &[Arc<Vhost>]) -> Vec<VhostView> {
         let view = |(vhost, totals): (&Arc<Vhost>, figures::Totals)| {
-            let (subject, profile) = (Subject::Vhost(vhost.name.clone()), vhost.profile());
+            let (subject, profile) = (StatSubject::Vhost(vhost.name.clone()), vhost.profile());
             let Profile { description, tags, default_queue_type, tracing, protected, .. } = profile.clone();
             VhostView {
                 name: vhost.name.clone(),

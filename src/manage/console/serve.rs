@@ -15,13 +15,13 @@ use serde_json::json;
 use super::guard;
 use super::pages::{login, problem};
 use super::session::{self, Sessions};
-use super::ui::layout::Page;
+use super::ui::layout::ConsolePage;
 use super::url::{Params, Url};
-use super::visit::{Done, Visit};
+use super::visit::{ActionReply, Visit};
 use crate::manage::admin::{Caller, Error, Management, Result};
 use crate::manage::http::request::{MIB, is_from_another_site, read_body};
 use crate::manage::http::response::classify;
-use crate::manage::http::{Peer, Routes};
+use crate::manage::http::{HttpPeer, Routes};
 use crate::sys::clock::Instant;
 
 const MAX_FORM: usize = 4 * MIB;
@@ -29,7 +29,7 @@ const MAX_LOGIN: usize = 64 * 1024;
 
 type Handler = Box<dyn Fn(Visit) -> BoxFuture<'static, Result<Response>> + Send + Sync>;
 
-struct Endpoint {
+struct ConsoleRoute {
     path: &'static str,
     max_body: usize,
     sessions: Arc<Sessions>,
@@ -52,7 +52,7 @@ impl Console {
     }
 
     fn add(self, method: MethodFilter, path: &'static str, max_body: usize, handler: Handler) -> Self {
-        let endpoint = Arc::new(Endpoint { path, max_body, sessions: self.sessions.clone(), handler });
+        let endpoint = Arc::new(ConsoleRoute { path, max_body, sessions: self.sessions.clone(), handler });
         let answer = async move |State(management), request| endpoint.answer(management, request).await;
         Self { routes: self.routes.route(path, on(method, answer)), ..self }
     }
@@ -61,7 +61,7 @@ impl Console {
         self.add(MethodFilter::GET, path, 0, Box::new(move |visit| Box::pin(visit.spawn_blocking(make))))
     }
 
-    pub fn page(self, path: &'static str, make: fn(&Visit) -> Result<Page>) -> Self {
+    pub fn page(self, path: &'static str, make: fn(&Visit) -> Result<ConsolePage>) -> Self {
         let render = move |visit: &Visit| make(visit).map(|page| html(page.render(visit)));
         self.add(MethodFilter::GET, path, 0, Box::new(move |visit| Box::pin(visit.spawn_blocking(render))))
     }
@@ -69,7 +69,7 @@ impl Console {
     /// For a page that has to wait for the broker.
     pub fn awaited_page<F>(self, path: &'static str, make: fn(Visit) -> F) -> Self
     where
-        F: Future<Output = Result<Page>> + Send + 'static,
+        F: Future<Output = Result<ConsolePage>> + Send + 'static,
     {
         let render = move |visit: Visit| async move { make(visit.clone()).await.map(|page| html(page.render(&visit))) };
         self.add(MethodFilter::GET, path, 0, Box::new(move |visit| Box::pin(render(visit))))
@@ -77,14 +77,14 @@ impl Console {
 
     pub fn action<F>(self, path: &'static str, act: fn(Visit) -> F) -> Self
     where
-        F: Future<Output = Result<Done>> + Send + 'static,
+        F: Future<Output = Result<ActionReply>> + Send + 'static,
     {
         self.upload(path, MAX_FORM, act)
     }
 
     pub fn upload<F>(self, path: &'static str, max_body: usize, act: fn(Visit) -> F) -> Self
     where
-        F: Future<Output = Result<Done>> + Send + 'static,
+        F: Future<Output = Result<ActionReply>> + Send + 'static,
     {
         let run = move |visit| async move { act(visit).await.map(|done| Json(done).into_response()) };
         self.add(MethodFilter::POST, path, max_body, Box::new(move |visit| Box::pin(run(visit))))
@@ -100,8 +100,8 @@ impl Console {
 }
 
 fn address(request: &Request) -> Result<SocketAddr> {
-    match request.extensions().get::<Peer>() {
-        Some(Peer::Network(address)) => Ok(*address),
+    match request.extensions().get::<HttpPeer>() {
+        Some(HttpPeer::Network(address)) => Ok(*address),
         _ => Err(Error::LoginFailed),
     }
 }
@@ -123,7 +123,7 @@ fn foreign() -> Response {
     refusal(&Error::Refused("Only the console's own pages may do this.".into()))
 }
 
-impl Endpoint {
+impl ConsoleRoute {
     fn caller(&self, management: &Management, request: &Request) -> Result<Caller> {
         let (token, since) = (session::token(request.headers()), management.serving_since()?);
         let known = self.sessions.find(token, since, Instant::now()).ok_or(Error::LoginFailed)?;
@@ -190,6 +190,6 @@ fn log_out(sessions: &Sessions, headers: &HeaderMap) -> Response {
         return foreign();
     }
     sessions.close(session::token(headers));
-    let done = Done::new("You are logged out.").then(&Url::new("/"));
+    let done = ActionReply::new("You are logged out.").then(&Url::new("/"));
     ([(header::SET_COOKIE, session::set_cookie(headers, None))], Json(done)).into_response()
 }

@@ -15,13 +15,13 @@ const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 /// One more login ends the user's oldest session.
 const MAX_PER_USER: usize = 100;
 
-struct Session {
+struct ConsoleSession {
     caller: Caller,
     opened: Instant,
 }
 
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, Session>>);
+pub struct Sessions(Mutex<HashMap<String, ConsoleSession>>);
 
 impl Sessions {
     /// Returns the new session's token.
@@ -34,7 +34,7 @@ impl Sessions {
             let oldest = own.min_by_key(|(_, session)| session.opened).map(|(token, _)| token.clone());
             sessions.remove(&oldest.unwrap_or_default());
         }
-        sessions.insert(token.clone(), Session { caller, opened: now });
+        sessions.insert(token.clone(), ConsoleSession { caller, opened: now });
         token
     }
 
@@ -42,7 +42,7 @@ impl Sessions {
     ///
     /// A node that leads again must not honour its old sessions: it has not heard of the logouts in between.
     pub fn find(&self, token: &str, since: Instant, now: Instant) -> Option<Caller> {
-        let is_current = |session: &&Session| since <= session.opened && now < session.opened + LIFETIME;
+        let is_current = |session: &&ConsoleSession| since <= session.opened && now < session.opened + LIFETIME;
         self.0.lock().get(token).filter(is_current).map(|session| session.caller.clone())
     }
 

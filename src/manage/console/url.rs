@@ -5,7 +5,6 @@
 use std::fmt;
 
 use maud::Render;
-use url::form_urlencoded;
 
 /// The fields of a query or a form.
 #[derive(Clone, Debug, Default)]

@@ -80,13 +80,13 @@ impl Visit {
 
 /// What the script tells the user after an action, and where it takes them.
 #[derive(Serialize)]
-pub struct Done {
+pub struct ActionReply {
     notice: String,
     is_warning: bool,
     location: Option<String>,
 }
 
-impl Done {
+impl ActionReply {
     pub fn new(notice: impl Into<String>) -> Self {
         Self { notice: notice.into(), is_warning: false, location: None }
     }

@@ -12,7 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value as Json;
 use tokio::runtime::Runtime;
 
-use super::failure::{Cause, Exit, Failure, Result};
+use super::failure::{Cause, CtlError, CtlExit, Result};
 use super::target::Target;
 
 /// How long a request that only reads may take, unless `--timeout` says otherwise.
@@ -21,7 +21,7 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// A name as part of a path. Its first byte is always escaped, so that a user called `bulk-delete` is not taken
 /// for the route of that name. An empty name would lead to another route too.
 pub fn segment(name: &str) -> Result<String> {
-    let (first, rest) = name.as_bytes().split_first().ok_or_else(|| Failure::bad_argument("a name is empty"))?;
+    let (first, rest) = name.as_bytes().split_first().ok_or_else(|| CtlError::bad_argument("a name is empty"))?;
     Ok(format!("%{first:02X}{}", percent_encode(rest, NON_ALPHANUMERIC)))
 }
 
@@ -34,7 +34,7 @@ pub struct Api {
 impl Api {
     pub fn new(target: Target, timeout: Option<Duration>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Ok(Self { target, timeout, runtime: runtime.map_err(|error| Exit::Software.because(error))? })
+        Ok(Self { target, timeout, runtime: runtime.map_err(|error| CtlExit::Software.because(error))? })
     }
 
     pub fn get(&self, path: &str) -> Result<Json> {
@@ -68,8 +68,8 @@ impl Api {
     /// An answer without a body is `null`.
     pub fn call(&self, request: request::Builder, body: Vec<u8>) -> Result<Json> {
         let mut answer = Vec::new();
-        let patience = if request.method_ref().is_some_and(Method::is_safe) { READ_TIMEOUT } else { Duration::MAX };
-        self.receive(request, body, patience, |_, piece| {
+        let time_limit = if request.method_ref().is_some_and(Method::is_safe) { READ_TIMEOUT } else { Duration::MAX };
+        self.receive(request, body, time_limit, |_, piece| {
             answer.extend_from_slice(piece);
             Ok(())
         })?;
@@ -100,11 +100,11 @@ impl Api {
         &self,
         request: request::Builder,
         body: Vec<u8>,
-        usual_patience: Duration,
+        usual_time_limit: Duration,
         mut take: impl FnMut(&HeaderMap, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let request = request.body(Full::new(Bytes::from(body))).map_err(Failure::bad_argument)?;
-        let patience = self.timeout.unwrap_or(usual_patience);
+        let request = request.body(Full::new(Bytes::from(body))).map_err(CtlError::bad_argument)?;
+        let time_limit = self.timeout.unwrap_or(usual_time_limit);
         let exchange = async {
             let stream = TokioIo::new(self.target.connect().await?);
             let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
@@ -118,35 +118,39 @@ impl Api {
             }
             Ok(())
         };
-        let timed = self.runtime.block_on(async { crate::sys::clock::timeout(patience, exchange).await });
-        timed.unwrap_or_else(|_| Err(timed_out(patience)))
+        let timed = self.runtime.block_on(async { crate::sys::clock::timeout(time_limit, exchange).await });
+        timed.unwrap_or_else(|_| Err(timed_out(time_limit)))
     }
 }
 
-pub fn timed_out(patience: Duration) -> Failure {
-    Exit::Timeout
-        .because(format!("operation timed out after {} seconds; it may still be going on", patience.as_secs_f64()))
+pub fn timed_out(time_limit: Duration) -> CtlError {
+    CtlExit::Timeout
+        .because(format!("operation timed out after {} seconds; it may still be going on", time_limit.as_secs_f64()))
 }
 
-fn lost(error: hyper::Error) -> Failure {
-    Exit::Unavailable.because(format!("no whole answer came from the broker: {:#}", anyhow::Error::from(error)))
+fn lost(error: hyper::Error) -> CtlError {
+    CtlExit::Unavailable.because(format!("no whole answer came from the broker: {:#}", anyhow::Error::from(error)))
 }
 
-fn strange(error: impl Display) -> Failure {
-    Exit::Software.because(format!("the answer is not that of a management API: {error}"))
+fn strange(error: impl Display) -> CtlError {
+    CtlExit::Software.because(format!("the answer is not that of a management API: {error}"))
 }
 
-async fn refusal(status: StatusCode, body: Incoming) -> Failure {
+async fn refusal(status: StatusCode, body: Incoming) -> CtlError {
     let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let json: Json = serde_json::from_slice(&body).unwrap_or_default();
     let Some(reason) = json["reason"].as_str() else { return strange(status) };
     match status {
-        StatusCode::NOT_FOUND => Failure { cause: Cause::NotFound, ..Exit::Unavailable.because(reason) },
-        StatusCode::BAD_REQUEST => Failure { cause: Cause::Invalid, ..Exit::Unavailable.because(reason.trim_end()) },
-        _ if json["error"] == "not_authorized" => Exit::NoPermission.because("the user name or the password is wrong"),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Exit::NoPermission.because(reason),
-        _ if json["error"] == "not_running" => Exit::Usage.because(reason),
-        StatusCode::INTERNAL_SERVER_ERROR => Exit::Software.because(reason),
-        _ => Exit::Unavailable.because(reason),
+        StatusCode::NOT_FOUND => CtlError { cause: Cause::NotFound, ..CtlExit::Unavailable.because(reason) },
+        StatusCode::BAD_REQUEST => {
+            CtlError { cause: Cause::Invalid, ..CtlExit::Unavailable.because(reason.trim_end()) }
+        }
+        _ if json["error"] == "not_authorized" => {
+            CtlExit::NoPermission.because("the user name or the password is wrong")
+        }
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CtlExit::NoPermission.because(reason),
+        _ if json["error"] == "not_running" => CtlExit::Usage.because(reason),
+        StatusCode::INTERNAL_SERVER_ERROR => CtlExit::Software.because(reason),
+        _ => CtlExit::Unavailable.because(reason),
     }
 }

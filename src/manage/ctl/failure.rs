@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-pub type Result<T, E = Failure> = std::result::Result<T, E>;
+pub type Result<T, E = CtlError> = std::result::Result<T, E>;
 
 /// The codes of `sysexits.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
+pub enum CtlExit {
     Usage = 64,
     BadData = 65,
     NoUser = 67,
@@ -18,15 +18,15 @@ pub enum Exit {
     Configuration = 78,
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
+impl From<CtlExit> for ExitCode {
+    fn from(exit: CtlExit) -> Self {
         (exit as u8).into()
     }
 }
 
-impl Exit {
-    pub fn because(self, reason: impl Display) -> Failure {
-        Failure { exit: self, cause: Cause::Other, text: format!("Error:\n{reason}") }
+impl CtlExit {
+    pub fn because(self, reason: impl Display) -> CtlError {
+        CtlError { exit: self, cause: Cause::Other, text: format!("Error:\n{reason}") }
     }
 }
 
@@ -42,37 +42,37 @@ pub enum Cause {
 }
 
 #[derive(Debug)]
-pub struct Failure {
-    pub exit: Exit,
+pub struct CtlError {
+    pub exit: CtlExit,
     pub cause: Cause,
     pub text: String,
 }
 
-impl Failure {
+impl CtlError {
     pub fn no_user(name: &str) -> Self {
-        Exit::NoUser.because(format!("User \"{name}\" does not exist"))
+        CtlExit::NoUser.because(format!("User \"{name}\" does not exist"))
     }
 
     pub fn no_vhost(name: &str) -> Self {
-        Self { exit: Exit::BadData, cause: Cause::Other, text: format!("Virtual host '{name}' does not exist") }
+        Self { exit: CtlExit::BadData, cause: Cause::Other, text: format!("Virtual host '{name}' does not exist") }
     }
 
     pub fn bad_argument(reason: impl Display) -> Self {
         let text = format!("Error (argument validation): Bad argument: {reason}");
-        Self { exit: Exit::BadData, cause: Cause::Other, text }
+        Self { exit: CtlExit::BadData, cause: Cause::Other, text }
     }
 }
 
-pub trait Outcome<T> {
+pub trait ApiResultExt<T> {
     /// `None` where the broker has no such thing.
     fn optional(self) -> Result<Option<T>>;
     /// Says what it is that the broker does not have.
-    fn or_missing(self, failure: impl FnOnce() -> Failure) -> Result<T>;
+    fn or_missing(self, failure: impl FnOnce() -> CtlError) -> Result<T>;
     /// Gives the exit code for input that the broker refuses.
-    fn or_invalid(self, exit: Exit) -> Result<T>;
+    fn or_invalid(self, exit: CtlExit) -> Result<T>;
 }
 
-impl<T> Outcome<T> for Result<T> {
+impl<T> ApiResultExt<T> for Result<T> {
     fn optional(self) -> Result<Option<T>> {
         match self {
             Err(failure) if failure.cause == Cause::NotFound => Ok(None),
@@ -80,11 +80,11 @@ impl<T> Outcome<T> for Result<T> {
         }
     }
 
-    fn or_missing(self, failure: impl FnOnce() -> Failure) -> Result<T> {
+    fn or_missing(self, failure: impl FnOnce() -> CtlError) -> Result<T> {
         self.optional()?.ok_or_else(failure)
     }
 
-    fn or_invalid(self, exit: Exit) -> Result<T> {
-        self.map_err(|failure| if failure.cause == Cause::Invalid { Failure { exit, ..failure } } else { failure })
+    fn or_invalid(self, exit: CtlExit) -> Result<T> {
+        self.map_err(|failure| if failure.cause == Cause::Invalid { CtlError { exit, ..failure } } else { failure })
     }
 }

@@ -1,7 +1,7 @@
 //! `leveretctl`: rabbitmqctl's commands, output and exit codes, as a client of the management API.
 //!
-//! A command is a variant of an enum in [`commands`]. It calls the API through a [`Session`] and returns a
-//! [`Report`](report::Report), which knows every output format. Nothing here decides for the broker.
+//! A command is a variant of an enum in [`commands`]. It calls the API through a [`CtlSession`] and returns a
+//! [`CommandOutput`](report::Report), which knows every output format. Nothing here decides for the broker.
 
 /// The path of a route, with each `{}` filled by a name.
 macro_rules! route {
@@ -25,26 +25,26 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use commands::Command;
-use failure::{Exit, Result};
-use options::Options;
-use session::Session;
+use failure::{CtlExit, Result};
+use options::CtlOptions;
+use session::CtlSession;
 
 /// Manages a Leveret broker, with rabbitmqctl's commands.
 ///
 /// It reaches a broker on this machine through the socket in its data directory, and any other by --url.
 #[derive(Parser)]
 #[command(name = "leveretctl", version, args_override_self = true)]
-struct Arguments {
+struct CtlArguments {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    options: Options,
+    options: CtlOptions,
 }
 
 /// Runs `leveretctl` with the arguments of this process.
 pub fn main() -> ExitCode {
-    match Arguments::try_parse() {
-        Ok(Arguments { command: Some(command), options }) => run(command, options).map_or_else(
+    match CtlArguments::try_parse() {
+        Ok(CtlArguments { command: Some(command), options }) => run(command, options).map_or_else(
             |failure| {
                 report::to_stderr(&failure.text);
                 failure.exit.into()
@@ -53,17 +53,17 @@ pub fn main() -> ExitCode {
         ),
         // Scripts look in this list to learn whether a command exists.
         Ok(_) => {
-            report::to_stderr(&Arguments::command().render_help().to_string());
-            Exit::Usage.into()
+            report::to_stderr(&CtlArguments::command().render_help().to_string());
+            CtlExit::Usage.into()
         }
         Err(error) => {
             error.print().ok();
-            if error.use_stderr() { Exit::Usage.into() } else { ExitCode::SUCCESS }
+            if error.use_stderr() { CtlExit::Usage.into() } else { ExitCode::SUCCESS }
         }
     }
 }
 
-fn run(command: Command, options: Options) -> Result<()> {
-    let session = Session::open(options)?;
+fn run(command: Command, options: CtlOptions) -> Result<()> {
+    let session = CtlSession::open(options)?;
     command.run(&session)?.print(&session)
 }

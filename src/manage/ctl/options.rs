@@ -15,7 +15,7 @@ pub enum Format {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
-pub struct Options {
+pub struct CtlOptions {
     /// The virtual host [default: /]
     #[arg(short = 'p', long, global = true)]
     pub vhost: Option<String>,
@@ -38,14 +38,14 @@ pub struct Options {
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: TargetOptions,
     #[command(flatten)]
     _ignored: Ignored,
 }
 
 /// Which broker to reach.
 #[derive(clap::Args)]
-pub struct Place {
+pub struct TargetOptions {
     /// The data directory of a broker on this machine [default: as leveret finds it]
     #[arg(long, global = true, value_name = "DIRECTORY")]
     pub data_dir: Option<String>,
@@ -88,7 +88,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     if matches!(text, "infinity" | "-1") { Ok(Duration::MAX) } else { seconds.ok_or("expected a number of seconds") }
 }
 
-impl Options {
+impl CtlOptions {
     /// Whether the output is for people, who like to be told what is going on.
     pub fn is_talkative(&self) -> bool {
         !self.quiet && !self.silent && matches!(self.formatter, Format::Table | Format::PrettyTable)

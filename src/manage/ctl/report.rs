@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::cell::printable;
-use super::failure::{Exit, Result};
+use super::failure::{CtlExit, Result};
 use super::options::Format;
-use super::session::Session;
-use super::table::Table;
+use super::session::CtlSession;
+use super::table::TextTable;
 use crate::sys::clock::Instant;
 
-pub enum Report {
+pub enum CommandOutput {
     /// The command has printed all that there is.
     Nothing,
     Done,
@@ -25,11 +25,11 @@ pub enum Report {
         lines: Vec<String>,
         json: Json,
     },
-    Table(Table),
+    Table(TextTable),
 }
 
-impl Report {
-    pub fn print(self, session: &Session) -> Result<()> {
+impl CommandOutput {
+    pub fn print(self, session: &CtlSession) -> Result<()> {
         let options = &session.options;
         let done = |field: Option<(&str, String)>| {
             let mut json = json!({ "node": session.node_name().ok(), "result": "ok" });
@@ -52,15 +52,15 @@ impl Report {
 }
 
 /// Tells people on standard error how far a long command has got: at once, and then every second.
-pub struct Progress {
+pub struct ProgressPrinter {
     /// `None` where nobody is to be told.
     next: Option<Instant>,
 }
 
-impl Progress {
+impl ProgressPrinter {
     const INTERVAL: Duration = Duration::from_secs(1);
 
-    pub fn new(session: &Session) -> Self {
+    pub fn new(session: &CtlSession) -> Self {
         Self { next: session.options.is_talkative().then(Instant::now) }
     }
 
@@ -76,7 +76,7 @@ impl Progress {
 pub fn to_stdout(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Exit::Software.because(format!("cannot write the output: {error}")))
+            Err(CtlExit::Software.because(format!("cannot write the output: {error}")))
         }
         _ => Ok(()),
     }

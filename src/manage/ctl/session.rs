@@ -8,19 +8,19 @@ use serde_json::Value as Json;
 
 use super::api::Api;
 use super::cell::{printable, text};
-use super::failure::{Exit, Failure, Outcome, Result};
-use super::options::Options;
+use super::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use super::options::CtlOptions;
 use super::report;
 use super::target::Target;
 
-pub struct Session {
+pub struct CtlSession {
     pub api: Api,
-    pub options: Options,
+    pub options: CtlOptions,
     node_name: OnceCell<String>,
 }
 
-impl Session {
-    pub fn open(options: Options) -> Result<Self> {
+impl CtlSession {
+    pub fn open(options: CtlOptions) -> Result<Self> {
         let api = Api::new(Target::find(&options.place)?, options.timeout)?;
         Ok(Self { api, options, node_name: OnceCell::new() })
     }
@@ -36,7 +36,7 @@ impl Session {
         if is_here && ["rabbit", own_name].contains(&name) {
             return Ok(());
         }
-        Err(Exit::Unavailable
+        Err(CtlExit::Unavailable
             .because(format!("this broker is {own}, not {wanted}; reach that with --url or --data-dir")))
     }
 
@@ -50,7 +50,9 @@ impl Session {
         }
         let name = match self.status() {
             // The status takes the monitoring tag.
-            Err(failure) if failure.exit == Exit::NoPermission => text(&self.api.get("overview?columns=node")?["node"]),
+            Err(failure) if failure.exit == CtlExit::NoPermission => {
+                text(&self.api.get("overview?columns=node")?["node"])
+            }
             status => text(&status?["name"]),
         };
         Ok(self.node_name.get_or_init(|| name))
@@ -66,7 +68,7 @@ impl Session {
     }
 
     pub fn require_vhost(&self) -> Result<()> {
-        self.has_vhost(self.vhost())?.then_some(()).ok_or_else(|| Failure::no_vhost(self.vhost()))
+        self.has_vhost(self.vhost())?.then_some(()).ok_or_else(|| CtlError::no_vhost(self.vhost()))
     }
 
     pub fn has_user(&self, name: &str) -> Result<bool> {
@@ -94,9 +96,9 @@ pub fn password(argument: Option<String>) -> Result<String> {
         None if io::stdin().is_terminal() => rpassword::prompt_password("Password: "),
         None => io::stdin().lines().next().unwrap_or(Ok(String::new())),
     };
-    let line = read.map_err(|error| Failure::bad_argument(format!("cannot read a password: {error}")))?;
+    let line = read.map_err(|error| CtlError::bad_argument(format!("cannot read a password: {error}")))?;
     match line.trim_start_matches('\u{feff}') {
-        "" => Err(Exit::BadData.because("Password is not provided via argument or stdin")),
+        "" => Err(CtlExit::BadData.because("Password is not provided via argument or stdin")),
         password => Ok(password.into()),
     }
 }
@@ -104,5 +106,5 @@ pub fn password(argument: Option<String>) -> Result<String> {
 /// An argument that is a JSON document.
 pub fn document(argument: &str) -> Result<Json> {
     serde_json::from_str(argument.trim_start_matches('\u{feff}'))
-        .map_err(|error| Exit::Unavailable.because(format!("Could not parse JSON document: {error}")))
+        .map_err(|error| CtlExit::Unavailable.because(format!("Could not parse JSON document: {error}")))
 }

@@ -4,14 +4,14 @@ use serde_json::Value as Json;
 
 use super::api::Api;
 use super::cell::{self, Cell, printable};
-use super::failure::{Exit, Result};
-use super::options::{Format, Options};
+use super::failure::{CtlExit, Result};
+use super::options::{CtlOptions, Format};
 
 /// Makes a cell from a field, with the whole row at hand.
 pub type Shape = fn(field: &Json, row: &Json) -> Cell;
 
 #[derive(Clone, Copy)]
-pub struct Column {
+pub struct ListColumn {
     name: &'static str,
     /// The path of a field in the API's view, such as `queue.name`.
     field: &'static str,
@@ -21,12 +21,12 @@ pub struct Column {
 /// Each entry is a name, then `= "field"` if the API has another for it, then `=> shape` unless it is plain.
 macro_rules! columns {
     ($($name:literal $(= $field:literal)? $(=> $shape:expr)?),* $(,)?) => {
-        &[$($crate::manage::ctl::table::Column::new($name)$(.field($field))?$(.shape($shape))?),*]
+        &[$($crate::manage::ctl::table::ListColumn::new($name)$(.field($field))?$(.shape($shape))?),*]
     };
 }
 pub(super) use columns;
 
-impl Column {
+impl ListColumn {
     pub const fn new(name: &'static str) -> Self {
         Self { name, field: name, shape: cell::plain }
     }
@@ -47,7 +47,7 @@ impl Column {
 /// The columns that a list can have.
 pub struct Catalogue {
     pub usual: &'static str,
-    pub all: &'static [Column],
+    pub all: &'static [ListColumn],
 }
 
 impl Catalogue {
@@ -57,11 +57,11 @@ impl Catalogue {
     }
 
     /// The columns named, with spaces or commas between them.
-    pub fn choose(&self, arguments: &[String]) -> Result<Vec<Column>> {
+    pub fn choose(&self, arguments: &[String]) -> Result<Vec<ListColumn>> {
         let names = if arguments.is_empty() { self.usual.into() } else { arguments.join(",") };
-        let mut chosen: Vec<Column> = Vec::new();
+        let mut chosen: Vec<ListColumn> = Vec::new();
         for name in names.split([',', ' ']).filter(|name| !name.is_empty()) {
-            let unknown = || Exit::Usage.because(format!("Info key(s) {name} are not supported\n{}", self.help()));
+            let unknown = || CtlExit::Usage.because(format!("Info key(s) {name} are not supported\n{}", self.help()));
             let column = self.all.iter().find(|column| column.name == name).ok_or_else(unknown)?;
             if chosen.iter().all(|earlier| earlier.name != name) {
                 chosen.push(*column);
@@ -71,19 +71,19 @@ impl Catalogue {
     }
 }
 
-pub struct Table {
-    columns: Vec<Column>,
+pub struct TextTable {
+    columns: Vec<ListColumn>,
     rows: Vec<Json>,
     headed: bool,
 }
 
-impl Table {
-    pub fn new(columns: &[Column], rows: Vec<Json>) -> Self {
+impl TextTable {
+    pub fn new(columns: &[ListColumn], rows: Vec<Json>) -> Self {
         Self { columns: columns.into(), rows, headed: true }
     }
 
     /// Asks for no more of each row than the columns need.
-    pub fn fetch(api: &Api, path: &str, columns: &[Column]) -> Result<Self> {
+    pub fn fetch(api: &Api, path: &str, columns: &[ListColumn]) -> Result<Self> {
         let fields: Vec<_> = columns.iter().map(|column| column.field).chain(cell::CONTEXT).collect();
         Ok(Self::new(columns, api.list(&format!("{path}?columns={}", fields.join(",")))?))
     }
@@ -92,7 +92,7 @@ impl Table {
         Self { headed: false, ..self }
     }
 
-    pub fn render(&self, options: &Options) -> String {
+    pub fn render(&self, options: &CtlOptions) -> String {
         // As in rabbitmqctl, a list without rows has no header either.
         let is_headed = self.headed && options.shows_headers() && !self.rows.is_empty();
         let header = is_headed.then(|| self.columns.iter().map(|column| column.name.to_owned()).collect::<Vec<_>>());

@@ -14,8 +14,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::{Position, Url};
 
-use super::failure::{Cause, Exit, Failure, Result};
-use super::options::Place;
+use super::failure::{Cause, CtlError, CtlExit, Result};
+use super::options::TargetOptions;
 use crate::config::{Config, Flags};
 use crate::net::{cryptography, read_authorities};
 use crate::sys::net::ControlSocket;
@@ -26,10 +26,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 pub enum Target {
     /// A data directory.
     Local(PathBuf),
-    Remote(Box<Remote>),
+    Remote(Box<RemoteTarget>),
 }
 
-pub struct Remote {
+pub struct RemoteTarget {
     /// Without its login, so that it can be shown.
     url: Url,
     authorization: String,
@@ -37,15 +37,15 @@ pub struct Remote {
 }
 
 impl Target {
-    pub fn find(place: &Place) -> Result<Self> {
+    pub fn find(place: &TargetOptions) -> Result<Self> {
         let flags = Flags { config: place.config.clone(), data_dir: place.data_dir.clone(), ..Flags::default() };
         match place.url.as_deref().filter(|url| !url.is_empty()) {
             Some(_) if flags.config.is_some() || flags.data_dir.is_some() => {
-                Err(Exit::Usage.because("--url (or LEVERETCTL_URL) and --data-dir or --config name two brokers"))
+                Err(CtlExit::Usage.because("--url (or LEVERETCTL_URL) and --data-dir or --config name two brokers"))
             }
-            Some(url) => Remote::new(url, place).map(|remote| Self::Remote(remote.into())),
+            Some(url) => RemoteTarget::new(url, place).map(|remote| Self::Remote(remote.into())),
             None => {
-                let (config, _) = Config::load(&flags).map_err(|error| Exit::Configuration.because(error))?;
+                let (config, _) = Config::load(&flags).map_err(|error| CtlExit::Configuration.because(error))?;
                 Ok(Self::Local(config.data_dir))
             }
         }
@@ -74,10 +74,10 @@ impl Target {
     }
 }
 
-fn no_local(directory: &Path, error: &io::Error) -> Failure {
+fn no_local(directory: &Path, error: &io::Error) -> CtlError {
     let directory = directory.display();
     if error.kind() == io::ErrorKind::PermissionDenied {
-        return Exit::NoPermission.because(format!("Only root or the owner of {directory} can reach its broker"));
+        return CtlExit::NoPermission.because(format!("Only root or the owner of {directory} can reach its broker"));
     }
     unreachable(format!(
         "unable to reach a broker with the data directory {directory}: {error}\n\
@@ -85,14 +85,14 @@ fn no_local(directory: &Path, error: &io::Error) -> Failure {
     ))
 }
 
-fn unreachable(reason: String) -> Failure {
-    Failure { cause: Cause::Unreachable, ..Exit::Unavailable.because(reason) }
+fn unreachable(reason: String) -> CtlError {
+    CtlError { cause: Cause::Unreachable, ..CtlExit::Unavailable.because(reason) }
 }
 
-impl Remote {
-    fn new(text: &str, place: &Place) -> Result<Self> {
+impl RemoteTarget {
+    fn new(text: &str, place: &TargetOptions) -> Result<Self> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or_else(|| Exit::Usage.because("--url must look like https://mq.example.com:15671"))?;
+        let mut url = url.ok_or_else(|| CtlExit::Usage.because("--url must look like https://mq.example.com:15671"))?;
         let authorization = format!("Basic {}", BASE64_STANDARD.encode(login(&url, place)?));
         url.set_username("").and(url.set_password(None)).expect("an http URL can have a login");
         let tls = (url.scheme() == "https").then(|| connector(place.ca_file.as_deref())).transpose()?;
@@ -105,30 +105,31 @@ impl Remote {
         let stream = stream.map_err(|error| unreachable(format!("unable to reach a broker at {url}: {error}")))?;
         stream.set_nodelay(true).ok();
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
-        let name = ServerName::try_from(host.to_owned()).map_err(|error| Exit::Usage.because(error))?;
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| CtlExit::Usage.because(error))?;
         let stream = tls.connect(name, stream).await;
-        Ok(Box::new(stream.map_err(|error| Exit::Unavailable.because(format!("TLS with {url} failed: {error}")))?))
+        Ok(Box::new(stream.map_err(|error| CtlExit::Unavailable.because(format!("TLS with {url} failed: {error}")))?))
     }
 }
 
 /// `name:password`, from the options or else from the URL.
-fn login(url: &Url, place: &Place) -> Result<String> {
+fn login(url: &Url, place: &TargetOptions) -> Result<String> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let name = place.login_name.clone().or_else(|| Some(decode(url.username())).filter(|name| !name.is_empty()));
     let password = match (&name, place.login_password.clone().or_else(|| url.password().map(decode))) {
         (_, Some(password)) => password,
         (None, None) => "guest".into(),
-        (Some(name), None) if io::stdin().is_terminal() => {
-            rpassword::prompt_password(format!("Password of {name}: ")).map_err(|error| Exit::Usage.because(error))?
+        (Some(name), None) if io::stdin().is_terminal() => rpassword::prompt_password(format!("Password of {name}: "))
+            .map_err(|error| CtlExit::Usage.because(error))?,
+        (Some(name), None) => {
+            return Err(CtlExit::Usage.because(format!("set LEVERETCTL_PASSWORD to log in as {name}")));
         }
-        (Some(name), None) => return Err(Exit::Usage.because(format!("set LEVERETCTL_PASSWORD to log in as {name}"))),
     };
     Ok(format!("{}:{password}", name.as_deref().unwrap_or("guest")))
 }
 
 fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
     let authorities = match ca_file {
-        Some(file) => read_authorities(file).map_err(|error| Exit::Usage.because(format!("{file:?}: {error:#}")))?,
+        Some(file) => read_authorities(file).map_err(|error| CtlExit::Usage.because(format!("{file:?}: {error:#}")))?,
         None => {
             let mut system = RootCertStore::empty();
             system.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -136,6 +137,6 @@ fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
         }
     };
     let builder = ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| Exit::Software.because(error))?;
+    let builder = builder.map_err(|error| CtlExit::Software.because(error))?;
     Ok(Arc::new(builder.with_root_certificates(authorities).with_no_client_auth()).into())
 }

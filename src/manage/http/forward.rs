@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::Peer;
+use super::HttpPeer;
 use crate::cluster::NodeStream;
 use crate::manage::admin::Error;
 
@@ -37,7 +37,7 @@ pub type LeaderStream = (NodeStream, BoxFuture<'static, ()>);
 
 pub trait Upstream: Send + Sync {
     /// `None` if this node is the one to answer, or there is no leader.
-    fn reach_leader(self: Arc<Self>, peer: Peer) -> BoxFuture<'static, Option<LeaderStream>>;
+    fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>>;
     fn disk_is_failing(&self) -> bool;
 }
 

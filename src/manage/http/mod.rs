@@ -30,7 +30,7 @@ const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub enum Peer {
+pub enum HttpPeer {
     /// The control socket, which only the owner of the data directory can open.
     Owner,
     Network(SocketAddr),
@@ -38,7 +38,7 @@ pub enum Peer {
 
 /// How long a client may take over a request's headers, stay idle between requests, or pause in a body.
 #[derive(Clone, Copy)]
-struct Patience(Duration);
+struct ReadTimeout(Duration);
 
 pub type Routes = Router<Arc<Management>>;
 
@@ -47,16 +47,16 @@ pub type Routes = Router<Arc<Management>>;
 pub struct Site {
     routes: TowerToHyperService<Router>,
     upstream: Option<Weak<dyn Upstream>>,
-    patience: Patience,
+    read_timeout: ReadTimeout,
 }
 
 impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let routes = faces.nest("/api", api::routes()).merge(metrics::routes());
-        let patience = Patience(management.config.handshake_timeout.to_duration());
+        let read_timeout = ReadTimeout(management.config.handshake_timeout.to_duration());
         let routes = TowerToHyperService::new(routes.fallback(async || Error::NotFound).with_state(management));
-        Self { routes, upstream: None, patience }
+        Self { routes, upstream: None, read_timeout }
     }
 
     /// Has requests passed on to a cluster's leader while that is another node.
@@ -64,7 +64,7 @@ impl Site {
         Self { upstream: Some(upstream), ..self }
     }
 
-    async fn answer(self, request: Request<Incoming>, peer: Peer) -> Response {
+    async fn answer(self, request: Request<Incoming>, peer: HttpPeer) -> Response {
         if let Some(upstream) = self.upstream.and_then(|upstream| upstream.upgrade())
             && !forward::is_local(request.uri().path(), &*upstream)
             && let Some(leader_stream) = upstream.reach_leader(peer).await
@@ -79,13 +79,13 @@ impl Site {
     pub async fn serve(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        peer: Peer,
+        peer: HttpPeer,
         stop: impl Future,
     ) {
-        let patience = self.patience;
+        let read_timeout = self.read_timeout;
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            request.extensions_mut().insert(patience);
+            request.extensions_mut().insert(read_timeout);
             if let Some(uri) = normalise(request.uri()) {
                 *request.uri_mut() = uri;
             }
@@ -101,7 +101,7 @@ impl Site {
         });
         let connection = http1::Builder::new()
             .timer(crate::sys::clock::HttpTimer)
-            .header_read_timeout(patience.0)
+            .header_read_timeout(read_timeout.0)
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = std::pin::pin!(connection);

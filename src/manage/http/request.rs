@@ -15,7 +15,7 @@ use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use super::response::failure;
-use super::{Patience, Peer};
+use super::{HttpPeer, ReadTimeout};
 use crate::manage::admin::{Admin, Caller, Error, Management, NodeAdmin, input};
 use crate::sys::clock::{Instant, timeout_at};
 
@@ -43,9 +43,9 @@ impl FromRequestParts<Arc<Management>> for Caller {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, management: &Arc<Management>) -> Result<Self, Response> {
-        let address = match parts.extensions.get::<Peer>().expect("Site::serve names the peer") {
-            Peer::Owner => return Ok(Self::Owner),
-            Peer::Network(address) => *address,
+        let address = match parts.extensions.get::<HttpPeer>().expect("Site::serve names the peer") {
+            HttpPeer::Owner => return Ok(Self::Owner),
+            HttpPeer::Network(address) => *address,
         };
         // A browser that was once given a password sends it with any site's requests.
         if !parts.method.is_safe() && is_from_another_site(&parts.headers) {
@@ -98,7 +98,7 @@ pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response
         failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason)
     };
     let too_slow = |_| failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive");
-    let Patience(pause) = *request.extensions().get().expect("Site::serve gives the patience");
+    let ReadTimeout(pause) = *request.extensions().get().expect("Site::serve gives the patience");
     if request.body().size_hint().lower() > limit as u64 {
         return Err(refuse());
     }
@@ -127,9 +127,9 @@ pub async fn read_file(request: Request, limit: usize) -> Result<Bytes, Response
 }
 
 /// A JSON body of at most `LIMIT` bytes, whatever content type it claims.
-pub struct Body<T, const LIMIT: usize = MIB>(pub T);
+pub struct JsonBody<T, const LIMIT: usize = MIB>(pub T);
 
-impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T, LIMIT> {
+impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for JsonBody<T, LIMIT> {
     type Rejection = Response;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Response> {

@@ -10,7 +10,7 @@ use crate::manage::admin::input::Object;
 use crate::manage::admin::parameters::parameters_of;
 use crate::manage::admin::policies::policies_of;
 use crate::manage::admin::queues::{arguments_of, queues_of};
-use crate::manage::admin::vhosts::Metadata;
+use crate::manage::admin::vhosts::VhostMetadata;
 use crate::manage::admin::{Admin, Error, Holder, PRODUCT, PolicyKind, RABBITMQ_VERSION, Result, VERSION, bindings};
 use crate::vhost::{Endpoint, Vhost};
 
@@ -48,7 +48,7 @@ fn without(field: &str, mut entries: Vec<Json>) -> Vec<Json> {
 }
 
 fn describe(vhost: &Arc<Vhost>) -> Json {
-    let metadata = Metadata::from(vhost.profile());
+    let metadata = VhostMetadata::from(vhost.profile());
     json!({ "name": vhost.name, "description": metadata.description, "tags": metadata.tags, "metadata": metadata })
 }
 
@@ -67,7 +67,7 @@ impl Admin {
             put("rabbitmq_definition_format", "single_virtual_host".into());
             put("original_vhost_name", name.into());
             put("description", vhost.profile().description.into());
-            put("metadata", json!(Metadata::from(vhost.profile())));
+            put("metadata", json!(VhostMetadata::from(vhost.profile())));
             put("limits", json!(vhost.profile().limits));
             contents(vhost)
                 .into_iter()

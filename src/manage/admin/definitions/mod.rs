@@ -15,7 +15,7 @@ use super::{Admin, Error, Result};
 use crate::broker::access::AccessChange;
 use crate::config::Config;
 use crate::vhost::PolicyChange;
-use plan::Plan;
+use plan::ImportPlan;
 
 impl Admin {
     /// Imports a whole broker's definitions or, with `vhost`, puts the file's contents in that virtual host.
@@ -40,7 +40,7 @@ impl Admin {
         let vhost = vhost.map(|name| self.visible_vhost(name).map_err(vhost_missing)).transpose()?;
         self.spawn_blocking(move |admin| {
             let _settings = settings;
-            let mut plan = Plan::read(admin.broker(), vhost.as_ref().map(|vhost| &*vhost.name), &file)?;
+            let mut plan = ImportPlan::read(admin.broker(), vhost.as_ref().map(|vhost| &*vhost.name), &file)?;
             let displaced = stand_in.filter(|name| !plan.users.is_empty() && !plan.users.contains(name));
             plan.access.extend(displaced.map(AccessChange::DeleteUser));
             admin.carry_out(plan)
@@ -51,7 +51,7 @@ impl Admin {
     }
 
     /// Fails only if a client has meanwhile changed what the plan was checked against.
-    fn carry_out(&self, plan: Plan) -> Result<()> {
+    fn carry_out(&self, plan: ImportPlan) -> Result<()> {
         let (broker, mut vhosts) = (self.broker(), Vec::new());
         for (name, mut contents) in plan.vhosts {
             let vhost = match contents.spec.take() {

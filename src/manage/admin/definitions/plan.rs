@@ -27,7 +27,7 @@ use crate::vhost::{Binding, ExchangeDeclaration, Policy, Profile, QueueDeclarati
 
 /// What is to be put in one virtual host.
 #[derive(Default)]
-pub struct Contents {
+pub struct VhostImport {
     name: String,
     existing: Option<Arc<Vhost>>,
     /// As it will be.
@@ -41,7 +41,7 @@ pub struct Contents {
     pub bindings: Vec<Binding>,
 }
 
-impl Contents {
+impl VhostImport {
     fn of(name: &str, existing: Option<Arc<Vhost>>) -> Self {
         Self {
             name: name.into(),
@@ -70,38 +70,38 @@ impl Contents {
 }
 
 #[derive(Default)]
-pub struct Plan {
-    pub vhosts: BTreeMap<String, Contents>,
+pub struct ImportPlan {
+    pub vhosts: BTreeMap<String, VhostImport>,
     pub users: BTreeSet<String>,
     pub access: Vec<AccessChange>,
     pub globals: Vec<(String, Json)>,
 }
 
-struct Reader<'a> {
+struct ImportReader<'a> {
     broker: &'a Broker,
     /// The virtual host that takes everything, whatever the entries say.
     only: Option<&'a str>,
     /// `rabbitmqctl` writes the objects in global parameters as lists of pairs.
     by_rabbitmqctl: bool,
-    plan: Plan,
+    plan: ImportPlan,
 }
 
-type Section<'a> = (&'static str, fn(&mut Reader<'a>, &Json) -> Result<()>);
+type ImportSection<'a> = (&'static str, fn(&mut ImportReader<'a>, &Json) -> Result<()>);
 
-impl Plan {
+impl ImportPlan {
     pub fn read<'a>(broker: &'a Broker, only: Option<&'a str>, bytes: &[u8]) -> Result<Self> {
         // Each may refer to those before it. The first five are not part of any one virtual host.
-        let sections: [Section<'a>; 10] = [
-            ("users", Reader::user),
-            ("vhosts", Reader::vhost),
-            ("permissions", Reader::permissions),
-            ("topic_permissions", Reader::topic_permissions),
-            ("global_parameters", Reader::global_parameter),
-            ("parameters", Reader::parameter),
-            ("policies", Reader::policy),
-            ("exchanges", Reader::exchange),
-            ("queues", Reader::queue),
-            ("bindings", Reader::binding),
+        let sections: [ImportSection<'a>; 10] = [
+            ("users", ImportReader::user),
+            ("vhosts", ImportReader::vhost),
+            ("permissions", ImportReader::permissions),
+            ("topic_permissions", ImportReader::topic_permissions),
+            ("global_parameters", ImportReader::global_parameter),
+            ("parameters", ImportReader::parameter),
+            ("policies", ImportReader::policy),
+            ("exchanges", ImportReader::exchange),
+            ("queues", ImportReader::queue),
+            ("bindings", ImportReader::binding),
         ];
         if bytes.trim_ascii().is_empty() {
             return Err(Error::invalid("the file is empty"));
@@ -109,7 +109,7 @@ impl Plan {
         let file: Object = input::parse(bytes)?;
         check_keys(&file, &sections.map(|(name, _)| name))?;
         let by_rabbitmqctl = file.contains_key("rabbit_version") && !file.contains_key("product_name");
-        let mut reader = Reader { broker, only, by_rabbitmqctl, plan: Self::default() };
+        let mut reader = ImportReader { broker, only, by_rabbitmqctl, plan: Self::default() };
         for (section, read) in &sections[if only.is_some() { 5 } else { 0 }..] {
             let Some(entries) = file.get(*section).filter(|entries| !entries.is_null()) else { continue };
             let entries = entries.as_array().ok_or_else(|| Error::Invalid(format!("{section}: expected a list")))?;
@@ -164,15 +164,15 @@ fn warn_if_different(checked: Result<(), Box<VhostError>>) {
     }
 }
 
-impl Reader<'_> {
+impl ImportReader<'_> {
     /// The virtual host that an entry belongs to, and its name.
-    fn contents(&mut self, entry: &Json) -> Result<(&mut Contents, String)> {
+    fn contents(&mut self, entry: &Json) -> Result<(&mut VhostImport, String)> {
         let name = self.only.map_or_else(|| text(entry, "vhost"), Ok)?;
         let existing = self.broker.vhost(name);
         if existing.is_none() && !self.plan.vhosts.contains_key(name) {
             return Err(Error::Invalid(format!("there is no virtual host '{name}' in the file or the broker")));
         }
-        Ok((self.plan.vhosts.entry(name.into()).or_insert_with(|| Contents::of(name, existing)), name.into()))
+        Ok((self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, existing)), name.into()))
     }
 
     fn user(&mut self, entry: &Json) -> Result<()> {
@@ -195,7 +195,7 @@ impl Reader<'_> {
         fields.extend(given.map(|(name, value)| (name.clone(), value.clone())));
         let (spec, limits) = (convert::<VhostSpec>(&fields.into())?, vhost_limits(entry["limits"].clone())?);
         let contents =
-            self.plan.vhosts.entry(name.into()).or_insert_with(|| Contents::of(name, self.broker.vhost(name)));
+            self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, self.broker.vhost(name)));
         spec.clone().apply(&mut contents.profile);
         (contents.spec, contents.limits) = (Some(spec), Some(limits).filter(|limits| !limits.0.is_empty()));
         Ok(())

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::{Concern, Issue, MAX_PARKED, Symptom};
-use crate::manage::console::ui::table::Pager;
+use crate::manage::console::ui::table::Pagination;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
 
@@ -24,8 +24,8 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
 }
 
 /// What it is about, its labels, and what is wrong.
-fn parts(Concern { vhost, trouble }: &Concern) -> (&str, Markup, Markup, Markup) {
-    match trouble {
+fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
+    match issue {
         Issue::Queue { name, ready, symptoms } => (
             name,
             ui::queue_link(vhost, name),
@@ -57,7 +57,8 @@ fn parts(Concern { vhost, trouble }: &Concern) -> (&str, Markup, Markup, Markup)
 }
 
 pub fn list(visit: &Visit, concerns: &[Concern]) -> Markup {
-    let (pager, spans_vhosts) = (Pager::new(visit, "page".into(), PAGE_SIZE, concerns.len()), visit.spans_vhosts());
+    let (pager, spans_vhosts) =
+        (Pagination::new(visit, "page".into(), PAGE_SIZE, concerns.len()), visit.spans_vhosts());
     let content = html! {
         @if concerns.is_empty() {
             p.all-clear { (icons::CHECK) "No backlogs, stuck consumers, unroutable publishes or parked half messages." }

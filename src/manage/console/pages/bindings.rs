@@ -6,23 +6,23 @@ use crate::manage::admin::input::Object;
 use crate::manage::admin::{BindingSpec, BindingView, Permission, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
 
 const KEY_HINT: &str =
     "On a topic exchange, * stands for one word and # for any number. A consistent hash takes a weight.";
 
-fn table<'a>(visit: &'a Visit, prefix: &'static str) -> Table<'a, BindingView> {
+fn table<'a>(visit: &'a Visit, prefix: &'static str) -> HtmlTable<'a, BindingView> {
     let identity =
         |each: &BindingView| [&*each.source, each.destination_type, &each.destination, &each.properties_key].join("\n");
-    Table::new(visit, "binding", identity).part(prefix)
+    HtmlTable::new(visit, "binding", identity).part(prefix)
 }
 
 /// Adds the columns that follow the other end.
-fn finish<'a>(visit: &'a Visit, table: Table<'a, BindingView>) -> Table<'a, BindingView> {
+fn finish<'a>(visit: &'a Visit, table: HtmlTable<'a, BindingView>) -> HtmlTable<'a, BindingView> {
     let key = |each: &BindingView| html! { (ui::routing_key(&each.routing_key)) (ui::pairs(&each.arguments)) };
     table.sorted("Routing key", |each| &each.routing_key, key).actions(|each| unbind(visit, each))
 }
@@ -104,18 +104,18 @@ fn target_kind(name: &str) -> ResourceKind {
     if name == "exchange" { ResourceKind::Exchange } else { ResourceKind::Queue }
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let form = visit.form();
     let [source, destination] = ["source", "destination"].map(|end| visit.field(end));
     let spec =
         BindingSpec { routing_key: Some(form.get("routing_key").into()), arguments: Arguments::BINDING.read(&form)? };
     visit.admin.bind(visit.subject().0, &source, (target_kind(form.get("type")), &destination), spec).await?;
-    Ok(Done::new(format!("Bound {destination} to {source}.")))
+    Ok(ActionReply::new(format!("Bound {destination} to {source}.")))
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     let [vhost, source, kind, destination, key] =
         ["vhost", "source", "kind", "destination", "key"].map(|name| visit.query().get(name));
     visit.admin.unbind(vhost, source, (target_kind(kind), destination), key).await?;
-    Ok(Done::new(format!("Unbound {destination} from {source}.")))
+    Ok(ActionReply::new(format!("Unbound {destination} from {source}.")))
 }

@@ -6,10 +6,10 @@ use tokio::sync::watch;
 use super::problem;
 use crate::manage::admin::{MessageView, MoveSpec, Permission, QueueView, Result, Selection, Window};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::message::{self, Entry};
-use crate::manage::console::ui::table::Pager;
+use crate::manage::console::ui::message::{self, MessageEntry};
+use crate::manage::console::ui::table::Pagination;
 use crate::manage::console::ui::{self, format};
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::queue::QueueType;
 use crate::resource::ResourceKind;
 use crate::time::WallTime;
@@ -17,9 +17,9 @@ use crate::time::WallTime;
 /// Counting stops here, so that a wide selector need not read a whole backlog.
 const MAX_MATCHES: u64 = 10_000;
 
-struct Reading {
+struct MessagePage {
     messages: Vec<MessageView>,
-    pager: Pager,
+    pager: Pagination,
     /// How many there are, in words.
     tally: String,
 }
@@ -28,17 +28,17 @@ fn selector(visit: &Visit) -> Option<&str> {
     Some(visit.query().get("filter").trim()).filter(|text| !text.is_empty())
 }
 
-async fn read(visit: &Visit, queue: &QueueView) -> Result<Reading> {
+async fn read(visit: &Visit, queue: &QueueView) -> Result<MessagePage> {
     let ((vhost, name), filter) = (visit.subject(), selector(visit));
     let (total, noun) = match filter {
         Some(text) => (visit.admin.count_matches(vhost, name, text, MAX_MATCHES).await?, "matching message"),
         None => (queue.depths.get("messages_ready").value, "ready message"),
     };
-    let pager = Pager::new(visit, "page".into(), message::PAGE_SIZE, total as usize);
+    let pager = Pagination::new(visit, "page".into(), message::PAGE_SIZE, total as usize);
     let window = Window { filter: filter.map(String::from), ..message::window(pager.offset()) };
     let messages = if total == 0 { Vec::new() } else { visit.admin.peek(vhost, name, window).await? };
     let bound = if filter.is_some() && total == MAX_MATCHES { "at least " } else { "" };
-    Ok(Reading { messages, pager, tally: format!("{bound}{}", format::counted(total, noun)) })
+    Ok(MessagePage { messages, pager, tally: format!("{bound}{}", format::counted(total, noun)) })
 }
 
 /// A poll leaves it as it is, so that a message does not vanish while it is being read.
@@ -76,12 +76,12 @@ fn filter(visit: &Visit, tally: &str) -> Markup {
     }
 }
 
-fn list(visit: &Visit, reading: &Reading) -> Markup {
+fn list(visit: &Visit, reading: &MessagePage) -> Markup {
     let entry = |(index, message): (usize, &MessageView)| {
         let place = reading.pager.offset() + index + 1;
         let key = format!("{place} {}", message.enqueued_at.unwrap_or(WallTime::EPOCH));
         let label = html! { "#" (format::count(place as u64)) };
-        Entry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.subject().0)
+        MessageEntry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.subject().0)
     };
     html! {
         @if !reading.messages.is_empty() {
@@ -96,7 +96,7 @@ fn list(visit: &Visit, reading: &Reading) -> Markup {
     }
 }
 
-fn movers(visit: &Visit, queue: &QueueView, reading: &Reading) -> Markup {
+fn movers(visit: &Visit, queue: &QueueView, reading: &MessagePage) -> Markup {
     let action = |path| visit.about(path).with("filter", selector(visit).unwrap_or_default());
     let which = selector(visit).map(|text| format!(" that matches {text}")).unwrap_or_default();
     let warning =
@@ -122,18 +122,20 @@ fn selection(visit: &Visit) -> Result<Selection> {
     Ok(Selection { filter: selector(visit).map(String::from), count })
 }
 
-pub async fn move_messages(visit: Visit) -> Result<Done> {
+pub async fn move_messages(visit: Visit) -> Result<ActionReply> {
     let ((vhost, name), Selection { filter, count }) = (visit.subject(), selection(&visit)?);
     let to_queue = visit.form().get("to_queue").to_owned();
     let plan = visit.admin.plan_move(vhost, name, MoveSpec { to_queue: to_queue.clone(), filter, count })?;
     let moved = plan.run(watch::Sender::new(0)).await?;
-    Ok(Done::new(format!("Moved {} to {to_queue}.", format::counted(moved, "message"))))
+    Ok(ActionReply::new(format!("Moved {} to {to_queue}.", format::counted(moved, "message"))))
 }
 
-pub async fn redrive(visit: Visit) -> Result<Done> {
+pub async fn redrive(visit: Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
     Ok(match visit.admin.plan_redrive(vhost, name, selection(&visit)?)?.run(watch::Sender::new(0)).await? {
-        0 => Done::warning("Nothing was redriven: none of these is a dead letter from a queue that still exists."),
-        moved => Done::new(format!("Redrove {}.", format::counted(moved, "message"))),
+        0 => {
+            ActionReply::warning("Nothing was redriven: none of these is a dead letter from a queue that still exists.")
+        }
+        moved => ActionReply::new(format!("Redrove {}.", format::counted(moved, "message"))),
     })
 }

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::consumers;
 use crate::manage::admin::{ChannelView, Result};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format, stat};
 use crate::manage::console::visit::Visit;
 
@@ -18,7 +18,7 @@ fn rate(channel: &ChannelView, name: &str) -> f64 {
 }
 
 pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool) -> Markup {
-    let table = Table::new(visit, "channel", |each: &ChannelView| each.name.clone())
+    let table = HtmlTable::new(visit, "channel", |each: &ChannelView| each.name.clone())
         .searched_by(|each| format!("{}\n{}", each.name, each.user))
         .sorted("Name", |each| &each.name, |each| html! { (ui::named_link("/channel", &each.name)) " " (mode(each)) });
     let table = match is_one_connection {
@@ -42,12 +42,12 @@ pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool)
         )
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let rows = table(visit, visit.admin.channels(visit.scope())?, false);
-    Ok(Page::new(Section::CHANNELS, html! { section #channels.card { (rows) } }))
+    Ok(ConsolePage::new(NavSection::CHANNELS, html! { section #channels.card { (rows) } }))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let mut channel = visit.admin.channel(visit.name())?;
     let consumers = channel.consumer_details.take().unwrap_or_default();
     let total = |name| format::count(channel.message_stats.get(name).value);
@@ -77,11 +77,11 @@ pub fn page(visit: &Visit) -> Result<Page> {
             (stat("Unacked", format::count(channel.messages_unacknowledged)))
             (stat("Unconfirmed", format::count(channel.messages_unconfirmed)))
         }
-        (consumers::card(visit, consumers, consumers::Owner::Channel))
+        (consumers::card(visit, consumers, consumers::ConsumerParent::Channel))
         div #about.halves {
             (ui::card("details", "Details", html! {}, details))
             (ui::card("counts", "Since it opened", html! {}, totals))
         }
     };
-    Ok(Page::new(Section::CHANNELS, body).about(visit.name(), mode(&channel)))
+    Ok(ConsolePage::new(NavSection::CHANNELS, body).about(visit.name(), mode(&channel)))
 }

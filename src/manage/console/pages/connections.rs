@@ -5,11 +5,11 @@ use maud::{Markup, html};
 use super::{channels, overview};
 use crate::manage::admin::{ConnectionView, Result, Tag};
 use crate::manage::console::ui::forms::{Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, stat};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 fn state(connection: &ConnectionView) -> Markup {
     let tone = match connection.state {
@@ -27,8 +27,8 @@ fn name(connection: &ConnectionView) -> Markup {
     }
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
-    let table = Table::new(visit, "connection", |each: &ConnectionView| each.remote.name.clone())
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
+    let table = HtmlTable::new(visit, "connection", |each: &ConnectionView| each.remote.name.clone())
         .searched_by(|each| {
             [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
         })
@@ -49,10 +49,10 @@ pub fn list(visit: &Visit) -> Result<Page> {
         "Clients connect to " code { (overview::amqp_url(visit)) }
     };
     let rows = table.render(visit.admin.connections(visit.scope())?, ui::empty("No connections", advice));
-    Ok(Page::new(Section::CONNECTIONS, html! { section #connections.card { (rows) } }))
+    Ok(ConsolePage::new(NavSection::CONNECTIONS, html! { section #connections.card { (rows) } }))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (connection, channels) =
         (visit.admin.connection(visit.name())?, visit.admin.connection_channels(visit.name())?);
     let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
@@ -80,7 +80,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
             (ui::card("client", "Client properties", html! {}, ui::fields(&connection.client_properties)))
         }
     };
-    Ok(Page::new(Section::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
+    Ok(ConsolePage::new(NavSection::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
 }
 
 fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
@@ -96,7 +96,7 @@ fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
 }
 
-pub async fn close(visit: Visit) -> Result<Done> {
+pub async fn close(visit: Visit) -> Result<ActionReply> {
     visit.admin.close_connection(visit.name(), visit.form().get("reason"))?;
-    Ok(Done::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
+    Ok(ActionReply::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
 }

@@ -3,15 +3,15 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::{ConsumerView, Error, Result, Tag};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
 
 /// Whose page a list is on, and so need not be named in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
+pub enum ConsumerParent {
     Queue,
     Channel,
 }
@@ -51,16 +51,16 @@ fn queue(consumer: &ConsumerView) -> Markup {
     ui::queue_link(&consumer.queue.vhost, &consumer.queue.name)
 }
 
-fn rows(visit: &Visit, consumers: Vec<ConsumerView>, owner: Option<Owner>) -> Markup {
+fn rows(visit: &Visit, consumers: Vec<ConsumerView>, owner: Option<ConsumerParent>) -> Markup {
     let identity = |each: &ConsumerView| format!("{}\n{}", each.channel_details.name, each.consumer_tag);
-    let mut table = Table::new(visit, "consumer", identity)
+    let mut table = HtmlTable::new(visit, "consumer", identity)
         .searched_by(|each| [&*each.consumer_tag, &each.queue.name, &each.channel_details.name].join("\n"))
         .sorted("Tag", |each| &each.consumer_tag, link);
     table = if owner.is_some() { table.part("consumers_") } else { table.vhost(|each| &each.queue.vhost) };
-    if owner != Some(Owner::Queue) {
+    if owner != Some(ConsumerParent::Queue) {
         table = table.sorted("Queue", |each| &each.queue.name, queue);
     }
-    if owner != Some(Owner::Channel) {
+    if owner != Some(ConsumerParent::Channel) {
         table = table.sorted("Channel", |each| &each.channel_details.name, |each| channel(visit, each)).minor();
     }
     table
@@ -71,16 +71,16 @@ fn rows(visit: &Visit, consumers: Vec<ConsumerView>, owner: Option<Owner>) -> Ma
         .render(consumers, ui::empty("No consumers", "A client that subscribes to a queue shows here."))
 }
 
-pub fn card(visit: &Visit, consumers: Vec<ConsumerView>, owner: Owner) -> Markup {
+pub fn card(visit: &Visit, consumers: Vec<ConsumerView>, owner: ConsumerParent) -> Markup {
     ui::card("consumers", "Consumers", html! {}, rows(visit, consumers, Some(owner)))
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let rows = rows(visit, visit.admin.consumers(visit.scope())?, None);
-    Ok(Page::new(Section::CONSUMERS, html! { section #consumers.card { (rows) } }))
+    Ok(ConsolePage::new(NavSection::CONSUMERS, html! { section #consumers.card { (rows) } }))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let is_wanted = |each: &ConsumerView| {
         &*each.consumer_tag == visit.name() && each.channel_details.name == visit.query().get("channel")
     };
@@ -101,6 +101,6 @@ pub fn page(visit: &Visit) -> Result<Page> {
             },
         ),
     ]);
-    Ok(Page::new(Section::CONSUMERS, ui::card("details", "Details", html! {}, details))
+    Ok(ConsolePage::new(NavSection::CONSUMERS, ui::card("details", "Details", html! {}, details))
         .about(visit.name(), state(&consumer)))
 }

@@ -8,13 +8,13 @@ use serde_json::Value as Json;
 use crate::manage::admin::Result;
 use crate::manage::console::ui::card;
 use crate::manage::console::ui::forms::Field;
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 const REPLACES: &str =
     "Users, permissions, policies and limits in the file replace those of the same name. Nothing is deleted.";
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     visit.admin.require_administrator()?;
     let names = visit.admin.vhost_names();
     let scope = |label, all| -> Markup {
@@ -38,7 +38,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         }
     };
     let cards = html! { (card("export", "Export definitions", html! {}, export)) (card("import", "Import definitions", html! {}, import)) };
-    Ok(Page::new(Section::DEFINITIONS, html! { div.halves { (cards) } }))
+    Ok(ConsolePage::new(NavSection::DEFINITIONS, html! { div.halves { (cards) } }))
 }
 
 pub fn export(visit: &Visit) -> Result<Response> {
@@ -50,7 +50,7 @@ pub fn export(visit: &Visit) -> Result<Response> {
 }
 
 /// The body is the file itself.
-pub async fn import(visit: Visit) -> Result<Done> {
+pub async fn import(visit: Visit) -> Result<ActionReply> {
     visit.admin.import_definitions(visit.scope(), visit.body.clone()).await?;
-    Ok(Done::new("Imported the definitions."))
+    Ok(ActionReply::new("Imported the definitions."))
 }

@@ -7,10 +7,10 @@ use crate::manage::admin::input::Object;
 use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{self, arguments, format, stat};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
 
 /// The name, label and hint of each property that is text.
@@ -22,7 +22,7 @@ const PROPERTIES: [(&str, &str, &str); 5] = [
     ("type", "Message type", "JMSType in a selector."),
 ];
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let ((vhost, name), span) = (visit.subject(), Span::new(visit, false));
     let exchange = span.admin()?.exchange(vhost, name)?;
     let total = |name| format::count(exchange.message_stats.get(name).value);
@@ -45,7 +45,8 @@ pub fn page(visit: &Visit) -> Result<Page> {
         }
         (forms::suggestions(visit))
     };
-    let page = Page::new(Section::EXCHANGES, body).about(ui::exchange_label(name), exchanges::features(&exchange));
+    let page =
+        ConsolePage::new(NavSection::EXCHANGES, body).about(ui::exchange_label(name), exchanges::features(&exchange));
     Ok(page.actions(actions(visit, &exchange)))
 }
 
@@ -89,7 +90,7 @@ pub fn publisher(action: Url) -> Markup {
     html! { div #publisher data-repeated { (Dialog::new("publish", "Publish a message", "Publish", action).render(fields)) } }
 }
 
-pub async fn publish(visit: Visit) -> Result<Done> {
+pub async fn publish(visit: Visit) -> Result<ActionReply> {
     let ((vhost, name), form) = (visit.subject(), visit.form());
     let filled = PROPERTIES.iter().filter_map(|(name, ..)| Some((name.to_string(), form.filled(name)?.into())));
     let mut properties: Object = filled.collect();
@@ -106,13 +107,13 @@ pub async fn publish(visit: Visit) -> Result<Done> {
     let routing_key = visit.field("routing_key");
     let spec = PublishSpec { route: RouteSpec { routing_key, properties }, payload, payload_encoding };
     Ok(match visit.admin.publish(vhost, name, spec).await? {
-        true => Done::new("Published."),
-        false => Done::warning("Published, but it reached no queue. Trace a route to see why."),
+        true => ActionReply::new("Published."),
+        false => ActionReply::warning("Published, but it reached no queue. Trace a route to see why."),
     })
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
     visit.admin.delete_exchange(vhost, name, false).await?;
-    Ok(Done::new(format!("Deleted the exchange {name}.")).then(&Url::new("/exchanges").with("vhost", vhost)))
+    Ok(ActionReply::new(format!("Deleted the exchange {name}.")).then(&Url::new("/exchanges").with("vhost", vhost)))
 }

@@ -6,11 +6,11 @@ use crate::manage::admin::input::Object;
 use crate::manage::admin::{ExchangeSpec, ExchangeView, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 const TYPES: [(&str, &str); 7] = [
     ("direct", "direct: by the exact key"),
@@ -44,27 +44,24 @@ pub fn features(exchange: &ExchangeView) -> Markup {
     }
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
-    let table =
-        Table::new(visit, "exchange", |each: &ExchangeView| format!("{}\n{}", each.declared.vhost, each.declared.name))
-            .searched_by(|each| ui::exchange_label(&each.declared.name).into())
-            .sorted(
-                "Name",
-                |each| &each.declared.name,
-                |each| ui::exchange_link(&each.declared.vhost, &each.declared.name),
-            )
-            .vhost(|each| &each.declared.vhost)
-            .sorted("Type", |each| &each.declared.kind, features)
-            .count("Scheduled", |each| each.messages_scheduled)
-            .minor()
-            .count("Half messages", |each| each.half_messages)
-            .minor()
-            .rate("In", |each| each.message_stats.get("publish_in").details.rate)
-            .rate("Out", |each| each.message_stats.get("publish_out").details.rate)
-            .minor();
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
+    let table = HtmlTable::new(visit, "exchange", |each: &ExchangeView| {
+        format!("{}\n{}", each.declared.vhost, each.declared.name)
+    })
+    .searched_by(|each| ui::exchange_label(&each.declared.name).into())
+    .sorted("Name", |each| &each.declared.name, |each| ui::exchange_link(&each.declared.vhost, &each.declared.name))
+    .vhost(|each| &each.declared.vhost)
+    .sorted("Type", |each| &each.declared.kind, features)
+    .count("Scheduled", |each| each.messages_scheduled)
+    .minor()
+    .count("Half messages", |each| each.half_messages)
+    .minor()
+    .rate("In", |each| each.message_stats.get("publish_in").details.rate)
+    .rate("Out", |each| each.message_stats.get("publish_out").details.rate)
+    .minor();
     let nothing = ui::empty("No exchanges to show", "You have no permissions in any virtual host.");
     let body = html! { section #exchanges.card { (table.render(visit.admin.exchanges(visit.scope())?, nothing)) } };
-    Ok(Page::new(Section::EXCHANGES, body).actions(add(visit)))
+    Ok(ConsolePage::new(NavSection::EXCHANGES, body).actions(add(visit)))
 }
 
 fn add(visit: &Visit) -> Markup {
@@ -84,7 +81,7 @@ fn add(visit: &Visit) -> Markup {
     html! { @if !vhosts.is_empty() { (dialog.primary().render(fields)) } }
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let form = visit.form();
     let (vhost, name) = (form.get("vhost"), form.get("name"));
     let spec = ExchangeSpec {

@@ -5,10 +5,10 @@ use maud::{Markup, html};
 use super::exchanges::has;
 use crate::manage::admin::{Decision, Error, ExchangeView, Permission, Result};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::message::{self, Entry};
-use crate::manage::console::ui::table::Pager;
+use crate::manage::console::ui::message::{self, MessageEntry};
+use crate::manage::console::ui::table::Pagination;
 use crate::manage::console::ui::{self, Tone, format};
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
 
 /// A card for each kind of message that the exchange can hold.
@@ -24,7 +24,7 @@ pub fn cards(visit: &Visit, exchange: &ExchangeView) -> Result<Markup> {
     })
 }
 
-fn list(visit: &Visit, entries: &[Entry<'_>], pager: &Pager, advice: &str) -> Markup {
+fn list(visit: &Visit, entries: &[MessageEntry<'_>], pager: &Pagination, advice: &str) -> Markup {
     html! {
         @if entries.is_empty() {
             (ui::empty("None are held", advice))
@@ -37,7 +37,7 @@ fn list(visit: &Visit, entries: &[Entry<'_>], pager: &Pager, advice: &str) -> Ma
 
 fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
-    let pager = Pager::new(visit, "scheduled_page".into(), message::PAGE_SIZE, total as usize);
+    let pager = Pagination::new(visit, "scheduled_page".into(), message::PAGE_SIZE, total as usize);
     let (held, may_cancel) = (
         visit.admin.scheduled(vhost, name, &message::window(pager.offset()))?,
         visit.may(Permission::Write, ResourceKind::Exchange),
@@ -57,7 +57,7 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
         };
         let key = format!("{} {}", each.deliver_at, id.unwrap_or_default());
         let label = html! { (format::moment(each.deliver_at)) @if let Some(id) = id { " · " (id) } };
-        Entry { key, label, is_open: false, actions, message: &each.message }
+        MessageEntry { key, label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with the header x-delay or x-deliver-at waits here until it is due.";
     let by_id = Dialog::new("cancel", "Cancel by id", "Cancel delivery", visit.about("/exchange/cancel"))
@@ -70,7 +70,7 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
 
 fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
-    let pager = Pager::new(visit, "half_page".into(), message::PAGE_SIZE, total as usize);
+    let pager = Pagination::new(visit, "half_page".into(), message::PAGE_SIZE, total as usize);
     let (held, may_decide) = (
         visit.admin.transactions(vhost, name, &message::window(pager.offset()))?,
         visit.may(Permission::Write, ResourceKind::Exchange),
@@ -89,7 +89,7 @@ fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
             (id) " " span.faint { (format::counted(each.checks, "check")) }
             @if each.parked { " " (Tone::Warning.badge("parked")) }
         };
-        Entry { key: id.clone(), label, is_open: false, actions, message: &each.message }
+        MessageEntry { key: id.clone(), label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with x-transaction = prepare waits here for its commit or rollback.";
     let by_id = Dialog::new("resolve", "Resolve by id", "Resolve", visit.about("/exchange/resolve")).warning(
@@ -103,13 +103,13 @@ fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
     Ok(ui::card("half", "Half messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
 }
 
-pub async fn cancel(visit: Visit) -> Result<Done> {
+pub async fn cancel(visit: Visit) -> Result<ActionReply> {
     let ((vhost, name), id) = (visit.subject(), visit.field("id"));
     visit.admin.cancel_scheduled(vhost, name, &id).await?;
-    Ok(Done::new(format!("Cancelled {id}.")))
+    Ok(ActionReply::new(format!("Cancelled {id}.")))
 }
 
-pub async fn resolve(visit: Visit) -> Result<Done> {
+pub async fn resolve(visit: Visit) -> Result<ActionReply> {
     let ((vhost, name), id) = (visit.subject(), visit.field("id"));
     let (decision, verb) = match visit.field("decision").as_str() {
         "commit" => (Decision::Commit, "Committed"),
@@ -117,5 +117,5 @@ pub async fn resolve(visit: Visit) -> Result<Done> {
         _ => return Err(Error::invalid("The decision has to be commit or rollback.")),
     };
     visit.admin.resolve_transaction(vhost, name, &id, decision).await?;
-    Ok(Done::new(format!("{verb} {id}.")))
+    Ok(ActionReply::new(format!("{verb} {id}.")))
 }

@@ -6,14 +6,14 @@ use serde_json::json;
 use super::permissions;
 use crate::manage::admin::{Error, Limits, Result, Tag};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::{Params, Url};
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 /// What a limit is set on.
-struct Subject {
+struct LimitKind {
     /// The field that names one.
     field: &'static str,
     title: &'static str,
@@ -21,25 +21,25 @@ struct Subject {
     limits: [&'static str; 2],
 }
 
-const VHOST: Subject =
-    Subject { field: "vhost", title: "Virtual host", prefix: "vhosts_", limits: ["max-connections", "max-queues"] };
-const USER: Subject =
-    Subject { field: "user", title: "User", prefix: "users_", limits: ["max-connections", "max-channels"] };
+const VHOST: LimitKind =
+    LimitKind { field: "vhost", title: "Virtual host", prefix: "vhosts_", limits: ["max-connections", "max-queues"] };
+const USER: LimitKind =
+    LimitKind { field: "user", title: "User", prefix: "users_", limits: ["max-connections", "max-channels"] };
 
-struct Row {
+struct LimitRow {
     holder: String,
     limit: String,
     value: i64,
 }
 
-impl Subject {
+impl LimitKind {
     /// `chooser` is the field that picks a holder, for those who may set limits.
     fn card(&self, visit: &Visit, held: Vec<(String, Limits)>, chooser: Option<&Markup>) -> Markup {
         let rows = held.into_iter().flat_map(|(holder, limits)| {
-            limits.0.into_iter().map(move |(limit, value)| Row { holder: holder.clone(), limit, value })
+            limits.0.into_iter().map(move |(limit, value)| LimitRow { holder: holder.clone(), limit, value })
         });
         let (id, noun) = (format!("limit-{}", self.field), self.title.to_lowercase());
-        let actions = |Row { holder, limit, value }: &Row| {
+        let actions = |LimitRow { holder, limit, value }: &LimitRow| {
             let action = Url::new("/limits/clear").with(self.field, holder).with("limit", limit);
             html! {
                 @if chooser.is_some() {
@@ -48,7 +48,7 @@ impl Subject {
                 }
             }
         };
-        let table = Table::new(visit, "limit", |row: &Row| format!("{}\n{}", row.holder, row.limit))
+        let table = HtmlTable::new(visit, "limit", |row: &LimitRow| format!("{}\n{}", row.holder, row.limit))
             .part(self.prefix)
             .searched_by(|row| row.holder.clone())
             .text(self.title, |row| &row.holder)
@@ -71,7 +71,7 @@ impl Subject {
     }
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let is_administrator = visit.is(Tag::Administrator);
     let vhosts = visit.admin.vhost_limits(visit.scope())?.into_iter().map(|each| (each.vhost.to_string(), each.value));
     let chooser = is_administrator.then(|| forms::vhost_field(visit, &visit.admin.vhost_names()));
@@ -82,7 +82,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
             (USER.card(visit, users.collect(), Some(&permissions::user_field(visit)?)))
         }
     };
-    Ok(Page::new(Section::LIMITS, body))
+    Ok(ConsolePage::new(NavSection::LIMITS, body))
 }
 
 async fn change(visit: &Visit, params: &Params, value: Option<i64>) -> Result<()> {
@@ -92,12 +92,12 @@ async fn change(visit: &Visit, params: &Params, value: Option<i64>) -> Result<()
     }
 }
 
-pub async fn set(visit: Visit) -> Result<Done> {
+pub async fn set(visit: Visit) -> Result<ActionReply> {
     let form = visit.form();
     let value = forms::read_number(&form, "value", "Value")?.ok_or_else(|| Error::invalid("Value is empty."))?;
-    change(&visit, &form, Some(value)).await.map(|()| Done::new("Set the limit."))
+    change(&visit, &form, Some(value)).await.map(|()| ActionReply::new("Set the limit."))
 }
 
-pub async fn clear(visit: Visit) -> Result<Done> {
-    change(&visit, visit.query(), None).await.map(|()| Done::new("Removed the limit."))
+pub async fn clear(visit: Visit) -> Result<ActionReply> {
+    change(&visit, visit.query(), None).await.map(|()| ActionReply::new("Removed the limit."))
 }

@@ -24,14 +24,14 @@ pub mod users;
 pub mod vhosts;
 
 use super::url::Url;
-use super::visit::Done;
+use super::visit::ActionReply;
 use crate::manage::admin::{Error, Outcome, Result};
 
 /// The answer to a declaration, which leads to what was declared.
-fn declared(outcome: Outcome, kind: &str, name: &str, url: &Url) -> Done {
+fn declared(outcome: Outcome, kind: &str, name: &str, url: &Url) -> ActionReply {
     match outcome {
-        Outcome::Created => Done::new(format!("Created the {kind} {name}.")),
-        Outcome::Existed => Done::warning(format!("The {kind} {name} was there already.")),
+        Outcome::Created => ActionReply::new(format!("Created the {kind} {name}.")),
+        Outcome::Existed => ActionReply::warning(format!("The {kind} {name} was there already.")),
     }
     .then(url)
 }

@@ -3,8 +3,8 @@
 use maud::{Markup, Render, html};
 
 use crate::manage::admin::{NodeView, Result, Role};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
 
@@ -83,7 +83,7 @@ pub fn warning(nodes: &[NodeView]) -> Markup {
 }
 
 pub fn list(visit: &Visit, nodes: Vec<NodeView>) -> Markup {
-    let table = Table::new(visit, "node", |node: &NodeView| node.name.to_string())
+    let table = HtmlTable::new(visit, "node", |node: &NodeView| node.name.to_string())
         .part("nodes_")
         .column("Name", |node| ui::named_link("/node", &node.name))
         .column("State", state);
@@ -92,7 +92,7 @@ pub fn list(visit: &Visit, nodes: Vec<NodeView>) -> Markup {
     ui::card("nodes", "Nodes", html! {}, table.render(nodes, html! {}))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (node, mut listeners) = (visit.admin.node(visit.name())?, visit.admin.overview()?.listeners);
     listeners.retain(|listener| listener.node == node.name);
     // The page comes from the leader, which knows the rest only of itself.
@@ -123,5 +123,5 @@ pub fn page(visit: &Visit) -> Result<Page> {
     let body = html! {
         div.halves { (ui::card("usage", "Resources", html! {}, usage)) (ui::card("process", "Process", html! {}, process)) }
     };
-    Ok(Page::new(Section::OVERVIEW, body).about(&node.name, state(&node)))
+    Ok(ConsolePage::new(NavSection::OVERVIEW, body).about(&node.name, state(&node)))
 }

@@ -5,12 +5,12 @@ use maud::{Markup, html};
 use super::{attention, nodes};
 use crate::manage::admin::{Error, Result, Tag};
 use crate::manage::console::ui::chart::Span;
-use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{card, format, link, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (scope, span) = (visit.scope(), Span::new(visit, visit.scope().is_none() && visit.is(Tag::Monitoring)));
     let overview = span.admin()?.overview_of(scope)?;
     let (totals, messages) = (&overview.object_totals, overview.queue_totals.get("messages").value);
@@ -38,7 +38,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         (attention::list(visit, &concerns))
         @if let Some(nodes) = nodes { (nodes::list(visit, nodes)) }
     };
-    Ok(Page::new(Section::OVERVIEW, body))
+    Ok(ConsolePage::new(NavSection::OVERVIEW, body))
 }
 
 /// The address for an AMQP client of this user, with the password left for them to fill in.

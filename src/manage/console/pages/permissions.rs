@@ -5,10 +5,10 @@ use serde_json::json;
 
 use crate::manage::admin::{Holder, Permissions, Result, TopicPermissions, input};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 const MAX_NAMES: usize = 5;
 
@@ -58,14 +58,15 @@ impl Side<'_> {
             let consequence = format!("This takes away all of {}'s permissions in {}.", each.user, each.vhost);
             html! { (forms::edit_button("permit", &json!(each))) (forms::confirmed("Revoke", &action, consequence)) }
         };
-        let table = Table::new(self.visit, "permission", |each: &Permissions| format!("{}\n{}", each.vhost, each.user))
-            .part("permissions_")
-            .searched_by(|each| format!("{}\n{}", each.vhost, each.user))
-            .column(self.title(), |each| self.other(&each.vhost, &each.user))
-            .column("Configure", |each| pattern(each.configure.as_str()))
-            .column("Write", |each| pattern(each.write.as_str()))
-            .column("Read", |each| pattern(each.read.as_str()))
-            .actions(actions);
+        let table =
+            HtmlTable::new(self.visit, "permission", |each: &Permissions| format!("{}\n{}", each.vhost, each.user))
+                .part("permissions_")
+                .searched_by(|each| format!("{}\n{}", each.vhost, each.user))
+                .column(self.title(), |each| self.other(&each.vhost, &each.user))
+                .column("Configure", |each| pattern(each.configure.as_str()))
+                .column("Write", |each| pattern(each.write.as_str()))
+                .column("Read", |each| pattern(each.read.as_str()))
+                .actions(actions);
         let fields = html! {
             p.faint { "Each is a regular expression for names of queues and exchanges. An empty one allows nothing." }
             (pattern_field("configure", "Configure", "Declaring and deleting."))
@@ -85,7 +86,7 @@ impl Side<'_> {
             html! { (forms::edit_button("restrict", &json!(each))) (forms::confirmed("Remove", &action, consequence)) }
         };
         let identity = |each: &TopicPermissions| [&*each.vhost, &each.user, &each.exchange].join("\n");
-        let table = Table::new(self.visit, "topic permission", identity)
+        let table = HtmlTable::new(self.visit, "topic permission", identity)
             .part("topics_")
             .searched_by(identity)
             .column(self.title(), |each| self.other(&each.vhost, &each.user))
@@ -126,26 +127,26 @@ fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<(String, 
     Ok((vhost, user, input::convert(&form.iter().collect())?))
 }
 
-pub async fn set(visit: Visit) -> Result<Done> {
+pub async fn set(visit: Visit) -> Result<ActionReply> {
     let (vhost, user, spec) = read_grant(&visit)?;
     visit.admin.put_permissions(&vhost, &user, spec).await?;
-    Ok(Done::new(format!("Set the permissions of {user} in {vhost}.")))
+    Ok(ActionReply::new(format!("Set the permissions of {user} in {vhost}.")))
 }
 
-pub async fn set_topic(visit: Visit) -> Result<Done> {
+pub async fn set_topic(visit: Visit) -> Result<ActionReply> {
     let (vhost, user, spec) = read_grant(&visit)?;
     visit.admin.put_topic_permissions(&vhost, &user, spec).await?;
-    Ok(Done::new(format!("Set the topic permissions of {user} in {vhost}.")))
+    Ok(ActionReply::new(format!("Set the topic permissions of {user} in {vhost}.")))
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     let (vhost, user) = (visit.subject().0, visit.query().get("user"));
     visit.admin.delete_permissions(vhost, user).await?;
-    Ok(Done::new(format!("Revoked the permissions of {user} in {vhost}.")))
+    Ok(ActionReply::new(format!("Revoked the permissions of {user} in {vhost}.")))
 }
 
-pub async fn delete_topic(visit: Visit) -> Result<Done> {
+pub async fn delete_topic(visit: Visit) -> Result<ActionReply> {
     let ((vhost, exchange), user) = (visit.subject(), visit.query().get("user"));
     visit.admin.delete_topic_permissions(vhost, user, Some(exchange)).await?;
-    Ok(Done::new(format!("Removed the topic permissions of {user} for {exchange}.")))
+    Ok(ActionReply::new(format!("Removed the topic permissions of {user} for {exchange}.")))
 }

@@ -7,11 +7,11 @@ use crate::manage::admin::input::{self, Object};
 use crate::manage::admin::{Error, PolicyKind, PolicyView, Result, Tag};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::{Params, Url};
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
 
 const TARGETS: [(&str, &str); 6] = [
@@ -23,7 +23,7 @@ const TARGETS: [(&str, &str); 6] = [
     ("exchanges", "exchanges"),
 ];
 
-type Row = (PolicyKind, PolicyView);
+type PolicyRow = (PolicyKind, PolicyView);
 
 fn kind_of(params: &Params) -> PolicyKind {
     if params.has("operator") { PolicyKind::Operator } else { PolicyKind::Policy }
@@ -58,25 +58,26 @@ fn fields(policy: Option<&PolicyView>) -> Markup {
     }
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let mut rows = Vec::new();
     for kind in [PolicyKind::Policy, PolicyKind::Operator] {
         rows.extend(visit.admin.policies(kind, visit.scope())?.into_iter().map(|policy| (kind, policy)));
     }
-    let name = |(kind, policy): &Row| {
+    let name = |(kind, policy): &PolicyRow| {
         html! { (ui::link(&url("/policy", *kind, &policy.vhost, &policy.name), &policy.name)) " " (badge(*kind)) }
     };
-    let table =
-        Table::new(visit, "policy", |(kind, policy): &Row| format!("{kind:?}\n{}\n{}", policy.vhost, policy.name))
-            .searched_by(|(_, policy)| policy.name.clone())
-            .sorted("Name", |(_, policy)| &policy.name, name)
-            .vhost(|(_, policy)| &policy.vhost)
-            .column("Pattern", |(_, policy)| html! { code { (policy.spec.pattern.as_str()) } })
-            .text("Applies to", |(_, policy)| target(policy).1)
-            .minor()
-            .column("Priority", |(_, policy)| html! { (policy.spec.priority) })
-            .minor()
-            .column("Sets", |(_, policy)| ui::pairs(&policy.spec.definition));
+    let table = HtmlTable::new(visit, "policy", |(kind, policy): &PolicyRow| {
+        format!("{kind:?}\n{}\n{}", policy.vhost, policy.name)
+    })
+    .searched_by(|(_, policy)| policy.name.clone())
+    .sorted("Name", |(_, policy)| &policy.name, name)
+    .vhost(|(_, policy)| &policy.vhost)
+    .column("Pattern", |(_, policy)| html! { code { (policy.spec.pattern.as_str()) } })
+    .text("Applies to", |(_, policy)| target(policy).1)
+    .minor()
+    .column("Priority", |(_, policy)| html! { (policy.spec.priority) })
+    .minor()
+    .column("Sets", |(_, policy)| ui::pairs(&policy.spec.definition));
     let nothing =
         ui::empty("No policies", "A policy sets arguments for every queue or exchange whose name matches, at once.");
     let operator =
@@ -87,7 +88,8 @@ pub fn list(visit: &Visit) -> Result<Page> {
         (fields(None))
     };
     let add = Dialog::new("add-policy", "Add a policy", "Add policy", Url::new("/policies/create")).primary();
-    let page = Page::new(Section::POLICIES, html! { section #policies.card { (table.render(rows, nothing)) } });
+    let page =
+        ConsolePage::new(NavSection::POLICIES, html! { section #policies.card { (table.render(rows, nothing)) } });
     Ok(page.actions(html! { @if visit.is(Tag::Policymaker) { (add.render(form)) } }))
 }
 
@@ -105,7 +107,7 @@ fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String
     Ok(governed.collect())
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let ((vhost, name), kind) = (visit.subject(), kind_of(visit.query()));
     let policy =
         visit.admin.policies(kind, Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)?;
@@ -126,11 +128,12 @@ pub fn page(visit: &Visit) -> Result<Page> {
         ("Priority", &policy.spec.priority),
         ("Sets", &ui::pairs(&policy.spec.definition)),
     ]);
-    let table = Table::new(visit, "object", |(target, name): &(ResourceKind, String)| format!("{target:?}\n{name}"))
-        .part("subjects_")
-        .searched_by(|(_, name)| name.clone())
-        .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
-        .text("Kind", |(target, _)| if *target == ResourceKind::Queue { "queue" } else { "exchange" });
+    let table =
+        HtmlTable::new(visit, "object", |(target, name): &(ResourceKind, String)| format!("{target:?}\n{name}"))
+            .part("subjects_")
+            .searched_by(|(_, name)| name.clone())
+            .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
+            .text("Kind", |(target, _)| if *target == ResourceKind::Queue { "queue" } else { "exchange" });
     let nothing = ui::empty("Nothing", "No name matches, or a policy of higher priority takes those that do.");
     let body = html! {
         div.halves {
@@ -138,10 +141,10 @@ pub fn page(visit: &Visit) -> Result<Page> {
             (ui::card("subjects", "In effect on", html! {}, table.render(subjects, nothing)))
         }
     };
-    Ok(Page::new(Section::POLICIES, body).about(name, badge(kind)).actions(actions))
+    Ok(ConsolePage::new(NavSection::POLICIES, body).about(name, badge(kind)).actions(actions))
 }
 
-async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Result<Done> {
+async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Result<ActionReply> {
     let form = visit.form();
     let spec = input::convert(&json!({
         "pattern": form.get("pattern"),
@@ -150,22 +153,22 @@ async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Resul
         "definition": Arguments::POLICY.read(&form)?,
     }))?;
     visit.admin.put_policy(kind, vhost, name, spec).await?;
-    Ok(Done::new(format!("Saved the policy {name}.")).then(&url("/policy", kind, vhost, name)))
+    Ok(ActionReply::new(format!("Saved the policy {name}.")).then(&url("/policy", kind, vhost, name)))
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let form = visit.form();
     let (kind, vhost, name) = (kind_of(&form), form.get("vhost"), form.get("name"));
     super::require_new(visit.admin.policy(kind, vhost, name), "policy", name)?;
     save(&visit, kind, vhost, name).await
 }
 
-pub async fn edit(visit: Visit) -> Result<Done> {
+pub async fn edit(visit: Visit) -> Result<ActionReply> {
     save(&visit, kind_of(visit.query()), visit.subject().0, visit.name()).await
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
     visit.admin.delete_policy(kind_of(visit.query()), vhost, name).await?;
-    Ok(Done::new(format!("Deleted the policy {name}.")).then(&Url::new("/policies").with("vhost", vhost)))
+    Ok(ActionReply::new(format!("Deleted the policy {name}.")).then(&Url::new("/policies").with("vhost", vhost)))
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use crate::manage::admin::Error;
 use crate::manage::console::ui::empty;
-use crate::manage::console::ui::layout::{self, Page, Section};
+use crate::manage::console::ui::layout::{self, ConsolePage, NavSection};
 use crate::manage::console::visit::Visit;
 
 /// The API's terse reasons, which its clients depend on, in full.
@@ -46,7 +46,7 @@ pub fn explain(error: &Error) -> String {
     }
 }
 
-pub fn page(visit: &Visit, error: &Error) -> Page {
+pub fn page(visit: &Visit, error: &Error) -> ConsolePage {
     let title = match error {
         Error::NotFound | Error::Missing(_) => "Not found",
         Error::Refused(_) => "Not allowed",
@@ -54,7 +54,7 @@ pub fn page(visit: &Visit, error: &Error) -> Page {
     };
     let advice =
         html! { @if !visit.name().is_empty() { code { (visit.name()) } br; } a href="/" { "Back to the overview" } };
-    Page::new(Section::OVERVIEW, html! { section #problem.card { (empty(&explain(error), advice)) } })
+    ConsolePage::new(NavSection::OVERVIEW, html! { section #problem.card { (empty(&explain(error), advice)) } })
         .about(title, html! {})
 }
 

@@ -5,15 +5,15 @@ use maud::{Markup, html};
 use super::{attention, bindings, browse, consumers, exchange, queues};
 use crate::manage::admin::{Permission, QueueView, Result};
 use crate::manage::console::ui::chart::Span;
-use crate::manage::console::ui::layout::{Page, Section};
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{arguments, format, forms, icons, stat};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::queue::QueueType;
 use crate::resource::ResourceKind;
 use crate::time::WallTime;
 
-pub async fn page(visit: Visit) -> Result<Page> {
+pub async fn page(visit: Visit) -> Result<ConsolePage> {
     let ((vhost, name), span) = (visit.subject(), Span::new(&visit, false));
     let mut queue = span.admin()?.queue(vhost, name)?;
     let messages = browse::card(&visit, &queue).await;
@@ -21,7 +21,7 @@ pub async fn page(visit: Visit) -> Result<Page> {
     visit.spawn_blocking(move |visit| assemble(visit, &mut queue, &messages, &charts)).await
 }
 
-fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Markup) -> Result<Page> {
+fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Markup) -> Result<ConsolePage> {
     let ((vhost, name), consumers) = (visit.subject(), queue.consumer_details.take().unwrap_or_default());
     let symptoms = visit.admin.symptoms(vhost, name)?;
     let body = html! {
@@ -31,14 +31,14 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         (figures(queue))
         (messages)
         (charts)
-        (consumers::card(visit, consumers, consumers::Owner::Queue))
+        (consumers::card(visit, consumers, consumers::ConsumerParent::Queue))
         div #wiring.halves {
             (bindings::incoming(visit, ResourceKind::Queue)?)
             (arguments::effective(vhost, &visit.admin.queue_settings(vhost, name)?))
         }
         (forms::suggestions(visit))
     };
-    Ok(Page::new(Section::QUEUES, body).about(name, queues::features(queue)).actions(actions(visit, queue)))
+    Ok(ConsolePage::new(NavSection::QUEUES, body).about(name, queues::features(queue)).actions(actions(visit, queue)))
 }
 
 fn figures(queue: &QueueView) -> Markup {
@@ -88,13 +88,13 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     }
 }
 
-pub async fn purge(visit: Visit) -> Result<Done> {
+pub async fn purge(visit: Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    Ok(Done::new(format!("Purged {}.", format::counted(visit.admin.purge_queue(vhost, name).await?, "message"))))
+    Ok(ActionReply::new(format!("Purged {}.", format::counted(visit.admin.purge_queue(vhost, name).await?, "message"))))
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
     visit.admin.delete_queue(vhost, name, false, false).await?;
-    Ok(Done::new(format!("Deleted the queue {name}.")).then(&Url::new("/queues").with("vhost", vhost)))
+    Ok(ActionReply::new(format!("Deleted the queue {name}.")).then(&Url::new("/queues").with("vhost", vhost)))
 }

@@ -6,11 +6,11 @@ use crate::manage::admin::input::Object;
 use crate::manage::admin::{QueueSpec, QueueView, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 const TYPES: [(&str, &str); 4] =
     [("", "the virtual host's default"), ("classic", "classic"), ("quorum", "quorum"), ("stream", "stream")];
@@ -34,8 +34,8 @@ pub fn features(queue: &QueueView) -> Markup {
     }
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
-    let table = Table::new(visit, "queue", |queue: &QueueView| format!("{}\n{}", queue.vhost, queue.name))
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
+    let table = HtmlTable::new(visit, "queue", |queue: &QueueView| format!("{}\n{}", queue.vhost, queue.name))
         .searched_by(|queue| queue.name.to_string())
         .sorted("Name", |queue| &queue.name, |queue| ui::queue_link(&queue.vhost, &queue.name))
         .vhost(|queue| &queue.vhost)
@@ -55,7 +55,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         "A queue holds messages until a consumer takes them. Clients usually declare their own.",
     );
     let body = html! { section #queues.card { (table.render(visit.admin.queues(visit.scope())?, nothing)) } };
-    Ok(Page::new(Section::QUEUES, body).actions(add(visit)))
+    Ok(ConsolePage::new(NavSection::QUEUES, body).actions(add(visit)))
 }
 
 fn add(visit: &Visit) -> Markup {
@@ -80,7 +80,7 @@ fn add(visit: &Visit) -> Markup {
     html! { @if !vhosts.is_empty() { (dialog.render(fields)) } }
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let form = visit.form();
     let (vhost, name) = (form.get("vhost"), form.get("name"));
     let mut arguments = Arguments::QUEUE.read(&form)?;

@@ -5,11 +5,11 @@ use maud::{Markup, html};
 use super::permissions;
 use crate::manage::admin::{Error, Holder, Result, UserSpec, UserView};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 
 const TAGS: [(&str, &str); 5] = [
     ("management", "Uses the console, in their own virtual hosts."),
@@ -49,13 +49,13 @@ fn read_spec(visit: &Visit) -> Result<UserSpec> {
     Ok(UserSpec { password: form.filled("password").map(String::from), tags, ..UserSpec::default() })
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let (users, permissions) = (visit.admin.users()?, visit.admin.permissions(Holder::All)?);
     let vhosts = |user: &UserView| {
         let own = permissions.iter().filter(|each| each.user == user.name);
         permissions::names("/vhost", own.map(|each| each.vhost.as_str()))
     };
-    let table = Table::new(visit, "user", |user: &UserView| user.name.clone())
+    let table = HtmlTable::new(visit, "user", |user: &UserView| user.name.clone())
         .searched_by(|user| user.name.clone())
         .sorted("Name", |user| &user.name, |user| ui::named_link("/user", &user.name))
         .column("Tags", badges)
@@ -65,10 +65,11 @@ pub fn list(visit: &Visit) -> Result<Page> {
         (fields(&[], "Without one, the user can log in only by certificate."))
     };
     let add = Dialog::new("add-user", "Add a user", "Add user", Url::new("/users/create")).primary().render(form);
-    Ok(Page::new(Section::USERS, html! { section #users.card { (table.render(users, html! {})) } }).actions(add))
+    Ok(ConsolePage::new(NavSection::USERS, html! { section #users.card { (table.render(users, html! {})) } })
+        .actions(add))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (name, user) = (visit.name(), visit.admin.user(visit.name())?);
     let deleting = format!(
         "This deletes the user {name} with their permissions, and closes {}.{}",
@@ -80,24 +81,24 @@ pub fn page(visit: &Visit) -> Result<Page> {
         (Dialog::new("edit", "Edit", "Save", Url::named("/user/edit", name)).render(form))
         (forms::confirmed("Delete", &Url::named("/user/delete", name), deleting))
     };
-    Ok(Page::new(Section::USERS, permissions::cards(visit, Holder::User(name))?)
+    Ok(ConsolePage::new(NavSection::USERS, permissions::cards(visit, Holder::User(name))?)
         .about(name, badges(&user))
         .actions(actions))
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
     super::require_new(visit.admin.user(&name), "user", &name)?;
     let outcome = visit.admin.put_user(&name, read_spec(&visit)?).await?;
     Ok(super::declared(outcome, "user", &name, &Url::named("/user", &name)))
 }
 
-pub async fn edit(visit: Visit) -> Result<Done> {
+pub async fn edit(visit: Visit) -> Result<ActionReply> {
     visit.admin.change_user(visit.name(), read_spec(&visit)?).await?;
-    Ok(Done::new(format!("Saved the user {}.", visit.name())).then(&Url::named("/user", visit.name())))
+    Ok(ActionReply::new(format!("Saved the user {}.", visit.name())).then(&Url::named("/user", visit.name())))
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     visit.admin.delete_user(visit.name()).await?;
-    Ok(Done::new(format!("Deleted the user {}.", visit.name())).then(&Url::new("/users")))
+    Ok(ActionReply::new(format!("Deleted the user {}.", visit.name())).then(&Url::new("/users")))
 }

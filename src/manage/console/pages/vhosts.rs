@@ -6,11 +6,11 @@ use super::permissions;
 use crate::manage::admin::{Holder, Result, VhostSpec, VhostView};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::url::Url;
-use crate::manage::console::visit::{Done, Visit};
+use crate::manage::console::visit::{ActionReply, Visit};
 use crate::queue::QueueType;
 
 fn badges(vhost: &VhostView) -> Markup {
@@ -48,7 +48,7 @@ fn read_spec(visit: &Visit) -> VhostSpec {
     }
 }
 
-pub fn list(visit: &Visit) -> Result<Page> {
+pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let permissions = visit.admin.permissions(Holder::All)?;
     let name = |vhost: &VhostView| {
         html! { (ui::named_link("/vhost", &vhost.name)) " " (badges(vhost)) small.faint.name { (vhost.description) } }
@@ -57,7 +57,7 @@ pub fn list(visit: &Visit) -> Result<Page> {
         let own = permissions.iter().filter(|each| each.vhost == *vhost.name);
         permissions::names("/user", own.map(|each| each.user.as_str()))
     };
-    let table = Table::new(visit, "virtual host", |vhost: &VhostView| vhost.name.to_string())
+    let table = HtmlTable::new(visit, "virtual host", |vhost: &VhostView| vhost.name.to_string())
         .searched_by(|vhost| vhost.name.to_string())
         .sorted("Name", |vhost| &vhost.name, name)
         .column("Users", users)
@@ -70,10 +70,10 @@ pub fn list(visit: &Visit) -> Result<Page> {
     let form = html! { (Field::new("name", "Name").required().text()) (fields(None)) };
     let add = Dialog::new("add-vhost", "Add a virtual host", "Add virtual host", Url::new("/vhosts/create"));
     let body = html! { section #vhosts.card { (table.render(visit.admin.vhosts()?, nothing)) } };
-    Ok(Page::new(Section::VHOSTS, body).actions(add.primary().render(form)))
+    Ok(ConsolePage::new(NavSection::VHOSTS, body).actions(add.primary().render(form)))
 }
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (name, span) = (visit.name(), Span::new(visit, false));
     let (vhost, totals) = (span.admin()?.vhost(name)?, visit.admin.overview_of(Some(name))?.object_totals);
     let deleting = format!(
@@ -92,23 +92,23 @@ pub fn page(visit: &Visit) -> Result<Page> {
         (span.depths_and_rates(&vhost.depths, &vhost.message_stats))
         (permissions::cards(visit, Holder::Vhost(name))?)
     };
-    Ok(Page::new(Section::VHOSTS, body).about(name, badges(&vhost)).actions(actions))
+    Ok(ConsolePage::new(NavSection::VHOSTS, body).about(name, badges(&vhost)).actions(actions))
 }
 
-pub async fn create(visit: Visit) -> Result<Done> {
+pub async fn create(visit: Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
     super::require_new(visit.admin.vhost(&name), "virtual host", &name)?;
     let outcome = visit.admin.put_vhost(&name, read_spec(&visit)).await?;
     Ok(super::declared(outcome, "virtual host", &name, &Url::named("/vhost", &name)))
 }
 
-pub async fn edit(visit: Visit) -> Result<Done> {
+pub async fn edit(visit: Visit) -> Result<ActionReply> {
     visit.admin.vhost(visit.name())?;
     visit.admin.put_vhost(visit.name(), read_spec(&visit)).await?;
-    Ok(Done::new(format!("Saved the virtual host {}.", visit.name())))
+    Ok(ActionReply::new(format!("Saved the virtual host {}.", visit.name())))
 }
 
-pub async fn delete(visit: Visit) -> Result<Done> {
+pub async fn delete(visit: Visit) -> Result<ActionReply> {
     visit.admin.delete_vhost(visit.name()).await?;
-    Ok(Done::new(format!("Deleted the virtual host {}.", visit.name())).then(&Url::new("/vhosts")))
+    Ok(ActionReply::new(format!("Deleted the virtual host {}.", visit.name())).then(&Url::new("/vhosts")))
 }

@@ -15,12 +15,12 @@ const PREVIEW: usize = 200;
 /// Deeper JSON is shown as it came, since its indentation would dwarf it.
 const MAX_DEPTH: usize = 16;
 
-pub enum Body<'a> {
+pub enum MessageBody<'a> {
     Text(&'a str),
     Binary(Vec<u8>),
 }
 
-impl<'a> Body<'a> {
+impl<'a> MessageBody<'a> {
     pub fn of(message: &'a MessageView) -> Self {
         let is_control = |letter: char| letter.is_control() && !matches!(letter, '\t' | '\n' | '\r');
         match message.payload_encoding {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::format;
-use crate::manage::admin::{Admin, Figure, Figures, Result, SampleRanges};
+use crate::manage::admin::{Admin, Result, SampleRanges, Stat, Stats};
 use crate::manage::console::visit::Visit;
 use crate::time::Millis;
 
@@ -54,13 +54,13 @@ impl<'a> Span<'a> {
     }
 
     /// How fast some counters rose. Each line is a label and the name of a figure.
-    pub fn rates(&self, figures: &Figures, lines: &[(&str, &str)]) -> Markup {
+    pub fn rates(&self, figures: &Stats, lines: &[(&str, &str)]) -> Markup {
         let lines: Vec<_> = lines.iter().map(|(label, name)| Line::rate(label, figures.get(name))).collect();
         super::card("rates", "Message rates", self.picker(), self.chart(&lines, "/s"))
     }
 
     /// The charts of a queue or a virtual host.
-    pub fn depths_and_rates(&self, depths: &Figures, flow: &Figures) -> Markup {
+    pub fn depths_and_rates(&self, depths: &Stats, flow: &Stats) -> Markup {
         let lines = [("Ready", "messages_ready"), ("Unacked", "messages_unacknowledged")]
             .map(|(label, name)| Line::level(label, depths.get(name)));
         let rates =
@@ -113,13 +113,13 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    fn level(label: &'a str, figure: &Figure) -> Self {
+    fn level(label: &'a str, figure: &Stat) -> Self {
         let samples = figure.details.past.as_ref().map_or(&[][..], |past| &past.samples);
         let (values, end) = (samples.iter().rev().map(|each| each.sample as f64).collect(), samples.first());
         Self { label, current: format::count(figure.value), values, end: end.map_or(0, |last| last.timestamp.get()) }
     }
 
-    fn rate(label: &'a str, figure: &Figure) -> Self {
+    fn rate(label: &'a str, figure: &Stat) -> Self {
         let pairs = figure.details.past.iter().flat_map(|past| past.samples.windows(2).rev());
         let values = pairs.map(|pair| {
             let (rise, time) =

@@ -11,7 +11,7 @@ use crate::manage::console::visit::Visit;
 
 /// An entry of the navigation, and the pages under it.
 #[derive(Clone, Copy)]
-pub struct Section {
+pub struct NavSection {
     path: &'static str,
     title: &'static str,
     icon: Icon,
@@ -19,7 +19,7 @@ pub struct Section {
     is_scoped: bool,
 }
 
-impl Section {
+impl NavSection {
     pub const OVERVIEW: Self = Self::new("/", "Overview", icons::OVERVIEW);
     pub const QUEUES: Self = Self::new("/queues", "Queues", icons::QUEUE);
     pub const EXCHANGES: Self = Self::new("/exchanges", "Exchanges", icons::EXCHANGE);
@@ -43,14 +43,18 @@ impl Section {
 }
 
 /// Each group's heading, its sections, and those that only administrators have.
-const NAVIGATION: [(&str, &[Section], &[Section]); 3] = [
-    ("", &[Section::OVERVIEW, Section::QUEUES, Section::EXCHANGES, Section::TOPOLOGY], &[]),
-    ("Clients", &[Section::CONNECTIONS, Section::CHANNELS, Section::CONSUMERS], &[]),
-    ("Admin", &[Section::POLICIES, Section::LIMITS], &[Section::USERS, Section::VHOSTS, Section::DEFINITIONS]),
+const NAVIGATION: [(&str, &[NavSection], &[NavSection]); 3] = [
+    ("", &[NavSection::OVERVIEW, NavSection::QUEUES, NavSection::EXCHANGES, NavSection::TOPOLOGY], &[]),
+    ("Clients", &[NavSection::CONNECTIONS, NavSection::CHANNELS, NavSection::CONSUMERS], &[]),
+    (
+        "Admin",
+        &[NavSection::POLICIES, NavSection::LIMITS],
+        &[NavSection::USERS, NavSection::VHOSTS, NavSection::DEFINITIONS],
+    ),
 ];
 
-pub struct Page {
-    section: Section,
+pub struct ConsolePage {
+    section: NavSection,
     /// The name of the one thing that it is about.
     subject: Option<String>,
     /// The virtual host that is shown, where the address need not name one.
@@ -60,8 +64,8 @@ pub struct Page {
     body: Markup,
 }
 
-impl Page {
-    pub fn new(section: Section, body: Markup) -> Self {
+impl ConsolePage {
+    pub fn new(section: NavSection, body: Markup) -> Self {
         Self { section, subject: None, vhost: None, badges: html! {}, actions: html! {}, body }
     }
 
@@ -111,7 +115,7 @@ impl Page {
     fn sidebar(&self, visit: &Visit) -> Markup {
         let is_administrator = visit.is(Tag::Administrator);
         html! {
-            spawn_blocking.sidebar {
+            aside.sidebar {
                 a.brand href="/" { (brand()) }
                 nav aria-label="Sections" {
                     @for (heading, open, restricted) in NAVIGATION {
@@ -142,7 +146,7 @@ impl Page {
         let next = kept.fold(Url::new(section.path), |url, (name, value)| url.with(name, value));
         html! {
             div.top-bar {
-                p.buffers {
+                p.trail {
                     span.name { (visit.admin.cluster_name()) }
                     @if self.subject.is_some() { a href=(Url::new(section.path).within(visit.scope())) { (section.title) } }
                 }

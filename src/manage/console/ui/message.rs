@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value as Json;
 
-use super::body::Body;
+use super::body::MessageBody;
 use super::{Tone, format};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{MessageView, Window};
@@ -52,7 +52,7 @@ fn death(vhost: &str, death: &Json) -> Markup {
 }
 
 /// What a list says about one of its messages.
-pub struct Entry<'a> {
+pub struct MessageEntry<'a> {
     /// Tells it from the others in its list.
     pub key: String,
     pub label: Markup,
@@ -61,9 +61,9 @@ pub struct Entry<'a> {
     pub message: &'a MessageView,
 }
 
-impl Entry<'_> {
+impl MessageEntry<'_> {
     pub fn render(&self, vhost: &str) -> Markup {
-        let (message, body) = (self.message, Body::of(self.message));
+        let (message, body) = (self.message, MessageBody::of(self.message));
         let (mut properties, deaths) = (message.properties.clone(), deaths(message));
         let headers = properties.shift_remove("headers");
         html! {

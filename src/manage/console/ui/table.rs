@@ -21,7 +21,7 @@ enum Order<'a, T> {
     Number(Of<'a, T, f64>),
 }
 
-struct Column<'a, T> {
+struct HtmlColumn<'a, T> {
     title: &'static str,
     class: &'static str,
     /// It gives way on a narrow screen.
@@ -30,7 +30,7 @@ struct Column<'a, T> {
     cell: Of<'a, T, Markup>,
 }
 
-impl<T> Column<'_, T> {
+impl<T> HtmlColumn<'_, T> {
     fn slug(&self) -> String {
         self.title.to_lowercase().replace(' ', "_")
     }
@@ -44,17 +44,17 @@ impl<T> Column<'_, T> {
     }
 }
 
-pub struct Table<'a, T> {
+pub struct HtmlTable<'a, T> {
     visit: &'a Visit,
     noun: &'static str,
     /// Sets its query fields apart from those of the other lists on its page.
     prefix: &'static str,
     identity: fn(&T) -> String,
     searched: Option<fn(&T) -> String>,
-    columns: Vec<Column<'a, T>>,
+    columns: Vec<HtmlColumn<'a, T>>,
 }
 
-impl<'a, T: 'a> Table<'a, T> {
+impl<'a, T: 'a> HtmlTable<'a, T> {
     /// `identity` tells a row from every other, so that it keeps its focus when it moves.
     pub fn new(visit: &'a Visit, noun: &'static str, identity: fn(&T) -> String) -> Self {
         Self { visit, noun, prefix: "", identity, searched: None, columns: Vec::new() }
@@ -70,7 +70,7 @@ impl<'a, T: 'a> Table<'a, T> {
     }
 
     fn add(mut self, title: &'static str, class: &'static str, order: Order<'a, T>, cell: Of<'a, T, Markup>) -> Self {
-        self.columns.push(Column { title, class, is_minor: false, order, cell });
+        self.columns.push(HtmlColumn { title, class, is_minor: false, order, cell });
         self
     }
 
@@ -144,7 +144,7 @@ impl<'a, T: 'a> Table<'a, T> {
             );
         }
         let size = if self.prefix.is_empty() { PAGE_SIZE } else { SHORT_PAGE_SIZE };
-        let pager = Pager::new(self.visit, self.field("page"), size, rows.len());
+        let pager = Pagination::new(self.visit, self.field("page"), size, rows.len());
         let has_toolbar = !search.is_empty() || total > if self.prefix.is_empty() { 0 } else { size };
         html! {
             @if has_toolbar {
@@ -178,7 +178,7 @@ impl<'a, T: 'a> Table<'a, T> {
         }
     }
 
-    fn heading(&self, column: &Column<'_, T>) -> Markup {
+    fn heading(&self, column: &HtmlColumn<'_, T>) -> Markup {
         let (up, down) = (column.slug(), format!("-{}", column.slug()));
         let (state, next) = match self.asked("sort") {
             sort if sort == up => (Some("ascending"), down),
@@ -212,7 +212,7 @@ impl<'a, T: 'a> Table<'a, T> {
 }
 
 /// The page of a list that the address asks for, or the last if there are fewer.
-pub struct Pager {
+pub struct Pagination {
     url: Url,
     field: String,
     size: usize,
@@ -220,7 +220,7 @@ pub struct Pager {
     page: usize,
 }
 
-impl Pager {
+impl Pagination {
     pub fn new(visit: &Visit, field: String, size: usize, total: usize) -> Self {
         let page = visit.query().get(&field).parse().unwrap_or(1).clamp(1, total.div_ceil(size).max(1));
         Self { url: visit.url.clone(), field, size, total, page }

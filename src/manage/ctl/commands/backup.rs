@@ -6,19 +6,19 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use crate::broker::OwnerNames;
-use crate::manage::ctl::failure::{Exit, Failure, Result};
-use crate::manage::ctl::report::{Progress, Report};
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{CtlError, CtlExit, Result};
+use crate::manage::ctl::report::{CommandOutput, ProgressPrinter};
+use crate::manage::ctl::session::CtlSession;
 use crate::store::BackupWriter;
 
-pub fn run(session: &Session, directory: &Path) -> Result<Report> {
+pub fn run(session: &CtlSession, directory: &Path) -> Result<CommandOutput> {
     let shown = directory.display();
     let mut writer = BackupWriter::create(directory)
-        .map_err(|error| Failure::bad_argument(format!("cannot back up to {shown}: {error}")))?;
-    let failed = |error| Exit::Software.because(format!("the backup to {shown} failed: {error}"));
+        .map_err(|error| CtlError::bad_argument(format!("cannot back up to {shown}: {error}")))?;
+    let failed = |error| CtlExit::Software.because(format!("the backup to {shown} failed: {error}"));
     session.announce(format!("Backing up to {shown} ..."));
 
-    let (mut bytes, mut progress) = (0, Progress::new(session));
+    let (mut bytes, mut progress) = (0, ProgressPrinter::new(session));
     session.api.download("node/backup", |headers, piece| {
         bytes += piece.len() as u64;
         progress.tell(|| {
@@ -33,10 +33,10 @@ pub fn run(session: &Session, directory: &Path) -> Result<Report> {
     let findings = writer.finish(&mut |space, record| names.learn(space, record)).map_err(failed)?;
     if !findings.problems.is_empty() {
         let problems: String = findings.problems.iter().map(|problem| names.explain(problem) + "\n").collect();
-        return Err(Exit::Software.because(format!("{problems}the backup in {shown} is damaged")));
+        return Err(CtlExit::Software.because(format!("{problems}the backup in {shown} is damaged")));
     }
     let messages = findings.messages;
-    Ok(Report::Document {
+    Ok(CommandOutput::Document {
         lines: vec![format!("{shown} is sound: {messages} messages in queues, {}", ByteSize(bytes))],
         json: json!({ "directory": shown.to_string(), "messages": messages, "bytes": bytes }),
     })

@@ -5,16 +5,16 @@ use serde_json::{Map, Value as Json, json};
 use super::status::{alarm, alarm_line, listener, listener_line, sections};
 use crate::manage::ctl::cell::{items, text};
 use crate::manage::ctl::failure::Result;
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
-use crate::manage::ctl::table::{Catalogue, Table, columns};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
+use crate::manage::ctl::table::{Catalogue, TextTable, columns};
 
 const FEATURE_FLAGS: Catalogue =
     Catalogue { usual: "name,state", all: columns!["name", "state", "stability", "provided_by", "desc", "doc_url"] };
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ClusterSubcommand {
     /// Shows the cluster's nodes, its leader and each node's lag, with alarms and listeners
     ClusterStatus,
     /// Sets the name that clients and operators know the cluster by
@@ -28,8 +28,8 @@ pub enum Command {
     EnableFeatureFlag { name: String },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl ClusterSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let api = &session.api;
         match self {
             Self::ClusterStatus => {
@@ -38,20 +38,20 @@ impl Command {
             }
             Self::SetClusterName { name } => {
                 session.announce(format!("Setting cluster name to {name} ..."));
-                api.put("cluster-name", &json!({ "name": name })).map(|_| Report::Done)
+                api.put("cluster-name", &json!({ "name": name })).map(|_| CommandOutput::Done)
             }
             Self::ListFeatureFlags { columns } => {
                 let columns = FEATURE_FLAGS.choose(&columns)?;
                 session.announce("Listing feature flags ...");
-                Table::fetch(api, "feature-flags", &columns).map(Report::Table)
+                TextTable::fetch(api, "feature-flags", &columns).map(CommandOutput::Table)
             }
             Self::EnableFeatureFlag { name } if name == "all" => {
                 session.announce("Enabling all feature flags ...");
-                api.get("feature-flags").map(|_| Report::Done)
+                api.get("feature-flags").map(|_| CommandOutput::Done)
             }
             Self::EnableFeatureFlag { name } => {
                 session.announce(format!("Enabling feature flag \"{name}\" ..."));
-                api.put(route!("feature-flags/{}/enable", name), &json!({})).map(|_| Report::Done)
+                api.put(route!("feature-flags/{}/enable", name), &json!({})).map(|_| CommandOutput::Done)
             }
         }
     }
@@ -64,7 +64,7 @@ fn replica_line(node: &Json) -> String {
     format!("{name}: {role}{state}{lag}, address: {address}")
 }
 
-fn cluster_status(session: &Session) -> Result<Report> {
+fn cluster_status(session: &CtlSession) -> Result<CommandOutput> {
     let (cluster, status) = (session.api.get("node/cluster")?, session.status()?);
     let is_replicated = items(&cluster["nodes"]).any(|node| !node["cluster_address"].is_null());
     // Only a broker knows the rest, and the nodes matter most when there is none.
@@ -132,5 +132,5 @@ fn cluster_status(session: &Session) -> Result<Report> {
         "listeners": by_node(&|node| listeners.iter().filter(|each| each["node"] == node["name"]).cloned().collect()),
         "feature_flags": flags,
     });
-    Ok(Report::Document { lines, json })
+    Ok(CommandOutput::Document { lines, json })
 }

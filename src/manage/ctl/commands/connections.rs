@@ -6,14 +6,14 @@ use hyper::Method;
 use serde_json::Value as Json;
 
 use crate::manage::ctl::cell::{self, printable, text};
-use crate::manage::ctl::failure::{Failure, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "they are the names of the commands")]
-pub enum Command {
+pub enum ConnectionsSubcommand {
     /// Closes one connection
     CloseConnection {
         /// Its pid or its name, as list_connections shows them
@@ -37,8 +37,8 @@ pub enum Command {
     CloseAllUserConnections { user: String, explanation: String },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl ConnectionsSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         let open = || api.list("connections?columns=name,node,vhost");
         // `None` for a connection that has gone by itself meanwhile.
@@ -61,10 +61,10 @@ impl Command {
                     None if connection.starts_with('<') && connection.ends_with('>') || connection.contains(" -> ") => {
                     }
                     None => {
-                        return Err(Failure::bad_argument(format!("{connection} is not a connection's pid or name")));
+                        return Err(CtlError::bad_argument(format!("{connection} is not a connection's pid or name")));
                     }
                 }
-                Ok(Report::Done)
+                Ok(CommandOutput::Done)
             }
             Self::CloseAllConnections { explanation, global, limit, delay } => {
                 let which = match (global, limit) {
@@ -78,11 +78,11 @@ impl Command {
                     closed += close(route!("connections/{}", text(&row["name"])), &explanation)?.iter().count();
                     crate::sys::thread::sleep(Duration::from_millis(delay));
                 }
-                Ok(Report::Line(format!("Closed {closed} connections")))
+                Ok(CommandOutput::Line(format!("Closed {closed} connections")))
             }
             Self::CloseAllUserConnections { user, explanation } => {
                 session.announce(format!("Closing connections of user {user}, reason: {explanation}..."));
-                close(route!("connections/username/{}", user), &explanation).map(|_| Report::Done)
+                close(route!("connections/username/{}", user), &explanation).map(|_| CommandOutput::Done)
             }
         }
     }

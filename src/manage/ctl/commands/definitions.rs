@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use hyper::Method;
 
-use crate::manage::ctl::failure::{Exit, Failure, Outcome, Result};
-use crate::manage::ctl::report::{self, Report};
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::report::{self, CommandOutput};
+use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum DefinitionsSubcommand {
     /// Writes everything but messages as JSON; with --vhost, only what is in that virtual host
     ExportDefinitions {
         /// A file, or - for standard output
@@ -34,8 +34,8 @@ pub enum Command {
     },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl DefinitionsSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let path = match &session.options.vhost {
             Some(vhost) => session.require_vhost().and(Ok(route!("definitions/{}", vhost).clone()))?,
             None => "definitions".into(),
@@ -43,7 +43,7 @@ impl Command {
         let (api, standard) = (&session.api, Path::new("-"));
         match self {
             Self::ExportDefinitions { file, .. } if file == standard => {
-                report::to_stdout(format!("{:#}\n", api.get(&path)?).as_bytes()).map(|()| Report::Nothing)
+                report::to_stdout(format!("{:#}\n", api.get(&path)?).as_bytes()).map(|()| CommandOutput::Nothing)
             }
             Self::ExportDefinitions { file, .. } => {
                 session.announce(format!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()));
@@ -51,8 +51,8 @@ impl Command {
                 // It holds the hashes of passwords.
                 let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&file);
                 let written = opened.and_then(|mut opened| opened.write_all(definitions.as_bytes()));
-                written.map_err(|error| Failure::bad_argument(format!("cannot write {}: {error}", file.display())))?;
-                Ok(Report::Done)
+                written.map_err(|error| CtlError::bad_argument(format!("cannot write {}: {error}", file.display())))?;
+                Ok(CommandOutput::Done)
             }
             Self::ImportDefinitions { file, .. } => {
                 let (source, read) = if file == standard {
@@ -61,13 +61,13 @@ impl Command {
                 } else {
                     (format!("a file at \"{}\"", file.display()), fs::read(&file))
                 };
-                let bytes = read.map_err(|error| Failure::bad_argument(format!("cannot read {source}: {error}")))?;
+                let bytes = read.map_err(|error| CtlError::bad_argument(format!("cannot read {source}: {error}")))?;
                 if bytes.trim_ascii().is_empty() {
-                    return Err(Failure::bad_argument(format!("{source} is empty")));
+                    return Err(CtlError::bad_argument(format!("{source} is empty")));
                 }
                 session.announce(format!("Importing definitions in JSON from {source} ..."));
-                api.call(api.request(Method::POST, &path), bytes).or_invalid(Exit::Software)?;
-                Ok(Report::Note("Successfully imported the definitions.".into()))
+                api.call(api.request(Method::POST, &path), bytes).or_invalid(CtlExit::Software)?;
+                Ok(CommandOutput::Note("Successfully imported the definitions.".into()))
             }
         }
     }

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::manage::admin::RABBITMQ_VERSION;
 use crate::manage::ctl::cell::{bracketed, text};
-use crate::manage::ctl::failure::{Exit, Failure, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{CtlError, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 
 const REFUSAL: &str = "Leveret runs no Erlang. It answers only these expressions, where RESOURCE is memory or disk:
   rabbit_alarm:set_alarm({{resource_limit, RESOURCE, node()}, []}).
@@ -38,9 +38,9 @@ fn assignment(source: &str) -> Option<(&str, String)> {
     Some((name, items.collect::<Option<Vec<_>>>()?.join(",")))
 }
 
-pub fn run(session: &Session, expression: Option<String>) -> Result<Report> {
+pub fn run(session: &CtlSession, expression: Option<String>) -> Result<CommandOutput> {
     let source =
-        expression.map_or_else(|| std::io::read_to_string(std::io::stdin()), Ok).map_err(Failure::bad_argument)?;
+        expression.map_or_else(|| std::io::read_to_string(std::io::stdin()), Ok).map_err(CtlError::bad_argument)?;
     let source = without_spaces(&source);
     let source = source.strip_suffix('.').unwrap_or(&source);
     let resource = |before, after| {
@@ -62,10 +62,10 @@ pub fn run(session: &Session, expression: Option<String>) -> Result<Report> {
             }
             "rabbit:is_running()" => text(&session.status()?["running"]),
             "rabbit_misc:version()" => session.status().map(|_| format!("\"{RABBITMQ_VERSION}\""))?,
-            _ => return Err(Exit::Unavailable.because(REFUSAL)),
+            _ => return Err(CtlExit::Unavailable.because(REFUSAL)),
         }
     };
-    Ok(Report::Line(value))
+    Ok(CommandOutput::Line(value))
 }
 
 #[cfg(test)]

@@ -7,10 +7,10 @@ use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::api::READ_TIMEOUT;
 use crate::manage::ctl::cell::{self, Cell};
-use crate::manage::ctl::failure::{Failure, Outcome, Result};
-use crate::manage::ctl::report::{self, Report};
-use crate::manage::ctl::session::Session;
-use crate::manage::ctl::table::{Catalogue, Table, columns};
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, Result};
+use crate::manage::ctl::report::{self, CommandOutput};
+use crate::manage::ctl::session::CtlSession;
+use crate::manage::ctl::table::{Catalogue, TextTable, columns};
 
 const QUEUES: Catalogue = Catalogue {
     usual: "name,messages",
@@ -84,7 +84,7 @@ fn replicas(field: &Json, row: &Json) -> Cell {
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "they are the names of the commands")]
-pub enum Command {
+pub enum ListingsSubcommand {
     /// Lists the queues of a virtual host
     ListQueues {
         #[arg(help = QUEUES.help())]
@@ -126,25 +126,29 @@ pub enum Command {
     },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl ListingsSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let vhost = session.vhost();
         let list = |catalogue: &Catalogue, names: &[String], banners: &[String], path: &str| {
             let columns = catalogue.choose(names)?;
             banners.iter().for_each(|banner| session.announce(banner));
             // rabbitmqctl lists nothing for a virtual host that does not exist, and succeeds.
-            Ok(Report::Table(Table::fetch(&session.api, path, &columns).optional()?.unwrap_or_else(|| {
-                report::to_stderr(&Failure::no_vhost(vhost).text);
-                Table::new(&columns, Vec::new())
+            Ok(CommandOutput::Table(TextTable::fetch(&session.api, path, &columns).optional()?.unwrap_or_else(|| {
+                report::to_stderr(&CtlError::no_vhost(vhost).text);
+                TextTable::new(&columns, Vec::new())
             })))
         };
         match self {
             Self::ListQueues { columns, online, offline, local } => {
-                let patience = session.options.timeout.unwrap_or(READ_TIMEOUT).as_secs_f64();
+                let time_limit = session.options.timeout.unwrap_or(READ_TIMEOUT).as_secs_f64();
                 let banners =
-                    [format!("Timeout: {patience:?} seconds ..."), format!("Listing queues for vhost {vhost} ...")];
+                    [format!("Timeout: {time_limit:?} seconds ..."), format!("Listing queues for vhost {vhost} ...")];
                 let queues = list(&QUEUES, &columns, &banners, route!("queues/{}", vhost))?;
-                Ok(if offline && !online && !local { Report::Table(Table::new(&[], Vec::new())) } else { queues })
+                Ok(if offline && !online && !local {
+                    CommandOutput::Table(TextTable::new(&[], Vec::new()))
+                } else {
+                    queues
+                })
             }
             Self::ListExchanges { columns } => list(
                 &EXCHANGES,

@@ -7,9 +7,9 @@ use serde_json::{Value as Json, json};
 use super::node::{POLL_INTERVAL, START_TIMEOUT};
 use crate::manage::ctl::api::timed_out;
 use crate::manage::ctl::cell::items;
-use crate::manage::ctl::failure::{Exit, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 use crate::sys::clock::Instant;
 
 const ALL_ON_DISK: &str = "Every node keeps its data on disk, whatever type it is given.";
@@ -23,7 +23,7 @@ pub enum NodeType {
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum MembershipSubcommand {
     /// Makes this node, which has to be empty, a member of another node's cluster
     JoinCluster {
         /// The cluster port of any running member
@@ -60,8 +60,8 @@ pub enum Command {
     AwaitOnlineNodes { count: usize },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl MembershipSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let node = session.node_name()?;
         let mut notices = Vec::new();
         let command = match self {
@@ -76,13 +76,13 @@ impl Command {
             }
             Self::RenameClusterNode { names } => {
                 let (pairs, []) = names.as_chunks::<2>() else {
-                    return Err(Exit::Usage.because("names come in pairs: an old one, then a new one"));
+                    return Err(CtlExit::Usage.because("names come in pairs: an old one, then a new one"));
                 };
                 let shown: Vec<_> = pairs.iter().map(|pair| pair.join(" to ")).collect();
                 session.announce(format!("Renaming {} ...", shown.join(", ")));
                 json!({ "command": "rename", "names": pairs })
             }
-            Self::ChangeClusterNodeType { .. } => return Ok(Report::Note(ALL_ON_DISK.into())),
+            Self::ChangeClusterNodeType { .. } => return Ok(CommandOutput::Note(ALL_ON_DISK.into())),
             Self::TransferLeadership { name } => {
                 let way = name.as_ref().map_or_else(|| format!("away from {node}"), |name| format!("to {name}"));
                 session.announce(format!("Moving the lead {way} ..."));
@@ -99,17 +99,17 @@ impl Command {
         };
         let done: Json = session.api.post("node/cluster", &command)?;
         let notices: Vec<_> = done["notice"].as_str().into_iter().chain(notices).collect();
-        Ok(if notices.is_empty() { Report::Done } else { Report::Note(notices.join(" ")) })
+        Ok(if notices.is_empty() { CommandOutput::Done } else { CommandOutput::Note(notices.join(" ")) })
     }
 }
 
-fn await_nodes(session: &Session, count: usize, patience: Duration) -> Result<Report> {
+fn await_nodes(session: &CtlSession, count: usize, time_limit: Duration) -> Result<CommandOutput> {
     let began = Instant::now();
     while items(&session.api.get("node/cluster")?["running_nodes"]).count() < count {
-        if began.elapsed() >= patience {
-            return Err(timed_out(patience));
+        if began.elapsed() >= time_limit {
+            return Err(timed_out(time_limit));
         }
         crate::sys::thread::sleep(POLL_INTERVAL);
     }
-    Ok(Report::Done)
+    Ok(CommandOutput::Done)
 }

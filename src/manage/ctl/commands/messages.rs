@@ -5,11 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::cell::{Cell, bracketed, items, text};
-use crate::manage::ctl::failure::{Cause, Exit, Failure, Outcome, Result};
+use crate::manage::ctl::failure::{ApiResultExt, Cause, CtlError, CtlExit, Result};
 use crate::manage::ctl::options::Format;
-use crate::manage::ctl::report::{Progress, Report};
-use crate::manage::ctl::session::Session;
-use crate::manage::ctl::table::{Catalogue, Table, columns};
+use crate::manage::ctl::report::{CommandOutput, ProgressPrinter};
+use crate::manage::ctl::session::CtlSession;
+use crate::manage::ctl::table::{Catalogue, TextTable, columns};
 
 /// A list of messages, with columns of its own.
 macro_rules! messages {
@@ -37,7 +37,7 @@ fn time(field: &Json, _: &Json) -> Cell {
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum MessagesSubcommand {
     /// Shows the ready messages of a queue, and leaves it as it was
     PeekQueue {
         queue: String,
@@ -47,20 +47,20 @@ pub enum Command {
         #[arg(long, value_name = "SQL")]
         filter: Option<String>,
         #[command(flatten)]
-        window: Window,
+        window: WindowArgs,
     },
     /// Moves ready messages to another queue, each whole or not at all
     MoveMessages {
         queue: String,
         to_queue: String,
         #[command(flatten)]
-        selection: Selection,
+        selection: SelectionArgs,
     },
     /// Moves dead letters back to the queues that they last died in
     RedriveQueue {
         queue: String,
         #[command(flatten)]
-        selection: Selection,
+        selection: SelectionArgs,
     },
     /// Shows where a message would go and why, and publishes nothing
     ExplainRoute {
@@ -81,7 +81,7 @@ pub enum Command {
         #[arg(help = SCHEDULED.help())]
         columns: Vec<String>,
         #[command(flatten)]
-        window: Window,
+        window: WindowArgs,
     },
     /// Drops a scheduled message
     CancelScheduled { exchange: String, message_id: String },
@@ -91,7 +91,7 @@ pub enum Command {
         #[arg(help = HALF.help())]
         columns: Vec<String>,
         #[command(flatten)]
-        window: Window,
+        window: WindowArgs,
     },
     /// Routes or drops a half message
     ResolveTransaction {
@@ -103,7 +103,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Window {
+pub struct WindowArgs {
     /// How many to pass over
     #[arg(long, default_value = "0")]
     offset: u64,
@@ -116,7 +116,7 @@ pub struct Window {
 }
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct SelectionArgs {
     /// Only those that match, such as "region = 'EU' AND total > 100"
     #[arg(long, value_name = "SQL", value_parser = condition)]
     filter: Option<String>,
@@ -141,29 +141,29 @@ fn properties(text: &str) -> Result<Json, String> {
     if fits { Ok(json) } else { Err("expected an object, with any headers as an object too".into()) }
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl MessagesSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         session.require_vhost()?;
         let place = |kind: &str, name: &str| format!("{kind} '{name}' in vhost '{vhost}'");
         let at = |kind, name: &str, rest| -> Result<String> {
             let name = if kind == "exchange" && name.is_empty() { "amq.default" } else { name };
             let path = format!("{kind}s/{}", route!("{}/{}", vhost, name));
-            let missing = || Exit::BadData.because(format!("no {}", place(kind, name)));
+            let missing = || CtlExit::BadData.because(format!("no {}", place(kind, name)));
             api.get(&format!("{path}?columns=name")).or_missing(missing).map(|_| format!("{path}/{rest}"))
         };
-        let not_held = |what: String| move || Exit::BadData.because(format!("the exchange holds no {what}"));
+        let not_held = |what: String| move || CtlExit::BadData.because(format!("the exchange holds no {what}"));
         let report = match self {
             Self::PeekQueue { queue, columns, filter, window } => {
                 session.announce(format!("Peeking at {} ...", place("queue", &queue)));
                 window.list(session, &at("queue", &queue, "messages")?, filter, &READY, &columns)
             }
-            Self::MoveMessages { queue, to_queue, selection: Selection { filter, count } } => {
+            Self::MoveMessages { queue, to_queue, selection: SelectionArgs { filter, count } } => {
                 session.announce(format!("Moving messages from {} to queue '{to_queue}' ...", place("queue", &queue)));
                 let body = json!({ "to_queue": to_queue, "filter": filter, "count": count });
                 follow_move(session, &at("queue", &queue, "move")?, &body)
             }
-            Self::RedriveQueue { queue, selection: Selection { filter, count } } => {
+            Self::RedriveQueue { queue, selection: SelectionArgs { filter, count } } => {
                 session.announce(format!("Redriving messages from {} ...", place("queue", &queue)));
                 follow_move(session, &at("queue", &queue, "redrive")?, &json!({ "filter": filter, "count": count }))
             }
@@ -180,7 +180,7 @@ impl Command {
             Self::CancelScheduled { exchange, message_id } => {
                 session.announce(format!("Cancelling message '{message_id}' of {} ...", place("exchange", &exchange)));
                 let path = at("exchange", &exchange, "scheduled")? + route!("/{}", message_id);
-                api.delete(&path).or_missing(not_held(format!("message '{message_id}'"))).map(|_| Report::Done)
+                api.delete(&path).or_missing(not_held(format!("message '{message_id}'"))).map(|_| CommandOutput::Done)
             }
             Self::ListTransactions { exchange, columns, window } => {
                 session.announce(format!("Listing transactions of {} ...", place("exchange", &exchange)));
@@ -193,40 +193,40 @@ impl Command {
                 ));
                 let path = at("exchange", &exchange, "transactions")? + route!("/{}", id);
                 let resolved = api.post(&path, &json!({ "decision": decision }));
-                resolved.or_missing(not_held(format!("transaction '{id}'"))).map(|_| Report::Done)
+                resolved.or_missing(not_held(format!("transaction '{id}'"))).map(|_| CommandOutput::Done)
             }
         };
         report.map_err(|failure| match failure.cause {
-            Cause::NotFound | Cause::Invalid => Failure { exit: Exit::BadData, ..failure },
+            Cause::NotFound | Cause::Invalid => CtlError { exit: CtlExit::BadData, ..failure },
             _ => failure,
         })
     }
 }
 
-impl Window {
+impl WindowArgs {
     fn list(
         &self,
-        session: &Session,
+        session: &CtlSession,
         path: &str,
         filter: Option<String>,
         all: &Catalogue,
         names: &[String],
-    ) -> Result<Report> {
-        let (columns, mut query) = (all.choose(names)?, url::form_urlencoded::Serializer::new(String::new()));
+    ) -> Result<CommandOutput> {
+        let (columns, mut query) = (all.choose(names)?, form_urlencoded::Serializer::new(String::new()));
         let numbers = [("offset", Some(self.offset)), ("count", Some(self.count)), ("truncate", self.truncate)];
         query.extend_pairs(numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string()))));
         query.extend_pairs(filter.map(|filter| ("filter", filter)));
         let messages = session.api.list(&format!("{path}?{}", query.finish()))?;
         Ok(if names.is_empty() && session.options.formatter == Format::Json {
-            Report::Document { lines: Vec::new(), json: messages.into() }
+            CommandOutput::Document { lines: Vec::new(), json: messages.into() }
         } else {
-            Report::Table(Table::new(&columns, messages))
+            CommandOutput::Table(TextTable::new(&columns, messages))
         })
     }
 }
 
-fn follow_move(session: &Session, path: &str, body: &Json) -> Result<Report> {
-    let (mut last, mut progress) = (Json::Null, Progress::new(session));
+fn follow_move(session: &CtlSession, path: &str, body: &Json) -> Result<CommandOutput> {
+    let (mut last, mut progress) = (Json::Null, ProgressPrinter::new(session));
     session.api.follow(&format!("{path}?progress=true"), body, |line| {
         if line["done"] == false {
             progress.tell(|| format!("{} so far ...", line["moved"]));
@@ -236,17 +236,19 @@ fn follow_move(session: &Session, path: &str, body: &Json) -> Result<Report> {
     })?;
     let moved = &last["moved"];
     match (last["reason"].as_str(), last["done"] == true) {
-        (Some(reason), _) => Err(Exit::Unavailable.because(reason)),
+        (Some(reason), _) => Err(CtlExit::Unavailable.because(reason)),
         (None, false) => {
-            Err(Exit::Unavailable.because(format!("the move broke off after {} messages", moved.as_u64().unwrap_or(0))))
+            Err(CtlExit::Unavailable
+                .because(format!("the move broke off after {} messages", moved.as_u64().unwrap_or(0))))
         }
-        (None, true) => {
-            Ok(Report::Document { lines: vec![format!("Moved {moved} messages")], json: json!({ "moved": moved }) })
-        }
+        (None, true) => Ok(CommandOutput::Document {
+            lines: vec![format!("Moved {moved} messages")],
+            json: json!({ "moved": moved }),
+        }),
     }
 }
 
-fn explanation(json: Json) -> Report {
+fn explanation(json: Json) -> CommandOutput {
     let step = |step: &Json| {
         let [exchange, kind, destination, reason] =
             ["exchange", "destination_type", "destination", "reason"].map(|name| text(&step[name]));
@@ -257,5 +259,5 @@ fn explanation(json: Json) -> Report {
         queues if queues.is_empty() => "Routed to no queue".into(),
         queues => format!("Routed to {}", bracketed(queues, ", ")),
     };
-    Report::Document { lines: items(&json["steps"]).map(step).chain([verdict]).collect(), json }
+    CommandOutput::Document { lines: items(&json["steps"]).map(step).chain([verdict]).collect(), json }
 }

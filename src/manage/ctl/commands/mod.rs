@@ -19,41 +19,41 @@ mod vhosts;
 
 use clap::CommandFactory;
 
-use super::Arguments;
+use super::CtlArguments;
 use super::failure::Result;
-use super::report::{self, Report};
-use super::session::Session;
+use super::report::{self, CommandOutput};
+use super::session::CtlSession;
 use crate::manage::admin::RABBITMQ_VERSION;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
     #[command(flatten)]
-    Node(node::Command),
+    Node(node::NodeSubcommand),
     #[command(flatten)]
-    Resources(resources::Command),
+    Resources(resources::ResourcesSubcommand),
     #[command(flatten)]
-    Cluster(cluster::Command),
+    Cluster(cluster::ClusterSubcommand),
     #[command(flatten)]
-    Membership(membership::Command),
+    Membership(membership::MembershipSubcommand),
     #[command(flatten)]
-    Users(users::Command),
+    Users(users::UsersSubcommand),
     #[command(flatten)]
-    Vhosts(vhosts::Command),
+    Vhosts(vhosts::VhostsSubcommand),
     #[command(flatten)]
-    Permissions(permissions::Command),
+    Permissions(permissions::PermissionsSubcommand),
     #[command(flatten)]
-    Policies(policies::Command),
+    Policies(policies::PoliciesSubcommand),
     #[command(flatten)]
-    Listings(listings::Command),
+    Listings(listings::ListingsSubcommand),
     #[command(flatten)]
-    Queues(queues::Command),
+    Queues(queues::QueuesSubcommand),
     #[command(flatten)]
-    Connections(connections::Command),
+    Connections(connections::ConnectionsSubcommand),
     #[command(flatten)]
-    Messages(messages::Command),
+    Messages(messages::MessagesSubcommand),
     #[command(flatten)]
-    Definitions(definitions::Command),
+    Definitions(definitions::DefinitionsSubcommand),
     /// Copies all that is durable to a new data directory on this machine, while the broker serves
     Backup {
         /// A directory that is empty or does not exist
@@ -68,7 +68,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         if !matches!(&self, Self::Version | Self::Completions { .. } | Self::Node(_)) {
             session.check_node()?;
         }
@@ -88,11 +88,11 @@ impl Command {
             Self::Definitions(command) => command.run(session),
             Self::Backup { directory } => backup::run(session, &directory),
             Self::Eval { expression } => eval::run(session, expression),
-            Self::Version => Ok(Report::Line(RABBITMQ_VERSION.into())),
+            Self::Version => Ok(CommandOutput::Line(RABBITMQ_VERSION.into())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "leveretctl", &mut script);
-                report::to_stdout(&script).map(|()| Report::Nothing)
+                clap_complete::generate(shell, &mut CtlArguments::command(), "leveretctl", &mut script);
+                report::to_stdout(&script).map(|()| CommandOutput::Nothing)
             }
         }
     }
@@ -104,8 +104,8 @@ mod tests {
 
     #[test]
     fn every_command_is_well_formed_and_in_the_manual() {
-        Arguments::command().debug_assert();
-        for command in Arguments::command().get_subcommands() {
+        CtlArguments::command().debug_assert();
+        for command in CtlArguments::command().get_subcommands() {
             let (name, manual) = (command.get_name(), include_str!("../../../../docs/leveretctl.md"));
             assert!(command.get_about().is_some() && !name.contains('-'), "{name}");
             assert!([' ', '`'].iter().any(|end| manual.contains(&format!("`{name}{end}"))), "the manual lacks {name}");

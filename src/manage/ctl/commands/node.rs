@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::status;
 use crate::manage::ctl::api::{READ_TIMEOUT, timed_out};
-use crate::manage::ctl::failure::{Cause, Exit, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{Cause, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 use crate::sys::clock::Instant;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -19,7 +19,7 @@ pub const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum NodeSubcommand {
     /// Shows the node's versions, resources, alarms and listeners
     Status {
         /// The unit of sizes
@@ -63,10 +63,10 @@ pub enum Command {
     },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl NodeSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let node = || session.check_node().and_then(|()| session.node_name());
-        let order = |path| session.api.post(path, &json!({})).map(|_| Report::Done);
+        let order = |path| session.api.post(path, &json!({})).map(|_| CommandOutput::Done);
         match self {
             Self::Status { unit } => {
                 session.announce(format!("Status of node {} ...", node()?));
@@ -74,10 +74,10 @@ impl Command {
             }
             Self::Ping => {
                 session.announce(format!("Will ping {}. This only checks if the OS process is running.", node()?));
-                Ok(Report::Line("Ping succeeded".into()))
+                Ok(CommandOutput::Line("Ping succeeded".into()))
             }
             Self::AwaitStartup | Self::Wait { .. } => {
-                await_startup(session).and_then(|()| node()).map(|_| Report::Done)
+                await_startup(session).and_then(|()| node()).map(|_| CommandOutput::Done)
             }
             Self::StopApp => {
                 session.announce(format!("Stopping rabbit application on node {} ...", node()?));
@@ -90,13 +90,13 @@ impl Command {
             Self::Reset => {
                 let node = node()?;
                 if session.status()?["running"] == true {
-                    return Err(Exit::Usage.because("this command requires the broker to be stopped; use stop_app"));
+                    return Err(CtlExit::Usage.because("this command requires the broker to be stopped; use stop_app"));
                 }
                 session.announce(format!("Resetting node {node} ..."));
                 order("node/reset")
             }
             Self::Stop { idempotent: true, .. } if is_gone(session) => {
-                Ok(Report::Note("The node is not running".into()))
+                Ok(CommandOutput::Note("The node is not running".into()))
             }
             Self::Stop { .. } => {
                 session.announce(format!("Stopping and halting node {} ...", node()?));
@@ -110,31 +110,31 @@ impl Command {
     }
 }
 
-fn await_startup(session: &Session) -> Result<()> {
+fn await_startup(session: &CtlSession) -> Result<()> {
     let (began, timeout) = (Instant::now(), session.options.timeout);
     loop {
         let is_late = |usual| began.elapsed() >= timeout.unwrap_or(usual);
         match session.status() {
             Ok(status) if status["serving"] == true => return Ok(()),
             Ok(_) if is_late(START_TIMEOUT) => return Err(timed_out(timeout.unwrap_or(START_TIMEOUT))),
-            Err(failure) if failure.exit != Exit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(failure),
+            Err(failure) if failure.exit != CtlExit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(failure),
             _ => crate::sys::thread::sleep(POLL_INTERVAL),
         }
     }
 }
 
-fn is_gone(session: &Session) -> bool {
+fn is_gone(session: &CtlSession) -> bool {
     session.status().is_err_and(|failure| failure.cause == Cause::Unreachable)
 }
 
 /// A node stops listening for its managers last of all.
-fn await_exit(session: &Session) -> Result<Report> {
-    let (began, patience) = (Instant::now(), session.options.timeout.unwrap_or(READ_TIMEOUT));
+fn await_exit(session: &CtlSession) -> Result<CommandOutput> {
+    let (began, time_limit) = (Instant::now(), session.options.timeout.unwrap_or(READ_TIMEOUT));
     while !is_gone(session) {
-        if began.elapsed() >= patience {
-            return Err(timed_out(patience));
+        if began.elapsed() >= time_limit {
+            return Err(timed_out(time_limit));
         }
         crate::sys::thread::sleep(POLL_INTERVAL);
     }
-    Ok(Report::Done)
+    Ok(CommandOutput::Done)
 }

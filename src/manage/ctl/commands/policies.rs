@@ -3,22 +3,22 @@
 use serde_json::json;
 
 use crate::manage::ctl::cell;
-use crate::manage::ctl::failure::{Exit, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::{Session, document};
-use crate::manage::ctl::table::{Table, columns};
+use crate::manage::ctl::failure::{ApiResultExt, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::{CtlSession, document};
+use crate::manage::ctl::table::{TextTable, columns};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum PoliciesSubcommand {
     /// Sets a policy, which applies at once to the queues and exchanges that it matches
-    SetPolicy(Policy),
+    SetPolicy(PolicyArgs),
     /// Removes a policy
     ClearPolicy { name: String },
     /// Lists the policies of a virtual host
     ListPolicies,
     /// Sets an operator policy, which bounds what policies and arguments may ask for
-    SetOperatorPolicy(Policy),
+    SetOperatorPolicy(PolicyArgs),
     /// Removes an operator policy
     ClearOperatorPolicy { name: String },
     /// Lists the operator policies of a virtual host
@@ -49,7 +49,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Policy {
+pub struct PolicyArgs {
     name: String,
     /// A regular expression for the names that it applies to
     pattern: String,
@@ -63,8 +63,8 @@ pub struct Policy {
     apply_to: String,
 }
 
-impl Policy {
-    fn put(self, session: &Session, kind: &str, path: &str) -> Result<Report> {
+impl PolicyArgs {
+    fn put(self, session: &CtlSession, kind: &str, path: &str) -> Result<CommandOutput> {
         let (Self { name, pattern, definition, priority, apply_to }, vhost) = (self, session.vhost());
         session.announce(format!(
             "Setting {kind} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" with priority \"{priority}\" \
@@ -72,21 +72,23 @@ impl Policy {
         ));
         session.require_vhost()?;
         let body = json!({ "pattern": pattern, "definition": document(&definition)?, "priority": priority, "apply-to": apply_to });
-        session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body).map(|_| Report::Done)
+        session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body).map(|_| CommandOutput::Done)
     }
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl PoliciesSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         let clear = |path: &str| {
-            api.delete(path).or_missing(|| Exit::Unavailable.because("Parameter does not exist")).map(|_| Report::Done)
+            api.delete(path)
+                .or_missing(|| CtlExit::Unavailable.because("Parameter does not exist"))
+                .map(|_| CommandOutput::Done)
         };
         let list_policies = |kind, path: &str| {
             session.announce(format!("Listing {kind} for vhost \"{vhost}\" ..."));
             session.require_vhost()?;
             let columns = columns!["vhost", "name", "pattern", "apply-to", "definition" => cell::encoded, "priority"];
-            Table::fetch(api, path, columns).map(Report::Table)
+            TextTable::fetch(api, path, columns).map(CommandOutput::Table)
         };
         match self {
             Self::SetPolicy(policy) => policy.put(session, "policy", "policies"),
@@ -109,7 +111,7 @@ impl Command {
                 ));
                 session.require_vhost()?;
                 let body = json!({ "value": document(&value)? });
-                api.put(route!("parameters/{}/{}/{}", component, vhost, name), &body).map(|_| Report::Done)
+                api.put(route!("parameters/{}/{}/{}", component, vhost, name), &body).map(|_| CommandOutput::Done)
             }
             Self::ClearParameter { component, name } => {
                 session.announce(format!(
@@ -121,12 +123,12 @@ impl Command {
                 session.announce(format!("Listing runtime parameters for vhost \"{vhost}\" ..."));
                 session.require_vhost()?;
                 let rows = api.list("parameters")?.into_iter().filter(|row| row["vhost"] == vhost).collect();
-                Ok(Report::Table(Table::new(columns!["component", "name", "value" => cell::encoded], rows)))
+                Ok(CommandOutput::Table(TextTable::new(columns!["component", "name", "value" => cell::encoded], rows)))
             }
             Self::SetGlobalParameter { name, value } => {
                 session.announce(format!("Setting global runtime parameter \"{name}\" to \"{value}\" ..."));
                 api.put(route!("global-parameters/{}", name), &json!({ "value": document(&value)? }))
-                    .map(|_| Report::Done)
+                    .map(|_| CommandOutput::Done)
             }
             Self::ClearGlobalParameter { name } => {
                 session.announce(format!("Clearing global runtime parameter \"{name}\" ..."));
@@ -134,7 +136,8 @@ impl Command {
             }
             Self::ListGlobalParameters => {
                 session.announce("Listing global runtime parameters ...");
-                Table::fetch(api, "global-parameters", columns!["name", "value" => cell::encoded]).map(Report::Table)
+                TextTable::fetch(api, "global-parameters", columns!["name", "value" => cell::encoded])
+                    .map(CommandOutput::Table)
             }
         }
     }

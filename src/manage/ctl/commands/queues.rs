@@ -1,12 +1,12 @@
 //! Purging and deleting queues.
 
-use crate::manage::ctl::failure::{Cause, Exit, Failure, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{ApiResultExt, Cause, CtlError, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum QueuesSubcommand {
     /// Removes the messages of a queue, apart from those that consumers hold
     PurgeQueue { queue: String },
     /// Deletes a queue with its messages
@@ -23,15 +23,17 @@ pub enum Command {
     },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl QueuesSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         match self {
             Self::PurgeQueue { queue } => {
                 session.announce(format!("Purging queue '{queue}' in vhost '{vhost}' ..."));
                 let text = "Object (queue, stream, exchange, etc) was not found".into();
-                let missing = || Failure { exit: Exit::BadData, cause: Cause::NotFound, text };
-                api.delete(route!("queues/{}/{}/contents", vhost, queue)).or_missing(missing).map(|_| Report::Done)
+                let missing = || CtlError { exit: CtlExit::BadData, cause: Cause::NotFound, text };
+                api.delete(route!("queues/{}/{}/contents", vhost, queue))
+                    .or_missing(missing)
+                    .map(|_| CommandOutput::Done)
             }
             Self::DeleteQueue { queue, if_empty, if_unused, .. } => {
                 let conditions = [(if_empty, "if queue is empty "), (if_unused, "if queue is unused ")];
@@ -40,8 +42,8 @@ impl Command {
                 session.announce(format!("Deleting queue '{queue}' on vhost '{vhost}' {}...", conditions.join("and ")));
                 let path = route!("queues/{}/{}", vhost, queue);
                 let deleted = api.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}&report=true"));
-                let deleted = deleted.or_missing(|| Exit::Usage.because("No such queue was found"))?;
-                Ok(Report::Note(format!(
+                let deleted = deleted.or_missing(|| CtlExit::Usage.because("No such queue was found"))?;
+                Ok(CommandOutput::Note(format!(
                     "Queue was successfully deleted with {} ready messages",
                     deleted["message_count"]
                 )))

@@ -2,13 +2,13 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::manage::ctl::failure::{Exit, Failure, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::Session;
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ResourcesSubcommand {
     /// Sets the memory use at which publishers are blocked, until the broker next starts
     SetVmMemoryHighWatermark {
         /// A fraction of the memory that the process may use, or the word "absolute"
@@ -26,15 +26,15 @@ pub enum Command {
     },
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl ResourcesSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (resource, path, shown, limit) = match self {
             Self::SetVmMemoryHighWatermark { fraction, size } => {
                 let (shown, limit) = match (fraction.as_str(), size) {
                     ("absolute", Some(size)) => absolute(&size),
-                    ("absolute", None) => return Err(Exit::Usage.because("\"absolute\" needs a size")),
+                    ("absolute", None) => return Err(CtlExit::Usage.because("\"absolute\" needs a size")),
                     (_, None) => (fraction.clone(), relative(&fraction, 1.0, "a fraction between 0.0 and 1.0")?),
-                    _ => return Err(Exit::Usage.because("too many arguments")),
+                    _ => return Err(CtlExit::Usage.because("too many arguments")),
                 };
                 ("memory threshold", "node/memory-high-watermark", shown, limit)
             }
@@ -43,15 +43,15 @@ impl Command {
                     ("mem_relative", Some(times)) => {
                         (format!("{times} times the total RAM"), relative(&times, f64::MAX, "a positive number")?)
                     }
-                    ("mem_relative", None) => return Err(Exit::Usage.because("\"mem_relative\" needs a number")),
+                    ("mem_relative", None) => return Err(CtlExit::Usage.because("\"mem_relative\" needs a number")),
                     (_, None) => absolute(&size),
-                    _ => return Err(Exit::Usage.because("too many arguments")),
+                    _ => return Err(CtlExit::Usage.because("too many arguments")),
                 };
                 ("disk free limit", "node/disk-free-limit", shown, limit)
             }
         };
         session.announce(format!("Setting {resource} on {} to {shown} ...", session.node_name()?));
-        session.api.put(path, &limit).or_invalid(Exit::BadData).map(|_| Report::Done)
+        session.api.put(path, &limit).or_invalid(CtlExit::BadData).map(|_| CommandOutput::Done)
     }
 }
 
@@ -61,6 +61,6 @@ fn absolute(size: &str) -> (String, Json) {
 
 fn relative(text: &str, most: f64, expected: &str) -> Result<Json> {
     let share = text.parse().ok().filter(|share: &f64| (0.0..=most).contains(share));
-    let share = share.ok_or_else(|| Failure::bad_argument(format!("The threshold should be {expected}")))?;
+    let share = share.ok_or_else(|| CtlError::bad_argument(format!("The threshold should be {expected}")))?;
     Ok(json!({ "relative": share }))
 }

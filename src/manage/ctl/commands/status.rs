@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::cell::{items, text};
-use crate::manage::ctl::report::Report;
+use crate::manage::ctl::report::CommandOutput;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Unit {
@@ -63,7 +63,7 @@ pub fn alarm_line(alarm: &Json) -> String {
     format!("{resource} alarm on node {}", text(&alarm["node"]))
 }
 
-pub fn report(status: &Json, unit: Unit) -> Report {
+pub fn report(status: &Json, unit: Unit) -> CommandOutput {
     let app = &status["app"];
     let alarms: Vec<_> = items(&app["alarms"]).map(|resource| alarm(&status["name"], &text(resource))).collect();
     let listeners: Vec<_> = items(&status["listeners"]).map(listener).collect();
@@ -126,5 +126,5 @@ pub fn report(status: &Json, unit: Unit) -> Report {
         },
         "listeners": listeners,
     });
-    Report::Document { lines: sections(parts), json }
+    CommandOutput::Document { lines: sections(parts), json }
 }

@@ -4,14 +4,14 @@ use serde_json::{Value as Json, json};
 
 use super::vhosts::{limits, list_limits};
 use crate::manage::ctl::cell::{self, items};
-use crate::manage::ctl::failure::{Exit, Failure, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::{self, Session};
-use crate::manage::ctl::table::{Table, columns};
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::{self, CtlSession};
+use crate::manage::ctl::table::{TextTable, columns};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum UsersSubcommand {
     /// Creates a user, with no tags and no permissions
     AddUser {
         user: String,
@@ -24,11 +24,11 @@ pub enum Command {
     /// Deletes a user, and closes their connections
     DeleteUser { user: String },
     /// Gives a user a new password
-    ChangePassword(Login),
+    ChangePassword(LoginArgs),
     /// Leaves a user with no password, so that only a certificate logs them in
     ClearPassword { user: String },
     /// Checks a user's password
-    AuthenticateUser(Login),
+    AuthenticateUser(LoginArgs),
     /// Prints a salted hash of a password, for a file of definitions
     HashPassword {
         /// [default: a line of standard input]
@@ -65,17 +65,19 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Login {
+pub struct LoginArgs {
     user: String,
     /// [default: a line of standard input]
     password: Option<String>,
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl UsersSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let api = &session.api;
         let change = |user: &str, fields: Json| {
-            api.patch(route!("users/{}", user), &fields).or_missing(|| Failure::no_user(user)).map(|_| Report::Done)
+            api.patch(route!("users/{}", user), &fields)
+                .or_missing(|| CtlError::no_user(user))
+                .map(|_| CommandOutput::Done)
         };
         match self {
             Self::AddUser { user, password, pre_hashed } => {
@@ -83,16 +85,19 @@ impl Command {
                 let (field, password) =
                     (if pre_hashed { "password_hash" } else { "password" }, session::password(password)?);
                 if session.has_user(&user)? {
-                    return Err(Exit::Software.because(format!("User \"{user}\" already exists")));
+                    return Err(CtlExit::Software.because(format!("User \"{user}\" already exists")));
                 }
-                api.put(route!("users/{}", user), &json!({ field: password, "tags": [] })).or_invalid(Exit::BadData)?;
-                Ok(Report::Note("Done. The user can reach no virtual host until set_permissions lets them.".into()))
+                api.put(route!("users/{}", user), &json!({ field: password, "tags": [] }))
+                    .or_invalid(CtlExit::BadData)?;
+                Ok(CommandOutput::Note(
+                    "Done. The user can reach no virtual host until set_permissions lets them.".into(),
+                ))
             }
             Self::DeleteUser { user } => {
                 session.announce(format!("Deleting user \"{user}\" ..."));
-                api.delete(route!("users/{}", user)).optional().map(|_| Report::Done)
+                api.delete(route!("users/{}", user)).optional().map(|_| CommandOutput::Done)
             }
-            Self::ChangePassword(Login { user, password }) => {
+            Self::ChangePassword(LoginArgs { user, password }) => {
                 session.announce(format!("Changing password for user \"{user}\" ..."));
                 change(&user, json!({ "password": session::password(password)? }))
             }
@@ -100,18 +105,18 @@ impl Command {
                 session.announce(format!("Clearing password for user \"{user}\" ..."));
                 change(&user, json!({ "password_hash": "" }))
             }
-            Self::AuthenticateUser(Login { user, password }) => {
+            Self::AuthenticateUser(LoginArgs { user, password }) => {
                 session.announce(format!("Authenticating user \"{user}\" ..."));
                 let login = json!({ "username": user, "password": session::password(password)? });
                 if api.post("node/authenticate", &login)?["authenticated"] == true {
-                    return Ok(Report::Document {
+                    return Ok(CommandOutput::Document {
                         lines: vec!["Success".into()],
                         json: json!({ "message": "Success" }),
                     });
                 }
                 let refusal =
                     format!("Error: failed to authenticate user \"{user}\"\nuser '{user}' - invalid credentials");
-                Err(Exit::BadData.because(refusal))
+                Err(CtlExit::BadData.because(refusal))
             }
             Self::HashPassword { password } => {
                 // Made here, so that it needs no broker and the password goes nowhere.
@@ -119,7 +124,7 @@ impl Command {
                     Default::default(),
                     session::password(password)?.as_bytes(),
                 );
-                Ok(Report::Line(hash.to_base64()))
+                Ok(CommandOutput::Line(hash.to_base64()))
             }
             Self::SetUserTags { user, tags } => {
                 session.announce(format!("Setting tags for user \"{user}\" to [{}] ...", tags.join(", ")));
@@ -127,7 +132,8 @@ impl Command {
             }
             Self::ListUsers => {
                 session.announce("Listing users ...");
-                Table::fetch(api, "users", columns!["user" = "name", "tags" => cell::words]).map(Report::Table)
+                TextTable::fetch(api, "users", columns!["user" = "name", "tags" => cell::words])
+                    .map(CommandOutput::Table)
             }
             Self::SetUserLimits { user, definition } => {
                 session.announce(format!("Setting user limits to \"{definition}\" for user \"{user}\" ..."));
@@ -136,21 +142,21 @@ impl Command {
             Self::ClearUserLimits { user, limit } => {
                 let what = if limit == "all" { "all limits".into() } else { format!("\"{limit}\" limit") };
                 session.announce(format!("Clearing {what} for user \"{user}\" ..."));
-                let held = api.get(route!("user-limits/{}", user)).or_missing(|| Failure::no_user(&user))?;
+                let held = api.get(route!("user-limits/{}", user)).or_missing(|| CtlError::no_user(&user))?;
                 let names = items(&held).filter_map(|each| each["value"].as_object()).flat_map(|limits| limits.keys());
                 for name in names.filter(|name| limit == "all" || limit == **name) {
                     api.delete(route!("user-limits/{}/{}", user, name))?;
                 }
-                Ok(Report::Done)
+                Ok(CommandOutput::Done)
             }
             Self::ListUserLimits { global: true, .. } => {
                 session.announce("Listing limits for all users ...");
-                Table::fetch(api, "user-limits", columns!["user", "limits" = "value" => cell::encoded])
-                    .map(Report::Table)
+                TextTable::fetch(api, "user-limits", columns!["user", "limits" = "value" => cell::encoded])
+                    .map(CommandOutput::Table)
             }
             Self::ListUserLimits { user, .. } => {
                 session.announce(format!("Listing limits for user \"{user}\" ..."));
-                let held = api.get(route!("user-limits/{}", user)).or_missing(|| Failure::no_user(&user))?;
+                let held = api.get(route!("user-limits/{}", user)).or_missing(|| CtlError::no_user(&user))?;
                 Ok(list_limits(&held, "{}"))
             }
         }

@@ -3,10 +3,10 @@
 use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::cell;
-use crate::manage::ctl::failure::{Exit, Failure, Outcome, Result};
-use crate::manage::ctl::report::Report;
-use crate::manage::ctl::session::{self, Session};
-use crate::manage::ctl::table::{Catalogue, Table, columns};
+use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::session::{self, CtlSession};
+use crate::manage::ctl::table::{Catalogue, TextTable, columns};
 
 const VHOSTS: Catalogue = Catalogue {
     usual: "name",
@@ -18,11 +18,11 @@ const VHOSTS: Catalogue = Catalogue {
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum VhostsSubcommand {
     /// Creates a virtual host, unless it exists
-    AddVhost(Metadata),
+    AddVhost(VhostArgs),
     /// Changes what is given of a virtual host, and keeps the rest
-    UpdateVhostMetadata(Metadata),
+    UpdateVhostMetadata(VhostArgs),
     /// Replaces a virtual host's tags
     SetVhostTags { name: String, tags: Vec<String> },
     /// Deletes a virtual host with everything in it, and closes its connections
@@ -56,7 +56,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Metadata {
+pub struct VhostArgs {
     name: String,
     #[arg(short, long)]
     description: Option<String>,
@@ -70,9 +70,9 @@ pub struct Metadata {
     protected_from_deletion: Option<bool>,
 }
 
-impl Metadata {
+impl VhostArgs {
     /// Writes what is given over `current`.
-    fn put(self, session: &Session, current: &Json) -> Result<Report> {
+    fn put(self, session: &CtlSession, current: &Json) -> Result<CommandOutput> {
         let or_current = |given: Option<String>, field: &str| given.map_or_else(|| current[field].clone(), Json::from);
         let body = json!({
             "description": or_current(self.description, "description"),
@@ -80,26 +80,30 @@ impl Metadata {
             "default_queue_type": or_current(self.default_queue_type, "default_queue_type"),
             "protected_from_deletion": self.protected_from_deletion,
         });
-        session.api.put(route!("vhosts/{}", self.name), &body).or_invalid(Exit::BadData).map(|_| Report::Done)
+        session.api.put(route!("vhosts/{}", self.name), &body).or_invalid(CtlExit::BadData).map(|_| CommandOutput::Done)
     }
 
-    fn update(self, session: &Session) -> Result<Report> {
-        let current = session.api.get(route!("vhosts/{}", self.name)).or_missing(|| Failure::no_vhost(&self.name))?;
+    fn update(self, session: &CtlSession) -> Result<CommandOutput> {
+        let current = session.api.get(route!("vhosts/{}", self.name)).or_missing(|| CtlError::no_vhost(&self.name))?;
         self.put(session, &current)
     }
 }
 
-impl Command {
-    pub fn run(self, session: &Session) -> Result<Report> {
+impl VhostsSubcommand {
+    pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         let protect = |verb, name: String, protected| {
             session.announce(format!("{verb} deletion protection for virtual host \"{name}\" ..."));
-            Metadata { name, protected_from_deletion: Some(protected), ..Metadata::default() }.update(session)
+            VhostArgs { name, protected_from_deletion: Some(protected), ..VhostArgs::default() }.update(session)
         };
         match self {
             Self::AddVhost(metadata) => {
                 session.announce(format!("Adding vhost \"{}\" ...", metadata.name));
-                if session.has_vhost(&metadata.name)? { Ok(Report::Done) } else { metadata.put(session, &Json::Null) }
+                if session.has_vhost(&metadata.name)? {
+                    Ok(CommandOutput::Done)
+                } else {
+                    metadata.put(session, &Json::Null)
+                }
             }
             Self::UpdateVhostMetadata(metadata) => {
                 session.announce(format!("Updating metadata of vhost \"{}\" ...", metadata.name));
@@ -107,50 +111,52 @@ impl Command {
             }
             Self::SetVhostTags { name, tags } => {
                 session.announce(format!("Setting tags for virtual host \"{name}\" to [{}] ...", tags.join(", ")));
-                Metadata { name, tags: Some(tags.join(",")), ..Metadata::default() }.update(session)
+                VhostArgs { name, tags: Some(tags.join(",")), ..VhostArgs::default() }.update(session)
             }
             Self::DeleteVhost { name } => {
                 session.announce(format!("Deleting vhost \"{name}\" ..."));
-                api.delete(route!("vhosts/{}", name)).or_missing(|| Failure::no_vhost(&name)).map(|_| Report::Done)
+                api.delete(route!("vhosts/{}", name))
+                    .or_missing(|| CtlError::no_vhost(&name))
+                    .map(|_| CommandOutput::Done)
             }
             Self::EnableVhostDeletionProtection { name } => protect("Enabling", name, true),
             Self::DisableVhostDeletionProtection { name } => protect("Disabling", name, false),
             Self::ListVhosts { columns } => {
                 let columns = VHOSTS.choose(&columns)?;
                 session.announce("Listing vhosts ...");
-                Table::fetch(api, "vhosts", &columns).map(Report::Table)
+                TextTable::fetch(api, "vhosts", &columns).map(CommandOutput::Table)
             }
             Self::SetVhostLimits { definition } => {
                 session.announce(format!("Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."));
                 session.require_vhost()?;
                 let body = json!({ "value": limits(&definition)? });
-                api.put(route!("parameters/vhost-limits/{}/limits", vhost), &body).map(|_| Report::Done)
+                api.put(route!("parameters/vhost-limits/{}/limits", vhost), &body).map(|_| CommandOutput::Done)
             }
             Self::ClearVhostLimits => {
                 session.announce(format!("Clearing vhost \"{vhost}\" limits ..."));
                 session.require_vhost()?;
-                api.delete(route!("parameters/vhost-limits/{}/limits", vhost)).optional().map(|_| Report::Done)
+                api.delete(route!("parameters/vhost-limits/{}/limits", vhost)).optional().map(|_| CommandOutput::Done)
             }
             Self::ListVhostLimits { global: true } => {
                 session.announce("Listing limits for all vhosts ...");
-                Table::fetch(api, "vhost-limits", columns!["vhost", "limits" = "value" => cell::encoded])
-                    .map(Report::Table)
+                TextTable::fetch(api, "vhost-limits", columns!["vhost", "limits" = "value" => cell::encoded])
+                    .map(CommandOutput::Table)
             }
             Self::ListVhostLimits { global: false } => {
                 session.announce(format!("Listing limits for vhost \"{vhost}\" ..."));
                 api.get(route!("vhost-limits/{}", vhost))
-                    .or_missing(|| Failure::no_vhost(vhost))
+                    .or_missing(|| CtlError::no_vhost(vhost))
                     .map(|held| list_limits(&held, ""))
             }
             Self::TraceOn => {
                 session.announce(format!("Starting tracing for vhost \"{vhost}\" ..."));
-                api.put(route!("node/trace/{}", vhost), &json!({})).or_missing(|| Failure::no_vhost(vhost))?;
-                Ok(Report::Line(format!("Trace enabled for vhost {vhost}")))
+                api.put(route!("node/trace/{}", vhost), &json!({})).or_missing(|| CtlError::no_vhost(vhost))?;
+                Ok(CommandOutput::Line(format!("Trace enabled for vhost {vhost}")))
             }
             Self::TraceOff => {
                 session.announce(format!("Stopping tracing for vhost \"{vhost}\" ..."));
-                api.delete(route!("node/trace/{}", vhost)).or_missing(|| Failure::no_vhost(vhost))?;
-                Ok(Report::Line(format!("Trace disabled for vhost {vhost}")))
+                api.delete(route!("node/trace/{}", vhost)).or_missing(|| CtlError::no_vhost(vhost))?;
+                Ok(CommandOutput::Line(format!("Trace disabled for vhost {vhost}")))
             }
         }
     }
@@ -159,10 +165,10 @@ impl Command {
 /// An argument that gives limits.
 pub fn limits(definition: &str) -> Result<Json> {
     let limits = Some(session::document(definition)?).filter(Json::is_object);
-    limits.ok_or_else(|| Exit::Unavailable.because("the limits must be a JSON object"))
+    limits.ok_or_else(|| CtlExit::Unavailable.because("the limits must be a JSON object"))
 }
 
 /// The limits of one user or virtual host, as a line of JSON. Scripts expect a different `none` for each.
-pub fn list_limits(answer: &Json, none: &str) -> Report {
-    Report::Line(answer.get(0).map_or(none.into(), |held| cell::encoded(&held["value"], held).text))
+pub fn list_limits(answer: &Json, none: &str) -> CommandOutput {
+    CommandOutput::Line(answer.get(0).map_or(none.into(), |held| cell::encoded(&held["value"], held).text))
 }

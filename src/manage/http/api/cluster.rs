@@ -5,10 +5,10 @@ use axum::routing::get;
 
 use crate::manage::admin::NodeAdmin;
 use crate::manage::http::Routes;
-use crate::manage::http::request::Body;
+use crate::manage::http::request::JsonBody;
 
 pub fn routes() -> Routes {
     let show = async |node: NodeAdmin| node.cluster().await.map(Json);
-    let change = async |node: NodeAdmin, Body(command): Body<_>| node.change_cluster(command).await.map(Json);
+    let change = async |node: NodeAdmin, JsonBody(command): JsonBody<_>| node.change_cluster(command).await.map(Json);
     Routes::new().route("/node/cluster", get(show).post(change))
 }

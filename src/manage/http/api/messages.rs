@@ -13,16 +13,16 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{Three, Two, exchange};
-use crate::manage::admin::{Admin, Decision, Move, MoveSpec, PublishSpec, Result, Selection};
+use crate::manage::admin::{Admin, CheckedMove, Decision, MoveSpec, PublishSpec, Result, Selection};
 use crate::manage::http::Routes;
-use crate::manage::http::request::{Body, MIB, Query};
+use crate::manage::http::request::{JsonBody, MIB, Query};
 use crate::manage::http::response::{classify, done, spawn_blocking};
 
 const MAX_PUBLISH: usize = 20 * MIB;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Report {
+struct ProgressQuery {
     progress: bool,
 }
 
@@ -35,13 +35,13 @@ pub fn routes() -> Routes {
     Routes::new()
         .route(
             "/exchanges/{vhost}/{exchange}/publish",
-            post(async |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<PublishSpec, MAX_PUBLISH>| {
+            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<PublishSpec, MAX_PUBLISH>| {
                 admin.publish(&vhost, exchange(&name), spec).await.map(|routed| Json(json!({ "routed": routed })))
             }),
         )
         .route(
             "/queues/{vhost}/{queue}/get",
-            post(async |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<_>| {
+            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
                 admin.get(&vhost, &name, spec).await.map(Json)
             }),
         )
@@ -56,8 +56,8 @@ pub fn routes() -> Routes {
             post(
                 async |admin: Admin,
                        Path((vhost, name)): Two,
-                       Query(report): Query<Report>,
-                       Body(spec): Body<MoveSpec>| {
+                       Query(report): Query<ProgressQuery>,
+                       JsonBody(spec): JsonBody<MoveSpec>| {
                     carry_out(admin.plan_move(&vhost, &name, spec)?, report).await
                 },
             ),
@@ -67,15 +67,15 @@ pub fn routes() -> Routes {
             post(
                 async |admin: Admin,
                        Path((vhost, name)): Two,
-                       Query(report): Query<Report>,
-                       Body(spec): Body<Selection>| {
+                       Query(report): Query<ProgressQuery>,
+                       JsonBody(spec): JsonBody<Selection>| {
                     carry_out(admin.plan_redrive(&vhost, &name, spec)?, report).await
                 },
             ),
         )
         .route(
             "/exchanges/{vhost}/{exchange}/explain",
-            post(async |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<_>| {
+            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
                 spawn_blocking(move || admin.explain(&vhost, exchange(&name), &spec).map(Json)).await
             }),
         )
@@ -99,14 +99,14 @@ pub fn routes() -> Routes {
         )
         .route(
             "/exchanges/{vhost}/{exchange}/transactions/{id}",
-            post(async |admin: Admin, Path((vhost, name, id)): Three, Body(body): Body<Resolution>| {
+            post(async |admin: Admin, Path((vhost, name, id)): Three, JsonBody(body): JsonBody<Resolution>| {
                 done(admin.resolve_transaction(&vhost, exchange(&name), &id, body.decision).await)
             }),
         )
 }
 
 /// Answers when the move is over or, on request, with a line of JSON whenever it has got further.
-async fn carry_out(plan: Move, report: Report) -> Result<Response> {
+async fn carry_out(plan: CheckedMove, report: ProgressQuery) -> Result<Response> {
     let (progress, moved) = watch::channel(0);
     if !report.progress {
         return Ok(Json(json!({ "moved": plan.run(progress).await? })).into_response());

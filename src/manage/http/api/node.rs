@@ -9,20 +9,20 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{One, Two};
-use crate::manage::admin::{Admin, Check, Error, Health, NodeAdmin, RABBITMQ_VERSION, Result, input};
+use crate::manage::admin::{Admin, Error, Health, HealthCheck, NodeAdmin, RABBITMQ_VERSION, Result, input};
 use crate::manage::http::Routes;
-use crate::manage::http::request::Body;
+use crate::manage::http::request::JsonBody;
 use crate::manage::http::response::{Show, done, spawn_blocking};
 
 #[derive(Deserialize)]
-struct Login {
+struct LoginSpec {
     username: String,
     #[serde(deserialize_with = "input::secret")]
     password: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Setting {
+struct SettingSpec {
     value: String,
 }
 
@@ -59,10 +59,10 @@ pub fn routes() -> Routes {
         .route("/rebalance/queues", post(async |admin: Admin| done(admin.require_administrator())))
         .route(
             "/aliveness-test/{vhost}",
-            get(async |admin: Admin, Path(vhost): One| health(admin.check(Check::Vhost(&vhost)).await)),
+            get(async |admin: Admin, Path(vhost): One| health(admin.check(HealthCheck::Vhost(&vhost)).await)),
         )
-        .route("/healthchecks/node", get(async |admin: Admin| health(admin.check(Check::Running).await)))
-        .route("/healthchecks/node/{node}", get(async |admin: Admin| health(admin.check(Check::Running).await)))
+        .route("/healthchecks/node", get(async |admin: Admin| health(admin.check(HealthCheck::Running).await)))
+        .route("/healthchecks/node/{node}", get(async |admin: Admin| health(admin.check(HealthCheck::Running).await)))
         .nest("/health/checks", checks())
         .nest("/node", control())
 }
@@ -85,12 +85,12 @@ fn checks() -> Routes {
     running
         .into_iter()
         .fold(Routes::new(), |routes, path| {
-            routes.route(path, get(async |admin: Admin| health(admin.check(Check::Running).await)))
+            routes.route(path, get(async |admin: Admin| health(admin.check(HealthCheck::Running).await)))
         })
         .route("/is-in-service", get(async |node: NodeAdmin| health(node.check_service())))
         .route("/ready-to-serve-clients", get(async |node: NodeAdmin| health(node.check_service())))
-        .route("/alarms", get(async |admin: Admin| health(admin.check(Check::Alarms).await)))
-        .route("/cluster", get(async |admin: Admin| health(admin.check(Check::Cluster).await)))
+        .route("/alarms", get(async |admin: Admin| health(admin.check(HealthCheck::Alarms).await)))
+        .route("/cluster", get(async |admin: Admin| health(admin.check(HealthCheck::Cluster).await)))
         .route("/local-alarms", get(async |node: NodeAdmin| health(node.check_alarms())))
         .route("/node-is-quorum-critical", get(async |node: NodeAdmin| health(node.check_quorum().await)))
         .route(
@@ -140,15 +140,15 @@ fn control() -> Routes {
         .route("/stop", post(async |node: NodeAdmin| done(node.stop())))
         .route(
             "/memory-high-watermark",
-            put(async |admin: Admin, Body(size): Body<_>| done(admin.set_memory_limit(&size))),
+            put(async |admin: Admin, JsonBody(size): JsonBody<_>| done(admin.set_memory_limit(&size))),
         )
         .route(
             "/disk-free-limit",
-            put(async |node: NodeAdmin, Body(size): Body<_>| done(node.set_disk_free_limit(&size))),
+            put(async |node: NodeAdmin, JsonBody(size): JsonBody<_>| done(node.set_disk_free_limit(&size))),
         )
         .route(
             "/settings/{name}",
-            put(async |admin: Admin, Path(name): One, Body(setting): Body<Setting>| {
+            put(async |admin: Admin, Path(name): One, JsonBody(setting): JsonBody<SettingSpec>| {
                 done(admin.adjust_setting(&name, &setting.value))
             }),
         )
@@ -159,7 +159,7 @@ fn control() -> Routes {
         )
         .route(
             "/authenticate",
-            post(async |admin: Admin, Body(login): Body<Login>| {
+            post(async |admin: Admin, JsonBody(login): JsonBody<LoginSpec>| {
                 admin
                     .authenticate(&login.username, &login.password.unwrap_or_default())
                     .map(|accepted| Json(json!({ "authenticated": accepted })))

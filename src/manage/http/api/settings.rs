@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{One, Scope, Three, Two, scope};
 use crate::manage::admin::{Admin, PolicyKind, input};
 use crate::manage::http::Routes;
-use crate::manage::http::request::{Body, MIB, Query, read_file};
+use crate::manage::http::request::{JsonBody, MIB, Query, read_file};
 use crate::manage::http::response::{Show, done, spawn_blocking};
 
 const MAX_DEFINITIONS: usize = 64 * MIB;
@@ -58,7 +58,9 @@ fn vhosts() -> Routes {
             get(async |admin: Admin, show: Show, Path(vhost): One| {
                 spawn_blocking(move || show.one(admin.vhost(&vhost))).await
             })
-            .put(async |admin: Admin, Path(vhost): One, Body(spec): Body<_>| admin.put_vhost(&vhost, spec).await)
+            .put(async |admin: Admin, Path(vhost): One, JsonBody(spec): JsonBody<_>| {
+                admin.put_vhost(&vhost, spec).await
+            })
             .delete(async |admin: Admin, Path(vhost): One| done(admin.delete_vhost(&vhost).await)),
         )
         .route(
@@ -75,7 +77,7 @@ fn vhosts() -> Routes {
         .route("/vhost-limits/{vhost}", limits)
         .route(
             "/vhost-limits/{vhost}/{name}",
-            put(async |admin: Admin, Path((vhost, name)): Two, Body(limit): Body<Limit>| {
+            put(async |admin: Admin, Path((vhost, name)): Two, JsonBody(limit): JsonBody<Limit>| {
                 done(admin.set_vhost_limit(&vhost, &name, Some(limit.value)).await)
             })
             .delete(async |admin: Admin, Path((vhost, name)): Two| {
@@ -92,7 +94,7 @@ fn policies(kind: PolicyKind) -> Routes {
         get(move |admin: Admin, show: Show, Path((vhost, name)): Two| async move {
             show.one(admin.policy(kind, &vhost, &name))
         })
-        .put(move |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<_>| async move {
+        .put(move |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| async move {
             admin.put_policy(kind, &vhost, &name, spec).await
         })
         .delete(move |admin: Admin, Path((vhost, name)): Two| async move {
@@ -119,7 +121,7 @@ fn parameters() -> Routes {
             get(async |admin: Admin, show: Show, Path((component, vhost, name)): Three| {
                 show.one(admin.parameter(&component, &vhost, &name))
             })
-            .put(async |admin: Admin, Path((component, vhost, name)): Three, Body(body): Body<Parameter>| {
+            .put(async |admin: Admin, Path((component, vhost, name)): Three, JsonBody(body): JsonBody<Parameter>| {
                 admin.put_parameter(&component, &vhost, &name, body.value).await
             })
             .delete(async |admin: Admin, Path((component, vhost, name)): Three| {
@@ -133,7 +135,7 @@ fn parameters() -> Routes {
         .route(
             "/global-parameters/{name}",
             get(async |admin: Admin, show: Show, Path(name): One| show.one(admin.global_parameter(&name)))
-                .put(async |admin: Admin, Path(name): One, Body(body): Body<Parameter>| {
+                .put(async |admin: Admin, Path(name): One, JsonBody(body): JsonBody<Parameter>| {
                     admin.put_global_parameter(&name, body.value).await
                 })
                 .delete(async |admin: Admin, Path(name): One| done(admin.delete_global_parameter(&name).await)),
@@ -141,7 +143,9 @@ fn parameters() -> Routes {
         .route(
             "/cluster-name",
             get(async |admin: Admin| Json(json!({ "name": admin.cluster_name() }))).put(
-                async |admin: Admin, Body(body): Body<ClusterName>| done(admin.set_cluster_name(&body.name).await),
+                async |admin: Admin, JsonBody(body): JsonBody<ClusterName>| {
+                    done(admin.set_cluster_name(&body.name).await)
+                },
             ),
         )
 }

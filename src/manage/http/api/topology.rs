@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Scope, Two, exchange, scope};
-use crate::manage::admin::{Admin, BindingSpec, End, Error, Result};
+use crate::manage::admin::{Admin, BindingEnd, BindingSpec, Error, Result};
 use crate::manage::http::Routes;
-use crate::manage::http::request::{Body, Query};
+use crate::manage::http::request::{JsonBody, Query};
 use crate::manage::http::response::{Show, done};
 use crate::resource::ResourceKind;
 
@@ -43,7 +43,7 @@ impl Between {
         exchange(&self.source)
     }
 
-    fn destination(&self) -> Result<End<'_>> {
+    fn destination(&self) -> Result<BindingEnd<'_>> {
         match self.kind.as_str() {
             "q" => Ok((ResourceKind::Queue, &self.destination)),
             "e" => Ok((ResourceKind::Exchange, exchange(&self.destination))),
@@ -65,7 +65,7 @@ fn queues() -> Routes {
         .route(
             "/queues/{vhost}/{queue}",
             get(async |admin: Admin, show: Show, Path((vhost, name)): Two| show.one(admin.queue(&vhost, &name)))
-                .put(async |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<_>| {
+                .put(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
                     admin.declare_queue(&vhost, &name, spec).await
                 })
                 .delete(async |admin: Admin, Path((vhost, name)): Two, Query(only): Query<Conditions>| {
@@ -91,7 +91,7 @@ fn exchanges() -> Routes {
         get(async |admin: Admin, show: Show, Path((vhost, name)): Two| {
             show.one(admin.exchange(&vhost, exchange(&name)))
         })
-        .put(async |admin: Admin, Path((vhost, name)): Two, Body(spec): Body<_>| {
+        .put(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
             admin.declare_exchange(&vhost, exchange(&name), spec).await
         })
         .delete(async |admin: Admin, Path((vhost, name)): Two, Query(only): Query<Conditions>| {
@@ -144,7 +144,11 @@ fn bindings() -> Routes {
         )
 }
 
-async fn bind(admin: Admin, Path(path): Path<Between>, Body(spec): Body<BindingSpec>) -> Result<impl IntoResponse> {
+async fn bind(
+    admin: Admin,
+    Path(path): Path<Between>,
+    JsonBody(spec): JsonBody<BindingSpec>,
+) -> Result<impl IntoResponse> {
     let key = admin.bind(&path.vhost, path.source(), path.destination()?, spec).await?;
     // Relative to the request, as RabbitMQ gives it: clients take the key from its last segment.
     let location =

@@ -10,7 +10,7 @@ use super::settings::Limit;
 use super::{One, Scope, Three, Two, scope};
 use crate::manage::admin::{Admin, Error, Holder, Result};
 use crate::manage::http::Routes;
-use crate::manage::http::request::Body;
+use crate::manage::http::request::JsonBody;
 use crate::manage::http::response::{Show, done};
 
 #[derive(Deserialize)]
@@ -34,13 +34,15 @@ fn users() -> Routes {
         )
         .route(
             "/users/bulk-delete",
-            post(async |admin: Admin, Body(body): Body<Users>| done(admin.delete_users(&body.users).await)),
+            post(async |admin: Admin, JsonBody(body): JsonBody<Users>| done(admin.delete_users(&body.users).await)),
         )
         .route(
             "/users/{user}",
             get(async |admin: Admin, show: Show, Path(user): One| show.one(admin.user(&user)))
-                .put(async |admin: Admin, Path(user): One, Body(spec): Body<_>| admin.put_user(&user, spec).await)
-                .patch(async |admin: Admin, Path(user): One, Body(spec): Body<_>| {
+                .put(async |admin: Admin, Path(user): One, JsonBody(spec): JsonBody<_>| {
+                    admin.put_user(&user, spec).await
+                })
+                .patch(async |admin: Admin, Path(user): One, JsonBody(spec): JsonBody<_>| {
                     done(admin.change_user(&user, spec).await)
                 })
                 .delete(async |admin: Admin, Path(user): One| done(admin.delete_user(&user).await)),
@@ -49,7 +51,7 @@ fn users() -> Routes {
         .route("/user-limits/{user}", limits)
         .route(
             "/user-limits/{user}/{name}",
-            put(async |admin: Admin, Path((user, name)): Two, Body(limit): Body<Limit>| {
+            put(async |admin: Admin, Path((user, name)): Two, JsonBody(limit): JsonBody<Limit>| {
                 done(admin.set_user_limit(&user, &name, Some(limit.value)).await)
             })
             .delete(async |admin: Admin, Path((user, name)): Two| done(admin.set_user_limit(&user, &name, None).await)),
@@ -88,7 +90,7 @@ fn permissions() -> Routes {
                         .map(|mut found| found.remove(0)),
                 )
             })
-            .put(async |admin: Admin, Path((vhost, user)): Two, Body(spec): Body<_>| {
+            .put(async |admin: Admin, Path((vhost, user)): Two, JsonBody(spec): JsonBody<_>| {
                 admin.put_permissions(&vhost, &user, spec).await
             })
             .delete(async |admin: Admin, Path((vhost, user)): Two| done(admin.delete_permissions(&vhost, &user).await)),
@@ -118,7 +120,7 @@ fn topic_permissions() -> Routes {
             get(async |admin: Admin, show: Show, Path((vhost, user)): Two| {
                 show.one(some(admin.topic_permissions(Holder::Both { vhost: &vhost, user: &user })))
             })
-            .put(async |admin: Admin, Path((vhost, user)): Two, Body(spec): Body<_>| {
+            .put(async |admin: Admin, Path((vhost, user)): Two, JsonBody(spec): JsonBody<_>| {
                 admin.put_topic_permissions(&vhost, &user, spec).await
             })
             .delete(async |admin: Admin, Path((vhost, user)): Two| {

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use maud::{Markup, html};
 
-use super::graph::{Edge, Graph, Node, Way};
+use super::graph::{Edge, EdgeKind, Graph, GraphNode};
 use super::layers::Layout;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::Url;
@@ -24,7 +24,7 @@ fn text_width(text: &str, size: f64) -> f64 {
     text.chars().map(|letter| if letter < '\u{1100}' { 0.61 * size } else { size }).sum()
 }
 
-impl Node<'_> {
+impl GraphNode<'_> {
     fn lines(&self) -> (String, &str) {
         (format::shorten(ui::exchange_label(self.name), MAX_NAME), self.detail.as_deref().unwrap_or("does not exist"))
     }
@@ -51,7 +51,7 @@ impl Sheet {
         let boxes = graph
             .nodes
             .iter()
-            .map(Node::lines)
+            .map(GraphNode::lines)
             .map(|(name, detail)| text_width(&name, 13.0).max(text_width(detail, 10.0)) + 2.0 * PADDING);
         let labels = graph
             .edges
@@ -76,7 +76,7 @@ impl Sheet {
         (self.columns[slot.column].0, self.columns[slot.column].1, (slot.y + PADDING).round())
     }
 
-    fn node(&self, index: usize, node: &Node<'_>, vhost: &str) -> Markup {
+    fn node(&self, index: usize, node: &GraphNode<'_>, vhost: &str) -> Markup {
         let ((left, right, y), (name, detail)) = (self.place(index), node.lines());
         let (class, path, radius) = match node.kind {
             ResourceKind::Queue => ("queue", "/queue", 6.0),
@@ -119,9 +119,9 @@ impl Sheet {
     fn edge(&self, edge: &Edge, path: &[usize]) -> Markup {
         let ((line, head), caption) = (self.outline(edge, path), edge.caption());
         let class = match edge.way {
-            Way::Binding => "binding",
-            Way::Alternate => "alternate",
-            Way::DeadLetter => "dead-letter",
+            EdgeKind::Binding => "binding",
+            EdgeKind::Alternate => "alternate",
+            EdgeKind::DeadLetter => "dead-letter",
         };
         html! {
             g.edge.(class).lit[edge.is_lit] {

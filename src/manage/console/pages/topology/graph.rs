@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 
-use crate::manage::admin::{BindingView, RouteView, Topology};
+use crate::manage::admin::{BindingView, RouteView, TopologyView};
 use crate::manage::console::ui::format;
 use crate::resource::ResourceKind;
 
@@ -15,13 +15,13 @@ const MAX_WITH_PATH: usize = 24;
 const MAX_EDGES: usize = 240;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Way {
+pub enum EdgeKind {
     Binding,
     Alternate,
     DeadLetter,
 }
 
-pub struct Node<'a> {
+pub struct GraphNode<'a> {
     pub kind: ResourceKind,
     pub name: &'a str,
     /// `None` for an exchange that is named as an alternate or for dead letters, and does not exist.
@@ -33,14 +33,14 @@ pub struct Node<'a> {
 pub struct Edge {
     pub from: usize,
     pub to: usize,
-    pub way: Way,
+    pub way: EdgeKind,
     /// The one that matched comes first.
     pub labels: Vec<String>,
     pub is_lit: bool,
 }
 
 pub struct Graph<'a> {
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Vec<GraphNode<'a>>,
     pub edges: Vec<Edge>,
     /// How many nodes and edges there was no room for.
     pub left_out: usize,
@@ -52,12 +52,12 @@ const DEFAULT_EXCHANGE: Id<'_> = (ResourceKind::Exchange, "");
 
 #[derive(Default)]
 struct Builder<'a> {
-    nodes: IndexMap<Id<'a>, Node<'a>>,
-    edges: IndexMap<(usize, usize, Way), Edge>,
+    nodes: IndexMap<Id<'a>, GraphNode<'a>>,
+    edges: IndexMap<(usize, usize, EdgeKind), Edge>,
 }
 
 /// The exchange with the most bindings.
-pub fn busiest(topology: &Topology) -> &str {
+pub fn busiest(topology: &TopologyView) -> &str {
     let runs = topology.bindings.chunk_by(|one, next| one.source == next.source);
     runs.min_by_key(|run| Reverse(run.len())).map_or("", |run| &run[0].source)
 }
@@ -72,17 +72,17 @@ fn label(binding: &BindingView) -> String {
 }
 
 impl<'a> Builder<'a> {
-    fn node(&mut self, id @ (kind, name): Id<'a>) -> (usize, &mut Node<'a>) {
+    fn node(&mut self, id @ (kind, name): Id<'a>) -> (usize, &mut GraphNode<'a>) {
         let entry = self.nodes.entry(id);
-        (entry.index(), entry.or_insert(Node { kind, name, detail: None, is_lit: false }))
+        (entry.index(), entry.or_insert(GraphNode { kind, name, detail: None, is_lit: false }))
     }
 
-    fn edge(&mut self, from: Id<'a>, to: Id<'a>, way: Way) -> &mut Edge {
+    fn edge(&mut self, from: Id<'a>, to: Id<'a>, way: EdgeKind) -> &mut Edge {
         let (from, to) = (self.node(from).0, self.node(to).0);
         self.edges.entry((from, to, way)).or_insert(Edge { from, to, way, labels: Vec::new(), is_lit: false })
     }
 
-    fn add(&mut self, topology: &'a Topology) {
+    fn add(&mut self, topology: &'a TopologyView) {
         for exchange in &topology.exchanges {
             self.node((ResourceKind::Exchange, &exchange.name)).1.detail = Some(exchange.kind.to_string());
         }
@@ -93,13 +93,13 @@ impl<'a> Builder<'a> {
         }
         for each in &topology.bindings {
             let (from, to) = ((ResourceKind::Exchange, &*each.source), (each.target_kind(), &*each.destination));
-            self.edge(from, to, Way::Binding).labels.push(label(each));
+            self.edge(from, to, EdgeKind::Binding).labels.push(label(each));
         }
         for (exchange, alternate) in
             topology.exchanges.iter().filter_map(|each| Some((&*each.name, each.alternate.as_ref()?)))
         {
             let edge =
-                self.edge((ResourceKind::Exchange, exchange), (ResourceKind::Exchange, alternate), Way::Alternate);
+                self.edge((ResourceKind::Exchange, exchange), (ResourceKind::Exchange, alternate), EdgeKind::Alternate);
             edge.labels.push("unroutable".into());
         }
         for (queue, (exchange, key)) in
@@ -111,13 +111,13 @@ impl<'a> Builder<'a> {
             let text =
                 key.as_ref().filter(|_| direct.is_none()).map_or("dead letters".into(), |key| format!("dead as {key}"));
             let to = direct.unwrap_or((ResourceKind::Exchange, exchange));
-            self.edge((ResourceKind::Queue, queue), to, Way::DeadLetter).labels.push(text);
+            self.edge((ResourceKind::Queue, queue), to, EdgeKind::DeadLetter).labels.push(text);
         }
         // The default exchange reaches every queue, but is drawn only to those that nothing else reaches.
         let reached: crate::sys::hash::HashSet<_> = self.edges.values().map(|edge| edge.to).collect();
         for id in topology.queues.iter().map(|queue| (ResourceKind::Queue, &*queue.name)) {
             if !reached.contains(&self.node(id).0) {
-                self.edge(DEFAULT_EXCHANGE, id, Way::Binding);
+                self.edge(DEFAULT_EXCHANGE, id, EdgeKind::Binding);
             }
         }
     }
@@ -129,9 +129,9 @@ impl<'a> Builder<'a> {
             let kind =
                 if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
             let way = if kind == ResourceKind::Exchange && step.routing_key.is_none() {
-                Way::Alternate
+                EdgeKind::Alternate
             } else {
-                Way::Binding
+                EdgeKind::Binding
             };
             self.node((kind, name)).1.is_lit = true;
             let edge = self.edge((ResourceKind::Exchange, &step.exchange), (kind, name), way);
@@ -176,7 +176,7 @@ impl<'a> Builder<'a> {
 
 impl<'a> Graph<'a> {
     /// `traced` is an exchange, and the route of a message from it. `near` is part of a name, or empty.
-    pub fn new(topology: &'a Topology, traced: Option<(&'a str, &'a RouteView)>, near: &str) -> Self {
+    pub fn new(topology: &'a TopologyView, traced: Option<(&'a str, &'a RouteView)>, near: &str) -> Self {
         let mut builder = Builder::default();
         builder.add(topology);
         if let Some((start, route)) = traced {

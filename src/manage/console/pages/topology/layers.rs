@@ -7,7 +7,7 @@ const NODE_HEIGHT: f64 = 62.0;
 const EDGE_HEIGHT: f64 = 26.0;
 const SWEEPS: usize = 3;
 
-pub struct Slot {
+pub struct LayoutSlot {
     pub column: usize,
     /// Of its middle.
     pub y: f64,
@@ -18,7 +18,7 @@ pub struct Slot {
 
 pub struct Layout {
     /// The first are the nodes, in their order.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<LayoutSlot>,
     /// For each edge, its slots from left to right, ends included. A loop has only one.
     pub paths: Vec<Vec<usize>>,
     pub height: f64,
@@ -41,7 +41,7 @@ fn topological_order(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
 
 impl Layout {
     pub fn new(count: usize, edges: &[(usize, usize)]) -> Self {
-        let slot = |height| Slot { column: 0, y: 0.0, height, neighbours: Default::default() };
+        let slot = |height| LayoutSlot { column: 0, y: 0.0, height, neighbours: Default::default() };
         let (mut slots, mut placed) = ((0..count).map(|_| slot(NODE_HEIGHT)).collect::<Vec<_>>(), vec![false; count]);
         let order = topological_order(count, edges);
         for &node in &order {
@@ -56,7 +56,7 @@ impl Layout {
             let mut path = vec![left];
             for column in slots[left].column + 1..slots[right].column {
                 path.push(slots.len());
-                slots.push(Slot { column, ..slot(EDGE_HEIGHT) });
+                slots.push(LayoutSlot { column, ..slot(EDGE_HEIGHT) });
             }
             path.extend(Some(right).filter(|_| right != left));
             for pair in path.windows(2) {
@@ -116,7 +116,7 @@ impl Layout {
 
     /// Takes out the bands in which no column has anything.
     fn close_gaps(&mut self) {
-        let top = |slot: &Slot| slot.y - slot.height / 2.0;
+        let top = |slot: &LayoutSlot| slot.y - slot.height / 2.0;
         let mut slots: Vec<_> = self.slots.iter_mut().collect();
         slots.sort_by(|one, other| top(one).total_cmp(&top(other)));
         let mut lift = slots.first().map_or(0.0, |first| top(first));
@@ -141,7 +141,8 @@ mod tests {
                 (0..random.usize(..40)).map(|_| (random.usize(..count), random.usize(..count))).collect();
             let Layout { slots, paths, height } = Layout::new(count, &edges);
             for (index, slot) in slots.iter().enumerate() {
-                let is_clear = |other: &Slot| (slot.y - other.y).abs() > (slot.height + other.height) / 2.0 - 0.01;
+                let is_clear =
+                    |other: &LayoutSlot| (slot.y - other.y).abs() > (slot.height + other.height) / 2.0 - 0.01;
                 assert!(slots[..index].iter().filter(|other| other.column == slot.column).all(is_clear), "seed {seed}");
                 assert!((0.0..height).contains(&slot.y), "seed {seed}");
             }

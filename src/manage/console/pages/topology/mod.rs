@@ -8,10 +8,10 @@ use maud::{Markup, html};
 
 use super::problem;
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, Topology};
+use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, TopologyView};
 use crate::manage::console::ui::forms::{self, Field};
-use crate::manage::console::ui::layout::{Page, Section};
-use crate::manage::console::ui::table::Table;
+use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
 use crate::resource::ResourceKind;
@@ -19,11 +19,11 @@ use graph::Graph;
 
 const MAX_QUEUES_NAMED: usize = 10;
 
-pub fn page(visit: &Visit) -> Result<Page> {
+pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let vhosts = visit.admin.vhost_names();
     let Some(vhost) = visit.scope().or(vhosts.first().map(AsRef::as_ref)) else {
         let nothing = ui::empty("Nothing to draw", "You have no permissions in any virtual host.");
-        return Ok(Page::new(Section::TOPOLOGY, html! { section.card { (nothing) } }));
+        return Ok(ConsolePage::new(NavSection::TOPOLOGY, html! { section.card { (nothing) } }));
     };
     let topology = visit.admin.topology(vhost)?;
     let start = visit.query().find("exchange");
@@ -43,7 +43,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         (ui::card("drawing", "Exchanges and queues", near(visit, vhost), content))
         @if let Some(Ok(route)) = route.take() { (steps(visit, vhost, route.steps)) }
     };
-    Ok(Page::new(Section::TOPOLOGY, body).in_vhost(vhost))
+    Ok(ConsolePage::new(NavSection::TOPOLOGY, body).in_vhost(vhost))
 }
 
 fn explain(visit: &Visit, vhost: &str, exchange: &str) -> Result<RouteView> {
@@ -52,7 +52,7 @@ fn explain(visit: &Visit, vhost: &str, exchange: &str) -> Result<RouteView> {
     visit.admin.explain(vhost, exchange, &RouteSpec { routing_key: visit.query().get("key").into(), properties })
 }
 
-fn form(visit: &Visit, vhost: &str, topology: &Topology) -> Markup {
+fn form(visit: &Visit, vhost: &str, topology: &TopologyView) -> Markup {
     let (query, offered) = (visit.query(), if visit.is_poll { &[][..] } else { &topology.exchanges });
     let exchanges: Vec<_> = offered.iter().map(|each| (&*each.name, ui::exchange_label(&each.name))).collect();
     let start = query.find("exchange").unwrap_or_else(|| graph::busiest(topology));
@@ -117,7 +117,7 @@ fn steps(visit: &Visit, vhost: &str, mut steps: Vec<StepView>) -> Markup {
         let kind = if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
         html! { @if let Some(name) = &step.destination { (ui::target_link(vhost, kind, name)) } }
     };
-    let table = Table::new(visit, "step", |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))
+    let table = HtmlTable::new(visit, "step", |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))
         .part("steps_")
         .searched_by(|step| format!("{}\n{}", step.destination.as_deref().unwrap_or(""), step.reason))
         .column("Match", |step| if step.matched { Tone::Good.badge("yes") } else { Tone::Plain.badge("no") })
