@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::figures::{self, StatSubject};
 use super::history::{INTERVAL, Stats};
+use super::sort::sort_by;
 use super::{Admin, ConsumerView, Result, fields};
 use crate::broker::access::Tag;
 use crate::queue::QueueType;
@@ -83,7 +84,7 @@ impl Admin {
                 .chain(self.unroutable(vhost, &totals.traffic));
             concerns.extend(troubles.map(|issue| Concern { vhost: vhost.name.clone(), issue }));
         }
-        concerns.sort_by_key(|concern| std::cmp::Reverse(concern.rank()));
+        sort_by(&mut concerns, |one, other| other.rank().cmp(&one.rank()));
         Ok(concerns)
     }
 

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::caller::vhost_missing;
 use super::input::{self, Object};
+use super::sort::sort_by;
 use super::{Admin, Error, Named, Result, fields};
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
@@ -68,7 +69,7 @@ fn properties_key(binding: &Binding) -> String {
 
 /// In order of source, destination and key.
 pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingView> {
-    bindings.sort_by(|left, right| {
+    sort_by(&mut bindings, |left, right| {
         (&left.source, &left.destination, &left.key).cmp(&(&right.source, &right.destination, &right.key))
     });
     let view = |binding: &Binding| BindingView {

@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use super::sort::sort_by;
 use super::{Admin, Error, Result, fields};
 use crate::message::{Table, Value};
 use crate::queue::{QueueType, Sources};
@@ -49,7 +50,7 @@ fn settings(arguments: Table<'_>, applied: &Applied, kind: Option<QueueType>) ->
             add(argument_name(&fields::text(key)), value, origin.clone());
         }
     }
-    settings.sort_by(|left, right| (&left.name, !left.in_effect).cmp(&(&right.name, !right.in_effect)));
+    sort_by(&mut settings, |left, right| (&left.name, !left.in_effect).cmp(&(&right.name, !right.in_effect)));
     settings
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::input::{self, Object};
+use super::sort;
 use crate::pattern::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -71,20 +72,25 @@ impl Listing {
     /// Sorts by the fields asked for. Ties keep the order that they came in.
     pub fn sorted<T: Serialize>(&self, mut items: Vec<T>) -> Vec<T> {
         if !self.sort.is_empty() {
-            let paths = paths(&self.sort);
-            let pointers: Vec<_> = paths.iter().map(|path| format!("/{}", path.replace('.', "/"))).collect();
-            items.sort_by_cached_key(|item| {
-                let mut json = pick(item, &paths);
-                pointers
-                    .iter()
-                    .map(|path| SortKey(json.pointer_mut(path).map(Json::take).unwrap_or_default()))
-                    .collect::<Vec<_>>()
-            });
+            let order = self.order(items.len(), &|index, paths| pick(&items[index], paths));
+            sort::rearrange(order, &mut |left, right| items.swap(left, right));
         }
         if self.sort_reverse {
             items.reverse();
         }
         items
+    }
+
+    /// The indexes of a list in sorted order. `fields` gives those fields of an item that some paths lead to.
+    fn order(&self, length: usize, fields: &dyn Fn(usize, &[&str]) -> Json) -> Vec<usize> {
+        let paths = paths(&self.sort);
+        let pointers: Vec<_> = paths.iter().map(|path| format!("/{}", path.replace('.', "/"))).collect();
+        let keys_of = |index| -> Vec<SortKey> {
+            let mut json = fields(index, &paths);
+            pointers.iter().map(|path| SortKey(json.pointer_mut(path).map(Json::take).unwrap_or_default())).collect()
+        };
+        let keys: Vec<_> = (0..length).map(keys_of).collect();
+        sort::sorted_indexes(length, &|left, right| keys[left].cmp(&keys[right]))
     }
 
     pub fn paged<T: Named>(&self, mut items: Vec<T>) -> Result<ListingPage<T>, ListingError> {

@@ -44,6 +44,7 @@ mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+pub mod sort;
 mod topology;
 mod users;
 mod vhosts;

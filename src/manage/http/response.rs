@@ -67,11 +67,16 @@ pub fn done<T>(result: Result<T>) -> Result<StatusCode> {
 /// Runs work that grows with the broker off the threads that carry messages. Only a few such
 /// requests run at once, so that a flood of them takes neither the processors nor the memory.
 pub async fn spawn_blocking<T: IntoResponse>(work: impl FnOnce() -> T + Send + 'static) -> Response {
+    run_blocking(Box::new(move || work().into_response())).await
+}
+
+/// This is compiled once, however many routes there are.
+async fn run_blocking(work: Box<dyn FnOnce() -> Response + Send>) -> Response {
     static TURNS: Semaphore = Semaphore::const_new(4);
     let turn = TURNS.acquire().await;
     let answer = crate::sys::failure::spawn_blocking(move || {
         let _turn = turn;
-        work().into_response()
+        work()
     });
     let answer = answer.await;
     answer.unwrap_or_else(|error| Error::Internal(error.to_string()).into_response())

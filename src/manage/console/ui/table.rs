@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use maud::{Markup, html};
 
 use super::{format, forms};
+use crate::manage::admin::sort::sort_by;
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
 use crate::time::WallTime;
@@ -139,7 +140,8 @@ impl<'a, T: 'a> HtmlTable<'a, T> {
         let sort = self.asked("sort");
         if let Some(column) = self.columns.iter().find(|column| column.slug() == sort.trim_start_matches('-')) {
             let is_descending = sort.starts_with('-');
-            rows.sort_by(
+            sort_by(
+                &mut rows,
                 |one, other| if is_descending { column.compare(other, one) } else { column.compare(one, other) },
             );
         }

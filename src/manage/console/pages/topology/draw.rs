@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use super::graph::{Edge, EdgeKind, Graph, GraphNode};
 use super::layers::Layout;
+use crate::manage::admin::sort::sort_by;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::Url;
 use crate::resource::ResourceKind;
@@ -142,7 +143,7 @@ pub fn drawing(graph: &Graph<'_>, vhost: &str, is_traced: bool) -> Markup {
     let width = sheet.columns.last().map_or(0.0, |(_, right)| right + PADDING);
     let height = (sheet.layout.height + 2.0 * PADDING).ceil();
     let mut edges: Vec<_> = graph.edges.iter().zip(&sheet.layout.paths).collect();
-    edges.sort_by_key(|(edge, _)| edge.is_lit);
+    sort_by(&mut edges, |(one, _), (other, _)| one.is_lit.cmp(&other.is_lit));
     html! {
         svg.topology.traced[is_traced].fitted[width <= MAX_FITTED] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
             g { @for (edge, path) in edges { (sheet.edge(edge, path)) } }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 
+use crate::manage::admin::sort::sort_by;
 use crate::manage::admin::{BindingView, RouteView, TopologyView};
 use crate::manage::console::ui::format;
 use crate::resource::ResourceKind;
@@ -195,7 +196,7 @@ impl<'a> Graph<'a> {
         };
         let mut edges: Vec<_> = builder.edges.into_values().filter_map(renumber).collect();
         if edges.len() > MAX_EDGES {
-            edges.sort_by_key(|edge| !edge.is_lit);
+            sort_by(&mut edges, |one, other| other.is_lit.cmp(&one.is_lit));
             left_out += edges.drain(MAX_EDGES..).count();
         }
         let nodes = builder.nodes.into_values().enumerate().filter(|(index, _)| kept.binary_search(index).is_ok());

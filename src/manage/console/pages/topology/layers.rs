@@ -3,6 +3,8 @@
 //! Nodes take the even columns. An edge takes a slot in every column that it crosses, so it never runs
 //! through a node, and the odd columns have room for labels.
 
+use crate::manage::admin::sort::sort_by;
+
 const NODE_HEIGHT: f64 = 62.0;
 const EDGE_HEIGHT: f64 = 26.0;
 const SWEEPS: usize = 3;
@@ -93,7 +95,7 @@ impl Layout {
                     neighbours.iter().map(|other| self.slots[*other].y).sum::<f64>() / neighbours.len() as f64;
             }
         }
-        column.sort_by(|one, other| self.slots[*one].y.total_cmp(&self.slots[*other].y));
+        sort_by(column, |one, other| self.slots[*one].y.total_cmp(&self.slots[*other].y));
         // Slots that would overlap form a block, which is centred on where its members want to be.
         let (mut blocks, mut above, mut offsets) = (Vec::<(f64, usize)>::new(), 0.0, Vec::new());
         for slot in column.iter().map(|index| &self.slots[*index]) {
@@ -118,7 +120,7 @@ impl Layout {
     fn close_gaps(&mut self) {
         let top = |slot: &LayoutSlot| slot.y - slot.height / 2.0;
         let mut slots: Vec<_> = self.slots.iter_mut().collect();
-        slots.sort_by(|one, other| top(one).total_cmp(&top(other)));
+        sort_by(&mut slots, |one, other| top(one).total_cmp(&top(other)));
         let mut lift = slots.first().map_or(0.0, |first| top(first));
         for slot in slots {
             lift = lift.max(top(slot) - self.height);

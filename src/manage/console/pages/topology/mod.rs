@@ -8,6 +8,7 @@ use maud::{Markup, html};
 
 use super::problem;
 use crate::manage::admin::input::Object;
+use crate::manage::admin::sort::sort_by;
 use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, TopologyView};
 use crate::manage::console::ui::forms::{self, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -112,7 +113,7 @@ fn legend(left_out: usize) -> Markup {
 }
 
 fn steps(visit: &Visit, vhost: &str, mut steps: Vec<StepView>) -> Markup {
-    steps.sort_by_key(|step| !step.matched);
+    sort_by(&mut steps, |one, other| other.matched.cmp(&one.matched));
     let destination = |step: &StepView| {
         let kind = if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
         html! { @if let Some(name) = &step.destination { (ui::target_link(vhost, kind, name)) } }
