@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::input::{self, Object};
+use super::sort;
 use crate::pattern::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -44,7 +45,7 @@ pub enum ListingError {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Page<T> {
+pub struct ListingPage<T> {
     pub filtered_count: usize,
     pub item_count: usize,
     pub items: Vec<T>,
@@ -54,11 +55,11 @@ pub struct Page<T> {
     pub total_count: usize,
 }
 
-impl<T> Page<T> {
-    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+impl<T> ListingPage<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> ListingPage<U> {
         let Self { filtered_count, item_count, items, page, page_count, page_size, total_count } = self;
         let items = items.into_iter().map(change).collect();
-        Page { filtered_count, item_count, items, page, page_count, page_size, total_count }
+        ListingPage { filtered_count, item_count, items, page, page_count, page_size, total_count }
     }
 }
 
@@ -71,15 +72,8 @@ impl Listing {
     /// Sorts by the fields asked for. Ties keep the order that they came in.
     pub fn sorted<T: Serialize>(&self, mut items: Vec<T>) -> Vec<T> {
         if !self.sort.is_empty() {
-            let paths = paths(&self.sort);
-            let pointers: Vec<_> = paths.iter().map(|path| format!("/{}", path.replace('.', "/"))).collect();
-            items.sort_by_cached_key(|item| {
-                let mut json = pick(item, &paths);
-                pointers
-                    .iter()
-                    .map(|path| Key(json.pointer_mut(path).map(Json::take).unwrap_or_default()))
-                    .collect::<Vec<_>>()
-            });
+            let order = self.order(items.len(), &|index, paths| pick(&items[index], paths));
+            sort::rearrange(order, &mut |left, right| items.swap(left, right));
         }
         if self.sort_reverse {
             items.reverse();
@@ -87,7 +81,19 @@ impl Listing {
         items
     }
 
-    pub fn paged<T: Named>(&self, mut items: Vec<T>) -> Result<Page<T>, ListingError> {
+    /// The indexes of a list in sorted order. `fields` gives those fields of an item that some paths lead to.
+    fn order(&self, length: usize, fields: &dyn Fn(usize, &[&str]) -> Json) -> Vec<usize> {
+        let paths = paths(&self.sort);
+        let pointers: Vec<_> = paths.iter().map(|path| format!("/{}", path.replace('.', "/"))).collect();
+        let keys_of = |index| -> Vec<SortKey> {
+            let mut json = fields(index, &paths);
+            pointers.iter().map(|path| SortKey(json.pointer_mut(path).map(Json::take).unwrap_or_default())).collect()
+        };
+        let keys: Vec<_> = (0..length).map(keys_of).collect();
+        sort::sorted_indexes(length, &|left, right| keys[left].cmp(&keys[right]))
+    }
+
+    pub fn paged<T: Named>(&self, mut items: Vec<T>) -> Result<ListingPage<T>, ListingError> {
         let (page, size) = (self.page.unwrap_or(1), self.page_size.unwrap_or(DEFAULT_PAGE_SIZE));
         if page == 0 || !(1..=MAX_PAGE_SIZE).contains(&size) {
             return Err(ListingError::Pagination);
@@ -105,7 +111,7 @@ impl Listing {
             return Err(ListingError::OutOfRange { page, size, length });
         }
         let items: Vec<_> = self.sorted(items).into_iter().skip((page - 1) * size).take(size).collect();
-        Ok(Page {
+        Ok(ListingPage {
             filtered_count: length,
             item_count: items.len(),
             items,
@@ -203,9 +209,9 @@ impl<'de> Visitor<'de> for Pick<'_> {
 }
 
 /// Orders numbers by value, before everything else by its text. A missing field counts as 0.
-struct Key(Json);
+struct SortKey(Json);
 
-impl Ord for Key {
+impl Ord for SortKey {
     fn cmp(&self, other: &Self) -> Ordering {
         let number = |json: &Json| if json.is_null() { Some(0.0) } else { json.as_f64() };
         match (number(&self.0), number(&other.0)) {
@@ -220,16 +226,16 @@ impl Ord for Key {
     }
 }
 
-impl PartialOrd for Key {
+impl PartialOrd for SortKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Key {
+impl PartialEq for SortKey {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Key {}
+impl Eq for SortKey {}
