@@ -5,6 +5,7 @@
 
 mod endpoint;
 mod parse;
+#[cfg(feature = "program")]
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::{env, fmt};
 use ::config::Value;
 
 pub use endpoint::{NodeAddress, is_node_name};
+#[cfg(feature = "program")]
 pub use sources::Flags;
 
 use crate::time::Millis;
