@@ -12,14 +12,14 @@ use crate::net::certificate::Certificate;
 use crate::net::certificate::algorithm::KeyType;
 use crate::net::certificate::asn1::{BIT_STRING, Element, INTEGER, OCTET_STRING, SEQUENCE, encode, explicit};
 
-/// What ring signs with.
+/// The sizes of RSA key that ring can sign with.
 const RSA_BITS: [usize; 3] = [2048, 3072, 4096];
 const SMALLEST_RSA_EXPONENT: u64 = 65537;
 const MALFORMED: &str = "it is not a well-formed private key";
 
 /// `None` if the key is usable, but is not the certificate's.
 pub fn signing_key(key: &PrivateKeyDer<'_>, certificate: &Certificate<'_>) -> Result<Option<Arc<dyn SigningKey>>> {
-    let (key_type, bare) = unwrap(key).context(MALFORMED)?;
+    let (key_type, bare) = bare_key(key).context(MALFORMED)?;
     let certified_type = KeyType::of(certificate.key_algorithm.contents)?;
     let signing_key = match (key_type, certified_type) {
         (KeyType::Unsupported(name), _) => {
@@ -40,7 +40,7 @@ pub fn signing_key(key: &PrivateKeyDer<'_>, certificate: &Certificate<'_>) -> Re
 }
 
 /// The key's type, and the key in the form of its own algorithm: PKCS #1 for RSA, and SEC1 for ECDSA.
-fn unwrap<'a>(key: &'a PrivateKeyDer<'_>) -> Result<(KeyType, &'a [u8])> {
+fn bare_key<'a>(key: &'a PrivateKeyDer<'_>) -> Result<(KeyType, &'a [u8])> {
     let der = key.secret_der();
     match key {
         PrivateKeyDer::Pkcs1(_) => Ok((KeyType::Rsa, der)),

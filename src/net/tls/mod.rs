@@ -24,7 +24,7 @@ use tokio_rustls::server::TlsStream;
 use super::certificate::algorithm::KeyType;
 use super::certificate::asn1::Element;
 use super::certificate::{Certificate, Name};
-use crate::broker::{Peer, TlsSession};
+use crate::broker::{Peer, PeerCertificate, TlsSession};
 use crate::config::Config;
 use crate::sys::net::TcpStream;
 use crate::time::WallTime;
@@ -52,7 +52,8 @@ impl Tls {
         if files.iter().all(|file| file.is_none()) && !config.tls_require_client_certificate {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Self { config: config.clone(), loaded: ArcSwap::from_pointee(load(config)?) })))
+        let loaded = ArcSwap::from_pointee(load(config)?);
+        Ok(Some(Arc::new(Self { config: config.clone(), loaded })))
     }
 
     /// Reads the files again. If one is at fault, nothing changes.
@@ -66,21 +67,30 @@ impl Tls {
         self.loaded.load().expires_at
     }
 
-    /// Shakes hands with an AMQP client, and notes in `peer` what was agreed. A failure is logged.
+    /// Does the TLS handshake with an AMQP client, and records in `peer` what was agreed. A failure is logged.
     pub async fn accept_amqp(&self, stream: TcpStream, peer: &mut Peer) -> Option<TlsStream<TcpStream>> {
         let server = self.loaded.load().amqp.clone();
         let stream = self.accept(server, stream, peer).await?;
         let session = stream.get_ref().1;
-        let certificate = session.peer_certificates().and_then(<[_]>::first).and_then(|der| {
-            let described = Certificate::read(der).and_then(|read| read.describe(self.config.tls_login_from));
-            described.inspect_err(|error| tracing::warn!(connection = %peer, %error, "unreadable certificate")).ok()
-        });
+        let presented = session.peer_certificates().and_then(<[_]>::first);
+        let certificate = presented.and_then(|der| self.describe_certificate(der, peer));
         peer.tls = Some(Arc::new(TlsSession {
             protocol: session.protocol_version()?.as_str()?.to_lowercase().replace('_', "."),
             cipher: session.negotiated_cipher_suite()?.suite().as_str()?.replace("TLS13_", "TLS_"),
             certificate,
         }));
         Some(stream)
+    }
+
+    /// `None` if it cannot be read, which is logged. The client may still log in with a password.
+    fn describe_certificate(&self, der: &[u8], peer: &Peer) -> Option<PeerCertificate> {
+        match Certificate::read(der).and_then(|certificate| certificate.describe(self.config.tls_login_from)) {
+            Ok(described) => Some(described),
+            Err(error) => {
+                tracing::warn!(connection = %peer, %error, "unreadable certificate");
+                None
+            }
+        }
     }
 
     pub async fn accept_https(&self, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
@@ -98,7 +108,8 @@ impl Tls {
                 tracing::debug!(connection = %peer, %error, "TLS handshake abandoned");
             }
             Ok(Err(error)) => {
-                tracing::warn!(connection = %peer, error = &*crate::log::clip(&refusal::cause(&error)), "TLS handshake failed")
+                let cause = refusal::cause(&error);
+                tracing::warn!(connection = %peer, error = &*crate::log::clip(&cause), "TLS handshake failed");
             }
             Err(_) => tracing::warn!(connection = %peer, "TLS handshake timed out"),
         }
@@ -139,7 +150,7 @@ fn load(config: &Config) -> Result<ServerConfigs> {
     })
 }
 
-/// Refuses what is the certificate's fault, so that the key is not blamed for it.
+/// Checks the certificate before the key is compared with it, so that an error names the file that is at fault.
 fn own_certificate(der: &[u8]) -> Result<Certificate<'_>> {
     let certificate = Certificate::read(der).context("its first certificate is malformed")?;
     let version = certificate.version;
@@ -181,7 +192,9 @@ fn warn_of_unusable_authorities(authorities: &RootCertStore) {
 /// The certificates of a PEM file, as authorities to trust.
 pub fn read_authorities(file: &Path) -> Result<RootCertStore> {
     let mut authorities = RootCertStore::empty();
-    read_certificates(file)?.into_iter().try_for_each(|certificate| authorities.add(certificate))?;
+    for certificate in read_certificates(file)? {
+        authorities.add(certificate)?;
+    }
     Ok(authorities)
 }
 
@@ -195,16 +208,17 @@ fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
 /// The parser's own errors can quote the file, so none is passed on.
 fn read_key(file: &Path) -> Result<PrivateKeyDer<'static>> {
     let text = read_pem(file)?;
-    let encrypted = [&b"ENCRYPTED PRIVATE KEY-"[..], b"4,ENCRYPTED"].map(|mark| memchr::memmem::find(&text, mark));
+    let contains = |mark: &[u8]| memchr::memmem::find(&text, mark).is_some();
+    let is_encrypted = contains(b"ENCRYPTED PRIVATE KEY-") || contains(b"4,ENCRYPTED");
     match PrivateKeyDer::from_pem_slice(&text) {
         Ok(key) => Ok(key),
-        Err(_) if encrypted != [None, None] => bail!("it is encrypted; `openssl pkey -in FILE` decrypts it"),
+        Err(_) if is_encrypted => bail!("it is encrypted; `openssl pkey -in FILE` decrypts it"),
         Err(pem::Error::NoItemsFound) => bail!("it holds no private key in PEM form"),
         Err(_) => bail!("it is not valid PEM"),
     }
 }
 
-/// Without byte order marks, of which a file joined from several may have several, and without indentation.
+/// Removes indentation and byte order marks, which the parser refuses. A file joined from others can have many marks.
 fn read_pem(file: &Path) -> Result<Vec<u8>> {
     let text = String::from_utf8_lossy(&crate::sys::fs::read(file)?).replace('\u{feff}', "");
     Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into_bytes())

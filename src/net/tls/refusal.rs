@@ -6,7 +6,7 @@ use crate::net::certificate::algorithm::{KeyType, signature_name};
 
 const NO_COMMON_SIGNATURE: &str = "the client accepts no signature that tls_key can make";
 
-/// rustls's own words, where there are no better ones.
+/// Explains the errors that have a known remedy, and gives the others in rustls's own words.
 pub fn cause(error: &std::io::Error) -> String {
     error.get_ref().and_then(|inner| inner.downcast_ref()).and_then(explain).unwrap_or_else(|| error.to_string())
 }
@@ -19,7 +19,7 @@ fn explain(error: &Error) -> Option<String> {
              ECDSA on P-256 or P-384, or Ed25519"
         }
         Error::PeerIncompatible(PeerIncompatible::NoSignatureSchemesInCommon) => NO_COMMON_SIGNATURE,
-        // The same in TLS 1.2.
+        // This is how rustls reports the same fault in TLS 1.2.
         Error::General(text) if text == "incompatible signing key" => NO_COMMON_SIGNATURE,
         _ => return None,
     };
@@ -40,7 +40,7 @@ fn explain_certificate(fault: &CertificateError) -> Option<String> {
             KeyType::of(public_key_algorithm_id).ok()?
         ),
         CertificateError::UnknownIssuer => format!("no authority in tls_client_ca has signed it ({fault})"),
-        // ring does not tell these apart.
+        // ring gives the same error for both causes.
         CertificateError::BadSignature => "a signature is wrong, or is by an RSA key outside 2048 to 8192 bits".into(),
         // These are webpki's errors, whose type rustls does not export.
         CertificateError::Other(other) => match format!("{:?}", other.0).as_str() {
