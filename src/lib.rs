@@ -1,8 +1,14 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
+#![cfg_attr(
+    not(all(feature = "cluster", feature = "console", feature = "ctl", feature = "perf")),
+    allow(dead_code, unused_imports, reason = "the lower layers keep what only an absent feature would call")
+)]
+
 mod auth;
 mod broker;
 mod budget;
+#[cfg_attr(not(feature = "cluster"), path = "cluster/disabled.rs")]
 mod cluster;
 mod collections;
 mod config;

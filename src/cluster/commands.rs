@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::member::RETRY_PAUSE;
 use super::messages::ConnectionPurpose;
+use super::peer::{Contact, NodeId};
 use super::status::ClusterStatus;
-use super::types::{Contact, Members, NodeId};
+use super::types::Members;
 use super::wire::{self};
 use super::{ClusterError, Member, Result};
 use crate::sys::clock::{sleep, timeout};

@@ -6,8 +6,8 @@ use tokio::sync::mpsc;
 use super::member::RETRY_PAUSE;
 use super::messages::ConnectionPurpose;
 use super::network::PeerNetwork;
-use super::tls::NodeStream;
-use super::types::{Blob, NodeId};
+use super::peer::{NodeId, NodeStream};
+use super::types::Blob;
 use super::{Member, Result};
 use crate::sys::clock::{Instant, sleep, timeout};
 
@@ -15,7 +15,7 @@ use crate::sys::clock::{Instant, sleep, timeout};
 pub struct ForwardedClient {
     pub stream: NodeStream,
     /// That node's description of the client, which this module does not read.
-    pub note: Bytes,
+    pub client_info: Bytes,
     pub entry_node: EntryNode,
 }
 
@@ -26,8 +26,8 @@ pub struct EntryNode {
 }
 
 impl ForwardedClient {
-    pub(super) fn new(stream: NodeStream, note: Bytes, node: NodeId, member: &Member) -> Self {
-        Self { stream, note, entry_node: EntryNode { node, network: member.network.clone() } }
+    pub(super) fn new(stream: NodeStream, client_info: Bytes, node: NodeId, member: &Member) -> Self {
+        Self { stream, client_info, entry_node: EntryNode { node, network: member.network.clone() } }
     }
 }
 

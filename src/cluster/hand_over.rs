@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::health::DiskCondition;
-use super::types::NodeId;
+use super::peer::NodeId;
+use super::status::DiskCondition;
 use super::{ClusterError, Member, Result};
 use crate::sys::clock::timeout;
 

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::types::NodeId;
+use super::peer::NodeId;
+use super::status::DiskCondition;
 use super::{Member, Setup};
 use crate::sys::clock::{Instant, sleep};
 use crate::sys::failure;
@@ -15,17 +14,6 @@ const HUNG_FLOOR: Duration = Duration::from_secs(3);
 /// How much a node takes into its journal, and so into memory, while it cannot fold. It has to take some, since
 /// the settlements that would make room come that way too.
 const MAX_UNFOLDED: u64 = 64 << 20;
-
-/// From the best to the worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum DiskCondition {
-    #[default]
-    Good,
-    /// Free space is under the limit, and would be without the transient messages too.
-    ShortOfSpace,
-    /// Writes or reads fail, or hang.
-    Failing,
-}
 
 /// Figures that take a system call, which Raft's thread does not wait for.
 #[derive(Clone, Copy, Debug, Default)]

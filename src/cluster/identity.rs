@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::types::{ClusterId, LogId, NodeId, Vote};
+use super::peer::{ClusterId, NodeId};
+use super::types::{LogId, Vote};
 use crate::store::{Replica, Result, StoreError};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

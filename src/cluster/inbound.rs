@@ -9,7 +9,7 @@ use openraft::raft::AppendEntriesRequest;
 
 use super::forwarding::ForwardedClient;
 use super::messages::{Appended, ConnectionPurpose, Hello, ProbeReply, RaftRequest, RaftResponse};
-use super::tls::NodeStream;
+use super::peer::NodeStream;
 use super::types::{Blob, Types};
 use super::wire::{self, WORKING_INTERVAL};
 use super::{Member, snapshot};

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use super::commands::{COMMAND_TIMEOUT, CommandOutcome};
 use super::identity::MemberIdentity;
 use super::messages::{ConnectionPurpose, Hello, ProbeReply};
+use super::peer::NodeId;
 use super::status::ClusterStatus;
-use super::types::NodeId;
 use super::wire::{self, STALL_TIMEOUT};
 use super::{ClusterCommand, ClusterError, Result, Setup, blocking, listener};
 use crate::store::{Replica, StoreError};
@@ -32,14 +32,14 @@ pub struct JoinGrant(MemberIdentity);
 
 impl JoinGrant {
     /// Saves the identity, which makes the directory a member's. The directory has to be empty. This blocks.
-    pub fn take_up(self, replica: &Replica) -> Result<(), StoreError> {
+    pub fn save(self, replica: &Replica) -> Result<(), StoreError> {
         self.0.save(replica)
     }
 }
 
 impl Setup {
     /// Asks the cluster of the node at `address` to admit this node.
-    pub async fn apply_to(&self, address: &str) -> Result<JoinGrant> {
+    pub async fn request_to_join(&self, address: &str) -> Result<JoinGrant> {
         let node = NodeId::random();
         let cluster = ask(self, address, ClusterCommand::Admit(node, self.contact.clone())).await?.cluster;
         Ok(JoinGrant(MemberIdentity {
@@ -82,7 +82,7 @@ impl Setup {
             () = listener::listen(listener, self, answer) => None,
         };
         let replica = self.replica.clone();
-        Ok(blocking(move || grant.map_or(Ok(()), |grant| grant.take_up(&replica))).await?)
+        Ok(blocking(move || grant.map_or(Ok(()), |grant| grant.save(&replica))).await?)
     }
 
     /// Asks each peer once. `None` means that this node is to found the cluster.
@@ -92,7 +92,7 @@ impl Setup {
         let mut obstacle = None;
         for (peer, answer) in peers.iter().zip(answers) {
             obstacle = match answer {
-                Ok(ProbeReply { cluster: Some(_), .. }) => match self.apply_to(peer).await {
+                Ok(ProbeReply { cluster: Some(_), .. }) => match self.request_to_join(peer).await {
                     Ok(grant) => return Ok(Some(grant)),
                     Err(error) => Some(error),
                 },

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Member;
-use super::types::{Metrics, NodeId, Vote};
+use super::peer::NodeId;
+use super::types::{Metrics, Vote};
 use super::{ClusterError, Result};
 use crate::sys::clock::{Instant, sleep, sleep_until};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use openraft::{ChangeMembers, LogIdOptionExt};
 
-use super::types::Contact;
+use super::peer::Contact;
 use super::{ClusterCommand, ClusterError, Member, Result};
 use crate::sys::clock::sleep;
 

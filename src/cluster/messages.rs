@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::ClusterCommand;
 use super::opening::ConnectionKind;
+use super::peer::{ClusterId, NodeId, NodeStream};
 use super::status::NodeStats;
-use super::tls::NodeStream;
-use super::types::{Blob, ClusterId, LogId, NodeId, Types, Vote};
+use super::types::{Blob, LogId, Types, Vote};
 use super::wire::{receive, receive_attachment, send_with};
 
 #[derive(Serialize, Deserialize)]

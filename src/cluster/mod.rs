@@ -12,9 +12,11 @@
 //! | `member`, `thread`, `runtime`, `maintenance` | A running node: its state, its thread and its background tasks |
 //! | `leader`, `leadership`, `hand_over`, `forwarding` | Who leads, leading, stepping down, and others' clients |
 //! | `health`, `trim` | Watching the disk: its faults, and the room that the journal takes |
-//! | `founding`, `joining`, `membership`, `commands`, `status` | Forming a cluster, changing it, and describing it |
+//! | `founding`, `joining`, `membership`, `commands`, `report` | Forming a cluster, changing it, and describing it |
+//! | `peer`, `status`, `error` | Plain types, which are all that `disabled` keeps in a build without the feature `cluster` |
 
 mod commands;
+mod error;
 mod forwarding;
 mod founding;
 mod hand_over;
@@ -33,6 +35,8 @@ mod membership;
 mod messages;
 mod network;
 mod opening;
+mod peer;
+mod report;
 mod retry;
 mod runtime;
 mod snapshot;
@@ -50,15 +54,16 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 pub use commands::ClusterCommand;
+pub use error::ClusterError;
 pub use forwarding::ForwardedClient;
 pub use leadership::Leadership;
 pub use member::Member;
 pub use membership::{MembershipRecord, leave_if_alone};
+pub use peer::{Contact, NodeStream};
 pub use status::{ClusterStatus, NodeStats, NodeStatus, Role};
-pub use tls::{ClusterTls, NodeStream};
-pub use types::Contact;
+pub use tls::ClusterTls;
 
-use crate::store::{Replica, StoreError, blocking};
+use crate::store::{Replica, blocking};
 
 /// The data directory, keys and settings that a node needs in order to be a member.
 #[derive(Clone)]
@@ -85,21 +90,6 @@ impl Setup {
     fn tick(&self) -> Duration {
         self.timeout / 6
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    /// What was asked for makes no sense, or is not safe.
-    #[error("{0}")]
-    Refused(String),
-    #[error("the cluster has no leader, as a majority of its nodes cannot be reached from this one")]
-    NoLeader,
-    #[error("cannot reach the node at {0}: {1}")]
-    Unreachable(String, std::io::Error),
-    #[error("replication cannot start: {0}")]
-    Raft(String),
 }
 
 type Result<T, E = ClusterError> = std::result::Result<T, E>;

@@ -16,9 +16,9 @@ use openraft::raft::{
 
 use super::machine::{Snapshot, SnapshotTables};
 use super::messages::{ConnectionPurpose, Hello, RaftRequest, RaftResponse};
+use super::peer::{ClusterId, Contact, NodeId, NodeStream};
 use super::status::NodeStats;
-use super::tls::NodeStream;
-use super::types::{ClusterId, Contact, NodeId, Types, Vote};
+use super::types::{Types, Vote};
 use super::wire::{self, STALL_TIMEOUT};
 use super::{Setup, blocking, snapshot};
 use crate::sys::clock::Instant;

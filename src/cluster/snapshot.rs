@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::machine::{Snapshot, SnapshotTables, position};
-use super::tls::NodeStream;
+use super::peer::NodeStream;
 use super::types::{Types, Vote};
 use super::wire::{self, STALL_TIMEOUT};
 use super::{Member, blocking};

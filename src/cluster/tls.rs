@@ -23,8 +23,9 @@ use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use super::peer::NodeStream;
 use crate::sys::failure;
 use crate::sys::hash::HashMap;
 use crate::sys::net::TcpStream;
@@ -37,8 +38,6 @@ const PASSES: u32 = 2;
 const MAX_KEYS: usize = 64;
 /// What comes before the seed in an Ed25519 key's PKCS #8 form (RFC 8410).
 const PKCS8_HEAD: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
-
-pub type NodeStream = TlsStream<TcpStream>;
 
 pub type Salt = [u8; 16];
 

@@ -6,7 +6,7 @@
 use openraft::LogIdOptionExt;
 
 use super::Member;
-use super::types::NodeId;
+use super::peer::NodeId;
 use crate::store::usual_journal_size;
 use crate::sys::clock::sleep;
 

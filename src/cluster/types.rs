@@ -6,40 +6,7 @@ use bytes::Bytes;
 use openraft::type_config::alias;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::ids::number_type;
-
-number_type! {
-    /// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.
-    pub struct NodeId;
-}
-
-number_type! {
-    /// Random, so that nodes of two clusters with one secret never mix their journals.
-    pub struct ClusterId;
-}
-
-impl NodeId {
-    /// What a caller that is not a member gives as its own.
-    pub const NONE: Self = Self(0);
-
-    pub fn random() -> Self {
-        Self(random_id())
-    }
-}
-
-impl ClusterId {
-    pub fn random() -> Self {
-        Self(random_id())
-    }
-}
-
-/// openraft's suite of storage tests numbers its nodes itself.
-#[cfg(test)]
-impl From<u64> for NodeId {
-    fn from(number: u64) -> Self {
-        Self(number)
-    }
-}
+use super::peer::{Contact, NodeId};
 
 openraft::declare_raft_types!(
     pub Types:
@@ -63,18 +30,6 @@ pub type Position = alias::SnapshotMetaOf<Types>;
 
 pub fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(Term::new(term), index)
-}
-
-fn random_id() -> u64 {
-    u64::from_be_bytes(crate::sys::random::secret())
-}
-
-/// What a node is called, and where the others reach it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contact {
-    pub name: String,
-    /// `HOST:PORT`.
-    pub address: String,
 }
 
 /// Bytes that serialize in one piece, and that are never logged.

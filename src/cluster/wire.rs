@@ -15,8 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::messages::{ConnectionPurpose, Hello, ProbeReply, Welcome};
 use super::opening::{self, ConnectionKind};
-use super::tls::{ClusterTls, NodeStream};
-use super::types::{ClusterId, NodeId};
+use super::peer::{ClusterId, NodeId, NodeStream};
+use super::tls::ClusterTls;
 use crate::sys::net::TcpStream;
 
 /// Rises with any change to the messages.

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::Tls;
 use crate::broker::Peer;
@@ -29,13 +31,50 @@ pub trait ClientHandler: Send + Sync + 'static {
     fn close_clients(&self);
 }
 
+/// A [`ClientHandler`] of any type, so that listeners of different protocols fit one list. The dynamic call is made
+/// once for each connection, and its task is not boxed.
+pub trait ClientSpawner: Send + Sync {
+    fn spawn(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket);
+    fn close_all(&self);
+}
+
+impl<H: ClientHandler> ClientSpawner for H {
+    fn spawn(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket) {
+        let AcceptedSocket { stream, peer, tls, .. } = accepted;
+        match tls {
+            None => connections.spawn(guard(self.serve(stream, peer))),
+            Some(tls) => connections.spawn(guard(serve_tls(stream, peer, tls, self))),
+        };
+    }
+
+    fn close_all(&self) {
+        self.close_clients();
+    }
+}
+
+/// A bound port.
+pub struct Listener {
+    pub socket: TcpListener,
+    /// Present if its clients begin with a TLS handshake.
+    pub tls: Option<Arc<Tls>>,
+}
+
+pub struct AcceptedSocket {
+    /// The position of its listener in the list.
+    listener: usize,
+    pub stream: TcpStream,
+    pub peer: Peer,
+    /// Present if a TLS handshake is still to come.
+    pub tls: Option<Arc<Tls>>,
+}
+
 /// An IPv4 address as itself, even if it reached an IPv6 socket.
 fn canonical(address: SocketAddr) -> SocketAddr {
     (address.ip().to_canonical(), address.port()).into()
 }
 
 /// The next socket. A failure to accept one is logged, and waited out.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
+async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
     let mut failing = false;
     loop {
         match listener.accept().await {
@@ -59,18 +98,17 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, Peer) {
     }
 }
 
-/// A listener whose clients begin with a TLS handshake.
-pub struct TlsListener {
-    pub address: SocketAddr,
-    pub listener: TcpListener,
-    pub tls: Arc<Tls>,
-}
-
-/// The next socket, whose handshake is still to come. Without a listener it waits for ever.
-pub async fn accept_tls(secure: Option<&TlsListener>) -> (TcpStream, Peer, Arc<Tls>) {
-    let Some(secure) = secure else { return std::future::pending().await };
-    let (stream, peer) = accept(&secure.listener).await;
-    (stream, peer, secure.tls.clone())
+/// The sockets that reach any of `listeners`, which take turns. Dropping the stream closes the ports.
+pub fn accept_from_all(listeners: Vec<Listener>) -> SelectAll<BoxStream<'static, AcceptedSocket>> {
+    let sockets_of = |(position, listener)| {
+        let next = move |listener: Listener| async move {
+            let (stream, peer) = accept(&listener.socket).await;
+            let accepted = AcceptedSocket { listener: position, stream, peer, tls: listener.tls.clone() };
+            Some((accepted, listener))
+        };
+        stream::unfold(listener, next).boxed()
+    };
+    listeners.into_iter().enumerate().map(sockets_of).collect()
 }
 
 async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
@@ -79,27 +117,23 @@ async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, handler: Ar
     }
 }
 
-/// Serves the listeners' clients until `stop` completes, and then closes them.
-pub async fn serve_all(
-    listener: TcpListener,
-    secure: Option<TlsListener>,
-    handler: Arc<impl ClientHandler>,
-    stop: impl Future<Output = ()>,
-) {
+/// Gives each listener's clients to its handler until `stop` is cancelled, and then closes them.
+pub async fn serve_all(listeners: Vec<(Listener, Arc<dyn ClientSpawner>)>, stop: CancellationToken) {
+    let (listeners, mut handlers): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
+    let mut sockets = accept_from_all(listeners);
     let mut connections = JoinSet::new();
-    let mut stop = std::pin::pin!(stop);
     loop {
         tokio::select! {
-            (stream, peer) = accept(&listener) => drop(connections.spawn(guard(handler.clone().serve(stream, peer)))),
-            (stream, peer, tls) = accept_tls(secure.as_ref()) => {
-                connections.spawn(guard(serve_tls(stream, peer, tls, handler.clone())));
-            }
+            Some(accepted) = sockets.next() => handlers[accepted.listener].clone().spawn(&mut connections, accepted),
             Some(_) = connections.join_next() => {}
-            () = &mut stop => break,
+            () = stop.cancelled() => break,
         }
     }
-    drop((listener, secure));
-    handler.close_clients();
+    drop(sockets);
+    handlers.dedup_by(|one, other| Arc::ptr_eq(one, other));
+    for handler in &handlers {
+        handler.close_all();
+    }
     crate::sys::clock::timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await.ok();
     connections.shutdown().await;
 }

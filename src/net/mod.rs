@@ -8,7 +8,7 @@ mod relay;
 mod socket;
 mod tls;
 
-pub use listener::{ClientHandler, ClientStream, TlsListener, accept, accept_tls, serve_all};
+pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
 pub use outbox::Outbox;
 pub use protocol::{Protocol, RelayFraming};
 pub use relay::relay;

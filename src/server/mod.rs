@@ -1,14 +1,27 @@
 //! Wiring: opening the data directory, starting the broker and its listeners, and stopping them.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `node`, `requests` | Starting, stopping and resetting the node, and doing so when management asks |
+//! | `run` | The life of a broker, which is the same alone and in a cluster |
+//! | `alone`, `cluster` | The two kinds of run |
+//! | `listeners`, `web` | The ports for clients and for the management API |
+//! | `program`, `tools` | The `leveret` program |
+//!
+//! The node's one state is a [`NodeState`](crate::manage::admin::node::NodeState), which management reads.
 
-mod host;
-mod membership;
+mod alone;
+#[cfg_attr(not(feature = "cluster"), path = "cluster/disabled.rs")]
+mod cluster;
+mod error;
+mod listeners;
 mod node;
 #[cfg(feature = "program")]
 pub mod program;
-mod replicated;
-mod router;
+mod requests;
+mod run;
 #[cfg(test)]
-#[cfg(feature = "program")]
+#[cfg(all(feature = "cluster", feature = "program"))]
 mod tests;
 #[cfg(feature = "program")]
 mod tools;
@@ -17,25 +30,19 @@ mod web;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use node::ServerNode;
+pub use error::ServerError;
 
 use crate::config::Config;
+use crate::manage::admin::node::NodeRequest;
 use crate::sys::failure;
-use crate::sys::net::TcpListener;
-
-/// Why a broker could not start, has failed, or could not stop cleanly. It displays as one line.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ServerError(String);
-
-impl ServerError {
-    fn failed(cause: Arc<str>) -> Self {
-        Self(format!("the broker has failed: {cause}"))
-    }
-}
+use node::ServerNode;
+use web::{ApiServer, ApiSockets, HostProcess};
 
 /// A running broker. Dropping it stops it in the background; [`Server::stop`] waits.
 ///
@@ -52,7 +59,7 @@ impl ServerError {
 pub struct Server {
     node: Arc<ServerNode>,
     /// Dropping it has the supervisor stop the node.
-    stop: oneshot::Sender<()>,
+    stop: DropGuard,
     supervisor: JoinHandle<Result<(), ServerError>>,
     amqp_addr: SocketAddr,
     http_addr: SocketAddr,
@@ -62,23 +69,29 @@ impl Server {
     /// Recovers what is stored, and returns once clients can connect. It needs a Tokio runtime.
     /// A node of a cluster does not wait for the others.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
-        Self::launch(config, false).await
+        Self::launch(config, HostProcess::Embedding).await
     }
 
-    async fn launch(config: Config, standalone: bool) -> Result<Self, ServerError> {
-        let node = ServerNode::open(config).await?;
+    async fn launch(config: Config, process: HostProcess) -> Result<Self, ServerError> {
+        let (node, requests) = ServerNode::open(config).await?;
         let failure = node.failure.clone();
-        let launched = failure.guard(Self::serve(node, standalone)).await;
+        let launched = failure.guard(Self::serve(node, requests, process).boxed()).await;
         launched.map_err(|error| failure.cause().map_or(error, ServerError::failed))
     }
 
-    async fn serve(node: Arc<ServerNode>, standalone: bool) -> Result<Self, ServerError> {
-        let sockets = web::Sockets::bind(&node, standalone)?;
-        let (amqp_addr, http_addr) = (node.start_app().await?, sockets.address);
-        let web = sockets.serve(node.site.clone().with_upstream(Arc::<ServerNode>::downgrade(&node)));
-        let (stop, stopped) = oneshot::channel();
-        let supervisor = failure::spawn(supervise(node.clone(), web, stopped));
-        Ok(Self { node, stop, supervisor, amqp_addr, http_addr })
+    async fn serve(
+        node: Arc<ServerNode>,
+        requests: mpsc::UnboundedReceiver<NodeRequest>,
+        process: HostProcess,
+    ) -> Result<Self, ServerError> {
+        // The API's ports are bound first, so that one that is taken fails the start before a long recovery.
+        let sockets = ApiSockets::bind(&node, process)?;
+        let http_addr = sockets.http_address();
+        let amqp_addr = node.start_app().await?;
+        let api = sockets.serve(node.clustering.forward_to_leader(node.site.clone()));
+        let stop = CancellationToken::new();
+        let supervisor = failure::spawn(supervise(node.clone(), requests, api, stop.clone()).boxed());
+        Ok(Self { node, stop: stop.drop_guard(), supervisor, amqp_addr, http_addr })
     }
 
     /// Where it listens for AMQP.
@@ -123,22 +136,22 @@ impl Server {
     }
 }
 
-/// Stops the node once it is told to, or has failed.
-async fn supervise(node: Arc<ServerNode>, web: web::Web, stop: oneshot::Receiver<()>) -> Result<(), ServerError> {
+/// Answers management's requests, and shuts the node down once it is told to or has failed.
+async fn supervise(
+    node: Arc<ServerNode>,
+    requests: mpsc::UnboundedReceiver<NodeRequest>,
+    api: ApiServer,
+    stop: CancellationToken,
+) -> Result<(), ServerError> {
+    let _answering = AbortOnDropHandle::new(failure::spawn(node.clone().answer_requests(requests).boxed()));
     tokio::select! {
-        _ = stop => {}
+        () = stop.cancelled() => {}
         _ = node.failure.wait() => {}
     }
-    // In this order, since `leveretctl stop` takes the end of the API to mean that the directory is free.
+    // The API closes last, since `leveretctl stop` takes its end to mean that the directory is free.
     let stopped = node.shut_down().await;
-    web.close().await;
+    api.close().await;
     stopped
-}
-
-/// Binds a listener, and says where it is. `protocol` names it in errors.
-fn listen(protocol: &str, wanted: SocketAddr) -> Result<(SocketAddr, TcpListener), ServerError> {
-    let bound = crate::sys::net::bind(wanted).and_then(|listener| Ok((listener.local_addr()?, listener)));
-    bound.map_err(|error| ServerError(format!("cannot listen for {protocol} on {wanted}: {error}")))
 }
 
 /// The address at which this machine reaches a listener.

@@ -14,13 +14,14 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Server;
 use super::tools::Tool;
+use super::web::HostProcess;
 use crate::config::{Config, Flags, LogFormat};
 use crate::sys::process;
 
 /// How long a stop may take, flushed or not.
 const STOP_TIMEOUT: Duration = Duration::from_millis(4500);
-const IDLE_THREAD_LIFE: std::time::Duration = std::time::Duration::from_millis(500);
-/// As for any Rust program whose main thread panics.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(500);
+/// The exit status of any Rust program whose main thread panics.
 const PANIC_STATUS: i32 = 101;
 
 /// An AMQP 0-9-1 message broker that works with RabbitMQ's clients.
@@ -35,19 +36,19 @@ struct ProgramArguments {
 
 /// Runs the broker until it is told to stop.
 pub fn main() -> ExitCode {
-    run(&ProgramArguments::parse()).map_or_else(
-        |error| {
-            eprintln!("leveret: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    if let Err(error) = run(&ProgramArguments::parse()) {
+        eprintln!("leveret: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }
 
 fn run(arguments: &ProgramArguments) -> anyhow::Result<()> {
     let (config, warnings) = Config::load(&arguments.flags)?;
     start_logging(&config);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     exit_on_panic();
     process::explain_bus_errors();
     if let Some(tool) = arguments.tool {
@@ -78,7 +79,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let mut told_to_stop = std::pin::pin!(stop_signals.received());
     let place = if config.memory { "nothing is kept".into() } else { format!("data in {}", config.data_dir.display()) };
     let server = tokio::select! {
-        server = Server::launch(config, true) => server?,
+        server = Server::launch(config, HostProcess::Own) => server?,
         () = &mut told_to_stop => return Ok(()),
     };
     tracing::info!("Leveret {} is ready: {place}", env!("CARGO_PKG_VERSION"));

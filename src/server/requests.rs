@@ -1,78 +1,44 @@
-//! What management may ask of a node.
+//! Carrying out what management asks of the node.
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
 
-use super::{ServerError, ServerNode};
-use crate::cluster::{ClusterStatus, Member};
-use crate::manage::admin::{BoundListener, ClusterRequest, Error, NodeHost, Result};
-use crate::manage::http::{HttpPeer, LeaderStream, Upstream};
-use crate::time::WallTime;
+use super::node::ServerNode;
+use crate::manage::admin::Result;
+use crate::manage::admin::node::{NodeReply, NodeRequest};
+use crate::sys::failure;
 
-impl From<ServerError> for Error {
-    fn from(error: ServerError) -> Self {
-        Self::Internal(error.0)
+impl ServerNode {
+    /// Each request gets a task of its own, since a `start_app` that waits for a leader must not hold up a `stop_app`.
+    pub async fn answer_requests(self: Arc<Self>, mut requests: mpsc::UnboundedReceiver<NodeRequest>) {
+        while let Some(request) = requests.recv().await {
+            failure::spawn(self.clone().answer(request).boxed());
+        }
+    }
+
+    async fn answer(self: Arc<Self>, request: NodeRequest) {
+        match request {
+            NodeRequest::StartApp(reply) => send(reply, self.start_and_await_service().await),
+            NodeRequest::StopApp(reply) => send(reply, self.stop_app().await.map_err(Into::into)),
+            NodeRequest::Reset(reply) => send(reply, self.reset().await),
+            NodeRequest::Stop => self.stop_request.notify_one(),
+            NodeRequest::ChangeCluster(command, reply) => send(reply, self.change_cluster(command).await),
+            // This changes nothing, so it can be dropped when its caller has gone.
+            NodeRequest::ClusterStatus(mut reply) => tokio::select! {
+                status = self.cluster_status() => send(reply, status),
+                () = reply.closed() => {}
+            },
+        }
+    }
+
+    async fn start_and_await_service(&self) -> Result<()> {
+        self.start_app().await?;
+        self.await_service().await
     }
 }
 
-impl NodeHost for ServerNode {
-    fn listeners(&self) -> Vec<BoundListener> {
-        self.listeners.read().clone()
-    }
-
-    fn certificate_expiry(&self) -> Option<WallTime> {
-        self.tls.as_ref().map(|tls| tls.expires_at())
-    }
-
-    fn node_name(&self) -> String {
-        self.name()
-    }
-
-    fn is_running(&self) -> bool {
-        self.is_running()
-    }
-
-    fn member(&self) -> Option<Arc<Member>> {
-        self.member()
-    }
-
-    fn cluster_status(&self) -> BoxFuture<'_, Result<Option<ClusterStatus>>> {
-        Box::pin(self.cluster_status())
-    }
-
-    fn change_cluster(&self, command: ClusterRequest) -> BoxFuture<'_, Result<Option<String>>> {
-        Box::pin(self.change_cluster(command))
-    }
-
-    fn start_app(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async {
-            self.start_app().await?;
-            self.await_service().await
-        })
-    }
-
-    fn stop_app(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Ok(self.stop_app().await?) })
-    }
-
-    fn reset(&self) -> BoxFuture<'_, Result<()>> {
-        let running = || Error::invalid("the broker is running on this node; stop it with stop_app first");
-        Box::pin(async move { self.reset().await?.then_some(()).ok_or_else(running) })
-    }
-
-    fn request_stop(&self) {
-        self.stop_request.notify_one();
-    }
-}
-
-impl Upstream for ServerNode {
-    fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>> {
-        let router = self.router.read().clone();
-        Box::pin(async move { router?.reach_leader(peer).await })
-    }
-
-    fn disk_is_failing(&self) -> bool {
-        self.member().is_some_and(|member| member.disk_is_failing())
-    }
+fn send<T>(reply: NodeReply<T>, outcome: Result<T>) {
+    reply.send(outcome).ok();
 }

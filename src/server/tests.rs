@@ -15,7 +15,7 @@ use super::*;
 use crate::broker::{Broker, Peer};
 use crate::manage::admin::ClusterRequest;
 use crate::manage::http::{Routes, Site};
-use crate::net::ClientHandler;
+use crate::net::{ClientHandler, Listener};
 use crate::services::{Timed, TimerKey};
 use crate::store::{Disk, LaneId, OwnerId, Replica, Seq, Space, Store};
 use crate::sys::clock::Instant;
@@ -55,7 +55,7 @@ impl ClientHandler for Bug {
     fn close_clients(&self) {}
 }
 
-/// A cluster of one, since its broker can be reached from here.
+/// Starts a cluster of one node.
 async fn start_member(directory: &TempDir) -> (Server, Arc<Broker>) {
     let settings = [
         ("cluster_secret", "the secret of a test"),
@@ -66,7 +66,7 @@ async fn start_member(directory: &TempDir) -> (Server, Arc<Broker>) {
     let config = Config::in_memory().data_dir(directory.path());
     let config = settings.iter().fold(config, |config, (name, value)| config.set(name, value).unwrap());
     let server = Server::start(config).await.unwrap();
-    let broker = server.node.router.read().as_ref().unwrap().broker.borrow().clone().unwrap();
+    let broker = server.node.state.snapshot().state.serving_broker().unwrap().clone();
     (server, broker)
 }
 
@@ -132,8 +132,13 @@ async fn a_panic_in_a_connection_fails_the_node() {
     let failure = Failure::default();
     let listener = crate::sys::net::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let failed = async { drop(failure.wait().await) };
-    soon(failure.guard(crate::net::serve_all(listener, None, Arc::new(Bug), failed))).await;
+    let listeners = vec![(Listener { socket: listener, tls: None }, Arc::new(Bug) as _)];
+    let stop = CancellationToken::new();
+    let stop_on_failure = async {
+        failure.wait().await;
+        stop.cancel();
+    };
+    soon(async { tokio::join!(failure.guard(crate::net::serve_all(listeners, stop.clone())), stop_on_failure) }).await;
     assert!(failure.cause().unwrap().ends_with("panicked: a bug"));
 }
 
@@ -146,9 +151,9 @@ async fn a_panic_in_an_http_handler_stops_its_broker_alone() {
         let fault = async |server: &Server, _: &Arc<Broker>| {
             let routes = Routes::new().route("/bug", axum::routing::any(handler));
             let site = Site::new(server.node.management.clone(), routes);
-            let config = Config::in_memory();
-            let sockets = web::Sockets::bind(&ServerNode::open(config).await.unwrap(), false).unwrap();
-            let mut client = TcpStream::connect(sockets.address).await.unwrap();
+            let (node, _) = ServerNode::open(Config::in_memory()).await.unwrap();
+            let sockets = ApiSockets::bind(&node, HostProcess::Embedding).unwrap();
+            let mut client = TcpStream::connect(sockets.http_address()).await.unwrap();
             let _web = server.node.failure.guard(async { sockets.serve(site) }).await;
             client.write_all(format!("{method} /bug HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();
             soon(server.failed()).await;
@@ -192,14 +197,14 @@ async fn client_workers_that_are_blocked_cause_no_election() {
     let directories = [TempDir::new().unwrap(), TempDir::new().unwrap()];
     let (leader, _) = start_member(&directories[0]).await;
     let (follower, _) = start_member(&directories[1]).await;
-    let address = leader.node.member().unwrap().setup().contact.address.clone();
+    let address = leader.node.state.member().unwrap().setup().contact.address.clone();
     follower.node.change_cluster(ClusterRequest::Join { address }).await.unwrap();
-    let term = async || follower.node.member().unwrap().status().await.term;
+    let term = async || follower.node.state.member().unwrap().status().await.term;
     let before = term().await;
     let client = connect(&follower).await.unwrap();
 
     crate::sys::thread::sleep(3 * ELECTION_TIMEOUT);
-    assert!(leader.node.member().unwrap().leads() && follower.node.member().unwrap().follows());
+    assert!(leader.node.state.member().unwrap().leads() && follower.node.state.member().unwrap().follows());
     soon(client.create_channel()).await.unwrap();
     assert_eq!(term().await, before);
 }

@@ -27,7 +27,8 @@ impl Tool {
 }
 
 fn check(directory: &Path) -> anyhow::Result<()> {
-    let (mut names, shown) = (OwnerNames::default(), directory.display());
+    let mut names = OwnerNames::default();
+    let shown = directory.display();
     let findings = store::check(directory, &mut |space, record| names.learn(space, record))
         .with_context(|| format!("cannot check the data directory {shown}"))?;
     for problem in &findings.problems {
@@ -38,7 +39,8 @@ fn check(directory: &Path) -> anyhow::Result<()> {
         "the data directory {shown} is damaged. A broker sets damaged messages aside and serves the rest; if it refuses \
          to start, restore the directory from a backup"
     );
-    let (messages, entries) = (findings.messages, findings.journal_entries);
+    let messages = findings.messages;
+    let entries = findings.journal_entries;
     Ok(writeln!(stdout(), "{shown} is sound: {messages} messages in the tables, {entries} journal entries to replay")?)
 }
 

@@ -4,113 +4,148 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixStream;
-use tokio::sync::watch;
-use tokio::task::{JoinHandle, JoinSet};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
-use super::{ServerError, ServerNode};
+use super::ServerError;
+use super::listeners::{HTTP, HTTPS, ListenerAddresses, ListenerInfo};
+use super::node::ServerNode;
+use crate::config::Config;
 use crate::manage::http::{HttpPeer, Site};
-use crate::net::{self, TlsListener};
-use crate::sys::failure::{self, guard};
-use crate::sys::net::{ControlSocket, TcpListener};
+use crate::net::{self, AcceptedSocket, ClientStream, Listener};
+use crate::sys::clock::{sleep, timeout};
+use crate::sys::failure;
+use crate::sys::net::ControlSocket;
 
 /// How long the requests under way get to finish, when the node stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Bound, and not yet answering.
-pub struct Sockets {
-    pub address: SocketAddr,
-    http: TcpListener,
-    https: Option<TlsListener>,
+/// Whose process a node runs in.
+#[derive(Clone, Copy)]
+pub enum HostProcess {
+    /// The `leveret` program.
+    Own,
+    /// A program that embeds the broker.
+    Embedding,
+}
+
+/// The sockets of the API, bound and not yet answering.
+pub struct ApiSockets {
+    info: Vec<ListenerInfo>,
+    listeners: Vec<Listener>,
     control: Option<ControlSocket>,
 }
 
 /// Answers until it is closed or dropped.
-pub struct Web {
-    stop: watch::Sender<()>,
+pub struct ApiServer {
+    stop: DropGuard,
     task: JoinHandle<()>,
 }
 
-impl Sockets {
-    /// A broker that keeps nothing gets a control socket only if it is `standalone`, not part of another program.
-    pub fn bind(node: &ServerNode, standalone: bool) -> Result<Self, ServerError> {
-        let config = &node.config;
-        let (address, http) = super::listen("HTTP", config.plaintext_address(config.http_port))?;
-        let https = node.listen_with_tls("HTTPS", config.https_port)?;
-        node.add_listener("http", address);
-        https.iter().for_each(|https| node.add_listener("https", https.address));
-        let describe = |error| format!("cannot open the control socket of {}: {error}", config.data_dir.display());
-        let control = match (config.memory, standalone) {
-            (false, _) => Some(ControlSocket::bind(&config.data_dir).map_err(describe).map_err(ServerError)?),
-            // Nothing stops two such brokers from naming one directory. The first is the one controlled.
-            (true, true) => ControlSocket::bind_without_file(&config.data_dir)
-                .map_err(|error| tracing::warn!("{}", describe(error)))
-                .ok(),
-            (true, false) => None,
-        };
-        Ok(Self { address, http, https, control })
-    }
-
-    pub fn serve(self, site: Site) -> Web {
-        tracing::info!("listening for HTTP on {}", self.address);
-        self.https.iter().for_each(|https| tracing::info!("listening for HTTPS on {}", https.address));
-        let (stop, stopped) = watch::channel(());
-        Web { stop, task: failure::spawn(self.accept_all(site, stopped)) }
-    }
-
-    async fn accept_all(self, site: Site, mut stopped: watch::Receiver<()>) {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                (stream, peer) = net::accept(&self.http) => {
-                    connections.spawn(guard(answer(site.clone(), stream, HttpPeer::Network(peer.remote), stopped.clone())));
-                }
-                (stream, peer, tls) = net::accept_tls(self.https.as_ref()) => {
-                    let (site, stopped) = (site.clone(), stopped.clone());
-                    connections.spawn(guard(async move {
-                        if let Some(stream) = tls.accept_https(stream, &peer).await {
-                            answer(site, stream, HttpPeer::Network(peer.remote), stopped).await;
-                        }
-                    }));
-                }
-                stream = self.accept_owner() => {
-                    connections.spawn(guard(answer(site.clone(), stream, HttpPeer::Owner, stopped.clone())));
-                }
-                Some(_) = connections.join_next() => {}
-                _ = stopped.changed() => break,
+impl ApiSockets {
+    pub fn bind(node: &ServerNode, process: HostProcess) -> Result<Self, ServerError> {
+        let mut sockets = Self { info: Vec::new(), listeners: Vec::new(), control: None };
+        for spec in [HTTP, HTTPS] {
+            if let Some((info, listener)) = spec.bind(&node.config, node.tls.as_ref(), &ListenerAddresses::new())? {
+                sockets.info.push(info);
+                sockets.listeners.push(listener);
             }
         }
-        drop(self);
-        crate::sys::clock::timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} })
-            .await
-            .ok();
+        node.state.update(|node| node.management_listeners = sockets.info.iter().map(|info| info.bound).collect());
+        sockets.control = bind_control_socket(&node.config, process)?;
+        Ok(sockets)
     }
 
-    async fn accept_owner(&self) -> UnixStream {
-        let Some(control) = &self.control else { return pending().await };
-        loop {
-            match control.accept().await {
-                Ok(stream) => return stream,
-                Err(_) => crate::sys::clock::sleep(ACCEPT_PAUSE).await,
-            }
+    pub fn http_address(&self) -> SocketAddr {
+        self.info[0].bound.address
+    }
+
+    pub fn serve(self, site: Site) -> ApiServer {
+        for info in &self.info {
+            info.log();
         }
+        let stop = CancellationToken::new();
+        let task = failure::spawn(self.accept_all(site, stop.clone()).boxed());
+        ApiServer { stop: stop.drop_guard(), task }
+    }
+
+    async fn accept_all(self, site: Site, stop: CancellationToken) {
+        let mut sockets = net::accept_from_all(self.listeners);
+        let connections = TaskTracker::new();
+        let abort = CancellationToken::new();
+        let _abort_the_rest = abort.clone().drop_guard();
+        loop {
+            let connection = tokio::select! {
+                Some(accepted) = sockets.next() => answer_network(site.clone(), accepted, stop.clone()).boxed(),
+                stream = accept_owner(self.control.as_ref()) => answer(site.clone(), stream, HttpPeer::Owner, stop.clone()),
+                () = stop.cancelled() => break,
+            };
+            let until_aborted = abort.clone().run_until_cancelled_owned(connection).map(drop);
+            failure::spawn(connections.track_future(until_aborted).boxed());
+        }
+        drop(sockets);
+        drop(self.control);
+        connections.close();
+        timeout(DRAIN_TIMEOUT, connections.wait()).await.ok();
     }
 }
 
-async fn answer(
-    site: Site,
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: HttpPeer,
-    mut stopped: watch::Receiver<()>,
-) {
-    site.serve(stream, peer, stopped.changed()).await;
-}
-
-impl Web {
+impl ApiServer {
     pub async fn close(self) {
         drop(self.stop);
         self.task.await.ok();
     }
+}
+
+/// An embedded broker that keeps nothing has no control socket.
+fn bind_control_socket(config: &Config, process: HostProcess) -> Result<Option<ControlSocket>, ServerError> {
+    let directory = &config.data_dir;
+    let describe = |error| ServerError(format!("cannot open the control socket of {}: {error}", directory.display()));
+    if !config.memory {
+        return ControlSocket::bind(directory).map(Some).map_err(describe);
+    }
+    if let HostProcess::Own = process {
+        match ControlSocket::bind_without_file(directory) {
+            Ok(socket) => return Ok(Some(socket)),
+            // Two brokers that keep nothing can name the same directory. The first of them gets the socket.
+            Err(error) => tracing::warn!("{}", describe(error)),
+        }
+    }
+    Ok(None)
+}
+
+async fn accept_owner(control: Option<&ControlSocket>) -> Box<dyn ClientStream> {
+    let Some(control) = control else { return pending().await };
+    loop {
+        match control.accept().await {
+            Ok(stream) => return Box::new(stream),
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
+async fn answer_network(site: Site, accepted: AcceptedSocket, stop: CancellationToken) {
+    let AcceptedSocket { stream, peer, tls, .. } = accepted;
+    let stream: Box<dyn ClientStream> = match tls {
+        None => Box::new(stream),
+        Some(tls) => match tls.accept_https(stream, &peer).await {
+            Some(stream) => Box::new(stream),
+            None => return,
+        },
+    };
+    answer(site, stream, HttpPeer::Network(peer.remote), stop).await;
+}
+
+/// Serves one HTTP connection. The stream is boxed so that the HTTP server is compiled once for every kind of socket.
+pub fn answer(
+    site: Site,
+    stream: Box<dyn ClientStream>,
+    peer: HttpPeer,
+    stop: CancellationToken,
+) -> BoxFuture<'static, ()> {
+    site.serve(stream, peer, stop.cancelled_owned()).boxed()
 }

@@ -1,7 +1,8 @@
 //! Giving freed memory back to the system.
 //!
 //! mimalloc returns a thread's memory only while that thread allocates, so after a burst an idle
-//! broker would keep all of it. Where a program uses another allocator, this does nothing.
+//! broker would keep all of it. Where a program uses another allocator, this does nothing, and without the
+//! Cargo feature `program` mimalloc is not even built.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -28,7 +29,10 @@ pub fn trim_now() {
 #[allow(unsafe_code, reason = "mimalloc's collector has no safe wrapper")]
 pub fn trim() {
     // SAFETY: it takes no pointer, and any thread may call it at any time.
-    unsafe { libmimalloc_sys::mi_collect(true) };
+    #[cfg(feature = "program")]
+    unsafe {
+        libmimalloc_sys::mi_collect(true)
+    };
 }
 
 /// Has the runtime's threads trim whenever it falls quiet. This never returns.

@@ -13,6 +13,7 @@ macro_rules! if_simulated {
     };
 }
 
+#[cfg(feature = "program")]
 pub mod allocator;
 pub mod blocking;
 pub mod channel;

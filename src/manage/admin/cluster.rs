@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::metrics::Family;
+use super::node::NodeRequest;
 use super::{Admin, Error, Health, NodeAdmin, Result};
 use crate::broker::access::Tag;
 use crate::cluster::{ClusterError, ClusterStatus, NodeStatus, Role};
@@ -35,7 +36,7 @@ pub enum ClusterRequest {
     ForceStandalone {},
 }
 
-/// What a command leaves for the operator to know.
+/// What the operator should know after a command, if anything.
 #[derive(Debug, Serialize)]
 pub struct ClusterNotice {
     pub notice: Option<String>,
@@ -84,9 +85,10 @@ impl ClusterView {
             running: node.running,
             place: ClusterPosition::of(node),
         };
-        let (term, nodes): (_, Vec<_>) = match status {
-            Some(status) => (status.term, status.nodes.iter().map(view).collect()),
-            None => (0, vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE }]),
+        let term = status.as_ref().map_or(0, |status| status.term);
+        let nodes = match status {
+            Some(status) => status.nodes.iter().map(view).collect(),
+            None => vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE }],
         };
         let running = || nodes.iter().filter(|node| node.running && node.place.role != Role::Joining);
         let leader = running().find(|node| node.place.role == Role::Leader).map(|node| node.name.clone());
@@ -105,20 +107,19 @@ impl From<ClusterError> for Error {
 }
 
 impl NodeAdmin {
-    /// Answers with no leader too, and while the broker is stopped.
+    /// This works even when the cluster has no leader, or the broker is stopped.
     pub async fn cluster(&self) -> Result<ClusterView> {
         self.caller.require(Tag::Monitoring)?;
-        self.look_at_cluster().await
+        self.cluster_view().await
     }
 
-    async fn look_at_cluster(&self) -> Result<ClusterView> {
-        let host = self.management.host.upgrade().ok_or(Error::NotRunning)?;
-        let status = host.cluster_status().await?;
+    async fn cluster_view(&self) -> Result<ClusterView> {
+        let status = self.ask(NodeRequest::ClusterStatus).await?;
         Ok(ClusterView::new(self.management.node_name(), status, self.management.is_running()))
     }
 
     pub async fn change_cluster(&self, command: ClusterRequest) -> Result<ClusterNotice> {
-        let host = self.host(&format!("{command:?}"))?;
+        self.authorize_command(&format!("{command:?}"))?;
         if let ClusterRequest::Rename { names } = &command {
             if names.is_empty() {
                 return Err(Error::invalid("no names are given"));
@@ -126,19 +127,20 @@ impl NodeAdmin {
                 return Err(Error::Invalid(format!("{name:?} is not a name of 1 to 255 bytes with no spaces")));
             }
         }
-        host.change_cluster(command).await.map(|notice| ClusterNotice { notice })
+        let notice = self.ask(|reply| NodeRequest::ChangeCluster(command, reply)).await?;
+        Ok(ClusterNotice { notice })
     }
 
     /// Fails if stopping this node would leave a cluster of several without a majority.
     pub async fn check_quorum(&self) -> Result<Health> {
         self.management.require_running()?;
-        let ClusterView { node, leader, running_nodes, nodes, .. } = self.look_at_cluster().await?;
+        let ClusterView { node, leader, running_nodes, nodes, .. } = self.cluster_view().await?;
         let voters = nodes.iter().filter(|node| node.place.role != Role::Joining).count();
-        let left = running_nodes.iter().filter(|name| ***name != *node).count();
+        let others_running = running_nodes.iter().filter(|name| ***name != *node).count();
         let details = json!({ "leader": leader, "nodes": nodes });
         Ok(match leader {
             None => Health::failed("The cluster has no leader", details),
-            Some(_) if voters > 1 && 2 * left <= voters => {
+            Some(_) if voters > 1 && 2 * others_running <= voters => {
                 Health::failed("The cluster would lose its majority if this node were stopped", details)
             }
             Some(_) if voters > 1 => Health::ok(details),

@@ -44,8 +44,8 @@ impl Health {
     }
 }
 
-/// The listener's protocol for the other names that RabbitMQ takes.
-fn canonical(protocol: &str) -> String {
+/// Turns the other names that RabbitMQ accepts for a protocol into the one that its listener has.
+fn canonical_protocol(protocol: &str) -> String {
     let protocol = protocol.trim().to_lowercase();
     match protocol.as_str() {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp".into(),
@@ -56,10 +56,11 @@ fn canonical(protocol: &str) -> String {
 }
 
 fn alarm_health(alarms: impl Iterator<Item = (Arc<str>, Alarm)>) -> Health {
-    match alarms.map(|(node, alarm)| json!({ "node": node, "resource": alarm_name(alarm) })).collect::<Vec<_>>() {
-        alarms if alarms.is_empty() => Health::ok(json!({})),
-        alarms => Health::failed("There are alarms in effect in the cluster", json!({ "alarms": alarms })),
+    let alarms: Vec<_> = alarms.map(|(node, alarm)| json!({ "node": node, "resource": alarm_name(alarm) })).collect();
+    if alarms.is_empty() {
+        return Health::ok(json!({}));
     }
+    Health::failed("There are alarms in effect in the cluster", json!({ "alarms": alarms }))
 }
 
 impl Admin {
@@ -69,8 +70,10 @@ impl Admin {
             HealthCheck::Cluster => self.check_cluster(),
             HealthCheck::Alarms => {
                 let nodes = self.cluster_status().into_iter().flat_map(|status| status.nodes);
-                let full = nodes.filter(|node| node.role != Role::Leader && node.stats.is_some_and(|it| it.disk_alarm));
-                alarm_health(self.own_alarms().chain(full.map(|node| (node.contact.name.into(), Alarm::Disk))))
+                let followers = nodes.filter(|node| node.role != Role::Leader);
+                let alarmed = followers.filter(|node| node.stats.is_some_and(|stats| stats.disk_alarm));
+                let their_alarms = alarmed.map(|node| (node.contact.name.into(), Alarm::Disk));
+                alarm_health(self.own_alarms().chain(their_alarms))
             }
             HealthCheck::Vhost(name) => {
                 self.enter(name)?;
@@ -93,24 +96,27 @@ impl NodeAdmin {
         if self.management.member().is_some_and(|member| member.disk_is_failing()) {
             return Ok(Health::failed("The node's disk is failing", json!({ "node": self.management.node_name() })));
         }
-        self.management.admin(self.caller.clone()).map(|_| Health::ok(json!({})))
+        self.management.admin(self.caller.clone())?;
+        Ok(Health::ok(json!({})))
     }
 
     pub fn check_alarms(&self) -> Result<Health> {
-        match (self.management.admin(self.caller.clone()), self.management.member()) {
-            (Err(_), Some(member)) => {
-                let full = member.stats().disk_alarm.then(|| (self.management.node_name(), Alarm::Disk));
-                Ok(alarm_health(full.into_iter()))
-            }
-            (admin, _) => Ok(alarm_health(admin?.own_alarms())),
+        let admin = self.management.admin(self.caller.clone());
+        // A follower runs no broker, so its disk is the only thing that can raise an alarm.
+        if admin.is_err()
+            && let Some(member) = self.management.member()
+        {
+            let alarm = member.stats().disk_alarm.then(|| (self.management.node_name(), Alarm::Disk));
+            return Ok(alarm_health(alarm.into_iter()));
         }
+        Ok(alarm_health(admin?.own_alarms()))
     }
 
-    /// Fails unless the certificate of the TLS listeners is good for so many days more.
+    /// Fails unless the certificate of the TLS listeners is valid for `days` more days.
     pub fn check_certificate(&self, days: u64) -> Result<Health> {
         self.management.require_running()?;
         let deadline = WallTime::now() + Millis::from_mins(24 * 60) * days;
-        Ok(match self.management.host.upgrade().and_then(|host| host.certificate_expiry()) {
+        Ok(match self.management.host.tls.as_ref().map(|tls| tls.expires_at()) {
             Some(expiry) if expiry <= deadline => {
                 let date = expiry.to_rfc3339();
                 let expired = json!([{ "node": self.management.node_name(), "certfile_expires_on": [date] }]);
@@ -122,20 +128,22 @@ impl NodeAdmin {
 
     pub fn check_port(&self, port: u16) -> Result<Health> {
         self.management.require_running()?;
-        Ok(match self.management.listeners().iter().map(|listener| listener.port).collect::<Vec<_>>() {
-            ports if ports.contains(&port) => Health::ok(json!({ "port": port })),
-            ports => Health::failed("No active listener", json!({ "missing": port, "ports": ports })),
-        })
+        let ports: Vec<_> = self.management.listeners().iter().map(|listener| listener.port).collect();
+        if ports.contains(&port) {
+            return Ok(Health::ok(json!({ "port": port })));
+        }
+        Ok(Health::failed("No active listener", json!({ "missing": port, "ports": ports })))
     }
 
-    /// `wanted` is names with commas between them.
+    /// Fails unless there is a listener for each of the comma-separated protocols in `wanted`.
     pub fn check_protocols(&self, wanted: &str) -> Result<Health> {
         self.management.require_running()?;
         let protocols: Vec<_> = self.management.listeners().iter().map(|listener| listener.protocol).collect();
-        let missing = wanted.split(',').map(canonical).filter(|name| !protocols.contains(&name.as_str()));
-        Ok(match missing.collect::<Vec<_>>() {
-            missing if missing.is_empty() => Health::ok(json!({ "protocols": protocols })),
-            missing => Health::failed("No active listener", json!({ "missing": missing, "protocols": protocols })),
-        })
+        let wanted = wanted.split(',').map(canonical_protocol);
+        let missing: Vec<_> = wanted.filter(|name| !protocols.contains(&name.as_str())).collect();
+        if missing.is_empty() {
+            return Ok(Health::ok(json!({ "protocols": protocols })));
+        }
+        Ok(Health::failed("No active listener", json!({ "missing": missing, "protocols": protocols })))
     }
 }

@@ -39,7 +39,7 @@ mod memory;
 mod messages;
 mod metrics;
 mod moves;
-mod node;
+pub mod node;
 mod overview;
 mod parameters;
 mod permissions;

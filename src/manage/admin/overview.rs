@@ -180,17 +180,19 @@ impl Admin {
 
     /// With `only`, the sums cover just that virtual host.
     pub fn overview_of(&self, only: Option<&str>) -> Result<Overview> {
-        let (broker, vhosts) = (self.broker(), self.vhosts_within(only, Tag::Monitoring)?);
-        let (parts, mut clients) = (figures::totals(broker, &vhosts), self.visible_clients(None)?);
+        let broker = self.broker();
+        let vhosts = self.vhosts_within(only, Tag::Monitoring)?;
+        let vhost_totals = figures::totals(broker, &vhosts);
+        let mut clients = self.visible_clients(None)?;
         clients.retain(|client| only.is_none_or(|only| only == &*client.vhost.name));
-        let totals = Totals::sum(&parts);
+        let totals = Totals::sum(&vhost_totals);
         let sum = |pick: fn(&Totals) -> &figures::StatReading| {
             if only.is_none() && self.caller.is(Tag::Monitoring) {
                 return self.figures(&StatSubject::Broker, pick(&totals));
             }
             let each = vhosts
                 .iter()
-                .zip(&parts)
+                .zip(&vhost_totals)
                 .map(|(vhost, part)| self.figures(&StatSubject::Vhost(vhost.name.clone()), pick(part)));
             each.reduce(Stats::plus).unwrap_or_else(|| self.figures(&StatSubject::Vhost(Arc::default()), pick(&totals)))
         };
@@ -226,36 +228,39 @@ impl Admin {
     pub fn nodes(&self) -> Result<Vec<NodeView>> {
         self.caller.require(Tag::Monitoring)?;
         let Some(status) = self.cluster_status() else { return Ok(vec![self.own_node()]) };
-        let view = |node: &NodeStatus| {
-            let (own, stats) =
-                (NodeView { place: ClusterPosition::of(node), ..self.own_node() }, node.stats.unwrap_or_default());
-            if node.role == Role::Leader {
-                return own;
-            }
-            let resources = Resources {
-                mem_used: stats.memory_used,
-                mem_limit: own.resources.mem_limit,
-                disk_free: stats.disk_free,
-                disk_free_limit: stats.disk_free_limit,
-                disk_free_alarm: stats.disk_alarm,
-                ..Resources::default()
-            };
-            NodeView {
-                name: node.contact.name.as_str().into(),
-                running: node.running,
-                os_pid: stats.pid.to_string(),
-                uptime: Millis::new(stats.uptime),
-                processors: stats.processors,
-                db_dir: String::new(),
-                resources,
-                churn: None,
-                ..own
-            }
+        Ok(status.nodes.iter().map(|node| self.cluster_node(node)).collect())
+    }
+
+    /// A follower reports only a few figures. The rest of its view is that of this node, the leader.
+    fn cluster_node(&self, node: &NodeStatus) -> NodeView {
+        let own = NodeView { place: ClusterPosition::of(node), ..self.own_node() };
+        if node.role == Role::Leader {
+            return own;
+        }
+        let stats = node.stats.unwrap_or_default();
+        let resources = Resources {
+            mem_used: stats.memory_used,
+            mem_limit: own.resources.mem_limit,
+            disk_free: stats.disk_free,
+            disk_free_limit: stats.disk_free_limit,
+            disk_free_alarm: stats.disk_alarm,
+            ..Resources::default()
         };
-        Ok(status.nodes.iter().map(view).collect())
+        NodeView {
+            name: node.contact.name.as_str().into(),
+            running: node.running,
+            os_pid: stats.pid.to_string(),
+            uptime: Millis::new(stats.uptime),
+            processors: stats.processors,
+            db_dir: String::new(),
+            resources,
+            churn: None,
+            ..own
+        }
     }
 
     fn own_node(&self) -> NodeView {
+        let directory = std::path::absolute(self.broker().store().disk().directory()).unwrap_or_default();
         NodeView {
             name: self.node_name(),
             place: ClusterPosition::ALONE,
@@ -267,10 +272,7 @@ impl Admin {
             os_pid: crate::sys::process::id().to_string(),
             uptime: Millis::from_duration(self.management.started_at.elapsed()),
             processors: crate::sys::process::processors(),
-            db_dir: std::path::absolute(self.broker().store().disk().directory())
-                .unwrap_or_default()
-                .display()
-                .to_string(),
+            db_dir: directory.display().to_string(),
             rates_mode: "basic",
             enabled_plugins: ["rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_consistent_hash_exchange"],
             applications: [Application { name: "rabbit", description: PRODUCT, version: RABBITMQ_VERSION }],
@@ -300,7 +302,9 @@ impl Admin {
     /// Succeeds for the flags that there are, since they are all on.
     pub fn enable_feature_flag(&self, name: &str) -> Result<()> {
         self.require_administrator()?;
-        let known = FEATURE_FLAGS.iter().any(|(known, _)| *known == name);
-        known.then_some(()).ok_or_else(|| Error::Invalid(format!("unsupported feature flag '{name}'")))
+        if FEATURE_FLAGS.iter().any(|(known, _)| *known == name) {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("unsupported feature flag '{name}'")))
     }
 }

@@ -1,207 +1,223 @@
-//! The running life of a node that has a cluster secret: it follows, and runs a broker for each reign.
-//!
-//! Winning an election is a start-up from the store, so a failover has no recovery path of its own.
+//! The run of a node that has a cluster secret. It follows, and runs a broker each time that it is elected.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use super::ServerError;
-use super::node::{StartError, load_definitions, unusable};
+use super::ClusterPort;
 use super::router::ClientRouter;
-use crate::broker::access::Access;
+use super::users::StoredUsers;
 use crate::broker::{Broker, CLUSTER_NAME, CloseReason};
-use crate::cluster::{ClusterCommand, Leadership, Member, Setup};
-use crate::config::{Config, NodeAddress};
-use crate::manage::admin::Management;
+use crate::cluster::{ClusterCommand, Leadership, Member};
+use crate::config::NodeAddress;
+use crate::manage::admin::node::{NodeEvent, NodeState};
 use crate::manage::http::Site;
-use crate::services::Section;
-use crate::store::{OwnerId, Replica, StoreError, blocking};
+use crate::net;
+use crate::server::ServerError;
+use crate::server::listeners::{ClientListeners, ClientProtocol};
+use crate::server::node::ServerNode;
+use crate::server::run::{BrokerTerm, NodeRun, RunError, RunTask};
+use crate::store::{StoreError, blocking};
 use crate::sys::clock::{sleep, timeout};
-use crate::sys::failure::guard;
-use crate::sys::net::TcpListener;
+use crate::sys::failure::{self, guard};
 
-/// How long clients get to let go of their messages, and then the last commit to succeed.
+/// How long clients get to give back their messages, and then how long the last commit gets to succeed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// How long other nodes' clients get to hear that this node stops.
+const FORWARDED_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+/// The pause after a leader has failed to start its broker, in which another node can be elected.
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
-const USERS_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Replicated {
-    pub config: Arc<Config>,
-    pub management: Arc<Management>,
-    pub router: Arc<ClientRouter>,
-    /// For other nodes' clients.
-    pub site: Site,
-    pub setup: Setup,
+impl ServerNode {
+    /// The client ports stay open through every change of leader, and the router finds each client a broker.
+    pub fn run_replicated(&self, run: NodeRun, port: ClusterPort, listeners: ClientListeners) -> RunTask {
+        let router = self.clustering.router.clone();
+        let listeners = listeners.with_handlers(|protocol| match protocol {
+            ClientProtocol::Amqp091 => router.clone(),
+        });
+        let state = run.state.clone();
+        let stop = run.stop.clone();
+        let forwarded = ForwardedClients { router, site: self.site.clone(), tasks: JoinSet::new() };
+        Box::pin(async move {
+            // It is a task of its own, so that the clients are closed properly even if it panics.
+            let mut replicating = failure::spawn(ReplicatedRun { run, forwarded }.replicate(port).boxed());
+            let ended = tokio::select! {
+                biased;
+                _ = state.wait_for(NodeState::is_running) => {
+                    net::serve_all(listeners, stop).await;
+                    replicating.await
+                }
+                ended = &mut replicating => ended,
+            };
+            ended.unwrap_or_else(|_| Err(ServerError::cannot_flush(StoreError::Stopped).into()))
+        })
+    }
 }
 
-impl Replicated {
-    /// Runs until the usher is told to stop. `started` hears once the node takes part in its cluster or,
-    /// if it needs no other node, once it serves. After a failure there, this returns.
-    pub async fn run(self, listener: TcpListener, started: oneshot::Sender<Result<(), StartError>>) {
-        let mut started = Some(started);
-        let member = match self.take_part(listener, &mut started).await {
+/// The clients that other nodes have passed on. They outlast a term by a moment, to hear why it ended.
+struct ForwardedClients {
+    router: Arc<ClientRouter>,
+    site: Site,
+    /// Dropping it aborts them. A cancellation token would cost each of them a lock every time it is polled.
+    tasks: JoinSet<()>,
+}
+
+struct ReplicatedRun {
+    run: NodeRun,
+    forwarded: ForwardedClients,
+}
+
+impl ReplicatedRun {
+    /// Takes part in the cluster until the run is stopped. It returns an error only if the start fails.
+    async fn replicate(mut self, port: ClusterPort) -> Result<(), RunError> {
+        let mut users = StoredUsers::new(port.setup.replica.clone(), self.run.state.clone());
+        let member = match self.start_member(port).await {
             Ok(Some(member)) => member,
-            Ok(None) => return,
-            Err(error) if started.is_some() => return tell(&mut started, Err(error.into())),
+            Ok(None) => return Ok(()),
+            Err(error) if self.is_starting() => return Err(error.into()),
             Err(error) => {
-                return self.setup.replica.failure().report(format_args!("cannot take part in the cluster: {error}"));
+                self.run.disk.failure.report(format_args!("cannot take part in the cluster: {error}"));
+                return Ok(());
             }
         };
-        self.router.member.send_replace(Some(member.clone()));
-        if !member.is_alone() {
+        let needs_others = !member.is_alone();
+        if needs_others {
             // The API opens next, and must not refuse a good login.
-            self.learn_users(&mut Vec::new()).await;
-            tell(&mut started, Ok(()));
+            users.refresh().await;
         }
-        tokio::select! {
-            () = self.lead(&member, &mut started) => {}
-            () = self.follow_users() => {}
+        // The start of a node that needs no other goes on until it serves, so that a failure there is the start's.
+        if needs_others || !self.is_starting() {
+            self.run.state.apply(NodeEvent::MemberStarted(member.clone()));
         }
+        let outcome = tokio::select! {
+            outcome = self.lead_when_elected(&member) => outcome,
+            () = users.keep_refreshing() => Ok(()),
+        };
+        drop(self.forwarded);
         member.stop().await;
+        outcome
+    }
+
+    fn is_starting(&self) -> bool {
+        self.run.state.snapshot().state.is_starting()
     }
 
     /// `None` if the node is stopped while it looks for its peers.
-    async fn take_part(
-        &self,
-        listener: TcpListener,
-        started: &mut Started,
-    ) -> Result<Option<Arc<Member>>, ServerError> {
-        let peers: Vec<_> = self.config.cluster_peers.iter().map(NodeAddress::address).collect();
-        if self.setup.needs_peers(&peers).map_err(unusable(&self.config))? {
-            tell(started, Ok(()));
+    async fn start_member(&self, port: ClusterPort) -> Result<Option<Arc<Member>>, ServerError> {
+        let ClusterPort { socket, setup, .. } = port;
+        let peers: Vec<_> = self.run.config.cluster_peers.iter().map(NodeAddress::address).collect();
+        if setup.needs_peers(&peers).map_err(|error| self.run.unusable(error))? {
+            self.run.state.apply(NodeEvent::PeersNeeded);
             tokio::select! {
-                found = self.setup.find_peers(&peers, &listener) => found?,
-                () = self.router.stopped() => return Ok(None),
+                found = setup.find_peers(&peers, &socket) => found?,
+                () = self.run.stop.cancelled() => return Ok(None),
             }
         }
-        Ok(Some(self.setup.clone().start(listener).await?))
+        Ok(Some(setup.start(socket).await?))
     }
 
-    async fn lead(&self, member: &Arc<Member>, started: &mut Started) {
-        // Guests outlast their reign by a moment, to hear why it ended.
-        let (mut forwarded, mut first) = (JoinSet::new(), true);
+    async fn lead_when_elected(&mut self, member: &Arc<Member>) -> Result<(), RunError> {
         loop {
             let leadership = tokio::select! {
                 biased;
-                () = self.router.stopped() => break,
+                () = self.run.stop.cancelled() => break,
                 leadership = member.await_leadership() => leadership,
             };
-            match self.open(&leadership, first).await {
-                Ok(Some(broker)) => {
-                    first = false;
-                    self.router.broker.send_replace(Some(broker.clone()));
-                    tell(started, Ok(()));
-                    self.serve(&leadership, &broker, &mut forwarded).await;
-                    self.close(&leadership, broker).await;
-                }
-                Ok(None) => {}
-                Err(failure) if started.is_some() => return tell(started, Err(failure)),
-                Err(StartError(error, _)) => {
+            match self.lead(member, leadership).await {
+                Ok(()) => {}
+                Err(error) if self.is_starting() => return Err(error),
+                Err(RunError { error, .. }) => {
                     tracing::error!(%error, "this node leads, but cannot start the broker");
-                    drop(leadership);
                     member.command(ClusterCommand::StepDown(member.name())).await.ok();
                     sleep(FAILURE_PAUSE).await;
                 }
             }
         }
-        timeout(CLOSE_TIMEOUT / 4, async { while forwarded.join_next().await.is_some() {} }).await.ok();
+        let drained = async { while self.forwarded.tasks.join_next().await.is_some() {} };
+        timeout(FORWARDED_DRAIN_TIMEOUT, drained).await.ok();
+        Ok(())
     }
 
-    /// `None` if the reign ends first.
-    async fn open(&self, leadership: &Leadership, first: bool) -> Result<Option<Arc<Broker>>, StartError> {
-        let (config, disk, log) = (self.config.clone(), self.setup.replica.disk().clone(), leadership.log());
-        let opened = blocking(move || Broker::open(config, disk, log)).await;
-        let broker = opened.map_err(unusable(&self.config))?;
+    async fn lead(&mut self, member: &Arc<Member>, leadership: Leadership) -> Result<(), RunError> {
+        let log = leadership.log();
+        let stop = self.run.stop.clone();
+        let mut term = ElectedTerm { member, leadership, forwarded: &mut self.forwarded, stop, close_reason: None };
+        self.run.run_broker(log, &mut term).await
+    }
+}
+
+struct ElectedTerm<'run> {
+    member: &'run Arc<Member>,
+    leadership: Leadership,
+    forwarded: &'run mut ForwardedClients,
+    stop: CancellationToken,
+    /// What the clients are to be told, once the broker has stopped serving.
+    close_reason: Option<CloseReason>,
+}
+
+impl BrokerTerm for ElectedTerm<'_> {
+    fn prepare<'a>(&'a mut self, broker: &'a Broker) -> BoxFuture<'a, Result<bool, StoreError>> {
         // The default is the node's name, which would change with the leader.
         if broker.globals.get(CLUSTER_NAME).is_none() {
-            broker.globals.set(CLUSTER_NAME, Some(self.config.node_name().into()));
+            broker.globals.set(CLUSTER_NAME, Some(broker.config.node_name().into()));
         }
-        let ready = tokio::select! {
-            synced = broker.store().synced(broker.store().latest()) => synced.is_ok(),
-            () = self.router.stopped() => false,
-        };
-        self.management.attach(broker.clone());
-        let loaded = if ready && first { load_definitions(&self.config, &self.management).await } else { Ok(()) };
-        if ready && loaded.is_ok() {
-            tracing::info!("this node leads, and serves the cluster's clients");
-            return Ok(Some(broker));
-        }
-        let is_new = broker.is_new;
-        self.close(leadership, broker).await;
-        loaded.map(|()| None).map_err(|error| StartError(error, is_new))
-    }
-
-    async fn serve(&self, leadership: &Leadership, broker: &Arc<Broker>, forwarded: &mut JoinSet<()>) {
-        let mut incoming = leadership.accept_forwarded_clients();
-        let reason = loop {
+        Box::pin(async {
             tokio::select! {
-                Some(client) = incoming.recv() => {
-                    forwarded.spawn(guard(self.router.clone().receive(client, broker.clone(), self.site.clone())));
+                synced = broker.store().synced(broker.store().latest()) => Ok(synced.is_ok()),
+                () = self.stop.cancelled() => Ok(false),
+            }
+        })
+    }
+
+    fn member(&self) -> Option<Arc<Member>> {
+        Some(self.member.clone())
+    }
+
+    /// This node's own clients come through the router. Those of the other nodes are accepted here.
+    fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
+        tracing::info!("this node leads, and serves the cluster's clients");
+        let mut incoming = self.leadership.accept_forwarded_clients();
+        Box::pin(async move {
+            let ForwardedClients { router, site, tasks } = &mut *self.forwarded;
+            let reason = loop {
+                tokio::select! {
+                    Some(client) = incoming.recv() => {
+                        tasks.spawn(guard(router.clone().serve_forwarded(client, broker.clone(), site.clone())));
+                    }
+                    Some(_) = tasks.join_next() => {}
+                    () = self.leadership.ended() => break CloseReason::LeaderChanged,
+                    () = self.stop.cancelled() => break CloseReason::Shutdown,
                 }
-                Some(_) = forwarded.join_next() => {}
-                () = leadership.ended() => break CloseReason::LeaderChanged,
-                () = self.router.stopped() => break CloseReason::Shutdown,
-            }
-        };
-        self.router.broker.send_replace(None);
-        broker.clients.close_all(&reason);
-        tracing::info!("this node has stopped serving the cluster's clients");
+            };
+            self.close_reason = Some(reason);
+        })
     }
 
-    /// If the lead is not lost, this commits what was delivered, and the next leader marks nothing else as redelivered.
-    async fn close(&self, leadership: &Leadership, broker: Arc<Broker>) {
-        self.management.detach();
-        let released = async {
-            while !broker.clients.all().is_empty() {
-                sleep(Duration::from_millis(2)).await;
-            }
-        };
-        timeout(CLOSE_TIMEOUT, released).await.ok();
-        let mut closed = std::pin::pin!(blocking(move || broker.close()));
-        if timeout(CLOSE_TIMEOUT, &mut closed).await.is_err() {
-            leadership.abandon();
-            closed.await.ok();
+    /// If this node still leads, this commits what was delivered, so the next leader marks nothing else as redelivered.
+    /// A last commit that fails is no error, since the next leader recovers from that as from a crash.
+    fn close(&mut self, broker: Arc<Broker>) -> BoxFuture<'_, Result<(), StoreError>> {
+        if let Some(reason) = self.close_reason.take() {
+            broker.clients.close_all(&reason);
+            tracing::info!("this node has stopped serving the cluster's clients");
         }
-    }
-
-    /// Keeps management's users up to date while no broker runs here, for the requests that this node answers itself.
-    async fn follow_users(&self) {
-        let (mut known, mut broker) = (Vec::new(), self.router.broker.subscribe());
-        loop {
-            // A broker leaves its own users behind, with changes that may never have been committed.
-            if broker.borrow_and_update().has_changed() {
-                known.clear();
+        Box::pin(async move {
+            let clients_gone = async {
+                while !broker.clients.all().is_empty() {
+                    sleep(CLOSE_POLL_INTERVAL).await;
+                }
+            };
+            timeout(CLOSE_TIMEOUT, clients_gone).await.ok();
+            let mut closed = std::pin::pin!(blocking(move || broker.close()));
+            if timeout(CLOSE_TIMEOUT, &mut closed).await.is_err() {
+                self.leadership.abandon();
+                closed.await.ok();
             }
-            self.learn_users(&mut known).await;
-            sleep(USERS_INTERVAL).await;
-        }
+            Ok(())
+        })
     }
-
-    /// Tells management of the stored users, unless their records are the `known` ones.
-    async fn learn_users(&self, known: &mut Vec<Vec<u8>>) {
-        let replica = self.setup.replica.clone();
-        if self.router.broker.borrow().is_none()
-            && let Ok(records) = blocking(move || stored_users(&replica)).await
-            && !records.is_empty()
-            && records != *known
-        {
-            let mut access = Access::default();
-            records.iter().for_each(|record| access.restore(record).unwrap_or(()));
-            self.management.remember(access);
-            *known = records;
-        }
-    }
-}
-
-fn stored_users(replica: &Replica) -> Result<Vec<Vec<u8>>, StoreError> {
-    replica.records(Section::Access.of(OwnerId::BROKER))
-}
-
-type Started = Option<oneshot::Sender<Result<(), StartError>>>;
-
-fn tell(started: &mut Started, outcome: Result<(), StartError>) {
-    started.take().map(|started| started.send(outcome));
 }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::broker::{Broker, CloseReason, Peer};
-use crate::cluster::{ForwardedClient, Member};
-use crate::manage::http::{self, LeaderStream, Site};
-use crate::net::ClientHandler;
+use crate::cluster::ForwardedClient;
+use crate::manage::admin::node::PublishedState;
+use crate::manage::http::{HttpPeer, LeaderStream, Site, Upstream};
+use crate::net::{ClientHandler, ClientStream};
 use crate::protocol::amqp091::connection;
+use crate::server::web;
 use crate::sys::clock::{sleep, timeout};
 
 /// How long a client waits for a broker that a leader is still starting.
@@ -23,66 +26,56 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 enum ClientInfo {
     Amqp(Peer),
-    Http(http::HttpPeer),
+    Http(HttpPeer),
 }
 
 enum Route {
-    Here(Arc<Broker>),
-    There(Box<LeaderStream>),
+    Local(Arc<Broker>),
+    Leader(Box<LeaderStream>),
 }
 
-#[derive(Default)]
 pub struct ClientRouter {
-    /// Empty while the node looks for its peers.
-    pub member: watch::Sender<Option<Arc<Member>>>,
-    /// The broker, while this node leads and serves.
-    pub broker: watch::Sender<Option<Arc<Broker>>>,
-    pub stopping: watch::Sender<bool>,
+    state: Arc<PublishedState>,
 }
 
 impl ClientRouter {
-    pub async fn stopped(&self) {
-        self.stopping.subscribe().wait_for(|stopping| *stopping).await.ok();
+    pub fn new(state: Arc<PublishedState>) -> Self {
+        Self { state }
     }
 
-    async fn find_route(&self, note: &ClientInfo) -> Option<Route> {
-        let (member, mut broker) = (self.member.borrow().clone()?, self.broker.subscribe());
-        let there = member.reach_leader(postcard::to_stdvec(note).ok()?.into());
+    async fn stopped(&self) {
+        self.state.wait_for(|state| !state.is_running()).await;
+    }
+
+    /// Waits for a broker here or for a stream to the leader. `None` if the node stops, or finds neither in time.
+    async fn find_route(&self, client_info: ClientInfo) -> Option<Route> {
+        let member = self.state.member()?;
+        let to_leader = member.reach_leader(postcard::to_stdvec(&client_info).ok()?.into());
         tokio::select! {
             biased;
-            broker = broker.wait_for(Option::is_some) => broker.ok()?.clone().map(Route::Here),
-            () = self.stopped() => None,
-            there = timeout(LEADER_WAIT_TIMEOUT, there) => there.ok()?.ok().map(|(stream, leader_lost)| Route::There(Box::new((stream, Box::pin(leader_lost))))),
-        }
-    }
-
-    /// The way for an HTTP request, unless this node is to answer it.
-    pub async fn reach_leader(&self, peer: http::HttpPeer) -> Option<LeaderStream> {
-        if let Route::There(leader_stream) = self.find_route(&ClientInfo::Http(peer)).await? {
-            Some(*leader_stream)
-        } else {
-            None
+            node = self.state.wait_for(|state| state.serving_broker().is_some() || !state.is_running()) => {
+                node.state.serving_broker().cloned().map(Route::Local)
+            }
+            reached = timeout(LEADER_WAIT_TIMEOUT, to_leader) => {
+                let (stream, leader_lost) = reached.ok()?.ok()?;
+                Some(Route::Leader(Box::new((stream, leader_lost.boxed()))))
+            }
         }
     }
 
     /// Completes a while after `broker` has stopped serving.
     async fn drain_timeout(&self, broker: &Arc<Broker>) {
-        let gone = |now: &Option<Arc<Broker>>| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, broker));
-        self.broker.subscribe().wait_for(gone).await.ok();
+        self.state.wait_for(|state| state.serving_broker().is_none_or(|serving| !Arc::ptr_eq(serving, broker))).await;
         sleep(DRAIN_TIMEOUT).await;
     }
 
     /// Serves a client that another node has passed on.
-    pub async fn receive(
-        self: Arc<Self>,
-        ForwardedClient { stream, note, entry_node }: ForwardedClient,
-        broker: Arc<Broker>,
-        site: Site,
-    ) {
+    pub async fn serve_forwarded(self: Arc<Self>, client: ForwardedClient, broker: Arc<Broker>, site: Site) {
+        let ForwardedClient { stream, client_info, entry_node } = client;
         let serve = async {
-            match postcard::from_bytes(&note) {
+            match postcard::from_bytes(&client_info) {
                 Ok(ClientInfo::Amqp(peer)) => broker.clone().serve(stream, peer).await,
-                Ok(ClientInfo::Http(peer)) => site.serve(stream, peer, std::future::pending::<()>()).await,
+                Ok(ClientInfo::Http(peer)) => web::answer(site, Box::new(stream), peer, CancellationToken::new()).await,
                 Err(error) => tracing::warn!(%error, "another node describes a client in a form that is not known"),
             }
         };
@@ -94,15 +87,31 @@ impl ClientRouter {
     }
 }
 
+impl Upstream for ClientRouter {
+    fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>> {
+        Box::pin(async move {
+            match self.find_route(ClientInfo::Http(peer)).await? {
+                Route::Local(_) => None,
+                Route::Leader(leader_stream) => Some(*leader_stream),
+            }
+        })
+    }
+
+    fn disk_is_failing(&self) -> bool {
+        self.state.member().is_some_and(|member| member.disk_is_failing())
+    }
+}
+
 impl ClientHandler for ClientRouter {
-    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send, peer: Peer) {
-        match Box::pin(self.find_route(&ClientInfo::Amqp(peer.clone()))).await {
-            Some(Route::Here(broker)) => tokio::select! {
+    async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
+        // The futures that a local client does not need are boxed, so that its task keeps no room for them.
+        match Box::pin(self.find_route(ClientInfo::Amqp(peer.clone()))).await {
+            Some(Route::Local(broker)) => tokio::select! {
                 biased;
                 () = broker.clone().serve(stream, peer) => {}
                 () = self.drain_timeout(&broker) => {}
             },
-            Some(Route::There(leader_stream)) => {
+            Some(Route::Leader(leader_stream)) => {
                 let (leader, leader_lost) = *leader_stream;
                 let interrupted = async {
                     tokio::select! {
@@ -117,6 +126,6 @@ impl ClientHandler for ClientRouter {
         }
     }
 
-    /// They are all watching for the stop already.
+    /// Relayed clients watch the node's state themselves, and local ones are closed with their broker.
     fn close_clients(&self) {}
 }

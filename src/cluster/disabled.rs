@@ -1,0 +1,52 @@
+//! What stands in for this module in a build without the Cargo feature `cluster`: the plain types that management
+//! shows, and a member that cannot exist.
+
+mod error;
+mod peer;
+mod status;
+
+use std::sync::Arc;
+
+pub use self::NoMember as Member;
+pub use error::ClusterError;
+pub use peer::NodeStream;
+pub use status::{ClusterStatus, NodeStats, NodeStatus, Role};
+
+use crate::store::Disk;
+
+/// It has no values, so an `Option` of it is always `None`.
+pub enum NoMember {}
+
+impl NoMember {
+    pub fn name(&self) -> String {
+        match *self {}
+    }
+
+    pub fn follows(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        match *self {}
+    }
+
+    pub fn disk_is_failing(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn stats(&self) -> NodeStats {
+        match *self {}
+    }
+
+    pub fn voters_heard(&self) -> Vec<(String, bool)> {
+        match *self {}
+    }
+
+    pub fn status_as_leader(&self) -> ClusterStatus {
+        match *self {}
+    }
+
+    pub async fn stop(&self) {
+        match *self {}
+    }
+}

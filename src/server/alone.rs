@@ -1,0 +1,51 @@
+//! The run of a node without a cluster secret. It leads from its start to its stop, and commits to its own journal.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::listeners::{ClientListeners, ClientProtocol};
+use super::run::{BrokerTerm, NodeRun, RunError};
+use crate::broker::Broker;
+use crate::cluster::Member;
+use crate::net;
+use crate::store::{StoreError, blocking};
+
+pub async fn run(mut run: NodeRun, listeners: ClientListeners) -> Result<(), RunError> {
+    let disk = run.disk.clone();
+    let log = blocking(move || disk.local_log()).await.map_err(|error| run.unusable(error))?;
+    let mut term = SoleTerm { listeners, stop: run.stop.clone() };
+    run.run_broker(log, &mut term).await
+}
+
+struct SoleTerm {
+    listeners: ClientListeners,
+    stop: CancellationToken,
+}
+
+impl BrokerTerm for SoleTerm {
+    fn prepare<'a>(&'a mut self, broker: &'a Broker) -> BoxFuture<'a, Result<bool, StoreError>> {
+        Box::pin(async {
+            broker.store().synced(broker.ready_at).await?;
+            Ok(true)
+        })
+    }
+
+    fn member(&self) -> Option<Arc<Member>> {
+        None
+    }
+
+    /// The broker cannot move, so clients go straight to it and pay nothing for a router.
+    fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
+        let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
+            ClientProtocol::Amqp091 => broker.clone(),
+        });
+        net::serve_all(listeners, self.stop.clone()).boxed()
+    }
+
+    fn close(&mut self, broker: Arc<Broker>) -> BoxFuture<'_, Result<(), StoreError>> {
+        blocking(move || broker.close()).boxed()
+    }
+}
