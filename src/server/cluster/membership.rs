@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{ClusterPort, offline};
+use super::{BoundClusterPort, offline};
 use crate::broker::Broker;
 use crate::cluster::{self, ClusterCommand, ClusterError, ClusterStatus, Member, MembershipRecord, Setup};
 use crate::config::{Config, NodeAddress};
@@ -50,7 +50,7 @@ async fn is_joined(membership: Option<MembershipRecord>, setup: &Setup, address:
 }
 
 impl ServerNode {
-    fn require_cluster_port(&self, resources: &mut NodeResources) -> Result<ClusterPort> {
+    fn require_cluster_port(&self, resources: &mut NodeResources) -> Result<BoundClusterPort> {
         let no_secret = || Error::invalid("this node has no cluster secret: start it with LEVERET_CLUSTER_SECRET set");
         self.open_cluster_port(resources)?.ok_or_else(no_secret)
     }
@@ -138,7 +138,7 @@ impl ServerNode {
         if self.is_replicating() {
             return Err(ClusterError::NoLeader.into());
         }
-        let ClusterPort { socket, setup, .. } = self.require_cluster_port(resources)?;
+        let BoundClusterPort { socket, setup, .. } = self.require_cluster_port(resources)?;
         Ok(setup.start(socket).await?)
     }
 

@@ -33,7 +33,7 @@ pub struct Clustering {
 }
 
 /// The open cluster port, and all else that a member needs in order to start.
-pub struct ClusterPort {
+pub struct BoundClusterPort {
     pub info: ListenerInfo,
     socket: TcpListener,
     setup: Setup,
@@ -70,7 +70,7 @@ async fn offline<T: Send + 'static>(
 
 impl ServerNode {
     /// `None` if there is no cluster secret.
-    pub fn open_cluster_port(&self, resources: &mut NodeResources) -> Result<Option<ClusterPort>, ServerError> {
+    pub fn open_cluster_port(&self, resources: &mut NodeResources) -> Result<Option<BoundClusterPort>, ServerError> {
         let config = &self.config;
         let refuse = |reason: &str| Err(ServerError(reason.into()));
         let tls = match self.clustering.tls.clone() {
@@ -99,7 +99,7 @@ impl ServerNode {
             clients: tokio::runtime::Handle::current(),
         };
         let bound = BoundListener { protocol: LISTENER_NAME, address, tls: false };
-        Ok(Some(ClusterPort { info: ListenerInfo { label: LISTENER_LABEL, bound }, socket, setup }))
+        Ok(Some(BoundClusterPort { info: ListenerInfo { label: LISTENER_LABEL, bound }, socket, setup }))
     }
 
     /// Makes the directory an ordinary one, if it was a cluster's and no other node has a vote in that cluster.

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::ClusterPort;
+use super::BoundClusterPort;
 use super::router::ClientRouter;
 use super::users::StoredUsers;
 use crate::broker::{Broker, CLUSTER_NAME, CloseReason};
@@ -35,7 +35,7 @@ const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 impl ServerNode {
     /// The client ports stay open through every change of leader, and the router finds each client a broker.
-    pub fn run_replicated(&self, run: NodeRun, port: ClusterPort, listeners: ClientListeners) -> RunTask {
+    pub fn run_replicated(&self, run: NodeRun, port: BoundClusterPort, listeners: ClientListeners) -> RunTask {
         let router = self.clustering.router.clone();
         let listeners = listeners.with_handlers(|protocol| match protocol {
             ClientProtocol::Amqp091 => router.clone(),
@@ -74,7 +74,7 @@ struct ReplicatedRun {
 
 impl ReplicatedRun {
     /// Takes part in the cluster until the run is stopped. It returns an error only if the start fails.
-    async fn replicate(mut self, port: ClusterPort) -> Result<(), RunError> {
+    async fn replicate(mut self, port: BoundClusterPort) -> Result<(), RunError> {
         let mut users = StoredUsers::new(port.setup.replica.clone(), self.run.state.clone());
         let member = match self.start_member(port).await {
             Ok(Some(member)) => member,
@@ -108,8 +108,8 @@ impl ReplicatedRun {
     }
 
     /// `None` if the node is stopped while it looks for its peers.
-    async fn start_member(&self, port: ClusterPort) -> Result<Option<Arc<Member>>, ServerError> {
-        let ClusterPort { socket, setup, .. } = port;
+    async fn start_member(&self, port: BoundClusterPort) -> Result<Option<Arc<Member>>, ServerError> {
+        let BoundClusterPort { socket, setup, .. } = port;
         let peers: Vec<_> = self.run.config.cluster_peers.iter().map(NodeAddress::address).collect();
         if setup.needs_peers(&peers).map_err(|error| self.run.unusable(error))? {
             self.run.state.apply(NodeEvent::PeersNeeded);
