@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::figures::{self, StatSubject};
-use super::history::{INTERVAL, Stats};
+use super::history::SAMPLE_INTERVAL;
 use super::sort::sort_by;
+use super::stats::{StatGroup, Statistic, Stats};
 use super::{Admin, ConsumerView, Result, fields};
 use crate::broker::access::Tag;
 use crate::queue::QueueType;
@@ -108,7 +109,7 @@ impl Admin {
         let symptoms = [
             self.stuck(vhost, hosted),
             (consumers == 0).then_some(Symptom::NoConsumer),
-            self.growth(hosted, ready).filter(|_| age > INTERVAL),
+            self.growth(hosted, ready).filter(|_| age > SAMPLE_INTERVAL),
             (age > OLD).then_some(Symptom::Old { age }),
         ];
         let symptoms: Vec<_> = symptoms.into_iter().flatten().collect();
@@ -136,17 +137,18 @@ impl Admin {
     }
 
     fn growth(&self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
-        let (subject, depths) = (StatSubject::Hosted(hosted.id), figures::StatGroup::Depths);
-        let past = |back| self.app.history.before_latest(&subject, depths, "messages_ready", INTERVAL * back);
+        let (subject, depths) = (StatSubject::Hosted(hosted.id), StatGroup::Depths);
+        let past =
+            |back| self.app.history.before_latest(&subject, depths, Statistic::MessagesReady, SAMPLE_INTERVAL * back);
         let rising = (0..RISES).all(|back| past(back) > past(back + 1)) && ready as f64 >= past(1);
         rising.then(|| Symptom::Growing {
-            per_second: (past(0) - past(RISES)) * 1000.0 / (INTERVAL * RISES).get() as f64,
+            per_second: (past(0) - past(RISES)) * 1000.0 / (SAMPLE_INTERVAL * RISES).get() as f64,
         })
     }
 
     fn unroutable(&self, vhost: &Vhost, traffic: &figures::StatReading) -> Option<Issue> {
         let subject = StatSubject::Vhost(vhost.name.clone());
-        let [dropped, returned] = ["drop_unroutable", "return_unroutable"].map(|name| {
+        let [dropped, returned] = [Statistic::DropUnroutable, Statistic::ReturnUnroutable].map(|name| {
             let earlier = self.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);
             traffic.get(name).saturating_sub(earlier as u64)
         });
@@ -156,7 +158,7 @@ impl Admin {
 }
 
 fn is_still(flow: &Stats) -> bool {
-    ["ack", "deliver"].iter().all(|name| flow.get(name).details.rate == 0.0)
+    [Statistic::Ack, Statistic::Deliver].iter().all(|name| flow.rate(*name) == 0.0)
 }
 
 /// Parked messages come last.

@@ -25,7 +25,7 @@ fn endpoint((kind, name): BindingEnd<'_>) -> Endpoint {
     if kind == ResourceKind::Queue { Endpoint::Queue(name.into()) } else { Endpoint::Exchange(name.into()) }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BindingSpec {
     pub routing_key: Option<String>,
@@ -42,12 +42,12 @@ impl BindingSpec {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BindingView {
     pub source: Arc<str>,
     pub vhost: Arc<str>,
     pub destination: String,
-    pub destination_type: &'static str,
+    pub destination_type: ResourceKind,
     pub routing_key: String,
     pub arguments: Object,
     pub properties_key: String,
@@ -76,7 +76,7 @@ pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingVie
         source: binding.source.clone(),
         vhost: vhost.name.clone(),
         destination: binding.destination.name().into(),
-        destination_type: binding.destination.kind().name(),
+        destination_type: binding.destination.kind(),
         routing_key: fields::text(&binding.key),
         arguments: fields::from_table(binding.arguments.view()),
         properties_key: properties_key(binding),

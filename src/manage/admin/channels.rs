@@ -1,15 +1,16 @@
 //! Open channels, and consumers.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::connections::ConnectionRef;
 use super::figures::{self, StatSubject};
-use super::history::Stats;
 use super::input::Object;
 use super::queues::queues_of;
+use super::stats::Stats;
 use super::{Admin, Error, Named, Result, fields};
 use crate::broker::access::Tag;
 use crate::broker::{ChannelStats, Client, Gauge};
@@ -18,14 +19,14 @@ use crate::queue::{Consumer, Queue};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, Vhost};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ChannelView {
     pub name: String,
     pub number: u16,
     pub node: Arc<str>,
     pub vhost: Arc<str>,
     pub user: String,
-    pub state: &'static str,
+    pub state: Cow<'static, str>,
     pub connection_details: ConnectionRef,
     pub confirm: bool,
     pub transactional: bool,
@@ -43,7 +44,7 @@ pub struct ChannelView {
 }
 
 /// A consumer's channel.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ChannelDetails {
     pub name: String,
     pub number: u16,
@@ -54,13 +55,13 @@ pub struct ChannelDetails {
     pub peer_port: u16,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct QueueName {
     pub name: Arc<str>,
     pub vhost: Arc<str>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConsumerView {
     pub consumer_tag: Arc<str>,
     pub queue: QueueName,
@@ -72,9 +73,19 @@ pub struct ConsumerView {
     pub prefetch_count: u16,
     pub messages_unacknowledged: u32,
     pub active: bool,
-    pub activity_status: &'static str,
+    pub activity_status: ConsumerActivity,
     pub consumer_timeout: Millis,
     pub arguments: Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConsumerActivity {
+    /// Its queue delivers to all of its consumers.
+    Up,
+    /// It is the one that a queue with a single active consumer delivers to.
+    SingleActive,
+    Waiting,
 }
 
 named!(ChannelView => name, ConsumerView => consumer_tag);
@@ -91,7 +102,7 @@ impl Admin {
             node: self.node_name(),
             vhost: client.vhost.name.clone(),
             user: client.negotiated.user.clone(),
-            state: "running",
+            state: "running".into(),
             connection_details: ConnectionRef::of(client),
             confirm: stats.get(Gauge::Confirming) != 0,
             transactional: stats.get(Gauge::Transactional) != 0,
@@ -151,9 +162,9 @@ impl Admin {
                 messages_unacknowledged: consumer.unacked,
                 active,
                 activity_status: match (queue.settings().single_active, active) {
-                    (false, _) => "up",
-                    (true, true) => "single_active",
-                    (true, false) => "waiting",
+                    (false, _) => ConsumerActivity::Up,
+                    (true, true) => ConsumerActivity::SingleActive,
+                    (true, false) => ConsumerActivity::Waiting,
                 },
                 consumer_timeout: queue
                     .settings()

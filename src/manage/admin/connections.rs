@@ -1,21 +1,22 @@
 //! Open connections. A user sees their own; the `monitoring` tag shows everyone's.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::figures::{self, StatSubject};
-use super::history::Stats;
 use super::input::Object;
+use super::stats::Stats;
 use super::{Admin, Error, Named, Result, fields};
 use crate::broker::access::Tag;
 use crate::broker::{Client, CloseReason, Peer};
 use crate::time::WallTime;
 
 /// A connection, as other views refer to it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionRef {
     pub name: String,
     pub peer_host: IpAddr,
@@ -29,7 +30,7 @@ impl ConnectionRef {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Security {
     pub ssl: bool,
     pub ssl_protocol: Option<String>,
@@ -53,7 +54,7 @@ impl Security {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionView {
     #[serde(flatten)]
     pub remote: ConnectionRef,
@@ -64,12 +65,11 @@ pub struct ConnectionView {
     pub user: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_provided_name: Option<String>,
-    /// `running`; during an alarm `blocking`, and `blocked` once it has tried to publish.
-    pub state: &'static str,
+    pub state: ConnectionState,
     #[serde(rename = "type")]
-    pub kind: &'static str,
-    pub protocol: &'static str,
-    pub auth_mechanism: &'static str,
+    pub kind: Cow<'static, str>,
+    pub protocol: Cow<'static, str>,
+    pub auth_mechanism: Cow<'static, str>,
     #[serde(flatten)]
     pub security: Security,
     pub connected_at: WallTime,
@@ -84,6 +84,26 @@ pub struct ConnectionView {
 }
 
 named!(ConnectionView => remote.name);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ConnectionState {
+    Running,
+    /// An alarm is raised, so it will be blocked if it publishes.
+    Blocking,
+    /// It has tried to publish during an alarm.
+    Blocked,
+}
+
+impl ConnectionState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocking => "blocking",
+            Self::Blocked => "blocked",
+        }
+    }
+}
 
 impl Admin {
     fn view_connection(&self, client: &Client) -> ConnectionView {
@@ -102,13 +122,13 @@ impl Admin {
                 .and_then(|name| name.as_text())
                 .map(fields::text),
             state: match (client.blocked.load(Relaxed), alarmed) {
-                (true, _) => "blocked",
-                (false, true) => "blocking",
-                (false, false) => "running",
+                (true, _) => ConnectionState::Blocked,
+                (false, true) => ConnectionState::Blocking,
+                (false, false) => ConnectionState::Running,
             },
-            kind: "network",
-            protocol: "AMQP 0-9-1",
-            auth_mechanism: negotiated.mechanism,
+            kind: "network".into(),
+            protocol: negotiated.protocol.into(),
+            auth_mechanism: negotiated.mechanism.into(),
             security: Security::of(&client.peer),
             connected_at: client.connected_at,
             channels: client.channels().len(),

@@ -7,15 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::figures::{self, StatSubject};
-use super::history::Stats;
 use super::input::{self, Object};
 use super::policies::AppliedView;
+use super::queues::AppliedFields;
+use super::stats::Stats;
 use super::{Admin, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
 use crate::resource::ResourceKind;
 use crate::vhost::{ExchangeDeclaration, HostedExchange, Vhost};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExchangeSpec {
     #[serde(rename = "type")]
@@ -45,7 +46,7 @@ impl ExchangeSpec {
 }
 
 /// An exchange as it was declared.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Declared {
     pub name: Arc<str>,
     pub vhost: Arc<str>,
@@ -65,11 +66,11 @@ impl Declared {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ExchangeView {
     #[serde(flatten)]
     pub declared: Declared,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "AppliedFields::deserialize")]
     pub policies: AppliedView,
     pub messages_scheduled: u64,
     /// The same, as RabbitMQ's delayed-message plugin names it.

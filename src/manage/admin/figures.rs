@@ -3,145 +3,94 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::history::{INTERVAL, Stats};
+pub(super) use super::history::StatSubject;
+pub(super) use super::stats::StatReading;
+
+use super::history::SAMPLE_INTERVAL;
+use super::stats::{StatGroup, Statistic, Stats};
 use super::{Admin, App};
 use crate::broker::{Broker, Client};
-use crate::ids::ConnectionId;
 use crate::queue::Queue;
 use crate::services::{Count, Traffic};
-use crate::store::OwnerId;
+use crate::sys::{clock, failure};
 use crate::vhost::{HostedExchange, Vhost};
 
-/// The size of the largest group.
-const WIDTH: usize = 12;
-
-/// What a figure is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum StatSubject {
-    Broker,
-    Vhost(Arc<str>),
-    /// A queue or an exchange.
-    Hosted(OwnerId),
-    Connection(ConnectionId),
-    Channel(ConnectionId, u16),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum StatGroup {
-    Depths,
-    /// What channels have done.
-    Traffic,
-    QueueFlow,
-    ExchangeFlow,
-    Data,
-    Churn,
-}
-
-impl StatGroup {
-    pub fn index(self, name: &str) -> usize {
-        self.names().iter().position(|(known, _)| *known == name).expect("a figure of this group")
-    }
-
-    /// For each figure, its name and that of its details.
-    pub fn names(self) -> &'static [(&'static str, &'static str)] {
-        macro_rules! names {
-            ($($name:ident)*) => { &[$((stringify!($name), concat!(stringify!($name), "_details"))),*] };
-        }
-        match self {
-            Self::Depths => names!(messages messages_ready messages_unacknowledged),
-            Self::Traffic => names!(
-                publish deliver deliver_no_ack get get_no_ack deliver_get get_empty redeliver ack
-                confirm return_unroutable drop_unroutable
-            ),
-            Self::QueueFlow => &Self::Traffic.names()[..9],
-            Self::ExchangeFlow => names!(publish_in publish_out),
-            Self::Data => names!(recv_oct send_oct),
-            Self::Churn => names!(
-                connection_created connection_closed channel_created channel_closed
-                queue_declared queue_created queue_deleted
-            ),
-        }
-    }
-}
-
-/// A group's values, in the order of its names.
-#[derive(Clone, Copy, Debug)]
-pub struct StatReading {
-    pub group: StatGroup,
-    pub values: [u64; WIDTH],
-}
-
-impl StatReading {
-    pub fn new<const N: usize>(group: StatGroup, given: [u64; N]) -> Self {
-        Self { group, values: std::array::from_fn(|index| given.get(index).copied().unwrap_or(0)) }
-    }
-
-    fn add(&mut self, more: &Self) {
-        self.values.iter_mut().zip(more.values).for_each(|(total, more)| *total += more);
-    }
-
-    /// The figure `name`, which the group must have.
-    pub fn get(&self, name: &str) -> u64 {
-        self.values[self.group.index(name)]
-    }
-}
-
 pub fn depths(queue: &Queue) -> StatReading {
-    let (ready, unacked) = (queue.ready.count, queue.unacked.count);
-    StatReading::new(StatGroup::Depths, [queue.total().count, ready, unacked])
+    let values = [
+        (Statistic::Messages, queue.total().count),
+        (Statistic::MessagesReady, queue.ready.count),
+        (Statistic::MessagesUnacknowledged, queue.unacked.count),
+    ];
+    StatReading::new(StatGroup::Depths, &values)
 }
 
 pub fn queue_flow(queue: &Queue) -> StatReading {
-    let counts = &queue.counters;
-    let [deliver, no_ack, get, get_no_ack] = [counts.delivered, counts.delivered_no_ack, counts.got, counts.got_no_ack];
-    let all = deliver + no_ack + get + get_no_ack;
-    let values =
-        [counts.published, deliver, no_ack, get, get_no_ack, all, counts.got_empty, counts.redelivered, counts.acked];
-    StatReading::new(StatGroup::QueueFlow, values)
+    let counters = &queue.counters;
+    let values = [
+        (Statistic::Publish, counters.published),
+        (Statistic::Deliver, counters.delivered),
+        (Statistic::DeliverNoAck, counters.delivered_no_ack),
+        (Statistic::Get, counters.got),
+        (Statistic::GetNoAck, counters.got_no_ack),
+        (Statistic::DeliverGet, counters.delivered + counters.delivered_no_ack + counters.got + counters.got_no_ack),
+        (Statistic::GetEmpty, counters.got_empty),
+        (Statistic::Redeliver, counters.redelivered),
+        (Statistic::Ack, counters.acked),
+    ];
+    StatReading::new(StatGroup::QueueFlow, &values)
 }
 
 pub fn traffic(traffic: &Traffic) -> StatReading {
-    use Count::{
-        Acked, Confirmed, Delivered, DeliveredNoAck, Dropped, Got, GotEmpty, GotNoAck, Published, Redelivered, Returned,
-    };
-    let deliveries = [Delivered, DeliveredNoAck, Got, GotNoAck];
-    let figures: [&[Count]; WIDTH] = [
-        &[Published],
-        &[Delivered],
-        &[DeliveredNoAck],
-        &[Got],
-        &[GotNoAck],
-        &deliveries,
-        &[GotEmpty],
-        &[Redelivered],
-        &[Acked],
-        &[Confirmed],
-        &[Returned],
-        &[Dropped],
+    let deliveries = [Count::Delivered, Count::DeliveredNoAck, Count::Got, Count::GotNoAck];
+    let values = [
+        (Statistic::Publish, traffic.get(Count::Published)),
+        (Statistic::Deliver, traffic.get(Count::Delivered)),
+        (Statistic::DeliverNoAck, traffic.get(Count::DeliveredNoAck)),
+        (Statistic::Get, traffic.get(Count::Got)),
+        (Statistic::GetNoAck, traffic.get(Count::GotNoAck)),
+        (Statistic::DeliverGet, deliveries.iter().map(|count| traffic.get(*count)).sum()),
+        (Statistic::GetEmpty, traffic.get(Count::GotEmpty)),
+        (Statistic::Redeliver, traffic.get(Count::Redelivered)),
+        (Statistic::Ack, traffic.get(Count::Acked)),
+        (Statistic::Confirm, traffic.get(Count::Confirmed)),
+        (Statistic::ReturnUnroutable, traffic.get(Count::Returned)),
+        (Statistic::DropUnroutable, traffic.get(Count::Dropped)),
     ];
-    StatReading::new(StatGroup::Traffic, figures.map(|counts| counts.iter().map(|count| traffic.get(*count)).sum()))
+    StatReading::new(StatGroup::Traffic, &values)
 }
 
 pub fn exchange_flow(exchange: &HostedExchange) -> StatReading {
-    StatReading::new(
-        StatGroup::ExchangeFlow,
-        [exchange.published_in.load(Relaxed), exchange.published_out.load(Relaxed)],
-    )
+    let values = [
+        (Statistic::PublishIn, exchange.published_in.load(Relaxed)),
+        (Statistic::PublishOut, exchange.published_out.load(Relaxed)),
+    ];
+    StatReading::new(StatGroup::ExchangeFlow, &values)
 }
 
 pub fn data(client: &Client) -> StatReading {
-    StatReading::new(StatGroup::Data, [client.received_bytes.load(Relaxed), client.sent_bytes.load(Relaxed)])
+    let values = [
+        (Statistic::BytesReceived, client.received_bytes.load(Relaxed)),
+        (Statistic::BytesSent, client.sent_bytes.load(Relaxed)),
+    ];
+    StatReading::new(StatGroup::Data, &values)
 }
 
 pub fn churn(broker: &Broker) -> StatReading {
-    let (clients, queues) = (broker.clients.all(), &broker.services.queue_churn);
+    let clients = broker.clients.all();
     let open_channels = clients.iter().map(|client| client.channels().len() as u64).sum();
-    let [connections, channels] =
-        [&broker.clients.connections_opened, &broker.clients.channels_opened].map(|count| count.load(Relaxed));
-    let [declared, created, deleted] =
-        [&queues.declared, &queues.created, &queues.deleted].map(|count| count.load(Relaxed));
-    let closed = [connections.saturating_sub(clients.len() as u64), channels.saturating_sub(open_channels)];
-    StatReading::new(StatGroup::Churn, [connections, closed[0], channels, closed[1], declared, created, deleted])
+    let connections_opened = broker.clients.connections_opened.load(Relaxed);
+    let channels_opened = broker.clients.channels_opened.load(Relaxed);
+    let queues = &broker.services.queue_churn;
+    let values = [
+        (Statistic::ConnectionCreated, connections_opened),
+        (Statistic::ConnectionClosed, connections_opened.saturating_sub(clients.len() as u64)),
+        (Statistic::ChannelCreated, channels_opened),
+        (Statistic::ChannelClosed, channels_opened.saturating_sub(open_channels)),
+        (Statistic::QueueDeclared, queues.declared.load(Relaxed)),
+        (Statistic::QueueCreated, queues.created.load(Relaxed)),
+        (Statistic::QueueDeleted, queues.deleted.load(Relaxed)),
+    ];
+    StatReading::new(StatGroup::Churn, &values)
 }
 
 /// The sums over a virtual host, or over several.
@@ -154,77 +103,85 @@ pub struct Totals {
 
 impl Totals {
     const ZERO: Self = Self {
-        depths: StatReading { group: StatGroup::Depths, values: [0; WIDTH] },
-        traffic: StatReading { group: StatGroup::Traffic, values: [0; WIDTH] },
+        depths: StatReading::zero(StatGroup::Depths),
+        traffic: StatReading::zero(StatGroup::Traffic),
         consumers: 0,
     };
 
+    fn of(vhost: &Vhost, vhost_traffic: &Traffic) -> Self {
+        let mut totals = Self { traffic: traffic(vhost_traffic), ..Self::ZERO };
+        for queue in vhost.queues() {
+            queue.inspect(|queue| {
+                totals.depths.add(&depths(queue));
+                totals.consumers += queue.consumer_count() as u64;
+            });
+        }
+        totals
+    }
+
     pub fn sum(parts: &[Self]) -> Self {
-        parts.iter().fold(Self::ZERO, |mut sum, part| {
+        let mut sum = Self::ZERO;
+        for part in parts {
             sum.depths.add(&part.depths);
             sum.traffic.add(&part.traffic);
-            Self { consumers: sum.consumers + part.consumers, ..sum }
-        })
+            sum.consumers += part.consumers;
+        }
+        sum
     }
 }
 
 /// The totals of each of `vhosts`.
 pub fn totals(broker: &Broker, vhosts: &[Arc<Vhost>]) -> Vec<Totals> {
-    let sum = |(vhost, done): (&Arc<Vhost>, Traffic)| {
-        let mut totals = Totals { traffic: traffic(&done), ..Totals::ZERO };
-        for queue in vhost.queues() {
-            let (depths, consumers) = queue.inspect(|queue| (depths(queue), queue.consumer_count()));
-            totals.depths.add(&depths);
-            totals.consumers += consumers as u64;
-        }
-        totals
-    };
-    vhosts.iter().zip(broker.clients.traffic(vhosts)).map(sum).collect()
+    vhosts.iter().zip(broker.clients.traffic(vhosts)).map(|(vhost, traffic)| Totals::of(vhost, &traffic)).collect()
 }
 
 fn read_everything(broker: &Broker) -> Vec<(StatSubject, StatReading)> {
-    let (vhosts, mut readings) = (broker.vhosts(), vec![(StatSubject::Broker, churn(broker))]);
-    let totals = totals(broker, &vhosts);
-    let subjects = vhosts.iter().map(|vhost| StatSubject::Vhost(vhost.name.clone())).chain([StatSubject::Broker]);
-    for (subject, totals) in subjects.zip(totals.iter().chain([&Totals::sum(&totals)])) {
-        readings.extend([(subject.clone(), totals.depths), (subject, totals.traffic)]);
-    }
-    for vhost in &vhosts {
+    let vhosts = broker.vhosts();
+    let vhost_totals = totals(broker, &vhosts);
+    let broker_totals = Totals::sum(&vhost_totals);
+    let mut readings = vec![
+        (StatSubject::Broker, churn(broker)),
+        (StatSubject::Broker, broker_totals.depths),
+        (StatSubject::Broker, broker_totals.traffic),
+    ];
+    for (vhost, totals) in vhosts.iter().zip(vhost_totals) {
+        readings.push((StatSubject::Vhost(vhost.name.clone()), totals.depths));
+        readings.push((StatSubject::Vhost(vhost.name.clone()), totals.traffic));
         for queue in vhost.queues() {
             let (depths, flow) = queue.inspect(|queue| (depths(queue), queue_flow(queue)));
-            if [depths, flow].iter().any(|reading| reading.values != [0; WIDTH]) {
-                readings.extend([depths, flow].map(|reading| (StatSubject::Hosted(queue.id), reading)));
+            if !depths.is_zero() || !flow.is_zero() {
+                readings.push((StatSubject::Hosted(queue.id), depths));
+                readings.push((StatSubject::Hosted(queue.id), flow));
             }
         }
-        readings.extend(
-            vhost.exchanges().iter().map(|exchange| (StatSubject::Hosted(exchange.id), exchange_flow(exchange))),
-        );
+        for exchange in vhost.exchanges() {
+            readings.push((StatSubject::Hosted(exchange.id), exchange_flow(&exchange)));
+        }
     }
     for client in broker.clients.all() {
         readings.push((StatSubject::Connection(client.id), data(&client)));
-        let channels = client.channels().into_iter();
-        readings
-            .extend(channels.map(|(number, stats)| (StatSubject::Channel(client.id, number), traffic(&stats.traffic))));
+        for (number, stats) in client.channels() {
+            readings.push((StatSubject::Channel(client.id, number), traffic(&stats.traffic)));
+        }
     }
     readings
 }
 
-/// Samples every figure at intervals, for as long as the broker runs.
+/// Samples every statistic at intervals, for as long as the broker runs.
 pub(super) async fn keep_sampling(app: Weak<App>) {
     while let Some(app) = app.upgrade() {
-        let sampled = crate::sys::failure::spawn_blocking(move || {
-            app.history.record(app.broker.services.clock.now(), read_everything(&app.broker))
-        });
-        if sampled.await.is_err() {
+        let sample = move || app.history.record(app.broker.services.clock.now(), read_everything(&app.broker));
+        if failure::spawn_blocking(sample).await.is_err() {
             return;
         }
-        crate::sys::clock::sleep(INTERVAL.to_duration()).await;
+        clock::sleep(SAMPLE_INTERVAL.to_duration()).await;
     }
 }
 
 impl Admin {
+    /// A reading with its rates, and with its past if the caller asked for that.
     pub(super) fn figures(&self, subject: &StatSubject, reading: &StatReading) -> Stats {
         let clock = self.broker().services.clock;
-        self.app.history.figures(clock.now(), |time| clock.to_wall(time), subject, reading, &self.ranges)
+        self.app.history.stats(clock.now(), |time| clock.to_wall(time), subject, reading, &self.ranges)
     }
 }

@@ -3,21 +3,21 @@
 //! Looking at them takes read permission for the exchange. Deciding their fate is a publisher's
 //! business, and takes write permission.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::messages::{MessageView, Window};
 use super::{Admin, Decision, Error, Result, fields};
 use crate::broker::access::Permission;
 use crate::time::WallTime;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ScheduledView {
     pub deliver_at: WallTime,
     #[serde(flatten)]
     pub message: MessageView,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct HalfMessageView {
     pub id: String,
     pub checks: u64,

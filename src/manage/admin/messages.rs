@@ -15,6 +15,7 @@ use crate::message::{Message, Properties};
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
+use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::session::{DeliveryRange, EventSink, Session, SessionChannel, SessionError, SessionEvent};
 use crate::time::WallTime;
@@ -167,12 +168,12 @@ impl MessageView {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct StepView {
     pub exchange: Arc<str>,
     /// These four are `None` where the step is not about a destination, or not about a binding.
     pub destination: Option<String>,
-    pub destination_type: Option<&'static str>,
+    pub destination_type: Option<ResourceKind>,
     pub routing_key: Option<String>,
     pub arguments: Option<Object>,
     pub matched: bool,
@@ -181,14 +182,14 @@ pub struct StepView {
 
 impl From<Step> for StepView {
     fn from(Step { exchange, destination, binding, matched, reason }: Step) -> Self {
-        let (destination, destination_type) = destination.map(|end| (end.name().into(), end.kind().name())).unzip();
+        let (destination, destination_type) = destination.map(|end| (end.name().into(), end.kind())).unzip();
         let (routing_key, arguments) =
             binding.map(|(key, table)| (fields::text(&key), fields::from_table(table.view()))).unzip();
         Self { exchange, destination, destination_type, routing_key, arguments, matched, reason }
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct RouteView {
     pub queues: Vec<Arc<str>>,
     pub steps: Vec<StepView>,

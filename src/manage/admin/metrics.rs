@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::figures::{self, Totals};
 use super::node::Resources;
 use super::queues::queues_of;
-use super::{Admin, RABBITMQ_VERSION, Result, VERSION};
+use super::{Admin, RABBITMQ_VERSION, Result, Statistic, VERSION};
 use crate::broker::access::Tag;
 use crate::broker::{Broker, Gauge};
 use crate::queue::dead_letter::Reason;
@@ -45,7 +45,7 @@ pub enum Detail<'a> {
 type QueueMetric = (&'static str, &'static str, fn(&Queue) -> u64);
 
 const QUEUE_METRICS: [QueueMetric; 17] = [
-    ("queue_messages", "Messages in the queue", |queue| figures::depths(queue).get("messages")),
+    ("queue_messages", "Messages in the queue", |queue| queue.total().count),
     ("queue_messages_ready", "Messages ready for delivery", |queue| queue.ready.count),
     ("queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacked.count),
     ("queue_messages_delayed", "Messages waiting for a retry", |queue| queue.delayed.count),
@@ -65,19 +65,19 @@ const QUEUE_METRICS: [QueueMetric; 17] = [
 ];
 
 /// After `rabbitmq_global_messages_` and before `_total`, with the figure that it shows.
-const TRAFFIC: [(&str, &str, &str); 12] = [
-    ("received", "publish", "Messages received from publishers"),
-    ("confirmed", "confirm", "Messages confirmed to publishers"),
-    ("unroutable_dropped", "drop_unroutable", "Unroutable messages dropped"),
-    ("unroutable_returned", "return_unroutable", "Unroutable messages returned"),
-    ("delivered", "deliver_get", "Messages delivered"),
-    ("delivered_consume_manual_ack", "deliver", "Deliveries to consumers that acknowledge"),
-    ("delivered_consume_auto_ack", "deliver_no_ack", "Deliveries to consumers that do not acknowledge"),
-    ("delivered_get_manual_ack", "get", "Gets to be acknowledged"),
-    ("delivered_get_auto_ack", "get_no_ack", "Gets not to be acknowledged"),
-    ("get_empty", "get_empty", "Gets that found nothing"),
-    ("redelivered", "redeliver", "Messages redelivered"),
-    ("acknowledged", "ack", "Messages acknowledged"),
+const TRAFFIC: [(&str, Statistic, &str); 12] = [
+    ("received", Statistic::Publish, "Messages received from publishers"),
+    ("confirmed", Statistic::Confirm, "Messages confirmed to publishers"),
+    ("unroutable_dropped", Statistic::DropUnroutable, "Unroutable messages dropped"),
+    ("unroutable_returned", Statistic::ReturnUnroutable, "Unroutable messages returned"),
+    ("delivered", Statistic::DeliverGet, "Messages delivered"),
+    ("delivered_consume_manual_ack", Statistic::Deliver, "Deliveries to consumers that acknowledge"),
+    ("delivered_consume_auto_ack", Statistic::DeliverNoAck, "Deliveries to consumers that do not acknowledge"),
+    ("delivered_get_manual_ack", Statistic::Get, "Gets to be acknowledged"),
+    ("delivered_get_auto_ack", Statistic::GetNoAck, "Gets not to be acknowledged"),
+    ("get_empty", Statistic::GetEmpty, "Gets that found nothing"),
+    ("redelivered", Statistic::Redeliver, "Messages redelivered"),
+    ("acknowledged", Statistic::Ack, "Messages acknowledged"),
 ];
 
 fn queue_families(vhosts: &[Arc<Vhost>], detail: Detail<'_>) -> Vec<Family> {
@@ -253,13 +253,13 @@ impl Admin {
             ("rabbitmq_queues", "Queues", vhosts.iter().map(|vhost| vhost.queue_count() as u64).sum()),
             ("rabbitmq_channel_messages_unacked", "Deliveries not acknowledged", gauge(Gauge::Unacked)),
             ("rabbitmq_channel_messages_unconfirmed", "Publishes not confirmed", gauge(Gauge::Unconfirmed)),
-            ("rabbitmq_connections_opened_total", "Connections opened", churn.get("connection_created")),
-            ("rabbitmq_connections_closed_total", "Connections closed", churn.get("connection_closed")),
-            ("rabbitmq_channels_opened_total", "Channels opened", churn.get("channel_created")),
-            ("rabbitmq_channels_closed_total", "Channels closed", churn.get("channel_closed")),
-            ("rabbitmq_queues_declared_total", "Queue declarations", churn.get("queue_declared")),
-            ("rabbitmq_queues_created_total", "Queues created", churn.get("queue_created")),
-            ("rabbitmq_queues_deleted_total", "Queues deleted", churn.get("queue_deleted")),
+            ("rabbitmq_connections_opened_total", "Connections opened", churn.get(Statistic::ConnectionCreated)),
+            ("rabbitmq_connections_closed_total", "Connections closed", churn.get(Statistic::ConnectionClosed)),
+            ("rabbitmq_channels_opened_total", "Channels opened", churn.get(Statistic::ChannelCreated)),
+            ("rabbitmq_channels_closed_total", "Channels closed", churn.get(Statistic::ChannelClosed)),
+            ("rabbitmq_queues_declared_total", "Queue declarations", churn.get(Statistic::QueueDeclared)),
+            ("rabbitmq_queues_created_total", "Queues created", churn.get(Statistic::QueueCreated)),
+            ("rabbitmq_queues_deleted_total", "Queues deleted", churn.get(Statistic::QueueDeleted)),
             ("rabbitmq_global_messages_routed_total", "Copies routed to queues", routed),
             ("leveret_scheduled_messages", "Messages held for later", scheduled),
             ("leveret_half_messages", "Messages held for a transaction", half),

@@ -19,6 +19,7 @@ macro_rules! named {
 mod attention;
 mod backup;
 mod bindings;
+mod bodies;
 mod caller;
 mod channels;
 mod cluster;
@@ -46,6 +47,7 @@ mod permissions;
 mod policies;
 mod queues;
 pub mod sort;
+mod stats;
 mod topology;
 mod users;
 mod vhosts;
@@ -59,15 +61,20 @@ pub use crate::limits::Limits;
 pub use crate::vhost::Decision;
 pub use attention::{Concern, Issue, MAX_PARKED, Symptom};
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
+pub use bodies::{
+    ClusterNameSpec, DeletedQueueView, ErrorView, LimitSpec, LoginSpec, LoginView, MoveProgressView, ParameterSpec,
+    ResolutionSpec, SettingSpec, UserNames,
+};
 pub use caller::Caller;
 pub use channels::{ChannelView, ConsumerView};
 pub use cluster::ClusterRequest;
-pub use connections::ConnectionView;
+pub use connections::{ConnectionState, ConnectionView};
 pub use effective::{Origin, Setting};
 pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};
 pub use health::{Health, HealthCheck};
-pub use history::{SampleRanges, Stat, Stats};
+pub use held::{HalfMessageView, ScheduledView};
+pub use history::SampleRanges;
 pub use listing::{Listing, ListingError, Named};
 pub use management::Management;
 pub use messages::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
@@ -75,12 +82,14 @@ pub use metrics::{Detail, Family};
 pub use moves::{CheckedMove, MoveSpec, Selection};
 pub use node::{BoundListener, NodeAdmin, NodeHost};
 pub use overview::NodeView;
-pub use permissions::Holder;
-pub use policies::{PolicyKind, PolicyView};
+pub use parameters::{GlobalParameterView, ParameterView};
+pub use permissions::{Holder, PermissionsSpec, TopicPermissionsSpec};
+pub use policies::{PolicyKind, PolicySpec, PolicyView};
 pub use queues::{QueueSpec, QueueView};
+pub use stats::{Stat, Statistic, Stats};
 pub use topology::TopologyView;
-pub use users::{UserSpec, UserView};
-pub use vhosts::{VhostSpec, VhostView};
+pub use users::{UserLimitsView, UserSpec, UserView};
+pub use vhosts::{VhostLimitsView, VhostSpec, VhostView};
 
 use crate::broker::Broker;
 use management::App;

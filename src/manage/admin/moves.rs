@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{Admin, Error, Result, input, messages};
@@ -14,7 +14,7 @@ use crate::selector::Filter;
 use crate::vhost::{HostedQueue, MoveTarget, Vhost, VhostError};
 
 /// Which messages to move. A misspelt field is refused, since leaving it out would move them all.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub filter: Option<String>,
@@ -22,7 +22,7 @@ pub struct Selection {
     pub count: Option<u64>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MoveSpec {
     pub to_queue: String,

@@ -3,9 +3,10 @@
 //! RabbitMQ keeps policies and limits as parameters, so its tools and exports name them that way too.
 //! The other components belong to plugins, and are refused rather than kept without effect.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::caller::vhost_missing;
@@ -43,15 +44,15 @@ pub(super) fn vhost_limits(value: Json) -> Result<Limits> {
     input::limits(&object, &Profile::LIMITS).map_err(Error::validation)
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ParameterView {
     pub vhost: Arc<str>,
-    pub component: &'static str,
+    pub component: Cow<'static, str>,
     pub name: String,
     pub value: Json,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GlobalParameterView {
     pub name: String,
     pub value: Json,
@@ -63,7 +64,7 @@ named!(ParameterView => name, GlobalParameterView => name);
 pub(super) fn parameters_of(vhost: &Vhost, wanted: Option<&str>) -> Vec<ParameterView> {
     let mut views = Vec::new();
     for (component, kind) in Component::ALL {
-        let view = |name, value| ParameterView { vhost: vhost.name.clone(), component, name, value };
+        let view = |name, value| ParameterView { vhost: vhost.name.clone(), component: component.into(), name, value };
         match kind {
             _ if wanted.map_or(component == "policy", |wanted| wanted != component) => {}
             Component::Limits => {

@@ -1,19 +1,19 @@
 //! Permissions and topic permissions.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Admin, Error, Named, Outcome, Result, input};
 use crate::broker::access::{Access, AccessChange, Permissions, TopicPermissions};
 use crate::pattern::Pattern;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PermissionsSpec {
     pub configure: Pattern,
     pub write: Pattern,
     pub read: Pattern,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TopicPermissionsSpec {
     pub exchange: String,
     pub write: Pattern,

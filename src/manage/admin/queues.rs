@@ -1,5 +1,6 @@
 //! Queues: their views, and declaring, purging and deleting them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,9 +9,9 @@ use super::caller::vhost_missing;
 use super::channels::ConsumerView;
 use super::connections::ConnectionRef;
 use super::figures::{self, StatSubject};
-use super::history::Stats;
 use super::input::{self, Object};
 use super::policies::AppliedView;
+use super::stats::Stats;
 use super::{Admin, Caller, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
 use crate::queue::{Queue, QueueType, arguments};
@@ -19,7 +20,7 @@ use crate::services::Clock;
 use crate::time::WallTime;
 use crate::vhost::{DeleteConditions, HostedQueue, QueueDeclaration, Vhost};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueSpec {
     #[serde(deserialize_with = "input::boolean")]
@@ -39,7 +40,7 @@ impl QueueSpec {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct QueueView {
     pub name: Arc<str>,
     pub vhost: Arc<str>,
@@ -52,10 +53,10 @@ pub struct QueueView {
     pub owner_pid_details: Option<ConnectionRef>,
     pub arguments: Object,
     pub node: Arc<str>,
-    pub state: &'static str,
+    pub state: Cow<'static, str>,
     #[serde(flatten)]
     pub replicas: Option<Replicas>,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "AppliedFields::deserialize")]
     pub policies: AppliedView,
     #[serde(flatten)]
     pub depths: Stats,
@@ -70,15 +71,24 @@ pub struct QueueView {
 
 named!(QueueView => name);
 
-/// What RabbitMQ's clients expect of a quorum queue or a stream.
-#[derive(Debug, Serialize)]
-pub struct Replicas {
-    leader: Arc<str>,
-    members: Vec<Arc<str>>,
-    online: Vec<Arc<str>>,
+/// Reads an [`AppliedView`].
+#[derive(Deserialize)]
+#[serde(remote = "AppliedView")]
+pub(super) struct AppliedFields {
+    policy: Option<String>,
+    operator_policy: Option<String>,
+    effective_policy_definition: Object,
 }
 
-#[derive(Debug, Serialize)]
+/// What RabbitMQ's clients expect of a quorum queue or a stream.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replicas {
+    pub leader: Arc<str>,
+    pub members: Vec<Arc<str>>,
+    pub online: Vec<Arc<str>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct QueueContents {
     pub messages_delayed: u64,
     /// Dead letters that wait for a queue to take them.
@@ -167,7 +177,7 @@ impl Admin {
                 .map(|owner| ConnectionRef::of(&owner)),
             arguments: arguments_of(queue),
             node: node(),
-            state: "running",
+            state: "running".into(),
             replicas: (queue.kind != QueueType::Classic).then(|| {
                 let replicas = self.replicas();
                 let online = replicas.iter().filter(|(_, running)| *running).map(|(name, _)| name.clone()).collect();

@@ -33,12 +33,6 @@ pub struct TopologyView {
     pub bindings: Vec<BindingView>,
 }
 
-impl BindingView {
-    pub fn target_kind(&self) -> ResourceKind {
-        if self.destination_type == "queue" { ResourceKind::Queue } else { ResourceKind::Exchange }
-    }
-}
-
 fn exchange_node(exchange: &Arc<HostedExchange>) -> TopologyExchange {
     let alternate = ExchangeSettings::new(exchange, &exchange.applied()).alternate.clone();
     TopologyExchange { name: exchange.name.clone(), kind: exchange.type_name.clone(), alternate }

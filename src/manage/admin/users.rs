@@ -9,7 +9,7 @@ use crate::broker::CloseReason;
 use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UserSpec {
     #[serde(deserialize_with = "input::secret")]
@@ -54,7 +54,7 @@ impl UserSpec {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct UserView {
     pub name: String,
     pub password_hash: String,
@@ -70,13 +70,13 @@ impl UserView {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct UserLimitsView {
     pub user: String,
     pub value: Limits,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CallerView {
     pub name: String,
     pub tags: Vec<String>,

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::figures::{self, StatSubject};
-use super::history::Stats;
+use super::stats::Stats;
 use super::{Admin, Error, Named, Outcome, Result, input};
 use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
 use crate::queue::QueueType;
 use crate::vhost::{Profile, Vhost};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VhostSpec {
     pub description: Option<String>,
@@ -45,12 +45,12 @@ impl VhostSpec {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VhostMetadata {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: QueueType,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub protected_from_deletion: bool,
 }
 
@@ -60,7 +60,7 @@ impl From<Profile> for VhostMetadata {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct VhostView {
     pub name: Arc<str>,
     pub description: String,
@@ -69,13 +69,21 @@ pub struct VhostView {
     pub protected_from_deletion: bool,
     pub metadata: VhostMetadata,
     pub tracing: bool,
-    pub cluster_state: BTreeMap<Arc<str>, &'static str>,
+    pub cluster_state: BTreeMap<Arc<str>, VhostNodeState>,
     #[serde(flatten)]
     pub depths: Stats,
     pub message_stats: Stats,
 }
 
-#[derive(Debug, Serialize)]
+/// The state of a virtual host on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum VhostNodeState {
+    Running,
+    NodeDown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct VhostLimitsView {
     pub vhost: Arc<str>,
     pub value: Limits,
@@ -99,7 +107,7 @@ impl Admin {
                 cluster_state: self
                     .replicas()
                     .into_iter()
-                    .map(|(node, up)| (node, if up { "running" } else { "nodedown" }))
+                    .map(|(node, up)| (node, if up { VhostNodeState::Running } else { VhostNodeState::NodeDown }))
                     .collect(),
                 depths: self.figures(&subject, &totals.depths),
                 message_stats: self.figures(&subject, &totals.traffic),

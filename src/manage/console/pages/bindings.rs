@@ -16,8 +16,9 @@ const KEY_HINT: &str =
     "On a topic exchange, * stands for one word and # for any number. A consistent hash takes a weight.";
 
 fn table<'a>(visit: &'a Visit, prefix: &'static str) -> HtmlTable<'a, BindingView> {
-    let identity =
-        |each: &BindingView| [&*each.source, each.destination_type, &each.destination, &each.properties_key].join("\n");
+    let identity = |each: &BindingView| {
+        [&*each.source, each.destination_type.name(), &each.destination, &each.properties_key].join("\n")
+    };
     HtmlTable::new(visit, "binding", identity).part(prefix)
 }
 
@@ -28,7 +29,8 @@ fn finish<'a>(visit: &'a Visit, table: HtmlTable<'a, BindingView>) -> HtmlTable<
 }
 
 fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
-    let BindingView { vhost, source, destination, destination_type, routing_key, .. } = binding;
+    let BindingView { vhost, source, destination, routing_key, .. } = binding;
+    let destination_type = binding.destination_type.name();
     let action = Url::new("/bindings/delete")
         .with("vhost", vhost)
         .with("source", source)
@@ -39,10 +41,9 @@ fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
         "This removes the binding with the key '{routing_key}' from {source} to the {destination_type} {destination}. \
          Messages stop going that way."
     );
-    let kind =
-        if *destination_type == ResourceKind::Queue.name() { ResourceKind::Queue } else { ResourceKind::Exchange };
+
     let may = visit.admin.may(vhost, Permission::Read, ResourceKind::Exchange, source)
-        && visit.admin.may(vhost, Permission::Write, kind, destination);
+        && visit.admin.may(vhost, Permission::Write, binding.destination_type, destination);
     html! { @if may && !source.is_empty() { (forms::confirmed("Unbind", &action, consequence)) } }
 }
 
@@ -74,7 +75,7 @@ pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
 pub fn outgoing(visit: &Visit) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let destination = |each: &BindingView| {
-        let kind = each.target_kind();
+        let kind = each.destination_type;
         html! { (ui::target_link(&each.vhost, kind, &each.destination)) " " (ui::flags(&[("exchange", kind == ResourceKind::Exchange)])) }
     };
     let table = table(visit, "to_").searched_by(|each| format!("{}\n{}", each.destination, each.routing_key)).sorted(

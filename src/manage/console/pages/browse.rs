@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use tokio::sync::watch;
 
 use super::problem;
-use crate::manage::admin::{MessageView, MoveSpec, Permission, QueueView, Result, Selection, Window};
+use crate::manage::admin::{MessageView, MoveSpec, Permission, QueueView, Result, Selection, Statistic, Window};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::message::{self, MessageEntry};
 use crate::manage::console::ui::table::Pagination;
@@ -32,7 +32,7 @@ async fn read(visit: &Visit, queue: &QueueView) -> Result<MessagePage> {
     let ((vhost, name), filter) = (visit.subject(), selector(visit));
     let (total, noun) = match filter {
         Some(text) => (visit.admin.count_matches(vhost, name, text, MAX_MATCHES).await?, "matching message"),
-        None => (queue.depths.get("messages_ready").value, "ready message"),
+        None => (queue.depths.value(Statistic::MessagesReady), "ready message"),
     };
     let pager = Pagination::new(visit, "page".into(), message::PAGE_SIZE, total as usize);
     let window = Window { filter: filter.map(String::from), ..message::window(pager.offset()) };

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::consumers;
-use crate::manage::admin::{ChannelView, Result};
+use crate::manage::admin::{ChannelView, Result, Statistic};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format, stat};
@@ -13,8 +13,8 @@ fn mode(channel: &ChannelView) -> Markup {
     ui::flags(&[("confirms", channel.confirm), ("transactions", channel.transactional)])
 }
 
-fn rate(channel: &ChannelView, name: &str) -> f64 {
-    channel.message_stats.get(name).details.rate
+fn rate(channel: &ChannelView, statistic: Statistic) -> f64 {
+    channel.message_stats.rate(statistic)
 }
 
 pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool) -> Markup {
@@ -31,10 +31,10 @@ pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool)
         .count("Prefetch", |each| each.prefetch_count)
         .minor()
         .count("Unacked", |each| each.messages_unacknowledged)
-        .rate("Published", |each| rate(each, "publish"))
-        .rate("Delivered", |each| rate(each, "deliver_get"))
+        .rate("Published", |each| rate(each, Statistic::Publish))
+        .rate("Delivered", |each| rate(each, Statistic::DeliverGet))
         .minor()
-        .rate("Acked", |each| rate(each, "ack"))
+        .rate("Acked", |each| rate(each, Statistic::Ack))
         .minor()
         .render(
             channels,
@@ -50,7 +50,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let mut channel = visit.admin.channel(visit.name())?;
     let consumers = channel.consumer_details.take().unwrap_or_default();
-    let total = |name| format::count(channel.message_stats.get(name).value);
+    let total = |name| format::count(channel.message_stats.value(name));
     let details = ui::facts(&[
         ("Connection", &ui::named_link("/connection", &channel.connection_details.name)),
         ("User", &channel.user),
@@ -61,17 +61,17 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Uncommitted acks", &format::count(channel.acks_uncommitted)),
     ]);
     let totals = ui::facts(&[
-        ("Published", &total("publish")),
-        ("Confirmed", &total("confirm")),
-        ("Unroutable, returned", &total("return_unroutable")),
-        ("Unroutable, dropped", &total("drop_unroutable")),
-        ("Delivered", &total("deliver_get")),
-        ("Redelivered", &total("redeliver")),
-        ("Acked", &total("ack")),
+        ("Published", &total(Statistic::Publish)),
+        ("Confirmed", &total(Statistic::Confirm)),
+        ("Unroutable, returned", &total(Statistic::ReturnUnroutable)),
+        ("Unroutable, dropped", &total(Statistic::DropUnroutable)),
+        ("Delivered", &total(Statistic::DeliverGet)),
+        ("Redelivered", &total(Statistic::Redeliver)),
+        ("Acked", &total(Statistic::Ack)),
     ]);
     let body = html! {
         dl #totals.stats {
-            @for (label, name) in [("Published", "publish"), ("Delivered", "deliver_get"), ("Acked", "ack")] {
+            @for (label, name) in [("Published", Statistic::Publish), ("Delivered", Statistic::DeliverGet), ("Acked", Statistic::Ack)] {
                 (stat(label, format::rate(rate(&channel, name))))
             }
             (stat("Unacked", format::count(channel.messages_unacknowledged)))

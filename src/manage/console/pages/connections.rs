@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{channels, overview};
-use crate::manage::admin::{ConnectionView, Result, Tag};
+use crate::manage::admin::{ConnectionState, ConnectionView, Result, Statistic, Tag};
 use crate::manage::console::ui::forms::{Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -13,11 +13,11 @@ use crate::manage::console::visit::{ActionReply, Visit};
 
 fn state(connection: &ConnectionView) -> Markup {
     let tone = match connection.state {
-        "running" => Tone::Good,
-        "blocked" => Tone::Bad,
-        _ => Tone::Warning,
+        ConnectionState::Running => Tone::Good,
+        ConnectionState::Blocking => Tone::Warning,
+        ConnectionState::Blocked => Tone::Bad,
     };
-    html! { (tone.badge(connection.state)) (ui::flags(&[("TLS", connection.security.ssl)])) }
+    html! { (tone.badge(connection.state.name())) (ui::flags(&[("TLS", connection.security.ssl)])) }
 }
 
 fn name(connection: &ConnectionView) -> Markup {
@@ -35,12 +35,12 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .sorted("Name", |each| &each.remote.name, name)
         .vhost(|each| &each.vhost)
         .text("User", |each| &each.user)
-        .sorted("State", |each| each.state, state)
+        .sorted("State", |each| each.state.name(), state)
         .count("Channels", |each| each.channels as u64)
         .minor()
-        .byte_rate("From client", |each| each.data.get("recv_oct").details.rate)
+        .byte_rate("From client", |each| each.data.rate(Statistic::BytesReceived))
         .minor()
-        .byte_rate("To client", |each| each.data.get("send_oct").details.rate)
+        .byte_rate("To client", |each| each.data.rate(Statistic::BytesSent))
         .minor()
         .moment("Connected", |each| each.connected_at)
         .minor();
@@ -68,7 +68,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let closing = closer(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
     let body = html! {
         dl #totals.stats {
-            @for (name, rate, total) in [("recv_oct", "From client", "Received"), ("send_oct", "To client", "Sent")] {
+            @for (name, rate, total) in [(Statistic::BytesReceived, "From client", "Received"), (Statistic::BytesSent, "To client", "Sent")] {
                 @let figure = connection.data.get(name);
                 (stat(rate, format::bytes(figure.details.rate as u64) + "/s"))
                 (stat(total, format::bytes(figure.value)))

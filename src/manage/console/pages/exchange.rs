@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::{bindings, exchanges, held};
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec};
+use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec, Statistic};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -25,18 +25,18 @@ const PROPERTIES: [(&str, &str, &str); 5] = [
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let ((vhost, name), span) = (visit.subject(), Span::new(visit, false));
     let exchange = span.admin()?.exchange(vhost, name)?;
-    let total = |name| format::count(exchange.message_stats.get(name).value);
+    let total = |name| format::count(exchange.message_stats.value(name));
     let body = html! {
         dl #totals.stats {
-            (stat("Published", total("publish_in")))
-            (stat("Routed", total("publish_out")))
+            (stat("Published", total(Statistic::PublishIn)))
+            (stat("Routed", total(Statistic::PublishOut)))
             (stat("Scheduled", format::count(exchange.messages_scheduled)))
             (stat("Half messages", format::count(exchange.half_messages)))
             @if exchange.duplicates_dropped > 0 { (stat("Duplicates dropped", format::count(exchange.duplicates_dropped))) }
         }
         (held::cards(visit, &exchange)?)
         (bindings::outgoing(visit)?)
-        (span.rates(&exchange.message_stats, &[("In", "publish_in"), ("Out", "publish_out")]))
+        (span.rates(&exchange.message_stats, &[("In", Statistic::PublishIn), ("Out", Statistic::PublishOut)]))
         @if !name.is_empty() {
             div #wiring.halves {
                 (bindings::incoming(visit, ResourceKind::Exchange)?)

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{ExchangeSpec, ExchangeView, Result};
+use crate::manage::admin::{ExchangeSpec, ExchangeView, Result, Statistic};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -56,8 +56,8 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     .minor()
     .count("Half messages", |each| each.half_messages)
     .minor()
-    .rate("In", |each| each.message_stats.get("publish_in").details.rate)
-    .rate("Out", |each| each.message_stats.get("publish_out").details.rate)
+    .rate("In", |each| each.message_stats.rate(Statistic::PublishIn))
+    .rate("Out", |each| each.message_stats.rate(Statistic::PublishOut))
     .minor();
     let nothing = ui::empty("No exchanges to show", "You have no permissions in any virtual host.");
     let body = html! { section #exchanges.card { (table.render(visit.admin.exchanges(visit.scope())?, nothing)) } };

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{attention, nodes};
-use crate::manage::admin::{Error, Result, Tag};
+use crate::manage::admin::{Error, Result, Statistic, Tag};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{card, format, link, stat};
@@ -13,7 +13,7 @@ use crate::manage::console::visit::Visit;
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (scope, span) = (visit.scope(), Span::new(visit, visit.scope().is_none() && visit.is(Tag::Monitoring)));
     let overview = span.admin()?.overview_of(scope)?;
-    let (totals, messages) = (&overview.object_totals, overview.queue_totals.get("messages").value);
+    let (totals, messages) = (&overview.object_totals, overview.queue_totals.value(Statistic::Messages));
     let figures = [
         ("Messages", messages, Url::new("/queues").with("sort", "-total")),
         ("Queues", totals.queues as u64, Url::new("/queues")),

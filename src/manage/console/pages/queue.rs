@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{attention, bindings, browse, consumers, exchange, queues};
-use crate::manage::admin::{Permission, QueueView, Result};
+use crate::manage::admin::{Permission, QueueView, Result, Statistic};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{arguments, format, forms, icons, stat};
@@ -42,7 +42,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
 }
 
 fn figures(queue: &QueueView) -> Markup {
-    let (depth, contents) = (|name| format::count(queue.depths.get(name).value), &queue.contents);
+    let (depth, contents) = (|name| format::count(queue.depths.value(name)), &queue.contents);
     let age = contents.head_message_enqueued_at.map(|time| format::duration(WallTime::now().since(time)));
     let occasional = [
         ("Waiting to retry", contents.messages_delayed),
@@ -51,9 +51,9 @@ fn figures(queue: &QueueView) -> Markup {
     ];
     html! {
         dl #totals.stats {
-            (stat("Ready", depth("messages_ready")))
-            (stat("Unacked", depth("messages_unacknowledged")))
-            (stat("Total", depth("messages")))
+            (stat("Ready", depth(Statistic::MessagesReady)))
+            (stat("Unacked", depth(Statistic::MessagesUnacknowledged)))
+            (stat("Total", depth(Statistic::Messages)))
             (stat("Consumers", format::count(contents.consumers as u64)))
             (stat("Size", format::bytes(contents.message_bytes)))
             (stat("Oldest", age.unwrap_or("–".into())))
@@ -64,14 +64,14 @@ fn figures(queue: &QueueView) -> Markup {
 
 fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     let (name, is_shared) = (&queue.name, !queue.exclusive);
-    let waiting = queue.depths.get("messages_ready").value + queue.contents.messages_delayed;
+    let waiting = queue.depths.value(Statistic::MessagesReady) + queue.contents.messages_delayed;
     let purging = format!(
         "This removes {} from the queue {name}, for good. Unacknowledged messages stay.",
         format::counted(waiting, "waiting message")
     );
     let deleting = format!(
         "This deletes the queue {name} with {} and its bindings, for good, and cancels {}.",
-        format::counted(queue.depths.get("messages").value, "message"),
+        format::counted(queue.depths.value(Statistic::Messages), "message"),
         format::counted(queue.contents.consumers as u64, "consumer")
     );
     html! {

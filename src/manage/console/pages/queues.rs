@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{QueueSpec, QueueView, Result};
+use crate::manage::admin::{QueueSpec, QueueView, Result, Statistic};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -41,14 +41,14 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .vhost(|queue| &queue.vhost)
         .sorted("Type", |queue| queue.kind.name(), features)
         .minor()
-        .count("Ready", |queue| queue.depths.get("messages_ready").value)
-        .count("Unacked", |queue| queue.depths.get("messages_unacknowledged").value)
-        .count("Total", |queue| queue.depths.get("messages").value)
+        .count("Ready", |queue| queue.depths.value(Statistic::MessagesReady))
+        .count("Unacked", |queue| queue.depths.value(Statistic::MessagesUnacknowledged))
+        .count("Total", |queue| queue.depths.value(Statistic::Messages))
         .minor()
         .count("Consumers", |queue| queue.contents.consumers as u64)
-        .rate("In", |queue| queue.message_stats.get("publish").details.rate)
+        .rate("In", |queue| queue.message_stats.rate(Statistic::Publish))
         .minor()
-        .rate("Out", |queue| queue.message_stats.get("deliver_get").details.rate)
+        .rate("Out", |queue| queue.message_stats.rate(Statistic::DeliverGet))
         .minor();
     let nothing = ui::empty(
         "No queues yet",

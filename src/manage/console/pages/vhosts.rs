@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Holder, Result, VhostSpec, VhostView};
+use crate::manage::admin::{Holder, Result, Statistic, VhostSpec, VhostView};
 use crate::manage::console::ui::chart::Span;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -61,10 +61,10 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .searched_by(|vhost| vhost.name.to_string())
         .sorted("Name", |vhost| &vhost.name, name)
         .column("Users", users)
-        .count("Messages", |vhost| vhost.depths.get("messages").value)
-        .rate("Published", |vhost| vhost.message_stats.get("publish").details.rate)
+        .count("Messages", |vhost| vhost.depths.value(Statistic::Messages))
+        .rate("Published", |vhost| vhost.message_stats.rate(Statistic::Publish))
         .minor()
-        .rate("Delivered", |vhost| vhost.message_stats.get("deliver_get").details.rate)
+        .rate("Delivered", |vhost| vhost.message_stats.rate(Statistic::DeliverGet))
         .minor();
     let nothing = ui::empty("No virtual hosts", "Clients need one to connect to.");
     let form = html! { (Field::new("name", "Name").required().text()) (fields(None)) };
@@ -79,7 +79,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let deleting = format!(
         "This deletes the virtual host {name} with {}, {} and all of its exchanges and policies, for good, and closes {}.",
         format::counted(totals.queues as u64, "queue"),
-        format::counted(vhost.depths.get("messages").value, "message"),
+        format::counted(vhost.depths.value(Statistic::Messages), "message"),
         format::counted(totals.connections as u64, "connection")
     );
     let actions = html! {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::format;
-use crate::manage::admin::{Admin, Result, SampleRanges, Stat, Stats};
+use crate::manage::admin::{Admin, Result, SampleRanges, Stat, Statistic, Stats};
 use crate::manage::console::visit::Visit;
 use crate::time::Millis;
 
@@ -53,18 +53,22 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// How fast some counters rose. Each line is a label and the name of a figure.
-    pub fn rates(&self, figures: &Stats, lines: &[(&str, &str)]) -> Markup {
-        let lines: Vec<_> = lines.iter().map(|(label, name)| Line::rate(label, figures.get(name))).collect();
+    /// How fast some counters rose. Each line is a label and a statistic.
+    pub fn rates(&self, figures: &Stats, lines: &[(&str, Statistic)]) -> Markup {
+        let lines: Vec<_> = lines.iter().map(|(label, name)| Line::rate(label, figures.get(*name))).collect();
         super::card("rates", "Message rates", self.picker(), self.chart(&lines, "/s"))
     }
 
     /// The charts of a queue or a virtual host.
     pub fn depths_and_rates(&self, depths: &Stats, flow: &Stats) -> Markup {
-        let lines = [("Ready", "messages_ready"), ("Unacked", "messages_unacknowledged")]
+        let lines = [("Ready", Statistic::MessagesReady), ("Unacked", Statistic::MessagesUnacknowledged)]
             .map(|(label, name)| Line::level(label, depths.get(name)));
-        let rates =
-            [("Published", "publish"), ("Delivered", "deliver_get"), ("Acked", "ack"), ("Redelivered", "redeliver")];
+        let rates = [
+            ("Published", Statistic::Publish),
+            ("Delivered", Statistic::DeliverGet),
+            ("Acked", Statistic::Ack),
+            ("Redelivered", Statistic::Redeliver),
+        ];
         html! {
             div #charts.halves {
                 (super::card("depths", "Queued messages", html! {}, self.chart(&lines, "")))

@@ -5,26 +5,15 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{One, Two};
-use crate::manage::admin::{Admin, Error, Health, HealthCheck, NodeAdmin, RABBITMQ_VERSION, Result, input};
+use crate::manage::admin::{
+    Admin, Error, Health, HealthCheck, LoginSpec, NodeAdmin, RABBITMQ_VERSION, Result, SettingSpec,
+};
 use crate::manage::http::Routes;
 use crate::manage::http::request::JsonBody;
 use crate::manage::http::response::{Show, done, spawn_blocking};
-
-#[derive(Deserialize)]
-struct LoginSpec {
-    username: String,
-    #[serde(deserialize_with = "input::secret")]
-    password: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct SettingSpec {
-    value: String,
-}
 
 pub fn routes() -> Routes {
     Routes::new()

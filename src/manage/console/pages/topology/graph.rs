@@ -93,7 +93,7 @@ impl<'a> Builder<'a> {
                 Some(format!("{} ready · {consumers}", format::count(queue.ready)));
         }
         for each in &topology.bindings {
-            let (from, to) = ((ResourceKind::Exchange, &*each.source), (each.target_kind(), &*each.destination));
+            let (from, to) = ((ResourceKind::Exchange, &*each.source), (each.destination_type, &*each.destination));
             self.edge(from, to, EdgeKind::Binding).labels.push(label(each));
         }
         for (exchange, alternate) in
@@ -126,9 +126,7 @@ impl<'a> Builder<'a> {
     fn light(&mut self, start: &'a str, route: &'a RouteView) {
         self.node((ResourceKind::Exchange, start)).1.is_lit = true;
         for step in route.steps.iter().filter(|step| step.matched) {
-            let Some(name) = &step.destination else { continue };
-            let kind =
-                if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
+            let (Some(kind), Some(name)) = (step.destination_type, &step.destination) else { continue };
             let way = if kind == ResourceKind::Exchange && step.routing_key.is_none() {
                 EdgeKind::Alternate
             } else {

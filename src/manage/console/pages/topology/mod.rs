@@ -15,7 +15,6 @@ use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
-use crate::resource::ResourceKind;
 use graph::Graph;
 
 const MAX_QUEUES_NAMED: usize = 10;
@@ -114,9 +113,9 @@ fn legend(left_out: usize) -> Markup {
 
 fn steps(visit: &Visit, vhost: &str, mut steps: Vec<StepView>) -> Markup {
     sort_by(&mut steps, |one, other| other.matched.cmp(&one.matched));
-    let destination = |step: &StepView| {
-        let kind = if step.destination_type == Some("queue") { ResourceKind::Queue } else { ResourceKind::Exchange };
-        html! { @if let Some(name) = &step.destination { (ui::target_link(vhost, kind, name)) } }
+    let destination = |step: &StepView| match (step.destination_type, &step.destination) {
+        (Some(kind), Some(name)) => ui::target_link(vhost, kind, name),
+        _ => html! {},
     };
     let table = HtmlTable::new(visit, "step", |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))
         .part("steps_")
