@@ -77,24 +77,48 @@ async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> Test
     Ok(())
 }
 
+/// The method and the path of each route in the tables of a source file, where a route is one line.
+fn routes_in(source: &str) -> Vec<(String, &str)> {
+    let Some((_, table)) = source.split_once("pub const ROUTES") else { return Vec::new() };
+    let lines = table.lines().skip(1).take_while(|line| *line != "];").map(str::trim);
+    let mut routes = Vec::new();
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with("//")) {
+        let (builder, rest) = line.split_once("(\"/").unwrap_or_else(|| panic!("not a route: {line}"));
+        let method = match builder.trim_start_matches("node_") {
+            "list" | "constant" => "get",
+            method => method,
+        };
+        routes.push((method.to_uppercase(), rest.split('"').next().unwrap()));
+    }
+    routes
+}
+
 #[test]
 fn the_table_has_a_row_for_every_route() -> TestResult {
-    let paths: Vec<Vec<_>> = rows(ROUTES).map(|row| words::<4>(row)[2].split('/').collect()).collect();
-    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/manage/http");
-    let files = std::fs::read_dir(source.join("api"))?.map(|file| file.unwrap().path());
-    for file in files.chain([source.join("metrics.rs")]) {
-        let text = std::fs::read_to_string(&file)?;
-        // A nested route is the end of a path.
-        for route in text.split(".route(").filter_map(|rest| rest.trim_start().strip_prefix("\"/")?.split('"').next()) {
-            let fits = |path: &Vec<&str>| {
-                let mut segments = path.iter().rev();
-                route
-                    .rsplit('/')
-                    .all(|part| segments.next().is_some_and(|segment| part.starts_with('{') || part == *segment))
+    let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/manage/http");
+    let files = std::fs::read_dir(directory.join("api"))?.map(|file| file.unwrap().path());
+    let mut missing = Vec::new();
+    for file in files.chain([directory.join("metrics.rs")]).filter(|file| !file.ends_with("mod.rs")) {
+        let source = std::fs::read_to_string(&file)?;
+        let routes = routes_in(&source);
+        assert!(!routes.is_empty(), "found no routes in {file:?}");
+        for (method, route) in routes {
+            let is_covered_by = |row| {
+                let [_, row_method, path, _] = words(row);
+                let path = path.trim_start_matches('/');
+                row_method == method
+                    && path.split('/').count() == route.split('/').count()
+                    && route
+                        .split('/')
+                        .zip(path.split('/'))
+                        .all(|(part, segment)| part.starts_with('{') || part == segment)
             };
-            assert!(route.is_empty() || paths.iter().any(fits), "routes.txt has no row for /{route} of {file:?}");
+            if !rows(ROUTES).any(is_covered_by) {
+                missing.push(format!("{method} {route}"));
+            }
         }
     }
+    assert!(missing.is_empty(), "routes.txt has no rows for {missing:#?}");
     Ok(())
 }
 

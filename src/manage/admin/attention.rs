@@ -7,11 +7,11 @@ use super::history::SAMPLE_INTERVAL;
 use super::sort::sort_by;
 use super::stats::{StatGroup, Statistic, Stats};
 use super::{Admin, ConsumerView, Result, fields};
-use crate::broker::access::Tag;
 use crate::queue::QueueType;
 use crate::time::Millis;
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
 
+/// A message that has waited longer than this counts as old.
 const OLD: Millis = Millis::from_mins(5);
 /// A queue is growing once it has risen from each of this many samples to the next.
 const RISES: u64 = 3;
@@ -61,7 +61,7 @@ pub struct Concern {
 }
 
 impl Concern {
-    /// The most pressing has the highest.
+    /// A more urgent concern has a higher rank.
     fn rank(&self) -> (u8, u64) {
         match &self.issue {
             Issue::Queue { ready, symptoms, .. } => {
@@ -74,31 +74,44 @@ impl Concern {
     }
 }
 
-impl Admin {
-    /// The most pressing first.
-    pub fn concerns(&self, vhost: Option<&str>) -> Result<Vec<Concern>> {
-        let (vhosts, mut concerns) = (self.vhosts_within(vhost, Tag::Administrator)?, Vec::new());
-        for (vhost, totals) in vhosts.iter().zip(figures::totals(self.broker(), &vhosts)) {
-            let (queues, exchanges) = (vhost.queues(), vhost.exchanges());
-            let troubles = (queues.iter().filter_map(|queue| self.queue_trouble(vhost, queue)))
-                .chain(exchanges.iter().filter_map(|exchange| parked(vhost, exchange)))
-                .chain(self.unroutable(vhost, &totals.traffic));
-            concerns.extend(troubles.map(|issue| Concern { vhost: vhost.name.clone(), issue }));
+#[derive(Clone, Copy)]
+pub struct AttentionAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl AttentionAdmin<'_> {
+    /// The most urgent first.
+    pub fn concerns(self, vhost: Option<&str>) -> Result<Vec<Concern>> {
+        let vhosts = self.admin.visible_vhosts(vhost)?;
+        let mut concerns = Vec::new();
+        for (vhost, totals) in vhosts.iter().zip(figures::totals(self.admin.broker(), &vhosts)) {
+            let mut add = |issue: Option<Issue>| {
+                if let Some(issue) = issue {
+                    concerns.push(Concern { vhost: vhost.name.clone(), issue });
+                }
+            };
+            for queue in vhost.queues() {
+                add(self.queue_issue(vhost, &queue));
+            }
+            for exchange in vhost.exchanges() {
+                add(parked(vhost, &exchange));
+            }
+            add(self.unroutable(vhost, &totals.traffic));
         }
         sort_by(&mut concerns, |one, other| other.rank().cmp(&one.rank()));
         Ok(concerns)
     }
 
     /// Why a queue's messages are not moving, if they are not.
-    pub fn symptoms(&self, vhost: &str, name: &str) -> Result<Vec<Symptom>> {
-        let vhost = self.visible_vhost(vhost)?;
-        Ok(match self.queue_trouble(&vhost, &*vhost.queue(name)?) {
+    pub fn symptoms(self, vhost: &str, name: &str) -> Result<Vec<Symptom>> {
+        let vhost = self.admin.visible_vhost(vhost)?;
+        Ok(match self.queue_issue(&vhost, &*vhost.queue(name)?) {
             Some(Issue::Queue { symptoms, .. }) => symptoms,
             _ => Vec::new(),
         })
     }
 
-    fn queue_trouble(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Issue> {
+    fn queue_issue(self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Issue> {
         let (ready, consumers, oldest) =
             hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head()));
         // A stream keeps its messages by design.
@@ -116,40 +129,47 @@ impl Admin {
         (!symptoms.is_empty()).then(|| Issue::Queue { name: hosted.name.clone(), ready, symptoms })
     }
 
-    fn stuck(&self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
+    fn stuck(self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
         // A channel can be busy with other queues, and a queue with other channels.
         let queue_is_idle =
-            is_still(&self.figures(&StatSubject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
+            is_idle(&self.admin.figures(&StatSubject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
         let is_stuck = |consumer: &ConsumerView| {
             consumer.prefetch_count > 0
                 && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
                 && (queue_is_idle || self.channel_is_idle(consumer))
         };
-        let stuck: Vec<_> = self.consumers_of(vhost, hosted).into_iter().filter(is_stuck).collect();
+        let stuck: Vec<_> = self.admin.consumers().of_queue(vhost, hosted).into_iter().filter(is_stuck).collect();
         stuck.first().map(|first| Symptom::Stuck { consumers: stuck.len(), prefetch: first.prefetch_count })
     }
 
-    fn channel_is_idle(&self, consumer: &ConsumerView) -> bool {
-        let (id, number) = (consumer.connection, consumer.channel_details.number);
-        self.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
-            is_still(&self.figures(&StatSubject::Channel(id, number), &figures::traffic(&stats.traffic)))
+    fn channel_is_idle(self, consumer: &ConsumerView) -> bool {
+        let id = consumer.connection;
+        let number = consumer.channel_details.number;
+        self.admin.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
+            is_idle(&self.admin.figures(&StatSubject::Channel(id, number), &figures::traffic(&stats.traffic)))
         })
     }
 
-    fn growth(&self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
-        let (subject, depths) = (StatSubject::Hosted(hosted.id), StatGroup::Depths);
-        let past =
-            |back| self.app.history.before_latest(&subject, depths, Statistic::MessagesReady, SAMPLE_INTERVAL * back);
+    fn growth(self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
+        let subject = StatSubject::Hosted(hosted.id);
+        let past = |back| {
+            self.admin.app.history.before_latest(
+                &subject,
+                StatGroup::Depths,
+                Statistic::MessagesReady,
+                SAMPLE_INTERVAL * back,
+            )
+        };
         let rising = (0..RISES).all(|back| past(back) > past(back + 1)) && ready as f64 >= past(1);
         rising.then(|| Symptom::Growing {
             per_second: (past(0) - past(RISES)) * 1000.0 / (SAMPLE_INTERVAL * RISES).get() as f64,
         })
     }
 
-    fn unroutable(&self, vhost: &Vhost, traffic: &figures::StatReading) -> Option<Issue> {
+    fn unroutable(self, vhost: &Vhost, traffic: &figures::StatReading) -> Option<Issue> {
         let subject = StatSubject::Vhost(vhost.name.clone());
         let [dropped, returned] = [Statistic::DropUnroutable, Statistic::ReturnUnroutable].map(|name| {
-            let earlier = self.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);
+            let earlier = self.admin.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);
             traffic.get(name).saturating_sub(earlier as u64)
         });
         let example = vhost.last_unroutable.get().map(|[exchange, key]| (fields::text(&exchange), fields::text(&key)));
@@ -157,11 +177,11 @@ impl Admin {
     }
 }
 
-fn is_still(flow: &Stats) -> bool {
+fn is_idle(flow: &Stats) -> bool {
     [Statistic::Ack, Statistic::Deliver].iter().all(|name| flow.rate(*name) == 0.0)
 }
 
-/// Parked messages come last.
+/// An exchange lists its parked messages last, so only the end of the list is read.
 fn parked(vhost: &Vhost, exchange: &Arc<HostedExchange>) -> Option<Issue> {
     let held = Some(exchange.held_counts().1 as usize).filter(|held| *held > 0)?;
     let last = vhost.half_messages(exchange, held.saturating_sub(MAX_PARKED), MAX_PARKED).ok()?;

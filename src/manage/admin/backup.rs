@@ -23,10 +23,11 @@ impl Admin {
         if !disk.is_durable() {
             return Err(Error::invalid("this broker keeps nothing, so there is nothing to back up"));
         }
-        let begun = spawn_blocking(move || disk.backup()).await.map_err(|error| Error::Internal(error.to_string()))?;
+        let begun = spawn_blocking(move || disk.backup()).await?;
         let backup = begun.map_err(|error| Error::Internal(format!("cannot begin a backup: {error}")))?;
-        let (size, (sender, receiver)) = (backup.size, mpsc::channel(2));
-        let copying = spawn(pump(backup, sender));
+        let size = backup.size;
+        let (sender, receiver) = mpsc::channel(2);
+        let copying = spawn(send_chunks(backup, sender));
         // The stream ends in an error unless all of it was sent.
         let chunks =
             stream::try_unfold((receiver, copying), async |(mut receiver, copying)| match receiver.recv().await {
@@ -37,17 +38,20 @@ impl Admin {
     }
 }
 
-async fn pump(mut backup: Backup, sender: mpsc::Sender<Bytes>) -> io::Result<()> {
+/// Gives the backup back, since it is moved to another thread for each read.
+fn read_chunk(mut backup: Backup) -> io::Result<(Vec<u8>, Backup)> {
+    let mut chunk = Vec::with_capacity(CHUNK_SIZE as usize);
+    backup.by_ref().take(CHUNK_SIZE).read_to_end(&mut chunk)?;
+    Ok((chunk, backup))
+}
+
+async fn send_chunks(mut backup: Backup, sender: mpsc::Sender<Bytes>) -> io::Result<()> {
     loop {
-        let chunk;
-        (chunk, backup) = spawn_blocking(move || {
-            let mut chunk = Vec::with_capacity(CHUNK_SIZE as usize);
-            backup.by_ref().take(CHUNK_SIZE).read_to_end(&mut chunk).map(|_| (chunk, backup))
-        })
-        .await??;
+        let (chunk, rest) = spawn_blocking(move || read_chunk(backup)).await??;
         if chunk.is_empty() {
             return Ok(());
         }
         sender.send_timeout(chunk.into(), READER_TIMEOUT).await.map_err(io::Error::other)?;
+        backup = rest;
     }
 }

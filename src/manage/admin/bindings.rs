@@ -84,7 +84,7 @@ pub(super) fn views(vhost: &Vhost, mut bindings: Vec<Binding>) -> Vec<BindingVie
     bindings.iter().map(view).collect()
 }
 
-/// The bindings with these ends, among them those that the default exchange is said to have.
+/// The bindings with these ends, including the implicit ones from the default exchange.
 fn between(vhost: &Vhost, source: Option<&str>, destination: Option<BindingEnd<'_>>) -> Vec<Binding> {
     let (mut bindings, queues) = match (source, destination) {
         (_, Some(end @ (ResourceKind::Queue, name))) => {
@@ -106,7 +106,7 @@ fn between(vhost: &Vhost, source: Option<&str>, destination: Option<BindingEnd<'
 }
 
 fn find(vhost: &Vhost, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<Binding> {
-    // A client that puts the key in a path as it is has its escapes undone once more than it meant.
+    // A client may put the key in a path without escaping it again, and then it arrives as the plain routing key.
     let is_named = |binding: &Binding| properties_key(binding) == key;
     let is_plain = |binding: &Binding| binding.arguments.view().is_empty() && *binding.key == *key.as_bytes();
     let bindings = between(vhost, Some(source), Some(destination));
@@ -118,49 +118,60 @@ fn find(vhost: &Vhost, source: &str, destination: BindingEnd<'_>, key: &str) -> 
         .ok_or(Error::NotFound)
 }
 
-impl Admin {
-    pub fn bindings(&self, vhost: Option<&str>) -> Result<Vec<BindingView>> {
-        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| views(vhost, between(vhost, None, None))).collect())
+#[derive(Clone, Copy)]
+pub struct BindingAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl BindingAdmin<'_> {
+    pub fn list(self, vhost: Option<&str>) -> Result<Vec<BindingView>> {
+        Ok(self
+            .admin
+            .visible_vhosts(vhost)?
+            .iter()
+            .flat_map(|vhost| views(vhost, between(vhost, None, None)))
+            .collect())
     }
 
-    pub fn bindings_between(
-        &self,
+    pub fn between(
+        self,
         vhost: &str,
         source: Option<&str>,
         destination: Option<BindingEnd<'_>>,
     ) -> Result<Vec<BindingView>> {
-        let vhost = self.visible_vhost(vhost)?;
+        let vhost = self.admin.visible_vhost(vhost)?;
         Ok(views(&vhost, between(&vhost, source, destination)))
     }
 
-    pub fn binding(&self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<BindingView> {
-        let vhost = self.visible_vhost(vhost)?;
+    pub fn get(self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<BindingView> {
+        let vhost = self.admin.visible_vhost(vhost)?;
         Ok(views(&vhost, vec![find(&vhost, source, destination, key)?]).remove(0))
     }
 
     /// Returns the binding's `properties_key`.
-    pub async fn bind(
-        &self,
+    pub async fn create(
+        self,
         vhost: &str,
         source: &str,
         destination: BindingEnd<'_>,
         spec: BindingSpec,
     ) -> Result<String> {
-        let (vhost, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
+        let (vhost, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
         let binding = spec.binding(source, destination)?;
         authorizer.check_binding(&binding)?;
         if let (ResourceKind::Queue, name) = destination {
             vhost.queue_for(name, None)?;
         }
         vhost.bind(&binding)?;
-        self.synced(properties_key(&binding)).await
+        self.admin.sync().await?;
+        Ok(properties_key(&binding))
     }
 
-    pub async fn unbind(&self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<()> {
-        let (vhost, authorizer) = self.enter(vhost)?;
+    pub async fn delete(self, vhost: &str, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<()> {
+        let (vhost, authorizer) = self.admin.enter(vhost)?;
         let binding = find(&vhost, source, destination, key)?;
         authorizer.check_binding(&binding)?;
         vhost.unbind(&binding)?;
-        self.synced(()).await
+        self.admin.sync().await
     }
 }

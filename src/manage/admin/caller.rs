@@ -1,19 +1,12 @@
-//! Who is asking, and the rules for what they may reach.
-//!
-//! Tags decide which kinds of operation a user may do. Without the `administrator` tag they see only
-//! the virtual hosts that they have permissions in. Using a queue or an exchange takes the same
-//! permissions as over AMQP, from administrators too.
+//! Who is asking. Their tags decide which kinds of operation they may do.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Admin, Error, Result};
-use crate::auth::Authorizer;
+use super::{Error, Result};
 use crate::broker::Client;
-use crate::broker::access::{Permission, Tag, User};
+use crate::broker::access::{Tag, User};
 use crate::config::Config;
-use crate::resource::ResourceKind;
-use crate::vhost::Vhost;
 
 #[derive(Clone, Debug)]
 pub enum Caller {
@@ -72,79 +65,9 @@ impl Caller {
     }
 }
 
-fn not_in_vhost() -> Error {
-    Error::refused("User not authorised to access virtual host")
-}
-
-impl Admin {
-    pub fn require_administrator(&self) -> Result<()> {
-        self.caller.require(Tag::Administrator)
-    }
-
-    pub fn caller(&self) -> &Caller {
-        &self.caller
-    }
-
-    /// Whether the caller has `permission` for a queue or an exchange, so that a face can offer only what would work.
-    pub fn may(&self, vhost: &str, permission: Permission, kind: ResourceKind, name: &str) -> bool {
-        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.check(permission, kind, name).is_ok())
-    }
-
-    /// Whether the caller has `permission` for any name at all, for a form in which the name is yet to be typed.
-    pub fn may_some(&self, vhost: &str, permission: Permission) -> bool {
-        let grant = self.broker().access().grant(self.caller.name(), vhost);
-        grant.is_some_and(|grant| !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"))
-    }
-
-    /// The virtual hosts that the caller may look into.
-    pub fn vhost_names(&self) -> Vec<Arc<str>> {
-        self.visible_vhosts(None).unwrap_or_default().iter().map(|vhost| vhost.name.clone()).collect()
-    }
-
-    /// The virtual hosts in which the caller may declare anything.
-    pub fn configurable_vhosts(&self) -> Vec<Arc<str>> {
-        self.vhost_names().into_iter().filter(|vhost| self.may_some(vhost, Permission::Configure)).collect()
-    }
-
-    fn reaches(&self, vhost: &Vhost, all_with: Tag) -> bool {
-        self.caller.is(all_with) || self.broker().access().grant(self.caller.name(), &vhost.name).is_some()
-    }
-
-    /// A virtual host that the caller may look into.
-    pub(super) fn visible_vhost(&self, name: &str) -> Result<Arc<Vhost>> {
-        let vhost = self.broker().vhost(name).ok_or(Error::NotFound)?;
-        if self.reaches(&vhost, Tag::Administrator) { Ok(vhost) } else { Err(not_in_vhost()) }
-    }
-
-    /// The virtual host named, or with no name all that the caller may look into.
-    pub(super) fn visible_vhosts(&self, name: Option<&str>) -> Result<Vec<Arc<Vhost>>> {
-        self.vhosts_within(name, Tag::Administrator)
-    }
-
-    /// As [`Self::visible_vhosts`], where the tag `all_with` opens every one.
-    pub(super) fn vhosts_within(&self, name: Option<&str>, all_with: Tag) -> Result<Vec<Arc<Vhost>>> {
-        let mut vhosts = match name {
-            Some(name) => vec![self.broker().vhost(name).ok_or(Error::NotFound)?],
-            None => self.broker().vhosts(),
-        };
-        vhosts.retain(|vhost| self.reaches(vhost, all_with));
-        if name.is_some() && vhosts.is_empty() { Err(not_in_vhost()) } else { Ok(vhosts) }
-    }
-
-    /// A virtual host that the caller may use, and their permissions in it.
-    pub(super) fn enter(&self, name: &str) -> Result<(Arc<Vhost>, Authorizer)> {
-        let vhost = self.broker().vhost(name).ok_or(Error::NotFound)?;
-        let authorizer = match &self.caller {
-            Caller::Owner => Authorizer::unrestricted(self.caller.name(), vhost.clone()),
-            Caller::User(user) => Authorizer::new(self.broker(), &user.name, vhost.clone()),
-        };
-        if authorizer.user().is_some() { Ok((vhost, authorizer)) } else { Err(not_in_vhost()) }
-    }
-}
-
-/// For an operation that would create something in a virtual host, whose absence is not that thing's.
+/// For an operation that creates something, "not found" would suggest that thing, so the virtual host is named.
 pub(super) fn vhost_missing(error: Error) -> Error {
-    if error == Error::NotFound { Error::Missing("vhost_not_found".into()) } else { error }
+    error.or_missing("vhost_not_found")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::figures::{self, StatSubject};
 use super::input::Object;
 use super::stats::Stats;
-use super::{Admin, Error, Named, Result, fields};
+use super::{Admin, Named, Result, fields};
 use crate::broker::access::Tag;
 use crate::broker::{Client, CloseReason, Peer};
 use crate::time::WallTime;
@@ -31,7 +31,7 @@ impl ConnectionRef {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Security {
+pub struct ConnectionSecurity {
     pub ssl: bool,
     pub ssl_protocol: Option<String>,
     pub ssl_cipher: Option<String>,
@@ -40,9 +40,10 @@ pub struct Security {
     pub peer_cert_validity: Option<String>,
 }
 
-impl Security {
+impl ConnectionSecurity {
     fn of(peer: &Peer) -> Self {
-        let (tls, certificate) = (peer.tls.as_ref(), peer.certificate());
+        let tls = peer.tls.as_ref();
+        let certificate = peer.certificate();
         Self {
             ssl: tls.is_some(),
             ssl_protocol: tls.map(|tls| tls.protocol.clone()),
@@ -71,7 +72,7 @@ pub struct ConnectionView {
     pub protocol: Cow<'static, str>,
     pub auth_mechanism: Cow<'static, str>,
     #[serde(flatten)]
-    pub security: Security,
+    pub security: ConnectionSecurity,
     pub connected_at: WallTime,
     pub channels: usize,
     pub channel_max: u16,
@@ -105,15 +106,20 @@ impl ConnectionState {
     }
 }
 
-impl Admin {
-    fn view_connection(&self, client: &Client) -> ConnectionView {
+#[derive(Clone, Copy)]
+pub struct ConnectionAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl ConnectionAdmin<'_> {
+    fn view(self, client: &Client) -> ConnectionView {
         let negotiated = &client.negotiated;
-        let alarmed = self.broker().alarms.raised().next().is_some();
+        let alarmed = self.admin.broker().alarms.raised().next().is_some();
         ConnectionView {
             remote: ConnectionRef::of(client),
             host: client.peer.local.ip().to_canonical(),
             port: client.peer.local.port(),
-            node: self.node_name(),
+            node: self.admin.node_name(),
             vhost: client.vhost.name.clone(),
             user: negotiated.user.clone(),
             user_provided_name: negotiated
@@ -129,62 +135,54 @@ impl Admin {
             kind: "network".into(),
             protocol: negotiated.protocol.into(),
             auth_mechanism: negotiated.mechanism.into(),
-            security: Security::of(&client.peer),
+            security: ConnectionSecurity::of(&client.peer),
             connected_at: client.connected_at,
             channels: client.channels().len(),
             channel_max: negotiated.channel_max,
             frame_max: negotiated.frame_max,
             timeout: negotiated.heartbeat,
             client_properties: fields::from_table(negotiated.properties.view()),
-            data: self.figures(&StatSubject::Connection(client.id), &figures::data(client)),
+            data: self.admin.figures(&StatSubject::Connection(client.id), &figures::data(client)),
         }
     }
 
-    /// The connections that the caller may see, oldest first.
-    pub(super) fn visible_clients(&self, vhost: Option<&str>) -> Result<Vec<Arc<Client>>> {
-        vhost.map(|vhost| self.visible_vhost(vhost)).transpose()?;
-        let mut clients = self.broker().clients.all();
-        clients.retain(|client| self.caller.sees(client) && vhost.is_none_or(|vhost| vhost == &*client.vhost.name));
-        // Whoever has just closed a connection must not find it, however long its task waits for a thread.
-        clients.retain(|client| client.close_request().is_none());
+    /// The caller's own connections, or with `tag` those of any user.
+    fn clients_of(self, user: &str, tag: Tag) -> Result<Vec<Arc<Client>>> {
+        self.admin.caller.require_self_or(user, tag)?;
+        let mut clients = self.admin.broker().clients.all();
+        clients.retain(|client| client.negotiated.user == user);
         Ok(clients)
     }
 
-    /// A connection of the caller's own, or with `tag` anyone's.
-    pub(super) fn client(&self, name: &str, tag: Tag) -> Result<Arc<Client>> {
-        let mut clients = self.broker().clients.all().into_iter();
-        let client = clients.find(|client| client.peer.to_string() == name).ok_or(Error::NotFound)?;
-        self.caller.require_self_or(&client.negotiated.user, tag).map(|()| client)
+    pub fn list(self, vhost: Option<&str>) -> Result<Vec<ConnectionView>> {
+        Ok(self.admin.visible_clients(vhost)?.iter().map(|client| self.view(client)).collect())
     }
 
-    fn clients_of(&self, user: &str, tag: Tag) -> Result<impl Iterator<Item = Arc<Client>>> {
-        self.caller.require_self_or(user, tag)?;
-        Ok(self.broker().clients.all().into_iter().filter(move |client| client.negotiated.user == user))
+    pub fn get(self, name: &str) -> Result<ConnectionView> {
+        self.admin.visible_client(name, Tag::Monitoring).map(|client| self.view(&client))
     }
 
-    pub fn connections(&self, vhost: Option<&str>) -> Result<Vec<ConnectionView>> {
-        Ok(self.visible_clients(vhost)?.iter().map(|client| self.view_connection(client)).collect())
-    }
-
-    pub fn connection(&self, name: &str) -> Result<ConnectionView> {
-        self.client(name, Tag::Monitoring).map(|client| self.view_connection(&client))
-    }
-
-    pub fn user_connections(&self, user: &str) -> Result<Vec<ConnectionView>> {
-        Ok(self.clients_of(user, Tag::Monitoring)?.map(|client| self.view_connection(&client)).collect())
+    pub fn of_user(self, user: &str) -> Result<Vec<ConnectionView>> {
+        Ok(self.clients_of(user, Tag::Monitoring)?.iter().map(|client| self.view(client)).collect())
     }
 
     /// Closes a connection with 320 and `reason`.
-    pub fn close_connection(&self, name: &str, reason: &str) -> Result<()> {
-        self.client(name, Tag::Administrator).map(|client| self.close(&client, reason))
+    pub fn close(self, name: &str, reason: &str) -> Result<()> {
+        let client = self.admin.visible_client(name, Tag::Administrator)?;
+        self.close_client(&client, reason);
+        Ok(())
     }
 
-    pub fn close_user_connections(&self, user: &str, reason: &str) -> Result<()> {
-        self.clients_of(user, Tag::Administrator).map(|clients| clients.for_each(|client| self.close(&client, reason)))
+    pub fn close_all_of(self, user: &str, reason: &str) -> Result<()> {
+        for client in self.clients_of(user, Tag::Administrator)? {
+            self.close_client(&client, reason);
+        }
+        Ok(())
     }
 
-    fn close(&self, client: &Client, reason: &str) {
-        tracing::info!(connection = %client.peer, by = self.caller.name(), reason = &*crate::log::clip(reason), "closing a connection");
+    fn close_client(self, client: &Client, reason: &str) {
+        let by = self.admin.caller.name();
+        tracing::info!(connection = %client.peer, by, reason = &*crate::log::clip(reason), "closing a connection");
         client.close(CloseReason::ByOperator(reason.into()));
     }
 }

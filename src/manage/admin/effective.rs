@@ -18,7 +18,7 @@ pub enum Origin {
 
 #[derive(Debug)]
 pub struct Setting {
-    /// As an argument is named.
+    /// The name that it has as an argument, even if a policy sets it.
     pub name: String,
     pub value: Json,
     pub origin: Origin,
@@ -43,9 +43,12 @@ fn settings(arguments: Table<'_>, applied: &Applied, kind: Option<QueueType>) ->
         let in_effect = applies && !is_taken && sources.in_effect(&name) == Some(value);
         settings.push(Setting { name, value: fields::from_value(value), origin, in_effect });
     };
-    arguments.iter().for_each(|(name, value)| add(fields::text(name), value, Origin::Argument));
+    for (name, value) in arguments.iter() {
+        add(fields::text(name), value, Origin::Argument);
+    }
     for policy in [&applied.policy, &applied.operator_policy].into_iter().flatten() {
-        let origin = if policy.operator { Origin::OperatorPolicy } else { Origin::Policy }(policy.name.clone());
+        let name = policy.name.clone();
+        let origin = if policy.operator { Origin::OperatorPolicy(name) } else { Origin::Policy(name) };
         for (key, value) in policy.definition.view().iter() {
             add(argument_name(&fields::text(key)), value, origin.clone());
         }
@@ -54,9 +57,14 @@ fn settings(arguments: Table<'_>, applied: &Applied, kind: Option<QueueType>) ->
     settings
 }
 
-impl Admin {
-    pub fn queue_settings(&self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
-        let queue = self.visible_vhost(vhost)?.queue(name).map_err(|_| Error::NotFound)?;
+#[derive(Clone, Copy)]
+pub struct EffectiveSettingsAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl EffectiveSettingsAdmin<'_> {
+    pub fn of_queue(self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
+        let queue = self.admin.visible_vhost(vhost)?.queue(name).map_err(|_| Error::NotFound)?;
         let mut settings = settings(queue.arguments.view(), &queue.applied(), Some(queue.kind));
         let name = "x-delivery-limit";
         if let Some(limit) = queue.inspect(|queue| queue.settings().delivery_limit)
@@ -67,8 +75,8 @@ impl Admin {
         Ok(settings)
     }
 
-    pub fn exchange_settings(&self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
-        let exchange = self.visible_vhost(vhost)?.exchange(name).map_err(|_| Error::NotFound)?;
+    pub fn of_exchange(self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
+        let exchange = self.admin.visible_vhost(vhost)?.exchange(name).map_err(|_| Error::NotFound)?;
         Ok(settings(exchange.arguments.view(), &exchange.applied(), None))
     }
 }

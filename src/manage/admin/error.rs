@@ -18,7 +18,7 @@ pub enum Error {
     /// A wrong name or password. Which of the two is not told.
     #[error("Not_Authorized")]
     LoginFailed,
-    /// The caller's tags or permissions do not reach.
+    /// The caller's tags or permissions do not allow it.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -46,6 +46,11 @@ impl Error {
         Self::Refused(reason.into())
     }
 
+    /// Turns [`Self::NotFound`] into the absence of something that the operation depends on.
+    pub(super) fn or_missing(self, reason: &str) -> Self {
+        if self == Self::NotFound { Self::Missing(reason.into()) } else { self }
+    }
+
     /// A policy or parameter that is not accepted, in the words that RabbitMQ's clients look for.
     pub(super) fn validation(reason: impl std::fmt::Display) -> Self {
         Self::Invalid(format!("Validation failed\n\n{reason}\n"))
@@ -56,6 +61,12 @@ impl Error {
 impl From<Box<VhostError>> for Error {
     fn from(error: Box<VhostError>) -> Self {
         ProtocolError::from(error).into()
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Internal(error.to_string())
     }
 }
 

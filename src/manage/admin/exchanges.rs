@@ -10,10 +10,10 @@ use super::figures::{self, StatSubject};
 use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::queues::AppliedFields;
+use super::sort::sort_by;
 use super::stats::Stats;
 use super::{Admin, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
-use crate::resource::ResourceKind;
 use crate::vhost::{ExchangeDeclaration, HostedExchange, Vhost};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl ExchangeSpec {
 
 /// An exchange as it was declared.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Declared {
+pub struct DeclaredExchange {
     pub name: Arc<str>,
     pub vhost: Arc<str>,
     #[serde(rename = "type")]
@@ -58,7 +58,7 @@ pub struct Declared {
     pub arguments: Object,
 }
 
-impl Declared {
+impl DeclaredExchange {
     pub(super) fn new(vhost: &Vhost, exchange: &ExchangeDeclaration) -> Self {
         let ExchangeDeclaration { name, type_name: kind, durable, auto_delete, internal, arguments } = exchange.clone();
         let arguments = fields::from_table(arguments.view());
@@ -69,7 +69,7 @@ impl Declared {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExchangeView {
     #[serde(flatten)]
-    pub declared: Declared,
+    pub declared: DeclaredExchange,
     #[serde(flatten, deserialize_with = "AppliedFields::deserialize")]
     pub policies: AppliedView,
     pub messages_scheduled: u64,
@@ -85,58 +85,53 @@ named!(ExchangeView => declared.name);
 /// In order of name.
 pub(super) fn exchanges_of(vhost: &Vhost) -> Vec<Arc<HostedExchange>> {
     let mut exchanges = vhost.exchanges();
-    exchanges.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+    sort_by(&mut exchanges, |left, right| left.name.cmp(&right.name));
     exchanges
 }
 
-impl Admin {
-    fn view_exchange(&self, vhost: &Vhost, exchange: &HostedExchange) -> ExchangeView {
+#[derive(Clone, Copy)]
+pub struct ExchangeAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl ExchangeAdmin<'_> {
+    fn view(self, vhost: &Vhost, exchange: &HostedExchange) -> ExchangeView {
         let (messages_scheduled, half_messages) = exchange.held_counts();
         ExchangeView {
-            declared: Declared::new(vhost, exchange),
+            declared: DeclaredExchange::new(vhost, exchange),
             policies: exchange.applied().into(),
             messages_scheduled,
             messages_delayed: messages_scheduled,
             half_messages,
             duplicates_dropped: exchange.duplicates.load(Relaxed),
-            message_stats: self.figures(&StatSubject::Hosted(exchange.id), &figures::exchange_flow(exchange)),
+            message_stats: self.admin.figures(&StatSubject::Hosted(exchange.id), &figures::exchange_flow(exchange)),
         }
     }
 
-    pub fn exchanges(&self, vhost: Option<&str>) -> Result<Vec<ExchangeView>> {
-        let views =
-            |vhost: Arc<Vhost>| exchanges_of(&vhost).into_iter().map(move |each| self.view_exchange(&vhost, &each));
-        Ok(self.visible_vhosts(vhost)?.into_iter().flat_map(views).collect())
+    pub fn list(self, vhost: Option<&str>) -> Result<Vec<ExchangeView>> {
+        let mut views = Vec::new();
+        for vhost in self.admin.visible_vhosts(vhost)? {
+            views.extend(exchanges_of(&vhost).iter().map(|exchange| self.view(&vhost, exchange)));
+        }
+        Ok(views)
     }
 
-    pub fn exchange(&self, vhost: &str, name: &str) -> Result<ExchangeView> {
-        let vhost = self.visible_vhost(vhost)?;
-        vhost.exchange(name).map(|exchange| self.view_exchange(&vhost, &exchange)).map_err(|_| Error::NotFound)
+    pub fn get(self, vhost: &str, name: &str) -> Result<ExchangeView> {
+        let vhost = self.admin.visible_vhost(vhost)?;
+        vhost.exchange(name).map(|exchange| self.view(&vhost, &exchange)).map_err(|_| Error::NotFound)
     }
 
-    pub async fn declare_exchange(&self, vhost: &str, name: &str, spec: ExchangeSpec) -> Result<Outcome> {
-        let (_, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
+    pub async fn declare(self, vhost: &str, name: &str, spec: ExchangeSpec) -> Result<Outcome> {
+        let (_, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
         let created = authorizer.declare_exchange(spec.declaration(name)?)?;
-        self.synced(Outcome::new(created)).await
+        self.admin.sync().await?;
+        Ok(Outcome::new(created))
     }
 
-    /// An exchange that the caller has `permission` for.
-    pub(super) fn usable_exchange(
-        &self,
-        vhost: &str,
-        name: &str,
-        permission: Permission,
-    ) -> Result<(Arc<Vhost>, Arc<HostedExchange>)> {
-        let (vhost, authorizer) = self.enter(vhost)?;
-        let exchange = vhost.exchange(name).map_err(|_| Error::NotFound)?;
-        authorizer.check(permission, ResourceKind::Exchange, name)?;
-        Ok((vhost, exchange))
-    }
-
-    pub async fn delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Result<()> {
-        let (vhost, _) = self.usable_exchange(vhost, name, Permission::Configure)?;
+    pub async fn delete(self, vhost: &str, name: &str, if_unused: bool) -> Result<()> {
+        let (vhost, _) = self.admin.usable_exchange(vhost, name, Permission::Configure)?;
         vhost.delete_exchange(name, if_unused)?;
-        tracing::info!(exchange = name, vhost = &*vhost.name, by = self.caller.name(), "exchange deleted");
-        self.synced(()).await
+        tracing::info!(exchange = name, vhost = &*vhost.name, by = self.admin.caller.name(), "exchange deleted");
+        self.admin.sync().await
     }
 }

@@ -17,7 +17,7 @@ pub fn to_table(object: &Object) -> Result<FieldTable> {
     Ok(table.view().sorted())
 }
 
-/// As [`to_table`], for arguments, where `null` is more likely a mistake than a wish.
+/// As [`to_table`], for arguments, where `null` is most likely a mistake.
 pub fn to_arguments(object: &Object) -> Result<FieldTable> {
     match object.iter().find(|(_, json)| json.is_null()) {
         Some((name, _)) => Err(Error::invalid(format!("null_not_allowed: argument '{name}'"))),
@@ -36,7 +36,9 @@ fn with_value(json: &Json, take: &mut dyn FnMut(Value<'_>)) -> Result<()> {
         Json::String(text) => take(Value::text(text)),
         Json::Array(items) => {
             let mut array = FieldArray::default();
-            items.iter().try_for_each(|item| with_value(item, &mut |value| array.push(value)))?;
+            for item in items {
+                with_value(item, &mut |value| array.push(value))?;
+            }
             take(Value::Array(array.view()));
         }
         Json::Object(object) => take(Value::Table(to_table(object)?.view())),
@@ -63,13 +65,13 @@ pub fn from_value(value: Value<'_>) -> Json {
     }
 }
 
-/// Bytes that should be text, and need not be.
+/// Bytes as text. If they are not UTF-8, a note with their base64, as RabbitMQ gives it.
 pub fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes)
         .map_or_else(|_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)), String::from)
 }
 
-/// The wire form of properties. Unknown names are passed over, as RabbitMQ does.
+/// The wire form of properties. Unknown names are ignored, as RabbitMQ does.
 pub fn to_properties(object: &Object) -> Result<Vec<u8>> {
     let mut values = Vec::new();
     for (property, name) in Property::ALL {

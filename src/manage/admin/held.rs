@@ -1,11 +1,11 @@
 //! The messages that an exchange holds: scheduled ones, and half messages.
 //!
-//! Looking at them takes read permission for the exchange. Deciding their fate is a publisher's
-//! business, and takes write permission.
+//! Looking at them takes read permission for the exchange. Cancelling, committing or rolling one
+//! back takes write permission, as publishing it did.
 
 use serde::{Deserialize, Serialize};
 
-use super::messages::{MessageView, Window};
+use super::message_views::{MessageView, Window};
 use super::{Admin, Decision, Error, Result, fields};
 use crate::broker::access::Permission;
 use crate::time::WallTime;
@@ -26,11 +26,17 @@ pub struct HalfMessageView {
     pub message: MessageView,
 }
 
-impl Admin {
+#[derive(Clone, Copy)]
+pub struct HeldMessageAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl HeldMessageAdmin<'_> {
     /// Soonest first.
-    pub fn scheduled(&self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<ScheduledView>> {
-        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Read)?;
-        let (held, (total, _)) = (vhost.scheduled(&exchange, window.offset, window.count())?, exchange.held_counts());
+    pub fn scheduled(self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<ScheduledView>> {
+        let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
+        let held = vhost.scheduled(&exchange, window.offset, window.count())?;
+        let (total, _) = exchange.held_counts();
         let views = held.iter().enumerate().map(|(index, (deliver_at, message))| ScheduledView {
             deliver_at: *deliver_at,
             message: window.view(message, index, total),
@@ -38,16 +44,17 @@ impl Admin {
         Ok(views.collect())
     }
 
-    pub async fn cancel_scheduled(&self, vhost: &str, exchange: &str, message_id: &str) -> Result<()> {
-        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Write)?;
+    pub async fn cancel_scheduled(self, vhost: &str, exchange: &str, message_id: &str) -> Result<()> {
+        let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
         let found = vhost.cancel_scheduled(&exchange, message_id.as_bytes())?;
-        self.synced(found).await?.then_some(()).ok_or(Error::NotFound)
+        self.admin.sync().await?;
+        if found { Ok(()) } else { Err(Error::NotFound) }
     }
 
-    pub fn transactions(&self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<HalfMessageView>> {
-        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Read)?;
-        let (held, (_, total)) =
-            (vhost.half_messages(&exchange, window.offset, window.count())?, exchange.held_counts());
+    pub fn transactions(self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<HalfMessageView>> {
+        let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
+        let held = vhost.half_messages(&exchange, window.offset, window.count())?;
+        let (_, total) = exchange.held_counts();
         let views = held.iter().enumerate().map(|(index, half)| HalfMessageView {
             id: fields::text(half.id()),
             checks: half.checks,
@@ -57,17 +64,18 @@ impl Admin {
         Ok(views.collect())
     }
 
-    pub async fn resolve_transaction(&self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<()> {
-        let (vhost, exchange) = self.usable_exchange(vhost, exchange, Permission::Write)?;
+    pub async fn resolve_transaction(self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<()> {
+        let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
         let found = vhost.resolve_transaction(&exchange, id.as_bytes(), decision)?;
         tracing::info!(
             id = &*crate::log::clip(id),
             ?decision,
             exchange = &*exchange.name,
-            by = self.caller.name(),
+            by = self.admin.caller.name(),
             found,
             "transaction resolved"
         );
-        self.synced(found).await?.then_some(()).ok_or(Error::NotFound)
+        self.admin.sync().await?;
+        if found { Ok(()) } else { Err(Error::NotFound) }
     }
 }

@@ -1,8 +1,9 @@
 //! Reads JSON as RabbitMQ's tools write it: numbers and booleans in quotes, tags as one string,
 //! and objects as lists of pairs. An error names the field at fault.
 
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error as _};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error as _, IgnoredAny};
 use serde_json::{Map, Value as Json};
+use serde_path_to_error::Segment;
 
 use super::{Error, Result};
 use crate::limits::Limits;
@@ -11,31 +12,75 @@ pub type Object = Map<String, Json>;
 
 /// Parses a document. An empty one stands for `{}`.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    deserialize(document(bytes)?).map_err(JsonFault::in_document)
+}
+
+fn document(bytes: &[u8]) -> Result<&[u8]> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_end();
     let bytes = if bytes.is_empty() { b"{}" } else { bytes };
     // Serde would otherwise fill a struct from an array, by position.
     if !bytes.trim_ascii_start().starts_with(b"{") {
         return Err(Error::invalid("not_json: expected a JSON object in UTF-8"));
     }
+    Ok(bytes)
+}
+
+/// Reads a value that was parsed before. It is written out again, so that each type is compiled for one deserializer.
+pub fn convert<T: DeserializeOwned>(json: &Json) -> Result<T> {
+    deserialize(json.to_string().as_bytes()).map_err(|fault| fault.in_value(json))
+}
+
+fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonFault> {
     let mut json = serde_json::Deserializer::from_slice(bytes);
-    let value = serde_path_to_error::deserialize(&mut json).map_err(describe)?;
-    json.end().map_err(|error| Error::invalid(format!("not_json: {error}")))?;
+    let value = serde_path_to_error::deserialize(&mut json)?;
+    json.end().map_err(|error| JsonFault { field: None, error })?;
     Ok(value)
 }
 
-/// Reads a value that was parsed before.
-pub fn convert<T: DeserializeOwned>(json: &Json) -> Result<T> {
-    serde_path_to_error::deserialize(json).map_err(describe)
+struct JsonFault {
+    /// The path of the field at fault, unless the fault is in the whole.
+    field: Option<String>,
+    error: serde_json::Error,
 }
 
-fn describe(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
-    Error::invalid(if error.inner().is_data() { error.to_string() } else { format!("not_json: {}", error.inner()) })
+impl From<serde_path_to_error::Error<serde_json::Error>> for JsonFault {
+    fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let is_known = error.path().iter().any(|segment| !matches!(segment, Segment::Unknown));
+        Self { field: is_known.then(|| error.path().to_string()), error: error.into_inner() }
+    }
+}
+
+impl JsonFault {
+    fn in_document(self) -> Error {
+        if self.error.is_data() {
+            self.with_reason(&self.error.to_string())
+        } else {
+            Error::Invalid(format!("not_json: {}", self.error))
+        }
+    }
+
+    /// Leaves out the line and the column, which are those of a text that the sender has never seen.
+    fn in_value(self, json: &Json) -> Error {
+        // The parser reports a number in place of an enum's name as bad syntax, so the value is asked for the reason.
+        if !self.error.is_data()
+            && let Some(field) = &self.field
+            && let Err(error) = (&json[field]).deserialize_enum("", &[], IgnoredAny)
+        {
+            return self.with_reason(&error.to_string());
+        }
+        let position = format!(" at line {} column {}", self.error.line(), self.error.column());
+        self.with_reason(self.error.to_string().trim_end_matches(&position))
+    }
+
+    fn with_reason(&self, reason: &str) -> Error {
+        Error::Invalid(self.field.as_ref().map_or_else(|| reason.into(), |field| format!("{field}: {reason}")))
+    }
 }
 
 /// The object that `json` stands for, if it is one, a list of pairs, or nothing.
 pub fn as_object(json: Json) -> Option<Object> {
-    let pair = |pair: Json| match <[Json; 2]>::try_from(serde_json::from_value::<Vec<Json>>(pair).ok()?) {
-        Ok([Json::String(name), value]) => Some((name, value)),
+    let pair = |pair: Json| match pair {
+        Json::Array(mut pair) if pair.len() == 2 => Some((pair[0].as_str()?.to_owned(), pair.pop()?)),
         _ => None,
     };
     match json {
@@ -108,14 +153,19 @@ pub fn name(what: &str, name: &str) -> Result<()> {
 
 /// A string whose value no error may repeat.
 pub fn secret<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
-    serde_json::from_value(Json::deserialize(input)?).map_err(|_| D::Error::custom("expected a string"))
+    match Json::deserialize(input)? {
+        Json::Null => Ok(None),
+        Json::String(text) => Ok(Some(text)),
+        _ => Err(D::Error::custom("expected a string")),
+    }
 }
 
 pub fn limit_name(name: &str, known: &[&str]) -> Result<(), String> {
-    known
-        .contains(&name)
-        .then_some(())
-        .ok_or_else(|| format!("Unrecognised limit '{name}': expected {}", known.join(" or ")))
+    if known.contains(&name) {
+        Ok(())
+    } else {
+        Err(format!("Unrecognised limit '{name}': expected {}", known.join(" or ")))
+    }
 }
 
 pub fn limits(object: &Object, known: &[&str]) -> Result<Limits, String> {

@@ -43,12 +43,12 @@ pub struct MemoryView {
 }
 
 /// In bytes.
-struct Usage {
+struct MemoryUsage {
     total: u64,
     messages: u64,
 }
 
-impl Usage {
+impl MemoryUsage {
     fn parts(&self, scale: impl Fn(u64) -> u64) -> Map<String, Json> {
         let measured = [("binary", self.messages), ("other_system", self.total - self.messages)];
         let parts = UNMEASURED.into_iter().map(|name| (name, 0)).chain(measured);
@@ -71,24 +71,30 @@ impl Usage {
     }
 }
 
-impl Admin {
-    pub fn node_memory(&self, name: &str) -> Result<MemoryView> {
-        self.memory_view(name, Usage::in_bytes)
+#[derive(Clone, Copy)]
+pub struct MemoryAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl MemoryAdmin<'_> {
+    pub fn in_bytes(self, name: &str) -> Result<MemoryView> {
+        self.view(name, MemoryUsage::in_bytes)
     }
 
-    pub fn node_memory_in_percent(&self, name: &str) -> Result<MemoryView> {
-        self.memory_view(name, Usage::in_percent)
+    pub fn in_percent(self, name: &str) -> Result<MemoryView> {
+        self.view(name, MemoryUsage::in_percent)
     }
 
-    fn memory_view(&self, name: &str, show: fn(Usage) -> Json) -> Result<MemoryView> {
-        let node = self.node(name)?;
+    fn view(self, name: &str, show: fn(MemoryUsage) -> Json) -> Result<MemoryView> {
+        let node = self.admin.node(name)?;
         if !node.running {
             return Ok(MemoryView { memory: "not_available".into() });
         }
         // Only the node that runs the broker caches messages.
-        let cached = if node.name == self.node_name() { self.broker().services.memory.used() as u64 } else { 0 };
+        let cached =
+            if node.name == self.admin.node_name() { self.admin.broker().services.memory.used() as u64 } else { 0 };
         let total = node.resources.mem_used;
         // Each queue counts a message that it shares with others, so their sum can exceed what the process has.
-        Ok(MemoryView { memory: show(Usage { total, messages: cached.min(total) }) })
+        Ok(MemoryView { memory: show(MemoryUsage { total, messages: cached.min(total) }) })
     }
 }

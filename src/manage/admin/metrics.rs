@@ -1,4 +1,4 @@
-//! The figures for Prometheus, under RabbitMQ's names where it has one.
+//! The metrics for Prometheus, under RabbitMQ's names where it has one.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,7 +64,7 @@ const QUEUE_METRICS: [QueueMetric; 17] = [
     ("queue_duplicates_dropped_total", "Duplicates dropped", |queue| queue.counters.duplicates),
 ];
 
-/// After `rabbitmq_global_messages_` and before `_total`, with the figure that it shows.
+/// Each is the `*` in `rabbitmq_global_messages_*_total`, the statistic that it shows, and its help.
 const TRAFFIC: [(&str, Statistic, &str); 12] = [
     ("received", Statistic::Publish, "Messages received from publishers"),
     ("confirmed", Statistic::Confirm, "Messages confirmed to publishers"),
@@ -84,7 +84,9 @@ fn queue_families(vhosts: &[Arc<Vhost>], detail: Detail<'_>) -> Vec<Family> {
     let prefix = if let Detail::Detailed(_) = detail { "rabbitmq_detailed_" } else { "rabbitmq_" };
     let mut families = QUEUE_METRICS.map(|(name, help, _)| Family::single(&format!("{prefix}{name}"), help, 0.0));
     if detail != Detail::Totals {
-        families.iter_mut().for_each(|family| family.samples.clear());
+        for family in &mut families {
+            family.samples.clear();
+        }
     }
     for (vhost, queue) in vhosts.iter().flat_map(|vhost| queues_of(vhost).into_iter().map(move |queue| (vhost, queue)))
     {
@@ -147,37 +149,46 @@ fn drop_families(broker: &Broker) -> Vec<Family> {
     families
 }
 
-impl Admin {
-    pub fn metrics(&self, detail: Detail<'_>) -> Result<Vec<Family>> {
+#[derive(Clone, Copy)]
+pub struct MetricsAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl MetricsAdmin<'_> {
+    pub fn families(self, detail: Detail<'_>) -> Result<Vec<Family>> {
         if detail != Detail::Totals {
-            self.caller.require(Tag::Monitoring)?;
+            self.admin.caller.require(Tag::Monitoring)?;
         }
-        let mut vhosts = self.broker().vhosts();
+        let mut vhosts = self.admin.broker().vhosts();
         if let Detail::Detailed(wanted) = detail {
             vhosts.retain(|vhost| wanted.is_empty() || wanted.iter().any(|name| **name == *vhost.name));
             return Ok(self.identity(detail).into_iter().chain(queue_families(&vhosts, detail)).collect());
         }
-        let parts = [
-            self.identity(detail),
-            self.node_families(),
-            self.cluster_families(),
-            self.traffic_families(&vhosts),
-            drop_families(self.broker()),
-            queue_families(&vhosts, detail),
-        ];
-        Ok(parts.into_iter().flatten().chain((detail == Detail::PerObject).then(|| self.losses())).collect())
+        let mut families = self.identity(detail);
+        families.extend(self.node_families());
+        families.extend(self.admin.cluster_families());
+        families.extend(self.traffic_families(&vhosts));
+        families.extend(drop_families(self.admin.broker()));
+        families.extend(queue_families(&vhosts, detail));
+        if detail == Detail::PerObject {
+            families.push(self.losses());
+        }
+        Ok(families)
     }
 
-    fn losses(&self) -> Family {
-        let losses = self.broker().services.losses().into_iter();
+    fn losses(self) -> Family {
+        let losses = self.admin.broker().services.losses().into_iter();
         let labels =
             losses.map(|loss| vec![("vhost", loss.vhost), (loss.kind.name(), loss.name), ("range", loss.range.into())]);
-        let (name, help) =
-            ("leveret_damaged_messages_info".into(), "Ranges of messages that were damaged and set aside");
-        Family { name, help, samples: labels.map(|labels| (labels, 1.0)).collect(), sum: None }
+        Family {
+            name: "leveret_damaged_messages_info".into(),
+            help: "Ranges of messages that were damaged and set aside",
+            samples: labels.map(|labels| (labels, 1.0)).collect(),
+            sum: None,
+        }
     }
 
-    fn identity(&self, detail: Detail<'_>) -> Vec<Family> {
+    fn identity(self, detail: Detail<'_>) -> Vec<Family> {
         let endpoint = match detail {
             Detail::Totals => "aggregated",
             Detail::PerObject => "per-object",
@@ -186,8 +197,8 @@ impl Admin {
         let info =
             |name: &str, help, labels| Family { name: name.into(), help, samples: vec![(labels, 1.0)], sum: None };
         let identity = vec![
-            ("rabbitmq_node", self.node_name()),
-            ("rabbitmq_cluster", self.cluster_name().into()),
+            ("rabbitmq_node", self.admin.node_name()),
+            ("rabbitmq_cluster", self.admin.cluster_name().into()),
             ("rabbitmq_endpoint", endpoint.into()),
         ];
         let build = vec![("rabbitmq_version", RABBITMQ_VERSION.into()), ("leveret_version", VERSION.into())];
@@ -197,9 +208,10 @@ impl Admin {
         ]
     }
 
-    fn node_families(&self) -> Vec<Family> {
-        let (broker, used) = (self.broker(), Resources::of(self.broker()));
-        let uptime = self.management.started_at.elapsed().as_secs();
+    fn node_families(self) -> Vec<Family> {
+        let broker = self.admin.broker();
+        let used = Resources::of(broker);
+        let uptime = self.admin.management.started_at.elapsed().as_secs();
         let gate_hold = Family::single(
             "leveret_gate_longest_hold_seconds",
             "The longest that one change has held up the next commit",
@@ -233,17 +245,19 @@ impl Admin {
             .collect()
     }
 
-    fn traffic_families(&self, vhosts: &[Arc<Vhost>]) -> Vec<Family> {
-        let (broker, clients) = (self.broker(), self.broker().clients.all());
-        let (totals, churn) = (Totals::sum(&figures::totals(broker, vhosts)), figures::churn(broker));
+    fn traffic_families(self, vhosts: &[Arc<Vhost>]) -> Vec<Family> {
+        let broker = self.admin.broker();
+        let clients = broker.clients.all();
+        let totals = Totals::sum(&figures::totals(broker, vhosts));
+        let churn = figures::churn(broker);
         let channels: Vec<_> = clients.iter().flat_map(|client| client.channels()).collect();
         let gauge = |gauge| channels.iter().map(|(_, stats)| stats.get(gauge)).sum();
         let exchanges: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.exchanges()).collect();
         let routed = exchanges.iter().map(|exchange| &exchange.published_out).chain([&broker.services.past_routed]);
         let routed = routed.map(|count| count.load(Relaxed)).sum();
         let publishers = channels.iter().filter(|(_, stats)| stats.traffic.get(Count::Published) > 0).count() as u64;
-        let (scheduled, half) =
-            exchanges.iter().map(|each| each.held_counts()).fold((0, 0), |sum, held| (sum.0 + held.0, sum.1 + held.1));
+        let scheduled = exchanges.iter().map(|exchange| exchange.held_counts().0).sum();
+        let half = exchanges.iter().map(|exchange| exchange.held_counts().1).sum();
         let counts = [
             ("rabbitmq_connections", "Open connections", clients.len() as u64),
             ("rabbitmq_channels", "Open channels", channels.len() as u64),
@@ -265,8 +279,8 @@ impl Admin {
             ("leveret_half_messages", "Messages held for a transaction", half),
         ];
         let past = figures::traffic(&broker.services.past_traffic);
-        let traffic = TRAFFIC.map(|(name, figure, help)| {
-            let count = totals.traffic.get(figure) + past.get(figure);
+        let traffic = TRAFFIC.map(|(name, statistic, help)| {
+            let count = totals.traffic.get(statistic) + past.get(statistic);
             Family::single(&format!("rabbitmq_global_messages_{name}_total"), help, count as f64)
         });
         counts.into_iter().map(|(name, help, value)| Family::single(name, help, value as f64)).chain(traffic).collect()

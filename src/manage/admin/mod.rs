@@ -1,9 +1,9 @@
 //! Every management operation and view, once, with its permission check.
 //!
 //! A face of the broker (the HTTP API, the console) asks [`Management`] who the caller is, and then
-//! for an [`Admin`], whose methods are the operations. Each checks the caller's tags and permissions
-//! as RabbitMQ does, and returns only when its change is synced. Views are plain data, and serialize
-//! in the shapes of RabbitMQ's management API.
+//! for an [`Admin`], which has the operations by subject, as in `admin.queues().list(None)`. Each
+//! checks the caller's tags and permissions as RabbitMQ does, and returns only when its change is
+//! synced. Views are plain data, and serialize in the shapes of RabbitMQ's management API.
 
 /// Says which field a list of each view is searched by.
 macro_rules! named {
@@ -24,6 +24,7 @@ mod caller;
 mod channels;
 mod cluster;
 mod connections;
+mod consumers;
 mod definitions;
 mod effective;
 mod error;
@@ -34,30 +35,38 @@ mod health;
 mod held;
 mod history;
 pub mod input;
+mod json_text;
 mod listing;
 mod management;
 mod memory;
+mod message_views;
 mod messages;
 mod metrics;
 mod moves;
 mod node;
+mod operator_session;
 mod overview;
 mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+mod reach;
 pub mod sort;
 mod stats;
+mod subjects;
 mod topology;
 mod users;
 mod vhosts;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 pub use crate::broker::RABBITMQ_VERSION;
 pub use crate::broker::access::{Permission, Permissions, Tag, TopicPermissions};
 pub use crate::cluster::Role;
 pub use crate::limits::Limits;
+pub use crate::queue::QueueType;
 pub use crate::vhost::Decision;
 pub use attention::{Concern, Issue, MAX_PARKED, Symptom};
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
@@ -66,18 +75,19 @@ pub use bodies::{
     ResolutionSpec, SettingSpec, UserNames,
 };
 pub use caller::Caller;
-pub use channels::{ChannelView, ConsumerView};
+pub use channels::ChannelView;
 pub use cluster::ClusterRequest;
 pub use connections::{ConnectionState, ConnectionView};
+pub use consumers::ConsumerView;
 pub use effective::{Origin, Setting};
 pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};
 pub use health::{Health, HealthCheck};
 pub use held::{HalfMessageView, ScheduledView};
 pub use history::SampleRanges;
-pub use listing::{Listing, ListingError, Named};
+pub use listing::{JsonView, Listing, ListingError, Named};
 pub use management::Management;
-pub use messages::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
+pub use message_views::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
 pub use metrics::{Detail, Family};
 pub use moves::{CheckedMove, MoveSpec, Selection};
 pub use node::{BoundListener, NodeAdmin, NodeHost};
@@ -110,7 +120,7 @@ impl Outcome {
     }
 }
 
-/// One caller's way to the running broker. Take a new one for each request.
+/// The running broker, as one caller may manage it. Take a new one for each request.
 #[derive(Clone)]
 pub struct Admin {
     management: Arc<Management>,
@@ -124,9 +134,10 @@ impl Admin {
         Self { management, app, caller, ranges: SampleRanges::default() }
     }
 
-    /// Has views carry past samples of their figures.
+    /// Makes views include past samples of their statistics.
     pub fn with_samples(self, ranges: SampleRanges) -> Result<Self> {
-        ranges.check().map(|()| Self { ranges, ..self })
+        ranges.check()?;
+        Ok(Self { ranges, ..self })
     }
 
     fn broker(&self) -> &Arc<Broker> {
@@ -137,10 +148,18 @@ impl Admin {
         self.management.node_name()
     }
 
-    /// Waits until everything done so far is on disk, and passes `value` on.
+    /// Waits until everything done so far is on disk. The future is boxed, since every change has one in its own.
+    fn sync(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            let store = self.broker().store();
+            store.synced(store.latest()).await.map_err(|_| self.management.absence())
+        })
+    }
+
+    /// As [`Self::sync`], and then gives `value`.
     async fn synced<T>(&self, value: T) -> Result<T> {
-        let store = self.broker().store();
-        store.synced(store.latest()).await.map(|()| value).map_err(|_| self.management.absence())
+        self.sync().await?;
+        Ok(value)
     }
 
     /// Runs work that grows with the broker off the threads that carry messages.
@@ -149,8 +168,6 @@ impl Admin {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let admin = self.clone();
-        crate::sys::failure::spawn_blocking(move || work(&admin))
-            .await
-            .map_err(|error| Error::Internal(error.to_string()))?
+        crate::sys::failure::spawn_blocking(move || work(&admin)).await?
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Admin, Error, Result, input, messages};
+use super::messages::MessageAdmin;
+use super::{Error, Result, input, messages};
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::protocol::amqp091::codec::ProtocolError;
@@ -44,7 +45,7 @@ pub struct CheckedMove {
 }
 
 impl CheckedMove {
-    /// Putting a message in a queue takes write permission for it, or for the default exchange, which reaches every queue.
+    /// It takes write permission for the queue, or for the default exchange, which reaches every queue.
     fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
         let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
         check(ResourceKind::Exchange, "").or_else(|_| check(ResourceKind::Queue, &target.name))
@@ -54,9 +55,12 @@ impl CheckedMove {
     pub async fn run(self, progress: watch::Sender<u64>) -> Result<u64> {
         let check = |target: &HostedQueue| self.check_target(target);
         let target = self.target.clone().map_or(MoveTarget::LastDeath(&check), MoveTarget::Queue);
-        let report = |moved| _ = progress.send_replace(moved);
+        let report = |moved| {
+            progress.send_replace(moved);
+        };
         let result = self.vhost.move_messages(&self.source, target, self.filter.as_ref(), self.limit, report).await;
-        let (moved, to) = (*progress.borrow(), self.target.as_ref().map(|target| &*target.name));
+        let moved = *progress.borrow();
+        let to = self.target.as_ref().map(|target| &*target.name);
         tracing::info!(
             queue = &*self.source.name,
             vhost = &*self.vhost.name,
@@ -70,15 +74,22 @@ impl CheckedMove {
     }
 }
 
-impl Admin {
-    pub fn plan_redrive(&self, vhost: &str, queue: &str, selection: Selection) -> Result<CheckedMove> {
-        let (vhost, source) = self.usable_queue(vhost, queue, Permission::Read)?;
-        let (by, (_, authorizer)) = (self.caller.name().into(), self.enter(&vhost.name)?);
-        let (filter, limit) = (messages::filter(selection.filter.as_deref())?, selection.count.unwrap_or(u64::MAX));
-        Ok(CheckedMove { by, vhost, authorizer, source, target: None, filter, limit })
+impl MessageAdmin<'_> {
+    pub fn plan_redrive(self, vhost: &str, queue: &str, selection: Selection) -> Result<CheckedMove> {
+        let (vhost, source) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
+        let (_, authorizer) = self.admin.enter(&vhost.name)?;
+        Ok(CheckedMove {
+            by: self.admin.caller.name().into(),
+            vhost,
+            authorizer,
+            source,
+            target: None,
+            filter: messages::filter(selection.filter.as_deref())?,
+            limit: selection.count.unwrap_or(u64::MAX),
+        })
     }
 
-    pub fn plan_move(&self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<CheckedMove> {
+    pub fn plan_move(self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<CheckedMove> {
         let plan = self.plan_redrive(vhost, queue, Selection { filter: spec.filter, count: spec.count })?;
         let target = plan.vhost.queue(&spec.to_queue)?;
         plan.check_target(&target)?;

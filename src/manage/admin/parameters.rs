@@ -60,7 +60,7 @@ pub struct GlobalParameterView {
 
 named!(ParameterView => name, GlobalParameterView => name);
 
-/// Policies have a list of their own, so they show only when asked for.
+/// Policies have a list of their own, so they are included only when their component is `wanted`.
 pub(super) fn parameters_of(vhost: &Vhost, wanted: Option<&str>) -> Vec<ParameterView> {
     let mut views = Vec::new();
     for (component, kind) in Component::ALL {
@@ -85,67 +85,91 @@ pub(super) fn check_global(name: &str, value: &Json) -> Result<()> {
 }
 
 impl Admin {
-    pub fn parameters(&self, component: Option<&str>, vhost: Option<&str>) -> Result<Vec<ParameterView>> {
-        self.caller.require(Tag::Policymaker)?;
-        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| parameters_of(vhost, component)).collect())
+    pub fn cluster_name(&self) -> String {
+        self.broker().cluster_name()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ParameterAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl ParameterAdmin<'_> {
+    pub fn list(self, component: Option<&str>, vhost: Option<&str>) -> Result<Vec<ParameterView>> {
+        self.admin.caller.require(Tag::Policymaker)?;
+        Ok(self.admin.visible_vhosts(vhost)?.iter().flat_map(|vhost| parameters_of(vhost, component)).collect())
     }
 
-    pub fn parameter(&self, component: &str, vhost: &str, name: &str) -> Result<ParameterView> {
-        self.parameters(Some(component), Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)
+    pub fn get(self, component: &str, vhost: &str, name: &str) -> Result<ParameterView> {
+        self.list(Some(component), Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)
     }
 
     /// Takes the same tag as the policy or the limits that it stands for.
-    pub async fn put_parameter(&self, component: &str, vhost: &str, name: &str, value: Json) -> Result<Outcome> {
-        self.caller.require(Tag::Policymaker)?;
+    pub async fn put(self, component: &str, vhost: &str, name: &str, value: Json) -> Result<Outcome> {
+        self.admin.caller.require(Tag::Policymaker)?;
         match Component::named(component)? {
-            Component::Policies(kind) => self.put_policy(kind, vhost, name, input::convert(&value)?).await,
+            Component::Policies(kind) => self.admin.put_policy(kind, vhost, name, input::convert(&value)?).await,
             Component::Limits if name == LIMITS => self.replace_limits(vhost, vhost_limits(value)?).await,
             Component::Limits => Err(Error::validation(format!("the parameter of {component} is named '{LIMITS}'"))),
         }
     }
 
-    pub async fn delete_parameter(&self, component: &str, vhost: &str, name: &str) -> Result<()> {
-        self.parameter(component, vhost, name)?;
+    pub async fn delete(self, component: &str, vhost: &str, name: &str) -> Result<()> {
+        self.get(component, vhost, name)?;
         match Component::named(component)? {
-            Component::Policies(kind) => self.delete_policy(kind, vhost, name).await,
-            Component::Limits => self.replace_limits(vhost, Limits::default()).await.map(drop),
+            Component::Policies(kind) => self.admin.delete_policy(kind, vhost, name).await,
+            Component::Limits => {
+                self.replace_limits(vhost, Limits::default()).await?;
+                Ok(())
+            }
         }
     }
 
-    async fn replace_limits(&self, vhost: &str, mut limits: Limits) -> Result<Outcome> {
-        let vhost = self.administered_vhost(vhost).map_err(vhost_missing)?;
+    async fn replace_limits(self, vhost: &str, mut limits: Limits) -> Result<Outcome> {
+        let vhost = self.admin.administered_vhost(vhost).map_err(vhost_missing)?;
         vhost.update_profile(|profile| std::mem::swap(&mut profile.limits, &mut limits));
-        self.synced(Outcome::new(limits.0.is_empty())).await
+        self.admin.sync().await?;
+        Ok(Outcome::new(limits.0.is_empty()))
     }
 
-    pub fn global_parameters(&self) -> Result<Vec<GlobalParameterView>> {
-        self.caller.require(Tag::Policymaker)?;
-        Ok(self.broker().globals.all().into_iter().map(|(name, value)| GlobalParameterView { name, value }).collect())
+    pub fn list_global(self) -> Result<Vec<GlobalParameterView>> {
+        self.admin.caller.require(Tag::Policymaker)?;
+        Ok(self
+            .admin
+            .broker()
+            .globals
+            .all()
+            .into_iter()
+            .map(|(name, value)| GlobalParameterView { name, value })
+            .collect())
     }
 
-    pub fn global_parameter(&self, name: &str) -> Result<GlobalParameterView> {
-        self.caller.require(Tag::Policymaker)?;
-        Ok(GlobalParameterView { name: name.into(), value: self.broker().globals.get(name).ok_or(Error::NotFound)? })
+    pub fn get_global(self, name: &str) -> Result<GlobalParameterView> {
+        self.admin.caller.require(Tag::Policymaker)?;
+        Ok(GlobalParameterView {
+            name: name.into(),
+            value: self.admin.broker().globals.get(name).ok_or(Error::NotFound)?,
+        })
     }
 
-    pub async fn put_global_parameter(&self, name: &str, value: Json) -> Result<Outcome> {
-        self.caller.require(Tag::Policymaker)?;
+    pub async fn put_global(self, name: &str, value: Json) -> Result<Outcome> {
+        self.admin.caller.require(Tag::Policymaker)?;
         check_global(name, &value)?;
-        self.synced(Outcome::new(!self.broker().globals.set(name, Some(value)))).await
+        let existed = self.admin.broker().globals.set(name, Some(value));
+        self.admin.sync().await?;
+        Ok(Outcome::new(!existed))
     }
 
-    pub async fn delete_global_parameter(&self, name: &str) -> Result<()> {
-        self.global_parameter(name)?;
-        self.broker().globals.set(name, None);
-        self.synced(()).await
+    pub async fn delete_global(self, name: &str) -> Result<()> {
+        self.get_global(name)?;
+        self.admin.broker().globals.set(name, None);
+        self.admin.sync().await
     }
 
-    pub fn cluster_name(&self) -> String {
-        self.broker().cluster_name()
-    }
-
-    pub async fn set_cluster_name(&self, name: &str) -> Result<Outcome> {
-        self.require_administrator()?;
-        self.put_global_parameter(CLUSTER_NAME, name.into()).await
+    pub async fn set_cluster_name(self, name: &str) -> Result<()> {
+        self.admin.require_administrator()?;
+        self.put_global(CLUSTER_NAME, name.into()).await?;
+        Ok(())
     }
 }

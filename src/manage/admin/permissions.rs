@@ -42,20 +42,27 @@ impl Holder<'_> {
 
 named!(Permissions => user, TopicPermissions => user);
 
-impl Admin {
-    fn check_holder(&self, holder: Holder<'_>) -> Result<()> {
-        self.require_administrator()?;
-        match holder {
-            Holder::All => Ok(()),
-            Holder::User(user) => self.user(user).map(drop),
-            Holder::Vhost(vhost) => self.visible_vhost(vhost).map(drop),
-            Holder::Both { vhost, user } => self.user(user).and(self.visible_vhost(vhost)).map(drop),
+#[derive(Clone, Copy)]
+pub struct PermissionAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl PermissionAdmin<'_> {
+    fn check_holder(self, holder: Holder<'_>) -> Result<()> {
+        self.admin.require_administrator()?;
+        if let Holder::User(user) | Holder::Both { user, .. } = holder {
+            self.admin.users().get(user)?;
         }
+        if let Holder::Vhost(vhost) | Holder::Both { vhost, .. } = holder {
+            self.admin.visible_vhost(vhost)?;
+        }
+        Ok(())
     }
 
-    pub fn permissions(&self, holder: Holder<'_>) -> Result<Vec<Permissions>> {
+    pub fn list(self, holder: Holder<'_>) -> Result<Vec<Permissions>> {
         self.check_holder(holder)?;
         Ok(self
+            .admin
             .broker()
             .access()
             .permissions()
@@ -64,13 +71,13 @@ impl Admin {
             .collect())
     }
 
-    pub fn topic_permissions(&self, holder: Holder<'_>) -> Result<Vec<TopicPermissions>> {
+    pub fn list_topics(self, holder: Holder<'_>) -> Result<Vec<TopicPermissions>> {
         self.check_holder(holder)?;
-        let access = self.broker().access();
+        let access = self.admin.broker().access();
         Ok(access.topic_permissions().filter(|each| holder.covers(&each.vhost, &each.user)).cloned().collect())
     }
 
-    pub async fn put_permissions(&self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<Outcome> {
+    pub async fn put(self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<Outcome> {
         let PermissionsSpec { configure, write, read } = spec;
         let change = AccessChange::PutPermissions(Permissions {
             user: user.into(),
@@ -79,48 +86,45 @@ impl Admin {
             write,
             read,
         });
-        self.grant(vhost, user, change, |access| access.grant(user, vhost).is_none()).await
+        self.grant(vhost, user, change, &|access| access.grant(user, vhost).is_none()).await
     }
 
-    pub async fn put_topic_permissions(&self, vhost: &str, user: &str, spec: TopicPermissionsSpec) -> Result<Outcome> {
+    pub async fn put_topic(self, vhost: &str, user: &str, spec: TopicPermissionsSpec) -> Result<Outcome> {
         let TopicPermissionsSpec { exchange, write, read } = spec;
         input::short("exchange's name", &exchange)?;
         let topic = TopicPermissions { user: user.into(), vhost: vhost.into(), exchange, write, read };
         let is_first =
             |access: &Access| !access.topic_permissions().any(|each| each.vhost == vhost && each.user == user);
-        self.grant(vhost, user, AccessChange::PutTopicPermissions(topic), is_first).await
+        self.grant(vhost, user, AccessChange::PutTopicPermissions(topic), &is_first).await
     }
 
     async fn grant(
-        &self,
+        self,
         vhost: &str,
         user: &str,
         change: AccessChange,
-        is_new: impl FnOnce(&Access) -> bool,
+        is_new: &(dyn Fn(&Access) -> bool + Sync),
     ) -> Result<Outcome> {
-        self.require_administrator()?;
-        let settings = self.app.settings.lock().await;
+        self.admin.require_administrator()?;
+        let settings = self.admin.app.settings.lock().await;
         self.check_holder(Holder::Both { vhost, user }).map_err(|_| Error::invalid("vhost_or_user_not_found"))?;
-        let outcome = Outcome::new(is_new(&self.broker().access()));
-        self.broker().change_access([change]);
+        let outcome = Outcome::new(is_new(&self.admin.broker().access()));
+        self.admin.broker().change_access([change]);
         drop(settings);
-        tracing::info!(user, vhost, by = self.caller.name(), "permissions set");
-        self.synced(outcome).await
+        tracing::info!(user, vhost, by = self.admin.caller.name(), "permissions set");
+        self.admin.sync().await?;
+        Ok(outcome)
     }
 
-    pub async fn delete_permissions(&self, vhost: &str, user: &str) -> Result<()> {
-        let held = self.permissions(Holder::Both { vhost, user })?.into_iter();
-        self.revoke(
-            vhost,
-            user,
-            held.map(|Permissions { user, vhost, .. }| AccessChange::DeletePermissions { user, vhost }).collect(),
-        )
-        .await
+    pub async fn delete(self, vhost: &str, user: &str) -> Result<()> {
+        let held = self.list(Holder::Both { vhost, user })?;
+        let delete = |Permissions { user, vhost, .. }| AccessChange::DeletePermissions { user, vhost };
+        self.revoke(vhost, user, held.into_iter().map(delete).collect()).await
     }
 
     /// Deletes a user's topic permissions for one exchange, or for all.
-    pub async fn delete_topic_permissions(&self, vhost: &str, user: &str, exchange: Option<&str>) -> Result<()> {
-        let mut held = self.topic_permissions(Holder::Both { vhost, user })?;
+    pub async fn delete_topics(self, vhost: &str, user: &str, exchange: Option<&str>) -> Result<()> {
+        let mut held = self.list_topics(Holder::Both { vhost, user })?;
         held.retain(|topic| exchange.is_none_or(|exchange| exchange == topic.exchange));
         let delete = |TopicPermissions { user, vhost, exchange, .. }| AccessChange::DeleteTopicPermissions {
             user,
@@ -130,12 +134,12 @@ impl Admin {
         self.revoke(vhost, user, held.into_iter().map(delete).collect()).await
     }
 
-    async fn revoke(&self, vhost: &str, user: &str, changes: Vec<AccessChange>) -> Result<()> {
+    async fn revoke(self, vhost: &str, user: &str, changes: Vec<AccessChange>) -> Result<()> {
         if changes.is_empty() {
             return Err(Error::NotFound);
         }
-        self.broker().change_access(changes);
-        tracing::info!(user, vhost, by = self.caller.name(), "permissions cleared");
-        self.synced(()).await
+        self.admin.broker().change_access(changes);
+        tracing::info!(user, vhost, by = self.admin.caller.name(), "permissions cleared");
+        self.admin.sync().await
     }
 }

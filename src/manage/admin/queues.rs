@@ -6,16 +6,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
-use super::channels::ConsumerView;
 use super::connections::ConnectionRef;
+use super::consumers::ConsumerView;
 use super::figures::{self, StatSubject};
 use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::stats::Stats;
-use super::{Admin, Caller, Error, Named, Outcome, Result, fields};
+use super::{Admin, Error, Named, Outcome, Result, fields};
 use crate::broker::access::Permission;
 use crate::queue::{Queue, QueueType, arguments};
-use crate::resource::ResourceKind;
 use crate::services::Clock;
 use crate::time::WallTime;
 use crate::vhost::{DeleteConditions, HostedQueue, QueueDeclaration, Vhost};
@@ -35,8 +34,13 @@ impl QueueSpec {
     pub(super) fn declaration(&self, name: &str) -> Result<QueueDeclaration> {
         input::name("queue's name", name)?;
         let arguments = fields::to_arguments(&self.arguments)?;
-        let (durable, auto_delete) = (self.durable.unwrap_or(false), self.auto_delete.unwrap_or(false));
-        Ok(QueueDeclaration { name: name.into(), durable, auto_delete, arguments, owner: None })
+        Ok(QueueDeclaration {
+            name: name.into(),
+            durable: self.durable.unwrap_or(false),
+            auto_delete: self.auto_delete.unwrap_or(false),
+            arguments,
+            owner: None,
+        })
     }
 }
 
@@ -103,8 +107,8 @@ pub struct QueueContents {
     pub head_message_enqueued_at: Option<WallTime>,
     /// Its `timestamp` property, while it is in memory.
     pub head_message_timestamp: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     /// A number, or `unlimited` for a quorum queue that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery_limit: Option<serde_json::Value>,
     pub consumers: usize,
     /// The share of the active consumers that are under their prefetch limit at this moment.
@@ -158,12 +162,17 @@ pub(super) fn arguments_of(queue: &HostedQueue) -> Object {
     arguments
 }
 
-impl Admin {
-    fn view_queue(&self, vhost: &Vhost, queue: &HostedQueue) -> QueueView {
+#[derive(Clone, Copy)]
+pub struct QueueAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl QueueAdmin<'_> {
+    fn view(self, vhost: &Vhost, queue: &HostedQueue) -> QueueView {
         let (depths, flow, contents) = queue.inspect(|queue| {
             (figures::depths(queue), figures::queue_flow(queue), QueueContents::of(queue, vhost.services.clock))
         });
-        let (subject, node) = (StatSubject::Hosted(queue.id), || self.node_name());
+        let subject = StatSubject::Hosted(queue.id);
         QueueView {
             name: queue.name.clone(),
             vhost: vhost.name.clone(),
@@ -173,69 +182,69 @@ impl Admin {
             exclusive: queue.owner.is_some(),
             owner_pid_details: queue
                 .owner
-                .and_then(|owner| self.broker().clients.get(owner))
+                .and_then(|owner| self.admin.broker().clients.get(owner))
                 .map(|owner| ConnectionRef::of(&owner)),
             arguments: arguments_of(queue),
-            node: node(),
+            node: self.admin.node_name(),
             state: "running".into(),
-            replicas: (queue.kind != QueueType::Classic).then(|| {
-                let replicas = self.replicas();
-                let online = replicas.iter().filter(|(_, running)| *running).map(|(name, _)| name.clone()).collect();
-                Replicas { leader: node(), online, members: replicas.into_iter().map(|(name, _)| name).collect() }
-            }),
+            replicas: (queue.kind != QueueType::Classic).then(|| self.replicas()),
             policies: queue.applied().into(),
-            depths: self.figures(&subject, &depths),
+            depths: self.admin.figures(&subject, &depths),
             contents,
 
-            message_stats: self.figures(&subject, &flow),
+            message_stats: self.admin.figures(&subject, &flow),
             consumer_details: None,
         }
     }
 
-    pub fn queues(&self, vhost: Option<&str>) -> Result<Vec<QueueView>> {
-        let views = |vhost: Arc<Vhost>| queues_of(&vhost).into_iter().map(move |queue| self.view_queue(&vhost, &queue));
-        Ok(self.visible_vhosts(vhost)?.into_iter().flat_map(views).collect())
+    fn replicas(self) -> Replicas {
+        let nodes = self.admin.replicas();
+        Replicas {
+            leader: self.admin.node_name(),
+            members: nodes.iter().map(|(name, _)| name.clone()).collect(),
+            online: nodes.iter().filter(|(_, is_running)| *is_running).map(|(name, _)| name.clone()).collect(),
+        }
     }
 
-    pub fn queue(&self, vhost: &str, name: &str) -> Result<QueueView> {
-        let vhost = self.visible_vhost(vhost)?;
+    pub fn list(self, vhost: Option<&str>) -> Result<Vec<QueueView>> {
+        let mut views = Vec::new();
+        for vhost in self.admin.visible_vhosts(vhost)? {
+            views.extend(queues_of(&vhost).iter().map(|queue| self.view(&vhost, queue)));
+        }
+        Ok(views)
+    }
+
+    pub fn get(self, vhost: &str, name: &str) -> Result<QueueView> {
+        let vhost = self.admin.visible_vhost(vhost)?;
         let queue = vhost.queue(name).map_err(|_| Error::NotFound)?;
-        Ok(QueueView { consumer_details: Some(self.consumers_of(&vhost, &queue)), ..self.view_queue(&vhost, &queue) })
+        Ok(QueueView {
+            consumer_details: Some(self.admin.consumers().of_queue(&vhost, &queue)),
+            ..self.view(&vhost, &queue)
+        })
     }
 
-    pub async fn declare_queue(&self, vhost: &str, name: &str, spec: QueueSpec) -> Result<Outcome> {
-        let (_, authorizer) = self.enter(vhost).map_err(vhost_missing)?;
+    pub async fn declare(self, vhost: &str, name: &str, spec: QueueSpec) -> Result<Outcome> {
+        let (_, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
         let (_, created) = authorizer.declare_queue(spec.declaration(name)?, None)?;
-        self.synced(Outcome::new(created)).await
-    }
-
-    /// A queue that the caller has `permission` for. Only the node's owner may use one that is exclusive to a connection.
-    pub(super) fn usable_queue(
-        &self,
-        vhost: &str,
-        name: &str,
-        permission: Permission,
-    ) -> Result<(Arc<Vhost>, Arc<HostedQueue>)> {
-        let (vhost, authorizer) = self.enter(vhost)?;
-        let queue = vhost.queue(name).map_err(|_| Error::NotFound)?;
-        authorizer.check(permission, ResourceKind::Queue, name)?;
-        let queue = if let Caller::Owner = self.caller { queue } else { vhost.queue_for(name, None)? };
-        Ok((vhost, queue))
+        self.admin.sync().await?;
+        Ok(Outcome::new(created))
     }
 
     /// Returns how many messages were ready in it.
-    pub async fn delete_queue(&self, vhost: &str, name: &str, if_unused: bool, if_empty: bool) -> Result<u64> {
-        let (vhost, queue) = self.usable_queue(vhost, name, Permission::Configure)?;
+    pub async fn delete(self, vhost: &str, name: &str, if_unused: bool, if_empty: bool) -> Result<u64> {
+        let (vhost, queue) = self.admin.usable_queue(vhost, name, Permission::Configure)?;
         let count = vhost.delete_queue(&queue, DeleteConditions { if_unused, if_empty, expired: false })?;
-        tracing::info!(queue = name, vhost = &*vhost.name, by = self.caller.name(), count, "queue deleted");
-        self.synced(count).await
+        tracing::info!(queue = name, vhost = &*vhost.name, by = self.admin.caller.name(), count, "queue deleted");
+        self.admin.sync().await?;
+        Ok(count)
     }
 
     /// Returns how many messages were removed.
-    pub async fn purge_queue(&self, vhost: &str, name: &str) -> Result<u64> {
-        let (vhost, queue) = self.usable_queue(vhost, name, Permission::Read)?;
+    pub async fn purge(self, vhost: &str, name: &str) -> Result<u64> {
+        let (vhost, queue) = self.admin.usable_queue(vhost, name, Permission::Read)?;
         let (count, _) = vhost.purge(&queue)?;
-        tracing::info!(queue = name, vhost = &*vhost.name, by = self.caller.name(), count, "queue purged");
-        self.synced(count).await
+        tracing::info!(queue = name, vhost = &*vhost.name, by = self.admin.caller.name(), count, "queue purged");
+        self.admin.sync().await?;
+        Ok(count)
     }
 }

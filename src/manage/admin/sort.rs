@@ -9,14 +9,14 @@ pub fn sort_by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
 }
 
 /// The indexes up to `length`, in the order of their items. Ties keep their order.
-pub fn sorted_indexes(length: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
+fn sorted_indexes(length: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
     let mut indexes: Vec<_> = (0..length).collect();
     indexes.sort_by(|left, right| compare(*left, *right));
     indexes
 }
 
 /// Swaps items until each place holds the item that `order` names for it.
-pub fn rearrange(mut order: Vec<usize>, swap: &mut dyn FnMut(usize, usize)) {
+fn rearrange(mut order: Vec<usize>, swap: &mut dyn FnMut(usize, usize)) {
     for start in 0..order.len() {
         let mut place = start;
         while order[place] != start {

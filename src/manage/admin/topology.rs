@@ -48,18 +48,23 @@ fn queue_node(hosted: &Arc<HostedQueue>) -> TopologyQueue {
     })
 }
 
-impl Admin {
+#[derive(Clone, Copy)]
+pub struct TopologyAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl TopologyAdmin<'_> {
     /// The names of a virtual host's queues or exchanges, in order.
-    pub fn names(&self, vhost: &str, kind: ResourceKind) -> Result<Vec<Arc<str>>> {
-        let vhost = self.visible_vhost(vhost)?;
+    pub fn names(self, vhost: &str, kind: ResourceKind) -> Result<Vec<Arc<str>>> {
+        let vhost = self.admin.visible_vhost(vhost)?;
         Ok(match kind {
             ResourceKind::Queue => queues_of(&vhost).iter().map(|queue| queue.name.clone()).collect(),
             ResourceKind::Exchange => exchanges_of(&vhost).iter().map(|exchange| exchange.name.clone()).collect(),
         })
     }
 
-    pub fn topology(&self, vhost: &str) -> Result<TopologyView> {
-        let vhost = self.visible_vhost(vhost)?;
+    pub fn of_vhost(self, vhost: &str) -> Result<TopologyView> {
+        let vhost = self.admin.visible_vhost(vhost)?;
         Ok(TopologyView {
             exchanges: exchanges_of(&vhost).iter().map(exchange_node).collect(),
             queues: queues_of(&vhost).iter().map(queue_node).collect(),

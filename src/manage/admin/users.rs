@@ -8,6 +8,7 @@ use super::{Admin, Error, Named, Outcome, Result};
 use crate::broker::CloseReason;
 use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
+use crate::sys::hash::HashSet;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -85,93 +86,109 @@ pub struct CallerView {
 
 named!(UserView => name, UserLimitsView => user);
 
+/// Makes a user from the one that has the name now, if there is one.
+type UserEdit<'a> = Box<dyn FnOnce(Option<User>) -> Result<User> + Send + 'a>;
+
 impl Admin {
     pub fn whoami(&self) -> CallerView {
         let tags = self.caller.user().map_or_else(|| vec![Tag::Administrator.name().into()], |user| user.tags.clone());
         CallerView { name: self.caller.name().into(), tags, is_internal_user: self.caller.user().is_some() }
     }
+}
 
-    pub fn users(&self) -> Result<Vec<UserView>> {
-        self.require_administrator()?;
-        Ok(self.broker().access().users().map(|user| UserView::new(user)).collect())
+#[derive(Clone, Copy)]
+pub struct UserAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl UserAdmin<'_> {
+    pub fn list(self) -> Result<Vec<UserView>> {
+        self.admin.require_administrator()?;
+        Ok(self.admin.broker().access().users().map(|user| UserView::new(user)).collect())
     }
 
-    pub fn users_without_permissions(&self) -> Result<Vec<UserView>> {
-        let mut users = self.users()?;
-        let access = self.broker().access();
-        let permitted: crate::sys::hash::HashSet<_> =
-            access.permissions().map(|permissions| &permissions.user).collect();
+    pub fn without_permissions(self) -> Result<Vec<UserView>> {
+        let mut users = self.list()?;
+        let access = self.admin.broker().access();
+        let permitted: HashSet<_> = access.permissions().map(|permissions| &permissions.user).collect();
         users.retain(|user| !permitted.contains(&user.name));
         Ok(users)
     }
 
-    pub fn user(&self, name: &str) -> Result<UserView> {
-        self.require_administrator()?;
-        self.broker().access().user(name).map(|user| UserView::new(&user)).ok_or(Error::NotFound)
+    pub fn get(self, name: &str) -> Result<UserView> {
+        self.admin.require_administrator()?;
+        self.admin.broker().access().user(name).map(|user| UserView::new(&user)).ok_or(Error::NotFound)
     }
 
     /// Creates or replaces a user. As in RabbitMQ, one given no password has none afterwards, and limits stay.
-    pub async fn put_user(&self, name: &str, spec: UserSpec) -> Result<Outcome> {
-        self.edit_user(name, |current| {
+    pub async fn put(self, name: &str, spec: UserSpec) -> Result<Outcome> {
+        let replace = |current: Option<User>| {
             if spec.tags.is_none() {
                 return Err(Error::invalid("tags_not_present"));
             }
             let limits = current.map(|user| user.limits).unwrap_or_default();
             spec.apply(User { name: name.into(), limits, ..User::default() })
-        })
-        .await
+        };
+        self.edit(name, Box::new(replace)).await
     }
 
     /// Changes what `spec` gives of an existing user, and keeps the rest.
-    pub async fn change_user(&self, name: &str, spec: UserSpec) -> Result<Outcome> {
-        self.edit_user(name, |current| spec.apply(current.ok_or(Error::NotFound)?)).await
+    pub async fn change(self, name: &str, spec: UserSpec) -> Result<()> {
+        self.edit(name, Box::new(|current| spec.apply(current.ok_or(Error::NotFound)?))).await?;
+        Ok(())
     }
 
     /// Sets a limit, or with `None` clears it.
-    pub async fn set_user_limit(&self, name: &str, limit: &str, value: Option<i64>) -> Result<Outcome> {
-        self.edit_user(name, |current| {
+    pub async fn set_limit(self, name: &str, limit: &str, value: Option<i64>) -> Result<()> {
+        let set = |current: Option<User>| {
             let kind = if value.is_some() { Error::Invalid } else { Error::Missing };
             let mut user = current.ok_or_else(|| kind(format!("no_such_user: '{name}'")))?;
-            value.map(|_| input::limit_name(limit, &User::LIMITS)).transpose().map_err(Error::Invalid)?;
+            if value.is_some() {
+                input::limit_name(limit, &User::LIMITS).map_err(Error::Invalid)?;
+            }
             user.limits.set(limit, value);
             Ok(user)
-        })
-        .await
+        };
+        self.edit(name, Box::new(set)).await?;
+        Ok(())
     }
 
-    async fn edit_user(&self, name: &str, edit: impl FnOnce(Option<User>) -> Result<User>) -> Result<Outcome> {
-        self.require_administrator()?;
-        let settings = self.app.settings.lock().await;
-        let current = self.broker().access().user(name).map(|user| User::clone(&user));
+    async fn edit(self, name: &str, edit: UserEdit<'_>) -> Result<Outcome> {
+        self.admin.require_administrator()?;
+        let settings = self.admin.app.settings.lock().await;
+        let current = self.admin.broker().access().user(name).map(|user| User::clone(&user));
         let outcome = Outcome::new(current.is_none());
-        self.broker().change_access([AccessChange::PutUser(edit(current)?)]);
+        self.admin.broker().change_access([AccessChange::PutUser(edit(current)?)]);
         drop(settings);
-        tracing::info!(user = name, by = self.caller.name(), ?outcome, "user set");
-        self.synced(outcome).await
+        tracing::info!(user = name, by = self.admin.caller.name(), ?outcome, "user set");
+        self.admin.sync().await?;
+        Ok(outcome)
     }
 
-    pub async fn delete_user(&self, name: &str) -> Result<()> {
-        self.user(name)?;
-        self.delete_users(&[name.into()]).await
+    pub async fn delete(self, name: &str) -> Result<()> {
+        self.get(name)?;
+        self.delete_many(&[name.into()]).await
     }
 
     /// Deletes those of `names` that exist, and closes their connections.
-    pub async fn delete_users(&self, names: &[String]) -> Result<()> {
-        self.require_administrator()?;
-        let settings = self.app.settings.lock().await;
-        self.broker().change_access(names.iter().cloned().map(AccessChange::DeleteUser));
+    pub async fn delete_many(self, names: &[String]) -> Result<()> {
+        self.admin.require_administrator()?;
+        let settings = self.admin.app.settings.lock().await;
+        self.admin.broker().change_access(names.iter().cloned().map(AccessChange::DeleteUser));
         drop(settings);
-        let deleted: crate::sys::hash::HashSet<_> = names.iter().collect();
-        for client in self.broker().clients.all().iter().filter(|client| deleted.contains(&client.negotiated.user)) {
+        let deleted: HashSet<_> = names.iter().collect();
+        for client in
+            self.admin.broker().clients.all().iter().filter(|client| deleted.contains(&client.negotiated.user))
+        {
             client.close(CloseReason::UserDeleted(client.negotiated.user.clone()));
         }
-        tracing::info!(users = &*crate::log::clip(&names.join(", ")), by = self.caller.name(), "users deleted");
-        self.synced(()).await
+        tracing::info!(users = &*crate::log::clip(&names.join(", ")), by = self.admin.caller.name(), "users deleted");
+        self.admin.sync().await
     }
 
     /// The limits of one user, or of all. Those with none are left out.
-    pub fn user_limits(&self, name: Option<&str>) -> Result<Vec<UserLimitsView>> {
-        let access = self.broker().access();
+    pub fn limits(self, name: Option<&str>) -> Result<Vec<UserLimitsView>> {
+        let access = self.admin.broker().access();
         let users = match name {
             Some(name) => vec![access.user(name).ok_or(Error::NotFound)?],
             None => access.users().cloned().collect(),
@@ -180,13 +197,13 @@ impl Admin {
         Ok(limited.map(|user| UserLimitsView { user: user.name.clone(), value: user.limits.clone() }).collect())
     }
 
-    pub fn authenticate(&self, name: &str, password: &str) -> Result<bool> {
-        self.require_administrator()?;
-        Ok(self.broker().access().login(name, password.as_bytes()).is_some())
+    pub fn authenticate(self, name: &str, password: &str) -> Result<bool> {
+        self.admin.require_administrator()?;
+        Ok(self.admin.broker().access().login(name, password.as_bytes()).is_some())
     }
 
-    pub fn hash_password(&self, password: &str) -> Result<String> {
-        self.require_administrator()?;
+    pub fn hash_password(self, password: &str) -> Result<String> {
+        self.admin.require_administrator()?;
         Ok(PasswordHash::new(Hashing::default(), password.as_bytes()).to_base64())
     }
 }

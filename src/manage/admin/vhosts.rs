@@ -91,10 +91,16 @@ pub struct VhostLimitsView {
 
 named!(VhostView => name, VhostLimitsView => vhost);
 
-impl Admin {
-    fn view_vhosts(&self, vhosts: &[Arc<Vhost>]) -> Vec<VhostView> {
+#[derive(Clone, Copy)]
+pub struct VhostAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl VhostAdmin<'_> {
+    fn views(self, vhosts: &[Arc<Vhost>]) -> Vec<VhostView> {
         let view = |(vhost, totals): (&Arc<Vhost>, figures::Totals)| {
-            let (subject, profile) = (StatSubject::Vhost(vhost.name.clone()), vhost.profile());
+            let subject = StatSubject::Vhost(vhost.name.clone());
+            let profile = vhost.profile();
             let Profile { description, tags, default_queue_type, tracing, protected, .. } = profile.clone();
             VhostView {
                 name: vhost.name.clone(),
@@ -105,49 +111,47 @@ impl Admin {
                 metadata: profile.into(),
                 tracing,
                 cluster_state: self
+                    .admin
                     .replicas()
                     .into_iter()
                     .map(|(node, up)| (node, if up { VhostNodeState::Running } else { VhostNodeState::NodeDown }))
                     .collect(),
-                depths: self.figures(&subject, &totals.depths),
-                message_stats: self.figures(&subject, &totals.traffic),
+                depths: self.admin.figures(&subject, &totals.depths),
+                message_stats: self.admin.figures(&subject, &totals.traffic),
             }
         };
-        vhosts.iter().zip(figures::totals(self.broker(), vhosts)).map(view).collect()
+        vhosts.iter().zip(figures::totals(self.admin.broker(), vhosts)).map(view).collect()
     }
 
-    pub fn vhosts(&self) -> Result<Vec<VhostView>> {
-        Ok(self.view_vhosts(&self.vhosts_within(None, Tag::Monitoring)?))
+    pub fn list(self) -> Result<Vec<VhostView>> {
+        Ok(self.views(&self.admin.vhosts_within(None, Tag::Monitoring)?))
     }
 
-    pub fn vhost(&self, name: &str) -> Result<VhostView> {
-        Ok(self.view_vhosts(&[self.administered_vhost(name)?]).remove(0))
+    pub fn get(self, name: &str) -> Result<VhostView> {
+        Ok(self.views(&[self.admin.administered_vhost(name)?]).remove(0))
     }
 
-    pub(super) fn administered_vhost(&self, name: &str) -> Result<Arc<Vhost>> {
-        self.require_administrator()?;
-        self.visible_vhost(name)
-    }
-
-    pub async fn put_vhost(&self, name: &str, spec: VhostSpec) -> Result<Outcome> {
-        self.require_administrator()?;
+    pub async fn put(self, name: &str, spec: VhostSpec) -> Result<Outcome> {
+        self.admin.require_administrator()?;
         input::name("virtual host's name", name)?;
-        let settings = self.app.settings.lock().await;
-        let (_, outcome) = self.set_vhost(name, spec);
+        let settings = self.admin.app.settings.lock().await;
+        let (_, outcome) = self.create_or_update(name, spec);
         drop(settings);
-        self.synced(outcome).await
+        self.admin.sync().await?;
+        Ok(outcome)
     }
 
     /// Whoever creates a virtual host gets full permissions in it.
-    pub(super) fn set_vhost(&self, name: &str, spec: VhostSpec) -> (Arc<Vhost>, Outcome) {
+    pub(super) fn create_or_update(self, name: &str, spec: VhostSpec) -> (Arc<Vhost>, Outcome) {
         let mut profile = Profile::default();
         spec.clone().apply(&mut profile);
-        let (vhost, created) = self.broker().add_vhost(name, profile);
+        let (vhost, created) = self.admin.broker().add_vhost(name, profile);
         if created {
-            let creator = self.caller.user().and_then(|user| self.broker().access().user(&user.name));
-            self.broker()
+            let creator = self.admin.caller.user().and_then(|user| self.admin.broker().access().user(&user.name));
+            self.admin
+                .broker()
                 .change_access(creator.map(|user| AccessChange::PutPermissions(Permissions::full(&user.name, name))));
-            tracing::info!(vhost = name, by = self.caller.name(), "virtual host added");
+            tracing::info!(vhost = name, by = self.admin.caller.name(), "virtual host added");
         } else {
             vhost.update_profile(|profile| spec.apply(profile));
         }
@@ -155,41 +159,46 @@ impl Admin {
     }
 
     /// Deletes a virtual host with everything in it, and closes its connections.
-    pub async fn delete_vhost(&self, name: &str) -> Result<()> {
-        let settings = self.app.settings.lock().await;
-        let vhost = self.administered_vhost(name)?;
+    pub async fn delete(self, name: &str) -> Result<()> {
+        let settings = self.admin.app.settings.lock().await;
+        let vhost = self.admin.administered_vhost(name)?;
         if vhost.profile().protected {
             return Err(Error::Protected(name.into()));
         }
-        self.spawn_blocking(move |admin| admin.broker().delete_vhost(&vhost.name).ok_or(Error::NotFound)).await?;
+        self.admin.spawn_blocking(move |admin| admin.broker().delete_vhost(&vhost.name).ok_or(Error::NotFound)).await?;
         drop(settings);
-        tracing::info!(vhost = name, by = self.caller.name(), "virtual host deleted");
-        self.synced(()).await
+        tracing::info!(vhost = name, by = self.admin.caller.name(), "virtual host deleted");
+        self.admin.sync().await
     }
 
-    pub async fn protect_vhost(&self, name: &str, protected: bool) -> Result<()> {
-        self.administered_vhost(name).map_err(vhost_missing)?.update_profile(|profile| profile.protected = protected);
-        self.synced(()).await
+    pub async fn protect(self, name: &str, protected: bool) -> Result<()> {
+        self.admin
+            .administered_vhost(name)
+            .map_err(vhost_missing)?
+            .update_profile(|profile| profile.protected = protected);
+        self.admin.sync().await
     }
 
     /// Switches the firehose on `amq.rabbitmq.trace`.
-    pub async fn set_tracing(&self, name: &str, tracing: bool) -> Result<()> {
-        self.administered_vhost(name)?.update_profile(|profile| profile.tracing = tracing);
-        self.synced(()).await
+    pub async fn set_tracing(self, name: &str, tracing: bool) -> Result<()> {
+        self.admin.administered_vhost(name)?.update_profile(|profile| profile.tracing = tracing);
+        self.admin.sync().await
     }
 
     /// The limits of one virtual host, or of all. Those with none are left out.
-    pub fn vhost_limits(&self, name: Option<&str>) -> Result<Vec<VhostLimitsView>> {
-        let vhosts = self.vhosts_within(name, Tag::Monitoring)?.into_iter();
+    pub fn limits(self, name: Option<&str>) -> Result<Vec<VhostLimitsView>> {
+        let vhosts = self.admin.vhosts_within(name, Tag::Monitoring)?.into_iter();
         let views = vhosts.map(|vhost| VhostLimitsView { vhost: vhost.name.clone(), value: vhost.profile().limits });
         Ok(views.filter(|view| !view.value.0.is_empty()).collect())
     }
 
     /// Sets a limit, or with `None` clears it.
-    pub async fn set_vhost_limit(&self, name: &str, limit: &str, value: Option<i64>) -> Result<()> {
-        let vhost = self.administered_vhost(name).map_err(vhost_missing)?;
-        value.map(|_| input::limit_name(limit, &Profile::LIMITS)).transpose().map_err(Error::validation)?;
+    pub async fn set_limit(self, name: &str, limit: &str, value: Option<i64>) -> Result<()> {
+        let vhost = self.admin.administered_vhost(name).map_err(vhost_missing)?;
+        if value.is_some() {
+            input::limit_name(limit, &Profile::LIMITS).map_err(Error::validation)?;
+        }
         vhost.update_profile(|profile| profile.limits.set(limit, value));
-        self.synced(()).await
+        self.admin.sync().await
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use axum::http::header;
-use axum::routing::get;
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::manage::http::Routes;
+use crate::manage::http::reply;
 
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -19,26 +19,34 @@ const STYLES: &str = concat!(
     include_str!("assets/drawings.css"),
 );
 
-const FILES: [(&str, &str, &str); 8] = [
-    ("console.css", CSS, STYLES),
-    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("console.js", SCRIPT, include_str!("assets/console.js")),
-    ("charts.js", SCRIPT, include_str!("assets/charts.js")),
-    ("dom.js", SCRIPT, include_str!("assets/dom.js")),
-    ("forms.js", SCRIPT, include_str!("assets/forms.js")),
-    ("live.js", SCRIPT, include_str!("assets/live.js")),
-    ("morph.js", SCRIPT, include_str!("assets/morph.js")),
+pub struct Asset {
+    pub name: &'static str,
+    content_type: &'static str,
+    text: &'static str,
+}
+
+impl Asset {
+    pub fn response(&self) -> Response {
+        let mut response = reply::with_content_type(self.content_type, self.text.into());
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=31536000, immutable"));
+        response
+    }
+}
+
+pub static FILES: [Asset; 8] = [
+    Asset { name: "console.css", content_type: CSS, text: STYLES },
+    Asset { name: "icon.svg", content_type: "image/svg+xml", text: include_str!("assets/icon.svg") },
+    Asset { name: "console.js", content_type: SCRIPT, text: include_str!("assets/console.js") },
+    Asset { name: "charts.js", content_type: SCRIPT, text: include_str!("assets/charts.js") },
+    Asset { name: "dom.js", content_type: SCRIPT, text: include_str!("assets/dom.js") },
+    Asset { name: "forms.js", content_type: SCRIPT, text: include_str!("assets/forms.js") },
+    Asset { name: "live.js", content_type: SCRIPT, text: include_str!("assets/live.js") },
+    Asset { name: "morph.js", content_type: SCRIPT, text: include_str!("assets/morph.js") },
 ];
 
 /// A file's address changes with the content of any of them, so a browser may keep it for good.
 pub fn path(name: &str) -> String {
-    static VERSION: LazyLock<u64> = LazyLock::new(|| xxh3_64(FILES.map(|(.., text)| text).concat().as_bytes()));
+    static VERSION: LazyLock<u64> =
+        LazyLock::new(|| xxh3_64(FILES.each_ref().map(|file| file.text).concat().as_bytes()));
     format!("/assets/{:x}/{name}", *VERSION)
-}
-
-pub fn routes() -> Routes {
-    FILES.into_iter().fold(Routes::new(), |routes, (name, kind, text)| {
-        let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
-        routes.route(&path(name), get(async move || (headers, text)))
-    })
 }

@@ -18,7 +18,8 @@ pub fn is_from_script(headers: &HeaderMap) -> bool {
     headers.contains_key(SCRIPT_HEADER) && text(headers, "sec-fetch-site").is_none_or(|site| site == "same-origin")
 }
 
-pub async fn harden(mut response: Response) -> Response {
+/// Adds the headers that keep a browser from framing, caching or mixing the console with other sites.
+pub fn harden(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::REFERRER_POLICY, "same-origin"),

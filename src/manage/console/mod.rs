@@ -6,6 +6,7 @@
 mod assets;
 mod guard;
 mod pages;
+mod route;
 mod serve;
 mod session;
 mod ui;
@@ -14,68 +15,82 @@ mod visit;
 
 use std::sync::Arc;
 
-use axum::middleware::map_response;
-
-use super::http::Routes;
 use super::http::request::MIB;
+use super::http::{Routes, add_route};
 use pages::{
     bindings, browse, channels, connections, consumers, definitions, exchange, exchanges, held, limits, nodes,
     overview, permissions, policies, queue, queues, topology, users, vhosts,
 };
-use serve::Console;
+use route::{ConsoleRoute, action, awaited_page, download, page};
+use serve::ConsoleEndpoint;
+use session::Sessions;
+
+const ROUTES: &[ConsoleRoute] = &[
+    page("/", overview::page),
+    page("/node", nodes::page),
+    page("/queues", queues::page),
+    action("/queues/create", |visit| Box::pin(queues::create(visit))),
+    awaited_page("/queue", |visit| Box::pin(queue::page(visit))),
+    action("/queue/purge", |visit| Box::pin(queue::purge(visit))),
+    action("/queue/delete", |visit| Box::pin(queue::delete(visit))),
+    action("/queue/move", |visit| Box::pin(browse::move_messages(visit))),
+    action("/queue/redrive", |visit| Box::pin(browse::redrive(visit))),
+    page("/exchanges", exchanges::page),
+    action("/exchanges/create", |visit| Box::pin(exchanges::create(visit))),
+    page("/exchange", exchange::page),
+    action("/exchange/publish", |visit| Box::pin(exchange::publish(visit))),
+    action("/exchange/delete", |visit| Box::pin(exchange::delete(visit))),
+    action("/exchange/cancel", |visit| Box::pin(held::cancel(visit))),
+    action("/exchange/resolve", |visit| Box::pin(held::resolve(visit))),
+    action("/bindings/create", |visit| Box::pin(bindings::create(visit))),
+    action("/bindings/delete", |visit| Box::pin(bindings::delete(visit))),
+    page("/topology", topology::page),
+    page("/connections", connections::list),
+    page("/connection", connections::page),
+    action("/connection/close", |visit| Box::pin(connections::close(visit))),
+    page("/channels", channels::list),
+    page("/channel", channels::page),
+    page("/consumers", consumers::list),
+    page("/consumer", consumers::page),
+    page("/users", users::list),
+    action("/users/create", |visit| Box::pin(users::create(visit))),
+    page("/user", users::page),
+    action("/user/edit", |visit| Box::pin(users::edit(visit))),
+    action("/user/delete", |visit| Box::pin(users::delete(visit))),
+    action("/permissions/set", |visit| Box::pin(permissions::set(visit))),
+    action("/permissions/delete", |visit| Box::pin(permissions::delete(visit))),
+    action("/topic-permissions/set", |visit| Box::pin(permissions::set_topic(visit))),
+    action("/topic-permissions/delete", |visit| Box::pin(permissions::delete_topic(visit))),
+    page("/vhosts", vhosts::list),
+    action("/vhosts/create", |visit| Box::pin(vhosts::create(visit))),
+    page("/vhost", vhosts::page),
+    action("/vhost/edit", |visit| Box::pin(vhosts::edit(visit))),
+    action("/vhost/delete", |visit| Box::pin(vhosts::delete(visit))),
+    page("/policies", policies::list),
+    action("/policies/create", |visit| Box::pin(policies::create(visit))),
+    page("/policy", policies::page),
+    action("/policy/edit", |visit| Box::pin(policies::edit(visit))),
+    action("/policy/delete", |visit| Box::pin(policies::delete(visit))),
+    page("/limits", limits::page),
+    action("/limits/set", |visit| Box::pin(limits::set(visit))),
+    action("/limits/clear", |visit| Box::pin(limits::clear(visit))),
+    page("/definitions", definitions::page),
+    download("/definitions/export", definitions::export),
+    action("/definitions/import", |visit| Box::pin(definitions::import(visit))).with_body_limit(64 * MIB),
+];
 
 pub fn routes() -> Routes {
-    let console = Console::new(Arc::default())
-        .page("/", overview::page)
-        .page("/node", nodes::page)
-        .page("/queues", queues::page)
-        .action("/queues/create", queues::create)
-        .awaited_page("/queue", queue::page)
-        .action("/queue/purge", queue::purge)
-        .action("/queue/delete", queue::delete)
-        .action("/queue/move", browse::move_messages)
-        .action("/queue/redrive", browse::redrive)
-        .page("/exchanges", exchanges::page)
-        .action("/exchanges/create", exchanges::create)
-        .page("/exchange", exchange::page)
-        .action("/exchange/publish", exchange::publish)
-        .action("/exchange/delete", exchange::delete)
-        .action("/exchange/cancel", held::cancel)
-        .action("/exchange/resolve", held::resolve)
-        .action("/bindings/create", bindings::create)
-        .action("/bindings/delete", bindings::delete)
-        .page("/topology", topology::page)
-        .page("/connections", connections::list)
-        .page("/connection", connections::page)
-        .action("/connection/close", connections::close)
-        .page("/channels", channels::list)
-        .page("/channel", channels::page)
-        .page("/consumers", consumers::list)
-        .page("/consumer", consumers::page)
-        .page("/users", users::list)
-        .action("/users/create", users::create)
-        .page("/user", users::page)
-        .action("/user/edit", users::edit)
-        .action("/user/delete", users::delete)
-        .action("/permissions/set", permissions::set)
-        .action("/permissions/delete", permissions::delete)
-        .action("/topic-permissions/set", permissions::set_topic)
-        .action("/topic-permissions/delete", permissions::delete_topic)
-        .page("/vhosts", vhosts::list)
-        .action("/vhosts/create", vhosts::create)
-        .page("/vhost", vhosts::page)
-        .action("/vhost/edit", vhosts::edit)
-        .action("/vhost/delete", vhosts::delete)
-        .page("/policies", policies::list)
-        .action("/policies/create", policies::create)
-        .page("/policy", policies::page)
-        .action("/policy/edit", policies::edit)
-        .action("/policy/delete", policies::delete)
-        .page("/limits", limits::page)
-        .action("/limits/set", limits::set)
-        .action("/limits/clear", limits::clear)
-        .page("/definitions", definitions::page)
-        .download("/definitions/export", definitions::export)
-        .upload("/definitions/import", 64 * MIB, definitions::import);
-    console.finish().merge(assets::routes()).route_layer(map_response(guard::harden))
+    let sessions = Arc::new(Sessions::default());
+    let mut routes = Routes::new();
+    let mut add = |path: &str, route: ConsoleRoute| {
+        let endpoint = ConsoleEndpoint { route, sessions: sessions.clone() };
+        routes = add_route(std::mem::take(&mut routes), route.method(), path, Arc::new(endpoint));
+    };
+    for route in ROUTES.iter().chain(route::SESSION_ROUTES) {
+        add(route.path, *route);
+    }
+    for asset in &assets::FILES {
+        add(&assets::path(asset.name), route::asset(asset));
+    }
+    routes
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use cookie::{Cookie, SameSite};
 
 use super::guard::text;
 use crate::manage::admin::Caller;
@@ -27,7 +28,8 @@ impl Sessions {
     /// Returns the new session's token.
     pub fn open(&self, caller: Caller, now: Instant) -> String {
         let secret = crate::sys::random::secret::<32>();
-        let (token, mut sessions) = (BASE64_URL_SAFE_NO_PAD.encode(secret), self.0.lock());
+        let token = BASE64_URL_SAFE_NO_PAD.encode(secret);
+        let mut sessions = self.0.lock();
         sessions.retain(|_, session| now < session.opened + LIFETIME);
         let own = sessions.iter().filter(|(_, session)| session.caller.name() == caller.name());
         if own.clone().count() >= MAX_PER_USER {
@@ -51,12 +53,11 @@ impl Sessions {
     }
 }
 
-pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    let lines = headers.get_all(header::COOKIE).iter();
-    let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs
-        .filter_map(|pair| str::from_utf8(pair).ok())
-        .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+pub fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    // Other programs on the same host may set cookies that are not UTF-8, and those must not hide the console's.
+    let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let found = lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?;
+    Some(found.value().into())
 }
 
 /// A host's cookies go to all of its ports, so brokers that share one need a name each.
@@ -65,17 +66,23 @@ fn cookie_name(headers: &HeaderMap) -> String {
     format!("leveret_session_{}", port.unwrap_or(0))
 }
 
-pub fn token(headers: &HeaderMap) -> &str {
+pub fn token(headers: &HeaderMap) -> String {
     cookie(headers, &cookie_name(headers)).unwrap_or_default()
 }
 
 /// The `Set-Cookie` that stores `token`, or with `None` removes it.
 pub fn set_cookie(headers: &HeaderMap, token: Option<&str>) -> String {
-    // The origin tells of HTTPS even where a proxy ends it.
-    let secure =
-        if text(headers, "origin").is_some_and(|origin| origin.starts_with("https:")) { "; Secure" } else { "" };
-    let (name, end) = (cookie_name(headers), if token.is_none() { "; Max-Age=0" } else { "" });
-    format!("{name}={}; Path=/; HttpOnly; SameSite=Lax{secure}{end}", token.unwrap_or_default())
+    // The origin shows that the browser uses HTTPS, even where a proxy ends the TLS.
+    let is_secure = text(headers, "origin").is_some_and(|origin| origin.starts_with("https:"));
+    let mut cookie = Cookie::build((cookie_name(headers), token.unwrap_or_default()))
+        .path("/")
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(is_secure);
+    if token.is_none() {
+        cookie = cookie.max_age(cookie::time::Duration::ZERO);
+    }
+    cookie.to_string()
 }
 
 #[cfg(test)]
@@ -83,8 +90,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_cookie_is_found_beside_one_that_is_not_text() {
+        let line = header::HeaderValue::from_bytes(b"other=\xff; theme=dark").unwrap();
+        assert_eq!(cookie(&HeaderMap::from_iter([(header::COOKIE, line)]), "theme").as_deref(), Some("dark"));
+    }
+
+    #[test]
     fn a_session_ends_with_its_lifetime() {
-        let (sessions, now) = (Sessions::default(), Instant::now());
+        let sessions = Sessions::default();
+        let now = Instant::now();
         let token = sessions.open(Caller::Owner, now);
         assert!(sessions.find(&token, now, now + LIFETIME / 2).is_some());
         assert!(sessions.find(&token, now, now + LIFETIME).is_none());
@@ -92,7 +106,8 @@ mod tests {
 
     #[test]
     fn many_logins_end_only_that_users_oldest_session() {
-        let (sessions, now) = (Sessions::default(), Instant::now());
+        let sessions = Sessions::default();
+        let now = Instant::now();
         let other = sessions.open(Caller::anonymous(), now);
         let open = |count| sessions.open(Caller::Owner, now + Duration::from_secs(count as u64));
         let tokens: Vec<_> = (0..=MAX_PER_USER).map(open).collect();

@@ -61,8 +61,12 @@ impl Url {
 
     #[must_use]
     pub fn with(self, name: &str, value: impl fmt::Display) -> Self {
+        self.with_text(name, value.to_string())
+    }
+
+    fn with_text(self, name: &str, value: String) -> Self {
         let mut url = self.without(name);
-        url.query.0.push((name.into(), value.to_string()));
+        url.query.0.push((name.into(), value));
         url
     }
 
@@ -75,7 +79,10 @@ impl Url {
     /// Narrowed to a virtual host, if one is given.
     #[must_use]
     pub fn within(self, vhost: Option<&str>) -> Self {
-        vhost.into_iter().fold(self, |url, vhost| url.with("vhost", vhost))
+        match vhost {
+            Some(vhost) => self.with("vhost", vhost),
+            None => self,
+        }
     }
 }
 

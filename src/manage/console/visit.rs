@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::url::{Params, Url};
-use crate::manage::admin::{Admin, Error, Permission, Result, Tag};
+use crate::manage::admin::{Admin, Permission, Result, Tag};
 use crate::resource::ResourceKind;
 
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Visit {
     pub body: Bytes,
     /// The name by which the browser knows this machine.
     pub host: String,
-    /// The script is fetching the page again by the clock, and will leave dialogs and `data-still` parts as they are.
+    /// The script is refreshing the page on its timer, and will leave dialogs and `data-still` parts as they are.
     pub is_poll: bool,
     pub theme: Option<&'static str>,
 }
@@ -43,14 +43,19 @@ impl Visit {
         self.query().get("name")
     }
 
-    /// Its virtual host and its name.
+    /// The virtual host of the thing that the address is about.
+    pub fn vhost(&self) -> &str {
+        self.query().get("vhost")
+    }
+
+    /// Both its virtual host and its name.
     pub fn subject(&self) -> (&str, &str) {
-        (self.query().get("vhost"), self.name())
+        (self.vhost(), self.name())
     }
 
     /// Another address about the same queue, exchange or policy.
     pub fn about(&self, path: &'static str) -> Url {
-        Url::hosted(path, self.subject().0, self.name())
+        Url::hosted(path, self.vhost(), self.name())
     }
 
     pub fn is(&self, tag: Tag) -> bool {
@@ -59,7 +64,7 @@ impl Visit {
 
     /// Whether the visitor has `permission` for the queue or exchange that the address is about.
     pub fn may(&self, permission: Permission, kind: ResourceKind) -> bool {
-        self.admin.may(self.subject().0, permission, kind, self.name())
+        self.admin.may(self.vhost(), permission, kind, self.name())
     }
 
     /// Whether lists need to say which virtual host each row is in.
@@ -69,12 +74,11 @@ impl Visit {
 
     /// Runs work that grows with the broker off the threads that carry messages.
     pub async fn spawn_blocking<T: Send + 'static>(
-        self,
+        &self,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        crate::sys::failure::spawn_blocking(move || work(&self))
-            .await
-            .map_err(|error| Error::Internal(error.to_string()))?
+        let visit = self.clone();
+        crate::sys::failure::spawn_blocking(move || work(&visit)).await?
     }
 }
 
@@ -91,7 +95,7 @@ impl ActionReply {
         Self { notice: notice.into(), is_warning: false, location: None }
     }
 
-    /// It was done, but probably not to the effect that was wanted.
+    /// The action was done, but probably did not have the effect that the user wanted.
     pub fn warning(notice: impl Into<String>) -> Self {
         Self { is_warning: true, ..Self::new(notice) }
     }

@@ -4,33 +4,16 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{Request, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::HttpPeer;
+use super::route::AnsweredBy;
+use super::{HttpPeer, api};
 use crate::cluster::NodeStream;
 use crate::manage::admin::Error;
-
-/// The requests that are about the node that gets them, by how their paths begin.
-const LOCAL: [&str; 11] = [
-    "/api/node/status",
-    "/api/node/stop",
-    "/api/node/start_app",
-    "/api/node/reset",
-    "/api/node/cluster",
-    "/api/node/disk-free-limit",
-    "/api/health/checks/certificate-expiration",
-    "/api/health/checks/port-listener",
-    "/api/health/checks/protocol-listener",
-    "/api/health/checks/node-is-quorum-critical",
-    "/api/health/checks/local-alarms",
-];
-
-/// The requests that ask whether a node can serve. The leader's answer holds only for a node with no fault of its own.
-const SERVICE_CHECKS: [&str; 2] = ["/api/health/checks/is-in-service", "/api/health/checks/ready-to-serve-clients"];
 
 /// A stream on which the leader serves one client, and a future that completes when it no longer leads.
 pub type LeaderStream = (NodeStream, BoxFuture<'static, ()>);
@@ -41,8 +24,19 @@ pub trait Upstream: Send + Sync {
     fn disk_is_failing(&self) -> bool;
 }
 
+/// Whether the node that gets a request for `path` has to answer it itself.
 pub fn is_local(path: &str, upstream: &dyn Upstream) -> bool {
-    LOCAL.iter().any(|start| path.starts_with(start)) || (SERVICE_CHECKS.contains(&path) && upstream.disk_is_failing())
+    let Some(path) = path.strip_prefix(api::PREFIX) else { return false };
+    api::routes().any(|route| match route.answered_by {
+        AnsweredBy::Leader => false,
+        AnsweredBy::ThisNode => matches_route(path, route.path),
+        AnsweredBy::LeaderUnlessDiskFails => matches_route(path, route.path) && upstream.disk_is_failing(),
+    })
+}
+
+/// Compares a path with a route's, up to the route's first `{part}`.
+fn matches_route(path: &str, route: &str) -> bool {
+    route.split_once('{').map_or(path == route, |(start, _)| path.starts_with(start))
 }
 
 pub async fn pass_on(request: Request<Incoming>, (stream, leader_lost): LeaderStream) -> Response {
@@ -63,7 +57,7 @@ pub async fn pass_on(request: Request<Incoming>, (stream, leader_lost): LeaderSt
         }
         Err(_) => {
             Error::Unavailable("the cluster's leader changed, so the request may or may not have been done".into())
-                .into_response()
+                .into()
         }
     }
 }

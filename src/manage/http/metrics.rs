@@ -1,44 +1,30 @@
 //! Prometheus's text format. The totals need no login, as in RabbitMQ; figures that name queues do.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use super::call::ApiCall;
+use super::reply::{self, Reply};
+use super::route::{ApiRoute, list};
+use crate::manage::admin::{Admin, Detail, Family, Result};
 
-use super::Routes;
-use super::request::Query;
-use super::response::spawn_blocking;
-use crate::manage::admin::{Admin, Caller, Detail, Family, Management, Result};
+pub const ROUTES: &[ApiRoute] = &[
+    list("/metrics", |admin, _| render(admin, Detail::Totals)).without_login(),
+    list("/metrics/per-object", |admin, _| render(admin, Detail::PerObject)),
+    list("/metrics/detailed", |admin, call| render(admin, Detail::Detailed(&vhosts(call)?))),
+];
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .route(
-            "/metrics",
-            get(async |State(management): State<Arc<Management>>| {
-                spawn_blocking(move || render(management.admin(Caller::anonymous())?.metrics(Detail::Totals))).await
-            }),
-        )
-        .route(
-            "/metrics/per-object",
-            get(async |admin: Admin| spawn_blocking(move || render(admin.metrics(Detail::PerObject))).await),
-        )
-        .route(
-            "/metrics/detailed",
-            get(async |admin: Admin, Query(query): Query<Vec<(String, String)>>| {
-                let vhosts: Vec<_> =
-                    query.into_iter().filter_map(|(key, value)| (key == "vhost").then_some(value)).collect();
-                spawn_blocking(move || render(admin.metrics(Detail::Detailed(&vhosts)))).await
-            }),
-        )
+/// The query can name any number of virtual hosts.
+fn vhosts(call: &ApiCall) -> Result<Vec<String>> {
+    let query: Vec<(String, String)> = call.query()?;
+    Ok(query.into_iter().filter(|(name, _)| name == "vhost").map(|(_, vhost)| vhost).collect())
 }
 
-fn render(families: Result<Vec<Family>>) -> Result<Response> {
+fn render(admin: &Admin, detail: Detail<'_>) -> Result<Reply<'static>> {
     let mut text = String::new();
-    families?.iter().try_for_each(|family| write_family(&mut text, family)).expect("a string takes any text");
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    for family in admin.metrics().families(detail)? {
+        write_family(&mut text, &family).expect("a string takes any text");
+    }
+    Ok(Reply::Ready(reply::with_content_type("text/plain; version=0.0.4; charset=utf-8", text.into())))
 }
 
 fn write_family(text: &mut String, Family { name, help, samples, sum }: &Family) -> std::fmt::Result {
@@ -56,7 +42,7 @@ fn write_family(text: &mut String, Family { name, help, samples, sum }: &Family)
         }
         writeln!(text, "{} {value}", if labels.is_empty() { "" } else { "}" })?;
     }
-    if let Some((sum, (_, count))) = sum.zip(samples.last()) {
+    if let (Some(sum), Some((_, count))) = (sum, samples.last()) {
         writeln!(text, "{name}_sum {sum}\n{name}_count {count}")?;
     }
     Ok(())

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::manage::admin::exchanges::{Declared, exchanges_of};
+use super::DefinitionsAdmin;
+use crate::manage::admin::exchanges::{DeclaredExchange, exchanges_of};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::parameters::parameters_of;
 use crate::manage::admin::policies::policies_of;
 use crate::manage::admin::queues::{arguments_of, queues_of};
 use crate::manage::admin::vhosts::VhostMetadata;
-use crate::manage::admin::{Admin, Error, Holder, PRODUCT, PolicyKind, RABBITMQ_VERSION, Result, VERSION, bindings};
+use crate::manage::admin::{Error, Holder, PRODUCT, PolicyKind, RABBITMQ_VERSION, Result, VERSION, bindings};
 use crate::vhost::{Endpoint, Vhost};
 
 fn entries(views: impl IntoIterator<Item = impl Serialize>) -> Vec<Json> {
@@ -37,13 +38,15 @@ fn contents(vhost: &Vhost) -> [(&'static str, Vec<Json>); 5] {
         ("parameters", entries(parameters_of(vhost, None))),
         ("policies", entries(policies_of(vhost, PolicyKind::Policy))),
         ("queues", queues.collect()),
-        ("exchanges", entries(exchanges.map(|exchange| Declared::new(vhost, &exchange)))),
+        ("exchanges", entries(exchanges.map(|exchange| DeclaredExchange::new(vhost, &exchange)))),
         ("bindings", without("properties_key", entries(bindings::views(vhost, bindings)))),
     ]
 }
 
 fn without(field: &str, mut entries: Vec<Json>) -> Vec<Json> {
-    entries.iter_mut().filter_map(Json::as_object_mut).for_each(|entry| _ = entry.shift_remove(field));
+    for entry in entries.iter_mut().filter_map(Json::as_object_mut) {
+        entry.shift_remove(field);
+    }
     entries
 }
 
@@ -52,13 +55,15 @@ fn describe(vhost: &Arc<Vhost>) -> Json {
     json!({ "name": vhost.name, "description": metadata.description, "tags": metadata.tags, "metadata": metadata })
 }
 
-impl Admin {
+impl DefinitionsAdmin<'_> {
     /// The whole broker's definitions, or one virtual host's.
-    pub fn export_definitions(&self, only: Option<&str>) -> Result<Object> {
-        self.require_administrator()?;
-        let (vhosts, mut file) =
-            (self.visible_vhosts(only).map_err(|_| Error::invalid("vhost_not_found"))?, Object::new());
-        let mut put = |name: &str, value: Json| file.insert(name.into(), value);
+    pub fn export(self, only: Option<&str>) -> Result<Object> {
+        self.admin.require_administrator()?;
+        let vhosts = self.admin.visible_vhosts(only).map_err(|_| Error::invalid("vhost_not_found"))?;
+        let mut file = Object::new();
+        let mut put = |name: &str, value: Json| {
+            file.insert(name.into(), value);
+        };
         put("rabbit_version", RABBITMQ_VERSION.into());
         put("rabbitmq_version", RABBITMQ_VERSION.into());
         put("product_name", PRODUCT.into());
@@ -69,23 +74,27 @@ impl Admin {
             put("description", vhost.profile().description.into());
             put("metadata", json!(VhostMetadata::from(vhost.profile())));
             put("limits", json!(vhost.profile().limits));
-            contents(vhost)
-                .into_iter()
-                .for_each(|(section, entries)| _ = put(section, without("vhost", entries).into()));
+            for (section, entries) in contents(vhost) {
+                put(section, without("vhost", entries).into());
+            }
             return Ok(file);
         }
         put("rabbitmq_definition_format", "cluster".into());
-        put("original_cluster_name", self.cluster_name().into());
-        put("users", json!(self.users()?));
+        put("original_cluster_name", self.admin.cluster_name().into());
+        put("users", json!(self.admin.users().list()?));
         put("vhosts", vhosts.iter().map(describe).collect());
-        put("permissions", json!(self.permissions(Holder::All)?));
-        put("topic_permissions", json!(self.topic_permissions(Holder::All)?));
-        put("global_parameters", json!(self.global_parameters()?));
+        put("permissions", json!(self.admin.permissions().list(Holder::All)?));
+        put("topic_permissions", json!(self.admin.permissions().list_topics(Holder::All)?));
+        put("global_parameters", json!(self.admin.parameters().list_global()?));
         let mut sections = ["parameters", "policies", "queues", "exchanges", "bindings"].map(|name| (name, Vec::new()));
         for vhost in &vhosts {
-            sections.iter_mut().zip(contents(vhost)).for_each(|((_, all), (_, more))| all.extend(more));
+            for ((_, all), (_, more)) in sections.iter_mut().zip(contents(vhost)) {
+                all.extend(more);
+            }
         }
-        sections.into_iter().for_each(|(section, entries)| _ = put(section, entries.into()));
+        for (section, entries) in sections {
+            put(section, entries.into());
+        }
         Ok(file)
     }
 }

@@ -1,7 +1,7 @@
 //! Reads a file of definitions, and checks it against itself and the running broker.
 //!
 //! As in RabbitMQ, a queue or an exchange that exists stays as it is, and names that begin with
-//! `amq.` are the broker's own and are passed over. One that does not say otherwise is durable.
+//! `amq.` are the broker's own and are ignored. One that does not say otherwise is durable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use crate::vhost::{Binding, ExchangeDeclaration, Policy, Profile, QueueDeclarati
 pub struct VhostImport {
     name: String,
     existing: Option<Arc<Vhost>>,
-    /// As it will be.
+    /// The profile as it will be after the import.
     profile: Profile,
     pub spec: Option<VhostSpec>,
     pub limits: Option<Limits>,
@@ -119,7 +119,7 @@ impl ImportPlan {
                 } else {
                     Err(Error::invalid("expected an object"))
                 };
-                read.map_err(|error| blame(section, index, entry, &error))?;
+                read.map_err(|error| locate_error(section, index, entry, &error))?;
             }
         }
         Ok(reader.plan)
@@ -140,7 +140,8 @@ fn check_keys(file: &Object, sections: &[&str]) -> Result<()> {
     }
 }
 
-fn blame(section: &str, index: usize, entry: &Json, error: &Error) -> Error {
+/// Adds to an error the entry that caused it.
+fn locate_error(section: &str, index: usize, entry: &Json, error: &Error) -> Error {
     let fields = ["name", "user", "source", "destination", "vhost"].into_iter();
     let names: Vec<_> = fields.filter_map(|field| Some(format!("{field} '{}'", entry[field].as_str()?))).collect();
     let reason = error.to_string().replace("\n\n", ": ");
@@ -165,14 +166,14 @@ fn warn_if_different(checked: Result<(), Box<VhostError>>) {
 }
 
 impl ImportReader<'_> {
-    /// The virtual host that an entry belongs to, and its name.
-    fn contents(&mut self, entry: &Json) -> Result<(&mut VhostImport, String)> {
+    /// The virtual host that an entry belongs to.
+    fn contents(&mut self, entry: &Json) -> Result<&mut VhostImport> {
         let name = self.only.map_or_else(|| text(entry, "vhost"), Ok)?;
         let existing = self.broker.vhost(name);
         if existing.is_none() && !self.plan.vhosts.contains_key(name) {
             return Err(Error::Invalid(format!("there is no virtual host '{name}' in the file or the broker")));
         }
-        Ok((self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, existing)), name.into()))
+        Ok(self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, existing)))
     }
 
     fn user(&mut self, entry: &Json) -> Result<()> {
@@ -193,11 +194,13 @@ impl ImportReader<'_> {
         let given =
             entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "undefined");
         fields.extend(given.map(|(name, value)| (name.clone(), value.clone())));
-        let (spec, limits) = (convert::<VhostSpec>(&fields.into())?, vhost_limits(entry["limits"].clone())?);
+        let spec = convert::<VhostSpec>(&fields.into())?;
+        let limits = vhost_limits(entry["limits"].clone())?;
         let contents =
             self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, self.broker.vhost(name)));
         spec.clone().apply(&mut contents.profile);
-        (contents.spec, contents.limits) = (Some(spec), Some(limits).filter(|limits| !limits.0.is_empty()));
+        contents.spec = Some(spec);
+        contents.limits = Some(limits).filter(|limits| !limits.0.is_empty());
         Ok(())
     }
 
@@ -220,8 +223,8 @@ impl ImportReader<'_> {
     }
 
     fn global_parameter(&mut self, entry: &Json) -> Result<()> {
-        let (name, value) =
-            (text(entry, "name")?, entry.get("value").ok_or_else(|| Error::invalid("'value' is missing"))?);
+        let name = text(entry, "name")?;
+        let value = entry.get("value").ok_or_else(|| Error::invalid("'value' is missing"))?;
         let pairs = input::as_object(value.clone()).filter(|object| self.by_rabbitmqctl && !object.is_empty());
         check_global(name, value)?;
         // This one tells RabbitMQ's clusters apart, and is not a setting.
@@ -232,7 +235,8 @@ impl ImportReader<'_> {
     }
 
     fn parameter(&mut self, entry: &Json) -> Result<()> {
-        let ((contents, _), value) = (self.contents(entry)?, &entry["value"]);
+        let contents = self.contents(entry)?;
+        let value = &entry["value"];
         match Component::named(text(entry, "component")?)? {
             Component::Limits => contents.limits = Some(vhost_limits(value.clone())?),
             Component::Policies(kind) => {
@@ -246,29 +250,35 @@ impl ImportReader<'_> {
 
     fn policy(&mut self, entry: &Json) -> Result<()> {
         let policy = convert::<PolicySpec>(entry)?.check(PolicyKind::Policy, text(entry, "name")?)?;
-        self.contents(entry).map(|(contents, _)| contents.policies.push(policy))
+        self.contents(entry)?.policies.push(policy);
+        Ok(())
     }
 
     fn exchange(&mut self, entry: &Json) -> Result<()> {
-        let (name, (contents, _)) = (text(entry, "name")?, self.contents(entry)?);
+        let name = text(entry, "name")?;
+        let contents = self.contents(entry)?;
         if name.is_empty() || is_reserved(name) {
             return Ok(());
         }
         text(entry, "type")?;
         let mut spec = convert::<ExchangeSpec>(entry)?;
         spec.durable.get_or_insert(true);
-        let (declaration, what) = (spec.declaration(name)?, Resource::without_vhost(ResourceKind::Exchange, name));
+        let declaration = spec.declaration(name)?;
+        let what = Resource::without_vhost(ResourceKind::Exchange, name);
         declaration.check_new(&what)?;
         match contents.exchange(name) {
             Ok(earlier) if contents.exchanges.contains_key(name) => declaration.check_equivalent(&earlier, &what)?,
             Ok(existing) => warn_if_different(declaration.check_equivalent(&existing, &what)),
-            Err(_) => _ = contents.exchanges.insert(name.into(), declaration),
+            Err(_) => {
+                contents.exchanges.insert(name.into(), declaration);
+            }
         }
         Ok(())
     }
 
     fn queue(&mut self, entry: &Json) -> Result<()> {
-        let (name, (contents, vhost)) = (text(entry, "name")?, self.contents(entry)?);
+        let name = text(entry, "name")?;
+        let contents = self.contents(entry)?;
         if is_reserved(name) {
             return Ok(());
         }
@@ -278,7 +288,8 @@ impl ImportReader<'_> {
         if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
             spec.arguments.entry("x-queue-type").or_insert(input::queue_type_name(kind).into());
         }
-        let (declaration, what) = (spec.declaration(name)?, Resource::without_vhost(ResourceKind::Queue, name));
+        let declaration = spec.declaration(name)?;
+        let what = Resource::without_vhost(ResourceKind::Queue, name);
         let default_type = contents.profile.default_queue_type;
         if let Some(existing) = contents.existing.as_ref().filter(|vhost| vhost.queue(name).is_ok()) {
             warn_if_different(existing.check_queue(&declaration, default_type).map(drop));
@@ -294,17 +305,21 @@ impl ImportReader<'_> {
         let count = contents.queues.len() + contents.existing.as_ref().map_or(0, |vhost| vhost.queue_count());
         match contents.limits.as_ref().unwrap_or(&contents.profile.limits).get("max-queues") {
             Some(limit) if count as u64 > limit => {
-                Err(Error::Invalid(format!("queue limit in vhost '{vhost}' ({limit}) is reached")))
+                Err(Error::Invalid(format!("queue limit in vhost '{}' ({limit}) is reached", contents.name)))
             }
             _ => Ok(()),
         }
     }
 
     fn binding(&mut self, entry: &Json) -> Result<()> {
-        let (source, destination, (contents, _)) =
-            (text(entry, "source")?, text(entry, "destination")?, self.contents(entry)?);
-        let kind = convert(&entry["destination_type"])
-            .map_err(|_| Error::invalid("'destination_type' must be queue or exchange"))?;
+        let source = text(entry, "source")?;
+        let destination = text(entry, "destination")?;
+        let contents = self.contents(entry)?;
+        let kind = match entry["destination_type"].as_str() {
+            Some("queue") => ResourceKind::Queue,
+            Some("exchange") => ResourceKind::Exchange,
+            _ => return Err(Error::invalid("'destination_type' must be queue or exchange")),
+        };
         let binding = convert::<BindingSpec>(entry)?.binding(source, (kind, destination))?;
         match kind {
             ResourceKind::Exchange => drop(contents.exchange(destination)?),

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::{Concern, Issue, MAX_PARKED, Symptom};
-use crate::manage::console::ui::table::Pagination;
+use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, Tone, format, icons};
 use crate::manage::console::visit::Visit;
 
@@ -13,8 +13,8 @@ const PAGE_SIZE: usize = 8;
 pub fn describe(symptom: &Symptom) -> (&'static str, String) {
     match *symptom {
         Symptom::Stuck { consumers, prefetch } => {
-            let (who, verb) =
-                (format::counted(consumers as u64, "consumer"), if consumers == 1 { "is" } else { "are" });
+            let who = format::counted(consumers as u64, "consumer");
+            let verb = if consumers == 1 { "is" } else { "are" };
             ("stuck at prefetch", format!("{who} {verb} at the prefetch limit of {prefetch}, and not acknowledging."))
         }
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
@@ -57,8 +57,8 @@ fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
 }
 
 pub fn list(visit: &Visit, concerns: &[Concern]) -> Markup {
-    let (pager, spans_vhosts) =
-        (Pagination::new(visit, "page".into(), PAGE_SIZE, concerns.len()), visit.spans_vhosts());
+    let pager = Pagination::new(visit, "page".into(), PAGE_SIZE, concerns.len());
+    let spans_vhosts = visit.spans_vhosts();
     let content = html! {
         @if concerns.is_empty() {
             p.all-clear { (icons::CHECK) "No backlogs, stuck consumers, unroutable publishes or parked half messages." }
@@ -79,6 +79,6 @@ pub fn list(visit: &Visit, concerns: &[Concern]) -> Markup {
             (pager.render())
         }
     };
-    let count = html! { @if !concerns.is_empty() { (Tone::Warning.badge(format::count(concerns.len() as u64))) } };
+    let count = html! { @if !concerns.is_empty() { (Tone::Warning.badge(&format::count(concerns.len() as u64))) } };
     ui::card("attention", "Needs attention", count, content)
 }

@@ -15,11 +15,11 @@ use crate::resource::ResourceKind;
 const KEY_HINT: &str =
     "On a topic exchange, * stands for one word and # for any number. A consistent hash takes a weight.";
 
-fn table<'a>(visit: &'a Visit, prefix: &'static str) -> HtmlTable<'a, BindingView> {
+fn table<'a>(visit: &'a Visit, prefix: &'static str, bindings: &'a [BindingView]) -> HtmlTable<'a, BindingView> {
     let identity = |each: &BindingView| {
         [&*each.source, each.destination_type.name(), &each.destination, &each.properties_key].join("\n")
     };
-    HtmlTable::new(visit, "binding", identity).part(prefix)
+    HtmlTable::new(visit, "binding", bindings, identity).part(prefix)
 }
 
 /// Adds the columns that follow the other end.
@@ -55,14 +55,14 @@ fn dialog(id: &str, title: &str, action: Url, ends: &Markup) -> Markup {
 
 /// The bindings that lead to the page's queue or exchange.
 pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
-    let ((vhost, name), is_queue) = (visit.subject(), kind == ResourceKind::Queue);
-    let table = table(visit, "from_").searched_by(|each| format!("{}\n{}", each.source, each.routing_key)).sorted(
-        "From exchange",
-        |each| &each.source,
-        |each| ui::exchange_link(&each.vhost, &each.source),
-    );
+    let (vhost, name) = visit.subject();
+    let is_queue = kind == ResourceKind::Queue;
+    let bindings = visit.admin.bindings().between(vhost, None, Some((kind, name)))?;
+    let table = table(visit, "from_", &bindings)
+        .searched_by(|each| format!("{}\n{}", each.source, each.routing_key))
+        .sorted("From exchange", |each| &each.source, |each| ui::exchange_link(&each.vhost, &each.source));
     let nothing = ui::empty("No exchange feeds this one", "Only publishers send messages to it.");
-    let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, None, Some((kind, name)))?, nothing);
+    let rows = finish(visit, table).render(nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
     let source = Field::new("source", "From exchange").suggesting("exchange-names").required().text();
     let may_bind =
@@ -78,13 +78,12 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
         let kind = each.destination_type;
         html! { (ui::target_link(&each.vhost, kind, &each.destination)) " " (ui::flags(&[("exchange", kind == ResourceKind::Exchange)])) }
     };
-    let table = table(visit, "to_").searched_by(|each| format!("{}\n{}", each.destination, each.routing_key)).sorted(
-        "To",
-        |each| &each.destination,
-        destination,
-    );
+    let bindings = visit.admin.bindings().between(vhost, Some(name), None)?;
+    let table = table(visit, "to_", &bindings)
+        .searched_by(|each| format!("{}\n{}", each.destination, each.routing_key))
+        .sorted("To", |each| &each.destination, destination);
     let nothing = ui::empty("No bindings", "Until it has one, it routes nothing to any queue.");
-    let rows = finish(visit, table).render(visit.admin.bindings_between(vhost, Some(name), None)?, nothing);
+    let rows = finish(visit, table).render(nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("source", name);
     let ends = html! {
         div.grid {
@@ -105,18 +104,18 @@ fn target_kind(name: &str) -> ResourceKind {
     if name == "exchange" { ResourceKind::Exchange } else { ResourceKind::Queue }
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
     let [source, destination] = ["source", "destination"].map(|end| visit.field(end));
     let spec =
         BindingSpec { routing_key: Some(form.get("routing_key").into()), arguments: Arguments::BINDING.read(&form)? };
-    visit.admin.bind(visit.subject().0, &source, (target_kind(form.get("type")), &destination), spec).await?;
+    visit.admin.bindings().create(visit.vhost(), &source, (target_kind(form.get("type")), &destination), spec).await?;
     Ok(ActionReply::new(format!("Bound {destination} to {source}.")))
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let [vhost, source, kind, destination, key] =
         ["vhost", "source", "kind", "destination", "key"].map(|name| visit.query().get(name));
-    visit.admin.unbind(vhost, source, (target_kind(kind), destination), key).await?;
+    visit.admin.bindings().delete(vhost, source, (target_kind(kind), destination), key).await?;
     Ok(ActionReply::new(format!("Unbound {destination} from {source}.")))
 }

@@ -4,13 +4,14 @@ use maud::{Markup, html};
 use tokio::sync::watch;
 
 use super::problem;
-use crate::manage::admin::{MessageView, MoveSpec, Permission, QueueView, Result, Selection, Statistic, Window};
+use crate::manage::admin::{
+    MessageView, MoveSpec, Permission, QueueType, QueueView, Result, Selection, Statistic, Window,
+};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::message::{self, MessageEntry};
-use crate::manage::console::ui::table::Pagination;
+use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::visit::{ActionReply, Visit};
-use crate::queue::QueueType;
 use crate::resource::ResourceKind;
 use crate::time::WallTime;
 
@@ -29,34 +30,36 @@ fn selector(visit: &Visit) -> Option<&str> {
 }
 
 async fn read(visit: &Visit, queue: &QueueView) -> Result<MessagePage> {
-    let ((vhost, name), filter) = (visit.subject(), selector(visit));
+    let (vhost, name) = visit.subject();
+    let filter = selector(visit);
     let (total, noun) = match filter {
-        Some(text) => (visit.admin.count_matches(vhost, name, text, MAX_MATCHES).await?, "matching message"),
+        Some(text) => (visit.admin.messages().count_matches(vhost, name, text, MAX_MATCHES).await?, "matching message"),
         None => (queue.depths.value(Statistic::MessagesReady), "ready message"),
     };
     let pager = Pagination::new(visit, "page".into(), message::PAGE_SIZE, total as usize);
     let window = Window { filter: filter.map(String::from), ..message::window(pager.offset()) };
-    let messages = if total == 0 { Vec::new() } else { visit.admin.peek(vhost, name, window).await? };
+    let messages = if total == 0 { Vec::new() } else { visit.admin.messages().peek(vhost, name, window).await? };
     let bound = if filter.is_some() && total == MAX_MATCHES { "at least " } else { "" };
     Ok(MessagePage { messages, pager, tally: format!("{bound}{}", format::counted(total, noun)) })
 }
 
 /// A poll leaves it as it is, so that a message does not vanish while it is being read.
 pub async fn card(visit: &Visit, queue: &QueueView) -> Markup {
-    let (tools, content) = match () {
-        _ if visit.is_poll => (html! {}, html! {}),
-        _ if !visit.may(Permission::Read, ResourceKind::Queue) => {
-            (html! {}, ui::empty("Not yours to read", "Seeing messages takes read permission for this queue."))
-        }
-        _ if queue.exclusive => (html! {}, ui::empty("Exclusive", "Only the connection that declared it can read it.")),
-        _ => match read(visit, queue).await {
+    let mut tools = html! {};
+    let content = if visit.is_poll {
+        html! {}
+    } else if !visit.may(Permission::Read, ResourceKind::Queue) {
+        ui::empty("Not yours to read", "Seeing messages takes read permission for this queue.")
+    } else if queue.exclusive {
+        ui::empty("Exclusive", "Only the connection that declared it can read it.")
+    } else {
+        match read(visit, queue).await {
             Ok(reading) => {
-                (movers(visit, queue, &reading), html! { (filter(visit, &reading.tally)) (list(visit, &reading)) })
+                tools = move_dialogs(visit, queue, &reading);
+                html! { (filter(visit, &reading.tally)) (list(visit, &reading)) }
             }
-            Err(error) => {
-                (html! {}, html! { (filter(visit, "")) p.failure role="alert" { (problem::explain(&error)) } })
-            }
-        },
+            Err(error) => html! { (filter(visit, "")) p.failure role="alert" { (problem::explain(&error)) } },
+        }
     };
     html! { div #browser data-still { (ui::card("messages", "Messages", tools, content)) } }
 }
@@ -81,7 +84,7 @@ fn list(visit: &Visit, reading: &MessagePage) -> Markup {
         let place = reading.pager.offset() + index + 1;
         let key = format!("{place} {}", message.enqueued_at.unwrap_or(WallTime::EPOCH));
         let label = html! { "#" (format::count(place as u64)) };
-        MessageEntry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.subject().0)
+        MessageEntry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.vhost())
     };
     html! {
         @if !reading.messages.is_empty() {
@@ -96,7 +99,7 @@ fn list(visit: &Visit, reading: &MessagePage) -> Markup {
     }
 }
 
-fn movers(visit: &Visit, queue: &QueueView, reading: &MessagePage) -> Markup {
+fn move_dialogs(visit: &Visit, queue: &QueueView, reading: &MessagePage) -> Markup {
     let action = |path| visit.about(path).with("filter", selector(visit).unwrap_or_default());
     let which = selector(visit).map(|text| format!(" that matches {text}")).unwrap_or_default();
     let warning =
@@ -122,17 +125,18 @@ fn selection(visit: &Visit) -> Result<Selection> {
     Ok(Selection { filter: selector(visit).map(String::from), count })
 }
 
-pub async fn move_messages(visit: Visit) -> Result<ActionReply> {
-    let ((vhost, name), Selection { filter, count }) = (visit.subject(), selection(&visit)?);
+pub async fn move_messages(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, name) = visit.subject();
+    let Selection { filter, count } = selection(visit)?;
     let to_queue = visit.form().get("to_queue").to_owned();
-    let plan = visit.admin.plan_move(vhost, name, MoveSpec { to_queue: to_queue.clone(), filter, count })?;
+    let plan = visit.admin.messages().plan_move(vhost, name, MoveSpec { to_queue: to_queue.clone(), filter, count })?;
     let moved = plan.run(watch::Sender::new(0)).await?;
     Ok(ActionReply::new(format!("Moved {} to {to_queue}.", format::counted(moved, "message"))))
 }
 
-pub async fn redrive(visit: Visit) -> Result<ActionReply> {
+pub async fn redrive(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    Ok(match visit.admin.plan_redrive(vhost, name, selection(&visit)?)?.run(watch::Sender::new(0)).await? {
+    Ok(match visit.admin.messages().plan_redrive(vhost, name, selection(visit)?)?.run(watch::Sender::new(0)).await? {
         0 => {
             ActionReply::warning("Nothing was redriven: none of these is a dead letter from a queue that still exists.")
         }

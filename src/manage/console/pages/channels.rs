@@ -17,8 +17,8 @@ fn rate(channel: &ChannelView, statistic: Statistic) -> f64 {
     channel.message_stats.rate(statistic)
 }
 
-pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool) -> Markup {
-    let table = HtmlTable::new(visit, "channel", |each: &ChannelView| each.name.clone())
+pub fn table(visit: &Visit, channels: &[ChannelView], is_one_connection: bool) -> Markup {
+    let table = HtmlTable::new(visit, "channel", channels, |each: &ChannelView| each.name.clone())
         .searched_by(|each| format!("{}\n{}", each.name, each.user))
         .sorted("Name", |each| &each.name, |each| html! { (ui::named_link("/channel", &each.name)) " " (mode(each)) });
     let table = match is_one_connection {
@@ -36,19 +36,16 @@ pub fn table(visit: &Visit, channels: Vec<ChannelView>, is_one_connection: bool)
         .minor()
         .rate("Acked", |each| rate(each, Statistic::Ack))
         .minor()
-        .render(
-            channels,
-            ui::empty("No channels", "A client opens channels on its connection, to publish and consume."),
-        )
+        .render(ui::empty("No channels", "A client opens channels on its connection, to publish and consume."))
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let rows = table(visit, visit.admin.channels(visit.scope())?, false);
+    let rows = table(visit, &visit.admin.channels().list(visit.scope())?, false);
     Ok(ConsolePage::new(NavSection::CHANNELS, html! { section #channels.card { (rows) } }))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let mut channel = visit.admin.channel(visit.name())?;
+    let mut channel = visit.admin.channels().get(visit.name())?;
     let consumers = channel.consumer_details.take().unwrap_or_default();
     let total = |name| format::count(channel.message_stats.value(name));
     let details = ui::facts(&[
@@ -77,7 +74,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
             (stat("Unacked", format::count(channel.messages_unacknowledged)))
             (stat("Unconfirmed", format::count(channel.messages_unconfirmed)))
         }
-        (consumers::card(visit, consumers, consumers::ConsumerParent::Channel))
+        (consumers::card(visit, &consumers, consumers::ConsumerParent::Channel))
         div #about.halves {
             (ui::card("details", "Details", html! {}, details))
             (ui::card("counts", "Since it opened", html! {}, totals))

@@ -28,7 +28,8 @@ fn name(connection: &ConnectionView) -> Markup {
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let table = HtmlTable::new(visit, "connection", |each: &ConnectionView| each.remote.name.clone())
+    let connections = visit.admin.connections().list(visit.scope())?;
+    let table = HtmlTable::new(visit, "connection", &connections, |each: &ConnectionView| each.remote.name.clone())
         .searched_by(|each| {
             [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
         })
@@ -48,13 +49,13 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         @if !visit.is(Tag::Monitoring) { "You see only your own. " }
         "Clients connect to " code { (overview::amqp_url(visit)) }
     };
-    let rows = table.render(visit.admin.connections(visit.scope())?, ui::empty("No connections", advice));
+    let rows = table.render(ui::empty_with("No connections", advice));
     Ok(ConsolePage::new(NavSection::CONNECTIONS, html! { section #connections.card { (rows) } }))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (connection, channels) =
-        (visit.admin.connection(visit.name())?, visit.admin.connection_channels(visit.name())?);
+    let connection = visit.admin.connections().get(visit.name())?;
+    let channels = visit.admin.channels().of_connection(visit.name())?;
     let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
     let details = ui::facts(&[
         ("User", &connection.user),
@@ -65,7 +66,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Largest frame", &format::bytes(connection.frame_max.into())),
         ("Channel limit", &format::count(connection.channel_max.into())),
     ]);
-    let closing = closer(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
+    let closing = close_dialog(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
     let body = html! {
         dl #totals.stats {
             @for (name, rate, total) in [(Statistic::BytesReceived, "From client", "Received"), (Statistic::BytesSent, "To client", "Sent")] {
@@ -74,7 +75,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
                 (stat(total, format::bytes(figure.value)))
             }
         }
-        (ui::card("channels", "Channels", html! {}, channels::table(visit, channels, true)))
+        (ui::card("channels", "Channels", html! {}, channels::table(visit, &channels, true)))
         div #about.halves {
             (ui::card("details", "Details", html! {}, details))
             (ui::card("client", "Client properties", html! {}, ui::fields(&connection.client_properties)))
@@ -83,7 +84,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     Ok(ConsolePage::new(NavSection::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
 }
 
-fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
+fn close_dialog(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     let warning = format!(
         "This closes the connection of {} with {}, requeues {} and deletes its exclusive queues.",
         connection.user,
@@ -96,7 +97,7 @@ fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
 }
 
-pub async fn close(visit: Visit) -> Result<ActionReply> {
-    visit.admin.close_connection(visit.name(), visit.form().get("reason"))?;
+pub async fn close(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
     Ok(ActionReply::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
 }

@@ -51,9 +51,9 @@ fn queue(consumer: &ConsumerView) -> Markup {
     ui::queue_link(&consumer.queue.vhost, &consumer.queue.name)
 }
 
-fn rows(visit: &Visit, consumers: Vec<ConsumerView>, owner: Option<ConsumerParent>) -> Markup {
+fn rows(visit: &Visit, consumers: &[ConsumerView], owner: Option<ConsumerParent>) -> Markup {
     let identity = |each: &ConsumerView| format!("{}\n{}", each.channel_details.name, each.consumer_tag);
-    let mut table = HtmlTable::new(visit, "consumer", identity)
+    let mut table = HtmlTable::new(visit, "consumer", consumers, identity)
         .searched_by(|each| [&*each.consumer_tag, &each.queue.name, &each.channel_details.name].join("\n"))
         .sorted("Tag", |each| &each.consumer_tag, link);
     table = if owner.is_some() { table.part("consumers_") } else { table.vhost(|each| &each.queue.vhost) };
@@ -68,15 +68,15 @@ fn rows(visit: &Visit, consumers: Vec<ConsumerView>, owner: Option<ConsumerParen
         .count("Unacked", |each| each.messages_unacknowledged.into())
         .count("Prefetch", |each| each.prefetch_count.into())
         .minor()
-        .render(consumers, ui::empty("No consumers", "A client that subscribes to a queue shows here."))
+        .render(ui::empty("No consumers", "A client that subscribes to a queue shows here."))
 }
 
-pub fn card(visit: &Visit, consumers: Vec<ConsumerView>, owner: ConsumerParent) -> Markup {
+pub fn card(visit: &Visit, consumers: &[ConsumerView], owner: ConsumerParent) -> Markup {
     ui::card("consumers", "Consumers", html! {}, rows(visit, consumers, Some(owner)))
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let rows = rows(visit, visit.admin.consumers(visit.scope())?, None);
+    let rows = rows(visit, &visit.admin.consumers().list(visit.scope())?, None);
     Ok(ConsolePage::new(NavSection::CONSUMERS, html! { section #consumers.card { (rows) } }))
 }
 
@@ -84,7 +84,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let is_wanted = |each: &ConsumerView| {
         &*each.consumer_tag == visit.name() && each.channel_details.name == visit.query().get("channel")
     };
-    let consumer = visit.admin.consumers(visit.scope())?.into_iter().find(is_wanted).ok_or(Error::NotFound)?;
+    let consumer = visit.admin.consumers().list(visit.scope())?.into_iter().find(is_wanted).ok_or(Error::NotFound)?;
     let details = ui::facts(&[
         ("Queue", &queue(&consumer)),
         ("Channel", &channel(visit, &consumer)),

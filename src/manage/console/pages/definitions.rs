@@ -46,11 +46,11 @@ pub fn export(visit: &Visit) -> Result<Response> {
         (header::CONTENT_TYPE, "application/json"),
         (header::CONTENT_DISPOSITION, "attachment; filename=\"definitions.json\""),
     ];
-    Ok((headers, format!("{:#}\n", Json::from(visit.admin.export_definitions(visit.scope())?))).into_response())
+    Ok((headers, format!("{:#}\n", Json::from(visit.admin.definitions().export(visit.scope())?))).into_response())
 }
 
 /// The body is the file itself.
-pub async fn import(visit: Visit) -> Result<ActionReply> {
-    visit.admin.import_definitions(visit.scope(), visit.body.clone()).await?;
+pub async fn import(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.definitions().import(visit.scope(), visit.body.clone()).await?;
     Ok(ActionReply::new("Imported the definitions."))
 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{bindings, exchanges, held};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec, Statistic};
-use crate::manage::console::ui::chart::Span;
+use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{self, arguments, format, stat};
@@ -23,8 +23,9 @@ const PROPERTIES: [(&str, &str, &str); 5] = [
 ];
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let ((vhost, name), span) = (visit.subject(), Span::new(visit, false));
-    let exchange = span.admin()?.exchange(vhost, name)?;
+    let (vhost, name) = visit.subject();
+    let span = ChartSpan::new(visit, false);
+    let exchange = span.admin()?.exchanges().get(vhost, name)?;
     let total = |name| format::count(exchange.message_stats.value(name));
     let body = html! {
         dl #totals.stats {
@@ -40,7 +41,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         @if !name.is_empty() {
             div #wiring.halves {
                 (bindings::incoming(visit, ResourceKind::Exchange)?)
-                (arguments::effective(vhost, &visit.admin.exchange_settings(vhost, name)?))
+                (arguments::effective(vhost, &visit.admin.effective_settings().of_exchange(vhost, name)?))
             }
         }
         (forms::suggestions(visit))
@@ -60,7 +61,7 @@ fn actions(visit: &Visit, exchange: &ExchangeView) -> Markup {
     let is_built_in = name.is_empty() || name.starts_with("amq.");
     html! {
         a.button href=(ui::trace_url(vhost, name, "").without("key")) { "Trace a route" }
-        @if !exchange.declared.internal && visit.may(Permission::Write, ResourceKind::Exchange) { (publisher(visit.about("/exchange/publish"))) }
+        @if !exchange.declared.internal && visit.may(Permission::Write, ResourceKind::Exchange) { (publish_dialog(visit.about("/exchange/publish"))) }
         @if !is_built_in && visit.may(Permission::Configure, ResourceKind::Exchange) {
             (forms::confirmed("Delete", &visit.about("/exchange/delete"), deleting))
         }
@@ -68,7 +69,7 @@ fn actions(visit: &Visit, exchange: &ExchangeView) -> Markup {
 }
 
 /// It asks for a routing key unless `action` has one.
-pub fn publisher(action: Url) -> Markup {
+pub fn publish_dialog(action: Url) -> Markup {
     let fields = html! {
         @if action.query.find("routing_key").is_none() { (Field::new("routing_key", "Routing key").text()) }
         (Field::new("payload", "Body").lines(6))
@@ -90,8 +91,9 @@ pub fn publisher(action: Url) -> Markup {
     html! { div #publisher data-repeated { (Dialog::new("publish", "Publish a message", "Publish", action).render(fields)) } }
 }
 
-pub async fn publish(visit: Visit) -> Result<ActionReply> {
-    let ((vhost, name), form) = (visit.subject(), visit.form());
+pub async fn publish(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, name) = visit.subject();
+    let form = visit.form();
     let filled = PROPERTIES.iter().filter_map(|(name, ..)| Some((name.to_string(), form.filled(name)?.into())));
     let mut properties: Object = filled.collect();
     let headers = Some(forms::read_lines(form.get("headers"), "Headers")?).filter(|headers| !headers.is_empty());
@@ -106,14 +108,14 @@ pub async fn publish(visit: Visit) -> Result<ActionReply> {
     };
     let routing_key = visit.field("routing_key");
     let spec = PublishSpec { route: RouteSpec { routing_key, properties }, payload, payload_encoding };
-    Ok(match visit.admin.publish(vhost, name, spec).await? {
+    Ok(match visit.admin.messages().publish(vhost, name, spec).await? {
         true => ActionReply::new("Published."),
         false => ActionReply::warning("Published, but it reached no queue. Trace a route to see why."),
     })
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    visit.admin.delete_exchange(vhost, name, false).await?;
+    visit.admin.exchanges().delete(vhost, name, false).await?;
     Ok(ActionReply::new(format!("Deleted the exchange {name}.")).then(&Url::new("/exchanges").with("vhost", vhost)))
 }

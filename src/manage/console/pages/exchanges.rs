@@ -45,22 +45,22 @@ pub fn features(exchange: &ExchangeView) -> Markup {
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let table = HtmlTable::new(visit, "exchange", |each: &ExchangeView| {
-        format!("{}\n{}", each.declared.vhost, each.declared.name)
-    })
-    .searched_by(|each| ui::exchange_label(&each.declared.name).into())
-    .sorted("Name", |each| &each.declared.name, |each| ui::exchange_link(&each.declared.vhost, &each.declared.name))
-    .vhost(|each| &each.declared.vhost)
-    .sorted("Type", |each| &each.declared.kind, features)
-    .count("Scheduled", |each| each.messages_scheduled)
-    .minor()
-    .count("Half messages", |each| each.half_messages)
-    .minor()
-    .rate("In", |each| each.message_stats.rate(Statistic::PublishIn))
-    .rate("Out", |each| each.message_stats.rate(Statistic::PublishOut))
-    .minor();
+    let exchanges = visit.admin.exchanges().list(visit.scope())?;
+    let identity = |each: &ExchangeView| format!("{}\n{}", each.declared.vhost, each.declared.name);
+    let table = HtmlTable::new(visit, "exchange", &exchanges, identity)
+        .searched_by(|each| ui::exchange_label(&each.declared.name).into())
+        .sorted("Name", |each| &each.declared.name, |each| ui::exchange_link(&each.declared.vhost, &each.declared.name))
+        .vhost(|each| &each.declared.vhost)
+        .sorted("Type", |each| &each.declared.kind, features)
+        .count("Scheduled", |each| each.messages_scheduled)
+        .minor()
+        .count("Half messages", |each| each.half_messages)
+        .minor()
+        .rate("In", |each| each.message_stats.rate(Statistic::PublishIn))
+        .rate("Out", |each| each.message_stats.rate(Statistic::PublishOut))
+        .minor();
     let nothing = ui::empty("No exchanges to show", "You have no permissions in any virtual host.");
-    let body = html! { section #exchanges.card { (table.render(visit.admin.exchanges(visit.scope())?, nothing)) } };
+    let body = html! { section #exchanges.card { (table.render(nothing)) } };
     Ok(ConsolePage::new(NavSection::EXCHANGES, body).actions(add(visit)))
 }
 
@@ -81,9 +81,10 @@ fn add(visit: &Visit) -> Markup {
     html! { @if !vhosts.is_empty() { (dialog.primary().render(fields)) } }
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let (vhost, name) = (form.get("vhost"), form.get("name"));
+    let vhost = form.get("vhost");
+    let name = form.get("name");
     let spec = ExchangeSpec {
         kind: form.filled("type").map(String::from),
         durable: Some(!form.has("transient")),
@@ -91,6 +92,6 @@ pub async fn create(visit: Visit) -> Result<ActionReply> {
         internal: Some(form.has("internal")),
         arguments: Arguments::EXCHANGE.read(&form)?,
     };
-    let outcome = visit.admin.declare_exchange(vhost, name, spec).await?;
+    let outcome = visit.admin.exchanges().declare(vhost, name, spec).await?;
     Ok(super::declared(outcome, "exchange", name, &Url::hosted("/exchange", vhost, name)))
 }

@@ -6,7 +6,7 @@ use super::exchanges::has;
 use crate::manage::admin::{Decision, Error, ExchangeView, Permission, Result};
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::message::{self, MessageEntry};
-use crate::manage::console::ui::table::Pagination;
+use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
@@ -29,7 +29,7 @@ fn list(visit: &Visit, entries: &[MessageEntry<'_>], pager: &Pagination, advice:
         @if entries.is_empty() {
             (ui::empty("None are held", advice))
         } @else {
-            ol.messages { @for entry in entries { (entry.render(visit.subject().0)) } }
+            ol.messages { @for entry in entries { (entry.render(visit.vhost())) } }
             (pager.render())
         }
     }
@@ -38,10 +38,8 @@ fn list(visit: &Visit, entries: &[MessageEntry<'_>], pager: &Pagination, advice:
 fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let pager = Pagination::new(visit, "scheduled_page".into(), message::PAGE_SIZE, total as usize);
-    let (held, may_cancel) = (
-        visit.admin.scheduled(vhost, name, &message::window(pager.offset()))?,
-        visit.may(Permission::Write, ResourceKind::Exchange),
-    );
+    let held = visit.admin.held_messages().scheduled(vhost, name, &message::window(pager.offset()))?;
+    let may_cancel = visit.may(Permission::Write, ResourceKind::Exchange);
     let entries = held.iter().map(|each| {
         let id = each.message.properties.get("message_id").and_then(|id| id.as_str());
         let actions = html! {
@@ -71,12 +69,11 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
 fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let pager = Pagination::new(visit, "half_page".into(), message::PAGE_SIZE, total as usize);
-    let (held, may_decide) = (
-        visit.admin.transactions(vhost, name, &message::window(pager.offset()))?,
-        visit.may(Permission::Write, ResourceKind::Exchange),
-    );
+    let held = visit.admin.held_messages().transactions(vhost, name, &message::window(pager.offset()))?;
+    let may_decide = visit.may(Permission::Write, ResourceKind::Exchange);
     let entries = held.iter().map(|each| {
-        let (id, action) = (&each.id, visit.about("/exchange/resolve").with("id", &each.id));
+        let id = &each.id;
+let action = visit.about("/exchange/resolve").with("id", id);
         let actions = html! {
             @if may_decide {
                 form method="post" action=(action.clone().with("decision", "commit"))
@@ -103,19 +100,21 @@ fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
     Ok(ui::card("half", "Half messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
 }
 
-pub async fn cancel(visit: Visit) -> Result<ActionReply> {
-    let ((vhost, name), id) = (visit.subject(), visit.field("id"));
-    visit.admin.cancel_scheduled(vhost, name, &id).await?;
+pub async fn cancel(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, name) = visit.subject();
+    let id = visit.field("id");
+    visit.admin.held_messages().cancel_scheduled(vhost, name, &id).await?;
     Ok(ActionReply::new(format!("Cancelled {id}.")))
 }
 
-pub async fn resolve(visit: Visit) -> Result<ActionReply> {
-    let ((vhost, name), id) = (visit.subject(), visit.field("id"));
+pub async fn resolve(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, name) = visit.subject();
+    let id = visit.field("id");
     let (decision, verb) = match visit.field("decision").as_str() {
         "commit" => (Decision::Commit, "Committed"),
         "rollback" => (Decision::Rollback, "Rolled back"),
         _ => return Err(Error::invalid("The decision has to be commit or rollback.")),
     };
-    visit.admin.resolve_transaction(vhost, name, &id, decision).await?;
+    visit.admin.held_messages().resolve_transaction(vhost, name, &id, decision).await?;
     Ok(ActionReply::new(format!("{verb} {id}.")))
 }

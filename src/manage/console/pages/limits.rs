@@ -38,7 +38,9 @@ impl LimitKind {
         let rows = held.into_iter().flat_map(|(holder, limits)| {
             limits.0.into_iter().map(move |(limit, value)| LimitRow { holder: holder.clone(), limit, value })
         });
-        let (id, noun) = (format!("limit-{}", self.field), self.title.to_lowercase());
+        let rows: Vec<_> = rows.collect();
+        let id = format!("limit-{}", self.field);
+        let noun = self.title.to_lowercase();
         let actions = |LimitRow { holder, limit, value }: &LimitRow| {
             let action = Url::new("/limits/clear").with(self.field, holder).with("limit", limit);
             html! {
@@ -48,7 +50,7 @@ impl LimitKind {
                 }
             }
         };
-        let table = HtmlTable::new(visit, "limit", |row: &LimitRow| format!("{}\n{}", row.holder, row.limit))
+        let table = HtmlTable::new(visit, "limit", &rows, |row: &LimitRow| format!("{}\n{}", row.holder, row.limit))
             .part(self.prefix)
             .searched_by(|row| row.holder.clone())
             .text(self.title, |row| &row.holder)
@@ -66,19 +68,20 @@ impl LimitKind {
                 }))
             }
         };
-        let nothing = ui::empty("No limits", format!("A {noun} can be given {}.", self.limits.join(" and ")));
-        ui::card(self.prefix, &format!("{} limits", self.title), tools, table.render(rows.collect(), nothing))
+        let nothing = ui::empty("No limits", &format!("A {noun} can be given {}.", self.limits.join(" and ")));
+        ui::card(self.prefix, &format!("{} limits", self.title), tools, table.render(nothing))
     }
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let is_administrator = visit.is(Tag::Administrator);
-    let vhosts = visit.admin.vhost_limits(visit.scope())?.into_iter().map(|each| (each.vhost.to_string(), each.value));
+    let vhosts =
+        visit.admin.vhosts().limits(visit.scope())?.into_iter().map(|each| (each.vhost.to_string(), each.value));
     let chooser = is_administrator.then(|| forms::vhost_field(visit, &visit.admin.vhost_names()));
     let body = html! {
         (VHOST.card(visit, vhosts.collect(), chooser.as_ref()))
         @if is_administrator {
-            @let users = visit.admin.user_limits(None)?.into_iter().map(|each| (each.user, each.value));
+            @let users = visit.admin.users().limits(None)?.into_iter().map(|each| (each.user, each.value));
             (USER.card(visit, users.collect(), Some(&permissions::user_field(visit)?)))
         }
     };
@@ -87,17 +90,19 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 
 async fn change(visit: &Visit, params: &Params, value: Option<i64>) -> Result<()> {
     match params.find(USER.field) {
-        Some(user) => visit.admin.set_user_limit(user, params.get("limit"), value).await.map(drop),
-        None => visit.admin.set_vhost_limit(params.get(VHOST.field), params.get("limit"), value).await,
+        Some(user) => visit.admin.users().set_limit(user, params.get("limit"), value).await,
+        None => visit.admin.vhosts().set_limit(params.get(VHOST.field), params.get("limit"), value).await,
     }
 }
 
-pub async fn set(visit: Visit) -> Result<ActionReply> {
+pub async fn set(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
     let value = forms::read_number(&form, "value", "Value")?.ok_or_else(|| Error::invalid("Value is empty."))?;
-    change(&visit, &form, Some(value)).await.map(|()| ActionReply::new("Set the limit."))
+    change(visit, &form, Some(value)).await?;
+    Ok(ActionReply::new("Set the limit."))
 }
 
-pub async fn clear(visit: Visit) -> Result<ActionReply> {
-    change(&visit, visit.query(), None).await.map(|()| ActionReply::new("Removed the limit."))
+pub async fn clear(visit: &Visit) -> Result<ActionReply> {
+    change(visit, visit.query(), None).await?;
+    Ok(ActionReply::new("Removed the limit."))
 }

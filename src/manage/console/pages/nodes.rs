@@ -42,7 +42,8 @@ fn lag(node: &NodeView) -> Markup {
 }
 
 fn memory(node: &NodeView) -> Markup {
-    let (used, limit) = (node.resources.mem_used, node.resources.mem_limit);
+    let used = node.resources.mem_used;
+    let limit = node.resources.mem_limit;
     let figure = html! {
         (format::bytes(used))
         // Only the leader holds queues in memory, so only its limit blocks publishers.
@@ -55,7 +56,8 @@ fn memory(node: &NodeView) -> Markup {
 }
 
 fn disk(node: &NodeView) -> Markup {
-    let (free, limit) = (node.resources.disk_free, node.resources.disk_free_limit);
+    let free = node.resources.disk_free;
+    let limit = node.resources.disk_free_limit;
     reported(node, html! { (format::bytes(free)) " free" small.faint { "alarm below " (format::bytes(limit)) } })
 }
 
@@ -82,20 +84,21 @@ pub fn warning(nodes: &[NodeView]) -> Markup {
     }
 }
 
-pub fn list(visit: &Visit, nodes: Vec<NodeView>) -> Markup {
-    let table = HtmlTable::new(visit, "node", |node: &NodeView| node.name.to_string())
+pub fn list(visit: &Visit, nodes: &[NodeView]) -> Markup {
+    let table = HtmlTable::new(visit, "node", nodes, |node: &NodeView| node.name.to_string())
         .part("nodes_")
         .column("Name", |node| ui::named_link("/node", &node.name))
         .column("State", state);
     let table = if nodes.len() > 1 { table.column("Lag", lag) } else { table };
     let table = table.column("Memory", memory).column("Disk", disk).column("Uptime", uptime).minor();
-    ui::card("nodes", "Nodes", html! {}, table.render(nodes, html! {}))
+    ui::card("nodes", "Nodes", html! {}, table.render(html! {}))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (node, mut listeners) = (visit.admin.node(visit.name())?, visit.admin.overview()?.listeners);
+    let node = visit.admin.node(visit.name())?;
+    let mut listeners = visit.admin.overview()?.listeners;
     listeners.retain(|listener| listener.node == node.name);
-    // The page comes from the leader, which knows the rest only of itself.
+    // The page comes from the leader, which knows the open files, the version and the listeners only of itself.
     let is_leader = node.place.role == Role::Leader;
     let files = format!("{} of {}", format::count(node.resources.fd_used), format::count(node.resources.fd_total));
     let usage = html! {

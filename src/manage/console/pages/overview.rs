@@ -4,16 +4,18 @@ use maud::{Markup, html};
 
 use super::{attention, nodes};
 use crate::manage::admin::{Error, Result, Statistic, Tag};
-use crate::manage::console::ui::chart::Span;
+use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{card, format, link, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (scope, span) = (visit.scope(), Span::new(visit, visit.scope().is_none() && visit.is(Tag::Monitoring)));
+    let scope = visit.scope();
+    let span = ChartSpan::new(visit, scope.is_none() && visit.is(Tag::Monitoring));
     let overview = span.admin()?.overview_of(scope)?;
-    let (totals, messages) = (&overview.object_totals, overview.queue_totals.value(Statistic::Messages));
+    let totals = &overview.object_totals;
+    let messages = overview.queue_totals.value(Statistic::Messages);
     let figures = [
         ("Messages", messages, Url::new("/queues").with("sort", "-total")),
         ("Queues", totals.queues as u64, Url::new("/queues")),
@@ -23,7 +25,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Consumers", totals.consumers, Url::new("/consumers")),
     ];
     // Someone who monitors a virtual host need not be allowed into it.
-    let concerns = match visit.admin.concerns(scope) {
+    let concerns = match visit.admin.attention().concerns(scope) {
         Err(Error::Refused(_)) => Vec::new(),
         concerns => concerns?,
     };
@@ -36,7 +38,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         @if totals.queues == 0 && totals.connections == 0 { (welcome(visit)) }
         (span.depths_and_rates(&overview.queue_totals, &overview.message_stats))
         (attention::list(visit, &concerns))
-        @if let Some(nodes) = nodes { (nodes::list(visit, nodes)) }
+        @if let Some(nodes) = &nodes { (nodes::list(visit, nodes)) }
     };
     Ok(ConsolePage::new(NavSection::OVERVIEW, body))
 }
@@ -48,7 +50,8 @@ pub fn amqp_url(visit: &Visit) -> String {
     let (is_tls, port) = visit.admin.amqp_listener().map_or((false, 5672), |listener| (listener.tls, listener.port));
     let vhosts = visit.admin.vhost_names();
     let vhost = visit.scope().or(vhosts.first().map(AsRef::as_ref)).unwrap_or("/");
-    let (scheme, user) = (if is_tls { "amqps" } else { "amqp" }, escape(visit.admin.caller().name()));
+    let scheme = if is_tls { "amqps" } else { "amqp" };
+    let user = escape(visit.admin.caller().name());
     format!("{scheme}://{user}:PASSWORD@{}:{port}/{}", visit.host, escape(vhost))
 }
 

@@ -31,14 +31,14 @@ fn pattern_field(name: &str, label: &str, hint: &str) -> Markup {
 }
 
 /// A user's page lists virtual hosts, and a virtual host's lists users.
-struct Side<'a> {
+struct PermissionCards<'a> {
     visit: &'a Visit,
     is_user: bool,
     /// The choice of the other party, for a dialog.
     chooser: Markup,
 }
 
-impl Side<'_> {
+impl PermissionCards<'_> {
     fn title(&self) -> &'static str {
         if self.is_user { "Virtual host" } else { "User" }
     }
@@ -58,15 +58,16 @@ impl Side<'_> {
             let consequence = format!("This takes away all of {}'s permissions in {}.", each.user, each.vhost);
             html! { (forms::edit_button("permit", &json!(each))) (forms::confirmed("Revoke", &action, consequence)) }
         };
-        let table =
-            HtmlTable::new(self.visit, "permission", |each: &Permissions| format!("{}\n{}", each.vhost, each.user))
-                .part("permissions_")
-                .searched_by(|each| format!("{}\n{}", each.vhost, each.user))
-                .column(self.title(), |each| self.other(&each.vhost, &each.user))
-                .column("Configure", |each| pattern(each.configure.as_str()))
-                .column("Write", |each| pattern(each.write.as_str()))
-                .column("Read", |each| pattern(each.read.as_str()))
-                .actions(actions);
+        let table = HtmlTable::new(self.visit, "permission", &rows, |each: &Permissions| {
+            format!("{}\n{}", each.vhost, each.user)
+        })
+        .part("permissions_")
+        .searched_by(|each| format!("{}\n{}", each.vhost, each.user))
+        .column(self.title(), |each| self.other(&each.vhost, &each.user))
+        .column("Configure", |each| pattern(each.configure.as_str()))
+        .column("Write", |each| pattern(each.write.as_str()))
+        .column("Read", |each| pattern(each.read.as_str()))
+        .actions(actions);
         let fields = html! {
             p.faint { "Each is a regular expression for names of queues and exchanges. An empty one allows nothing." }
             (pattern_field("configure", "Configure", "Declaring and deleting."))
@@ -75,7 +76,7 @@ impl Side<'_> {
         };
         let nothing = ui::empty("No permissions", "A user can connect to a virtual host only with permissions in it.");
         let tools = self.dialog("permit", "Set permissions", "/permissions/set", &fields);
-        ui::card("permissions", "Permissions", tools, table.render(rows, nothing))
+        ui::card("permissions", "Permissions", tools, table.render(nothing))
     }
 
     fn topics(&self, rows: Vec<TopicPermissions>) -> Markup {
@@ -86,7 +87,7 @@ impl Side<'_> {
             html! { (forms::edit_button("restrict", &json!(each))) (forms::confirmed("Remove", &action, consequence)) }
         };
         let identity = |each: &TopicPermissions| [&*each.vhost, &each.user, &each.exchange].join("\n");
-        let table = HtmlTable::new(self.visit, "topic permission", identity)
+        let table = HtmlTable::new(self.visit, "topic permission", &rows, identity)
             .part("topics_")
             .searched_by(identity)
             .column(self.title(), |each| self.other(&each.vhost, &each.user))
@@ -102,21 +103,21 @@ impl Side<'_> {
         let nothing =
             ui::empty("No topic permissions", "Without them, any routing key may be used on a topic exchange.");
         let tools = self.dialog("restrict", "Set topic permissions", "/topic-permissions/set", &fields);
-        ui::card("topics", "Topic permissions", tools, table.render(rows, nothing))
+        ui::card("topics", "Topic permissions", tools, table.render(nothing))
     }
 }
 
 pub fn cards(visit: &Visit, holder: Holder<'_>) -> Result<Markup> {
     let is_user = matches!(holder, Holder::User(_));
     let chooser = if is_user { forms::vhost_field(visit, &visit.admin.vhost_names()) } else { user_field(visit)? };
-    let side = Side { visit, is_user, chooser };
-    Ok(
-        html! { (side.permissions(visit.admin.permissions(holder)?)) (side.topics(visit.admin.topic_permissions(holder)?)) },
-    )
+    let cards = PermissionCards { visit, is_user, chooser };
+    let permissions = cards.permissions(visit.admin.permissions().list(holder)?);
+    let topics = cards.topics(visit.admin.permissions().list_topics(holder)?);
+    Ok(html! { (permissions) (topics) })
 }
 
 pub fn user_field(visit: &Visit) -> Result<Markup> {
-    let names: Vec<_> = visit.admin.users()?.into_iter().map(|user| user.name).collect();
+    let names: Vec<_> = visit.admin.users().list()?.into_iter().map(|user| user.name).collect();
     Ok(Field::new("user", "User").choice(&names))
 }
 
@@ -127,26 +128,28 @@ fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<(String, 
     Ok((vhost, user, input::convert(&form.iter().collect())?))
 }
 
-pub async fn set(visit: Visit) -> Result<ActionReply> {
-    let (vhost, user, spec) = read_grant(&visit)?;
-    visit.admin.put_permissions(&vhost, &user, spec).await?;
+pub async fn set(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, user, spec) = read_grant(visit)?;
+    visit.admin.permissions().put(&vhost, &user, spec).await?;
     Ok(ActionReply::new(format!("Set the permissions of {user} in {vhost}.")))
 }
 
-pub async fn set_topic(visit: Visit) -> Result<ActionReply> {
-    let (vhost, user, spec) = read_grant(&visit)?;
-    visit.admin.put_topic_permissions(&vhost, &user, spec).await?;
+pub async fn set_topic(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, user, spec) = read_grant(visit)?;
+    visit.admin.permissions().put_topic(&vhost, &user, spec).await?;
     Ok(ActionReply::new(format!("Set the topic permissions of {user} in {vhost}.")))
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
-    let (vhost, user) = (visit.subject().0, visit.query().get("user"));
-    visit.admin.delete_permissions(vhost, user).await?;
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
+    let vhost = visit.vhost();
+    let user = visit.query().get("user");
+    visit.admin.permissions().delete(vhost, user).await?;
     Ok(ActionReply::new(format!("Revoked the permissions of {user} in {vhost}.")))
 }
 
-pub async fn delete_topic(visit: Visit) -> Result<ActionReply> {
-    let ((vhost, exchange), user) = (visit.subject(), visit.query().get("user"));
-    visit.admin.delete_topic_permissions(vhost, user, Some(exchange)).await?;
+pub async fn delete_topic(visit: &Visit) -> Result<ActionReply> {
+    let (vhost, exchange) = visit.subject();
+    let user = visit.query().get("user");
+    visit.admin.permissions().delete_topics(vhost, user, Some(exchange)).await?;
     Ok(ActionReply::new(format!("Removed the topic permissions of {user} for {exchange}.")))
 }

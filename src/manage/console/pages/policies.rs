@@ -44,7 +44,8 @@ fn target(policy: &PolicyView) -> (&'static str, &'static str) {
 }
 
 fn fields(policy: Option<&PolicyView>) -> Markup {
-    let (spec, none) = (policy.map(|policy| &policy.spec), Object::new());
+    let spec = policy.map(|policy| &policy.spec);
+    let none = Object::new();
     let pattern =
         Field::new("pattern", "Pattern").hint("A regular expression for names, such as ^orders\\.").required();
     let priority = Field::new("priority", "Priority").hint("Of the policies that match, only the highest applies.");
@@ -66,18 +67,17 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let name = |(kind, policy): &PolicyRow| {
         html! { (ui::link(&url("/policy", *kind, &policy.vhost, &policy.name), &policy.name)) " " (badge(*kind)) }
     };
-    let table = HtmlTable::new(visit, "policy", |(kind, policy): &PolicyRow| {
-        format!("{kind:?}\n{}\n{}", policy.vhost, policy.name)
-    })
-    .searched_by(|(_, policy)| policy.name.clone())
-    .sorted("Name", |(_, policy)| &policy.name, name)
-    .vhost(|(_, policy)| &policy.vhost)
-    .column("Pattern", |(_, policy)| html! { code { (policy.spec.pattern.as_str()) } })
-    .text("Applies to", |(_, policy)| target(policy).1)
-    .minor()
-    .column("Priority", |(_, policy)| html! { (policy.spec.priority) })
-    .minor()
-    .column("Sets", |(_, policy)| ui::pairs(&policy.spec.definition));
+    let identity = |(kind, policy): &PolicyRow| format!("{kind:?}\n{}\n{}", policy.vhost, policy.name);
+    let table = HtmlTable::new(visit, "policy", &rows, identity)
+        .searched_by(|(_, policy)| policy.name.clone())
+        .sorted("Name", |(_, policy)| &policy.name, name)
+        .vhost(|(_, policy)| &policy.vhost)
+        .column("Pattern", |(_, policy)| html! { code { (policy.spec.pattern.as_str()) } })
+        .text("Applies to", |(_, policy)| target(policy).1)
+        .minor()
+        .column("Priority", |(_, policy)| html! { (policy.spec.priority) })
+        .minor()
+        .column("Sets", |(_, policy)| ui::pairs(&policy.spec.definition));
     let nothing =
         ui::empty("No policies", "A policy sets arguments for every queue or exchange whose name matches, at once.");
     let operator =
@@ -88,8 +88,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         (fields(None))
     };
     let add = Dialog::new("add-policy", "Add a policy", "Add policy", Url::new("/policies/create")).primary();
-    let page =
-        ConsolePage::new(NavSection::POLICIES, html! { section #policies.card { (table.render(rows, nothing)) } });
+    let page = ConsolePage::new(NavSection::POLICIES, html! { section #policies.card { (table.render(nothing)) } });
     Ok(page.actions(html! { @if visit.is(Tag::Policymaker) { (add.render(form)) } }))
 }
 
@@ -97,8 +96,8 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
 fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String)>> {
     let (vhost, name) = visit.subject();
     let queues =
-        visit.admin.queues(Some(vhost))?.into_iter().map(|each| (ResourceKind::Queue, each.name, each.policies));
-    let exchanges = visit.admin.exchanges(Some(vhost))?.into_iter();
+        visit.admin.queues().list(Some(vhost))?.into_iter().map(|each| (ResourceKind::Queue, each.name, each.policies));
+    let exchanges = visit.admin.exchanges().list(Some(vhost))?.into_iter();
     let all = queues.chain(exchanges.map(|each| (ResourceKind::Exchange, each.declared.name, each.policies)));
     let governed = all.filter_map(|(target, subject, applied)| {
         let policy = if kind == PolicyKind::Operator { applied.operator_policy } else { applied.policy };
@@ -108,7 +107,8 @@ fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let ((vhost, name), kind) = (visit.subject(), kind_of(visit.query()));
+    let (vhost, name) = visit.subject();
+    let kind = kind_of(visit.query());
     let policy =
         visit.admin.policies(kind, Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)?;
     let subjects = subjects(visit, kind)?;
@@ -128,17 +128,18 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Priority", &policy.spec.priority),
         ("Sets", &ui::pairs(&policy.spec.definition)),
     ]);
-    let table =
-        HtmlTable::new(visit, "object", |(target, name): &(ResourceKind, String)| format!("{target:?}\n{name}"))
-            .part("subjects_")
-            .searched_by(|(_, name)| name.clone())
-            .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
-            .text("Kind", |(target, _)| if *target == ResourceKind::Queue { "queue" } else { "exchange" });
+    let table = HtmlTable::new(visit, "object", &subjects, |(target, name): &(ResourceKind, String)| {
+        format!("{target:?}\n{name}")
+    })
+    .part("subjects_")
+    .searched_by(|(_, name)| name.clone())
+    .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
+    .text("Kind", |(target, _)| target.name());
     let nothing = ui::empty("Nothing", "No name matches, or a policy of higher priority takes those that do.");
     let body = html! {
         div.halves {
             (ui::card("details", "Definition", html! {}, details))
-            (ui::card("subjects", "In effect on", html! {}, table.render(subjects, nothing)))
+            (ui::card("subjects", "In effect on", html! {}, table.render(nothing)))
         }
     };
     Ok(ConsolePage::new(NavSection::POLICIES, body).about(name, badge(kind)).actions(actions))
@@ -156,18 +157,20 @@ async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Resul
     Ok(ActionReply::new(format!("Saved the policy {name}.")).then(&url("/policy", kind, vhost, name)))
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let (kind, vhost, name) = (kind_of(&form), form.get("vhost"), form.get("name"));
+    let kind = kind_of(&form);
+    let vhost = form.get("vhost");
+    let name = form.get("name");
     super::require_new(visit.admin.policy(kind, vhost, name), "policy", name)?;
-    save(&visit, kind, vhost, name).await
+    save(visit, kind, vhost, name).await
 }
 
-pub async fn edit(visit: Visit) -> Result<ActionReply> {
-    save(&visit, kind_of(visit.query()), visit.subject().0, visit.name()).await
+pub async fn edit(visit: &Visit) -> Result<ActionReply> {
+    save(visit, kind_of(visit.query()), visit.vhost(), visit.name()).await
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
     visit.admin.delete_policy(kind_of(visit.query()), vhost, name).await?;
     Ok(ActionReply::new(format!("Deleted the policy {name}.")).then(&Url::new("/policies").with("vhost", vhost)))

@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::Error;
-use crate::manage::console::ui::empty;
 use crate::manage::console::ui::layout::{self, ConsolePage, NavSection};
+use crate::manage::console::ui::{empty, empty_with};
 use crate::manage::console::visit::Visit;
 
-/// The API's terse reasons, which its clients depend on, in full.
+/// The API's reasons have to stay terse for its clients, so the console has a sentence for each.
 const REASONS: [(&str, &str); 12] = [
     ("Not management user", "This user has no management tag, so cannot use the console."),
     ("User can only log in via localhost", "This user can log in only on the broker's own machine."),
@@ -23,7 +23,7 @@ const REASONS: [(&str, &str); 12] = [
     ("Unable to publish message. Check queue limits.", "A queue refused the message, probably because it is full."),
 ];
 
-/// The same for those that go on to say more.
+/// For reasons that continue with details, only the opening words are replaced.
 const OPENINGS: [(&str, &str); 3] = [
     ("not_json: ", "This is not valid JSON: "),
     ("not_base64: ", "The body is not base64: "),
@@ -54,7 +54,7 @@ pub fn page(visit: &Visit, error: &Error) -> ConsolePage {
     };
     let advice =
         html! { @if !visit.name().is_empty() { code { (visit.name()) } br; } a href="/" { "Back to the overview" } };
-    ConsolePage::new(NavSection::OVERVIEW, html! { section #problem.card { (empty(&explain(error), advice)) } })
+    ConsolePage::new(NavSection::OVERVIEW, html! { section #problem.card { (empty_with(&explain(error), advice)) } })
         .about(title, html! {})
 }
 
@@ -63,7 +63,7 @@ pub fn outage(theme: Option<&str>, error: &Error) -> Markup {
     let body = html! {
         main #waiting.lone {
             h1.brand { (layout::brand()) }
-            section.card { (empty("The broker is not running", explain(error))) }
+            section.card { (empty("The broker is not running", &explain(error))) }
         }
     };
     layout::document("Not running", theme, body)

@@ -3,27 +3,28 @@
 use maud::{Markup, html};
 
 use super::{attention, bindings, browse, consumers, exchange, queues};
-use crate::manage::admin::{Permission, QueueView, Result, Statistic};
-use crate::manage::console::ui::chart::Span;
+use crate::manage::admin::{Permission, QueueType, QueueView, Result, Statistic};
+use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{arguments, format, forms, icons, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
-use crate::queue::QueueType;
 use crate::resource::ResourceKind;
 use crate::time::WallTime;
 
-pub async fn page(visit: Visit) -> Result<ConsolePage> {
-    let ((vhost, name), span) = (visit.subject(), Span::new(&visit, false));
-    let mut queue = span.admin()?.queue(vhost, name)?;
-    let messages = browse::card(&visit, &queue).await;
+pub async fn page(visit: &Visit) -> Result<ConsolePage> {
+    let (vhost, name) = visit.subject();
+    let span = ChartSpan::new(visit, false);
+    let mut queue = span.admin()?.queues().get(vhost, name)?;
+    let messages = browse::card(visit, &queue).await;
     let charts = span.depths_and_rates(&queue.depths, &queue.message_stats);
     visit.spawn_blocking(move |visit| assemble(visit, &mut queue, &messages, &charts)).await
 }
 
 fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Markup) -> Result<ConsolePage> {
-    let ((vhost, name), consumers) = (visit.subject(), queue.consumer_details.take().unwrap_or_default());
-    let symptoms = visit.admin.symptoms(vhost, name)?;
+    let (vhost, name) = visit.subject();
+    let consumers = queue.consumer_details.take().unwrap_or_default();
+    let symptoms = visit.admin.attention().symptoms(vhost, name)?;
     let body = html! {
         @if !symptoms.is_empty() {
             p #symptoms.banner.warning { (icons::ALERT) span { @for each in &symptoms { (attention::describe(each).1) " " } } }
@@ -31,10 +32,10 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         (figures(queue))
         (messages)
         (charts)
-        (consumers::card(visit, consumers, consumers::ConsumerParent::Queue))
+        (consumers::card(visit, &consumers, consumers::ConsumerParent::Queue))
         div #wiring.halves {
             (bindings::incoming(visit, ResourceKind::Queue)?)
-            (arguments::effective(vhost, &visit.admin.queue_settings(vhost, name)?))
+            (arguments::effective(vhost, &visit.admin.effective_settings().of_queue(vhost, name)?))
         }
         (forms::suggestions(visit))
     };
@@ -42,7 +43,8 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
 }
 
 fn figures(queue: &QueueView) -> Markup {
-    let (depth, contents) = (|name| format::count(queue.depths.value(name)), &queue.contents);
+    let depth = |statistic| format::count(queue.depths.value(statistic));
+    let contents = &queue.contents;
     let age = contents.head_message_enqueued_at.map(|time| format::duration(WallTime::now().since(time)));
     let occasional = [
         ("Waiting to retry", contents.messages_delayed),
@@ -63,7 +65,8 @@ fn figures(queue: &QueueView) -> Markup {
 }
 
 fn actions(visit: &Visit, queue: &QueueView) -> Markup {
-    let (name, is_shared) = (&queue.name, !queue.exclusive);
+    let name = &queue.name;
+    let is_shared = !queue.exclusive;
     let waiting = queue.depths.value(Statistic::MessagesReady) + queue.contents.messages_delayed;
     let purging = format!(
         "This removes {} from the queue {name}, for good. Unacknowledged messages stay.",
@@ -77,7 +80,7 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     html! {
         a.button href=(Url::new("/topology").with("vhost", &queue.vhost).with("near", name)) { "Topology" }
         @if visit.admin.may(&queue.vhost, Permission::Write, ResourceKind::Exchange, "") {
-            (exchange::publisher(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
+            (exchange::publish_dialog(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
         }
         @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read, ResourceKind::Queue) {
             (forms::confirmed("Purge", &visit.about("/queue/purge"), purging))
@@ -88,13 +91,14 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     }
 }
 
-pub async fn purge(visit: Visit) -> Result<ActionReply> {
+pub async fn purge(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    Ok(ActionReply::new(format!("Purged {}.", format::counted(visit.admin.purge_queue(vhost, name).await?, "message"))))
+    let purged = visit.admin.queues().purge(vhost, name).await?;
+    Ok(ActionReply::new(format!("Purged {}.", format::counted(purged, "message"))))
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    visit.admin.delete_queue(vhost, name, false, false).await?;
+    visit.admin.queues().delete(vhost, name, false, false).await?;
     Ok(ActionReply::new(format!("Deleted the queue {name}.")).then(&Url::new("/queues").with("vhost", vhost)))
 }

@@ -35,7 +35,8 @@ pub fn features(queue: &QueueView) -> Markup {
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let table = HtmlTable::new(visit, "queue", |queue: &QueueView| format!("{}\n{}", queue.vhost, queue.name))
+    let queues = visit.admin.queues().list(visit.scope())?;
+    let table = HtmlTable::new(visit, "queue", &queues, |queue: &QueueView| format!("{}\n{}", queue.vhost, queue.name))
         .searched_by(|queue| queue.name.to_string())
         .sorted("Name", |queue| &queue.name, |queue| ui::queue_link(&queue.vhost, &queue.name))
         .vhost(|queue| &queue.vhost)
@@ -54,7 +55,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         "No queues yet",
         "A queue holds messages until a consumer takes them. Clients usually declare their own.",
     );
-    let body = html! { section #queues.card { (table.render(visit.admin.queues(visit.scope())?, nothing)) } };
+    let body = html! { section #queues.card { (table.render(nothing)) } };
     Ok(ConsolePage::new(NavSection::QUEUES, body).actions(add(visit)))
 }
 
@@ -80,13 +81,14 @@ fn add(visit: &Visit) -> Markup {
     html! { @if !vhosts.is_empty() { (dialog.render(fields)) } }
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let (vhost, name) = (form.get("vhost"), form.get("name"));
+    let vhost = form.get("vhost");
+    let name = form.get("name");
     let mut arguments = Arguments::QUEUE.read(&form)?;
     arguments.extend(form.filled("type").map(|kind| ("x-queue-type".into(), kind.into())));
     let spec =
         QueueSpec { durable: Some(!form.has("transient")), auto_delete: Some(form.has("auto_delete")), arguments };
-    let outcome = visit.admin.declare_queue(vhost, name, spec).await?;
+    let outcome = visit.admin.queues().declare(vhost, name, spec).await?;
     Ok(super::declared(outcome, "queue", name, &Url::hosted("/queue", vhost, name)))
 }

@@ -50,12 +50,13 @@ fn read_spec(visit: &Visit) -> Result<UserSpec> {
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let (users, permissions) = (visit.admin.users()?, visit.admin.permissions(Holder::All)?);
+    let users = visit.admin.users().list()?;
+    let permissions = visit.admin.permissions().list(Holder::All)?;
     let vhosts = |user: &UserView| {
         let own = permissions.iter().filter(|each| each.user == user.name);
         permissions::names("/vhost", own.map(|each| each.vhost.as_str()))
     };
-    let table = HtmlTable::new(visit, "user", |user: &UserView| user.name.clone())
+    let table = HtmlTable::new(visit, "user", &users, |user: &UserView| user.name.clone())
         .searched_by(|user| user.name.clone())
         .sorted("Name", |user| &user.name, |user| ui::named_link("/user", &user.name))
         .column("Tags", badges)
@@ -65,15 +66,15 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         (fields(&[], "Without one, the user can log in only by certificate."))
     };
     let add = Dialog::new("add-user", "Add a user", "Add user", Url::new("/users/create")).primary().render(form);
-    Ok(ConsolePage::new(NavSection::USERS, html! { section #users.card { (table.render(users, html! {})) } })
-        .actions(add))
+    Ok(ConsolePage::new(NavSection::USERS, html! { section #users.card { (table.render(html! {})) } }).actions(add))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (name, user) = (visit.name(), visit.admin.user(visit.name())?);
+    let name = visit.name();
+    let user = visit.admin.users().get(name)?;
     let deleting = format!(
         "This deletes the user {name} with their permissions, and closes {}.{}",
-        format::counted(visit.admin.user_connections(name)?.len() as u64, "connection"),
+        format::counted(visit.admin.connections().of_user(name)?.len() as u64, "connection"),
         if name == visit.admin.caller().name() { " It is your own user, so you will be logged out." } else { "" }
     );
     let form = fields(&user.tags, "Leave it empty to keep it. A new one ends the user's sessions here.");
@@ -86,19 +87,19 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .actions(actions))
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
-    super::require_new(visit.admin.user(&name), "user", &name)?;
-    let outcome = visit.admin.put_user(&name, read_spec(&visit)?).await?;
+    super::require_new(visit.admin.users().get(&name), "user", &name)?;
+    let outcome = visit.admin.users().put(&name, read_spec(visit)?).await?;
     Ok(super::declared(outcome, "user", &name, &Url::named("/user", &name)))
 }
 
-pub async fn edit(visit: Visit) -> Result<ActionReply> {
-    visit.admin.change_user(visit.name(), read_spec(&visit)?).await?;
+pub async fn edit(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.users().change(visit.name(), read_spec(visit)?).await?;
     Ok(ActionReply::new(format!("Saved the user {}.", visit.name())).then(&Url::named("/user", visit.name())))
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
-    visit.admin.delete_user(visit.name()).await?;
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.users().delete(visit.name()).await?;
     Ok(ActionReply::new(format!("Deleted the user {}.", visit.name())).then(&Url::new("/users")))
 }

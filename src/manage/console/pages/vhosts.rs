@@ -3,15 +3,14 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Holder, Result, Statistic, VhostSpec, VhostView};
-use crate::manage::console::ui::chart::Span;
+use crate::manage::admin::{Holder, QueueType, Result, Statistic, VhostSpec, VhostView};
+use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::forms::{self, Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
-use crate::queue::QueueType;
 
 fn badges(vhost: &VhostView) -> Markup {
     html! {
@@ -21,8 +20,8 @@ fn badges(vhost: &VhostView) -> Markup {
 }
 
 fn fields(vhost: Option<&VhostView>) -> Markup {
-    let (description, tags) =
-        vhost.map(|vhost| (vhost.description.as_str(), vhost.tags.join(", "))).unwrap_or_default();
+    let description = vhost.map_or("", |vhost| &vhost.description);
+    let tags = vhost.map(|vhost| vhost.tags.join(", ")).unwrap_or_default();
     let kind = Field::new("queue_type", "Default queue type").hint("For queues declared without one.");
     let protected = Field::new("protected", "Protected").hint("It cannot be deleted.");
     let tracing = Field::new("tracing", "Tracing").hint("Copies every message to amq.rabbitmq.trace.");
@@ -49,7 +48,7 @@ fn read_spec(visit: &Visit) -> VhostSpec {
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let permissions = visit.admin.permissions(Holder::All)?;
+    let permissions = visit.admin.permissions().list(Holder::All)?;
     let name = |vhost: &VhostView| {
         html! { (ui::named_link("/vhost", &vhost.name)) " " (badges(vhost)) small.faint.name { (vhost.description) } }
     };
@@ -57,7 +56,8 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         let own = permissions.iter().filter(|each| each.vhost == *vhost.name);
         permissions::names("/user", own.map(|each| each.user.as_str()))
     };
-    let table = HtmlTable::new(visit, "virtual host", |vhost: &VhostView| vhost.name.to_string())
+    let vhosts = visit.admin.vhosts().list()?;
+    let table = HtmlTable::new(visit, "virtual host", &vhosts, |vhost: &VhostView| vhost.name.to_string())
         .searched_by(|vhost| vhost.name.to_string())
         .sorted("Name", |vhost| &vhost.name, name)
         .column("Users", users)
@@ -69,13 +69,15 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let nothing = ui::empty("No virtual hosts", "Clients need one to connect to.");
     let form = html! { (Field::new("name", "Name").required().text()) (fields(None)) };
     let add = Dialog::new("add-vhost", "Add a virtual host", "Add virtual host", Url::new("/vhosts/create"));
-    let body = html! { section #vhosts.card { (table.render(visit.admin.vhosts()?, nothing)) } };
+    let body = html! { section #vhosts.card { (table.render(nothing)) } };
     Ok(ConsolePage::new(NavSection::VHOSTS, body).actions(add.primary().render(form)))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (name, span) = (visit.name(), Span::new(visit, false));
-    let (vhost, totals) = (span.admin()?.vhost(name)?, visit.admin.overview_of(Some(name))?.object_totals);
+    let name = visit.name();
+    let span = ChartSpan::new(visit, false);
+    let vhost = span.admin()?.vhosts().get(name)?;
+    let totals = visit.admin.overview_of(Some(name))?.object_totals;
     let deleting = format!(
         "This deletes the virtual host {name} with {}, {} and all of its exchanges and policies, for good, and closes {}.",
         format::counted(totals.queues as u64, "queue"),
@@ -95,20 +97,20 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     Ok(ConsolePage::new(NavSection::VHOSTS, body).about(name, badges(&vhost)).actions(actions))
 }
 
-pub async fn create(visit: Visit) -> Result<ActionReply> {
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
-    super::require_new(visit.admin.vhost(&name), "virtual host", &name)?;
-    let outcome = visit.admin.put_vhost(&name, read_spec(&visit)).await?;
+    super::require_new(visit.admin.vhosts().get(&name), "virtual host", &name)?;
+    let outcome = visit.admin.vhosts().put(&name, read_spec(visit)).await?;
     Ok(super::declared(outcome, "virtual host", &name, &Url::named("/vhost", &name)))
 }
 
-pub async fn edit(visit: Visit) -> Result<ActionReply> {
-    visit.admin.vhost(visit.name())?;
-    visit.admin.put_vhost(visit.name(), read_spec(&visit)).await?;
+pub async fn edit(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.vhosts().get(visit.name())?;
+    visit.admin.vhosts().put(visit.name(), read_spec(visit)).await?;
     Ok(ActionReply::new(format!("Saved the virtual host {}.", visit.name())))
 }
 
-pub async fn delete(visit: Visit) -> Result<ActionReply> {
-    visit.admin.delete_vhost(visit.name()).await?;
+pub async fn delete(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.vhosts().delete(visit.name()).await?;
     Ok(ActionReply::new(format!("Deleted the virtual host {}.", visit.name())).then(&Url::new("/vhosts")))
 }

@@ -72,19 +72,27 @@ fn dump(bytes: &[u8]) -> String {
     lines
 }
 
+/// The length of the JSON string that `text` begins with, including its quotes.
+fn string_length(text: &str) -> Option<usize> {
+    let mut bytes = text.bytes().enumerate().skip(1);
+    loop {
+        match bytes.next()? {
+            (index, b'"') => return Some(index + 1),
+            (_, b'\\') => {
+                bytes.next();
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Cuts valid JSON into strings, punctuation and other values.
 fn tokens(mut text: &str) -> Vec<&str> {
-    let (mut tokens, is_mark) = (Vec::new(), |letter: char| "{}[],:".contains(letter) || letter.is_whitespace());
+    let is_mark = |letter: char| "{}[],:".contains(letter) || letter.is_whitespace();
+    let mut tokens = Vec::new();
     while let Some(first) = text.chars().next() {
-        let mut is_escaped = true;
-        let is_closing = |letter| {
-            !std::mem::replace(&mut is_escaped, false) && {
-                is_escaped = letter == '\\';
-                letter == '"'
-            }
-        };
         let length = match first {
-            '"' => text.find(is_closing).map(|quote| quote + 1),
+            '"' => string_length(text),
             _ if is_mark(first) => Some(1),
             _ => text.find(is_mark),
         };
@@ -101,11 +109,17 @@ fn json(text: &str) -> Option<Markup> {
     if !text.starts_with(['{', '[']) || serde_json::from_str::<IgnoredAny>(text).is_err() {
         return None;
     }
-    let (tokens, mut depth, mut laid_out) = (tokens(text), 0, String::new());
+    let tokens = tokens(text);
+    let mut depth = 0;
+    let mut laid_out = String::new();
     for (index, &token) in tokens.iter().enumerate() {
         let next = tokens.get(index + 1).copied().unwrap_or_default();
-        let (opens, closes) = (matches!(token, "{" | "["), matches!(next, "}" | "]"));
-        depth = Some(depth + usize::from(opens) - usize::from(closes)).filter(|depth| *depth <= MAX_DEPTH)?;
+        let opens = matches!(token, "{" | "[");
+        let closes = matches!(next, "}" | "]");
+        depth = depth + usize::from(opens) - usize::from(closes);
+        if depth > MAX_DEPTH {
+            return None;
+        }
         let part = html! {
             @match token {
                 "{" | "}" | "[" | "]" | "," => (token),

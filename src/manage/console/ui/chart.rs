@@ -15,13 +15,13 @@ const HEIGHT: f64 = 100.0;
 const SPANS: [(&str, u32, u32); 4] = [("1m", 60, 5), ("10m", 600, 5), ("1h", 3600, 60), ("24h", 86_400, 600)];
 
 /// The stretch of the past that a page's charts show.
-pub struct Span<'a> {
+pub struct ChartSpan<'a> {
     visit: &'a Visit,
     choices: &'static [(&'static str, u32, u32)],
     chosen: (&'static str, u32, u32),
 }
 
-impl<'a> Span<'a> {
+impl<'a> ChartSpan<'a> {
     /// Only the figures of the whole broker are kept for a day.
     pub fn new(visit: &'a Visit, is_whole_broker: bool) -> Self {
         let choices = if is_whole_broker { &SPANS[..] } else { &SPANS[..3] };
@@ -55,14 +55,14 @@ impl<'a> Span<'a> {
 
     /// How fast some counters rose. Each line is a label and a statistic.
     pub fn rates(&self, figures: &Stats, lines: &[(&str, Statistic)]) -> Markup {
-        let lines: Vec<_> = lines.iter().map(|(label, name)| Line::rate(label, figures.get(*name))).collect();
+        let lines: Vec<_> = lines.iter().map(|(label, name)| ChartLine::rate(label, figures.get(*name))).collect();
         super::card("rates", "Message rates", self.picker(), self.chart(&lines, "/s"))
     }
 
     /// The charts of a queue or a virtual host.
     pub fn depths_and_rates(&self, depths: &Stats, flow: &Stats) -> Markup {
         let lines = [("Ready", Statistic::MessagesReady), ("Unacked", Statistic::MessagesUnacknowledged)]
-            .map(|(label, name)| Line::level(label, depths.get(name)));
+            .map(|(label, name)| ChartLine::level(label, depths.get(name)));
         let rates = [
             ("Published", Statistic::Publish),
             ("Delivered", Statistic::DeliverGet),
@@ -77,7 +77,7 @@ impl<'a> Span<'a> {
         }
     }
 
-    fn chart(&self, lines: &[Line<'_>], unit: &str) -> Markup {
+    fn chart(&self, lines: &[ChartLine<'_>], unit: &str) -> Markup {
         let (_, age, step) = self.chosen;
         let top = ceiling(lines.iter().flat_map(|line| &line.values).fold(0.0, |top, value| value.max(top)));
         let series: Vec<_> = lines.iter().map(|line| json!({ "label": line.label, "values": line.values })).collect();
@@ -107,7 +107,7 @@ impl<'a> Span<'a> {
     }
 }
 
-struct Line<'a> {
+struct ChartLine<'a> {
     label: &'a str,
     current: String,
     /// Oldest first.
@@ -116,18 +116,22 @@ struct Line<'a> {
     end: u64,
 }
 
-impl<'a> Line<'a> {
+impl<'a> ChartLine<'a> {
     fn level(label: &'a str, figure: &Stat) -> Self {
         let samples = figure.details.past.as_ref().map_or(&[][..], |past| &past.samples);
-        let (values, end) = (samples.iter().rev().map(|each| each.sample as f64).collect(), samples.first());
-        Self { label, current: format::count(figure.value), values, end: end.map_or(0, |last| last.timestamp.get()) }
+        Self {
+            label,
+            current: format::count(figure.value),
+            values: samples.iter().rev().map(|each| each.sample as f64).collect(),
+            end: samples.first().map_or(0, |newest| newest.timestamp.get()),
+        }
     }
 
     fn rate(label: &'a str, figure: &Stat) -> Self {
         let pairs = figure.details.past.iter().flat_map(|past| past.samples.windows(2).rev());
         let values = pairs.map(|pair| {
-            let (rise, time) =
-                (pair[0].sample.saturating_sub(pair[1].sample), pair[0].timestamp.since(pair[1].timestamp).get());
+            let rise = pair[0].sample.saturating_sub(pair[1].sample);
+            let time = pair[0].timestamp.since(pair[1].timestamp).get();
             (rise as f64 * 10_000.0 / time.max(1) as f64).round() / 10.0
         });
         Self { current: format::rate(figure.details.rate), values: values.collect(), ..Self::level(label, figure) }

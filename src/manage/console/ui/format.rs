@@ -20,9 +20,10 @@ pub fn counted(number: u64, noun: &str) -> String {
 }
 
 pub fn rate(per_second: f64) -> String {
-    match per_second > 0.0 && per_second < 9.95 {
-        true => format!("{per_second:.1}/s"),
-        false => format!("{}/s", count(per_second.round() as u64)),
+    if per_second > 0.0 && per_second < 9.95 {
+        format!("{per_second:.1}/s")
+    } else {
+        format!("{}/s", count(per_second.round() as u64))
     }
 }
 
@@ -62,7 +63,8 @@ pub fn moment(time: WallTime) -> Markup {
 
 /// At most `limit` characters, with the middle left out, since names often differ only at their ends.
 pub fn shorten(text: &str, limit: usize) -> String {
-    let (length, tail) = (text.chars().count(), limit / 3);
+    let length = text.chars().count();
+    let tail = limit / 3;
     if length <= limit {
         return text.into();
     }

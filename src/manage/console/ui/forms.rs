@@ -118,7 +118,7 @@ pub fn vhost_field(visit: &Visit, vhosts: &[Arc<str>]) -> Markup {
 
 /// The lists `queue-names` and `exchange-names`, for the virtual host of the page.
 pub fn suggestions(visit: &Visit) -> Markup {
-    let names = |kind| if visit.is_poll { Ok(Vec::new()) } else { visit.admin.names(visit.subject().0, kind) };
+    let names = |kind| if visit.is_poll { Ok(Vec::new()) } else { visit.admin.topology().names(visit.vhost(), kind) };
     html! {
         @for (id, kind) in [("queue-names", ResourceKind::Queue), ("exchange-names", ResourceKind::Exchange)] {
             datalist id=(id) data-still {
@@ -154,7 +154,7 @@ impl<'a> Dialog<'a> {
         Self { class: "danger", ..self }
     }
 
-    /// Has it say what will be lost. Unlike the fields, this follows the broker while the dialog is open.
+    /// Adds a warning of what will be lost. Unlike the fields, this follows the broker while the dialog is open.
     pub fn warning(self, question: String) -> Self {
         Self { question: Some(question), ..self }
     }

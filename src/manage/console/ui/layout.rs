@@ -139,7 +139,8 @@ impl ConsolePage {
     }
 
     fn top_bar(&self, visit: &Visit) -> Markup {
-        let (section, chosen) = (self.section, self.vhost.as_deref().or(visit.scope()));
+        let section = self.section;
+        let chosen = self.vhost.as_deref().or(visit.scope());
         // A list keeps its search and its order in another virtual host.
         let kept = ["search", "sort", "span"].into_iter().filter(|_| visit.url.path == section.path);
         let kept = kept.filter_map(|name| Some((name, visit.query().filled(name)?)));

@@ -27,7 +27,7 @@ fn text<'a>(death: &'a Json, field: &str) -> &'a str {
     death[field].as_str().unwrap_or_default()
 }
 
-/// A word for it, and the rest of a sentence.
+/// Why a message died: as a label, and as the start of a sentence.
 fn cause(death: &Json) -> (&'static str, &'static str) {
     match text(death, "reason") {
         "rejected" => ("rejected", "A consumer rejected it"),
@@ -39,7 +39,8 @@ fn cause(death: &Json) -> (&'static str, &'static str) {
 }
 
 fn death(vhost: &str, death: &Json) -> Markup {
-    let (count, time) = (death["count"].as_u64().unwrap_or(1), death["time"].as_u64());
+    let count = death["count"].as_u64().unwrap_or(1);
+    let time = death["time"].as_u64();
     html! {
         li {
             strong { (cause(death).1) } " in " (super::queue_link(vhost, text(death, "queue")))
@@ -63,8 +64,10 @@ pub struct MessageEntry<'a> {
 
 impl MessageEntry<'_> {
     pub fn render(&self, vhost: &str) -> Markup {
-        let (message, body) = (self.message, MessageBody::of(self.message));
-        let (mut properties, deaths) = (message.properties.clone(), deaths(message));
+        let message = self.message;
+        let body = MessageBody::of(message);
+        let deaths = deaths(message);
+        let mut properties = message.properties.clone();
         let headers = properties.shift_remove("headers");
         html! {
             li.message data-key=(self.key) {
@@ -97,7 +100,7 @@ impl MessageEntry<'_> {
     }
 }
 
-/// The broker's record of deaths is folded away, since it has been told in words.
+/// The headers that record deaths start collapsed, since the list of deaths above says the same.
 fn headers(headers: &Object, has_died: bool) -> Markup {
     let is_record =
         |name: &str| name == "x-death" || name.starts_with("x-first-death-") || name.starts_with("x-last-death-");

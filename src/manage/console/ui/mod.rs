@@ -9,6 +9,7 @@ pub mod forms;
 pub mod icons;
 pub mod layout;
 pub mod message;
+pub mod pagination;
 pub mod table;
 
 use maud::{Markup, Render, html};
@@ -36,7 +37,7 @@ impl Tone {
         }
     }
 
-    pub fn badge(self, text: impl Render) -> Markup {
+    pub fn badge(self, text: &str) -> Markup {
         html! { span.badge.(self.class()) { (text) } }
     }
 }
@@ -56,12 +57,17 @@ pub fn card(id: &str, title: &str, tools: Markup, content: Markup) -> Markup {
     }
 }
 
-pub fn empty(title: &str, advice: impl Render) -> Markup {
+pub fn empty(title: &str, advice: &str) -> Markup {
+    empty_with(title, html! { (advice) })
+}
+
+/// As [`empty`], for advice with markup in it.
+pub fn empty_with(title: &str, advice: Markup) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
 }
 
 /// A figure in large type, for a `dl.stats`.
-pub fn stat(label: impl Render, value: impl Render) -> Markup {
+pub fn stat(label: impl Render, value: String) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 

@@ -1,58 +1,53 @@
 //! Connections, channels and consumers.
 
-use axum::extract::Path;
-use axum::http::HeaderMap;
-use axum::routing::get;
+use std::borrow::Cow;
 
-use super::{One, Scope, scope};
-use crate::manage::admin::Admin;
-use crate::manage::http::Routes;
-use crate::manage::http::response::{Show, done};
+use crate::manage::admin::{Admin, Result};
+use crate::manage::http::call::ApiCall;
+use crate::manage::http::reply::{Reply, no_content};
+use crate::manage::http::route::{ApiRoute, delete, get, list};
 
-pub fn routes() -> Routes {
-    let connections =
-        get(async |admin: Admin, show: Show, vhost: Scope| show.list(move || admin.connections(scope(&vhost))).await);
-    let channels =
-        get(async |admin: Admin, show: Show, vhost: Scope| show.list(move || admin.channels(scope(&vhost))).await);
-    let consumers =
-        get(async |admin: Admin, show: Show, vhost: Scope| show.list(move || admin.consumers(scope(&vhost))).await);
-    Routes::new()
-        .route("/connections", connections.clone())
-        .route("/vhosts/{vhost}/connections", connections)
-        .route(
-            "/connections/{connection}",
-            get(async |admin: Admin, show: Show, Path(name): One| show.one(admin.connection(&name))).delete(
-                async |admin: Admin, Path(name): One, headers: HeaderMap| {
-                    done(admin.close_connection(&name, &reason(&headers)))
-                },
-            ),
-        )
-        .route(
-            "/connections/{connection}/channels",
-            get(async |admin: Admin, show: Show, Path(name): One| {
-                show.list(move || admin.connection_channels(&name)).await
-            }),
-        )
-        .route(
-            "/connections/username/{user}",
-            get(async |admin: Admin, show: Show, Path(user): One| {
-                show.list(move || admin.user_connections(&user)).await
-            })
-            .delete(async |admin: Admin, Path(user): One, headers: HeaderMap| {
-                done(admin.close_user_connections(&user, &reason(&headers)))
-            }),
-        )
-        .route("/channels", channels.clone())
-        .route("/vhosts/{vhost}/channels", channels)
-        .route(
-            "/channels/{channel}",
-            get(async |admin: Admin, show: Show, Path(name): One| show.one(admin.channel(&name))),
-        )
-        .route("/consumers", consumers.clone())
-        .route("/consumers/{vhost}", consumers)
+#[rustfmt::skip]
+pub const ROUTES: &[ApiRoute] = &[
+    list("/connections", connections),
+    list("/vhosts/{vhost}/connections", connections),
+    get("/connections/{connection}", |admin, call| call.show(admin.connections().get(call.part("connection")))),
+    delete("/connections/{connection}", close),
+    list("/connections/username/{user}", |admin, call| call.show_list(admin.connections().of_user(call.user()))),
+    delete("/connections/username/{user}", close_all_of_user),
+    list("/channels", channels),
+    list("/vhosts/{vhost}/channels", channels),
+    list("/connections/{connection}/channels", channels_of_connection),
+    get("/channels/{channel}", |admin, call| call.show(admin.channels().get(call.part("channel")))),
+    list("/consumers", consumers),
+    list("/consumers/{vhost}", consumers),
+];
+
+fn connections<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    call.show_list(admin.connections().list(call.scope()))
 }
 
-fn reason(headers: &HeaderMap) -> String {
-    let given = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
-    given.unwrap_or("Closed via management plugin".into()).into_owned()
+fn close<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    no_content(admin.connections().close(call.part("connection"), &reason(call)))
+}
+
+fn close_all_of_user<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    no_content(admin.connections().close_all_of(call.user(), &reason(call)))
+}
+
+fn reason(call: &ApiCall) -> Cow<'_, str> {
+    let given = call.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
+    given.unwrap_or("Closed via management plugin".into())
+}
+
+fn channels<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    call.show_list(admin.channels().list(call.scope()))
+}
+
+fn channels_of_connection<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    call.show_list(admin.channels().of_connection(call.part("connection")))
+}
+
+fn consumers<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    call.show_list(admin.consumers().list(call.scope()))
 }

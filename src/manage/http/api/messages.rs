@@ -2,129 +2,113 @@
 
 use std::convert::Infallible;
 
-use axum::Json;
-use axum::extract::Path;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::body::Body;
 use futures_util::stream;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{Three, Two, exchange};
-use crate::manage::admin::{Admin, CheckedMove, Decision, MoveSpec, PublishSpec, Result, Selection};
-use crate::manage::http::Routes;
-use crate::manage::http::request::{JsonBody, MIB, Query};
-use crate::manage::http::response::{classify, done, spawn_blocking};
+use crate::manage::admin::{Admin, CheckedMove, ErrorView, JsonView, MoveProgressView, ResolutionSpec, Result};
+use crate::manage::http::call::ApiCall;
+use crate::manage::http::reply::{Reply, classify, done, json, json_response, later, with_content_type};
+use crate::manage::http::request::MIB;
+use crate::manage::http::route::{ApiRoute, delete, get, list, post};
+use crate::sys::failure;
 
-const MAX_PUBLISH: usize = 20 * MIB;
+#[rustfmt::skip]
+pub const ROUTES: &[ApiRoute] = &[
+    post("/exchanges/{vhost}/{exchange}/publish", publish).with_body_limit(20 * MIB),
+    post("/exchanges/{vhost}/{exchange}/explain", explain).blocking(),
+    post("/queues/{vhost}/{queue}/get", take),
+    get("/queues/{vhost}/{queue}/messages", peek),
+    post("/queues/{vhost}/{queue}/move", move_messages).before_body(check_move_query),
+    post("/queues/{vhost}/{queue}/redrive", redrive).before_body(check_move_query),
+    list("/exchanges/{vhost}/{exchange}/scheduled", scheduled),
+    delete("/exchanges/{vhost}/{exchange}/scheduled/{id}", cancel_scheduled),
+    list("/exchanges/{vhost}/{exchange}/transactions", transactions),
+    post("/exchanges/{vhost}/{exchange}/transactions/{id}", resolve_transaction),
+];
+
+fn publish<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    later(async {
+        let routed = admin.messages().publish(call.vhost(), call.exchange(), call.json()?).await?;
+        Ok(json_response(&json!({ "routed": routed })))
+    })
+}
+
+fn explain<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    json(&admin.messages().explain(call.vhost(), call.exchange(), &call.json()?)?)
+}
+
+fn take<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    later(async { Ok(json_response(&admin.messages().get(call.vhost(), call.queue(), call.json()?).await?)) })
+}
+
+fn peek<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    later(async { Ok(json_response(&admin.messages().peek(call.vhost(), call.queue(), call.query()?).await?)) })
+}
+
+fn scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    json(&admin.held_messages().scheduled(call.vhost(), call.exchange(), &call.query()?)?)
+}
+
+fn cancel_scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    done(admin.held_messages().cancel_scheduled(call.vhost(), call.exchange(), call.part("id")))
+}
+
+fn transactions<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    json(&admin.held_messages().transactions(call.vhost(), call.exchange(), &call.query()?)?)
+}
+
+fn resolve_transaction<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let ResolutionSpec { decision } = call.json()?;
+    done(admin.held_messages().resolve_transaction(call.vhost(), call.exchange(), call.part("id"), decision))
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ProgressQuery {
+struct MoveQuery {
+    /// Answer with a line of JSON whenever the move has got further.
     progress: bool,
 }
 
-#[derive(Deserialize)]
-struct Resolution {
-    decision: Decision,
+fn check_move_query(_: &Admin, call: &ApiCall) -> Result<()> {
+    call.query::<MoveQuery>()?;
+    Ok(())
 }
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .route(
-            "/exchanges/{vhost}/{exchange}/publish",
-            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<PublishSpec, MAX_PUBLISH>| {
-                admin.publish(&vhost, exchange(&name), spec).await.map(|routed| Json(json!({ "routed": routed })))
-            }),
-        )
-        .route(
-            "/queues/{vhost}/{queue}/get",
-            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
-                admin.get(&vhost, &name, spec).await.map(Json)
-            }),
-        )
-        .route(
-            "/queues/{vhost}/{queue}/messages",
-            get(async |admin: Admin, Path((vhost, name)): Two, Query(window): Query<_>| {
-                admin.peek(&vhost, &name, window).await.map(Json)
-            }),
-        )
-        .route(
-            "/queues/{vhost}/{queue}/move",
-            post(
-                async |admin: Admin,
-                       Path((vhost, name)): Two,
-                       Query(report): Query<ProgressQuery>,
-                       JsonBody(spec): JsonBody<MoveSpec>| {
-                    carry_out(admin.plan_move(&vhost, &name, spec)?, report).await
-                },
-            ),
-        )
-        .route(
-            "/queues/{vhost}/{queue}/redrive",
-            post(
-                async |admin: Admin,
-                       Path((vhost, name)): Two,
-                       Query(report): Query<ProgressQuery>,
-                       JsonBody(spec): JsonBody<Selection>| {
-                    carry_out(admin.plan_redrive(&vhost, &name, spec)?, report).await
-                },
-            ),
-        )
-        .route(
-            "/exchanges/{vhost}/{exchange}/explain",
-            post(async |admin: Admin, Path((vhost, name)): Two, JsonBody(spec): JsonBody<_>| {
-                spawn_blocking(move || admin.explain(&vhost, exchange(&name), &spec).map(Json)).await
-            }),
-        )
-        .route(
-            "/exchanges/{vhost}/{exchange}/scheduled",
-            get(async |admin: Admin, Path((vhost, name)): Two, Query(window): Query<_>| {
-                spawn_blocking(move || admin.scheduled(&vhost, exchange(&name), &window).map(Json)).await
-            }),
-        )
-        .route(
-            "/exchanges/{vhost}/{exchange}/scheduled/{id}",
-            delete(async |admin: Admin, Path((vhost, name, id)): Three| {
-                done(admin.cancel_scheduled(&vhost, exchange(&name), &id).await)
-            }),
-        )
-        .route(
-            "/exchanges/{vhost}/{exchange}/transactions",
-            get(async |admin: Admin, Path((vhost, name)): Two, Query(window): Query<_>| {
-                spawn_blocking(move || admin.transactions(&vhost, exchange(&name), &window).map(Json)).await
-            }),
-        )
-        .route(
-            "/exchanges/{vhost}/{exchange}/transactions/{id}",
-            post(async |admin: Admin, Path((vhost, name, id)): Three, JsonBody(body): JsonBody<Resolution>| {
-                done(admin.resolve_transaction(&vhost, exchange(&name), &id, body.decision).await)
-            }),
-        )
+fn move_messages<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    run_move(admin.messages().plan_move(call.vhost(), call.queue(), call.json()?)?, call.query()?)
 }
 
-/// Answers when the move is over or, on request, with a line of JSON whenever it has got further.
-async fn carry_out(plan: CheckedMove, report: ProgressQuery) -> Result<Response> {
+fn redrive<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    run_move(admin.messages().plan_redrive(call.vhost(), call.queue(), call.json()?)?, call.query()?)
+}
+
+fn run_move(plan: CheckedMove, query: MoveQuery) -> Result<Reply<'static>> {
     let (progress, moved) = watch::channel(0);
-    if !report.progress {
-        return Ok(Json(json!({ "moved": plan.run(progress).await? })).into_response());
+    let moving = plan.run(progress);
+    if !query.progress {
+        return later(async { Ok(json_response(&json!({ "moved": moving.await? }))) });
     }
-    let task = crate::sys::failure::spawn(plan.run(progress));
-    let lines = stream::unfold(Some((moved, task)), |state| async move {
+    let lines = stream::unfold(Some((moved, failure::spawn(moving))), async |state| {
         let (mut moved, task) = state?;
-        let running = moved.changed().await.is_ok();
-        let mut line = json!({ "moved": *moved.borrow_and_update(), "done": !running });
-        let next = if running {
-            Some((moved, task))
-        } else {
-            if let Err(error) = task.await.ok()? {
-                (line["error"], line["reason"]) = (classify(&error).1.into(), error.to_string().into());
-            }
-            None
-        };
-        Some((Ok::<_, Infallible>(format!("{line}\n")), next))
+        let done = moved.changed().await.is_err();
+        let mut view = MoveProgressView { moved: *moved.borrow_and_update(), done, failure: None };
+        if !done {
+            return Some((line(&view), Some((moved, task))));
+        }
+        if let Err(error) = task.await.ok()? {
+            view.failure = Some(ErrorView { error: classify(&error).1.into(), reason: error.to_string() });
+        }
+        Some((line(&view), None))
     });
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)).into_response())
+    Ok(Reply::Ready(with_content_type("application/x-ndjson", Body::from_stream(lines))))
+}
+
+fn line(view: &dyn JsonView) -> Result<Vec<u8>, Infallible> {
+    let mut text = Vec::new();
+    view.write_json(&mut text);
+    text.push(b'\n');
+    Ok(text)
 }

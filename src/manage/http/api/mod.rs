@@ -1,42 +1,39 @@
-//! The routes under `/api`, each a line that joins a request to an operation of [`crate::manage::admin`].
+//! The routes under `/api`. Each is a line that joins a request to an operation of [`crate::manage::admin`].
+//!
+//! The tables are not formatted, since rustfmt would spread each route over several lines.
 
+mod bindings;
 mod clients;
-mod cluster;
+mod definitions;
+mod exchanges;
+mod health;
 mod messages;
 mod node;
-mod settings;
-mod topology;
+mod parameters;
+mod permissions;
+mod queues;
 mod users;
+mod vhosts;
 
-use axum::extract::Path;
+use super::route::ApiRoute;
 
-use super::Routes;
+pub const PREFIX: &str = "/api";
 
-type One = Path<String>;
-type Two = Path<(String, String)>;
-type Three = Path<(String, String, String)>;
-/// The last segment of a route that is also served without it.
-type Scope = Option<One>;
+const TABLES: &[&[ApiRoute]] = &[
+    bindings::ROUTES,
+    clients::ROUTES,
+    definitions::ROUTES,
+    exchanges::ROUTES,
+    health::ROUTES,
+    messages::ROUTES,
+    node::ROUTES,
+    parameters::ROUTES,
+    permissions::ROUTES,
+    queues::ROUTES,
+    users::ROUTES,
+    vhosts::ROUTES,
+];
 
-pub fn routes() -> Routes {
-    [
-        clients::routes(),
-        cluster::routes(),
-        messages::routes(),
-        node::routes(),
-        settings::routes(),
-        topology::routes(),
-        users::routes(),
-    ]
-    .into_iter()
-    .fold(Routes::new(), Routes::merge)
-}
-
-fn scope(scope: &Scope) -> Option<&str> {
-    scope.as_ref().map(|Path(name)| name.as_str())
-}
-
-/// The default exchange has no name, so paths call it `amq.default`.
-fn exchange(name: &str) -> &str {
-    if name == "amq.default" { "" } else { name }
+pub fn routes() -> impl Iterator<Item = &'static ApiRoute> {
+    TABLES.iter().copied().flatten()
 }

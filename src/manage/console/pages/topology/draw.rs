@@ -38,13 +38,13 @@ impl Edge {
     }
 }
 
-struct Sheet {
+struct Drawing {
     layout: Layout,
     /// The left and right of each column.
     columns: Vec<(f64, f64)>,
 }
 
-impl Sheet {
+impl Drawing {
     fn new(graph: &Graph<'_>) -> Self {
         let ends: Vec<_> = graph.edges.iter().map(|edge| (edge.from, edge.to)).collect();
         let layout = Layout::new(graph.nodes.len(), &ends);
@@ -78,7 +78,8 @@ impl Sheet {
     }
 
     fn node(&self, index: usize, node: &GraphNode<'_>, vhost: &str) -> Markup {
-        let ((left, right, y), (name, detail)) = (self.place(index), node.lines());
+        let (left, right, y) = self.place(index);
+        let (name, detail) = node.lines();
         let (class, path, radius) = match node.kind {
             ResourceKind::Queue => ("queue", "/queue", 6.0),
             ResourceKind::Exchange => ("exchange", "/exchange", BOX_HEIGHT / 2.0),
@@ -100,13 +101,16 @@ impl Sheet {
     fn outline(&self, edge: &Edge, path: &[usize]) -> (String, String) {
         let (left, right, y) = self.place(path[0]);
         if path.len() == 1 {
-            let (x, top) = ((left + right) / 2.0, y - BOX_HEIGHT / 2.0);
+            let x = (left + right) / 2.0;
+            let top = y - BOX_HEIGHT / 2.0;
             return (format!("M{} {top}c0-18 28-18 28-5", x - 14.0), format!("M{} {top}l-4-7h8z", x + 14.0));
         }
-        let (mut line, mut last) = (format!("M{right} {y}"), (right, y));
+        let mut line = format!("M{right} {y}");
+        let mut last = (right, y);
         for (index, slot) in path.iter().enumerate().skip(1) {
             let (left, right, y) = self.place(*slot);
-            let (bend, end) = ((last.0 + left) / 2.0, if index + 1 < path.len() { right } else { left });
+            let bend = (last.0 + left) / 2.0;
+            let end = if index + 1 < path.len() { right } else { left };
             _ = write!(line, "C{bend} {} {bend} {y} {left} {y}H{end}", last.1);
             last = (end, y);
         }
@@ -118,7 +122,8 @@ impl Sheet {
     }
 
     fn edge(&self, edge: &Edge, path: &[usize]) -> Markup {
-        let ((line, head), caption) = (self.outline(edge, path), edge.caption());
+        let (line, head) = self.outline(edge, path);
+        let caption = edge.caption();
         let class = match edge.way {
             EdgeKind::Binding => "binding",
             EdgeKind::Alternate => "alternate",
@@ -139,15 +144,15 @@ impl Sheet {
 }
 
 pub fn drawing(graph: &Graph<'_>, vhost: &str, is_traced: bool) -> Markup {
-    let sheet = Sheet::new(graph);
-    let width = sheet.columns.last().map_or(0.0, |(_, right)| right + PADDING);
-    let height = (sheet.layout.height + 2.0 * PADDING).ceil();
-    let mut edges: Vec<_> = graph.edges.iter().zip(&sheet.layout.paths).collect();
+    let drawing = Drawing::new(graph);
+    let width = drawing.columns.last().map_or(0.0, |(_, right)| right + PADDING);
+    let height = (drawing.layout.height + 2.0 * PADDING).ceil();
+    let mut edges: Vec<_> = graph.edges.iter().zip(&drawing.layout.paths).collect();
     sort_by(&mut edges, |(one, _), (other, _)| one.is_lit.cmp(&other.is_lit));
     html! {
         svg.topology.traced[is_traced].fitted[width <= MAX_FITTED] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
-            g { @for (edge, path) in edges { (sheet.edge(edge, path)) } }
-            g { @for (index, node) in graph.nodes.iter().enumerate() { (sheet.node(index, node, vhost)) } }
+            g { @for (edge, path) in edges { (drawing.edge(edge, path)) } }
+            g { @for (index, node) in graph.nodes.iter().enumerate() { (drawing.node(index, node, vhost)) } }
         }
     }
 }

@@ -27,10 +27,11 @@ pub struct GraphNode<'a> {
     pub name: &'a str,
     /// `None` for an exchange that is named as an alternate or for dead letters, and does not exist.
     pub detail: Option<String>,
+    /// The traced message passes through it, so it is highlighted.
     pub is_lit: bool,
 }
 
-/// Every way of one kind from one node to another.
+/// All the routes of one kind from one node to another.
 pub struct Edge {
     pub from: usize,
     pub to: usize,
@@ -52,7 +53,7 @@ type Id<'a> = (ResourceKind, &'a str);
 const DEFAULT_EXCHANGE: Id<'_> = (ResourceKind::Exchange, "");
 
 #[derive(Default)]
-struct Builder<'a> {
+struct GraphBuilder<'a> {
     nodes: IndexMap<Id<'a>, GraphNode<'a>>,
     edges: IndexMap<(usize, usize, EdgeKind), Edge>,
 }
@@ -72,14 +73,15 @@ fn label(binding: &BindingView) -> String {
     key.into_iter().chain(conditions).collect::<Vec<_>>().join(" ")
 }
 
-impl<'a> Builder<'a> {
+impl<'a> GraphBuilder<'a> {
     fn node(&mut self, id @ (kind, name): Id<'a>) -> (usize, &mut GraphNode<'a>) {
         let entry = self.nodes.entry(id);
         (entry.index(), entry.or_insert(GraphNode { kind, name, detail: None, is_lit: false }))
     }
 
     fn edge(&mut self, from: Id<'a>, to: Id<'a>, way: EdgeKind) -> &mut Edge {
-        let (from, to) = (self.node(from).0, self.node(to).0);
+        let (from, _) = self.node(from);
+        let (to, _) = self.node(to);
         self.edges.entry((from, to, way)).or_insert(Edge { from, to, way, labels: Vec::new(), is_lit: false })
     }
 
@@ -93,26 +95,28 @@ impl<'a> Builder<'a> {
                 Some(format!("{} ready · {consumers}", format::count(queue.ready)));
         }
         for each in &topology.bindings {
-            let (from, to) = ((ResourceKind::Exchange, &*each.source), (each.destination_type, &*each.destination));
+            let from = (ResourceKind::Exchange, &*each.source);
+            let to = (each.destination_type, &*each.destination);
             self.edge(from, to, EdgeKind::Binding).labels.push(label(each));
         }
-        for (exchange, alternate) in
-            topology.exchanges.iter().filter_map(|each| Some((&*each.name, each.alternate.as_ref()?)))
-        {
-            let edge =
-                self.edge((ResourceKind::Exchange, exchange), (ResourceKind::Exchange, alternate), EdgeKind::Alternate);
+        for exchange in &topology.exchanges {
+            let Some(alternate) = &exchange.alternate else { continue };
+            let edge = self.edge(
+                (ResourceKind::Exchange, &exchange.name),
+                (ResourceKind::Exchange, alternate),
+                EdgeKind::Alternate,
+            );
             edge.labels.push("unroutable".into());
         }
-        for (queue, (exchange, key)) in
-            topology.queues.iter().filter_map(|each| Some((&*each.name, each.dead_letter.as_ref()?)))
-        {
+        for queue in &topology.queues {
+            let Some((exchange, key)) = &queue.dead_letter else { continue };
             // Through the default exchange, a routing key names the queue itself.
             let target = key.as_deref().map(|key| (ResourceKind::Queue, key));
             let direct = target.filter(|target| exchange.is_empty() && self.nodes.contains_key(target));
             let text =
                 key.as_ref().filter(|_| direct.is_none()).map_or("dead letters".into(), |key| format!("dead as {key}"));
             let to = direct.unwrap_or((ResourceKind::Exchange, exchange));
-            self.edge((ResourceKind::Queue, queue), to, EdgeKind::DeadLetter).labels.push(text);
+            self.edge((ResourceKind::Queue, &queue.name), to, EdgeKind::DeadLetter).labels.push(text);
         }
         // The default exchange reaches every queue, but is drawn only to those that nothing else reaches.
         let reached: crate::sys::hash::HashSet<_> = self.edges.values().map(|edge| edge.to).collect();
@@ -135,19 +139,23 @@ impl<'a> Builder<'a> {
             self.node((kind, name)).1.is_lit = true;
             let edge = self.edge((ResourceKind::Exchange, &step.exchange), (kind, name), way);
             let matched = edge.labels.iter().position(|label| label.split(' ').next() == step.routing_key.as_deref());
-            matched.into_iter().for_each(|index| edge.labels.swap(0, index));
+            if let Some(index) = matched {
+                edge.labels.swap(0, index);
+            }
             edge.is_lit = true;
         }
     }
 
     /// The nodes worth drawing, most wanted first: those that are lit, then those around `near` or else all in use.
     fn wanted(&self, near: &str) -> Vec<usize> {
-        let (mut forward, mut back) = (vec![Vec::new(); self.nodes.len()], vec![Vec::new(); self.nodes.len()]);
+        let mut forward = vec![Vec::new(); self.nodes.len()];
+        let mut back = forward.clone();
         for edge in self.edges.values() {
             forward[edge.from].push(edge.to);
             back[edge.to].push(edge.from);
         }
-        let (near, all) = (near.to_lowercase(), || self.nodes.values().enumerate());
+        let near = near.to_lowercase();
+        let all = || self.nodes.values().enumerate();
         let is_unused = |index: usize, name: &str| {
             (name.is_empty() || name.starts_with("amq.")) && forward[index].is_empty() && back[index].is_empty()
         };
@@ -176,7 +184,7 @@ impl<'a> Builder<'a> {
 impl<'a> Graph<'a> {
     /// `traced` is an exchange, and the route of a message from it. `near` is part of a name, or empty.
     pub fn new(topology: &'a TopologyView, traced: Option<(&'a str, &'a RouteView)>, near: &str) -> Self {
-        let mut builder = Builder::default();
+        let mut builder = GraphBuilder::default();
         builder.add(topology);
         if let Some((start, route)) = traced {
             builder.light(start, route);
@@ -195,7 +203,8 @@ impl<'a> Graph<'a> {
         let mut edges: Vec<_> = builder.edges.into_values().filter_map(renumber).collect();
         if edges.len() > MAX_EDGES {
             sort_by(&mut edges, |one, other| other.is_lit.cmp(&one.is_lit));
-            left_out += edges.drain(MAX_EDGES..).count();
+            left_out += edges.len() - MAX_EDGES;
+            edges.truncate(MAX_EDGES);
         }
         let nodes = builder.nodes.into_values().enumerate().filter(|(index, _)| kept.binary_search(index).is_ok());
         Self { nodes: nodes.map(|(_, node)| node).collect(), edges, left_out }

@@ -8,6 +8,9 @@ use crate::manage::admin::sort::sort_by;
 const NODE_HEIGHT: f64 = 62.0;
 const EDGE_HEIGHT: f64 = 26.0;
 const SWEEPS: usize = 3;
+/// The indexes of a slot's two lists of neighbours.
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
 
 pub struct LayoutSlot {
     pub column: usize,
@@ -30,13 +33,18 @@ pub struct Layout {
 fn topological_order(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     fn visit(node: usize, edges: &[(usize, usize)], seen: &mut [bool], finished: &mut Vec<usize>) {
         if !std::mem::replace(&mut seen[node], true) {
-            edges.iter().rev().filter(|(from, _)| *from == node).for_each(|(_, to)| visit(*to, edges, seen, finished));
+            for (_, to) in edges.iter().rev().filter(|(from, _)| *from == node) {
+                visit(*to, edges, seen, finished);
+            }
             finished.push(node);
         }
     }
-    let (mut seen, mut finished) = (vec![false; count], Vec::new());
+    let mut seen = vec![false; count];
+    let mut finished = Vec::new();
     let sources = (0..count).rev().filter(|node| edges.iter().all(|(_, to)| to != node));
-    sources.chain(0..count).for_each(|node| visit(node, edges, &mut seen, &mut finished));
+    for node in sources.chain(0..count) {
+        visit(node, edges, &mut seen, &mut finished);
+    }
     finished.reverse();
     finished
 }
@@ -44,7 +52,8 @@ fn topological_order(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
 impl Layout {
     pub fn new(count: usize, edges: &[(usize, usize)]) -> Self {
         let slot = |height| LayoutSlot { column: 0, y: 0.0, height, neighbours: Default::default() };
-        let (mut slots, mut placed) = ((0..count).map(|_| slot(NODE_HEIGHT)).collect::<Vec<_>>(), vec![false; count]);
+        let mut slots: Vec<_> = (0..count).map(|_| slot(NODE_HEIGHT)).collect();
+        let mut placed = vec![false; count];
         let order = topological_order(count, edges);
         for &node in &order {
             let ends = edges.iter().flat_map(|&(from, to)| [(from, to), (to, from)]);
@@ -60,10 +69,12 @@ impl Layout {
                 path.push(slots.len());
                 slots.push(LayoutSlot { column, ..slot(EDGE_HEIGHT) });
             }
-            path.extend(Some(right).filter(|_| right != left));
+            if right != left {
+                path.push(right);
+            }
             for pair in path.windows(2) {
-                slots[pair[0]].neighbours[1].push(pair[1]);
-                slots[pair[1]].neighbours[0].push(pair[0]);
+                slots[pair[0]].neighbours[RIGHT].push(pair[1]);
+                slots[pair[1]].neighbours[LEFT].push(pair[0]);
             }
             paths.push(path);
         }
@@ -80,14 +91,21 @@ impl Layout {
             columns[self.slots[index].column].push(index);
         }
         for _ in 0..SWEEPS {
-            columns.iter_mut().for_each(|column| self.settle(column, 0));
-            columns.iter_mut().rev().for_each(|column| self.settle(column, 1));
+            for column in &mut columns {
+                self.align(column, LEFT);
+            }
+            for column in columns.iter_mut().rev() {
+                self.align(column, RIGHT);
+            }
         }
-        columns.iter_mut().skip(1).for_each(|column| self.settle(column, 0));
+        for column in columns.iter_mut().skip(1) {
+            self.align(column, LEFT);
+        }
         self.close_gaps();
     }
 
-    fn settle(&mut self, column: &mut [usize], side: usize) {
+    /// Moves the slots of a column as near to their neighbours on one side as they can go without overlapping.
+    fn align(&mut self, column: &mut [usize], side: usize) {
         for &index in &*column {
             let neighbours = &self.slots[index].neighbours[side];
             if !neighbours.is_empty() {
@@ -97,10 +115,13 @@ impl Layout {
         }
         sort_by(column, |one, other| self.slots[*one].y.total_cmp(&self.slots[*other].y));
         // Slots that would overlap form a block, which is centred on where its members want to be.
-        let (mut blocks, mut above, mut offsets) = (Vec::<(f64, usize)>::new(), 0.0, Vec::new());
+        let mut blocks = Vec::<(f64, usize)>::new();
+        let mut above = 0.0;
+        let mut offsets = Vec::new();
         for slot in column.iter().map(|index| &self.slots[*index]) {
             offsets.push(above + slot.height / 2.0);
-            let (mut shift, mut size) = (slot.y - above - slot.height / 2.0, 1);
+            let mut shift = slot.y - above - slot.height / 2.0;
+            let mut size = 1;
             while let Some((earlier, more)) = blocks.pop_if(|(earlier, _)| *earlier > shift) {
                 shift = (shift * size as f64 + earlier * more as f64) / (size + more) as f64;
                 size += more;
@@ -109,11 +130,9 @@ impl Layout {
             above += slot.height;
         }
         let shifts = blocks.into_iter().flat_map(|(shift, size)| std::iter::repeat_n(shift, size));
-        column
-            .iter()
-            .zip(offsets)
-            .zip(shifts)
-            .for_each(|((index, offset), shift)| self.slots[*index].y = offset + shift);
+        for ((index, offset), shift) in column.iter().zip(offsets).zip(shifts) {
+            self.slots[*index].y = offset + shift;
+        }
     }
 
     /// Takes out the bands in which no column has anything.

@@ -25,7 +25,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         let nothing = ui::empty("Nothing to draw", "You have no permissions in any virtual host.");
         return Ok(ConsolePage::new(NavSection::TOPOLOGY, html! { section.card { (nothing) } }));
     };
-    let topology = visit.admin.topology(vhost)?;
+    let topology = visit.admin.topology().of_vhost(vhost)?;
     let start = visit.query().find("exchange");
     let mut route = start.map(|exchange| explain(visit, vhost, exchange));
     let traced = start.zip(route.as_ref().and_then(|route| route.as_ref().ok()));
@@ -49,11 +49,16 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 fn explain(visit: &Visit, vhost: &str, exchange: &str) -> Result<RouteView> {
     let headers = forms::read_lines(visit.query().get("headers"), "Headers")?;
     let properties = Object::from_iter([("headers".into(), headers.into())]);
-    visit.admin.explain(vhost, exchange, &RouteSpec { routing_key: visit.query().get("key").into(), properties })
+    visit.admin.messages().explain(
+        vhost,
+        exchange,
+        &RouteSpec { routing_key: visit.query().get("key").into(), properties },
+    )
 }
 
 fn form(visit: &Visit, vhost: &str, topology: &TopologyView) -> Markup {
-    let (query, offered) = (visit.query(), if visit.is_poll { &[][..] } else { &topology.exchanges });
+    let query = visit.query();
+    let offered = if visit.is_poll { &[][..] } else { &topology.exchanges };
     let exchanges: Vec<_> = offered.iter().map(|each| (&*each.name, ui::exchange_label(&each.name))).collect();
     let start = query.find("exchange").unwrap_or_else(|| graph::busiest(topology));
     let rest = ["exchange", "key", "headers"].iter().fold(visit.url.clone(), |url, field| url.without(field));
@@ -117,13 +122,14 @@ fn steps(visit: &Visit, vhost: &str, mut steps: Vec<StepView>) -> Markup {
         (Some(kind), Some(name)) => ui::target_link(vhost, kind, name),
         _ => html! {},
     };
-    let table = HtmlTable::new(visit, "step", |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))
-        .part("steps_")
-        .searched_by(|step| format!("{}\n{}", step.destination.as_deref().unwrap_or(""), step.reason))
-        .column("Match", |step| if step.matched { Tone::Good.badge("yes") } else { Tone::Plain.badge("no") })
-        .column("From", |step| ui::exchange_link(vhost, &step.exchange))
-        .minor()
-        .column("To", destination)
-        .column("Why", |step| html! { span.name { (step.reason) } });
-    ui::card("steps", "Steps", html! {}, table.render(steps, html! {}))
+    let table =
+        HtmlTable::new(visit, "step", &steps, |step: &StepView| format!("{}\n{:?}", step.exchange, step.destination))
+            .part("steps_")
+            .searched_by(|step| format!("{}\n{}", step.destination.as_deref().unwrap_or(""), step.reason))
+            .column("Match", |step| if step.matched { Tone::Good.badge("yes") } else { Tone::Plain.badge("no") })
+            .column("From", |step| ui::exchange_link(vhost, &step.exchange))
+            .minor()
+            .column("To", destination)
+            .column("Why", |step| html! { span.name { (step.reason) } });
+    ui::card("steps", "Steps", html! {}, table.render(html! {}))
 }

@@ -1,0 +1,91 @@
+//! The kinds of route that the console has. Each route is plain data with a function pointer.
+
+use axum::response::Response;
+use axum::routing::MethodFilter;
+use futures_util::future::BoxFuture;
+
+use super::assets::Asset;
+use super::ui::layout::ConsolePage;
+use super::visit::{ActionReply, Visit};
+use crate::manage::admin::Result;
+use crate::manage::http::request::MIB;
+
+const MAX_FORM: usize = 4 * MIB;
+const MAX_LOGIN: usize = 64 * 1024;
+
+type AsyncHandler<T> = for<'a> fn(&'a Visit) -> BoxFuture<'a, Result<T>>;
+
+/// What answers someone who is logged in.
+#[derive(Clone, Copy)]
+pub enum VisitHandler {
+    Page(fn(&Visit) -> Result<ConsolePage>),
+    AwaitedPage(AsyncHandler<ConsolePage>),
+    Download(fn(&Visit) -> Result<Response>),
+    Action(AsyncHandler<ActionReply>),
+}
+
+#[derive(Clone, Copy)]
+pub enum ConsoleHandler {
+    Visit(VisitHandler),
+    Asset(&'static Asset),
+    /// The login form has no address of its own, since it is shown in place of any page.
+    RedirectHome,
+    LogIn,
+    LogOut,
+}
+
+#[derive(Clone, Copy)]
+pub struct ConsoleRoute {
+    pub path: &'static str,
+    pub body_limit: usize,
+    pub handler: ConsoleHandler,
+}
+
+impl ConsoleRoute {
+    const fn new(path: &'static str, handler: ConsoleHandler) -> Self {
+        Self { path, body_limit: 0, handler }
+    }
+
+    pub const fn with_body_limit(self, body_limit: usize) -> Self {
+        Self { body_limit, ..self }
+    }
+
+    pub fn method(&self) -> MethodFilter {
+        match self.handler {
+            ConsoleHandler::Visit(VisitHandler::Action(_)) | ConsoleHandler::LogIn | ConsoleHandler::LogOut => {
+                MethodFilter::POST
+            }
+            _ => MethodFilter::GET,
+        }
+    }
+}
+
+/// The routes that begin and end a session.
+pub const SESSION_ROUTES: &[ConsoleRoute] = &[
+    ConsoleRoute::new("/login", ConsoleHandler::RedirectHome),
+    ConsoleRoute::new("/login", ConsoleHandler::LogIn).with_body_limit(MAX_LOGIN),
+    ConsoleRoute::new("/logout", ConsoleHandler::LogOut),
+];
+
+/// A page, which is made off the threads that carry messages.
+pub const fn page(path: &'static str, make: fn(&Visit) -> Result<ConsolePage>) -> ConsoleRoute {
+    ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Page(make)))
+}
+
+/// A page that has to wait for the broker.
+pub const fn awaited_page(path: &'static str, make: AsyncHandler<ConsolePage>) -> ConsoleRoute {
+    ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::AwaitedPage(make)))
+}
+
+pub const fn download(path: &'static str, make: fn(&Visit) -> Result<Response>) -> ConsoleRoute {
+    ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Download(make)))
+}
+
+/// Where the script posts a form.
+pub const fn action(path: &'static str, act: AsyncHandler<ActionReply>) -> ConsoleRoute {
+    ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Action(act))).with_body_limit(MAX_FORM)
+}
+
+pub fn asset(asset: &'static Asset) -> ConsoleRoute {
+    ConsoleRoute::new(asset.name, ConsoleHandler::Asset(asset))
+}

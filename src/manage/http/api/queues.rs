@@ -1,0 +1,57 @@
+//! Queues.
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde::Deserialize;
+
+use crate::manage::admin::{Admin, DeletedQueueView, Result};
+use crate::manage::http::call::ApiCall;
+use crate::manage::http::reply::{Reply, declared, done, json_response, later};
+use crate::manage::http::route::{ApiRoute, delete, get, list, put};
+
+#[rustfmt::skip]
+pub const ROUTES: &[ApiRoute] = &[
+    list("/queues", queues),
+    list("/queues/detailed", queues),
+    list("/queues/{vhost}", queues),
+    get("/queues/{vhost}/{queue}", |admin, call| call.show(admin.queues().get(call.vhost(), call.queue()))),
+    put("/queues/{vhost}/{queue}", declare),
+    delete("/queues/{vhost}/{queue}", remove),
+    delete("/queues/{vhost}/{queue}/contents", purge),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct DeleteQuery {
+    pub if_unused: bool,
+    if_empty: bool,
+    /// Answer with how many messages the queue had.
+    report: bool,
+}
+
+fn queues<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    call.show_list(admin.queues().list(call.scope()))
+}
+
+fn declare<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    declared(admin.queues().declare(call.vhost(), call.queue(), call.json()?))
+}
+
+fn remove<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let DeleteQuery { if_unused, if_empty, report } = call.query()?;
+    later(async move {
+        let message_count = admin.queues().delete(call.vhost(), call.queue(), if_unused, if_empty).await?;
+        Ok(if report {
+            json_response(&DeletedQueueView { message_count })
+        } else {
+            StatusCode::NO_CONTENT.into_response()
+        })
+    })
+}
+
+fn purge<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    done(async {
+        admin.queues().purge(call.vhost(), call.queue()).await?;
+        Ok(())
+    })
+}

@@ -1,0 +1,102 @@
+//! What a handler can read of its request: the parts of the path, the query, the headers and the body.
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::reply::{self, Reply};
+use super::request;
+use crate::manage::admin::{JsonView, Listing, Named, Result, input};
+
+pub struct ApiCall {
+    /// The name and the decoded value of each `{part}` of the route's path.
+    parts: Vec<(String, String)>,
+    uri: Uri,
+    pub headers: HeaderMap,
+    /// Empty if the route ignores it.
+    pub body: Bytes,
+}
+
+impl ApiCall {
+    /// A route whose parts are named `{_like_this}` ignores them, so they need not be valid UTF-8.
+    pub(super) async fn new(route: &str, head: &mut Parts) -> Result<Self, Response> {
+        let parts = if route.contains("{_") {
+            Vec::new()
+        } else {
+            Path::from_request_parts(head, &()).await.map_err(IntoResponse::into_response)?.0
+        };
+        Ok(Self { parts, uri: head.uri.clone(), headers: head.headers.clone(), body: Bytes::new() })
+    }
+
+    /// A part of the path, for a handler that serves routes both with and without it.
+    pub fn optional(&self, name: &str) -> Option<&str> {
+        self.parts.iter().find(|(each, _)| each == name).map(|(_, value)| value.as_str())
+    }
+
+    /// A part that the route's path has.
+    pub fn part(&self, name: &str) -> &str {
+        debug_assert!(self.optional(name).is_some(), "the route has no part named {name}");
+        self.optional(name).unwrap_or_default()
+    }
+
+    /// The virtual host that a list is narrowed to, if any.
+    pub fn scope(&self) -> Option<&str> {
+        self.optional("vhost")
+    }
+
+    pub fn vhost(&self) -> &str {
+        self.part("vhost")
+    }
+
+    pub fn queue(&self) -> &str {
+        self.part("queue")
+    }
+
+    pub fn exchange(&self) -> &str {
+        self.exchange_part("exchange")
+    }
+
+    /// The default exchange has no name, so paths call it `amq.default`.
+    pub fn exchange_part(&self, name: &str) -> &str {
+        match self.part(name) {
+            "amq.default" => "",
+            exchange => exchange,
+        }
+    }
+
+    pub fn user(&self) -> &str {
+        self.part("user")
+    }
+
+    pub fn name(&self) -> &str {
+        self.part("name")
+    }
+
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
+        request::query(&self.uri)
+    }
+
+    /// The body as JSON, whatever content type it claims.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        input::parse(&self.body)
+    }
+
+    /// Answers with a view, cut down to the columns that the query asks for.
+    pub fn show(&self, view: Result<impl JsonView>) -> Result<Reply<'static>> {
+        let listing: Listing = self.query()?;
+        Ok(Reply::Ready(reply::json_bytes(listing.write_one(&view?))))
+    }
+
+    /// Answers with a list, with the columns, order and page that the query asks for.
+    pub fn show_list(&self, views: Result<Vec<impl Named>>) -> Result<Reply<'static>> {
+        let listing: Listing = self.query()?;
+        Ok(list_reply(&listing, views?.iter().map(|view| view as &dyn Named).collect()))
+    }
+}
+
+fn list_reply(listing: &Listing, views: Vec<&dyn Named>) -> Reply<'static> {
+    Reply::Ready(listing.write_list(views).map_or_else(IntoResponse::into_response, reply::json_bytes))
+}

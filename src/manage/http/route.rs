@@ -1,0 +1,212 @@
+//! One route of the API, and the steps that every request to one goes through.
+//!
+//! Routes are plain data with a function pointer each, so a new one adds almost nothing to compile.
+//! A request is checked in this order: the login, the path, the size of the body, and then whatever
+//! its handler checks.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::response::Response;
+use axum::routing::MethodFilter;
+use futures_util::future::BoxFuture;
+use serde_json::Value as Json;
+use tokio::sync::Semaphore;
+
+use super::call::ApiCall;
+use super::reply::{self, Reply};
+use super::request::{self, MIB};
+use super::{HttpEndpoint, login};
+use crate::manage::admin::{Admin, Caller, Error, Management, NodeAdmin, Result};
+use crate::sys::failure;
+
+type BrokerHandler = for<'a> fn(&'a Admin, &'a ApiCall) -> Result<Reply<'a>>;
+type NodeHandler = for<'a> fn(&'a NodeAdmin, &'a ApiCall) -> Result<Reply<'a>>;
+type EarlyCheck = fn(&Admin, &ApiCall) -> Result<()>;
+
+#[derive(Clone, Copy)]
+enum RouteHandler {
+    /// The answer is always the same, and takes neither a login nor a broker.
+    Constant(fn() -> Json),
+    Broker(BrokerHandler),
+    Node(NodeHandler),
+}
+
+#[derive(Clone, Copy)]
+enum BodyKind {
+    Ignored,
+    Json {
+        limit: usize,
+    },
+    /// The whole body, or the field `file` of a form.
+    File {
+        limit: usize,
+    },
+}
+
+/// Which node of a cluster answers a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AnsweredBy {
+    Leader,
+    /// The node that got the request.
+    ThisNode,
+    /// For a check of whether a node can serve, where the leader's answer would hide that node's own fault.
+    LeaderUnlessDiskFails,
+}
+
+#[derive(Clone, Copy)]
+pub struct ApiRoute {
+    pub method: MethodFilter,
+    pub path: &'static str,
+    pub answered_by: AnsweredBy,
+    handler: RouteHandler,
+    body: BodyKind,
+    early_check: Option<EarlyCheck>,
+    needs_login: bool,
+    is_blocking: bool,
+}
+
+const JSON_BODY: BodyKind = BodyKind::Json { limit: MIB };
+
+pub const fn get(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::GET, path, RouteHandler::Broker(handler), BodyKind::Ignored)
+}
+
+/// A [`get`] that is [blocking](ApiRoute::blocking), as every list is.
+pub const fn list(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    get(path, handler).blocking()
+}
+
+pub const fn put(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::PUT, path, RouteHandler::Broker(handler), JSON_BODY)
+}
+
+pub const fn post(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::POST, path, RouteHandler::Broker(handler), JSON_BODY)
+}
+
+pub const fn patch(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::PATCH, path, RouteHandler::Broker(handler), JSON_BODY)
+}
+
+pub const fn delete(path: &'static str, handler: BrokerHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::DELETE, path, RouteHandler::Broker(handler), BodyKind::Ignored)
+}
+
+/// A route about the node that gets the request. It is not forwarded to the leader, and works with no broker.
+pub const fn node_get(path: &'static str, handler: NodeHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::GET, path, RouteHandler::Node(handler), BodyKind::Ignored)
+}
+
+/// As [`node_get`].
+pub const fn node_put(path: &'static str, handler: NodeHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::PUT, path, RouteHandler::Node(handler), JSON_BODY)
+}
+
+/// As [`node_get`].
+pub const fn node_post(path: &'static str, handler: NodeHandler) -> ApiRoute {
+    ApiRoute::new(MethodFilter::POST, path, RouteHandler::Node(handler), JSON_BODY)
+}
+
+pub const fn constant(path: &'static str, answer: fn() -> Json) -> ApiRoute {
+    ApiRoute::new(MethodFilter::GET, path, RouteHandler::Constant(answer), BodyKind::Ignored)
+}
+
+impl ApiRoute {
+    const fn new(method: MethodFilter, path: &'static str, handler: RouteHandler, body: BodyKind) -> Self {
+        let answered_by = if let RouteHandler::Node(_) = handler { AnsweredBy::ThisNode } else { AnsweredBy::Leader };
+        Self { method, path, answered_by, handler, body, early_check: None, needs_login: true, is_blocking: false }
+    }
+
+    /// Runs the handler off the threads that carry messages, for work that grows with the broker.
+    /// The handler has to give its answer at once.
+    pub const fn blocking(self) -> Self {
+        Self { is_blocking: true, ..self }
+    }
+
+    /// Takes every caller to be [anonymous](Caller::anonymous).
+    pub const fn without_login(self) -> Self {
+        Self { needs_login: false, ..self }
+    }
+
+    pub const fn without_body(self) -> Self {
+        Self { body: BodyKind::Ignored, ..self }
+    }
+
+    pub const fn with_body_limit(self, limit: usize) -> Self {
+        Self { body: BodyKind::Json { limit }, ..self }
+    }
+
+    pub const fn with_file(self, limit: usize) -> Self {
+        Self { body: BodyKind::File { limit }, ..self }
+    }
+
+    /// Lets `check` refuse a request to the broker before its body is read.
+    pub const fn before_body(self, check: EarlyCheck) -> Self {
+        Self { early_check: Some(check), ..self }
+    }
+
+    pub const fn answered_by(self, answered_by: AnsweredBy) -> Self {
+        Self { answered_by, ..self }
+    }
+
+    async fn run(&self, management: Arc<Management>, request: Request) -> Result<Response, Response> {
+        match self.handler {
+            RouteHandler::Constant(answer) => Ok(reply::json_response(&answer())),
+            RouteHandler::Node(handler) => {
+                let node = management.node(login::caller(&management, &request).map_err(|refusal| *refusal)?);
+                let call = self.read(request, None).await?;
+                Ok(reply::finish(handler(&node, &call)).await)
+            }
+            RouteHandler::Broker(handler) => {
+                let admin = if self.needs_login {
+                    let caller = login::caller(&management, &request).map_err(|refusal| *refusal)?;
+                    let ranges = request::query(request.uri())?;
+                    management.admin(caller)?.with_samples(ranges)?
+                } else {
+                    management.admin(Caller::anonymous())?
+                };
+                let call = self.read(request, Some(&admin)).await?;
+                if self.is_blocking {
+                    return Ok(run_blocking(handler, admin, call).await?);
+                }
+                Ok(reply::finish(handler(&admin, &call)).await)
+            }
+        }
+    }
+
+    async fn read(&self, request: Request, admin: Option<&Admin>) -> Result<ApiCall, Response> {
+        let (mut head, body) = request.into_parts();
+        let mut call = ApiCall::new(self.path, &mut head).await?;
+        if let (Some(check), Some(admin)) = (self.early_check, admin) {
+            check(admin, &call)?;
+        }
+        let request = Request::from_parts(head, body);
+        match self.body {
+            BodyKind::Ignored => {}
+            BodyKind::Json { limit } => call.body = request::read_body(request, limit).await?,
+            BodyKind::File { limit } => call.body = request::read_file(request, limit).await?,
+        }
+        Ok(call)
+    }
+}
+
+impl HttpEndpoint for ApiRoute {
+    fn answer(&self, management: Arc<Management>, request: Request) -> BoxFuture<'_, Response> {
+        Box::pin(async { self.run(management, request).await.unwrap_or_else(|refusal| refusal) })
+    }
+}
+
+/// Only a few such requests run at once, so that a flood of them takes neither the processors nor the memory.
+async fn run_blocking(handler: BrokerHandler, admin: Admin, call: ApiCall) -> Result<Response> {
+    static PERMITS: Semaphore = Semaphore::const_new(4);
+    let permit = PERMITS.acquire().await;
+    let work = move || {
+        let _permit = permit;
+        match handler(&admin, &call)? {
+            Reply::Ready(response) => Ok(response),
+            _ => Err(Error::Internal("the handler of a blocking route cannot wait".into())),
+        }
+    };
+    failure::spawn_blocking(work).await?
+}
