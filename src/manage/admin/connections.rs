@@ -1,21 +1,22 @@
 //! Open connections. A user sees their own; the `monitoring` tag shows everyone's.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::figures::{self, StatSubject};
-use super::history::Stats;
 use super::input::Object;
-use super::{Admin, Error, Named, Result, fields};
+use super::stats::Stats;
+use super::{Admin, Named, Result, fields};
 use crate::broker::access::Tag;
 use crate::broker::{Client, CloseReason, Peer};
 use crate::time::WallTime;
 
 /// A connection, as other views refer to it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionRef {
     pub name: String,
     pub peer_host: IpAddr,
@@ -29,8 +30,8 @@ impl ConnectionRef {
     }
 }
 
-#[derive(Debug, Serialize)]
-pub struct Security {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConnectionSecurity {
     pub ssl: bool,
     pub ssl_protocol: Option<String>,
     pub ssl_cipher: Option<String>,
@@ -39,9 +40,10 @@ pub struct Security {
     pub peer_cert_validity: Option<String>,
 }
 
-impl Security {
+impl ConnectionSecurity {
     fn of(peer: &Peer) -> Self {
-        let (tls, certificate) = (peer.tls.as_ref(), peer.certificate());
+        let tls = peer.tls.as_ref();
+        let certificate = peer.certificate();
         Self {
             ssl: tls.is_some(),
             ssl_protocol: tls.map(|tls| tls.protocol.clone()),
@@ -53,7 +55,7 @@ impl Security {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionView {
     #[serde(flatten)]
     pub remote: ConnectionRef,
@@ -64,14 +66,13 @@ pub struct ConnectionView {
     pub user: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_provided_name: Option<String>,
-    /// `running`; during an alarm `blocking`, and `blocked` once it has tried to publish.
-    pub state: &'static str,
+    pub state: ConnectionState,
     #[serde(rename = "type")]
-    pub kind: &'static str,
-    pub protocol: &'static str,
-    pub auth_mechanism: &'static str,
+    pub kind: Cow<'static, str>,
+    pub protocol: Cow<'static, str>,
+    pub auth_mechanism: Cow<'static, str>,
     #[serde(flatten)]
-    pub security: Security,
+    pub security: ConnectionSecurity,
     pub connected_at: WallTime,
     pub channels: usize,
     pub channel_max: u16,
@@ -85,15 +86,40 @@ pub struct ConnectionView {
 
 named!(ConnectionView => remote.name);
 
-impl Admin {
-    fn view_connection(&self, client: &Client) -> ConnectionView {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ConnectionState {
+    Running,
+    /// An alarm is raised, so it will be blocked if it publishes.
+    Blocking,
+    /// It has tried to publish during an alarm.
+    Blocked,
+}
+
+impl ConnectionState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocking => "blocking",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ConnectionAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl ConnectionAdmin<'_> {
+    fn view(self, client: &Client) -> ConnectionView {
         let negotiated = &client.negotiated;
-        let alarmed = self.broker().alarms.raised().next().is_some();
+        let alarmed = self.admin.broker().alarms.raised().next().is_some();
         ConnectionView {
             remote: ConnectionRef::of(client),
             host: client.peer.local.ip().to_canonical(),
             port: client.peer.local.port(),
-            node: self.node_name(),
+            node: self.admin.node_name(),
             vhost: client.vhost.name.clone(),
             user: negotiated.user.clone(),
             user_provided_name: negotiated
@@ -102,69 +128,61 @@ impl Admin {
                 .and_then(|name| name.as_text())
                 .map(fields::text),
             state: match (client.blocked.load(Relaxed), alarmed) {
-                (true, _) => "blocked",
-                (false, true) => "blocking",
-                (false, false) => "running",
+                (true, _) => ConnectionState::Blocked,
+                (false, true) => ConnectionState::Blocking,
+                (false, false) => ConnectionState::Running,
             },
-            kind: "network",
-            protocol: "AMQP 0-9-1",
-            auth_mechanism: negotiated.mechanism,
-            security: Security::of(&client.peer),
+            kind: "network".into(),
+            protocol: negotiated.protocol.into(),
+            auth_mechanism: negotiated.mechanism.into(),
+            security: ConnectionSecurity::of(&client.peer),
             connected_at: client.connected_at,
             channels: client.channels().len(),
             channel_max: negotiated.channel_max,
             frame_max: negotiated.frame_max,
             timeout: negotiated.heartbeat,
             client_properties: fields::from_table(negotiated.properties.view()),
-            data: self.figures(&StatSubject::Connection(client.id), &figures::data(client)),
+            data: self.admin.figures(&StatSubject::Connection(client.id), &figures::data(client)),
         }
     }
 
-    /// The connections that the caller may see, oldest first.
-    pub(super) fn visible_clients(&self, vhost: Option<&str>) -> Result<Vec<Arc<Client>>> {
-        vhost.map(|vhost| self.visible_vhost(vhost)).transpose()?;
-        let mut clients = self.broker().clients.all();
-        clients.retain(|client| self.caller.sees(client) && vhost.is_none_or(|vhost| vhost == &*client.vhost.name));
-        // Whoever has just closed a connection must not find it, however long its task waits for a thread.
-        clients.retain(|client| client.close_request().is_none());
+    /// The caller's own connections, or with `tag` those of any user.
+    fn clients_of(self, user: &str, tag: Tag) -> Result<Vec<Arc<Client>>> {
+        self.admin.caller.require_self_or(user, tag)?;
+        let mut clients = self.admin.broker().clients.all();
+        clients.retain(|client| client.negotiated.user == user);
         Ok(clients)
     }
 
-    /// A connection of the caller's own, or with `tag` anyone's.
-    pub(super) fn client(&self, name: &str, tag: Tag) -> Result<Arc<Client>> {
-        let mut clients = self.broker().clients.all().into_iter();
-        let client = clients.find(|client| client.peer.to_string() == name).ok_or(Error::NotFound)?;
-        self.caller.require_self_or(&client.negotiated.user, tag).map(|()| client)
+    pub fn list(self, vhost: Option<&str>) -> Result<Vec<ConnectionView>> {
+        Ok(self.admin.visible_clients(vhost)?.iter().map(|client| self.view(client)).collect())
     }
 
-    fn clients_of(&self, user: &str, tag: Tag) -> Result<impl Iterator<Item = Arc<Client>>> {
-        self.caller.require_self_or(user, tag)?;
-        Ok(self.broker().clients.all().into_iter().filter(move |client| client.negotiated.user == user))
+    pub fn get(self, name: &str) -> Result<ConnectionView> {
+        self.admin.visible_client(name, Tag::Monitoring).map(|client| self.view(&client))
     }
 
-    pub fn connections(&self, vhost: Option<&str>) -> Result<Vec<ConnectionView>> {
-        Ok(self.visible_clients(vhost)?.iter().map(|client| self.view_connection(client)).collect())
-    }
-
-    pub fn connection(&self, name: &str) -> Result<ConnectionView> {
-        self.client(name, Tag::Monitoring).map(|client| self.view_connection(&client))
-    }
-
-    pub fn user_connections(&self, user: &str) -> Result<Vec<ConnectionView>> {
-        Ok(self.clients_of(user, Tag::Monitoring)?.map(|client| self.view_connection(&client)).collect())
+    pub fn of_user(self, user: &str) -> Result<Vec<ConnectionView>> {
+        Ok(self.clients_of(user, Tag::Monitoring)?.iter().map(|client| self.view(client)).collect())
     }
 
     /// Closes a connection with 320 and `reason`.
-    pub fn close_connection(&self, name: &str, reason: &str) -> Result<()> {
-        self.client(name, Tag::Administrator).map(|client| self.close(&client, reason))
+    pub fn close(self, name: &str, reason: &str) -> Result<()> {
+        let client = self.admin.visible_client(name, Tag::Administrator)?;
+        self.close_client(&client, reason);
+        Ok(())
     }
 
-    pub fn close_user_connections(&self, user: &str, reason: &str) -> Result<()> {
-        self.clients_of(user, Tag::Administrator).map(|clients| clients.for_each(|client| self.close(&client, reason)))
+    pub fn close_all_of(self, user: &str, reason: &str) -> Result<()> {
+        for client in self.clients_of(user, Tag::Administrator)? {
+            self.close_client(&client, reason);
+        }
+        Ok(())
     }
 
-    fn close(&self, client: &Client, reason: &str) {
-        tracing::info!(connection = %client.peer, by = self.caller.name(), reason = &*crate::log::clip(reason), "closing a connection");
+    fn close_client(self, client: &Client, reason: &str) {
+        let by = self.admin.caller.name();
+        tracing::info!(connection = %client.peer, by, reason = &*crate::log::clip(reason), "closing a connection");
         client.close(CloseReason::ByOperator(reason.into()));
     }
 }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{channels, overview};
-use crate::manage::admin::{ConnectionView, Result, Tag};
+use crate::manage::admin::{ConnectionState, ConnectionView, Result, Statistic, Tag};
 use crate::manage::console::ui::forms::{Dialog, Field};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -13,11 +13,11 @@ use crate::manage::console::visit::{ActionReply, Visit};
 
 fn state(connection: &ConnectionView) -> Markup {
     let tone = match connection.state {
-        "running" => Tone::Good,
-        "blocked" => Tone::Bad,
-        _ => Tone::Warning,
+        ConnectionState::Running => Tone::Good,
+        ConnectionState::Blocking => Tone::Warning,
+        ConnectionState::Blocked => Tone::Bad,
     };
-    html! { (tone.badge(connection.state)) (ui::flags(&[("TLS", connection.security.ssl)])) }
+    html! { (tone.badge(connection.state.name())) (ui::flags(&[("TLS", connection.security.ssl)])) }
 }
 
 fn name(connection: &ConnectionView) -> Markup {
@@ -28,19 +28,20 @@ fn name(connection: &ConnectionView) -> Markup {
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
-    let table = HtmlTable::new(visit, "connection", |each: &ConnectionView| each.remote.name.clone())
+    let connections = visit.admin.connections().list(visit.scope())?;
+    let table = HtmlTable::new(visit, "connection", &connections, |each: &ConnectionView| each.remote.name.clone())
         .searched_by(|each| {
             [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
         })
         .sorted("Name", |each| &each.remote.name, name)
         .vhost(|each| &each.vhost)
         .text("User", |each| &each.user)
-        .sorted("State", |each| each.state, state)
+        .sorted("State", |each| each.state.name(), state)
         .count("Channels", |each| each.channels as u64)
         .minor()
-        .byte_rate("From client", |each| each.data.get("recv_oct").details.rate)
+        .byte_rate("From client", |each| each.data.rate(Statistic::BytesReceived))
         .minor()
-        .byte_rate("To client", |each| each.data.get("send_oct").details.rate)
+        .byte_rate("To client", |each| each.data.rate(Statistic::BytesSent))
         .minor()
         .moment("Connected", |each| each.connected_at)
         .minor();
@@ -48,13 +49,13 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         @if !visit.is(Tag::Monitoring) { "You see only your own. " }
         "Clients connect to " code { (overview::amqp_url(visit)) }
     };
-    let rows = table.render(visit.admin.connections(visit.scope())?, ui::empty("No connections", advice));
+    let rows = table.render(ui::empty_with("No connections", advice));
     Ok(ConsolePage::new(NavSection::CONNECTIONS, html! { section #connections.card { (rows) } }))
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
-    let (connection, channels) =
-        (visit.admin.connection(visit.name())?, visit.admin.connection_channels(visit.name())?);
+    let connection = visit.admin.connections().get(visit.name())?;
+    let channels = visit.admin.channels().of_connection(visit.name())?;
     let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
     let details = ui::facts(&[
         ("User", &connection.user),
@@ -65,16 +66,16 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Largest frame", &format::bytes(connection.frame_max.into())),
         ("Channel limit", &format::count(connection.channel_max.into())),
     ]);
-    let closing = closer(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
+    let closing = close_dialog(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
     let body = html! {
         dl #totals.stats {
-            @for (name, rate, total) in [("recv_oct", "From client", "Received"), ("send_oct", "To client", "Sent")] {
+            @for (name, rate, total) in [(Statistic::BytesReceived, "From client", "Received"), (Statistic::BytesSent, "To client", "Sent")] {
                 @let figure = connection.data.get(name);
                 (stat(rate, format::bytes(figure.details.rate as u64) + "/s"))
                 (stat(total, format::bytes(figure.value)))
             }
         }
-        (ui::card("channels", "Channels", html! {}, channels::table(visit, channels, true)))
+        (ui::card("channels", "Channels", html! {}, channels::table(visit, &channels, true)))
         div #about.halves {
             (ui::card("details", "Details", html! {}, details))
             (ui::card("client", "Client properties", html! {}, ui::fields(&connection.client_properties)))
@@ -83,7 +84,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     Ok(ConsolePage::new(NavSection::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
 }
 
-fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
+fn close_dialog(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     let warning = format!(
         "This closes the connection of {} with {}, requeues {} and deletes its exclusive queues.",
         connection.user,
@@ -96,7 +97,7 @@ fn closer(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
     html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
 }
 
-pub async fn close(visit: Visit) -> Result<ActionReply> {
-    visit.admin.close_connection(visit.name(), visit.form().get("reason"))?;
+pub async fn close(visit: &Visit) -> Result<ActionReply> {
+    visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
     Ok(ActionReply::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
 }
