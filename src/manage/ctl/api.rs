@@ -6,24 +6,35 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::client::conn::http1;
 use hyper::http::{HeaderMap, Method, StatusCode, header, request};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use serde_json::Value as Json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
 use tokio::runtime::Runtime;
 
-use super::failure::{Cause, CtlError, CtlExit, Result};
+use super::error::{Cause, CtlError, CtlExit, Result};
 use super::target::Target;
+use crate::manage::admin::ErrorView;
 
 /// How long a request that only reads may take, unless `--timeout` says otherwise.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A name as part of a path. Its first byte is always escaped, so that a user called `bulk-delete` is not taken
-/// for the route of that name. An empty name would lead to another route too.
+/// for the route of that name. An empty name is refused, because it too would lead to another route.
 pub fn segment(name: &str) -> Result<String> {
     let (first, rest) = name.as_bytes().split_first().ok_or_else(|| CtlError::bad_argument("a name is empty"))?;
     Ok(format!("%{first:02X}{}", percent_encode(rest, NON_ALPHANUMERIC)))
 }
+
+/// Takes each chunk of a successful answer's body, with the answer's headers.
+type ChunkHandler<'a> = &'a mut dyn FnMut(&HeaderMap, &[u8]) -> Result<()>;
+
+/// The body of a request whose path says everything.
+#[derive(Serialize)]
+pub struct EmptySpec {}
 
 pub struct Api {
     target: Target,
@@ -37,84 +48,95 @@ impl Api {
         Ok(Self { target, timeout, runtime: runtime.map_err(|error| CtlExit::Software.because(error))? })
     }
 
-    pub fn get(&self, path: &str) -> Result<Json> {
+    /// Gets one of the API's views, or a list of them.
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        read_view(&self.get_json(path)?)
+    }
+
+    pub fn get_json(&self, path: &str) -> Result<Json> {
         self.call(self.request(Method::GET, path), Vec::new())
     }
 
-    pub fn list(&self, path: &str) -> Result<Vec<Json>> {
-        serde_json::from_value(self.get(path)?).map_err(strange)
+    /// Gets a list whose items stay JSON.
+    pub fn rows(&self, path: &str) -> Result<Vec<Json>> {
+        serde_json::from_value(self.get_json(path)?).map_err(unexpected_answer)
     }
 
-    pub fn put(&self, path: &str, body: &Json) -> Result<Json> {
-        self.call(self.request(Method::PUT, path), body.to_string().into())
+    pub fn put(&self, path: &str, body: &impl Serialize) -> Result<Json> {
+        self.send(Method::PUT, path, &json!(body))
     }
 
-    pub fn patch(&self, path: &str, body: &Json) -> Result<Json> {
-        self.call(self.request(Method::PATCH, path), body.to_string().into())
+    pub fn patch(&self, path: &str, body: &impl Serialize) -> Result<Json> {
+        self.send(Method::PATCH, path, &json!(body))
     }
 
-    pub fn post(&self, path: &str, body: &Json) -> Result<Json> {
-        self.call(self.request(Method::POST, path), body.to_string().into())
+    pub fn post(&self, path: &str, body: &impl Serialize) -> Result<Json> {
+        self.send(Method::POST, path, &json!(body))
     }
 
     pub fn delete(&self, path: &str) -> Result<Json> {
         self.call(self.request(Method::DELETE, path), Vec::new())
     }
 
+    fn send(&self, method: Method, path: &str, body: &Json) -> Result<Json> {
+        self.call(self.request(method, path), body.to_string().into())
+    }
+
     pub fn request(&self, method: Method, path: &str) -> request::Builder {
         self.target.request(path).method(method).header(header::CONTENT_TYPE, "application/json")
     }
 
-    /// An answer without a body is `null`.
+    /// Sends a request and parses the answer. An answer without a body is `null`.
     pub fn call(&self, request: request::Builder, body: Vec<u8>) -> Result<Json> {
         let mut answer = Vec::new();
         let time_limit = if request.method_ref().is_some_and(Method::is_safe) { READ_TIMEOUT } else { Duration::MAX };
-        self.receive(request, body, time_limit, |_, piece| {
-            answer.extend_from_slice(piece);
+        self.exchange(request, body, time_limit, &mut |_, chunk| {
+            answer.extend_from_slice(chunk);
             Ok(())
         })?;
-        if answer.is_empty() { Ok(Json::Null) } else { serde_json::from_slice(&answer).map_err(strange) }
+        if answer.is_empty() { Ok(Json::Null) } else { parse_json(&answer) }
     }
 
-    /// Posts to a route that answers with lines of JSON, and hands over each as it comes.
-    pub fn follow(&self, path: &str, body: &Json, mut take: impl FnMut(Json) -> Result<()>) -> Result<()> {
+    /// Posts to a route that answers with lines of JSON, and passes each to `on_line` as it arrives.
+    pub fn post_for_lines(&self, path: &str, body: &Json, on_line: &mut dyn FnMut(&Json) -> Result<()>) -> Result<()> {
         let mut line = Vec::new();
-        self.receive(self.request(Method::POST, path), body.to_string().into(), Duration::MAX, |_, piece| {
-            for part in piece.split_inclusive(|byte| *byte == b'\n') {
+        self.exchange(self.request(Method::POST, path), body.to_string().into(), Duration::MAX, &mut |_, chunk| {
+            for part in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(part);
                 if line.ends_with(b"\n") {
-                    take(serde_json::from_slice(&std::mem::take(&mut line)).map_err(strange)?)?;
+                    on_line(&parse_json(&line)?)?;
+                    line.clear();
                 }
             }
             Ok(())
         })
     }
 
-    /// Gets an answer of any size, which takes as long as it takes unless `--timeout` says otherwise.
-    pub fn download(&self, path: &str, take: impl FnMut(&HeaderMap, &[u8]) -> Result<()>) -> Result<()> {
-        self.receive(self.request(Method::GET, path), Vec::new(), Duration::MAX, take)
+    /// Gets an answer of any size. There is no time limit unless `--timeout` sets one.
+    pub fn download(&self, path: &str, on_chunk: ChunkHandler<'_>) -> Result<()> {
+        self.exchange(self.request(Method::GET, path), Vec::new(), Duration::MAX, on_chunk)
     }
 
-    /// Hands over the body of a successful answer, piece by piece, with its headers.
-    fn receive(
+    fn exchange(
         &self,
         request: request::Builder,
         body: Vec<u8>,
-        usual_time_limit: Duration,
-        mut take: impl FnMut(&HeaderMap, &[u8]) -> Result<()>,
+        default_time_limit: Duration,
+        on_chunk: ChunkHandler<'_>,
     ) -> Result<()> {
         let request = request.body(Full::new(Bytes::from(body))).map_err(CtlError::bad_argument)?;
-        let time_limit = self.timeout.unwrap_or(usual_time_limit);
+        let time_limit = self.timeout.unwrap_or(default_time_limit);
         let exchange = async {
             let stream = TokioIo::new(self.target.connect().await?);
-            let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
+            let (mut sender, connection) = http1::handshake(stream).await.map_err(connection_lost)?;
             tokio::spawn(connection);
-            let (head, mut body) = sender.send_request(request).await.map_err(lost)?.into_parts();
+            let (head, mut body) = sender.send_request(request).await.map_err(connection_lost)?.into_parts();
             if !head.status.is_success() {
-                return Err(refusal(head.status, body).await);
+                return Err(read_error(head.status, body).await);
             }
             while let Some(frame) = body.frame().await {
-                take(&head.headers, &frame.map_err(lost)?.into_data().unwrap_or_default())?;
+                let chunk = frame.map_err(connection_lost)?.into_data().unwrap_or_default();
+                on_chunk(&head.headers, &chunk)?;
             }
             Ok(())
         };
@@ -123,33 +145,43 @@ impl Api {
     }
 }
 
+/// Every view is read through this one deserializer, so that its code is generated only once.
+pub fn read_view<T: DeserializeOwned>(answer: &Json) -> Result<T> {
+    T::deserialize(answer).map_err(unexpected_answer)
+}
+
+fn parse_json(bytes: &[u8]) -> Result<Json> {
+    serde_json::from_slice(bytes).map_err(unexpected_answer)
+}
+
 pub fn timed_out(time_limit: Duration) -> CtlError {
     CtlExit::Timeout
         .because(format!("operation timed out after {} seconds; it may still be going on", time_limit.as_secs_f64()))
 }
 
-fn lost(error: hyper::Error) -> CtlError {
+fn connection_lost(error: hyper::Error) -> CtlError {
     CtlExit::Unavailable.because(format!("no whole answer came from the broker: {:#}", anyhow::Error::from(error)))
 }
 
-fn strange(error: impl Display) -> CtlError {
+fn unexpected_answer(error: impl Display) -> CtlError {
     CtlExit::Software.because(format!("the answer is not that of a management API: {error}"))
 }
 
-async fn refusal(status: StatusCode, body: Incoming) -> CtlError {
+/// Reads an unsuccessful answer, and chooses the exit code for it.
+async fn read_error(status: StatusCode, body: Incoming) -> CtlError {
     let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let json: Json = serde_json::from_slice(&body).unwrap_or_default();
-    let Some(reason) = json["reason"].as_str() else { return strange(status) };
+    let Ok(ErrorView { error, reason }) = parse_json(&body).and_then(|json| read_view(&json)) else {
+        return unexpected_answer(status);
+    };
     match status {
         StatusCode::NOT_FOUND => CtlError { cause: Cause::NotFound, ..CtlExit::Unavailable.because(reason) },
         StatusCode::BAD_REQUEST => {
             CtlError { cause: Cause::Invalid, ..CtlExit::Unavailable.because(reason.trim_end()) }
         }
-        _ if json["error"] == "not_authorized" => {
-            CtlExit::NoPermission.because("the user name or the password is wrong")
-        }
+        // As in RabbitMQ, this spelling means a failed login, and `not_authorised` means a missing permission.
+        _ if error == "not_authorized" => CtlExit::NoPermission.because("the user name or the password is wrong"),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CtlExit::NoPermission.because(reason),
-        _ if json["error"] == "not_running" => CtlExit::Usage.because(reason),
+        _ if error == "not_running" => CtlExit::Usage.because(reason),
         StatusCode::INTERNAL_SERVER_ERROR => CtlExit::Software.because(reason),
         _ => CtlExit::Unavailable.because(reason),
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value as Json, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The fields that shapes read beside their own.
+/// The fields that some cell formats read besides their own, so every list asks for them.
 pub const CONTEXT: [&str; 3] = ["node", "vhost", "number"];
 
 pub struct Cell {
@@ -30,14 +30,15 @@ pub fn text(json: &Json) -> String {
 
 /// Escapes control characters, with which a client's name for something could forge a row or drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut output, letter| {
+    let mut output = String::with_capacity(text.len());
+    for letter in text.chars() {
         if letter.is_control() {
-            output.extend(letter.escape_default())
+            output.extend(letter.escape_default());
         } else {
-            output.push(letter)
+            output.push(letter);
         }
-        output
-    })
+    }
+    output
 }
 
 /// The items of an array, and none of anything else.
@@ -45,7 +46,7 @@ pub fn items(json: &Json) -> impl Iterator<Item = &Json> {
     json.as_array().into_iter().flatten()
 }
 
-fn fields(json: &Json) -> impl Iterator<Item = (&String, &Json)> {
+pub fn fields(json: &Json) -> impl Iterator<Item = (&String, &Json)> {
     json.as_object().into_iter().flatten()
 }
 
@@ -74,6 +75,7 @@ pub fn arguments(field: &Json, _: &Json) -> Cell {
     Cell { text: term(field), json: typed(field) }
 }
 
+/// A value in Erlang's notation.
 fn term(json: &Json) -> String {
     match json {
         Json::Object(_) => {
@@ -85,6 +87,7 @@ fn term(json: &Json) -> String {
     }
 }
 
+/// A table as a list of `[name, AMQP type, value]`.
 fn typed(json: &Json) -> Json {
     let kind = |value: &Json| match value {
         Json::Null => "void",
@@ -135,22 +138,22 @@ pub fn protocol(field: &Json, _: &Json) -> Cell {
     Cell { text: json.to_string().replace('[', "{").replace(']', "}"), json }
 }
 
-/// Something in the form of an Erlang process id, which is the same wherever `name` is listed.
-pub fn pid(node: &Json, name: &Json, number: &Json) -> String {
-    match name.as_str() {
-        Some(name) => format!("<{}.1.{}.{}>", text(node), xxh3_64(name.as_bytes()) >> 11, number.as_u64().unwrap_or(0)),
-        None => String::new(),
-    }
+/// An identifier in the form of an Erlang process id. It is a hash of `name`, so it is the same in every list.
+/// `channel` is 0 for anything but a channel.
+pub fn pid(node: &str, name: &str, channel: u64) -> String {
+    format!("<{node}.1.{}.{channel}>", xxh3_64(name.as_bytes()) >> 11)
 }
 
-/// From the name of a connection.
-pub fn connection_pid(field: &Json, row: &Json) -> Cell {
-    pid(&row["node"], field, &Json::Null).into()
+fn pid_cell(name: &Json, row: &Json, channel: u64) -> Cell {
+    name.as_str().map(|name| pid(&text(&row["node"]), name, channel)).unwrap_or_default().into()
 }
 
-/// From the name of a channel's connection.
-pub fn channel_pid(field: &Json, row: &Json) -> Cell {
-    pid(&row["node"], field, &row["number"]).into()
+pub fn connection_pid(connection_name: &Json, row: &Json) -> Cell {
+    pid_cell(connection_name, row, 0)
+}
+
+pub fn channel_pid(connection_name: &Json, row: &Json) -> Cell {
+    pid_cell(connection_name, row, row["number"].as_u64().unwrap_or(0))
 }
 
 pub fn consumer_channel_pid(channel: &Json, _: &Json) -> Cell {
@@ -158,5 +161,6 @@ pub fn consumer_channel_pid(channel: &Json, _: &Json) -> Cell {
 }
 
 pub fn queue_pid(field: &Json, row: &Json) -> Cell {
-    pid(&row["node"], &json!([row["vhost"], field]).to_string().into(), &Json::Null).into()
+    let full_name = json!([row["vhost"], field]).to_string();
+    pid(&text(&row["node"]), &full_name, 0).into()
 }

@@ -1,7 +1,10 @@
 //! `leveretctl`: rabbitmqctl's commands, output and exit codes, as a client of the management API.
 //!
 //! A command is a variant of an enum in [`commands`]. It calls the API through a [`CtlSession`] and returns a
-//! [`CommandOutput`](report::Report), which knows every output format. Nothing here decides for the broker.
+//! [`CommandOutput`](output::CommandOutput), which knows every output format.
+//!
+//! Requests and answers are the specs and views of [`admin`](super::admin). Lists stay JSON, because users choose
+//! their columns by name, and `tests/ctl/columns.rs` checks every column against a running broker.
 
 /// The path of a route, with each `{}` filled by a name.
 macro_rules! route {
@@ -13,19 +16,20 @@ macro_rules! route {
 mod api;
 mod cell;
 mod commands;
-mod failure;
+mod error;
 mod options;
-mod report;
+mod output;
 mod session;
 mod table;
 mod target;
+mod url;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
 use commands::Command;
-use failure::{CtlExit, Result};
+use error::{CtlExit, Result};
 use options::CtlOptions;
 use session::CtlSession;
 
@@ -44,16 +48,16 @@ struct CtlArguments {
 /// Runs `leveretctl` with the arguments of this process.
 pub fn main() -> ExitCode {
     match CtlArguments::try_parse() {
-        Ok(CtlArguments { command: Some(command), options }) => run(command, options).map_or_else(
-            |failure| {
-                report::to_stderr(&failure.text);
-                failure.exit.into()
-            },
-            |()| ExitCode::SUCCESS,
-        ),
-        // Scripts look in this list to learn whether a command exists.
+        Ok(CtlArguments { command: Some(command), options }) => match run(command, options) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                output::to_stderr(&error.text);
+                error.exit.into()
+            }
+        },
+        // Scripts run it without a command, and search the help to learn whether a command exists.
         Ok(_) => {
-            report::to_stderr(&CtlArguments::command().render_help().to_string());
+            output::to_stderr(&CtlArguments::command().render_help().to_string());
             CtlExit::Usage.into()
         }
         Err(error) => {

@@ -38,9 +38,9 @@ pub struct CtlOptions {
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
-    pub place: TargetOptions,
+    pub target: TargetOptions,
     #[command(flatten)]
-    _ignored: Ignored,
+    _ignored: IgnoredOptions,
 }
 
 /// Which broker to reach.
@@ -74,7 +74,7 @@ pub struct TargetOptions {
 
 /// Options that scripts give rabbitmqctl, and that change nothing here.
 #[derive(clap::Args)]
-struct Ignored {
+struct IgnoredOptions {
     #[arg(short, long, global = true, hide = true)]
     longnames: bool,
     #[arg(long, global = true, hide = true)]
@@ -84,13 +84,16 @@ struct Ignored {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    if matches!(text, "infinity" | "-1") { Ok(Duration::MAX) } else { seconds.ok_or("expected a number of seconds") }
+    if matches!(text, "infinity" | "-1") {
+        return Ok(Duration::MAX);
+    }
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds")
 }
 
 impl CtlOptions {
-    /// Whether the output is for people, who like to be told what is going on.
-    pub fn is_talkative(&self) -> bool {
+    /// Whether to print the lines that say what is being done. Formats that programs read never have them.
+    pub fn shows_remarks(&self) -> bool {
         !self.quiet && !self.silent && matches!(self.formatter, Format::Table | Format::PrettyTable)
     }
 

@@ -8,9 +8,9 @@ use serde_json::Value as Json;
 
 use super::api::Api;
 use super::cell::{printable, text};
-use super::failure::{ApiResultExt, CtlError, CtlExit, Result};
+use super::error::{ApiResultExt, CtlError, CtlExit, Result};
 use super::options::CtlOptions;
-use super::report;
+use super::output;
 use super::target::Target;
 
 pub struct CtlSession {
@@ -21,17 +21,17 @@ pub struct CtlSession {
 
 impl CtlSession {
     pub fn open(options: CtlOptions) -> Result<Self> {
-        let api = Api::new(Target::find(&options.place)?, options.timeout)?;
+        let api = Api::new(Target::find(&options.target)?, options.timeout)?;
         Ok(Self { api, options, node_name: OnceCell::new() })
     }
 
-    /// `--node` finds no broker, so that a script meant for one node must not act on another by mistake.
-    /// Scripts for RabbitMQ say `rabbit`, `rabbit@localhost` or `rabbit@HOST`.
+    /// Fails unless the broker is the one that `--node` names, so that a script never acts on the wrong node.
+    /// Scripts written for RabbitMQ say `rabbit`, `rabbit@localhost` or `rabbit@HOST`, and these are accepted too.
     pub fn check_node(&self) -> Result<()> {
         let Some(wanted) = &self.options.node else { return Ok(()) };
         let own = self.node_name()?;
-        let [(name, host), (own_name, own_host)] =
-            [wanted, own].map(|node| node.split_once('@').unwrap_or((node, "localhost")));
+        let (name, host) = split_node_name(wanted);
+        let (own_name, own_host) = split_node_name(own);
         let is_here = host == "localhost" || is_same_host(host, own_host) || is_same_host(own_host, host);
         if is_here && ["rabbit", own_name].contains(&name) {
             return Ok(());
@@ -41,7 +41,7 @@ impl CtlSession {
     }
 
     pub fn status(&self) -> Result<Json> {
-        self.api.get("node/status")
+        self.api.get_json("node/status")
     }
 
     pub fn node_name(&self) -> Result<&str> {
@@ -49,9 +49,9 @@ impl CtlSession {
             return Ok(name);
         }
         let name = match self.status() {
-            // The status takes the monitoring tag.
-            Err(failure) if failure.exit == CtlExit::NoPermission => {
-                text(&self.api.get("overview?columns=node")?["node"])
+            // Reading the status needs the monitoring tag, which the overview does not.
+            Err(error) if error.exit == CtlExit::NoPermission => {
+                text(&self.api.get_json("overview?columns=node")?["node"])
             }
             status => text(&status?["name"]),
         };
@@ -62,26 +62,30 @@ impl CtlSession {
         self.options.vhost.as_deref().unwrap_or("/")
     }
 
-    /// Asks a route that every user may read.
+    /// It asks for the limits, because reading those needs no administrator's tag.
     pub fn has_vhost(&self, name: &str) -> Result<bool> {
-        Ok(self.api.get(route!("vhost-limits/{}", name)).optional()?.is_some())
+        Ok(self.api.get_json(route!("vhost-limits/{}", name)).optional()?.is_some())
     }
 
     pub fn require_vhost(&self) -> Result<()> {
-        self.has_vhost(self.vhost())?.then_some(()).ok_or_else(|| CtlError::no_vhost(self.vhost()))
+        if self.has_vhost(self.vhost())? { Ok(()) } else { Err(CtlError::no_vhost(self.vhost())) }
     }
 
     pub fn has_user(&self, name: &str) -> Result<bool> {
-        Ok(self.api.get(route!("user-limits/{}", name)).optional()?.is_some())
+        Ok(self.api.get_json(route!("user-limits/{}", name)).optional()?.is_some())
     }
 
     /// Says what is about to be done.
     pub fn announce(&self, line: impl Display) {
-        if self.options.is_talkative() {
+        if self.options.shows_remarks() {
             // If the output is broken, printing the result will say so.
-            report::to_stdout(format!("{}\n", printable(&line.to_string())).as_bytes()).ok();
+            output::to_stdout(format!("{}\n", printable(&line.to_string())).as_bytes()).ok();
         }
     }
+}
+
+fn split_node_name(node: &str) -> (&str, &str) {
+    node.split_once('@').unwrap_or((node, "localhost"))
 }
 
 /// Whether `short` is `full`, with or without its domain.
@@ -103,7 +107,7 @@ pub fn password(argument: Option<String>) -> Result<String> {
     }
 }
 
-/// An argument that is a JSON document.
+/// Parses an argument that is a JSON document.
 pub fn document(argument: &str) -> Result<Json> {
     serde_json::from_str(argument.trim_start_matches('\u{feff}'))
         .map_err(|error| CtlExit::Unavailable.because(format!("Could not parse JSON document: {error}")))

@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use crate::broker::OwnerNames;
-use crate::manage::ctl::failure::{CtlError, CtlExit, Result};
-use crate::manage::ctl::report::{CommandOutput, ProgressPrinter};
+use crate::manage::ctl::error::{CtlError, CtlExit, Result};
+use crate::manage::ctl::output::{CommandOutput, ProgressPrinter};
 use crate::manage::ctl::session::CtlSession;
 use crate::store::BackupWriter;
 
@@ -18,14 +18,15 @@ pub fn run(session: &CtlSession, directory: &Path) -> Result<CommandOutput> {
     let failed = |error| CtlExit::Software.because(format!("the backup to {shown} failed: {error}"));
     session.announce(format!("Backing up to {shown} ..."));
 
-    let (mut bytes, mut progress) = (0, ProgressPrinter::new(session));
-    session.api.download("node/backup", |headers, piece| {
-        bytes += piece.len() as u64;
-        progress.tell(|| {
+    let mut bytes = 0;
+    let mut progress = ProgressPrinter::new(session);
+    session.api.download("node/backup", &mut |headers, chunk| {
+        bytes += chunk.len() as u64;
+        progress.print(|| {
             let estimate = headers.get("x-estimated-length").and_then(|value| value.to_str().ok()?.parse().ok());
             format!("{} of about {} ...", ByteSize(bytes), ByteSize(estimate.unwrap_or(0).max(bytes)))
         });
-        writer.write(piece).map_err(failed)
+        writer.write(chunk).map_err(failed)
     })?;
 
     session.announce("Verifying the copy ...");

@@ -1,13 +1,13 @@
-//! Closing connections. Their clients are told 320 and the explanation.
+//! Closing connections. Each client gets the reply code 320, with the explanation.
 
 use std::time::Duration;
 
 use hyper::Method;
-use serde_json::Value as Json;
+use serde::Deserialize;
 
-use crate::manage::ctl::cell::{self, printable, text};
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::cell::{self, printable};
+use crate::manage::ctl::error::{ApiResultExt, CtlError, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
@@ -39,31 +39,11 @@ pub enum ConnectionsSubcommand {
 
 impl ConnectionsSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
-        let open = || api.list("connections?columns=name,node,vhost");
-        // `None` for a connection that has gone by itself meanwhile.
-        let close = |path: &str, explanation: &str| {
-            api.call(
-                api.request(Method::DELETE, path).header("x-reason", printable(explanation).as_bytes()),
-                Vec::new(),
-            )
-            .optional()
-        };
+        let vhost = session.vhost();
         match self {
             Self::CloseConnection { connection, explanation } => {
                 session.announce(format!("Closing connection {connection}, reason: {explanation}..."));
-                let is_named = |row: &&Json| {
-                    row["name"] == connection || cell::connection_pid(&row["name"], row).text == connection
-                };
-                match open()?.iter().find(is_named) {
-                    Some(row) => drop(close(route!("connections/{}", text(&row["name"])), &explanation)?),
-                    // It has closed since it was listed.
-                    None if connection.starts_with('<') && connection.ends_with('>') || connection.contains(" -> ") => {
-                    }
-                    None => {
-                        return Err(CtlError::bad_argument(format!("{connection} is not a connection's pid or name")));
-                    }
-                }
+                close_one(session, &connection, &explanation)?;
                 Ok(CommandOutput::Done)
             }
             Self::CloseAllConnections { explanation, global, limit, delay } => {
@@ -73,17 +53,54 @@ impl ConnectionsSubcommand {
                     (false, _) => format!("{limit} connections in vhost {vhost}"),
                 };
                 session.announce(format!("Closing {which}, reason: {explanation}..."));
-                let (chosen, mut closed) = (open()?.into_iter().filter(|row| global || row["vhost"] == vhost), 0);
-                for row in chosen.take(if limit == 0 { usize::MAX } else { limit }) {
-                    closed += close(route!("connections/{}", text(&row["name"])), &explanation)?.iter().count();
+                let chosen = open_connections(session)?.into_iter().filter(|open| global || open.vhost == vhost);
+                let mut closed = 0;
+                for connection in chosen.take(if limit == 0 { usize::MAX } else { limit }) {
+                    if close(session, route!("connections/{}", connection.name), &explanation)? {
+                        closed += 1;
+                    }
                     crate::sys::thread::sleep(Duration::from_millis(delay));
                 }
                 Ok(CommandOutput::Line(format!("Closed {closed} connections")))
             }
             Self::CloseAllUserConnections { user, explanation } => {
                 session.announce(format!("Closing connections of user {user}, reason: {explanation}..."));
-                close(route!("connections/username/{}", user), &explanation).map(|_| CommandOutput::Done)
+                close(session, route!("connections/username/{}", user), &explanation)?;
+                Ok(CommandOutput::Done)
             }
         }
     }
+}
+
+/// Three fields of a `ConnectionView`. The whole views of a busy broker's connections would be a large download.
+#[derive(Deserialize)]
+struct ListedConnection {
+    name: String,
+    node: String,
+    vhost: String,
+}
+
+fn open_connections(session: &CtlSession) -> Result<Vec<ListedConnection>> {
+    session.api.get("connections?columns=name,node,vhost")
+}
+
+fn close_one(session: &CtlSession, pid_or_name: &str, explanation: &str) -> Result<()> {
+    for open in open_connections(session)? {
+        if open.name == pid_or_name || cell::pid(&open.node, &open.name, 0) == pid_or_name {
+            close(session, route!("connections/{}", open.name), explanation)?;
+            return Ok(());
+        }
+    }
+    // A well-formed pid or name is that of a connection which has closed since the user listed it.
+    let is_pid = pid_or_name.starts_with('<') && pid_or_name.ends_with('>');
+    if is_pid || pid_or_name.contains(" -> ") {
+        return Ok(());
+    }
+    Err(CtlError::bad_argument(format!("{pid_or_name} is not a connection's pid or name")))
+}
+
+/// Returns false if the connection had already closed.
+fn close(session: &CtlSession, path: &str, explanation: &str) -> Result<bool> {
+    let request = session.api.request(Method::DELETE, path).header("x-reason", printable(explanation).as_bytes());
+    Ok(session.api.call(request, Vec::new()).optional()?.is_some())
 }

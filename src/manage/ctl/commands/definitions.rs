@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use hyper::Method;
 
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
-use crate::manage::ctl::report::{self, CommandOutput};
+use crate::manage::ctl::error::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::output::{self, CommandOutput};
 use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
@@ -34,41 +34,55 @@ pub enum DefinitionsSubcommand {
     },
 }
 
+/// The file name that stands for standard input or output.
+const STANDARD_STREAM: &str = "-";
+
 impl DefinitionsSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let path = match &session.options.vhost {
-            Some(vhost) => session.require_vhost().and(Ok(route!("definitions/{}", vhost).clone()))?,
-            None => "definitions".into(),
-        };
-        let (api, standard) = (&session.api, Path::new("-"));
+        let mut path = String::from("definitions");
+        if let Some(vhost) = &session.options.vhost {
+            session.require_vhost()?;
+            path += route!("/{}", vhost);
+        }
         match self {
-            Self::ExportDefinitions { file, .. } if file == standard => {
-                report::to_stdout(format!("{:#}\n", api.get(&path)?).as_bytes()).map(|()| CommandOutput::Nothing)
-            }
-            Self::ExportDefinitions { file, .. } => {
-                session.announce(format!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()));
-                let definitions = format!("{:#}\n", api.get(&path)?);
-                // It holds the hashes of passwords.
-                let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&file);
-                let written = opened.and_then(|mut opened| opened.write_all(definitions.as_bytes()));
-                written.map_err(|error| CtlError::bad_argument(format!("cannot write {}: {error}", file.display())))?;
-                Ok(CommandOutput::Done)
-            }
-            Self::ImportDefinitions { file, .. } => {
-                let (source, read) = if file == standard {
-                    let mut bytes = Vec::new();
-                    ("standard input".into(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-                } else {
-                    (format!("a file at \"{}\"", file.display()), fs::read(&file))
-                };
-                let bytes = read.map_err(|error| CtlError::bad_argument(format!("cannot read {source}: {error}")))?;
-                if bytes.trim_ascii().is_empty() {
-                    return Err(CtlError::bad_argument(format!("{source} is empty")));
-                }
-                session.announce(format!("Importing definitions in JSON from {source} ..."));
-                api.call(api.request(Method::POST, &path), bytes).or_invalid(CtlExit::Software)?;
-                Ok(CommandOutput::Note("Successfully imported the definitions.".into()))
-            }
+            Self::ExportDefinitions { file, .. } => export(session, &path, &file),
+            Self::ImportDefinitions { file, .. } => import(session, &path, &file),
         }
     }
+}
+
+fn export(session: &CtlSession, path: &str, file: &Path) -> Result<CommandOutput> {
+    let fetch = || session.api.get_json(path).map(|definitions| format!("{definitions:#}\n"));
+    if file == Path::new(STANDARD_STREAM) {
+        output::to_stdout(fetch()?.as_bytes())?;
+        return Ok(CommandOutput::Nothing);
+    }
+    session.announce(format!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()));
+    write_private(file, &fetch()?)
+        .map_err(|error| CtlError::bad_argument(format!("cannot write {}: {error}", file.display())))?;
+    Ok(CommandOutput::Done)
+}
+
+/// Only its owner can read a new file, because an export holds the hashes of passwords.
+fn write_private(file: &Path, text: &str) -> io::Result<()> {
+    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?.write_all(text.as_bytes())
+}
+
+fn import(session: &CtlSession, path: &str, file: &Path) -> Result<CommandOutput> {
+    let is_stdin = file == Path::new(STANDARD_STREAM);
+    let source = if is_stdin { "standard input".into() } else { format!("a file at \"{}\"", file.display()) };
+    let read = if is_stdin { read_stdin() } else { fs::read(file) };
+    let bytes = read.map_err(|error| CtlError::bad_argument(format!("cannot read {source}: {error}")))?;
+    if bytes.trim_ascii().is_empty() {
+        return Err(CtlError::bad_argument(format!("{source} is empty")));
+    }
+    session.announce(format!("Importing definitions in JSON from {source} ..."));
+    session.api.call(session.api.request(Method::POST, path), bytes).or_invalid(CtlExit::Software)?;
+    Ok(CommandOutput::Note("Successfully imported the definitions.".into()))
+}
+
+fn read_stdin() -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -7,13 +7,13 @@ use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::api::READ_TIMEOUT;
 use crate::manage::ctl::cell::{self, Cell};
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, Result};
-use crate::manage::ctl::report::{self, CommandOutput};
+use crate::manage::ctl::error::{ApiResultExt, CtlError, Result};
+use crate::manage::ctl::output::{self, CommandOutput};
 use crate::manage::ctl::session::CtlSession;
-use crate::manage::ctl::table::{Catalogue, TextTable, columns};
+use crate::manage::ctl::table::{ColumnSet, TextTable, columns};
 
-const QUEUES: Catalogue = Catalogue {
-    usual: "name,messages",
+const QUEUES: ColumnSet = ColumnSet {
+    default: "name,messages",
     all: columns![
         "name", "type", "state", "durable", "auto_delete", "exclusive", "arguments" => cell::arguments,
         "policy", "operator_policy", "effective_policy_definition" => cell::definition,
@@ -27,16 +27,16 @@ const QUEUES: Catalogue = Catalogue {
     ],
 };
 
-const EXCHANGES: Catalogue = Catalogue {
-    usual: "name,type",
+const EXCHANGES: ColumnSet = ColumnSet {
+    default: "name,type",
     all: columns![
         "name", "type", "durable", "auto_delete", "internal", "arguments" => cell::arguments, "policy",
         "messages_scheduled", "half_messages", "duplicates_dropped",
     ],
 };
 
-const BINDINGS: Catalogue = Catalogue {
-    usual: "source_name,source_kind,destination_name,destination_kind,routing_key,arguments",
+const BINDINGS: ColumnSet = ColumnSet {
+    default: "source_name,source_kind,destination_name,destination_kind,routing_key,arguments",
     all: columns![
         "source_name" = "source", "source_kind" => |_, _| String::from("exchange").into(),
         "destination_name" = "destination", "destination_kind" = "destination_type",
@@ -44,8 +44,8 @@ const BINDINGS: Catalogue = Catalogue {
     ],
 };
 
-const CONNECTIONS: Catalogue = Catalogue {
-    usual: "user,peer_host,peer_port,state",
+const CONNECTIONS: ColumnSet = ColumnSet {
+    default: "user,peer_host,peer_port,state",
     all: columns![
         "pid" = "name" => cell::connection_pid, "name", "user", "vhost", "state", "channels", "connected_at",
         "host" => cell::address, "port", "peer_host" => cell::address, "peer_port",
@@ -56,8 +56,8 @@ const CONNECTIONS: Catalogue = Catalogue {
     ],
 };
 
-const CHANNELS: Catalogue = Catalogue {
-    usual: "pid,user,consumer_count,messages_unacknowledged",
+const CHANNELS: ColumnSet = ColumnSet {
+    default: "pid,user,consumer_count,messages_unacknowledged",
     all: columns![
         "pid" = "connection_details.name" => cell::channel_pid,
         "connection" = "connection_details.name" => cell::connection_pid,
@@ -67,8 +67,8 @@ const CHANNELS: Catalogue = Catalogue {
     ],
 };
 
-const CONSUMERS: Catalogue = Catalogue {
-    usual: "queue_name,channel_pid,consumer_tag,ack_required,prefetch_count,active,arguments",
+const CONSUMERS: ColumnSet = ColumnSet {
+    default: "queue_name,channel_pid,consumer_tag,ack_required,prefetch_count,active,arguments",
     all: columns![
         "queue_name" = "queue.name", "channel_pid" = "channel_details" => cell::consumer_channel_pid, "consumer_tag",
         "ack_required", "prefetch_count", "active", "activity_status", "arguments" => cell::arguments,
@@ -76,7 +76,7 @@ const CONSUMERS: Catalogue = Catalogue {
     ],
 };
 
-/// The API names none for a classic queue, where rabbitmqctl names its node.
+/// The API gives no replicas for a classic queue, where rabbitmqctl shows its node.
 fn replicas(field: &Json, row: &Json) -> Cell {
     if field.is_null() { cell::words(&json!([row["node"]]), row) } else { cell::words(field, row) }
 }
@@ -129,49 +129,53 @@ pub enum ListingsSubcommand {
 impl ListingsSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let vhost = session.vhost();
-        let list = |catalogue: &Catalogue, names: &[String], banners: &[String], path: &str| {
-            let columns = catalogue.choose(names)?;
-            banners.iter().for_each(|banner| session.announce(banner));
-            // rabbitmqctl lists nothing for a virtual host that does not exist, and succeeds.
-            Ok(CommandOutput::Table(TextTable::fetch(&session.api, path, &columns).optional()?.unwrap_or_else(|| {
-                report::to_stderr(&CtlError::no_vhost(vhost).text);
-                TextTable::new(&columns, Vec::new())
-            })))
-        };
-        match self {
+        let table = match self {
             Self::ListQueues { columns, online, offline, local } => {
                 let time_limit = session.options.timeout.unwrap_or(READ_TIMEOUT).as_secs_f64();
                 let banners =
                     [format!("Timeout: {time_limit:?} seconds ..."), format!("Listing queues for vhost {vhost} ...")];
-                let queues = list(&QUEUES, &columns, &banners, route!("queues/{}", vhost))?;
-                Ok(if offline && !online && !local {
-                    CommandOutput::Table(TextTable::new(&[], Vec::new()))
-                } else {
-                    queues
-                })
+                let queues = list(session, &QUEUES, &columns, &banners, route!("queues/{}", vhost))?;
+                // No queue is ever offline.
+                if offline && !online && !local { TextTable::new(&[], Vec::new()) } else { queues }
             }
-            Self::ListExchanges { columns } => list(
-                &EXCHANGES,
-                &columns,
-                &[format!("Listing exchanges for vhost {vhost} ...")],
-                route!("exchanges/{}", vhost),
-            ),
-            Self::ListBindings { columns } => list(
-                &BINDINGS,
-                &columns,
-                &[format!("Listing bindings for vhost {vhost}...")],
-                route!("bindings/{}", vhost),
-            ),
-            Self::ListConsumers { columns } => list(
-                &CONSUMERS,
-                &columns,
-                &[format!("Listing consumers in vhost {vhost} ...")],
-                route!("consumers/{}", vhost),
-            ),
+            Self::ListExchanges { columns } => {
+                let banner = format!("Listing exchanges for vhost {vhost} ...");
+                list(session, &EXCHANGES, &columns, &[banner], route!("exchanges/{}", vhost))?
+            }
+            Self::ListBindings { columns } => {
+                let banner = format!("Listing bindings for vhost {vhost}...");
+                list(session, &BINDINGS, &columns, &[banner], route!("bindings/{}", vhost))?
+            }
+            Self::ListConsumers { columns } => {
+                let banner = format!("Listing consumers in vhost {vhost} ...");
+                list(session, &CONSUMERS, &columns, &[banner], route!("consumers/{}", vhost))?
+            }
             Self::ListConnections { columns } => {
-                list(&CONNECTIONS, &columns, &["Listing connections ...".into()], "connections")
+                list(session, &CONNECTIONS, &columns, &["Listing connections ...".into()], "connections")?
             }
-            Self::ListChannels { columns } => list(&CHANNELS, &columns, &["Listing channels ...".into()], "channels"),
-        }
+            Self::ListChannels { columns } => {
+                list(session, &CHANNELS, &columns, &["Listing channels ...".into()], "channels")?
+            }
+        };
+        Ok(CommandOutput::Table(table))
     }
+}
+
+fn list(
+    session: &CtlSession,
+    column_set: &ColumnSet,
+    names: &[String],
+    banners: &[String],
+    path: &str,
+) -> Result<TextTable> {
+    let columns = column_set.choose(names)?;
+    for banner in banners {
+        session.announce(banner);
+    }
+    if let Some(table) = TextTable::fetch(&session.api, path, &columns).optional()? {
+        return Ok(table);
+    }
+    // rabbitmqctl lists nothing for a virtual host that does not exist, and succeeds.
+    output::to_stderr(&CtlError::no_vhost(session.vhost()).text);
+    Ok(TextTable::new(&columns, Vec::new()))
 }

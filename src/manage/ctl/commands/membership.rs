@@ -1,14 +1,14 @@
-//! Forming a cluster, changing its nodes, and moving its lead.
+//! Forming a cluster, changing its nodes, and changing its leader.
 
 use std::time::Duration;
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::node::{POLL_INTERVAL, START_TIMEOUT};
 use crate::manage::ctl::api::timed_out;
 use crate::manage::ctl::cell::items;
-use crate::manage::ctl::failure::{CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::error::{CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 use crate::sys::clock::Instant;
 
@@ -67,7 +67,9 @@ impl MembershipSubcommand {
         let command = match self {
             Self::JoinCluster { address, ram, .. } => {
                 session.announce(format!("Clustering node {node} with {address}"));
-                notices.extend(ram.then_some(ALL_ON_DISK));
+                if ram {
+                    notices.push(ALL_ON_DISK);
+                }
                 json!({ "command": "join", "address": address })
             }
             Self::ForgetClusterNode { name, offline } => {
@@ -84,8 +86,8 @@ impl MembershipSubcommand {
             }
             Self::ChangeClusterNodeType { .. } => return Ok(CommandOutput::Note(ALL_ON_DISK.into())),
             Self::TransferLeadership { name } => {
-                let way = name.as_ref().map_or_else(|| format!("away from {node}"), |name| format!("to {name}"));
-                session.announce(format!("Moving the lead {way} ..."));
+                let direction = name.as_ref().map_or_else(|| format!("away from {node}"), |name| format!("to {name}"));
+                session.announce(format!("Moving the lead {direction} ..."));
                 json!({ "command": "transfer_leadership", "to": name })
             }
             Self::ForceStandalone => {
@@ -97,15 +99,17 @@ impl MembershipSubcommand {
                 return await_nodes(session, count, session.options.timeout.unwrap_or(START_TIMEOUT));
             }
         };
-        let done: Json = session.api.post("node/cluster", &command)?;
-        let notices: Vec<_> = done["notice"].as_str().into_iter().chain(notices).collect();
+        let answer = session.api.post("node/cluster", &command)?;
+        if let Some(notice) = answer["notice"].as_str() {
+            notices.insert(0, notice);
+        }
         Ok(if notices.is_empty() { CommandOutput::Done } else { CommandOutput::Note(notices.join(" ")) })
     }
 }
 
 fn await_nodes(session: &CtlSession, count: usize, time_limit: Duration) -> Result<CommandOutput> {
     let began = Instant::now();
-    while items(&session.api.get("node/cluster")?["running_nodes"]).count() < count {
+    while items(&session.api.get_json("node/cluster")?["running_nodes"]).count() < count {
         if began.elapsed() >= time_limit {
             return Err(timed_out(time_limit));
         }

@@ -4,18 +4,24 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value as Json, json};
 
-use crate::manage::ctl::cell::{Cell, bracketed, items, text};
-use crate::manage::ctl::failure::{ApiResultExt, Cause, CtlError, CtlExit, Result};
+use crate::manage::admin::input::Object;
+use crate::manage::admin::{
+    Decision, MoveProgressView, MoveSpec, ResolutionSpec, RouteSpec, RouteView, Selection, StepView, Window,
+};
+use crate::manage::ctl::api::read_view;
+use crate::manage::ctl::cell::{Cell, fields, text};
+use crate::manage::ctl::error::{ApiResultExt, Cause, CtlError, CtlExit, Result};
 use crate::manage::ctl::options::Format;
-use crate::manage::ctl::report::{CommandOutput, ProgressPrinter};
+use crate::manage::ctl::output::{CommandOutput, ProgressPrinter};
 use crate::manage::ctl::session::CtlSession;
-use crate::manage::ctl::table::{Catalogue, TextTable, columns};
+use crate::manage::ctl::table::{ColumnSet, TextTable, columns};
+use crate::resource::ResourceKind;
 
-/// A list of messages, with columns of its own.
+/// The columns that every list of messages has, after those that are given.
 macro_rules! messages {
-    ($usual:literal, $($own:tt)*) => {
-        Catalogue {
-            usual: $usual,
+    ($default:literal, $($own:tt)*) => {
+        ColumnSet {
+            default: $default,
             all: columns![
                 $($own)*, "message_id" = "properties.message_id", "exchange", "routing_key", "properties",
                 "headers" = "properties.headers", "payload", "payload_bytes", "payload_encoding",
@@ -24,10 +30,10 @@ macro_rules! messages {
     };
 }
 
-const READY: Catalogue =
+const READY: ColumnSet =
     messages!("exchange,routing_key,redelivered,properties,payload", "redelivered", "enqueued_at" => time);
-const SCHEDULED: Catalogue = messages!("deliver_at,message_id,routing_key,payload", "deliver_at" => time);
-const HALF: Catalogue = messages!("id,checks,parked,routing_key,payload", "id", "checks", "parked");
+const SCHEDULED: ColumnSet = messages!("deliver_at,message_id,routing_key,payload", "deliver_at" => time);
+const HALF: ColumnSet = messages!("id,checks,parked,routing_key,payload", "id", "checks", "parked");
 
 /// Milliseconds since 1970, which people see as a date.
 fn time(field: &Json, _: &Json) -> Cell {
@@ -73,7 +79,7 @@ pub enum MessagesSubcommand {
         headers: Vec<(String, Json)>,
         /// Such as {"priority": 5, "headers": {"region": "EU"}}
         #[arg(long, value_name = "JSON", default_value = "{}", value_parser = properties)]
-        properties: Json,
+        properties: Object,
     },
     /// Lists the messages that an exchange holds for later, soonest first
     ListScheduled {
@@ -106,13 +112,13 @@ pub enum MessagesSubcommand {
 pub struct WindowArgs {
     /// How many to pass over
     #[arg(long, default_value = "0")]
-    offset: u64,
+    offset: usize,
     /// How many to show
     #[arg(long, default_value = "100")]
-    count: u64,
+    count: usize,
     /// Show no more of each body than this
     #[arg(long, value_name = "BYTES")]
-    truncate: Option<u64>,
+    truncate: Option<usize>,
 }
 
 #[derive(clap::Args)]
@@ -125,7 +131,7 @@ pub struct SelectionArgs {
     count: Option<u64>,
 }
 
-/// To the API a blank filter is none, so a script's unset variable would move everything.
+/// The API takes a blank filter for no filter, so an unset variable in a script would move every message.
 fn condition(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("expected a condition") } else { Ok(text.into()) }
 }
@@ -135,129 +141,167 @@ fn header(text: &str) -> Result<(String, Json), &'static str> {
     Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
-fn properties(text: &str) -> Result<Json, String> {
-    let json: Json = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let fits = json.is_object() && json.get("headers").is_none_or(Json::is_object);
-    if fits { Ok(json) } else { Err("expected an object, with any headers as an object too".into()) }
+fn properties(text: &str) -> Result<Object, String> {
+    match serde_json::from_str(text).map_err(|error| error.to_string())? {
+        Json::Object(properties) if properties.get("headers").is_none_or(Json::is_object) => Ok(properties),
+        _ => Err("expected an object, with any headers as an object too".into()),
+    }
 }
 
 impl MessagesSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
         session.require_vhost()?;
-        let place = |kind: &str, name: &str| format!("{kind} '{name}' in vhost '{vhost}'");
-        let at = |kind, name: &str, rest| -> Result<String> {
-            let name = if kind == "exchange" && name.is_empty() { "amq.default" } else { name };
-            let path = format!("{kind}s/{}", route!("{}/{}", vhost, name));
-            let missing = || CtlExit::BadData.because(format!("no {}", place(kind, name)));
-            api.get(&format!("{path}?columns=name")).or_missing(missing).map(|_| format!("{path}/{rest}"))
-        };
-        let not_held = |what: String| move || CtlExit::BadData.because(format!("the exchange holds no {what}"));
-        let report = match self {
+        self.run_in_vhost(session).map_err(|error| match error.cause {
+            Cause::NotFound | Cause::Invalid => CtlError { exit: CtlExit::BadData, ..error },
+            _ => error,
+        })
+    }
+
+    fn run_in_vhost(self, session: &CtlSession) -> Result<CommandOutput> {
+        let api = &session.api;
+        let describe_queue = |name: &str| describe(session, ResourceKind::Queue, name);
+        let describe_exchange = |name: &str| describe(session, ResourceKind::Exchange, name);
+        let not_held = |what: String| CtlExit::BadData.because(format!("the exchange holds no {what}"));
+        match self {
             Self::PeekQueue { queue, columns, filter, window } => {
-                session.announce(format!("Peeking at {} ...", place("queue", &queue)));
-                window.list(session, &at("queue", &queue, "messages")?, filter, &READY, &columns)
+                session.announce(format!("Peeking at {} ...", describe_queue(&queue)));
+                let path = queue_path(session, &queue)? + "/messages";
+                list_messages(session, &path, &window.with_filter(filter), &READY, &columns)
             }
             Self::MoveMessages { queue, to_queue, selection: SelectionArgs { filter, count } } => {
-                session.announce(format!("Moving messages from {} to queue '{to_queue}' ...", place("queue", &queue)));
-                let body = json!({ "to_queue": to_queue, "filter": filter, "count": count });
-                follow_move(session, &at("queue", &queue, "move")?, &body)
+                session.announce(format!("Moving messages from {} to queue '{to_queue}' ...", describe_queue(&queue)));
+                let path = queue_path(session, &queue)? + "/move";
+                run_move(session, &path, &json!(MoveSpec { to_queue, filter, count }))
             }
             Self::RedriveQueue { queue, selection: SelectionArgs { filter, count } } => {
-                session.announce(format!("Redriving messages from {} ...", place("queue", &queue)));
-                follow_move(session, &at("queue", &queue, "redrive")?, &json!({ "filter": filter, "count": count }))
+                session.announce(format!("Redriving messages from {} ...", describe_queue(&queue)));
+                let path = queue_path(session, &queue)? + "/redrive";
+                run_move(session, &path, &json!(Selection { filter, count }))
             }
             Self::ExplainRoute { exchange, routing_key, headers, mut properties } => {
-                session.announce(format!("Explaining key '{routing_key}' at {} ...", place("exchange", &exchange)));
-                headers.into_iter().for_each(|(name, value)| properties["headers"][name] = value);
-                let body = json!({ "routing_key": routing_key, "properties": properties });
-                api.post(&at("exchange", &exchange, "explain")?, &body).map(explanation)
+                session.announce(format!("Explaining key '{routing_key}' at {} ...", describe_exchange(&exchange)));
+                for (name, value) in headers {
+                    properties.entry("headers").or_insert_with(|| json!({}))[name] = value;
+                }
+                let path = exchange_path(session, &exchange)? + "/explain";
+                explanation(api.post(&path, &RouteSpec { routing_key, properties })?)
             }
             Self::ListScheduled { exchange, columns, window } => {
-                session.announce(format!("Listing scheduled messages of {} ...", place("exchange", &exchange)));
-                window.list(session, &at("exchange", &exchange, "scheduled")?, None, &SCHEDULED, &columns)
+                session.announce(format!("Listing scheduled messages of {} ...", describe_exchange(&exchange)));
+                let path = exchange_path(session, &exchange)? + "/scheduled";
+                list_messages(session, &path, &window.with_filter(None), &SCHEDULED, &columns)
             }
             Self::CancelScheduled { exchange, message_id } => {
-                session.announce(format!("Cancelling message '{message_id}' of {} ...", place("exchange", &exchange)));
-                let path = at("exchange", &exchange, "scheduled")? + route!("/{}", message_id);
-                api.delete(&path).or_missing(not_held(format!("message '{message_id}'"))).map(|_| CommandOutput::Done)
+                session.announce(format!("Cancelling message '{message_id}' of {} ...", describe_exchange(&exchange)));
+                let path = exchange_path(session, &exchange)? + route!("/scheduled/{}", message_id);
+                api.delete(&path).or_missing(|| not_held(format!("message '{message_id}'")))?;
+                Ok(CommandOutput::Done)
             }
             Self::ListTransactions { exchange, columns, window } => {
-                session.announce(format!("Listing transactions of {} ...", place("exchange", &exchange)));
-                window.list(session, &at("exchange", &exchange, "transactions")?, None, &HALF, &columns)
+                session.announce(format!("Listing transactions of {} ...", describe_exchange(&exchange)));
+                let path = exchange_path(session, &exchange)? + "/transactions";
+                list_messages(session, &path, &window.with_filter(None), &HALF, &columns)
             }
             Self::ResolveTransaction { exchange, id, decision } => {
-                session.announce(format!(
-                    "Resolving transaction '{id}' of {}: {decision} ...",
-                    place("exchange", &exchange)
-                ));
-                let path = at("exchange", &exchange, "transactions")? + route!("/{}", id);
-                let resolved = api.post(&path, &json!({ "decision": decision }));
-                resolved.or_missing(not_held(format!("transaction '{id}'"))).map(|_| CommandOutput::Done)
+                let described = describe_exchange(&exchange);
+                session.announce(format!("Resolving transaction '{id}' of {described}: {decision} ..."));
+                let path = exchange_path(session, &exchange)? + route!("/transactions/{}", id);
+                let decision = if decision == "commit" { Decision::Commit } else { Decision::Rollback };
+                api.post(&path, &ResolutionSpec { decision }).or_missing(|| not_held(format!("transaction '{id}'")))?;
+                Ok(CommandOutput::Done)
             }
-        };
-        report.map_err(|failure| match failure.cause {
-            Cause::NotFound | Cause::Invalid => CtlError { exit: CtlExit::BadData, ..failure },
-            _ => failure,
-        })
+        }
     }
 }
 
 impl WindowArgs {
-    fn list(
-        &self,
-        session: &CtlSession,
-        path: &str,
-        filter: Option<String>,
-        all: &Catalogue,
-        names: &[String],
-    ) -> Result<CommandOutput> {
-        let (columns, mut query) = (all.choose(names)?, form_urlencoded::Serializer::new(String::new()));
-        let numbers = [("offset", Some(self.offset)), ("count", Some(self.count)), ("truncate", self.truncate)];
-        query.extend_pairs(numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string()))));
-        query.extend_pairs(filter.map(|filter| ("filter", filter)));
-        let messages = session.api.list(&format!("{path}?{}", query.finish()))?;
-        Ok(if names.is_empty() && session.options.formatter == Format::Json {
-            CommandOutput::Document { lines: Vec::new(), json: messages.into() }
-        } else {
-            CommandOutput::Table(TextTable::new(&columns, messages))
-        })
+    fn with_filter(self, filter: Option<String>) -> Window {
+        Window { filter, offset: self.offset, count: self.count, truncate: self.truncate, ..Window::default() }
     }
 }
 
-fn follow_move(session: &CtlSession, path: &str, body: &Json) -> Result<CommandOutput> {
-    let (mut last, mut progress) = (Json::Null, ProgressPrinter::new(session));
-    session.api.follow(&format!("{path}?progress=true"), body, |line| {
-        if line["done"] == false {
-            progress.tell(|| format!("{} so far ...", line["moved"]));
+fn describe(session: &CtlSession, kind: ResourceKind, name: &str) -> String {
+    format!("{kind} '{name}' in vhost '{}'", session.vhost())
+}
+
+fn queue_path(session: &CtlSession, name: &str) -> Result<String> {
+    existing_path(session, ResourceKind::Queue, name)
+}
+
+fn exchange_path(session: &CtlSession, name: &str) -> Result<String> {
+    existing_path(session, ResourceKind::Exchange, if name.is_empty() { "amq.default" } else { name })
+}
+
+/// Checks that the queue or exchange exists, because a later "not found" would not say what is missing.
+fn existing_path(session: &CtlSession, kind: ResourceKind, name: &str) -> Result<String> {
+    let path = format!("{kind}s/{}", route!("{}/{}", session.vhost(), name));
+    let missing = || CtlExit::BadData.because(format!("no {}", describe(session, kind, name)));
+    session.api.get_json(&format!("{path}?columns=name")).or_missing(missing)?;
+    Ok(path)
+}
+
+fn list_messages(
+    session: &CtlSession,
+    path: &str,
+    window: &Window,
+    column_set: &ColumnSet,
+    names: &[String],
+) -> Result<CommandOutput> {
+    let columns = column_set.choose(names)?;
+    let messages = session.api.rows(&format!("{path}?{}", query_string(window)))?;
+    if names.is_empty() && session.options.formatter == Format::Json {
+        return Ok(CommandOutput::Document { lines: Vec::new(), json: messages.into() });
+    }
+    Ok(CommandOutput::Table(TextTable::new(&columns, messages)))
+}
+
+fn query_string(window: &Window) -> String {
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    for (name, value) in fields(&json!(window)) {
+        if !value.is_null() {
+            query.append_pair(name, &text(value));
         }
-        last = line;
+    }
+    query.finish()
+}
+
+/// Starts a move or a redrive, and prints its progress until it ends.
+fn run_move(session: &CtlSession, path: &str, body: &Json) -> Result<CommandOutput> {
+    let mut progress = ProgressPrinter::new(session);
+    let mut last = MoveProgressView { moved: 0, done: false, failure: None };
+    session.api.post_for_lines(&format!("{path}?progress=true"), body, &mut |line| {
+        last = read_view(line)?;
+        if !last.done {
+            progress.print(|| format!("{} so far ...", last.moved));
+        }
         Ok(())
     })?;
-    let moved = &last["moved"];
-    match (last["reason"].as_str(), last["done"] == true) {
-        (Some(reason), _) => Err(CtlExit::Unavailable.because(reason)),
-        (None, false) => {
-            Err(CtlExit::Unavailable
-                .because(format!("the move broke off after {} messages", moved.as_u64().unwrap_or(0))))
-        }
-        (None, true) => Ok(CommandOutput::Document {
-            lines: vec![format!("Moved {moved} messages")],
-            json: json!({ "moved": moved }),
-        }),
+    let MoveProgressView { moved, done, failure } = last;
+    if let Some(failure) = failure {
+        return Err(CtlExit::Unavailable.because(failure.reason));
     }
+    if !done {
+        return Err(CtlExit::Unavailable.because(format!("the move broke off after {moved} messages")));
+    }
+    Ok(CommandOutput::Document { lines: vec![format!("Moved {moved} messages")], json: json!({ "moved": moved }) })
 }
 
-fn explanation(json: Json) -> CommandOutput {
-    let step = |step: &Json| {
-        let [exchange, kind, destination, reason] =
-            ["exchange", "destination_type", "destination", "reason"].map(|name| text(&step[name]));
-        let to = if step["destination"].is_null() { String::new() } else { format!(" -> {kind} '{destination}'") };
-        format!("{} '{exchange}'{to}: {reason}", if step["matched"] == true { "yes" } else { "no " })
+fn explanation(json: Json) -> Result<CommandOutput> {
+    let RouteView { queues, steps } = read_view(&json)?;
+    let mut lines: Vec<_> = steps.iter().map(step_line).collect();
+    if queues.is_empty() {
+        lines.push("Routed to no queue".into());
+    } else {
+        lines.push(format!("Routed to [{}]", queues.join(", ")));
+    }
+    Ok(CommandOutput::Document { lines, json })
+}
+
+fn step_line(step: &StepView) -> String {
+    let verdict = if step.matched { "yes" } else { "no " };
+    let destination = match (step.destination_type, &step.destination) {
+        (Some(kind), Some(name)) => format!(" -> {kind} '{name}'"),
+        _ => String::new(),
     };
-    let verdict = match items(&json["queues"]).map(text).collect::<Vec<_>>() {
-        queues if queues.is_empty() => "Routed to no queue".into(),
-        queues => format!("Routed to {}", bracketed(queues, ", ")),
-    };
-    CommandOutput::Document { lines: items(&json["steps"]).map(step).chain([verdict]).collect(), json }
+    format!("{verdict} '{}'{destination}: {}", step.exchange, step.reason)
 }

@@ -2,9 +2,11 @@
 
 mod backup;
 mod cluster;
+mod cluster_status;
 mod connections;
 mod definitions;
 mod eval;
+mod limits;
 mod listings;
 mod membership;
 mod messages;
@@ -20,8 +22,8 @@ mod vhosts;
 use clap::CommandFactory;
 
 use super::CtlArguments;
-use super::failure::Result;
-use super::report::{self, CommandOutput};
+use super::error::Result;
+use super::output::{self, CommandOutput};
 use super::session::CtlSession;
 use crate::manage::admin::RABBITMQ_VERSION;
 
@@ -69,6 +71,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
+        // Two of these need no broker. The node's commands check for themselves, since some wait for it to start.
         if !matches!(&self, Self::Version | Self::Completions { .. } | Self::Node(_)) {
             session.check_node()?;
         }
@@ -92,7 +95,8 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut CtlArguments::command(), "leveretctl", &mut script);
-                report::to_stdout(&script).map(|()| CommandOutput::Nothing)
+                output::to_stdout(&script)?;
+                Ok(CommandOutput::Nothing)
             }
         }
     }
@@ -105,8 +109,9 @@ mod tests {
     #[test]
     fn every_command_is_well_formed_and_in_the_manual() {
         CtlArguments::command().debug_assert();
+        let manual = include_str!("../../../../docs/leveretctl.md");
         for command in CtlArguments::command().get_subcommands() {
-            let (name, manual) = (command.get_name(), include_str!("../../../../docs/leveretctl.md"));
+            let name = command.get_name();
             assert!(command.get_about().is_some() && !name.contains('-'), "{name}");
             assert!([' ', '`'].iter().any(|end| manual.contains(&format!("`{name}{end}"))), "the manual lacks {name}");
         }

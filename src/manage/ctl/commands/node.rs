@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::status;
-use crate::manage::ctl::api::{READ_TIMEOUT, timed_out};
-use crate::manage::ctl::failure::{Cause, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::api::{EmptySpec, READ_TIMEOUT, timed_out};
+use crate::manage::ctl::error::{Cause, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 use crate::sys::clock::Instant;
 
@@ -66,26 +64,28 @@ pub enum NodeSubcommand {
 impl NodeSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let node = || session.check_node().and_then(|()| session.node_name());
-        let order = |path| session.api.post(path, &json!({})).map(|_| CommandOutput::Done);
+
         match self {
             Self::Status { unit } => {
                 session.announce(format!("Status of node {} ...", node()?));
-                Ok(status::report(&session.status()?, unit))
+                Ok(status::output(&session.status()?, unit))
             }
             Self::Ping => {
                 session.announce(format!("Will ping {}. This only checks if the OS process is running.", node()?));
                 Ok(CommandOutput::Line("Ping succeeded".into()))
             }
             Self::AwaitStartup | Self::Wait { .. } => {
-                await_startup(session).and_then(|()| node()).map(|_| CommandOutput::Done)
+                await_startup(session)?;
+                node()?;
+                Ok(CommandOutput::Done)
             }
             Self::StopApp => {
                 session.announce(format!("Stopping rabbit application on node {} ...", node()?));
-                order("node/stop_app")
+                send_command(session, "node/stop_app")
             }
             Self::StartApp => {
                 session.announce(format!("Starting node {} ...", node()?));
-                order("node/start_app")
+                send_command(session, "node/start_app")
             }
             Self::Reset => {
                 let node = node()?;
@@ -93,43 +93,52 @@ impl NodeSubcommand {
                     return Err(CtlExit::Usage.because("this command requires the broker to be stopped; use stop_app"));
                 }
                 session.announce(format!("Resetting node {node} ..."));
-                order("node/reset")
+                send_command(session, "node/reset")
             }
             Self::Stop { idempotent: true, .. } if is_gone(session) => {
                 Ok(CommandOutput::Note("The node is not running".into()))
             }
             Self::Stop { .. } => {
                 session.announce(format!("Stopping and halting node {} ...", node()?));
-                order("node/stop").and_then(|_| await_exit(session))
+                send_command(session, "node/stop")?;
+                await_exit(session)
             }
             Self::Shutdown { no_wait, .. } => {
                 session.announce(format!("Shutting down node {} ...", node()?));
-                order("node/stop").and_then(|done| if no_wait { Ok(done) } else { await_exit(session) })
+                send_command(session, "node/stop")?;
+                if no_wait { Ok(CommandOutput::Done) } else { await_exit(session) }
             }
         }
     }
 }
 
+fn send_command(session: &CtlSession, path: &str) -> Result<CommandOutput> {
+    session.api.post(path, &EmptySpec {})?;
+    Ok(CommandOutput::Done)
+}
+
 fn await_startup(session: &CtlSession) -> Result<()> {
-    let (began, timeout) = (Instant::now(), session.options.timeout);
+    let began = Instant::now();
+    let timeout = session.options.timeout;
     loop {
-        let is_late = |usual| began.elapsed() >= timeout.unwrap_or(usual);
+        let is_late = |default| began.elapsed() >= timeout.unwrap_or(default);
         match session.status() {
             Ok(status) if status["serving"] == true => return Ok(()),
             Ok(_) if is_late(START_TIMEOUT) => return Err(timed_out(timeout.unwrap_or(START_TIMEOUT))),
-            Err(failure) if failure.exit != CtlExit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(failure),
+            Err(error) if error.exit != CtlExit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(error),
             _ => crate::sys::thread::sleep(POLL_INTERVAL),
         }
     }
 }
 
 fn is_gone(session: &CtlSession) -> bool {
-    session.status().is_err_and(|failure| failure.cause == Cause::Unreachable)
+    session.status().is_err_and(|error| error.cause == Cause::Unreachable)
 }
 
-/// A node stops listening for its managers last of all.
+/// A node closes its management sockets last, so its data directory is free once they refuse connections.
 fn await_exit(session: &CtlSession) -> Result<CommandOutput> {
-    let (began, time_limit) = (Instant::now(), session.options.timeout.unwrap_or(READ_TIMEOUT));
+    let began = Instant::now();
+    let time_limit = session.options.timeout.unwrap_or(READ_TIMEOUT);
     while !is_gone(session) {
         if began.elapsed() >= time_limit {
             return Err(timed_out(time_limit));

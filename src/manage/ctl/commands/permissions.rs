@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::manage::ctl::cell::text;
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::admin::VhostView;
+use crate::manage::ctl::error::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 use crate::manage::ctl::table::{ListColumn, TextTable, columns};
 
@@ -43,84 +43,104 @@ pub struct GrantArgs {
 }
 
 impl GrantArgs {
-    fn put(&self, session: &CtlSession, vhost: &str) -> Result<CommandOutput> {
+    fn put(&self, session: &CtlSession, vhost: &str) -> Result<()> {
+        // A `PermissionsSpec` cannot hold a malformed pattern, and it is the broker that words the refusal of one.
         let patterns = json!({ "configure": self.configure, "write": self.write, "read": self.read });
-        session.api.put(route!("permissions/{}/{}", vhost, self.user), &patterns).map(|_| CommandOutput::Done)
+        session.api.put(route!("permissions/{}/{}", vhost, self.user), &patterns)?;
+        Ok(())
     }
 }
 
 impl PermissionsSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
-        let begin = |what: &str, user: &str| {
-            session.announce(format!("{what} for user \"{user}\" in vhost \"{vhost}\" ..."));
-            require_user(session, user)?;
-            let missing = || CtlExit::Unavailable.because(format!("Virtual host {vhost} does not exist"));
-            session.has_vhost(vhost)?.then_some(()).ok_or_else(missing)
-        };
-        let of_vhost = |path: &str, columns: &[ListColumn]| {
-            TextTable::fetch(api, path, columns).or_missing(|| CtlError::no_vhost(vhost)).map(CommandOutput::Table)
-        };
-        // rabbitmqctl's code for a missing user is not 67 in these lists.
-        let of_user = |path: &str, user: &str, columns: &[ListColumn]| {
-            TextTable::fetch(api, path, columns)
-                .or_missing(|| CtlExit::Unavailable.because(format!("{{:no_such_user, \"{user}\"}}")))
-        };
+        let api = &session.api;
+        let vhost = session.vhost();
         match self {
             Self::SetPermissions(grant) => {
-                begin("Setting permissions", &grant.user)?;
-                grant.put(session, vhost)
+                begin_change(session, "Setting permissions", &grant.user)?;
+                grant.put(session, vhost)?;
+                Ok(CommandOutput::Done)
             }
             Self::SetPermissionsGlobally(grant) => {
                 session.announce(format!("Setting permissions for user \"{}\" in all virtual hosts ...", grant.user));
                 require_user(session, &grant.user)?;
-                let vhosts = api.list("vhosts?columns=name")?;
-                vhosts.iter().try_fold(CommandOutput::Done, |_, vhost| grant.put(session, &text(&vhost["name"])))
+                for vhost in api.get::<Vec<VhostView>>("vhosts")? {
+                    grant.put(session, &vhost.name)?;
+                }
+                Ok(CommandOutput::Done)
             }
             Self::ClearPermissions { user } => {
-                begin("Clearing permissions", &user)?;
-                api.delete(route!("permissions/{}/{}", vhost, user)).optional().map(|_| CommandOutput::Done)
+                begin_change(session, "Clearing permissions", &user)?;
+                api.delete(route!("permissions/{}/{}", vhost, user)).optional()?;
+                Ok(CommandOutput::Done)
             }
             Self::ListPermissions => {
                 session.announce(format!("Listing permissions for vhost \"{vhost}\" ..."));
-                of_vhost(route!("vhosts/{}/permissions", vhost), columns!["user", "configure", "write", "read"])
+                let columns = columns!["user", "configure", "write", "read"];
+                list_of_vhost(session, "permissions", columns).map(CommandOutput::Table)
             }
             Self::ListUserPermissions { user } => {
                 session.announce(format!("Listing permissions for user \"{user}\" ..."));
-                of_user(route!("users/{}/permissions", user), &user, columns!["vhost", "configure", "write", "read"])
-                    .map(CommandOutput::Table)
+                let columns = columns!["vhost", "configure", "write", "read"];
+                list_of_user(session, &user, "permissions", columns).map(CommandOutput::Table)
             }
             Self::SetTopicPermissions { user, exchange, write, read } => {
-                begin(&format!("Setting topic permissions on \"{exchange}\""), &user)?;
+                begin_change(session, &format!("Setting topic permissions on \"{exchange}\""), &user)?;
+                // The patterns are sent unchecked, as in `GrantArgs::put`.
                 let patterns = json!({ "exchange": exchange, "write": write, "read": read });
-                api.put(route!("topic-permissions/{}/{}", vhost, user), &patterns).map(|_| CommandOutput::Done)
+                api.put(route!("topic-permissions/{}/{}", vhost, user), &patterns)?;
+                Ok(CommandOutput::Done)
             }
             Self::ClearTopicPermissions { user, exchange: None } => {
-                begin("Clearing topic permissions", &user)?;
-                api.delete(route!("topic-permissions/{}/{}", vhost, user)).optional().map(|_| CommandOutput::Done)
+                begin_change(session, "Clearing topic permissions", &user)?;
+                api.delete(route!("topic-permissions/{}/{}", vhost, user)).optional()?;
+                Ok(CommandOutput::Done)
             }
             Self::ClearTopicPermissions { user, exchange: Some(exchange) } => {
-                begin(&format!("Clearing topic permissions on \"{exchange}\""), &user)?;
-                api.delete(route!("topic-permissions/{}/{}/{}", vhost, user, exchange))
-                    .optional()
-                    .map(|_| CommandOutput::Done)
+                begin_change(session, &format!("Clearing topic permissions on \"{exchange}\""), &user)?;
+                api.delete(route!("topic-permissions/{}/{}/{}", vhost, user, exchange)).optional()?;
+                Ok(CommandOutput::Done)
             }
             Self::ListTopicPermissions => {
                 session.announce(format!("Listing topic permissions for vhost \"{vhost}\" ..."));
-                of_vhost(route!("vhosts/{}/topic-permissions", vhost), columns!["user", "exchange", "write", "read"])
+                let columns = columns!["user", "exchange", "write", "read"];
+                list_of_vhost(session, "topic-permissions", columns).map(CommandOutput::Table)
             }
             Self::ListUserTopicPermissions { user } => {
                 session.announce(format!("Listing topic permissions for user \"{user}\" ..."));
                 let columns = columns!["vhost", "exchange", "write", "read"];
-                // The one list that rabbitmqctl prints without a header.
-                Ok(CommandOutput::Table(
-                    of_user(route!("users/{}/topic-permissions", user), &user, columns)?.without_headers(),
-                ))
+                let table = list_of_user(session, &user, "topic-permissions", columns)?;
+                // This is the one list that rabbitmqctl prints without a header.
+                Ok(CommandOutput::Table(table.without_headers()))
             }
         }
     }
 }
 
+/// Announces a change, and checks that its user and its virtual host exist.
+fn begin_change(session: &CtlSession, action: &str, user: &str) -> Result<()> {
+    let vhost = session.vhost();
+    session.announce(format!("{action} for user \"{user}\" in vhost \"{vhost}\" ..."));
+    require_user(session, user)?;
+    if !session.has_vhost(vhost)? {
+        return Err(CtlExit::Unavailable.because(format!("Virtual host {vhost} does not exist")));
+    }
+    Ok(())
+}
+
 fn require_user(session: &CtlSession, user: &str) -> Result<()> {
-    session.has_user(user)?.then_some(()).ok_or_else(|| CtlExit::NoUser.because(format!("User {user} does not exist")))
+    if session.has_user(user)? { Ok(()) } else { Err(CtlExit::NoUser.because(format!("User {user} does not exist"))) }
+}
+
+fn list_of_vhost(session: &CtlSession, list: &str, columns: &[ListColumn]) -> Result<TextTable> {
+    let vhost = session.vhost();
+    let path = format!("{}/{list}", route!("vhosts/{}", vhost));
+    TextTable::fetch(&session.api, &path, columns).or_missing(|| CtlError::no_vhost(vhost))
+}
+
+fn list_of_user(session: &CtlSession, user: &str, list: &str, columns: &[ListColumn]) -> Result<TextTable> {
+    let path = format!("{}/{list}", route!("users/{}", user));
+    // In these lists rabbitmqctl reports a missing user with 69, not with its usual 67.
+    let missing = || CtlExit::Unavailable.because(format!("{{:no_such_user, \"{user}\"}}"));
+    TextTable::fetch(&session.api, &path, columns).or_missing(missing)
 }

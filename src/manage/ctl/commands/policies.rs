@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
+use crate::manage::admin::{ParameterSpec, ParameterView};
 use crate::manage::ctl::cell;
-use crate::manage::ctl::failure::{ApiResultExt, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::error::{ApiResultExt, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::{CtlSession, document};
 use crate::manage::ctl::table::{TextTable, columns};
 
@@ -65,80 +66,94 @@ pub struct PolicyArgs {
 
 impl PolicyArgs {
     fn put(self, session: &CtlSession, kind: &str, path: &str) -> Result<CommandOutput> {
-        let (Self { name, pattern, definition, priority, apply_to }, vhost) = (self, session.vhost());
+        let Self { name, pattern, definition, priority, apply_to } = self;
+        let vhost = session.vhost();
         session.announce(format!(
             "Setting {kind} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" with priority \"{priority}\" \
              for vhost \"{vhost}\" ..."
         ));
         session.require_vhost()?;
-        let body = json!({ "pattern": pattern, "definition": document(&definition)?, "priority": priority, "apply-to": apply_to });
-        session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body).map(|_| CommandOutput::Done)
+        // A `PolicySpec` cannot hold a malformed pattern or kind, and it is the broker that words the refusal of one.
+        let body = json!({
+            "pattern": pattern,
+            "definition": document(&definition)?,
+            "priority": priority,
+            "apply-to": apply_to,
+        });
+        session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body)?;
+        Ok(CommandOutput::Done)
     }
 }
 
 impl PoliciesSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
-        let clear = |path: &str| {
-            api.delete(path)
-                .or_missing(|| CtlExit::Unavailable.because("Parameter does not exist"))
-                .map(|_| CommandOutput::Done)
-        };
-        let list_policies = |kind, path: &str| {
-            session.announce(format!("Listing {kind} for vhost \"{vhost}\" ..."));
-            session.require_vhost()?;
-            let columns = columns!["vhost", "name", "pattern", "apply-to", "definition" => cell::encoded, "priority"];
-            TextTable::fetch(api, path, columns).map(CommandOutput::Table)
-        };
+        let api = &session.api;
+        let vhost = session.vhost();
         match self {
             Self::SetPolicy(policy) => policy.put(session, "policy", "policies"),
             Self::SetOperatorPolicy(policy) => policy.put(session, "operator policy override", "operator-policies"),
             Self::ClearPolicy { name } => {
                 session.announce(format!("Clearing policy \"{name}\" on vhost \"{vhost}\" ..."));
-                clear(route!("policies/{}/{}", vhost, name))
+                clear(session, route!("policies/{}/{}", vhost, name))
             }
             Self::ClearOperatorPolicy { name } => {
                 session.announce(format!("Clearing operator policy \"{name}\" on vhost \"{vhost}\" ..."));
-                clear(route!("operator-policies/{}/{}", vhost, name))
+                clear(session, route!("operator-policies/{}/{}", vhost, name))
             }
-            Self::ListPolicies => list_policies("policies", route!("policies/{}", vhost)),
+            Self::ListPolicies => list_policies(session, "policies", route!("policies/{}", vhost)),
             Self::ListOperatorPolicies => {
-                list_policies("operator policy overrides", route!("operator-policies/{}", vhost))
+                list_policies(session, "operator policy overrides", route!("operator-policies/{}", vhost))
             }
             Self::SetParameter { component, name, value } => {
                 session.announce(format!(
-                    "Setting runtime parameter \"{name}\" for component \"{component}\" to \"{value}\" in vhost \"{vhost}\" ..."
+                    "Setting runtime parameter \"{name}\" for component \"{component}\" to \"{value}\" \
+                     in vhost \"{vhost}\" ..."
                 ));
                 session.require_vhost()?;
-                let body = json!({ "value": document(&value)? });
-                api.put(route!("parameters/{}/{}/{}", component, vhost, name), &body).map(|_| CommandOutput::Done)
+                let spec = ParameterSpec { value: document(&value)? };
+                api.put(route!("parameters/{}/{}/{}", component, vhost, name), &spec)?;
+                Ok(CommandOutput::Done)
             }
             Self::ClearParameter { component, name } => {
                 session.announce(format!(
                     "Clearing runtime parameter \"{name}\" for component \"{component}\" on vhost \"{vhost}\" ..."
                 ));
-                clear(route!("parameters/{}/{}/{}", component, vhost, name))
+                clear(session, route!("parameters/{}/{}/{}", component, vhost, name))
             }
             Self::ListParameters => {
                 session.announce(format!("Listing runtime parameters for vhost \"{vhost}\" ..."));
                 session.require_vhost()?;
-                let rows = api.list("parameters")?.into_iter().filter(|row| row["vhost"] == vhost).collect();
+                let parameters: Vec<ParameterView> = api.get("parameters")?;
+                let rows = parameters.iter().filter(|view| *view.vhost == *vhost).map(|view| json!(view)).collect();
                 Ok(CommandOutput::Table(TextTable::new(columns!["component", "name", "value" => cell::encoded], rows)))
             }
             Self::SetGlobalParameter { name, value } => {
                 session.announce(format!("Setting global runtime parameter \"{name}\" to \"{value}\" ..."));
-                api.put(route!("global-parameters/{}", name), &json!({ "value": document(&value)? }))
-                    .map(|_| CommandOutput::Done)
+                api.put(route!("global-parameters/{}", name), &ParameterSpec { value: document(&value)? })?;
+                Ok(CommandOutput::Done)
             }
             Self::ClearGlobalParameter { name } => {
                 session.announce(format!("Clearing global runtime parameter \"{name}\" ..."));
-                clear(route!("global-parameters/{}", name))
+                clear(session, route!("global-parameters/{}", name))
             }
             Self::ListGlobalParameters => {
                 session.announce("Listing global runtime parameters ...");
-                TextTable::fetch(api, "global-parameters", columns!["name", "value" => cell::encoded])
-                    .map(CommandOutput::Table)
+                let columns = columns!["name", "value" => cell::encoded];
+                TextTable::fetch(api, "global-parameters", columns).map(CommandOutput::Table)
             }
         }
     }
+}
+
+/// To rabbitmqctl a policy is a parameter too, so the error is the same for both.
+fn clear(session: &CtlSession, path: &str) -> Result<CommandOutput> {
+    session.api.delete(path).or_missing(|| CtlExit::Unavailable.because("Parameter does not exist"))?;
+    Ok(CommandOutput::Done)
+}
+
+fn list_policies(session: &CtlSession, kind: &str, path: &str) -> Result<CommandOutput> {
+    session.announce(format!("Listing {kind} for vhost \"{}\" ...", session.vhost()));
+    session.require_vhost()?;
+    let columns = columns!["vhost", "name", "pattern", "apply-to", "definition" => cell::encoded, "priority"];
+    TextTable::fetch(&session.api, path, columns).map(CommandOutput::Table)
 }

@@ -1,7 +1,9 @@
 //! Purging and deleting queues.
 
-use crate::manage::ctl::failure::{ApiResultExt, Cause, CtlError, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::admin::DeletedQueueView;
+use crate::manage::ctl::api::read_view;
+use crate::manage::ctl::error::{ApiResultExt, Cause, CtlError, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
@@ -25,28 +27,29 @@ pub enum QueuesSubcommand {
 
 impl QueuesSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
+        let api = &session.api;
+        let vhost = session.vhost();
         match self {
             Self::PurgeQueue { queue } => {
                 session.announce(format!("Purging queue '{queue}' in vhost '{vhost}' ..."));
                 let text = "Object (queue, stream, exchange, etc) was not found".into();
                 let missing = || CtlError { exit: CtlExit::BadData, cause: Cause::NotFound, text };
-                api.delete(route!("queues/{}/{}/contents", vhost, queue))
-                    .or_missing(missing)
-                    .map(|_| CommandOutput::Done)
+                api.delete(route!("queues/{}/{}/contents", vhost, queue)).or_missing(missing)?;
+                Ok(CommandOutput::Done)
             }
             Self::DeleteQueue { queue, if_empty, if_unused, .. } => {
-                let conditions = [(if_empty, "if queue is empty "), (if_unused, "if queue is unused ")];
-                let conditions: Vec<_> =
-                    conditions.into_iter().filter_map(|(given, text)| given.then_some(text)).collect();
-                session.announce(format!("Deleting queue '{queue}' on vhost '{vhost}' {}...", conditions.join("and ")));
+                let conditions = match (if_empty, if_unused) {
+                    (true, true) => "if queue is empty and if queue is unused ",
+                    (true, false) => "if queue is empty ",
+                    (false, true) => "if queue is unused ",
+                    (false, false) => "",
+                };
+                session.announce(format!("Deleting queue '{queue}' on vhost '{vhost}' {conditions}..."));
                 let path = route!("queues/{}/{}", vhost, queue);
-                let deleted = api.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}&report=true"));
-                let deleted = deleted.or_missing(|| CtlExit::Usage.because("No such queue was found"))?;
-                Ok(CommandOutput::Note(format!(
-                    "Queue was successfully deleted with {} ready messages",
-                    deleted["message_count"]
-                )))
+                let answer = api.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}&report=true"));
+                let answer = answer.or_missing(|| CtlExit::Usage.because("No such queue was found"))?;
+                let DeletedQueueView { message_count } = read_view(&answer)?;
+                Ok(CommandOutput::Note(format!("Queue was successfully deleted with {message_count} ready messages")))
             }
         }
     }

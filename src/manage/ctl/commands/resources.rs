@@ -2,8 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::error::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
 use crate::manage::ctl::session::CtlSession;
 
 #[derive(clap::Subcommand)]
@@ -28,39 +28,58 @@ pub enum ResourcesSubcommand {
 
 impl ResourcesSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (resource, path, shown, limit) = match self {
+        match self {
             Self::SetVmMemoryHighWatermark { fraction, size } => {
-                let (shown, limit) = match (fraction.as_str(), size) {
-                    ("absolute", Some(size)) => absolute(&size),
+                let limit = match (fraction.as_str(), size) {
+                    ("absolute", Some(size)) => LimitArgument::absolute(&size),
                     ("absolute", None) => return Err(CtlExit::Usage.because("\"absolute\" needs a size")),
-                    (_, None) => (fraction.clone(), relative(&fraction, 1.0, "a fraction between 0.0 and 1.0")?),
+                    (_, None) => {
+                        let share = parse_share(&fraction, 1.0, "a fraction between 0.0 and 1.0")?;
+                        LimitArgument::relative(share, fraction)
+                    }
                     _ => return Err(CtlExit::Usage.because("too many arguments")),
                 };
-                ("memory threshold", "node/memory-high-watermark", shown, limit)
+                limit.put(session, "memory threshold", "node/memory-high-watermark")
             }
             Self::SetDiskFreeLimit { size, multiple } => {
-                let (shown, limit) = match (size.as_str(), multiple) {
+                let limit = match (size.as_str(), multiple) {
                     ("mem_relative", Some(times)) => {
-                        (format!("{times} times the total RAM"), relative(&times, f64::MAX, "a positive number")?)
+                        let share = parse_share(&times, f64::MAX, "a positive number")?;
+                        LimitArgument::relative(share, format!("{times} times the total RAM"))
                     }
                     ("mem_relative", None) => return Err(CtlExit::Usage.because("\"mem_relative\" needs a number")),
-                    (_, None) => absolute(&size),
+                    (_, None) => LimitArgument::absolute(&size),
                     _ => return Err(CtlExit::Usage.because("too many arguments")),
                 };
-                ("disk free limit", "node/disk-free-limit", shown, limit)
+                limit.put(session, "disk free limit", "node/disk-free-limit")
             }
-        };
-        session.announce(format!("Setting {resource} on {} to {shown} ...", session.node_name()?));
-        session.api.put(path, &limit).or_invalid(CtlExit::BadData).map(|_| CommandOutput::Done)
+        }
     }
 }
 
-fn absolute(size: &str) -> (String, Json) {
-    (format!("{size} bytes"), json!({ "absolute": size }))
+/// A limit as it is announced to the user, and as it is sent to the API.
+struct LimitArgument {
+    shown: String,
+    body: Json,
 }
 
-fn relative(text: &str, most: f64, expected: &str) -> Result<Json> {
-    let share = text.parse().ok().filter(|share: &f64| (0.0..=most).contains(share));
-    let share = share.ok_or_else(|| CtlError::bad_argument(format!("The threshold should be {expected}")))?;
-    Ok(json!({ "relative": share }))
+impl LimitArgument {
+    fn absolute(size: &str) -> Self {
+        Self { shown: format!("{size} bytes"), body: json!({ "absolute": size }) }
+    }
+
+    fn relative(share: f64, shown: String) -> Self {
+        Self { shown, body: json!({ "relative": share }) }
+    }
+
+    fn put(self, session: &CtlSession, resource: &str, path: &str) -> Result<CommandOutput> {
+        session.announce(format!("Setting {resource} on {} to {} ...", session.node_name()?, self.shown));
+        session.api.put(path, &self.body).or_invalid(CtlExit::BadData)?;
+        Ok(CommandOutput::Done)
+    }
+}
+
+fn parse_share(text: &str, max: f64, expected: &str) -> Result<f64> {
+    let share = text.parse().ok().filter(|share: &f64| (0.0..=max).contains(share));
+    share.ok_or_else(|| CtlError::bad_argument(format!("The threshold should be {expected}")))
 }

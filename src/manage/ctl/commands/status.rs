@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::manage::ctl::cell::{items, text};
-use crate::manage::ctl::report::CommandOutput;
+use crate::manage::ctl::output::CommandOutput;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Unit {
@@ -25,13 +25,24 @@ impl Unit {
     }
 }
 
-/// Headings, each with its lines.
-pub fn sections<'a>(sections: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> Vec<String> {
-    let section = |(heading, lines): (&str, Vec<String>)| {
-        let lines = if lines.is_empty() { vec!["(none)".into()] } else { lines };
-        [String::new(), heading.into(), String::new()].into_iter().chain(lines)
-    };
-    sections.into_iter().flat_map(section).skip(1).collect()
+/// A heading with its lines.
+pub type StatusSection = (&'static str, Vec<String>);
+
+/// Lays out sections with blank lines around their headings.
+pub fn section_lines(sections: Vec<StatusSection>) -> Vec<String> {
+    let mut output = Vec::new();
+    for (heading, lines) in sections {
+        if !output.is_empty() {
+            output.push(String::new());
+        }
+        output.push(heading.into());
+        output.push(String::new());
+        if lines.is_empty() {
+            output.push("(none)".into());
+        }
+        output.extend(lines);
+    }
+    output
 }
 
 /// A listener of the API, under rabbitmqctl's names.
@@ -43,15 +54,25 @@ pub fn listener(view: &Json) -> Json {
         "https" => "HTTP API over TLS (HTTPS)",
         _ => "inter-node communication",
     };
-    let [node, port, protocol, interface] = ["node", "port", "protocol", "ip_address"].map(|name| &view[name]);
-    json!({ "node": node, "port": port, "protocol": protocol, "interface": interface, "purpose": purpose })
+    json!({
+        "node": view["node"],
+        "port": view["port"],
+        "protocol": view["protocol"],
+        "interface": view["ip_address"],
+        "purpose": purpose,
+    })
 }
 
-/// What follows `Interface: `.
+/// Describes the result of [`listener`]. The caller puts a label such as `Interface: ` before it.
 pub fn listener_line(listener: &Json) -> String {
-    let [interface, port, protocol, purpose] =
-        ["interface", "port", "protocol", "purpose"].map(|name| text(&listener[name]));
-    format!("{interface}, port: {port}, protocol: {protocol}, purpose: {purpose}")
+    let field = |name| text(&listener[name]);
+    format!(
+        "{}, port: {}, protocol: {}, purpose: {}",
+        field("interface"),
+        field("port"),
+        field("protocol"),
+        field("purpose")
+    )
 }
 
 pub fn alarm(node: &Json, resource: &str) -> Json {
@@ -63,45 +84,58 @@ pub fn alarm_line(alarm: &Json) -> String {
     format!("{resource} alarm on node {}", text(&alarm["node"]))
 }
 
-pub fn report(status: &Json, unit: Unit) -> CommandOutput {
+fn labelled(label: &str, value: &Json) -> String {
+    format!("{label}: {}", text(value))
+}
+
+fn runtime_lines(status: &Json, os: &str) -> Vec<String> {
+    vec![
+        labelled("OS PID", &status["pid"]),
+        format!("OS: {os}"),
+        labelled("Uptime (seconds)", &status["uptime"]),
+        labelled("Is running?", &status["running"]),
+        labelled("Product name", &status["product_name"]),
+        labelled("Product version", &status["product_version"]),
+        labelled("RabbitMQ version", &status["rabbitmq_version"]),
+        labelled("Node name", &status["name"]),
+    ]
+}
+
+/// The sections that a node has only while it is running.
+fn app_sections(app: &Json, alarms: &[Json], unit: Unit) -> Vec<StatusSection> {
+    let size = |label, name| format!("{label}: {}", unit.show(&app[name]));
+    // A follower runs no broker, so it has neither totals nor a memory limit.
+    let runs_broker = !app["queue_count"].is_null();
+    let mut memory = vec![size("Total memory used", "memory_used")];
+    if runs_broker {
+        memory.push(size("Memory high watermark setting", "memory_limit"));
+    }
+    let disk = vec![size("Low free disk space watermark", "disk_free_limit"), size("Free disk space", "disk_free")];
+    let mut sections =
+        vec![("Alarms", alarms.iter().map(alarm_line).collect()), ("Memory", memory), ("Free Disk Space", disk)];
+    if runs_broker {
+        let totals = vec![
+            labelled("Connection count", &app["connection_count"]),
+            labelled("Queue count", &app["queue_count"]),
+            labelled("Virtual host count", &app["virtual_host_count"]),
+        ];
+        sections.push(("Totals", totals));
+    }
+    sections
+}
+
+pub fn output(status: &Json, unit: Unit) -> CommandOutput {
     let app = &status["app"];
     let alarms: Vec<_> = items(&app["alarms"]).map(|resource| alarm(&status["name"], &text(resource))).collect();
     let listeners: Vec<_> = items(&status["listeners"]).map(listener).collect();
     let os = if status["os"] == "linux" { "Linux".into() } else { text(&status["os"]) };
 
-    let line = |label, json: &Json| format!("{label}: {}", text(json));
-    let size = |label, name| format!("{label}: {}", unit.show(&app[name]));
-    let runtime = vec![
-        line("OS PID", &status["pid"]),
-        format!("OS: {os}"),
-        line("Uptime (seconds)", &status["uptime"]),
-        line("Is running?", &status["running"]),
-        line("Product name", &status["product_name"]),
-        line("Product version", &status["product_version"]),
-        line("RabbitMQ version", &status["rabbitmq_version"]),
-        line("Node name", &status["name"]),
-    ];
     let directory = status["data_directory"].as_str().map(|path| format!("Node data directory: {path}"));
-    let mut parts = vec![("Runtime", runtime), ("Data directory", directory.into_iter().collect())];
+    let mut sections = vec![("Runtime", runtime_lines(status, &os)), ("Data directory", Vec::from_iter(directory))];
     if !app.is_null() {
-        let totals = vec![
-            line("Connection count", &app["connection_count"]),
-            line("Queue count", &app["queue_count"]),
-            line("Virtual host count", &app["virtual_host_count"]),
-        ];
-        let (runs_broker, mut memory) = (!app["queue_count"].is_null(), vec![size("Total memory used", "memory_used")]);
-        memory.extend(runs_broker.then(|| size("Memory high watermark setting", "memory_limit")));
-        parts.extend([
-            ("Alarms", alarms.iter().map(alarm_line).collect()),
-            ("Memory", memory),
-            (
-                "Free Disk Space",
-                vec![size("Low free disk space watermark", "disk_free_limit"), size("Free disk space", "disk_free")],
-            ),
-        ]);
-        parts.extend(runs_broker.then_some(("Totals", totals)));
+        sections.extend(app_sections(app, &alarms, unit));
     }
-    parts.push(("Listeners", listeners.iter().map(|each| format!("Interface: {}", listener_line(each))).collect()));
+    sections.push(("Listeners", listeners.iter().map(|each| format!("Interface: {}", listener_line(each))).collect()));
 
     let json = json!({
         "node": status["name"],
@@ -126,5 +160,5 @@ pub fn report(status: &Json, unit: Unit) -> CommandOutput {
         },
         "listeners": listeners,
     });
-    CommandOutput::Document { lines: sections(parts), json }
+    CommandOutput::Document { lines: section_lines(sections), json }
 }

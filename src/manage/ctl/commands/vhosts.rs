@@ -2,14 +2,17 @@
 
 use serde_json::{Value as Json, json};
 
+use super::limits;
+use crate::manage::admin::{ParameterSpec, VhostLimitsView, VhostView};
+use crate::manage::ctl::api::EmptySpec;
 use crate::manage::ctl::cell;
-use crate::manage::ctl::failure::{ApiResultExt, CtlError, CtlExit, Result};
-use crate::manage::ctl::report::CommandOutput;
-use crate::manage::ctl::session::{self, CtlSession};
-use crate::manage::ctl::table::{Catalogue, TextTable, columns};
+use crate::manage::ctl::error::{ApiResultExt, CtlError, CtlExit, Result};
+use crate::manage::ctl::output::CommandOutput;
+use crate::manage::ctl::session::CtlSession;
+use crate::manage::ctl::table::{ColumnSet, TextTable, columns};
 
-const VHOSTS: Catalogue = Catalogue {
-    usual: "name",
+const VHOSTS: ColumnSet = ColumnSet {
+    default: "name",
     all: columns![
         "name", "description", "tags" => cell::words, "default_queue_type", "tracing", "protected_from_deletion",
         "cluster_state" => cell::states,
@@ -71,39 +74,37 @@ pub struct VhostArgs {
 }
 
 impl VhostArgs {
-    /// Writes what is given over `current`.
-    fn put(self, session: &CtlSession, current: &Json) -> Result<CommandOutput> {
-        let or_current = |given: Option<String>, field: &str| given.map_or_else(|| current[field].clone(), Json::from);
+    /// The API clears a description, tags or a queue type that a request leaves out, so those come from `current`.
+    fn put(self, session: &CtlSession, current: Option<&VhostView>) -> Result<CommandOutput> {
+        let description = self.description.as_ref().or(current.map(|vhost| &vhost.description));
+        let tags = self.tags.map(Json::from).or_else(|| current.map(|vhost| json!(vhost.tags)));
+        let queue_type = self.default_queue_type.as_deref().or(current.map(|vhost| vhost.default_queue_type.name()));
+        // A `VhostSpec` cannot hold a misspelt queue type, and it is the broker that words the refusal of one.
         let body = json!({
-            "description": or_current(self.description, "description"),
-            "tags": or_current(self.tags, "tags"),
-            "default_queue_type": or_current(self.default_queue_type, "default_queue_type"),
+            "description": description,
+            "tags": tags,
+            "default_queue_type": queue_type,
             "protected_from_deletion": self.protected_from_deletion,
         });
-        session.api.put(route!("vhosts/{}", self.name), &body).or_invalid(CtlExit::BadData).map(|_| CommandOutput::Done)
+        session.api.put(route!("vhosts/{}", self.name), &body).or_invalid(CtlExit::BadData)?;
+        Ok(CommandOutput::Done)
     }
 
     fn update(self, session: &CtlSession) -> Result<CommandOutput> {
-        let current = session.api.get(route!("vhosts/{}", self.name)).or_missing(|| CtlError::no_vhost(&self.name))?;
-        self.put(session, &current)
+        let current: VhostView =
+            session.api.get(route!("vhosts/{}", self.name)).or_missing(|| CtlError::no_vhost(&self.name))?;
+        self.put(session, Some(&current))
     }
 }
 
 impl VhostsSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
-        let (api, vhost) = (&session.api, session.vhost());
-        let protect = |verb, name: String, protected| {
-            session.announce(format!("{verb} deletion protection for virtual host \"{name}\" ..."));
-            VhostArgs { name, protected_from_deletion: Some(protected), ..VhostArgs::default() }.update(session)
-        };
+        let api = &session.api;
+        let vhost = session.vhost();
         match self {
             Self::AddVhost(metadata) => {
                 session.announce(format!("Adding vhost \"{}\" ...", metadata.name));
-                if session.has_vhost(&metadata.name)? {
-                    Ok(CommandOutput::Done)
-                } else {
-                    metadata.put(session, &Json::Null)
-                }
+                if session.has_vhost(&metadata.name)? { Ok(CommandOutput::Done) } else { metadata.put(session, None) }
             }
             Self::UpdateVhostMetadata(metadata) => {
                 session.announce(format!("Updating metadata of vhost \"{}\" ...", metadata.name));
@@ -115,12 +116,11 @@ impl VhostsSubcommand {
             }
             Self::DeleteVhost { name } => {
                 session.announce(format!("Deleting vhost \"{name}\" ..."));
-                api.delete(route!("vhosts/{}", name))
-                    .or_missing(|| CtlError::no_vhost(&name))
-                    .map(|_| CommandOutput::Done)
+                api.delete(route!("vhosts/{}", name)).or_missing(|| CtlError::no_vhost(&name))?;
+                Ok(CommandOutput::Done)
             }
-            Self::EnableVhostDeletionProtection { name } => protect("Enabling", name, true),
-            Self::DisableVhostDeletionProtection { name } => protect("Disabling", name, false),
+            Self::EnableVhostDeletionProtection { name } => set_protection(session, name, true),
+            Self::DisableVhostDeletionProtection { name } => set_protection(session, name, false),
             Self::ListVhosts { columns } => {
                 let columns = VHOSTS.choose(&columns)?;
                 session.announce("Listing vhosts ...");
@@ -129,28 +129,30 @@ impl VhostsSubcommand {
             Self::SetVhostLimits { definition } => {
                 session.announce(format!("Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."));
                 session.require_vhost()?;
-                let body = json!({ "value": limits(&definition)? });
-                api.put(route!("parameters/vhost-limits/{}/limits", vhost), &body).map(|_| CommandOutput::Done)
+                let spec = ParameterSpec { value: limits::parse(&definition)?.into() };
+                api.put(route!("parameters/vhost-limits/{}/limits", vhost), &spec)?;
+                Ok(CommandOutput::Done)
             }
             Self::ClearVhostLimits => {
                 session.announce(format!("Clearing vhost \"{vhost}\" limits ..."));
                 session.require_vhost()?;
-                api.delete(route!("parameters/vhost-limits/{}/limits", vhost)).optional().map(|_| CommandOutput::Done)
+                api.delete(route!("parameters/vhost-limits/{}/limits", vhost)).optional()?;
+                Ok(CommandOutput::Done)
             }
             Self::ListVhostLimits { global: true } => {
                 session.announce("Listing limits for all vhosts ...");
-                TextTable::fetch(api, "vhost-limits", columns!["vhost", "limits" = "value" => cell::encoded])
-                    .map(CommandOutput::Table)
+                let columns = columns!["vhost", "limits" = "value" => cell::encoded];
+                TextTable::fetch(api, "vhost-limits", columns).map(CommandOutput::Table)
             }
             Self::ListVhostLimits { global: false } => {
                 session.announce(format!("Listing limits for vhost \"{vhost}\" ..."));
-                api.get(route!("vhost-limits/{}", vhost))
-                    .or_missing(|| CtlError::no_vhost(vhost))
-                    .map(|held| list_limits(&held, ""))
+                let views: Vec<VhostLimitsView> =
+                    api.get(route!("vhost-limits/{}", vhost)).or_missing(|| CtlError::no_vhost(vhost))?;
+                Ok(limits::show(views.first().map(|view| &view.value), ""))
             }
             Self::TraceOn => {
                 session.announce(format!("Starting tracing for vhost \"{vhost}\" ..."));
-                api.put(route!("node/trace/{}", vhost), &json!({})).or_missing(|| CtlError::no_vhost(vhost))?;
+                api.put(route!("node/trace/{}", vhost), &EmptySpec {}).or_missing(|| CtlError::no_vhost(vhost))?;
                 Ok(CommandOutput::Line(format!("Trace enabled for vhost {vhost}")))
             }
             Self::TraceOff => {
@@ -162,13 +164,8 @@ impl VhostsSubcommand {
     }
 }
 
-/// An argument that gives limits.
-pub fn limits(definition: &str) -> Result<Json> {
-    let limits = Some(session::document(definition)?).filter(Json::is_object);
-    limits.ok_or_else(|| CtlExit::Unavailable.because("the limits must be a JSON object"))
-}
-
-/// The limits of one user or virtual host, as a line of JSON. Scripts expect a different `none` for each.
-pub fn list_limits(answer: &Json, none: &str) -> CommandOutput {
-    CommandOutput::Line(answer.get(0).map_or(none.into(), |held| cell::encoded(&held["value"], held).text))
+fn set_protection(session: &CtlSession, name: String, protected: bool) -> Result<CommandOutput> {
+    let verb = if protected { "Enabling" } else { "Disabling" };
+    session.announce(format!("{verb} deletion protection for virtual host \"{name}\" ..."));
+    VhostArgs { name, protected_from_deletion: Some(protected), ..VhostArgs::default() }.update(session)
 }

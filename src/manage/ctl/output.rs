@@ -1,4 +1,4 @@
-//! What a command has to tell, and printing it.
+//! The result of a command, and printing it.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -6,15 +6,16 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::cell::printable;
-use super::failure::{CtlExit, Result};
+use super::error::{CtlExit, Result};
 use super::options::Format;
 use super::session::CtlSession;
 use super::table::TextTable;
 use crate::sys::clock::Instant;
 
 pub enum CommandOutput {
-    /// The command has printed all that there is.
+    /// The command has printed its result itself.
     Nothing,
+    /// A success with no result. Only the JSON format prints anything for it.
     Done,
     /// A remark for people, which `--quiet` leaves out.
     Note(String),
@@ -33,7 +34,9 @@ impl CommandOutput {
         let options = &session.options;
         let done = |field: Option<(&str, String)>| {
             let mut json = json!({ "node": session.node_name().ok(), "result": "ok" });
-            field.into_iter().for_each(|(name, value)| json[name] = value.into());
+            if let Some((name, value)) = field {
+                json[name] = value.into();
+            }
             format!("{json}\n")
         };
         let output = match (self, options.formatter == Format::Json) {
@@ -42,7 +45,7 @@ impl CommandOutput {
             (Self::Note(text), true) => done(Some(("message", text))),
             (Self::Line(text), true) => done(Some(("value", text))),
             (Self::Document { json, .. }, true) => format!("{json}\n"),
-            (Self::Note(_), false) if !options.is_talkative() => String::new(),
+            (Self::Note(_), false) if !options.shows_remarks() => String::new(),
             (Self::Note(text) | Self::Line(text), false) => format!("{}\n", printable(&text)),
             (Self::Document { lines, .. }, false) => lines.iter().map(|line| printable(line) + "\n").collect(),
             (Self::Nothing | Self::Done, _) => String::new(),
@@ -53,7 +56,7 @@ impl CommandOutput {
 
 /// Tells people on standard error how far a long command has got: at once, and then every second.
 pub struct ProgressPrinter {
-    /// `None` where nobody is to be told.
+    /// When the next line is due, or `None` if the options ask for no remarks.
     next: Option<Instant>,
 }
 
@@ -61,10 +64,10 @@ impl ProgressPrinter {
     const INTERVAL: Duration = Duration::from_secs(1);
 
     pub fn new(session: &CtlSession) -> Self {
-        Self { next: session.options.is_talkative().then(Instant::now) }
+        Self { next: session.options.shows_remarks().then(Instant::now) }
     }
 
-    pub fn tell(&mut self, line: impl FnOnce() -> String) {
+    pub fn print(&mut self, line: impl FnOnce() -> String) {
         if self.next.is_some_and(|next| next <= Instant::now()) {
             to_stderr(&line());
             self.next = Some(Instant::now() + Self::INTERVAL);
@@ -72,7 +75,7 @@ impl ProgressPrinter {
     }
 }
 
-/// A reader that has seen enough, as `head` does, is no failure.
+/// A closed pipe is not an error, because readers such as `head` close it once they have enough.
 pub fn to_stdout(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

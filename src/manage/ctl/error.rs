@@ -30,7 +30,7 @@ impl CtlExit {
     }
 }
 
-/// What some commands treat in a way of their own.
+/// The kinds of error that a command may handle, or give an exit code of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// Nothing listens where the broker should.
@@ -64,27 +64,27 @@ impl CtlError {
 }
 
 pub trait ApiResultExt<T> {
-    /// `None` where the broker has no such thing.
+    /// Turns the API's "not found" into `None`.
     fn optional(self) -> Result<Option<T>>;
-    /// Says what it is that the broker does not have.
-    fn or_missing(self, failure: impl FnOnce() -> CtlError) -> Result<T>;
-    /// Gives the exit code for input that the broker refuses.
+    /// Replaces the API's "not found" with an error that names what is missing.
+    fn or_missing(self, error: impl FnOnce() -> CtlError) -> Result<T>;
+    /// Sets the exit code for input that the broker refuses.
     fn or_invalid(self, exit: CtlExit) -> Result<T>;
 }
 
 impl<T> ApiResultExt<T> for Result<T> {
     fn optional(self) -> Result<Option<T>> {
         match self {
-            Err(failure) if failure.cause == Cause::NotFound => Ok(None),
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
             result => result.map(Some),
         }
     }
 
-    fn or_missing(self, failure: impl FnOnce() -> CtlError) -> Result<T> {
-        self.optional()?.ok_or_else(failure)
+    fn or_missing(self, error: impl FnOnce() -> CtlError) -> Result<T> {
+        self.optional()?.ok_or_else(error)
     }
 
     fn or_invalid(self, exit: CtlExit) -> Result<T> {
-        self.map_err(|failure| if failure.cause == Cause::Invalid { CtlError { exit, ..failure } } else { failure })
+        self.map_err(|error| if error.cause == Cause::Invalid { CtlError { exit, ..error } } else { error })
     }
 }
