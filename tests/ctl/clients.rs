@@ -21,7 +21,8 @@ async fn lists_show_current_counts_and_name_a_channel_alike() -> TestResult {
     assert!(broker.script("list_exchanges").starts_with("\tdirect\namq.direct\tdirect\n"));
     assert!(broker.script("list_bindings").ends_with("amq.topic\texchange\tjobs\tqueue\ta.#\t[]\n"));
 
-    let (channel, connection) = (broker.script("list_consumers channel_pid"), broker.script("list_connections pid"));
+    let channel = broker.script("list_consumers channel_pid");
+    let connection = broker.script("list_connections pid");
     let expected = format!("{}\t{}\t1\n", channel.trim(), connection.trim());
     assert!(broker.script("list_channels pid connection messages_unacknowledged").contains(&expected));
     Ok(())
@@ -29,7 +30,8 @@ async fn lists_show_current_counts_and_name_a_channel_alike() -> TestResult {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_name_cannot_forge_a_row_or_drive_the_terminal() -> TestResult {
-    let (broker, name) = (start().await?, "a\t9\u{1b}[2J\"");
+    let broker = start().await?;
+    let name = "a\t9\u{1b}[2J\"";
     broker.client().await?.declare(name, QueueDeclareOptions::durable(), NONE).await?;
     assert_eq!(broker.script("list_queues"), "a\\t9\\u{1b}[2J\"\t0\n");
     assert_eq!(broker.json("list_queues name"), json!([{ "name": name }]));

@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod clients;
+mod columns;
 mod messages;
 mod node;
 mod pki;

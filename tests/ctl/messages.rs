@@ -7,7 +7,8 @@ use crate::tool::{Ctl, start};
 async fn messages_are_peeked_at_and_moved_by_a_filter() -> TestResult {
     let broker = start().await?;
     let client = broker.client().await?;
-    let (from, to) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    let from = client.queue(NONE).await?;
+    let to = client.queue(NONE).await?;
     client.put(&from, "ab").await?;
     client.put_with(&from, "cde", with_headers(json!({ "region": "E&U" }))).await?;
     let filter = "--filter `region = 'E&U'`";
@@ -29,7 +30,8 @@ async fn messages_are_peeked_at_and_moved_by_a_filter() -> TestResult {
 async fn a_long_move_tells_of_its_progress() -> TestResult {
     let broker = start().await?;
     let client = broker.client().await?;
-    let (from, to) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    let from = client.queue(NONE).await?;
+    let to = client.queue(NONE).await?;
     client.fill(&from, 0..3000, persistent()).await?;
     let run = broker.ctl(&format!("move_messages {from} {to}"));
     assert!(run.err.contains(" so far"), "{run:?}");

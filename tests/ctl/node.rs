@@ -11,7 +11,8 @@ async fn status_gives_the_level_of_compatibility_and_the_listeners() -> TestResu
     for line in ["\nRabbitMQ version: 4.2.5\n", "\nProduct name: Leveret\n", "watermark: 2 mb\n", &listener] {
         assert!(status.contains(line), "{line} in {status}");
     }
-    let (status, cluster) = (broker.json("status"), broker.json("cluster_status"));
+    let status = broker.json("status");
+    let cluster = broker.json("cluster_status");
     assert_eq!((&status["rabbitmq_version"], &status["disk_free_limit"]), (&json!("4.2.5"), &json!(2_000_000)));
     assert_eq!((&cluster["cluster_name"], &cluster["running_nodes"]), (&json!("shop"), &json!([status["node"]])));
     assert!(broker.script("cluster_status").contains("Cluster name: shop\n"));
@@ -69,7 +70,8 @@ async fn an_alarm_blocks_publishers_until_it_is_lifted_and_consumers_carry_on() 
         ("memory", eval("memory")),
         ("disk", eval("disk")),
     ] {
-        let (publisher, consumer) = (broker.client().await?, broker.client().await?);
+        let publisher = broker.client().await?;
+        let consumer = broker.client().await?;
         let queue = consumer.queue(NONE).await?;
         consumer.put(&queue, "a").await?;
         broker.script(&raise);
@@ -117,7 +119,8 @@ async fn set_env_changes_a_setting_for_the_clients_to_come() -> TestResult {
 async fn the_firehose_runs_between_trace_on_and_trace_off() -> TestResult {
     let broker = start().await?;
     let client = broker.client().await?;
-    let (queue, trace) = (client.queue(NONE).await?, client.bound("amq.rabbitmq.trace", "publish.#").await?);
+    let queue = client.queue(NONE).await?;
+    let trace = client.bound("amq.rabbitmq.trace", "publish.#").await?;
     for (command, letter) in [("trace_off", "a"), ("trace_on", "b"), ("trace_off", "c")] {
         broker.script(command);
         client.put(&queue, letter).await?;

@@ -63,8 +63,8 @@ impl Authority {
 /// Shakes hands with `server`, and gives an AMQP URL whose one connection goes through.
 pub async fn tunnel(client: &TlsConnector, server: SocketAddr) -> Result<String> {
     let mut secure = client.connect(server.ip().into(), TcpStream::connect(server).await?).await?;
-    let entrance = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("amqp://guest:guest@{}/%2f", entrance.local_addr()?);
-    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut entrance.accept().await?.0, &mut secure).await });
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("amqp://guest:guest@{}/%2f", listener.local_addr()?);
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut listener.accept().await?.0, &mut secure).await });
     Ok(url)
 }

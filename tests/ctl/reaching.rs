@@ -7,8 +7,9 @@ use crate::tool::{Ctl, Run, leveretctl, start};
 async fn options_mean_the_same_before_and_after_the_command() -> TestResult {
     let broker = start().await?;
     broker.script("add_vhost v\nset_permissions -p v guest a b c");
-    let (banner, header, row) =
-        ("Listing permissions for vhost \"v\" ...\n", "user\tconfigure\twrite\tread\n", "guest\ta\tb\tc\n");
+    let banner = "Listing permissions for vhost \"v\" ...\n";
+    let header = "user\tconfigure\twrite\tread\n";
+    let row = "guest\ta\tb\tc\n";
     for (options, expected) in [
         ("-p v", [banner, header, row].concat()),
         ("--vhost=v -q -n rabbit -l -t 30", [header, row].concat()),

@@ -53,7 +53,7 @@ const COMMANDS: &str = r#"add_user @ again
 const TEAR_DOWN: &str = "delete_vhost @\ndelete_user @";
 
 /// The exit code and the lines of output. Rows have no fixed order.
-fn essence(run: &Run) -> (i32, Vec<&str>) {
+fn comparable(run: &Run) -> (i32, Vec<&str>) {
     let mut lines: Vec<_> = run.out.lines().collect();
     lines.sort_unstable();
     (run.code, lines)
@@ -65,21 +65,25 @@ async fn fill(address: &str, name: &str) -> anyhow::Result<impl Sized> {
     client.bind("jobs", "amq.topic", "a.#", NONE).await?;
     client.put("jobs", "abc").await?;
     let mut inbox = client.consume("jobs", json!({ "x-priority": 2 })).await?;
-    inbox.next().await.map(|_| (client, inbox))
+    inbox.next().await?;
+    Ok((client, inbox))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs RabbitMQ, named by RABBITMQCTL and REFERENCE_AMQP"]
 async fn output_and_exit_codes_are_those_of_rabbitmqctl() -> TestResult {
     let variable = |name| std::env::var(name).with_context(|| format!("set {name}"));
-    let (command, address) = (variable("RABBITMQCTL")?, variable("REFERENCE_AMQP")?);
+    let command = variable("RABBITMQCTL")?;
+    let address = variable("REFERENCE_AMQP")?;
     let (program, arguments) = command.split_once(' ').unwrap_or((&command, ""));
-    let (broker, name, mut differences) = (start().await?, unique("ctl"), Vec::new());
+    let broker = start().await?;
+    let name = unique("ctl");
+    let mut differences = Vec::new();
     let mut compare = |script: &str| {
         for line in script.replace('@', &name).lines().map(str::trim) {
-            let (ours, theirs) =
-                (broker.ctl(line), Run::of(&mut Command::new(program), &format!("{arguments} {line}"), ""));
-            if essence(&ours) != essence(&theirs) {
+            let ours = broker.ctl(line);
+            let theirs = Run::of(&mut Command::new(program), &format!("{arguments} {line}"), "");
+            if comparable(&ours) != comparable(&theirs) {
                 differences.push(format!("{line}\n  leveretctl:  {ours:?}\n  rabbitmqctl: {theirs:?}"));
             }
         }

@@ -24,7 +24,8 @@ pub struct Files {
 impl Files {
     pub fn new() -> Result<Self> {
         let files = Self { authority: Authority::new("First CA"), directory: tempfile::tempdir()? };
-        files.write(&files.authority.issue(request("broker"))).map(|()| files)
+        files.write(&files.authority.issue(request("broker")))?;
+        Ok(files)
     }
 
     pub fn path(&self, setting: &str) -> PathBuf {
@@ -47,10 +48,11 @@ impl Files {
         let settings: Vec<_> =
             files.chain([("amqps_port", "0"), ("https_port", "0")]).chain(more.iter().copied()).collect();
         let broker = Process::start(&settings).await?;
-        broker.listener("HTTPS").await.map(|_| broker)
+        broker.listener("HTTPS").await?;
+        Ok(broker)
     }
 
-    /// The one line with which the broker refuses to start.
+    /// Checks that the broker refuses to start, with one line that names the setting and the cause.
     #[track_caller]
     pub fn assert_refused(&self, setting: &str, cause: &str) {
         let mut broker = leveret();
@@ -64,14 +66,15 @@ impl Files {
         tunnel(&self.authority.client(&TLS13, identity), broker.listener("AMQPS").await?).await
     }
 
-    async fn connect(&self, broker: &Process, identity: Option<&Identity>) -> Result<Client> {
+    pub async fn connect(&self, broker: &Process, identity: Option<&Identity>) -> Result<Client> {
         Client::connect(&self.url(broker, identity).await?).await
     }
 
     /// Logs in by certificate, with a response that claims to be someone else.
     async fn external(&self, broker: &Process, identity: &Identity) -> Result<Wire> {
         let mut wire = Wire::connect(&self.url(broker, Some(identity)).await?).await?;
-        wire.log_in("EXTERNAL", b"guest").await.map(|()| wire)
+        wire.log_in("EXTERNAL", b"guest").await?;
+        Ok(wire)
     }
 
     async fn https(&self, broker: &Process, line: &str) -> Result<Run> {
@@ -124,7 +127,8 @@ async fn a_certificate_logs_in_the_user_that_it_names_and_no_other() -> TestResu
         SanType::Rfc822Name("orders@example.com".try_into()?),
         SanType::URI("spiffe://shop/orders".try_into()?),
     ]);
-    let (orders, stranger) = (files.authority.issue(orders), files.authority.issue(request("stranger")));
+    let orders = files.authority.issue(orders);
+    let stranger = files.authority.issue(request("stranger"));
     for (from, user, why) in [
         ("distinguished_name", "CN=orders,O=Shop", "CN=stranger,O=Shop"),
         ("common_name", "orders", "no user has the certificate's name"),
@@ -151,7 +155,7 @@ async fn a_certificate_logs_in_the_user_that_it_does_on_rabbitmq() -> TestResult
     files.write(&files.authority.issue(request("broker")))?;
     let mut client = request("Users");
     client.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 97]), "VATDE-1");
-    // By its OID, since rcgen keeps one attribute of each type.
+    // The second common name is given by its OID, since rcgen keeps one attribute of each type.
     client.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 3]), "Müller");
     let client = files.authority.issue(client);
     let subject = r"CN=M\C3\BCller,2.5.4.97=VATDE-1,CN=Users,O=Shop";
@@ -201,7 +205,8 @@ async fn a_missing_expired_or_foreign_certificate_is_refused_and_logged() -> Tes
     let broker = files.start(&[("tls_require_client_certificate", "true")]).await?;
     let mut old = request("guest");
     old.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let (expired, foreign) = (files.authority.issue(old), Authority::new("Another CA").issue(request("guest")));
+    let expired = files.authority.issue(old);
+    let foreign = Authority::new("Another CA").issue(request("guest"));
     for (identity, why) in [(None, "no certificates"), (Some(&expired), "expired"), (Some(&foreign), "UnknownIssuer")] {
         assert!(files.connect(&broker, identity).await.is_err());
         broker.logged(why).await?;
@@ -293,7 +298,9 @@ async fn files_saved_on_windows_or_joined_into_one_are_read() -> TestResult {
     let saved =
         |name| fs::read_to_string(files.path(name)).map(|text| format!("\u{feff}{}", text.replace('\n', " \r\n")));
     let joined = saved("tls_key")? + &saved("tls_certificate")?;
-    ["tls_key", "tls_certificate"].into_iter().try_for_each(|name| fs::write(files.path(name), &joined))?;
+    for name in ["tls_key", "tls_certificate"] {
+        fs::write(files.path(name), &joined)?;
+    }
     files.connect(&files.start(&[]).await?, None).await.map(drop)
 }
 
@@ -309,7 +316,10 @@ async fn a_bad_file_stops_the_start_with_its_setting_and_the_cause() -> TestResu
         ("tls_client_ca", Some(String::new()), "holds no certificate"),
     ] {
         let files = Files::new()?;
-        contents.map_or_else(|| fs::remove_file(files.path(setting)), |text| fs::write(files.path(setting), text))?;
+        match contents {
+            Some(text) => fs::write(files.path(setting), text)?,
+            None => fs::remove_file(files.path(setting))?,
+        }
         files.assert_refused(setting, cause);
     }
     Run::of(leveret().env("LEVERET_TLS_KEY", "key.pem"), "--memory", "").fails(1, "both tls_certificate and tls_key");

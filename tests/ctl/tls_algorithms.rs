@@ -38,7 +38,7 @@ fn client_authority(files: &Files, key: &str) {
 }
 
 /// Succeeds only if the broker proves that it has the key of its certificate.
-async fn shake_hands(files: &Files, broker: &Process, options: &str) -> anyhow::Result<Run> {
+async fn handshake(files: &Files, broker: &Process, options: &str) -> anyhow::Result<Run> {
     let address = broker.listener("AMQPS").await?;
     Ok(openssl(files, &format!("s_client -connect {address} -CAfile tls_certificate -verify_return_error {options}")))
 }
@@ -46,7 +46,9 @@ async fn shake_hands(files: &Files, broker: &Process, options: &str) -> anyhow::
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the openssl program"]
 async fn each_supported_key_serves_both_versions_in_each_of_its_forms() -> TestResult {
-    let (sec1_or_pkcs1, without_public_key, pkcs8) = ("pkey -traditional", "ec -no_public", "pkcs8 -topk8 -nocrypt");
+    let sec1_or_pkcs1 = "pkey -traditional";
+    let without_public_key = "ec -no_public";
+    let pkcs8 = "pkcs8 -topk8 -nocrypt";
     for (algorithm, rewrites) in [
         ("rsa", &[][..]),
         ("rsa", &[sec1_or_pkcs1]),
@@ -57,10 +59,12 @@ async fn each_supported_key_serves_both_versions_in_each_of_its_forms() -> TestR
         (P256, &["ec -conv_form compressed"]),
     ] {
         let files = broker_with_key(algorithm)?;
-        rewrites.iter().try_for_each(|command| rewrite_key(&files, command))?;
+        for command in rewrites {
+            rewrite_key(&files, command)?;
+        }
         let broker = files.start(&[]).await?;
         for version in ["-tls1_2", "-tls1_3"] {
-            shake_hands(&files, &broker, version).await?.ok();
+            handshake(&files, &broker, version).await?.ok();
         }
     }
     Ok(())
@@ -74,9 +78,9 @@ async fn an_rsa_pss_key_serves_tls_1_3_with_the_hash_that_it_is_tied_to() -> Tes
         let files = broker_with_key(algorithm)?;
         let broker = files.start(&[]).await?;
         broker.logged("serves only clients of TLS 1.3").await?;
-        let session = shake_hands(&files, &broker, "-tls1_3").await?.ok();
+        let session = handshake(&files, &broker, "-tls1_3").await?.ok();
         assert!(session.contains(&format!("Peer signing digest: {hash}")), "{session}");
-        assert_ne!(shake_hands(&files, &broker, "-tls1_2").await?.code, 0);
+        assert_ne!(handshake(&files, &broker, "-tls1_2").await?.code, 0);
         broker.logged("accepts no signature that tls_key can make").await?;
     }
     Ok(())
@@ -137,7 +141,7 @@ async fn a_refused_client_certificate_is_logged_with_the_cause() -> TestResult {
         client_authority(&files, authority);
         openssl(&files, &format!("{NEW_CLIENT} {client}")).ok();
         let broker = files.start(&[("tls_require_client_certificate", "true")]).await?;
-        shake_hands(&files, &broker, "-cert client.pem -key client.key -ign_eof").await?;
+        handshake(&files, &broker, "-cert client.pem -key client.key -ign_eof").await?;
         assert!(broker.logged("TLS handshake failed").await?.contains(cause), "{}", broker.log());
     }
     Ok(())

@@ -87,5 +87,6 @@ impl Ctl for Process {
 
 pub async fn start() -> Result<Process> {
     let broker = Process::start(&[]).await?;
-    broker.listener("HTTP").await.map(|_| broker)
+    broker.listener("HTTP").await?;
+    Ok(broker)
 }
