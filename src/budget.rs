@@ -8,7 +8,8 @@ use std::cell::Cell;
 pub const CHANGE: u64 = 250_000;
 /// What a transaction may spend on its commit, which cannot be split.
 pub const TRANSACTION: u64 = 2_000_000;
-/// What finding the queues of one message or one transaction may take. Other clients do not wait for this.
+/// What finding the queues of one message or one transaction may take. It can be this large because no gate is held
+/// meanwhile, so other clients do not wait.
 pub const ROUTE: u64 = 100_000_000;
 
 /// Locking a queue and carrying out its effects.
@@ -33,6 +34,7 @@ pub const fn finding_header(bytes: usize) -> u64 {
     bytes as u64 / 16
 }
 
+/// A count of steps with a limit. It is shared by reference among the parts of one piece of work.
 #[derive(Debug)]
 pub struct Budget {
     limit: u64,

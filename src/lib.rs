@@ -1,5 +1,6 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
+mod arguments;
 mod auth;
 mod broker;
 mod budget;

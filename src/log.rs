@@ -1,4 +1,4 @@
-//! Clients' text in the log.
+//! Shortening the text that clients send, before it goes in the log.
 
 use std::borrow::Cow;
 
@@ -10,13 +10,15 @@ const ESCAPED: usize = 10;
 /// `text`, cut so that a client cannot choose how long a line is.
 pub fn clip(text: &str) -> Cow<'_, str> {
     let mut length = 0;
-    let first_left_out = text.char_indices().find(|(_, letter)| {
-        length += match letter {
+    for (position, character) in text.char_indices() {
+        length += match character {
             '"' | '\\' => 2,
             ' '..='~' => 1,
             _ => ESCAPED,
         };
-        length > LONGEST
-    });
-    first_left_out.map_or(text.into(), |(end, _)| format!("{}...", &text[..end]).into())
+        if length > LONGEST {
+            return format!("{}...", &text[..position]).into();
+        }
+    }
+    text.into()
 }

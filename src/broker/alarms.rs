@@ -71,7 +71,7 @@ impl Alarms {
         states.into_iter().filter_map(|(alarm, raised)| raised.then_some(alarm))
     }
 
-    /// Has `waker` woken when an alarm or the store's congestion next changes. It replaces any that `client` left
+    /// Wakes `waker` when an alarm or the store's congestion next changes. It replaces any that `client` left
     /// before. Look at both again afterwards, since they may have just changed.
     pub fn wake_on_change(&self, client: ConnectionId, waker: Waker) {
         self.disk.add_waiting_publisher(client, waker);
@@ -100,7 +100,7 @@ impl Alarms {
         self.check_memory();
     }
 
-    /// Has an alarm raised whatever the figures are, or leaves it to them again.
+    /// Raises an alarm whatever the measurements are. With `forced` false, the measurements decide again.
     pub fn force(&self, alarm: Alarm, forced: bool) {
         match alarm {
             Alarm::Disk => self.disk.force_low_space(forced),
@@ -112,15 +112,19 @@ impl Alarms {
     }
 
     fn check_memory(&self) {
-        let (used, limit) = (memory::resident(), if self.memory_forced.load(SeqCst) { 0 } else { self.memory_limit() });
-        if self.memory.swap(used >= limit, SeqCst) != (used >= limit) {
-            if used >= limit {
-                tracing::warn!(used, limit, "memory is over the limit: blocking publishers");
-            } else {
-                tracing::info!(used, limit, "memory is under the limit again");
-            }
-            self.disk.wake_publishers();
+        let used = memory::resident();
+        let limit = if self.memory_forced.load(SeqCst) { 0 } else { self.memory_limit() };
+        let is_over = used >= limit;
+        let was_over = self.memory.swap(is_over, SeqCst);
+        if is_over == was_over {
+            return;
         }
+        if is_over {
+            tracing::warn!(used, limit, "memory is over the limit: blocking publishers");
+        } else {
+            tracing::info!(used, limit, "memory is under the limit again");
+        }
+        self.disk.wake_publishers();
     }
 }
 

@@ -19,8 +19,10 @@ pub struct Globals {
 impl Globals {
     pub(super) fn load(services: &Arc<Services>) -> Result<Self> {
         // A value is stored as text, so that any depth that was parsed once can be parsed again.
-        let stored = services.definitions(Section::Globals).load::<(String, String)>()?.into_iter();
-        let values = stored.map(|(name, text)| (name, serde_json::from_str(&text).unwrap_or_default())).collect();
+        let mut values = BTreeMap::new();
+        for (name, text) in services.definitions(Section::Globals).load::<(String, String)>()? {
+            values.insert(name, serde_json::from_str(&text).unwrap_or_default());
+        }
         Ok(Self { services: services.clone(), values: RwLock::new(values) })
     }
 
@@ -35,7 +37,8 @@ impl Globals {
     /// Sets a parameter, or with `None` removes it. Returns whether it existed.
     pub fn set(&self, name: &str, value: Option<Json>) -> bool {
         let _one_commit = self.services.store.gate();
-        let (mut values, stored) = (self.values.write(), self.services.definitions(Section::Globals));
+        let mut values = self.values.write();
+        let stored = self.services.definitions(Section::Globals);
         match value {
             Some(value) => {
                 stored.put(name, &(name, value.to_string()));

@@ -13,6 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use arc_swap::ArcSwap;
+
 pub use alarms::{Alarm, Alarms};
 pub use clients::{ChannelStats, Client, Clients, Gauge, Negotiated, Peer, PeerCertificate, TlsSession};
 pub use error::{CloseReason, OpenError};
@@ -32,13 +34,14 @@ pub const RABBITMQ_VERSION: &str = "4.2.5";
 pub struct Broker {
     /// The settings that it started with. See also [`Self::current_config`].
     pub config: Arc<Config>,
-    current_config: RwLock<Arc<Config>>,
+    current_config: ArcSwap<Config>,
     pub services: Arc<Services>,
     registry: Arc<Registry>,
     pub clients: Clients,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
+    /// This is changed in place. Swapping in a copy at each change would make importing many users quadratic.
     access: RwLock<Access>,
     access_generation: AtomicU64,
     /// The broker may serve once this has passed.
@@ -55,20 +58,24 @@ impl Broker {
         let registry = Registry::new(&services);
         let Recovered { vhosts, ticket } = registry.recover(&inventory)?;
         let mut access = Access::default();
-        for record in services.definitions(Section::Access).load::<serde_json::Value>()? {
+        for record in services.definitions(Section::Access).load_json()? {
             let damaged = |error| StoreError::Damaged(format!("a user or a permission does not decode: {error}"));
-            access.restore(record.to_string().as_bytes()).map_err(damaged)?;
+            access.restore(&record).map_err(damaged)?;
+        }
+        let mut vhosts_by_name = BTreeMap::new();
+        for vhost in vhosts {
+            vhosts_by_name.insert(vhost.name.clone(), vhost);
         }
         let mut broker = Self {
             alarms: Alarms::start(&services, &registry, &config),
-            vhosts: RwLock::new(vhosts.into_iter().map(|vhost| (vhost.name.clone(), vhost)).collect()),
+            vhosts: RwLock::new(vhosts_by_name),
             access: access.into(),
             access_generation: 0.into(),
             clients: Clients::default(),
             globals: Globals::load(&services)?,
             ready_at: ticket,
             is_new: services.definitions(Section::Notes).load::<String>()?.is_empty(),
-            current_config: RwLock::new(config.clone()),
+            current_config: ArcSwap::new(config.clone()),
             config,
             services,
             registry,
@@ -79,7 +86,8 @@ impl Broker {
         Ok(Arc::new(broker))
     }
 
-    /// Gives a new broker its first virtual host and user, once: deleting them later holds.
+    /// Gives a new broker its first virtual host and user. It notes that it has, so they stay deleted if an operator
+    /// deletes them.
     fn set_up(&self) -> Ticket {
         let Config { default_user, default_pass, default_vhost, .. } = &*self.config;
         let _one_commit = self.store().gate();
@@ -101,13 +109,22 @@ impl Broker {
 
     /// The settings, with any that have been adjusted since the start.
     pub fn current_config(&self) -> Arc<Config> {
-        self.current_config.read().clone()
+        self.current_config.load_full()
     }
 
     /// Changes a setting for the clients and consumers to come. `None` if it is not one that can change.
     pub fn adjust(&self, name: &str, value: &str) -> Option<Result<(), ConfigError>> {
-        let mut config = self.current_config.write();
-        Some(config.adjusted(name, value)?.map(|adjusted| *config = Arc::new(adjusted)))
+        loop {
+            let current = self.current_config();
+            let adjusted = match current.adjusted(name, value)? {
+                Ok(adjusted) => Arc::new(adjusted),
+                Err(error) => return Some(Err(error)),
+            };
+            // If another setting has been adjusted meanwhile, this starts over so that neither change is lost.
+            if Arc::ptr_eq(&self.current_config.compare_and_swap(&current, adjusted), &current) {
+                return Some(Ok(()));
+            }
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -135,8 +152,12 @@ impl Broker {
     pub fn add_vhost(&self, name: &str, profile: Profile) -> (Arc<Vhost>, bool) {
         let _one_commit = self.store().gate();
         let mut vhosts = self.vhosts.write();
-        let new = !vhosts.contains_key(name);
-        (vhosts.entry(name.into()).or_insert_with(|| Vhost::create(&self.registry, name, profile)).clone(), new)
+        if let Some(existing) = vhosts.get(name) {
+            return (existing.clone(), false);
+        }
+        let vhost = Vhost::create(&self.registry, name, profile);
+        vhosts.insert(name.into(), vhost.clone());
+        (vhost, true)
     }
 
     /// Deletes a virtual host with its permissions, and closes its connections. `None` if there is none. This blocks.
@@ -150,7 +171,9 @@ impl Broker {
             self.services.past_traffic.absorb(&traffic);
             self.apply_access([access::AccessChange::DeleteVhost(name.into())]);
             drop(vhosts);
-            self.clients_of(&vhost).for_each(|client| client.close(reason.clone()));
+            for client in self.clients_of(&vhost) {
+                client.close(reason.clone());
+            }
         });
         was_there.then(|| vhost.definitions_ticket())
     }
@@ -163,7 +186,9 @@ impl Broker {
     pub fn change_policies(&self, vhost: &Arc<Vhost>, changes: Vec<PolicyChange>) -> usize {
         let changed = vhost.change_policies(changes);
         if changed.awaits_reports {
-            self.clients_of(vhost).for_each(|client| client.mailbox.request_review());
+            for client in self.clients_of(vhost) {
+                client.mailbox.request_review();
+            }
         }
         changed.replaced
     }
@@ -188,15 +213,20 @@ impl Broker {
             self.apply_access([change]);
         }
         if !users.is_empty() {
-            let clients = self.clients.all().into_iter().filter(|client| users.contains(&client.negotiated.user));
-            clients.for_each(|client| client.mailbox.request_review());
+            for client in self.clients.all() {
+                if users.contains(&client.negotiated.user) {
+                    client.mailbox.request_review();
+                }
+            }
         }
     }
 
     fn apply_access(&self, changes: impl IntoIterator<Item = access::AccessChange>) {
         let mut access = self.access.write();
-        for (key, json) in changes.into_iter().flat_map(|change| access.apply(change)) {
-            self.services.definitions(Section::Access).set(key, json);
+        for change in changes {
+            for (key, json) in access.apply(change) {
+                self.services.definitions(Section::Access).set(key, json);
+            }
         }
         self.access_generation.fetch_add(1, SeqCst);
     }

@@ -8,14 +8,14 @@ use crate::store::{OwnerId, Problem, Space};
 use crate::sys::hash::HashMap;
 use crate::vhost::{ExchangeRecord, QueueRecord, VhostRecord};
 
-enum Owner {
+enum NamedOwner {
     Vhost(String),
     Resource { kind: ResourceKind, name: String, vhost: OwnerId },
 }
 
-/// What the owners in a data directory are called, learnt from its records.
+/// The names of the virtual hosts, queues and exchanges in a data directory, by their numbers.
 #[derive(Default)]
-pub struct OwnerNames(HashMap<OwnerId, Owner>);
+pub struct OwnerNames(HashMap<OwnerId, NamedOwner>);
 
 /// The record, if `space` is of that section and the record decodes.
 fn decode<T: DeserializeOwned>(section: Section, space: Space, record: &[u8]) -> Option<T> {
@@ -24,9 +24,9 @@ fn decode<T: DeserializeOwned>(section: Section, space: Space, record: &[u8]) ->
 
 impl OwnerNames {
     pub fn learn(&mut self, space: Space, record: &[u8]) {
-        let resource = |kind, name: &str| Owner::Resource { kind, name: name.into(), vhost: space.owner };
+        let resource = |kind, name: &str| NamedOwner::Resource { kind, name: name.into(), vhost: space.owner };
         if let Some(VhostRecord { id, definition: (name, _) }) = decode(Section::Vhosts, space, record) {
-            self.0.insert(id, Owner::Vhost(name));
+            self.0.insert(id, NamedOwner::Vhost(name));
         } else if let Some(ExchangeRecord { id, definition }) = decode(Section::Exchanges, space, record) {
             self.0.insert(id, resource(ResourceKind::Exchange, &definition.name));
         } else if let Some(QueueRecord { id, definition: (_, queue) }) = decode(Section::Queues, space, record) {
@@ -44,9 +44,9 @@ impl OwnerNames {
 
     fn describe(&self, owner: OwnerId) -> Option<String> {
         Some(match self.0.get(&owner)? {
-            Owner::Vhost(name) => format!("vhost {name:?}"),
-            Owner::Resource { kind, name, vhost } => match self.0.get(vhost) {
-                Some(Owner::Vhost(vhost)) => format!("{kind} {name:?} in vhost {vhost:?}"),
+            NamedOwner::Vhost(name) => format!("vhost {name:?}"),
+            NamedOwner::Resource { kind, name, vhost } => match self.0.get(vhost) {
+                Some(NamedOwner::Vhost(vhost)) => format!("{kind} {name:?} in vhost {vhost:?}"),
                 _ => format!("{kind} {name:?}"),
             },
         })

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::store::Seq;
+use crate::ids::Seq;
 
 #[derive(Clone, Debug, Default)]
 pub struct RangeSet {
-    /// The lowest range; empty only when the set is.
+    /// The lowest range. It is empty only when the set is.
     first: Range<Seq>,
-    /// The others, start to end. No two ranges touch.
+    /// The other ranges, as a map from start to end. No two ranges touch.
     rest: BTreeMap<Seq, Seq>,
 }
 
@@ -50,7 +50,9 @@ impl RangeSet {
     #[inline]
     pub fn insert(&mut self, mut range: Range<Seq>) {
         if range.is_empty() {
-        } else if self.is_empty() {
+            return;
+        }
+        if self.is_empty() {
             self.first = range;
         } else if range.end == self.first.start {
             self.first.start = range.start;
@@ -114,7 +116,8 @@ mod tests {
     #[test]
     fn it_behaves_as_a_set() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut set, mut model) = (RangeSet::default(), BTreeSet::new());
+        let mut set = RangeSet::default();
+        let mut model = BTreeSet::new();
         for _ in 0..20_000 {
             let number = Seq::new(random.u64(0..60));
             let half = Seq::new(number.get() / 2);

@@ -7,7 +7,8 @@ const CHUNK: usize = 64;
 
 #[derive(Debug)]
 struct Chunk<K, T> {
-    /// No key of this chunk is lower, and every key of those before is. It spares a search a visit to each chunk.
+    /// The keys of this chunk are at least this, and those of earlier chunks are lower. With it, a search need not read
+    /// the entries of the chunks that it passes.
     floor: K,
     /// Never empty.
     entries: VecDeque<(K, T)>,
@@ -106,7 +107,9 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
     pub fn remove(&mut self, key: K) -> Option<T> {
         let (number, at) = self.locate(key);
         let entries = &mut self.chunks.get_mut(number)?.entries;
-        entries.get(at).filter(|(found, _)| *found == key)?;
+        if entries.get(at).is_none_or(|(found, _)| *found != key) {
+            return None;
+        }
         let (_, value) = if at == 0 { entries.pop_front() } else { entries.remove(at) }?;
         self.len -= 1;
         if entries.is_empty() {
@@ -162,7 +165,8 @@ mod tests {
     #[test]
     fn it_behaves_as_an_ordered_map() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut map, mut model) = (SeqMap::default(), BTreeMap::new());
+        let mut map = SeqMap::default();
+        let mut model = BTreeMap::new();
         for step in 0..60_000u64 {
             let key = if random.bool() { random.u64(0..1500) } else { step % 1500 };
             match random.u16(0..1000) {

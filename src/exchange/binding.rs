@@ -34,7 +34,7 @@ impl<D> RouterBinding<D> {
     }
 }
 
-/// Changes in constant time. Most sets hold one binding, and that costs no allocation.
+/// A set that changes in constant time. Most hold one binding, and that costs no allocation.
 #[derive(Debug, Default)]
 pub enum BindingSet {
     #[default]
@@ -48,7 +48,9 @@ impl BindingSet {
         match self {
             Self::Empty => *self = Self::One(id),
             Self::One(first) => *self = Self::Many(Box::new([*first, id].into_iter().collect())),
-            Self::Many(ids) => _ = ids.insert(id),
+            Self::Many(ids) => {
+                ids.insert(id);
+            }
         }
     }
 

@@ -16,12 +16,13 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use super::RouterError;
 use super::binding::BindingId;
+use crate::arguments::{HASH_HEADER, HASH_PROPERTY};
 use crate::message::{Properties, Property, Table, Value};
 use crate::sys::hash::{HashMap, RandomState};
 
 /// The part of a message that is hashed.
 #[derive(Debug)]
-enum Source {
+enum HashSource {
     RoutingKey,
     Header(Box<[u8]>),
     Property(Property),
@@ -40,15 +41,15 @@ struct WeightedBinding {
 
 /// The bindings of one destination. Most have only one, and that costs no allocation.
 #[derive(Debug)]
-struct Contender {
+struct Candidate {
     oldest: WeightedBinding,
     later: BTreeMap<Sequence, WeightedBinding>,
 }
 
 #[derive(Debug)]
 pub struct ConsistentHash {
-    source: Source,
-    contenders: IndexMap<Seed, Contender, RandomState>,
+    source: HashSource,
+    candidates: IndexMap<Seed, Candidate, RandomState>,
     places: HashMap<BindingId, (Seed, Sequence)>,
     next_sequence: Sequence,
 }
@@ -61,9 +62,9 @@ pub fn weight(key: &[u8]) -> Result<f64, RouterError> {
     }
 }
 
-impl Source {
+impl HashSource {
     fn of(arguments: Table<'_>) -> Result<Self, RouterError> {
-        match (arguments.get("hash-header"), arguments.get("hash-property")) {
+        match (HASH_HEADER.raw(arguments), HASH_PROPERTY.raw(arguments)) {
             (None, None) => Ok(Self::RoutingKey),
             (Some(Value::Text(name)), None) => Ok(Self::Header(name.into())),
             (Some(other), None) => Err(RouterError::HashHeaderType { type_name: other.type_name() }),
@@ -94,8 +95,8 @@ impl Source {
 impl ConsistentHash {
     pub fn new(arguments: Table<'_>) -> Result<Self, RouterError> {
         Ok(Self {
-            source: Source::of(arguments)?,
-            contenders: IndexMap::default(),
+            source: HashSource::of(arguments)?,
+            candidates: IndexMap::default(),
             places: HashMap::default(),
             next_sequence: 0,
         })
@@ -106,26 +107,31 @@ impl ConsistentHash {
     pub fn insert(&mut self, destination: &impl Hash, weight: f64, id: BindingId) {
         let mut hasher = Xxh3Default::new();
         destination.hash(&mut hasher);
-        let (seed, sequence) = (hasher.finish(), self.next_sequence);
+        let seed = hasher.finish();
+        let sequence = self.next_sequence;
         self.next_sequence += 1;
         self.places.insert(id, (seed, sequence));
         let binding = WeightedBinding { id, inverse_weight: weight.recip() };
-        match self.contenders.entry(seed) {
-            Entry::Occupied(mut contender) => _ = contender.get_mut().later.insert(sequence, binding),
-            Entry::Vacant(place) => _ = place.insert(Contender { oldest: binding, later: BTreeMap::new() }),
+        match self.candidates.entry(seed) {
+            Entry::Occupied(mut candidate) => {
+                candidate.get_mut().later.insert(sequence, binding);
+            }
+            Entry::Vacant(place) => {
+                place.insert(Candidate { oldest: binding, later: BTreeMap::new() });
+            }
         }
     }
 
     /// The destination keeps a share for as long as it has a binding.
     pub fn remove(&mut self, id: BindingId) {
         let Some((seed, sequence)) = self.places.remove(&id) else { return };
-        let Some(contender) = self.contenders.get_mut(&seed) else { return };
-        if contender.oldest.id != id {
-            contender.later.remove(&sequence);
-        } else if let Some((_, next)) = contender.later.pop_first() {
-            contender.oldest = next;
+        let Some(candidate) = self.candidates.get_mut(&seed) else { return };
+        if candidate.oldest.id != id {
+            candidate.later.remove(&sequence);
+        } else if let Some((_, next)) = candidate.later.pop_first() {
+            candidate.oldest = next;
         } else {
-            self.contenders.swap_remove(&seed);
+            self.candidates.swap_remove(&seed);
         }
     }
 
@@ -136,10 +142,11 @@ impl ConsistentHash {
         accepts: impl Fn(BindingId) -> bool,
     ) -> Option<BindingId> {
         let hash = self.source.hash(key, properties).to_be_bytes();
-        let (mut winner, mut earliest) = (None, f64::INFINITY);
-        for (seed, Contender { oldest, later }) in &self.contenders {
+        let mut winner = None;
+        let mut earliest = f64::INFINITY;
+        for (seed, Candidate { oldest, later }) in &self.candidates {
             let uniform = (xxh3_64_with_seed(&hash, *seed) >> 11) as f64 / (1u64 << 53) as f64;
-            // The time is never less than this, which rules out most contenders without a logarithm or a filter.
+            // The time is never less than this, which rules out most candidates without a logarithm or a filter.
             if later.is_empty() && uniform * oldest.inverse_weight >= earliest {
                 continue;
             }

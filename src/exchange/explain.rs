@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use super::router::Index;
+use super::router::RouterIndex;
 use super::{Router, RouterBinding, headers};
 use crate::budget::Budget;
 use crate::message::Properties;
@@ -23,9 +23,12 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         budget: &Budget,
     ) -> Vec<(&RouterBinding<D>, Verdict)> {
         let mut picked = HashSet::default();
-        self.each_match(key, properties, budget, |id| _ = picked.insert(id));
+        self.each_match(key, properties, budget, |id| {
+            picked.insert(id);
+        });
         let verdict = |id, binding: &RouterBinding<D>| {
-            let (picked, accepted) = (picked.contains(&id), binding.filter_accepts(properties, budget));
+            let picked = picked.contains(&id);
+            let accepted = binding.filter_accepts(properties, budget);
             let by_type = self.reason(binding, picked, properties);
             let reason = match (picked, accepted) {
                 (true, true) if binding.filter.is_some() => format!("{by_type}, and the filter accepts the message"),
@@ -41,17 +44,21 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     fn reason(&self, binding: &RouterBinding<D>, picked: bool, properties: Properties<'_>) -> String {
         let key = String::from_utf8_lossy(&binding.key);
         match (&self.index, picked) {
-            (Index::Direct(_), true) => format!("the routing key is '{key}'"),
-            (Index::Direct(_), false) => format!("the routing key is not '{key}'"),
-            (Index::Fanout(_), _) => "a fanout exchange matches every routing key".into(),
-            (Index::Topic(_), true) => format!("the routing key matches '{key}'"),
-            (Index::Topic(_), false) => format!("the routing key does not match '{key}'"),
-            (Index::Headers(_), true) => "the headers match the binding's arguments".into(),
-            (Index::Headers(_), false) => headers::mismatch(binding.arguments.view(), properties.headers()),
-            (Index::ConsistentHash(_) | Index::ModulusHash(_), true) => "the hash picks this binding".into(),
-            (Index::ConsistentHash(_) | Index::ModulusHash(_), false) => "the hash does not pick this binding".into(),
-            (Index::LocalRandom(_), true) => "chance picks this binding this time".into(),
-            (Index::LocalRandom(_), false) => "chance does not pick this binding this time".into(),
+            (RouterIndex::Direct(_), true) => format!("the routing key is '{key}'"),
+            (RouterIndex::Direct(_), false) => format!("the routing key is not '{key}'"),
+            (RouterIndex::Fanout(_), _) => "a fanout exchange matches every routing key".into(),
+            (RouterIndex::Topic(_), true) => format!("the routing key matches '{key}'"),
+            (RouterIndex::Topic(_), false) => format!("the routing key does not match '{key}'"),
+            (RouterIndex::Headers(_), true) => "the headers match the binding's arguments".into(),
+            (RouterIndex::Headers(_), false) => headers::mismatch(binding.arguments.view(), properties.headers()),
+            (RouterIndex::ConsistentHash(_) | RouterIndex::ModulusHash(_), true) => {
+                "the hash picks this binding".into()
+            }
+            (RouterIndex::ConsistentHash(_) | RouterIndex::ModulusHash(_), false) => {
+                "the hash does not pick this binding".into()
+            }
+            (RouterIndex::LocalRandom(_), true) => "chance picks this binding this time".into(),
+            (RouterIndex::LocalRandom(_), false) => "chance does not pick this binding this time".into(),
         }
     }
 }

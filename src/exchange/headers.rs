@@ -7,24 +7,24 @@ use std::hash::BuildHasher;
 
 use super::RouterError;
 use super::binding::{BindingId, BindingSet};
+use crate::arguments::HEADER_MATCH;
 use crate::budget::Budget;
 use crate::message::{Table, Value};
 use crate::sys::hash::{HashMap, HashSet};
 
-const MODE_ARGUMENT: &str = "x-match";
 /// Up to this many headers are searched in place. More are put in a map first, to keep routing linear.
 const FEW_HEADERS: usize = 64;
 
 /// A binding's `x-match`.
 #[derive(Clone, Copy, Default)]
-pub struct Mode {
+pub struct MatchMode {
     any: bool,
     with_x: bool,
 }
 
-impl Mode {
+impl MatchMode {
     pub fn of(arguments: Table<'_>) -> Result<Self, RouterError> {
-        match arguments.get(MODE_ARGUMENT) {
+        match HEADER_MATCH.raw(arguments) {
             None | Some(Value::Text(b"all")) => Ok(Self { any: false, with_x: false }),
             Some(Value::Text(b"any")) => Ok(Self { any: true, with_x: false }),
             Some(Value::Text(b"all-with-x")) => Ok(Self { any: false, with_x: true }),
@@ -38,7 +38,7 @@ impl Mode {
 
 /// A value as matching sees it: as in RabbitMQ, the type that it was sent in makes no difference.
 #[derive(PartialEq, Eq, Hash)]
-enum Plain<'a> {
+enum Comparable<'a> {
     /// In a condition, this asks only that the header be there.
     Void,
     Bool(bool),
@@ -50,7 +50,7 @@ enum Plain<'a> {
     Compound,
 }
 
-impl<'a> Plain<'a> {
+impl<'a> Comparable<'a> {
     fn of(value: Value<'a>) -> Self {
         match value {
             Value::Bool(truth) => Self::Bool(truth),
@@ -67,18 +67,19 @@ impl<'a> Plain<'a> {
 }
 
 fn meets(header: Option<Value<'_>>, wanted: Value<'_>) -> bool {
-    header.is_some_and(|header| match Plain::of(wanted) {
-        Plain::Void => true,
-        Plain::Compound => header == wanted,
-        plain => plain == Plain::of(header),
+    header.is_some_and(|header| match Comparable::of(wanted) {
+        Comparable::Void => true,
+        Comparable::Compound => header == wanted,
+        comparable => comparable == Comparable::of(header),
     })
 }
 
 /// Whether any one condition is enough, and the conditions.
 fn conditions(arguments: Table<'_>) -> (bool, impl Iterator<Item = (&[u8], Value<'_>)>) {
-    let mode = Mode::of(arguments).unwrap_or_default();
+    let mode = MatchMode::of(arguments).unwrap_or_default();
     let is_condition = move |name: &[u8]| {
-        !name.starts_with(b"x-") || mode.with_x && name != MODE_ARGUMENT.as_bytes() && !name.starts_with(b"x-filter-")
+        !name.starts_with(b"x-")
+            || (mode.with_x && name != HEADER_MATCH.name().as_bytes() && !name.starts_with(b"x-filter-"))
     };
     (mode.any, arguments.iter().filter(move |(name, _)| is_condition(name)))
 }
@@ -105,31 +106,34 @@ pub fn mismatch(arguments: Table<'_>, headers: Table<'_>) -> String {
 pub struct Headers {
     /// By the hash of a name and a value. A collision costs only a needless check.
     by_condition: HashMap<u64, BindingSet>,
-    /// Those that ask for all of no conditions.
+    /// The bindings with `all` and no conditions, which match every message.
     unconditional: BindingSet,
 }
 
 impl Headers {
     fn hash(&self, (name, value): (&[u8], Value<'_>)) -> u64 {
-        self.by_condition.hasher().hash_one((name, Plain::of(value)))
+        self.by_condition.hasher().hash_one((name, Comparable::of(value)))
     }
 
     pub fn insert(&mut self, arguments: Table<'_>, id: BindingId) {
         let (any, conditions) = conditions(arguments);
         let mut hashes: Vec<_> = conditions.map(|condition| self.hash(condition)).collect();
         if !any {
-            // Any one would do. The least shared keeps the sets small.
+            // All conditions must be met, so one is enough to find the binding. The rarest keeps the sets small.
             match hashes.iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, BindingSet::len)) {
                 Some(rarest) => hashes = vec![*rarest],
                 None => self.unconditional.insert(id),
             }
         }
-        hashes.into_iter().for_each(|hash| self.by_condition.entry(hash).or_default().insert(id));
+        for hash in hashes {
+            self.by_condition.entry(hash).or_default().insert(id);
+        }
     }
 
     pub fn remove(&mut self, arguments: Table<'_>, id: BindingId) {
         self.unconditional.remove(id);
-        for condition in conditions(arguments).1 {
+        let (_, conditions) = conditions(arguments);
+        for condition in conditions {
             let hash = self.hash(condition);
             BindingSet::remove_from(&mut self.by_condition, hash, id);
         }
@@ -156,7 +160,9 @@ impl Headers {
             candidates.filter(|id| matches(arguments(*id), |name| headers.get(name))).for_each(found);
         } else {
             let mut by_name = HashMap::default();
-            headers.iter().for_each(|(name, value)| _ = by_name.entry(name).or_insert(value));
+            for (name, value) in headers.iter() {
+                by_name.entry(name).or_insert(value);
+            }
             let candidates = by_name.iter().flat_map(|(name, value)| candidates((name, *value)));
             let candidates: HashSet<_> = candidates.take_while(|_| budget.spend(1)).collect();
             let header = |name: &[u8]| by_name.get(name).copied();

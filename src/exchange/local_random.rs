@@ -10,7 +10,19 @@ pub fn check_key(key: &[u8]) -> Result<(), RouterError> {
     Err(RouterError::KeyNotEmpty(key.into()))
 }
 
-pub fn choose(bindings: &BindingSet, accepts: impl Fn(BindingId) -> bool) -> Option<BindingId> {
+/// The binding that the number `random` picks, among those that accept the message.
+pub fn choose(bindings: &BindingSet, random: u64, accepts: impl Fn(BindingId) -> bool) -> Option<BindingId> {
     let accepting = || bindings.iter().filter(|id| accepts(*id));
-    crate::sys::random::index(accepting().count()).and_then(|place| accepting().nth(place))
+    let position = random.checked_rem(accepting().count() as u64)?;
+    accepting().nth(position as usize)
+}
+
+#[test]
+fn the_number_picks_among_the_bindings_that_accept_the_message() {
+    let mut bindings = BindingSet::default();
+    for id in 0..3 {
+        bindings.insert(id);
+    }
+    assert_eq!([0, 1, 2].map(|random| choose(&bindings, random, |id| id != 1)), [Some(0), Some(2), Some(0)]);
+    assert_eq!(choose(&bindings, 7, |_| false), None);
 }

@@ -16,6 +16,7 @@ use crate::budget::Budget;
 use crate::message::{FieldTable, Properties, Table};
 use crate::selector::Filter;
 use crate::sys::hash::{HashMap, RandomState};
+use crate::sys::random;
 
 /// Routes to destinations of type `D`. The hashing types choose by `D`'s order and hash, so a key keeps its
 /// destination across a restart as long as the destinations keep their values.
@@ -25,13 +26,13 @@ pub struct Router<D> {
     by_identity: HashTable<BindingId>,
     hasher: RandomState,
     by_destination: HashMap<D, BindingSet>,
-    pub(super) index: Index<D>,
+    pub(super) index: RouterIndex<D>,
     /// Where [`Self::any_destination`] looks first.
     search_from: BindingId,
 }
 
 #[derive(Debug)]
-pub(super) enum Index<D> {
+pub(super) enum RouterIndex<D> {
     Direct(Direct),
     /// Every binding matches, so the set of them is the whole index.
     Fanout(BindingSet),
@@ -46,16 +47,22 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// `arguments` are those of the exchange.
     pub fn new(kind: ExchangeType, arguments: Table<'_>) -> Result<Self, RouterError> {
         let index = match kind {
-            ExchangeType::Direct => Index::Direct(Direct::default()),
-            ExchangeType::Fanout => Index::Fanout(BindingSet::default()),
-            ExchangeType::Topic => Index::Topic(Topic::new()),
-            ExchangeType::Headers => Index::Headers(Headers::default()),
-            ExchangeType::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)?),
-            ExchangeType::ModulusHash => Index::ModulusHash(ModulusHash::new()),
-            ExchangeType::LocalRandom => Index::LocalRandom(BindingSet::default()),
+            ExchangeType::Direct => RouterIndex::Direct(Direct::default()),
+            ExchangeType::Fanout => RouterIndex::Fanout(BindingSet::default()),
+            ExchangeType::Topic => RouterIndex::Topic(Topic::new()),
+            ExchangeType::Headers => RouterIndex::Headers(Headers::default()),
+            ExchangeType::ConsistentHash => RouterIndex::ConsistentHash(ConsistentHash::new(arguments)?),
+            ExchangeType::ModulusHash => RouterIndex::ModulusHash(ModulusHash::new()),
+            ExchangeType::LocalRandom => RouterIndex::LocalRandom(BindingSet::default()),
         };
-        let (bindings, by_identity, hasher, by_destination) = Default::default();
-        Ok(Self { bindings, by_identity, hasher, by_destination, index, search_from: 0 })
+        Ok(Self {
+            bindings: Slab::new(),
+            by_identity: HashTable::new(),
+            hasher: RandomState::default(),
+            by_destination: HashMap::default(),
+            index,
+            search_from: 0,
+        })
     }
 
     /// Fails exactly when [`Self::bind`] would.
@@ -65,9 +72,13 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     fn checked_filter(&self, key: &[u8], arguments: Table<'_>) -> Result<Option<Filter>, RouterError> {
         match self.index {
-            Index::Headers(_) => _ = headers::Mode::of(arguments)?,
-            Index::ConsistentHash(_) => _ = consistent_hash::weight(key)?,
-            Index::LocalRandom(_) => local_random::check_key(key)?,
+            RouterIndex::Headers(_) => {
+                headers::MatchMode::of(arguments)?;
+            }
+            RouterIndex::ConsistentHash(_) => {
+                consistent_hash::weight(key)?;
+            }
+            RouterIndex::LocalRandom(_) => local_random::check_key(key)?,
             _ => {}
         }
         Ok(Filter::from_arguments(arguments)?)
@@ -82,12 +93,12 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         }
         let id = self.bindings.vacant_key();
         match &mut self.index {
-            Index::Direct(index) => index.insert(key, id),
-            Index::Fanout(index) | Index::LocalRandom(index) => index.insert(id),
-            Index::Topic(index) => index.insert(key, id),
-            Index::Headers(index) => index.insert(binding.arguments.view(), id),
-            Index::ConsistentHash(index) => index.insert(&binding.destination, consistent_hash::weight(key)?, id),
-            Index::ModulusHash(index) => index.insert(&binding, id),
+            RouterIndex::Direct(index) => index.insert(key, id),
+            RouterIndex::Fanout(index) | RouterIndex::LocalRandom(index) => index.insert(id),
+            RouterIndex::Topic(index) => index.insert(key, id),
+            RouterIndex::Headers(index) => index.insert(binding.arguments.view(), id),
+            RouterIndex::ConsistentHash(index) => index.insert(&binding.destination, consistent_hash::weight(key)?, id),
+            RouterIndex::ModulusHash(index) => index.insert(&binding, id),
         }
         self.by_destination.entry(binding.destination.clone()).or_default().insert(id);
         self.bindings.insert(binding);
@@ -98,13 +109,20 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     /// Whether there was such a binding.
     pub fn unbind(&mut self, key: &[u8], arguments: Table<'_>, destination: &D) -> bool {
-        self.find((key, &arguments.sorted(), destination)).map(|id| self.remove(id)).is_some()
+        let Some(id) = self.find((key, &arguments.sorted(), destination)) else { return false };
+        self.remove(id);
+        true
     }
 
     /// Removes and returns up to `limit` of the bindings to `destination`.
     pub fn remove_bindings_to(&mut self, destination: &D, limit: usize) -> Vec<RouterBinding<D>> {
         let ids = self.by_destination.get(destination).into_iter().flat_map(BindingSet::iter);
-        ids.take(limit).collect::<Vec<_>>().into_iter().map(|id| self.remove(id)).collect()
+        let ids: Vec<_> = ids.take(limit).collect();
+        let mut removed = Vec::with_capacity(ids.len());
+        for id in ids {
+            removed.push(self.remove(id));
+        }
+        removed
     }
 
     /// The destination of some binding, unless there is none.
@@ -128,12 +146,12 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         }
         BindingSet::remove_from(&mut self.by_destination, binding.destination.clone(), id);
         match &mut self.index {
-            Index::Direct(index) => index.remove(&binding.key, id),
-            Index::Fanout(index) | Index::LocalRandom(index) => index.remove(id),
-            Index::Topic(index) => index.remove(&binding.key, id),
-            Index::Headers(index) => index.remove(binding.arguments.view(), id),
-            Index::ConsistentHash(index) => index.remove(id),
-            Index::ModulusHash(index) => index.remove(&binding, id),
+            RouterIndex::Direct(index) => index.remove(&binding.key, id),
+            RouterIndex::Fanout(index) | RouterIndex::LocalRandom(index) => index.remove(id),
+            RouterIndex::Topic(index) => index.remove(&binding.key, id),
+            RouterIndex::Headers(index) => index.remove(binding.arguments.view(), id),
+            RouterIndex::ConsistentHash(index) => index.remove(id),
+            RouterIndex::ModulusHash(index) => index.remove(&binding, id),
         }
         binding
     }
@@ -161,7 +179,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     /// Whether the routing key makes a difference.
     pub fn uses_key(&self) -> bool {
-        !matches!(self.index, Index::Fanout(_) | Index::Headers(_))
+        !matches!(self.index, RouterIndex::Fanout(_) | RouterIndex::Headers(_))
     }
 
     /// Reports the destination of every binding that the message matches, perhaps more than once.
@@ -176,7 +194,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         });
     }
 
-    /// The bindings that the exchange's type picks, before their filters have a say.
+    /// The bindings that the exchange's type picks, before their filters are applied.
     #[inline]
     pub(super) fn each_match(
         &self,
@@ -185,20 +203,30 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         budget: &Budget,
         mut found: impl FnMut(BindingId),
     ) {
-        // The types that pick one binding pass over those that would then refuse the message.
+        // The types that pick one binding skip those that would then refuse the message.
         let accepts = |id: BindingId| budget.spend(1) && self.bindings[id].filter_accepts(properties, budget);
         let arguments = |id: BindingId| self.bindings[id].arguments.view();
         match &self.index {
-            Index::Direct(index) => index.route(key, found),
-            Index::Fanout(index) => index.iter().for_each(found),
-            Index::Topic(index) => index.route(key, budget, &mut found),
-            Index::Headers(index) => index.route(properties.headers(), arguments, budget, found),
-            Index::ConsistentHash(index) => {
+            RouterIndex::Direct(index) => index.route(key, found),
+            RouterIndex::Fanout(index) => index.iter().for_each(found),
+            RouterIndex::Topic(index) => index.route(key, budget, &mut found),
+            RouterIndex::Headers(index) => index.route(properties.headers(), arguments, budget, found),
+            RouterIndex::ConsistentHash(index) => {
                 budget.spend(self.len() as u64 / 2 + properties.as_bytes().len() as u64 / 64);
-                index.choose(key, properties, accepts).into_iter().for_each(found);
+                if let Some(id) = index.choose(key, properties, accepts) {
+                    found(id);
+                }
             }
-            Index::ModulusHash(index) => index.choose(key, accepts).into_iter().for_each(found),
-            Index::LocalRandom(index) => local_random::choose(index, accepts).into_iter().for_each(found),
+            RouterIndex::ModulusHash(index) => {
+                if let Some(id) = index.choose(key, accepts) {
+                    found(id);
+                }
+            }
+            RouterIndex::LocalRandom(index) => {
+                if let Some(id) = local_random::choose(index, random::number(), accepts) {
+                    found(id);
+                }
+            }
         }
     }
 }

@@ -118,7 +118,9 @@ fn hashing_chooses_among_the_bindings_that_accept_the_message() {
 fn a_hash_header_takes_the_place_of_the_routing_key() {
     let mut router =
         Router::new(ExchangeType::ConsistentHash, table(&[("hash-header", Value::text("h"))]).view()).unwrap();
-    (0..4).for_each(|to| _ = router.bind(b"1", Table::default(), to));
+    for to in 0..4 {
+        router.bind(b"1", Table::default(), to).unwrap();
+    }
     let by_header = |n: u8| route(&router, "same", &[("h", Value::U8(n))]);
     assert_eq!((0..100).flat_map(by_header).collect::<BTreeSet<_>>().len(), 4);
     assert!((0..100).all(|n| route(&router, &n.to_string(), &[("h", Value::I64(n.into()))]) == by_header(n)));

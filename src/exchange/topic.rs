@@ -16,22 +16,22 @@ use crate::sys::hash::RandomState;
 
 type TrieNodeId = u32;
 
-/// Nobody's child, so it also stands for "no such child".
+/// The root is no node's child, so its id also stands for "no such child".
 const ROOT: TrieNodeId = 0;
 
 /// The words of a key that are still to be matched, or `None` past the last.
-type Rest<'a> = Option<&'a [u8]>;
+type RemainingWords<'a> = Option<&'a [u8]>;
 
 /// Places in one key, earliest first. Only a key of more than 15 words can need the heap.
-type Places<'a> = SmallVec<[Rest<'a>; 16]>;
+type Places<'a> = SmallVec<[RemainingWords<'a>; 16]>;
 
 /// An empty key has no words, though `.` has two empty ones.
-fn whole(key: &[u8]) -> Rest<'_> {
+fn whole(key: &[u8]) -> RemainingWords<'_> {
     (!key.is_empty()).then_some(key)
 }
 
 #[inline]
-fn split_word(rest: &[u8]) -> (&[u8], Rest<'_>) {
+fn split_word(rest: &[u8]) -> (&[u8], RemainingWords<'_>) {
     match rest.iter().position(|byte| *byte == b'.') {
         Some(dot) => (&rest[..dot], Some(&rest[dot + 1..])),
         None => (rest, None),
@@ -43,7 +43,7 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 #[derive(Debug, Default)]
-struct Node {
+struct TrieNode {
     parent: TrieNodeId,
     /// Inline if it is short, which spares each step of a route a fetch from memory.
     word: SmallVec<[u8; 16]>,
@@ -54,7 +54,7 @@ struct Node {
     bindings: BindingSet,
 }
 
-impl Node {
+impl TrieNode {
     #[inline]
     fn is_leaf(&self) -> bool {
         self.star == ROOT && self.hash == ROOT && self.literal_children == 0
@@ -63,7 +63,7 @@ impl Node {
 
 #[derive(Debug)]
 pub struct Topic {
-    nodes: Slab<Node>,
+    nodes: Slab<TrieNode>,
     /// Every node that is not a wildcard, by its parent and word. One table is far smaller than one for each node.
     literals: HashTable<TrieNodeId>,
     hasher: RandomState,
@@ -79,12 +79,12 @@ fn edge_hash(hasher: &RandomState, parent: TrieNodeId, word: &[u8]) -> u64 {
 
 impl Topic {
     pub fn new() -> Self {
-        let nodes = Slab::from_iter([(ROOT as usize, Node::default())]);
+        let nodes = Slab::from_iter([(ROOT as usize, TrieNode::default())]);
         Self { nodes, literals: HashTable::new(), hasher: RandomState::default() }
     }
 
     #[inline]
-    fn node(&self, id: TrieNodeId) -> &Node {
+    fn node(&self, id: TrieNodeId) -> &TrieNode {
         &self.nodes[id as usize]
     }
 
@@ -113,7 +113,7 @@ impl Topic {
     }
 
     fn add_node(&mut self, parent: TrieNodeId, word: &[u8]) -> TrieNodeId {
-        let child = self.nodes.insert(Node { parent, word: word.into(), ..Node::default() }) as TrieNodeId;
+        let child = self.nodes.insert(TrieNode { parent, word: word.into(), ..TrieNode::default() }) as TrieNodeId;
         let parent = &mut self.nodes[parent as usize];
         match word {
             b"*" => parent.star = child,
@@ -162,7 +162,13 @@ impl Topic {
     }
 
     /// Matches below a node that is reached at just one place in the key.
-    fn walk(&self, mut at: TrieNodeId, mut rest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn walk(
+        &self,
+        mut at: TrieNodeId,
+        mut rest: RemainingWords<'_>,
+        budget: &Budget,
+        found: &mut impl FnMut(BindingId),
+    ) {
         while budget.spend(1) {
             let node = self.node(at);
             if node.hash != ROOT {
@@ -173,12 +179,19 @@ impl Topic {
                 self.walk(node.star, after, budget, found);
             }
             let Some(child) = self.literal_child(at, word) else { return };
-            (at, rest) = (child, after);
+            at = child;
+            rest = after;
         }
     }
 
     /// A `#` can end at any place from the earliest that it begins at, so later beginnings add nothing.
-    fn enter_hash(&self, at: TrieNodeId, earliest: Rest<'_>, budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn enter_hash(
+        &self,
+        at: TrieNodeId,
+        earliest: RemainingWords<'_>,
+        budget: &Budget,
+        found: &mut impl FnMut(BindingId),
+    ) {
         if self.node(at).is_leaf() {
             return self.node(at).bindings.iter().for_each(found);
         }
@@ -187,7 +200,13 @@ impl Topic {
     }
 
     /// Matches below a node that is reached at all of `places`.
-    fn walk_many(&self, at: TrieNodeId, places: &[Rest<'_>], budget: &Budget, found: &mut impl FnMut(BindingId)) {
+    fn walk_many(
+        &self,
+        at: TrieNodeId,
+        places: &[RemainingWords<'_>],
+        budget: &Budget,
+        found: &mut impl FnMut(BindingId),
+    ) {
         let (earliest, latest) = match *places {
             [] => return,
             [only] => return self.walk(at, only, budget, found),
@@ -219,8 +238,13 @@ impl Topic {
 
 #[test]
 fn removing_every_pattern_leaves_only_the_root() {
-    let (mut topic, patterns) = (Topic::new(), ["a.b.c", "a.*.c", "a.#", "a", "", "#.b.#"]);
-    patterns.iter().enumerate().for_each(|(id, pattern)| topic.insert(pattern.as_bytes(), id));
-    patterns.iter().enumerate().for_each(|(id, pattern)| topic.remove(pattern.as_bytes(), id));
+    let mut topic = Topic::new();
+    let patterns = ["a.b.c", "a.*.c", "a.#", "a", "", "#.b.#"];
+    for (id, pattern) in patterns.iter().enumerate() {
+        topic.insert(pattern.as_bytes(), id);
+    }
+    for (id, pattern) in patterns.iter().enumerate() {
+        topic.remove(pattern.as_bytes(), id);
+    }
     assert_eq!((topic.nodes.len(), topic.literals.len()), (1, 0));
 }

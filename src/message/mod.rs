@@ -21,17 +21,19 @@ pub use table::{Array, FieldArray, FieldTable, Table, Value};
 
 use crate::time::Millis;
 
+/// Where the byte of marks is.
 const MARKS: usize = 6;
 const HEAD_SIZE: usize = 7;
 /// Messages of data format 1 have no lineage.
 const HAS_LINEAGE: u8 = 0x80;
 const LINEAGE_SIZE: usize = 8;
 
-/// Names a publish in all its copies and their dead letters, and says how many of those there have been at least.
+/// Identifies one publish across all its copies and their dead letters, so that their number can be limited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lineage {
     /// 48 random bits.
     pub id: u64,
+    /// The publish has become at least this many dead letters so far.
     pub copies: u16,
 }
 
@@ -100,7 +102,8 @@ impl Message {
 
     #[inline]
     fn write_start(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8], lineage: Lineage) {
-        let (exchange, key) = (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
+        let exchange = &exchange[..exchange.len().min(255)];
+        let key = &routing_key[..routing_key.len().min(255)];
         let mut head = [0; HEAD_SIZE + LINEAGE_SIZE];
         head[..HEAD_SIZE].copy_from_slice(&[exchange.len() as u8, key.len() as u8, 0, 0, 0, 0, HAS_LINEAGE]);
         head[HEAD_SIZE..].copy_from_slice(&lineage.to_bits().to_be_bytes());
@@ -180,7 +183,7 @@ impl Message {
         Self(bytes.into())
     }
 
-    /// A message that has none gets a new one at each call.
+    /// A message of data format 1 has no lineage, and gets a new one at each call.
     pub fn lineage(&self) -> Lineage {
         let bits = self.0[HEAD_SIZE..].first_chunk().filter(|_| self.0[MARKS] & HAS_LINEAGE != 0);
         bits.map_or_else(Lineage::new, |bits| Lineage::from_bits(u64::from_be_bytes(*bits)))
@@ -188,23 +191,20 @@ impl Message {
 
     /// A message of `parts` with the marks of this one, less those in `without`.
     pub fn derive(&self, parts: Parts<'_>, without: &[Mark], lineage: Lineage) -> Self {
-        Self::build(parts, without.iter().fold(self.0[MARKS], |marks, mark| marks & !(*mark as u8)), lineage)
+        let marks = without.iter().fold(self.0[MARKS], |marks, mark| marks & !(*mark as u8));
+        Self::build(parts, marks, lineage)
     }
 
     /// The bytes before the body of a copy that has `headers`.
     pub fn head_with(&self, headers: Table<'_>) -> Bytes {
         let properties = self.properties().with_headers(headers);
-        self.derive(
-            Parts { properties: Properties::trusted(&properties), body: &[], ..self.parts() },
-            &[],
-            self.lineage(),
-        )
-        .0
+        let parts = Parts { properties: Properties::trusted(&properties), body: &[], ..self.parts() };
+        self.derive(parts, &[], self.lineage()).0
     }
 
     /// Copies a small message that shares its allocation, so that it no longer keeps a whole page in memory.
     pub fn unshare(&mut self) {
-        /// Larger ones are read from the store by themselves.
+        /// A larger message is read from the store by itself, so it shares no page.
         const PACKED: usize = 16 * 1024;
         if self.0.len() < PACKED && !self.0.is_empty() && !self.0.is_unique() {
             self.0 = Bytes::copy_from_slice(&self.0);

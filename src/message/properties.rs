@@ -101,7 +101,8 @@ impl<'a> Properties<'a> {
                 Table::parse(value)?;
             }
         }
-        reader.finish().map(|()| Self(bytes))
+        reader.finish()?;
+        Ok(Self(bytes))
     }
 
     /// Wraps bytes that were checked before, or that [`Self::with`] made.
@@ -172,7 +173,8 @@ impl<'a> Properties<'a> {
 
     /// The bytes of these properties with some set to a raw value, or removed. The rest stay as they are.
     pub fn with(self, changes: &[(Property, Option<&[u8]>)]) -> Vec<u8> {
-        let (mut out, mut flags) = (Vec::with_capacity(self.0.len() + 64), 0);
+        let mut out = Vec::with_capacity(self.0.len() + 64);
+        let mut flags = 0;
         out.extend_from_slice(&[0, 0]);
         for (property, _) in Property::ALL {
             let change = changes.iter().find(|(changed, _)| *changed == property);

@@ -176,6 +176,7 @@ impl fmt::Display for Value<'_> {
     }
 }
 
+/// Checks the fields of a table, or the items of an array if they are not `named`.
 fn check(bytes: &[u8], named: bool, depth: usize) -> Result<(), Malformed> {
     if depth > MAX_NESTING {
         return Err(Malformed::TooDeep);
@@ -231,7 +232,8 @@ impl<'a> Table<'a> {
 
     /// A copy with only the fields whose names `keep` accepts, each byte for byte.
     pub fn retaining(self, keep: impl Fn(&[u8]) -> bool) -> FieldTable {
-        let (mut kept, mut reader) = (Vec::with_capacity(self.0.len()), Reader::new(self.0));
+        let mut kept = Vec::with_capacity(self.0.len());
+        let mut reader = Reader::new(self.0);
         loop {
             let field = reader.rest();
             let (Ok(name), Ok(_)) = (reader.short(), Value::read(&mut reader)) else { return FieldTable(kept) };
@@ -331,7 +333,9 @@ impl FieldArray {
 impl<'a> FromIterator<Value<'a>> for FieldArray {
     fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
         let mut array = Self::default();
-        values.into_iter().for_each(|value| array.push(value));
+        for value in values {
+            array.push(value);
+        }
         array
     }
 }

@@ -50,7 +50,7 @@ impl Pattern {
 
     /// Bytes that every match begins with, at the start of the text. There may be none.
     pub fn prefix(&self) -> Vec<u8> {
-        let Ok(Expr::Concat(parts)) = Expr::parse_tree(&pcre::respell(&self.source)).map(|tree| tree.expr) else {
+        let Ok(Expr::Concat(parts)) = Expr::parse_tree(&pcre::translate(&self.source)).map(|tree| tree.expr) else {
             return Vec::new();
         };
         let [Expr::Assertion(Assertion::StartText), rest @ ..] = &parts[..] else { return Vec::new() };
@@ -69,7 +69,7 @@ impl Pattern {
 fn compile(source: &str) -> fancy_regex::Result<Regex> {
     // A class such as `[äö]` has no meaning over single bytes.
     let mode = if source.is_ascii() && !source.contains("\\p") { BytesMode::Ascii } else { BytesMode::UnicodeBytes };
-    RegexBuilder::new(&pcre::respell(source))
+    RegexBuilder::new(&pcre::translate(source))
         .bytes_mode(mode)
         .backtrack_limit(MAX_BACKTRACKS)
         .delegate_size_limit(MAX_COMPILED_BYTES)

@@ -1,76 +1,86 @@
-//! Respells what PCRE has and the regex libraries refuse, or read in another way.
+//! Rewrites the PCRE syntax that the regex libraries would refuse, or would read differently.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
-type Rest<'a> = Peekable<Chars<'a>>;
+type Characters<'a> = Peekable<Chars<'a>>;
 
 /// Leaves a malformed pattern malformed, for the compiler to refuse.
-pub fn respell(source: &str) -> String {
-    let (mut rest, mut output) = (source.chars().peekable(), String::new());
-    while let Some(letter) = rest.next() {
-        match letter {
-            '\\' => _ = escape(&mut rest, &mut output),
+pub fn translate(source: &str) -> String {
+    let mut rest = source.chars().peekable();
+    let mut output = String::new();
+    while let Some(character) = rest.next() {
+        match character {
+            '\\' => {
+                escape(&mut rest, &mut output);
+            }
             '[' => class(&mut rest, &mut output),
-            _ => output.push(letter),
+            _ => output.push(character),
         }
     }
     output
 }
 
-fn literal(letter: char, output: &mut String) {
-    if r"\.+*?()|[]{}^$#&-~ ".contains(letter) {
+fn literal(character: char, output: &mut String) {
+    if r"\.+*?()|[]{}^$#&-~ ".contains(character) {
         output.push('\\');
     }
-    output.push(letter);
+    output.push(character);
 }
 
-/// What follows a backslash. Says whether it stands for a set of characters.
-fn escape(rest: &mut Rest<'_>, output: &mut String) -> bool {
-    let letter = rest.next();
-    match letter {
+/// Rewrites what follows a backslash. Returns whether it stands for a set of characters.
+fn escape(rest: &mut Characters<'_>, output: &mut String) -> bool {
+    let character = rest.next();
+    match character {
         Some('Q') => {
-            while let Some(letter) = rest.next().filter(|letter| *letter != '\\' || rest.next_if_eq(&'E').is_none()) {
-                literal(letter, output);
+            while let Some(character) =
+                rest.next().filter(|character| *character != '\\' || rest.next_if_eq(&'E').is_none())
+            {
+                literal(character, output);
             }
         }
         Some('h') => output.push_str(r"[\ \t]"),
         Some('H') => output.push_str(r"[^\ \t]"),
-        // These are not the edges of a word.
-        Some(letter @ ('<' | '>')) => output.push(letter),
-        // The digits belong to it, which matters at the end of a range.
+        // The regex libraries would read these as the edges of a word, but in PCRE they are literals.
+        Some(character @ ('<' | '>')) => output.push(character),
+        // The digits are consumed here, so that a range in a class sees the escape as one character.
         Some('x') => {
             output.push_str(r"\x");
             output.extend((0..2).map_while(|_| rest.next_if(char::is_ascii_hexdigit)));
         }
-        _ => output.extend(['\\'].into_iter().chain(letter)),
+        _ => output.extend(['\\'].into_iter().chain(character)),
     }
-    letter.is_some_and(|letter| "dDhHsSwW".contains(letter))
+    character.is_some_and(|character| "dDhHsSwW".contains(character))
 }
 
-/// What follows a `[`. PCRE's classes do not nest and have no operators, and a hyphen that makes no range is itself.
-fn class(rest: &mut Rest<'_>, output: &mut String) {
+/// Rewrites what follows a `[`. PCRE's classes do not nest and have no operators, and a hyphen that makes no range is itself.
+fn class(rest: &mut Characters<'_>, output: &mut String) {
     output.push('[');
     output.extend(rest.next_if_eq(&'^'));
-    let (mut is_first, mut may_begin_range, mut ends_range) = (true, false, false);
-    while let Some(letter) = rest.next() {
+    let mut is_first = true;
+    let mut may_begin_range = false;
+    let mut ends_range = false;
+    while let Some(character) = rest.next() {
         let mut is_set = false;
-        match letter {
+        match character {
             ']' if !is_first => return output.push(']'),
             '-' if may_begin_range && rest.peek() != Some(&']') => {
                 output.push('-');
-                (may_begin_range, ends_range) = (false, true);
+                may_begin_range = false;
+                ends_range = true;
                 continue;
             }
             '\\' => is_set = escape(rest, output),
             '[' if rest.peek() == Some(&':') => {
                 output.push('[');
-                output.extend(rest.by_ref().take_while(|letter| *letter != ']').chain([']']));
+                output.extend(rest.by_ref().take_while(|character| *character != ']').chain([']']));
                 is_set = true;
             }
-            '[' | ']' | '-' | '&' | '~' => literal(letter, output),
-            _ => output.push(letter),
+            '[' | ']' | '-' | '&' | '~' => literal(character, output),
+            _ => output.push(character),
         }
-        (is_first, may_begin_range, ends_range) = (false, !is_set && !ends_range, false);
+        is_first = false;
+        may_begin_range = !is_set && !ends_range;
+        ends_range = false;
     }
 }

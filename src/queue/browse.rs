@@ -2,12 +2,12 @@
 
 use std::task::Waker;
 
-use super::lane::{Place, time_of_arrival, weight};
-use super::paging::Purpose;
-use super::{Lease, Queue, Turn};
+use super::lane::{time_of_arrival, weight};
+use super::paging::PagePurpose;
+use super::{Lease, Place, Queue, Turn};
+use crate::ids::Seq;
 use crate::message::Message;
 use crate::selector::Filter;
-use crate::store::Seq;
 use crate::time::Timestamp;
 
 /// The most bytes that one slice takes out.
@@ -28,8 +28,9 @@ pub struct Browsed {
     pub enqueued_at: Timestamp,
 }
 
+/// What to do with a message that is browsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
+pub enum BrowseChoice {
     Leave,
     /// Lease it, to be settled with `Ack` or `Restore` at once.
     Take,
@@ -70,9 +71,10 @@ impl Queue {
         waker: &Waker,
         turn: &mut Turn,
         filter: Option<&Filter>,
-        mut choose: impl FnMut(Browsed) -> Choice,
+        mut choose: impl FnMut(Browsed) -> BrowseChoice,
     ) -> Vec<Lease> {
-        let (mut taken, mut bytes) = (Vec::new(), 0);
+        let mut taken = Vec::new();
+        let mut bytes = 0;
         while let Some((priority, range)) = browse.remaining.last_mut() {
             let index = self.lane_for(*priority);
             let lane = &self.lanes[index];
@@ -83,7 +85,7 @@ impl Queue {
             self.paging.note_reader(Some(Place { priority: *priority, seq }));
             let Some(entry) = lane.cache.get(seq).filter(|_| lane.is_visible(seq)) else {
                 if lane.is_visible(seq) {
-                    self.request_page(index, seq, Purpose::Scan, turn);
+                    self.request_page(index, seq, PagePurpose::Scan, turn);
                 }
                 self.wait(waker);
                 break;
@@ -101,14 +103,14 @@ impl Queue {
             }
             let redelivered = entry.returns > 0 || seq < lane.redelivered_below;
             match choose(Browsed { message: entry.message.clone(), redelivered, enqueued_at: entry.time() }) {
-                Choice::Leave => {}
-                Choice::Pause => {
+                BrowseChoice::Leave => {}
+                BrowseChoice::Pause => {
                     range.start = seq;
                     waker.wake_by_ref();
                     break;
                 }
-                Choice::Stop => browse.remaining.clear(),
-                Choice::Take => {
+                BrowseChoice::Stop => browse.remaining.clear(),
+                BrowseChoice::Take => {
                     let Some(lease) = self.take(index, seq) else { continue };
                     bytes += weight(&lease.message);
                     self.unacked.add(lease.size);

@@ -1,27 +1,20 @@
-//! A queue's consumers, and whose turn it is.
+//! A queue's consumers, and which of them gets the next message.
 //!
-//! Consumers that can take a message wait in a ring, one ring for each consumer priority. One that
-//! is full leaves its ring, so it costs nothing until an ack or a resume brings it back. Adding or
-//! removing a consumer takes no longer when there are many.
+//! Consumers that can take a message wait in a round-robin *rotation*, and there is one rotation for each consumer
+//! priority. A consumer that is full leaves its rotation, so it costs nothing until an ack or a resume brings it back.
+//! Adding or removing a consumer takes no longer when there are many.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use indexmap::IndexSet;
-use slotmap::SlotMap;
 
-use super::dispatch::Scan;
-use super::lane::Place;
-use super::stream::Start;
-use super::{ConsumerAddress, Lease, Mailbox, Notice, Queue, QueueType, Turn};
-use crate::ids::ConnectionId;
-use crate::message::FieldTable;
+use super::consumer_slab::ConsumerSlab;
+use super::scan::Scan;
+use super::{ConsumerKey, Notice, Place, Queue, StreamStart, Subscription, Turn};
+use crate::arguments::QueueType;
 use crate::selector::Filter;
 use crate::sys::hash::RandomState;
-
-slotmap::new_key_type! { pub struct ConsumerKey; }
 
 /// Every turn may have to visit each consumer that has a filter or reads a stream, and each priority.
 const MAX_SCANNING: usize = 10_000;
@@ -39,71 +32,19 @@ pub enum SubscribeRefusal {
     Priorities(usize),
 }
 
-/// A channel's prefetch limit, which its consumers on all queues share.
-#[derive(Debug, Default)]
-pub struct PrefetchWindow {
-    /// 0 for no limit.
-    limit: AtomicU32,
-    used: AtomicU32,
-}
-
-impl PrefetchWindow {
-    pub fn set_limit(&self, limit: u16) {
-        self.limit.store(limit.into(), SeqCst);
-    }
-
-    #[inline]
-    pub fn limit(&self) -> u32 {
-        self.limit.load(SeqCst)
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.limit() == 0 || self.used.load(SeqCst) < self.limit()
-    }
-
-    pub(super) fn try_acquire(&self) -> bool {
-        self.used.try_update(SeqCst, SeqCst, |used| (used < self.limit()).then_some(used + 1)).is_ok()
-    }
-
-    /// Gives a place to a delivery that was made before there was a limit.
-    pub fn adopt(&self, lease: &mut Lease) {
-        if !std::mem::replace(&mut lease.windowed, true) {
-            self.used.fetch_add(1, SeqCst);
-        }
-    }
-
-    pub fn release(&self, count: u32) {
-        self.used.fetch_sub(count, SeqCst);
-    }
-}
-
-/// What `basic.consume` asked for.
-#[derive(Debug)]
-pub struct Subscription {
-    pub mailbox: Arc<Mailbox>,
-    pub address: ConsumerAddress,
-    /// The connection's number, for those who list consumers.
-    pub connection: ConnectionId,
-    pub tag: Arc<str>,
-    pub no_ack: bool,
-    pub exclusive: bool,
-    /// 0 for no limit.
-    pub prefetch: u16,
-    pub window: Arc<PrefetchWindow>,
-    pub priority: i64,
-    pub arguments: FieldTable,
-}
-
 #[derive(Debug)]
 pub struct Consumer {
     pub subscription: Subscription,
     pub unacked: u32,
+    /// How many consumers the queue had had when this one came, itself included.
     arrival: u64,
-    in_ring: bool,
+    in_rotation: bool,
+    /// Its mailbox or its channel's prefetch window was full, and its connection has not resumed it yet.
     stalled: bool,
-    /// Its place in the queue, if it does not simply take the head.
+    /// How far it has read, if it has a filter or reads a stream. Any other consumer takes the head of the queue.
     pub(super) scan: Option<Box<Scan>>,
-    pub(super) post_hint: usize,
+    /// See [`Turn::mail_for`].
+    pub(super) mail_hint: usize,
 }
 
 impl Consumer {
@@ -114,83 +55,108 @@ impl Consumer {
 }
 
 #[derive(Debug)]
-pub(super) struct Ring {
+pub(super) struct Rotation {
     priority: i64,
-    /// How many consumers have this priority, in the ring or not.
+    /// How many consumers have this priority, whether or not they are in the rotation now.
     members: usize,
-    /// This may still name consumers that have left.
+    /// The first is served next. This may still name consumers that have left.
     pub keys: VecDeque<ConsumerKey>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Consumers {
-    /// Boxed, since most queues have no consumer or one, and the map keeps spare slots.
-    pub all: SlotMap<ConsumerKey, Box<Consumer>>,
-    /// Highest priority first.
-    pub rings: Vec<Ring>,
-    /// Those that have a [`Scan`].
+    pub all: ConsumerSlab,
+    /// The highest priority comes first.
+    pub rotations: Vec<Rotation>,
+    /// The consumers that have a [`Scan`].
     pub scanning: IndexSet<ConsumerKey, RandomState>,
     /// The places that have become available again since the scanning consumers were last told.
     pub reoffered: Vec<Place>,
-    /// With a single active consumer: all of them, the next to be active first.
+    /// On a queue with a single active consumer, this has every consumer. The first is the next to become active.
     candidates: BTreeSet<Rank>,
     has_exclusive: bool,
-    /// With a single active consumer: which, and whether it is finishing its work to make way.
+    /// The single active consumer, if the queue has one.
     active: Option<ConsumerKey>,
+    /// The active consumer has been outranked, and gives way once it has settled its deliveries.
     handing_over: bool,
+    /// How many consumers the queue has ever had.
     arrivals: u64,
-    ever_had_one: bool,
 }
 
-/// The longest waiting consumer comes first, of the highest priority if that counts.
+/// Orders the candidates for single active consumer: by priority where that counts, and then by how long they have waited.
 type Rank = (Reverse<i64>, u64, ConsumerKey);
 
 impl Consumers {
-    fn ring_index(&self, priority: i64) -> Result<usize, usize> {
-        self.rings.binary_search_by(|ring| priority.cmp(&ring.priority))
+    fn rotation_index(&self, priority: i64) -> Result<usize, usize> {
+        self.rotations.binary_search_by(|rotation| priority.cmp(&rotation.priority))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.all.len() == 0
     }
 
-    /// Takes the first of a ring out of it.
-    pub fn rest(&mut self, ring: usize) -> Option<&mut Consumer> {
-        let consumer = self.all.get_mut(self.rings[ring].keys.pop_front()?)?;
-        consumer.in_ring = false;
+    /// Adds a consumer. It gets no message until it is offered.
+    fn add(&mut self, subscription: Subscription, scan: Option<Scan>) -> ConsumerKey {
+        let priority = subscription.priority;
+        match self.rotation_index(priority) {
+            Ok(index) => self.rotations[index].members += 1,
+            Err(index) => self.rotations.insert(index, Rotation { priority, members: 1, keys: VecDeque::new() }),
+        }
+        self.arrivals += 1;
+        self.has_exclusive = subscription.exclusive;
+        let key = self.all.insert(Consumer {
+            subscription,
+            unacked: 0,
+            arrival: self.arrivals,
+            in_rotation: false,
+            stalled: false,
+            scan: scan.map(Box::new),
+            mail_hint: 0,
+        });
+        if self.all[key].scan.is_some() {
+            self.scanning.insert(key);
+        }
+        key
+    }
+
+    /// Takes the first consumer of a rotation out of it.
+    pub fn leave_rotation(&mut self, rotation: usize) -> Option<&mut Consumer> {
+        let consumer = self.all.get_mut(self.rotations[rotation].keys.pop_front()?)?;
+        consumer.in_rotation = false;
         Some(consumer)
     }
 
-    /// Takes the first of a ring out of it until its connection resumes it.
-    pub fn stall(&mut self, ring: usize, turn: &mut Turn) {
-        let Some(consumer) = self.rest(ring) else { return };
+    /// Takes the first consumer of a rotation out of it until its connection resumes it.
+    pub fn stall(&mut self, rotation: usize, turn: &mut Turn) {
+        let Some(consumer) = self.leave_rotation(rotation) else { return };
         consumer.stalled = true;
         let Subscription { mailbox, address, .. } = &consumer.subscription;
-        turn.mail_for(mailbox, &mut consumer.post_hint).notices.push((*address, Notice::Stalled));
+        turn.mail_for(mailbox, &mut consumer.mail_hint).notices.push((*address, Notice::Stalled));
     }
 
-    /// Puts a consumer in its ring, if it can take a message.
+    /// Puts a consumer in its rotation, if it can take a message.
     pub fn offer(&mut self, key: ConsumerKey) {
         let may_receive = self.active.is_none_or(|active| active == key && !self.handing_over);
         let Some(consumer) = self.all.get_mut(key) else { return };
-        if consumer.in_ring || consumer.stalled || !consumer.has_credit() || !may_receive {
+        if consumer.in_rotation || consumer.stalled || !consumer.has_credit() || !may_receive {
             return;
         }
-        consumer.in_ring = true;
+        consumer.in_rotation = true;
         let priority = consumer.subscription.priority;
-        if let Ok(ring) = self.ring_index(priority) {
-            self.rings[ring].keys.push_back(key);
+        if let Ok(rotation) = self.rotation_index(priority) {
+            self.rotations[rotation].keys.push_back(key);
         }
     }
 
-    fn leave_ring(&mut self, priority: i64) {
-        let Ok(index) = self.ring_index(priority) else { return };
-        let ring = &mut self.rings[index];
-        ring.members -= 1;
-        if ring.members == 0 {
-            self.rings.remove(index);
-        } else if ring.keys.len() > 2 * ring.members {
-            ring.keys.retain(|key| self.all.contains_key(*key));
+    /// Notes that a consumer of this priority has gone for good.
+    fn remove_member(&mut self, priority: i64) {
+        let Ok(index) = self.rotation_index(priority) else { return };
+        let rotation = &mut self.rotations[index];
+        rotation.members -= 1;
+        if rotation.members == 0 {
+            self.rotations.remove(index);
+        } else if rotation.keys.len() > 2 * rotation.members {
+            rotation.keys.retain(|key| self.all.get(*key).is_some());
         }
     }
 
@@ -209,10 +175,10 @@ impl Consumers {
                 chosen = Some(key);
             }
             if outranked
-                && std::mem::take(&mut active.in_ring)
-                && let Ok(ring) = self.ring_index(priority)
+                && std::mem::take(&mut active.in_rotation)
+                && let Ok(rotation) = self.rotation_index(priority)
             {
-                self.rings[ring].keys.retain(|other| *other != key);
+                self.rotations[rotation].keys.retain(|other| *other != key);
             }
         }
         self.active = chosen;
@@ -242,11 +208,11 @@ impl Queue {
         Some((self.consumers.all.get(key)?, self.consumers.active.is_none_or(|active| active == key)))
     }
 
-    /// The consumers that do not wait for a single active one.
+    /// The single active consumer if the queue has one, and otherwise all consumers.
     pub fn active_consumers(&self) -> impl Iterator<Item = &Consumer> {
         let Consumers { all, active, .. } = &self.consumers;
         let others = all.values().take(if active.is_some() { 0 } else { usize::MAX });
-        active.and_then(|key| all.get(key)).into_iter().chain(others).map(|consumer| &**consumer)
+        active.and_then(|key| all.get(key)).into_iter().chain(others)
     }
 
     pub fn consumer_count(&self) -> usize {
@@ -255,56 +221,46 @@ impl Queue {
 
     /// Whether it has had consumers and has none now, which is when an auto-delete queue goes.
     pub fn has_lost_its_consumers(&self) -> bool {
-        self.consumers.ever_had_one && self.consumers.is_empty()
+        self.consumers.arrivals > 0 && self.consumers.is_empty()
     }
 
-    /// Adds a consumer. `start` is for streams.
+    /// Adds a consumer. Only the consumer of a stream has a `start`.
     pub fn subscribe(
         &mut self,
         subscription: Subscription,
         filter: Option<Filter>,
-        start: Option<Start>,
+        start: Option<StreamStart>,
     ) -> Result<ConsumerKey, SubscribeRefusal> {
-        let Subscription { exclusive, priority, .. } = subscription;
-        let ring = self.consumers.ring_index(priority);
-        let max_scanning = MAX_SCANNING.min(MAX_SCANNING_TIMES_LANES / (usize::from(self.settings.max_priority) + 1));
-        if self.consumers.has_exclusive || exclusive && (!self.consumers.is_empty() || self.settings.single_active) {
-            return Err(SubscribeRefusal::ExclusiveUse);
-        } else if (start.is_some() || filter.is_some()) && self.consumers.scanning.len() >= max_scanning {
-            return Err(SubscribeRefusal::Scanning(max_scanning));
-        } else if ring.is_err() && self.consumers.rings.len() >= MAX_PRIORITIES {
-            return Err(SubscribeRefusal::Priorities(MAX_PRIORITIES));
-        }
+        self.check_subscription(&subscription, start.is_some() || filter.is_some())?;
         let scan = match start {
             Some(start) => Some(self.stream_scan(start, filter)),
             None => filter.map(|filter| Scan::new(Some(filter), None)),
         };
-        let consumers = &mut self.consumers;
-        consumers.arrivals += 1;
-        consumers.ever_had_one = true;
-        consumers.has_exclusive = exclusive;
-        match ring {
-            Ok(index) => consumers.rings[index].members += 1,
-            Err(index) => consumers.rings.insert(index, Ring { priority, members: 1, keys: VecDeque::new() }),
-        }
-        let key = consumers.all.insert(Box::new(Consumer {
-            subscription,
-            unacked: 0,
-            arrival: consumers.arrivals,
-            in_ring: false,
-            stalled: false,
-            scan: scan.map(Box::new),
-            post_hint: 0,
-        }));
-        if consumers.all[key].scan.is_some() {
-            consumers.scanning.insert(key);
-        }
+        let key = self.consumers.add(subscription, scan);
         if self.settings.single_active {
             self.consumers.candidates.insert(self.rank(key, &self.consumers.all[key]));
         }
         self.elect();
         self.consumers.offer(key);
         Ok(key)
+    }
+
+    fn check_subscription(&self, subscription: &Subscription, scans: bool) -> Result<(), SubscribeRefusal> {
+        let consumers = &self.consumers;
+        let is_shared = !consumers.is_empty() || self.settings.single_active;
+        if consumers.has_exclusive || (subscription.exclusive && is_shared) {
+            return Err(SubscribeRefusal::ExclusiveUse);
+        }
+        let max_lanes = usize::from(self.settings.max_priority) + 1;
+        let max_scanning = MAX_SCANNING.min(MAX_SCANNING_TIMES_LANES / max_lanes);
+        if scans && consumers.scanning.len() >= max_scanning {
+            return Err(SubscribeRefusal::Scanning(max_scanning));
+        }
+        let is_new_priority = consumers.rotation_index(subscription.priority).is_err();
+        if is_new_priority && consumers.rotations.len() >= MAX_PRIORITIES {
+            return Err(SubscribeRefusal::Priorities(MAX_PRIORITIES));
+        }
+        Ok(())
     }
 
     fn rank(&self, key: ConsumerKey, consumer: &Consumer) -> Rank {
@@ -321,7 +277,7 @@ impl Queue {
     /// Removes a consumer. Its unacknowledged deliveries stay leased.
     pub fn unsubscribe(&mut self, key: ConsumerKey, turn: &mut Turn) {
         let Some(consumer) = self.consumers.all.remove(key) else { return };
-        self.consumers.leave_ring(consumer.subscription.priority);
+        self.consumers.remove_member(consumer.subscription.priority);
         self.consumers.scanning.swap_remove(&key);
         self.consumers.candidates.remove(&self.rank(key, &consumer));
         self.consumers.has_exclusive = false;
@@ -340,11 +296,11 @@ impl Queue {
     /// Tells every consumer and waiter that the queue is gone. No lock needs to be held for it.
     pub fn cancel_all(mut self) {
         let mut turn = Turn::default();
-        for (_, consumer) in std::mem::take(&mut self.consumers).all {
-            let Subscription { mailbox, address, .. } = consumer.subscription;
-            turn.mail_for(&mailbox, &mut 0).notices.push((address, Notice::Cancelled));
+        for consumer in self.consumers.all.values() {
+            let Subscription { mailbox, address, .. } = &consumer.subscription;
+            turn.mail_for(mailbox, &mut 0).notices.push((*address, Notice::Cancelled));
         }
-        turn.posts.into_iter().for_each(|post| post.mailbox.post(post.mail));
+        turn.post_mail();
         self.wake_waiters();
     }
 }

@@ -58,12 +58,12 @@ pub fn has_history(message: &Message) -> bool {
     message.has(Mark::Died) && !message.has(Mark::Moved)
 }
 
-/// The deaths that the next one adds to.
+/// The deaths that stay in the history at the message's next death. After an operator's move there are none.
 fn deaths(message: &Message) -> impl Iterator<Item = Table<'_>> {
     recorded_deaths(message).filter(|_| has_history(message))
 }
 
-fn says(death: Table<'_>, field: &str, text: &str) -> bool {
+fn has_text(death: Table<'_>, field: &str, text: &str) -> bool {
     death.get(field) == Some(Value::text(text))
 }
 
@@ -87,8 +87,8 @@ pub fn revive(message: &Message) -> Message {
     message.derive(Parts { properties: Properties::trusted(&properties), ..parts }, &[Mark::Moved], Lineage::new())
 }
 
-/// A message that an operator moves to `queue`. Unless it last died there, its history starts over at its
-/// next death: going the same way again is no cycle.
+/// The message that `queue` gets when an operator moves `message` there. Unless it last died in that queue, its history
+/// starts over at its next death, so that taking the same way again does not count as a cycle.
 pub fn transfer(message: &Message, queue: &str) -> Message {
     if !message.has(Mark::Died) {
         return message.clone();
@@ -99,7 +99,9 @@ pub fn transfer(message: &Message, queue: &str) -> Message {
 
 /// Whether a dead letter would return to `queue` with no rejection on the way, and so go round for ever.
 pub fn would_cycle(message: &Message, queue: &str) -> bool {
-    deaths(message).take_while(|death| !says(*death, "reason", "rejected")).any(|death| says(death, "queue", queue))
+    deaths(message)
+        .take_while(|death| !has_text(*death, "reason", "rejected"))
+        .any(|death| has_text(death, "queue", queue))
 }
 
 /// The message that goes to `target` when `message` dies in `queue`.
@@ -111,8 +113,40 @@ pub fn record_death(
     now: WallTime,
     lineage: Lineage,
 ) -> Message {
-    let (properties, reason) = (message.properties(), reason.name());
-    let is_same = |death: &Table<'_>| says(*death, "queue", queue) && says(*death, "reason", reason);
+    let reason = reason.name();
+    let is_first = !has_history(message);
+    // A routing key of the target's own replaces the keys in `CC` and `BCC` too.
+    let keeps_copies = target.routing_key.is_none();
+
+    let mut headers = message.properties().headers().retaining(|name| match name {
+        b"x-death" => false,
+        b"BCC" => keeps_copies,
+        _ if name.starts_with(b"x-first-death-") => !is_first,
+        _ => !name.starts_with(b"x-last-death-"),
+    });
+    headers.push("x-death", Value::Array(updated_history(message, queue, reason, now).view()));
+    let summary = [("exchange", message.exchange()), ("queue", queue.as_bytes()), ("reason", reason.as_bytes())];
+    for end in if is_first { &["first", "last"][..] } else { &["last"] } {
+        for (field, text) in summary {
+            headers.push(format!("x-{end}-death-{field}"), Value::Text(text));
+        }
+    }
+
+    let changes = [(Property::Headers, Some(headers.view().as_bytes())), (Property::Expiration, None)];
+    let properties = message.properties().with(&changes);
+    let parts = Parts {
+        exchange: target.exchange.as_bytes(),
+        routing_key: target.routing_key.as_deref().unwrap_or(message.routing_key()),
+        properties: Properties::trusted(&properties),
+        body: message.body(),
+    };
+    let without: &[Mark] = if keeps_copies { &[Mark::Moved] } else { &[Mark::Moved, Mark::Copied, Mark::BlindCopied] };
+    message.derive(parts, without, lineage).marked(Mark::Died)
+}
+
+/// The value of `x-death` after one more death. Deaths in the same queue for the same reason share one entry.
+fn updated_history(message: &Message, queue: &str, reason: &str, now: WallTime) -> FieldArray {
+    let is_same = |death: &Table<'_>| has_text(*death, "queue", queue) && has_text(*death, "reason", reason);
     let latest = match deaths(message).find(is_same) {
         Some(earlier) => {
             let count = Value::I64(earlier.get("count").and_then(|count| count.as_integer()).unwrap_or(0) + 1);
@@ -120,45 +154,26 @@ pub fn record_death(
         }
         None => first_death(message, queue, reason, now),
     };
+    let mut history = FieldArray::default();
+    history.push(Value::Table(latest.view()));
     let mut size = latest.view().as_bytes().len();
-    let older = deaths(message).filter(|death| !is_same(death)).take_while(|death| {
+    for death in deaths(message).filter(|death| !is_same(death)) {
         size += death.as_bytes().len();
-        size <= MAX_HISTORY
-    });
-    let history: FieldArray = [latest.view()].into_iter().chain(older).map(Value::Table).collect();
-    let first = !has_history(message);
-    let mut headers = properties.headers().retaining(|name| {
-        let replaced =
-            name == b"x-death" || name.starts_with(b"x-last-death-") || first && name.starts_with(b"x-first-death-");
-        !(replaced || name == b"BCC" && target.routing_key.is_some())
-    });
-    headers.push("x-death", Value::Array(history.view()));
-    for end in if first { &["first", "last"][..] } else { &["last"] } {
-        for (field, text) in
-            [("exchange", message.exchange()), ("queue", queue.as_bytes()), ("reason", reason.as_bytes())]
-        {
-            headers.push(format!("x-{end}-death-{field}"), Value::Text(text));
+        if size > MAX_HISTORY {
+            break;
         }
+        history.push(Value::Table(death));
     }
-
-    let properties =
-        properties.with(&[(Property::Headers, Some(headers.view().as_bytes())), (Property::Expiration, None)]);
-    let parts = Parts {
-        exchange: target.exchange.as_bytes(),
-        routing_key: target.routing_key.as_deref().unwrap_or(message.routing_key()),
-        properties: Properties::trusted(&properties),
-        body: message.body(),
-    };
-    let keeps_copies = target.routing_key.is_none();
-    let without: &[Mark] = if keeps_copies { &[Mark::Moved] } else { &[Mark::Moved, Mark::Copied, Mark::BlindCopied] };
-    message.derive(parts, without, lineage).marked(Mark::Died)
+    history
 }
 
 fn first_death(message: &Message, queue: &str, reason: &str, now: WallTime) -> FieldTable {
     let mut keys = FieldArray::default();
     keys.push(Value::Text(message.routing_key()));
     if let Some(Value::Array(copies)) = message.properties().header("CC").filter(|_| message.has(Mark::Copied)) {
-        copies.iter().filter(|key| key.as_text().is_some()).for_each(|key| keys.push(key));
+        for key in copies.iter().filter(|key| key.as_text().is_some()) {
+            keys.push(key);
+        }
     }
     let expiration =
         message.properties().get(Property::Expiration).map(|text| ("original-expiration", Value::Text(text)));

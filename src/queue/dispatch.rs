@@ -3,84 +3,35 @@
 use std::task::Waker;
 
 use super::dead_letter::Reason;
-use super::lane::{Place, weight};
+use super::lane::weight;
 use super::lease::Annotation;
-use super::paging::Purpose;
-use super::stream::Reader;
-use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
-use crate::collections::RangeSet;
-use crate::selector::Filter;
-use crate::store::Seq;
+use super::paging::PagePurpose;
+use super::{ConsumerKey, Lease, Place, Queue, Turn};
+use crate::arguments::QueueType;
+use crate::ids::Seq;
 use crate::time::Deadline;
 
 /// A quorum queue serves this many high-priority messages for each older one of normal priority.
 const HIGH_PRIORITY_WEIGHT: u8 = 2;
 /// How many messages are delivered before the queue's lock is let go.
 const MAX_DELIVERIES: usize = 16_384;
-/// Past this many places times scanning consumers, they go back instead of noting each place.
-const MAX_REOFFERS: usize = 50_000;
 
+/// The outcome of asking a queue for one message.
 pub enum Got {
     Message(Lease),
     Empty,
-    /// There may be a message, but it is not at hand. The waker is woken when it is worth asking again.
+    /// There may be a message, but it is not in memory or not committed yet. The waker is woken when it is worth asking again.
     Wait,
 }
 
 /// The result of looking for a message that is in memory and may be delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Next {
+pub(super) enum NextMessage {
     /// A lane's index and a place in it.
     Found(usize, Seq),
     Nothing,
     /// A page is on its way, or the turn is spent.
     Later,
-}
-
-/// How far a consumer that passes over messages has looked, so that it reads each only once.
-#[derive(Debug)]
-pub(super) struct Scan {
-    filter: Option<Filter>,
-    stream: Option<Reader>,
-    cursors: Vec<Cursor>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Cursor {
-    pub priority: u8,
-    pub next: Seq,
-    /// Places before `next` that have become available since it passed them.
-    again: RangeSet,
-}
-
-impl Scan {
-    pub fn new(filter: Option<Filter>, stream: Option<Reader>) -> Self {
-        Self { filter, stream, cursors: Vec::new() }
-    }
-
-    pub fn cursor(&mut self, priority: u8) -> &mut Cursor {
-        let index = self.cursors.binary_search_by_key(&priority, |cursor| cursor.priority).unwrap_or_else(|index| {
-            self.cursors.insert(index, Cursor { priority, ..Cursor::default() });
-            index
-        });
-        &mut self.cursors[index]
-    }
-
-    pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.cursors
-            .iter()
-            .map(|cursor| Place { priority: cursor.priority, seq: cursor.again.first().unwrap_or(cursor.next) })
-    }
-}
-
-impl Cursor {
-    fn pass(&mut self, seq: Seq) {
-        if seq < self.next {
-            self.again.remove(seq);
-        } else {
-            self.next = seq + 1;
-        }
-    }
 }
 
 impl Queue {
@@ -89,8 +40,8 @@ impl Queue {
             self.apply_reoffers();
         }
         let mut deliveries = 0;
-        for ring in 0..self.consumers.rings.len() {
-            if self.ready.count == 0 || self.releasing > 0 || !self.dispatch_ring(ring, &mut deliveries, turn) {
+        for rotation in 0..self.consumers.rotations.len() {
+            if self.ready.count == 0 || self.releasing > 0 || !self.dispatch_rotation(rotation, &mut deliveries, turn) {
                 return;
             }
         }
@@ -98,46 +49,50 @@ impl Queue {
 
     /// Returns whether consumers of a lower priority may find something.
     #[inline]
-    fn dispatch_ring(&mut self, ring: usize, deliveries: &mut usize, turn: &mut Turn) -> bool {
+    fn dispatch_rotation(&mut self, rotation: usize, deliveries: &mut usize, turn: &mut Turn) -> bool {
+        // The scanning consumers that found nothing. They return to the rotation at the end.
         let mut passed = Vec::new();
         let deliveries_before = *deliveries;
         let mut is_cut_short = false;
         while self.ready.count > 0
             && !is_cut_short
-            && let Some(&key) = self.consumers.rings[ring].keys.front()
+            && let Some(&key) = self.consumers.rotations[rotation].keys.front()
         {
             let Some(consumer) = self.consumers.all.get_mut(key) else {
-                self.consumers.rings[ring].keys.pop_front();
+                self.consumers.rotations[rotation].keys.pop_front();
                 continue;
             };
             let mailbox = &consumer.subscription.mailbox;
-            if !mailbox.has_room(turn.mail_for(mailbox, &mut consumer.post_hint)) {
-                self.consumers.stall(ring, turn);
+            if !mailbox.has_room(turn.mail_for(mailbox, &mut consumer.mail_hint)) {
+                self.consumers.stall(rotation, turn);
                 continue;
             }
             let is_scanning = consumer.scan.is_some();
-            match if is_scanning { self.next_scanned(key, turn) } else { self.next_head(turn) } {
-                Next::Found(index, seq) => {
-                    self.deliver(ring, key, index, seq, turn);
+            let next = if is_scanning { self.next_scanned(key, turn) } else { self.next_head(turn) };
+            match next {
+                NextMessage::Found(index, seq) => {
+                    self.deliver(rotation, key, index, seq, turn);
                     *deliveries += 1;
-                    is_cut_short = *deliveries >= MAX_DELIVERIES || is_scanning && turn.is_spent();
+                    is_cut_short = *deliveries >= MAX_DELIVERIES || (is_scanning && turn.is_spent());
                 }
                 _ if self.consumers.scanning.is_empty() => return false,
-                next => {
+                NextMessage::Nothing | NextMessage::Later => {
                     turn.passes += self.lanes.len();
-                    passed.extend(self.consumers.rings[ring].keys.pop_front());
-                    is_cut_short = next == Next::Later && turn.is_spent();
+                    passed.extend(self.consumers.rotations[rotation].keys.pop_front());
+                    is_cut_short = next == NextMessage::Later && turn.is_spent();
                 }
             }
         }
-        let keys = &mut self.consumers.rings[ring].keys;
+        let keys = &mut self.consumers.rotations[rotation].keys;
         // A delivery that needs no ack frees its group, perhaps for a consumer that was passed.
         let may_have_freed = *deliveries > deliveries_before && !passed.is_empty() && self.groups.is_some();
         if is_cut_short {
             // Those that were not reached go first next time.
             keys.extend(passed);
         } else {
-            passed.into_iter().rev().for_each(|key| keys.push_front(key));
+            for key in passed.into_iter().rev() {
+                keys.push_front(key);
+            }
         }
         if is_cut_short || may_have_freed {
             self.due_by(Deadline::at(turn.now));
@@ -145,51 +100,63 @@ impl Queue {
         !is_cut_short
     }
 
-    /// Delivers to `key`, the first of `ring`.
+    /// Delivers the message at `seq` in the lane `index` to `key`, the first consumer of `rotation`.
     #[inline]
-    fn deliver(&mut self, ring: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
+    fn deliver(&mut self, rotation: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
         let subscription = &self.consumers.all[key].subscription;
         let no_ack = subscription.no_ack;
         let window = &subscription.window;
         let limited = window.limit() > 0;
         let windowed = limited && !no_ack;
-        // A consumer that does not acknowledge takes no place in the window, but waits while it is full.
-        if limited && !(if no_ack { window.is_open() } else { window.try_acquire() }) {
-            return self.consumers.stall(ring, turn);
+        if limited {
+            // A consumer that does not acknowledge takes no place in the window, but waits while it is full.
+            let has_room = if no_ack { window.is_open() } else { window.try_acquire() };
+            if !has_room {
+                return self.consumers.stall(rotation, turn);
+            }
         }
         let is_stream = self.settings.kind == QueueType::Stream;
         let lease = if is_stream { self.read(index, seq) } else { self.lease(index, seq, no_ack, turn) };
         let Some(mut lease) = lease else { return };
         lease.windowed = windowed;
-        *if no_ack { &mut self.counters.delivered_no_ack } else { &mut self.counters.delivered } += 1;
+        if no_ack {
+            self.counters.delivered_no_ack += 1;
+        } else {
+            self.counters.delivered += 1;
+        }
 
-        let consumer = &mut *self.consumers.all[key];
+        let consumer = &mut self.consumers.all[key];
         if let Some(scan) = &mut consumer.scan {
             scan.cursor(lease.priority).pass(seq);
         }
         consumer.unacked += u32::from(!no_ack);
-        turn.mail_for(&consumer.subscription.mailbox, &mut consumer.post_hint)
+        turn.mail_for(&consumer.subscription.mailbox, &mut consumer.mail_hint)
             .deliver(consumer.subscription.address, lease);
-        let keys = &mut self.consumers.rings[ring].keys;
+        let keys = &mut self.consumers.rotations[rotation].keys;
         if !consumer.has_credit() {
-            self.consumers.rest(ring);
+            self.consumers.leave_rotation(rotation);
         } else if keys.len() > 1 {
             keys.rotate_left(1);
         }
     }
 
+    /// Takes the next message for a client that asks for a single one, as `basic.get` does.
     pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> Got {
         self.touch(turn.now);
-        let next = if self.releasing > 0 { Next::Later } else { self.next_head(turn) };
-        if let Next::Found(index, seq) = next
+        let next = if self.releasing > 0 { NextMessage::Later } else { self.next_head(turn) };
+        if let NextMessage::Found(index, seq) = next
             && let Some(lease) = self.lease(index, seq, no_ack, turn)
         {
-            *if no_ack { &mut self.counters.got_no_ack } else { &mut self.counters.got } += 1;
-            // The count that goes with the message leaves out what had expired behind it.
+            if no_ack {
+                self.counters.got_no_ack += 1;
+            } else {
+                self.counters.got += 1;
+            }
+            // The client is told how many messages are left, which must not include expired ones.
             self.enforce_limits(turn);
             return Got::Message(lease);
         }
-        if next == Next::Nothing && (self.ready.count == 0 || self.awaited_ticket().is_none()) {
+        if next == NextMessage::Nothing && (self.ready.count == 0 || self.awaited_ticket().is_none()) {
             self.counters.got_empty += 1;
             return Got::Empty;
         }
@@ -243,12 +210,12 @@ impl Queue {
 
     /// The message that a consumer without a filter gets next.
     #[inline]
-    fn next_head(&mut self, turn: &mut Turn) -> Next {
+    fn next_head(&mut self, turn: &mut Turn) -> NextMessage {
         loop {
             let head = self.choose_head(turn);
-            let Next::Found(index, seq) = head else { return head };
-            match self.examine(index, seq, Purpose::Head, turn) {
-                Next::Nothing => {}
+            let NextMessage::Found(index, seq) = head else { return head };
+            match self.examine(index, seq, PagePurpose::Head, turn) {
+                NextMessage::Nothing => {}
                 next => return next,
             }
         }
@@ -256,62 +223,62 @@ impl Queue {
 
     /// Checks that a ready message is in memory and alive. `Nothing` means that it had expired, and is gone.
     #[inline(always)]
-    fn examine(&mut self, index: usize, seq: Seq, purpose: Purpose, turn: &mut Turn) -> Next {
+    pub(super) fn examine(&mut self, index: usize, seq: Seq, purpose: PagePurpose, turn: &mut Turn) -> NextMessage {
         match self.lanes[index].cache.get(seq) {
             None => self.request_page(index, seq, purpose, turn),
             Some(entry) if self.settings.kind == QueueType::Stream || !self.has_expired(entry, turn.now) => {
-                return Next::Found(index, seq);
+                return NextMessage::Found(index, seq);
             }
             Some(_) => {
                 if self.may_drop(turn) {
                     self.discard(index, seq, Reason::Expired, turn);
-                    return Next::Nothing;
+                    return NextMessage::Nothing;
                 }
             }
         }
-        Next::Later
+        NextMessage::Later
     }
 
     #[inline]
-    fn choose_head(&mut self, turn: &mut Turn) -> Next {
+    fn choose_head(&mut self, turn: &mut Turn) -> NextMessage {
         while let Some(&Place { priority, seq }) = self.returned.front() {
             match self.lane_index(priority) {
                 Ok(index) if self.groups.is_none() && self.lanes[index].ready.contains(seq) => {
-                    return Next::Found(index, seq);
+                    return NextMessage::Found(index, seq);
                 }
                 _ => self.returned.pop_front(),
             };
         }
         for index in 0..self.lanes.len() {
             match self.available_from(index, Seq::FIRST, turn) {
-                Next::Nothing => {}
-                Next::Found(0, high) if self.lanes.len() == 2 && self.settings.kind == QueueType::Quorum => {
+                NextMessage::Nothing => {}
+                NextMessage::Found(0, high) if self.lanes.len() == 2 && self.settings.kind == QueueType::Quorum => {
                     return self.share_between_priorities(high, turn);
                 }
                 next => return next,
             }
         }
-        Next::Nothing
+        NextMessage::Nothing
     }
 
     /// Lets a quorum queue's normal messages through among newer high-priority ones.
-    fn share_between_priorities(&mut self, high: Seq, turn: &mut Turn) -> Next {
+    fn share_between_priorities(&mut self, high: Seq, turn: &mut Turn) -> NextMessage {
         let normal = if self.high_streak < HIGH_PRIORITY_WEIGHT {
-            Next::Nothing
+            NextMessage::Nothing
         } else {
             self.available_from(1, Seq::FIRST, turn)
         };
-        let Next::Found(_, normal) = normal else { return Next::Found(0, high) };
+        let NextMessage::Found(_, normal) = normal else { return NextMessage::Found(0, high) };
         match (self.peek(0, high), self.peek(1, normal)) {
-            (Some(high), Some(older)) if older.arrival < high.arrival => Next::Found(1, normal),
-            (Some(_), None) => Next::Found(1, normal),
-            _ => Next::Found(0, high),
+            (Some(high), Some(older)) if older.arrival < high.arrival => NextMessage::Found(1, normal),
+            (Some(_), None) => NextMessage::Found(1, normal),
+            _ => NextMessage::Found(0, high),
         }
     }
 
     /// The first place from `from` on that may be delivered, whether or not it is in memory.
     #[inline(always)]
-    fn available_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> Next {
+    pub(super) fn available_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> NextMessage {
         if self.groups.is_some() {
             return self.eligible_from(index, from, turn);
         }
@@ -319,93 +286,6 @@ impl Queue {
         lane.ready
             .first_from(from)
             .filter(|&seq| lane.is_visible(seq))
-            .map_or(Next::Nothing, |seq| Next::Found(index, seq))
-    }
-
-    /// The next message that a scanning consumer accepts. Its cursor stops on that message.
-    fn next_scanned(&mut self, key: ConsumerKey, turn: &mut Turn) -> Next {
-        let Some(mut scan) = self.consumers.all[key].scan.take() else { return Next::Nothing };
-        let mut lanes = (0..self.lanes.len()).map(|index| self.scan_lane(&mut scan, index, turn));
-        let next = lanes.find(|next| *next != Next::Nothing).unwrap_or(Next::Nothing);
-        self.consumers.all[key].scan = Some(scan);
-        next
-    }
-
-    fn scan_lane(&mut self, scan: &mut Scan, index: usize, turn: &mut Turn) -> Next {
-        let priority = self.lanes[index].priority();
-        loop {
-            let cursor = scan.cursor(priority);
-            let lane = &self.lanes[index];
-            let available = if self.groups.is_some() { &lane.eligible } else { &lane.ready };
-            let seq = match cursor.again.first() {
-                Some(seq) if available.contains(seq) => seq,
-                Some(seq) => {
-                    cursor.pass(seq);
-                    continue;
-                }
-                None => match self.available_from(index, cursor.next, turn) {
-                    Next::Found(_, seq) => seq,
-                    next => return next,
-                },
-            };
-            match self.examine(index, seq, Purpose::Scan, turn) {
-                Next::Found(..) => {}
-                Next::Nothing => continue,
-                Next::Later => return Next::Later,
-            }
-            if turn.is_spent() {
-                return Next::Later;
-            }
-            let accepted = self.lanes[index].cache.get(seq).is_some_and(|entry| {
-                turn.charge(scan.filter.as_ref().map_or(0, |filter| filter.cost(entry.message.properties())));
-                turn.charge(scan.stream.as_ref().map_or(0, |reader| reader.cost(entry)));
-                scan.stream.as_mut().is_none_or(|reader| reader.accepts(entry))
-                    && scan.filter.as_ref().is_none_or(|filter| filter.matches(entry.message.properties()))
-            });
-            if accepted {
-                return Next::Found(index, seq);
-            }
-            scan.cursor(priority).pass(seq);
-            if !turn.step() {
-                return Next::Later;
-            }
-        }
-    }
-
-    /// Has the scanning consumers that are past `place` look at it again.
-    pub(super) fn reoffer(&mut self, place: Place) {
-        if !self.consumers.scanning.is_empty() {
-            self.consumers.reoffered.push(place);
-        }
-    }
-
-    fn apply_reoffers(&mut self) {
-        let mut places = std::mem::take(&mut self.consumers.reoffered);
-        let goes_back =
-            self.consumers.scanning.len() > 1 && places.len() * self.consumers.scanning.len() > MAX_REOFFERS;
-        if goes_back {
-            places.sort_unstable();
-            places.dedup_by_key(|place| place.priority);
-        }
-        for &key in &self.consumers.scanning {
-            let Some(scan) = &mut self.consumers.all[key].scan else { continue };
-            for &Place { priority, seq } in &places {
-                let cursor = scan.cursor(priority);
-                if goes_back {
-                    cursor.next = cursor.next.min(seq).min(std::mem::take(&mut cursor.again).first().unwrap_or(seq));
-                } else if seq < cursor.next && !cursor.again.contains(seq) {
-                    cursor.again.insert(seq..seq + 1);
-                }
-            }
-        }
-    }
-
-    /// Has every scanning consumer start over, as when the meaning of "available" changes.
-    pub(super) fn rewind_scans(&mut self) {
-        for &key in &self.consumers.scanning {
-            if let Some(scan) = &mut self.consumers.all[key].scan {
-                scan.cursors.clear();
-            }
-        }
+            .map_or(NextMessage::Nothing, |seq| NextMessage::Found(index, seq))
     }
 }

@@ -1,10 +1,11 @@
 //! Taking a message in: deduplication, the length limit's refusal, its lane, and the journal.
 
 use super::lane::{CachedMessage, first_arrival_at};
-use super::{DropCause, Dropped, Overflow, Queue, QueueType, Turn};
+use super::{DropCause, Dropped, Queue, Turn};
+use crate::arguments::{Overflow, QueueType};
+use crate::ids::Seq;
 use crate::message::Message;
-use crate::store::Seq;
-use crate::time::Millis;
+use crate::time::{Millis, Timestamp};
 
 /// How a message is to be taken in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub enum Admitted {
     Refused,
 }
 
+/// Gives each new message its *arrival*: a time that also orders the messages of different lanes.
 #[derive(Debug, Default)]
 pub struct Arrivals {
     last: u64,
@@ -41,9 +43,22 @@ impl Arrivals {
         self.last
     }
 
-    /// Has no later message get an arrival before `arrival`.
+    /// Makes sure that no later message gets an arrival before `arrival`.
     pub fn begin_at(&mut self, arrival: u64) {
         self.last = self.last.max(arrival);
+    }
+
+    /// The arrival of a new message. Within one lane the sequence numbers give the order, so arrivals need to differ
+    /// only when the lane changes.
+    #[inline(always)]
+    fn assign(&mut self, now: Timestamp, priority: u8, seq: Seq) -> u64 {
+        let earliest = first_arrival_at(now);
+        if earliest > self.last {
+            self.last_batch = Some(seq);
+        }
+        self.last = earliest.max(self.last + u64::from(priority != self.last_priority));
+        self.last_priority = priority;
+        self.last
     }
 }
 
@@ -51,7 +66,8 @@ impl Queue {
     #[inline]
     pub fn enqueue(&mut self, message: Message, admission: Admission, turn: &mut Turn) -> Admitted {
         let size = message.body().len() as u32;
-        let key = match if self.settings.dedup.is_some() { self.dedup_key(&message, turn) } else { None } {
+        let key_and_is_seen = if self.settings.dedup.is_some() { self.dedup_key(&message, turn) } else { None };
+        let key = match key_and_is_seen {
             Some((_, true)) if !admission.resent => {
                 self.counters.duplicates += 1;
                 turn.count(Dropped::Because(DropCause::Duplicate), 1);
@@ -74,11 +90,10 @@ impl Queue {
         }
         let persistent = self.is_persistent(&message);
         let is_stream = self.settings.kind == QueueType::Stream;
-        let hidden = persistent && (admission.after_commit || key.is_some() || is_stream);
-        // A message with no time to live gets its one chance now.
-        let hidden = hidden
-            && (is_stream
-                || self.settings.message_ttl != Some(Millis::ZERO) && message.expiration() != Some(Millis::ZERO));
+        // A message whose time to live is 0 can only be delivered now, so hiding it would lose it.
+        let has_zero_ttl =
+            || self.settings.message_ttl == Some(Millis::ZERO) || message.expiration() == Some(Millis::ZERO);
+        let hidden = persistent && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
         let (index, seq) =
             self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
         if hidden {
@@ -91,20 +106,22 @@ impl Queue {
         if persistent { Admitted::Journaled } else { Admitted::Kept }
     }
 
-    /// Adds an entry at the end of its lane, as of now unless it has an arrival. Returns the lane and the place.
+    /// Counts a message that [`Self::enqueue`] has refused, unless that has counted it as a dead letter.
+    pub fn count_refusal(&self, cause: DropCause, turn: &mut Turn) {
+        if self.settings.overflow == Overflow::RejectPublish {
+            turn.count(Dropped::Because(cause), 1);
+        }
+    }
+
+    /// Adds an entry at the end of its lane. One whose arrival is 0 arrives now. Returns the lane's index and the place.
     #[inline(always)]
     pub(super) fn append(&mut self, mut entry: CachedMessage, turn: &mut Turn) -> (usize, Seq) {
         let priority = self.settings.lane_of(&entry.message);
         let index = self.lane_for(priority);
-        let (lane, arrivals) = (&mut self.lanes[index], &mut self.arrivals);
+        let lane = &mut self.lanes[index];
         let seq = lane.end;
         if entry.arrival == 0 {
-            let now = first_arrival_at(turn.now);
-            if now > arrivals.last {
-                arrivals.last_batch = Some(seq);
-            }
-            arrivals.last = now.max(arrivals.last + u64::from(priority != arrivals.last_priority));
-            (entry.arrival, arrivals.last_priority) = (arrivals.last, priority);
+            entry.arrival = self.arrivals.assign(turn.now, priority, seq);
         }
         if entry.persistent {
             turn.journal.enqueue(lane.id, seq, entry.arrival, entry.size, entry.message.bytes());

@@ -10,40 +10,40 @@ use std::collections::hash_map::Entry;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dedup::digest;
-use super::dispatch::Next;
-use super::lane::{Peeked, Place};
-use super::paging::Purpose;
-use super::regroup::{Earlier, Learnt};
-use super::{Queue, Turn};
+use super::dispatch::NextMessage;
+use super::lane::Peeked;
+use super::paging::PagePurpose;
+use super::regroup::{GroupAndArrival, OutstandingMessages};
+use super::{Place, Queue, Turn};
 use crate::budget;
+use crate::ids::Seq;
 use crate::message::Message;
-use crate::store::Seq;
 use crate::sys::hash::HashMap;
 
 /// How many messages may wait behind busy groups before the scan goes no further, and how many
 /// groups of other priorities it may pass.
 const MAX_AHEAD: usize = 250_000;
-/// These bits of a group's digest say which header it was read from, so that a stored one is believed only under
-/// the same header. The lowest is clear, where data format 1 always set it.
+/// These bits of a group's digest say which header it was read from, so a stored digest is trusted only while the queue
+/// uses the same header. The lowest bit is clear, which tells it from a digest of data format 1.
 const HEADER_BITS: u64 = 0xFFFF;
 
 #[derive(Debug, Default)]
 struct Group {
-    /// `None` only while the group waits for earlier messages.
+    /// `None` only while the group waits for outstanding messages.
     owner: Option<Place>,
-    /// Oldest first.
-    behind: VecDeque<Waiting>,
+    /// The messages that wait for the owner to be settled, oldest first.
+    behind: VecDeque<BlockedMessage>,
     /// How many of its messages are out from before the groups changed.
-    earlier: u32,
+    outstanding: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Waiting {
+struct BlockedMessage {
     place: Place,
     arrival: u64,
 }
 
-impl Waiting {
+impl BlockedMessage {
     fn is_before(self, other: Self) -> bool {
         if self.place.priority == other.place.priority {
             self.place < other.place
@@ -63,13 +63,15 @@ impl Group {
 
 #[derive(Debug, Default)]
 pub struct Groups {
-    /// Empty for the usual ones.
+    /// The header that names a message's group. It is empty if the usual headers do.
     header: Box<str>,
     header_bits: u64,
+    /// The groups that have an owner or wait for outstanding messages, by digest.
     busy: HashMap<u64, Group>,
+    /// How many messages wait behind those groups.
     blocked: usize,
-    pub earlier: Earlier,
-    /// The groups of all earlier messages are known.
+    pub outstanding: OutstandingMessages,
+    /// The groups of all outstanding messages are known.
     is_open: bool,
 }
 
@@ -87,14 +89,14 @@ impl Groups {
         self.busy.len()
     }
 
-    /// Returns true once: when the groups of the earlier messages have become known, and deliveries can begin.
+    /// Returns true once: when the groups of the outstanding messages have become known, and deliveries can begin.
     pub fn open(&mut self) -> bool {
-        let opens = !self.is_open && self.earlier.are_known();
+        let opens = !self.is_open && self.outstanding.are_known();
         self.is_open |= opens;
         opens
     }
 
-    /// The digest of a message's group; 0 if it has none. Groups with one digest just share their turn.
+    /// The digest of a message's group, or 0 if it has none. Two groups that happen to have one digest are served as one.
     pub fn group_of(&self, message: &Message) -> u64 {
         let headers = message.properties().headers();
         let name = match &*self.header {
@@ -104,7 +106,8 @@ impl Groups {
         name.and_then(digest).map_or(0, |digest| (digest as u64 | 1 << 63) & !HEADER_BITS | self.header_bits)
     }
 
-    /// A group as a retry stores it. No group is told apart from a group that is not known, which is 0.
+    /// A group as a retry stores it. The header's bits are added even for a message with no group, since a stored 0
+    /// means that the group is not known.
     pub fn to_stored(&self, group: u64) -> u64 {
         group | self.header_bits
     }
@@ -116,16 +119,16 @@ impl Groups {
     /// Takes in a message that was waiting for a retry when the broker stopped.
     pub fn recover_delayed(&mut self, stored: u64, place: Place) {
         if stored & HEADER_BITS != self.header_bits || self.busy.contains_key(&stored) {
-            self.earlier.add_unread(place);
+            self.outstanding.add_unread(place);
         } else if Self::from_stored(stored) != 0 {
             self.join(stored, place, 0);
         }
     }
 
-    /// Has a group wait for one more earlier message.
-    pub fn hold_up(&mut self, group: u64) {
+    /// Makes a group wait for one more outstanding message.
+    pub fn add_outstanding(&mut self, group: u64) {
         if group != 0 {
-            self.busy.entry(group).or_default().earlier += 1;
+            self.busy.entry(group).or_default().outstanding += 1;
         }
     }
 
@@ -140,14 +143,14 @@ impl Groups {
             Entry::Occupied(busy) => {
                 let behind = &mut busy.into_mut().behind;
                 let arrival = behind.back().map_or(arrival, |last| last.arrival.max(arrival));
-                behind.push_back(Waiting { place, arrival });
+                behind.push_back(BlockedMessage { place, arrival });
                 self.blocked += 1;
                 false
             }
         }
     }
 
-    /// Returns whether `place`, which has joined before, may be delivered. If it was passed over
+    /// Returns whether `place`, which has joined before, may be delivered. If it was skipped
     /// while it was out of the queue, it joins again, as the newest.
     fn rejoin(&mut self, group: u64, place: Place) -> bool {
         let is_behind = |group: &Group| group.owner != Some(place) && group.position(place).is_some();
@@ -157,53 +160,58 @@ impl Groups {
     /// Forgets all but the messages that a purge spares.
     pub fn purge(&mut self, purged: impl Fn(Place) -> bool) {
         self.blocked = 0;
-        self.earlier.joined.retain(|place| !purged(*place));
+        self.outstanding.joined.retain(|place| !purged(*place));
         self.busy.retain(|_, group| {
             group.behind = VecDeque::new();
             group.owner.take_if(|owner| purged(*owner));
-            group.owner.is_some() || group.earlier > 0
+            group.owner.is_some() || group.outstanding > 0
         });
     }
 }
 
 impl Queue {
     /// The first eligible place from `from` on, scanning further if there is none yet.
-    pub(super) fn eligible_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> Next {
-        if self.groups.as_ref().is_some_and(|groups| !groups.earlier.are_known()) {
-            return if self.ready.count > 0 { Next::Later } else { Next::Nothing };
+    pub(super) fn eligible_from(&mut self, index: usize, from: Seq, turn: &mut Turn) -> NextMessage {
+        if self.groups.as_ref().is_some_and(|groups| !groups.outstanding.are_known()) {
+            return if self.ready.count > 0 { NextMessage::Later } else { NextMessage::Nothing };
         } else if let Some(seq) = self.lanes[index].eligible.first_from(from) {
-            return Next::Found(index, seq);
+            return NextMessage::Found(index, seq);
         }
         loop {
             let lane = &self.lanes[index];
             let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| lane.is_visible(seq)) else {
-                return Next::Nothing;
+                return NextMessage::Nothing;
             };
             if turn.is_spent() {
-                return Next::Later;
+                return NextMessage::Later;
             }
             let Some((at, Peeked { seq, arrival, group })) = self.oldest_unscanned(index, seq, turn) else {
-                return Next::Later;
+                return NextMessage::Later;
             };
             let lane = &mut self.lanes[at];
             let has_room =
                 |groups: &Groups| groups.blocked < MAX_AHEAD && (at == index || groups.busy.len() < MAX_AHEAD);
             let Some(groups) = self.groups.as_mut().filter(|groups| lane.is_visible(seq) && has_room(groups)) else {
-                return Next::Nothing;
+                return NextMessage::Nothing;
             };
             lane.scanned = seq + 1;
             let headers = lane.cache.get(seq).map_or(0, |entry| entry.message.properties().as_bytes().len());
             turn.charge(budget::finding_header(headers));
             let place = lane.place(seq);
-            let has_joined = !groups.earlier.joined.is_empty() && groups.earlier.joined.remove(&place);
-            if group == 0 || if has_joined { groups.rejoin(group, place) } else { groups.join(group, place, arrival) } {
+            let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
+            let is_eligible = match group {
+                0 => true,
+                _ if has_joined => groups.rejoin(group, place),
+                _ => groups.join(group, place, arrival),
+            };
+            if is_eligible {
                 lane.make_eligible(seq);
                 if at == index && seq >= from {
-                    return Next::Found(index, seq);
+                    return NextMessage::Found(index, seq);
                 }
             }
             if !turn.step() {
-                return Next::Later;
+                return NextMessage::Later;
             }
         }
     }
@@ -211,22 +219,26 @@ impl Queue {
     /// What to scan on the way to `seq`: a lane's index and a message of it. A message joins its group after all
     /// older ones, whatever their priorities. `None` means that a page is on its way.
     fn oldest_unscanned(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<(usize, Peeked)> {
-        let mut oldest = (index, self.peek_or_request(index, seq, turn)?);
-        if oldest.1.group != 0 && self.lanes.len() > 1 {
+        let mut oldest_lane = index;
+        let mut oldest = self.peek_or_request(index, seq, turn)?;
+        if oldest.group != 0 && self.lanes.len() > 1 {
             turn.charge(self.lanes.len() as u64);
             for other in 0..self.lanes.len() {
                 let Some(seq) = self.lanes[other].ready.first_from(self.lanes[other].scanned) else { continue };
                 let peeked = self.peek_or_request(other, seq, turn)?;
-                oldest = std::cmp::min_by_key(oldest, (other, peeked), |(index, peeked)| (peeked.arrival, *index));
+                if (peeked.arrival, other) < (oldest.arrival, oldest_lane) {
+                    oldest_lane = other;
+                    oldest = peeked;
+                }
             }
         }
-        Some(oldest)
+        Some((oldest_lane, oldest))
     }
 
     fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
         let peeked = self.peek(index, seq);
         if peeked.is_none() {
-            self.request_page(index, seq, Purpose::Scan, turn);
+            self.request_page(index, seq, PagePurpose::Scan, turn);
         }
         peeked
     }
@@ -236,22 +248,22 @@ impl Queue {
         let Some(groups) = &mut self.groups else { return };
         let lane = &mut self.lanes[index];
         let is_scanned = place.seq < lane.scanned;
-        match groups.earlier.take(place) {
+        match groups.outstanding.take(place) {
             None if is_scanned && (group == 0 || groups.rejoin(group, place)) => lane.make_eligible(place.seq),
-            Some(Learnt { group: 0, .. }) if is_scanned => lane.make_eligible(place.seq),
-            None | Some(Learnt { group: 0, .. }) => {}
-            Some(Learnt { group, arrival }) => {
-                let (behind, returned) =
-                    (&mut groups.busy.entry(group).or_default().behind, Waiting { place, arrival });
+            Some(GroupAndArrival { group: 0, .. }) if is_scanned => lane.make_eligible(place.seq),
+            None | Some(GroupAndArrival { group: 0, .. }) => {}
+            Some(GroupAndArrival { group, arrival }) => {
+                let behind = &mut groups.busy.entry(group).or_default().behind;
+                let returned = BlockedMessage { place, arrival };
                 // Unless a newer one waits already, it is left to the scan, which may find older ones first.
                 if is_scanned || behind.back().is_some_and(|last| !last.is_before(returned)) {
                     behind.insert(behind.partition_point(|other| other.is_before(returned)), returned);
                     groups.blocked += 1;
                     if !is_scanned {
-                        groups.earlier.joined.insert(place);
+                        groups.outstanding.joined.insert(place);
                     }
                 }
-                self.release_earlier(group);
+                self.release_outstanding(group);
             }
         }
     }
@@ -259,10 +271,10 @@ impl Queue {
     /// Takes a message that is gone out of its group. If it was the owner, the next one takes over.
     pub(super) fn release_group(&mut self, group: u64, place: Place) {
         let Some(groups) = &mut self.groups else { return };
-        if let Some(Learnt { group, .. }) = groups.earlier.take(place) {
-            return self.release_earlier(group);
+        if let Some(GroupAndArrival { group, .. }) = groups.outstanding.take(place) {
+            return self.release_outstanding(group);
         }
-        let has_joined = !groups.earlier.joined.is_empty() && groups.earlier.joined.remove(&place);
+        let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
         let Some(busy) = groups.busy.get_mut(&group) else { return };
         if busy.owner.take_if(|owner| *owner == place).is_some() {
             return self.choose_owner(group);
@@ -276,9 +288,9 @@ impl Queue {
         }
     }
 
-    fn release_earlier(&mut self, group: u64) {
+    fn release_outstanding(&mut self, group: u64) {
         if let Some(busy) = self.groups.as_mut().and_then(|groups| groups.busy.get_mut(&group)) {
-            busy.earlier = busy.earlier.saturating_sub(1);
+            busy.outstanding = busy.outstanding.saturating_sub(1);
             self.choose_owner(group);
         }
     }
@@ -287,11 +299,11 @@ impl Queue {
     fn choose_owner(&mut self, group: u64) {
         let Some(groups) = &mut self.groups else { return };
         let Entry::Occupied(mut busy) = groups.busy.entry(group) else { return };
-        if busy.get().owner.is_some() || busy.get().earlier > 0 {
+        if busy.get().owner.is_some() || busy.get().outstanding > 0 {
             return;
         }
         // Messages that are damaged, or that an operator is moving, are skipped here.
-        while let Some(Waiting { place: next, .. }) = busy.get_mut().behind.pop_front() {
+        while let Some(BlockedMessage { place: next, .. }) = busy.get_mut().behind.pop_front() {
             groups.blocked -= 1;
             if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.priority() == next.priority)
                 && lane.ready.contains(next.seq)
@@ -309,7 +321,9 @@ impl Queue {
         let busy = self.groups.iter().flat_map(|groups| &groups.busy);
         let owners = busy.filter_map(|(key, group)| Some((*key, group.owner?)));
         let owners: Vec<_> = owners.filter(|(_, owner)| lost.binary_search(owner).is_ok()).collect();
-        owners.into_iter().for_each(|(group, owner)| self.release_group(group, owner));
+        for (group, owner) in owners {
+            self.release_group(group, owner);
+        }
     }
 }
 
@@ -324,7 +338,8 @@ mod tests {
     #[test]
     fn messages_dropped_from_behind_a_stuck_group_stop_counting_towards_the_limit() {
         let settings = Settings { groups: Some("".into()), max_length: Some(3), ..Settings::default() };
-        let (mut queue, turn) = (Queue::new(OwnerId::new(1), false, settings, Timestamp::new(1)), &mut Turn::default());
+        let mut queue = Queue::new(OwnerId::new(1), false, settings, Timestamp::new(1));
+        let turn = &mut Turn::default();
         turn.now = Timestamp::new(1);
         turn.allowance = usize::MAX;
         let headers = FieldTable::new().with("x-group-id", Value::text("stuck"));

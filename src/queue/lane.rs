@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use crate::collections::{RangeSet, SeqMap};
+use crate::ids::{Seq, Ticket};
 use crate::message::Message;
-use crate::store::{LaneId, Seq, Ticket};
+use crate::store::LaneId;
 use crate::time::{Millis, Timestamp};
 
 /// An arrival is a time in milliseconds, shifted by this to make room for order within one.
@@ -36,6 +37,7 @@ pub struct CachedMessage {
     pub arrival: u64,
     /// The size of its body.
     pub size: u32,
+    /// How often it has been requeued.
     pub returns: u32,
     /// It is in the journal or the tables.
     pub persistent: bool,
@@ -77,12 +79,15 @@ pub struct Lane {
     pub id: LaneId,
     /// Below `recovered_end` this may include places that hold nothing, until they are paged in.
     pub ready: RangeSet,
+    /// The messages that wait for a retry.
     pub delayed: RangeSet,
     /// Dead letters that wait on a shelf.
     pub dead: RangeSet,
     /// The next place to use.
     pub end: Seq,
+    /// What `end` was when the broker started.
     pub recovered_end: Seq,
+    /// The messages before this may have been delivered before a crash, so they are flagged as redelivered.
     pub redelivered_below: Seq,
     /// The persistent messages before this can be paged in.
     pub folded: Seq,
@@ -97,8 +102,9 @@ pub struct Lane {
     pub last_page: Range<Seq>,
     /// Messages from a place on are hidden until a ticket passes.
     fences: VecDeque<(Seq, Ticket)>,
-    /// With message groups: the ready messages that their groups let go, out of those before `scanned`.
+    /// With message groups, the ready messages that may be delivered because their groups are free.
     pub eligible: RangeSet,
+    /// With message groups, the messages before this have been sorted into their groups.
     pub scanned: Seq,
 }
 
@@ -126,7 +132,9 @@ impl Lane {
     }
 
     pub fn recover(&mut self, places: Range<Seq>, redelivered_below: Seq) {
-        (self.end, self.recovered_end, self.folded) = (places.end, places.end, places.end);
+        self.end = places.end;
+        self.recovered_end = places.end;
+        self.folded = places.end;
         self.redelivered_below = redelivered_below.min(places.end);
         self.ready.insert(places);
     }
@@ -149,7 +157,9 @@ impl Lane {
 
     #[inline(always)]
     pub fn uncache(&mut self, seq: Seq) -> Option<CachedMessage> {
-        self.cache.remove(seq).inspect(|entry| self.resident -= weight(&entry.message))
+        let entry = self.cache.remove(seq)?;
+        self.resident -= weight(&entry.message);
+        Some(entry)
     }
 
     pub fn make_eligible(&mut self, seq: Seq) {
@@ -169,7 +179,11 @@ impl Lane {
     /// Returns whether any messages came into view.
     #[inline]
     pub fn lift_fences(&mut self, committed: Ticket) -> bool {
-        std::iter::from_fn(|| self.fences.pop_front_if(|(_, ticket)| *ticket <= committed)).count() > 0
+        let mut lifted = false;
+        while self.fences.pop_front_if(|(_, ticket)| *ticket <= committed).is_some() {
+            lifted = true;
+        }
+        lifted
     }
 
     pub fn awaited_ticket(&self) -> Option<Ticket> {

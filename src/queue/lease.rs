@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::lane::{CachedMessage, Place};
+use super::Place;
+use super::lane::CachedMessage;
+use crate::ids::Seq;
 use crate::message::{Mark, Message, Properties, Value};
-use crate::store::Seq;
 
 /// A header that is added on the way out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub struct Lease {
     pub(super) size: u32,
     pub(super) returns: u32,
     pub(super) priority: u8,
-    /// Which of its queue's ways of grouping `group` was read by.
+    /// The queue's `grouping` when `group` was read. If that has changed since, `group` means nothing.
     pub(super) grouping: u8,
     pub(super) persistent: bool,
     pub(super) spilled: bool,

@@ -4,10 +4,11 @@
 
 use super::dead_letter::Reason;
 use super::lane::{Head, Lane, time_of_arrival};
-use super::paging::Purpose;
+use super::paging::PagePurpose;
 use super::turn::CONGESTION_PAUSE;
-use super::{DropCause, Dropped, Overflow, Queue, QueueType, Turn};
-use crate::store::Seq;
+use super::{DropCause, Dropped, Queue, Turn};
+use crate::arguments::{Overflow, QueueType};
+use crate::ids::Seq;
 use crate::time::{Deadline, Millis, Timestamp};
 
 /// A queue that expires waits this much longer for a message that is about to. With `x-expires` equal to the
@@ -15,6 +16,11 @@ use crate::time::{Deadline, Millis, Timestamp};
 const EXPIRY_GRACE: Millis = Millis::new(250);
 /// After this many consumers had nothing to take, a turn stops asking them to make room.
 const MAX_PASSES: usize = 100_000;
+/// While the store is behind, a queue puts off dead-lettering a message that is larger than this, or that has a backlog
+/// of more than `BACKLOG_MESSAGES` or `BACKLOG_BYTES` behind it.
+const LARGE_BYTES: u32 = 64 << 10;
+const BACKLOG_MESSAGES: u64 = 1000;
+const BACKLOG_BYTES: u64 = 4 << 20;
 
 impl Queue {
     /// Whether the queue would be past a length limit with `more` messages.
@@ -22,7 +28,8 @@ impl Queue {
         if self.settings.max_length.is_none() && self.settings.max_bytes.is_none() {
             return false;
         }
-        // As in RabbitMQ, dead letters that it has to keep count. Those that are leaving in this change do not.
+        // As in RabbitMQ, the dead letters that an at-least-once queue keeps are counted. Those that are sent on in the
+        // same change are not.
         let keeps = self.settings.dead_letter.as_ref().is_some_and(|target| target.at_least_once);
         let kept = self.unsent.as_ref().filter(|unsent| keeps && unsent.shelved > 0);
         let kept = kept.map(|unsent| unsent.tally).unwrap_or_default();
@@ -59,7 +66,7 @@ impl Queue {
             return true;
         }
         if turn.passes < MAX_PASSES {
-            turn.passes += self.lanes.len() + self.consumers.rings.len();
+            turn.passes += self.lanes.len() + self.consumers.rotations.len();
             self.dispatch(turn);
             self.enforce_limits(turn);
         }
@@ -93,10 +100,10 @@ impl Queue {
                 lane.head = Some(Head { seq, arrival: entry.arrival, expiration: entry.message.expiration() });
             }
             let Some(head) = lane.head.filter(|head| head.seq == seq) else {
-                return self.request_page(index, seq, Purpose::Quick, turn);
+                return self.request_page(index, seq, PagePurpose::Quick, turn);
             };
             let deadline = self.deadline(head.arrival, head.expiration);
-            // With no time to live, a message that was not delivered on arrival goes at once.
+            // A message whose time to live is 0 expires at once if it was not delivered on arrival.
             if deadline >= turn.now && deadline > time_of_arrival(head.arrival) {
                 return self.due_by(deadline + Millis::TICK);
             }
@@ -107,14 +114,16 @@ impl Queue {
     }
 
     fn drop_excess(&mut self, turn: &mut Turn) {
-        while self.exceeds(0, 0)
-            && let Some((index, seq)) =
-                (0..self.lanes.len()).find_map(|index| Some((index, self.droppable_head(index)?)))
-            && self.drop_message(index, seq, Reason::MaxLength, turn)
-        {}
+        while self.exceeds(0, 0) {
+            let head = (0..self.lanes.len()).find_map(|index| Some((index, self.droppable_head(index)?)));
+            let Some((index, seq)) = head else { return };
+            if !self.drop_message(index, seq, Reason::MaxLength, turn) {
+                return;
+            }
+        }
     }
 
-    /// A stream always keeps its last message.
+    /// The first ready message of a lane, if it may be dropped. A stream always keeps its last message.
     fn droppable_head(&self, index: usize) -> Option<Seq> {
         let lane = &self.lanes[index];
         let is_stream = self.settings.kind == QueueType::Stream;
@@ -124,8 +133,8 @@ impl Queue {
     /// Returns false if it has to wait, for a page or for a later turn.
     fn drop_message(&mut self, index: usize, seq: Seq, reason: Reason, turn: &mut Turn) -> bool {
         // Any number of queues may have a large message die at one moment, by its time or by a policy.
-        let is_large = self.lanes[index].cache.get(seq).is_none_or(|entry| entry.size > 64 << 10);
-        let is_backlog = self.lanes[index].end - seq > 1000 || self.ready.bytes > 4 << 20;
+        let is_large = self.lanes[index].cache.get(seq).is_none_or(|entry| entry.size > LARGE_BYTES);
+        let is_backlog = self.lanes[index].end - seq > BACKLOG_MESSAGES || self.ready.bytes > BACKLOG_BYTES;
         if turn.congested && self.settings.dead_letter.is_some() && (is_backlog || is_large) {
             self.due_by(turn.now + CONGESTION_PAUSE);
             return false;
@@ -135,7 +144,7 @@ impl Queue {
         }
         let dropped = self.discard(index, seq, reason, turn);
         if !dropped {
-            self.request_page(index, seq, Purpose::Head, turn);
+            self.request_page(index, seq, PagePurpose::Head, turn);
         }
         dropped
     }

@@ -4,13 +4,12 @@
 //! methods with a [`Turn`], calls [`Queue::advance`], and then carries out the effects that the
 //! turn has gathered.
 //!
-//! A message is in one of four states: *ready*, *leased* to a receiver ([`Lease`]), *delayed*
-//! until a retry, or a dead letter that is still *unsent*. Which messages are ready is kept as ranges of places; the messages themselves
-//! are only a cache of what the store holds.
+//! A message is in one of four states: *ready*, *leased* to a receiver ([`Lease`]), *delayed* until a retry, or a dead
+//! letter that is still *unsent*. The queue knows its ready messages as ranges of sequence numbers. The messages that
+//! it has in memory are only a cache of what the store holds.
 
-mod argument_error;
-pub mod arguments;
 mod browse;
+mod consumer_slab;
 mod consumers;
 pub mod dead_letter;
 pub mod dedup;
@@ -18,7 +17,7 @@ mod dispatch;
 mod dropped;
 mod enqueue;
 mod groups;
-mod key_cache;
+
 mod lane;
 mod lease;
 mod limits;
@@ -28,9 +27,11 @@ mod paging;
 mod purge;
 mod regroup;
 pub mod retry;
+mod scan;
 mod settings;
 mod settle;
 mod stream;
+mod subscription;
 #[cfg(test)]
 mod tests;
 mod ttl;
@@ -41,9 +42,11 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
-pub use argument_error::{ArgumentError, ShownValue, ValueProblem};
-pub use browse::{Browse, Browsed, Choice};
-pub use consumers::{Consumer, ConsumerKey, PrefetchWindow, SubscribeRefusal, Subscription};
+pub(crate) use crate::arguments;
+pub use crate::arguments::{ArgumentError, QueueType, ShownValue, Sources, ValueProblem};
+pub use browse::{Browse, BrowseChoice, Browsed};
+pub use consumer_slab::ConsumerKey;
+pub use consumers::{Consumer, SubscribeRefusal};
 pub use dispatch::Got;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
@@ -52,19 +55,21 @@ pub use lease::Lease;
 pub use mailbox::{ConsumerAddress, Delivery, Mail, Mailbox, Notice};
 pub use paging::SMALL_WINDOW;
 pub use purge::Purge;
-pub use settings::{Overflow, PLUGIN_KEYS, QueueType, Settings, Sources};
+pub use settings::Settings;
 pub use settle::Settlement;
-pub use stream::Start;
+pub use stream::StreamStart;
+pub use subscription::{PrefetchWindow, Subscription};
 pub use ttl::TtlHistory;
 pub use turn::{PageRequest, Turn};
-pub use unsent::{DeadLetter, Fetched, Pointer};
+pub use unsent::{DeadLetter, DeadLetterPointer, FetchedDeadLetter};
 
-use crate::store::{LaneId, OwnerId, Seq, Summary, Ticket};
+use crate::ids::{OwnerId, Seq, Ticket};
+use crate::store::{LaneId, Summary};
 use crate::time::{Deadline, Timestamp};
 use consumers::Consumers;
 use lane::Lane;
 
-/// The settings of most queues, which share them.
+/// Most queues have no arguments and no policy, and share these settings to save memory.
 static PLAIN: LazyLock<Arc<Settings>> = LazyLock::new(Arc::default);
 
 /// The messages in one state, and the bytes of their bodies.
@@ -120,10 +125,10 @@ pub struct Queue {
     paging: paging::Paging,
     pacing: pacing::Pacing,
     groups: Option<Box<groups::Groups>>,
-    /// Changes whenever groups start over.
+    /// Changes whenever the meaning of a group does, so that a lease from before can be recognised.
     grouping: u8,
     earlier_ttls: Box<[ttl::Period]>,
-    unsent: Option<Box<unsent::Unsent>>,
+    unsent: Option<Box<unsent::UnsentDeadLetters>>,
     /// How many channels are giving their deliveries back over several turns. Nothing may overtake those.
     releasing: u32,
     /// It does not expire itself until it has sent on the dead letters that are due.
@@ -133,7 +138,7 @@ pub struct Queue {
     returned: VecDeque<Place>,
     /// How many high-priority messages a quorum queue has served in a row.
     high_streak: u8,
-    /// A classic queue has had messages back, and has yet to drop what no longer fits.
+    /// Messages have been requeued in a classic queue, which has yet to drop what no longer fits.
     refilled: bool,
     /// Callers that were told to wait for a page or a commit.
     waiters: Vec<Waker>,
@@ -182,7 +187,7 @@ impl Queue {
         self.ready.bytes += summary.bytes;
     }
 
-    /// For each lane, the place below which messages count as redelivered without being counted.
+    /// For each lane, the place below which messages are flagged as redelivered because of a crash.
     pub fn watermarks(&self) -> impl Iterator<Item = (LaneId, Seq)> {
         self.lanes.iter().map(|lane| (lane.id, lane.redelivered_below))
     }
@@ -244,7 +249,7 @@ impl Queue {
             self.wake_waiters();
         }
         if self.groups.is_some() {
-            self.read_earlier(turn);
+            self.read_outstanding_groups(turn);
         }
         if !self.refilled || self.shrink_to_fit(turn) {
             self.dispatch(turn);
@@ -268,6 +273,7 @@ impl Queue {
         self.lanes.iter().filter_map(Lane::awaited_ticket).min()
     }
 
+    /// Asks for another turn by `deadline` at the latest.
     fn due_by(&mut self, deadline: Deadline) {
         self.due = self.due.min(deadline);
     }
@@ -279,7 +285,9 @@ impl Queue {
     }
 
     fn wake_waiters(&mut self) {
-        std::mem::take(&mut self.waiters).into_iter().for_each(Waker::wake);
+        for waker in std::mem::take(&mut self.waiters) {
+            waker.wake();
+        }
     }
 
     /// The arrival and the group of a ready message, if it is in memory or was at the last call for its lane.

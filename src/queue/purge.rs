@@ -1,7 +1,8 @@
 //! Purging, in turns of bounded work.
 
-use super::lane::{Place, weight};
-use super::{DropCause, Dropped, Queue, Turn};
+use super::lane::{Lane, weight};
+use super::{DropCause, Dropped, Place, Queue, Turn};
+use crate::collections::RangeSet;
 
 /// How far a purge has got.
 #[derive(Debug, Default)]
@@ -26,7 +27,7 @@ impl Queue {
                 purge.next_key = next;
                 return false;
             }
-            // Those that were enqueued or requeued since the purge passed their places.
+            // A second pass takes the keys of messages that were enqueued or requeued behind the first one.
             let mut next = Some(Place::default());
             while let Some(from) = next {
                 next = keys.forget_messages(from, is_ready, &mut turn.journal);
@@ -36,7 +37,7 @@ impl Queue {
             groups.purge(is_ready);
         }
         for lane in &mut self.lanes {
-            for range in std::mem::take(&mut lane.ready).ranges() {
+            for range in lane.ready.ranges() {
                 if self.journaled {
                     turn.journal.settle(lane.id, range.clone());
                 }
@@ -44,18 +45,7 @@ impl Queue {
                     turn.scratch.settle(lane.id, range);
                 }
             }
-            lane.eligible = Default::default();
-            lane.returns.retain(|seq, _| lane.delayed.contains(*seq));
-            let cache = std::mem::take(&mut lane.cache);
-            lane.resident = 0;
-            let spared = lane.dead.ranges().chain(lane.delayed.ranges());
-            for (seq, entry) in
-                spared.flat_map(|range| cache.iter_from(range.start).take_while(move |(seq, _)| *seq < range.end))
-            {
-                lane.resident += weight(&entry.message);
-                lane.cache.insert(seq, entry.clone());
-            }
-            turn.discard(cache.len(), cache);
+            forget_ready(lane, turn);
         }
         self.returned.clear();
         self.wake_waiters();
@@ -64,4 +54,20 @@ impl Queue {
         purge.removed += count;
         true
     }
+}
+
+/// Drops a lane's ready messages from memory. Its dead letters and its delayed messages stay.
+fn forget_ready(lane: &mut Lane, turn: &mut Turn) {
+    lane.ready = RangeSet::default();
+    lane.eligible = RangeSet::default();
+    lane.returns.retain(|seq, _| lane.delayed.contains(*seq));
+    let old_cache = std::mem::take(&mut lane.cache);
+    lane.resident = 0;
+    for range in lane.dead.ranges().chain(lane.delayed.ranges()) {
+        for (seq, entry) in old_cache.iter_from(range.start).take_while(|(seq, _)| *seq < range.end) {
+            lane.resident += weight(&entry.message);
+            lane.cache.insert(seq, entry.clone());
+        }
+    }
+    turn.discard(old_cache.len(), old_cache);
 }

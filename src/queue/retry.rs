@@ -5,9 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::groups::Groups;
-use super::lane::Place;
-use super::{DropCause, Dropped, Lease, Queue, Turn};
-use crate::store::Seq;
+use super::{DropCause, Dropped, Lease, Place, Queue, Turn};
+use crate::ids::Seq;
 use crate::time::Millis;
 
 /// Why a message was requeued.
@@ -23,13 +22,13 @@ pub enum RequeueCause {
 pub enum Backoff {
     /// The nth return waits n times `step`, at most `max`.
     Linear { step: Millis, max: Millis },
-    /// The last step repeats.
-    Ladder(Vec<Millis>),
+    /// The nth return waits for the nth of these times. The last one repeats.
+    Listed(Vec<Millis>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
-    /// `None` for every cause.
+    /// The one cause for which a message is delayed, or `None` if it is for both.
     pub only: Option<RequeueCause>,
     pub backoff: Backoff,
 }
@@ -38,7 +37,7 @@ impl RetryPolicy {
     fn wait(&self, returns: u32) -> Millis {
         match &self.backoff {
             Backoff::Linear { step, max } => (*step * returns.into()).min(*max),
-            Backoff::Ladder(steps) => steps.get(returns as usize - 1).or(steps.last()).copied().unwrap_or(Millis::ZERO),
+            Backoff::Listed(steps) => steps.get(returns as usize - 1).or(steps.last()).copied().unwrap_or(Millis::ZERO),
         }
     }
 }

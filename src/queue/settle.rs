@@ -1,9 +1,10 @@
 //! What becomes of a leased message. A settlement is recorded at once, whether or not the message is in memory.
 
 use super::dead_letter::Reason;
-use super::lane::{CachedMessage, Place, weight};
+use super::lane::{CachedMessage, weight};
 use super::retry::RequeueCause;
-use super::{ConsumerKey, Lease, Queue, QueueType, Turn};
+use super::{ConsumerKey, Lease, Place, Queue, Turn};
+use crate::arguments::QueueType;
 use crate::message::Message;
 use crate::store::LaneId;
 
@@ -45,7 +46,8 @@ impl Queue {
                 }
             }
             if goes_to_back && lease.detached {
-                // Going to the back takes the message. Until its page comes, it counts as requeued in its old place.
+                // Moving to the back needs the message's bytes. Until they have been read, the store has it as
+                // requeued in its old place.
                 if lease.persistent {
                     turn.journal.set_returns(self.lane_id(lease.priority), lease.seq, lease.returns.saturating_add(1));
                 }
@@ -59,10 +61,12 @@ impl Queue {
         } else if matches!(outcome, Settlement::Requeue(_)) && self.settings.kind == QueueType::Classic {
             self.refilled = true;
         }
-        consumer.inspect(|&key| self.consumers.give_credit(key, count));
+        if let Some(key) = consumer {
+            self.consumers.give_credit(key, count);
+        }
     }
 
-    fn is_exhausted(&self, lease: &Lease) -> bool {
+    fn has_reached_delivery_limit(&self, lease: &Lease) -> bool {
         self.settings.delivery_limit.is_some_and(|limit| u64::from(lease.returns) >= limit)
     }
 
@@ -77,16 +81,18 @@ impl Queue {
         LaneId { owner: self.id, lane: priority.into() }
     }
 
+    /// Does what `outcome` says with one lease.
     #[inline]
     pub(super) fn conclude(&mut self, lease: Lease, outcome: Settlement, turn: &mut Turn) {
         self.unacked.subtract(lease.size);
         let reason = match outcome {
             Settlement::Ack => return self.retire(&lease, turn),
             Settlement::Reject => Reason::Rejected,
-            Settlement::Requeue(_) if self.is_exhausted(&lease) => Reason::DeliveryLimit,
+            Settlement::Requeue(_) if self.has_reached_delivery_limit(&lease) => Reason::DeliveryLimit,
             Settlement::Requeue(cause) => return self.requeue(lease, cause, turn),
             Settlement::Restore => {
-                let (place, group, size) = (lease.place(), lease.group, lease.size);
+                let place = lease.place();
+                let Lease { group, size, .. } = lease;
                 self.put_back(lease);
                 return self.make_ready(place, group, size);
             }
@@ -100,7 +106,8 @@ impl Queue {
         let mut place = lease.place();
         if self.requeues_at_back() {
             self.retire(&lease, turn);
-            place.seq = self.append(CachedMessage { spilled: false, ..lease.into_entry() }, turn).1;
+            let (_, new_seq) = self.append(CachedMessage { spilled: false, ..lease.into_entry() }, turn);
+            place.seq = new_seq;
         } else {
             let delayed = self.delay(&lease, cause, turn);
             self.put_back(lease);
@@ -116,7 +123,7 @@ impl Queue {
         }
     }
 
-    /// Returns a lease's message to its lane's memory, or just its count if the store has the message.
+    /// Returns a lease's message to its lane's cache. If the lease has let go of it, only its return count is kept.
     pub(super) fn put_back(&mut self, lease: Lease) {
         let index = self.lane_for(lease.priority);
         if !lease.detached {

@@ -2,20 +2,20 @@
 //!
 //! A message's offset is its place. Retention is the queue's expiry and byte limit.
 
-use super::arguments::parse_age;
-use super::dispatch::Scan;
 use super::lane::{CachedMessage, first_arrival_at};
 use super::lease::Annotation;
-use super::{ArgumentError, Lease, Queue, ValueProblem};
+use super::scan::Scan;
+use super::{Lease, Queue};
+use crate::arguments::{self, ArgumentError};
 use crate::budget;
+use crate::ids::Seq;
 use crate::message::{Table, Value};
 use crate::resource::Resource;
 use crate::selector::Filter;
-use crate::store::Seq;
 use crate::time::{Timestamp, WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Offset {
+enum StreamOffset {
     At(Seq),
     Last,
     Next,
@@ -23,14 +23,14 @@ enum Offset {
 
 /// Which of a stream's messages a consumer wants, apart from any selector.
 #[derive(Debug, Default)]
-pub struct Reader {
+pub struct StreamSelection {
     not_before: Timestamp,
     /// The wanted values of `x-stream-filter-value`, sorted; any message if empty.
     values: Vec<Box<[u8]>>,
     match_unfiltered: bool,
 }
 
-impl Reader {
+impl StreamSelection {
     /// The steps that [`Self::accepts`] takes.
     pub(super) fn cost(&self, entry: &CachedMessage) -> u64 {
         if self.values.is_empty() { 0 } else { budget::finding_header(entry.message.properties().as_bytes().len()) }
@@ -51,86 +51,82 @@ impl Reader {
 
 /// Where a stream's consumer begins, and what it wants.
 #[derive(Debug)]
-pub struct Start {
-    offset: Offset,
-    reader: Reader,
+pub struct StreamStart {
+    offset: StreamOffset,
+    selection: StreamSelection,
 }
 
-impl Start {
-    /// Reads the arguments of `basic.consume`. `stream` names the queue in errors.
-    /// `from_wall` turns a time that the client names into the broker's own.
+impl StreamStart {
+    /// Reads a consumer's arguments. `stream` names the queue in errors, and `from_wall` converts a time that the client
+    /// names to the broker's clock.
     pub fn parse(
-        arguments: Table<'_>,
+        given: Table<'_>,
         stream: &Resource,
         now: Timestamp,
         from_wall: impl Fn(WallTime) -> Timestamp,
     ) -> Result<Self, ArgumentError> {
-        let wrong_type =
-            |name, value: Value<'_>| ValueProblem::WrongType { type_name: value.type_name() }.of(name, stream);
-        let mut reader = Reader::default();
-        let mut since = |time| {
-            reader.not_before = time;
-            Offset::At(Seq::FIRST)
-        };
-        let offset = match arguments.get("x-stream-offset") {
-            None | Some(Value::Text(b"next")) => Offset::Next,
-            Some(Value::Text(b"first")) => Offset::At(Seq::FIRST),
-            Some(Value::Text(b"last")) => Offset::Last,
-            Some(Value::Timestamp(seconds)) => since(from_wall(WallTime::from_secs(seconds))),
-            Some(value) => match (value.as_integer(), value.as_str().and_then(parse_age)) {
-                (Some(offset), _) => Offset::At(Seq::new(offset.max(0) as u64)),
-                (_, Some(age)) => since(now - age),
-                _ => return Err(ValueProblem::NotAnOffset(value.into()).of("x-stream-offset", stream)),
-            },
-        };
-        let text =
-            |value: Value<'_>| value.as_text().map(Box::from).ok_or_else(|| wrong_type("x-stream-filter", value));
-        reader.values = match arguments.get("x-stream-filter") {
-            None => Vec::new(),
-            Some(Value::Array(values)) => values.iter().map(text).collect::<Result<_, _>>()?,
-            Some(value) => vec![text(value)?],
-        };
-        reader.values.sort_unstable();
-        reader.match_unfiltered = match arguments.get("x-stream-match-unfiltered") {
-            None => false,
-            Some(Value::Bool(flag)) => flag,
-            Some(value) => return Err(wrong_type("x-stream-match-unfiltered", value)),
-        };
-        Ok(Self { offset, reader })
+        let mut selection = StreamSelection::default();
+        let mut offset = StreamOffset::At(Seq::FIRST);
+        match arguments::STREAM_OFFSET.checked(given, stream)? {
+            None | Some(Value::Text(b"next")) => offset = StreamOffset::Next,
+            Some(Value::Text(b"first")) => {}
+            Some(Value::Text(b"last")) => offset = StreamOffset::Last,
+            Some(Value::Timestamp(seconds)) => selection.not_before = from_wall(WallTime::from_secs(seconds)),
+            Some(value) => {
+                if let Some(number) = value.as_integer() {
+                    offset = StreamOffset::At(Seq::new(number.max(0) as u64));
+                } else if let Some(age) = value.as_str().and_then(arguments::parse_age) {
+                    selection.not_before = now - age;
+                }
+            }
+        }
+        match arguments::STREAM_FILTER.checked(given, stream)? {
+            None => {}
+            Some(Value::Array(values)) => {
+                selection.values.extend(values.iter().filter_map(|value| value.as_text().map(Box::from)))
+            }
+            Some(value) => selection.values.extend(value.as_text().map(Box::from)),
+        }
+        selection.values.sort_unstable();
+        selection.match_unfiltered = arguments::STREAM_MATCH_UNFILTERED.try_get(given, stream)?.unwrap_or(false);
+        Ok(Self { offset, selection })
     }
 
-    /// For a start by time, has `seek` find a place to begin at: it is given a time as the lane stores it.
+    /// If the consumer starts at a time, this calls `seek` with the first arrival at that time to find the place.
     pub fn seek(&mut self, seek: impl FnOnce(u64) -> Seq) {
-        if self.reader.not_before > Timestamp::EARLIEST {
-            self.offset = Offset::At(seek(first_arrival_at(self.reader.not_before)));
+        if self.is_by_time() {
+            self.offset = StreamOffset::At(seek(first_arrival_at(self.selection.not_before)));
         }
+    }
+
+    fn is_by_time(&self) -> bool {
+        self.selection.not_before > Timestamp::EARLIEST
     }
 }
 
 impl Queue {
-    pub(super) fn stream_scan(&self, mut start: Start, filter: Option<Filter>) -> Scan {
+    pub(super) fn stream_scan(&self, mut start: StreamStart, filter: Option<Filter>) -> Scan {
         let end = self.lanes.first().map_or(Seq::FIRST, |lane| lane.end);
-        // A time past the end means the next message. An offset past the end is waited for.
-        if self
-            .lanes
-            .first()
-            .and_then(|lane| lane.cache.get(end.previous()?))
-            .map_or(start.offset == Offset::At(end), |last| last.time() < start.reader.not_before)
-            && start.reader.not_before > Timestamp::EARLIEST
-        {
-            start.offset = Offset::Next;
-            start.reader.not_before = Timestamp::EARLIEST;
+        let last_message = self.lanes.first().and_then(|lane| lane.cache.get(end.previous()?));
+        let is_past_end = match last_message {
+            Some(last) => last.time() < start.selection.not_before,
+            None => start.offset == StreamOffset::At(end),
+        };
+        // A time past the end means the next message, whereas an offset past the end is waited for.
+        if start.is_by_time() && is_past_end {
+            start.offset = StreamOffset::Next;
+            start.selection.not_before = Timestamp::EARLIEST;
         }
-        let mut scan = Scan::new(filter, Some(start.reader));
+        let mut scan = Scan::new(filter, Some(start.selection));
         scan.cursor(0).next = match start.offset {
-            Offset::At(offset) => offset,
-            Offset::Last => self.arrivals.last_batch.or(end.previous()).unwrap_or(Seq::FIRST),
-            Offset::Next => end,
+            StreamOffset::At(offset) => offset,
+            StreamOffset::Last => self.arrivals.last_batch.or(end.previous()).unwrap_or(Seq::FIRST),
+            StreamOffset::Next => end,
         };
         scan
     }
 
-    /// A lease on a copy of a message, which only stands for the consumer's credit.
+    /// A lease on a copy of a message. The message stays in the stream, and settling the lease only frees a prefetch slot.
     pub(super) fn read(&self, index: usize, seq: Seq) -> Option<Lease> {
         let lane = &self.lanes[index];
         let lease = Lease::new(lane.place(seq), lane.cache.get(seq)?.clone());

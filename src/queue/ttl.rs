@@ -4,8 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Queue;
 use super::lane::{CachedMessage, first_arrival_at, time_of_arrival};
-use super::{Queue, QueueType};
+use crate::arguments::QueueType;
 use crate::time::{Deadline, Millis, Timestamp};
 
 /// Past this many, the two oldest periods are joined, and take the longer time to live.
@@ -45,7 +46,8 @@ impl Queue {
         }
     }
 
-    /// Leaves `ttl` with the messages that have arrived so far. A stream's is its retention, which applies to all.
+    /// Records that the messages that have arrived so far keep `ttl`. A stream keeps no such record, since its maximum
+    /// age applies to old messages too.
     pub(super) fn end_ttl_period(&mut self, ttl: Option<Millis>, now: Timestamp) {
         let mut periods = Vec::from(std::mem::take(&mut self.earlier_ttls));
         if self.settings.kind == QueueType::Stream || self.ready.count + self.unacked.count + self.delayed.count == 0 {
@@ -85,7 +87,7 @@ impl Queue {
     }
 
     fn is_past_deadline(&self, entry: &CachedMessage, now: Timestamp) -> bool {
-        // A message with no time to live has had its one chance once it is returned.
+        // A message whose time to live is 0 may be delivered once, on arrival, but not again after a requeue.
         let deadline = self.deadline(entry.arrival, entry.message.expiration());
         deadline < now || (deadline == entry.time() && entry.returns > 0)
     }

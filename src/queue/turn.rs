@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
-use super::key_cache::KeyCache;
+use super::dedup::KeyCache;
 use super::retry::Retry;
 use super::{Dropped, Mail, Mailbox};
 use crate::budget;
-use crate::store::{Damage, LaneId, Ops, Seq, Ticket};
+use crate::ids::{Seq, Ticket};
+use crate::store::{Damage, LaneId, Ops};
 use crate::time::{Deadline, Millis, Timestamp};
 
 /// What examining or dropping one message costs, in the steps of [`crate::budget`].
 const MESSAGE_STEPS: u64 = 32;
 /// What one turn may spend on messages that it does not deliver, so that no lock is held long.
 const STEPS: u64 = 2048 * MESSAGE_STEPS;
-/// How many dead letters the limits of all its queues may make in one change. The rest wait for a later one.
-const DEATHS: usize = 2048;
+/// How many dead letters expiry and length limits may make in one change, over all its queues. The rest wait for a
+/// later change.
+const MAX_DEATHS: usize = 2048;
 
-/// How long writing that nobody waits for pauses while the store is behind.
+/// While the store is behind, work that nobody waits for is put off by this long.
 pub(super) const CONGESTION_PAUSE: Millis = Millis::new(5);
+/// Freeing more allocations than this takes too long to do under a lock.
+const QUICK_TO_FREE: usize = 4096;
 
 /// A page to read.
 #[derive(Clone, Copy, Debug)]
@@ -28,41 +32,48 @@ pub struct PageRequest {
 }
 
 /// Mail on its way to one connection.
-pub struct Post {
+pub struct OutgoingMail {
     pub mailbox: Arc<Mailbox>,
     pub mail: Mail,
 }
 
 #[derive(Default)]
 pub struct Turn {
+    // What the queue is told.
     pub now: Timestamp,
-    /// The last ticket that has passed, and the one that this turn's operations get.
+    /// The last ticket that has passed.
     pub committed: Ticket,
+    /// The ticket that this turn's journal operations get.
     pub ticket: Ticket,
     /// The store is behind, so work that nobody waits for should not add to it.
     pub congested: bool,
-    /// How many bytes of transient messages one queue may keep in memory; 0 when memory is short.
+    /// How many bytes of transient messages one queue may keep in memory. It is 0 when memory is short.
     pub allowance: usize,
     /// When memory is short, how many bytes one queue may keep ahead of its readers.
     pub share: usize,
+
+    // The work that this turn has done.
     steps: u64,
-    /// How many consumers have been asked and had nothing to take.
+    /// How often a consumer has been looked at and had nothing to take.
     pub(super) passes: usize,
-    /// These three are for a whole change.
+
+    // The work that all the turns of one change have done.
     deaths: usize,
+    /// The steps spent on reading headers.
     charged: u64,
     pub(super) keys: KeyCache,
-    /// The queue has new dead letters.
-    pub has_dying: bool,
-    /// The page that a shelved dead letter waited for has come.
-    pub has_dead_letters_at_hand: bool,
 
+    // The effects that the queue asks for.
+    /// The queue has dead letters for [`super::Queue::take_new_dead_letters`].
+    pub has_new_dead_letters: bool,
+    /// The page that a shelved dead letter waited for has been read.
+    pub has_loaded_dead_letters: bool,
     pub journal: Ops,
     pub scratch: Ops,
     pub loads: Vec<PageRequest>,
-    pub posts: Vec<Post>,
+    pub(super) outgoing: Vec<OutgoingMail>,
     pub dropped: Vec<(Dropped, u64)>,
-    /// What takes long to free, which is done once no lock is held.
+    /// Things that take long to free. They are dropped once no lock is held.
     pub garbage: Vec<Box<dyn Send>>,
     pub retries: Vec<(Deadline, Retry)>,
     pub damage: Vec<(LaneId, Damage)>,
@@ -84,13 +95,22 @@ impl Turn {
 
     pub(super) fn note_death(&mut self) {
         self.deaths += 1;
-        self.has_dying = true;
+        self.has_new_dead_letters = true;
     }
 
     pub(super) fn has_room_for_deaths(&self) -> bool {
-        self.deaths < DEATHS
+        self.deaths < MAX_DEATHS
     }
 
+    /// Hands the deliveries and notices that have been gathered to their connections.
+    #[inline]
+    pub fn post_mail(&mut self) {
+        for OutgoingMail { mailbox, mail } in self.outgoing.drain(..) {
+            mailbox.post(mail);
+        }
+    }
+
+    /// Counts messages that have left without being settled by a receiver.
     pub fn count(&mut self, dropped: Dropped, count: u64) {
         match self.dropped.last_mut() {
             Some((last, total)) if *last == dropped => *total += count,
@@ -100,7 +120,7 @@ impl Turn {
 
     /// Frees something that holds `count` allocations: now if that is quick, or else after the change.
     pub fn discard(&mut self, count: usize, garbage: impl Send + 'static) {
-        if count > 4096 {
+        if count > QUICK_TO_FREE {
             self.garbage.push(Box::new(garbage));
         }
     }
@@ -124,22 +144,22 @@ impl Turn {
         self.steps > STEPS
     }
 
-    /// The mail for `mailbox`. `hint` remembers where it was found.
+    /// The mail that this turn has for `mailbox`. The caller keeps `hint`, which saves a search at the next call.
     #[inline(always)]
     pub(super) fn mail_for(&mut self, mailbox: &Arc<Mailbox>, hint: &mut usize) -> &mut Mail {
-        if !self.posts.get(*hint).is_some_and(|post| Arc::ptr_eq(&post.mailbox, mailbox)) {
-            *hint = self.find_or_add_post(mailbox);
+        if !self.outgoing.get(*hint).is_some_and(|outgoing| Arc::ptr_eq(&outgoing.mailbox, mailbox)) {
+            *hint = self.find_or_add_mail(mailbox);
         }
-        &mut self.posts[*hint].mail
+        &mut self.outgoing[*hint].mail
     }
 
-    fn find_or_add_post(&mut self, mailbox: &Arc<Mailbox>) -> usize {
-        // Looking back only a little keeps this constant; a second post to one mailbox does no harm.
-        let recent = self.posts.len().saturating_sub(8);
-        if let Some(found) = self.posts[recent..].iter().position(|post| Arc::ptr_eq(&post.mailbox, mailbox)) {
+    fn find_or_add_mail(&mut self, mailbox: &Arc<Mailbox>) -> usize {
+        // Only the last few are searched, which bounds the time. Posting to one mailbox twice does no harm.
+        let recent = self.outgoing.len().saturating_sub(8);
+        if let Some(found) = self.outgoing[recent..].iter().position(|other| Arc::ptr_eq(&other.mailbox, mailbox)) {
             return recent + found;
         }
-        self.posts.push(Post { mailbox: mailbox.clone(), mail: Mail::default() });
-        self.posts.len() - 1
+        self.outgoing.push(OutgoingMail { mailbox: mailbox.clone(), mail: Mail::default() });
+        self.outgoing.len() - 1
     }
 }

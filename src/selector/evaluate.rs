@@ -1,13 +1,13 @@
 //! Evaluation in SQL's logic of three values, where `None` is unknown.
 //!
 //! Each term reads the message for itself, which allocates nothing, for as long as [`BUDGET`] lasts. After that the
-//! terms share their work through a [`Cache`], so that the time does not grow as terms times the size of the message.
+//! terms share their work through a [`EvaluationCache`], so that the time does not grow as terms times the size of the message.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr;
 
 use super::expression::Expression;
-use super::like::{self, Pattern};
+use super::like::{self, LikePattern};
 use super::scalar::{Comparison, Number, Operator, Scalar};
 use crate::message::{Properties, Property, Table, Value};
 use crate::sys::hash::HashMap;
@@ -28,30 +28,32 @@ impl Expression {
     #[inline]
     pub(super) fn evaluate(&self, properties: Properties<'_>, budget: usize) -> Option<bool> {
         let headers = properties.headers();
-        Subject { selector: self, properties, headers, budget: Cell::new(budget), cache: OnceCell::new() }.truth(self)
+        Evaluation { selector: self, properties, headers, budget: Cell::new(budget), cache: OnceCell::new() }
+            .truth(self)
     }
 }
 
-/// The message that a selector is asked about.
-struct Subject<'a> {
+/// One evaluation of a selector against one message.
+struct Evaluation<'a> {
     selector: &'a Expression,
     properties: Properties<'a>,
     headers: Table<'a>,
     budget: Cell<usize>,
-    cache: OnceCell<Box<Cache<'a>>>,
+    cache: OnceCell<Box<EvaluationCache<'a>>>,
 }
 
 /// What one evaluation has found out. Its size depends on the selector, and not on the message.
 #[derive(Default)]
-struct Cache<'a> {
-    /// Has each name in the selector.
+struct EvaluationCache<'a> {
+    /// The value of each header that the selector names.
     headers: OnceCell<HashMap<&'a [u8], Option<Value<'a>>>>,
     /// By the address of the text, since hashing it would mean reading it again.
     numbers: RefCell<HashMap<*const [u8], Option<Number>>>,
-    matches: RefCell<HashMap<*const Pattern, bool>>,
+    /// The result of each `LIKE`, by the address of its pattern.
+    matches: RefCell<HashMap<*const LikePattern, bool>>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Evaluation<'a> {
     fn truth(&self, expression: &'a Expression) -> Option<bool> {
         let number = |text| self.number(text);
         match expression {
@@ -138,7 +140,7 @@ impl<'a> Subject<'a> {
         true
     }
 
-    fn cache(&self) -> &Cache<'a> {
+    fn cache(&self) -> &EvaluationCache<'a> {
         self.cache.get_or_init(Box::default)
     }
 
@@ -170,7 +172,7 @@ impl<'a> Subject<'a> {
 
     /// Matches `text`, the value of `operand`, in one pass against all the selector's patterns for the same header.
     #[cold]
-    fn cached_match(&self, operand: &Expression, text: &[u8], pattern: &'a Pattern) -> Option<bool> {
+    fn cached_match(&self, operand: &Expression, text: &[u8], pattern: &'a LikePattern) -> Option<bool> {
         let mut matches = self.cache().matches.borrow_mut();
         if !matches.contains_key(&ptr::from_ref(pattern)) {
             let patterns = match operand {

@@ -1,6 +1,6 @@
 //! A compiled selector. A chain of operators is a list, so the tree is only as deep as the text nests.
 
-use super::like::Pattern;
+use super::like::LikePattern;
 use super::scalar::{Comparison, Number, Operator};
 use crate::message::Property;
 
@@ -18,7 +18,7 @@ pub enum Expression {
     Between(Box<[Self; 3]>),
     In(Box<Self>, Vec<Self>),
     /// Also `CONTAINS`, `STARTSWITH` and `ENDSWITH`.
-    Like(Box<Self>, Box<Pattern>),
+    Like(Box<Self>, Box<LikePattern>),
     IsNull(Box<Self>),
     Not(Box<Self>),
     And(Vec<Self>),
@@ -51,23 +51,31 @@ impl Expression {
             Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Header(_) | Self::Property(_) => {}
             Self::Arithmetic(first, steps) => {
                 first.visit(visitor);
-                steps.iter().for_each(|(_, operand)| operand.visit(visitor));
+                for (_, operand) in steps {
+                    operand.visit(visitor);
+                }
             }
             Self::Compare(left, _, right) => {
                 left.visit(visitor);
                 right.visit(visitor);
             }
-            Self::Between(operands) => operands.iter().for_each(|operand| operand.visit(visitor)),
+            Self::Between(operands) => Self::visit_all(&**operands, visitor),
             Self::In(value, list) => {
                 value.visit(visitor);
-                list.iter().for_each(|item| item.visit(visitor));
+                Self::visit_all(list, visitor);
             }
             Self::Like(inner, _) | Self::IsNull(inner) | Self::Not(inner) => inner.visit(visitor),
-            Self::And(terms) | Self::Or(terms) => terms.iter().for_each(|term| term.visit(visitor)),
+            Self::And(terms) | Self::Or(terms) => Self::visit_all(terms, visitor),
         }
     }
 
-    pub fn patterns_for_header(&self, name: &[u8]) -> Vec<&Pattern> {
+    fn visit_all<'a>(expressions: &'a [Self], visitor: &mut impl FnMut(&'a Self)) {
+        for expression in expressions {
+            expression.visit(visitor);
+        }
+    }
+
+    pub fn patterns_for_header(&self, name: &[u8]) -> Vec<&LikePattern> {
         let mut patterns = Vec::new();
         self.visit(&mut |expression| {
             if let Self::Like(operand, pattern) = expression

@@ -12,11 +12,10 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 
+use crate::arguments::{FILTER_SELECTOR, FILTER_TAGS};
 use crate::message::{Properties, Table, Value};
 use expression::Expression;
 
-const SELECTOR_ARGUMENT: &str = "x-filter-jms-selector";
-const TAGS_ARGUMENT: &str = "x-filter-tags";
 const TAGS_HEADER: &str = "TAGS";
 /// In characters, for a selector and for a list of tags.
 const MAX_LENGTH: usize = 4096;
@@ -43,9 +42,10 @@ pub struct Filter {
 impl Filter {
     /// The filter that the arguments of a binding or a consumer ask for, unless it would accept every message.
     pub fn from_arguments(arguments: Table<'_>) -> Result<Option<Self>, FilterError> {
-        let selector = compile_argument(arguments, SELECTOR_ARGUMENT, compile_selector)?;
-        let tags = compile_argument(arguments, TAGS_ARGUMENT, compile_tags)?;
-        let texts = [SELECTOR_ARGUMENT, TAGS_ARGUMENT].into_iter().filter_map(|name| arguments.get(name)?.as_text());
+        let selector = compile_argument(arguments, FILTER_SELECTOR.name(), compile_selector)?;
+        let tags = compile_argument(arguments, FILTER_TAGS.name(), compile_tags)?;
+        let texts =
+            [FILTER_SELECTOR, FILTER_TAGS].into_iter().filter_map(|argument| argument.raw(arguments)?.as_text());
         let length = texts.map(<[u8]>::len).sum();
         Ok((selector.is_some() || !tags.is_empty()).then_some(Self { selector, tags, length }))
     }
@@ -97,7 +97,7 @@ fn compile_selector(text: &str) -> Result<Option<Expression>, String> {
     (!text.trim().is_empty()).then(|| parse::selector(text)).transpose()
 }
 
-/// As in RocketMQ, a blank list means `*`, and a stray `||` is passed over.
+/// As in RocketMQ, a blank list means `*`, and a stray `||` is ignored.
 fn compile_tags(text: &str) -> Result<Vec<Box<[u8]>>, String> {
     let tags: Vec<_> = text.split("||").map(str::trim).filter(|tag| !tag.is_empty()).collect();
     if tags.is_empty() && !text.trim().is_empty() {

@@ -9,14 +9,14 @@ use nom::multi::separated_list1;
 use nom::sequence::{delimited, preceded};
 
 use super::expression::Expression;
-use super::like::Pattern;
+use super::like::LikePattern;
 use super::literal::{Expected, Parsed, expect, failure, keyword, literal, name, string, symbol};
 use super::scalar::{Comparison, Number, Operator};
 
 const MAX_NESTING: usize = 64;
 const WITHIN_MAX_NESTING: &str = "at most 64 levels of nesting";
 
-type Rule = fn(&str, usize) -> Parsed<'_, Expression>;
+type GrammarRule = fn(&str, usize) -> Parsed<'_, Expression>;
 
 /// The error gives the column, counted in characters from 1.
 pub fn selector(text: &str) -> Result<Expression, String> {
@@ -55,14 +55,16 @@ fn joined<'a>(
     input: &'a str,
     depth: usize,
     word: &'static str,
-    term: Rule,
+    term: GrammarRule,
     join: fn(Vec<Expression>) -> Expression,
 ) -> Parsed<'a, Expression> {
     let (mut rest, mut last) = term(input, depth)?;
     let mut terms = Vec::new();
     while let Ok((after, _)) = keyword(word)(rest) {
         terms.push(condition(last, rest)?);
-        (rest, last) = term(after, depth)?;
+        let (after_term, next) = term(after, depth)?;
+        rest = after_term;
+        last = next;
     }
     if terms.is_empty() {
         return Ok((rest, last));
@@ -122,22 +124,22 @@ fn list(input: &str) -> Parsed<'_, Vec<Expression>> {
     preceded(keyword("IN"), delimited(expect("(", symbol("(")), items, expect(", or )", symbol(")")))).parse(input)
 }
 
-fn pattern(input: &str) -> Parsed<'_, Pattern> {
+fn pattern(input: &str) -> Parsed<'_, LikePattern> {
     let text_after = |word| preceded(keyword(word), expect("a string", string));
     alt((
         like,
-        text_after("CONTAINS").map(|text| Pattern::joining(&["", &text, ""])),
-        text_after("STARTSWITH").map(|text| Pattern::joining(&[&text, ""])),
-        text_after("ENDSWITH").map(|text| Pattern::joining(&["", &text])),
+        text_after("CONTAINS").map(|text| LikePattern::joining(&["", &text, ""])),
+        text_after("STARTSWITH").map(|text| LikePattern::joining(&[&text, ""])),
+        text_after("ENDSWITH").map(|text| LikePattern::joining(&["", &text])),
     ))
     .parse(input)
 }
 
-fn like(input: &str) -> Parsed<'_, Pattern> {
+fn like(input: &str) -> Parsed<'_, LikePattern> {
     let (start, _) = keyword("LIKE")(input)?;
     let escape = expect("a string of one character", string.map_opt(|text| text.parse::<char>().ok()));
     let (rest, (text, escape)) = (expect("a string", string), opt(preceded(keyword("ESCAPE"), escape))).parse(start)?;
-    let pattern = Pattern::compile(&text, escape);
+    let pattern = LikePattern::compile(&text, escape);
     Ok((rest, pattern.ok_or_else(|| failure("a pattern that does not end in its escape character", start))?))
 }
 
@@ -153,7 +155,7 @@ fn calculation<'a>(
     input: &'a str,
     depth: usize,
     operators: [(&'static str, Operator); 2],
-    operand: Rule,
+    operand: GrammarRule,
 ) -> Parsed<'a, Expression> {
     let mut operator = alt(operators.map(|(sign, operator)| value(operator, symbol(sign))));
     let (mut rest, first) = operand(input, depth)?;

@@ -3,9 +3,12 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::like::Pattern;
+use super::like::LikePattern;
 use super::*;
 use crate::message::{FieldTable, Property};
+
+const SELECTOR_ARGUMENT: &str = "x-filter-jms-selector";
+const TAGS_ARGUMENT: &str = "x-filter-tags";
 
 fn with_headers(headers: &[(&str, Value<'_>)]) -> Vec<u8> {
     let headers: FieldTable = headers.iter().copied().collect();
@@ -350,7 +353,7 @@ proptest! {
     ) {
         let characters = Vec::from_iter(text.chars());
         let expected = patterns.iter().map(|pattern| plain_like(&Vec::from_iter(pattern.chars()), &characters));
-        let compiled = Vec::from_iter(patterns.iter().map(|pattern| Pattern::compile(pattern, None).unwrap()));
+        let compiled = Vec::from_iter(patterns.iter().map(|pattern| LikePattern::compile(pattern, None).unwrap()));
         prop_assert_eq!(like::match_all(&Vec::from_iter(&compiled), text.as_bytes()), Vec::from_iter(expected));
     }
 
@@ -359,7 +362,7 @@ proptest! {
         patterns in vec("(%|%|_|_|a|é){0,6}", 1..80),
         text in vec(select(&b"aa\xc3\xa9\x80\xe5\xff"[..]), 0..7),
     ) {
-        let compiled = Vec::from_iter(patterns.iter().map(|pattern| Pattern::compile(pattern, None).unwrap()));
+        let compiled = Vec::from_iter(patterns.iter().map(|pattern| LikePattern::compile(pattern, None).unwrap()));
         let alone = Vec::from_iter(compiled.iter().map(|pattern| pattern.matches(&text)));
         prop_assert_eq!(like::match_all(&Vec::from_iter(&compiled), &text), alone);
     }

@@ -13,9 +13,9 @@ use crate::sys::clock::{Instant, since_1970};
 use crate::sys::sync::Mutex;
 use crate::time::{Millis, Timestamp, WallTime};
 
-/// A smaller difference between the two clocks is only their rounding.
+/// The two clocks can differ by this many milliseconds through rounding alone.
 const ROUNDING: i64 = 2;
-/// A smaller step is not worth storing.
+/// A step of the wall clock is stored only if it is longer than this many milliseconds.
 const STEP: u64 = 250;
 /// How often the time is stored while it is ahead of the wall clock.
 const STORE_INTERVAL: Millis = Millis::new(10_000);
@@ -34,11 +34,11 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Where the wall clock has stepped, it is unknown whether it has been put right since, or whether this is
-    /// another node's. So the earliest time that fits is taken: that can make things late, but expires nothing.
+    /// The clock to go on with after a start. If the wall clock had stepped, it may have been put right since, or this
+    /// may be another node. So the earliest time that fits is taken, which can make things late but expires nothing early.
     ///
-    /// `steady` is what the wall clock would show if it had not stepped since the node started. Only a leader
-    /// stores steps, so this is how a follower allows for its own.
+    /// `steady` is what the wall clock would show if it had not stepped since the node started. Only a leader stores
+    /// steps, so a follower that becomes the leader needs this to allow for its own.
     fn resume(stored: ClockReading, wall: Duration, steady: Duration) -> Self {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
         let earliest = wall.saturating_sub(behind).min(steady);
@@ -48,7 +48,8 @@ impl Clock {
     pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<ClockReading>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
         let (opened, opened_by_wall) = store.disk().opened;
-        let (wall, steady) = (since_1970(), opened_by_wall + opened.elapsed());
+        let wall = since_1970();
+        let steady = opened_by_wall + opened.elapsed();
         Ok((Self::resume(stored, wall, steady), stored.into()))
     }
 

@@ -1,6 +1,6 @@
 //! The limit on how many dead letters one publish may become.
 //!
-//! A cycle is noticed only along one copy's own history, so a ring of n queues would make about n! copies. All the
+//! A cycle is noticed only along one copy's own history, so n queues that dead-letter to each other would make about n! copies. All the
 //! copies of a publish share its [`Lineage`], and this table counts them. It has a fixed size. A count that it has
 //! lost, to a restart or to newer lineages, goes on from the one that each dead letter carries.
 
@@ -28,6 +28,7 @@ impl CopyLimit {
         let mut table = self.0.lock();
         table.resize(BUCKETS, [0; _]);
         let bucket = &mut table[lineage.id as usize % BUCKETS];
+        // The lineage's own slot is taken if it has one, and otherwise the slot with the lowest count.
         let rank = |bits: &&mut u64| {
             let known = Lineage::from_bits(**bits);
             (known.id != lineage.id, known.copies)
@@ -42,10 +43,14 @@ impl CopyLimit {
 
 #[test]
 fn a_lineage_keeps_its_count_among_many_that_make_one_copy() {
-    let (limit, ring) = (CopyLimit::default(), Lineage { id: 7, copies: 0 });
+    let limit = CopyLimit::default();
+    let ring = Lineage { id: 7, copies: 0 };
     let mut others = (1..).map(|number| Lineage { id: 7 + number * BUCKETS as u64, copies: 0 });
     assert!(limit.admit(ring) && limit.admit(ring));
     let admitted = (0..2 * MAX_COPIES).filter(|_| limit.admit(others.next().unwrap()) && limit.admit(ring)).count();
     assert_eq!(admitted + 2, usize::from(MAX_COPIES));
-    assert!(!CopyLimit::default().admit(limit.current(ring)), "the count that a letter carries outlives the table");
+    assert!(
+        !CopyLimit::default().admit(limit.current(ring)),
+        "the count that a dead letter carries outlives the table"
+    );
 }

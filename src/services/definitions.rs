@@ -1,5 +1,8 @@
 //! Durable definitions, each stored as one JSON record.
 
+use std::fmt::Display;
+
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -32,12 +35,12 @@ pub enum Section {
     Retries = 20,
     /// Only in format 1.
     CopiedDeadLetters = 22,
-    /// By the broker's clock.
+    /// Scheduled messages that wait for a span, on the broker's clock.
     Scheduled = 24,
     HalfMessages = 26,
     PendingDeadLetters = 28,
     KeptDeadLetters = 30,
-    /// By the wall clock.
+    /// Scheduled messages that wait for a date, on the wall clock.
     ScheduledByDate = 32,
 }
 
@@ -67,23 +70,36 @@ impl Definitions<'_> {
         self.set(name, Some(serde_json::to_vec(value).expect("definitions have only text keys")))
     }
 
-    /// Stores JSON, or deletes the record.
+    /// Stores JSON under `name`, or with `None` deletes the record.
     pub fn set(self, name: impl AsRef<[u8]>, json: Option<Vec<u8>>) -> Ticket {
-        let (store, key) = (self.store, xxh3_128(name.as_ref()).to_be_bytes());
-        json.map_or_else(|| store.delete(self.space, &key), |json| store.put(self.space, &key, json))
+        let key = xxh3_128(name.as_ref()).to_be_bytes();
+        match json {
+            Some(json) => self.store.put(self.space, &key, json),
+            None => self.store.delete(self.space, &key),
+        }
     }
 
+    /// Every record, decoded.
     pub fn load<T: DeserializeOwned>(self) -> Result<Vec<T>> {
         let mut values = Vec::new();
+        for json in self.load_json()? {
+            values.push(serde_json::from_slice(&json).map_err(|error| self.damaged(&error))?);
+        }
+        Ok(values)
+    }
+
+    /// Every record, as it is stored.
+    pub fn load_json(self) -> Result<Vec<Bytes>> {
+        let mut records = Vec::new();
         self.store.scan(self.space, &[], |_, json| {
-            values.push(
-                json.ok_or("fails its checksum".into())
-                    .and_then(|json| serde_json::from_slice(&json).map_err(|error| error.to_string())),
-            );
+            records.push(json);
             true
         })?;
-        let damaged = |cause| StoreError::Damaged(format!("a definition of kind {}: {cause}", self.space.kind));
-        values.into_iter().map(|value| value.map_err(damaged)).collect()
+        records.into_iter().map(|json| json.ok_or_else(|| self.damaged(&"fails its checksum"))).collect()
+    }
+
+    fn damaged(self, cause: &dyn Display) -> StoreError {
+        StoreError::Damaged(format!("a definition of kind {}: {cause}", self.space.kind))
     }
 }
 

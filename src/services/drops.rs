@@ -51,7 +51,7 @@ impl Drops {
     pub fn count_from(&self, settings: &Settings, dropped: Dropped, count: u64) {
         match dropped {
             Dropped::Died(reason) => {
-                _ = self.deaths(reason, settings.kind, Strategy::of(settings)).fetch_add(count, Relaxed)
+                self.deaths(reason, settings.kind, Strategy::of(settings)).fetch_add(count, Relaxed);
             }
             Dropped::Because(cause) => self.count(cause, count),
         }

@@ -21,7 +21,7 @@ pub struct Loss {
 impl Services {
     /// The first losses since the start.
     pub fn losses(&self) -> Vec<Loss> {
-        self.losses.lock().iter().cloned().collect()
+        self.losses.lock().clone()
     }
 
     /// `bytes` are what could be read of the messages.
@@ -39,8 +39,10 @@ impl Services {
             "stored messages are damaged, and will not be delivered"
         );
         let mut losses = self.losses.lock();
-        if losses.len() < REMEMBERED {
-            losses.insert(loss);
+        if losses.len() < REMEMBERED
+            && let Err(position) = losses.binary_search(&loss)
+        {
+            losses.insert(position, loss);
         }
     }
 }

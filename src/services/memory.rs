@@ -7,6 +7,7 @@ use crate::queue::SMALL_WINDOW;
 /// Without a setting, the budget is an eighth of the memory that the process may use, up to this and up to a
 /// quarter of the high watermark.
 const LARGEST_DEFAULT: u64 = 256 << 20;
+/// However many queues there are, each may keep this many bytes during a shortage.
 const SMALLEST_SHARE: usize = 4096;
 /// However small the budget, this many bytes of unfinished messages stay in memory.
 const LEAST_FOR_ARRIVING: usize = 4 << 20;
@@ -76,14 +77,16 @@ impl Memory {
         if self.is_short() { 0 } else { self.budget / 4 }
     }
 
-    /// Brings a queue's part of the total up to date, when it is far enough out to matter. Returns whether that has
-    /// shown the total to be over the budget.
+    /// Updates the total with the `actual` bytes of a queue that last `reported` another number. Small changes are left
+    /// out, since every thread shares the total. Returns true if the update has left it over the budget.
     #[inline]
     pub fn report(&self, reported: &mut usize, actual: usize) -> bool {
         if reported.abs_diff(actual) <= (*reported / 4).max(2048) && (actual > 0 || *reported == 0) {
             return false;
         }
-        let growth = actual.wrapping_sub(std::mem::replace(reported, actual));
+        // If the queue has shrunk, this wraps round, and adding it then subtracts.
+        let growth = actual.wrapping_sub(*reported);
+        *reported = actual;
         self.used.fetch_add(growth, Relaxed).wrapping_add(growth) > self.budget
     }
 
@@ -100,7 +103,7 @@ impl Memory {
         !self.short.swap(true, Relaxed)
     }
 
-    /// Sets what each of so many queues may keep during a shortage.
+    /// Divides the memory that queues may keep during a shortage among this many.
     pub fn share_among(&self, queues: usize) {
         let share = if self.is_alarmed() { 0 } else { self.budget / 4 / queues.max(1) };
         self.share.store(share.clamp(SMALLEST_SHARE, SMALL_WINDOW), Relaxed);

@@ -9,7 +9,6 @@ mod memory;
 mod timers;
 mod traffic;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -53,7 +52,8 @@ pub struct Services {
     pub past_traffic: Traffic,
     /// The copies that deleted exchanges had routed, for the same reason.
     pub past_routed: AtomicU64,
-    losses: Mutex<BTreeSet<Loss>>,
+    /// Sorted, with no loss twice.
+    losses: Mutex<Vec<Loss>>,
 }
 
 impl Services {
@@ -83,7 +83,7 @@ impl Services {
         self.note_time(true);
     }
 
-    /// Whether durable things are kept.
+    /// Whether durable queues and exchanges survive a stop. They do not in a broker that runs in memory.
     pub fn is_durable(&self) -> bool {
         self.store.disk().is_durable()
     }

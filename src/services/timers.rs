@@ -32,30 +32,31 @@ pub trait Timed: Send + Sync {
     fn fire_in_background(self: Arc<Self>) {}
 }
 
+/// Which of the two methods of [`Timed`] a thread calls.
 type Fire = fn(Arc<dyn Timed>);
 
 #[derive(Default)]
-struct Agenda {
+struct TimerList {
     /// By time, then by the target's key.
     entries: BTreeMap<(Deadline, TimerKey), Weak<dyn Timed>>,
     stopped: bool,
 }
 
 #[derive(Default)]
-struct SharedAgenda {
-    agenda: Mutex<Agenda>,
+struct SharedTimerList {
+    list: Mutex<TimerList>,
     changed: Condvar,
 }
 
 pub struct Timers {
     clock: Clock,
-    shared: Arc<SharedAgenda>,
+    shared: Arc<SharedTimerList>,
     thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Timers {
     pub fn start(name: &'static str, clock: Clock, fire: Fire, failure: &Failure) -> std::io::Result<Self> {
-        let shared = Arc::<SharedAgenda>::default();
+        let shared = Arc::<SharedTimerList>::default();
         let worker = shared.clone();
         let thread = failure.spawn_thread(name, move || worker.run(clock, fire))?;
         Ok(Self { clock, shared, thread: Mutex::new(Some(thread)) })
@@ -63,14 +64,14 @@ impl Timers {
 
     /// Fires `target` at `time`. If that has passed, it fires after those that are due already.
     pub fn schedule<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
-        self.insert(time.max(Deadline::at(self.clock.now())), target);
+        self.insert(time.max(Deadline::at(self.clock.now())), target.timer_key(), Arc::<T>::downgrade(target));
     }
 
-    fn insert<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
-        let key = (time, target.timer_key());
-        let mut agenda = self.shared.agenda.lock();
-        agenda.entries.insert(key, Arc::<T>::downgrade(target));
-        if agenda.entries.first_key_value().is_some_and(|(first, _)| *first == key) {
+    fn insert(&self, time: Deadline, timer_key: TimerKey, target: Weak<dyn Timed>) {
+        let key = (time, timer_key);
+        let mut list = self.shared.list.lock();
+        list.entries.insert(key, target);
+        if list.entries.first_key_value().is_some_and(|(first, _)| *first == key) {
             self.shared.changed.notify_one();
         }
     }
@@ -80,12 +81,12 @@ impl Timers {
     #[inline]
     pub fn arm<T: Timed + 'static>(&self, armed: &mut Deadline, due: Deadline, target: &Arc<T>) {
         if due < *armed {
-            // A time that has passed would go before all that wait, and could do so again and again.
+            // A time in the past would go before every timer that waits, so one busy target could starve the others.
             let due = due.max(Deadline::at(self.clock.now()));
             if due < *armed {
                 self.disarm(armed, &**target);
                 *armed = due;
-                self.insert(due, target);
+                self.insert(due, target.timer_key(), Arc::<T>::downgrade(target));
             }
         }
     }
@@ -93,12 +94,12 @@ impl Timers {
     pub fn disarm<T: Timed>(&self, armed: &mut Deadline, target: &T) {
         let time = std::mem::replace(armed, Deadline::NEVER);
         if time != Deadline::NEVER {
-            self.shared.agenda.lock().entries.remove(&(time, target.timer_key()));
+            self.shared.list.lock().entries.remove(&(time, target.timer_key()));
         }
     }
 
     fn request_stop(&self) {
-        self.shared.agenda.lock().stopped = true;
+        self.shared.list.lock().stopped = true;
         self.shared.changed.notify_one();
     }
 
@@ -106,7 +107,10 @@ impl Timers {
     pub fn stop(&self) {
         self.request_stop();
         let thread = self.thread.lock().take();
-        thread.map(Thread::join);
+        if let Some(thread) = thread {
+            // If the thread has panicked, `failure` has reported that already.
+            thread.join().ok();
+        }
     }
 }
 
@@ -116,24 +120,26 @@ impl Drop for Timers {
     }
 }
 
-impl SharedAgenda {
+impl SharedTimerList {
     fn run(&self, clock: Clock, fire: Fire) {
-        let mut agenda = self.agenda.lock();
-        while !agenda.stopped {
-            match agenda.entries.first_entry().map(|first| (first.key().0.remaining(clock.now()), first)) {
-                None => self.changed.wait(&mut agenda),
-                Some((Millis::ZERO, first)) => {
-                    let target = first.remove();
-                    drop(agenda);
-                    if let Some(target) = target.upgrade() {
-                        fire(target);
-                    }
-                    agenda = self.agenda.lock();
-                }
-                Some((wait, _)) => {
-                    self.changed.wait_for(&mut agenda, wait.min(LONGEST_SLEEP).to_duration());
-                }
+        let mut list = self.list.lock();
+        while !list.stopped {
+            let Some(first) = list.entries.first_entry() else {
+                self.changed.wait(&mut list);
+                continue;
+            };
+            let (due, _) = *first.key();
+            let wait = due.remaining(clock.now());
+            if wait > Millis::ZERO {
+                self.changed.wait_for(&mut list, wait.min(LONGEST_SLEEP).to_duration());
+                continue;
             }
+            let target = first.remove();
+            drop(list);
+            if let Some(target) = target.upgrade() {
+                fire(target);
+            }
+            list = self.list.lock();
         }
     }
 }

@@ -29,13 +29,13 @@ impl Traffic {
         self.0[count as usize].load(Relaxed)
     }
 
-    /// For a channel's own counts, which only it writes: this needs no locked instruction.
+    /// Adds to a channel's own counts. Only that channel writes them, so this needs no locked instruction.
     #[inline]
     pub fn count(&self, count: Count, more: u64) {
         self.0[count as usize].store(self.get(count) + more, Relaxed);
     }
 
-    /// For counts that anyone may write.
+    /// Adds to counts that several threads may write.
     pub fn add(&self, count: Count, more: u64) {
         self.0[count as usize].fetch_add(more, Relaxed);
     }
@@ -52,7 +52,7 @@ impl Traffic {
 pub struct LastUnroutable(Mutex<Option<[Vec<u8>; 2]>>);
 
 impl LastUnroutable {
-    /// Never waits, since any recent one will do.
+    /// Skips the message if another thread has the lock, since any recent one will do.
     #[cold]
     pub fn note(&self, message: &Message) {
         let Some(mut last) = self.0.try_lock() else { return };

@@ -12,13 +12,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::hosted_queue::State;
-use super::plan::Plan;
-use super::publish::Refusal;
+use super::publish::enqueue::QueueRefusal;
+use super::publish::plan::Plan;
+use super::queues::hosted::QueueState;
 use super::{HostedQueue, Vhost};
+use crate::ids::Ticket;
 use crate::queue::{PageRequest, Queue, Turn};
 use crate::resource::ResourceKind;
-use crate::store::{Gate, Ticket};
+use crate::services::Services;
+use crate::store::Gate;
 use crate::sys::blocking::{SHORT_WAIT, in_place};
 use crate::sys::sync::MutexGuard;
 use crate::time::{Deadline, Timestamp};
@@ -31,6 +33,7 @@ pub(super) struct Workspace {
 }
 
 thread_local! {
+    /// The buffers of this thread's last change.
     static SPARE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
 /// Kept only in debug builds, which check the order of locks by it.
     static HOLDS_GATE: Cell<bool> = const { Cell::new(false) };
@@ -52,10 +55,10 @@ pub struct Change<'v> {
     interception: Option<MutexGuard<'v, ()>>,
     /// Empty only while the change is dropped.
     workspace: Option<Box<Workspace>>,
-    /// The queues that it has left dead letters in.
-    pub(super) dying: VecDeque<Arc<HostedQueue>>,
+    /// The queues that have new dead letters, which it routes before it ends.
+    pub(super) with_dead_letters: VecDeque<Arc<HostedQueue>>,
     /// Which messages of the last batch were refused by which queue, if their sender keeps those.
-    pub(super) refusals: Vec<Refusal>,
+    pub(super) refusals: Vec<QueueRefusal>,
     /// Queues that it has deleted, whose consumers are told once the gate is free.
     pub(super) deleted: Vec<Queue>,
     /// It is a transaction, so it keeps the gate even while it has stored nothing.
@@ -70,7 +73,7 @@ pub struct Change<'v> {
     pub(super) outruns_consumers: bool,
 }
 
-/// What a change has come to, for whoever asked for it.
+/// What the caller of a change has to know once it has ended. The fields are those of [`Change`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Finished {
     /// Covers what was recorded: [`Ticket::NONE`] if nothing was.
@@ -89,7 +92,7 @@ impl<'v> Change<'v> {
             gate: None,
             interception: None,
             workspace: Some(workspace),
-            dying: VecDeque::new(),
+            with_dead_letters: VecDeque::new(),
             refusals: Vec::new(),
             deleted: Vec::new(),
             is_atomic: false,
@@ -138,10 +141,12 @@ impl<'v> Change<'v> {
         }
     }
 
+    /// Makes the change's own ticket cover `ticket` too.
     pub(super) fn recorded(&mut self, ticket: Ticket) {
         self.ticket = self.ticket.max(ticket);
     }
 
+    /// Routes the dead letters that the change has made, and ends it. Dropping it does the same.
     pub fn finish(mut self) -> Finished {
         self.route_dead_letters();
         let Self { ticket, journaled_bytes, spills, outruns_consumers, .. } = self;
@@ -158,7 +163,7 @@ impl<'v> Change<'v> {
     pub(super) fn with_state<T>(
         &mut self,
         queue: &Arc<HostedQueue>,
-        act: impl FnOnce(&mut State, &mut Turn) -> T,
+        act: impl FnOnce(&mut QueueState, &mut Turn) -> T,
     ) -> Option<T> {
         if queue.journaled {
             self.enter();
@@ -173,7 +178,8 @@ impl<'v> Change<'v> {
     }
 
     fn begin_turn(&mut self) -> &mut Turn {
-        let (services, now) = (&self.vhost.services, self.now);
+        let services = &self.vhost.services;
+        let now = self.now;
         let turn = &mut self.workspace().turn;
         turn.begin();
         turn.now = now;
@@ -185,9 +191,12 @@ impl<'v> Change<'v> {
         turn
     }
 
-    fn end_turn(&mut self, queue: &Arc<HostedQueue>, state: &mut State) {
-        let services = &self.vhost.services;
-        let (store, turn) = (&services.store, &mut self.workspace.get_or_insert_default().turn);
+    /// Lets the queue advance, and carries out the effects that its turn has gathered. The queue is still locked.
+    fn end_turn(&mut self, queue: &Arc<HostedQueue>, state: &mut QueueState) {
+        let vhost = self.vhost;
+        let services = &vhost.services;
+        let store = &services.store;
+        let turn = &mut self.workspace.get_or_insert_default().turn;
         if !state.deleted {
             state.queue.advance(turn);
         }
@@ -203,35 +212,28 @@ impl<'v> Change<'v> {
         for (dropped, count) in turn.dropped.drain(..) {
             services.drops.count_from(state.queue.settings(), dropped, count);
         }
-        turn.posts.drain(..).for_each(|post| post.mailbox.post(post.mail));
-        turn.loads.drain(..).for_each(|load| load_page(self.vhost, queue, load));
-        turn.damage.drain(..).for_each(|(lane, damage)| self.vhost.report_damage(&queue.name, lane, &damage));
+        turn.post_mail();
+        for load in turn.loads.drain(..) {
+            load_page(vhost, queue, load);
+        }
+        for (lane, damage) in turn.damage.drain(..) {
+            vhost.report_damage(&queue.name, lane, &damage);
+        }
         for (due, retry) in turn.retries.drain(..) {
             state.hold_retry(queue.id, store, due, retry);
         }
         if let Some(shelves) = &mut state.shelves {
             for shelf in [&mut shelves.retries, &mut shelves.pending, &mut shelves.kept] {
-                self.vhost.report_shelf(ResourceKind::Queue, &queue.name, queue.id, shelf);
+                vhost.report_shelf(ResourceKind::Queue, &queue.name, queue.id, shelf);
             }
         }
-        if std::mem::take(&mut turn.has_dying) && self.dying.back().is_none_or(|last| last.id != queue.id) {
-            self.dying.push_back(queue.clone());
+        let has_new_dead_letters = std::mem::take(&mut turn.has_new_dead_letters);
+        if has_new_dead_letters && self.with_dead_letters.back().is_none_or(|last| last.id != queue.id) {
+            self.with_dead_letters.push_back(queue.clone());
         }
-
-        if let Some(ticket) = state.queue.awaited_ticket().filter(|ticket| *ticket != state.awaited) {
-            state.awaited = ticket;
-            store.wake_at(ticket, Waker::from(queue.clone()));
-        }
-        let due = state.next_due();
-        services.timers.arm(&mut state.armed, due, queue);
-        let due = if std::mem::take(&mut turn.has_dead_letters_at_hand) {
-            Deadline::AT_ONCE
-        } else {
-            state.queue.expires_at()
-        };
-        services.background.arm(&mut state.background_armed, due, queue);
+        arrange_next_turn(services, queue, state, turn);
         if services.memory.report(&mut state.reported_memory, state.queue.memory()) {
-            self.vhost.registry.begin_shedding();
+            vhost.registry.begin_shedding();
         }
     }
 }
@@ -243,7 +245,7 @@ impl Drop for Change<'_> {
             self.leave_gate();
             self.interception = None;
             if !self.deleted.is_empty() || !self.workspace().turn.garbage.is_empty() {
-                self.clear_away();
+                self.free_garbage();
             }
             self.workspace().turn.end_change();
             SPARE.set(self.workspace.take());
@@ -252,18 +254,34 @@ impl Drop for Change<'_> {
 }
 
 impl Change<'_> {
-    /// Does what takes long and needs no lock.
+    /// Cancels the consumers of deleted queues, and frees what is large. That can take long, and needs no lock.
     #[cold]
-    fn clear_away(&mut self) {
-        /// Fewer consumers and messages than this are not worth a hand-over.
+    fn free_garbage(&mut self) {
+        /// With fewer consumers and messages than this, it is not worth moving the thread's other tasks away.
         const FEW: usize = 4096;
         let garbage = std::mem::take(&mut self.workspace().turn.garbage);
         let is_large = |queue: &Queue| queue.consumer_count() + queue.cached_count() + queue.key_count() > FEW;
         crate::sys::blocking::in_place_if(!garbage.is_empty() || self.deleted.iter().any(is_large), || {
-            self.deleted.drain(..).for_each(Queue::cancel_all);
+            for queue in self.deleted.drain(..) {
+                queue.cancel_all();
+            }
             drop(garbage);
         });
     }
+}
+
+/// Makes sure that the queue gets a turn when the commit that it waits for has passed, and when its deadlines come.
+#[inline]
+fn arrange_next_turn(services: &Services, queue: &Arc<HostedQueue>, state: &mut QueueState, turn: &mut Turn) {
+    if let Some(ticket) = state.queue.awaited_ticket().filter(|ticket| *ticket != state.awaited) {
+        state.awaited = ticket;
+        services.store.wake_at(ticket, Waker::from(queue.clone()));
+    }
+    let due = state.next_due();
+    services.timers.arm(&mut state.armed, due, queue);
+    let can_send_shelved = std::mem::take(&mut turn.has_loaded_dead_letters);
+    let background_due = if can_send_shelved { Deadline::AT_ONCE } else { state.queue.expires_at() };
+    services.background.arm(&mut state.background_armed, background_due, queue);
 }
 
 fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: PageRequest) {

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
+use crate::arguments::{ArgumentError, QueueType};
 use crate::exchange::RouterError;
-use crate::queue::{ArgumentError, QueueType};
 use crate::resource::{Permission, Resource, ResourceKind};
 use crate::selector::FilterError;
 use crate::store::StoreError;

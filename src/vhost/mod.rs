@@ -1,100 +1,73 @@
 //! A virtual host: its exchanges, queues, bindings and policies, and everything that moves a
 //! message between them. This is where the pure state machines meet the clock and the store.
 //!
+//! | Module | Job |
+//! |---|---|
+//! | `change` | [`Change`], through which everything reaches a queue and the store |
+//! | `topology` | The graph of exchanges, queues and bindings, and the routing walk over it |
+//! | `publish` | Planning where a batch of messages goes, and handing it to the queues |
+//! | `queues`, `exchanges` | Declaring and deleting them, and every other operation on one of them |
+//! | `dead_letters` | Sending dead letters on |
+//! | `policies` | Matching policies to queues and exchanges, and applying them |
+//! | `storage` | Storing definitions, and recovering from the store at start-up |
+//! | `registry`, `shedding` | The queues of all virtual hosts, and freeing their memory |
+//!
 //! Locks are taken in this order, and none is held across an await: the catalog, the interception lock,
 //! the topology, the store's gate, then one queue or one exchange. A change that holds the gate only *tries* the
 //! ones before it, and leaves the work for later if that fails.
 
-mod bindings;
-mod catalog;
 mod change;
 mod dead_letters;
-mod declare_exchange;
-mod declare_queue;
-mod definitions;
 #[cfg(test)]
 mod deletion_tests;
 mod error;
-mod explain;
-mod half;
-mod hosted_exchange;
-mod hosted_queue;
-mod intercept;
-mod losses;
-mod migration;
-mod operator;
-mod plan;
-mod policy;
-mod policy_set;
+mod exchanges;
+mod policies;
+mod profile;
 mod publish;
-mod recovery;
+mod queues;
 mod registry;
-mod removal;
-mod reply;
-mod scheduled;
 mod shedding;
-mod shelved_letters;
-mod subscribe;
+mod storage;
 mod topology;
-mod trace;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use base64::Engine;
-use serde::{Deserialize, Serialize};
 
-pub use bindings::{Binding, Endpoint};
 pub use change::{Change, Finished, drop_spare_workspace};
-pub use declare_exchange::check_not_default;
-pub use declare_queue::DeleteConditions;
-pub use definitions::{ExchangeRecord, QueueRecord, VhostRecord};
 pub use error::{ExpirationProblem, MessageError, Result, VhostError};
-pub use explain::Step;
-pub use half::Decision;
-pub use hosted_exchange::{ExchangeDeclaration, ExchangeSettings, HostedExchange};
-pub use hosted_queue::{HostedQueue, QueueDeclaration};
-pub use operator::{MAX_SHOWN_BYTES, MoveTarget};
-pub use plan::Publication;
-pub use policy::{Applied, ApplyTo, Policy, PolicyChange};
+pub use exchanges::declare::{ExchangeDeclaration, check_not_default};
+pub use exchanges::half::Decision;
+pub use exchanges::hosted::HostedExchange;
+pub use exchanges::settings::ExchangeSettings;
+pub use policies::apply::PolicyChange;
+pub use policies::{Applied, ApplyTo, Policy};
+pub use profile::Profile;
 pub use publish::BUSY_PAUSE;
-pub use recovery::Recovered;
+pub use publish::explain::Step;
+pub use publish::plan::Publication;
+pub use publish::reply::REPLY_TO;
+pub use queues::declare::QueueDeclaration;
+pub use queues::delete::DeleteConditions;
+pub use queues::hosted::HostedQueue;
+pub use queues::moves::MoveTarget;
+pub use queues::peek::MAX_SHOWN_BYTES;
 pub use registry::Registry;
-pub use reply::REPLY_TO;
+pub use storage::definitions::{ExchangeRecord, QueueRecord, VhostRecord};
+pub use storage::recovery::Recovered;
+pub use topology::bindings::{Binding, Endpoint};
 
-use crate::limits::Limits;
-use crate::queue::{QueueType, Settings};
+use crate::ids::{OwnerId, Ticket};
+use crate::queue::Settings;
 use crate::resource::{Resource, ResourceKind};
 use crate::services::{LastUnroutable, Services, Traffic};
-use crate::store::{OwnerId, Ticket};
 use crate::sys::sync::{Mutex, RwLock};
+use publish::reply::Replies;
 use topology::Topology;
-
-/// What an operator says about a virtual host.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Profile {
-    pub description: String,
-    pub tags: Vec<String>,
-    pub default_queue_type: QueueType,
-    /// By the names in [`Self::LIMITS`].
-    pub limits: Limits,
-    pub tracing: bool,
-    /// It cannot be deleted.
-    pub protected: bool,
-}
-
-impl Profile {
-    pub const LIMITS: [&str; 2] = ["max-connections", "max-queues"];
-
-    pub fn max_connections(&self) -> Option<u64> {
-        self.limits.get("max-connections")
-    }
-
-    pub fn max_queues(&self) -> Option<u64> {
-        self.limits.get("max-queues")
-    }
-}
+use topology::catalog::Catalog;
 
 pub struct Vhost {
     pub name: Arc<str>,
@@ -108,7 +81,7 @@ pub struct Vhost {
     deleted: AtomicBool,
     /// Held while a change of policies is applied, so that an older one cannot overwrite a newer.
     applying_policies: Mutex<()>,
-    catalog: Mutex<catalog::Catalog>,
+    catalog: Mutex<Catalog>,
     topology: RwLock<Topology>,
     /// Whether any of its queues has had deduplication on.
     deduplicates: AtomicBool,
@@ -116,7 +89,7 @@ pub struct Vhost {
     routes_version: AtomicU64,
     /// Held from reading what exchanges hold until the change that follows from it has ended.
     interception: Mutex<()>,
-    replies: reply::Replies,
+    replies: Replies,
     /// Covers every change to a durable definition so far.
     definitions_ticket: AtomicU64,
     /// The traffic of channels that have closed.
@@ -141,7 +114,7 @@ impl Vhost {
             deduplicates: false.into(),
             routes_version: 1.into(),
             interception: Mutex::default(),
-            replies: reply::Replies::default(),
+            replies: Replies::default(),
             definitions_ticket: 0.into(),
             past_traffic: Traffic::default(),
             last_unroutable: LastUnroutable::default(),
@@ -175,7 +148,8 @@ impl Vhost {
         self.deleted.load(SeqCst)
     }
 
-    /// Whether an acknowledgement can decide the fate of the publish after it, by freeing a deduplication key.
+    /// Whether any queue has deduplicated. If so, an ack can free a key and so decide whether the next publish is a
+    /// duplicate, and the two must be handled in order.
     #[inline]
     pub fn deduplicates(&self) -> bool {
         self.deduplicates.load(Relaxed)

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Weak};
 
 use super::{HostedExchange, HostedQueue};
+use crate::ids::OwnerId;
 use crate::services::Services;
-use crate::store::OwnerId;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::{Mutex, RwLock};
 

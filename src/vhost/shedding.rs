@@ -10,7 +10,7 @@ use crate::time::{Deadline, Millis};
 const SWEEP_INTERVAL: Millis = Millis::new(200);
 
 impl Registry {
-    /// Has the background thread go through the queues until memory is no longer short.
+    /// Makes the background thread go through the queues until memory is no longer short.
     pub(super) fn begin_shedding(self: &Arc<Self>) {
         if self.services.memory.begin_shortage() {
             self.services.background.schedule(Deadline::AT_ONCE, self);

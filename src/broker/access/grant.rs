@@ -1,11 +1,10 @@
 //! What one user may do in one virtual host.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::Pattern;
 use crate::resource::Permission;
+use crate::sys::hash::HashMap;
 
 /// The names of the queues and exchanges that a user may use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,8 +51,9 @@ impl TopicPermissions {
     }
 }
 
+/// Topic permissions with their variables filled in. A pattern that then does not compile is `None`, and allows nothing.
 #[derive(Clone, Debug)]
-struct Topic {
+struct TopicPatterns {
     write: Option<Pattern>,
     read: Option<Pattern>,
 }
@@ -62,14 +62,18 @@ struct Topic {
 #[derive(Clone, Debug)]
 pub struct Grant {
     permissions: Permissions,
-    topics: BTreeMap<String, Topic>,
+    /// By the name of the exchange.
+    topics: HashMap<String, TopicPatterns>,
 }
 
 impl Grant {
-    pub fn new<'a>(permissions: Permissions, topics: impl Iterator<Item = &'a TopicPermissions>) -> Self {
-        let expand =
-            |topic: &TopicPermissions| Topic { write: topic.expand(&topic.write), read: topic.expand(&topic.read) };
-        Self { permissions, topics: topics.map(|topic| (topic.exchange.clone(), expand(topic))).collect() }
+    pub fn new<'a>(permissions: Permissions, given: impl Iterator<Item = &'a TopicPermissions>) -> Self {
+        let mut topics = HashMap::default();
+        for topic in given {
+            let patterns = TopicPatterns { write: topic.expand(&topic.write), read: topic.expand(&topic.read) };
+            topics.insert(topic.exchange.clone(), patterns);
+        }
+        Self { permissions, topics }
     }
 
     pub fn permissions(&self) -> &Permissions {

@@ -1,6 +1,6 @@
 //! Users, their passwords and their permissions. No I/O and no clock.
 //!
-//! Every change is a [`AccessChange`]. Applying one gives the records to store, and restoring those
+//! Every change is an [`AccessChange`]. Applying one gives the records to store, and restoring those
 //! records, in any order, gives the same state again.
 
 mod grant;
@@ -31,7 +31,7 @@ pub enum AccessChange {
     PutUser(User),
     PutPermissions(Permissions),
     PutTopicPermissions(TopicPermissions),
-    /// Takes the user's permissions too.
+    /// Deletes the user's permissions too.
     DeleteUser(String),
     DeletePermissions {
         user: String,
@@ -42,7 +42,7 @@ pub enum AccessChange {
         vhost: String,
         exchange: String,
     },
-    /// Takes everyone's permissions in a virtual host.
+    /// Deletes everyone's permissions in a virtual host.
     DeleteVhost(String),
 }
 
@@ -73,6 +73,7 @@ struct Rights {
 }
 
 impl Rights {
+    /// Builds the grant again, from new permissions or else from those that it has.
     fn compile(&mut self, permissions: Option<Permissions>) {
         let permissions = permissions.or_else(|| Some(self.grant.as_ref()?.permissions().clone()));
         self.grant = permissions.map(|permissions| Arc::new(Grant::new(permissions, self.topics.values())));
@@ -95,7 +96,8 @@ pub struct Access {
 impl Access {
     /// The user, if this is their password. An unknown name takes as long as a wrong password.
     pub fn login(&self, name: &str, password: &[u8]) -> Option<Arc<User>> {
-        let (user, nobody) = (self.users.get(name), PasswordHash::default());
+        let user = self.users.get(name);
+        let nobody = PasswordHash::default();
         let accepted = user.map_or(&nobody, |user| &user.password).accepts(password);
         user.filter(|_| accepted).cloned()
     }
@@ -160,8 +162,13 @@ impl Access {
                 vec![(key(&[&user, &vhost, &exchange]), None)]
             }
             AccessChange::DeleteVhost(vhost) => {
-                let removed = self.rights.iter_mut().filter_map(|(user, all)| Some((user, all.remove(&vhost)?)));
-                removed.flat_map(|(user, rights)| rights.deletions(user, &vhost)).collect()
+                let mut records = Vec::new();
+                for (user, by_vhost) in &mut self.rights {
+                    if let Some(rights) = by_vhost.remove(&vhost) {
+                        records.extend(rights.deletions(user, &vhost));
+                    }
+                }
+                records
             }
         }
     }

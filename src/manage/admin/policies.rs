@@ -1,4 +1,4 @@
-//! Policies and operator policies. A key that would have no effect is refused by name.
+//! Policies and operator policies. The table in [`crate::arguments`] says which keys each may have.
 
 use std::sync::Arc;
 
@@ -7,29 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, Error, Named, Outcome, Result, fields};
+use crate::arguments::{PolicyKeyError, check_policy_key};
 use crate::broker::access::Tag;
 use crate::message::Value;
 use crate::pattern::Pattern;
 use crate::protocol::amqp091::errors::value_problem_text;
-use crate::queue::{PLUGIN_KEYS, arguments};
-use crate::vhost::{Applied, ApplyTo, ExchangeDeclaration, Policy, PolicyChange, Vhost};
-
-/// Queue arguments that are fixed when the queue is declared.
-const FIXED: [&str; 3] = ["max-priority", "single-active-consumer", "quorum-initial-group-size"];
-/// Keys that take a positive integer, and that the tables of arguments do not check.
-const POSITIVE: [&str; 3] = ["consumer-timeout", "target-group-size", "stream-filter-size-bytes"];
-const OPERATOR_KEYS: [&str; 10] = [
-    "delivery-limit",
-    "expires",
-    "max-in-memory-bytes",
-    "max-in-memory-length",
-    "max-length",
-    "max-length-bytes",
-    "message-ttl",
-    "overflow",
-    "queue-version",
-    "target-group-size",
-];
+use crate::vhost::{Applied, ApplyTo, Policy, PolicyChange, Vhost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PolicyKind {
@@ -79,33 +62,16 @@ impl PolicySpec {
 }
 
 fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<(), String> {
-    let argument = format!("x-{key}");
-    let expect = |fine: bool, what: &str| if fine { Ok(()) } else { Err(format!("expected {what}")) };
-    let checked = match key {
-        _ if FIXED.contains(&key) || kind.is_operator() && !OPERATOR_KEYS.contains(&key) => None,
-        _ if POSITIVE.contains(&key) => Some(expect(value.as_integer() > Some(0), "a positive integer")),
-        "delivery-limit" => {
-            Some(expect(value.as_integer().is_some() || value == Value::text(arguments::UNLIMITED), "an integer"))
-        }
-        // Keys are stored whichever it says.
-        "x-cache-persistence" => Some(expect(matches!(value.as_str(), Some("disk" | "memory")), "disk or memory")),
-        _ if PLUGIN_KEYS.contains(&key) => {
-            Some(arguments::check_value(key, value).map_err(|problem| value_problem_text(&problem)))
-        }
-        "alternate-exchange" => Some(expect(value.as_str().is_some(), "the name of an exchange")),
-        _ if arguments::is_known(&argument) => {
-            Some(arguments::check_value(&argument, value).map_err(|problem| value_problem_text(&problem)))
-        }
-        _ if ExchangeDeclaration::takes(&argument) => {
-            Some(ExchangeDeclaration::check_value(&argument, value).map_err(|problem| value_problem_text(&problem)))
-        }
-        _ => None,
+    let reason = match check_policy_key(key, value, kind.is_operator()) {
+        Ok(()) => return Ok(()),
+        Err(PolicyKeyError::Unknown) => return Err(format!("['{key}'] are not recognised policy settings")),
+        Err(PolicyKeyError::Expected(what)) => format!("expected {what}"),
+        Err(PolicyKeyError::Invalid(problem)) => value_problem_text(&problem),
     };
-    let checked = checked.ok_or_else(|| format!("['{key}'] are not recognised policy settings"))?;
-    checked.map_err(|reason| format!("'{value}' is not a valid value for '{key}': {reason}"))
+    Err(format!("'{value}' is not a valid value for '{key}': {reason}"))
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct PolicyView {
     pub vhost: Arc<str>,
     pub name: String,
@@ -116,7 +82,7 @@ pub struct PolicyView {
 named!(PolicyView => name);
 
 /// The policies that apply to a queue or an exchange.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct AppliedView {
     pub policy: Option<String>,
     pub operator_policy: Option<String>,
@@ -140,10 +106,7 @@ pub(super) fn policies_of(vhost: &Vhost, kind: PolicyKind) -> Vec<PolicyView> {
         let spec = PolicySpec { pattern, apply_to, definition: fields::from_table(definition.view()), priority };
         PolicyView { vhost: vhost.name.clone(), name, spec }
     };
-    let mut views: Vec<_> =
-        vhost.policies().iter().filter(|policy| policy.operator == kind.is_operator()).map(view).collect();
-    views.sort_by(|left, right| left.name.cmp(&right.name));
-    views
+    vhost.policies().iter().filter(|policy| policy.operator == kind.is_operator()).map(view).collect()
 }
 
 impl Admin {

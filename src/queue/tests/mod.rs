@@ -64,7 +64,10 @@ fn run(seed: u64) -> usize {
     for step in 0..300 {
         match random.u8(..100) {
             0..50 => {
-                let (priority, group, key, red) = (random.u8(..5), random.u8(..6), random.u8(..60), random.bool());
+                let priority = random.u8(..5);
+                let group = random.u8(..6);
+                let key = random.u8(..60);
+                let red = random.bool();
                 let item = Item { id: step, priority, group, key, red, ..Item::default() };
                 assert_eq!(
                     // A persistent message is no duplicate of a transient one, so each key goes with one of the two.

@@ -58,8 +58,17 @@ pub struct Model {
 
 impl Model {
     pub fn new(rules: Rules, now: u64) -> Self {
-        let (ready, unacked, delayed, keys, observed) = Default::default();
-        Self { rules, now, ready, unacked, delayed, keys, consumer: 0, credit: None, observed }
+        Self {
+            rules,
+            now,
+            ready: Vec::new(),
+            unacked: Vec::new(),
+            delayed: Vec::new(),
+            keys: VecDeque::new(),
+            consumer: 0,
+            credit: None,
+            observed: Observed::default(),
+        }
     }
 
     pub fn observe(&mut self) -> Observed {
@@ -116,7 +125,8 @@ impl Model {
     }
 
     pub fn set_consumer(&mut self, prefetch: Option<u16>) {
-        (self.consumer, self.credit) = (self.consumer + 1, prefetch);
+        self.consumer += 1;
+        self.credit = prefetch;
         self.advance();
     }
 

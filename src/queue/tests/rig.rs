@@ -25,7 +25,7 @@ pub struct Rig {
     mailbox: Arc<Mailbox>,
     consumer: Option<ConsumerKey>,
     leases: BTreeMap<u32, (Option<ConsumerKey>, Lease)>,
-    shelved: Vec<(Pointer, dead_letter::Reason)>,
+    shelved: Vec<(DeadLetterPointer, dead_letter::Reason)>,
     observed: Observed,
     pub now: Timestamp,
     pub pages: usize,
@@ -38,9 +38,14 @@ fn id_of(message: &Message) -> u32 {
 
 impl Rig {
     pub fn new(arguments: FieldTable, allowance: usize) -> Self {
-        arguments::check(QueueType::Classic, arguments.view(), &Resource::without_vhost(ResourceKind::Queue, "q"))
-            .unwrap();
-        let (disk, now) = (Disk::temporary().unwrap(), Timestamp::new(1_000_000));
+        arguments::check_queue(
+            QueueType::Classic,
+            arguments.view(),
+            &Resource::without_vhost(ResourceKind::Queue, "q"),
+        )
+        .unwrap();
+        let disk = Disk::temporary().unwrap();
+        let now = Timestamp::new(1_000_000);
         let (store, _) = Store::open(disk.clone(), disk.local_log().unwrap()).unwrap();
         let (report, folded) = channel::channel();
         store.on_fold(move |lane, end| _ = report.send((lane, end)));
@@ -50,7 +55,7 @@ impl Rig {
             Settings::new(QueueType::Classic, arguments.view(), Table::default()),
             now,
         );
-        let (mut turn, mailbox, leases, observed): (Turn, _, _, _) = Default::default();
+        let mut turn = Turn::default();
         turn.allowance = allowance;
         turn.share = SMALL_WINDOW;
         Self {
@@ -58,11 +63,11 @@ impl Rig {
             store,
             turn,
             folded,
-            mailbox,
+            mailbox: Arc::default(),
             consumer: None,
-            leases,
+            leases: BTreeMap::new(),
             shelved: Vec::new(),
-            observed,
+            observed: Observed::default(),
             now,
             pages: 0,
         }
@@ -91,18 +96,18 @@ impl Rig {
     }
 
     fn send_dead_letters(&mut self) {
-        let (queue, turn) = (&mut self.queue, &mut self.turn);
-        for letter in queue.take_dying() {
-            let reason = letter.reason;
-            if let Some(message) = letter.message() {
+        let Self { queue, turn, .. } = self;
+        for dead_letter in queue.take_new_dead_letters() {
+            let reason = dead_letter.reason;
+            if let Some(message) = dead_letter.message() {
                 self.observed.dead.push((id_of(message), reason));
-                queue.erase_dead_letter(&letter, turn);
+                queue.erase_dead_letter(&dead_letter, turn);
             } else {
-                self.shelved.push((queue.shelve_dead_letter(letter, turn), reason));
+                self.shelved.push((queue.shelve_dead_letter(dead_letter, turn), reason));
             }
         }
         self.shelved.retain(|&(pointer, reason)| {
-            let Fetched::Message(message) = queue.fetch_dead_letter(pointer, turn) else { return true };
+            let FetchedDeadLetter::Message(message) = queue.fetch_dead_letter(pointer, turn) else { return true };
             self.observed.dead.push((id_of(&message), reason));
             queue.erase_shelved(pointer, turn);
             false
@@ -116,11 +121,11 @@ impl Rig {
         }
         self.store.write_scratch(std::mem::take(&mut self.turn.scratch));
 
-        let posts = std::mem::take(&mut self.turn.posts);
-        posts
-            .into_iter()
-            .flat_map(|post| post.mail.deliveries)
-            .for_each(|delivery| self.receive(self.consumer, delivery.lease));
+        for outgoing in std::mem::take(&mut self.turn.outgoing) {
+            for delivery in outgoing.mail.deliveries {
+                self.receive(self.consumer, delivery.lease);
+            }
+        }
     }
 
     fn receive(&mut self, consumer: Option<ConsumerKey>, mut lease: Lease) {
@@ -211,7 +216,9 @@ impl Rig {
         self.store.disk().fold_now().unwrap();
         let folded: Vec<_> = self.folded.try_iter().collect();
         self.act(|queue, turn| {
-            folded.into_iter().for_each(|(lane, end)| queue.folded(lane.lane, end, turn));
+            for (lane, end) in folded {
+                queue.folded(lane.lane, end, turn);
+            }
             queue.shed(turn);
         });
     }
@@ -221,7 +228,11 @@ impl Rig {
         self.now = (self.now + Millis::TICK).time();
         let due: Vec<_> = self.turn.retries.extract_if(.., |(due, _)| *due <= self.now).collect();
         if !due.is_empty() || self.queue.next_due() <= self.now {
-            self.act(|queue, _| due.into_iter().for_each(|(_, retry)| queue.end_delay(retry)));
+            self.act(|queue, _| {
+                for (_, retry) in due {
+                    queue.end_delay(retry);
+                }
+            });
         }
     }
 }

@@ -3,16 +3,17 @@
 //! Each pattern has a state for its start and one for each character or `_`, and each state is a bit. All the patterns
 //! of a selector fit in 64 words, which bounds the work for a character of text however they are written.
 
-use super::{Pattern, starts_character};
+use super::{LikePattern, starts_character};
 use crate::sys::hash::HashMap;
 
 /// A set of states, a bit for each. It has at least one word.
 type States = Vec<u64>;
 
-/// For each of `patterns`, what [`Pattern::matches`] says of `text`.
-pub fn match_all(patterns: &[&Pattern], text: &[u8]) -> Vec<bool> {
+/// For each of `patterns`, what [`LikePattern::matches`] says of `text`.
+pub fn match_all(patterns: &[&LikePattern], text: &[u8]) -> Vec<bool> {
     let automaton = Automaton::new(patterns);
-    let (mut active, mut next) = (automaton.starts.clone(), automaton.starts.clone());
+    let mut active = automaton.starts.clone();
+    let mut next = automaton.starts.clone();
     let mut step = |entered: &States, kept: &States| {
         advance(&active, entered, kept, &mut next);
         std::mem::swap(&mut active, &mut next);
@@ -34,8 +35,10 @@ pub fn match_all(patterns: &[&Pattern], text: &[u8]) -> Vec<bool> {
 
 /// A state becomes active if it is in `entered` and the one before it was active. It stays so if it is in `kept`.
 fn advance(active: &[u64], entered: &[u64], kept: &[u64], next: &mut [u64]) {
-    // Equal lengths, and no carry from one turn to the next, let the compiler use vector instructions.
-    let (active, entered, kept) = (&active[..next.len()], &entered[..next.len()], &kept[..next.len()]);
+    // Equal lengths, and no carry from one word to the next, let the compiler use vector instructions.
+    let active = &active[..next.len()];
+    let entered = &entered[..next.len()];
+    let kept = &kept[..next.len()];
     let word = |at: usize, below: u64| ((active[at] << 1 | below >> 63) & entered[at]) | (active[at] & kept[at]);
     next[0] = word(0, 0);
     for at in 1..next.len() {
@@ -60,9 +63,13 @@ struct Automaton {
 }
 
 impl Automaton {
-    fn new(patterns: &[&Pattern]) -> Self {
-        let (mut starts, mut ends, mut literals) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut wildcards, mut before_percent, mut taking_stray) = (Vec::new(), Vec::new(), Vec::new());
+    fn new(patterns: &[&LikePattern]) -> Self {
+        let mut starts = Vec::new();
+        let mut ends = Vec::new();
+        let mut literals = Vec::new();
+        let mut wildcards = Vec::new();
+        let mut before_percent = Vec::new();
+        let mut taking_stray = Vec::new();
         let mut state = 0;
         for pattern in patterns {
             starts.push(state);
@@ -89,7 +96,9 @@ impl Automaton {
 
         let set_of = |members: &[usize]| {
             let mut set = vec![0; state / 64 + 1];
-            members.iter().for_each(|member| insert(&mut set, *member));
+            for &member in members {
+                insert(&mut set, member);
+            }
             set
         };
         let entered_by_any = set_of(&wildcards);

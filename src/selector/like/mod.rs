@@ -12,28 +12,28 @@ pub use automaton::match_all;
 const WILDCARD_COST: usize = 4;
 
 #[derive(Clone, Debug)]
-pub struct Pattern {
+pub struct LikePattern {
     /// What the `%` signs separate. There is always at least one.
-    parts: Vec<Part>,
+    parts: Vec<LikePart>,
     cost_per_byte: usize,
 }
 
 /// Runs of literal text with one `_` between each and the next. There is always at least one.
 #[derive(Clone, Debug)]
-struct Part(Vec<Vec<u8>>);
+struct LikePart(Vec<Vec<u8>>);
 
-impl Pattern {
+impl LikePattern {
     /// `None` if `pattern` ends in the middle of an escape.
     pub fn compile(pattern: &str, escape: Option<char>) -> Option<Self> {
-        let (mut parts, mut characters) = (vec![Part::literal("")], pattern.chars());
+        let mut parts = vec![LikePart::literal("")];
+        let mut characters = pattern.chars();
         while let Some(character) = characters.next() {
             let runs = &mut parts.last_mut()?.0;
-            let mut push = |literal: char| runs.last_mut().map(|run| run.extend(literal.to_string().bytes()));
             match character {
-                _ if Some(character) == escape => push(characters.next()?)?,
-                '%' => parts.push(Part::literal("")),
+                _ if Some(character) == escape => runs.last_mut()?.extend(characters.next()?.to_string().bytes()),
+                '%' => parts.push(LikePart::literal("")),
                 '_' => runs.push(Vec::new()),
-                _ => push(character)?,
+                _ => runs.last_mut()?.extend(character.to_string().bytes()),
             }
         }
         Some(Self::new(parts))
@@ -41,10 +41,10 @@ impl Pattern {
 
     /// The pattern of literal `parts` with `%` between them.
     pub fn joining(parts: &[&str]) -> Self {
-        Self::new(parts.iter().copied().map(Part::literal).collect())
+        Self::new(parts.iter().copied().map(LikePart::literal).collect())
     }
 
-    fn new(parts: Vec<Part>) -> Self {
+    fn new(parts: Vec<LikePart>) -> Self {
         let with_wildcards = parts.iter().filter(|part| part.0.len() > 1);
         let cost_per_byte = match with_wildcards.map(|part| part.0.join(&b'_').len()).max() {
             Some(longest) => longest * WILDCARD_COST,
@@ -72,7 +72,7 @@ impl Pattern {
     }
 }
 
-impl Part {
+impl LikePart {
     fn literal(text: &str) -> Self {
         Self(vec![text.into()])
     }

@@ -4,9 +4,10 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 use serde_json::Value as Json;
 
-use super::catalogue::{self, Argument, Group, Kind};
+use super::catalogue::{self, ArgumentForm, ArgumentInput};
 use super::forms::{self, Field};
 use super::{Tone, format};
+use crate::arguments::{self, ArgumentSpec, ArgumentTopic, DEAD_LETTER_EXCHANGE};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{Error, Origin, Result, Setting};
 use crate::manage::console::url::{Params, Url};
@@ -17,54 +18,38 @@ const DEFAULT_EXCHANGE: &str = "amq.default";
 
 /// The arguments that one kind of thing takes.
 #[derive(Clone, Copy)]
-pub struct Arguments {
-    groups: &'static [Group],
-    /// What is left off the front of their names.
-    dropped: &'static str,
-}
+pub struct Arguments(ArgumentForm);
 
 impl Arguments {
-    pub const QUEUE: Self = Self { groups: catalogue::QUEUE, dropped: "" };
-    pub const EXCHANGE: Self = Self { groups: catalogue::EXCHANGE, dropped: "" };
-    pub const BINDING: Self = Self { groups: catalogue::BINDING, dropped: "" };
-    pub const POLICY: Self = Self { groups: catalogue::POLICY, dropped: "x-" };
+    pub const QUEUE: Self = Self(ArgumentForm::Queue);
+    pub const EXCHANGE: Self = Self(ArgumentForm::Exchange);
+    pub const BINDING: Self = Self(ArgumentForm::Binding);
+    pub const POLICY: Self = Self(ArgumentForm::Policy);
 
-    fn key(self, argument: &Argument) -> &'static str {
-        argument.name.strip_prefix(self.dropped).unwrap_or(argument.name)
-    }
-
-    fn all(self) -> impl Iterator<Item = &'static Argument> {
-        self.groups.iter().flat_map(|group| group.arguments)
-    }
-
-    /// What the field of `argument` shows for `current`, if that reads back as the same value.
-    fn text(self, argument: &Argument, current: &Object) -> Option<String> {
-        let json = current.get(self.key(argument))?;
+    /// What the argument's field shows for its value in `current`, if that text reads back as the same value.
+    fn text(self, spec: &ArgumentSpec, current: &Object) -> Option<String> {
+        let input = ArgumentInput::of(spec);
+        let json = current.get(self.0.key(spec))?;
         let text = match json.as_str() {
-            Some("") if argument.kind == Kind::Exchange => DEFAULT_EXCHANGE.into(),
-            text => text.map_or_else(|| json.to_string(), String::from),
+            Some("") if input == ArgumentInput::Exchange => DEFAULT_EXCHANGE.into(),
+            Some(text) => text.into(),
+            None => json.to_string(),
         };
-        (!text.is_empty() && read_value(argument.kind, &text).as_ref() == Some(json)).then_some(text)
+        (!text.is_empty() && read_value(input, &text).as_ref() == Some(json)).then_some(text)
     }
 
     /// The fields, filled in from `current`.
     pub fn fields(self, current: &Object) -> Markup {
         let mut others = current.clone();
-        self.all().filter(|each| self.text(each, current).is_some()).for_each(|each| _ = others.remove(self.key(each)));
+        for spec in self.0.arguments() {
+            if self.text(spec, current).is_some() {
+                others.remove(self.0.key(spec));
+            }
+        }
         let others: String = others.iter().map(|(name, json)| format!("{name} = {json}\n")).collect();
         html! {
-            @for group in self.groups {
-                details open[group.arguments.iter().any(|each| self.text(each, current).is_some())] {
-                    summary { (group.title) }
-                    div.grid {
-                        @for argument in group.arguments {
-                            fieldset data-types=[Some(argument.types).filter(|types| !types.is_empty())] {
-                                (field(argument, &self.text(argument, current).unwrap_or_default()))
-                                code { (self.key(argument)) }
-                            }
-                        }
-                    }
-                }
+            @for (topic, title) in ArgumentTopic::ALL {
+                (self.section(topic, title, current))
             }
             details open[!others.is_empty()] {
                 summary { (OTHERS) }
@@ -73,66 +58,103 @@ impl Arguments {
         }
     }
 
+    /// The fields of one topic. It is empty if the form has none.
+    fn section(self, topic: ArgumentTopic, title: &str, current: &Object) -> Markup {
+        let specs: Vec<_> = self.0.arguments().filter(|spec| spec.topic == topic).collect();
+        html! {
+            @if !specs.is_empty() {
+                details open[specs.iter().any(|spec| self.text(spec, current).is_some())] {
+                    summary { (title) }
+                    div.grid {
+                        @for spec in specs {
+                            fieldset data-types=[catalogue::queue_types(spec)] {
+                                (field(spec, &self.text(spec, current).unwrap_or_default()))
+                                code { (self.0.key(spec)) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     pub fn read(self, form: &Params) -> Result<Object> {
         let mut object = forms::read_lines(form.get("arguments"), OTHERS)?;
-        for argument in self.all() {
-            let Some(text) = form.filled(argument.name) else { continue };
-            object.insert(self.key(argument).into(), read_field(argument.label, argument.kind, text)?);
+        for spec in self.0.arguments() {
+            let Some(text) = form.filled(spec.name) else { continue };
+            object.insert(self.0.key(spec).into(), read_field(spec.label, ArgumentInput::of(spec), text)?);
         }
         Ok(object)
     }
 }
 
-fn example(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Count => "a whole number",
-        Kind::Bytes => "bytes, or a size such as 10MB",
-        Kind::Time => "ms, or a time such as 30s",
+fn example(input: ArgumentInput) -> &'static str {
+    match input {
+        ArgumentInput::Count => "a whole number",
+        ArgumentInput::Bytes => "bytes, or a size such as 10MB",
+        ArgumentInput::Time => "ms, or a time such as 30s",
         _ => "",
     }
 }
 
-fn field(argument: &Argument, value: &str) -> Markup {
-    let field = Field::new(argument.name, argument.label).hint(argument.meaning).value(value);
-    match argument.kind {
-        Kind::Flag => field.checkbox(!value.is_empty()),
-        Kind::Choice(words) => field.choice(&[&[""], words].concat()),
-        kind => field.placeholder(example(kind)).text(),
+/// The argument's help, and what a form has to add to it.
+fn hint(spec: &ArgumentSpec) -> String {
+    let help = spec.help;
+    match spec.default_value() {
+        Some(default) if ArgumentInput::of(spec) == ArgumentInput::Time => {
+            format!("{help} The default is {default} ms.")
+        }
+        Some(default) => format!("{help} The default is {default}."),
+        // An empty field means that the argument is not set, so the exchange whose name is empty needs another.
+        None if spec.name == DEAD_LETTER_EXCHANGE.name() => {
+            format!("{help} The default exchange is {DEFAULT_EXCHANGE}.")
+        }
+        None => help.into(),
     }
 }
 
-fn read_field(label: &str, kind: Kind, text: &str) -> Result<Json> {
-    read_value(kind, text).ok_or_else(|| Error::Invalid(format!("{label}: '{text}' is not {}", example(kind))))
+fn field(spec: &ArgumentSpec, value: &str) -> Markup {
+    let hint = hint(spec);
+    let field = Field::new(spec.name, spec.label).hint(&hint).value(value);
+    match ArgumentInput::of(spec) {
+        ArgumentInput::Flag => field.checkbox(!value.is_empty()),
+        ArgumentInput::Choice(words) => field.choice(&[&[""], words].concat()),
+        input => field.placeholder(example(input)).text(),
+    }
+}
+
+fn read_field(label: &str, input: ArgumentInput, text: &str) -> Result<Json> {
+    read_value(input, text).ok_or_else(|| Error::Invalid(format!("{label}: '{text}' is not {}", example(input))))
 }
 
 /// A number of milliseconds.
 pub fn read_time(label: &str, text: &str) -> Result<Json> {
-    read_field(label, Kind::Time, text)
+    read_field(label, ArgumentInput::Time, text)
 }
 
-fn read_value(kind: Kind, text: &str) -> Option<Json> {
+fn read_value(input: ArgumentInput, text: &str) -> Option<Json> {
     let number = || forms::without_grouping(text.trim()).parse::<i64>().ok();
     let time = || humantime::parse_duration(text.trim()).ok()?.as_millis().try_into().ok();
-    Some(match kind {
-        Kind::Flag => true.into(),
-        Kind::Count => number()?.into(),
-        Kind::Time => number().or_else(time)?.into(),
-        Kind::Bytes => number().or_else(|| text.trim().parse::<ByteSize>().ok()?.0.try_into().ok())?.into(),
-        Kind::Exchange if text == DEFAULT_EXCHANGE => "".into(),
-        Kind::Exchange | Kind::Text | Kind::Choice(_) => text.into(),
+    Some(match input {
+        ArgumentInput::Flag => true.into(),
+        ArgumentInput::Count => number()?.into(),
+        ArgumentInput::Time => number().or_else(time)?.into(),
+        ArgumentInput::Bytes => number().or_else(|| text.trim().parse::<ByteSize>().ok()?.0.try_into().ok())?.into(),
+        ArgumentInput::Exchange if text == DEFAULT_EXCHANGE => "".into(),
+        ArgumentInput::Exchange | ArgumentInput::Text | ArgumentInput::Choice(_) => text.into(),
     })
 }
 
-fn setting_value(vhost: &str, kind: Option<Kind>, json: &Json) -> Markup {
+fn setting_value(vhost: &str, input: Option<ArgumentInput>, json: &Json) -> Markup {
     let exact = super::value(json);
-    match (kind, json.as_u64(), json.as_str()) {
-        (Some(Kind::Time), Some(time @ 1000..), _) => {
+    match (input, json.as_u64(), json.as_str()) {
+        (Some(ArgumentInput::Time), Some(time @ 1000..), _) => {
             html! { (exact) " " span.faint { "(" (format::duration(Millis::new(time))) ")" } }
         }
-        (Some(Kind::Bytes), Some(size @ 1024..), _) => {
+        (Some(ArgumentInput::Bytes), Some(size @ 1024..), _) => {
             html! { (exact) " " span.faint { "(" (format::bytes(size)) ")" } }
         }
-        (Some(Kind::Exchange), _, Some(name)) => super::exchange_link(vhost, name),
+        (Some(ArgumentInput::Exchange), _, Some(name)) => super::exchange_link(vhost, name),
         _ => exact,
     }
 }
@@ -160,10 +182,10 @@ pub fn effective(vhost: &str, settings: &[Setting]) -> Markup {
                     thead { tr { @for title in ["Argument", "Value", "From"] { th scope="col" { (title) } } } }
                     tbody {
                         @for setting in settings {
-                            @let known = catalogue::find(&setting.name);
+                            @let known = arguments::find(&setting.name);
                             tr.overridden[!setting.in_effect] {
-                                td { span.name title=[known.map(|known| known.meaning)] { (setting.name) } }
-                                td.value { (setting_value(vhost, known.map(|known| known.kind), &setting.value)) }
+                                td { span.name title=[known.map(|known| known.help)] { (setting.name) } }
+                                td.value { (setting_value(vhost, known.map(ArgumentInput::of), &setting.value)) }
                                 td {
                                     (origin(vhost, &setting.origin))
                                     @if !setting.in_effect { " " (Tone::Plain.badge("not in effect")) }

@@ -1,0 +1,64 @@
+//! What a consumer asks for when it subscribes, and the prefetch limit that consumers can share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{ConsumerAddress, Lease, Mailbox};
+use crate::ids::ConnectionId;
+use crate::message::FieldTable;
+
+/// What `basic.consume` asked for.
+#[derive(Debug)]
+pub struct Subscription {
+    pub mailbox: Arc<Mailbox>,
+    pub address: ConsumerAddress,
+    /// The connection's number, for those who list consumers.
+    pub connection: ConnectionId,
+    pub tag: Arc<str>,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// 0 for no limit.
+    pub prefetch: u16,
+    pub window: Arc<PrefetchWindow>,
+    pub priority: i64,
+    pub arguments: FieldTable,
+}
+
+/// A channel's prefetch limit, which its consumers on all queues share.
+#[derive(Debug, Default)]
+pub struct PrefetchWindow {
+    /// 0 for no limit.
+    limit: AtomicU32,
+    used: AtomicU32,
+}
+
+impl PrefetchWindow {
+    pub fn set_limit(&self, limit: u16) {
+        self.limit.store(limit.into(), SeqCst);
+    }
+
+    #[inline]
+    pub fn limit(&self) -> u32 {
+        self.limit.load(SeqCst)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.limit() == 0 || self.used.load(SeqCst) < self.limit()
+    }
+
+    pub(super) fn try_acquire(&self) -> bool {
+        self.used.try_update(SeqCst, SeqCst, |used| (used < self.limit()).then_some(used + 1)).is_ok()
+    }
+
+    /// Counts a delivery that was made before there was a limit.
+    pub fn adopt(&self, lease: &mut Lease) {
+        if !std::mem::replace(&mut lease.windowed, true) {
+            self.used.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub fn release(&self, count: u32) {
+        self.used.fetch_sub(count, SeqCst);
+    }
+}

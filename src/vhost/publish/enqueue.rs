@@ -1,0 +1,151 @@
+//! The second half of publishing: carrying out a [`Plan`].
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::plan::{ExchangeCounts, Plan, Publication, PublishOptions, publication_at};
+use crate::budget;
+use crate::ids::OwnerId;
+use crate::message::Mark;
+use crate::queue::{Admitted, DropCause, Dropped, Queue, Turn, dead_letter};
+use crate::sys::blocking::in_place_if;
+use crate::vhost::{Change, HostedQueue, Vhost};
+
+/// A fan-out that stores nothing lets go of the gate after this many queues.
+const QUEUES_PER_HOLD: usize = 1024;
+
+/// A queue has refused a message whose sender keeps it for another try.
+pub struct QueueRefusal {
+    /// The message's index in its batch.
+    pub index: u32,
+    pub queue: OwnerId,
+}
+
+impl Change<'_> {
+    /// Carries out the plan in the workspace, which covers all of `batch`.
+    #[inline]
+    pub(in crate::vhost) fn carry_out(&mut self, batch: &mut [Publication], options: PublishOptions<'_>) {
+        let mut plan = std::mem::take(&mut self.workspace().plan);
+        in_place_if(plan.cost() > 2 * budget::CHANGE, || {
+            if plan.interception.is_used {
+                self.enter();
+                self.hold_and_release(&mut plan.interception);
+            }
+            self.enqueue_batch(&mut plan, batch, options);
+            if plan.interception.is_used {
+                self.remember_keys(&mut plan, batch);
+            }
+        });
+        for ExchangeCounts { exchange, published, copies } in &plan.exchange_counts {
+            exchange.published_in.fetch_add(*published, Relaxed);
+            exchange.published_out.fetch_add(*copies, Relaxed);
+        }
+        plan.clear();
+        self.workspace().plan = plan;
+    }
+
+    /// Gives each queue its share of the batch.
+    fn enqueue_batch(&mut self, plan: &mut Plan, batch: &mut [Publication], options: PublishOptions<'_>) {
+        let vhost = self.vhost;
+        let mut committed = std::mem::take(&mut plan.committed);
+        for (index, address) in &plan.replies {
+            let publication = publication_at(batch, &mut committed, *index);
+            publication.routed |= vhost.send_reply(address, &publication.message);
+        }
+        let mut enqueuing = BatchEnqueue {
+            vhost,
+            options,
+            refusals: Vec::new(),
+            is_stored: false,
+            is_in_memory: false,
+            has_duplicates: false,
+        };
+        let may_pause = !(self.is_atomic || options.internal || plan.interception.is_used);
+        for (number, (hosted, indexes)) in plan.by_target().enumerate() {
+            let wants_pause = self.with(hosted, |queue, turn| {
+                for &index in indexes {
+                    enqueuing.enqueue(hosted, queue, publication_at(batch, &mut committed, index), index, turn);
+                }
+                queue.wants_pause()
+            });
+            self.outruns_consumers |= wants_pause == Some(true);
+            if may_pause && !enqueuing.is_stored && number % QUEUES_PER_HOLD == QUEUES_PER_HOLD - 1 {
+                self.leave_gate();
+            }
+        }
+        if enqueuing.has_duplicates {
+            self.recorded(vhost.services.store.latest());
+        }
+        // When memory is short, what stays in a queue is written out soon, if not by this change.
+        self.spills |= enqueuing.is_in_memory && vhost.services.memory.is_short();
+        self.refusals = enqueuing.refusals;
+        plan.committed = committed;
+    }
+}
+
+/// The state of handing one batch to its queues.
+struct BatchEnqueue<'a> {
+    vhost: &'a Vhost,
+    options: PublishOptions<'a>,
+    refusals: Vec<QueueRefusal>,
+    /// Some copy went to the journal.
+    is_stored: bool,
+    /// Some copy is only in memory.
+    is_in_memory: bool,
+    has_duplicates: bool,
+}
+
+impl BatchEnqueue<'_> {
+    #[inline(always)]
+    fn enqueue(
+        &mut self,
+        hosted: &Arc<HostedQueue>,
+        queue: &mut Queue,
+        publication: &mut Publication,
+        index: u32,
+        turn: &mut Turn,
+    ) {
+        publication.routed = true;
+        publication.copies -= 1;
+        if publication.message.has(Mark::Died)
+            && let Some(cause) = self.check_dead_letter(publication, &hosted.name)
+        {
+            return turn.count(Dropped::Because(cause), 1);
+        }
+        // A dead letter that its sender keeps for another try must not be dead-lettered here as well.
+        if self.options.keeps_refused && !queue.has_room(1, publication.message.body().len() as u64, turn) {
+            publication.refused = true;
+            return self.refusals.push(QueueRefusal { index, queue: hosted.id });
+        }
+        let is_last = publication.copies == 0;
+        let message = if is_last { std::mem::take(&mut publication.message) } else { publication.message.clone() };
+        match queue.enqueue(message, publication.admission, turn) {
+            Admitted::Kept => self.is_in_memory = true,
+            Admitted::Journaled => {
+                publication.durable = true;
+                self.is_stored = true;
+            }
+            Admitted::Duplicate => {
+                publication.durable = true;
+                self.has_duplicates = true;
+            }
+            Admitted::Refused => {
+                publication.refused = true;
+                let cause = if self.options.dead_letter { DropCause::DeadLetterRefused } else { DropCause::Refused };
+                queue.count_refusal(cause, turn);
+            }
+        }
+    }
+
+    /// The reason to keep a message that has died before from `queue`, if there is one. The limit on copies also applies
+    /// to a dead letter that an exchange has held on its way.
+    #[inline(never)]
+    fn check_dead_letter(&self, publication: &mut Publication, queue: &str) -> Option<DropCause> {
+        if self.options.dead_letter && dead_letter::would_cycle(&publication.message, queue) {
+            return Some(DropCause::DeadLetterCycle);
+        }
+        let is_within_limit = self.vhost.services.copy_limit.admit(publication.message.lineage());
+        let is_first_copy = std::mem::take(&mut publication.is_first_death);
+        if is_first_copy || is_within_limit { None } else { Some(DropCause::DeadLetterLimit) }
+    }
+}

@@ -1,0 +1,58 @@
+//! Publishing a transaction's messages in one plan, so that all or none of them reach their queues.
+
+use super::plan::{Publication, PublishOptions, publication_at};
+use super::planner::PlanLimits;
+use crate::budget::{self, Budget};
+use crate::queue::{Admission, Queue};
+use crate::vhost::{Change, Result, VhostError};
+
+impl Change<'_> {
+    /// Publishes a transaction's messages, or none of them if any would be refused. `settling` is the steps that its
+    /// settlements will take. Returns false, with nothing changed, if another change has a lock that this one needs.
+    pub fn publish_atomically(&mut self, batch: &mut [Publication], settling: u64) -> Result<bool> {
+        let too_large = || Box::new(VhostError::TransactionTooLarge);
+        let cost = budget::TRANSACTION.checked_sub(settling).ok_or_else(too_large)?;
+        let options = PublishOptions { any_exchange: true, ..PublishOptions::default() };
+        let limits = PlanLimits { routing: &Budget::new(budget::CHANGE), cost, first_is_free: true };
+        let planned = match self.plan(batch, options, limits, true)? {
+            Some(count) if count < batch.len() => self.plan_costly(batch, options, cost)?,
+            planned => planned,
+        };
+        let Some(count) = planned else { return Ok(false) };
+        for publication in &mut *batch {
+            publication.admission = Admission { after_commit: true, reserved: true, resent: false };
+            // The batch keeps a reference, so the journal takes one too instead of a copy.
+            publication.copies += 1;
+        }
+        let checked = if count < batch.len() { Err(too_large()) } else { self.check_room(batch) };
+        if let Err(error) = checked {
+            self.workspace().plan.clear();
+            return Err(error);
+        }
+        self.enter();
+        self.is_atomic = true;
+        self.carry_out(batch, options);
+        Ok(true)
+    }
+
+    /// Fails if a length limit would refuse a part of the plan.
+    fn check_room(&mut self, batch: &mut [Publication]) -> Result<()> {
+        let mut committed = std::mem::take(&mut self.workspace().plan.committed);
+        let plan = &self.workspace().plan;
+        let mut loads = Vec::new();
+        for (queue, indexes) in plan.by_target() {
+            if queue.inspect(Queue::refuses_when_full) {
+                let sizes =
+                    indexes.iter().map(|&index| publication_at(batch, &mut committed, index).message.body().len());
+                loads.push((queue.clone(), indexes.len() as u64, sizes.sum::<usize>() as u64));
+            }
+        }
+        self.workspace().plan.committed = committed;
+        for (queue, count, bytes) in loads {
+            if self.with(&queue, |queue, turn| queue.has_room(count, bytes, turn)) == Some(false) {
+                return Err(VhostError::TransactionOverflows(self.vhost.queue_resource(&queue)).into());
+            }
+        }
+        Ok(())
+    }
+}

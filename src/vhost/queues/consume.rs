@@ -1,0 +1,72 @@
+//! Taking messages from a queue, with a consumer or one at a time.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::hosted::HostedQueue;
+use crate::arguments::{self, QueueType};
+use crate::ids::Seq;
+use crate::queue::{ConsumerKey, Got, StreamStart, SubscribeRefusal, Subscription};
+use crate::resource::{Resource, ResourceKind};
+use crate::selector::Filter;
+use crate::store::LaneId;
+use crate::vhost::{Change, Result, Vhost, VhostError};
+
+impl Vhost {
+    /// Checks a consumer against its queue's type, and adds it.
+    pub fn subscribe(&self, queue: &Arc<HostedQueue>, mut subscription: Subscription) -> Result<ConsumerKey> {
+        let what = self.queue_resource(queue);
+        let given = subscription.arguments.view();
+        arguments::check_consumer(queue.kind, given, &what)?;
+        if let Some(priority) = arguments::CONSUMER_PRIORITY.try_get(given, &what)? {
+            subscription.priority = priority;
+        }
+        let filter = Filter::from_arguments(given)?;
+        let start = match queue.kind {
+            QueueType::Stream => Some(self.stream_start(queue, &subscription, &what)?),
+            QueueType::Classic | QueueType::Quorum => None,
+        };
+        if queue.kind != QueueType::Classic {
+            subscription.exclusive = false;
+            if subscription.window.limit() > 0 {
+                return Err(VhostError::SharedPrefetch(what).into());
+            }
+        }
+        let key = self.change().with(queue, |queue, _| queue.subscribe(subscription, filter, start));
+        key.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))?.map_err(|refusal| {
+            Box::new(match refusal {
+                SubscribeRefusal::ExclusiveUse => VhostError::ExclusiveConsumer(what),
+                SubscribeRefusal::Scanning(limit) => VhostError::TooManyScanningConsumers { queue: what, limit },
+                SubscribeRefusal::Priorities(limit) => VhostError::TooManyConsumerPriorities { queue: what, limit },
+            })
+        })
+    }
+
+    fn stream_start(&self, queue: &HostedQueue, subscription: &Subscription, what: &Resource) -> Result<StreamStart> {
+        let clock = self.services.clock;
+        let mut start =
+            StreamStart::parse(subscription.arguments.view(), what, clock.now(), |time| clock.at_wall(time))?;
+        if subscription.prefetch == 0 && !subscription.no_ack {
+            return Err(VhostError::StreamWithoutPrefetch(what.clone()).into());
+        } else if subscription.no_ack {
+            return Err(VhostError::StreamWithoutAcks(what.clone()).into());
+        }
+        // If the search fails, the consumer begins at the first message and skips those that are too old.
+        start.seek(|time| self.services.store.seek(LaneId { owner: queue.id, lane: 0 }, time).unwrap_or(Seq::FIRST));
+        Ok(start)
+    }
+}
+
+impl Change<'_> {
+    /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready.
+    pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(Got, u64)> {
+        let vhost = self.vhost;
+        if queue.kind == QueueType::Stream {
+            return Err(VhostError::GetFromStream(vhost.queue_resource(queue)).into());
+        } else if queue.kind == QueueType::Quorum && queue.inspect(|queue| queue.settings().single_active) {
+            return Err(VhostError::GetWithSingleActiveConsumer(vhost.queue_resource(queue)).into());
+        }
+        let got = self.with(queue, |queue, turn| (queue.get(no_ack, waker, turn), queue.ready.count));
+        got.ok_or_else(|| vhost.not_found(ResourceKind::Queue, &queue.name))
+    }
+}

@@ -1,0 +1,190 @@
+//! Declaring queues.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use super::hosted::HostedQueue;
+use crate::arguments::{self, ArgumentTarget, QueueType};
+use crate::ids::ConnectionId;
+use crate::message::{FieldTable, Value};
+use crate::resource::{Resource, ResourceKind};
+use crate::services::{Numbered, Section};
+use crate::vhost::topology::{QueueNode, Topology};
+use crate::vhost::{Result, Vhost, VhostError, unique_name};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QueueDeclaration {
+    /// Empty to have the broker choose.
+    pub name: Arc<str>,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub arguments: FieldTable,
+    /// The connection that it is exclusive to.
+    #[serde(skip)]
+    pub owner: Option<ConnectionId>,
+}
+
+/// Refuses the names that belong to the broker.
+pub fn check_unreserved(kind: ResourceKind, name: &str) -> Result<()> {
+    if name.starts_with("amq.") {
+        return Err(VhostError::ReservedName { kind, name: name.into() }.into());
+    }
+    Ok(())
+}
+
+impl Vhost {
+    pub fn queue_resource(&self, queue: &HostedQueue) -> Resource {
+        self.resource(ResourceKind::Queue, &queue.name)
+    }
+
+    fn exclusive_error(&self, queue: &HostedQueue) -> Box<VhostError> {
+        VhostError::ExclusiveQueue(self.queue_resource(queue)).into()
+    }
+
+    /// A queue that `connection` may use: one that is not exclusive to another.
+    pub fn queue_for(&self, name: &str, connection: Option<ConnectionId>) -> Result<Arc<HostedQueue>> {
+        let queue = self.queue(name)?;
+        if queue.owner.is_some() && queue.owner != connection { Err(self.exclusive_error(&queue)) } else { Ok(queue) }
+    }
+
+    /// Checks a declaration without making it, and returns the queue's type.
+    /// `default_type` stands in for the virtual host's own.
+    pub fn check_queue(&self, declaration: &QueueDeclaration, default_type: QueueType) -> Result<QueueType> {
+        let existing = self.topology().queue(&declaration.name).cloned();
+        self.check_against(declaration, default_type, existing.as_deref())
+    }
+
+    /// Checks a declaration against the `existing` queue, or as a new one if there is none.
+    fn check_against(
+        &self,
+        declaration: &QueueDeclaration,
+        default_type: QueueType,
+        existing: Option<&HostedQueue>,
+    ) -> Result<QueueType> {
+        let what = self.resource(ResourceKind::Queue, &declaration.name);
+        let kind = declaration.queue_type(default_type, &what)?;
+        let Some(queue) = existing else { return declaration.check_new(kind, &what).map(|()| kind) };
+        if queue.owner != declaration.owner {
+            return Err(self.exclusive_error(queue));
+        }
+        let compare = |name, current, received| arguments::check_same(name, current, received, &what);
+        if queue.owner.is_none() {
+            compare("durable", Value::Bool(queue.durable), Value::Bool(declaration.durable))?;
+        }
+        compare("auto_delete", Value::Bool(queue.auto_delete), Value::Bool(declaration.auto_delete))?;
+        compare(arguments::QUEUE_TYPE.name(), Value::text(queue.kind.name()), Value::text(kind.name()))?;
+        arguments::check_equivalent(
+            ArgumentTarget::Queue(kind),
+            queue.arguments.view(),
+            declaration.arguments.view(),
+            &what,
+        )?;
+        Ok(kind)
+    }
+}
+
+impl QueueDeclaration {
+    /// The type asked for. The default holds only for a queue that could be of any type.
+    pub fn queue_type(&self, default: QueueType, what: &Resource) -> Result<QueueType> {
+        let can_be_any_type = self.durable && !self.auto_delete && self.owner.is_none();
+        let default = if can_be_any_type { default } else { QueueType::Classic };
+        Ok(arguments::queue_type(self.arguments.view(), what)?.unwrap_or(default))
+    }
+
+    /// Checks the declaration of a queue that does not exist yet. `what` names it in errors.
+    pub fn check_new(&self, kind: QueueType, what: &Resource) -> Result<()> {
+        check_unreserved(ResourceKind::Queue, &self.name)?;
+        arguments::check_queue(kind, self.arguments.view(), what)?;
+        if kind == QueueType::Classic {
+            return Ok(());
+        } else if self.name.is_empty() {
+            return Err(VhostError::UnnamedQueue(kind).into());
+        }
+        let faults = [
+            (self.auto_delete, "auto-delete"),
+            (self.owner.is_some(), "exclusive-owner"),
+            (!self.durable, "non-durable"),
+        ];
+        match faults.into_iter().find(|(faulty, _)| *faulty) {
+            Some((_, property)) => Err(VhostError::ClassicOnlyProperty { property, queue: what.clone() }.into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Topology {
+    pub(in crate::vhost) fn add_queue(&mut self, queue: &Arc<HostedQueue>) {
+        self.queue_ids.insert(queue.name.clone(), queue.id);
+        self.queues.insert(queue.id, QueueNode { queue: queue.clone(), sources: Default::default() });
+    }
+}
+
+impl Vhost {
+    /// Creates a queue, or checks that the one that exists is the same. Returns it, and whether it is new.
+    /// `generated_name` is used if the declaration has none. `may_create` is asked only if the queue is new, and
+    /// nobody can create it meanwhile.
+    pub fn declare_queue(
+        &self,
+        mut declaration: QueueDeclaration,
+        generated_name: Option<&str>,
+        may_create: impl FnOnce(&QueueDeclaration) -> Result<()>,
+    ) -> Result<(Arc<HostedQueue>, bool)> {
+        let profile = self.profile.read();
+        let default_type = profile.default_queue_type;
+        let max_queues = profile.max_queues();
+        drop(profile);
+        if let Some(queue) = self.redeclare_queue(&declaration, default_type)? {
+            return Ok((queue, false));
+        }
+        // A redeclaration has needed no lock so far. Another client may create the queue before this one has it.
+        let catalog = self.lock_catalog();
+        if let Some(queue) = self.redeclare_queue(&declaration, default_type)? {
+            return Ok((queue, false));
+        }
+        may_create(&declaration)?;
+        let kind = self.check_against(&declaration, default_type, None)?;
+        if declaration.name.is_empty() {
+            declaration.name = generated_name.map_or_else(|| unique_name("amq.gen-").into(), Arc::from);
+        }
+        if self.is_deleted() {
+            return Err(self.not_found(ResourceKind::Queue, &declaration.name));
+        } else if let Some(limit) = max_queues.filter(|limit| self.queue_count() as u64 >= *limit) {
+            return Err(VhostError::QueueLimit { queue: declaration.name, vhost: self.name.clone(), limit }.into());
+        }
+        let applied = catalog.policies.applied_to(ArgumentTarget::Queue(kind), &declaration.name);
+        let queue = HostedQueue::new(self, self.services.store.new_owner(), kind, declaration, applied);
+        // It is stored before anything can be routed to it.
+        self.change().with(&queue, |state, _| {
+            if queue.journaled {
+                let record = Numbered { id: queue.id, definition: (kind, &**queue) };
+                self.store_definition(Section::Queues, &queue.id.to_be_bytes(), &record);
+            }
+            queue.store_ttl_history(state, &queue.ttl_history_by_arguments(), &self.services.store);
+        });
+        catalog.topology_mut().add_queue(&queue);
+        self.note_new_routes();
+        self.services.queue_churn.created.fetch_add(1, Relaxed);
+        self.services.queue_churn.declared.fetch_add(1, Relaxed);
+        Ok((queue, true))
+    }
+
+    /// The queue of that name, if there is one and the declaration agrees with it.
+    fn redeclare_queue(
+        &self,
+        declaration: &QueueDeclaration,
+        default_type: QueueType,
+    ) -> Result<Option<Arc<HostedQueue>>> {
+        let Some(queue) = self.topology().queue(&declaration.name).cloned().filter(|queue| !queue.is_deleted()) else {
+            return Ok(None);
+        };
+        self.check_against(declaration, default_type, Some(&queue))?;
+        let touched = self.change().with(&queue, |queue, turn| queue.touch(turn.now));
+        if touched.is_none() {
+            return Ok(None);
+        }
+        self.services.queue_churn.declared.fetch_add(1, Relaxed);
+        Ok(Some(queue))
+    }
+}

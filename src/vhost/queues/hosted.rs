@@ -1,0 +1,248 @@
+//! A queue in its virtual host: the state machine behind a lock, with its name, timer and shelves.
+
+use std::sync::{Arc, Weak};
+use std::task::Wake;
+
+use super::declare::QueueDeclaration;
+use super::delete::DeleteConditions;
+use crate::arguments::QueueType;
+use crate::ids::{OwnerId, Ticket};
+use crate::message::Table;
+use crate::queue::retry::Retry;
+use crate::queue::{Queue, Settings, TtlHistory, Turn};
+use crate::services::{Section, Timed, TimerKey};
+use crate::store::{Inventory, Packed, Shelf, Store};
+use crate::sys::sync::Mutex;
+use crate::time::{Deadline, Millis, Timestamp};
+use crate::vhost::dead_letters::shelved::RetryRound;
+use crate::vhost::{Applied, Vhost};
+
+/// How many held things one turn releases.
+pub const RELEASE_SLICE: usize = 1000;
+/// How long the expiry of a queue is put off when another thread has the catalog's lock.
+const CATALOG_PAUSE: Millis = Millis::new(5);
+/// The pause after a shelf could not be read.
+pub const UNREADABLE_PAUSE: Millis = Millis::new(1000);
+
+pub struct HostedQueue {
+    pub id: OwnerId,
+    pub kind: QueueType,
+    declaration: QueueDeclaration,
+    /// Whether it and its persistent messages are stored.
+    pub(in crate::vhost) journaled: bool,
+    vhost: Weak<Vhost>,
+    pub(in crate::vhost) state: Mutex<QueueState>,
+    /// Held while its dead letters are routed, so that two threads cannot change their order.
+    pub(in crate::vhost) routing_dead_letters: Mutex<()>,
+}
+
+impl std::ops::Deref for HostedQueue {
+    type Target = QueueDeclaration;
+
+    fn deref(&self) -> &QueueDeclaration {
+        &self.declaration
+    }
+}
+
+pub struct Shelves {
+    pub retries: Shelf,
+    /// The dead letters that have not been tried yet.
+    pub pending: Shelf,
+    /// The dead letters that found no queue or were refused, and that `at-least-once` keeps for another try.
+    pub kept: Shelf,
+    pub round: RetryRound,
+}
+
+impl Shelves {
+    pub fn new(owner: OwnerId, recovered: Option<&Inventory>) -> Box<Self> {
+        let shelf = |section: Section| Shelf::new(section.of(owner), recovered);
+        Box::new(Self {
+            retries: shelf(Section::Retries),
+            pending: shelf(Section::PendingDeadLetters),
+            kept: shelf(Section::KeptDeadLetters),
+            round: RetryRound::default(),
+        })
+    }
+}
+
+/// Everything about a queue that its lock guards.
+pub struct QueueState {
+    pub queue: Queue,
+    pub applied: Applied,
+    pub shelves: Option<Box<Shelves>>,
+    pub deleted: bool,
+    /// How many of its dead letters are being sent on at this moment. Their senders account for them.
+    pub dead_letters_in_flight: u64,
+    /// Whether it has written to scratch.
+    pub spilled: bool,
+    /// When its timer on the timer thread fires. See `Timers::arm`.
+    pub armed: Deadline,
+    /// The same for the background thread.
+    pub background_armed: Deadline,
+    /// The commit that it has asked to be woken by.
+    pub awaited: Ticket,
+    /// How many of its bytes the broker's total of memory includes.
+    pub reported_memory: usize,
+}
+
+impl QueueState {
+    pub fn shelves(&mut self, owner: OwnerId) -> &mut Shelves {
+        self.shelves.get_or_insert_with(|| Shelves::new(owner, None))
+    }
+
+    pub fn hold_retry(&mut self, owner: OwnerId, store: &Store, due: Deadline, retry: Retry) {
+        let encoded = postcard::to_stdvec(&retry).expect("a retry is a few numbers");
+        self.shelves(owner).retries.hold(store, due.into(), Packed::new(None, &[&encoded]));
+    }
+
+    #[inline]
+    pub fn next_due(&self) -> Deadline {
+        let Some(shelves) = &self.shelves else { return self.queue.next_due() };
+        self.queue.next_due().min(shelves.retries.next_due())
+    }
+
+    /// Takes a slice of the retries that are due by `time` off their shelf.
+    pub fn take_retries(&mut self, store: &Store, time: Timestamp) -> crate::store::Result<Vec<Retry>> {
+        let Some(shelves) = &mut self.shelves else { return Ok(Vec::new()) };
+        let due = shelves.retries.take_due(store, time.into(), RELEASE_SLICE)?;
+        Ok(due.iter().filter_map(|held| postcard::from_bytes(&held.value).ok()).collect())
+    }
+}
+
+impl HostedQueue {
+    pub(in crate::vhost) fn new(
+        vhost: &Vhost,
+        id: OwnerId,
+        kind: QueueType,
+        declaration: QueueDeclaration,
+        applied: Applied,
+    ) -> Arc<Self> {
+        let journaled = declaration.durable && declaration.owner.is_none() && vhost.services.is_durable();
+        let settings = Settings::new(kind, declaration.arguments.view(), applied.definition().view());
+        vhost.note_settings(&settings);
+        let queue = Queue::new(id, journaled, settings, vhost.services.clock.now());
+        let state = QueueState {
+            queue,
+            applied,
+            shelves: None,
+            deleted: false,
+            dead_letters_in_flight: 0,
+            spilled: false,
+            armed: Deadline::NEVER,
+            background_armed: Deadline::NEVER,
+            awaited: Ticket::NONE,
+            reported_memory: 0,
+        };
+        let hosted = Arc::new(Self {
+            id,
+            kind,
+            declaration,
+            journaled,
+            vhost: vhost.me.clone(),
+            state: state.into(),
+            routing_dead_letters: Mutex::new(()),
+        });
+        vhost.registry.add_queue(&hosted);
+        hosted
+    }
+
+    /// Looks at the queue without changing it.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
+        look(&self.state.lock().queue)
+    }
+
+    pub fn applied(&self) -> Applied {
+        self.state.lock().applied.clone()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.state.lock().deleted
+    }
+
+    /// The history that a queue with no stored one has: no policy has ever changed its time to live.
+    pub(in crate::vhost) fn ttl_history_by_arguments(&self) -> TtlHistory {
+        TtlHistory::unchanged(Settings::new(self.kind, self.arguments.view(), Table::default()).message_ttl)
+    }
+
+    /// Stores the TTL history of `queue`, which is this queue's locked state, if it differs from the `stored` one.
+    pub(in crate::vhost) fn store_ttl_history(&self, queue: &Queue, stored: &TtlHistory, store: &Store) {
+        if self.journaled && self.kind != QueueType::Stream && queue.ttl_history() != *stored {
+            Section::TtlHistory.of_owner(self.id, store).put("", &queue.ttl_history());
+        }
+    }
+
+    /// Deletes the queue if `x-expires` has run out. Returns when to look again, if that could not be done.
+    fn expire(self: &Arc<Self>, vhost: &Vhost) -> Option<Deadline> {
+        let now = vhost.services.clock.now();
+        if self.inspect(|queue| queue.settings().expires.is_none()) {
+            return None;
+        }
+        // The queue gets a turn first, so that its expired messages become dead letters before it is deleted.
+        vhost.change().with(self, |_, _| {});
+        if self.inspect(Queue::expires_at) > now {
+            return None;
+        }
+        let Some(catalog) = vhost.try_lock_catalog() else { return Some(now + CATALOG_PAUSE) };
+        catalog.delete_queue(self, DeleteConditions { expired: true, ..DeleteConditions::default() }).ok();
+        None
+    }
+
+    /// Gives the queue a turn as a change of its own, for the broker's background threads.
+    pub(in crate::vhost) fn with_own_change(self: &Arc<Self>, act: impl FnOnce(&mut Queue, &mut Turn)) {
+        if let Some(vhost) = self.vhost.upgrade() {
+            vhost.change().with(self, act);
+        }
+    }
+}
+
+impl Timed for HostedQueue {
+    fn timer_key(&self) -> TimerKey {
+        TimerKey::Owner(self.id)
+    }
+    fn fire(self: Arc<Self>) {
+        let Some(vhost) = self.vhost.upgrade() else { return };
+        let services = &vhost.services;
+        vhost.change().with_state(&self, |state, turn| {
+            services.timers.disarm(&mut state.armed, &*self);
+            match state.take_retries(&services.store, turn.now) {
+                Ok(retries) => {
+                    for retry in retries {
+                        state.queue.end_delay(retry);
+                    }
+                }
+                Err(error) => {
+                    tracing::error!(queue = &*self.name, %error, "cannot read held messages");
+                    services.timers.schedule(turn.now + UNREADABLE_PAUSE, &self);
+                    // The timer now counts as armed, so the end of this turn does not make it fire again at once.
+                    state.armed = Deadline::AT_ONCE;
+                }
+            }
+        });
+    }
+
+    fn fire_in_background(self: Arc<Self>) {
+        let Some(vhost) = self.vhost.upgrade() else { return };
+        let background = &vhost.services.background;
+        background.disarm(&mut self.state.lock().background_armed, &*self);
+        let send_again_at = self.send_shelved(&vhost);
+        let expire_again_at = self.expire(&vhost);
+        let state = &mut *self.state.lock();
+        if expire_again_at.is_some() {
+            // Its turn has armed the timer for a time that has passed.
+            background.disarm(&mut state.background_armed, &*self);
+        }
+        if !state.deleted {
+            let due = send_again_at.min(expire_again_at.unwrap_or(state.queue.expires_at()));
+            background.arm(&mut state.background_armed, due, &self);
+        }
+    }
+}
+
+/// A commit that the queue waited for has passed. Its turn is left to the timers' thread.
+impl Wake for HostedQueue {
+    fn wake(self: Arc<Self>) {
+        if let Some(vhost) = self.vhost.upgrade() {
+            vhost.services.timers.schedule(Deadline::AT_ONCE, &self);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The queues of a virtual host, and the operations on one queue.
+//!
+//! [`crate::queue`] is the state machine. This module puts it behind a lock, and gives it a name, timers and the store.
+
+mod consume;
+pub mod declare;
+pub mod delete;
+pub mod hosted;
+pub mod moves;
+pub mod peek;
+mod purge;

@@ -1,0 +1,71 @@
+//! Showing an operator a queue's messages without taking them.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::hosted::HostedQueue;
+use crate::queue::{BrowseChoice, Browsed, Queue};
+use crate::resource::ResourceKind;
+use crate::selector::Filter;
+use crate::vhost::{Result, Vhost};
+
+/// A list of messages for an operator is cut short once it holds this many bytes.
+pub const MAX_SHOWN_BYTES: usize = 64 << 20;
+
+impl Vhost {
+    /// Up to `count` of the ready messages that `filter` accepts, after the first `offset` of those. Nothing changes.
+    pub async fn peek(
+        &self,
+        queue: &Arc<HostedQueue>,
+        filter: Option<&Filter>,
+        mut offset: u64,
+        count: usize,
+    ) -> Result<Vec<Browsed>> {
+        let mut found = Vec::new();
+        let mut bytes = 0;
+        let mut choose = |browsed: Browsed| {
+            if offset > 0 {
+                offset -= 1;
+            } else if found.len() < count {
+                bytes += browsed.message.bytes().len();
+                found.push(browsed);
+            }
+            if found.len() < count && bytes < MAX_SHOWN_BYTES { BrowseChoice::Leave } else { BrowseChoice::Stop }
+        };
+        self.look_through(queue, filter, &mut choose).await?;
+        Ok(found)
+    }
+
+    /// How many of the ready messages `filter` accepts, up to `limit`.
+    pub async fn count_matches(&self, queue: &Arc<HostedQueue>, filter: Option<&Filter>, limit: u64) -> Result<u64> {
+        let mut count = 0;
+        let mut choose = |_| {
+            count += u64::from(count < limit);
+            if count < limit { BrowseChoice::Leave } else { BrowseChoice::Stop }
+        };
+        self.look_through(queue, filter, &mut choose).await?;
+        Ok(count)
+    }
+
+    /// Shows `choose` each ready message that `filter` accepts, until it says to stop.
+    async fn look_through(
+        &self,
+        queue: &Arc<HostedQueue>,
+        filter: Option<&Filter>,
+        choose: &mut (dyn FnMut(Browsed) -> BrowseChoice + Send),
+    ) -> Result<()> {
+        let mut browse = queue.inspect(Queue::start_browsing);
+        poll_fn(|context| {
+            let waker = context.waker();
+            let browsed =
+                self.change().with(queue, |queue, turn| queue.browse(&mut browse, waker, turn, filter, &mut *choose));
+            match browsed {
+                None => Poll::Ready(Err(self.not_found(ResourceKind::Queue, &queue.name))),
+                Some(_) if browse.is_done() => Poll::Ready(Ok(())),
+                Some(_) => Poll::Pending,
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,6 @@
+//! What a virtual host keeps in the store besides its messages, and how it is rebuilt from there at start-up.
+
+mod damage;
+pub mod definitions;
+mod migration;
+pub mod recovery;
