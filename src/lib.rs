@@ -5,6 +5,7 @@
     allow(dead_code, unused_imports, reason = "the lower layers keep what only an absent feature would call")
 )]
 
+mod arguments;
 mod auth;
 mod broker;
 mod budget;

@@ -44,7 +44,6 @@ mod messages;
 mod metrics;
 mod moves;
 pub mod node;
-mod node;
 mod operator_session;
 mod overview;
 mod parameters;
