@@ -52,6 +52,7 @@ impl Alarms {
 
         disk.set_free_limit(config.disk_free_limit);
         disk.force_low_space(false);
+        services.note_time(false);
         let alarms = Arc::new(Self {
             services: Arc::downgrade(services),
             registry: Arc::downgrade(registry),

@@ -12,6 +12,8 @@ use crate::time::{Millis, Timestamp};
 pub struct Admission {
     /// Hide it until it is committed, so that a crash cannot undo what a consumer has seen.
     pub after_commit: bool,
+    /// An exchange has kept it on disk, and would release it again after a crash. So it is hidden even if it is transient.
+    pub released: bool,
     /// It has been promised a place, so a length limit that would lose it does not apply.
     pub reserved: bool,
     /// It is not a publish but a dead letter, a moved message or a check, so it is no duplicate whatever its key.
@@ -93,7 +95,8 @@ impl Queue {
         // A message whose time to live is 0 can only be delivered now, so hiding it would lose it.
         let has_zero_ttl =
             || self.settings.message_ttl == Some(Millis::ZERO) || message.expiration() == Some(Millis::ZERO);
-        let hidden = persistent && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
+        let can_return = persistent || (admission.released && self.journaled);
+        let hidden = can_return && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
         let (index, seq) =
             self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
         if hidden {

@@ -31,6 +31,9 @@ pub(super) struct ClockReading {
 pub struct Clock {
     started: Instant,
     at_start: Duration,
+    /// If this node's wall clock had stepped back before it began to lead: how many milliseconds the time is behind
+    /// the wall clock as it was. The other nodes may well show that time, and must not jump forward to it.
+    behind_unstepped: Option<i64>,
 }
 
 impl Clock {
@@ -42,7 +45,10 @@ impl Clock {
     fn resume(stored: ClockReading, wall: Duration, steady: Duration) -> Self {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
         let earliest = wall.saturating_sub(behind).min(steady);
-        Self { started: Instant::now(), at_start: earliest.max(Duration::from_millis(stored.time.get())) }
+        let at_start = earliest.max(Duration::from_millis(stored.time.get()));
+        let has_stepped_back = steady.saturating_sub(wall) > Duration::from_millis(STEP);
+        let behind_unstepped = has_stepped_back.then(|| steady.saturating_sub(at_start).as_millis() as i64);
+        Self { started: Instant::now(), at_start, behind_unstepped }
     }
 
     pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<ClockReading>)> {
@@ -65,6 +71,15 @@ impl Clock {
         if ahead.abs() <= ROUNDING { 0 } else { ahead }
     }
 
+    /// What has to be stored so that no later start, on any node, moves the time forward.
+    fn reading(&self) -> ClockReading {
+        let ahead = self.ahead_of_wall();
+        ClockReading {
+            time: self.now(),
+            ahead_of_wall: self.behind_unstepped.map_or(ahead, |behind| ahead.min(-behind)),
+        }
+    }
+
     pub fn to_wall(self, time: Timestamp) -> WallTime {
         WallTime::new(time.get().saturating_add_signed(-self.ahead_of_wall()))
     }
@@ -76,13 +91,14 @@ impl Clock {
 }
 
 impl Services {
-    /// Stores the time if the wall clock has stepped. It is called every second, and when `stopping`.
+    /// Stores the time if the wall clock has stepped. It is called at the start, every second, and when `stopping`.
     pub fn note_time(&self, stopping: bool) {
         let mut stored = self.stored_time.lock();
-        let reading = ClockReading { time: self.clock.now(), ahead_of_wall: self.clock.ahead_of_wall() };
+        let reading = self.clock.reading();
         let has_stepped = reading.ahead_of_wall.abs_diff(stored.ahead_of_wall) > STEP;
-        let is_stale =
-            reading.ahead_of_wall > STEP as i64 && (stopping || reading.time.since(stored.time) > STORE_INTERVAL);
+        // In these cases the next start may have to go on from the stored time, so that has to be recent.
+        let may_be_needed = reading.ahead_of_wall > STEP as i64 || self.clock.behind_unstepped.is_some();
+        let is_stale = may_be_needed && (stopping || reading.time.since(stored.time) > STORE_INTERVAL);
         if has_stepped {
             tracing::warn!(
                 behind_ms = reading.ahead_of_wall,
@@ -94,6 +110,16 @@ impl Services {
             *stored = reading;
         }
     }
+}
+
+#[test]
+fn a_leader_whose_clock_had_stepped_back_does_not_make_the_next_one_jump_forward() {
+    let day = Duration::from_hours(24);
+    let stepped = since_1970();
+    let correct = stepped + day;
+    let first = Clock::resume(ClockReading::default(), stepped, correct);
+    let next = Clock::resume(first.reading(), correct, correct);
+    assert!(next.at_start.abs_diff(first.at_start) < Duration::from_hours(1));
 }
 
 #[test]

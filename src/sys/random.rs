@@ -7,11 +7,6 @@ pub fn number() -> u64 {
     fastrand::u64(..)
 }
 
-/// A place in a list of `length` items, unless it is empty.
-pub fn index(length: usize) -> Option<usize> {
-    number().checked_rem(length as u64).map(|index| index as usize)
-}
-
 /// Bytes that nobody can guess.
 pub fn secret<const N: usize>() -> [u8; N] {
     if_simulated!(host => std::array::from_fn(|_| host.random() as u8));

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use super::scheduler::{Awaited, Scheduler, ThreadId, TimerKey};
+use super::scheduler::{Awaited, Scheduler, ThreadId, TimerSlot};
 use super::{PlainMutex, SimulatedDisk, World, lock};
 use crate::sys::clock::Instant;
 
@@ -211,7 +211,7 @@ thread_local! {
 pub struct Timer {
     world: Arc<World>,
     deadline: Instant,
-    key: Option<TimerKey>,
+    key: Option<TimerSlot>,
 }
 
 impl Timer {

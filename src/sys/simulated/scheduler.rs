@@ -58,12 +58,12 @@ pub(super) enum Awaited {
 
 /// Lets one thread know that it is the one to run.
 #[derive(Default)]
-pub(super) struct Permission {
+pub(super) struct RunPermit {
     granted: PlainMutex<bool>,
     changed: std::sync::Condvar,
 }
 
-impl Permission {
+impl RunPermit {
     fn grant(&self) {
         *lock(&self.granted) = true;
         self.changed.notify_one();
@@ -80,16 +80,16 @@ struct ScheduledThread {
     host: u64,
     awaited: Awaited,
     deadline: Option<Instant>,
-    permission: Arc<Permission>,
+    permission: Arc<RunPermit>,
 }
 
 /// Timers fire in order of their deadlines, and then in the order in which they were set.
-pub(super) type TimerKey = (Instant, u64);
+pub(super) type TimerSlot = (Instant, u64);
 
 struct Schedule {
     random: fastrand::Rng,
     threads: Vec<ScheduledThread>,
-    timers: BTreeMap<TimerKey, Waker>,
+    timers: BTreeMap<TimerSlot, Waker>,
     next_number: u64,
 }
 
@@ -185,10 +185,10 @@ impl Scheduler {
     }
 
     /// Adds a thread that can run. The real thread has to call [`Self::begin`] first of all.
-    pub(super) fn add_thread(&self, host: u64) -> (ThreadId, Arc<Permission>) {
+    pub(super) fn add_thread(&self, host: u64) -> (ThreadId, Arc<RunPermit>) {
         let mut schedule = lock(&self.schedule);
         let id = ThreadId(schedule.new_number());
-        let permission = Arc::<Permission>::default();
+        let permission = Arc::<RunPermit>::default();
         if schedule.threads.is_empty() {
             permission.grant();
         }
@@ -198,7 +198,7 @@ impl Scheduler {
         (id, permission)
     }
 
-    pub(super) fn begin(id: ThreadId, permission: &Permission) {
+    pub(super) fn begin(id: ThreadId, permission: &RunPermit) {
         THIS_THREAD.set(id);
         permission.take();
     }
@@ -246,7 +246,7 @@ impl Scheduler {
         }
     }
 
-    fn next_to_run(&self) -> (ThreadId, Arc<Permission>) {
+    fn next_to_run(&self) -> (ThreadId, Arc<RunPermit>) {
         self.advance(STEP);
         loop {
             let now = self.now();
@@ -297,14 +297,14 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn set_timer(&self, deadline: Instant, waker: Waker) -> TimerKey {
+    pub(super) fn set_timer(&self, deadline: Instant, waker: Waker) -> TimerSlot {
         let mut schedule = lock(&self.schedule);
         let key = (deadline, schedule.new_number());
         schedule.timers.insert(key, waker);
         key
     }
 
-    pub(super) fn cancel_timer(&self, key: TimerKey) {
+    pub(super) fn cancel_timer(&self, key: TimerSlot) {
         // Dropping a waker can drop a task, and with it other timers, so the lock is released first.
         let waker = lock(&self.schedule).timers.remove(&key);
         drop(waker);

@@ -30,7 +30,8 @@ pub const DEAD_LETTERS_AT_ONCE: usize = 256;
 const REWRITE_STEPS: u64 = 60;
 /// A dead letter is hidden until its commit. A crash before that makes the message die again, and a consumer that had
 /// seen the first dead letter would get the second with no mark of redelivery.
-pub const DEAD_LETTER_ADMISSION: Admission = Admission { after_commit: true, reserved: false, resent: true };
+pub const DEAD_LETTER_ADMISSION: Admission =
+    Admission { after_commit: true, released: false, reserved: false, resent: true };
 
 pub fn options_for(target: &DeadLetterTarget) -> PublishOptions<'_> {
     PublishOptions {

@@ -58,10 +58,6 @@ impl Vhost {
     }
 
     /// Publishes one message, and waits for any lock that this needs.
-    pub fn publish_one(&self, exchange: &str, publication: &mut Publication) -> Result<()> {
-        self.send_one(publication, PublishOptions { exchange: Some(exchange), ..PublishOptions::default() })
-    }
-
     pub(super) fn send_one(&self, publication: &mut Publication, options: PublishOptions<'_>) -> Result<()> {
         while self.change().route(std::slice::from_mut(publication), options, BatchLimit::AtLeastOne)? == 0 {
             in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));

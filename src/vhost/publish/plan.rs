@@ -48,7 +48,8 @@ impl Publication {
 
     /// A message that an exchange has held. It was confirmed, so no length limit may lose it.
     pub(in crate::vhost) fn released(message: Message) -> Self {
-        Self { message, admission: Admission { after_commit: true, reserved: true, resent: false }, ..Self::default() }
+        let admission = Admission { after_commit: true, released: true, reserved: true, resent: false };
+        Self { message, admission, ..Self::default() }
     }
 }
 

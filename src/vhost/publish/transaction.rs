@@ -20,7 +20,7 @@ impl Change<'_> {
         };
         let Some(count) = planned else { return Ok(false) };
         for publication in &mut *batch {
-            publication.admission = Admission { after_commit: true, reserved: true, resent: false };
+            publication.admission = Admission { after_commit: true, released: false, reserved: true, resent: false };
             // The batch keeps a reference, so the journal takes one too instead of a copy.
             publication.copies += 1;
         }

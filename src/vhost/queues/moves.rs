@@ -22,7 +22,7 @@ pub enum MoveTarget<'a> {
 impl Change<'_> {
     /// Puts a message in a queue. It fails if that would pass the length limit, whatever the queue's `x-overflow` is.
     fn move_one(&mut self, queue: &Arc<HostedQueue>, message: Message) -> Result<()> {
-        let admission = Admission { after_commit: true, reserved: true, resent: true };
+        let admission = Admission { after_commit: true, released: false, reserved: true, resent: true };
         let fits = self.with(queue, |queue, turn| {
             let fits = !queue.exceeds(1, message.body().len() as u64);
             if fits {
