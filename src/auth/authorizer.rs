@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::arguments::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, TRANSACTION_CHECK_QUEUE};
 use crate::broker::Broker;
 use crate::broker::access::{Grant, Permission, Permissions, Tag, User};
 use crate::exchange::ExchangeType;
@@ -134,7 +135,7 @@ impl Authorizer {
     ) -> Result<(Arc<HostedQueue>, bool)> {
         self.check(Permission::Configure, ResourceKind::Queue, generated_name.unwrap_or(&declaration.name))?;
         self.vhost.declare_queue(declaration, generated_name, |declaration| {
-            let target = text(declaration.arguments.view(), "x-dead-letter-exchange");
+            let target = text(declaration.arguments.view(), DEAD_LETTER_EXCHANGE.name());
             self.check_forwarding(ResourceKind::Queue, generated_name.unwrap_or(&declaration.name), target)
         })
     }
@@ -143,11 +144,11 @@ impl Authorizer {
     pub fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<bool> {
         self.check(Permission::Configure, ResourceKind::Exchange, &declaration.name)?;
         self.vhost.declare_exchange(declaration, |ExchangeDeclaration { name, arguments, .. }| {
-            self.check_forwarding(ResourceKind::Exchange, name, text(arguments.view(), "alternate-exchange"))?;
+            self.check_forwarding(ResourceKind::Exchange, name, text(arguments.view(), ALTERNATE_EXCHANGE.name()))?;
             self.check_forwarding(
                 ResourceKind::Exchange,
                 name,
-                text(arguments.view(), "x-transaction-check-queue").map(|_| ""),
+                text(arguments.view(), TRANSACTION_CHECK_QUEUE.name()).map(|_| ""),
             )
         })
     }

@@ -1,10 +1,10 @@
 //! The checks of a message that a client publishes, over AMQP or through the management API.
 
+use crate::arguments::MAX_TIME;
 use crate::auth::Authorizer;
 use crate::broker::Broker;
 use crate::broker::access::Permission;
 use crate::message::{Mark, Message, Property, Value};
-use crate::queue::arguments::MAX_TIME;
 use crate::time::Millis;
 use crate::vhost::{ExpirationProblem, MessageError, Result};
 

@@ -17,7 +17,7 @@ const HIGH_PRIORITY_WEIGHT: u8 = 2;
 const MAX_DELIVERIES: usize = 16_384;
 
 /// The outcome of asking a queue for one message.
-pub enum Got {
+pub enum GetOutcome {
     Message(Lease),
     Empty,
     /// There may be a message, but it is not in memory or not committed yet. The waker is woken when it is worth asking again.
@@ -141,7 +141,7 @@ impl Queue {
     }
 
     /// Takes the next message for a client that asks for a single one, as `basic.get` does.
-    pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> Got {
+    pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> GetOutcome {
         self.touch(turn.now);
         let next = if self.releasing > 0 { NextMessage::Later } else { self.next_head(turn) };
         if let NextMessage::Found(index, seq) = next
@@ -154,11 +154,11 @@ impl Queue {
             }
             // The client is told how many messages are left, which must not include expired ones.
             self.enforce_limits(turn);
-            return Got::Message(lease);
+            return GetOutcome::Message(lease);
         }
         if next == NextMessage::Nothing && (self.ready.count == 0 || self.awaited_ticket().is_none()) {
             self.counters.got_empty += 1;
-            return Got::Empty;
+            return GetOutcome::Empty;
         }
         self.paging.note_reader(self.lanes.iter().find_map(|lane| Some(lane.place(lane.ready.first()?))));
         if turn.is_spent() {
@@ -166,7 +166,7 @@ impl Queue {
         } else {
             self.wait(waker)
         }
-        Got::Wait
+        GetOutcome::Wait
     }
 
     /// Takes a ready message out, if it is in memory.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::task::{Wake, Waker};
 
-use atomic_waker::AtomicWaker;
+use futures_util::task::AtomicWaker;
 
 use super::Lease;
 use crate::sys::sync::Mutex;

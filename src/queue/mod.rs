@@ -42,12 +42,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
-pub(crate) use crate::arguments;
-pub use crate::arguments::{ArgumentError, QueueType, ShownValue, Sources, ValueProblem};
 pub use browse::{Browse, BrowseChoice, Browsed};
 pub use consumer_slab::ConsumerKey;
 pub use consumers::{Consumer, SubscribeRefusal};
-pub use dispatch::Got;
+pub use dispatch::GetOutcome;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
 pub use lane::Place;

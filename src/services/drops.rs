@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::arguments::QueueType;
 use crate::queue::dead_letter::Reason;
-use crate::queue::{DropCause, Dropped, QueueType, Settings};
+use crate::queue::{DropCause, Dropped, Settings};
 
 /// What a queue does with its dead letters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,7 +30,8 @@ pub struct ConsumerArguments {
 impl ConsumerArguments {
     /// A timeout that is not a count of milliseconds is ignored.
     pub fn parse(table: Table<'_>) -> Self {
-        let timeout = table.get("x-consumer-timeout").and_then(|value| value.as_integer()?.try_into().ok());
+        let timeout =
+            crate::arguments::CONSUMER_TIMEOUT.raw(table).and_then(|value| value.as_integer()?.try_into().ok());
         Self { ack_timeout: timeout.map(Millis::new), table: table.to_owned() }
     }
 }

@@ -6,7 +6,7 @@ use super::deliver::DeliverySource;
 use super::{DeliveredMessage, DeliveryId, EventSink, Result, SessionChannel, SessionError, SessionEvent};
 use crate::broker::Gauge;
 use crate::broker::access::Permission;
-use crate::queue::{Got, Lease};
+use crate::queue::{GetOutcome, Lease};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::vhost::HostedQueue;
@@ -26,7 +26,7 @@ impl SessionChannel<'_> {
         Ok(())
     }
 
-    /// Answers the get with [`SessionEvent::Got`] or [`SessionEvent::GotNothing`]. Returns false if the queue's next
+    /// Answers the get with [`SessionEvent::GetOutcome`] or [`SessionEvent::GotNothing`]. Returns false if the queue's next
     /// message is not at hand. The mailbox is then notified when to call this again.
     pub fn poll_get(&mut self, sink: &mut impl EventSink) -> Result<bool> {
         let Some(get) = self.state.pending_get.take() else { return Ok(true) };
@@ -36,15 +36,15 @@ impl SessionChannel<'_> {
         }
         let (got, remaining) = self.context.vhost.change().get(&get.queue, get.no_ack, &self.context.waker)?;
         match got {
-            Got::Wait => {
+            GetOutcome::Wait => {
                 self.state.pending_get = Some(get);
                 return Ok(false);
             }
-            Got::Empty => {
+            GetOutcome::Empty => {
                 self.state.stats.traffic.count(Count::GotEmpty, 1);
                 sink.event(self.state.number, SessionEvent::GotNothing);
             }
-            Got::Message(lease) => {
+            GetOutcome::Message(lease) => {
                 let deliveries = self.state.deliveries.get_or_insert_default();
                 deliveries.last_id += 1;
                 let delivery = DeliveredMessage {

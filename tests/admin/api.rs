@@ -71,7 +71,7 @@ pub fn of_type(kind: &str) -> Value {
 
 impl Api {
     pub fn new(http: SocketAddr, amqp: SocketAddr) -> Result<Self> {
-        let client = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        let client = reqwest::Client::builder().no_proxy().timeout(WAIT_TIMEOUT).build()?;
         Ok(Self { http: client, root: format!("http://{http}"), login: None, amqp }.with_login("guest", "guest"))
     }
 

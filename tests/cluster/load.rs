@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::history::{History, Queue, Send};
 use crate::rig::{Cluster, Node, retry};
-use crate::support::{Client, NONE, PATIENCE, TestResult, json, with_headers};
+use crate::support::{Client, NONE, TestResult, WAIT_TIMEOUT, json, with_headers};
 
 pub const QUEUES: [Queue; 4] = [
     Queue { name: "live", deduplicates: false, live: true },
@@ -164,7 +164,7 @@ impl Load {
     /// Waits for the confirm of a message that was sent after `moment`, and returns how long after it came.
     pub async fn confirmed_since(&self, moment: Instant) -> Result<Duration> {
         let mut progress = self.shared.progress.subscribe();
-        timeout(2 * PATIENCE, progress.wait_for(|sent| *sent > moment))
+        timeout(2 * WAIT_TIMEOUT, progress.wait_for(|sent| *sent > moment))
             .await
             .context("nothing is being confirmed")??;
         Ok(moment.elapsed())
@@ -173,7 +173,7 @@ impl Load {
     /// Lets the publishers finish, and reads every queue to its end. `is_drained` asks the cluster whether that is so.
     pub async fn finish(mut self, is_drained: impl AsyncFn() -> TestResult) -> Result<History> {
         self.shared.finishing.send_replace(true);
-        while let Some(finished) = timeout(2 * PATIENCE, self.publishers.join_next()).await? {
+        while let Some(finished) = timeout(2 * WAIT_TIMEOUT, self.publishers.join_next()).await? {
             finished?;
         }
         self.consume(false);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::network::{CONFIDENTIAL, Network};
-use crate::support::{Client, PATIENCE, Process, TestResult, json};
+use crate::support::{Client, Process, TestResult, WAIT_TIMEOUT, json};
 
 /// For tests that count on a leader staying the leader on a loaded machine.
 pub const STEADY: (&str, &str) = ("cluster_election_timeout", "2s");
@@ -39,7 +39,7 @@ impl Node {
         if !body.is_null() {
             request = request.json(&body);
         }
-        let response = request.basic_auth("guest", Some("guest")).timeout(2 * PATIENCE).send().await?;
+        let response = request.basic_auth("guest", Some("guest")).timeout(2 * WAIT_TIMEOUT).send().await?;
         Ok((response.status().as_u16(), response.json().await.unwrap_or_default()))
     }
 
@@ -225,7 +225,7 @@ impl Cluster {
 
 /// Tries until `attempt` succeeds.
 pub async fn retry<T>(what: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + 2 * PATIENCE;
+    let deadline = Instant::now() + 2 * WAIT_TIMEOUT;
     loop {
         match attempt().await {
             Ok(value) => return Ok(value),

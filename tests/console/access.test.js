@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { broker, browser, eventually, marked, PATIENCE, scenario } from "./harness.js";
+import { broker, browser, eventually, marked, WAIT_TIMEOUT, scenario } from "./harness.js";
 import { escaped } from "./support/broker.js";
 import { HOST_NAME, logIn } from "./support/browser.js";
 
@@ -69,7 +69,7 @@ for (const host of ["127.0.0.1", HOST_NAME]) {
     const neighbour = createServer((_, response) => response.setHeader("content-type", "text/html").end(html));
     await once(neighbour.listen(0, "127.0.0.1"), "listening");
     const page = await browser.newPage();
-    page.setDefaultTimeout(PATIENCE);
+    page.setDefaultTimeout(WAIT_TIMEOUT);
     const send = async (url) => {
       const request = { method: "POST", headers: { "X-Leveret": "action" } };
       return fetch(url, { ...request, credentials: "include" }).then(

@@ -11,7 +11,7 @@ import { launch, logIn } from "./support/browser.js";
 
 export const MARKUP = `<x-y a="1">'&amp;</script>/?#%+é`;
 export const marked = (word) => `${word}${MARKUP}`;
-export const PATIENCE = 40_000;
+export const WAIT_TIMEOUT = 40_000;
 
 export const broker = new Broker();
 export let browser;
@@ -22,7 +22,7 @@ after(() => Promise.all([browser?.close(), broker.discard()]));
 
 /** Waits until `read` gives `wanted`. */
 export async function eventually(read, wanted) {
-  for (const deadline = Date.now() + PATIENCE; ; await sleep(50)) {
+  for (const deadline = Date.now() + WAIT_TIMEOUT; ; await sleep(50)) {
     try {
       return assert.deepEqual(await read(), wanted);
     } catch (error) {
@@ -129,7 +129,7 @@ export function scenario(name, run) {
     const [vhost, faults] = [marked(`host${++count}`), []];
     await broker.api("PUT", escaped`vhosts/${vhost}`, {});
     const context = await browser.newContext({ baseURL: broker.url });
-    context.setDefaultTimeout(PATIENCE);
+    context.setDefaultTimeout(WAIT_TIMEOUT);
     await context.addInitScript(() => {
       const check = () => document.querySelector("x-y") && console.error("Fault: markup became an element");
       new MutationObserver(check).observe(document, { subtree: true, childList: true });

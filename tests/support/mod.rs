@@ -27,7 +27,7 @@ pub use wire::Wire;
 pub type TestResult = Result<()>;
 
 /// How long to wait for something that has to happen.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A broker for a test that does not stop or configure it.
 pub struct Broker {
@@ -68,12 +68,12 @@ pub fn unique(prefix: &str) -> String {
 
 /// Waits for `future`, and fails with `what` if it takes too long.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, future).await.with_context(|| format!("gave up waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.with_context(|| format!("gave up waiting for {what}"))
 }
 
 /// Asks `probe` until it answers `expected`.
 pub async fn eventually<T: PartialEq + Debug>(expected: T, probe: impl AsyncFn() -> Result<T>) -> TestResult {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         let seen = probe().await?;
         if seen == expected {

@@ -7,7 +7,7 @@ use super::history::SAMPLE_INTERVAL;
 use super::sort::sort_by;
 use super::stats::{StatGroup, Statistic, Stats};
 use super::{Admin, ConsumerView, Result, fields};
-use crate::queue::QueueType;
+use crate::arguments::QueueType;
 use crate::time::Millis;
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
 

@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 
 use super::sort::sort_by;
 use super::{Admin, Error, Result, fields};
+use crate::arguments::{QueueType, Sources};
 use crate::message::{Table, Value};
-use crate::queue::{QueueType, Sources};
 use crate::vhost::{Applied, ExchangeDeclaration};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ fn settings(arguments: Table<'_>, applied: &Applied, kind: Option<QueueType>) ->
     let mut add = |name: String, value: Value<'_>, origin: Origin| {
         let for_exchanges = name == "alternate-exchange" || ExchangeDeclaration::takes(&name);
         let applies = origin == Origin::Argument
-            || if kind.is_none() { for_exchanges } else { !for_exchanges || crate::queue::arguments::is_known(&name) };
+            || if kind.is_none() { for_exchanges } else { !for_exchanges || crate::arguments::is_known(&name) };
         let is_taken = settings.iter().any(|other| other.name == name && other.in_effect);
         let in_effect = applies && !is_taken && sources.in_effect(&name) == Some(value);
         settings.push(Setting { name, value: fields::from_value(value), origin, in_effect });
@@ -66,7 +66,7 @@ impl EffectiveSettingsAdmin<'_> {
     pub fn of_queue(self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
         let queue = self.admin.visible_vhost(vhost)?.queue(name).map_err(|_| Error::NotFound)?;
         let mut settings = settings(queue.arguments.view(), &queue.applied(), Some(queue.kind));
-        let name = "x-delivery-limit";
+        let name = crate::arguments::DELIVERY_LIMIT.name();
         if let Some(limit) = queue.inspect(|queue| queue.settings().delivery_limit)
             && !settings.iter().any(|setting| setting.name == name)
         {

@@ -7,10 +7,11 @@ use super::figures::{self, Totals};
 use super::node::Resources;
 use super::queues::queues_of;
 use super::{Admin, RABBITMQ_VERSION, Result, Statistic, VERSION};
+use crate::arguments::QueueType;
 use crate::broker::access::Tag;
 use crate::broker::{Broker, Gauge};
 use crate::queue::dead_letter::Reason;
-use crate::queue::{DropCause, Queue, QueueType};
+use crate::queue::{DropCause, Queue};
 use crate::services::{Count, Strategy};
 use crate::vhost::Vhost;
 

@@ -10,10 +10,10 @@ use super::history::Stats;
 use super::input::{self, Object};
 use super::node::{ListenerView, Resources};
 use super::{Admin, Error, Named, PRODUCT, RABBITMQ_VERSION, Result, VERSION};
+use crate::arguments::QueueType;
 use crate::broker::access::Tag;
 use crate::cluster::{NodeStatus, Role};
 use crate::exchange::ExchangeType;
-use crate::queue::QueueType;
 use crate::time::Millis;
 use crate::vhost::ExchangeDeclaration;
 

@@ -13,8 +13,9 @@ use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::stats::Stats;
 use super::{Admin, Error, Named, Outcome, Result, fields};
+use crate::arguments::{self, QueueType};
 use crate::broker::access::Permission;
-use crate::queue::{Queue, QueueType, arguments};
+use crate::queue::Queue;
 use crate::services::Clock;
 use crate::time::WallTime;
 use crate::vhost::{DeleteConditions, HostedQueue, QueueDeclaration, Vhost};
@@ -158,7 +159,7 @@ pub(super) fn queues_of(vhost: &Vhost) -> Vec<Arc<HostedQueue>> {
 /// A queue's arguments, which as in RabbitMQ always name its type.
 pub(super) fn arguments_of(queue: &HostedQueue) -> Object {
     let mut arguments = fields::from_table(queue.arguments.view());
-    arguments.insert("x-queue-type".into(), queue.kind.name().into());
+    arguments.insert(crate::arguments::QUEUE_TYPE.name().into(), queue.kind.name().into());
     arguments
 }
 

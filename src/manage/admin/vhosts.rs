@@ -9,9 +9,9 @@ use super::caller::vhost_missing;
 use super::figures::{self, StatSubject};
 use super::stats::Stats;
 use super::{Admin, Error, Named, Outcome, Result, input};
+use crate::arguments::QueueType;
 use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
-use crate::queue::QueueType;
 use crate::vhost::{Profile, Vhost};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

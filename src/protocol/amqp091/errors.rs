@@ -8,9 +8,9 @@ use super::codec::ReplyCode::{
     AccessRefused, ConnectionForced, FrameError, InternalError, NotAllowed, NotFound, NotImplemented,
     PreconditionFailed, ResourceError, ResourceLocked,
 };
+use crate::arguments::{ArgumentError, ShownValue, ValueProblem};
 use crate::broker::{CloseReason, OpenError};
 use crate::exchange::RouterError;
-use crate::queue::{ArgumentError, ShownValue, ValueProblem};
 use crate::session::SessionError;
 use crate::vhost::{ExpirationProblem, MessageError, VhostError};
 

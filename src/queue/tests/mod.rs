@@ -117,3 +117,13 @@ fn a_queue_behaves_as_the_model_does_whatever_its_arguments() {
     let pages: usize = (0..80).map(run).sum();
     assert!(pages > 80, "only {pages} pages were read, so paging was hardly tested");
 }
+
+#[test]
+fn a_transient_message_that_an_exchange_releases_is_delivered_only_after_the_commit() {
+    let mut rig = Rig::new(FieldTable::new(), 1 << 20);
+    rig.set_consumer(Some(10), false);
+    rig.release_transient(17);
+    assert_eq!(rig.observe().delivered, []);
+    rig.pass_commit();
+    assert_eq!(rig.observe().delivered, [(17, false)]);
+}

@@ -157,13 +157,26 @@ impl Rig {
         self.act(|queue, turn| queue.enqueue(message, Admission::default(), turn)) != Admitted::Refused
     }
 
+    /// Takes in a transient message that an exchange has released, in a commit that has not passed yet.
+    pub fn release_transient(&mut self, id: u32) {
+        self.turn.ticket = self.store.open_ticket();
+        let message = Message::new(b"", b"", Properties::default(), &id.to_be_bytes().repeat(BODY_SIZE / 4));
+        let admission = Admission { after_commit: true, released: true, ..Admission::default() };
+        self.act(|queue, turn| queue.enqueue(message, admission, turn));
+    }
+
+    pub fn pass_commit(&mut self) {
+        self.turn.committed = self.turn.ticket;
+        self.act(|_, _| {});
+    }
+
     pub fn get(&mut self) {
         loop {
             let before = self.observed.delivered.len();
             match self.act(|queue, turn| queue.get(false, Waker::noop(), turn)) {
-                Got::Wait => {}
-                Got::Empty => return,
-                Got::Message(lease) => {
+                GetOutcome::Wait => {}
+                GetOutcome::Empty => return,
+                GetOutcome::Message(lease) => {
                     self.receive(None, lease);
                     return self.observed.delivered[before..].rotate_right(1);
                 }

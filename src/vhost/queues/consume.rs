@@ -6,7 +6,7 @@ use std::task::Waker;
 use super::hosted::HostedQueue;
 use crate::arguments::{self, QueueType};
 use crate::ids::Seq;
-use crate::queue::{ConsumerKey, Got, StreamStart, SubscribeRefusal, Subscription};
+use crate::queue::{ConsumerKey, GetOutcome, StreamStart, SubscribeRefusal, Subscription};
 use crate::resource::{Resource, ResourceKind};
 use crate::selector::Filter;
 use crate::store::LaneId;
@@ -59,7 +59,7 @@ impl Vhost {
 
 impl Change<'_> {
     /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready.
-    pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(Got, u64)> {
+    pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(GetOutcome, u64)> {
         let vhost = self.vhost;
         if queue.kind == QueueType::Stream {
             return Err(VhostError::GetFromStream(vhost.queue_resource(queue)).into());

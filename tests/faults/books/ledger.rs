@@ -75,7 +75,7 @@ impl Ledger {
 
     /// Waits for a reading that accounts for everything. One that is taken while messages move may not.
     pub async fn balance(&self, broker: &Process) -> Result<Reading> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         let unsettled = self.unsettled;
         loop {
             let reading = Reading::take(broker).await?;

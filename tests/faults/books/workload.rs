@@ -126,7 +126,7 @@ impl Workload {
         let client = &self.session.publisher;
         client.exchange_delete(HOLDING.into(), Default::default()).await?;
         client.delete(STREAM).await?;
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + WAIT_TIMEOUT;
         loop {
             for queue in QUEUES.into_iter().chain([GRAVEYARD]) {
                 client.drain(queue).await?.iter().try_for_each(|message| self.ledger.settle(&message.data))?;

@@ -286,7 +286,7 @@ impl ImportReader<'_> {
         spec.durable.get_or_insert(true);
         // rabbitmqctl gives the type a field of its own.
         if let Some(kind) = entry["type"].as_str().filter(|kind| !kind.is_empty()) {
-            spec.arguments.entry("x-queue-type").or_insert(input::queue_type_name(kind).into());
+            spec.arguments.entry(crate::arguments::QUEUE_TYPE.name()).or_insert(input::queue_type_name(kind).into());
         }
         let declaration = spec.declaration(name)?;
         let what = Resource::without_vhost(ResourceKind::Queue, name);

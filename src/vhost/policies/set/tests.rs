@@ -3,9 +3,9 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::arguments::QueueType;
 use crate::message::{FieldTable, Value};
 use crate::pattern::Pattern;
-use crate::queue::QueueType;
 use crate::vhost::ApplyTo;
 
 /// What patterns are made of: literals, and whatever can make a literal optional or move the match.
