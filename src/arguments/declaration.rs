@@ -137,7 +137,7 @@ fn inequivalent(
     ArgumentError::Inequivalent {
         name,
         resource: what.clone(),
-        received: received.map(Into::into),
-        current: current.map(Into::into),
+        received: received.map(|value| Box::new(value.into())),
+        current: current.map(|value| Box::new(value.into())),
     }
 }

@@ -21,7 +21,12 @@ pub enum ArgumentError {
     FilterSizeOutOfRange,
     /// A redeclaration differs from what exists, in an argument or a flag. `None` stands for one that is not given.
     #[error("{resource} exists with another value of '{name}'")]
-    Inequivalent { name: &'static str, resource: Resource, received: Option<ShownValue>, current: Option<ShownValue> },
+    Inequivalent {
+        name: &'static str,
+        resource: Resource,
+        received: Option<Box<ShownValue>>,
+        current: Option<Box<ShownValue>>,
+    },
 }
 
 /// What is wrong with the value of one argument.

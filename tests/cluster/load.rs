@@ -59,8 +59,8 @@ impl Rover {
 
     async fn connect(&mut self) -> Result<Client> {
         sleep(PACE * self.failures.clamp(1, 10)).await;
-        self.next = self.next + 1;
-        self.failures = self.failures + 1;
+        self.next += 1;
+        self.failures += 1;
         let address = *self.shared.addresses.borrow().iter().cycle().nth(self.next).context("no nodes")?;
         let url = format!("amqp://{user}:{user}@{address}/%2f", user = self.shared.user);
         timeout(self.reply_timeout(), Client::connect(&url)).await?

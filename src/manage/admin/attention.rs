@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::figures::{self, StatSubject};
-use super::history::SAMPLE_INTERVAL;
+use super::history::{SAMPLE_INTERVAL, StatSubject};
 use super::sort::sort_by;
 use super::stats::{StatGroup, Statistic, Stats};
-use super::{Admin, ConsumerView, Result, fields};
+use super::{Admin, ConsumerView, Result, fields, readings};
 use crate::arguments::QueueType;
 use crate::time::Millis;
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
@@ -84,7 +83,7 @@ impl AttentionAdmin<'_> {
     pub fn concerns(self, vhost: Option<&str>) -> Result<Vec<Concern>> {
         let vhosts = self.admin.visible_vhosts(vhost)?;
         let mut concerns = Vec::new();
-        for (vhost, totals) in vhosts.iter().zip(figures::totals(self.admin.broker(), &vhosts)) {
+        for (vhost, totals) in vhosts.iter().zip(readings::totals(self.admin.broker(), &vhosts)) {
             let mut add = |issue: Option<Issue>| {
                 if let Some(issue) = issue {
                     concerns.push(Concern { vhost: vhost.name.clone(), issue });
@@ -132,7 +131,7 @@ impl AttentionAdmin<'_> {
     fn stuck(self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
         // A channel can be busy with other queues, and a queue with other channels.
         let queue_is_idle =
-            is_idle(&self.admin.figures(&StatSubject::Hosted(hosted.id), &hosted.inspect(figures::queue_flow)));
+            is_idle(&self.admin.stats(&StatSubject::Hosted(hosted.id), &hosted.inspect(readings::queue_flow)));
         let is_stuck = |consumer: &ConsumerView| {
             consumer.prefetch_count > 0
                 && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
@@ -146,7 +145,7 @@ impl AttentionAdmin<'_> {
         let id = consumer.connection;
         let number = consumer.channel_details.number;
         self.admin.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
-            is_idle(&self.admin.figures(&StatSubject::Channel(id, number), &figures::traffic(&stats.traffic)))
+            is_idle(&self.admin.stats(&StatSubject::Channel(id, number), &readings::traffic(&stats.traffic)))
         })
     }
 
@@ -166,7 +165,7 @@ impl AttentionAdmin<'_> {
         })
     }
 
-    fn unroutable(self, vhost: &Vhost, traffic: &figures::StatReading) -> Option<Issue> {
+    fn unroutable(self, vhost: &Vhost, traffic: &super::stats::StatReading) -> Option<Issue> {
         let subject = StatSubject::Vhost(vhost.name.clone());
         let [dropped, returned] = [Statistic::DropUnroutable, Statistic::ReturnUnroutable].map(|name| {
             let earlier = self.admin.app.history.before_latest(&subject, traffic.group, name, UNROUTABLE_SPAN);

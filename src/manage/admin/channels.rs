@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::connections::ConnectionRef;
-use super::figures::{self, StatSubject};
+use super::history::StatSubject;
 use super::stats::Stats;
-use super::{Admin, ConsumerView, Error, Named, Result};
+use super::{Admin, ConsumerView, Error, Named, Result, readings};
 use crate::broker::access::Tag;
 use crate::broker::{ChannelStats, Client, Gauge};
 
@@ -68,7 +68,7 @@ impl ChannelAdmin<'_> {
             acks_uncommitted: stats.get(Gauge::UncommittedAcks),
             message_stats: self
                 .admin
-                .figures(&StatSubject::Channel(client.id, number), &figures::traffic(&stats.traffic)),
+                .stats(&StatSubject::Channel(client.id, number), &readings::traffic(&stats.traffic)),
             consumer_details: None,
         }
     }

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::figures::{self, StatSubject};
+use super::history::StatSubject;
 use super::input::Object;
 use super::stats::Stats;
-use super::{Admin, Named, Result, fields};
+use super::{Admin, Named, Result, fields, readings};
 use crate::broker::access::Tag;
 use crate::broker::{Client, CloseReason, Peer};
 use crate::time::WallTime;
@@ -142,7 +142,7 @@ impl ConnectionAdmin<'_> {
             frame_max: negotiated.frame_max,
             timeout: negotiated.heartbeat,
             client_properties: fields::from_table(negotiated.properties.view()),
-            data: self.admin.figures(&StatSubject::Connection(client.id), &figures::data(client)),
+            data: self.admin.stats(&StatSubject::Connection(client.id), &readings::data(client)),
         }
     }
 

@@ -6,13 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
-use super::figures::{self, StatSubject};
+use super::history::StatSubject;
 use super::input::{self, Object};
 use super::policies::AppliedView;
-use super::queues::AppliedFields;
 use super::sort::sort_by;
 use super::stats::Stats;
-use super::{Admin, Error, Named, Outcome, Result, fields};
+use super::{Admin, DeclareOutcome, Error, Named, Result, fields, readings};
 use crate::broker::access::Permission;
 use crate::vhost::{ExchangeDeclaration, HostedExchange, Vhost};
 
@@ -70,7 +69,7 @@ impl DeclaredExchange {
 pub struct ExchangeView {
     #[serde(flatten)]
     pub declared: DeclaredExchange,
-    #[serde(flatten, deserialize_with = "AppliedFields::deserialize")]
+    #[serde(flatten)]
     pub policies: AppliedView,
     pub messages_scheduled: u64,
     /// The same, as RabbitMQ's delayed-message plugin names it.
@@ -104,7 +103,7 @@ impl ExchangeAdmin<'_> {
             messages_delayed: messages_scheduled,
             half_messages,
             duplicates_dropped: exchange.duplicates.load(Relaxed),
-            message_stats: self.admin.figures(&StatSubject::Hosted(exchange.id), &figures::exchange_flow(exchange)),
+            message_stats: self.admin.stats(&StatSubject::Hosted(exchange.id), &readings::exchange_flow(exchange)),
         }
     }
 
@@ -121,11 +120,11 @@ impl ExchangeAdmin<'_> {
         vhost.exchange(name).map(|exchange| self.view(&vhost, &exchange)).map_err(|_| Error::NotFound)
     }
 
-    pub async fn declare(self, vhost: &str, name: &str, spec: ExchangeSpec) -> Result<Outcome> {
+    pub async fn declare(self, vhost: &str, name: &str, spec: ExchangeSpec) -> Result<DeclareOutcome> {
         let (_, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
         let created = authorizer.declare_exchange(spec.declaration(name)?)?;
         self.admin.sync().await?;
-        Ok(Outcome::new(created))
+        Ok(DeclareOutcome::new(created))
     }
 
     pub async fn delete(self, vhost: &str, name: &str, if_unused: bool) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::message_views::{MessageView, Window};
+use super::message_views::{MessageView, MessageWindow};
 use super::{Admin, Decision, Error, Result, fields};
 use crate::broker::access::Permission;
 use crate::time::WallTime;
@@ -33,7 +33,7 @@ pub struct HeldMessageAdmin<'a> {
 
 impl HeldMessageAdmin<'_> {
     /// Soonest first.
-    pub fn scheduled(self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<ScheduledView>> {
+    pub fn scheduled(self, vhost: &str, exchange: &str, window: &MessageWindow) -> Result<Vec<ScheduledView>> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
         let held = vhost.scheduled(&exchange, window.offset, window.count())?;
         let (total, _) = exchange.held_counts();
@@ -51,7 +51,7 @@ impl HeldMessageAdmin<'_> {
         if found { Ok(()) } else { Err(Error::NotFound) }
     }
 
-    pub fn transactions(self, vhost: &str, exchange: &str, window: &Window) -> Result<Vec<HalfMessageView>> {
+    pub fn transactions(self, vhost: &str, exchange: &str, window: &MessageWindow) -> Result<Vec<HalfMessageView>> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
         let held = vhost.half_messages(&exchange, window.offset, window.count())?;
         let (_, total) = exchange.held_counts();

@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub(super) use super::stats::Stats;
-
-use super::stats::{Stat, StatDetails, StatGroup, StatReading, StatSample, StatSamples, Statistic};
+use super::stats::{Stat, StatDetails, StatGroup, StatReading, StatSample, StatSamples, Statistic, Stats};
 use super::{Error, Result};
 use crate::ids::ConnectionId;
 use crate::store::OwnerId;

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::history::History;
 use super::node::NodeSnapshot;
-use super::{Admin, Caller, Error, NodeAdmin, NodeHost, Result, figures};
+use super::{Admin, Caller, Error, NodeAdmin, NodeHost, Result, readings};
 use crate::broker::Broker;
 use crate::broker::access::Access;
 use crate::cluster::{ClusterError, Member};
@@ -33,7 +33,7 @@ impl App {
 
     /// Records the broker's statistics at intervals, until the handle is dropped.
     pub fn start_sampling(self: &Arc<Self>) -> AbortOnDropHandle<()> {
-        AbortOnDropHandle::new(failure::spawn(figures::keep_sampling(Arc::downgrade(self)).boxed()))
+        AbortOnDropHandle::new(failure::spawn(readings::keep_sampling(Arc::downgrade(self)).boxed()))
     }
 }
 
@@ -97,7 +97,7 @@ impl Management {
     }
 
     fn app(&self) -> Result<Arc<App>> {
-        self.snapshot().state.app().cloned().ok_or_else(|| self.absence())
+        self.snapshot().state.app().cloned().ok_or_else(|| self.no_broker_error())
     }
 
     pub(super) fn snapshot(&self) -> Arc<NodeSnapshot> {
@@ -121,7 +121,7 @@ impl Management {
     }
 
     /// The error that says why no broker runs here.
-    pub(super) fn absence(&self) -> Error {
+    pub(super) fn no_broker_error(&self) -> Error {
         if self.is_running() && self.config.cluster_secret.is_some() {
             ClusterError::NoLeader.into()
         } else {

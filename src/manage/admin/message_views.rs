@@ -88,7 +88,7 @@ pub struct GetSpec {
 /// Which part of a list of messages to show, and how.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Window {
+pub struct MessageWindow {
     /// A selector; only for a queue's messages.
     pub filter: Option<String>,
     pub offset: usize,
@@ -97,13 +97,13 @@ pub struct Window {
     pub truncate: Option<usize>,
 }
 
-impl Default for Window {
+impl Default for MessageWindow {
     fn default() -> Self {
         Self { filter: None, offset: 0, count: 100, encoding: Encoding::default(), truncate: None }
     }
 }
 
-impl Window {
+impl MessageWindow {
     pub(super) fn count(&self) -> usize {
         self.count.min(MAX_MESSAGES)
     }

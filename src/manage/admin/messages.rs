@@ -3,7 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::caller::vhost_missing;
-use super::message_views::{Encoding, GetSpec, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
+use super::message_views::{
+    Encoding, GetSpec, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView,
+};
 use super::operator_session::{OperatorSession, PublishAnswer};
 use super::{Admin, Error, Result};
 use crate::broker::access::Permission;
@@ -53,7 +55,7 @@ impl MessageAdmin<'_> {
     }
 
     /// Reads ready messages, and leaves the queue as it was.
-    pub async fn peek(self, vhost: &str, queue: &str, window: Window) -> Result<Vec<MessageView>> {
+    pub async fn peek(self, vhost: &str, queue: &str, window: MessageWindow) -> Result<Vec<MessageView>> {
         let (vhost, queue) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
         let found = vhost
             .peek(&queue, filter(window.filter.as_deref())?.as_ref(), window.offset as u64, window.count())

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::figures::{self, Totals};
 use super::node::Resources;
 use super::queues::queues_of;
+use super::readings::{self, Totals};
 use super::{Admin, RABBITMQ_VERSION, Result, Statistic, VERSION};
 use crate::arguments::QueueType;
 use crate::broker::access::Tag;
@@ -249,8 +249,8 @@ impl MetricsAdmin<'_> {
     fn traffic_families(self, vhosts: &[Arc<Vhost>]) -> Vec<Family> {
         let broker = self.admin.broker();
         let clients = broker.clients.all();
-        let totals = Totals::sum(&figures::totals(broker, vhosts));
-        let churn = figures::churn(broker);
+        let totals = Totals::sum(&readings::totals(broker, vhosts));
+        let churn = readings::churn(broker);
         let channels: Vec<_> = clients.iter().flat_map(|client| client.channels()).collect();
         let gauge = |gauge| channels.iter().map(|(_, stats)| stats.get(gauge)).sum();
         let exchanges: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.exchanges()).collect();
@@ -279,7 +279,7 @@ impl MetricsAdmin<'_> {
             ("leveret_scheduled_messages", "Messages held for later", scheduled),
             ("leveret_half_messages", "Messages held for a transaction", half),
         ];
-        let past = figures::traffic(&broker.services.past_traffic);
+        let past = readings::traffic(&broker.services.past_traffic);
         let traffic = TRAFFIC.map(|(name, statistic, help)| {
             let count = totals.traffic.get(statistic) + past.get(statistic);
             Family::single(&format!("rabbitmq_global_messages_{name}_total"), help, count as f64)

@@ -30,7 +30,6 @@ mod effective;
 mod error;
 mod exchanges;
 mod fields;
-mod figures;
 mod health;
 mod held;
 mod history;
@@ -51,6 +50,7 @@ mod permissions;
 mod policies;
 mod queues;
 mod reach;
+mod readings;
 pub mod sort;
 mod stats;
 mod subjects;
@@ -86,7 +86,7 @@ pub use health::{Health, HealthCheck};
 pub use history::SampleRanges;
 pub use listing::{JsonView, Listing, ListingError, Named};
 pub use management::Management;
-pub use message_views::{Encoding, MessageView, PublishSpec, RouteSpec, RouteView, StepView, Window};
+pub use message_views::{Encoding, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView};
 pub use metrics::{Detail, Family};
 pub use moves::{CheckedMove, MoveSpec, Selection};
 pub use node::{BoundListener, NodeAdmin, NodeHost};
@@ -108,12 +108,12 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What a declaration found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum DeclareOutcome {
     Created,
     Existed,
 }
 
-impl Outcome {
+impl DeclareOutcome {
     fn new(created: bool) -> Self {
         if created { Self::Created } else { Self::Existed }
     }
@@ -151,7 +151,7 @@ impl Admin {
     fn sync(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let store = self.broker().store();
-            store.synced(store.latest()).await.map_err(|_| self.management.absence())
+            store.synced(store.latest()).await.map_err(|_| self.management.no_broker_error())
         })
     }
 

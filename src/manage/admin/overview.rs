@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::cluster::ClusterPosition;
-use super::figures::{self, StatSubject, Totals};
-use super::history::Stats;
+use super::history::StatSubject;
 use super::input::{self, Object};
 use super::node::{ListenerView, Resources};
+use super::readings::{self, Totals};
+use super::stats::Stats;
 use super::{Admin, Error, Named, PRODUCT, RABBITMQ_VERSION, Result, VERSION};
 use crate::arguments::QueueType;
 use crate::broker::access::Tag;
@@ -182,19 +183,19 @@ impl Admin {
     pub fn overview_of(&self, only: Option<&str>) -> Result<Overview> {
         let broker = self.broker();
         let vhosts = self.vhosts_within(only, Tag::Monitoring)?;
-        let vhost_totals = figures::totals(broker, &vhosts);
+        let vhost_totals = readings::totals(broker, &vhosts);
         let mut clients = self.visible_clients(None)?;
         clients.retain(|client| only.is_none_or(|only| only == &*client.vhost.name));
         let totals = Totals::sum(&vhost_totals);
-        let sum = |pick: fn(&Totals) -> &figures::StatReading| {
+        let sum = |pick: fn(&Totals) -> &super::stats::StatReading| {
             if only.is_none() && self.caller.is(Tag::Monitoring) {
-                return self.figures(&StatSubject::Broker, pick(&totals));
+                return self.stats(&StatSubject::Broker, pick(&totals));
             }
             let each = vhosts
                 .iter()
                 .zip(&vhost_totals)
-                .map(|(vhost, part)| self.figures(&StatSubject::Vhost(vhost.name.clone()), pick(part)));
-            each.reduce(Stats::plus).unwrap_or_else(|| self.figures(&StatSubject::Vhost(Arc::default()), pick(&totals)))
+                .map(|(vhost, part)| self.stats(&StatSubject::Vhost(vhost.name.clone()), pick(part)));
+            each.reduce(Stats::plus).unwrap_or_else(|| self.stats(&StatSubject::Vhost(Arc::default()), pick(&totals)))
         };
         let listeners = if self.caller.is(Tag::Monitoring) { self.management.listeners() } else { Vec::new() };
         Ok(Overview {
@@ -210,7 +211,7 @@ impl Admin {
             default_queue_type: QueueType::default(),
             exchange_types: exchange_types(),
             message_stats: sum(|totals| &totals.traffic),
-            churn_rates: self.figures(&StatSubject::Broker, &figures::churn(broker)),
+            churn_rates: self.stats(&StatSubject::Broker, &readings::churn(broker)),
             queue_totals: sum(|totals| &totals.depths),
             object_totals: ObjectTotals {
                 connections: clients.len(),
@@ -279,7 +280,7 @@ impl Admin {
             exchange_types: exchange_types(),
             contexts: contexts(&self.management.listeners()),
             resources: Resources::of(self.broker()),
-            churn: Some(self.figures(&StatSubject::Broker, &figures::churn(self.broker()))),
+            churn: Some(self.stats(&StatSubject::Broker, &readings::churn(self.broker()))),
         }
     }
 

@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::caller::vhost_missing;
 use super::policies::{PolicyKind, policies_of};
-use super::{Admin, Error, Named, Outcome, Result, input};
+use super::{Admin, DeclareOutcome, Error, Named, Result, input};
 use crate::broker::CLUSTER_NAME;
 use crate::broker::access::Tag;
 use crate::limits::Limits;
@@ -106,7 +106,7 @@ impl ParameterAdmin<'_> {
     }
 
     /// Takes the same tag as the policy or the limits that it stands for.
-    pub async fn put(self, component: &str, vhost: &str, name: &str, value: Json) -> Result<Outcome> {
+    pub async fn put(self, component: &str, vhost: &str, name: &str, value: Json) -> Result<DeclareOutcome> {
         self.admin.caller.require(Tag::Policymaker)?;
         match Component::named(component)? {
             Component::Policies(kind) => self.admin.put_policy(kind, vhost, name, input::convert(&value)?).await,
@@ -126,11 +126,11 @@ impl ParameterAdmin<'_> {
         }
     }
 
-    async fn replace_limits(self, vhost: &str, mut limits: Limits) -> Result<Outcome> {
+    async fn replace_limits(self, vhost: &str, mut limits: Limits) -> Result<DeclareOutcome> {
         let vhost = self.admin.administered_vhost(vhost).map_err(vhost_missing)?;
         vhost.update_profile(|profile| std::mem::swap(&mut profile.limits, &mut limits));
         self.admin.sync().await?;
-        Ok(Outcome::new(limits.0.is_empty()))
+        Ok(DeclareOutcome::new(limits.0.is_empty()))
     }
 
     pub fn list_global(self) -> Result<Vec<GlobalParameterView>> {
@@ -153,12 +153,12 @@ impl ParameterAdmin<'_> {
         })
     }
 
-    pub async fn put_global(self, name: &str, value: Json) -> Result<Outcome> {
+    pub async fn put_global(self, name: &str, value: Json) -> Result<DeclareOutcome> {
         self.admin.caller.require(Tag::Policymaker)?;
         check_global(name, &value)?;
         let existed = self.admin.broker().globals.set(name, Some(value));
         self.admin.sync().await?;
-        Ok(Outcome::new(!existed))
+        Ok(DeclareOutcome::new(!existed))
     }
 
     pub async fn delete_global(self, name: &str) -> Result<()> {

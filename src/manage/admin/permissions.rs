@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, Error, Named, Outcome, Result, input};
+use super::{Admin, DeclareOutcome, Error, Named, Result, input};
 use crate::broker::access::{Access, AccessChange, Permissions, TopicPermissions};
 use crate::pattern::Pattern;
 
@@ -77,7 +77,7 @@ impl PermissionAdmin<'_> {
         Ok(access.topic_permissions().filter(|each| holder.covers(&each.vhost, &each.user)).cloned().collect())
     }
 
-    pub async fn put(self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<Outcome> {
+    pub async fn put(self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<DeclareOutcome> {
         let PermissionsSpec { configure, write, read } = spec;
         let change = AccessChange::PutPermissions(Permissions {
             user: user.into(),
@@ -89,7 +89,7 @@ impl PermissionAdmin<'_> {
         self.grant(vhost, user, change, &|access| access.grant(user, vhost).is_none()).await
     }
 
-    pub async fn put_topic(self, vhost: &str, user: &str, spec: TopicPermissionsSpec) -> Result<Outcome> {
+    pub async fn put_topic(self, vhost: &str, user: &str, spec: TopicPermissionsSpec) -> Result<DeclareOutcome> {
         let TopicPermissionsSpec { exchange, write, read } = spec;
         input::short("exchange's name", &exchange)?;
         let topic = TopicPermissions { user: user.into(), vhost: vhost.into(), exchange, write, read };
@@ -104,11 +104,11 @@ impl PermissionAdmin<'_> {
         user: &str,
         change: AccessChange,
         is_new: &(dyn Fn(&Access) -> bool + Sync),
-    ) -> Result<Outcome> {
+    ) -> Result<DeclareOutcome> {
         self.admin.require_administrator()?;
         let settings = self.admin.app.settings.lock().await;
         self.check_holder(Holder::Both { vhost, user }).map_err(|_| Error::invalid("vhost_or_user_not_found"))?;
-        let outcome = Outcome::new(is_new(&self.admin.broker().access()));
+        let outcome = DeclareOutcome::new(is_new(&self.admin.broker().access()));
         self.admin.broker().change_access([change]);
         drop(settings);
         tracing::info!(user, vhost, by = self.admin.caller.name(), "permissions set");

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::input::{self, Object};
-use super::{Admin, Error, Named, Outcome, Result, fields};
+use super::{Admin, DeclareOutcome, Error, Named, Result, fields};
 use crate::arguments::{PolicyKeyError, check_policy_key};
 use crate::broker::access::Tag;
 use crate::message::Value;
@@ -120,7 +120,13 @@ impl Admin {
     }
 
     /// Sets a policy, and applies it to the queues and exchanges that exist.
-    pub async fn put_policy(&self, kind: PolicyKind, vhost: &str, name: &str, spec: PolicySpec) -> Result<Outcome> {
+    pub async fn put_policy(
+        &self,
+        kind: PolicyKind,
+        vhost: &str,
+        name: &str,
+        spec: PolicySpec,
+    ) -> Result<DeclareOutcome> {
         self.caller.require(kind.tag())?;
         let vhost = self.visible_vhost(vhost).map_err(vhost_missing)?;
         self.set_policy(kind, vhost, name, Some(spec.check(kind, name)?)).await
@@ -137,7 +143,7 @@ impl Admin {
         vhost: Arc<Vhost>,
         name: &str,
         policy: Option<Policy>,
-    ) -> Result<Outcome> {
+    ) -> Result<DeclareOutcome> {
         tracing::info!(
             policy = name,
             ?kind,
@@ -150,6 +156,6 @@ impl Admin {
         let change = policy.map_or_else(removal, PolicyChange::Put);
         let replaced =
             self.spawn_blocking(move |admin| Ok(admin.broker().change_policies(&vhost, vec![change]))).await?;
-        self.synced(Outcome::new(replaced == 0)).await
+        self.synced(DeclareOutcome::new(replaced == 0)).await
     }
 }

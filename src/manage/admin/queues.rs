@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::caller::vhost_missing;
 use super::connections::ConnectionRef;
 use super::consumers::ConsumerView;
-use super::figures::{self, StatSubject};
+use super::history::StatSubject;
 use super::input::{self, Object};
 use super::policies::AppliedView;
 use super::stats::Stats;
-use super::{Admin, Error, Named, Outcome, Result, fields};
+use super::{Admin, DeclareOutcome, Error, Named, Result, fields, readings};
 use crate::arguments::{self, QueueType};
 use crate::broker::access::Permission;
 use crate::queue::Queue;
@@ -61,7 +61,7 @@ pub struct QueueView {
     pub state: Cow<'static, str>,
     #[serde(flatten)]
     pub replicas: Option<Replicas>,
-    #[serde(flatten, deserialize_with = "AppliedFields::deserialize")]
+    #[serde(flatten)]
     pub policies: AppliedView,
     #[serde(flatten)]
     pub depths: Stats,
@@ -75,15 +75,6 @@ pub struct QueueView {
 }
 
 named!(QueueView => name);
-
-/// Reads an [`AppliedView`].
-#[derive(Deserialize)]
-#[serde(remote = "AppliedView")]
-pub(super) struct AppliedFields {
-    policy: Option<String>,
-    operator_policy: Option<String>,
-    effective_policy_definition: Object,
-}
 
 /// What RabbitMQ's clients expect of a quorum queue or a stream.
 #[derive(Debug, Serialize, Deserialize)]
@@ -171,7 +162,7 @@ pub struct QueueAdmin<'a> {
 impl QueueAdmin<'_> {
     fn view(self, vhost: &Vhost, queue: &HostedQueue) -> QueueView {
         let (depths, flow, contents) = queue.inspect(|queue| {
-            (figures::depths(queue), figures::queue_flow(queue), QueueContents::of(queue, vhost.services.clock))
+            (readings::depths(queue), readings::queue_flow(queue), QueueContents::of(queue, vhost.services.clock))
         });
         let subject = StatSubject::Hosted(queue.id);
         QueueView {
@@ -190,10 +181,10 @@ impl QueueAdmin<'_> {
             state: "running".into(),
             replicas: (queue.kind != QueueType::Classic).then(|| self.replicas()),
             policies: queue.applied().into(),
-            depths: self.admin.figures(&subject, &depths),
+            depths: self.admin.stats(&subject, &depths),
             contents,
 
-            message_stats: self.admin.figures(&subject, &flow),
+            message_stats: self.admin.stats(&subject, &flow),
             consumer_details: None,
         }
     }
@@ -224,11 +215,11 @@ impl QueueAdmin<'_> {
         })
     }
 
-    pub async fn declare(self, vhost: &str, name: &str, spec: QueueSpec) -> Result<Outcome> {
+    pub async fn declare(self, vhost: &str, name: &str, spec: QueueSpec) -> Result<DeclareOutcome> {
         let (_, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
         let (_, created) = authorizer.declare_queue(spec.declaration(name)?, None)?;
         self.admin.sync().await?;
-        Ok(Outcome::new(created))
+        Ok(DeclareOutcome::new(created))
     }
 
     /// Returns how many messages were ready in it.

@@ -4,7 +4,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
-use super::{Admin, Error, Named, Outcome, Result};
+use super::{Admin, DeclareOutcome, Error, Named, Result};
 use crate::broker::CloseReason;
 use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
@@ -121,7 +121,7 @@ impl UserAdmin<'_> {
     }
 
     /// Creates or replaces a user. As in RabbitMQ, one given no password has none afterwards, and limits stay.
-    pub async fn put(self, name: &str, spec: UserSpec) -> Result<Outcome> {
+    pub async fn put(self, name: &str, spec: UserSpec) -> Result<DeclareOutcome> {
         let replace = |current: Option<User>| {
             if spec.tags.is_none() {
                 return Err(Error::invalid("tags_not_present"));
@@ -153,11 +153,11 @@ impl UserAdmin<'_> {
         Ok(())
     }
 
-    async fn edit(self, name: &str, edit: UserEdit<'_>) -> Result<Outcome> {
+    async fn edit(self, name: &str, edit: UserEdit<'_>) -> Result<DeclareOutcome> {
         self.admin.require_administrator()?;
         let settings = self.admin.app.settings.lock().await;
         let current = self.admin.broker().access().user(name).map(|user| User::clone(&user));
-        let outcome = Outcome::new(current.is_none());
+        let outcome = DeclareOutcome::new(current.is_none());
         self.admin.broker().change_access([AccessChange::PutUser(edit(current)?)]);
         drop(settings);
         tracing::info!(user = name, by = self.admin.caller.name(), ?outcome, "user set");

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
-use super::figures::{self, StatSubject};
+use super::history::StatSubject;
 use super::stats::Stats;
-use super::{Admin, Error, Named, Outcome, Result, input};
+use super::{Admin, DeclareOutcome, Error, Named, Result, input, readings};
 use crate::arguments::QueueType;
 use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
@@ -98,7 +98,7 @@ pub struct VhostAdmin<'a> {
 
 impl VhostAdmin<'_> {
     fn views(self, vhosts: &[Arc<Vhost>]) -> Vec<VhostView> {
-        let view = |(vhost, totals): (&Arc<Vhost>, figures::Totals)| {
+        let view = |(vhost, totals): (&Arc<Vhost>, readings::Totals)| {
             let subject = StatSubject::Vhost(vhost.name.clone());
             let profile = vhost.profile();
             let Profile { description, tags, default_queue_type, tracing, protected, .. } = profile.clone();
@@ -116,11 +116,11 @@ impl VhostAdmin<'_> {
                     .into_iter()
                     .map(|(node, up)| (node, if up { VhostNodeState::Running } else { VhostNodeState::NodeDown }))
                     .collect(),
-                depths: self.admin.figures(&subject, &totals.depths),
-                message_stats: self.admin.figures(&subject, &totals.traffic),
+                depths: self.admin.stats(&subject, &totals.depths),
+                message_stats: self.admin.stats(&subject, &totals.traffic),
             }
         };
-        vhosts.iter().zip(figures::totals(self.admin.broker(), vhosts)).map(view).collect()
+        vhosts.iter().zip(readings::totals(self.admin.broker(), vhosts)).map(view).collect()
     }
 
     pub fn list(self) -> Result<Vec<VhostView>> {
@@ -131,7 +131,7 @@ impl VhostAdmin<'_> {
         Ok(self.views(&[self.admin.administered_vhost(name)?]).remove(0))
     }
 
-    pub async fn put(self, name: &str, spec: VhostSpec) -> Result<Outcome> {
+    pub async fn put(self, name: &str, spec: VhostSpec) -> Result<DeclareOutcome> {
         self.admin.require_administrator()?;
         input::name("virtual host's name", name)?;
         let settings = self.admin.app.settings.lock().await;
@@ -142,7 +142,7 @@ impl VhostAdmin<'_> {
     }
 
     /// Whoever creates a virtual host gets full permissions in it.
-    pub(super) fn create_or_update(self, name: &str, spec: VhostSpec) -> (Arc<Vhost>, Outcome) {
+    pub(super) fn create_or_update(self, name: &str, spec: VhostSpec) -> (Arc<Vhost>, DeclareOutcome) {
         let mut profile = Profile::default();
         spec.clone().apply(&mut profile);
         let (vhost, created) = self.admin.broker().add_vhost(name, profile);
@@ -155,7 +155,7 @@ impl VhostAdmin<'_> {
         } else {
             vhost.update_profile(|profile| spec.apply(profile));
         }
-        (vhost, Outcome::new(created))
+        (vhost, DeclareOutcome::new(created))
     }
 
     /// Deletes a virtual host with everything in it, and closes its connections.

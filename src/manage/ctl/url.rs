@@ -19,7 +19,6 @@ pub struct ApiUrl {
 }
 
 /// The `name:password@` of a URL, decoded. An empty part counts as missing.
-
 pub struct UrlLogin {
     pub name: Option<String>,
     pub password: Option<String>,

@@ -11,12 +11,12 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
 use super::route::AnsweredBy;
+use super::site::HttpStream;
 use super::{HttpPeer, api};
-use crate::cluster::NodeStream;
 use crate::manage::admin::Error;
 
 /// A stream on which the leader serves one client, and a future that completes when it no longer leads.
-pub type LeaderStream = (NodeStream, BoxFuture<'static, ()>);
+pub type LeaderStream = (Box<dyn HttpStream>, BoxFuture<'static, ()>);
 
 pub trait Upstream: Send + Sync {
     /// `None` if this node is the one to answer, or there is no leader.

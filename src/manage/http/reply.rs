@@ -5,13 +5,13 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 
-use crate::manage::admin::{Error, ErrorView, JsonView, ListingError, Outcome, Result};
+use crate::manage::admin::{DeclareOutcome, Error, ErrorView, JsonView, ListingError, Result};
 
 /// What a handler gives: an answer, or an operation to wait for. Build one with the functions below.
 pub enum Reply<'a> {
     Ready(Response),
     Done(BoxFuture<'a, Result<()>>),
-    Declared(BoxFuture<'a, Result<Outcome>>),
+    Declared(BoxFuture<'a, Result<DeclareOutcome>>),
     Later(BoxFuture<'a, Result<Response>>),
 }
 
@@ -32,7 +32,7 @@ pub fn done<'a>(operation: impl Future<Output = Result<()>> + Send + 'a) -> Resu
 }
 
 /// Waits for a declaration, and answers 201 if it created something and 204 if not.
-pub fn declared<'a>(operation: impl Future<Output = Result<Outcome>> + Send + 'a) -> Result<Reply<'a>> {
+pub fn declared<'a>(operation: impl Future<Output = Result<DeclareOutcome>> + Send + 'a) -> Result<Reply<'a>> {
     Ok(Reply::Declared(Box::pin(operation)))
 }
 
@@ -49,8 +49,8 @@ pub(super) async fn finish(reply: Result<Reply<'_>>) -> Response {
         Ok(Reply::Later(operation)) => operation.await,
         Ok(Reply::Done(operation)) => operation.await.map(|()| StatusCode::NO_CONTENT.into_response()),
         Ok(Reply::Declared(operation)) => operation.await.map(|outcome| match outcome {
-            Outcome::Created => StatusCode::CREATED.into_response(),
-            Outcome::Existed => StatusCode::NO_CONTENT.into_response(),
+            DeclareOutcome::Created => StatusCode::CREATED.into_response(),
+            DeclareOutcome::Existed => StatusCode::NO_CONTENT.into_response(),
         }),
     };
     response.unwrap_or_else(Response::from)

@@ -147,7 +147,7 @@ fn argument_text(error: &ArgumentError) -> String {
         ArgumentError::FilterSizeOutOfRange => "Invalid value for  x-stream-filter-size-bytes".into(),
         ArgumentError::Inequivalent { name, resource, received, current } => {
             let has_both = received.is_some() && current.is_some();
-            let show = |value: &Option<ShownValue>| match value {
+            let show = |value: &Option<Box<ShownValue>>| match value {
                 Some(value) if has_both => value.to_string(),
                 Some(value) => format!("the value {value} of type '{}'", value.type_name),
                 None => "none".into(),

@@ -71,7 +71,7 @@ fn run(seed: u64) -> usize {
                 let item = Item { id: step, priority, group, key, red, ..Item::default() };
                 assert_eq!(
                     // A persistent message is no duplicate of a transient one, so each key goes with one of the two.
-                    rig.publish(&item, key % 2 == 0),
+                    rig.publish(&item, key.is_multiple_of(2)),
                     model.publish(item),
                     "seed {seed}, step {step}: {rules:?}"
                 );

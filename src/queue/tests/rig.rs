@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::model::{Item, Observed};
+use crate::arguments::{self, QueueType};
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Message, Properties, Property, Table, Value};
 use crate::queue::*;

@@ -58,7 +58,7 @@ impl ClientRouter {
             }
             reached = timeout(LEADER_WAIT_TIMEOUT, to_leader) => {
                 let (stream, leader_lost) = reached.ok()?.ok()?;
-                Some(Route::Leader(Box::new((stream, leader_lost.boxed()))))
+                Some(Route::Leader(Box::new((Box::new(stream), leader_lost.boxed()))))
             }
         }
     }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{BindingSpec, BindingView, Permission, Result};
 use crate::manage::console::ui::arguments::Arguments;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self};
 use crate::manage::console::url::Url;
@@ -49,7 +49,7 @@ fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
 
 /// `ends` are the fields for the end that `action` does not name.
 fn dialog(id: &str, title: &str, action: Url, ends: &Markup) -> Markup {
-    let key = Field::new("routing_key", "Routing key").hint(KEY_HINT).text();
+    let key = FormField::new("routing_key", "Routing key").hint(KEY_HINT).text();
     Dialog::new(id, title, "Bind", action).render(html! { (ends) (key) (Arguments::BINDING.fields(&Object::new())) })
 }
 
@@ -64,7 +64,7 @@ pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
     let nothing = ui::empty("No exchange feeds this one", "Only publishers send messages to it.");
     let rows = finish(visit, table).render(nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
-    let source = Field::new("source", "From exchange").suggesting("exchange-names").required().text();
+    let source = FormField::new("source", "From exchange").suggesting("exchange-names").required().text();
     let may_bind =
         is_queue && visit.may(Permission::Write, ResourceKind::Queue) && visit.admin.may_some(vhost, Permission::Read);
     let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source)) } };
@@ -87,9 +87,9 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
     let action = Url::new("/bindings/create").with("vhost", vhost).with("source", name);
     let ends = html! {
         div.grid {
-            (Field::new("type", "To a").choice(&["queue", "exchange"]))
+            (FormField::new("type", "To a").choice(&["queue", "exchange"]))
             @for (kind, label, list) in [("queue", "Queue", "queue-names"), ("exchange", "Exchange", "exchange-names")] {
-                fieldset data-types=(kind) { (Field::new("destination", label).suggesting(list).required().text()) }
+                fieldset data-types=(kind) { (FormField::new("destination", label).suggesting(list).required().text()) }
             }
         }
     };

@@ -5,9 +5,9 @@ use tokio::sync::watch;
 
 use super::problem;
 use crate::manage::admin::{
-    MessageView, MoveSpec, Permission, QueueType, QueueView, Result, Selection, Statistic, Window,
+    MessageView, MessageWindow, MoveSpec, Permission, QueueType, QueueView, Result, Selection, Statistic,
 };
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::message::{self, MessageEntry};
 use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, format};
@@ -37,7 +37,7 @@ async fn read(visit: &Visit, queue: &QueueView) -> Result<MessagePage> {
         None => (queue.depths.value(Statistic::MessagesReady), "ready message"),
     };
     let pager = Pagination::new(visit, "page".into(), message::PAGE_SIZE, total as usize);
-    let window = Window { filter: filter.map(String::from), ..message::window(pager.offset()) };
+    let window = MessageWindow { filter: filter.map(String::from), ..message::window(pager.offset()) };
     let messages = if total == 0 { Vec::new() } else { visit.admin.messages().peek(vhost, name, window).await? };
     let bound = if filter.is_some() && total == MAX_MATCHES { "at least " } else { "" };
     Ok(MessagePage { messages, pager, tally: format!("{bound}{}", format::counted(total, noun)) })
@@ -104,8 +104,8 @@ fn move_dialogs(visit: &Visit, queue: &QueueView, reading: &MessagePage) -> Mark
     let which = selector(visit).map(|text| format!(" that matches {text}")).unwrap_or_default();
     let warning =
         |to| format!("Every ready message{which} leaves {} for {to}. At the last look: {}.", queue.name, reading.tally);
-    let limit = Field::new("count", "At most").hint("Leave this empty to take them all.").text();
-    let target = Field::new("to_queue", "To queue").suggesting("queue-names").required().text();
+    let limit = FormField::new("count", "At most").hint("Leave this empty to take them all.").text();
+    let target = FormField::new("to_queue", "To queue").suggesting("queue-names").required().text();
     let has_dead_letters = reading.messages.iter().any(|each| !message::deaths(each).is_empty());
     let may_move = queue.kind != QueueType::Stream && visit.admin.may_some(&queue.vhost, Permission::Write);
     html! {

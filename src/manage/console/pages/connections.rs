@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::{channels, overview};
 use crate::manage::admin::{ConnectionState, ConnectionView, Result, Statistic, Tag};
-use crate::manage::console::ui::forms::{Dialog, Field};
+use crate::manage::console::ui::forms::{Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, stat};
@@ -91,7 +91,7 @@ fn close_dialog(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Mar
         format::counted(connection.channels as u64, "channel"),
         format::counted(unacked, "unacknowledged message")
     );
-    let reason = Field::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
+    let reason = FormField::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
     let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()));
     let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
     html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use crate::manage::admin::Result;
 use crate::manage::console::ui::card;
-use crate::manage::console::ui::forms::Field;
+use crate::manage::console::ui::forms::FormField;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -19,7 +19,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let names = visit.admin.vhost_names();
     let scope = |label, all| -> Markup {
         let options: Vec<_> = [("", all)].into_iter().chain(names.iter().map(|name| (&**name, &**name))).collect();
-        Field::new("vhost", label).select(&options)
+        FormField::new("vhost", label).select(&options)
     };
     let export = html! {
         form.fields action="/definitions/export" data-plain data-still {
@@ -31,7 +31,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let import = html! {
         form.fields method="post" action="/definitions/import" data-confirm=(REPLACES) data-still {
             p { "A file from Leveret or RabbitMQ. It is checked whole before anything changes." }
-            (Field::new("file", "File").required().input("file"))
+            (FormField::new("file", "File").required().input("file"))
             (scope("Import into", "The virtual hosts that the file names"))
             p.failure role="alert" {}
             div { button.primary { "Import" } }

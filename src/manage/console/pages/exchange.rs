@@ -6,7 +6,7 @@ use super::{bindings, exchanges, held};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{Encoding, ExchangeView, Permission, PublishSpec, Result, RouteSpec, Statistic};
 use crate::manage::console::ui::chart::ChartSpan;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{self, arguments, format, stat};
 use crate::manage::console::url::Url;
@@ -71,19 +71,19 @@ fn actions(visit: &Visit, exchange: &ExchangeView) -> Markup {
 /// It asks for a routing key unless `action` has one.
 pub fn publish_dialog(action: Url) -> Markup {
     let fields = html! {
-        @if action.query.find("routing_key").is_none() { (Field::new("routing_key", "Routing key").text()) }
-        (Field::new("payload", "Body").lines(6))
-        (Field::new("headers", "Headers").hint(forms::LINES_HINT).placeholder("region = eu").lines(3))
+        @if action.query.find("routing_key").is_none() { (FormField::new("routing_key", "Routing key").text()) }
+        (FormField::new("payload", "Body").lines(6))
+        (FormField::new("headers", "Headers").hint(forms::LINES_HINT).placeholder("region = eu").lines(3))
         div.grid {
-            (Field::new("persistent", "Persistent").hint("A durable queue keeps it through a restart.").checkbox(true))
-            (Field::new("base64", "Base64").hint("The body above is base64, to be sent as binary.").checkbox(false))
+            (FormField::new("persistent", "Persistent").hint("A durable queue keeps it through a restart.").checkbox(true))
+            (FormField::new("base64", "Base64").hint("The body above is base64, to be sent as binary.").checkbox(false))
         }
         details {
             summary { "Properties" }
             div.grid {
-                @for (name, label, hint) in PROPERTIES { (Field::new(name, label).hint(hint).text()) }
-                (Field::new("expiration", "Expiration").hint("Its time to live: ms, or a time such as 30s.").text())
-                (Field::new("priority", "Priority").hint("From 0 to 255.").text())
+                @for (name, label, hint) in PROPERTIES { (FormField::new(name, label).hint(hint).text()) }
+                (FormField::new("expiration", "Expiration").hint("Its time to live: ms, or a time such as 30s.").text())
+                (FormField::new("priority", "Priority").hint("From 0 to 255.").text())
             }
         }
     };

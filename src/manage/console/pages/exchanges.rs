@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{ExchangeSpec, ExchangeView, Result, Statistic};
 use crate::manage::console::ui::arguments::Arguments;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone};
@@ -31,7 +31,7 @@ pub fn has(exchange: &ExchangeView, argument: &str) -> bool {
 pub fn features(exchange: &ExchangeView) -> Markup {
     let declared = &exchange.declared;
     html! {
-        (Tone::Plain.badge(&*declared.kind))
+        (Tone::Plain.badge(&declared.kind))
         (ui::flags(&[
             ("transient", !declared.durable),
             ("internal", declared.internal),
@@ -67,13 +67,13 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 fn add(visit: &Visit) -> Markup {
     let vhosts = visit.admin.configurable_vhosts();
     let fields = html! {
-        (Field::new("name", "Name").required().text())
+        (FormField::new("name", "Name").required().text())
         div.grid {
             (forms::vhost_field(visit, &vhosts))
-            (Field::new("type", "Type").select(&TYPES))
-            (Field::new("transient", "Transient").hint("It is gone after a restart.").checkbox(false))
-            (Field::new("auto_delete", "Auto-delete").hint("It is deleted with its last binding.").checkbox(false))
-            (Field::new("internal", "Internal").hint("Only other exchanges can send to it.").checkbox(false))
+            (FormField::new("type", "Type").select(&TYPES))
+            (FormField::new("transient", "Transient").hint("It is gone after a restart.").checkbox(false))
+            (FormField::new("auto_delete", "Auto-delete").hint("It is deleted with its last binding.").checkbox(false))
+            (FormField::new("internal", "Internal").hint("Only other exchanges can send to it.").checkbox(false))
         }
         (Arguments::EXCHANGE.fields(&Object::new()))
     };

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::exchanges::has;
 use crate::manage::admin::{Decision, Error, ExchangeView, Permission, Result};
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::message::{self, MessageEntry};
 use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, Tone, format};
@@ -61,7 +61,7 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
     let by_id = Dialog::new("cancel", "Cancel by id", "Cancel delivery", visit.about("/exchange/cancel"))
         .warning("This drops every scheduled message with this id, which is then never delivered.".into());
     let tools = html! {
-        @if may_cancel && total > 0 { (by_id.danger().render(Field::new("id", "Message id").required().text())) }
+        @if may_cancel && total > 0 { (by_id.danger().render(FormField::new("id", "Message id").required().text())) }
     };
     Ok(ui::card("scheduled", "Scheduled messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))
 }
@@ -93,8 +93,8 @@ let action = visit.about("/exchange/resolve").with("id", id);
         "A commit routes the half message to its queues, and a rollback drops it. Neither can be undone.".into(),
     );
     let fields = html! {
-        (Field::new("id", "Transaction id").required().text())
-        (Field::new("decision", "Decision").choice(&["commit", "rollback"]))
+        (FormField::new("id", "Transaction id").required().text())
+        (FormField::new("decision", "Decision").choice(&["commit", "rollback"]))
     };
     let tools = html! { @if may_decide && total > 0 { (by_id.render(fields)) } };
     Ok(ui::card("half", "Half messages", tools, list(visit, &entries.collect::<Vec<_>>(), &pager, advice)))

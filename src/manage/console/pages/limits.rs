@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::permissions;
 use crate::manage::admin::{Error, Limits, Result, Tag};
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
@@ -62,8 +62,8 @@ impl LimitKind {
                 (Dialog::new(&id, &format!("Limit a {noun}"), "Save", Url::new("/limits/set")).render(html! {
                     (chooser)
                     div.grid {
-                        (Field::new("limit", "Limit").choice(&self.limits))
-                        (Field::new("value", "Value").hint("0 allows none. What is already open stays.").required().text())
+                        (FormField::new("limit", "Limit").choice(&self.limits))
+                        (FormField::new("value", "Value").hint("0 allows none. What is already open stays.").required().text())
                     }
                 }))
             }

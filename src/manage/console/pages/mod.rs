@@ -25,13 +25,13 @@ pub mod vhosts;
 
 use super::url::Url;
 use super::visit::ActionReply;
-use crate::manage::admin::{Error, Outcome, Result};
+use crate::manage::admin::{DeclareOutcome, Error, Result};
 
 /// The answer to a declaration, which leads to what was declared.
-fn declared(outcome: Outcome, kind: &str, name: &str, url: &Url) -> ActionReply {
+fn declared(outcome: DeclareOutcome, kind: &str, name: &str, url: &Url) -> ActionReply {
     match outcome {
-        Outcome::Created => ActionReply::new(format!("Created the {kind} {name}.")),
-        Outcome::Existed => ActionReply::warning(format!("The {kind} {name} was there already.")),
+        DeclareOutcome::Created => ActionReply::new(format!("Created the {kind} {name}.")),
+        DeclareOutcome::Existed => ActionReply::warning(format!("The {kind} {name} was there already.")),
     }
     .then(url)
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use crate::manage::admin::{Holder, Permissions, Result, TopicPermissions, input};
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
 use crate::manage::console::url::Url;
@@ -27,7 +27,7 @@ fn pattern(text: &str) -> Markup {
 }
 
 fn pattern_field(name: &str, label: &str, hint: &str) -> Markup {
-    Field::new(name, label).hint(hint).value(".*").text()
+    FormField::new(name, label).hint(hint).value(".*").text()
 }
 
 /// A user's page lists virtual hosts, and a virtual host's lists users.
@@ -96,7 +96,7 @@ impl PermissionCards<'_> {
             .column("Read", |each| pattern(each.read.as_str()))
             .actions(actions);
         let fields = html! {
-            (Field::new("exchange", "Topic exchange").required().text())
+            (FormField::new("exchange", "Topic exchange").required().text())
             (pattern_field("write", "Write", "A regular expression for the routing keys to publish with."))
             (pattern_field("read", "Read", "One for the keys to bind with. Both may hold {username} and {vhost}."))
         };
@@ -118,7 +118,7 @@ pub fn cards(visit: &Visit, holder: Holder<'_>) -> Result<Markup> {
 
 pub fn user_field(visit: &Visit) -> Result<Markup> {
     let names: Vec<_> = visit.admin.users().list()?.into_iter().map(|user| user.name).collect();
-    Ok(Field::new("user", "User").choice(&names))
+    Ok(FormField::new("user", "User").choice(&names))
 }
 
 /// The virtual host and the user, of which the address names one and the form the other, and what the form grants.

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::manage::admin::input::{self, Object};
 use crate::manage::admin::{Error, PolicyKind, PolicyView, Result, Tag};
 use crate::manage::console::ui::arguments::Arguments;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
@@ -47,12 +47,12 @@ fn fields(policy: Option<&PolicyView>) -> Markup {
     let spec = policy.map(|policy| &policy.spec);
     let none = Object::new();
     let pattern =
-        Field::new("pattern", "Pattern").hint("A regular expression for names, such as ^orders\\.").required();
-    let priority = Field::new("priority", "Priority").hint("Of the policies that match, only the highest applies.");
+        FormField::new("pattern", "Pattern").hint("A regular expression for names, such as ^orders\\.").required();
+    let priority = FormField::new("priority", "Priority").hint("Of the policies that match, only the highest applies.");
     html! {
         (pattern.value(spec.map_or("", |spec| spec.pattern.as_str())).text())
         div.grid {
-            (Field::new("apply_to", "Applies to").value(policy.map_or("", |policy| target(policy).0)).select(&TARGETS))
+            (FormField::new("apply_to", "Applies to").value(policy.map_or("", |policy| target(policy).0)).select(&TARGETS))
             (priority.value(&spec.map_or(0, |spec| spec.priority).to_string()).text())
         }
         (Arguments::POLICY.fields(spec.map_or(&none, |spec| &spec.definition)))
@@ -81,9 +81,9 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let nothing =
         ui::empty("No policies", "A policy sets arguments for every queue or exchange whose name matches, at once.");
     let operator =
-        Field::new("operator", "Operator policy").hint("It caps queues, on top of whichever other policy applies.");
+        FormField::new("operator", "Operator policy").hint("It caps queues, on top of whichever other policy applies.");
     let form = html! {
-        div.grid { (Field::new("name", "Name").required().text()) (forms::vhost_field(visit, &visit.admin.vhost_names())) }
+        div.grid { (FormField::new("name", "Name").required().text()) (forms::vhost_field(visit, &visit.admin.vhost_names())) }
         @if visit.is(Tag::Administrator) { (operator.checkbox(false)) }
         (fields(None))
     };

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{QueueSpec, QueueView, Result, Statistic};
 use crate::manage::console::ui::arguments::Arguments;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone};
@@ -62,17 +62,17 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 fn add(visit: &Visit) -> Markup {
     let vhosts = visit.admin.configurable_vhosts();
     let kind =
-        Field::new("type", "Type").hint("A quorum queue limits redeliveries. A stream keeps messages for replay.");
+        FormField::new("type", "Type").hint("A quorum queue limits redeliveries. A stream keeps messages for replay.");
     let fields = html! {
-        (Field::new("name", "Name").required().text())
+        (FormField::new("name", "Name").required().text())
         div.grid {
             (forms::vhost_field(visit, &vhosts))
             (kind.select(&TYPES))
             fieldset data-types="classic" {
-                (Field::new("transient", "Transient").hint("It is gone after a restart, with its messages.").checkbox(false))
+                (FormField::new("transient", "Transient").hint("It is gone after a restart, with its messages.").checkbox(false))
             }
             fieldset data-types="classic" {
-                (Field::new("auto_delete", "Auto-delete").hint("It is deleted when its last consumer leaves.").checkbox(false))
+                (FormField::new("auto_delete", "Auto-delete").hint("It is deleted when its last consumer leaves.").checkbox(false))
             }
         }
         (Arguments::QUEUE.fields(&Object::new()))

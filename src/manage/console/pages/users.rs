@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::permissions;
 use crate::manage::admin::{Error, Holder, Result, UserSpec, UserView};
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
@@ -31,11 +31,11 @@ fn fields(tags: &[String], password_hint: &str) -> Markup {
         tags.iter().map(String::as_str).filter(|tag| TAGS.iter().all(|(known, _)| known != tag)).collect();
     html! {
         div.grid {
-            (Field::new("password", "Password").hint(password_hint).input("password"))
-            (Field::new("repeated", "Password again").input("password"))
-            @for (tag, hint) in TAGS { (Field::new(tag, tag).hint(hint).checkbox(tags.iter().any(|own| own == tag))) }
+            (FormField::new("password", "Password").hint(password_hint).input("password"))
+            (FormField::new("repeated", "Password again").input("password"))
+            @for (tag, hint) in TAGS { (FormField::new(tag, tag).hint(hint).checkbox(tags.iter().any(|own| own == tag))) }
         }
-        (Field::new("tags", "Other tags").hint("With commas between them.").value(&others.join(", ")).text())
+        (FormField::new("tags", "Other tags").hint("With commas between them.").value(&others.join(", ")).text())
     }
 }
 
@@ -62,7 +62,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .column("Tags", badges)
         .column("Virtual hosts", vhosts);
     let form = html! {
-        (Field::new("name", "Name").required().text())
+        (FormField::new("name", "Name").required().text())
         (fields(&[], "Without one, the user can log in only by certificate."))
     };
     let add = Dialog::new("add-user", "Add a user", "Add user", Url::new("/users/create")).primary().render(form);

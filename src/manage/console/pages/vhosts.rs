@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::permissions;
 use crate::manage::admin::{Holder, QueueType, Result, Statistic, VhostSpec, VhostView};
 use crate::manage::console::ui::chart::ChartSpan;
-use crate::manage::console::ui::forms::{self, Dialog, Field};
+use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format};
@@ -22,13 +22,13 @@ fn badges(vhost: &VhostView) -> Markup {
 fn fields(vhost: Option<&VhostView>) -> Markup {
     let description = vhost.map_or("", |vhost| &vhost.description);
     let tags = vhost.map(|vhost| vhost.tags.join(", ")).unwrap_or_default();
-    let kind = Field::new("queue_type", "Default queue type").hint("For queues declared without one.");
-    let protected = Field::new("protected", "Protected").hint("It cannot be deleted.");
-    let tracing = Field::new("tracing", "Tracing").hint("Copies every message to amq.rabbitmq.trace.");
+    let kind = FormField::new("queue_type", "Default queue type").hint("For queues declared without one.");
+    let protected = FormField::new("protected", "Protected").hint("It cannot be deleted.");
+    let tracing = FormField::new("tracing", "Tracing").hint("Copies every message to amq.rabbitmq.trace.");
     html! {
-        (Field::new("description", "Description").value(description).text())
+        (FormField::new("description", "Description").value(description).text())
         div.grid {
-            (Field::new("tags", "Tags").hint("With commas between them.").value(&tags).text())
+            (FormField::new("tags", "Tags").hint("With commas between them.").value(&tags).text())
             (kind.value(vhost.map_or("", |vhost| vhost.default_queue_type.name())).choice(&["classic", "quorum", "stream"]))
             (protected.checkbox(vhost.is_some_and(|vhost| vhost.protected_from_deletion)))
             (tracing.checkbox(vhost.is_some_and(|vhost| vhost.tracing)))
@@ -67,7 +67,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .rate("Delivered", |vhost| vhost.message_stats.rate(Statistic::DeliverGet))
         .minor();
     let nothing = ui::empty("No virtual hosts", "Clients need one to connect to.");
-    let form = html! { (Field::new("name", "Name").required().text()) (fields(None)) };
+    let form = html! { (FormField::new("name", "Name").required().text()) (fields(None)) };
     let add = Dialog::new("add-vhost", "Add a virtual host", "Add virtual host", Url::new("/vhosts/create"));
     let body = html! { section #vhosts.card { (table.render(nothing)) } };
     Ok(ConsolePage::new(NavSection::VHOSTS, body).actions(add.primary().render(form)))

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::Value as Json;
 
 use super::catalogue::{self, ArgumentForm, ArgumentInput};
-use super::forms::{self, Field};
+use super::forms::{self, FormField};
 use super::{Tone, format};
 use crate::arguments::{self, ArgumentSpec, ArgumentTopic, DEAD_LETTER_EXCHANGE};
 use crate::manage::admin::input::Object;
@@ -53,7 +53,7 @@ impl Arguments {
             }
             details open[!others.is_empty()] {
                 summary { (OTHERS) }
-                (Field::new("arguments", OTHERS).hint(forms::LINES_HINT).value(&others).lines(3))
+                (FormField::new("arguments", OTHERS).hint(forms::LINES_HINT).value(&others).lines(3))
             }
         }
     }
@@ -115,7 +115,7 @@ fn hint(spec: &ArgumentSpec) -> String {
 
 fn field(spec: &ArgumentSpec, value: &str) -> Markup {
     let hint = hint(spec);
-    let field = Field::new(spec.name, spec.label).hint(&hint).value(value);
+    let field = FormField::new(spec.name, spec.label).hint(&hint).value(value);
     match ArgumentInput::of(spec) {
         ArgumentInput::Flag => field.checkbox(!value.is_empty()),
         ArgumentInput::Choice(words) => field.choice(&[&[""], words].concat()),

@@ -22,7 +22,7 @@ pub fn hidden(url: &Url) -> Markup {
 
 /// A labelled control with its explanation.
 #[derive(Clone, Copy, Default)]
-pub struct Field<'a> {
+pub struct FormField<'a> {
     pub name: &'a str,
     pub label: &'a str,
     pub hint: &'a str,
@@ -33,7 +33,7 @@ pub struct Field<'a> {
     pub list: Option<&'a str>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> FormField<'a> {
     pub fn new(name: &'a str, label: &'a str) -> Self {
         Self { name, label, ..Self::default() }
     }
@@ -113,7 +113,7 @@ impl<'a> Field<'a> {
 
 /// A choice among `vhosts`, which starts at the one that the page is narrowed to.
 pub fn vhost_field(visit: &Visit, vhosts: &[Arc<str>]) -> Markup {
-    Field::new("vhost", "Virtual host").value(visit.scope().unwrap_or("/")).choice(vhosts)
+    FormField::new("vhost", "Virtual host").value(visit.scope().unwrap_or("/")).choice(vhosts)
 }
 
 /// The lists `queue-names` and `exchange-names`, for the virtual host of the page.

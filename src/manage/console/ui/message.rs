@@ -6,15 +6,15 @@ use serde_json::Value as Json;
 use super::body::MessageBody;
 use super::{Tone, format};
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{MessageView, Window};
+use crate::manage::admin::{MessageView, MessageWindow};
 use crate::time::WallTime;
 
 pub const PAGE_SIZE: usize = 10;
 const MAX_BODY: usize = 64 * 1024;
 
 /// A page of messages, with their bodies cut to what is shown.
-pub fn window(offset: usize) -> Window {
-    Window { offset, count: PAGE_SIZE, truncate: Some(MAX_BODY), ..Window::default() }
+pub fn window(offset: usize) -> MessageWindow {
+    MessageWindow { offset, count: PAGE_SIZE, truncate: Some(MAX_BODY), ..MessageWindow::default() }
 }
 
 /// The entries of `x-death`, latest first.

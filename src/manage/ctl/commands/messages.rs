@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{
-    Decision, MoveProgressView, MoveSpec, ResolutionSpec, RouteSpec, RouteView, Selection, StepView, Window,
+    Decision, MessageWindow, MoveProgressView, MoveSpec, ResolutionSpec, RouteSpec, RouteView, Selection, StepView,
 };
 use crate::manage::ctl::api::read_view;
 use crate::manage::ctl::cell::{Cell, fields, text};
@@ -215,8 +215,14 @@ impl MessagesSubcommand {
 }
 
 impl WindowArgs {
-    fn with_filter(self, filter: Option<String>) -> Window {
-        Window { filter, offset: self.offset, count: self.count, truncate: self.truncate, ..Window::default() }
+    fn with_filter(self, filter: Option<String>) -> MessageWindow {
+        MessageWindow {
+            filter,
+            offset: self.offset,
+            count: self.count,
+            truncate: self.truncate,
+            ..MessageWindow::default()
+        }
     }
 }
 
@@ -243,7 +249,7 @@ fn existing_path(session: &CtlSession, kind: ResourceKind, name: &str) -> Result
 fn list_messages(
     session: &CtlSession,
     path: &str,
-    window: &Window,
+    window: &MessageWindow,
     column_set: &ColumnSet,
     names: &[String],
 ) -> Result<CommandOutput> {
@@ -255,7 +261,7 @@ fn list_messages(
     Ok(CommandOutput::Table(TextTable::new(&columns, messages)))
 }
 
-fn query_string(window: &Window) -> String {
+fn query_string(window: &MessageWindow) -> String {
     let mut query = form_urlencoded::Serializer::new(String::new());
     for (name, value) in fields(&json!(window)) {
         if !value.is_null() {

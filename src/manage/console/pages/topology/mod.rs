@@ -10,7 +10,7 @@ use super::problem;
 use crate::manage::admin::input::Object;
 use crate::manage::admin::sort::sort_by;
 use crate::manage::admin::{Result, RouteSpec, RouteView, StepView, TopologyView};
-use crate::manage::console::ui::forms::{self, Field};
+use crate::manage::console::ui::forms::{self, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, Tone, format, icons};
@@ -64,9 +64,9 @@ fn form(visit: &Visit, vhost: &str, topology: &TopologyView) -> Markup {
     let rest = ["exchange", "key", "headers"].iter().fold(visit.url.clone(), |url, field| url.without(field));
     html! {
         form.trace action="/topology" data-auto data-key=(vhost) data-still {
-            (Field::new("exchange", "Exchange").value(start).select(&exchanges))
-            (Field::new("key", "Routing key").value(query.get("key")).placeholder("Type a key to light its path").text())
-            (Field::new("headers", "Headers").value(query.get("headers")).placeholder("name = value, one on each line").lines(1))
+            (FormField::new("exchange", "Exchange").value(start).select(&exchanges))
+            (FormField::new("key", "Routing key").value(query.get("key")).placeholder("Type a key to light its path").text())
+            (FormField::new("headers", "Headers").value(query.get("headers")).placeholder("name = value, one on each line").lines(1))
             button.primary { "Trace" }
             (forms::hidden(&rest.with("vhost", vhost)))
         }

@@ -3,11 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-pub(super) use super::history::StatSubject;
-pub(super) use super::stats::StatReading;
-
-use super::history::SAMPLE_INTERVAL;
-use super::stats::{StatGroup, Statistic, Stats};
+use super::history::{SAMPLE_INTERVAL, StatSubject};
+use super::stats::{StatGroup, StatReading, Statistic, Stats};
 use super::{Admin, App};
 use crate::broker::{Broker, Client};
 use crate::queue::Queue;
@@ -180,7 +177,7 @@ pub(super) async fn keep_sampling(app: Weak<App>) {
 
 impl Admin {
     /// A reading with its rates, and with its past if the caller asked for that.
-    pub(super) fn figures(&self, subject: &StatSubject, reading: &StatReading) -> Stats {
+    pub(super) fn stats(&self, subject: &StatSubject, reading: &StatReading) -> Stats {
         let clock = self.broker().services.clock;
         self.app.history.stats(clock.now(), |time| clock.to_wall(time), subject, reading, &self.ranges)
     }
