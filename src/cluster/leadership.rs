@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::forwarding::ForwardedClient;
 use super::leader::LeaderState;
 use super::member::RETRY_PAUSE;
-use super::thread::spawn_on;
+use super::thread::start_task_on;
 use super::types::{Blob, Term};
 use super::{Member, Result};
 use crate::store::{CommitLog, Payload, StoreError};
@@ -60,7 +60,7 @@ impl Member {
                     leader_lost.await;
                     to_cancel.cancel();
                 };
-                let watcher = spawn_on(&Handle::current(), Box::pin(watch));
+                let watcher = start_task_on(&Handle::current(), Box::pin(watch));
                 return Leadership {
                     member: self.clone(),
                     term: leader.term,

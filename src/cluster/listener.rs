@@ -15,7 +15,7 @@ use super::Setup;
 use super::messages::Hello;
 use super::opening::{self, ConnectionKind, OtherVersion};
 use super::peer::NodeStream;
-use super::thread::spawn_on;
+use super::thread::start_task_on;
 use super::tls::ClusterTls;
 use super::wire::{self, STALL_TIMEOUT};
 use crate::sys::clock::{Instant, sleep};
@@ -82,7 +82,7 @@ impl ClusterPort {
 
         let port = self.clone();
         let serve = async move { port.serve(socket.move_to_this_runtime()?, kind, permit).await };
-        spawn_on(&self.clients, Box::pin(serve)).await?
+        start_task_on(&self.clients, Box::pin(serve)).await?
     }
 
     async fn serve(&self, socket: TcpStream, kind: ConnectionKind, permit: OwnedSemaphorePermit) -> io::Result<()> {

@@ -19,7 +19,7 @@ use super::machine::{Machine, TablesLock};
 use super::network::PeerNetwork;
 use super::peer::NodeId;
 use super::retry::Retrying;
-use super::thread::{RaftThread, spawn_on};
+use super::thread::{RaftThread, start_task_on};
 use super::types::{Metrics, Raft};
 use super::{ClusterError, Result, Setup, blocking, listener};
 use crate::store::{Disk, StoreError};
@@ -89,7 +89,7 @@ impl Member {
         let thread = RaftThread::start(setup.replica.failure()).map_err(StoreError::from)?;
 
         let handle = thread.handle.clone();
-        let starting = spawn_on(&handle, Box::pin(Self::start_on(thread, setup, identity, listener)));
+        let starting = start_task_on(&handle, Box::pin(Self::start_on(thread, setup, identity, listener)));
         starting.await.unwrap_or(Err(StoreError::Stopped.into()))
     }
 
@@ -146,16 +146,16 @@ impl Member {
             stopping,
             thread,
         });
-        member.spawn(Box::pin(member.clone().listen(listener)));
-        member.spawn(Box::pin(member.clone().watch_leader()));
-        member.spawn(Box::pin(member.clone().run_maintenance()));
+        member.start_task(Box::pin(member.clone().listen(listener)));
+        member.start_task(Box::pin(member.clone().watch_leader()));
+        member.start_task(Box::pin(member.clone().run_maintenance()));
         member.tasks.close();
         Ok(member)
     }
 
     /// Runs `task` on Raft's thread until the member stops.
     #[track_caller]
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
+    fn start_task(&self, task: BoxFuture<'static, ()>) {
         let end = self.end_tasks.clone();
         let until_stopped = async move {
             tokio::select! {
@@ -164,7 +164,7 @@ impl Member {
                 () = task => {}
             }
         };
-        spawn_on(&self.thread.handle, Box::pin(self.tasks.track_future(until_stopped))).detach();
+        start_task_on(&self.thread.handle, Box::pin(self.tasks.track_future(until_stopped))).detach();
     }
 
     async fn listen(self: Arc<Self>, listener: TcpListener) {

@@ -16,7 +16,7 @@ use crate::sys::runtime;
 ///
 /// The future is boxed so that Tokio's machinery for a task is compiled once for each type of output.
 #[track_caller]
-pub fn spawn_on<T: Send + 'static>(runtime: &Handle, task: BoxFuture<'static, T>) -> AbortOnDropHandle<T> {
+pub fn start_task_on<T: Send + 'static>(runtime: &Handle, task: BoxFuture<'static, T>) -> AbortOnDropHandle<T> {
     AbortOnDropHandle::new(runtime.spawn(failure::guard(task)))
 }
 
@@ -52,7 +52,7 @@ impl RaftThread {
             let _stop = stop;
             std::future::pending::<()>().await;
         };
-        let owner = spawn_on(&Handle::current(), Box::pin(stop_when_dropped));
+        let owner = start_task_on(&Handle::current(), Box::pin(stop_when_dropped));
         Ok(Self { handle, owner, ended })
     }
 

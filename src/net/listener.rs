@@ -34,12 +34,12 @@ pub trait ClientHandler: Send + Sync + 'static {
 /// A [`ClientHandler`] of any type, so that listeners of different protocols fit one list. The dynamic call is made
 /// once for each connection, and its task is not boxed.
 pub trait ClientSpawner: Send + Sync {
-    fn spawn(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket);
+    fn start_client(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket);
     fn close_all(&self);
 }
 
 impl<H: ClientHandler> ClientSpawner for H {
-    fn spawn(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket) {
+    fn start_client(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket) {
         let AcceptedSocket { stream, peer, tls, .. } = accepted;
         match tls {
             None => connections.spawn(guard(self.serve(stream, peer))),
@@ -124,7 +124,7 @@ pub async fn serve_all(listeners: Vec<(Listener, Arc<dyn ClientSpawner>)>, stop:
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            Some(accepted) = sockets.next() => handlers[accepted.listener].clone().spawn(&mut connections, accepted),
+            Some(accepted) = sockets.next() => handlers[accepted.listener].clone().start_client(&mut connections, accepted),
             Some(_) = connections.join_next() => {}
             () = stop.cancelled() => break,
         }

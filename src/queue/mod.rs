@@ -185,6 +185,12 @@ impl Queue {
         self.ready.bytes += summary.bytes;
     }
 
+    /// Takes note of a stored message's arrival. The clock may have gone back in the restart, and new messages must
+    /// still come after it.
+    pub fn recover_arrival(&mut self, arrival: u64) {
+        self.arrivals.begin_at(arrival + 1);
+    }
+
     /// For each lane, the place below which messages are flagged as redelivered because of a crash.
     pub fn watermarks(&self) -> impl Iterator<Item = (LaneId, Seq)> {
         self.lanes.iter().map(|lane| (lane.id, lane.redelivered_below))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Section, Services};
-use crate::store::{Result, Store};
+use crate::store::{Result, Store, Ticket};
 use crate::sys::clock::{Instant, since_1970};
 use crate::sys::sync::Mutex;
 use crate::time::{Millis, Timestamp, WallTime};
@@ -17,7 +17,8 @@ use crate::time::{Millis, Timestamp, WallTime};
 const ROUNDING: i64 = 2;
 /// A step of the wall clock is stored only if it is longer than this many milliseconds.
 const STEP: u64 = 250;
-/// How often the time is stored while it is ahead of the wall clock.
+/// How often the time is stored while the broker is in use. A start never goes back past the stored time, so this
+/// bounds how late a wrong clock can make things.
 const STORE_INTERVAL: Millis = Millis::new(10_000);
 
 /// What the next start needs to carry on with the same time, since stored deadlines are in it.
@@ -25,6 +26,13 @@ const STORE_INTERVAL: Millis = Millis::new(10_000);
 pub(super) struct ClockReading {
     time: Timestamp,
     ahead_of_wall: i64,
+}
+
+/// The reading that was stored last.
+pub(super) struct StoredTime {
+    reading: ClockReading,
+    /// The commit that holds it, unless it is from before this start.
+    ticket: Option<Ticket>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,12 +59,12 @@ impl Clock {
         Self { started: Instant::now(), at_start, behind_unstepped }
     }
 
-    pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<ClockReading>)> {
+    pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<StoredTime>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
         let (opened, opened_by_wall) = store.disk().opened;
         let wall = since_1970();
         let steady = opened_by_wall + opened.elapsed();
-        Ok((Self::resume(stored, wall, steady), stored.into()))
+        Ok((Self::resume(stored, wall, steady), Mutex::new(StoredTime { reading: stored, ticket: None })))
     }
 
     /// Rounded down to a millisecond.
@@ -91,14 +99,16 @@ impl Clock {
 }
 
 impl Services {
-    /// Stores the time if the wall clock has stepped. It is called at the start, every second, and when `stopping`.
+    /// Stores the time if it is due. It is called at the start, every second, and when `stopping`.
     pub fn note_time(&self, stopping: bool) {
         let mut stored = self.stored_time.lock();
         let reading = self.clock.reading();
-        let has_stepped = reading.ahead_of_wall.abs_diff(stored.ahead_of_wall) > STEP;
-        // In these cases the next start may have to go on from the stored time, so that has to be recent.
-        let may_be_needed = reading.ahead_of_wall > STEP as i64 || self.clock.behind_unstepped.is_some();
-        let is_stale = may_be_needed && (stopping || reading.time.since(stored.time) > STORE_INTERVAL);
+        let has_stepped = reading.ahead_of_wall.abs_diff(stored.reading.ahead_of_wall) > STEP;
+        // An idle broker with a correct clock writes nothing.
+        let is_in_use = stored.ticket.is_some_and(|ticket| self.store.latest() > ticket);
+        let is_ahead = reading.ahead_of_wall > STEP as i64 || self.clock.behind_unstepped.is_some();
+        let is_old = stopping || reading.time.since(stored.reading.time) > STORE_INTERVAL;
+        let is_stale = stored.ticket.is_none() || (is_old && (is_in_use || is_ahead));
         if has_stepped {
             tracing::warn!(
                 behind_ms = reading.ahead_of_wall,
@@ -106,8 +116,8 @@ impl Services {
             );
         }
         if has_stepped || is_stale {
-            self.definitions(Section::Clock).put("time", &reading);
-            *stored = reading;
+            let ticket = self.definitions(Section::Clock).put("time", &reading);
+            *stored = StoredTime { reading, ticket: Some(ticket) };
         }
     }
 }

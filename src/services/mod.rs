@@ -22,7 +22,7 @@ pub use traffic::{Count, LastUnroutable, Traffic};
 
 use crate::store::{Result, Store};
 use crate::sys::sync::Mutex;
-use clock::ClockReading;
+use clock::StoredTime;
 use copy_limit::CopyLimit;
 use drops::Drops;
 use memory::Memory;
@@ -39,7 +39,7 @@ pub struct QueueChurn {
 pub struct Services {
     pub store: Store,
     pub clock: Clock,
-    stored_time: Mutex<ClockReading>,
+    stored_time: Mutex<StoredTime>,
     /// For short work that deliveries wait for.
     pub timers: Timers,
     /// For work that may take long.

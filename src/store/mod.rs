@@ -299,6 +299,11 @@ impl Store {
         self.disk.tables.seek(lane, time)
     }
 
+    /// The time of the last folded message in `lane`, which ends at `end`.
+    pub fn last_time(&self, lane: LaneId, end: Seq) -> Result<Option<u64>> {
+        self.disk.tables.last_time(lane, end)
+    }
+
     /// Keeps damaged bytes in a file for an operator, and counts them. Returns the file's path.
     pub fn set_aside(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         self.disk.set_aside(name, bytes)

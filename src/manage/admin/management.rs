@@ -71,6 +71,10 @@ impl Management {
 
     /// Checks a password, and that its user may manage anything from `address`.
     pub fn login(&self, name: &str, password: &[u8], address: SocketAddr) -> Result<Caller> {
+        // A node that has only just joined or started may not know the users yet, and the password may well be right.
+        if self.snapshot().state.app().is_none() && self.with_users(|users| users.users().next().is_none()) {
+            return Err(self.no_broker_error());
+        }
         let user = self.with_users(|users| users.login(name, password)).ok_or(Error::LoginFailed);
         let caller = user.and_then(|user| Caller::admit(user, address, &self.current_config()));
         if let Err(error) = &caller {

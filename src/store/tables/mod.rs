@@ -219,6 +219,10 @@ impl Tables {
     pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {
         self.lmdb.read(|view| runs::seek(view, lane, time))
     }
+
+    pub fn last_time(&self, lane: LaneId, end: Seq) -> Result<Option<u64>> {
+        self.lmdb.read(|view| runs::last_time(view, lane, end))
+    }
 }
 
 pub fn folded_in(view: View<'_>) -> Result<u64> {

@@ -139,3 +139,20 @@ fn a_fold_that_is_repeated_keeps_one_copy_of_its_blobs() {
     assert!(holds(&tables, 1, &payloads));
     assert_eq!(keys_in(&tables, PIECE), pieces(&payloads));
 }
+
+#[test]
+fn the_last_time_of_a_lane_is_found_when_its_end_has_been_settled() {
+    let directory = TempDir::new().unwrap();
+    let tables = open(&directory);
+    let at = |seq: u64| {
+        let item = Item { seq: Seq::new(seq), time: 1000 + seq, size: 1, returns: 0, payload: payload(seq, 10) };
+        Op::Enqueue(lane(1), item)
+    };
+    for first in [0, 10, 20] {
+        fold(&tables, (first..first + 10).map(at)).unwrap();
+    }
+    assert_eq!(tables.last_time(lane(1), Seq::new(30)).unwrap(), Some(1029));
+    fold(&tables, [Op::Settle(lane(1), Seq::new(10)..Seq::new(30))]).unwrap();
+    assert_eq!(tables.last_time(lane(1), Seq::new(30)).unwrap(), Some(1009));
+    assert_eq!(tables.last_time(lane(2), Seq::new(30)).unwrap(), None);
+}

@@ -264,6 +264,12 @@ impl Recovery<'_> {
                 None => summary.end,
             };
             state.queue.recover_lane(priority, first, summary, below);
+            // Damage must not prevent the start. It is reported when the messages are read.
+            if summary.count > 0
+                && let Ok(Some(arrival)) = self.services.store.last_time(LaneId { owner: queue.id, lane }, summary.end)
+            {
+                state.queue.recover_arrival(arrival);
+            }
         }
         if let Some(keys) = self.keys(queue.id)? {
             state.queue.recover_keys(keys);

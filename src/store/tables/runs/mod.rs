@@ -197,3 +197,21 @@ pub fn seek(view: View<'_>, lane: LaneId, time: u64) -> Result<Seq> {
     }
     Ok(low)
 }
+
+/// The time of the last message in `lane`, found by bisection, since the end of the lane may have been settled.
+pub fn last_time(view: View<'_>, lane: LaneId, end: Seq) -> Result<Option<u64>> {
+    let mut low = Seq::FIRST;
+    let mut high = end;
+    let mut last = None;
+    while low < high {
+        let middle = low + (high - low) / 2;
+        let Some(Found { span, run, .. }) = run_within(view, lane, &(middle..Seq::MAX))? else {
+            high = middle;
+            continue;
+        };
+        last =
+            last.max(run.and_then(|run| run.slots.iter().map(|slot| run.time.saturating_add_signed(slot.time)).max()));
+        low = span.end.max(middle + 1);
+    }
+    Ok(last)
+}
