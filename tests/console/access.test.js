@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { broker, browser, eventually, marked, WAIT_TIMEOUT, scenario } from "./harness.js";
+import { broker, browser, eventually, marked, scenario, WAIT_TIMEOUT } from "./harness.js";
 import { escaped } from "./support/broker.js";
 import { HOST_NAME, logIn } from "./support/browser.js";
 
