@@ -22,7 +22,8 @@ impl Broker {
 impl Authorizer {
     /// Checks the properties that mean something to the broker, and returns the message to route.
     pub fn validate(&self, exchange: &str, message: Message) -> Result<Message> {
-        let (properties, user) = (message.properties(), self.name());
+        let properties = message.properties();
+        let user = self.name();
         if let Some(claimed) = properties.get(Property::UserId)
             && claimed != user.as_bytes()
             && !self.may_impersonate()

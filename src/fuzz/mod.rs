@@ -26,7 +26,8 @@ use script::{FRAME_MAX, Script};
 pub fn codec(input: &[u8]) {
     for mut rest in [input, &Script::new(input).conversation()] {
         while let Ok(Some(frame)) = Frame::parse(rest, FRAME_MAX) {
-            let (whole, mut written) = (rest.split_off(..frame.size()).expect("a frame fits its input"), Vec::new());
+            let whole = rest.split_off(..frame.size()).expect("a frame fits its input");
+            let mut written = Vec::new();
             frame.write(&mut written);
             assert_eq!(written, whole);
             assert_eq!(Frame::parse(&whole[..whole.len() - 1], FRAME_MAX), Ok(None));
@@ -75,10 +76,13 @@ static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(|| {
 /// and leaves nothing behind. Calls must not overlap.
 pub fn connection(input: &[u8]) {
     let mut script = Script::new(input);
-    let (step, bytes) = (1 << script.below(12), [script.handshake(), script.conversation()].concat());
-    let (address, mut now) = (([127, 0, 0, 1], 1).into(), Instant::now());
+    let step = 1 << script.below(12);
+    let bytes = [script.handshake(), script.conversation()].concat();
+    let address = ([127, 0, 0, 1], 1).into();
+    let mut now = Instant::now();
     let mut connection = Connection::new(BROKER.clone(), Peer { remote: address, local: address, tls: None }, now);
-    let (mut unused, mut output) = (Vec::new(), Vec::new());
+    let mut unused = Vec::new();
+    let mut output = Vec::new();
     for part in bytes.chunks(step) {
         now += Duration::from_millis(1);
         unused.extend_from_slice(part);
@@ -91,7 +95,8 @@ pub fn connection(input: &[u8]) {
         connection.advance(now);
         let outbox = connection.outbox();
         while !outbox.is_empty() {
-            let (mut slice, before) = ([IoSlice::new(&[])], output.len());
+            let mut slice = [IoSlice::new(&[])];
+            let before = output.len();
             outbox.slices(&mut slice);
             output.extend_from_slice(&slice[0]);
             outbox.advance(output.len() - before);

@@ -94,7 +94,9 @@ impl<'a> Script<'a> {
     }
 
     pub fn properties(&mut self) -> Vec<u8> {
-        let (headers, mode, priority) = (self.table(), [self.below(3) as u8], [self.below(256) as u8]);
+        let headers = self.table();
+        let mode = [self.below(3) as u8];
+        let priority = [self.below(256) as u8];
         Properties::default().with(&[
             (Property::Headers, Some(headers.view().as_bytes())),
             (Property::DeliveryMode, Some(&mode)),
@@ -124,7 +126,8 @@ impl<'a> Script<'a> {
     }
 
     pub fn handshake(&mut self) -> Vec<u8> {
-        let (mut out, properties) = (PROTOCOL_HEADER.to_vec(), self.table());
+        let mut out = PROTOCOL_HEADER.to_vec();
+        let properties = self.table();
         ConnectionStartOk {
             properties: properties.view(),
             mechanism: b"PLAIN",
@@ -152,7 +155,9 @@ impl<'a> Script<'a> {
     }
 
     fn declare_queue(&mut self, queue: &[u8], channel: u16, out: &mut Vec<u8>) {
-        let (arguments, exclusive, auto_delete) = (self.table(), self.one_in(6), self.one_in(6));
+        let arguments = self.table();
+        let exclusive = self.one_in(6);
+        let auto_delete = self.one_in(6);
         QueueDeclare {
             queue,
             durable: true,
@@ -165,10 +170,17 @@ impl<'a> Script<'a> {
     }
 
     fn request(&mut self, out: &mut Vec<u8>) {
-        let (channel, queue, exchange) = (1 + u16::from(self.one_in(4)), self.pick(&QUEUES[..]), self.pick(&EXCHANGES));
-        let (routing_key, flag, delivery_tag) = (self.pick(&KEYS), self.one_in(2), self.below(4) as u64);
+        let channel = 1 + u16::from(self.one_in(4));
+        let queue = self.pick(&QUEUES[..]);
+        let exchange = self.pick(&EXCHANGES);
+        let routing_key = self.pick(&KEYS);
+        let flag = self.one_in(2);
+        let delivery_tag = self.below(4) as u64;
         let table = if self.one_in(3) { self.table() } else { FieldTable::new() };
-        let (arguments, ticket, no_wait, consumer_tag) = (table.view(), 0, false, queue);
+        let arguments = table.view();
+        let ticket = 0;
+        let no_wait = false;
+        let consumer_tag = queue;
         match self.below(32) {
             0 => self.declare_queue(queue, channel, out),
             1 => {
@@ -206,7 +218,8 @@ impl<'a> Script<'a> {
             22 => out.extend_from_slice(HEARTBEAT),
             _ => {
                 BasicPublish { ticket, exchange, routing_key, mandatory: flag, immediate: false }.write(channel, out);
-                let (properties, size) = (self.properties(), [0, 1, 10, 5000][self.below(4)]);
+                let properties = self.properties();
+                let size = [0, 1, 10, 5000][self.below(4)];
                 frame::write_content(out, channel, &properties, &vec![b'.'; size], FRAME_MAX);
             }
         }

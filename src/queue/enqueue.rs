@@ -95,8 +95,9 @@ impl Queue {
         // A message whose time to live is 0 can only be delivered now, so hiding it would lose it.
         let has_zero_ttl =
             || self.settings.message_ttl == Some(Millis::ZERO) || message.expiration() == Some(Millis::ZERO);
-        let can_return = persistent || (admission.released && self.journaled);
-        let hidden = can_return && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
+        let may_reappear_after_crash = persistent || (admission.released && self.journaled);
+        let hidden =
+            may_reappear_after_crash && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
         let (index, seq) =
             self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
         if hidden {

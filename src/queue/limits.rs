@@ -59,7 +59,7 @@ impl Queue {
 
     /// Whether the length limit lets in `count` more messages with `bytes` of bodies.
     pub fn has_room(&mut self, count: u64, bytes: u64, turn: &mut Turn) -> bool {
-        // A quorum queue refuses only once it is already over its limit.
+        // A quorum queue refuses only once it is already over its limit, so one message of average size is not counted.
         let lenient = self.settings.kind == QueueType::Quorum;
         let (count, bytes) = if lenient { (count - 1, bytes - bytes / count) } else { (count, bytes) };
         if self.settings.overflow == Overflow::DropHead || !self.exceeds(count, bytes) {

@@ -61,7 +61,8 @@ impl Number {
         {
             return Some(Self::Integer(exact));
         }
-        let (left, right) = (self.as_float(), other.as_float());
+        let left = self.as_float();
+        let right = other.as_float();
         Self::finite(match operator {
             Operator::Add => left + right,
             Operator::Subtract => left - right,

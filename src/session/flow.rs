@@ -18,7 +18,7 @@ const BYTES_PER_PAUSE: usize = 256 * 1024;
 /// A connection that adds no more than this to each commit does not wait for the backlog that others have made.
 const LIGHT_BYTES: usize = 32 << 10;
 /// One that has added more counts as heavy until it has sent this much without doing so again.
-const FEEDING_MEMORY: usize = 4 << 20;
+const HEAVY_UNTIL_BYTES: usize = 4 << 20;
 /// During an alarm the store may never catch up. A connection that feeds it is then slowed rather than stopped,
 /// so that its acknowledgements count and its next publish gets it told of the alarm.
 const ALARM_PAUSE: Duration = Duration::from_millis(100);
@@ -92,7 +92,7 @@ impl FlowControl {
         if std::mem::take(&mut self.has_fed) && load.congested && load.alarmed {
             self.pause(ALARM_PAUSE);
         }
-        if !load.congested && self.since_feeding.is_some_and(|bytes| bytes > FEEDING_MEMORY) {
+        if !load.congested && self.since_feeding.is_some_and(|bytes| bytes > HEAVY_UNTIL_BYTES) {
             self.since_feeding = None;
         }
         if self.ticket <= load.committed && !load.overloaded {
@@ -246,7 +246,7 @@ mod tests {
     fn a_publisher_that_has_long_stored_nothing_is_no_longer_held_back() {
         let (mut flow, now) = start();
         flow.note(FEEDS);
-        flow.received(FEEDING_MEMORY + 1);
+        flow.received(HEAVY_UNTIL_BYTES + 1);
         assert!(!reads(&mut flow, now, CONGESTED));
         assert!(reads(&mut flow, now, CALM));
         assert!(reads(&mut flow, now, CONGESTED));

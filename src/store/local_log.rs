@@ -20,7 +20,7 @@ impl Disk {
             if entry.index != next {
                 return Err(StoreError::Damaged(format!("journal entries {next} to {} are missing", entry.index - 1)));
             }
-            self.folder.submit(if intact { entry } else { self.write_off(entry)? });
+            self.folder.submit(if intact { entry } else { self.replace_damaged_entry(entry)? });
             next += 1;
         }
         Ok(Box::new(LocalLog { disk: self.clone(), next }))
@@ -28,7 +28,7 @@ impl Disk {
 
     /// Sets a damaged entry aside, and returns an empty one to take its place. That loses the messages
     /// that it added, and brings back those that it settled. It fails if the entry may hold more than messages.
-    fn write_off(&self, entry: JournalEntry) -> Result<JournalEntry> {
+    fn replace_damaged_entry(&self, entry: JournalEntry) -> Result<JournalEntry> {
         let index = entry.index;
         let unusable = || StoreError::Damaged(format!("journal entry {index} fails its checksum"));
         let lost = ops::messages_of(&entry.payload).ok_or_else(unusable)?;

@@ -134,7 +134,7 @@ impl PagerThread {
             tracing::error!(%cause, "operations for scratch do not decode");
         }
         self.due.get_or_insert_with(|| Instant::now() + WRITE_AGE);
-        // Only crossing the line triggers a write, so that a failing one is retried by the clock.
+        // Only the batch that passes the limit starts a write. If that fails, the timer retries it, not every later batch.
         if before < WRITE_WEIGHT && self.unwritten.weight() >= WRITE_WEIGHT {
             self.write();
         }

@@ -43,7 +43,7 @@ impl Drop for Gate<'_> {
             self.writer.torn.store(true, SeqCst);
         }
         let micros = self.since.elapsed().as_micros() as u64;
-        // Reading first keeps the usual short hold from writing to a line that every thread shares.
+        // Reading first keeps the usual short hold from writing to a cache line that every thread shares.
         if micros > self.writer.longest_hold_micros.load(SeqCst) {
             self.writer.longest_hold_micros.fetch_max(micros, SeqCst);
         }

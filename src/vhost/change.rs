@@ -35,7 +35,7 @@ pub(super) struct Workspace {
 thread_local! {
     /// The buffers of this thread's last change.
     static SPARE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
-/// Kept only in debug builds, which check the order of locks by it.
+    /// Kept only in debug builds, which check the order of locks by it.
     static HOLDS_GATE: Cell<bool> = const { Cell::new(false) };
 }
 

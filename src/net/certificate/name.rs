@@ -161,7 +161,8 @@ fn erlang_string(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn erlang_numbers(bytes: &[u8]) -> Vec<u8> {
-    let (mut text, mut column) = (String::from("<<"), 0);
+    let mut text = String::from("<<");
+    let mut column = 0;
     for (index, byte) in bytes.iter().enumerate() {
         let number = if index + 1 < bytes.len() { format!("{byte},") } else { byte.to_string() };
         if column + number.len() > ERLANG_LINE_WIDTH {

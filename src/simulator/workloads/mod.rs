@@ -35,7 +35,7 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
     if random.bool() {
         running.spawn(definitions::run(simulation.clone()));
     }
-    // The counts of dropped messages are the whole broker's, so the accounts need the only clients that drop any.
+    // The metrics count drops for the whole broker, so `accounting` cannot run beside workloads that drop messages.
     if random.u8(..4) == 0 {
         running.spawn(accounting::run(simulation.clone()));
     } else {

@@ -222,7 +222,7 @@ impl Change<'_> {
         let lineage = match self.vhost.services.copy_limit.current(message.lineage()) {
             // A consumer took part, so this is no cycle that feeds itself, and the count starts over.
             _ if reason.is_by_consumer() => Lineage::new(),
-            // Its own copy counts, even if the table has lost the count.
+            // The table may have forgotten this lineage, so the count that the message carries goes up by itself.
             lineage if has_history(message) && lineage == message.lineage() => {
                 Lineage { copies: lineage.copies.saturating_add(1).min(MAX_COPIES), ..lineage }
             }

@@ -258,7 +258,7 @@ impl HostedQueue {
         change.end_sending(self, in_flight, outcomes, |state, turn, outcomes| {
             let (attempted, rest) = untried.split_at(outcomes.len());
             let has_sent = outcomes.contains(&SendOutcome::Done);
-            // A dead letter that other queues refuse now moves to a value of its own.
+            // A dead letter that a different set of queues now refuses is put on the shelf again, in another group.
             let mut kept_anew = Vec::new();
             for (&pointer, outcome) in attempted.iter().zip(outcomes) {
                 match outcome {

@@ -194,7 +194,7 @@ impl Planner<'_> {
             Some(planned) => planned.clone().map(|message| (message, HalfLocation::InPlan(id.into()))),
             None => exchange.find_half(&self.vhost.services, id)?.map(|mut held| {
                 let message = HalfMessage::decode(&held).message;
-                // The plan needs only its place, and should not keep what it rolls back in memory.
+                // The plan needs only to know where it is stored, so a message that is rolled back can leave memory.
                 held.value = Bytes::new();
                 (message, HalfLocation::Shelved(held))
             }),

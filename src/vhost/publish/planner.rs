@@ -193,7 +193,7 @@ impl<'a> Planner<'a> {
         self.plan.copies += u64::from(self.walk.copies);
         if self.walk.is_intercepted {
             publication.routed = self.walk.is_taken;
-            // Even an instruction that finds nothing to do may follow one that is not yet synced.
+            // A repeated prepare or commit changes nothing, but its confirm has to wait until the first is synced.
             publication.durable = true;
             let went_somewhere = self.walk.is_taken || self.walk.is_reply || self.walk.copies > 0;
             publication.admission.after_commit |= self.plan.interception.conclude_keys(went_somewhere);

@@ -91,14 +91,17 @@ impl<'a> ContentHeader<'a> {
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader::new(payload);
-        let (class, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
+        let class = reader.u16()?;
+        let _weight = reader.u16()?;
+        let body_size = reader.u64()?;
         Ok(Self { class, body_size, properties: reader.rest() })
     }
 }
 
 #[inline(always)]
 fn head(kind: FrameKind, channel: u16, payload_size: usize) -> [u8; HEAD_SIZE] {
-    let (channel, size) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
+    let channel = channel.to_be_bytes();
+    let size = (payload_size as u32).to_be_bytes();
     [kind as u8, channel[0], channel[1], size[0], size[1], size[2], size[3]]
 }
 
@@ -115,9 +118,12 @@ pub fn cut_body(input: &mut [u8]) -> Option<[u8; HEAD_SIZE]> {
     let (start, rest) = input.split_first_chunk_mut::<HEAD_SIZE>()?;
     let (end, arrived) = rest.split_last_mut()?;
     let mut reader = Reader::new(start);
-    let (kind, channel, size) = (reader.u8().ok()?, reader.u16().ok()?, reader.u32().ok()? as usize);
+    let kind = reader.u8().ok()?;
+    let channel = reader.u16().ok()?;
+    let size = reader.u32().ok()? as usize;
     let missing = size.checked_sub(arrived.len()).filter(|missing| kind == FrameKind::Body as u8 && *missing > 0)?;
-    (*start, *end) = (head(FrameKind::Body, channel, arrived.len()), END);
+    *start = head(FrameKind::Body, channel, arrived.len());
+    *end = END;
     Some(head(FrameKind::Body, channel, missing))
 }
 

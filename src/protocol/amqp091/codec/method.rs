@@ -81,7 +81,8 @@ macro_rules! methods {
                 /// Appends the method as a whole frame.
                 #[inline(always)]
                 pub fn write(&self, channel: u16, out: &mut Vec<u8>) {
-                    let (start, mut bits) = (out.len(), Bits::default());
+                    let start = out.len();
+                    let mut bits = Bits::default();
                     frame::write_head(out, FrameKind::Method, channel, 0);
                     out.extend_from_slice(&[0, $class, 0, $id]);
                     $(field!(write $kind, out, bits, self.$field);)*
