@@ -15,6 +15,8 @@ use crate::sys::simulated::Crash;
 
 /// How long the effects of a fault may outlast it: an election, a start, and clients that have yet to give up.
 const RECOVERY_TIME: Duration = Duration::from_secs(10);
+/// The longest that a stall before a crash lasts, if the crash is put off by an earlier one.
+const LONGEST_STALL: Duration = Duration::from_secs(1);
 const HOUR: i64 = 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +141,29 @@ async fn cause(simulation: Arc<Simulation>, kind: FaultKind, mut random: fastran
     if kind == FaultKind::ClockStep { fault.await } else { simulation.faults.disturb(fault).await }
 }
 
+/// Crashes `machines` together. A random moment seldom falls inside a change or a sync, so most often some of their
+/// threads or disks first stall while everything else goes on.
+async fn crash(
+    simulation: &Simulation,
+    machines: &[SimulatedMachine],
+    crash: Crash,
+    downtime: Duration,
+    random: &mut fastrand::Rng,
+) {
+    for machine in machines {
+        match random.u8(..5) {
+            0 | 1 => machine.host().stall_a_thread(random.u32(..200), LONGEST_STALL),
+            2 | 3 => machine.disk.change_faults(|faults| faults.latency = LONGEST_STALL),
+            _ => {}
+        }
+    }
+    sleep(span(random, 0..400)).await;
+    for machine in machines {
+        machine.disk.change_faults(|faults| faults.latency = simulation.disk_latency);
+    }
+    join_all(machines.iter().map(|machine| machine.interrupt(Ending::Crash(crash), downtime))).await;
+}
+
 /// Causes one fault, and undoes it after `duration`.
 async fn apply(
     simulation: &Simulation,
@@ -154,12 +179,12 @@ async fn apply(
         others.push(simulation.client_address);
     }
     let disk = &machine.disk;
+    let alone = std::slice::from_ref(machine);
     match kind {
-        FaultKind::Kill => machine.interrupt(Ending::Crash(Crash::ProcessKilled), duration).await,
-        FaultKind::PowerCut => machine.interrupt(Ending::Crash(Crash::PowerLost), duration).await,
+        FaultKind::Kill => crash(simulation, alone, Crash::ProcessKilled, duration, &mut random).await,
+        FaultKind::PowerCut => crash(simulation, alone, Crash::PowerLost, duration, &mut random).await,
         FaultKind::PowerCutEverywhere => {
-            let machines = simulation.machines.iter();
-            join_all(machines.map(|machine| machine.interrupt(Ending::Crash(Crash::PowerLost), duration))).await;
+            crash(simulation, &simulation.machines, Crash::PowerLost, duration, &mut random).await;
         }
         FaultKind::Restart => machine.interrupt(Ending::Stop, duration).await,
         FaultKind::Isolate => {
@@ -208,7 +233,8 @@ async fn apply(
             let host = machine.host();
             if host.is_listening(super::machine::HTTP_PORT) {
                 host.set_wall_offset(pick(&mut random, &[-24 * HOUR, -HOUR, -5000, 5000, HOUR, 24 * HOUR]));
-                sleep(duration).await;
+                // A step that lasts is the more likely to meet an election.
+                sleep(duration + span(&mut random, 0..4000)).await;
                 host.set_wall_offset(0);
             }
         }

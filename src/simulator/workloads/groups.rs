@@ -64,7 +64,16 @@ impl OrderedGroups {
     ) -> ClientResult {
         let mut random = self.simulation.new_random();
         let mut client = SimulatedClient::connect_publisher(&self.simulation).await?;
+        // It never waits for confirms, so the copies that do may arrive before their originals are synced.
+        let mut hasty_client = SimulatedClient::connect(&self.simulation).await?;
         loop {
+            if random.bool() {
+                for message in unconfirmed.iter() {
+                    hasty_client.publish("", QUEUE, message);
+                }
+                hasty_client.flush().await?;
+                sleep(span(&mut random, 0..10)).await;
+            }
             for message in unconfirmed.iter() {
                 client.publish("", QUEUE, message);
             }

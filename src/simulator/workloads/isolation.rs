@@ -1,5 +1,6 @@
 //! One client does its worst, and a bystander must not notice.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,13 +8,15 @@ use serde_json::{Value as Json, json};
 
 use crate::protocol::amqp091::codec::method::{BasicConsume, Method, TxCommit, TxSelect};
 use crate::simulator::client::{ClientResult, REPLY_TIMEOUT, SimulatedClient};
-use crate::simulator::management::allow_refusal;
+use crate::simulator::management::{allow_refusal, metrics};
 use crate::simulator::run::{Simulation, span};
 use crate::simulator::trace::Promise;
 use crate::sys::clock::{Instant, sleep};
 
 /// The longest that the bystander may wait for a persistent message to be confirmed and delivered.
 const LATENCY_LIMIT: Duration = Duration::from_millis(1500);
+/// The broker counts deaths for all queues together, so this leaves room for an earlier ring and the other workloads.
+const MAX_RING_DEATHS: f64 = 4.0 * crate::services::MAX_COPIES as f64;
 
 pub async fn run(simulation: Arc<Simulation>) {
     let stand_by = async {
@@ -143,6 +146,21 @@ async fn start_a_ring_of_dead_letters(
     }
     let mut message = simulation.new_message(random);
     message.size = 16;
+    let deaths_before = deaths_by_length(client.node).await?;
     client.publish("ring", "", &message);
+    client.flush().await?;
+    sleep(span(random, 500..2500)).await;
+    let deaths = deaths_by_length(client.node).await? - deaths_before;
+    // This fails if the second reading was another broker's.
+    client.round_trip().await?;
+    if deaths > MAX_RING_DEATHS {
+        simulation.broken(Promise::Isolation, format_args!("one message has become {deaths} dead letters"));
+    }
     Ok(())
+}
+
+async fn deaths_by_length(node: Ipv4Addr) -> ClientResult<f64> {
+    let samples = metrics(node, "/metrics").await?;
+    let deaths = samples.iter().filter(|sample| sample.name == "rabbitmq_global_messages_dead_lettered_maxlen_total");
+    Ok(deaths.map(|sample| sample.value).sum())
 }

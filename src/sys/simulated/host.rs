@@ -41,6 +41,8 @@ pub struct Host {
     wall_offset_millis: AtomicI64,
     resident_memory: AtomicU64,
     hash_seed: u64,
+    /// How many more locks are taken before a thread stalls, and for how long it then does.
+    stall: PlainMutex<Option<(u32, Duration)>>,
     crash: PlainMutex<Option<Crash>>,
 }
 
@@ -55,6 +57,7 @@ impl Host {
             disk,
             wall_offset_millis: 0.into(),
             resident_memory: USUAL_RESIDENT_MEMORY.into(),
+            stall: None.into(),
             crash: None.into(),
         });
         host.world.network.attach(&host);
@@ -110,6 +113,25 @@ impl Host {
     /// Makes the process seem to take all of the machine's memory, or only a little again.
     pub fn set_memory_exhausted(&self, exhausted: bool) {
         self.resident_memory.store(if exhausted { TOTAL_MEMORY } else { USUAL_RESIDENT_MEMORY }, SeqCst);
+    }
+
+    /// Lets `locks` more locks be taken. The thread that comes to the next one then stands still for `span`.
+    pub fn stall_a_thread(&self, locks: u32, span: Duration) {
+        *lock(&self.stall) = Some((locks, span));
+    }
+
+    /// A point at which the calling thread may lose the processor.
+    pub(super) fn before_lock(&self) {
+        let mut stall = lock(&self.stall);
+        let due = stall.take_if(|(locks, _)| *locks == 0);
+        if let Some((locks, _)) = &mut *stall {
+            *locks -= 1;
+        }
+        drop(stall);
+        match due {
+            Some((_, span)) => self.scheduler().sleep(span),
+            None => self.scheduler().maybe_preempt(),
+        }
     }
 
     /// Stops all of its threads where they are. It has to be called from another host.

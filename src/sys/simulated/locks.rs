@@ -15,7 +15,7 @@ use crate::sys::clock::Instant;
 /// Repeats `attempt` until it succeeds, or for up to `limit`.
 fn acquire_within<G>(host: &Host, limit: Option<Duration>, attempt: impl Fn() -> Option<G>) -> Option<G> {
     let scheduler = host.scheduler();
-    scheduler.maybe_preempt();
+    host.before_lock();
     if let Some(guard) = attempt() {
         return Some(guard);
     }

@@ -268,7 +268,6 @@ impl Scheduler {
         }
     }
 
-    /// A point at which the thread may lose the processor.
     pub(super) fn maybe_preempt(&self) {
         self.advance(STEP);
         let draw = self.with_random(|random| random.u32(..10 * self.preemption.one_in));
