@@ -1,7 +1,8 @@
 //! The broker's own time, which a step of the wall clock does not move.
 //!
-//! It begins as the wall clock's and then runs on the monotonic clock. Every span is measured on it: times to
-//! live, delays, timeouts and periodic checks. The wall clock is only for times that a client names or is shown.
+//! It runs on the monotonic clock, and is stored so that the next start can go on with it. Every stored deadline is
+//! measured on it, such as those of times to live and delays. The wall clock is only for times that a client names
+//! or is shown, and for how long a broker has been down.
 
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ pub struct Clock {
     at_start: Duration,
     /// If this node's wall clock had stepped back before it began to lead: how many milliseconds the time is behind
     /// the wall clock as it was. The other nodes may well show that time, and must not jump forward to it.
-    behind_unstepped: Option<i64>,
+    behind_steady: Option<i64>,
 }
 
 impl Clock {
@@ -55,8 +56,8 @@ impl Clock {
         let earliest = wall.saturating_sub(behind).min(steady);
         let at_start = earliest.max(Duration::from_millis(stored.time.get()));
         let has_stepped_back = steady.saturating_sub(wall) > Duration::from_millis(STEP);
-        let behind_unstepped = has_stepped_back.then(|| steady.saturating_sub(at_start).as_millis() as i64);
-        Self { started: Instant::now(), at_start, behind_unstepped }
+        let behind_steady = has_stepped_back.then(|| steady.saturating_sub(at_start).as_millis() as i64);
+        Self { started: Instant::now(), at_start, behind_steady }
     }
 
     pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<StoredTime>)> {
@@ -82,10 +83,7 @@ impl Clock {
     /// What has to be stored so that no later start, on any node, moves the time forward.
     fn reading(&self) -> ClockReading {
         let ahead = self.ahead_of_wall();
-        ClockReading {
-            time: self.now(),
-            ahead_of_wall: self.behind_unstepped.map_or(ahead, |behind| ahead.min(-behind)),
-        }
+        ClockReading { time: self.now(), ahead_of_wall: self.behind_steady.map_or(ahead, |behind| ahead.min(-behind)) }
     }
 
     pub fn to_wall(self, time: Timestamp) -> WallTime {
@@ -106,7 +104,7 @@ impl Services {
         let has_stepped = reading.ahead_of_wall.abs_diff(stored.reading.ahead_of_wall) > STEP;
         // An idle broker with a correct clock writes nothing.
         let is_in_use = stored.ticket.is_some_and(|ticket| self.store.latest() > ticket);
-        let is_ahead = reading.ahead_of_wall > STEP as i64 || self.clock.behind_unstepped.is_some();
+        let is_ahead = reading.ahead_of_wall > STEP as i64 || self.clock.behind_steady.is_some();
         let is_old = stopping || reading.time.since(stored.reading.time) > STORE_INTERVAL;
         let is_stale = stored.ticket.is_none() || (is_old && (is_in_use || is_ahead));
         if has_stepped {

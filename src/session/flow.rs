@@ -19,7 +19,7 @@ const BYTES_PER_PAUSE: usize = 256 * 1024;
 const LIGHT_BYTES: usize = 32 << 10;
 /// One that has added more counts as heavy until it has sent this much without doing so again.
 const HEAVY_UNTIL_BYTES: usize = 4 << 20;
-/// During an alarm the store may never catch up. A connection that feeds it is then slowed rather than stopped,
+/// During an alarm the store may never catch up. A connection that adds to it is then slowed rather than stopped,
 /// so that its acknowledgements count and its next publish gets it told of the alarm.
 const ALARM_PAUSE: Duration = Duration::from_millis(100);
 
@@ -39,16 +39,16 @@ pub struct FlowControl {
     uncommitted_bytes: usize,
     ticket: Ticket,
     /// How many bytes it has sent since it last added much to the store. `None` if that is long ago.
-    since_feeding: Option<usize>,
+    since_heavy_write: Option<usize>,
     /// A change in this round has added to the journal or to scratch space.
-    has_fed: bool,
+    has_stored: bool,
     /// A change in this round has published faster than consumers take the messages.
     outruns_consumers: bool,
     /// The bytes read since its last pause for consumers.
     unpaused_bytes: usize,
     /// It tried to publish during an alarm.
     blocked: bool,
-    /// It feeds the store, and the store is behind.
+    /// It adds to the store, and the store is behind.
     throttled: bool,
     paused_until: Option<Instant>,
     round_began: Instant,
@@ -62,8 +62,8 @@ impl FlowControl {
         Self {
             uncommitted_bytes: 0,
             ticket: Ticket::NONE,
-            since_feeding: None,
-            has_fed: false,
+            since_heavy_write: None,
+            has_stored: false,
             outruns_consumers: false,
             unpaused_bytes: 0,
             blocked: false,
@@ -76,8 +76,8 @@ impl FlowControl {
     }
 
     /// Whether it has added to the store lately. If not, the store's congestion does not hold it back.
-    pub(super) fn has_fed_lately(&self) -> bool {
-        self.since_feeding.is_some() || self.uncommitted_bytes > 0
+    pub(super) fn has_stored_lately(&self) -> bool {
+        self.since_heavy_write.is_some() || self.uncommitted_bytes > 0
     }
 
     /// Returns whether an alarm had blocked it and has now ended.
@@ -89,17 +89,17 @@ impl FlowControl {
             self.unpaused_bytes = 0;
             self.pause(PACING_PAUSE);
         }
-        if std::mem::take(&mut self.has_fed) && load.congested && load.alarmed {
+        if std::mem::take(&mut self.has_stored) && load.congested && load.alarmed {
             self.pause(ALARM_PAUSE);
         }
-        if !load.congested && self.since_feeding.is_some_and(|bytes| bytes > HEAVY_UNTIL_BYTES) {
-            self.since_feeding = None;
+        if !load.congested && self.since_heavy_write.is_some_and(|bytes| bytes > HEAVY_UNTIL_BYTES) {
+            self.since_heavy_write = None;
         }
         if self.ticket <= load.committed && !load.overloaded {
             self.uncommitted_bytes = 0;
         }
-        let feeds_store = self.since_feeding.is_some() || load.overloaded && self.uncommitted_bytes > 0;
-        self.throttled = feeds_store && load.congested && !load.alarmed;
+        let loads_store = self.since_heavy_write.is_some() || load.overloaded && self.uncommitted_bytes > 0;
+        self.throttled = loads_store && load.congested && !load.alarmed;
         let is_unblocked = self.blocked && !load.alarmed;
         self.blocked &= load.alarmed;
         is_unblocked
@@ -111,20 +111,20 @@ impl FlowControl {
 
     pub(super) fn received(&mut self, bytes: usize) {
         self.unpaused_bytes += bytes;
-        if let Some(since) = &mut self.since_feeding {
+        if let Some(since) = &mut self.since_heavy_write {
             *since += bytes;
         }
     }
 
-    /// Notes what one of its changes came to. A later change that fed nothing does not undo an earlier one that did.
+    /// Notes what one of its changes came to. A later change that stored nothing does not undo an earlier one that did.
     #[inline]
     pub(super) fn note(&mut self, change: Finished) {
         if change.journaled_bytes > 0 || change.spills {
-            self.has_fed = true;
+            self.has_stored = true;
             self.uncommitted_bytes += change.journaled_bytes;
             self.ticket = self.ticket.max(change.ticket);
             if change.spills || self.uncommitted_bytes > LIGHT_BYTES {
-                self.since_feeding = Some(0);
+                self.since_heavy_write = Some(0);
             }
         }
         self.outruns_consumers |= change.outruns_consumers;
@@ -138,7 +138,7 @@ impl FlowControl {
 
     /// Something that it is about to do has to wait for a lock, or for the store to catch up.
     pub(super) fn back_off(&mut self) {
-        self.since_feeding = Some(0);
+        self.since_heavy_write = Some(0);
         self.pause(self.round_began.elapsed() + BUSY_PAUSE);
     }
 
@@ -187,7 +187,7 @@ mod tests {
         BrokerLoad { committed: Ticket::NONE, congested: false, overloaded: false, alarmed: false };
     const CONGESTED: BrokerLoad = BrokerLoad { congested: true, ..CALM };
     const FAILING: BrokerLoad = BrokerLoad { alarmed: true, ..CONGESTED };
-    const FEEDS: Finished =
+    const STORES: Finished =
         Finished { ticket: Ticket::new(1), journaled_bytes: LIGHT_BYTES + 1, spills: false, outruns_consumers: false };
     const OUTRUNS: Finished =
         Finished { ticket: Ticket::NONE, journaled_bytes: 0, spills: false, outruns_consumers: true };
@@ -204,10 +204,10 @@ mod tests {
     }
 
     #[test]
-    fn a_publisher_that_feeds_the_store_waits_for_it_whatever_else_it_publishes() {
+    fn a_publisher_that_adds_to_the_store_waits_for_it_whatever_else_it_publishes() {
         let (mut flow, now) = start();
         assert!(reads(&mut flow, now, CONGESTED), "one that stores nothing goes on");
-        flow.note(FEEDS);
+        flow.note(STORES);
         flow.note(Finished::default());
 
         assert!(!reads(&mut flow, now, CONGESTED));
@@ -219,16 +219,16 @@ mod tests {
     fn a_publisher_that_adds_little_to_each_commit_does_not_wait_for_the_backlog_of_others() {
         let (mut flow, now) = start();
         for ticket in (1..100).map(Ticket::new) {
-            flow.note(Finished { ticket, journaled_bytes: LIGHT_BYTES, ..FEEDS });
+            flow.note(Finished { ticket, journaled_bytes: LIGHT_BYTES, ..STORES });
             assert!(reads(&mut flow, now, BrokerLoad { committed: ticket, ..CONGESTED }));
         }
-        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: 1, ..FEEDS });
+        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: 1, ..STORES });
         assert!(
             !reads(&mut flow, now, BrokerLoad { committed: Ticket::new(100), overloaded: true, ..CONGESTED }),
             "many such add up"
         );
         assert!(reads(&mut flow, now, BrokerLoad { committed: Ticket::new(99), ..CONGESTED }));
-        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: LIGHT_BYTES, ..FEEDS });
+        flow.note(Finished { ticket: Ticket::new(100), journaled_bytes: LIGHT_BYTES, ..STORES });
         assert!(
             !reads(&mut flow, now, BrokerLoad { committed: Ticket::new(99), ..CONGESTED }),
             "nor may it get ahead of its commits"
@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn a_publisher_that_has_long_stored_nothing_is_no_longer_held_back() {
         let (mut flow, now) = start();
-        flow.note(FEEDS);
+        flow.note(STORES);
         flow.received(HEAVY_UNTIL_BYTES + 1);
         assert!(!reads(&mut flow, now, CONGESTED));
         assert!(reads(&mut flow, now, CALM));
@@ -265,9 +265,9 @@ mod tests {
     }
 
     #[test]
-    fn during_an_alarm_a_connection_that_feeds_the_store_is_slowed_but_not_stopped() {
+    fn during_an_alarm_a_connection_that_adds_to_the_store_is_slowed_but_not_stopped() {
         let (mut flow, now) = start();
-        flow.note(FEEDS);
+        flow.note(STORES);
         assert!(!reads(&mut flow, now, FAILING));
         assert!(reads(&mut flow, now + ALARM_PAUSE, FAILING));
         assert!(reads(&mut flow, now + ALARM_PAUSE, FAILING), "plain acknowledgements do not slow it again");
@@ -286,7 +286,7 @@ mod tests {
     #[test]
     fn unfinished_work_goes_on_in_a_later_round_and_before_any_input() {
         let (mut flow, now) = start();
-        flow.note(FEEDS);
+        flow.note(STORES);
         flow.add_unfinished();
         assert!(!flow.may_go_on());
         assert!(!reads(&mut flow, now, CONGESTED) && !flow.may_go_on());

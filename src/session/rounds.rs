@@ -30,7 +30,7 @@ impl Session {
         let SessionContext { broker, client, waker, flow, .. } = &mut self.context;
         let store = broker.store();
         let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
-        if flow.is_blocked() || flow.has_fed_lately() && store.is_congested() {
+        if flow.is_blocked() || flow.has_stored_lately() && store.is_congested() {
             if let Some(client) = client {
                 broker.alarms.wake_on_change(client.id, waker.clone());
             }

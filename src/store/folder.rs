@@ -252,12 +252,13 @@ impl FolderThread {
     }
 
     /// Folds all but the newest `grace` bytes of entries.
-    fn fold(&mut self, mut grace: usize) -> Result<()> {
-        let spared = self.entries.iter().rev().take_while(|(_, size)| {
-            grace = grace.saturating_sub(*size);
-            grace > 0
-        });
-        let count = self.entries.len() - spared.count();
+    fn fold(&mut self, grace: usize) -> Result<()> {
+        let mut count = self.entries.len();
+        let mut spared_bytes = 0;
+        while count > 0 && spared_bytes + self.entries[count - 1].1 < grace {
+            count -= 1;
+            spared_bytes += self.entries[count].1;
+        }
         let index = count.checked_sub(1).map_or(self.shared.folded.load(SeqCst), |last| self.entries[last].0);
         let more_to_sweep = self.tables.fold(&self.unfolded, index)?;
         self.entries.drain(..count);

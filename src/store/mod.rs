@@ -200,7 +200,7 @@ impl Store {
     }
 
     /// Moves `ops` to the journal's buffer.
-    pub fn record(&self, ops: &mut Ops) -> Ticket {
+    pub fn submit(&self, ops: &mut Ops) -> Ticket {
         self.writer.submit(|buffer| buffer.append(ops))
     }
 

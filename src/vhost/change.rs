@@ -202,7 +202,7 @@ impl<'v> Change<'v> {
         }
         if !turn.journal.is_empty() {
             self.journaled_bytes += if turn.journal.has_messages() { turn.journal.size() } else { 0 };
-            self.ticket = store.record(&mut turn.journal);
+            self.ticket = store.submit(&mut turn.journal);
         }
         if !turn.scratch.is_empty() {
             self.spills |= turn.scratch.has_messages();

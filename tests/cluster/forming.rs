@@ -83,8 +83,12 @@ async fn a_list_of_peers_forms_one_cluster_and_takes_back_a_node_that_lost_its_d
         addresses.push(cluster.network.add(node).await?);
     }
     let peers = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    for address in addresses {
+    for (node, address) in addresses.into_iter().enumerate() {
         cluster.add_at(address, &[("cluster_peers", &peers), STEADY]).await?;
+        if node == 0 {
+            // It knows no users yet, so it cannot say that a password is wrong.
+            assert_fails(cluster[0].get("whoami").await, "503 the cluster has no leader");
+        }
     }
     let [leader, lost, _] = cluster.roles().await?;
     let client = cluster[leader].client().await?;

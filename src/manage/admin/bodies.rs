@@ -55,11 +55,11 @@ pub struct ClusterNameSpec {
 /// What becomes of a half message.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ResolutionSpec {
-    #[serde(serialize_with = "decision_name")]
+    #[serde(serialize_with = "serialize_decision")]
     pub decision: Decision,
 }
 
-fn decision_name<S: serde::Serializer>(decision: &Decision, out: S) -> Result<S::Ok, S::Error> {
+fn serialize_decision<S: serde::Serializer>(decision: &Decision, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_str(match decision {
         Decision::Commit => "commit",
         Decision::Rollback => "rollback",

@@ -118,7 +118,7 @@ impl Rig {
     fn carry_out(&mut self) {
         assert!(self.turn.damage.is_empty(), "a message that was paged out could not be read back");
         if !self.turn.journal.is_empty() {
-            self.store.record(&mut self.turn.journal);
+            self.store.submit(&mut self.turn.journal);
         }
         self.store.write_scratch(std::mem::take(&mut self.turn.scratch));
 

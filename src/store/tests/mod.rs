@@ -130,7 +130,7 @@ impl Model {
                 self.owners = self.owners.map(|owner| if owner == lane.owner { store.new_owner() } else { owner });
             }
         }
-        store.record(&mut ops);
+        store.submit(&mut ops);
         store.write_scratch(scratch);
     }
 

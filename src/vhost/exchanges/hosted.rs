@@ -217,7 +217,7 @@ impl HostedExchange {
             let mut journal = Ops::default();
             held_messages.keys.sweep(held_messages.settings.dedup.as_ref(), services.clock.now(), &mut journal);
             if !journal.is_empty() {
-                services.store.record(&mut journal);
+                services.store.submit(&mut journal);
             }
         });
     }

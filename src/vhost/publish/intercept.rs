@@ -314,7 +314,7 @@ impl Change<'_> {
                 }
                 if !journal.is_empty() {
                     self.journaled_bytes += journal.size();
-                    services.store.record(&mut journal);
+                    services.store.submit(&mut journal);
                 }
             });
         }

@@ -124,82 +124,47 @@ impl AmqpChannel {
 
     /// The exchange and queue classes. A reply to a change of something durable waits for its sync.
     fn change_topology(&mut self, method: Method<'_>, context: &mut ChannelContext<'_>) -> Result<()> {
-        match method {
-            Method::QueueDeclare(method) => self.declare_queue(method, context)?,
+        let session = &mut context.session;
+        let (ticket, no_wait, reply) = match method {
+            Method::QueueDeclare(method) => return self.declare_queue(method, context),
             Method::ExchangeDeclare(method) => {
-                let ticket = declare_exchange(method, context)?;
-                if !method.no_wait {
-                    self.reply(ticket, Method::ExchangeDeclareOk(ExchangeDeclareOk {}), context);
-                }
+                (declare_exchange(method, context)?, method.no_wait, Method::ExchangeDeclareOk(ExchangeDeclareOk {}))
             }
-            Method::ExchangeDelete(method) => {
-                let ticket = context.session.delete_exchange(&clean_name(method.exchange)?, method.if_unused)?;
-                if !method.no_wait {
-                    self.reply(ticket, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), context);
-                }
+            Method::ExchangeDelete(ExchangeDelete { exchange, if_unused, no_wait, .. }) => {
+                let ticket = session.delete_exchange(&clean_name(exchange)?, if_unused)?;
+                (ticket, no_wait, Method::ExchangeDeleteOk(ExchangeDeleteOk {}))
             }
-            Method::ExchangeBind(method) => {
-                let destination = Endpoint::Exchange(clean_name(method.destination)?);
-                let ticket = context.session.bind(&binding(
-                    method.source,
-                    destination,
-                    method.routing_key,
-                    method.arguments,
-                )?)?;
-                if !method.no_wait {
-                    self.reply(ticket, Method::ExchangeBindOk(ExchangeBindOk {}), context);
-                }
+            Method::ExchangeBind(ExchangeBind { source, destination, routing_key, arguments, no_wait, .. }) => {
+                let binding = binding(source, Endpoint::Exchange(clean_name(destination)?), routing_key, arguments)?;
+                (session.bind(&binding)?, no_wait, Method::ExchangeBindOk(ExchangeBindOk {}))
             }
-            Method::ExchangeUnbind(method) => {
-                let destination = Endpoint::Exchange(clean_name(method.destination)?);
-                let ticket = context.session.unbind(&binding(
-                    method.source,
-                    destination,
-                    method.routing_key,
-                    method.arguments,
-                )?)?;
-                if !method.no_wait {
-                    self.reply(ticket, Method::ExchangeUnbindOk(ExchangeUnbindOk {}), context);
-                }
+            Method::ExchangeUnbind(ExchangeUnbind { source, destination, routing_key, arguments, no_wait, .. }) => {
+                let binding = binding(source, Endpoint::Exchange(clean_name(destination)?), routing_key, arguments)?;
+                (session.unbind(&binding)?, no_wait, Method::ExchangeUnbindOk(ExchangeUnbindOk {}))
             }
-            Method::QueueBind(method) => {
-                let binding =
-                    self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments)?;
-                let ticket = context.session.bind(&binding)?;
-                if !method.no_wait {
-                    self.reply(ticket, Method::QueueBindOk(QueueBindOk {}), context);
-                }
+            Method::QueueBind(QueueBind { queue, exchange, routing_key, arguments, no_wait, .. }) => {
+                let binding = self.queue_binding(queue, exchange, routing_key, arguments)?;
+                (session.bind(&binding)?, no_wait, Method::QueueBindOk(QueueBindOk {}))
             }
-            Method::QueueUnbind(method) => {
-                let binding =
-                    self.queue_binding(method.queue, method.exchange, method.routing_key, method.arguments)?;
-                let ticket = context.session.unbind(&binding)?;
-                self.reply(ticket, Method::QueueUnbindOk(QueueUnbindOk {}), context);
+            Method::QueueUnbind(QueueUnbind { queue, exchange, routing_key, arguments, .. }) => {
+                let binding = self.queue_binding(queue, exchange, routing_key, arguments)?;
+                (session.unbind(&binding)?, false, Method::QueueUnbindOk(QueueUnbindOk {}))
             }
-            Method::QueuePurge(method) => {
-                let removed = context.session.purge_queue(&self.queue_name(text(method.queue)?)?)?;
-                if !method.no_wait {
-                    self.reply(
-                        removed.ticket,
-                        Method::QueuePurgeOk(QueuePurgeOk { message_count: wire_count(removed.count) }),
-                        context,
-                    );
-                }
+            Method::QueuePurge(QueuePurge { queue, no_wait, .. }) => {
+                let removed = session.purge_queue(&self.queue_name(text(queue)?)?)?;
+                let message_count = wire_count(removed.count);
+                (removed.ticket, no_wait, Method::QueuePurgeOk(QueuePurgeOk { message_count }))
             }
-            Method::QueueDelete(method) => {
-                let conditions =
-                    DeleteConditions { if_unused: method.if_unused, if_empty: method.if_empty, expired: false };
-                let removed =
-                    context.session.delete_queue(&self.queue_name(&clean_name(method.queue)?)?, conditions)?;
-                if !method.no_wait {
-                    self.reply(
-                        removed.ticket,
-                        Method::QueueDeleteOk(QueueDeleteOk { message_count: wire_count(removed.count) }),
-                        context,
-                    );
-                }
+            Method::QueueDelete(QueueDelete { queue, if_unused, if_empty, no_wait, .. }) => {
+                let conditions = DeleteConditions { if_unused, if_empty, expired: false };
+                let removed = session.delete_queue(&self.queue_name(&clean_name(queue)?)?, conditions)?;
+                let message_count = wire_count(removed.count);
+                (removed.ticket, no_wait, Method::QueueDeleteOk(QueueDeleteOk { message_count }))
             }
             _ => return Err(ReplyCode::CommandInvalid.because("unimplemented method")),
+        };
+        if !no_wait {
+            self.reply(ticket, reply, context);
         }
         Ok(())
     }
