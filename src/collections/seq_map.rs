@@ -110,7 +110,10 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
         if entries.get(at).is_none_or(|(found, _)| *found != key) {
             return None;
         }
-        let (_, value) = if at == 0 { entries.pop_front() } else { entries.remove(at) }?;
+        if at > 0 {
+            move_to_front(entries, at);
+        }
+        let (_, value) = entries.pop_front()?;
         self.len -= 1;
         if entries.is_empty() {
             self.chunks.remove(number);
@@ -153,6 +156,14 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
             !entries.is_empty()
         });
         self.len = self.chunks.iter().map(|chunk| chunk.entries.len()).sum();
+    }
+}
+
+/// With this apart, a removed entry always comes from one place, and is not copied through the stack.
+#[inline(never)]
+fn move_to_front<T>(entries: &mut VecDeque<T>, at: usize) {
+    if let Some(entry) = entries.remove(at) {
+        entries.push_front(entry);
     }
 }
 

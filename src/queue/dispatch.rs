@@ -101,7 +101,10 @@ impl Queue {
     }
 
     /// Delivers the message at `seq` in the lane `index` to `key`, the first consumer of `rotation`.
-    #[inline]
+    ///
+    /// No function that is not inlined gets a reference to the lease, so that it can stay in registers. Copying it
+    /// through the stack just after its fields were written stalls the processor.
+    #[inline(always)]
     fn deliver(&mut self, rotation: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
         let subscription = &self.consumers.all[key].subscription;
         let no_ack = subscription.no_ack;
@@ -173,15 +176,20 @@ impl Queue {
     #[inline(always)]
     pub(super) fn take(&mut self, index: usize, seq: Seq) -> Option<Lease> {
         let lane = &mut self.lanes[index];
+        let group = match &self.groups {
+            Some(groups) => {
+                let group = groups.group_of(&lane.cache.get(seq)?.message);
+                lane.eligible.remove(seq);
+                group
+            }
+            None => 0,
+        };
         let mut lease = Lease::new(lane.place(seq), lane.uncache(seq)?);
         lease.redelivered = lease.returns > 0 || seq < lane.redelivered_below;
         lane.ready.remove(seq);
         self.ready.subtract(lease.size);
         lease.grouping = self.grouping;
-        if let Some(groups) = &self.groups {
-            lane.eligible.remove(seq);
-            lease.group = groups.group_of(&lease.message);
-        }
+        lease.group = group;
         Some(lease)
     }
 
@@ -200,7 +208,7 @@ impl Queue {
         } else {
             self.unacked.add(lease.size);
             if self.paging.should_detach(&lease, turn) {
-                self.detach(index, &mut lease, turn);
+                lease = self.detach(index, lease, turn);
             } else {
                 self.paging.leased += weight(&lease.message);
             }
@@ -224,9 +232,11 @@ impl Queue {
     /// Checks that a ready message is in memory and alive. `Nothing` means that it had expired, and is gone.
     #[inline(always)]
     pub(super) fn examine(&mut self, index: usize, seq: Seq, purpose: PagePurpose, turn: &mut Turn) -> NextMessage {
-        match self.lanes[index].cache.get(seq) {
+        let lane = &self.lanes[index];
+        let is_stream = self.settings.kind == QueueType::Stream;
+        match lane.cache.get(seq) {
             None => self.request_page(index, seq, purpose, turn),
-            Some(entry) if self.settings.kind == QueueType::Stream || !self.has_expired(entry, turn.now) => {
+            Some(entry) if is_stream || !self.has_expired(entry, seq >= lane.shown_from, turn.now) => {
                 return NextMessage::Found(index, seq);
             }
             Some(_) => {

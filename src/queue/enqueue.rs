@@ -1,11 +1,11 @@
-//! Taking a message in: deduplication, the length limit's refusal, its lane, and the journal.
+//! Taking a message in: deduplication, refusal, its lane, and the journal.
 
 use super::lane::{CachedMessage, first_arrival_at};
 use super::{DropCause, Dropped, Queue, Turn};
 use crate::arguments::{Overflow, QueueType};
 use crate::ids::Seq;
 use crate::message::Message;
-use crate::time::{Millis, Timestamp};
+use crate::time::Timestamp;
 
 /// How a message is to be taken in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,13 +14,14 @@ pub struct Admission {
     pub after_commit: bool,
     /// An exchange has kept it on disk, and would release it again after a crash. So it is hidden even if it is transient.
     pub released: bool,
-    /// It has been promised a place, so a length limit that would lose it does not apply.
+    /// [`Queue::accepts`] has promised it a place, so it is not refused in a way that would lose it.
     pub reserved: bool,
     /// It is not a publish but a dead letter, a moved message or a check, so it is no duplicate whatever its key.
     pub resent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a message that is refused is lost unless its sender hears of it"]
 pub enum Admitted {
     /// Its confirm need not wait.
     Kept,
@@ -65,6 +66,20 @@ impl Arrivals {
 }
 
 impl Queue {
+    /// Whether the queue has any rule that refuses messages. If not, nobody has to ask [`Self::accepts`].
+    #[inline]
+    pub fn may_refuse(&self) -> bool {
+        self.settings.overflow != Overflow::DropHead
+    }
+
+    /// Whether the queue would take all of `messages` now. Every rule that refuses a message belongs here, because
+    /// senders that must not lose one, such as transactions, moves and at-least-once dead letters, ask this first.
+    #[inline]
+    pub fn accepts(&mut self, messages: &[&Message], turn: &mut Turn) -> bool {
+        let bytes = || messages.iter().map(|message| message.body().len() as u64).sum();
+        !self.may_refuse() || self.has_room(messages.len() as u64, bytes(), turn)
+    }
+
     #[inline]
     pub fn enqueue(&mut self, message: Message, admission: Admission, turn: &mut Turn) -> Admitted {
         let size = message.body().len() as u32;
@@ -78,13 +93,10 @@ impl Queue {
             Some((key, false)) => Some(key),
             _ => None,
         };
-        let limited = match self.settings.overflow {
-            Overflow::DropHead => false,
-            Overflow::RejectPublish => !admission.reserved,
-            Overflow::RejectPublishDlx => !admission.reserved || self.settings.dead_letter.is_some(),
-        };
-        if limited && !self.has_room(1, size.into(), turn) {
-            if self.settings.overflow == Overflow::RejectPublishDlx {
+        let refusal_is_death = self.settings.overflow == Overflow::RejectPublishDlx;
+        let is_exempt = admission.reserved && !(refusal_is_death && self.settings.dead_letter.is_some());
+        if !is_exempt && !self.accepts(&[&message], turn) {
+            if refusal_is_death {
                 self.counters.published += 1;
                 self.die_on_arrival(message, turn);
             }
@@ -92,12 +104,8 @@ impl Queue {
         }
         let persistent = self.is_persistent(&message);
         let is_stream = self.settings.kind == QueueType::Stream;
-        // A message whose time to live is 0 can only be delivered now, so hiding it would lose it.
-        let has_zero_ttl =
-            || self.settings.message_ttl == Some(Millis::ZERO) || message.expiration() == Some(Millis::ZERO);
         let may_reappear_after_crash = persistent || (admission.released && self.journaled);
-        let hidden =
-            may_reappear_after_crash && (is_stream || ((admission.after_commit || key.is_some()) && !has_zero_ttl()));
+        let hidden = may_reappear_after_crash && (is_stream || admission.after_commit || key.is_some());
         let (index, seq) =
             self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
         if hidden {
@@ -112,28 +120,29 @@ impl Queue {
 
     /// Counts a message that [`Self::enqueue`] has refused, unless that has counted it as a dead letter.
     pub fn count_refusal(&self, cause: DropCause, turn: &mut Turn) {
-        if self.settings.overflow == Overflow::RejectPublish {
+        if self.settings.overflow != Overflow::RejectPublishDlx {
             turn.count(Dropped::Because(cause), 1);
         }
     }
 
     /// Adds an entry at the end of its lane. One whose arrival is 0 arrives now. Returns the lane's index and the place.
     #[inline(always)]
-    pub(super) fn append(&mut self, mut entry: CachedMessage, turn: &mut Turn) -> (usize, Seq) {
-        let priority = self.settings.lane_of(&entry.message);
+    pub(super) fn append(&mut self, entry: CachedMessage, turn: &mut Turn) -> (usize, Seq) {
+        let CachedMessage { message, mut arrival, size, returns, persistent, spilled } = entry;
+        let priority = self.settings.lane_of(&message);
         let index = self.lane_for(priority);
         let lane = &mut self.lanes[index];
         let seq = lane.end;
-        if entry.arrival == 0 {
-            entry.arrival = self.arrivals.assign(turn.now, priority, seq);
+        if arrival == 0 {
+            arrival = self.arrivals.assign(turn.now, priority, seq);
         }
-        if entry.persistent {
-            turn.journal.enqueue(lane.id, seq, entry.arrival, entry.size, entry.message.bytes());
+        if persistent {
+            turn.journal.enqueue(lane.id, seq, arrival, size, message.bytes());
         }
-        self.ready.add(entry.size);
+        self.ready.add(size);
         lane.end += 1;
         lane.ready.insert(seq..seq + 1);
-        lane.keep(seq, entry);
+        lane.keep(seq, CachedMessage { message, arrival, size, returns, persistent, spilled });
         (index, seq)
     }
 

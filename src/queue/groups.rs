@@ -331,7 +331,7 @@ impl Queue {
 mod tests {
     use super::*;
     use crate::message::{FieldTable, Properties, Value};
-    use crate::queue::{Admission, GetOutcome, Settings};
+    use crate::queue::{Admission, Admitted, GetOutcome, Settings};
     use crate::store::OwnerId;
     use crate::time::Timestamp;
 
@@ -345,7 +345,7 @@ mod tests {
         let headers = FieldTable::new().with("x-group-id", Value::text("stuck"));
         let message = Message::new(b"", b"", Properties::trusted(&[0, 0]), b"").with_headers(headers.view());
         for number in 0..20 {
-            queue.enqueue(message.clone(), Admission::default(), turn);
+            assert_ne!(queue.enqueue(message.clone(), Admission::default(), turn), Admitted::Refused);
             assert_eq!(matches!(queue.get(false, std::task::Waker::noop(), turn), GetOutcome::Message(_)), number == 0);
             queue.advance(turn);
         }

@@ -102,6 +102,8 @@ pub struct Lane {
     pub last_page: Range<Seq>,
     /// Messages from a place on are hidden until a ticket passes.
     fences: VecDeque<(Seq, Ticket)>,
+    /// The messages from here on have come into view in this turn. Between turns it is [`Seq::MAX`].
+    pub shown_from: Seq,
     /// With message groups, the ready messages that may be delivered because their groups are free.
     pub eligible: RangeSet,
     /// With message groups, the messages before this have been sorted into their groups.
@@ -126,6 +128,7 @@ impl Lane {
             peeked: None,
             last_page: Seq::FIRST..Seq::FIRST,
             fences: VecDeque::new(),
+            shown_from: Seq::MAX,
             eligible: RangeSet::default(),
             scanned: Seq::FIRST,
         }
@@ -179,11 +182,10 @@ impl Lane {
     /// Returns whether any messages came into view.
     #[inline]
     pub fn lift_fences(&mut self, committed: Ticket) -> bool {
-        let mut lifted = false;
-        while self.fences.pop_front_if(|(_, ticket)| *ticket <= committed).is_some() {
-            lifted = true;
+        while let Some((seq, _)) = self.fences.pop_front_if(|(_, ticket)| *ticket <= committed) {
+            self.shown_from = self.shown_from.min(seq);
         }
-        lifted
+        self.shown_from != Seq::MAX
     }
 
     pub fn awaited_ticket(&self) -> Option<Ticket> {

@@ -37,10 +37,6 @@ impl Queue {
             || self.settings.max_bytes.is_some_and(|limit| self.ready.bytes + kept.bytes + more_bytes > limit)
     }
 
-    pub fn refuses_when_full(&self) -> bool {
-        self.settings.overflow != Overflow::DropHead
-    }
-
     /// Whether a dead letter is unsent, or may have to be made before the queue itself expires.
     pub(super) fn has_dead_letters_due(&self, now: Timestamp) -> bool {
         let end = self.idle_until();

@@ -25,9 +25,11 @@ pub struct ConsumerAddress {
 }
 
 #[derive(Debug)]
+// With the padding at the end, a lease is copied in aligned pieces, which is measurably quicker.
+#[repr(C)]
 pub struct Delivery {
-    pub to: ConsumerAddress,
     pub lease: Lease,
+    pub to: ConsumerAddress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub struct Mail {
 }
 
 impl Mail {
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, to: ConsumerAddress, lease: Lease) {
         self.bytes += lease.message.bytes().len() + size_of::<Delivery>();
         self.deliveries.push(Delivery { to, lease });

@@ -258,6 +258,11 @@ impl Queue {
         if !self.refilled || self.shrink_to_fit(turn) {
             self.dispatch(turn);
         }
+        if lifted {
+            for lane in &mut self.lanes {
+                lane.shown_from = Seq::MAX;
+            }
+        }
         self.enforce_limits(turn);
         self.owes_dead_letters = self.settings.expires.is_some() && self.has_dead_letters_due(turn.now);
         self.sweep_keys(turn);

@@ -41,7 +41,7 @@ impl Queue {
                 if goes_to_back && !self.paging.awaiting.is_empty() {
                     // It must not overtake those that wait for their pages.
                     let index = self.lane_for(lease.priority);
-                    self.detach(index, &mut lease, turn);
+                    lease = self.detach(index, lease, turn);
                     lease.message = Message::default();
                 }
             }

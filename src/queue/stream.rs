@@ -127,6 +127,7 @@ impl Queue {
     }
 
     /// A lease on a copy of a message. The message stays in the stream, and settling the lease only frees a prefetch slot.
+    #[inline(always)]
     pub(super) fn read(&self, index: usize, seq: Seq) -> Option<Lease> {
         let lane = &self.lanes[index];
         let lease = Lease::new(lane.place(seq), lane.cache.get(seq)?.clone());

@@ -51,7 +51,8 @@ fn run_queue(settings: Settings) {
     turn.now = Timestamp::new(1_700_000_000_000);
     turn.allowance = usize::MAX;
     let mut queue = Queue::new(crate::ids::OwnerId::new(1), false, settings, turn.now);
-    queue.enqueue(Message::new(b"", b"q", Properties::default(), b"body"), Admission::default(), &mut turn);
+    let message = Message::new(b"", b"q", Properties::default(), b"body");
+    let _taken_or_refused = queue.enqueue(message, Admission::default(), &mut turn);
     queue.advance(&mut turn);
     queue.expires_at();
 }

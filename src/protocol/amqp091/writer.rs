@@ -32,7 +32,7 @@ pub struct FrameWriter {
 
 impl FrameWriter {
     /// Adds the content header and body frames of `message`, whose outgoing `properties` these are.
-    #[inline]
+    #[inline(always)]
     fn write_content(&mut self, channel: u16, message: &Message, properties: &[u8]) {
         let frame_max = self.frame_max;
         let limit = frame_max - HEADER_OVERHEAD;

@@ -111,14 +111,14 @@ impl Queue {
     }
 
     /// Makes sure that the store has a leased message, so that its holder can let go of it.
-    pub(super) fn detach(&mut self, index: usize, lease: &mut Lease, turn: &mut Turn) {
+    pub(super) fn detach(&mut self, index: usize, mut lease: Lease, turn: &mut Turn) -> Lease {
         let lane = &self.lanes[index];
         if !(lease.spilled || lease.persistent && lease.seq < lane.folded) {
             turn.scratch.enqueue(lane.id, lease.seq, lease.arrival, lease.size, lease.message.bytes());
             lease.spilled = true;
             self.paging.has_spilled = true;
         }
-        lease.detached = true;
+        Lease { detached: true, ..lease }
     }
 
     /// Notes that a lane's persistent messages before `end` can be paged in.

@@ -127,3 +127,17 @@ fn a_transient_message_that_an_exchange_releases_is_delivered_only_after_the_com
     rig.pass_commit();
     assert_eq!(rig.observe().delivered, [(17, false)]);
 }
+
+#[test]
+fn a_hidden_message_with_a_ttl_of_zero_has_its_one_chance_when_the_commit_passes() {
+    let mut rig = Rig::new(FieldTable::new().with("x-message-ttl", Value::I32(0)), 1 << 20);
+    rig.set_consumer(Some(1), false);
+    rig.release_transient(17);
+    rig.release_transient(18);
+    rig.tick();
+    assert_eq!(rig.observe().delivered, []);
+    rig.pass_commit();
+    assert_eq!(rig.observe().delivered, [(17, false)]);
+    rig.settle(17, Settlement::Ack);
+    assert_eq!(rig.observe().delivered, [], "the second found no consumer with room");
+}

@@ -163,7 +163,7 @@ impl Rig {
         self.turn.ticket = self.store.open_ticket();
         let message = Message::new(b"", b"", Properties::default(), &id.to_be_bytes().repeat(BODY_SIZE / 4));
         let admission = Admission { after_commit: true, released: true, ..Admission::default() };
-        self.act(|queue, turn| queue.enqueue(message, admission, turn));
+        assert_eq!(self.act(|queue, turn| queue.enqueue(message, admission, turn)), Admitted::Kept);
     }
 
     pub fn pass_commit(&mut self) {

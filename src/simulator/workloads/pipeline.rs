@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -35,16 +34,12 @@ struct Branch {
     is_quorum: bool,
     /// It dead-letters at least once, so its dead-letter queue may be full.
     keeps_dead_letters: bool,
-    has_had_zero_ttl: AtomicBool,
 }
 
 /// What the publisher knows of a message.
 struct Sent {
     is_persistent: bool,
     is_confirmed: bool,
-    /// It is delayed, or a half message.
-    is_held: bool,
-    expires_at_once: bool,
     /// `None` for a half message that has not been committed.
     not_before: Option<Instant>,
 }
@@ -85,8 +80,7 @@ impl Branch {
             arguments["x-dead-letter-strategy"] = "at-least-once".into();
             arguments["x-overflow"] = "reject-publish".into();
         }
-        let has_had_zero_ttl = (arguments["x-message-ttl"] == 0).into();
-        Self { work: name, dead, arguments, is_quorum, keeps_dead_letters, has_had_zero_ttl }
+        Self { work: name, dead, arguments, is_quorum, keeps_dead_letters }
     }
 }
 
@@ -143,13 +137,7 @@ impl Pipeline {
         message.expiration = (random.u8(..10) == 0 && !self.redrives).then(|| pick(random, &[0, 50, 1500]));
         message.headers.push("colour", Value::text(pick(random, &COLOURS)));
         message.headers.push("x-group-id", Value::I32(random.i32(0..6)));
-        let sent = Sent {
-            is_persistent: message.is_persistent,
-            is_confirmed: false,
-            is_held: false,
-            expires_at_once: message.expiration == Some(0),
-            not_before: None,
-        };
+        let sent = Sent { is_persistent: message.is_persistent, is_confirmed: false, not_before: None };
         self.sent.lock().insert(message.id, sent);
         message
     }
@@ -166,7 +154,6 @@ impl Pipeline {
                 0 => {
                     let message = self.new_message(&mut random);
                     let id = message.id;
-                    self.update(id, |sent| sent.is_held = true);
                     let message = as_step(message, "prepare", id);
                     if client.publish_confirmed(&self.name, "", &message).await? == Confirmation::Accepted {
                         prepared.push(id);
@@ -205,7 +192,6 @@ impl Pipeline {
             let delay = if random.u8(..4) == 0 { pick(random, &[1, 200, 3000]) } else { 0 };
             if delay > 0 {
                 message.headers.push("x-delay", Value::I64(delay as i64));
-                self.update(message.id, |sent| sent.is_held = true);
             }
             self.update(message.id, |sent| sent.not_before = Some(Instant::now() + Duration::from_millis(delay)));
             client.publish(&self.name, "", &message);
@@ -245,7 +231,6 @@ impl Pipeline {
             }
             _ => {
                 let mut settings = random_settings(random, branch.is_quorum);
-                branch.has_had_zero_ttl.fetch_or(settings.get("message-ttl").is_some_and(|ttl| ttl == 0), Relaxed);
                 if branch.keeps_dead_letters {
                     settings.remove("overflow");
                 }
@@ -361,12 +346,7 @@ impl Pipeline {
         if copy.is_gone && !self.simulation.faults.disturbed_since(Instant::now()) {
             broken(Promise::ConfirmMeansSynced, "is back, although its ack was final");
         }
-        // A message with a TTL of 0 cannot wait for the commit of its release, so a crash can release it again.
-        let may_be_released_again = {
-            let sent = &self.sent.lock()[&received.id];
-            sent.is_held && (sent.expires_at_once || branch.has_had_zero_ttl.load(Relaxed))
-        };
-        if !received.is_redelivered && !self.redrives && !may_be_released_again {
+        if !received.is_redelivered && !self.redrives {
             if copy.first_deliveries.contains(&received.queue) {
                 broken(Promise::Compatibility, "comes from one queue twice without `redelivered`");
             }

@@ -12,7 +12,7 @@ use crate::budget;
 use crate::ids::OwnerId;
 use crate::message::Message;
 use crate::queue::dead_letter::DeadLetterTarget;
-use crate::queue::{DeadLetterPointer, DropCause, Dropped, FetchedDeadLetter, Queue, Turn};
+use crate::queue::{Admitted, DeadLetterPointer, DropCause, Dropped, FetchedDeadLetter, Queue, Turn};
 use crate::services::Services;
 use crate::store::{self, Held, Packed, ShelfReader};
 use crate::time::{Deadline, Millis, Timestamp, WallTime};
@@ -338,10 +338,11 @@ fn fetch_batch(queue: &mut Queue, pointers: &[DeadLetterPointer], limit: usize, 
 fn enqueue_while_room(queue: &mut Queue, batch: &[Publication], turn: &mut Turn) -> usize {
     for (taken, Publication { message, .. }) in batch.iter().enumerate() {
         // Asking first keeps a queue that dead-letters what it refuses from doing so at every attempt.
-        if queue.refuses_when_full() && !queue.has_room(1, message.body().len() as u64, turn) {
+        if !queue.accepts(&[message], turn)
+            || queue.enqueue(message.clone(), DEAD_LETTER_ADMISSION, turn) == Admitted::Refused
+        {
             return taken;
         }
-        queue.enqueue(message.clone(), DEAD_LETTER_ADMISSION, turn);
     }
     batch.len()
 }

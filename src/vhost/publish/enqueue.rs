@@ -113,7 +113,7 @@ impl BatchEnqueue<'_> {
             return turn.count(Dropped::Because(cause), 1);
         }
         // A dead letter that its sender keeps for another try must not be dead-lettered here as well.
-        if self.options.keeps_refused && !queue.has_room(1, publication.message.body().len() as u64, turn) {
+        if self.options.keeps_refused && !queue.accepts(&[&publication.message], turn) {
             publication.refused = true;
             return self.refusals.push(QueueRefusal { index, queue: hosted.id });
         }

@@ -149,6 +149,12 @@ impl Plan {
         self.queues.extend(self.lists[..self.used].iter().map(find));
     }
 
+    /// As [`publication_at`], for reading the message.
+    pub fn message_at<'p>(&'p self, batch: &'p [Publication], index: u32) -> &'p Message {
+        let publications = if index & COMMITTED == 0 { batch } else { &self.committed };
+        &publications[(index & !COMMITTED) as usize].message
+    }
+
     /// Each queue that the batch reaches, with the indexes of its messages.
     #[inline]
     pub fn by_target(&self) -> impl Iterator<Item = (&Arc<HostedQueue>, &[u32])> {

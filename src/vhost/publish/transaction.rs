@@ -1,6 +1,6 @@
 //! Publishing a transaction's messages in one plan, so that all or none of them reach their queues.
 
-use super::plan::{Publication, PublishOptions, publication_at};
+use super::plan::{Publication, PublishOptions};
 use super::planner::PlanLimits;
 use crate::budget::{self, Budget};
 use crate::queue::{Admission, Queue};
@@ -24,7 +24,7 @@ impl Change<'_> {
             // The batch keeps a reference, so the journal takes one too instead of a copy.
             publication.copies += 1;
         }
-        let checked = if count < batch.len() { Err(too_large()) } else { self.check_room(batch) };
+        let checked = if count < batch.len() { Err(too_large()) } else { self.check_acceptance(batch) };
         if let Err(error) = checked {
             self.workspace().plan.clear();
             return Err(error);
@@ -35,24 +35,16 @@ impl Change<'_> {
         Ok(true)
     }
 
-    /// Fails if a length limit would refuse a part of the plan.
-    fn check_room(&mut self, batch: &mut [Publication]) -> Result<()> {
-        let mut committed = std::mem::take(&mut self.workspace().plan.committed);
-        let plan = &self.workspace().plan;
-        let mut loads = Vec::new();
-        for (queue, indexes) in plan.by_target() {
-            if queue.inspect(Queue::refuses_when_full) {
-                let sizes =
-                    indexes.iter().map(|&index| publication_at(batch, &mut committed, index).message.body().len());
-                loads.push((queue.clone(), indexes.len() as u64, sizes.sum::<usize>() as u64));
-            }
-        }
-        self.workspace().plan.committed = committed;
-        for (queue, count, bytes) in loads {
-            if self.with(&queue, |queue, turn| queue.has_room(count, bytes, turn)) == Some(false) {
-                return Err(VhostError::TransactionOverflows(self.vhost.queue_resource(&queue)).into());
-            }
-        }
-        Ok(())
+    /// Fails if a queue would refuse its part of the plan.
+    fn check_acceptance(&mut self, batch: &[Publication]) -> Result<()> {
+        let plan = std::mem::take(&mut self.workspace().plan);
+        let refusing =
+            plan.by_target().filter(|(queue, _)| queue.inspect(Queue::may_refuse)).find(|(queue, indexes)| {
+                let messages: Vec<_> = indexes.iter().map(|&index| plan.message_at(batch, index)).collect();
+                self.with(queue, |queue, turn| queue.accepts(&messages, turn)) == Some(false)
+            });
+        let refusing = refusing.map(|(queue, _)| self.vhost.queue_resource(queue));
+        self.workspace().plan = plan;
+        refusing.map_or(Ok(()), |queue| Err(VhostError::TransactionOverflows(queue).into()))
     }
 }

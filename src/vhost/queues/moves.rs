@@ -8,7 +8,7 @@ use super::hosted::HostedQueue;
 use crate::arguments::QueueType;
 use crate::ids::Ticket;
 use crate::message::Message;
-use crate::queue::{Admission, Browse, BrowseChoice, Browsed, Lease, Queue, Settlement, dead_letter};
+use crate::queue::{Admission, Admitted, Browse, BrowseChoice, Browsed, Lease, Queue, Settlement, dead_letter};
 use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::vhost::{Change, Result, Vhost, VhostError};
@@ -24,11 +24,9 @@ impl Change<'_> {
     fn move_one(&mut self, queue: &Arc<HostedQueue>, message: Message) -> Result<()> {
         let admission = Admission { after_commit: true, released: false, reserved: true, resent: true };
         let fits = self.with(queue, |queue, turn| {
-            let fits = !queue.exceeds(1, message.body().len() as u64);
-            if fits {
-                queue.enqueue(message, admission, turn);
-            }
-            fits
+            !queue.exceeds(1, message.body().len() as u64)
+                && queue.accepts(&[&message], turn)
+                && queue.enqueue(message, admission, turn) != Admitted::Refused
         });
         match fits {
             Some(true) => Ok(()),
