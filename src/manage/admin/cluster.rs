@@ -42,7 +42,7 @@ pub struct ClusterNotice {
     pub notice: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ClusterView {
     /// The node that was asked.
     pub node: Arc<str>,
@@ -53,7 +53,7 @@ pub struct ClusterView {
     pub nodes: Vec<MemberView>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct MemberView {
     pub name: String,
     pub running: bool,
@@ -62,7 +62,7 @@ pub struct MemberView {
 }
 
 /// A node's place in its cluster.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterPosition {
     pub role: Role,
     /// How many committed journal entries it lacks, if a leader knows.

@@ -138,9 +138,9 @@ impl NodeAdmin {
     /// Fails unless there is a listener for each of the comma-separated protocols in `wanted`.
     pub fn check_protocols(&self, wanted: &str) -> Result<Health> {
         self.management.require_running()?;
-        let protocols: Vec<_> = self.management.listeners().iter().map(|listener| listener.protocol).collect();
+        let protocols: Vec<_> = self.management.listeners().into_iter().map(|listener| listener.protocol).collect();
         let wanted = wanted.split(',').map(canonical_protocol);
-        let missing: Vec<_> = wanted.filter(|name| !protocols.contains(&name.as_str())).collect();
+        let missing: Vec<_> = wanted.filter(|name| !protocols.contains(name)).collect();
         if missing.is_empty() {
             return Ok(Health::ok(json!({ "protocols": protocols })));
         }

@@ -76,7 +76,7 @@ pub use bodies::{
 };
 pub use caller::Caller;
 pub use channels::ChannelView;
-pub use cluster::ClusterRequest;
+pub use cluster::{ClusterRequest, ClusterView, MemberView};
 pub use connections::{ConnectionState, ConnectionView};
 pub use consumers::ConsumerView;
 pub use effective::{Origin, Setting};

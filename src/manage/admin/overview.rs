@@ -1,8 +1,9 @@
 //! The broker as a whole: its overview, its nodes and its feature flags.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::cluster::ClusterPosition;
 use super::history::StatSubject;
@@ -36,27 +37,27 @@ const FEATURE_FLAGS: [(&str, &str); 14] = [
     ("virtual_host_metadata", "Descriptions, tags and default queue types of virtual hosts"),
 ];
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Versions {
-    pub product_name: &'static str,
-    pub product_version: &'static str,
+    pub product_name: Cow<'static, str>,
+    pub product_version: Cow<'static, str>,
     /// The level of compatibility, by which clients choose features.
-    pub rabbitmq_version: &'static str,
-    pub management_version: &'static str,
+    pub rabbitmq_version: Cow<'static, str>,
+    pub management_version: Cow<'static, str>,
     /// There is no Erlang here, but clients refuse an answer without these.
-    erlang_version: &'static str,
-    erlang_full_version: &'static str,
-    crypto_lib_version: &'static str,
+    erlang_version: Cow<'static, str>,
+    erlang_full_version: Cow<'static, str>,
+    crypto_lib_version: Cow<'static, str>,
 }
 
 pub(super) const VERSIONS: Versions = Versions {
-    product_name: PRODUCT,
-    product_version: VERSION,
-    rabbitmq_version: RABBITMQ_VERSION,
-    management_version: RABBITMQ_VERSION,
-    erlang_version: "0",
-    erlang_full_version: "none",
-    crypto_lib_version: "rustls",
+    product_name: Cow::Borrowed(PRODUCT),
+    product_version: Cow::Borrowed(VERSION),
+    rabbitmq_version: Cow::Borrowed(RABBITMQ_VERSION),
+    management_version: Cow::Borrowed(RABBITMQ_VERSION),
+    erlang_version: Cow::Borrowed("0"),
+    erlang_full_version: Cow::Borrowed("none"),
+    crypto_lib_version: Cow::Borrowed("rustls"),
 };
 
 #[derive(Debug, Serialize)]

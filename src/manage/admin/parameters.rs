@@ -109,7 +109,7 @@ impl ParameterAdmin<'_> {
     pub async fn put(self, component: &str, vhost: &str, name: &str, value: Json) -> Result<DeclareOutcome> {
         self.admin.caller.require(Tag::Policymaker)?;
         match Component::named(component)? {
-            Component::Policies(kind) => self.admin.put_policy(kind, vhost, name, input::convert(&value)?).await,
+            Component::Policies(kind) => self.admin.policies().put(kind, vhost, name, input::convert(&value)?).await,
             Component::Limits if name == LIMITS => self.replace_limits(vhost, vhost_limits(value)?).await,
             Component::Limits => Err(Error::validation(format!("the parameter of {component} is named '{LIMITS}'"))),
         }
@@ -118,7 +118,7 @@ impl ParameterAdmin<'_> {
     pub async fn delete(self, component: &str, vhost: &str, name: &str) -> Result<()> {
         self.get(component, vhost, name)?;
         match Component::named(component)? {
-            Component::Policies(kind) => self.admin.delete_policy(kind, vhost, name).await,
+            Component::Policies(kind) => self.admin.policies().delete(kind, vhost, name).await,
             Component::Limits => {
                 self.replace_limits(vhost, Limits::default()).await?;
                 Ok(())

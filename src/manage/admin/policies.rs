@@ -109,36 +109,36 @@ pub(super) fn policies_of(vhost: &Vhost, kind: PolicyKind) -> Vec<PolicyView> {
     vhost.policies().iter().filter(|policy| policy.operator == kind.is_operator()).map(view).collect()
 }
 
-impl Admin {
-    pub fn policies(&self, kind: PolicyKind, vhost: Option<&str>) -> Result<Vec<PolicyView>> {
-        Ok(self.visible_vhosts(vhost)?.iter().flat_map(|vhost| policies_of(vhost, kind)).collect())
+/// The operations on policies and operator policies.
+#[derive(Clone, Copy)]
+pub struct PolicyAdmin<'a> {
+    pub(super) admin: &'a Admin,
+}
+
+impl PolicyAdmin<'_> {
+    pub fn list(self, kind: PolicyKind, vhost: Option<&str>) -> Result<Vec<PolicyView>> {
+        Ok(self.admin.visible_vhosts(vhost)?.iter().flat_map(|vhost| policies_of(vhost, kind)).collect())
     }
 
-    pub fn policy(&self, kind: PolicyKind, vhost: &str, name: &str) -> Result<PolicyView> {
-        self.caller.require(kind.tag())?;
-        self.policies(kind, Some(vhost))?.into_iter().find(|policy| policy.name == name).ok_or(Error::NotFound)
+    pub fn get(self, kind: PolicyKind, vhost: &str, name: &str) -> Result<PolicyView> {
+        self.admin.caller.require(kind.tag())?;
+        self.list(kind, Some(vhost))?.into_iter().find(|policy| policy.name == name).ok_or(Error::NotFound)
     }
 
     /// Sets a policy, and applies it to the queues and exchanges that exist.
-    pub async fn put_policy(
-        &self,
-        kind: PolicyKind,
-        vhost: &str,
-        name: &str,
-        spec: PolicySpec,
-    ) -> Result<DeclareOutcome> {
-        self.caller.require(kind.tag())?;
-        let vhost = self.visible_vhost(vhost).map_err(vhost_missing)?;
-        self.set_policy(kind, vhost, name, Some(spec.check(kind, name)?)).await
+    pub async fn put(self, kind: PolicyKind, vhost: &str, name: &str, spec: PolicySpec) -> Result<DeclareOutcome> {
+        self.admin.caller.require(kind.tag())?;
+        let vhost = self.admin.visible_vhost(vhost).map_err(vhost_missing)?;
+        self.set(kind, vhost, name, Some(spec.check(kind, name)?)).await
     }
 
-    pub async fn delete_policy(&self, kind: PolicyKind, vhost: &str, name: &str) -> Result<()> {
-        self.policy(kind, vhost, name)?;
-        self.set_policy(kind, self.visible_vhost(vhost)?, name, None).await.map(drop)
+    pub async fn delete(self, kind: PolicyKind, vhost: &str, name: &str) -> Result<()> {
+        self.get(kind, vhost, name)?;
+        self.set(kind, self.admin.visible_vhost(vhost)?, name, None).await.map(drop)
     }
 
-    async fn set_policy(
-        &self,
+    async fn set(
+        self,
         kind: PolicyKind,
         vhost: Arc<Vhost>,
         name: &str,
@@ -148,14 +148,14 @@ impl Admin {
             policy = name,
             ?kind,
             vhost = &*vhost.name,
-            by = self.caller.name(),
+            by = self.admin.caller.name(),
             cleared = policy.is_none(),
             "policy changed"
         );
         let removal = || PolicyChange::Remove { name: name.into(), operator: kind.is_operator() };
         let change = policy.map_or_else(removal, PolicyChange::Put);
         let replaced =
-            self.spawn_blocking(move |admin| Ok(admin.broker().change_policies(&vhost, vec![change]))).await?;
-        self.synced(DeclareOutcome::new(replaced == 0)).await
+            self.admin.spawn_blocking(move |admin| Ok(admin.broker().change_policies(&vhost, vec![change]))).await?;
+        self.admin.synced(DeclareOutcome::new(replaced == 0)).await
     }
 }

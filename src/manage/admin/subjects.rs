@@ -15,6 +15,7 @@ use super::messages::MessageAdmin;
 use super::metrics::MetricsAdmin;
 use super::parameters::ParameterAdmin;
 use super::permissions::PermissionAdmin;
+use super::policies::PolicyAdmin;
 use super::queues::QueueAdmin;
 use super::topology::TopologyAdmin;
 use super::users::UserAdmin;
@@ -75,6 +76,10 @@ impl Admin {
 
     pub fn permissions(&self) -> PermissionAdmin<'_> {
         PermissionAdmin { admin: self }
+    }
+
+    pub fn policies(&self) -> PolicyAdmin<'_> {
+        PolicyAdmin { admin: self }
     }
 
     pub fn queues(&self) -> QueueAdmin<'_> {

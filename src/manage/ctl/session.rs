@@ -12,6 +12,7 @@ use super::error::{ApiResultExt, CtlError, CtlExit, Result};
 use super::options::CtlOptions;
 use super::output;
 use super::target::Target;
+use crate::manage::admin::node::Status;
 
 pub struct CtlSession {
     pub api: Api,
@@ -40,8 +41,8 @@ impl CtlSession {
             .because(format!("this broker is {own}, not {wanted}; reach that with --url or --data-dir")))
     }
 
-    pub fn status(&self) -> Result<Json> {
-        self.api.get_json("node/status")
+    pub fn status(&self) -> Result<Status> {
+        self.api.get("node/status")
     }
 
     pub fn node_name(&self) -> Result<&str> {
@@ -53,7 +54,7 @@ impl CtlSession {
             Err(error) if error.exit == CtlExit::NoPermission => {
                 text(&self.api.get_json("overview?columns=node")?["node"])
             }
-            status => text(&status?["name"]),
+            status => status?.name.to_string(),
         };
         Ok(self.node_name.get_or_init(|| name))
     }

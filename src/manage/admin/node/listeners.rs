@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::manage::admin::{Admin, Management};
 
@@ -15,10 +15,10 @@ pub struct BoundListener {
     pub tls: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ListenerView {
     pub node: Arc<str>,
-    pub protocol: &'static str,
+    pub protocol: String,
     pub ip_address: IpAddr,
     pub port: u16,
     pub tls: bool,
@@ -30,7 +30,7 @@ impl Management {
         let node = snapshot.name();
         let view = |&BoundListener { protocol, address, tls }| ListenerView {
             node: node.clone(),
-            protocol,
+            protocol: protocol.into(),
             ip_address: address.ip(),
             port: address.port(),
             tls,

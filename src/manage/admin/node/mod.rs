@@ -22,6 +22,7 @@ pub use published::{NodeSnapshot, PublishedState};
 pub use resources::Resources;
 pub(super) use resources::alarm_name;
 pub use state::{NodeEvent, NodeState};
+pub use status::{AppStatus, Status};
 
 use super::{Caller, Management};
 use crate::net::Tls;

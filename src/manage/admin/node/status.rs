@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{ListenerView, NodeAdmin, Resources, alarm_name};
 use crate::broker::access::Tag;
@@ -13,7 +13,7 @@ use crate::manage::admin::Result;
 use crate::manage::admin::overview::{VERSIONS, Versions};
 use crate::sys::process;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub name: Arc<str>,
     pub running: bool,
@@ -21,7 +21,7 @@ pub struct Status {
     pub serving: bool,
     #[serde(flatten)]
     pub versions: Versions,
-    pub os: &'static str,
+    pub os: String,
     pub pid: u32,
     /// Seconds.
     pub uptime: u64,
@@ -32,10 +32,10 @@ pub struct Status {
 }
 
 /// A follower runs no broker, so there the optional figures are `None`.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct AppStatus {
     pub cluster_name: Option<String>,
-    pub alarms: Vec<&'static str>,
+    pub alarms: Vec<String>,
     pub memory_used: u64,
     pub memory_limit: Option<u64>,
     pub disk_free: u64,
@@ -51,7 +51,7 @@ impl AppStatus {
         let vhosts = broker.vhosts();
         Self {
             cluster_name: Some(broker.cluster_name()),
-            alarms: broker.alarms.raised().map(alarm_name).collect(),
+            alarms: broker.alarms.raised().map(|alarm| alarm_name(alarm).into()).collect(),
             memory_used: resources.mem_used,
             memory_limit: Some(resources.mem_limit),
             disk_free: resources.disk_free,
@@ -64,7 +64,7 @@ impl AppStatus {
 
     fn of_follower(member: &Member) -> Self {
         let cluster::NodeStats { memory_used, disk_free, disk_free_limit, disk_alarm, .. } = member.stats();
-        let alarms = Vec::from_iter(disk_alarm.then(|| alarm_name(Alarm::Disk)));
+        let alarms = Vec::from_iter(disk_alarm.then(|| alarm_name(Alarm::Disk).into()));
         Self { alarms, memory_used, disk_free, disk_free_limit, ..Self::default() }
     }
 }
@@ -85,7 +85,7 @@ impl NodeAdmin {
             running: state.is_running(),
             serving: state.is_running() && has_leader,
             versions: VERSIONS,
-            os: std::env::consts::OS,
+            os: std::env::consts::OS.into(),
             pid: process::id(),
             uptime: self.management.started_at.elapsed().as_secs(),
             processors: process::processors(),

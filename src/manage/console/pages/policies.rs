@@ -62,7 +62,7 @@ fn fields(policy: Option<&PolicyView>) -> Markup {
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let mut rows = Vec::new();
     for kind in [PolicyKind::Policy, PolicyKind::Operator] {
-        rows.extend(visit.admin.policies(kind, visit.scope())?.into_iter().map(|policy| (kind, policy)));
+        rows.extend(visit.admin.policies().list(kind, visit.scope())?.into_iter().map(|policy| (kind, policy)));
     }
     let name = |(kind, policy): &PolicyRow| {
         html! { (ui::link(&url("/policy", *kind, &policy.vhost, &policy.name), &policy.name)) " " (badge(*kind)) }
@@ -109,8 +109,13 @@ fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let (vhost, name) = visit.subject();
     let kind = kind_of(visit.query());
-    let policy =
-        visit.admin.policies(kind, Some(vhost))?.into_iter().find(|each| each.name == name).ok_or(Error::NotFound)?;
+    let policy = visit
+        .admin
+        .policies()
+        .list(kind, Some(vhost))?
+        .into_iter()
+        .find(|each| each.name == name)
+        .ok_or(Error::NotFound)?;
     let subjects = subjects(visit, kind)?;
     let deleting = format!(
         "This deletes the policy {name}, whose settings then no longer hold for the {} that it applies to.",
@@ -153,7 +158,7 @@ async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Resul
         "priority": forms::read_number::<i64>(&form, "priority", "Priority")?.unwrap_or(0),
         "definition": Arguments::POLICY.read(&form)?,
     }))?;
-    visit.admin.put_policy(kind, vhost, name, spec).await?;
+    visit.admin.policies().put(kind, vhost, name, spec).await?;
     Ok(ActionReply::new(format!("Saved the policy {name}.")).then(&url("/policy", kind, vhost, name)))
 }
 
@@ -162,7 +167,7 @@ pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let kind = kind_of(&form);
     let vhost = form.get("vhost");
     let name = form.get("name");
-    super::require_new(visit.admin.policy(kind, vhost, name), "policy", name)?;
+    super::require_new(visit.admin.policies().get(kind, vhost, name), "policy", name)?;
     save(visit, kind, vhost, name).await
 }
 
@@ -172,6 +177,6 @@ pub async fn edit(visit: &Visit) -> Result<ActionReply> {
 
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    visit.admin.delete_policy(kind_of(visit.query()), vhost, name).await?;
+    visit.admin.policies().delete(kind_of(visit.query()), vhost, name).await?;
     Ok(ActionReply::new(format!("Deleted the policy {name}.")).then(&Url::new("/policies").with("vhost", vhost)))
 }

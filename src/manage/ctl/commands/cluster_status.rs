@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use super::status::{alarm, alarm_line, listener, listener_line, section_lines};
+use super::status::{AlarmRow, ListenerRow, section_lines};
+use crate::manage::admin::node::ListenerView;
+use crate::manage::admin::{ClusterView, MemberView};
+use crate::manage::ctl::api::read_view;
 use crate::manage::ctl::cell::{items, text};
 use crate::manage::ctl::error::Result;
 use crate::manage::ctl::output::CommandOutput;
@@ -13,50 +16,57 @@ pub fn run(session: &CtlSession) -> Result<CommandOutput> {
     Ok(CommandOutput::Document { lines: report.lines(), json: report.json() })
 }
 
-#[derive(Default)]
 struct ClusterReport {
     /// The members and the leader, which every node knows.
-    cluster: Json,
+    cluster: ClusterView,
     overview: Json,
     running_nodes: Vec<Json>,
     feature_flags: Vec<Json>,
-    listeners: Vec<Json>,
+    listeners: Vec<ListenerRow>,
 }
 
 impl ClusterReport {
     fn fetch(session: &CtlSession) -> Result<Self> {
         let api = &session.api;
-        let mut report = Self { cluster: api.get_json("node/cluster")?, ..Self::default() };
+        let mut report = Self {
+            cluster: api.get("node/cluster")?,
+            overview: Json::Null,
+            running_nodes: Vec::new(),
+            feature_flags: Vec::new(),
+            listeners: Vec::new(),
+        };
         let status = session.status()?;
         // Only a leader can answer these, and a cluster without one still has to show its members.
-        if !report.is_replicated() || !report.cluster["leader"].is_null() {
+        if !report.is_replicated() || report.cluster.leader.is_some() {
             report.overview = api.get_json("overview?columns=node,cluster_name,listeners")?;
             report.running_nodes = api.rows("nodes")?;
             report.running_nodes.retain(|node| node["running"] == true);
             report.feature_flags = api.rows("feature-flags")?;
         }
-        report.listeners = items(&report.overview["listeners"]).map(listener).collect();
+        for listener in items(&report.overview["listeners"]) {
+            report.listeners.push(ListenerRow::of(&read_view::<ListenerView>(listener)?));
+        }
         // The overview has only the leader's listeners.
-        if report.overview["node"] != status["name"] {
-            report.listeners.extend(items(&status["listeners"]).map(listener));
+        if report.overview["node"] != *status.name {
+            report.listeners.extend(status.listeners.iter().map(ListenerRow::of));
         }
         Ok(report)
     }
 
-    fn members(&self) -> impl Iterator<Item = &Json> {
-        items(&self.cluster["nodes"])
+    fn member_names(&self) -> Vec<String> {
+        self.cluster.nodes.iter().map(|member| member.name.clone()).collect()
     }
 
     fn is_replicated(&self) -> bool {
-        self.members().any(|member| !member["cluster_address"].is_null())
+        self.cluster.nodes.iter().any(|member| member.place.cluster_address.is_some())
     }
 
-    fn alarms(&self) -> Vec<Json> {
+    fn alarms(&self) -> Vec<AlarmRow<'_>> {
         let mut alarms = Vec::new();
         for node in &self.running_nodes {
             for (flag, resource) in [("mem_alarm", "memory"), ("disk_free_alarm", "disk")] {
                 if node[flag] == true {
-                    alarms.push(alarm(&node["name"], resource));
+                    alarms.push(AlarmRow { resource, node: node["name"].as_str().unwrap_or_default() });
                 }
             }
         }
@@ -68,19 +78,19 @@ impl ClusterReport {
         let cluster_name = self.overview["cluster_name"].as_str().map(|name| format!("Cluster name: {name}"));
         let mut sections = vec![
             ("Basics", Vec::from_iter(cluster_name)),
-            ("Disk Nodes", self.members().map(name).collect()),
-            ("Running Nodes", items(&cluster["running_nodes"]).map(text).collect()),
+            ("Disk Nodes", self.member_names()),
+            ("Running Nodes", cluster.running_nodes.clone()),
         ];
         if self.is_replicated() {
-            let leader = cluster["leader"].as_str().map(|leader| format!("{leader}, in term {}", cluster["term"]));
+            let leader = cluster.leader.as_ref().map(|leader| format!("{leader}, in term {}", cluster.term));
             sections.push(("Leader", Vec::from_iter(leader)));
-            sections.push(("Replication", self.members().map(replica_line).collect()));
+            sections.push(("Replication", cluster.nodes.iter().map(replica_line).collect()));
         }
-        let interface_line = |each: &Json| format!("Node: {}, interface: {}", text(&each["node"]), listener_line(each));
+        let interface_line = |each: &ListenerRow| format!("Node: {}, interface: {}", each.node, each.line());
         let flag_line = |flag: &Json| format!("Flag: {}, state: {}", name(flag), text(&flag["state"]));
         sections.extend([
             ("Versions", self.running_nodes.iter().map(version_line).collect()),
-            ("Alarms", self.alarms().iter().map(alarm_line).collect()),
+            ("Alarms", self.alarms().iter().map(AlarmRow::line).collect()),
             ("Network Partitions", Vec::new()),
             ("Listeners", self.listeners.iter().map(interface_line).collect()),
             ("Feature flags", self.feature_flags.iter().map(flag_line).collect()),
@@ -91,15 +101,15 @@ impl ClusterReport {
     fn json(&self) -> Json {
         let versions = |node: &Json| json!({ "rabbitmq_name": node["product_name"], "rabbitmq_version": node["rabbitmq_version"] });
         let listeners =
-            |node: &Json| self.listeners.iter().filter(|each| each["node"] == node["name"]).cloned().collect();
+            |node: &Json| json!(Vec::from_iter(self.listeners.iter().filter(|each| node["name"] == each.node)));
         json!({
             "cluster_name": self.overview["cluster_name"],
-            "disk_nodes": Vec::from_iter(self.members().map(name)),
+            "disk_nodes": self.member_names(),
             "ram_nodes": [],
-            "running_nodes": self.cluster["running_nodes"],
-            "leader": self.cluster["leader"],
-            "term": self.cluster["term"],
-            "nodes": self.cluster["nodes"],
+            "running_nodes": self.cluster.running_nodes,
+            "leader": self.cluster.leader,
+            "term": self.cluster.term,
+            "nodes": self.cluster.nodes,
             "versions": self.by_node(&versions),
             "cpu_cores": self.by_node(&|node| node["processors"].clone()),
             "alarms": self.alarms(),
@@ -119,11 +129,11 @@ fn name(view: &Json) -> String {
     text(&view["name"])
 }
 
-fn replica_line(member: &Json) -> String {
-    let role = text(&member["role"]);
-    let state = if member["running"] == true { "" } else { ", not running" };
-    let lag = member["lag"].as_u64().map(|lag| format!(", lag: {lag}")).unwrap_or_default();
-    format!("{}: {role}{state}{lag}, address: {}", name(member), text(&member["cluster_address"]))
+fn replica_line(MemberView { name, running, place }: &MemberView) -> String {
+    let role = text(&json!(place.role));
+    let state = if *running { "" } else { ", not running" };
+    let lag = place.lag.map(|lag| format!(", lag: {lag}")).unwrap_or_default();
+    format!("{name}: {role}{state}{lag}, address: {}", place.cluster_address.as_deref().unwrap_or_default())
 }
 
 fn version_line(node: &Json) -> String {

@@ -89,7 +89,7 @@ impl NodeSubcommand {
             }
             Self::Reset => {
                 let node = node()?;
-                if session.status()?["running"] == true {
+                if session.status()?.running {
                     return Err(CtlExit::Usage.because("this command requires the broker to be stopped; use stop_app"));
                 }
                 session.announce(format!("Resetting node {node} ..."));
@@ -123,7 +123,7 @@ fn await_startup(session: &CtlSession) -> Result<()> {
     loop {
         let is_late = |default| began.elapsed() >= timeout.unwrap_or(default);
         match session.status() {
-            Ok(status) if status["serving"] == true => return Ok(()),
+            Ok(status) if status.serving => return Ok(()),
             Ok(_) if is_late(START_TIMEOUT) => return Err(timed_out(timeout.unwrap_or(START_TIMEOUT))),
             Err(error) if error.exit != CtlExit::Unavailable || is_late(LISTEN_TIMEOUT) => return Err(error),
             _ => crate::sys::thread::sleep(POLL_INTERVAL),

@@ -1,8 +1,9 @@
 //! The output of `status`, under rabbitmqctl's headings and JSON names.
 
-use serde_json::{Value as Json, json};
+use serde::Serialize;
+use serde_json::json;
 
-use crate::manage::ctl::cell::{items, text};
+use crate::manage::admin::node::{AppStatus, ListenerView, Status};
 use crate::manage::ctl::output::CommandOutput;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -15,13 +16,13 @@ pub enum Unit {
 }
 
 impl Unit {
-    fn show(self, bytes: &Json) -> String {
+    fn show(self, bytes: u64) -> String {
         let (name, size) = match self {
             Self::Bytes => ("bytes", 1.0),
             Self::Mb => ("mb", 1e6),
             Self::Gb => ("gb", 1e9),
         };
-        format!("{} {name}", (bytes.as_f64().unwrap_or(0.0) / size * 1e4).round() / 1e4)
+        format!("{} {name}", (bytes as f64 / size * 1e4).round() / 1e4)
     }
 }
 
@@ -45,118 +46,116 @@ pub fn section_lines(sections: Vec<StatusSection>) -> Vec<String> {
     output
 }
 
-/// A listener of the API, under rabbitmqctl's names.
-pub fn listener(view: &Json) -> Json {
-    let purpose = match view["protocol"].as_str().unwrap_or_default() {
-        "amqp" => "AMQP 0-9-1",
-        "amqp/ssl" => "AMQP 0-9-1 over TLS",
-        "http" => "HTTP API",
-        "https" => "HTTP API over TLS (HTTPS)",
-        _ => "inter-node communication",
-    };
-    json!({
-        "node": view["node"],
-        "port": view["port"],
-        "protocol": view["protocol"],
-        "interface": view["ip_address"],
-        "purpose": purpose,
-    })
+/// A listener, under rabbitmqctl's names.
+#[derive(Serialize)]
+pub struct ListenerRow {
+    pub node: String,
+    port: u16,
+    protocol: String,
+    interface: String,
+    purpose: &'static str,
 }
 
-/// Describes the result of [`listener`]. The caller puts a label such as `Interface: ` before it.
-pub fn listener_line(listener: &Json) -> String {
-    let field = |name| text(&listener[name]);
-    format!(
-        "{}, port: {}, protocol: {}, purpose: {}",
-        field("interface"),
-        field("port"),
-        field("protocol"),
-        field("purpose")
-    )
+impl ListenerRow {
+    pub fn of(view: &ListenerView) -> Self {
+        let purpose = match view.protocol.as_str() {
+            "amqp" => "AMQP 0-9-1",
+            "amqp/ssl" => "AMQP 0-9-1 over TLS",
+            "http" => "HTTP API",
+            "https" => "HTTP API over TLS (HTTPS)",
+            _ => "inter-node communication",
+        };
+        let interface = view.ip_address.to_string();
+        Self { node: view.node.to_string(), port: view.port, protocol: view.protocol.clone(), interface, purpose }
+    }
+
+    /// The caller puts a label such as `Interface: ` before it.
+    pub fn line(&self) -> String {
+        let Self { interface, port, protocol, purpose, .. } = self;
+        format!("{interface}, port: {port}, protocol: {protocol}, purpose: {purpose}")
+    }
 }
 
-pub fn alarm(node: &Json, resource: &str) -> Json {
-    json!({ "type": "resource_limit", "resource": resource, "node": node })
+/// An alarm, under rabbitmqctl's names.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "resource_limit")]
+pub struct AlarmRow<'a> {
+    pub resource: &'a str,
+    pub node: &'a str,
 }
 
-pub fn alarm_line(alarm: &Json) -> String {
-    let resource = if alarm["resource"] == "disk" { "Free disk space" } else { "Memory" };
-    format!("{resource} alarm on node {}", text(&alarm["node"]))
+impl AlarmRow<'_> {
+    pub fn line(&self) -> String {
+        let resource = if self.resource == "disk" { "Free disk space" } else { "Memory" };
+        format!("{resource} alarm on node {}", self.node)
+    }
 }
 
-fn labelled(label: &str, value: &Json) -> String {
-    format!("{label}: {}", text(value))
-}
-
-fn runtime_lines(status: &Json, os: &str) -> Vec<String> {
+fn runtime_lines(status: &Status, os: &str) -> Vec<String> {
     vec![
-        labelled("OS PID", &status["pid"]),
+        format!("OS PID: {}", status.pid),
         format!("OS: {os}"),
-        labelled("Uptime (seconds)", &status["uptime"]),
-        labelled("Is running?", &status["running"]),
-        labelled("Product name", &status["product_name"]),
-        labelled("Product version", &status["product_version"]),
-        labelled("RabbitMQ version", &status["rabbitmq_version"]),
-        labelled("Node name", &status["name"]),
+        format!("Uptime (seconds): {}", status.uptime),
+        format!("Is running?: {}", status.running),
+        format!("Product name: {}", status.versions.product_name),
+        format!("Product version: {}", status.versions.product_version),
+        format!("RabbitMQ version: {}", status.versions.rabbitmq_version),
+        format!("Node name: {}", status.name),
     ]
 }
 
-/// The sections that a node has only while it is running.
-fn app_sections(app: &Json, alarms: &[Json], unit: Unit) -> Vec<StatusSection> {
-    let size = |label, name| format!("{label}: {}", unit.show(&app[name]));
-    // A follower runs no broker, so it has neither totals nor a memory limit.
-    let runs_broker = !app["queue_count"].is_null();
-    let mut memory = vec![size("Total memory used", "memory_used")];
-    if runs_broker {
-        memory.push(size("Memory high watermark setting", "memory_limit"));
-    }
-    let disk = vec![size("Low free disk space watermark", "disk_free_limit"), size("Free disk space", "disk_free")];
+/// The sections that a node has only while it is running. A follower has neither totals nor a memory limit.
+fn app_sections(app: &AppStatus, alarms: &[AlarmRow<'_>], unit: Unit) -> Vec<StatusSection> {
+    let size = |label, bytes| format!("{label}: {}", unit.show(bytes));
+    let mut memory = vec![size("Total memory used", app.memory_used)];
+    memory.extend(app.memory_limit.map(|limit| size("Memory high watermark setting", limit)));
+    let disk = vec![size("Low free disk space watermark", app.disk_free_limit), size("Free disk space", app.disk_free)];
     let mut sections =
-        vec![("Alarms", alarms.iter().map(alarm_line).collect()), ("Memory", memory), ("Free Disk Space", disk)];
-    if runs_broker {
-        let totals = vec![
-            labelled("Connection count", &app["connection_count"]),
-            labelled("Queue count", &app["queue_count"]),
-            labelled("Virtual host count", &app["virtual_host_count"]),
-        ];
+        vec![("Alarms", alarms.iter().map(AlarmRow::line).collect()), ("Memory", memory), ("Free Disk Space", disk)];
+    let counts =
+        [("Connection", app.connection_count), ("Queue", app.queue_count), ("Virtual host", app.virtual_host_count)];
+    let totals: Vec<_> =
+        counts.into_iter().filter_map(|(label, count)| Some(format!("{label} count: {}", count?))).collect();
+    if !totals.is_empty() {
         sections.push(("Totals", totals));
     }
     sections
 }
 
-pub fn output(status: &Json, unit: Unit) -> CommandOutput {
-    let app = &status["app"];
-    let alarms: Vec<_> = items(&app["alarms"]).map(|resource| alarm(&status["name"], &text(resource))).collect();
-    let listeners: Vec<_> = items(&status["listeners"]).map(listener).collect();
-    let os = if status["os"] == "linux" { "Linux".into() } else { text(&status["os"]) };
+pub fn output(status: &Status, unit: Unit) -> CommandOutput {
+    let app = status.app.as_ref();
+    let resources = app.iter().flat_map(|app| &app.alarms);
+    let alarms: Vec<_> = resources.map(|resource| AlarmRow { resource, node: &status.name }).collect();
+    let listeners: Vec<_> = status.listeners.iter().map(ListenerRow::of).collect();
+    let os = if status.os == "linux" { "Linux" } else { &status.os };
 
-    let directory = status["data_directory"].as_str().map(|path| format!("Node data directory: {path}"));
-    let mut sections = vec![("Runtime", runtime_lines(status, &os)), ("Data directory", Vec::from_iter(directory))];
-    if !app.is_null() {
+    let directory = status.data_directory.as_ref().map(|path| format!("Node data directory: {}", path.display()));
+    let mut sections = vec![("Runtime", runtime_lines(status, os)), ("Data directory", Vec::from_iter(directory))];
+    if let Some(app) = app {
         sections.extend(app_sections(app, &alarms, unit));
     }
-    sections.push(("Listeners", listeners.iter().map(|each| format!("Interface: {}", listener_line(each))).collect()));
+    sections.push(("Listeners", listeners.iter().map(|each| format!("Interface: {}", each.line())).collect()));
 
     let json = json!({
-        "node": status["name"],
-        "pid": status["pid"],
+        "node": status.name,
+        "pid": status.pid,
         "os": os,
-        "uptime": status["uptime"],
-        "running": status["running"],
+        "uptime": status.uptime,
+        "running": status.running,
         "is_under_maintenance": false,
-        "product_name": status["product_name"],
-        "product_version": status["product_version"],
-        "rabbitmq_version": status["rabbitmq_version"],
-        "data_directory": status["data_directory"],
+        "product_name": status.versions.product_name,
+        "product_version": status.versions.product_version,
+        "rabbitmq_version": status.versions.rabbitmq_version,
+        "data_directory": status.data_directory,
         "alarms": alarms,
-        "memory": { "strategy": "rss", "total": { "rss": app["memory_used"] } },
-        "vm_memory_high_watermark_limit": app["memory_limit"],
-        "disk_free": app["disk_free"],
-        "disk_free_limit": app["disk_free_limit"],
+        "memory": { "strategy": "rss", "total": { "rss": app.map(|app| app.memory_used) } },
+        "vm_memory_high_watermark_limit": app.and_then(|app| app.memory_limit),
+        "disk_free": app.map(|app| app.disk_free),
+        "disk_free_limit": app.map(|app| app.disk_free_limit),
         "totals": {
-            "virtual_host_count": app["virtual_host_count"],
-            "connection_count": app["connection_count"],
-            "queue_count": app["queue_count"],
+            "virtual_host_count": app.and_then(|app| app.virtual_host_count),
+            "connection_count": app.and_then(|app| app.connection_count),
+            "queue_count": app.and_then(|app| app.queue_count),
         },
         "listeners": listeners,
     });

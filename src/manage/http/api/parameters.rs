@@ -37,19 +37,19 @@ pub const ROUTES: &[ApiRoute] = &[
 ];
 
 fn policies(admin: &Admin, call: &ApiCall, kind: PolicyKind) -> Result<Reply<'static>> {
-    call.show_list(admin.policies(kind, call.scope()))
+    call.show_list(admin.policies().list(kind, call.scope()))
 }
 
 fn policy(admin: &Admin, call: &ApiCall, kind: PolicyKind) -> Result<Reply<'static>> {
-    call.show(admin.policy(kind, call.vhost(), call.name()))
+    call.show(admin.policies().get(kind, call.vhost(), call.name()))
 }
 
 fn put_policy<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Result<Reply<'a>> {
-    declared(admin.put_policy(kind, call.vhost(), call.name(), call.json()?))
+    declared(admin.policies().put(kind, call.vhost(), call.name(), call.json()?))
 }
 
 fn delete_policy<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Result<Reply<'a>> {
-    done(admin.delete_policy(kind, call.vhost(), call.name()))
+    done(admin.policies().delete(kind, call.vhost(), call.name()))
 }
 
 fn value(call: &ApiCall) -> Result<Json> {

@@ -53,7 +53,7 @@ fn evaluate(session: &CtlSession, expression: ErlangExpression) -> Result<String
             let others = nodes.iter().filter(|node| node["running"] == true && node["name"] != own);
             Ok(bracketed(others.map(|node| text(&node["name"])), ","))
         }
-        ErlangExpression::IsRunning => Ok(text(&session.status()?["running"])),
+        ErlangExpression::IsRunning => Ok(session.status()?.running.to_string()),
         ErlangExpression::Version => {
             // Scripts expect this to fail when no broker answers.
             session.status()?;
