@@ -32,6 +32,8 @@ pub(super) struct ClockReading {
 /// The reading that was stored last.
 pub(super) struct StoredTime {
     reading: ClockReading,
+    /// How far the time was really ahead of the wall clock then, by which the next step is noticed.
+    ahead_of_wall: i64,
     /// The commit that holds it, unless it is from before this start.
     ticket: Option<Ticket>,
 }
@@ -40,8 +42,8 @@ pub(super) struct StoredTime {
 pub struct Clock {
     started: Instant,
     at_start: Duration,
-    /// If this node's wall clock had stepped back before it began to lead: how many milliseconds the time is behind
-    /// the wall clock as it was. The other nodes may well show that time, and must not jump forward to it.
+    /// How many milliseconds the time began behind the steady wall clock, if by more than [`STEP`]. A wall clock that
+    /// steps back hides this. The next start may see the steady clock again, and must not jump forward to it.
     behind_steady: Option<i64>,
 }
 
@@ -55,8 +57,8 @@ impl Clock {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
         let earliest = wall.saturating_sub(behind).min(steady);
         let at_start = earliest.max(Duration::from_millis(stored.time.get()));
-        let has_stepped_back = steady.saturating_sub(wall) > Duration::from_millis(STEP);
-        let behind_steady = has_stepped_back.then(|| steady.saturating_sub(at_start).as_millis() as i64);
+        let lag = steady.saturating_sub(at_start).as_millis() as i64;
+        let behind_steady = (lag > STEP as i64).then_some(lag);
         Self { started: Instant::now(), at_start, behind_steady }
     }
 
@@ -65,7 +67,8 @@ impl Clock {
         let (opened, opened_by_wall) = store.disk().opened;
         let wall = since_1970();
         let steady = opened_by_wall + opened.elapsed();
-        Ok((Self::resume(stored, wall, steady), Mutex::new(StoredTime { reading: stored, ticket: None })))
+        let stored_time = StoredTime { reading: stored, ahead_of_wall: stored.ahead_of_wall, ticket: None };
+        Ok((Self::resume(stored, wall, steady), Mutex::new(stored_time)))
     }
 
     /// Rounded down to a millisecond.
@@ -81,8 +84,7 @@ impl Clock {
     }
 
     /// What has to be stored so that no later start, on any node, moves the time forward.
-    fn reading(&self) -> ClockReading {
-        let ahead = self.ahead_of_wall();
+    fn reading(&self, ahead: i64) -> ClockReading {
         ClockReading { time: self.now(), ahead_of_wall: self.behind_steady.map_or(ahead, |behind| ahead.min(-behind)) }
     }
 
@@ -100,22 +102,20 @@ impl Services {
     /// Stores the time if it is due. It is called at the start, every second, and when `stopping`.
     pub fn note_time(&self, stopping: bool) {
         let mut stored = self.stored_time.lock();
-        let reading = self.clock.reading();
-        let has_stepped = reading.ahead_of_wall.abs_diff(stored.reading.ahead_of_wall) > STEP;
+        let ahead_of_wall = self.clock.ahead_of_wall();
+        let reading = self.clock.reading(ahead_of_wall);
+        let has_stepped = ahead_of_wall.abs_diff(stored.ahead_of_wall) > STEP;
         // An idle broker with a correct clock writes nothing.
         let is_in_use = stored.ticket.is_some_and(|ticket| self.store.latest() > ticket);
-        let is_ahead = reading.ahead_of_wall > STEP as i64 || self.clock.behind_steady.is_some();
+        let start_would_go_back = ahead_of_wall > reading.ahead_of_wall.min(0) + STEP as i64;
         let is_old = stopping || reading.time.since(stored.reading.time) > STORE_INTERVAL;
-        let is_stale = stored.ticket.is_none() || (is_old && (is_in_use || is_ahead));
+        let is_stale = stored.ticket.is_none() || (is_old && (is_in_use || start_would_go_back));
         if has_stepped {
-            tracing::warn!(
-                behind_ms = reading.ahead_of_wall,
-                "the wall clock has stepped: timeouts keep their own time"
-            );
+            tracing::warn!(behind_ms = ahead_of_wall, "the wall clock has stepped: timeouts keep their own time");
         }
         if has_stepped || is_stale {
             let ticket = self.definitions(Section::Clock).put("time", &reading);
-            *stored = StoredTime { reading, ticket: Some(ticket) };
+            *stored = StoredTime { reading, ahead_of_wall, ticket: Some(ticket) };
         }
     }
 }
@@ -126,8 +126,17 @@ fn a_leader_whose_clock_had_stepped_back_does_not_make_the_next_one_jump_forward
     let stepped = since_1970();
     let correct = stepped + day;
     let first = Clock::resume(ClockReading::default(), stepped, correct);
-    let next = Clock::resume(first.reading(), correct, correct);
+    let next = Clock::resume(first.reading(0), correct, correct);
     assert!(next.at_start.abs_diff(first.at_start) < Duration::from_hours(1));
+}
+
+#[test]
+fn a_time_that_lags_does_not_catch_up_because_the_wall_clock_stepped_back_for_a_while() {
+    const HOUR: i64 = 3_600_000;
+    let wall = since_1970();
+    let lagging = Clock::resume(ClockReading { ahead_of_wall: -HOUR, ..ClockReading::default() }, wall, wall);
+    let next = Clock::resume(lagging.reading(23 * HOUR), wall, wall);
+    assert!(next.at_start.abs_diff(lagging.at_start) < Duration::from_mins(30));
 }
 
 #[test]
