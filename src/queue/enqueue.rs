@@ -12,7 +12,8 @@ use crate::time::Timestamp;
 pub struct Admission {
     /// Hide it until it is committed, so that a crash cannot undo what a consumer has seen.
     pub after_commit: bool,
-    /// An exchange has kept it on disk, and would release it again after a crash. So it is hidden even if it is transient.
+    /// An exchange or a quorum queue has it on disk, and would release it again after a crash. So it is hidden even if
+    /// it is transient.
     pub released: bool,
     /// [`Queue::accepts`] has promised it a place, so it is not refused in a way that would lose it.
     pub reserved: bool,

@@ -156,6 +156,8 @@ impl Writer {
         }
         state.waiting.push((ticket, context.waker().clone()));
         if ticket == self.open() && !std::mem::replace(&mut state.urgent, true) {
+            // The ticket has to pass even if its change has stored nothing after all.
+            state.buffer.get_or_insert_with(|| Ops::for_entry(0));
             self.work.notify_one();
         }
         Poll::Pending

@@ -32,3 +32,15 @@ fn a_panic_under_the_gate_commits_nothing_more() {
     store.scan(space(OWNER), &[], collect).unwrap();
     assert_eq!(keys, [b"before"]);
 }
+
+#[test]
+fn the_ticket_of_a_change_that_stores_nothing_passes() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, _) = open(directory.path());
+    let ticket = store.open_ticket();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let synced = async { crate::sys::clock::timeout(std::time::Duration::from_secs(30), store.synced(ticket)).await };
+    runtime.block_on(synced).unwrap().unwrap();
+    stop(store);
+    assert_eq!(open(directory.path()).0.committed(), ticket);
+}

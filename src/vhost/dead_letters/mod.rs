@@ -16,6 +16,7 @@ use super::publish::enqueue::QueueRefusal;
 use super::publish::plan::PublishOptions;
 use super::queues::hosted::QueueState;
 use super::{Change, HostedQueue, Publication};
+use crate::arguments::QueueType;
 use crate::budget::{self, Budget};
 use crate::ids::OwnerId;
 use crate::message::{Lineage, Message};
@@ -28,10 +29,13 @@ use crate::time::WallTime;
 pub const DEAD_LETTERS_AT_ONCE: usize = 256;
 /// The steps that rewriting a message's headers takes, apart from copying it.
 const REWRITE_STEPS: u64 = 60;
+
 /// A dead letter is hidden until its commit. A crash before that makes the message die again, and a consumer that had
 /// seen the first dead letter would get the second with no mark of redelivery.
-pub const DEAD_LETTER_ADMISSION: Admission =
-    Admission { after_commit: true, released: false, reserved: false, resent: true };
+fn admission_from(source: &HostedQueue) -> Admission {
+    let stores_transient = source.journaled && source.kind != QueueType::Classic;
+    Admission { after_commit: true, released: stores_transient, reserved: false, resent: true }
+}
 
 pub fn options_for(target: &DeadLetterTarget) -> PublishOptions<'_> {
     PublishOptions {
@@ -217,7 +221,7 @@ impl Change<'_> {
         died_at: WallTime,
     ) -> Publication {
         let Some(reason) = reason else {
-            return Publication { admission: DEAD_LETTER_ADMISSION, ..Publication::new(message.clone(), false) };
+            return Publication { admission: admission_from(source), ..Publication::new(message.clone(), false) };
         };
         let lineage = match self.vhost.services.copy_limit.current(message.lineage()) {
             // A consumer took part, so this is no cycle that feeds itself, and the count starts over.
@@ -230,7 +234,7 @@ impl Change<'_> {
         };
         let dead_letter = record_death(message, &source.name, reason, target, died_at, lineage);
         Publication {
-            admission: DEAD_LETTER_ADMISSION,
+            admission: admission_from(source),
             is_first_death: !has_history(message),
             ..Publication::new(dead_letter, false)
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{DEAD_LETTER_ADMISSION, DeadLetterGroup, SendOutcome, add_to_groups, options_for};
+use super::{DeadLetterGroup, SendOutcome, add_to_groups, options_for};
 use crate::budget;
 use crate::ids::OwnerId;
 use crate::message::Message;
@@ -336,11 +336,9 @@ fn fetch_batch(queue: &mut Queue, pointers: &[DeadLetterPointer], limit: usize, 
 
 /// Returns how many messages the queue took from the start of `batch`.
 fn enqueue_while_room(queue: &mut Queue, batch: &[Publication], turn: &mut Turn) -> usize {
-    for (taken, Publication { message, .. }) in batch.iter().enumerate() {
+    for (taken, Publication { message, admission, .. }) in batch.iter().enumerate() {
         // Asking first keeps a queue that dead-letters what it refuses from doing so at every attempt.
-        if !queue.accepts(&[message], turn)
-            || queue.enqueue(message.clone(), DEAD_LETTER_ADMISSION, turn) == Admitted::Refused
-        {
+        if !queue.accepts(&[message], turn) || queue.enqueue(message.clone(), *admission, turn) == Admitted::Refused {
             return taken;
         }
     }
