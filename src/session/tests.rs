@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::Config;
-use crate::message::{Message, Properties};
+use crate::message::{FieldTable, Message, Properties, Value};
 use crate::queue::Settlement;
-use crate::store::Disk;
+use crate::store::{CommitLog, Disk, Payload};
 
 /// Each event, as a line of text.
 #[derive(Default)]
@@ -113,6 +113,41 @@ impl Drop for TemporaryBroker {
     fn drop(&mut self) {
         self.0.close().ok();
     }
+}
+
+/// A log whose commits wait while its lock is held.
+struct PausableLog(Box<dyn CommitLog>, Arc<tokio::sync::Mutex<()>>);
+
+impl CommitLog for PausableLog {
+    fn commit(&mut self, entry: &Payload) -> crate::store::Result<()> {
+        let _not_paused = self.1.blocking_lock();
+        self.0.commit(entry)
+    }
+}
+
+#[tokio::test]
+async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its_commit() {
+    let disk = Disk::temporary().unwrap();
+    let commits = Arc::new(tokio::sync::Mutex::new(()));
+    let log = Box::new(PausableLog(disk.local_log().unwrap(), commits.clone()));
+    let broker = TemporaryBroker(Broker::open(Config::in_memory().into(), disk, log).unwrap());
+    let mut client = broker.connect();
+    let arguments = FieldTable::new()
+        .with("x-queue-type", Value::text("quorum"))
+        .with("x-message-ttl", Value::I32(0))
+        .with("x-dead-letter-exchange", Value::text(""))
+        .with("x-dead-letter-routing-key", Value::text("orders"));
+    let source = QueueRequest { name: "source".into(), durable: true, arguments, ..QueueRequest::default() };
+    client.channel().declare_queue(source).unwrap();
+    client.subscribe(10);
+
+    let paused = commits.lock().await;
+    let mut channel = client.session.channel(1).unwrap();
+    assert!(channel.publish(&Message::new(b"", b"source", Properties::default(), b"a"), true, &mut ()).unwrap());
+    assert!(channel.flush(&mut ()).unwrap());
+    assert!(!client.session.take_mail(&mut client.events), "a crash now would make it die again");
+    drop(paused);
+    client.expect(&["delivered a as 1"]).await;
 }
 
 #[tokio::test]

@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde_json::Value as Json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::machine::{DISK_FREE_LIMIT, Ending, SimulatedMachine};
+use super::management::request;
 use super::run::{Simulation, pick, span};
-use crate::sys::clock::{Instant, sleep};
+use crate::sys::clock::{Instant, sleep, timeout};
 use crate::sys::simulated::Crash;
 
 /// How long the effects of a fault may outlast it: an election, a start, and clients that have yet to give up.
 const RECOVERY_TIME: Duration = Duration::from_secs(10);
 /// The longest that a stall before a crash lasts, if the crash is put off by an earlier one.
 const LONGEST_STALL: Duration = Duration::from_secs(1);
+/// Long enough for nodes to notice that they have no leader, and to elect one.
+const ELECTION_TIME: Duration = Duration::from_secs(3);
 const HOUR: i64 = 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,12 +131,32 @@ pub async fn cause_faults(simulation: Arc<Simulation>) {
         sleep(span(&mut random, 0..longest_pause)).await;
     }
     under_way.join_all().await;
+    // A fault in a follower's copy shows only once that node leads.
+    if !is_calm && !kinds.is_empty() && simulation.machines.len() > 1 && random.bool() {
+        simulation.faults.disturb(replace_leader(&simulation)).await;
+    }
     simulation.trace.note("the faults are over");
     simulation.faults.over.send_replace(true);
 }
 
+/// The leader, if some node names one soon.
+async fn find_leader(simulation: &Simulation) -> Option<&SimulatedMachine> {
+    let answer = request(simulation.random_node(), "GET", "/api/node/cluster", &Json::Null);
+    let cluster: Json = serde_json::from_str(&timeout(Duration::from_millis(200), answer).await.ok()?.ok()?).ok()?;
+    simulation.machines.iter().find(|machine| cluster["leader"] == machine.node_name())
+}
+
+async fn replace_leader(simulation: &Simulation) {
+    sleep(ELECTION_TIME).await;
+    if let Some(leader) = find_leader(simulation).await {
+        simulation.trace.note(format_args!("FAULT the leader {} is killed for the last time", leader.address));
+        leader.interrupt(Ending::Crash(Crash::ProcessKilled), ELECTION_TIME).await;
+    }
+}
+
 async fn cause(simulation: Arc<Simulation>, kind: FaultKind, mut random: fastrand::Rng) {
-    let machine = &simulation.machines[random.usize(..simulation.machines.len())];
+    let leader = if random.u8(..3) == 0 { find_leader(&simulation).await } else { None };
+    let machine = leader.unwrap_or(&simulation.machines[random.usize(..simulation.machines.len())]);
     let longest = pick(&mut random, &[50, 1000, 4000]);
     let duration = span(&mut random, 0..longest);
     simulation.trace.note(format_args!("FAULT {kind:?} at {} for {duration:?}", machine.address));

@@ -55,6 +55,10 @@ impl SimulatedMachine {
         }
     }
 
+    pub fn node_name(&self) -> String {
+        format!("leveret@node-{}", self.address.octets()[3])
+    }
+
     /// The latest host, which may have crashed.
     pub fn host(&self) -> Arc<Host> {
         self.host.lock().clone().expect("faults begin after the first start")
@@ -101,7 +105,7 @@ impl SimulatedMachine {
     fn config(&self, simulation: &Simulation) -> Config {
         let mut settings = vec![
             ("bind", self.address.to_string()),
-            ("node_name", format!("leveret@node-{}", self.address.octets()[3])),
+            ("node_name", self.node_name()),
             ("default_user", USER.into()),
             ("default_pass", PASSWORD.into()),
             ("memory_budget", simulation.memory_budget.to_string()),
