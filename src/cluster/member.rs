@@ -70,8 +70,7 @@ fn raft_config(timeout: Duration) -> Result<Arc<openraft::Config>> {
         enable_pre_vote: Some(true),
         // Without it, a leader that reaches only a minority keeps those nodes from voting.
         quorum_loss_probe_interval: Some(2 * timeout),
-        // Entries go out before the leader has synced them. If it came back from a crash as the leader of the
-        // same term, it would give their ids to other entries, and the followers could not tell.
+        // A former leader would otherwise call an election as soon as it starts, though another may have taken over.
         enable_leader_restore: Some(false),
         broadcast_submitted_on_append: Some(true),
         backoff: Some("50ms 100ms ...400ms".into()),

@@ -52,6 +52,16 @@ impl Consumer {
     pub fn has_credit(&self) -> bool {
         self.subscription.prefetch == 0 || self.unacked < self.subscription.prefetch.into()
     }
+
+    /// How many more messages it takes, whatever they are and whatever other consumers do.
+    pub(super) fn sure_credit(&self) -> u64 {
+        let Subscription { prefetch, no_ack, window, .. } = &self.subscription;
+        match prefetch {
+            _ if self.scan.is_some() || window.limit() > 0 => 0,
+            prefetch if *prefetch == 0 || *no_ack => u32::MAX.into(),
+            prefetch => u64::from(*prefetch).saturating_sub(self.unacked.into()),
+        }
+    }
 }
 
 #[derive(Debug)]

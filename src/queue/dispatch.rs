@@ -233,10 +233,10 @@ impl Queue {
     #[inline(always)]
     pub(super) fn examine(&mut self, index: usize, seq: Seq, purpose: PagePurpose, turn: &mut Turn) -> NextMessage {
         let lane = &self.lanes[index];
-        let is_stream = self.settings.kind == QueueType::Stream;
+        let is_exempt = self.settings.kind == QueueType::Stream || lane.just_shown.contains(&seq);
         match lane.cache.get(seq) {
             None => self.request_page(index, seq, purpose, turn),
-            Some(entry) if is_stream || !self.has_expired(entry, seq >= lane.shown_from, turn.now) => {
+            Some(entry) if (is_exempt && entry.returns == 0) || !self.has_expired(entry, turn.now) => {
                 return NextMessage::Found(index, seq);
             }
             Some(_) => {

@@ -102,8 +102,8 @@ pub struct Lane {
     pub last_page: Range<Seq>,
     /// Messages from a place on are hidden until a ticket passes.
     fences: VecDeque<(Seq, Ticket)>,
-    /// The messages from here on have come into view in this turn. Between turns it is [`Seq::MAX`].
-    pub shown_from: Seq,
+    /// The messages that have come into view and have not been offered to the consumers yet. They do not expire.
+    pub just_shown: Range<Seq>,
     /// With message groups, the ready messages that may be delivered because their groups are free.
     pub eligible: RangeSet,
     /// With message groups, the messages before this have been sorted into their groups.
@@ -128,7 +128,7 @@ impl Lane {
             peeked: None,
             last_page: Seq::FIRST..Seq::FIRST,
             fences: VecDeque::new(),
-            shown_from: Seq::MAX,
+            just_shown: Range::default(),
             eligible: RangeSet::default(),
             scanned: Seq::FIRST,
         }
@@ -179,13 +179,14 @@ impl Lane {
         }
     }
 
-    /// Returns whether any messages came into view.
+    /// Returns whether any messages have just come into view.
     #[inline]
     pub fn lift_fences(&mut self, committed: Ticket) -> bool {
         while let Some((seq, _)) = self.fences.pop_front_if(|(_, ticket)| *ticket <= committed) {
-            self.shown_from = self.shown_from.min(seq);
+            let start = if self.just_shown.is_empty() { seq } else { self.just_shown.start };
+            self.just_shown = start..self.fences.front().map_or(self.end, |&(hidden, _)| hidden);
         }
-        self.shown_from != Seq::MAX
+        !self.just_shown.is_empty()
     }
 
     pub fn awaited_ticket(&self) -> Option<Ticket> {

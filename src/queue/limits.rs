@@ -6,7 +6,7 @@ use super::dead_letter::Reason;
 use super::lane::{Head, Lane, time_of_arrival};
 use super::paging::PagePurpose;
 use super::turn::CONGESTION_PAUSE;
-use super::{DropCause, Dropped, Queue, Turn};
+use super::{Consumer, DropCause, Dropped, Queue, Tally, Turn};
 use crate::arguments::{Overflow, QueueType};
 use crate::ids::Seq;
 use crate::time::{Deadline, Millis, Timestamp};
@@ -25,6 +25,11 @@ const BACKLOG_BYTES: u64 = 4 << 20;
 impl Queue {
     /// Whether the queue would be past a length limit with `more` messages.
     pub fn exceeds(&self, more: u64, more_bytes: u64) -> bool {
+        self.exceeds_without(Tally::default(), more, more_bytes)
+    }
+
+    /// As [`Self::exceeds`], if some of the ready messages were `gone`.
+    fn exceeds_without(&self, gone: Tally, more: u64, more_bytes: u64) -> bool {
         if self.settings.max_length.is_none() && self.settings.max_bytes.is_none() {
             return false;
         }
@@ -33,8 +38,11 @@ impl Queue {
         let keeps = self.settings.dead_letter.as_ref().is_some_and(|target| target.at_least_once);
         let kept = self.unsent.as_ref().filter(|unsent| keeps && unsent.shelved > 0);
         let kept = kept.map(|unsent| unsent.tally).unwrap_or_default();
-        self.settings.max_length.is_some_and(|limit| self.ready.count + kept.count + more > limit)
-            || self.settings.max_bytes.is_some_and(|limit| self.ready.bytes + kept.bytes + more_bytes > limit)
+        self.settings.max_length.is_some_and(|limit| self.ready.count - gone.count + kept.count + more > limit)
+            || self
+                .settings
+                .max_bytes
+                .is_some_and(|limit| self.ready.bytes - gone.bytes + kept.bytes + more_bytes > limit)
     }
 
     /// Whether a dead letter is unsent, or may have to be made before the queue itself expires.
@@ -66,7 +74,26 @@ impl Queue {
             self.dispatch(turn);
             self.enforce_limits(turn);
         }
-        !self.exceeds(count, bytes)
+        !self.exceeds_without(self.bound_for_consumers(turn), count, bytes)
+    }
+
+    /// The ready messages that consumers would have taken already, if they were not hidden until a commit. Their bytes
+    /// are estimated from the average.
+    fn bound_for_consumers(&self, turn: &mut Turn) -> Tally {
+        let is_hidden = |lane: &Lane| lane.ready.first().is_none_or(|seq| !lane.is_visible(seq));
+        if self.ready.count == 0 || self.groups.is_some() || !self.lanes.iter().all(is_hidden) {
+            return Tally::default();
+        }
+        let mut count = 0;
+        for key in self.consumers.rotations.iter().flat_map(|rotation| &rotation.keys) {
+            if count >= self.ready.count || turn.passes >= MAX_PASSES {
+                break;
+            }
+            turn.passes += 1;
+            count += self.consumers.all.get(*key).map_or(0, Consumer::sure_credit);
+        }
+        let count = count.min(self.ready.count);
+        Tally { count, bytes: (u128::from(self.ready.bytes) * u128::from(count) / u128::from(self.ready.count)) as u64 }
     }
 
     pub(super) fn enforce_limits(&mut self, turn: &mut Turn) {
@@ -123,7 +150,8 @@ impl Queue {
     fn droppable_head(&self, index: usize) -> Option<Seq> {
         let lane = &self.lanes[index];
         let is_stream = self.settings.kind == QueueType::Stream;
-        lane.ready.first().filter(|&seq| lane.is_visible(seq) && !(is_stream && seq + 1 == lane.end))
+        let has_been_offered = |seq| lane.is_visible(seq) && !lane.just_shown.contains(&seq);
+        lane.ready.first().filter(|&seq| has_been_offered(seq) && !(is_stream && seq + 1 == lane.end))
     }
 
     /// Returns false if it has to wait, for a page or for a later turn.

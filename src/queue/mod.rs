@@ -258,9 +258,9 @@ impl Queue {
         if !self.refilled || self.shrink_to_fit(turn) {
             self.dispatch(turn);
         }
-        if lifted {
+        if lifted && !std::mem::take(&mut turn.awaits_just_shown) {
             for lane in &mut self.lanes {
-                lane.shown_from = Seq::MAX;
+                lane.just_shown = Default::default();
             }
         }
         self.enforce_limits(turn);

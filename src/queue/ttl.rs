@@ -80,19 +80,15 @@ impl Queue {
         time_of_arrival(arrival) + ttl
     }
 
-    /// `has_just_shown` says that the message was hidden until this turn.
     #[inline(always)]
-    pub(super) fn has_expired(&self, entry: &CachedMessage, has_just_shown: bool, now: Timestamp) -> bool {
+    pub(super) fn has_expired(&self, entry: &CachedMessage, now: Timestamp) -> bool {
         let has_had_ttl = self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty();
-        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, has_just_shown, now)
+        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, now)
     }
 
-    fn is_past_deadline(&self, entry: &CachedMessage, has_just_shown: bool, now: Timestamp) -> bool {
+    fn is_past_deadline(&self, entry: &CachedMessage, now: Timestamp) -> bool {
+        // A message whose time to live is 0 may be delivered once, on arrival, but not again after a requeue.
         let deadline = self.deadline(entry.arrival, entry.message.expiration());
-        if deadline == entry.time() {
-            // A time to live of 0 gives one chance: on arrival, or after the commit if the message had to wait for it.
-            return entry.returns > 0 || (deadline < now && !has_just_shown);
-        }
-        deadline < now
+        deadline < now || (deadline == entry.time() && entry.returns > 0)
     }
 }

@@ -56,6 +56,8 @@ pub struct Turn {
     steps: u64,
     /// How often a consumer has been looked at and had nothing to take.
     pub(super) passes: usize,
+    /// A reader waits for the page of a message that has just come into view.
+    pub(super) awaits_just_shown: bool,
 
     // The work that all the turns of one change have done.
     deaths: usize,
@@ -85,6 +87,7 @@ impl Turn {
     pub fn begin(&mut self) {
         self.steps = if self.charged > budget::CHANGE { STEPS + 1 } else { 0 };
         self.passes = 0;
+        self.awaits_just_shown = false;
     }
 
     pub fn end_change(&mut self) {

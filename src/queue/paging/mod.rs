@@ -100,6 +100,7 @@ impl Queue {
     pub(super) fn request_page(&mut self, index: usize, from: Seq, purpose: PagePurpose, turn: &mut Turn) {
         let lane = &self.lanes[index];
         let place = lane.place(from);
+        turn.awaits_just_shown |= lane.just_shown.contains(&from);
         let loading = &self.paging.loading;
         // One more is kept for the head, so that scans cannot hold up the other consumers.
         let limit = PAGES_AT_ONCE + usize::from(purpose == PagePurpose::Head);

@@ -141,3 +141,30 @@ fn a_hidden_message_with_a_ttl_of_zero_has_its_one_chance_when_the_commit_passes
     rig.settle(17, Settlement::Ack);
     assert_eq!(rig.observe().delivered, [], "the second found no consumer with room");
 }
+
+#[test]
+fn hidden_messages_that_are_paged_out_do_not_expire_before_a_ready_consumer_has_been_offered_them() {
+    for ttl in [0, 1] {
+        let mut rig = Rig::new(FieldTable::new().with("x-message-ttl", Value::I32(ttl)), 0);
+        rig.set_consumer(Some(0), false);
+        for id in 0..200 {
+            rig.release_transient(id);
+        }
+        for _ in 0..5 {
+            rig.tick();
+        }
+        rig.pass_commit();
+        assert!(rig.pages > 0);
+        assert_eq!(rig.observe().delivered, Vec::from_iter((0..200).map(|id| (id, false))));
+    }
+}
+
+#[test]
+fn hidden_messages_that_a_consumer_has_room_for_do_not_count_towards_the_length_limit() {
+    let limit = FieldTable::new().with("x-max-length", Value::I32(3)).with("x-overflow", Value::text("reject-publish"));
+    let mut rig = Rig::new(limit, 1 << 20);
+    rig.set_consumer(Some(5), false);
+    assert_eq!((0..20).filter(|id| rig.release_transient(*id)).count(), 5 + 3);
+    rig.pass_commit();
+    assert_eq!(rig.observe().ready_unacked_delayed, [3, 5, 0]);
+}

@@ -159,11 +159,11 @@ impl Rig {
     }
 
     /// Takes in a transient message that an exchange has released, in a commit that has not passed yet.
-    pub fn release_transient(&mut self, id: u32) {
+    pub fn release_transient(&mut self, id: u32) -> bool {
         self.turn.ticket = self.store.open_ticket();
         let message = Message::new(b"", b"", Properties::default(), &id.to_be_bytes().repeat(BODY_SIZE / 4));
         let admission = Admission { after_commit: true, released: true, ..Admission::default() };
-        assert_eq!(self.act(|queue, turn| queue.enqueue(message, admission, turn)), Admitted::Kept);
+        self.act(|queue, turn| queue.enqueue(message, admission, turn)) != Admitted::Refused
     }
 
     pub fn pass_commit(&mut self) {
