@@ -55,7 +55,7 @@ impl Clock {
     /// steps, so a follower that becomes the leader needs this to allow for its own.
     fn resume(stored: ClockReading, wall: Duration, steady: Duration) -> Self {
         let behind = Duration::from_millis(stored.ahead_of_wall.min(0).unsigned_abs());
-        let earliest = wall.saturating_sub(behind).min(steady);
+        let earliest = wall.min(steady).saturating_sub(behind);
         let at_start = earliest.max(Duration::from_millis(stored.time.get()));
         let lag = steady.saturating_sub(at_start).as_millis() as i64;
         let behind_steady = (lag > STEP as i64).then_some(lag);
@@ -131,12 +131,15 @@ fn a_leader_whose_clock_had_stepped_back_does_not_make_the_next_one_jump_forward
 }
 
 #[test]
-fn a_time_that_lags_does_not_catch_up_because_the_wall_clock_stepped_back_for_a_while() {
+fn a_time_that_lags_does_not_catch_up_through_another_step_of_the_wall_clock() {
     const HOUR: i64 = 3_600_000;
     let wall = since_1970();
     let lagging = Clock::resume(ClockReading { ahead_of_wall: -HOUR, ..ClockReading::default() }, wall, wall);
-    let next = Clock::resume(lagging.reading(23 * HOUR), wall, wall);
-    assert!(next.at_start.abs_diff(lagging.at_start) < Duration::from_mins(30));
+    let after_step_back = Clock::resume(lagging.reading(23 * HOUR), wall, wall);
+    let during_step_forward = Clock::resume(lagging.reading(-HOUR), wall + Duration::from_hours(24), wall);
+    for next in [after_step_back, during_step_forward] {
+        assert!(next.at_start.abs_diff(lagging.at_start) < Duration::from_mins(30));
+    }
 }
 
 #[test]

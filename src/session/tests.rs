@@ -127,10 +127,11 @@ impl CommitLog for PausableLog {
 
 #[tokio::test]
 async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its_commit() {
-    let disk = Disk::temporary().unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let disk = Disk::open(directory.path()).unwrap();
     let commits = Arc::new(tokio::sync::Mutex::new(()));
     let log = Box::new(PausableLog(disk.local_log().unwrap(), commits.clone()));
-    let broker = TemporaryBroker(Broker::open(Config::default().into(), disk, log).unwrap());
+    let broker = TemporaryBroker(Broker::open(Config::in_memory().into(), disk, log).unwrap());
     let mut client = broker.connect();
     let arguments = FieldTable::new()
         .with("x-queue-type", Value::text("quorum"))
