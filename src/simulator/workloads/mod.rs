@@ -11,6 +11,7 @@ mod memory;
 mod pipeline;
 mod policies;
 mod stream;
+mod zero_ttl;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,9 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
         }
         if random.bool() {
             running.spawn(isolation::run(simulation.clone()));
+        }
+        if random.u8(..4) == 0 {
+            running.spawn(zero_ttl::run(simulation.clone()));
         }
     }
     running.join_all().await;

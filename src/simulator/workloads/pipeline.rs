@@ -134,7 +134,7 @@ impl Pipeline {
         message.is_persistent = random.u8(..5) > 0;
         message.priority = random.bool().then(|| random.u8(..10));
         // A message that is moved to the dead-letter queue keeps its expiration, and would be dropped there.
-        message.expiration = (random.u8(..10) == 0 && !self.redrives).then(|| pick(random, &[0, 50, 1500]));
+        message.expiration = (random.u8(..5) == 0 && !self.redrives).then(|| pick(random, &[0, 0, 50, 1500]));
         message.headers.push("colour", Value::text(pick(random, &COLOURS)));
         message.headers.push("x-group-id", Value::I32(random.i32(0..6)));
         let sent = Sent { is_persistent: message.is_persistent, is_confirmed: false, not_before: None };
@@ -159,10 +159,7 @@ impl Pipeline {
                         prepared.push(id);
                     }
                 }
-                1 if !prepared.is_empty() => {
-                    let id = prepared.swap_remove(random.usize(..prepared.len()));
-                    self.decide(&mut client, id, &mut random).await?;
-                }
+                1 if !prepared.is_empty() => self.decide(&mut client, prepared, &mut random).await?,
                 _ => self.publish_batch(&mut client, &mut random).await?,
             }
             sleep(span(&mut random, 0..80)).await;
@@ -170,8 +167,14 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Commits a half message or rolls it back.
-    async fn decide(&self, client: &mut SimulatedClient, id: MessageId, random: &mut fastrand::Rng) -> ClientResult {
+    /// Commits one of the `prepared` half messages or rolls it back. After a commit with no answer, it stays among them.
+    async fn decide(
+        &self,
+        client: &mut SimulatedClient,
+        prepared: &mut Vec<MessageId>,
+        random: &mut fastrand::Rng,
+    ) -> ClientResult {
+        let id = prepared.swap_remove(random.usize(..prepared.len()));
         let commits = random.u8(..4) > 0;
         let step = if commits { "commit" } else { "rollback" };
         if commits {
@@ -179,7 +182,9 @@ impl Pipeline {
         }
         self.simulation.trace.note_message(id, step);
         let decision = as_step(self.simulation.new_message(random), step, id);
-        let confirmation = client.publish_confirmed(&self.name, "", &decision).await?;
+        let confirmation = client.publish_confirmed(&self.name, "", &decision).await;
+        prepared.extend((commits && confirmation.is_err()).then_some(id));
+        let confirmation = confirmation?;
         self.simulation.trace.note_message(id, format_args!("{step}: {confirmation:?}"));
         // A commit that is returned has found no half message, and then the message will be missed.
         self.update(id, |sent| sent.is_confirmed = commits && confirmation != Confirmation::Nacked);
