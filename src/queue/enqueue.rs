@@ -15,7 +15,8 @@ pub struct Admission {
     /// An exchange or a quorum queue has it on disk, and would release it again after a crash. So it is hidden even if
     /// it is transient.
     pub released: bool,
-    /// [`Queue::accepts`] has promised it a place, so it is not refused in a way that would lose it.
+    /// [`Queue::accepts`] has been asked already, or an exchange has held the message since its confirm. So it is not
+    /// refused in a way that would lose it.
     pub reserved: bool,
     /// It is not a publish but a dead letter, a moved message or a check, so it is no duplicate whatever its key.
     pub resent: bool,
