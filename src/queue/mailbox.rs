@@ -25,7 +25,7 @@ pub struct ConsumerAddress {
 }
 
 #[derive(Debug)]
-// With the padding at the end, a lease is copied in aligned pieces, which is measurably quicker.
+// With the padding at the end, a lease is copied in aligned pieces. Unaligned ones stall the processor.
 #[repr(C)]
 pub struct Delivery {
     pub lease: Lease,
