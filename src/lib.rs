@@ -36,6 +36,7 @@ mod session;
 mod simulator;
 mod store;
 mod sys;
+pub mod testing;
 mod time;
 mod vhost;
 mod wire;

@@ -8,6 +8,7 @@ const LAYERS: &[&str] = &[
     "bin",
     "simulator",
     "fuzz",
+    "testing",
     "server",
     "manage::ctl",
     "manage::console",

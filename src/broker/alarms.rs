@@ -3,16 +3,16 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
 use crate::config::{Config, default_watermark};
 use crate::ids::ConnectionId;
 use crate::services::{Services, Timed, TimerKey};
 use crate::store::Disk;
 use crate::sys::memory;
-use crate::time::Millis;
 use crate::vhost::Registry;
 
-const CHECK_INTERVAL: Millis = Millis::new(1000);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// After this many checks in a row with the memory alarm up, it is taken not to end by itself.
 const LASTING_CHECKS: u64 = 10;
@@ -60,7 +60,7 @@ impl Alarms {
             memory: false.into(),
             memory_forced: false.into(),
         });
-        services.timers.schedule(services.clock.now() + CHECK_INTERVAL, &alarms);
+        services.timers.schedule_chore(CHECK_INTERVAL, &alarms);
         alarms
     }
 
@@ -146,6 +146,6 @@ impl Timed for Alarms {
         if checks == LASTING_CHECKS {
             registry.shrink_lasting_windows(limit.max(memory::resident()) / 16);
         }
-        services.timers.schedule(services.clock.now() + CHECK_INTERVAL, &self);
+        services.timers.schedule_chore(CHECK_INTERVAL, &self);
     }
 }

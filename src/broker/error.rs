@@ -15,6 +15,9 @@ pub enum CloseReason {
     /// An operator closed it, and gave this text.
     #[error("{0}")]
     ByOperator(String),
+    /// The socket is closed without a word, as by a network failure.
+    #[error("a test has cut it")]
+    Cut,
 }
 
 /// Why a connection or a channel is not opened.

@@ -25,6 +25,7 @@ pub use logins::LoginCounts;
 pub use owner_names::OwnerNames;
 
 use crate::config::{Config, ConfigError};
+use crate::services::testing::TestState;
 use crate::services::{Section, Services};
 use crate::store::{CommitLog, Disk, Result, Store, StoreError, Ticket};
 use crate::sys::sync::{RwLock, RwLockReadGuard};
@@ -56,9 +57,14 @@ pub struct Broker {
 
 impl Broker {
     /// Recovers the broker that `disk` holds, or sets up a new one. This blocks.
-    pub fn open(config: Arc<Config>, disk: Arc<Disk>, log: Box<dyn CommitLog>) -> Result<Arc<Self>> {
+    pub fn open(
+        config: Arc<Config>,
+        disk: Arc<Disk>,
+        log: Box<dyn CommitLog>,
+        test: Option<Arc<TestState>>,
+    ) -> Result<Arc<Self>> {
         let (store, inventory) = Store::open(disk, log)?;
-        let services = Services::start(store, config.memory_budget, alarms::high_watermark(&config))?;
+        let services = Services::start(store, config.memory_budget, alarms::high_watermark(&config), test)?;
         let registry = Registry::new(&services);
         let Recovered { vhosts, ticket } = registry.recover(&inventory)?;
         let mut access = Access::default();

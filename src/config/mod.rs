@@ -4,6 +4,7 @@
 //! [`Config::set`] all go through it, so a value means the same wherever it was written.
 
 mod endpoint;
+mod for_tests;
 mod listen;
 mod parse;
 #[cfg(feature = "program")]

@@ -52,9 +52,10 @@ impl<H: ClientHandler> ClientSpawner for H {
     }
 }
 
-/// A bound port.
+/// A bound port. It closes when the last of its clones is dropped.
+#[derive(Clone)]
 pub struct Listener {
-    pub socket: TcpListener,
+    pub socket: Arc<TcpListener>,
     /// Present if its clients begin with a TLS handshake.
     pub tls: Option<Arc<Tls>>,
 }

@@ -236,7 +236,7 @@ impl Queue {
         let is_exempt = self.settings.kind == QueueType::Stream || lane.just_shown.contains(&seq);
         match lane.cache.get(seq) {
             None => self.request_page(index, seq, purpose, turn),
-            Some(entry) if (is_exempt && entry.returns == 0) || !self.has_expired(entry, turn.now) => {
+            Some(entry) if (is_exempt && entry.returns == 0) || !self.has_expired(entry, turn) => {
                 return NextMessage::Found(index, seq);
             }
             Some(_) => {

@@ -138,8 +138,9 @@ impl Queue {
             };
             let deadline = self.deadline(head.arrival, head.expiration);
             // A message whose time to live is 0 expires at once if it was not delivered on arrival.
-            if deadline >= turn.now && deadline > time_of_arrival(head.arrival) {
-                return self.due_by(deadline + Millis::TICK);
+            let expiry = deadline + turn.tick();
+            if expiry > turn.now && deadline > time_of_arrival(head.arrival) {
+                return self.due_by(expiry);
             }
             if !self.drop_message(index, seq, Reason::Expired, turn) {
                 return;
@@ -171,7 +172,7 @@ impl Queue {
         let is_large = self.lanes[index].cache.get(seq).is_none_or(|entry| entry.size > LARGE_BYTES);
         let is_backlog = self.lanes[index].end - seq > BACKLOG_MESSAGES || self.ready.bytes > BACKLOG_BYTES;
         if turn.congested && self.settings.dead_letter.is_some() && (is_backlog || is_large) {
-            self.due_by(turn.now + CONGESTION_PAUSE);
+            self.due_by(turn.after_pause(CONGESTION_PAUSE));
             return false;
         }
         if !self.may_drop(turn) {

@@ -154,6 +154,11 @@ impl Mailbox {
         self.waker.wake();
     }
 
+    /// Whether there has been a notification that the connection has not looked at.
+    pub fn is_notified(&self) -> bool {
+        self.notified.load(SeqCst)
+    }
+
     /// For the connection's task, before it looks at its mail. Until it sleeps, a notification costs no wake-up.
     pub fn clear_notification(&self) {
         self.waker.take();

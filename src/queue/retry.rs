@@ -72,8 +72,7 @@ impl Queue {
         let index = self.lane_for(priority);
         self.lanes[index].delayed.insert(seq..seq + 1);
         self.delayed.add(size);
-        // The clock is rounded down, so one more millisecond keeps the wait from being short.
-        turn.retries.push((turn.now + wait + Millis::TICK, Retry { priority, seq, group, size, persistent }));
+        turn.retries.push((turn.now + wait + turn.tick(), Retry { priority, seq, group, size, persistent }));
         true
     }
 

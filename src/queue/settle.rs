@@ -16,6 +16,8 @@ pub enum Settlement {
     Requeue(RequeueCause),
     /// Put it back as it was: no receiver has seen it.
     Restore,
+    /// A test has lost its ack. It comes again at once, whatever the queue's delays and delivery limit.
+    LostAck,
 }
 
 impl Queue {
@@ -89,7 +91,8 @@ impl Queue {
             Settlement::Ack => return self.retire(&lease, turn),
             Settlement::Reject => Reason::Rejected,
             Settlement::Requeue(_) if self.has_reached_delivery_limit(&lease) => Reason::DeliveryLimit,
-            Settlement::Requeue(cause) => return self.requeue(lease, cause, turn),
+            Settlement::Requeue(cause) => return self.requeue(lease, Some(cause), turn),
+            Settlement::LostAck => return self.requeue(lease, None, turn),
             Settlement::Restore => {
                 let place = lease.place();
                 let Lease { group, size, .. } = lease;
@@ -100,16 +103,17 @@ impl Queue {
         self.die(lease, reason, turn);
     }
 
-    fn requeue(&mut self, mut lease: Lease, cause: RequeueCause, turn: &mut Turn) {
+    /// Without a `cause`, the message is ready at once in its old place.
+    fn requeue(&mut self, mut lease: Lease, cause: Option<RequeueCause>, turn: &mut Turn) {
         lease.returns = lease.returns.saturating_add(1);
         let Lease { group, size, returns, persistent, .. } = lease;
         let mut place = lease.place();
-        if self.requeues_at_back() {
+        if cause.is_some() && self.requeues_at_back() {
             self.retire(&lease, turn);
             let (_, new_seq) = self.append(CachedMessage { spilled: false, ..lease.into_entry() }, turn);
             place.seq = new_seq;
         } else {
-            let delayed = self.delay(&lease, cause, turn);
+            let delayed = cause.is_some_and(|cause| self.delay(&lease, cause, turn));
             self.put_back(lease);
             if !delayed {
                 self.make_ready(place, group, size);

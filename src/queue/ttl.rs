@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Queue;
 use super::lane::{CachedMessage, first_arrival_at, time_of_arrival};
+use super::{Queue, Turn};
 use crate::arguments::QueueType;
 use crate::time::{Deadline, Millis, Timestamp};
 
@@ -81,14 +81,18 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub(super) fn has_expired(&self, entry: &CachedMessage, now: Timestamp) -> bool {
+    pub(super) fn has_expired(&self, entry: &CachedMessage, turn: &Turn) -> bool {
         let has_had_ttl = self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty();
-        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, now)
+        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, turn)
     }
 
-    fn is_past_deadline(&self, entry: &CachedMessage, now: Timestamp) -> bool {
+    fn is_past_deadline(&self, entry: &CachedMessage, turn: &Turn) -> bool {
         // A message whose time to live is 0 may be delivered once, on arrival, but not again after a requeue.
         let deadline = self.deadline(entry.arrival, entry.message.expiration());
-        deadline < now || (deadline == entry.time() && entry.returns > 0)
+        if deadline == entry.time() {
+            deadline < turn.now || entry.returns > 0
+        } else {
+            deadline + turn.tick() <= turn.now
+        }
     }
 }

@@ -41,6 +41,8 @@ pub struct OutgoingMail {
 pub struct Turn {
     // What the queue is told.
     pub now: Timestamp,
+    /// A test moves the clock. It has no rounding to allow for, and it may stand still.
+    pub is_test_time: bool,
     /// The last ticket that has passed.
     pub committed: Ticket,
     /// The ticket that this turn's journal operations get.
@@ -88,6 +90,16 @@ impl Turn {
         self.steps = if self.charged > budget::CHANGE { STEPS + 1 } else { 0 };
         self.passes = 0;
         self.awaits_just_shown = false;
+    }
+
+    /// What a wait has to add so that rounding never ends it early.
+    pub(super) fn tick(&self) -> Millis {
+        if self.is_test_time { Millis::ZERO } else { Millis::TICK }
+    }
+
+    /// When to try again, since the store is behind.
+    pub(super) fn after_pause(&self, pause: Millis) -> Deadline {
+        self.now + if self.is_test_time { Millis::ZERO } else { pause }
     }
 
     pub fn end_change(&mut self) {

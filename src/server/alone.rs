@@ -42,7 +42,21 @@ impl BrokerTerm for SoleTerm {
         let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
             ClientProtocol::Amqp091 => broker.clone(),
         });
-        net::serve_all(listeners, broker.config.max_connections, self.stop.clone()).boxed()
+        let serving = net::serve_all(listeners, broker.config.max_connections, self.stop.clone());
+        let crashed = async {
+            self.stop.cancelled().await;
+            if !broker.store().has_crashed() {
+                std::future::pending().await
+            }
+        };
+        Box::pin(async {
+            // After a test's crash, the sockets are dropped with nothing more said.
+            tokio::select! {
+                biased;
+                () = crashed => {}
+                () = serving => {}
+            }
+        })
     }
 
     fn close(&mut self, broker: Arc<Broker>) -> BoxFuture<'_, Result<(), StoreError>> {

@@ -108,7 +108,7 @@ impl ListenerSpec {
         for wanted in config.listen_addresses(port.filter(|_| !self.tls || tls.is_some()), addresses, self.tls) {
             let (address, socket) = bind(self.name, self.label, wanted, ports)?;
             let bound = BoundListener { protocol: self.name, address, tls: self.tls };
-            let listener = Listener { socket, tls: tls.filter(|_| self.tls).cloned() };
+            let listener = Listener { socket: socket.into(), tls: tls.filter(|_| self.tls).cloned() };
             listeners.push((ListenerInfo { label: self.label, bound }, listener));
         }
         Ok(listeners)
@@ -116,7 +116,7 @@ impl ListenerSpec {
 }
 
 /// The ports for clients, bound and not yet accepting.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClientListeners(Vec<(ClientProtocol, ListenerInfo, Listener)>);
 
 impl ClientListeners {

@@ -6,7 +6,7 @@
 //! | `run` | The life of a broker, which is the same alone and in a cluster |
 //! | `alone`, `cluster` | The two kinds of run |
 //! | `listeners`, `web` | The ports for clients and for the management API |
-//! | `program`, `logging`, `tools` | The `leveret` program |
+//! | `program`, `logging`, `test_mode`, `tools` | The `leveret` program |
 //!
 //! The node's one state is a [`NodeState`](crate::manage::admin::node::NodeState), which management reads.
 
@@ -22,6 +22,8 @@ mod node;
 pub mod program;
 mod requests;
 mod run;
+#[cfg(feature = "program")]
+mod test_mode;
 #[cfg(test)]
 #[cfg(all(feature = "cluster", feature = "program"))]
 mod tests;
@@ -41,8 +43,9 @@ use tokio_util::task::AbortOnDropHandle;
 pub use error::ServerError;
 
 use crate::config::Config;
+use crate::manage::admin::Management;
 use crate::manage::admin::node::NodeRequest;
-use crate::sys::failure;
+use crate::sys::failure::{self, Failure};
 use node::ServerNode;
 use web::{ApiServer, ApiSockets, HostProcess};
 
@@ -74,8 +77,21 @@ impl Server {
         Self::launch(config, HostProcess::Embedding).await
     }
 
+    /// As [`Self::start`], for a test broker. The runtime must have only one thread, which the controls rely on.
+    pub(crate) async fn start_for_test(config: Config) -> Result<Self, ServerError> {
+        Self::launch(config, HostProcess::Testing).await
+    }
+
+    pub(crate) fn management(&self) -> &Arc<Management> {
+        &self.node.management
+    }
+
+    pub(crate) fn failure(&self) -> &Failure {
+        &self.node.failure
+    }
+
     async fn launch(config: Config, process: HostProcess) -> Result<Self, ServerError> {
-        let (node, requests) = ServerNode::open(config).await?;
+        let (node, requests) = ServerNode::open(config, process).await?;
         let failure = node.failure.clone();
         let launched = failure.guard(Self::serve(node, requests, process).boxed()).await;
         launched.map_err(|error| failure.cause().map_or(error, ServerError::failed))

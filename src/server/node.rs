@@ -11,9 +11,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::cluster::Clustering;
 use super::listeners::{ClientListeners, ListenerPorts};
 use super::run::{NodeRun, RunError};
+use super::web::HostProcess;
 use super::{ServerError, alone};
 use crate::config::Config;
 use crate::manage::admin::node::{NodeEvent, NodeRequest, NodeState, PublishedState};
+use crate::manage::admin::test_controls::TestHost;
 use crate::manage::admin::{Error, Management, NodeHost};
 use crate::manage::http::{Routes, Site};
 use crate::net::Tls;
@@ -30,6 +32,7 @@ pub struct ServerNode {
     /// The routes of HTTP, answered here and never passed on to a leader.
     pub site: Site,
     pub stop_request: Notify,
+    test: Option<Arc<TestHost>>,
     /// Locked through each start and stop, so that they come one at a time. It is empty once the node has shut down.
     resources: Mutex<Option<NodeResources>>,
 }
@@ -46,6 +49,8 @@ struct RunHandle {
     stop: DropGuard,
     task: JoinHandle<Result<(), RunError>>,
     amqp_address: SocketAddr,
+    /// A test broker's ports stay open through a crash, since another process could take them meanwhile.
+    kept_listeners: Option<ClientListeners>,
 }
 
 fn console_routes() -> Routes {
@@ -57,17 +62,22 @@ fn console_routes() -> Routes {
 
 impl ServerNode {
     /// Opens the data directory. Returns the stopped node, and the requests that its management will send.
-    pub async fn open(config: Config) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<NodeRequest>), ServerError> {
+    pub async fn open(
+        config: Config,
+        process: HostProcess,
+    ) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<NodeRequest>), ServerError> {
         let config = Arc::new(config);
         let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
         let state = Arc::new(PublishedState::new(&config.node_name()));
         let clustering = Clustering::new(&config, &state).await?;
         let directory = (!config.memory).then(|| config.data_dir.clone());
-        let disk = blocking(move || directory.map_or_else(Disk::temporary, |directory| Disk::open(&directory))).await;
+        let test = (process == HostProcess::Testing).then(Arc::<TestHost>::default);
+        let without_directory = if test.is_some() { Disk::unlinked } else { Disk::temporary };
+        let disk = blocking(move || directory.map_or_else(without_directory, |directory| Disk::open(&directory))).await;
         let disk = disk.map_err(|error| ServerError::unusable_directory(&config, error))?;
 
         let (requests, received) = mpsc::unbounded_channel();
-        let host = NodeHost { state: state.clone(), requests, tls: tls.clone() };
+        let host = NodeHost { state: state.clone(), requests, tls: tls.clone(), test: test.clone() };
         let management = Management::new(host, config.clone());
         let node = Self {
             site: Site::new(management.clone(), console_routes()),
@@ -79,6 +89,7 @@ impl ServerNode {
             management,
             tls,
             clustering,
+            test,
         };
         Ok((Arc::new(node), received))
     }
@@ -103,7 +114,7 @@ impl ServerNode {
         if let Some(run) = &resources.run {
             return Ok(run.amqp_address);
         }
-        match self.start_run(&mut resources).await {
+        match self.start_run(&mut resources, None).await {
             Ok(run) => Ok(resources.run.insert(run).amqp_address),
             Err(RunError { error, store_was_new }) => {
                 self.state.apply(NodeEvent::Ended);
@@ -117,9 +128,15 @@ impl ServerNode {
     }
 
     /// Returns once the node is running or, if it needs no other node, once it serves.
-    async fn start_run(&self, resources: &mut NodeResources) -> Result<RunHandle, RunError> {
+    async fn start_run(
+        &self,
+        resources: &mut NodeResources,
+        kept: Option<ClientListeners>,
+    ) -> Result<RunHandle, RunError> {
         self.state.apply(NodeEvent::StartBegan);
-        let listeners = ClientListeners::bind(&self.config, self.tls.as_ref(), &mut resources.ports)?;
+        let listeners =
+            kept.map_or_else(|| ClientListeners::bind(&self.config, self.tls.as_ref(), &mut resources.ports), Ok)?;
+        let kept_listeners = self.test.is_some().then(|| listeners.clone());
         let amqp_address = listeners.first_address();
         let mut opened = listeners.info();
         let stop = CancellationToken::new();
@@ -128,6 +145,7 @@ impl ServerNode {
             management: self.management.clone(),
             state: self.state.clone(),
             disk: resources.disk.clone(),
+            test: self.test.as_ref().map(|test| test.state.clone()),
             stop: stop.clone(),
             has_served: false,
         };
@@ -140,7 +158,8 @@ impl ServerNode {
         };
         self.state.update(|node| node.service_listeners = opened.iter().map(|info| info.bound).collect());
 
-        let mut handle = RunHandle { stop: stop.drop_guard(), task: failure::spawn(task), amqp_address };
+        let mut handle =
+            RunHandle { stop: stop.drop_guard(), task: failure::spawn(task), amqp_address, kept_listeners };
         tokio::select! {
             biased;
             _ = self.state.wait_for(NodeState::is_running) => {}
@@ -182,6 +201,27 @@ impl ServerNode {
         flushed
     }
 
+    /// Ends a test broker's run as a crash would, and begins another on the same sockets.
+    pub async fn crash_and_restart(&self, erase: bool) -> Result<(), ServerError> {
+        let mut resources = self.lock_resources().await?;
+        let kept = resources.run.as_mut().and_then(|run| run.kept_listeners.take());
+        self.crash_test_broker();
+        self.stop_run(&mut resources).await?;
+        if let Some(test) = self.test.as_ref().filter(|_| erase) {
+            self.erase(&mut resources).await?;
+            test.state.reset();
+        }
+        let run = self.start_run(&mut resources, kept).await.inspect_err(|_| self.state.apply(NodeEvent::Ended));
+        resources.run = Some(run.map_err(|failed| failed.error)?);
+        Ok(())
+    }
+
+    fn crash_test_broker(&self) {
+        if let Some(broker) = self.state.snapshot().state.serving_broker().filter(|_| self.test.is_some()) {
+            broker.store().crash();
+        }
+    }
+
     /// Leaves the cluster, and erases everything stored. The node has to be stopped.
     pub async fn reset(&self) -> Result<(), Error> {
         let mut resources = self.lock_resources().await?;
@@ -204,6 +244,8 @@ impl ServerNode {
     pub async fn shut_down(&self) -> Result<(), ServerError> {
         // The resources are taken first, so that no `start_app` can come between the stop and the close.
         let Some(mut resources) = self.resources.lock().await.take() else { return Ok(()) };
+        // Nothing of a test broker is kept, so nobody has to wait for its clients to say goodbye.
+        self.crash_test_broker();
         let stopped = self.stop_run(&mut resources).await;
         let disk = resources.disk;
         failure::spawn_blocking(move || disk.close()).await.ok();

@@ -50,10 +50,14 @@ fn run(arguments: &ProgramArguments) -> anyhow::Result<()> {
     exit_on_panic();
     process::explain_bus_errors();
     if let Some(tool) = arguments.tool {
+        anyhow::ensure!(!arguments.flags.test, "--test keeps no data, so it cannot be combined with a command");
         return tool.run(&config.data_dir);
     }
     if let Err(error) = process::raise_descriptor_limit() {
         tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+    if arguments.flags.test {
+        return super::test_mode::run(config);
     }
     // A thread that has handed its connections to another gives its memory back only by ending.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build();

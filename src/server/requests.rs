@@ -23,6 +23,7 @@ impl ServerNode {
             NodeRequest::StartApp(reply) => send(reply, self.start_and_await_service().await),
             NodeRequest::StopApp(reply) => send(reply, self.stop_app().await.map_err(Into::into)),
             NodeRequest::Reset(reply) => send(reply, self.reset().await),
+            NodeRequest::Crash { erase, reply } => send(reply, self.crash_and_restart(erase).await.map_err(Into::into)),
             NodeRequest::Stop => self.stop_request.notify_one(),
             NodeRequest::ChangeCluster(command, reply) => send(reply, self.change_cluster(command).await),
             // This changes nothing, so it can be dropped when its caller has gone.

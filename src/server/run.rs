@@ -14,6 +14,7 @@ use crate::cluster::Member;
 use crate::config::Config;
 use crate::manage::admin::Management;
 use crate::manage::admin::node::{App, NodeEvent, PublishedState};
+use crate::services::testing::TestState;
 use crate::store::{CommitLog, Disk, StoreError, blocking};
 
 /// A run, ready to be spawned. An error before the node counts as running is the failure of its start.
@@ -47,6 +48,7 @@ pub struct NodeRun {
     pub management: Arc<Management>,
     pub state: Arc<PublishedState>,
     pub disk: Arc<Disk>,
+    pub test: Option<Arc<TestState>>,
     /// Cancelled when the run is to end.
     pub stop: CancellationToken,
     /// Whether a broker has served in this run. Only the first loads the file of definitions.
@@ -58,7 +60,9 @@ impl NodeRun {
     pub async fn run_broker(&mut self, log: Box<dyn CommitLog>, term: &mut dyn BrokerTerm) -> Result<(), RunError> {
         let config = self.config.clone();
         let disk = self.disk.clone();
-        let broker = blocking(move || Broker::open(config, disk, log)).await.map_err(|error| self.unusable(error))?;
+        let test = self.test.clone();
+        let broker =
+            blocking(move || Broker::open(config, disk, log, test)).await.map_err(|error| self.unusable(error))?;
         let is_failover = self.has_served || term.member().is_some_and(|member| member.has_followed());
         if let Some(name) = self.config.cluster_name.as_deref().filter(|_| !is_failover || broker.is_new) {
             broker.globals.set(CLUSTER_NAME, Some(name.into()));

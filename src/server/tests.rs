@@ -132,7 +132,7 @@ async fn a_panic_in_a_connection_fails_the_node() {
     let failure = Failure::default();
     let listener = crate::sys::net::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let listeners = vec![(Listener { socket: listener, tls: None }, Arc::new(Bug) as _)];
+    let listeners = vec![(Listener { socket: listener.into(), tls: None }, Arc::new(Bug) as _)];
     let stop = CancellationToken::new();
     let stop_on_failure = async {
         failure.wait().await;
@@ -152,7 +152,7 @@ async fn a_panic_in_an_http_handler_stops_its_broker_alone() {
         let fault = async |server: &Server, _: &Arc<Broker>| {
             let routes = Routes::new().route("/bug", axum::routing::any(handler));
             let site = Site::new(server.node.management.clone(), routes);
-            let (node, _) = ServerNode::open(Config::in_memory()).await.unwrap();
+            let (node, _) = ServerNode::open(Config::in_memory(), HostProcess::Embedding).await.unwrap();
             let sockets = ApiSockets::bind(&node, HostProcess::Embedding).unwrap();
             let mut client = TcpStream::connect(sockets.http_address()).await.unwrap();
             let _web = server.node.failure.guard(async { sockets.serve(site) }).await;

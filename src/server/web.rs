@@ -25,12 +25,14 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Whose process a node runs in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HostProcess {
     /// The `leveret` program.
     Own,
     /// A program that embeds the broker.
     Embedding,
+    /// Either of those, and the node runs a test broker.
+    Testing,
 }
 
 /// The sockets of the API, bound and not yet answering.
@@ -108,7 +110,7 @@ impl ApiServer {
     }
 }
 
-/// An embedded broker that keeps nothing has no control socket.
+/// An embedded broker that keeps nothing has no control socket, and nor has a test broker.
 fn bind_control_socket(config: &Config, process: HostProcess) -> Result<Option<ControlSocket>, ServerError> {
     let directory = &config.data_dir;
     let describe = |error| ServerError(format!("cannot open the control socket of {}: {error}", directory.display()));

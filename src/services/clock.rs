@@ -3,16 +3,20 @@
 //! It runs on the monotonic clock, and is stored so that the next start can go on with it. Every stored deadline is
 //! measured on it, such as those of times to live and delays. The wall clock is only for times that a client names
 //! or is shown, and for how long a broker has been down.
+//!
+//! In a test broker, a [`TestClock`] stands in for both.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::testing::TestClock;
 use super::{Section, Services};
 use crate::store::{Result, Store, Ticket};
 use crate::sys::clock::{Instant, since_1970};
 use crate::sys::sync::Mutex;
-use crate::time::{Millis, Timestamp, WallTime};
+use crate::time::{Deadline, Millis, Timestamp, WallTime};
 
 /// The two clocks can differ by this many milliseconds through rounding alone.
 const ROUNDING: i64 = 2;
@@ -38,13 +42,14 @@ pub(super) struct StoredTime {
     ticket: Option<Ticket>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Clock {
     started: Instant,
     at_start: Duration,
     /// How many milliseconds the time began behind the steady wall clock, if by more than [`STEP`]. A wall clock that
     /// steps back hides this. The next start may see the steady clock again, and must not jump forward to it.
     behind_steady: Option<i64>,
+    test: Option<Arc<TestClock>>,
 }
 
 impl Clock {
@@ -59,26 +64,69 @@ impl Clock {
         let at_start = earliest.max(Duration::from_millis(stored.time.get()));
         let lag = steady.saturating_sub(at_start).as_millis() as i64;
         let behind_steady = (lag > STEP as i64).then_some(lag);
-        Self { started: Instant::now(), at_start, behind_steady }
+        Self { started: Instant::now(), at_start, behind_steady, test: None }
     }
 
-    pub(super) fn recover(store: &Store) -> Result<(Self, Mutex<StoredTime>)> {
+    pub(super) fn recover(store: &Store, test: Option<Arc<TestClock>>) -> Result<(Self, Mutex<StoredTime>)> {
         let stored = Section::Clock.of_broker(store).load()?.pop().unwrap_or_default();
         let (opened, opened_by_wall) = store.disk().opened;
         let wall = since_1970();
         let steady = opened_by_wall + opened.elapsed();
         let stored_time = StoredTime { reading: stored, ahead_of_wall: stored.ahead_of_wall, ticket: None };
-        Ok((Self::resume(stored, wall, steady), Mutex::new(stored_time)))
+        Ok((Self { test, ..Self::resume(stored, wall, steady) }, Mutex::new(stored_time)))
     }
 
     /// Rounded down to a millisecond.
     #[inline]
     pub fn now(&self) -> Timestamp {
+        if let Some(test) = &self.test {
+            return test.now();
+        }
         let time = self.at_start + self.started.elapsed();
         Timestamp::new(time.as_secs() * 1000 + u64::from(time.subsec_millis()))
     }
 
+    pub fn wall_time(&self) -> WallTime {
+        self.test.as_ref().map_or_else(WallTime::now, |test| WallTime::new(test.now().get()))
+    }
+
+    #[inline]
+    pub fn test(&self) -> Option<&TestClock> {
+        self.test.as_deref()
+    }
+
+    /// What a wait has to add so that rounding never ends it early. A test's clock adds nothing, so that skipping
+    /// exactly as long as a delay ends it.
+    pub fn tick(&self) -> Millis {
+        if self.test.is_some() { Millis::ZERO } else { Millis::TICK }
+    }
+
+    /// When to try again after a lock was taken or the store was behind. A test's clock may stand still, so there it is
+    /// at once.
+    pub fn after_pause(&self, pause: Millis) -> Deadline {
+        self.now() + if self.test.is_some() { Millis::ZERO } else { pause }
+    }
+
+    /// When to repeat something that has no end. During a test's skip the intervals grow, so that a day takes some
+    /// hundred repeats and not tens of thousands.
+    pub fn after_interval(&self, interval: Millis) -> Deadline {
+        let now = self.now();
+        let stretched = |skip: std::ops::Range<Timestamp>| {
+            (now + Millis::new(now.since(skip.start).get() / 16)).min(Deadline::at(skip.end))
+        };
+        (now + interval).max(self.test().and_then(TestClock::skip).map_or(Deadline::AT_ONCE, stretched))
+    }
+
+    /// The time from which a client has to answer. It cannot be blamed for the rest of a test's skip.
+    #[inline]
+    pub fn now_for_client(&self) -> Timestamp {
+        self.test().and_then(TestClock::skip).map_or_else(|| self.now(), |skip| skip.end)
+    }
+
     fn ahead_of_wall(&self) -> i64 {
+        if self.test.is_some() {
+            return 0;
+        }
         let ahead = self.now().get() as i64 - WallTime::now().get() as i64;
         if ahead.abs() <= ROUNDING { 0 } else { ahead }
     }
@@ -88,12 +136,12 @@ impl Clock {
         ClockReading { time: self.now(), ahead_of_wall: self.behind_steady.map_or(ahead, |behind| ahead.min(-behind)) }
     }
 
-    pub fn to_wall(self, time: Timestamp) -> WallTime {
+    pub fn to_wall(&self, time: Timestamp) -> WallTime {
         WallTime::new(time.get().saturating_add_signed(-self.ahead_of_wall()))
     }
 
     /// The broker's time at which the wall clock shows `time`, if it does not step.
-    pub fn at_wall(self, time: WallTime) -> Timestamp {
+    pub fn at_wall(&self, time: WallTime) -> Timestamp {
         Timestamp::new(time.get().saturating_add_signed(self.ahead_of_wall()))
     }
 }

@@ -6,6 +6,7 @@ mod definitions;
 mod drops;
 mod losses;
 mod memory;
+pub mod testing;
 mod timers;
 mod traffic;
 
@@ -25,6 +26,7 @@ use crate::sys::sync::Mutex;
 use clock::StoredTime;
 use copy_limit::CopyLimit;
 use memory::Memory;
+use testing::TestState;
 use timers::Timers;
 
 /// What has been done to queues since the broker started.
@@ -53,15 +55,22 @@ pub struct Services {
     pub past_routed: AtomicU64,
     /// Sorted, with no loss twice.
     losses: Mutex<Vec<Loss>>,
+    /// Only a test broker has this.
+    pub test: Option<Arc<TestState>>,
 }
 
 impl Services {
-    pub fn start(store: Store, memory_budget: Option<usize>, high_watermark: u64) -> Result<Arc<Self>> {
-        let (clock, stored_time) = Clock::recover(&store)?;
+    pub fn start(
+        store: Store,
+        memory_budget: Option<usize>,
+        high_watermark: u64,
+        test: Option<Arc<TestState>>,
+    ) -> Result<Arc<Self>> {
+        let (clock, stored_time) = Clock::recover(&store, test.as_ref().map(|test| test.clock.clone()))?;
         let failure = &store.disk().failure;
         Ok(Arc::new(Self {
-            timers: Timers::start("timers", clock, Timed::fire, failure)?,
-            background: Timers::start("background", clock, Timed::fire_in_background, failure)?,
+            timers: Timers::start("timers", clock.clone(), Timed::fire, failure)?,
+            background: Timers::start("background", clock.clone(), Timed::fire_in_background, failure)?,
             store,
             clock,
             stored_time,
@@ -72,6 +81,7 @@ impl Services {
             past_traffic: Traffic::default(),
             past_routed: AtomicU64::default(),
             losses: Mutex::default(),
+            test,
         }))
     }
 
@@ -80,6 +90,12 @@ impl Services {
         self.timers.stop();
         self.background.stop();
         self.note_time(true);
+    }
+
+    /// Has the timers follow a change that a test has made to the clock.
+    pub fn notice_clock(&self) {
+        self.timers.notice_clock();
+        self.background.notice_clock();
     }
 
     /// Whether durable queues and exchanges survive a stop. They do not in a broker that runs in memory.

@@ -1,10 +1,13 @@
 //! A thread that wakes things when their time comes, and sleeps until then.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::Clock;
 use crate::store::OwnerId;
+use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
 use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::thread::Thread;
@@ -39,32 +42,51 @@ type Fire = fn(Arc<dyn Timed>);
 struct TimerList {
     /// By time, then by the target's key.
     entries: BTreeMap<(Deadline, TimerKey), Weak<dyn Timed>>,
+    /// The few that look after the broker itself. They keep to real time, whatever a test does to the clock.
+    chores: BTreeMap<(Instant, TimerKey), Weak<dyn Timed>>,
     stopped: bool,
 }
 
-#[derive(Default)]
 struct SharedTimerList {
+    clock: Clock,
+    fire: Fire,
     list: Mutex<TimerList>,
     changed: Condvar,
+    /// Held while a target fires, since a test's skip fires them too.
+    firing: Mutex<()>,
+    fired: AtomicU64,
 }
 
 pub struct Timers {
-    clock: Clock,
     shared: Arc<SharedTimerList>,
     thread: Mutex<Option<Thread<()>>>,
 }
 
 impl Timers {
     pub fn start(name: &'static str, clock: Clock, fire: Fire, failure: &Failure) -> std::io::Result<Self> {
-        let shared = Arc::<SharedTimerList>::default();
+        let shared = Arc::new(SharedTimerList {
+            clock,
+            fire,
+            list: Mutex::default(),
+            changed: Condvar::default(),
+            firing: Mutex::default(),
+            fired: 0.into(),
+        });
         let worker = shared.clone();
-        let thread = failure.spawn_thread(name, move || worker.run(clock, fire))?;
-        Ok(Self { clock, shared, thread: Mutex::new(Some(thread)) })
+        let thread = failure.spawn_thread(name, move || worker.run())?;
+        Ok(Self { shared, thread: Mutex::new(Some(thread)) })
+    }
+
+    /// Fires `target` after `span` of real time.
+    pub fn schedule_chore<T: Timed + 'static>(&self, span: Duration, target: &Arc<T>) {
+        let key = (Instant::after(span), target.timer_key());
+        self.shared.list.lock().chores.insert(key, Arc::<T>::downgrade(target));
+        self.shared.changed.notify_one();
     }
 
     /// Fires `target` at `time`. If that has passed, it fires after those that are due already.
     pub fn schedule<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
-        self.insert(time.max(Deadline::at(self.clock.now())), target.timer_key(), Arc::<T>::downgrade(target));
+        self.insert(time.max(Deadline::at(self.shared.clock.now())), target.timer_key(), Arc::<T>::downgrade(target));
     }
 
     fn insert(&self, time: Deadline, timer_key: TimerKey, target: Weak<dyn Timed>) {
@@ -82,7 +104,7 @@ impl Timers {
     pub fn arm<T: Timed + 'static>(&self, armed: &mut Deadline, due: Deadline, target: &Arc<T>) {
         if due < *armed {
             // A time in the past would go before every timer that waits, so one busy target could starve the others.
-            let due = due.max(Deadline::at(self.clock.now()));
+            let due = due.max(Deadline::at(self.shared.clock.now()));
             if due < *armed {
                 self.disarm(armed, &**target);
                 *armed = due;
@@ -98,6 +120,23 @@ impl Timers {
         }
     }
 
+    /// The earliest time for which a timer is set.
+    pub fn next_due(&self) -> Deadline {
+        self.shared.list.lock().first_due()
+    }
+
+    /// Fires one target that is due, on the caller's thread. If there is none, nothing is firing either, and it
+    /// returns how many have been fired since the start.
+    pub fn fire_or_count(&self) -> Option<u64> {
+        self.shared.fire_or_count()
+    }
+
+    /// Has the thread work out its wait again, after a test has changed the clock.
+    pub fn notice_clock(&self) {
+        let _not_about_to_wait = self.shared.list.lock();
+        self.shared.changed.notify_one();
+    }
+
     fn request_stop(&self) {
         self.shared.list.lock().stopped = true;
         self.shared.changed.notify_one();
@@ -111,6 +150,7 @@ impl Timers {
             // If the thread has panicked, `failure` has reported that already.
             thread.join().ok();
         }
+        drop(self.shared.firing.lock());
     }
 }
 
@@ -120,26 +160,57 @@ impl Drop for Timers {
     }
 }
 
+impl TimerList {
+    fn first_due(&self) -> Deadline {
+        self.entries.first_key_value().map_or(Deadline::NEVER, |((due, _), _)| *due)
+    }
+
+    /// How long it is until something is due.
+    fn wait(&self, clock: &Clock) -> Duration {
+        let for_entry = match (self.first_due().remaining(clock.now()).min(LONGEST_SLEEP), clock.test()) {
+            (wait @ Millis::ZERO, _) | (wait, None) => wait,
+            // Its deadlines do not allow for rounding.
+            (wait, Some(test)) if test.is_running() => wait + Millis::TICK,
+            (_, Some(_)) => LONGEST_SLEEP,
+        };
+        let for_chore = self.chores.first_key_value().map_or(Duration::MAX, |((due, _), _)| *due - Instant::now());
+        for_entry.to_duration().min(for_chore)
+    }
+
+    fn take_due(&mut self, clock: &Clock) -> Option<Weak<dyn Timed>> {
+        if self.stopped {
+            return None;
+        }
+        if let Some(chore) = self.chores.first_entry().filter(|chore| chore.key().0 <= Instant::now()) {
+            return Some(chore.remove());
+        }
+        Some(self.entries.first_entry().filter(|entry| entry.key().0 <= clock.now())?.remove())
+    }
+}
+
 impl SharedTimerList {
-    fn run(&self, clock: Clock, fire: Fire) {
+    fn run(&self) {
         let mut list = self.list.lock();
         while !list.stopped {
-            let Some(first) = list.entries.first_entry() else {
-                self.changed.wait(&mut list);
-                continue;
-            };
-            let (due, _) = *first.key();
-            let wait = due.remaining(clock.now());
-            if wait > Millis::ZERO {
-                self.changed.wait_for(&mut list, wait.min(LONGEST_SLEEP).to_duration());
+            let wait = list.wait(&self.clock);
+            if wait > Duration::ZERO {
+                self.changed.wait_for(&mut list, wait);
                 continue;
             }
-            let target = first.remove();
             drop(list);
-            if let Some(target) = target.upgrade() {
-                fire(target);
-            }
+            self.fire_or_count();
             list = self.list.lock();
         }
+    }
+
+    fn fire_or_count(&self) -> Option<u64> {
+        let _one_at_a_time = self.firing.lock();
+        let due = self.list.lock().take_due(&self.clock);
+        let Some(target) = due else { return Some(self.fired.load(SeqCst)) };
+        self.fired.fetch_add(1, SeqCst);
+        if let Some(target) = target.upgrade() {
+            (self.fire)(target);
+        }
+        None
     }
 }

@@ -42,6 +42,8 @@ pub(super) struct SessionContext {
     pub ack_deadline: Deadline,
     pub ack_deadline_moved: bool,
     pub unacked: usize,
+    /// The broker is a test broker.
+    pub is_under_test: bool,
     /// With this many unacknowledged deliveries the session gets no more, whatever its prefetch.
     max_unacked: usize,
     exclusive_queues: Vec<Arc<HostedQueue>>,
@@ -63,6 +65,7 @@ impl SessionContext {
             ack_deadline: Deadline::NEVER,
             ack_deadline_moved: false,
             unacked: 0,
+            is_under_test: broker.services.test.is_some(),
             max_unacked: if client.is_some() { broker.config.max_unacked_deliveries } else { usize::MAX },
             exclusive_queues: Vec::new(),
             awaited: Ticket::NONE,
@@ -77,6 +80,12 @@ impl SessionContext {
     #[inline]
     pub fn now(&self) -> Timestamp {
         self.broker.services.clock.now()
+    }
+
+    /// The time from which the deliveries that go out now wait for their acks.
+    #[inline]
+    pub fn delivery_time(&self) -> Timestamp {
+        self.broker.services.clock.now_for_client()
     }
 
     pub fn connection_id(&self) -> Option<ConnectionId> {

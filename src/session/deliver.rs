@@ -12,6 +12,7 @@ use crate::broker::{ChannelStats, Gauge};
 use crate::collections::SeqMap;
 use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
 use crate::services::Count;
+use crate::services::testing::ExchangeDigest;
 use crate::sys::clock::Instant;
 use crate::sys::hash::{HashMap, HashSet};
 use crate::time::{Deadline, Millis, Timestamp};
@@ -38,6 +39,8 @@ pub(super) struct DeliverySource {
 pub(super) struct Unacked {
     /// An index into [`DeliveryState::sources`].
     pub source: u32,
+    /// Only a test broker fills this in.
+    pub exchange: ExchangeDigest,
     /// When it has waited too long for its ack.
     deadline: Deadline,
     pub lease: Lease,
@@ -70,8 +73,13 @@ impl DeliveryState {
         source.outstanding += 1;
         context.unacked += 1;
         context.expect_ack_by(deadline);
+        let exchange = if context.is_under_test {
+            ExchangeDigest::of(lease.message.exchange())
+        } else {
+            ExchangeDigest::default()
+        };
         lease.sent();
-        self.unacked.insert(self.last_id, Unacked { source: index, deadline, lease });
+        self.unacked.insert(self.last_id, Unacked { source: index, exchange, deadline, lease });
         if self.last_id.is_multiple_of(UNSHARE_AFTER) {
             self.unshare_old_messages();
         }

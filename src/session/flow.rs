@@ -174,6 +174,11 @@ impl FlowControl {
         !(self.blocked || self.throttled || self.paused_until.is_some() || self.unfinished > 0)
     }
 
+    /// Whether it wants no input for a reason that passes by itself, as an alarm need not.
+    pub(super) fn is_held_up(&self) -> bool {
+        self.throttled || self.paused_until.is_some() || self.unfinished > 0
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.paused_until
     }

@@ -75,7 +75,7 @@ impl SessionChannel<'_> {
         let ack_timeout = self.context.default_ack_timeout(&queue);
         let source = DeliverySource { queue: Some(queue), ack_timeout, ..DeliverySource::default() };
         let source = deliveries.sources.insert(source) as u32;
-        deliveries.keep_unacked(source, lease, self.context.now(), self.context);
+        deliveries.keep_unacked(source, lease, self.context.delivery_time(), self.context);
         stats.set(Gauge::Unacked, deliveries.unacked.len() as u64);
         if self.context.is_full_of_unacked() { Err(SessionError::TooManyUnacked) } else { Ok(()) }
     }

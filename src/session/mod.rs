@@ -15,7 +15,8 @@
 //!    [`SessionChannel::flush`] applies them as a batch. Flush before any other request, and after the last one.
 //! 3. Call [`Session::check_health`], [`Session::review`], [`Session::poll`], [`Session::take_mail`] and
 //!    [`Session::overdue_channels`], which do the work that no request has asked for.
-//! 4. Sleep until the client sends more, the mailbox is notified, or [`Session::deadline`] comes.
+//! 4. Call [`Session::note_sleep`], and sleep until the client sends more, the mailbox is notified, or
+//!    [`Session::deadline`] comes.
 //!
 //! Calls that can have something to tell the client take an [`EventSink`]. No call waits for the store to sync. One
 //! that cannot finish yet says so, and is repeated in a later round. One whose effect has to be synced returns a
@@ -63,6 +64,7 @@ mod settle;
 mod tests;
 mod trace;
 mod transaction;
+mod under_test;
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use crate::message::{Message, Properties, Property};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::store::Extent;
-use crate::vhost::{Publication, REPLY_TO};
+use crate::vhost::{Finished, Publication, REPLY_TO};
 
 /// A message whose head is larger than this counts as unfinished as soon as its properties have come.
 const LARGE_HEAD: usize = 4096;
@@ -303,12 +303,49 @@ impl SessionChannel<'_> {
         let publishing = &mut self.state.publishing;
         self.context.trace_publishes(self.state.number, &publishing.batch[publishing.traced_count..]);
         publishing.traced_count = publishing.batch.len();
-
-        let first = publishing.routed_count;
+        if self.context.is_under_test {
+            return self.route_under_test(sink);
+        }
         let mut change = self.context.vhost.change();
-        publishing.routed_count += change.publish(&publishing.exchange, &mut publishing.batch[first..])?;
+        let count = change.publish(&publishing.exchange, &mut publishing.batch[publishing.routed_count..])?;
         let finished = change.finish();
+        self.conclude_routing(count, finished, sink);
+        Ok(())
+    }
+
+    /// Each message is a change of its own, so that a fault can act on exactly one.
+    #[cold]
+    fn route_under_test(&mut self, sink: &mut impl EventSink) -> Result<()> {
+        let vhost = self.context.vhost.clone();
+        let Some(test) = &vhost.services.test else { return Ok(()) };
+        while !self.context.is_cut() {
+            let PublishState { exchange, batch, routed_count, .. } = &mut self.state.publishing;
+            let confirms = self.state.confirms.as_ref();
+            let mut publisher = self.context.publisher_under_test(test, confirms.is_some());
+            publisher.is_owed_confirms = confirms.is_some_and(|confirms| confirms.is_waiting());
+            let mut change = vhost.change();
+            let is_routed = change.publish_under_test(exchange, &mut batch[*routed_count], &mut publisher)?;
+            let finished = change.finish();
+            if publisher.has_lost_confirm {
+                self.state.stats.traffic.count_published([batch[*routed_count].size as usize].into_iter());
+                self.context.cut();
+                break;
+            }
+            self.conclude_routing(is_routed.into(), finished, sink);
+            if !is_routed || self.state.publishing.batch.is_empty() || self.context.flow.has_had_its_share() {
+                return Ok(());
+            }
+        }
+        self.state.publishing.drop_batch(self.context);
+        Ok(())
+    }
+
+    /// Reports and confirms the next `count` messages of the batch, which a change has routed.
+    #[inline]
+    fn conclude_routing(&mut self, count: usize, finished: Finished, sink: &mut impl EventSink) {
         self.context.flow.note(finished);
+        let first = self.state.publishing.routed_count;
+        self.state.publishing.routed_count += count;
 
         let publishing = &self.state.publishing;
         let routed = &publishing.batch[first..publishing.routed_count];
@@ -328,7 +365,6 @@ impl SessionChannel<'_> {
         if is_done {
             self.state.publishing.clear_batch();
         }
-        Ok(())
     }
 
     /// Counts a batch that has been routed, and returns its mandatory messages that reached no queue.

@@ -2,7 +2,7 @@
 //! confirms, taking its mail, and watching its deadlines.
 
 use std::future::poll_fn;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -27,7 +27,10 @@ impl Session {
     /// Follows the alarms, the store's congestion and the consumers' pace. Returns whether an alarm had blocked the
     /// session and has now ended.
     pub fn begin_round(&mut self, now: Instant) -> bool {
-        let SessionContext { broker, client, waker, flow, .. } = &mut self.context;
+        let SessionContext { broker, client, waker, flow, is_under_test, .. } = &mut self.context;
+        if let Some(client) = client.as_ref().filter(|_| *is_under_test) {
+            client.is_at_rest.store(false, SeqCst);
+        }
         let store = broker.store();
         let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
         if flow.is_blocked() || flow.has_stored_lately() && store.is_congested() {
@@ -167,7 +170,7 @@ impl Session {
 
     /// Looks a channel up once for each run of deliveries to it.
     fn deliver_by_channel(&mut self, deliveries: Vec<Delivery>, sink: &mut impl EventSink) {
-        let now = self.context.now();
+        let now = self.context.delivery_time();
         let mut deliveries = deliveries.into_iter();
         while let Some(number) = deliveries.as_slice().first().map(|first| first.to.channel) {
             let count = deliveries.as_slice().iter().take_while(|delivery| delivery.to.channel == number).count();
@@ -183,7 +186,8 @@ impl Session {
     pub fn overdue_channels(&mut self, now: Instant) -> Vec<ChannelFailure> {
         let context = &mut self.context;
         let mut failures = Vec::new();
-        if self.ack_check.is_some_and(|check| check <= now) {
+        let was_skipped_past = context.is_under_test && context.ack_deadline < context.now();
+        if was_skipped_past || self.ack_check.is_some_and(|check| check <= now) {
             self.ack_check = None;
             context.ack_deadline = Deadline::NEVER;
             let broker_time = context.now();

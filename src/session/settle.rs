@@ -33,6 +33,9 @@ impl DeliveryState {
         stats: &ChannelStats,
         context: &mut SessionContext,
     ) {
+        if context.is_under_test {
+            self.lose_acks(&mut settled, context);
+        }
         context.unacked -= settled.len();
         context.limit_unacked();
         self.window.release(settled.iter().filter(|(unacked, _)| unacked.lease.windowed).count() as u32);

@@ -101,7 +101,7 @@ impl TemporaryBroker {
     fn open() -> Self {
         let disk = Disk::temporary().unwrap();
         let log = disk.local_log().unwrap();
-        Self(Broker::open(Config::in_memory().into(), disk, log).unwrap())
+        Self(Broker::open(Config::in_memory().into(), disk, log, None).unwrap())
     }
 
     fn connect(&self) -> InProcessClient {
@@ -131,7 +131,7 @@ async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its
     let disk = Disk::open(directory.path()).unwrap();
     let commits = Arc::new(tokio::sync::Mutex::new(()));
     let log = Box::new(PausableLog(disk.local_log().unwrap(), commits.clone()));
-    let broker = TemporaryBroker(Broker::open(Config::in_memory().into(), disk, log).unwrap());
+    let broker = TemporaryBroker(Broker::open(Config::in_memory().into(), disk, log, None).unwrap());
     let mut client = broker.connect();
     let arguments = FieldTable::new()
         .with("x-queue-type", Value::text("quorum"))

@@ -24,6 +24,12 @@ use crate::sys::sync::Mutex;
 const COMMITS_UNTIL_REUSE: u32 = 2;
 /// With less free space than this, a failed fold is reported as a full disk.
 const FULL_BELOW: u64 = 1 << 20;
+const TEMPORARY_PREFIX: &str = "leveret-";
+
+/// `directory`, or its parent if it is removed once the files are open.
+fn existing_part(directory: &Path, durability: Durability) -> &Path {
+    directory.parent().filter(|_| durability == Durability::Unlinked).unwrap_or(directory)
+}
 
 pub struct Disk {
     // The fields drop in this order: the folder's thread, the files, then the lock.
@@ -40,29 +46,42 @@ pub struct Disk {
     pub(super) unreported: Mutex<Vec<(LaneId, Damage)>>,
     directory: PathBuf,
     lock: File,
-    temporary: Option<TempDir>,
+    durability: Durability,
+    /// Removes the directory when it is dropped.
+    _temporary: Option<TempDir>,
 }
 
 impl Disk {
     /// Opens a data directory, creating it if need be. One that is in use or too new is left untouched.
     pub fn open(directory: &Path) -> Result<Arc<Self>> {
         fs::create_directory(directory)?;
-        Self::open_in(directory.to_owned(), None, Failure::default())
+        Self::open_in(directory.to_owned(), Durability::Synced, None, Failure::default())
     }
 
     /// A directory that is never synced, and is removed when the last user lets go.
     pub fn temporary() -> Result<Arc<Self>> {
-        Self::open_temporary(Failure::default())
+        Self::open_temporary(Durability::Unsynced, Failure::default())
     }
 
-    fn open_temporary(failure: Failure) -> Result<Arc<Self>> {
-        let directory = TempDir::with_prefix("leveret-")?;
-        Self::open_in(directory.path().to_owned(), Some(directory), failure)
+    /// A test broker's disk. It keeps what a data directory keeps from one broker to the next, but its files have no
+    /// names, so that even a process that is killed leaves nothing behind.
+    pub fn unlinked() -> Result<Arc<Self>> {
+        Self::open_temporary(Durability::Unlinked, Failure::default())
     }
 
-    fn open_in(directory: PathBuf, temporary: Option<TempDir>, failure: Failure) -> Result<Arc<Self>> {
+    fn open_temporary(durability: Durability, failure: Failure) -> Result<Arc<Self>> {
+        let mut directory = Some(TempDir::with_prefix(TEMPORARY_PREFIX)?);
+        let path = directory.iter().map(TempDir::path).collect();
+        Self::open_in(path, durability, directory.take_if(|_| durability != Durability::Unlinked), failure)
+    }
+
+    fn open_in(
+        directory: PathBuf,
+        durability: Durability,
+        temporary: Option<TempDir>,
+        failure: Failure,
+    ) -> Result<Arc<Self>> {
         let lock = lock(&directory)?;
-        let durability = if temporary.is_some() { Durability::Unsynced } else { Durability::Synced };
         let marked = marked_format(&directory)?;
         let established = marked.is_some();
         let path = directory.join(TABLES);
@@ -80,7 +99,7 @@ impl Disk {
         if durability == Durability::Synced && marked != Some(FORMAT) {
             mark_format(&directory, FORMAT)?;
         }
-        let pressure = Arc::new(Pressure::new(directory.clone(), durability));
+        let pressure = Arc::new(Pressure::new(existing_part(&directory, durability).to_owned(), durability));
         pressure.set_reusable(WriteTarget::Tables, Some(tables.lmdb.reusable_bytes()));
         let folder = Folder::start(tables.clone(), pressure.clone(), &failure)?;
 
@@ -95,7 +114,8 @@ impl Disk {
             unreported: Mutex::default(),
             directory,
             lock,
-            temporary,
+            durability,
+            _temporary: temporary,
         }))
     }
 
@@ -113,6 +133,10 @@ impl Disk {
 
     /// Closes the disk, deletes what it holds, and opens the empty directory again. No store may be using it.
     pub fn erase(self: &Arc<Self>) -> Result<Arc<Self>> {
+        if self.durability != Durability::Synced {
+            self.close();
+            return Self::open_temporary(self.durability, self.failure.clone());
+        }
         Replica::new(self.clone()).write_member_file(None)?;
         self.close_files();
         // An unmarked directory may lack files, and the tables are whole without the journal. So a
@@ -122,12 +146,7 @@ impl Disk {
             fs::sync(&self.directory)?;
         }
         self.lock.unlock()?;
-        let failure = self.failure.clone();
-        if self.is_durable() {
-            Self::open_in(self.directory.clone(), None, failure)
-        } else {
-            Self::open_temporary(failure)
-        }
+        Self::open_in(self.directory.clone(), self.durability, None, self.failure.clone())
     }
 
     /// Moves every committed entry into the tables.
@@ -157,9 +176,27 @@ impl Disk {
         &self.directory
     }
 
-    /// Whether anything written here outlives the process.
+    /// Where to make files that have no name.
+    pub(super) fn spool_directory(&self) -> &Path {
+        existing_part(&self.directory, self.durability)
+    }
+
+    /// Whether the next broker is to find what this one writes.
     pub fn is_durable(&self) -> bool {
-        self.temporary.is_none()
+        self.durability != Durability::Unsynced
+    }
+
+    pub(super) fn is_unlinked(&self) -> bool {
+        self.durability == Durability::Unlinked
+    }
+
+    pub(super) fn create_scratch(&self) -> Result<Tables> {
+        if self.is_unlinked() {
+            return Tables::open(&TempDir::with_prefix(TEMPORARY_PREFIX)?.path().join(SCRATCH), self.durability);
+        }
+        // An earlier attempt may have left half a file.
+        self.remove_scratch()?;
+        Tables::open(&self.scratch_path(), Durability::Unsynced)
     }
 
     pub(super) fn scratch_path(&self) -> PathBuf {
@@ -171,6 +208,9 @@ impl Disk {
     }
 
     pub(super) fn remove_scratch(&self) -> Result<()> {
+        if self.is_unlinked() {
+            return Ok(());
+        }
         remove_environment(&self.scratch_copy_path())?;
         remove_environment(&self.scratch_path())
     }

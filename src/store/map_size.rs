@@ -3,9 +3,13 @@
 //! A map only reserves addresses, so it is made large enough that it seldom has to grow. Where the process's
 //! addresses are limited, as by `ulimit -v`, it follows the file instead, and leaves some for the heap.
 
+use super::lmdb::Durability;
 use crate::sys::memory;
 
 const USUAL: usize = 1 << 40;
+/// For files that are not kept. A process has addresses for only about a hundred of the usual size, and one that runs
+/// tests may have more brokers than that.
+const TEMPORARY: usize = 16 << 30;
 /// What a map starts with under a limit.
 const SMALLEST: usize = 256 << 20;
 /// The addresses that a map does not grow into.
@@ -14,9 +18,10 @@ const HEADROOM: usize = 128 << 20;
 const STEP: usize = 8 << 20;
 
 /// The size for a map that has outgrown, or has to hold, `needed` bytes. It replaces one of `replaced` bytes.
-pub fn choose(needed: usize, replaced: usize) -> usize {
-    let limit = memory::address_limit();
-    within(needed, limit.map(|limit| (limit + replaced).saturating_sub(memory::addresses_in_use())))
+pub fn choose(needed: usize, replaced: usize, durability: Durability) -> usize {
+    let available = memory::address_limit().map(|limit| (limit + replaced).saturating_sub(memory::addresses_in_use()));
+    let size = within(needed, available);
+    if durability == Durability::Synced { size } else { size.min(TEMPORARY.max(2 * needed).next_multiple_of(STEP)) }
 }
 
 fn within(needed: usize, available: Option<usize>) -> usize {

@@ -352,6 +352,20 @@ impl Store {
         &self.writer.latency
     }
 
+    /// How many commits and pages have been waited for. `None` while anything waits for one.
+    pub fn finished_waits(&self) -> Option<u64> {
+        Some(self.writer.finished_waits()? + self.pager.finished_reads()?)
+    }
+
+    /// Commits nothing from now on, so that the next start finds what a crash at this moment would leave.
+    pub fn crash(&self) {
+        self.writer.tear();
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.writer.is_torn()
+    }
+
     /// Commits what is waiting, with no retry, folds it, and stops the store's threads.
     pub fn close(&self) -> Result<()> {
         self.disk.folder.listen(Arc::new(|_| {}));

@@ -4,9 +4,9 @@
 //! Requests are served in order, so a page holds everything written to scratch before it was asked for.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::lmdb::Durability;
 use super::pressure::{RETRY_PAUSE, WriteTarget};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
@@ -40,6 +40,8 @@ enum PagerRequest {
 pub struct Pager {
     disk: Arc<Disk>,
     requests: Sender<PagerRequest>,
+    reads_asked: AtomicU64,
+    reads_answered: Arc<AtomicU64>,
     thread: Mutex<Option<Thread<()>>>,
 }
 
@@ -47,7 +49,9 @@ impl Pager {
     pub fn start(disk: Arc<Disk>) -> Result<Self> {
         disk.remove_scratch()?;
         let (requests, received) = channel::channel();
+        let reads_answered = Arc::<AtomicU64>::default();
         let worker = PagerThread {
+            reads_answered: reads_answered.clone(),
             disk: disk.clone(),
             scratch: None,
             unwritten: Unfolded::default(),
@@ -56,7 +60,7 @@ impl Pager {
             could_shrink: false,
         };
         let thread = disk.failure.spawn_thread("pager", move || worker.run(&received))?;
-        Ok(Self { disk, requests, thread: Mutex::new(Some(thread)) })
+        Ok(Self { disk, requests, reads_asked: 0.into(), reads_answered, thread: Mutex::new(Some(thread)) })
     }
 
     pub fn write(&self, ops: Ops) {
@@ -69,7 +73,13 @@ impl Pager {
 
     /// Once the pager has stopped, `done` is dropped uncalled.
     pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send>) {
+        self.reads_asked.fetch_add(1, SeqCst);
         self.requests.send(PagerRequest::Read { lane, from, max_bytes, done }).ok();
+    }
+
+    /// How many reads it has answered, unless another is under way.
+    pub fn finished_reads(&self) -> Option<u64> {
+        Some(self.reads_answered.load(SeqCst)).filter(|answered| *answered == self.reads_asked.load(SeqCst))
     }
 
     pub fn stop(&self) {
@@ -83,6 +93,7 @@ impl Pager {
 
 struct PagerThread {
     disk: Arc<Disk>,
+    reads_answered: Arc<AtomicU64>,
     /// Created when it is first needed.
     scratch: Option<Tables>,
     unwritten: Unfolded,
@@ -99,14 +110,14 @@ impl PagerThread {
             let due = self.due.or_else(|| self.could_shrink.then(|| Instant::now() + ALARM_CHECK));
             match crate::sys::channel::next_request(requests, due) {
                 Ok(PagerRequest::Write(ops)) => self.absorb(ops),
-                Ok(PagerRequest::Read { lane, from, max_bytes, done }) => match self.page(lane, from, max_bytes) {
-                    Ok(page) => done(page),
-                    Err(error) => {
+                Ok(PagerRequest::Read { lane, from, max_bytes, done }) => {
+                    done(self.page(lane, from, max_bytes).unwrap_or_else(|error| {
                         tracing::error!(%error, ?lane, from = from.get(), "cannot read a page: it will be asked for again");
                         thread::sleep(RETRY_PAUSE);
-                        done(Page { covers: from..from, ..Page::default() });
-                    }
-                },
+                        Page { covers: from..from, ..Page::default() }
+                    }));
+                    self.reads_answered.fetch_add(1, SeqCst);
+                }
                 Ok(PagerRequest::Stop) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) if self.due.is_some() => {}
                 Err(RecvTimeoutError::Timeout) if self.disk.pressure.is_alarmed() => self.write(),
@@ -171,11 +182,7 @@ impl PagerThread {
                 self.unwritten.retire_through(WRITTEN);
                 return Ok(false);
             }
-            none => {
-                // An earlier attempt may have left half a file.
-                self.disk.remove_scratch()?;
-                none.insert(Tables::open(&self.disk.scratch_path(), Durability::Unsynced)?)
-            }
+            none => none.insert(self.disk.create_scratch()?),
         };
         let folded = scratch.fold(&self.unwritten, WRITTEN);
         if folded.is_err() {
@@ -187,6 +194,10 @@ impl PagerThread {
         if scratch.holds_messages()? {
             return Ok(more);
         }
+        if self.disk.is_unlinked() {
+            self.scratch = None;
+            return Ok(false);
+        }
         let file = File::open(self.disk.scratch_path())?;
         self.scratch = None;
         self.disk.remove_scratch()?;
@@ -196,6 +207,7 @@ impl PagerThread {
     fn is_mostly_empty(&self) -> bool {
         self.scratch
             .as_ref()
+            .filter(|_| !self.disk.is_unlinked())
             .is_some_and(|Tables { lmdb, .. }| lmdb.reusable_bytes() > 3 * lmdb.used_bytes().max(SMALL))
     }
 

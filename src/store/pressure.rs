@@ -84,7 +84,11 @@ impl Pressure {
 
     /// Whether free space is under the limit, or a write is failing.
     pub(super) fn is_alarmed(&self) -> bool {
-        self.low_on_space.load(SeqCst) || self.failing.iter().any(|failing| failing.load(SeqCst))
+        self.low_on_space.load(SeqCst) || self.has_failing_part()
+    }
+
+    fn has_failing_part(&self) -> bool {
+        self.failing.iter().any(|failing| failing.load(SeqCst))
     }
 
     pub(super) fn is_failing(&self, part: WriteTarget) -> bool {
@@ -112,7 +116,7 @@ impl Pressure {
         let mut reserve = self.reserve.lock();
         let Some(mut free) = self.free_space() else { return };
         let limit = if self.forced_low.load(SeqCst) { u64::MAX } else { self.free_limit() };
-        if !self.failing.iter().any(|failing| failing.load(SeqCst)) {
+        if !self.has_failing_part() {
             free -= reserve.replenish(free.saturating_sub(limit));
         }
         let reusable = *self.reusable.lock();
@@ -151,6 +155,10 @@ impl Disk {
     /// Whether free space is under the limit, or a write is failing.
     pub fn is_alarmed(&self) -> bool {
         self.pressure.is_alarmed()
+    }
+
+    pub fn is_failing_to_write(&self) -> bool {
+        self.pressure.has_failing_part()
     }
 
     /// Whether this disk is alarmed, or too many of its cluster's are.

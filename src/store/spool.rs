@@ -21,7 +21,7 @@ pub struct Spool {
 
 impl Store {
     pub fn spool(&self) -> io::Result<Spool> {
-        Ok(Spool { file: BlockFile::unnamed(self.disk.directory())?, end: 0, extents: 0 })
+        Ok(Spool { file: BlockFile::unnamed(self.disk.spool_directory())?, end: 0, extents: 0 })
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Gate<'a> {
 impl Drop for Gate<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.writer.torn.store(true, SeqCst);
+            self.writer.tear();
         }
         let micros = self.since.elapsed().as_micros() as u64;
         // Reading first keeps the usual short hold from writing to a cache line that every thread shares.
@@ -57,6 +57,8 @@ struct WriterState {
     last_size: usize,
     urgent: bool,
     waiting: Vec<(Ticket, Waker)>,
+    /// How many have ever begun to wait.
+    waits_begun: u64,
     stopping: bool,
     stopped: bool,
 }
@@ -69,8 +71,9 @@ pub struct Writer {
     /// The ticket of the operations that are submitted now. It changes only under both locks.
     open: AtomicU64,
     committed: AtomicU64,
+    waits_ended: AtomicU64,
     congested: AtomicBool,
-    /// A panic has left a change halfway, so nothing more may be committed.
+    /// Nothing more may be committed, since a panic has left a change halfway or a test has crashed the broker.
     torn: AtomicBool,
     longest_hold_micros: AtomicU64,
     pub latency: Latency,
@@ -155,12 +158,26 @@ impl Writer {
             return Poll::Ready(Err(StoreError::Stopped));
         }
         state.waiting.push((ticket, context.waker().clone()));
+        state.waits_begun += 1;
         if ticket == self.open() && !std::mem::replace(&mut state.urgent, true) {
             // The ticket has to pass even if its change has stored nothing after all.
             state.buffer.get_or_insert_with(|| Ops::for_entry(0));
             self.work.notify_one();
         }
         Poll::Pending
+    }
+
+    /// How many have waited for a ticket and have been woken, unless another still waits.
+    pub fn finished_waits(&self) -> Option<u64> {
+        Some(self.waits_ended.load(SeqCst)).filter(|ended| *ended == self.state.lock().waits_begun)
+    }
+
+    pub fn tear(&self) {
+        self.torn.store(true, SeqCst);
+    }
+
+    pub fn is_torn(&self) -> bool {
+        self.torn.load(SeqCst)
     }
 
     pub fn request_stop(&self) {
@@ -183,7 +200,7 @@ impl Writer {
 
         let _no_change_is_halfway = self.gate.write();
         let mut state = self.state.lock();
-        let buffer = state.buffer.take_if(|_| !self.torn.load(SeqCst))?;
+        let buffer = state.buffer.take_if(|_| !self.is_torn())?;
         state.last_size = buffer.size();
         state.urgent = false;
         Some((Ticket::new(self.open.fetch_add(1, SeqCst)), buffer))
@@ -222,9 +239,11 @@ impl Writer {
             self.committed.store(ticket.get(), SeqCst);
             passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
             drop(state);
+            let woken = passed.len() as u64;
             for (_, waker) in passed.drain(..) {
                 waker.wake();
             }
+            self.waits_ended.fetch_add(woken, SeqCst);
             self.latency.add(started.elapsed());
         }
         Ok(())

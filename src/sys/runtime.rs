@@ -1,6 +1,8 @@
 //! Where blocking threads and Tokio's runtimes meet.
 
 use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
@@ -23,6 +25,25 @@ pub fn run_on_this_thread(blocking_name: &str, main: impl Future<Output = ()> + 
 pub fn block_on<F: Future>(runtime: &Handle, work: F) -> F::Output {
     if_simulated!(host => host.scheduler().block_on(runtime, work));
     runtime.block_on(work)
+}
+
+/// Blocks any thread, in a runtime or not, until other threads have finished `work`.
+pub fn park_until<F: Future>(work: F) -> F::Output {
+    struct Unparker(std::thread::Thread);
+    impl Wake for Unparker {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Arc::new(Unparker(std::thread::current())).into();
+    // In a Tokio task that has used up its budget, the work would otherwise stay pending until the task had yielded.
+    let mut work = std::pin::pin!(tokio::task::coop::unconstrained(work));
+    loop {
+        match work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => std::thread::park(),
+        }
+    }
 }
 
 pub(super) fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {

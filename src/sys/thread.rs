@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-pub use std::thread::{Result, panicking};
+pub use std::thread::{Result, panicking, yield_now};
 
 pub struct Thread<T> {
     handle: std::thread::JoinHandle<T>,

@@ -65,6 +65,8 @@ pub enum VhostError {
     TransactionTooLarge,
     #[error("{0} is full, so nothing was committed")]
     TransactionOverflows(Resource),
+    #[error("a test has refused a publish, so nothing was committed")]
+    TransactionRefusedByTest,
 
     // Consuming.
     #[error("{0} in exclusive use")]

@@ -52,6 +52,7 @@ pub use publish::BUSY_PAUSE;
 pub use publish::explain::Step;
 pub use publish::plan::Publication;
 pub use publish::reply::REPLY_TO;
+pub use publish::under_test::PublisherUnderTest;
 pub use queues::declare::QueueDeclaration;
 pub use queues::delete::DeleteConditions;
 pub use queues::hosted::HostedQueue;

@@ -1,13 +1,14 @@
 //! Freeing memory in all virtual hosts, when the broker is short of it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Registry;
 use crate::queue::{Queue, dedup};
 use crate::services::{Services, Timed, TimerKey};
-use crate::time::{Deadline, Millis};
+use crate::time::Deadline;
 
-const SWEEP_INTERVAL: Millis = Millis::new(200);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Registry {
     /// Makes the background thread go through the queues until memory is no longer short.
@@ -59,7 +60,7 @@ impl Timed for Registry {
     }
 
     fn fire_in_background(self: Arc<Self>) {
-        let Services { store, clock, background, memory, .. } = &*self.services;
+        let Services { store, background, memory, .. } = &*self.services;
         let mut queues = self.queues();
         queues.retain(|queue| queue.inspect(|queue| queue.memory() > 0));
         let alarmed = memory.is_alarmed();
@@ -74,7 +75,7 @@ impl Timed for Registry {
             crate::sys::heap::trim_now();
         }
         if alarmed || memory.is_nearly_used_up() {
-            background.schedule(clock.now() + SWEEP_INTERVAL, &self);
+            background.schedule_chore(SWEEP_INTERVAL, &self);
         } else {
             memory.end_shortage();
         }

@@ -45,6 +45,11 @@ pub struct Client {
     pub sent_bytes: AtomicU64,
     /// It tried to publish during an alarm.
     pub blocked: AtomicBool,
+    /// It has done all that it can until its client sends more or its mailbox is notified. Only a test broker keeps
+    /// this and the next up to date.
+    pub is_at_rest: AtomicBool,
+    /// The earliest deadline at which one of its deliveries can have waited too long for its ack.
+    pub ack_deadline: AtomicU64,
     pub(super) channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
     pub(super) close_request: Mutex<Option<CloseReason>>,
 }
@@ -62,6 +67,10 @@ impl Client {
     pub fn close(&self, reason: CloseReason) {
         self.close_request.lock().get_or_insert(reason);
         self.mailbox.notify();
+    }
+
+    pub fn is_cut(&self) -> bool {
+        *self.close_request.lock() == Some(CloseReason::Cut)
     }
 
     /// Why it has been asked to close, if it has.

@@ -20,7 +20,7 @@ use crate::queue::Mailbox;
 use crate::services::Traffic;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
-use crate::time::WallTime;
+use crate::time::Deadline;
 use crate::vhost::Vhost;
 
 #[derive(Default)]
@@ -113,12 +113,14 @@ impl Clients {
             id: ConnectionId::new(self.connections_opened.fetch_add(1, SeqCst) + 1),
             peer,
             negotiated,
+            connected_at: vhost.services.clock.wall_time(),
             vhost,
-            connected_at: WallTime::now(),
             mailbox,
             received_bytes: 0.into(),
             sent_bytes: 0.into(),
             blocked: false.into(),
+            is_at_rest: false.into(),
+            ack_deadline: Deadline::NEVER.get().into(),
             channels: Mutex::default(),
             close_request: Mutex::default(),
         });

@@ -35,12 +35,18 @@ pub struct Flags {
     /// Keep nothing when the broker stops
     #[arg(long)]
     pub memory: bool,
+    /// A file or folder of definitions to import at the start
+    #[arg(long, value_name = "PATH")]
+    pub load_definitions: Option<String>,
+    /// Run a broker for tests on free ports, print its URLs as JSON, and exit when stdin closes
+    #[arg(long)]
+    pub test: bool,
 }
 
 impl Flags {
     pub(super) fn layer(&self) -> Result<SettingsLayer, ConfigError> {
         let mut layer = SettingsLayer::default();
-        if self.memory {
+        if self.memory || self.test {
             layer.set("memory", true.into())?;
         }
         let values = [
@@ -48,6 +54,7 @@ impl Flags {
             ("bind", &self.bind),
             ("amqp-port", &self.amqp_port),
             ("http-port", &self.http_port),
+            ("load-definitions", &self.load_definitions),
             ("node-name", &self.node_name),
             ("cluster-port", &self.cluster_port),
             ("cluster-advertise", &self.cluster_advertise),

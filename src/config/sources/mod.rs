@@ -32,7 +32,7 @@ impl Config {
         let environment = Vec::from_iter(env::vars_os());
         let own = OwnSettings::read(flags, &environment, &mut Vec::new())?.layer;
         if own.has("data_dir") {
-            return Ok(Some(own.into_config()?.data_dir));
+            return Ok(Some(own.apply_to(Self::default())?.data_dir));
         }
         Ok(rabbitmq::data_dir(&Variables::new(&environment)))
     }
@@ -43,11 +43,20 @@ impl Config {
     ) -> Result<(Self, Vec<String>), ConfigError> {
         let environment = Vec::from_iter(environment);
         let mut warnings = Vec::new();
-        let own = OwnSettings::read(flags, &environment, &mut warnings)?;
+        let mut own = OwnSettings::read(flags, &environment, &mut warnings)?;
+        if flags.test {
+            // This is never used. It keeps RabbitMQ's list of peers from asking for a cookie.
+            own.layer.set("cluster_secret", "a test broker joins no cluster".into())?;
+        }
         let variables = Variables::new(&environment);
         let mut settings = rabbitmq::read(own.rabbitmq_file.as_deref(), &variables, &own.layer, &mut warnings)?;
+        if flags.test {
+            settings.forget_listeners_and_log_level();
+            settings.override_with(own.layer);
+            return Ok((settings.apply_to(Self::test_defaults())?.for_test()?, warnings));
+        }
         settings.override_with(own.layer);
-        let config = settings.into_config()?;
+        let config = settings.apply_to(Self::default())?;
         if config.memory && config.data_dir != Self::default().data_dir {
             warnings.push("memory is on, so nothing is kept in data_dir".into());
         }
@@ -110,8 +119,12 @@ impl SettingsLayer {
         self.0.extend(stronger.0);
     }
 
-    fn into_config(self) -> Result<Config, ConfigError> {
-        let mut config = Config::default();
+    /// For RabbitMQ's settings in a test broker. They describe another broker, which may be running on those ports.
+    fn forget_listeners_and_log_level(&mut self) {
+        self.0.retain(|name, _| !(name.ends_with("_port") || name.ends_with("bind") || name == "log_level"));
+    }
+
+    fn apply_to(self, mut config: Config) -> Result<Config, ConfigError> {
         for (name, value) in &self.0 {
             config.apply(name, value)?;
         }

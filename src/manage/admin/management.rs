@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use subtle::ConstantTimeEq;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::history::History;
@@ -85,6 +86,22 @@ impl Management {
         caller
     }
 
+    pub fn is_test_broker(&self) -> bool {
+        self.host.test.is_some()
+    }
+
+    /// As [`Self::login`], but the name and password in a test broker's URL always work. Otherwise a test that changed
+    /// that user could not even reset the broker.
+    pub fn login_for_test(&self, name: &str, password: &[u8], address: SocketAddr) -> Result<Caller> {
+        let config = &self.config;
+        let is_default_user = name == config.default_user && password.ct_eq(config.default_pass.as_bytes()).into();
+        if is_default_user && config.admits_from(name, address.ip().to_canonical().is_loopback()) {
+            Ok(Caller::Owner)
+        } else {
+            self.login(name, password, address)
+        }
+    }
+
     /// `caller` with the tags that they have now, unless they have been deleted or given another password.
     pub fn readmit(&self, caller: &Caller, address: SocketAddr) -> Result<Caller> {
         let Some(known) = caller.user() else { return Ok(Caller::Owner) };
@@ -101,7 +118,7 @@ impl Management {
         }
     }
 
-    fn app(&self) -> Result<Arc<App>> {
+    pub(super) fn app(&self) -> Result<Arc<App>> {
         self.snapshot().state.app().cloned().ok_or_else(|| self.no_broker_error())
     }
 

@@ -54,6 +54,7 @@ mod readings;
 pub mod sort;
 mod stats;
 mod subjects;
+pub mod test_controls;
 mod topology;
 mod users;
 mod vhosts;

@@ -119,7 +119,7 @@ pub(super) fn consumer_capacity(queue: &Queue) -> f64 {
 }
 
 impl QueueContents {
-    fn of(queue: &Queue, clock: Clock) -> Self {
+    fn of(queue: &Queue, clock: &Clock) -> Self {
         let unlimited = (queue.settings().kind == QueueType::Quorum).then(|| arguments::UNLIMITED.into());
         let capacity = consumer_capacity(queue);
         let first = queue.active_consumers().next().map(|consumer| &consumer.subscription);
@@ -166,7 +166,7 @@ pub struct QueueAdmin<'a> {
 impl QueueAdmin<'_> {
     fn view(self, vhost: &Vhost, queue: &HostedQueue) -> QueueView {
         let (depths, flow, contents) = queue.inspect(|queue| {
-            (readings::depths(queue), readings::queue_flow(queue), QueueContents::of(queue, vhost.services.clock))
+            (readings::depths(queue), readings::queue_flow(queue), QueueContents::of(queue, &vhost.services.clock))
         });
         let subject = StatSubject::Hosted(queue.id);
         QueueView {

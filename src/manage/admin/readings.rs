@@ -178,7 +178,7 @@ pub(super) async fn keep_sampling(app: Weak<App>) {
 impl Admin {
     /// A reading with its rates, and with its past if the caller asked for that.
     pub(super) fn stats(&self, subject: &StatSubject, reading: &StatReading) -> Stats {
-        let clock = self.broker().services.clock;
+        let clock = &self.broker().services.clock;
         self.app.history.stats(clock.now(), |time| clock.to_wall(time), subject, reading, &self.ranges)
     }
 }

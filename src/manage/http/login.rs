@@ -1,5 +1,7 @@
 //! Finds out who sends a request to the API.
 
+use std::net::SocketAddr;
+
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::Response;
@@ -7,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::HttpPeer;
 use super::reply::failure;
-use crate::manage::admin::{Caller, Management};
+use crate::manage::admin::{self, Caller, Management};
 
 /// The name and the password of HTTP's Basic scheme.
 fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
@@ -27,8 +29,10 @@ pub fn is_from_another_site(headers: &HeaderMap) -> bool {
     }
 }
 
+type CheckPassword = fn(&Management, &str, &[u8], SocketAddr) -> admin::Result<Caller>;
+
 /// The sender of a request, or the answer that refuses them.
-pub fn caller(management: &Management, request: &Request) -> Result<Caller, Box<Response>> {
+pub fn caller(management: &Management, request: &Request, log_in: CheckPassword) -> Result<Caller, Box<Response>> {
     let address = match request.extensions().get::<HttpPeer>().expect("Site::serve names the peer") {
         HttpPeer::Owner => return Ok(Caller::Owner),
         HttpPeer::Network(address) => *address,
@@ -46,5 +50,5 @@ pub fn caller(management: &Management, request: &Request) -> Result<Caller, Box<
         refusal.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
         return Err(refusal.into());
     };
-    management.login(&name, &password, address).map_err(|error| Box::new(error.into()))
+    log_in(management, &name, &password, address).map_err(|error| Box::new(error.into()))
 }

@@ -50,6 +50,7 @@ enum LoginRule {
     Never,
     /// Only with the setting `prometheus_login`.
     ForScrapers,
+    ForTests,
 }
 
 /// Which node of a cluster answers a request.
@@ -151,6 +152,11 @@ impl ApiRoute {
         Self { login: LoginRule::ForScrapers, ..self }
     }
 
+    /// Logs callers in by [`Management::login_for_test`].
+    pub const fn for_tests(self) -> Self {
+        Self { login: LoginRule::ForTests, ..self }
+    }
+
     pub const fn without_body(self) -> Self {
         Self { body: BodyKind::Ignored, ..self }
     }
@@ -176,7 +182,8 @@ impl ApiRoute {
         match self.login {
             LoginRule::Never => Ok(Caller::anonymous()),
             LoginRule::ForScrapers if !management.config.prometheus_login => Ok(Caller::scraper()),
-            _ => login::caller(management, request),
+            LoginRule::ForTests => login::caller(management, request, Management::login_for_test),
+            _ => login::caller(management, request, Management::login),
         }
     }
 

@@ -41,7 +41,7 @@ impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let mut routes = faces;
-        for route in api::routes() {
+        for route in api::routes().chain(api::test_controls::ROUTES.iter().filter(|_| management.is_test_broker())) {
             routes = add_route(routes, route.method, &format!("{}{}", api::PREFIX, route.path), Arc::new(*route));
         }
         for route in metrics::ROUTES {

@@ -41,7 +41,9 @@ impl From<Box<VhostError>> for ProtocolError {
             E::UnknownExchangeType(name) if name.is_empty() => PreconditionFailed.because("invalid exchange type ''"),
             E::UnnamedQueue(kind) => PreconditionFailed
                 .because(format!("Cannot declare a server-named queue for type rabbit_{}_queue", kind.name())),
-            E::TransactionOverflows(_) => PreconditionFailed.because(format!("partial tx completion: {error}")),
+            E::TransactionOverflows(_) | E::TransactionRefusedByTest => {
+                PreconditionFailed.because(format!("partial tx completion: {error}"))
+            }
             E::Argument(error) => PreconditionFailed.because(argument_text(error)),
             E::Router(error) => PreconditionFailed.because(router_text(error)),
             E::Message(error) => PreconditionFailed.because(message_text(error)),
@@ -113,9 +115,10 @@ impl From<CloseReason> for ProtocolError {
         ConnectionForced.because(match reason {
             CloseReason::Shutdown => forced("shutdown"),
             CloseReason::LeaderChanged => forced("the cluster's leader changed"),
-            CloseReason::VhostDeleted(_) | CloseReason::UserDeleted(_) | CloseReason::ByOperator(_) => {
-                reason.to_string()
-            }
+            CloseReason::VhostDeleted(_)
+            | CloseReason::UserDeleted(_)
+            | CloseReason::ByOperator(_)
+            | CloseReason::Cut => reason.to_string(),
         })
     }
 }

@@ -150,7 +150,7 @@ impl Queue {
         }
         match self.paging.awaiting.keys().next().copied() {
             // Moving a message to the back writes it again, which would add to the congestion.
-            Some(_) if turn.congested => self.due_by(turn.now + CONGESTION_PAUSE),
+            Some(_) if turn.congested => self.due_by(turn.after_pause(CONGESTION_PAUSE)),
             Some(place) => {
                 let index = self.lane_for(place.priority);
                 self.request_page(index, place.seq, PagePurpose::Scan, turn);
@@ -169,7 +169,7 @@ impl Queue {
             self.trim(turn);
         }
         if self.paging.wants_trim {
-            self.due_by(turn.now + if turn.congested { Millis::TICK } else { Millis::ZERO });
+            self.due_by(turn.after_pause(if turn.congested { Millis::TICK } else { Millis::ZERO }));
         }
     }
 

@@ -44,6 +44,9 @@ pub enum Durability {
     Synced,
     /// For files that no later start reads.
     Unsynced,
+    /// Unsynced, and removed from its directory as soon as it is open, so that it goes with the process. It cannot be
+    /// opened again, and so its map does not grow.
+    Unlinked,
 }
 
 struct Opened {
@@ -175,12 +178,12 @@ impl Lmdb {
 
     /// Makes the map larger, if the lock was had and there are addresses for it.
     fn grow(&self, state: Option<RwLockWriteGuard<'_, EnvState>>) -> Result<()> {
-        let Some(mut state) = state else { return Ok(()) };
+        let Some(mut state) = state.filter(|_| self.durability != Durability::Unlinked) else { return Ok(()) };
         let Some(opened) = state.opened().filter(|opened| Arc::strong_count(&opened.copies) == 1) else {
             return Ok(());
         };
         let before = opened.env.info().map_size;
-        let wanted = map_size::choose(before, before);
+        let wanted = map_size::choose(before, before, self.durability);
         let size = if wanted > before { self.reopen(&mut state, before, wanted)? } else { before };
         let file = self.path.display();
         if size > before {
@@ -195,7 +198,7 @@ impl Lmdb {
         let length = fs::size(&self.path);
         let needed = usize::try_from(length).map_err(std::io::Error::other)?;
         let replaced = state.opened().map_or(0, |opened| opened.env.info().map_size);
-        self.reopen(state, needed, map_size::choose(needed, replaced)).map(drop)
+        self.reopen(state, needed, map_size::choose(needed, replaced, self.durability)).map(drop)
     }
 
     /// Returns the size of the new map: `wanted`, or as near to it as the system allows.
@@ -290,7 +293,9 @@ impl Opened {
             Ok::<_, heed::Error>(map.map_or(CommitOrAbort::Abort(()), CommitOrAbort::Commit))
         })?;
         let map = map.commit().ok_or_else(|| StoreError::Damaged(format!("{} has no root", path.display())))?;
-        Ok(Self { address: memory::mapped_address(path), env, map, broken: false.into(), copies: Arc::default() })
+        // Finding the address takes a look at every mapping of a process, which may hold hundreds of test brokers.
+        let address = if durability == Durability::Unlinked { None } else { memory::mapped_address(path) };
+        Ok(Self { address, env, map, broken: false.into(), copies: Arc::default() })
     }
 
     /// A transaction that has begun, or `None` if the environment has to be opened again first.

@@ -119,7 +119,7 @@ impl Change<'_> {
             return self.recorded(services.store.latest());
         }
 
-        let died_at = WallTime::now();
+        let died_at = services.clock.wall_time();
         let routes = self.vhost.routes_version();
         budget.spend(2 * budget::QUEUE_VISIT);
         let outcomes = match &target {

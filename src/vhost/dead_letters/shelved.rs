@@ -13,7 +13,7 @@ use crate::ids::OwnerId;
 use crate::message::Message;
 use crate::queue::dead_letter::DeadLetterTarget;
 use crate::queue::{Admitted, DeadLetterPointer, DropCause, Dropped, FetchedDeadLetter, Queue, RefusalCost, Turn};
-use crate::services::Services;
+use crate::services::{Clock, Services};
 use crate::store::{self, Held, Packed, ShelfReader};
 use crate::time::{Deadline, Millis, Timestamp, WallTime};
 use crate::vhost::publish::BatchLimit;
@@ -49,11 +49,11 @@ pub struct RetryRound {
 
 impl RetryRound {
     /// Ends a round, and sets the time of the next.
-    fn end(&mut self, now: Timestamp) {
+    fn end(&mut self, clock: &Clock) {
         let Self { last_sent, routed_under, values, .. } = *self;
         // The pause doubles while nothing is sent. A round over very many values takes long, and so comes less often.
-        let pause = now.since(last_sent).clamp(PAUSE, RETRY_INTERVAL).max(Millis::new(values / 10));
-        *self = Self { next_at: now + pause, last_sent, routed_under, ..Self::default() };
+        let pause = clock.now().since(last_sent).clamp(PAUSE, RETRY_INTERVAL).max(Millis::new(values / 10));
+        *self = Self { next_at: clock.after_interval(pause), last_sent, routed_under, ..Self::default() };
     }
 }
 
@@ -139,7 +139,7 @@ impl HostedQueue {
                 None => return Deadline::NEVER,
             };
             let progress = if services.store.is_congested() {
-                Ok(ShelfProgress::PauseUntil(services.clock.now() + PAUSE))
+                Ok(ShelfProgress::PauseUntil(services.clock.after_pause(PAUSE)))
             } else if has_pending {
                 self.send_pending(vhost)
             } else {
@@ -225,7 +225,7 @@ impl HostedQueue {
             return Ok(self.retry_value(vhost, &held, position, routes, now));
         }
         if let Some(shelves) = &mut self.state.lock().shelves {
-            shelves.round.end(now);
+            shelves.round.end(&vhost.services.clock);
         }
         Ok(ShelfProgress::GoOn)
     }
@@ -379,6 +379,8 @@ impl Change<'_> {
             return Ok(Vec::new());
         }
         let now = self.now;
+        let clock = &self.vhost.services.clock;
+        let after_pause = || clock.after_pause(PAUSE);
         let refusers = self.vhost.refusers(&group.refusers).unwrap_or_default();
         let limit = (budget::CHANGE / budget::COPY) as usize / refusers.len().max(1);
         let fetched = self.vhost.change().with(source, |queue, turn| fetch_batch(queue, pointers, limit.max(1), turn));
@@ -397,14 +399,14 @@ impl Change<'_> {
         if only_to_refusers && reroutes {
             // A dead letter whose route no longer leads to any queue that refused it is routed afresh.
             let reaches = self.would_reach(&mut batch, options_for(&target), &group.refusers);
-            only_to_refusers = *reaches.first().ok_or(now + PAUSE)?;
+            only_to_refusers = *reaches.first().ok_or_else(after_pause)?;
             batch.truncate(reaches.iter().take_while(|reaches| **reaches == only_to_refusers).count());
         }
         if only_to_refusers {
             return Ok(self.offer_again(&refusers, &target, &batch));
         }
         let outcomes = self.send_dead_letters(&target, &mut batch, BatchLimit::AtLeastOne);
-        if outcomes.is_empty() { Err(now + PAUSE) } else { Ok(outcomes) }
+        if outcomes.is_empty() { Err(after_pause()) } else { Ok(outcomes) }
     }
 
     /// Gives each queue that refused the dead letters as many as it now has room for.

@@ -45,7 +45,7 @@ impl CheckBack {
     pub fn new(sources: Sources<'_>) -> Option<Self> {
         Some(Self {
             queue: sources.get(arguments::TRANSACTION_CHECK_QUEUE)?,
-            timeout: sources.get_or_default(arguments::TRANSACTION_TIMEOUT) + Millis::TICK,
+            timeout: sources.get_or_default(arguments::TRANSACTION_TIMEOUT),
             interval: sources.get_or_default(arguments::TRANSACTION_CHECK_INTERVAL),
             limit: sources.get_or_default(arguments::TRANSACTION_CHECK_LIMIT),
         })

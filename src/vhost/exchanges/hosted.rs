@@ -54,8 +54,8 @@ impl HeldMessages {
         if due.is_date() { &mut self.dated } else { &mut self.scheduled }
     }
 
-    fn next_due(&self, clock: Clock) -> Deadline {
-        let next_look = |date| Deadline::at(clock.at_wall(date)).min(clock.now() + WALL_CLOCK_CHECK);
+    fn next_due(&self, clock: &Clock) -> Deadline {
+        let next_look = |date| Deadline::at(clock.at_wall(date)).min(clock.after_interval(WALL_CLOCK_CHECK));
         let dated = self.dated.next_date().map_or(Deadline::NEVER, next_look);
         let sweep = self.keys.next_sweep(self.settings.dedup.as_ref());
         self.scheduled.next_due().min(dated).min(self.half.next_due()).min(sweep)
@@ -206,7 +206,7 @@ impl HostedExchange {
                 vhost.report_shelf(ResourceKind::Exchange, &self.name, self.id, shelf);
             }
         }
-        let due = held_messages.next_due(services.clock);
+        let due = held_messages.next_due(&services.clock);
         services.timers.arm(&mut held_messages.armed, due, self);
         Some(result)
     }
@@ -242,7 +242,7 @@ impl HostedExchange {
                 // `with_held` arms the timer again, for whatever is due next.
                 self.with_held(services, |held| services.timers.disarm(&mut held.armed, &**self));
             }
-            Ok(ReleaseOutcome::Busy) => services.timers.schedule(now + PAUSE, self),
+            Ok(ReleaseOutcome::Busy) => services.timers.schedule(services.clock.after_pause(PAUSE), self),
             Ok(ReleaseOutcome::Costly) => services.background.schedule(Deadline::at(now), self),
             Err(error) => {
                 tracing::error!(exchange = &*self.name, %error, "cannot read held messages");

@@ -6,7 +6,7 @@ use super::hosted::HostedExchange;
 use crate::arguments::{MAX_TIME, any_number};
 use crate::message::{Message, Property, Value};
 use crate::queue::DropCause;
-use crate::services::Services;
+use crate::services::{Clock, Services};
 use crate::store::{self, Packed, ShelfCursor, ShelfTime};
 use crate::time::{Millis, Timestamp, WallTime};
 use crate::vhost::publish::BatchLimit;
@@ -54,7 +54,7 @@ fn whole(value: Value<'_>) -> Option<i64> {
 }
 
 /// When `message` is due, if that is later than `now`.
-pub fn due(message: &Message, now: Timestamp) -> Result<Option<DeliveryTime>> {
+pub fn due(message: &Message, now: Timestamp, clock: &Clock) -> Result<Option<DeliveryTime>> {
     let headers = message.properties().headers();
     let names = ["x-deliver-at", "x-delay", "x-delay-level"];
     let Some((name, value)) = names.into_iter().find_map(|name| Some((name, headers.get(name)?))) else {
@@ -70,7 +70,7 @@ pub fn due(message: &Message, now: Timestamp) -> Result<Option<DeliveryTime>> {
         _ => None,
     };
     let (wait, header) = match (date, name) {
-        (Some(date), _) => (date.since(WallTime::now()), DelayHeader::DeliverAt),
+        (Some(date), _) => (date.since(clock.wall_time()), DelayHeader::DeliverAt),
         (None, "x-delay") => {
             // As in RabbitMQ's plugin, what is not a number means no delay.
             let delay = any_number(value).unwrap_or(0);
@@ -86,7 +86,7 @@ pub fn due(message: &Message, now: Timestamp) -> Result<Option<DeliveryTime>> {
     }
     let time = match date {
         Some(date) => date.into(),
-        None => (now + wait + Millis::TICK).into(),
+        None => (now + wait + clock.tick()).into(),
     };
     Ok((wait > Millis::ZERO).then_some(DeliveryTime { time, wait, header }))
 }
@@ -150,7 +150,7 @@ impl Vhost {
         limit: BatchLimit<'_>,
     ) -> store::Result<ReleaseOutcome> {
         let services = &self.services;
-        let clock = services.clock;
+        let clock = &services.clock;
         let (scheduled_count, _) = exchange.held_counts();
         if scheduled_count == 0 {
             return Ok(ReleaseOutcome::Done);
@@ -165,7 +165,7 @@ impl Vhost {
             let by_date = held.dated.next_date().unwrap_or(WallTime::MAX);
             let is_date = clock.at_wall(by_date) < by_span || by_span > change.now;
             let due = if is_date {
-                let until = WallTime::now().min(clock.to_wall(by_span).max(by_date));
+                let until = clock.wall_time().min(clock.to_wall(by_span).max(by_date));
                 held.dated.due(&services.store, until.into(), RELEASE_SLICE)
             } else {
                 let until = change.now.min(clock.at_wall(by_date).max(by_span));

@@ -127,6 +127,7 @@ impl BatchEnqueue<'_> {
             }
             Admitted::Duplicate => {
                 publication.durable = true;
+                publication.is_duplicate = true;
                 self.has_duplicates = true;
             }
             Admitted::Refused => {

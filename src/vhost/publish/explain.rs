@@ -8,8 +8,8 @@ use crate::exchange::RouterBinding;
 use crate::ids::OwnerId;
 use crate::message::{FieldTable, Message};
 use crate::resource::ResourceKind;
+use crate::services::Clock;
 use crate::sys::hash::HashSet;
-use crate::time::Timestamp;
 use crate::vhost::exchanges::{half, scheduled};
 use crate::vhost::topology::{Destination, ExchangeNode, Topology};
 use crate::vhost::{Endpoint, Result, Vhost, VhostError};
@@ -42,7 +42,7 @@ struct Remark {
     text: String,
 }
 
-fn remarks(node: &ExchangeNode, message: &Message, now: Timestamp) -> Result<Vec<Remark>> {
+fn remarks(node: &ExchangeNode, message: &Message, clock: &Clock) -> Result<Vec<Remark>> {
     let settings = &node.settings;
     let mut remarks = Vec::new();
     let mut remark = |goes_on, text: &str| remarks.push(Remark { goes_on, text: text.into() });
@@ -57,7 +57,7 @@ fn remarks(node: &ExchangeNode, message: &Message, now: Timestamp) -> Result<Vec
         remark(true, "it has a deduplication key, and is dropped if that has been seen");
     }
     if settings.delays
-        && let Some(due) = scheduled::due(message, now)?
+        && let Some(due) = scheduled::due(message, clock.now(), clock)?
     {
         remark(true, &format!("it is held for {} ms, then routed by the bindings of that moment", due.wait));
     }
@@ -74,7 +74,7 @@ impl Vhost {
         let mut walk = ExplainingWalk {
             topology: &topology,
             message,
-            now: self.services.clock.now(),
+            clock: &self.services.clock,
             routing: Budget::new(budget::ROUTE),
             steps: Budget::new(MAX_STEPS as u64),
             ahead: VecDeque::from([start.exchange.id]),
@@ -99,7 +99,7 @@ fn too_long() -> Box<VhostError> {
 struct ExplainingWalk<'a> {
     topology: &'a Topology,
     message: &'a Message,
-    now: Timestamp,
+    clock: &'a Clock,
     /// Limits the work of matching.
     routing: Budget,
     /// Limits the length of the explanation.
@@ -112,7 +112,7 @@ struct ExplainingWalk<'a> {
 impl ExplainingWalk<'_> {
     fn visit(&mut self, node: &ExchangeNode) -> Result<()> {
         let message = self.message;
-        for Remark { goes_on, text } in remarks(node, message, self.now)? {
+        for Remark { goes_on, text } in remarks(node, message, self.clock)? {
             self.add_step(node, None, None, goes_on, text);
             if !goes_on {
                 return Ok(());

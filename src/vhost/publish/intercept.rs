@@ -151,17 +151,19 @@ impl Planner<'_> {
         if !self.limits.routing.spend(8 + message.properties().as_bytes().len() as u64 / 8) {
             return Ok(false);
         }
-        let due = if settings.delays && stage < Stage::Routing { scheduled::due(message, self.now)? } else { None };
+        let clock = &self.vhost.services.clock;
+        let due =
+            if settings.delays && stage < Stage::Routing { scheduled::due(message, self.now, clock)? } else { None };
         if let Some(check_back) = settings.check_back.as_ref().filter(|_| stage == Stage::Half)
             && let Some((instruction, id)) = half::instruction_of(message)?
         {
             self.walk.is_taken |=
-                self.plan_instruction(&node.exchange, instruction, id, message, check_back.timeout)?;
+                self.plan_instruction(&node.exchange, instruction, id, message, check_back.timeout + clock.tick())?;
             return Ok(false);
         }
         let checks_key = if settings.deduplicates_when_due { due.is_none() } else { stage < Stage::Routing };
         if checks_key && !self.walk.resent && self.is_duplicate(node, message)? {
-            self.plan.interception.add(&node.exchange, ExchangeEffect::DropDuplicate);
+            self.drop_duplicate(&node.exchange);
         } else if let Some(due) = due {
             if self.may_copy(message) {
                 self.plan.interception.add(&node.exchange, ExchangeEffect::Schedule(due, due.pack(message)));
@@ -171,6 +173,11 @@ impl Planner<'_> {
         }
         self.walk.is_taken = true;
         Ok(false)
+    }
+
+    fn drop_duplicate(&mut self, exchange: &Arc<HostedExchange>) {
+        self.walk.is_duplicate = true;
+        self.plan.interception.add(exchange, ExchangeEffect::DropDuplicate);
     }
 
     /// Counts a copy of `message` towards the budget. If that is exceeded, the message is withdrawn from the plan.
@@ -202,7 +209,7 @@ impl Planner<'_> {
         let bytes_read = found.as_ref().map_or(0, |(held, _)| held.bytes().len());
         self.limits.routing.spend(budget::SHELVING + budget::copying(bytes_read));
         match (instruction, found) {
-            (Instruction::Prepare, Some(_)) => self.plan.interception.add(exchange, ExchangeEffect::DropDuplicate),
+            (Instruction::Prepare, Some(_)) => self.drop_duplicate(exchange),
             (Instruction::Prepare, None) if self.may_copy(message) => {
                 let effect = ExchangeEffect::Prepare(self.now + timeout, HalfMessage::pack(message, 0));
                 self.plan.interception.add(exchange, effect);

@@ -15,6 +15,7 @@ pub mod planner;
 pub mod reply;
 mod trace;
 mod transaction;
+pub mod under_test;
 
 use std::time::Duration;
 

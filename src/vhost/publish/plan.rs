@@ -35,6 +35,8 @@ pub struct Publication {
     pub refused: bool,
     /// Its confirm waits for the change's ticket.
     pub durable: bool,
+    /// An exchange or a queue dropped it as a duplicate.
+    pub(in crate::vhost) is_duplicate: bool,
     pub(in crate::vhost) admission: Admission,
     /// It is a message's first dead letter, whose first copy is made whatever its lineage has made already.
     pub(in crate::vhost) is_first_death: bool,
@@ -105,6 +107,8 @@ pub struct Plan {
     pub interception: Interception,
     /// The half messages that the batch commits.
     pub committed: Vec<Publication>,
+    /// For each of those, the index of the message that commits it.
+    pub committed_by: Vec<u32>,
     pub buffers: WalkBuffers,
 }
 
@@ -135,6 +139,7 @@ impl Plan {
         if self.interception.is_used {
             self.interception = Interception::default();
             self.committed = Vec::new();
+            self.committed_by = Vec::new();
         }
     }
 
@@ -155,6 +160,11 @@ impl Plan {
     pub fn message_at<'p>(&'p self, batch: &'p [Publication], index: u32) -> &'p Message {
         let publications = if index & COMMITTED == 0 { batch } else { &self.committed };
         &publications[(index & !COMMITTED) as usize].message
+    }
+
+    /// Which message of the batch is the one with this index, or commits it.
+    pub fn publisher_of(&self, index: u32) -> usize {
+        if index & COMMITTED == 0 { index as usize } else { self.committed_by[(index & !COMMITTED) as usize] as usize }
     }
 
     /// Each queue that the batch reaches, with the indexes of its messages.
@@ -202,6 +212,7 @@ impl Plan {
         self.copies = self.lists[..self.used].iter().map(|list| list.indexes.len() as u64).sum();
         self.replies.retain(|(other, _)| !is_withdrawn(*other));
         self.committed.truncate(committed);
+        self.committed_by.truncate(committed);
         self.interception.withdraw();
     }
 }

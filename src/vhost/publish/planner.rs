@@ -57,6 +57,7 @@ pub struct MessageWalk {
     pub is_intercepted: bool,
     /// Such an exchange held it or dropped it.
     pub is_taken: bool,
+    pub is_duplicate: bool,
     pub stop: Option<PlanStop>,
 }
 
@@ -154,6 +155,7 @@ impl<'a> Planner<'a> {
             self.follow(start, publication, index as u32, options, buffers);
             if self.walk.is_intercepted {
                 self.follow_committed(buffers);
+                self.plan.committed_by.resize(self.plan.committed.len(), index as u32);
             }
             let fits = self.plan.cost() <= self.limits.cost || (index == 0 && self.limits.first_is_free);
             if self.walk.stop.is_some() || !fits || !self.limits.routing.spend(1) {
@@ -193,6 +195,7 @@ impl<'a> Planner<'a> {
         self.plan.copies += u64::from(self.walk.copies);
         if self.walk.is_intercepted {
             publication.routed = self.walk.is_taken;
+            publication.is_duplicate = self.walk.is_duplicate;
             // A repeated prepare or commit changes nothing, but its confirm has to wait until the first is synced.
             publication.durable = true;
             let went_somewhere = self.walk.is_taken || self.walk.is_reply || self.walk.copies > 0;

@@ -8,7 +8,7 @@ use crate::budget::{self, Budget};
 use crate::ids::OwnerId;
 use crate::message::{FieldArray, FieldTable, Message, Properties, Property, Value};
 use crate::queue::Lease;
-use crate::time::Timestamp;
+use crate::services::Clock;
 use crate::vhost::Vhost;
 use crate::vhost::exchanges::{half, scheduled};
 use crate::vhost::topology::ExchangeNode;
@@ -35,18 +35,19 @@ fn describe(properties: Properties<'_>) -> FieldTable {
 }
 
 /// A walk that changes nothing, and finds the queues that a message reaches at once.
-struct DryRun {
-    now: Timestamp,
+struct DryRun<'a> {
+    clock: &'a Clock,
     queues: BTreeSet<OwnerId>,
 }
 
-impl RouteVisitor for DryRun {
+impl RouteVisitor for DryRun<'_> {
     fn reach_queue(&mut self, queue: OwnerId) {
         self.queues.insert(queue);
     }
 
     fn pass_through(&mut self, node: &ExchangeNode, message: &Message) -> bool {
-        let is_delayed = node.settings.delays && !matches!(scheduled::due(message, self.now), Ok(None));
+        let is_delayed =
+            node.settings.delays && !matches!(scheduled::due(message, self.clock.now(), self.clock), Ok(None));
         let is_instruction = node.settings.check_back.is_some() && !matches!(half::instruction_of(message), Ok(None));
         !(is_delayed || is_instruction)
     }
@@ -56,7 +57,7 @@ impl Vhost {
     /// The names of the queues that `message` reaches at once, as far as a change's budget finds them.
     fn routed_queues(&self, message: &Message) -> FieldArray {
         let topology = self.topology();
-        let mut run = DryRun { now: self.services.clock.now(), queues: BTreeSet::new() };
+        let mut run = DryRun { clock: &self.services.clock, queues: BTreeSet::new() };
         if let Some(start) = topology.exchange(&String::from_utf8_lossy(message.exchange())) {
             topology.walk(start, message, &mut WalkBuffers::default(), &Budget::new(budget::CHANGE), &mut run);
         }

@@ -2,6 +2,7 @@
 
 use super::plan::{Publication, PublishOptions};
 use super::planner::PlanLimits;
+use super::under_test::{FaultVerdict, PublisherUnderTest};
 use crate::budget::{self, Budget};
 use crate::queue::{Admission, Queue};
 use crate::vhost::{Change, Result, VhostError};
@@ -9,7 +10,12 @@ use crate::vhost::{Change, Result, VhostError};
 impl Change<'_> {
     /// Publishes a transaction's messages, or none of them if any would be refused. `settling` is the steps that its
     /// settlements will take. Returns false, with nothing changed, if another change has a lock that this one needs.
-    pub fn publish_atomically(&mut self, batch: &mut [Publication], settling: u64) -> Result<bool> {
+    pub fn publish_atomically(
+        &mut self,
+        batch: &mut [Publication],
+        settling: u64,
+        under_test: Option<&mut PublisherUnderTest<'_>>,
+    ) -> Result<bool> {
         let too_large = || Box::new(VhostError::TransactionTooLarge);
         let cost = budget::TRANSACTION.checked_sub(settling).ok_or_else(too_large)?;
         let options = PublishOptions { any_exchange: true, ..PublishOptions::default() };
@@ -31,8 +37,14 @@ impl Change<'_> {
         }
         self.enter();
         self.is_atomic = true;
-        self.carry_out(batch, options);
-        Ok(true)
+        let Some(publisher) = under_test else {
+            self.carry_out(batch, options);
+            return Ok(true);
+        };
+        match self.carry_out_under_test(batch, options, publisher) {
+            FaultVerdict::Refuse => Err(VhostError::TransactionRefusedByTest.into()),
+            verdict => Ok(verdict == FaultVerdict::CarryOut),
+        }
     }
 
     /// Fails if a queue would refuse its part of the plan.

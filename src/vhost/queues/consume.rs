@@ -43,7 +43,7 @@ impl Vhost {
     }
 
     fn stream_start(&self, queue: &HostedQueue, subscription: &Subscription, what: &Resource) -> Result<StreamStart> {
-        let clock = self.services.clock;
+        let clock = &self.services.clock;
         let mut start =
             StreamStart::parse(subscription.arguments.view(), what, clock.now(), |time| clock.at_wall(time))?;
         if subscription.prefetch == 0 && !subscription.no_ack {

@@ -182,7 +182,9 @@ impl HostedQueue {
         if self.inspect(Queue::expires_at) > now {
             return None;
         }
-        let Some(catalog) = vhost.try_lock_catalog() else { return Some(now + CATALOG_PAUSE) };
+        let Some(catalog) = vhost.try_lock_catalog() else {
+            return Some(vhost.services.clock.after_pause(CATALOG_PAUSE));
+        };
         catalog.delete_queue(self, DeleteConditions { expired: true, ..DeleteConditions::default() }).ok();
         None
     }

@@ -9,6 +9,8 @@ mod mirroring;
 mod plan;
 mod report;
 
+use std::sync::OnceLock;
+
 use xxhash_rust::xxh3::Xxh3;
 
 pub use files::DefinitionsFile;
@@ -30,7 +32,9 @@ impl Admin {
             tracing::info!("the definitions have not changed, and are not imported again");
             return Ok(());
         }
-        let default_user = broker.is_new.then(|| broker.config.default_user.clone());
+        // A test broker's URL has the default user, so that one stays.
+        let replaces_default_user = broker.is_new && !self.management.is_test_broker();
+        let default_user = replaces_default_user.then(|| broker.config.default_user.clone());
         self.definitions().import_replacing(None, files, default_user).await?;
         broker.note_loaded(&digest);
         self.sync().await
@@ -38,9 +42,15 @@ impl Admin {
 
     /// Returns them with their digest, and whether that is the digest of the last ones loaded.
     fn read_configured_files(&self) -> Result<(Vec<DefinitionsFile>, String, bool)> {
-        let mut files = Vec::new();
-        for path in &self.broker().config.load_definitions {
-            files.extend(DefinitionsFile::read_all(path).map_err(|error| Error::Invalid(error.to_string()))?);
+        let read_at_start = self.management.host.test.as_ref().map(|test| &test.definitions);
+        let mut files = read_at_start.and_then(OnceLock::get).cloned().unwrap_or_default();
+        if files.is_empty() {
+            for path in &self.broker().config.load_definitions {
+                files.extend(DefinitionsFile::read_all(path).map_err(|error| Error::Invalid(error.to_string()))?);
+            }
+        }
+        if let Some(read_at_start) = read_at_start {
+            read_at_start.get_or_init(|| files.clone());
         }
         let mut digest = Xxh3::new();
         for file in &files {

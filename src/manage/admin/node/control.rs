@@ -16,6 +16,11 @@ pub enum NodeRequest {
     StopApp(NodeReply<()>),
     /// Erases everything stored. The broker has to be stopped.
     Reset(NodeReply<()>),
+    /// Crashes a test broker, and starts another on the same ports. With `erase`, that one is as new.
+    Crash {
+        erase: bool,
+        reply: NodeReply<()>,
+    },
     /// Asks the program that runs the node to end.
     Stop,
     /// The reply is `None` if the node is in no cluster.

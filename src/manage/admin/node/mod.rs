@@ -24,6 +24,7 @@ pub(super) use resources::alarm_name;
 pub use state::{NodeEvent, NodeState};
 pub use status::{AppStatus, Status};
 
+use super::test_controls::TestHost;
 use super::{Caller, Management};
 use crate::net::Tls;
 
@@ -33,6 +34,7 @@ pub struct NodeHost {
     /// The server takes each request off at once, so none pile up.
     pub requests: mpsc::UnboundedSender<NodeRequest>,
     pub tls: Option<Arc<Tls>>,
+    pub test: Option<Arc<TestHost>>,
 }
 
 /// The operations on the node, as one caller may do them. They work while the broker is stopped.

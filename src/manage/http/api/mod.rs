@@ -12,6 +12,7 @@ mod node;
 mod parameters;
 mod permissions;
 mod queues;
+pub mod test_controls;
 mod users;
 mod vhosts;
 

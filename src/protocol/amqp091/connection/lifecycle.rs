@@ -87,6 +87,7 @@ impl Connection {
             ConnectionEnd::HangUp(reason) => {
                 tracing::warn!(connection = %self.peer, user, reason = &*clip(&reason), "hanging up on a connection")
             }
+            ConnectionEnd::Cut => self.deadline = now,
             ConnectionEnd::Ignore => self.phase = ConnectionPhase::Closing,
             ConnectionEnd::Error(MethodError { error, method: (class, method) }) => {
                 tracing::warn!(connection = %self.peer, user, reason = &*clip(&error.to_string()), "closing a connection");
@@ -229,6 +230,9 @@ impl Protocol for Connection {
     }
 
     fn register_waker(&self, waker: &Waker) -> bool {
+        if let ConnectionPhase::Open(open) = &self.phase {
+            open.note_sleep();
+        }
         self.mailbox.register_waker(waker)
     }
 }

@@ -1,0 +1,108 @@
+//! The controls of a test broker. The HTTP API and [`crate::testing`] both call these.
+//!
+//! Each control first lets the broker [catch up](catch_up) with what its clients have sent, so that it never overtakes
+//! an ack or a publish that has no reply.
+
+mod catch_up;
+mod clock;
+mod faults;
+mod idle;
+mod publishes;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::MutexGuard;
+
+pub use clock::ClockSpec;
+pub use idle::IdleSpec;
+pub use publishes::{PublishFilter, PublishView};
+
+use super::node::NodeRequest;
+use super::{DefinitionsFile, Error, NodeAdmin, Result, input};
+use crate::broker::Broker;
+use crate::broker::access::Tag;
+use crate::services::testing::TestState;
+use catch_up::CatchUp;
+
+/// No control can be asked to wait for longer.
+const MAX_WAIT: Duration = Duration::from_mins(10);
+
+/// What a node has only if it runs a test broker.
+#[derive(Default)]
+pub struct TestHost {
+    pub state: Arc<TestState>,
+    /// The files of definitions as they were at the start, which a reset goes back to.
+    pub(super) definitions: OnceLock<Vec<DefinitionsFile>>,
+    /// Held by each control that changes something.
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// The body of a control that takes nothing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoOptions {}
+
+#[derive(Clone, Copy)]
+pub struct TestControls<'a> {
+    node: &'a NodeAdmin,
+    host: &'a TestHost,
+}
+
+impl NodeAdmin {
+    pub fn test_controls(&self) -> Result<TestControls<'_>> {
+        self.caller.require(Tag::Administrator)?;
+        Ok(TestControls { node: self, host: self.management.host.test.as_deref().ok_or(Error::NotFound)? })
+    }
+}
+
+impl<'a> TestControls<'a> {
+    fn broker(self) -> Result<Arc<Broker>> {
+        Ok(self.node.management.app()?.broker.clone())
+    }
+
+    /// Waits for any other control to end, and for the broker to catch up.
+    async fn take_turn(self) -> Result<(MutexGuard<'a, ()>, Arc<Broker>)> {
+        let turn = self.host.turn.lock().await;
+        let broker = self.broker()?;
+        CatchUp::new(&broker).run().await?;
+        Ok((turn, broker))
+    }
+
+    /// Ends the broker without a word to its clients, and starts another from what it had committed.
+    pub async fn crash(self) -> Result<()> {
+        let (_turn, broker) = self.take_turn().await?;
+        // Acks are committed a few milliseconds late. Whether a crash loses them must not depend on the machine's speed.
+        broker.store().synced(broker.store().latest()).await.map_err(|_| Error::NotRunning)?;
+        drop(broker);
+        self.node.ask(|reply| NodeRequest::Crash { erase: false, reply }).await
+    }
+
+    /// As [`Self::crash`], but the next broker starts as the first one did.
+    pub async fn reset(self) -> Result<()> {
+        let _turn = self.host.turn.lock().await;
+        self.node.ask(|reply| NodeRequest::Crash { erase: true, reply }).await
+    }
+}
+
+/// The wait that the field `name` asks for.
+fn wait_of(name: &str, millis: Option<u64>, default: Duration) -> Result<Duration> {
+    let wait = millis.map_or(default, Duration::from_millis);
+    if wait > MAX_WAIT {
+        Err(Error::Invalid(format!("{name} must be at most {}", MAX_WAIT.as_millis())))
+    } else {
+        Ok(wait)
+    }
+}
+
+/// Checks the names that narrow a control. The default exchange may be named as in the API's paths.
+fn check_names(vhost: &Option<String>, queue: &Option<String>, exchange: &mut Option<String>) -> Result<()> {
+    if exchange.as_deref() == Some("amq.default") {
+        *exchange = Some(String::new());
+    }
+    for (what, name) in [("vhost", vhost), ("queue", queue), ("exchange", exchange)] {
+        input::short(what, name.as_deref().unwrap_or_default())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! A session's part in a test broker: suffering the faults that a test has armed, and showing when it has nothing to do.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::deliver::{DeliveryState, Unacked};
+use super::{Session, SessionContext};
+use crate::arguments::QueueType;
+use crate::broker::CloseReason;
+use crate::queue::Settlement;
+use crate::services::testing::{FaultTarget, TestFaultKind, TestState};
+use crate::vhost::PublisherUnderTest;
+
+impl Session {
+    /// Says that the caller is about to sleep, having handled all the input that it may read.
+    #[inline]
+    pub fn note_sleep(&self) {
+        let context = &self.context;
+        if let Some(client) = context.client.as_ref().filter(|_| context.is_under_test) {
+            client.ack_deadline.store(context.ack_deadline.get(), SeqCst);
+            client.is_at_rest.store(!context.flow.is_held_up(), SeqCst);
+        }
+    }
+}
+
+impl SessionContext {
+    pub fn publisher_under_test<'a>(&self, test: &'a TestState, expects_answer: bool) -> PublisherUnderTest<'a> {
+        let connection = self.connection_id();
+        let expects_answer = expects_answer && connection.is_some();
+        PublisherUnderTest { test, connection, expects_answer, is_owed_confirms: false, has_lost_confirm: false }
+    }
+
+    pub fn cut(&self) {
+        if let Some(client) = &self.client {
+            client.close(CloseReason::Cut);
+        }
+    }
+
+    /// Whether a fault has cut the connection. What it has sent since then must not be published.
+    pub fn is_cut(&self) -> bool {
+        self.is_under_test && self.client.as_ref().is_some_and(|client| client.is_cut())
+    }
+}
+
+impl DeliveryState {
+    /// Changes the outcome of the acks that a fault loses.
+    #[cold]
+    pub fn lose_acks(&self, settled: &mut [(Unacked, Settlement)], context: &SessionContext) {
+        let Some(test) = context.vhost.services.test.as_ref().filter(|_| context.client.is_some()) else { return };
+        for (delivery, outcome) in settled.iter_mut().filter(|(_, outcome)| *outcome == Settlement::Ack) {
+            let source = &self.sources[delivery.source as usize];
+            let Some(queue) = source.queue.as_ref().filter(|queue| queue.kind != QueueType::Stream) else { continue };
+            let queues = std::slice::from_ref(&queue.name);
+            let target = FaultTarget { vhost: &context.vhost.name, exchange: delivery.exchange, queues };
+            // Without a count, a message that came again each time would never leave.
+            let triggered = test.faults.trigger(target, |fault| {
+                fault.kind == TestFaultKind::Redeliver && (fault.count.is_some() || !delivery.lease.redelivered)
+            });
+            if triggered.is_some() {
+                *outcome = Settlement::LostAck;
+            }
+        }
+    }
+}
