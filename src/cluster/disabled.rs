@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 pub use self::NoMember as Member;
 pub use error::ClusterError;
-pub use peer::NodeStream;
 pub use status::{ClusterStatus, NodeStats, NodeStatus, Role};
 
 use crate::store::{Disk, Replica};
+pub use crate::sys::net::TcpStream as NodeStream;
 
 /// It has no values, so an `Option` of it is always `None`.
 pub enum NoMember {}

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::number_type;
-use crate::sys::net::TcpStream;
 
 /// A connection between two nodes.
-pub type NodeStream = tokio_rustls::TlsStream<TcpStream>;
+#[cfg(feature = "cluster")]
+pub type NodeStream = tokio_rustls::TlsStream<crate::sys::net::TcpStream>;
 
 number_type! {
     /// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.

@@ -12,6 +12,12 @@ pub struct BindAddress {
 }
 
 impl Config {
+    pub(crate) fn asks_for_tls(&self) -> bool {
+        let files =
+            [&self.tls_certificate, &self.tls_key, &self.tls_client_ca, &self.https_certificate, &self.https_key];
+        files.iter().any(|file| file.is_some()) || self.tls_require_client_certificate
+    }
+
     /// Where to listen, given a listener's `port` and `bind` settings. A port of `None` switches the listener off.
     pub(crate) fn listen_addresses(&self, port: Option<u16>, bind: &[BindAddress], tls: bool) -> Vec<SocketAddr> {
         let Some(port) = port else { return Vec::new() };

@@ -1,11 +1,13 @@
 //! Listeners, TLS and the socket loop, for any [`Protocol`].
 
+#[cfg(feature = "tls")]
 mod certificate;
 mod listener;
 mod outbox;
 mod protocol;
 mod relay;
 mod socket;
+#[cfg_attr(not(feature = "tls"), path = "tls/disabled.rs")]
 mod tls;
 
 pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
@@ -13,4 +15,6 @@ pub use outbox::Outbox;
 pub use protocol::{Protocol, RelayFraming};
 pub use relay::relay;
 pub use socket::{drop_read_buffer, serve};
-pub use tls::{Tls, cryptography, read_authorities};
+pub use tls::Tls;
+#[cfg(feature = "ctl")]
+pub use tls::{cryptography, read_authorities};

@@ -13,6 +13,7 @@ pub mod reply;
 pub mod request;
 mod route;
 mod site;
+mod test_controls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

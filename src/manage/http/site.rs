@@ -15,7 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinError;
 
-use super::{HttpPeer, ReadTimeout, Routes, Upstream, add_route, api, forward, metrics, probes, reply};
+use super::{HttpPeer, ReadTimeout, Routes, Upstream, add_route, api, forward, metrics, probes, reply, test_controls};
 use crate::config::Config;
 use crate::manage::admin::{Error, Management};
 use crate::sys::{clock, failure};
@@ -41,10 +41,11 @@ impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
     pub fn new(management: Arc<Management>, faces: Routes) -> Self {
         let mut routes = faces;
-        for route in api::routes().chain(api::test_controls::ROUTES.iter().filter(|_| management.is_test_broker())) {
+        for route in api::routes() {
             routes = add_route(routes, route.method, &format!("{}{}", api::PREFIX, route.path), Arc::new(*route));
         }
-        for route in metrics::ROUTES {
+        for route in metrics::ROUTES.iter().chain(test_controls::ROUTES.iter().filter(|_| management.is_test_broker()))
+        {
             routes = add_route(routes, route.method, route.path, Arc::new(*route));
         }
         Self::with_probes(management, routes)

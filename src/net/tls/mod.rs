@@ -46,14 +46,7 @@ pub struct Tls {
 impl Tls {
     /// `None` if no setting asks for TLS.
     pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
-        let files = [
-            &config.tls_certificate,
-            &config.tls_key,
-            &config.tls_client_ca,
-            &config.https_certificate,
-            &config.https_key,
-        ];
-        if files.iter().all(|file| file.is_none()) && !config.tls_require_client_certificate {
+        if !config.asks_for_tls() {
             return Ok(None);
         }
         let loaded = ArcSwap::from_pointee(load(config)?);

@@ -12,7 +12,6 @@ mod node;
 mod parameters;
 mod permissions;
 mod queues;
-pub mod test_controls;
 mod users;
 mod vhosts;
 

@@ -3,19 +3,19 @@
 use axum::http::StatusCode;
 use serde_json::json;
 
+use super::call::ApiCall;
+use super::reply::{Reply, json_response, later, with_status};
+use super::route::{ApiRoute, node_post};
 use crate::manage::admin::test_controls::NoOptions;
 use crate::manage::admin::{NodeAdmin, Result};
-use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, json_response, later, with_status};
-use crate::manage::http::route::{ApiRoute, node_post};
 
 pub const ROUTES: &[ApiRoute] = &[
-    node_post("/test/clock", clock).for_tests(),
-    node_post("/test/faults", faults).for_tests(),
-    node_post("/test/crash", crash).for_tests(),
-    node_post("/test/reset", reset).for_tests(),
-    node_post("/test/idle", idle).for_tests(),
-    node_post("/test/publishes", publishes).for_tests(),
+    node_post("/api/test/clock", clock).for_tests(),
+    node_post("/api/test/faults", faults).for_tests(),
+    node_post("/api/test/crash", crash).for_tests(),
+    node_post("/api/test/reset", reset).for_tests(),
+    node_post("/api/test/idle", idle).for_tests(),
+    node_post("/api/test/publishes", publishes).for_tests(),
 ];
 
 fn clock<'a>(node: &'a NodeAdmin, call: &'a ApiCall) -> Result<Reply<'a>> {

@@ -1,0 +1,39 @@
+//! What stands in for this module in a build without the Cargo feature `tls`. A setting that asks for TLS is refused.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+pub use self::NoTls as Tls;
+
+use crate::broker::Peer;
+use crate::config::Config;
+use crate::sys::net::TcpStream;
+use crate::time::WallTime;
+
+/// It cannot be made, since its field has no values.
+pub struct NoTls(Infallible);
+
+impl NoTls {
+    pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
+        ensure!(!config.asks_for_tls(), "TLS needs the Cargo feature `tls`, which this build of Leveret lacks");
+        Ok(None)
+    }
+
+    pub fn reload(&self) -> Result<()> {
+        match self.0 {}
+    }
+
+    pub fn expires_at(&self) -> WallTime {
+        match self.0 {}
+    }
+
+    pub async fn accept_amqp(&self, _: TcpStream, _: &mut Peer) -> Option<TcpStream> {
+        match self.0 {}
+    }
+
+    pub async fn accept_https(&self, _: TcpStream, _: &Peer) -> Option<TcpStream> {
+        match self.0 {}
+    }
+}
