@@ -18,7 +18,6 @@ mod topology;
 use std::process::ExitCode;
 
 use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, LocalOptions};
 
 use options::LoadOptions;
@@ -37,7 +36,6 @@ pub fn main() -> ExitCode {
 fn execute(options: LoadOptions) -> anyhow::Result<()> {
     let options = options.completed()?;
     // If this is refused, only a run with very many connections fails, and it says why.
-    let files = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    _ = crate::sys::process::raise_descriptor_limit();
     Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(run::run(options))
 }

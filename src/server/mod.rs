@@ -74,6 +74,7 @@ impl Server {
     /// Recovers what is stored, and returns once clients can connect. It needs a Tokio runtime.
     /// A node of a cluster does not wait for the others.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
+        crate::sys::process::raise_descriptor_limit_for_embedding();
         Self::launch(config, HostProcess::Embedding).await
     }
 

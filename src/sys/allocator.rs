@@ -9,7 +9,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use mimalloc::MiMalloc;
 
-/// From this size on, glibc and musl map each block on its own, and unmap it when it is freed.
+/// From this size on, glibc and musl map each block on its own, and unmap it when it is freed. macOS also maps each,
+/// and may keep some that are freed.
 const HUGE: usize = 32 << 20;
 
 /// What the `leveret` program allocates with.

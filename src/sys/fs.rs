@@ -4,14 +4,17 @@
 
 use std::fs::{DirBuilder, TryLockError};
 use std::io::{self, ErrorKind, IoSlice, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, fallocate};
 use tempfile::NamedTempFile;
 
 pub use std::fs::{File, read, read_dir, read_to_string, remove_file, rename};
 pub use tempfile::TempDir;
+
+use super::platform;
 
 pub fn create_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -34,6 +37,11 @@ pub fn create_for_owner_of(path: &Path, original: &Path) -> io::Result<File> {
 pub fn allocate(path: &Path, size: u64) -> io::Result<()> {
     if_simulated!(_ => create(path)?.set_len(size));
     Ok(fallocate(create(path)?, FallocateFlags::empty(), 0, size)?)
+}
+
+/// A pipe, for a library that writes only to files.
+pub fn pipe() -> io::Result<(io::PipeReader, File)> {
+    io::pipe().map(|(reader, writer)| (reader, OwnedFd::from(writer).into()))
 }
 
 pub fn exists(path: &Path) -> io::Result<bool> {
@@ -74,9 +82,7 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 pub fn is_mount_point(path: &Path) -> bool {
-    use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
-    let status = statx(CWD, path, AtFlags::empty(), StatxFlags::empty());
-    status.is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    platform::is_mount_point(path)
 }
 
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
@@ -117,6 +123,12 @@ pub fn lock_directory(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
+/// Makes the locks of an open LMDB file end with this process, even if it is killed. No other process may open the file
+/// meanwhile.
+pub fn unlink_lmdb_locks(lock_file: &Path) {
+    platform::unlink_lmdb_locks(lock_file);
+}
+
 /// The bytes of a disk.
 #[derive(Clone, Copy, Debug)]
 pub struct DiskSpace {
@@ -126,9 +138,7 @@ pub struct DiskSpace {
 
 pub fn space(directory: &Path) -> io::Result<DiskSpace> {
     if_simulated!(host => Ok(host.disk().space()));
-    let disk = statvfs(directory)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-    Ok(DiskSpace { total: bytes(disk.f_blocks), free: bytes(disk.f_bavail) })
+    platform::disk_space(directory)
 }
 
 /// Comes before a write that a library makes by itself, and that takes `growth()` more bytes of the disk.
@@ -197,7 +207,7 @@ impl BlockFile {
         if_simulated!(host => host.disk().write_at(&self.file, self.path.as_deref(), parts, offset));
         match parts {
             [part] => self.file.write_at(part, offset),
-            _ => Ok(rustix::io::pwritev(&self.file, parts, offset)?),
+            _ => platform::write_vectored_at(&self.file, parts, offset),
         }
     }
 
@@ -225,8 +235,15 @@ impl BlockFile {
         self.file.sync_data()
     }
 
+    /// Makes sure that what LMDB has committed on the same drive outlives a loss of power. It writes its meta page with
+    /// `O_DSYNC`, which is not enough on every system.
+    pub fn flush_drive(&self) -> io::Result<()> {
+        if_simulated!(_ => Ok(()));
+        platform::flush_drive(&self.file)
+    }
+
     /// Gives a stretch back to the disk, where the file system can.
     pub fn punch_hole(&self, offset: u64, length: u64) -> io::Result<()> {
-        Ok(fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+        platform::punch_hole(&self.file, offset, length)
     }
 }

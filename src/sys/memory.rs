@@ -5,6 +5,11 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
+use super::platform;
+
+/// The size of a page on most machines that this build runs on.
+pub const USUAL_PAGE_SIZE: usize = platform::USUAL_PAGE_SIZE;
+
 /// Reads a figure of this process.
 pub(super) fn of_process<T>(read: impl FnOnce(&Process) -> Option<T>) -> Option<T> {
     let pid = sysinfo::get_current_pid().ok()?;
@@ -25,16 +30,9 @@ pub fn total() -> u64 {
 }
 
 /// The process's resident memory, apart from pages of files, which the system can take back.
-/// `sysinfo` reports only the sum of the two.
 pub fn resident() -> u64 {
     if_simulated!(host => host.resident_memory());
-    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = |field| statm.split(' ').nth(field).and_then(|pages: &str| pages.parse::<u64>().ok()).unwrap_or(0);
-    pages(1).saturating_sub(pages(2)) * page_size() as u64
-}
-
-pub fn page_size() -> usize {
-    rustix::param::page_size()
+    platform::resident_memory()
 }
 
 /// The limit on the process's addresses, as set by `ulimit -v`.
@@ -49,13 +47,10 @@ pub fn addresses_in_use() -> usize {
     of_process(|process| usize::try_from(process.virtual_memory()).ok()).unwrap_or(0)
 }
 
-/// Where the file at `path` is mapped for shared reading, on systems that tell.
+/// Where the file at `path` is mapped for shared reading, on systems that count its pages as the process's memory.
 pub fn mapped_address(path: &Path) -> Option<usize> {
     if_simulated!(_ => None);
-    let suffix = format!(" {}", path.canonicalize().ok()?.to_str()?);
-    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-    let line = maps.lines().find(|line| line.contains(" r--s ") && line.ends_with(&suffix))?;
-    usize::from_str_radix(line.split_once('-')?.0, 16).ok()
+    platform::mapped_address(path)
 }
 
 /// Stops a stretch of a mapped file from counting as the process's memory. It stays in the page cache.
@@ -66,5 +61,14 @@ pub fn mapped_address(path: &Path) -> Option<usize> {
 #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
 pub unsafe fn release_mapped(address: usize, length: usize) -> std::io::Result<()> {
     // SAFETY: the caller promises that no contents are lost.
-    Ok(unsafe { rustix::mm::madvise(address as *mut _, length, rustix::mm::Advice::LinuxDontNeed) }?)
+    Ok(unsafe { rustix::mm::madvise(address as *mut _, length, platform::RELEASE_ADVICE) }?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn memory_that_is_written_to_counts_as_resident() {
+        let block = std::hint::black_box(vec![1_u8; 32 << 20]);
+        assert!((block.len() as u64..super::total()).contains(&super::resident()));
+    }
 }

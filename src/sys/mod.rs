@@ -24,6 +24,7 @@ pub mod hash;
 pub mod heap;
 pub mod memory;
 pub mod net;
+mod platform;
 pub mod process;
 pub mod random;
 pub mod runtime;

@@ -5,6 +5,11 @@ use std::io;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{self, SignalKind, signal};
 
+use super::platform;
+
+/// Whether a signal that the process ignores is lost even to a thread that has blocked it and waits for it.
+pub const DISCARDS_IGNORED_SIGNALS: bool = platform::DISCARDS_IGNORED_SIGNALS;
+
 pub fn id() -> u32 {
     if_simulated!(_ => 1);
     std::process::id()
@@ -24,18 +29,32 @@ pub fn processors() -> usize {
 
 /// How many files and sockets may be open.
 pub fn descriptor_limit() -> u64 {
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    within_system_limit(getrlimit(Resource::Nofile).current).unwrap_or(u64::MAX)
+}
+
+/// `None` stands for no limit.
+fn within_system_limit(descriptors: Option<u64>) -> Option<u64> {
+    descriptors.into_iter().chain(platform::most_descriptors()).min()
 }
 
 pub fn descriptors_in_use() -> u64 {
     super::memory::of_process(sysinfo::Process::open_files).unwrap_or(0) as u64
 }
 
-/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+/// Each connection takes a descriptor, and the usual soft limit is only 1,024 on Linux and 256 on macOS.
 pub fn raise_descriptor_limit() -> io::Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
+    limit.current = within_system_limit(limit.maximum);
     Ok(setrlimit(Resource::Nofile, limit)?)
+}
+
+/// A program that embeds brokers keeps its own limit, except where the usual one is too low for its tests.
+pub fn raise_descriptor_limit_for_embedding() {
+    if platform::HAS_FEW_DESCRIPTORS
+        && let Err(error) = raise_descriptor_limit()
+    {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
 }
 
 /// The signals that tell the process to stop.

@@ -52,10 +52,7 @@ impl World {
 /// Keeps this thread and all that it starts on one processor. Only one of a simulation's threads runs at a time, and
 /// a switch between them is several times quicker there.
 pub fn stay_on_this_processor() {
-    let mut processors = rustix::thread::CpuSet::new();
-    processors.set(rustix::thread::sched_getcpu());
-    // The simulation is only slower without it.
-    rustix::thread::sched_setaffinity(None, &processors).ok();
+    super::platform::stay_on_this_processor();
 }
 
 /// A hasher's seed, which inside a simulation comes from that of the simulation.

@@ -1,8 +1,6 @@
 //! Exporting and importing definitions.
 
-use std::fs::OpenOptions;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use hyper::Method;
@@ -70,7 +68,7 @@ fn export(session: &CtlSession, path: &str, file: &Path) -> Result<CommandOutput
 
 /// Only its owner can read a new file, because an export holds the hashes of passwords.
 fn write_private(file: &Path, text: &str) -> io::Result<()> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?.write_all(text.as_bytes())
+    crate::sys::fs::create(file)?.write_all(text.as_bytes())
 }
 
 fn import(session: &CtlSession, path: &str, file: &Path, is_check: bool) -> Result<CommandOutput> {
