@@ -1,7 +1,6 @@
 //! Backups. A backup is one state of the tables, taken just after a fold, as a compact LMDB file.
 
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,9 +11,10 @@ use super::lmdb::Durability;
 use super::structure::{self, Depth};
 use super::tables::Tables;
 use super::{Disk, Result, Space, StoreError};
-use crate::sys::channel;
+use crate::sys::failure::Failure;
 use crate::sys::fs::{self, File};
 use crate::sys::thread::Thread;
+use crate::sys::{channel, process};
 
 /// A backup being read. Until it is dropped, the pages that the tables free are not reused.
 pub struct Backup {
@@ -22,6 +22,7 @@ pub struct Backup {
     pub size: u64,
     bytes: BufReader<PipeReader>,
     copier: Option<Thread<Result<()>>>,
+    failure: Failure,
 }
 
 impl Disk {
@@ -34,13 +35,13 @@ impl Disk {
     }
 
     fn begin_copy(&self) -> Result<Backup> {
-        let (reader, writer) = io::pipe()?;
+        let (reader, mut writer) = fs::pipe()?;
         let copy = self.tables.lmdb.copier()?;
-        let copier = self.failure.spawn_thread("backup", || copy(&mut OwnedFd::from(writer).into()))?;
+        let copier = self.failure.spawn_thread("backup", move || copy(&mut writer))?;
         let mut bytes = BufReader::new(reader);
         // Its first bytes show that it has its view of the tables, so that the folder may go on.
         bytes.fill_buf()?;
-        Ok(Backup { size: self.tables.lmdb.used_bytes(), bytes, copier: Some(copier) })
+        Ok(Backup { size: self.tables.lmdb.used_bytes(), bytes, copier: Some(copier), failure: self.failure.clone() })
     }
 }
 
@@ -51,6 +52,26 @@ impl Read for Backup {
             copier.join().unwrap_or(Err(StoreError::Stopped)).map_err(io::Error::other)?;
         }
         Ok(count)
+    }
+}
+
+impl Backup {
+    /// Has a thread read the rest of the copy, so that its pipe does not break.
+    fn discard_rest(&self) -> io::Result<()> {
+        let mut rest = self.bytes.get_ref().try_clone()?;
+        self.failure.spawn_thread("backup", move || io::copy(&mut rest, &mut io::sink())).map(drop)
+    }
+}
+
+impl Drop for Backup {
+    fn drop(&mut self) {
+        // If its pipe breaks, LMDB waits for SIGPIPE, which Rust programs ignore. That wait may never end.
+        if process::DISCARDS_IGNORED_SIGNALS
+            && self.copier.is_some()
+            && let Err(error) = self.discard_rest()
+        {
+            tracing::warn!(%error, "cannot end an abandoned backup: the tables may grow until the next start");
+        }
     }
 }
 
@@ -99,5 +120,21 @@ impl BackupWriter {
 impl Drop for BackupWriter {
     fn drop(&mut self) {
         fs::remove_file(self.directory.join(Self::PARTIAL)).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_whose_rest_is_discarded_ends_without_a_broken_pipe() {
+        let disk = Disk::temporary().unwrap();
+        disk.tables.lmdb.write(|edit| edit.put(b"more than a pipe holds", &vec![0; 4 << 20])).unwrap();
+        let mut backup = disk.begin_copy().unwrap();
+        backup.discard_rest().unwrap();
+        let copier = backup.copier.take().unwrap();
+        drop(backup);
+        copier.join().unwrap().unwrap();
     }
 }

@@ -205,6 +205,10 @@ impl Segment {
     }
 
     pub fn sync_mark(&self) -> Result<()> {
+        // The new head may give up entries, so the fold that took them has to be on the disk first.
+        if self.durability == Durability::Synced {
+            self.file.flush_drive()?;
+        }
         self.write_head(self.mark, self.last_index())?;
         self.sync()
     }

@@ -25,8 +25,8 @@ use crate::sys::fs::{self, File};
 use crate::sys::memory;
 use crate::sys::sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-/// What one 4 KiB page holds after its header.
-pub const PIECE_SIZE: usize = 4080;
+/// What one page holds after its header. Pieces of any size can be read, so a file can move to another system.
+pub const PIECE_SIZE: usize = memory::USUAL_PAGE_SIZE - 16;
 /// How long a reopening waits for the readers, if the next write can succeed without it.
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
 /// How long it waits if the next write cannot.
@@ -52,8 +52,10 @@ pub enum Durability {
 struct Opened {
     env: Env<WithoutTls>,
     map: Database<'static, Raw, Raw>,
-    /// Where the file is mapped, on systems that tell.
+    /// Where the file is mapped, on systems where its pages have to be released.
     address: Option<usize>,
+    /// That of the system that made the file, which may not be this one.
+    page_size: usize,
     /// LMDB has answered `MDB_PANIC`.
     broken: AtomicBool,
     /// Shared with each copy under way, which keeps the environment open.
@@ -288,6 +290,7 @@ impl Opened {
                 opened => break opened?,
             }
         };
+        fs::unlink_lmdb_locks(lock_file.as_ref());
         let map = env.open_databases_and_commit(env.read_txn()?, |opener, txn| {
             let map = opener.open_database::<Raw, Raw>(txn, None)?;
             Ok::<_, heed::Error>(map.map_or(CommitOrAbort::Abort(()), CommitOrAbort::Commit))
@@ -295,7 +298,8 @@ impl Opened {
         let map = map.commit().ok_or_else(|| StoreError::Damaged(format!("{} has no root", path.display())))?;
         // Finding the address takes a look at every mapping of a process, which may hold hundreds of test brokers.
         let address = if durability == Durability::Unlinked { None } else { memory::mapped_address(path) };
-        Ok(Self { address, env, map, broken: false.into(), copies: Arc::default() })
+        let page_size = env.unnamed_database_stat().page_size as usize;
+        Ok(Self { address, page_size, env, map, broken: false.into(), copies: Arc::default() })
     }
 
     /// A transaction that has begun, or `None` if the environment has to be opened again first.
@@ -325,6 +329,6 @@ impl Opened {
 
     /// The bytes of the map up to the end of the last page that has been used.
     fn extent(&self) -> usize {
-        (self.env.info().last_page_number + 1) * memory::page_size()
+        (self.env.info().last_page_number + 1) * self.page_size
     }
 }

@@ -61,7 +61,25 @@ fn a_map_that_is_full_and_cannot_grow_can_still_be_emptied() {
 
     lmdb.write(|edit| (0..count).step_by(2).try_for_each(|number| edit.delete(&number.to_be_bytes()).map(drop)))
         .unwrap();
-    assert!(count > 1500 && lmdb.used_bytes() < SMALL_MAP as u64 / 2);
+    assert!(count as usize * PIECE_SIZE > 6_120_000 && lmdb.used_bytes() < SMALL_MAP as u64 / 2);
+}
+
+#[test]
+fn a_file_from_a_system_with_another_page_size_is_used_as_it_is() {
+    for page_size in [4096, 16384] {
+        let (directory, empty) = with_small_map();
+        let mut meta = fs::read(&empty.path).unwrap()[..4096].to_vec();
+        meta[40..44].copy_from_slice(&(page_size as u32).to_le_bytes());
+        meta.resize(page_size, 0);
+        let path = directory.path().join("foreign.mdb");
+        std::fs::write(&path, meta.repeat(2)).unwrap();
+
+        let lmdb = Lmdb::open(&path, Durability::Unsynced).unwrap();
+        append(&lmdb, 1, 1 << 20).unwrap();
+        assert!(holds(&lmdb, 1, 1 << 20));
+        assert_eq!(lmdb.usable().unwrap().extent() as u64, fs::size(&path));
+        crate::store::structure::verify(&path, crate::store::structure::Depth::Full).unwrap();
+    }
 }
 
 #[test]

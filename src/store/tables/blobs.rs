@@ -11,11 +11,12 @@ use crate::store::lmdb::{PIECE_SIZE, View, checksum};
 use crate::store::ops::narrow;
 use crate::store::{Result, StoreError};
 use crate::sys::hash::{HashMap, HashSet};
+use crate::sys::memory::USUAL_PAGE_SIZE;
 
 /// LMDB keeps a transaction's pages in memory, so a fold with more bytes of blobs than this writes them beforehand.
 const STAGE_FROM: usize = 16 << 20;
 /// How many bytes of them one commit then takes.
-const STAGE_BYTES: usize = 1024 * PIECE_SIZE;
+const STAGE_BYTES: usize = (4 << 20) / USUAL_PAGE_SIZE * PIECE_SIZE;
 
 /// What a blob is to hold: one payload, or a pack of them.
 pub(super) struct Content<'a>(pub Vec<&'a [u8]>);
