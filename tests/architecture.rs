@@ -79,6 +79,10 @@ const SYSTEM_ACCESS: &[&str] = &[
 /// These are `sys` itself, and the programs that are not part of a node.
 const MAY_REACH_THE_SYSTEM: &[&str] = &["sys", "bin", "simulator", "fuzz", "perf", "manage::ctl"];
 
+/// What differs from one system to the next. Even the programs leave it to `sys`.
+const PLATFORM_PATHS: &[&str] = &["libc", "rustix", "socket2", "sysinfo", "std::os", "tokio::signal::unix"];
+const PLATFORM_CONDITIONS: &[&str] = &["target_os", "target_family", "target_vendor", "target_env"];
+
 /// The modules that do no I/O, and what they therefore may not use.
 const WITHOUT_IO: &[(&str, &[&str])] = &[
     ("protocol", &["crate::sys::net", "crate::sys::fs", "tokio::io"]),
@@ -86,7 +90,7 @@ const WITHOUT_IO: &[(&str, &[&str])] = &[
     ("exchange", &["crate::sys::net", "crate::sys::fs", "crate::sys::clock", "crate::store", "tokio"]),
 ];
 
-/// A source file, without its comments, strings and tests.
+/// A source file, without its comments and tests, and with no strings but paths in `/proc`.
 struct Source {
     module: String,
     words: Vec<String>,
@@ -115,6 +119,7 @@ fn words_of(tokens: proc_macro2::TokenStream, words: &mut Vec<String>) {
             {
                 words.last_mut().unwrap().push(':');
             }
+            proc_macro2::TokenTree::Literal(text) if text.to_string().contains("\"/proc") => words.push("/proc".into()),
             proc_macro2::TokenTree::Literal(_) => words.push("\"".into()),
             word => words.push(word.to_string()),
         }
@@ -196,6 +201,17 @@ impl Source {
         self.paths().into_iter().filter(|path| forbidden.iter().any(|prefix| is_within(path, prefix))).collect()
     }
 
+    fn platform_specifics(&self) -> Vec<String> {
+        let words = self.words.iter().filter(|word| *word == "/proc" || PLATFORM_CONDITIONS.contains(&word.as_str()));
+        let is_family = |words: &&[String]| {
+            ["cfg", "cfg_attr", "!", "not", "any", "all"].contains(&&*words[0])
+                && words[1] == "("
+                && ["unix", "windows"].contains(&&*words[2])
+        };
+        let families = self.words.windows(3).filter(is_family).map(|words| &words[2]);
+        words.chain(families).cloned().chain(self.uses_of(PLATFORM_PATHS)).collect()
+    }
+
     /// The structs, enums and traits, and the aliases outside any `impl`. `Result` is each module's own by convention.
     fn type_names(&self) -> Vec<&str> {
         let mut depth = 0;
@@ -253,6 +269,24 @@ fn a_node_reaches_the_system_only_through_sys() {
         let is_exempt = MAY_REACH_THE_SYSTEM.iter().any(|module| is_within(&source.module, module));
         if is_exempt { Vec::new() } else { source.uses_of(SYSTEM_ACCESS) }
     });
+}
+
+#[test]
+fn only_sys_knows_the_platform() {
+    assert_none("move this into crate::sys", |source| {
+        if is_within(&source.module, "sys") { Vec::new() } else { source.platform_specifics() }
+    });
+}
+
+#[test]
+fn the_check_of_the_platform_sees_conditions_paths_and_crates() {
+    let source = Source::new(
+        "perf",
+        r#"use std::{io, os::fd::OwnedFd};
+           #[cfg(target_os = "linux")] fn f() { read("/proc/self/maps"); }
+           #[cfg(not(unix))] fn g() { libc::getpid(); }"#,
+    );
+    assert_eq!(source.platform_specifics(), ["target_os", "/proc", "unix", "std::os::fd::OwnedFd", "libc::getpid"]);
 }
 
 #[test]

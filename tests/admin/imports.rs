@@ -139,6 +139,7 @@ async fn users_in_the_file_replace_the_default_user_and_its_permissions() -> Tes
     Ok(())
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_crash_before_the_first_import_does_not_leave_guest_behind() -> TestResult {
     let folder = tempfile::tempdir()?;

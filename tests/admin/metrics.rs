@@ -121,6 +121,7 @@ async fn a_node_is_ready_in_an_alarm_and_only_alive_while_it_is_stopped() -> Tes
     Ok(())
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_node_that_is_out_of_descriptors_still_answers_its_probe_and_says_so() -> TestResult {
     use rustix::process::{Resource, Rlimit, prlimit};

@@ -1,5 +1,7 @@
 //! Clusters of real processes, with a network between them that the tests can cut.
 
+#![cfg(target_os = "linux")]
+
 #[path = "../support/mod.rs"]
 mod support;
 

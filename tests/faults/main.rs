@@ -2,6 +2,8 @@
 //!
 //! `scripts/faults` runs the tests that need root too, and the long form.
 
+#![cfg(target_os = "linux")]
+
 #[path = "../support/mod.rs"]
 mod support;
 
