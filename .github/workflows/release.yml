@@ -59,6 +59,8 @@ jobs:
           packaging/debian/build target/binaries target/dist
           tar --create --gzip --owner 0 --group 0 --directory target/binaries \
             --file "target/dist/leveret-${GITHUB_REF_NAME#v}-linux-$ARCHITECTURE.tar.gz" leveret leveretctl leveret-perf
+          scripts/build-test-packages target/binaries/leveret target/dist
+          mv target/dist/leveret-*.tgz "target/dist/leveret-${GITHUB_REF_NAME#v}-npm-linux-$ARCHITECTURE.tgz"
           docker save --output "target/dist/image-$ARCHITECTURE.tar" "leveret:$ARCHITECTURE"
       - name: Try the image, as one node and as three
         run: |
@@ -83,8 +85,38 @@ jobs:
           if-no-files-found: error
           retention-days: 7
 
+  macos:
+    strategy:
+      matrix:
+        include:
+          - {architecture: amd64, runner: macos-15-intel}
+          - {architecture: arm64, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    permissions:
+      contents: read
+    env:
+      ARCHITECTURE: ${{ matrix.architecture }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Try the test broker
+        run: cargo test --locked --test testing --test testing-example
+      - name: Build the packages for Python and Node.js
+        run: |
+          cargo build --locked --release --bin leveret
+          scripts/build-test-packages target/release/leveret target/dist
+          mv target/dist/leveret-*.tgz "target/dist/leveret-${GITHUB_REF_NAME#v}-npm-macos-$ARCHITECTURE.tgz"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: macos-${{ matrix.architecture }}
+          path: target/dist
+          if-no-files-found: error
+          retention-days: 7
+
   publish:
-    needs: [check, build]
+    needs: [check, build, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:

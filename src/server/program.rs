@@ -45,7 +45,8 @@ fn run(arguments: &ProgramArguments) -> anyhow::Result<()> {
     let (config, warnings) = Config::load(&arguments.flags)?;
     super::logging::start(&config);
     for warning in warnings {
-        tracing::warn!("{warning}");
+        // A test broker logs no warnings by default, and these are about the test's own set-up.
+        if arguments.flags.test { eprintln!("leveret: {warning}") } else { tracing::warn!("{warning}") }
     }
     exit_on_panic();
     process::explain_bus_errors();

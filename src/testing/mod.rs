@@ -114,7 +114,7 @@ impl TestBroker {
         self.handles.http_port
     }
 
-    /// Skips `span`, and ends when everything that falls due in it has happened, in order. Before each step, consumers
+    /// Skips `span`, and ends when everything that falls due in it has happened, in order. At each step, consumers
     /// get 50 ms of real time to settle what they hold.
     pub fn advance(&self, span: Duration) -> Control<()> {
         self.set_clock(ClockSpec { advance_ms: Some(millis(span)), ..ClockSpec::default() }, drop)

@@ -75,13 +75,17 @@ async fn a_consumer_that_keeps_failing_climbs_a_whole_ladder_in_one_step() -> Te
     let queue = client.queue(merged(dead_letter_to(&dead), ladder)).await?;
     let mut inbox = client.consume(&queue, NONE).await?;
     client.put(&queue, "a").await?;
+    let start = broker.now().await?;
     let fail_each_time = async {
-        for _ in 0..4 {
-            inbox.next().await?.reject(BasicRejectOptions { requeue: true }).await?;
+        for hours in [0, 1, 3, 7] {
+            let message = inbox.next().await?;
+            // The skip is waiting for this consumer, and must not keep it from the other controls.
+            assert_eq!((broker.now().await?, broker.published().await?.len()), (start + hours * HOUR, 1));
+            message.reject(BasicRejectOptions { requeue: true }).await?;
         }
         anyhow::Ok(())
     };
-    let (failed, advanced) = tokio::join!(fail_each_time, broker.advance_with_consumers(7 * HOUR + TICK, WAIT_TIMEOUT));
+    let (failed, advanced) = tokio::join!(fail_each_time, broker.advance_with_consumers(7 * HOUR, WAIT_TIMEOUT));
     failed.and(Ok(advanced?))?;
     assert_eq!(deaths(&client.drain(&dead).await?[0]), json!([[queue, "delivery_limit", 1]]));
     Ok(())

@@ -8,6 +8,7 @@ mod crashes;
 mod embedding;
 mod faults;
 mod idle;
+mod manual;
 mod program;
 mod publishes;
 

@@ -48,7 +48,7 @@ async fn post(root: &str, control: &str, password: &str, body: Value) -> Result<
 #[tokio::test]
 async fn it_prints_its_addresses_keeps_no_file_and_exits_with_0_when_stdin_closes() -> TestResult {
     let mut broker = TestProcess::start(|command| {
-        command.args(["--data-dir", "data"]).env("LEVERET_MEMORY_BUDGET", "256KiB");
+        command.args(["--data-dir", "data", "--set", "memory_budget=256KiB"]);
     })?;
     let Value::Object(addresses) = &broker.addresses else { panic!("not an object") };
     assert_eq!(Vec::from_iter(addresses.keys()), ["amqp_url", "http_url", "amqp_port", "http_port"]);

@@ -60,20 +60,18 @@ export class TestBroker {
 
   /** Resolves once clients can connect. */
   static async start({ settings = {}, definitions }: StartOptions = {}): Promise<TestBroker> {
-    const variables: Record<string, string> = {};
-    for (const [name, value] of Object.entries(settings)) {
-      if (value !== undefined) variables[`LEVERET_${name.toUpperCase().replaceAll("-", "_")}`] = String(value);
-    }
+    const given = Object.entries(settings).filter(([, value]) => value !== undefined);
+    const flags = given.map(([name, value]) => `--set=${name}=${value}`);
     const source = definitions instanceof URL ? fileURLToPath(definitions.href) : definitions;
-    if (typeof source === "string") variables.LEVERET_LOAD_DEFINITIONS = source;
-    const process = new BrokerProcess(variables, typeof source === "string" ? undefined : source);
+    if (typeof source === "string") flags.push(`--load-definitions=${source}`);
+    const process = new BrokerProcess(flags, typeof source === "string" ? undefined : source);
     return new TestBroker(process, await process.started());
   }
 
   /**
    * Skips `span`, and resolves when everything that falls due in it has happened, in order.
    *
-   * Before each step, consumers get up to `consumerWait` of real time (50 ms by default) to settle what they hold. With
+   * At each step, consumers get up to `consumerWait` of real time (50 ms by default) to settle what they hold. With
    * several seconds, one call runs a whole ladder of retries, however slow the consumer or the machine is.
    */
   async advance(span: number, { consumerWait }: { consumerWait?: number } = {}): Promise<void> {

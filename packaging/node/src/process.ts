@@ -26,14 +26,14 @@ export class BrokerProcess {
   readonly #stderr: number;
   #finalLog: string | undefined;
 
-  constructor(variables: Record<string, string>, definitions: object | undefined) {
-    const { LEVERET_BINARY, ...env } = { ...process.env, ...variables };
+  constructor(flags: readonly string[], definitions: object | undefined) {
+    const { LEVERET_BINARY, ...env } = process.env;
     const binary = LEVERET_BINARY || packagedBinary();
     const inherited = definitions ? [unnamedFile(JSON.stringify(definitions))] : [];
-    if (definitions) env.LEVERET_LOAD_DEFINITIONS = "/dev/fd/3";
+    const args = ["--test", ...flags, ...(definitions ? ["--load-definitions=/dev/fd/3"] : [])];
     this.#stderr = unnamedFile("");
     try {
-      this.#child = spawn(binary, ["--test"], { env, stdio: ["pipe", "pipe", this.#stderr, ...inherited] });
+      this.#child = spawn(binary, args, { env, stdio: ["pipe", "pipe", this.#stderr, ...inherited] });
     } catch (cause) {
       closeSync(this.#stderr);
       throw new TestError(`cannot run ${binary}: ${(cause as Error).message}`, { cause });

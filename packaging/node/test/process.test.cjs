@@ -84,7 +84,8 @@ test("settings reach the broker, and controls log in as its default user", async
 });
 
 test("a bad setting shows what the broker said", async () => {
-  await assert.rejects(TestBroker.start({ settings: { heartbeat: "often" } }), /did not start\n.*LEVERET_HEARTBEAT/);
+  await assert.rejects(TestBroker.start({ settings: { heartbeat: "often" } }), /did not start\n.*heartbeat must be/);
+  await assert.rejects(TestBroker.start({ settings: { hartbeat: 5 } }), /did you mean heartbeat/);
 });
 
 test("disposing closes connections and refuses controls", async () => {

@@ -55,8 +55,10 @@ def test_settings_can_be_lists_and_booleans() -> None:
 
 
 def test_a_bad_setting_shows_what_the_broker_said() -> None:
-    with pytest.raises(TestError, match="did not start\n.*LEVERET_HEARTBEAT"):
+    with pytest.raises(TestError, match="did not start\n.*heartbeat must be"):
         TestBroker(settings={"heartbeat": "often"})
+    with pytest.raises(TestError, match="did you mean heartbeat"):
+        TestBroker(settings={"hartbeat": 5})
 
 
 def test_controls_log_in_as_the_default_user() -> None:

@@ -38,6 +38,9 @@ pub struct Flags {
     /// A file or folder of definitions to import at the start
     #[arg(long, value_name = "PATH")]
     pub load_definitions: Option<String>,
+    /// Any setting, by the name that it has in the configuration file; can be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<String>,
     /// Run a broker for tests on free ports, print its URLs as JSON, and exit when stdin closes
     #[arg(long)]
     pub test: bool,
@@ -46,6 +49,12 @@ pub struct Flags {
 impl Flags {
     pub(super) fn layer(&self) -> Result<SettingsLayer, ConfigError> {
         let mut layer = SettingsLayer::default();
+        for assignment in &self.set {
+            let parts = assignment.split_once('=').ok_or_else(|| ConfigError("expected NAME=VALUE".into()));
+            parts
+                .and_then(|(name, value)| layer.set(name.trim(), value.into()))
+                .map_err(|error| error.within("--set"))?;
+        }
         if self.memory || self.test {
             layer.set("memory", true.into())?;
         }

@@ -55,6 +55,10 @@ impl TestClock {
         time.running_since.is_some() && time.skip.is_none()
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.0.lock().running_since.is_none()
+    }
+
     pub fn set_frozen(&self, is_frozen: bool) {
         let mut time = self.0.lock();
         time.base = time.outside_skip();

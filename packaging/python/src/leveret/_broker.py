@@ -43,11 +43,11 @@ class TestBroker:
     http_port: int
 
     def __init__(self, *, settings: Settings | None = None, definitions: Definitions | None = None) -> None:
-        variables = {_variable_name(name): _variable_text(value) for name, value in (settings or {}).items()}
+        flags = [f"--set={name}={_setting_text(value)}" for name, value in (settings or {}).items()]
         if isinstance(definitions, (str, os.PathLike)):
-            variables["LEVERET_LOAD_DEFINITIONS"] = os.fspath(definitions)
+            flags.append(f"--load-definitions={os.fspath(definitions)}")
             definitions = None
-        self._process = BrokerProcess(variables, definitions)
+        self._process = BrokerProcess(flags, definitions)
         self._is_stopped = False
         addresses = self._process.addresses
         self.amqp_url = addresses["amqp_url"]
@@ -69,7 +69,7 @@ class TestBroker:
     def advance(self, span: timedelta | float, *, consumer_wait: timedelta | float | None = None) -> None:
         """Skips `span`, and returns when everything that falls due in it has happened, in order.
 
-        Before each step, consumers get up to `consumer_wait` of real time (50 ms by default) to settle what they hold.
+        At each step, consumers get up to `consumer_wait` of real time (50 ms by default) to settle what they hold.
         Give a consumer on another thread several seconds, and one call runs a whole ladder of retries. Numbers are
         seconds.
         """
@@ -217,11 +217,7 @@ def _millis(name: str, span: timedelta | float | None) -> int | None:
     return round(seconds * 1000)
 
 
-def _variable_name(setting: str) -> str:
-    return "LEVERET_" + setting.upper().replace("-", "_")
-
-
-def _variable_text(value: SettingValue) -> str:
+def _setting_text(value: SettingValue) -> str:
     if isinstance(value, (str, os.PathLike)):
         return os.fspath(value)
     if isinstance(value, Sequence):

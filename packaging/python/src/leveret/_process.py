@@ -59,7 +59,7 @@ def _close_stdin_pipe(pipe: FileIO) -> None:
 class BrokerProcess:
     """A running `leveret --test`. Its files have no names, so a killed test run leaves none behind."""
 
-    def __init__(self, variables: Mapping[str, str], definitions: Mapping[str, Any] | None) -> None:
+    def __init__(self, flags: list[str], definitions: Mapping[str, Any] | None) -> None:
         self._owner = os.getpid()
         self._lock = threading.RLock()
         self._final_log = ""
@@ -67,7 +67,7 @@ class BrokerProcess:
         # Unlike a pipe, a file cannot fill up and stall the broker.
         self._stderr = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         try:
-            self._process = self._spawn(variables, definitions)
+            self._process = self._spawn(flags, definitions)
             self._cleanup.callback(self._kill)
             self.addresses = self._read_addresses()
         except BaseException:
@@ -97,8 +97,8 @@ class BrokerProcess:
         self._process.wait()
         self._final_log = self.log()
 
-    def _spawn(self, variables: Mapping[str, str], definitions: Mapping[str, Any] | None) -> subprocess.Popen[bytes]:
-        environment = {**os.environ, **variables}
+    def _spawn(self, flags: list[str], definitions: Mapping[str, Any] | None) -> subprocess.Popen[bytes]:
+        environment = dict(os.environ)
         binary = environment.pop("LEVERET_BINARY", None) or PACKAGED_BINARY
         with ExitStack() as files:
             inherited = []
@@ -107,10 +107,10 @@ class BrokerProcess:
                 json.dump(dict(definitions), file)
                 file.seek(0)
                 inherited.append(file.fileno())
-                environment["LEVERET_LOAD_DEFINITIONS"] = f"/dev/fd/{file.fileno()}"
+                flags = [*flags, f"--load-definitions=/dev/fd/{file.fileno()}"]
             try:
                 return subprocess.Popen(
-                    [binary, "--test"],
+                    [binary, "--test", *flags],
                     env=environment,
                     stdin=files.enter_context(_open_stdin_pipe(self._cleanup)),
                     stdout=subprocess.PIPE,

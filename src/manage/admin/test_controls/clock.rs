@@ -9,7 +9,7 @@ use super::{CatchUp, TestControls, wait_of};
 use crate::broker::{Broker, Client};
 use crate::manage::admin::{Error, Result};
 use crate::services::testing::TestClock;
-use crate::time::{Deadline, Millis, Timestamp};
+use crate::time::{Deadline, Millis};
 
 /// For all the skips since the start or the last reset together.
 const MAX_SKIPPED: Millis = Millis::from_mins(100 * 366 * 24 * 60);
@@ -45,8 +45,13 @@ impl TestControls<'_> {
     /// Returns once everything that falls due in the time skipped has happened.
     pub async fn set_clock(self, spec: ClockSpec) -> Result<ClockView> {
         let consumer_wait = wait_of("consumer_wait_ms", spec.consumer_wait_ms, DEFAULT_CONSUMER_WAIT)?;
-        let (_turn, broker) = self.take_turn().await?;
         let clock = &*self.host.state.clock;
+        let view = || ClockView { now_ms: clock.now().get(), frozen: clock.is_frozen() };
+        if spec.advance_ms.is_none() && spec.frozen.is_none() {
+            return Ok(view());
+        }
+        let _turn = self.host.turn.lock().await;
+        let broker = self.caught_up_broker().await?;
         let span = spec.advance_ms.map(Millis::new);
         if span.is_some_and(|span| clock.skipped() + span > MAX_SKIPPED) {
             return Err(Error::invalid("advance_ms: the clock can be moved by at most 100 years in all"));
@@ -58,7 +63,7 @@ impl TestControls<'_> {
         if let Some(span) = span {
             skip(&broker, clock, span, consumer_wait).await?;
         }
-        Ok(ClockView { now_ms: clock.now().get(), frozen: !clock.is_running() })
+        Ok(view())
     }
 }
 
@@ -67,19 +72,21 @@ async fn skip(broker: &Broker, clock: &TestClock, span: Millis, consumer_wait: D
     let end = clock.begin_skip(span);
     let _guard = SkipGuard(clock, broker);
     let mut catch_up = CatchUp::new(broker);
-    // A receiver's answer can start a delay, so it gets the chance before each step. There is none after the last.
-    while clock.now() < end {
+    loop {
+        // A receiver's answer can start the next delay.
         catch_up.run_with_receivers(consumer_wait).await?;
+        if clock.now() == end {
+            return Ok(());
+        }
         let clients = broker.clients.all();
         let ack_timeouts = clients.iter().map(|client| ack_timeout(client)).filter(|due| *due > clock.now());
         let next = ack_timeouts.fold(services.timers.next_due().min(services.background.next_due()), Ord::min);
-        let now: Timestamp = next.time().min(end);
+        let now = next.time().min(end);
         clock.step_to(now);
         for client in clients.iter().filter(|client| ack_timeout(client) <= now) {
             client.mailbox.notify();
         }
     }
-    catch_up.run().await
 }
 
 /// The first moment at which a delivery of `client` may have waited too long for its ack.

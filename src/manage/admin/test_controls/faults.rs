@@ -25,7 +25,7 @@ impl TestControls<'_> {
         } else if fault.count == Some(0) {
             return Err(Error::invalid("count must be at least 1"));
         }
-        let (_turn, broker) = self.take_turn().await?;
+        let broker = self.caught_up_broker().await?;
         let armed = &self.host.state.faults;
         let mut view = FaultView::default();
         match fault.kind {

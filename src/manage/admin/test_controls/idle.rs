@@ -44,13 +44,13 @@ pub struct BusyQueueView {
 }
 
 impl TestControls<'_> {
-    /// It takes no turn, since another control may be what it waits for.
+    /// Returns what is in the way if the time runs out.
     pub async fn idle(self, spec: IdleSpec) -> Result<IdleView> {
         let timeout = wait_of("timeout_ms", spec.timeout_ms, DEFAULT_TIMEOUT)?;
         let began = Instant::now();
-        CatchUp::new(&*self.broker()?).run().await?;
+        self.caught_up_broker().await?;
         loop {
-            let broker = self.broker()?;
+            let broker = self.broker().await?;
             let has_unread = || broker.clients.all().iter().any(|client| client.mailbox.bytes() > 0);
             if CatchUp::new(&broker).has_caught_up().await? && holding_channels(&broker).is_empty() && !has_unread() {
                 return Ok(IdleView { idle: true, ..IdleView::default() });

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::sync::MutexGuard;
+use tokio::sync::{Mutex, RwLock};
 
 pub use clock::ClockSpec;
 pub use idle::IdleSpec;
@@ -35,8 +35,11 @@ pub struct TestHost {
     pub state: Arc<TestState>,
     /// The files of definitions as they were at the start, which a reset goes back to.
     pub(super) definitions: OnceLock<Vec<DefinitionsFile>>,
-    /// Held by each control that changes something.
-    turn: tokio::sync::Mutex<()>,
+    /// Held through a skip, a crash or a reset. Other controls do not take it, since a skip may wait for a consumer
+    /// that calls one.
+    turn: Mutex<()>,
+    /// Held for writing while there is no broker between a crash and the next start.
+    restart: RwLock<()>,
 }
 
 /// The body of a control that takes nothing.
@@ -57,32 +60,38 @@ impl NodeAdmin {
     }
 }
 
-impl<'a> TestControls<'a> {
-    fn broker(self) -> Result<Arc<Broker>> {
+impl TestControls<'_> {
+    async fn broker(self) -> Result<Arc<Broker>> {
+        let _not_restarting = self.host.restart.read().await;
         Ok(self.node.management.app()?.broker.clone())
     }
 
-    /// Waits for any other control to end, and for the broker to catch up.
-    async fn take_turn(self) -> Result<(MutexGuard<'a, ()>, Arc<Broker>)> {
-        let turn = self.host.turn.lock().await;
-        let broker = self.broker()?;
+    async fn caught_up_broker(self) -> Result<Arc<Broker>> {
+        let _not_restarting = self.host.restart.read().await;
+        let broker = self.node.management.app()?.broker.clone();
         CatchUp::new(&broker).run().await?;
-        Ok((turn, broker))
+        Ok(broker)
+    }
+
+    async fn restart(self, erase: bool) -> Result<()> {
+        let _restarting = self.host.restart.write().await;
+        self.node.ask(|reply| NodeRequest::Crash { erase, reply }).await
     }
 
     /// Ends the broker without a word to its clients, and starts another from what it had committed.
     pub async fn crash(self) -> Result<()> {
-        let (_turn, broker) = self.take_turn().await?;
+        let _turn = self.host.turn.lock().await;
+        let broker = self.caught_up_broker().await?;
         // Acks are committed a few milliseconds late. Whether a crash loses them must not depend on the machine's speed.
         broker.store().synced(broker.store().latest()).await.map_err(|_| Error::NotRunning)?;
         drop(broker);
-        self.node.ask(|reply| NodeRequest::Crash { erase: false, reply }).await
+        self.restart(false).await
     }
 
     /// As [`Self::crash`], but the next broker starts as the first one did.
     pub async fn reset(self) -> Result<()> {
         let _turn = self.host.turn.lock().await;
-        self.node.ask(|reply| NodeRequest::Crash { erase: true, reply }).await
+        self.restart(true).await
     }
 }
 

@@ -65,7 +65,7 @@ impl TestControls<'_> {
     /// The recorded publishes that `filter` accepts, oldest first, and how many of any kind have been forgotten.
     pub async fn publish_records(self, mut filter: PublishFilter) -> Result<(Vec<PublishRecord>, u64)> {
         check_names(&filter.vhost, &filter.queue, &mut filter.exchange)?;
-        let _turn = self.take_turn().await?;
+        self.caught_up_broker().await?;
         let accepts =
             |wanted: &Option<String>, name: &[u8]| wanted.as_ref().is_none_or(|wanted| wanted.as_bytes() == name);
         Ok(self.host.state.publishes.find(|record| {
