@@ -7,7 +7,6 @@ use crate::method;
 use crate::rig::*;
 use crate::support::wire::publish_frames;
 
-const HOUR_MS: u64 = 3_600_000;
 const DAY: i64 = 86_400;
 
 /// Steps the clock, and waits until the broker has stored that it did.

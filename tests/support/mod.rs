@@ -2,12 +2,14 @@
 //!
 //! With `LEVERET_TEST_URL` set, [`start`] uses the broker at that URL instead, so the same tests can
 //! be run against RabbitMQ. They leave their queues behind: give them a virtual host to throw away.
+//! A test that needs a [`Process`] or a [`frozen()`] clock always runs against Leveret.
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part of this")]
 
 mod client;
 mod faulty_disk;
 mod fields;
+mod frozen;
 mod preload;
 mod process;
 pub mod wire;
@@ -19,6 +21,9 @@ use anyhow::{Context, Result, ensure};
 pub use client::{Client, Inbox, letters, number_of};
 pub use faulty_disk::{Fault, FaultyDisk};
 pub use fields::{NONE, dead_letter_to, deaths, header, headers, merged, persistent, table, with_headers};
+pub use frozen::{
+    HOUR, HOUR_MS, MINUTE, MINUTE_MS, TICK, assert_changes_after, assert_ready_after, connect, frozen, frozen_with,
+};
 pub use preload::{WallClock, preload};
 pub use process::{Process, leveret};
 pub use serde_json::json;

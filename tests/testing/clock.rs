@@ -15,7 +15,7 @@ async fn delaying_exchange(client: &Client, queue: &str) -> Result<String> {
 
 #[tokio::test]
 async fn a_chain_of_different_delays_ends_in_one_step_at_exactly_their_sum() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let last = client.queue(NONE).await?;
     let second = queue_with_ttl(&client, 4 * HOUR_MS, &last).await?;
     let first = queue_with_ttl(&client, 2 * HOUR_MS, &second).await?;
@@ -30,7 +30,7 @@ async fn a_chain_of_different_delays_ends_in_one_step_at_exactly_their_sum() -> 
 
 #[tokio::test]
 async fn things_fall_due_in_order_and_are_dated_by_the_moved_clock() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let start = broker.now().await?.duration_since(UNIX_EPOCH)?;
     let last = client.queue(NONE).await?;
     let exchange = delaying_exchange(&client, &last).await?;
@@ -49,7 +49,7 @@ async fn things_fall_due_in_order_and_are_dated_by_the_moved_clock() -> TestResu
 
 #[tokio::test]
 async fn queues_expire_transactions_are_checked_and_keys_are_forgotten() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let expiring = client.queue(json!({ "x-expires": HOUR_MS })).await?;
     let checks = client.queue(NONE).await?;
     let halves = client.exchange("fanout", json!({ "x-transaction-check-queue": checks })).await?;
@@ -93,7 +93,7 @@ async fn a_consumer_that_keeps_failing_climbs_a_whole_ladder_in_one_step() -> Te
 
 #[tokio::test]
 async fn a_held_message_times_out_only_if_a_timeout_is_set_and_it_was_held_before_the_skip() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let plain = client.queue(NONE).await?;
     client.put(&plain, "a").await?;
     let held = client.get(&plain).await?;
@@ -112,7 +112,7 @@ async fn a_held_message_times_out_only_if_a_timeout_is_set_and_it_was_held_befor
 
 #[tokio::test]
 async fn the_clock_runs_with_real_time_unless_it_is_frozen() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let dead = client.queue(NONE).await?;
     client.put(&queue_with_ttl(&client, 1, &dead).await?, "a").await?;
     let frozen_at = broker.now().await?;
@@ -147,7 +147,7 @@ async fn a_backlog_that_is_paged_out_has_moved_when_the_skip_answers() -> TestRe
 
 #[tokio::test]
 async fn a_dead_letter_that_is_retried_without_end_does_not_hold_up_a_long_skip() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let target = unique("later");
     let keeps = json!({
         "x-queue-type": "quorum", "x-message-ttl": 1000,

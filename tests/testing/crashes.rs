@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_crash_keeps_what_is_durable_and_marks_it_and_loses_the_rest() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let durable = client.queue(NONE).await?;
     let transient = client.queue_with(QueueDeclareOptions::default(), NONE).await?;
     client.put(&durable, "abc").await?;
@@ -24,7 +24,7 @@ async fn a_crash_keeps_what_is_durable_and_marks_it_and_loses_the_rest() -> Test
 
 #[tokio::test]
 async fn a_crash_does_not_settle_held_messages_as_a_closing_channel_would() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let queue = client.queue(json!({ "x-retry-delays": "1h", "x-delivery-limit": 0 })).await?;
     client.put(&queue, "a").await?;
     let _held = client.get(&queue).await?;

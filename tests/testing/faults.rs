@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_nack_refuses_only_the_publishes_that_it_is_narrowed_to() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let exchange = client.exchange("fanout", NONE).await?;
     let (one, other) = (client.bound(&exchange, "").await?, client.queue(NONE).await?);
     broker.inject(Fault::nack().queue(&one).count(2)).await?;
@@ -24,7 +24,7 @@ async fn a_nack_refuses_only_the_publishes_that_it_is_narrowed_to() -> TestResul
 
 #[tokio::test]
 async fn a_nacked_message_leaves_no_deduplication_key_and_is_not_scheduled() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let exchange = client
         .exchange(
             "fanout",
@@ -44,7 +44,7 @@ async fn a_nacked_message_leaves_no_deduplication_key_and_is_not_scheduled() -> 
 
 #[tokio::test]
 async fn a_lost_confirm_is_for_a_stored_message_and_nothing_after_it_is_published() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let (early, queue) = (client.queue(NONE).await?, client.queue(NONE).await?);
     broker.inject(Fault::lose_confirm().queue(&queue).count(1)).await?;
     let mut confirms = Vec::new();
@@ -69,7 +69,7 @@ async fn a_lost_confirm_is_for_a_stored_message_and_nothing_after_it_is_publishe
 
 #[tokio::test]
 async fn a_transaction_is_refused_whole_or_loses_its_answer() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let (one, other) = (client.queue(NONE).await?, client.queue(NONE).await?);
     let commit_both = async || {
         let channel = connect(&broker).await?.plain_channel().await?;
@@ -92,7 +92,7 @@ async fn a_transaction_is_refused_whole_or_loses_its_answer() -> TestResult {
 async fn each_acked_message_comes_once_more_whatever_the_queue_does_with_requeues() -> TestResult {
     let delayed = json!({ "x-retry-delays": "1h", "x-delivery-limit": 0 });
     for arguments in [NONE, delayed, json!({ "x-queue-type": "quorum", "x-delivery-limit": -1 })] {
-        let (broker, client) = still().await?;
+        let (broker, client) = frozen().await?;
         let queue = client.queue(arguments).await?;
         client.put(&queue, "ab").await?;
         broker.inject(Fault::redeliver().queue(&queue)).await?;
@@ -111,7 +111,7 @@ async fn each_acked_message_comes_once_more_whatever_the_queue_does_with_requeue
 
 #[tokio::test]
 async fn a_count_is_how_many_acks_are_lost_and_an_exchange_narrows_which() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let exchange = client.exchange("fanout", NONE).await?;
     let queue = client.bound(&exchange, "").await?;
     client.put(&queue, "a").await?;
@@ -140,7 +140,7 @@ async fn a_backlog_that_is_paged_out_comes_twice_and_whole() -> TestResult {
 
 #[tokio::test]
 async fn a_cut_drops_the_connections_that_use_a_queue_or_an_exchange_and_requeues_what_they_held() -> TestResult {
-    let (broker, bystander) = still().await?;
+    let (broker, bystander) = frozen().await?;
     let exchange = bystander.exchange("fanout", NONE).await?;
     let queue = bystander.queue(NONE).await?;
     let (publisher, consumer) = (connect(&broker).await?, connect(&broker).await?);
@@ -163,7 +163,7 @@ async fn a_cut_drops_the_connections_that_use_a_queue_or_an_exchange_and_requeue
 
 #[tokio::test]
 async fn a_block_holds_publishers_until_it_is_lifted() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let queue = client.queue(NONE).await?;
     let publisher = connect(&broker).await?;
     broker.block().await?;

@@ -27,7 +27,7 @@ async fn it_answers_once_a_consumer_has_worked_through_the_backlog() -> TestResu
 
 #[tokio::test]
 async fn messages_that_no_consumer_would_take_are_not_in_the_way() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let [unread, filtered] = [client.queue(NONE).await?, client.queue(NONE).await?];
     let retrying = client.queue(json!({ "x-retry-delays": "1h" })).await?;
     let stream = client.queue(json!({ "x-queue-type": "stream" })).await?;
@@ -44,7 +44,7 @@ async fn messages_that_no_consumer_would_take_are_not_in_the_way() -> TestResult
 #[tokio::test]
 async fn it_names_the_queues_that_are_in_the_way() -> TestResult {
     for (arguments, ready) in [(NONE, 2), (json!({ "x-queue-type": "stream" }), 3)] {
-        let (broker, client) = still().await?;
+        let (broker, client) = frozen().await?;
         let queue = client.queue(arguments).await?;
         let consumer = client.with_prefetch(1).await?;
         let _inbox = consumer.consume(&queue, NONE).await?;

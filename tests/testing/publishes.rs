@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_publish_is_recorded_with_its_queues_and_its_outcome() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let arguments = json!({ "x-delayed-exchange": true, "x-message-deduplication": true, "x-cache-size": 10, "x-deduplicate-by": "message-id", "x-transaction-check-queue": "checks" });
     let exchange = client.exchange("topic", arguments).await?;
     let mut queues = vec![client.bound(&exchange, "order.*").await?, client.bound(&exchange, "*.paid").await?];
@@ -33,7 +33,7 @@ async fn a_publish_is_recorded_with_its_queues_and_its_outcome() -> TestResult {
 
 #[tokio::test]
 async fn a_publish_without_a_confirm_is_recorded_by_the_time_that_the_test_asks() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     let channel = client.plain_channel().await?;
     for count in 1..=100 {
         channel.basic_publish("amq.topic".into(), "key".into(), Default::default(), b"a", persistent()).await?;
@@ -44,7 +44,7 @@ async fn a_publish_without_a_confirm_is_recorded_by_the_time_that_the_test_asks(
 
 #[tokio::test]
 async fn the_record_is_bounded_by_count_and_by_bytes() -> TestResult {
-    let (broker, client) = still().await?;
+    let (broker, client) = frozen().await?;
     client.fill("nowhere", 0..10_001, persistent()).await?;
     let published = broker.published().await?;
     assert_eq!((published.len(), &published[0].body[..4]), (10_000, &[0, 0, 0, 1][..]));
