@@ -127,16 +127,16 @@ async fn an_exclusive_consumer_is_the_only_one() -> TestResult {
 
 #[tokio::test]
 async fn a_delivery_held_past_the_timeout_closes_its_channel_and_returns() -> TestResult {
-    let by_argument = json!({ "x-consumer-timeout": 200 });
+    let by_argument = json!({ "x-consumer-timeout": 10 * MINUTE_MS });
     for (setting, of_queue, of_consumer) in
-        [("1s", NONE, NONE), ("30m", by_argument.clone(), NONE), ("30m", NONE, by_argument.clone())]
+        [("10m", NONE, NONE), ("30m", by_argument.clone(), NONE), ("30m", NONE, by_argument.clone())]
     {
-        let broker = Process::start(&[("consumer_timeout", setting)]).await?;
-        let client = broker.client().await?;
+        let (broker, client) = frozen_with(&[("consumer_timeout", setting)]).await?;
         let (queue, reader) = (client.queue(of_queue).await?, client.channel().await?);
         client.put(&queue, "a").await?;
         let mut inbox = reader.consume(&queue, of_consumer).await?;
         inbox.next().await?;
+        assert_ready_after(&broker, 10 * MINUTE, &client, &queue, 1).await?;
         assert_refused(inbox.next().await, 406, "delivery acknowledgement on channel 2 timed out");
         assert!(client.get(&queue).await?.redelivered);
     }

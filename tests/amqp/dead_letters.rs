@@ -54,13 +54,14 @@ async fn a_dead_letter_is_routed_by_all_its_keys_unless_the_queue_gives_one() ->
 
 #[tokio::test]
 async fn a_retry_loop_counts_each_kind_of_death_with_the_newest_first() -> TestResult {
-    let (_broker, client) = start().await?;
+    let (broker, client) = frozen().await?;
     let work = unique("work");
-    let retry = client.queue(merged(dead_letter_to(&work), json!({ "x-message-ttl": 1 }))).await?;
+    let retry = client.queue(merged(dead_letter_to(&work), json!({ "x-message-ttl": MINUTE_MS }))).await?;
     client.declare(&work, QueueDeclareOptions::durable(), dead_letter_to(&retry)).await?;
     client.put(&work, "a").await?;
     for _ in 0..3 {
         client.reject_next(&work, false).await?;
+        assert_ready_after(&broker, MINUTE, &client, &work, 1).await?;
     }
     let letter = client.get(&work).await?;
     assert_eq!(deaths(&letter), json!([[retry, "expired", 3], [work, "rejected", 3]]));
@@ -85,15 +86,16 @@ async fn a_history_that_a_publisher_wrote_is_replaced_at_the_first_death() -> Te
 
 #[tokio::test]
 async fn a_cycle_with_no_rejection_in_it_ends() -> TestResult {
-    let (_broker, client) = start().await?;
-    for cause in [json!({ "x-message-ttl": 1 }), json!({ "x-max-length": 0 })] {
+    let (broker, client) = frozen().await?;
+    for cause in [json!({ "x-message-ttl": MINUTE_MS }), json!({ "x-max-length": 0 })] {
         let exchange = client.exchange("fanout", NONE).await?;
         let looping = client.queue(merged(json!({ "x-dead-letter-exchange": exchange }), cause)).await?;
         client.bind(&looping, &exchange, "", NONE).await?;
         let witness = client.bound(&exchange, "").await?;
         for body in ["a", "b"] {
             client.put(&looping, body).await?;
-            assert_eq!(client.get(&witness).await?.data, body.as_bytes());
+            broker.advance(HOUR).await?;
+            assert_eq!(client.contents(&witness).await?, body);
         }
         assert_eq!((client.depth(&looping).await?, client.depth(&witness).await?), (0, 0));
     }

@@ -9,9 +9,10 @@ use crate::support::*;
 
 /// 1 KiB each, against a budget of 256 KiB.
 const BACKLOG: u32 = 3000;
+const SHORT_OF_MEMORY: &[(&str, &str)] = &[("memory_budget", "256KiB")];
 
 async fn short_of_memory() -> Result<(Process, Client)> {
-    let broker = Process::start(&[("memory_budget", "256KiB")]).await?;
+    let broker = Process::start(SHORT_OF_MEMORY).await?;
     let client = broker.client().await?;
     Ok((broker, client))
 }
@@ -105,12 +106,14 @@ async fn priorities_order_a_backlog_across_a_crash() -> TestResult {
 
 #[tokio::test]
 async fn a_backlog_expires_into_its_dead_letter_queue_in_order() -> TestResult {
-    let (_broker, client) = short_of_memory().await?;
+    let (broker, client) = frozen_with(SHORT_OF_MEMORY).await?;
     let dead = client.queue(NONE).await?;
     let queue = client.queue(dead_letter_to(&dead)).await?;
     // The head never expires, so everything behind it waits, on disk, until it is taken.
     client.put(&queue, "a").await?;
-    client.fill(&queue, 0..BACKLOG, persistent().with_expiration("1".into())).await?;
+    client.fill(&queue, 0..BACKLOG, persistent().with_expiration(HOUR_MS.to_string().into())).await?;
+    broker.advance(HOUR).await?;
+    assert_eq!(client.depth(&dead).await?, 0);
     assert_eq!(client.get(&queue).await?.data, b"a");
     assert_holds(&client, &dead, 0..BACKLOG).await
 }

@@ -1,6 +1,6 @@
 //! Streams: a log that consumers read without removing anything.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use lapin::options::*;
@@ -50,20 +50,23 @@ async fn each_consumer_starts_where_it_asks_and_follows_what_comes() -> TestResu
 }
 
 #[tokio::test]
-async fn a_timestamp_starts_at_the_first_message_stored_since() -> TestResult {
-    let (_broker, client) = start().await?;
+async fn a_timestamp_or_an_interval_starts_at_the_first_message_stored_since() -> TestResult {
+    let (broker, client) = frozen().await?;
     let (queue, reader) = (stream(&client, NONE).await?, client.with_prefetch(10).await?);
+    // A timestamp has whole seconds.
+    let now = broker.now().await?.duration_since(UNIX_EPOCH)?;
+    let second = (now + MINUTE).as_secs();
+    broker.advance(Duration::from_secs(second) - now - TICK).await?;
     client.put(&queue, "ab").await?;
-    // A timestamp has whole seconds. The margin keeps both pairs clear of the one that parts them.
-    let (now, margin) = (|| SystemTime::UNIX_EPOCH.elapsed(), Duration::from_millis(50));
-    let next_second = (now()? + margin).as_secs() + 1;
-    eventually(true, async || Ok(now()? > Duration::from_secs(next_second) + margin)).await?;
+    broker.advance(TICK).await?;
     client.put(&queue, "cd").await?;
+    broker.advance(HOUR).await?;
 
     let mut arguments = table(&NONE);
-    arguments.insert("x-stream-offset".into(), AMQPValue::Timestamp(next_second));
+    arguments.insert("x-stream-offset".into(), AMQPValue::Timestamp(second));
     let consumer = reader.basic_consume(queue.as_str().into(), "".into(), Default::default(), arguments).await?;
     assert_eq!(Inbox(consumer).letters(2).await?, "cd");
+    assert_eq!(reader.consume(&queue, from("1h")).await?.letters(2).await?, "cd");
     Ok(())
 }
 
@@ -131,12 +134,10 @@ async fn retention_by_size_drops_the_oldest_and_keeps_the_offsets() -> TestResul
 
 #[tokio::test]
 async fn retention_by_age_drops_the_oldest() -> TestResult {
-    let (_broker, client) = start().await?;
-    let queue = stream(&client, json!({ "x-max-age": "1s", "x-stream-max-segment-size-bytes": 1000 })).await?;
+    let (broker, client) = frozen().await?;
+    let queue = stream(&client, json!({ "x-max-age": "12h", "x-stream-max-segment-size-bytes": 1000 })).await?;
     client.fill(&queue, 0..10, persistent()).await?;
-    eventually(true, async || {
-        client.fill(&queue, 10..11, persistent()).await?;
-        Ok(oldest(&client, &queue).await? >= 10)
-    })
-    .await
+    broker.advance(HOUR).await?;
+    client.fill(&queue, 10..12, persistent()).await?;
+    assert_changes_after(&broker, 11 * HOUR, [0, 10], async || oldest(&client, &queue).await).await
 }
