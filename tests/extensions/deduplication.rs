@@ -36,21 +36,19 @@ async fn a_queue_with_no_window_remembers_a_key_until_its_message_leaves() -> Te
 
 #[tokio::test]
 async fn a_window_forgets_its_oldest_keys_by_number_or_by_age() -> TestResult {
-    let (_broker, client) = start().await?;
+    let (broker, client) = frozen().await?;
     let (exchange, queue) =
         exchange_and_queue(&client, "x-message-deduplication", json!({ "x-cache-size": 2 })).await?;
     put_keyed(&client, &exchange, "any", "abacbca").await?;
     assert_eq!(client.contents(&queue).await?, "abca");
 
-    let queue = client.queue(with_window(json!({ "x-cache-ttl": 200 }))).await?;
-    let first = std::time::Instant::now();
-    eventually(2, async || {
+    let queue = client.queue(with_window(json!({ "x-cache-ttl": HOUR_MS }))).await?;
+    put_keyed(&client, "", &queue, "a").await?;
+    assert_changes_after(&broker, HOUR, [1, 2], async || {
         put_keyed(&client, "", &queue, "a").await?;
         client.depth(&queue).await
     })
-    .await?;
-    assert!(first.elapsed().as_millis() >= 200);
-    Ok(())
+    .await
 }
 
 #[tokio::test]

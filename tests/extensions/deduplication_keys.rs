@@ -45,11 +45,11 @@ async fn a_queue_has_a_window_only_with_both_a_bound_and_x_deduplicate_by() -> T
     let (_broker, client) = start().await?;
     let by = json!({ "x-deduplicate-by": "x-deduplication-header" });
     for (arguments, again) in [
-        (json!({ "x-cache-size": 1, "x-cache-ttl": HOUR }), "ab"),
+        (json!({ "x-cache-size": 1, "x-cache-ttl": HOUR_MS }), "ab"),
         (json!({ "x-cache-ttl": 1 }), "ab"),
         (by.clone(), "ab"),
         (merged(by.clone(), json!({ "x-cache-size": 9 })), ""),
-        (merged(by, json!({ "x-cache-ttl": HOUR })), ""),
+        (merged(by, json!({ "x-cache-ttl": HOUR_MS })), ""),
     ] {
         let queue = client.queue(deduplicating(arguments.clone())).await?;
         for expected in ["ab", again] {
@@ -62,23 +62,27 @@ async fn a_queue_has_a_window_only_with_both_a_bound_and_x_deduplicate_by() -> T
 
 #[tokio::test]
 async fn without_a_window_a_key_goes_with_its_message_however_that_leaves() -> TestResult {
-    let (broker, client) = crashable().await?;
+    let (broker, client) = frozen().await?;
     let elsewhere = client.queue(NONE).await?;
     for kind in ["classic", "quorum"] {
         let limits = json!({ "x-queue-type": kind, "x-max-length": 2, "x-delivery-limit": 0 });
         let queue = client.queue(deduplicating(merged(limits, dead_letter_to(&elsewhere)))).await?;
         for way in ["reject", "delivery limit", "length limit", "purge", "move", "expiry"] {
             // A message's own time for its key counts only in a window.
-            let keyed = with_headers(json!({ "x-deduplication-header": "a", "x-cache-ttl": HOUR }));
+            let keyed = with_headers(json!({ "x-deduplication-header": "a", "x-cache-ttl": HOUR_MS }));
             client
-                .put_with(&queue, "a", if way == "expiry" { keyed.with_expiration("1".into()) } else { keyed })
+                .put_with(
+                    &queue,
+                    "a",
+                    if way == "expiry" { keyed.with_expiration(MINUTE_MS.to_string().into()) } else { keyed },
+                )
                 .await?;
             match way {
                 "reject" | "delivery limit" => _ = client.reject_next(&queue, way != "reject").await?,
                 "length limit" => client.put(&queue, "xy").await?,
                 "purge" => _ = client.purge(&queue).await?,
                 "move" => _ = ctl(&broker, &["move_messages", &queue, &elsewhere])?,
-                _ => eventually(0, async || client.depth(&queue).await).await?,
+                _ => assert_changes_after(&broker, MINUTE, [1, 0], async || client.depth(&queue).await).await?,
             }
             put_keyed(&client, "", &queue, "aa").await?;
             assert_eq!(client.contents(&queue).await?.matches('a').count(), 1, "{kind}, after {way}");
@@ -91,7 +95,7 @@ async fn without_a_window_a_key_goes_with_its_message_however_that_leaves() -> T
 async fn without_a_window_the_keys_of_paged_and_waiting_messages_last_through_a_restart() -> TestResult {
     let mut broker = Process::start(&[("memory_budget", "32KiB")]).await?;
     let mut client = broker.client().await?;
-    let queue = client.queue(deduplicating(json!({ "x-retry-delays": [HOUR], "x-max-priority": 1 }))).await?;
+    let queue = client.queue(deduplicating(json!({ "x-retry-delays": [HOUR_MS], "x-max-priority": 1 }))).await?;
     let publish = async |client: &Client, priority| {
         for number in 0..100 {
             let keyed = with_headers(json!({ "x-deduplication-header": number })).with_priority(priority);
@@ -117,10 +121,10 @@ async fn without_a_window_the_keys_of_paged_and_waiting_messages_last_through_a_
 async fn a_message_sets_the_time_for_its_own_key_and_a_restart_keeps_that() -> TestResult {
     let (mut broker, client) = crashable().await?;
     let brief = Route::each(&client, with_window(json!({ "x-cache-ttl": 1 }))).await?;
-    let mut lasting = Route::each(&client, with_window(json!({ "x-cache-ttl": HOUR }))).await?;
+    let mut lasting = Route::each(&client, with_window(json!({ "x-cache-ttl": HOUR_MS }))).await?;
     lasting.extend(Route::each(&client, with_window(json!({ "x-cache-size": 9 }))).await?);
     for route in &brief {
-        assert_eq!(route.pass_with_ttl(&client, "a", json!(HOUR)).await? + &route.pass(&client, "b").await?, "ab");
+        assert_eq!(route.pass_with_ttl(&client, "a", json!(HOUR_MS)).await? + &route.pass(&client, "b").await?, "ab");
     }
     for route in &lasting {
         assert_eq!(route.pass(&client, "a").await? + &route.pass_with_ttl(&client, "b", json!(1)).await?, "ab");
@@ -135,18 +139,18 @@ async fn a_message_sets_the_time_for_its_own_key_and_a_restart_keeps_that() -> T
 
 #[tokio::test]
 async fn lowering_a_bound_applies_to_the_keys_that_are_held() -> TestResult {
-    let (broker, client) = crashable().await?;
-    let window = |size: i64, ttl: i64| {
+    let (broker, client) = frozen().await?;
+    let window = |size: u64, ttl: u64| {
         let on = json!({ "message-deduplication": true, "deduplicate-by": "x-deduplication-header" });
         merged(on, json!({ "cache-size": size, "cache-ttl": ttl }))
     };
     for route in Route::each(&client, NONE).await? {
-        set_policy(&broker, &route.owner, window(9, HOUR))?;
+        set_policy(&broker, &route.owner, window(9, HOUR_MS))?;
         assert_eq!(route.pass(&client, "abcdabcd").await?, "abcd");
-        set_policy(&broker, &route.owner, window(2, HOUR))?;
+        set_policy(&broker, &route.owner, window(2, HOUR_MS))?;
         assert_eq!(route.pass(&client, "dcb").await?, "b");
-        set_policy(&broker, &route.owner, window(2, 1))?;
-        eventually("d".to_owned(), async || route.pass(&client, "d").await).await?;
+        set_policy(&broker, &route.owner, window(2, MINUTE_MS))?;
+        assert_changes_after(&broker, MINUTE, ["", "d"], async || route.pass(&client, "d").await).await?;
     }
     Ok(())
 }

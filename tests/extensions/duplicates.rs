@@ -48,13 +48,15 @@ async fn a_dead_letter_is_no_duplicate_in_an_exchange_or_a_queue() -> TestResult
 
 #[tokio::test]
 async fn a_retried_redriven_or_moved_message_is_no_duplicate() -> TestResult {
-    let (broker, client) = crashable().await?;
+    let (broker, client) = frozen().await?;
     let aside = client.queue(NONE).await?;
     for deduplication in [deduplicating(NONE), with_window(json!({ "x-cache-size": 9 }))] {
-        let retries = merged(dead_letter_to(&aside), json!({ "x-retry-delays": [1] }));
+        let retries = merged(dead_letter_to(&aside), json!({ "x-retry-delays": [MINUTE_MS] }));
         let queue = client.queue(merged(deduplication, retries)).await?;
         put_keyed(&client, "", &queue, "a").await?;
         client.reject_next(&queue, true).await?;
+        client.round_trip().await?;
+        assert_ready_after(&broker, MINUTE, &client, &queue, 1).await?;
         client.reject_next(&queue, false).await?;
         put_keyed(&client, "", &aside, "aa").await?;
         ctl(&broker, &["move_messages", &aside, &queue, "--filter", "\"x-death\" IS NULL"])?;

@@ -49,15 +49,19 @@ async fn a_queue_without_the_argument_ignores_groups() -> TestResult {
 async fn competing_consumers_that_requeue_at_random_keep_each_groups_order() -> TestResult {
     const GROUPS: u32 = 10;
     const EACH: u32 = 20;
-    let (_broker, client) = start().await?;
-    let queue = client.queue(grouped(json!({ "x-retry-delays": [0, 2] }))).await?;
+    let (broker, client) = frozen().await?;
+    let queue = client.queue(grouped(json!({ "x-retry-delays": [0, MINUTE_MS] }))).await?;
     for number in 0..GROUPS * EACH {
         client.fill(&queue, number..number + 1, with_headers(json!({ "x-group-id": number % GROUPS }))).await?;
     }
     let done = RefCell::new(BTreeMap::<u32, u32>::new());
-    let work = async |seed| {
-        let (channel, mut random) = (client.with_prefetch(3).await?, fastrand::Rng::with_seed(seed));
-        let mut inbox = channel.consume(&queue, NONE).await?;
+    let mut consumers = Vec::new();
+    for _ in 0..4 {
+        let channel = client.with_prefetch(3).await?;
+        consumers.push((channel.consume(&queue, NONE).await?, channel));
+    }
+    let work = async |inbox: &mut Inbox, seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
         while done.borrow().values().sum::<u32>() < GROUPS * EACH {
             let message = inbox.next().await?;
             let (group, place) = (number_of(&message) % GROUPS, number_of(&message) / GROUPS);
@@ -71,7 +75,10 @@ async fn competing_consumers_that_requeue_at_random_keep_each_groups_order() -> 
         }
         Ok(())
     };
-    futures::future::select_all((0..4).map(|seed| Box::pin(work(seed)))).await.0
+    let workers = consumers.iter_mut().zip(0..).map(|((inbox, _), seed)| Box::pin(work(inbox, seed)));
+    let skip = broker.advance_with_consumers(24 * HOUR, WAIT_TIMEOUT);
+    let ((worked, ..), skipped) = tokio::join!(futures::future::select_all(workers), skip);
+    worked.and(Ok(skipped?))
 }
 
 #[tokio::test]

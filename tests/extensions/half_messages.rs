@@ -1,5 +1,3 @@
-use std::time::{Duration, Instant};
-
 use crate::*;
 
 /// An exchange for half messages, its check queue, and a queue that is bound to it with the empty key.
@@ -12,7 +10,7 @@ struct Outbox {
 impl Outbox {
     async fn new(client: &Client, more: Value) -> Result<Self> {
         let checks = client.queue(NONE).await?;
-        let arguments = merged(json!({ "x-transaction-check-queue": checks, "x-transaction-timeout": HOUR }), more);
+        let arguments = merged(json!({ "x-transaction-check-queue": checks, "x-transaction-timeout": HOUR_MS }), more);
         let (exchange, queue) = exchange_and_queue(client, "direct", arguments).await?;
         Ok(Self { exchange, checks, queue })
     }
@@ -55,22 +53,20 @@ async fn a_commit_from_any_connection_routes_the_message_once_and_a_rollback_dro
 
 #[tokio::test]
 async fn a_silent_publisher_is_asked_up_to_the_limit_and_the_message_then_parked() -> TestResult {
-    let (_broker, client) = start().await?;
-    let times =
-        json!({ "x-transaction-timeout": 100, "x-transaction-check-interval": 50, "x-transaction-check-limit": 2 });
+    let (broker, client) = frozen().await?;
+    let times = json!({ "x-transaction-check-interval": 5 * MINUTE_MS, "x-transaction-check-limit": 2 });
     let outbox = Outbox::new(&client, times).await?;
-    let mut checks = client.consume(&outbox.checks, NONE).await?;
-    // The second message's checks take longer than a third check of the first would.
     for id in ["a", "b"] {
-        let prepared = Instant::now();
         outbox.prepare(&client, id, id).await?;
-        for (count, earliest) in [(1, 100), (2, 150)] {
-            let check = checks.next().await?;
-            assert!(prepared.elapsed() >= Duration::from_millis(earliest));
+        for (count, wait) in [(1, HOUR), (2, 5 * MINUTE)] {
+            assert_ready_after(&broker, wait, &client, &outbox.checks, 1).await?;
+            let check = client.drain(&outbox.checks).await?.remove(0);
             assert_eq!(headers(&check), merged(instruction("check", id), json!({ "x-transaction-checks": count })));
             assert_eq!(check.data, id.as_bytes());
         }
     }
+    broker.advance(24 * HOUR).await?;
+    assert_eq!((client.depth(&outbox.checks).await?, client.depth(&outbox.queue).await?), (0, 0));
     assert!(outbox.answer(&client, "commit", "a").await?);
     assert_eq!(headers(&client.get(&outbox.queue).await?), json!({ "x-transaction-id": "a" }));
     Ok(())
@@ -80,38 +76,53 @@ async fn a_silent_publisher_is_asked_up_to_the_limit_and_the_message_then_parked
 async fn a_crash_keeps_what_is_held_and_every_answer() -> TestResult {
     let (mut broker, client) = crashable().await?;
     let outbox = Outbox::new(&client, NONE).await?;
-    let asking = Outbox::new(&client, json!({ "x-transaction-timeout": 500 })).await?;
     for id in ["a", "b", "c"] {
         outbox.prepare(&client, id, id).await?;
     }
     outbox.answer(&client, "commit", "a").await?;
     outbox.answer(&client, "rollback", "b").await?;
-    asking.prepare(&client, "q", "q").await?;
 
     let client = broker.crash().await?;
     for (id, held) in [("a", false), ("b", false), ("c", true)] {
         assert_eq!(outbox.answer(&client, "commit", id).await?, held, "{id}");
     }
     assert_eq!(client.contents(&outbox.queue).await?, "ac");
-    assert_eq!(header(&client.get(&asking.checks).await?, "x-transaction-checks"), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crash_keeps_the_time_of_a_check() -> TestResult {
+    let (broker, client) = frozen().await?;
+    let outbox = Outbox::new(&client, NONE).await?;
+    outbox.prepare(&client, "a", "a").await?;
+    broker.advance(20 * MINUTE).await?;
+
+    broker.crash().await?;
+    let client = connect(&broker).await?;
+    assert_ready_after(&broker, 40 * MINUTE, &client, &outbox.checks, 1).await?;
+    assert_eq!(header(&client.get(&outbox.checks).await?, "x-transaction-checks"), 1);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_half_message_can_be_delayed_filtered_grouped_and_retried() -> TestResult {
-    let (_broker, client) = start().await?;
+    let (broker, client) = frozen().await?;
     let outbox = Outbox::new(&client, json!({ "x-delayed-exchange": true })).await?;
-    let queue = client.queue(json!({ "x-message-groups": true, "x-retry-delays": [100] })).await?;
+    let queue = client.queue(json!({ "x-message-groups": true, "x-retry-delays": [MINUTE_MS] })).await?;
     client.bind(&queue, &outbox.exchange, "", json!({ "x-filter-tags": "paid" })).await?;
-    let started = Instant::now();
     for (id, tag) in [("x", "unpaid"), ("a", "paid"), ("b", "paid")] {
-        let headers = merged(instruction("prepare", id), json!({ "x-delay": 100, "TAGS": tag, "x-group-id": "one" }));
+        let headers =
+            merged(instruction("prepare", id), json!({ "x-delay": HOUR_MS, "TAGS": tag, "x-group-id": "one" }));
         send(&client, &outbox.exchange, id, headers).await?;
         outbox.answer(&client, "commit", id).await?;
     }
+    assert_ready_after(&broker, HOUR, &client, &queue, 2).await?;
     assert_eq!(client.reject_next(&queue, true).await?.data, b"a");
+    client.round_trip().await?;
+    broker.advance(MINUTE - TICK).await?;
+    assert_eq!(client.contents(&queue).await?, "");
+    broker.advance(TICK).await?;
     let again = client.get(&queue).await?;
-    assert!(started.elapsed() >= Duration::from_millis(200));
     assert_eq!(again.data, b"a");
     again.ack(Default::default()).await?;
     assert_eq!(client.get(&queue).await?.data, b"b");

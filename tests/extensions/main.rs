@@ -11,16 +11,17 @@ mod groups;
 mod half_messages;
 mod operators;
 mod plugin_spellings;
+mod real_time;
 mod regrouping;
 mod retries;
 mod scheduling;
 
+use std::process::Command;
+
 use anyhow::Result;
+use leveret::testing::TestBroker;
 use serde_json::Value;
 use support::*;
-
-/// A delay that no test sits out.
-const HOUR: i64 = 3_600_000;
 
 /// A broker that a test may crash, and a first connection to it.
 async fn crashable() -> Result<(Process, Client)> {
@@ -29,16 +30,35 @@ async fn crashable() -> Result<(Process, Client)> {
     Ok((broker, client))
 }
 
+/// A broker that `leveretctl` can reach.
+trait CtlTarget {
+    fn add_address(&self, command: &mut Command);
+}
+
+impl CtlTarget for Process {
+    fn add_address(&self, command: &mut Command) {
+        command.arg("--data-dir").arg(self.data_dir());
+    }
+}
+
+impl CtlTarget for TestBroker {
+    fn add_address(&self, command: &mut Command) {
+        command.args(["--url", self.http_url()]);
+        command.envs([("LEVERETCTL_USERNAME", "guest"), ("LEVERETCTL_PASSWORD", "guest")]);
+    }
+}
+
 /// Runs `leveretctl`, and returns what it printed.
-fn ctl(broker: &Process, arguments: &[&str]) -> Result<String> {
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_leveretctl"));
-    let output = command.env_clear().arg("--data-dir").arg(broker.data_dir()).args(arguments).output()?;
+fn ctl(broker: &impl CtlTarget, arguments: &[&str]) -> Result<String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_leveretctl"));
+    broker.add_address(command.env_clear());
+    let output = command.args(arguments).output()?;
     anyhow::ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Sets a policy for the queue or the exchange `name`.
-fn set_policy(broker: &Process, name: &str, definition: Value) -> TestResult {
+fn set_policy(broker: &impl CtlTarget, name: &str, definition: Value) -> TestResult {
     ctl(broker, &["set_policy", name, name, &definition.to_string()]).map(drop)
 }
 

@@ -26,14 +26,14 @@ async fn a_redriven_message_starts_over_with_its_old_address_and_survives_a_cras
 
 #[tokio::test]
 async fn a_dead_letter_that_is_moved_back_and_dies_the_same_way_is_not_dropped_as_a_cycle() -> TestResult {
-    let (broker, client) = crashable().await?;
-    let expiring_to = |next: &str| merged(dead_letter_to(next), json!({ "x-message-ttl": 1 }));
+    let (broker, client) = frozen().await?;
+    let expiring_to = |next: &str| merged(dead_letter_to(next), json!({ "x-message-ttl": HOUR_MS }));
     let dead = client.queue(NONE).await?;
     let first = client.queue(expiring_to(&client.queue(expiring_to(&dead)).await?)).await?;
     client.put(&first, "a").await?;
-    eventually(1, async || client.depth(&dead).await).await?;
-    client.sync().await?;
+    assert_ready_after(&broker, 2 * HOUR, &client, &dead, 1).await?;
     ctl(&broker, &["move_messages", &dead, &first])?;
+    assert_ready_after(&broker, 2 * HOUR, &client, &dead, 1).await?;
     assert_eq!(client.get(&dead).await?.data, b"a");
     Ok(())
 }

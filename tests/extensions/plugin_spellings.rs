@@ -1,7 +1,6 @@
 //! The ways in which code for RabbitMQ's deduplication and delayed-message plugins writes its values.
 
-use std::time::{Duration, Instant};
-
+use anyhow::Context;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, ExchangeKind};
@@ -44,7 +43,7 @@ async fn pass(client: &Client, (exchange, queue): &(String, String), letters: &s
 
 #[tokio::test]
 async fn a_bound_is_the_same_in_any_integer_type_and_as_text() -> TestResult {
-    let (_broker, client) = start().await?;
+    let (broker, client) = frozen().await?;
     for name in ["x-cache-size", "x-cache-ttl"] {
         for value in spellings(2) {
             let (exchange, kind) = (unique("exchange"), ExchangeKind::Custom(DEDUPLICATING.into()));
@@ -62,7 +61,7 @@ async fn a_bound_is_the_same_in_any_integer_type_and_as_text() -> TestResult {
                 assert_eq!(pass(&client, &route, "ababca").await?, "abca", "{value:?}");
             } else {
                 assert_eq!(pass(&client, &route, "a").await?, "a");
-                eventually("a".to_owned(), async || pass(&client, &route, "a").await).await?;
+                assert_changes_after(&broker, 2 * TICK, ["", "a"], async || pass(&client, &route, "a").await).await?;
             }
         }
     }
@@ -101,11 +100,11 @@ async fn bounds_as_text_hold_through_a_crash_whatever_x_cache_persistence_says()
 
 #[tokio::test]
 async fn a_messages_own_time_for_its_key_can_be_text_or_a_float() -> TestResult {
-    let (_broker, client) = start().await?;
-    for route in Route::each(&client, with_window(json!({ "x-cache-ttl": HOUR }))).await? {
-        for (letter, ttl) in [("a", json!("1")), ("b", json!(1.5))] {
+    let (broker, client) = frozen().await?;
+    for route in Route::each(&client, with_window(json!({ "x-cache-ttl": HOUR_MS }))).await? {
+        for (letter, ttl) in [("a", json!("60000")), ("b", json!(60_000.5))] {
             assert_eq!(route.pass_with_ttl(&client, letter, ttl).await?, letter);
-            eventually(letter.to_owned(), async || route.pass(&client, letter).await).await?;
+            assert_changes_after(&broker, MINUTE, ["", letter], async || route.pass(&client, letter).await).await?;
         }
     }
     Ok(())
@@ -113,14 +112,14 @@ async fn a_messages_own_time_for_its_key_can_be_text_or_a_float() -> TestResult 
 
 #[tokio::test]
 async fn the_plugins_policy_keys_keep_their_x_and_override_the_arguments() -> TestResult {
-    let (broker, client) = crashable().await?;
-    for size in [json!(1), json!("1")] {
+    let (broker, client) = frozen().await?;
+    for (size, ttl) in [(json!(1), json!(MINUTE_MS)), (json!("1"), json!("60000"))] {
         let route =
-            exchange_and_queue(&client, DEDUPLICATING, json!({ "x-cache-size": 9, "x-cache-ttl": HOUR })).await?;
+            exchange_and_queue(&client, DEDUPLICATING, json!({ "x-cache-size": 9, "x-cache-ttl": HOUR_MS })).await?;
         set_policy(&broker, &route.0, json!({ "x-cache-size": size, "x-cache-persistence": "disk" }))?;
         assert_eq!(pass(&client, &route, "aaba").await?, "aba");
-        set_policy(&broker, &route.0, json!({ "x-cache-ttl": size }))?;
-        eventually("a".to_owned(), async || pass(&client, &route, "a").await).await?;
+        set_policy(&broker, &route.0, json!({ "x-cache-ttl": ttl }))?;
+        assert_changes_after(&broker, MINUTE, ["", "a"], async || pass(&client, &route, "a").await).await?;
     }
     for (argument, key, expected) in
         [(false, json!(true), "a"), (false, json!("true"), "a"), (true, json!(false), "aa")]
@@ -143,15 +142,13 @@ async fn the_plugins_policy_switch_leaves_exchanges_alone() -> TestResult {
 
 #[tokio::test]
 async fn a_delay_can_be_any_number_or_digits_and_comes_negated_without_its_fraction() -> TestResult {
-    let (_broker, client) = start().await?;
+    let (broker, client) = frozen().await?;
     let (exchange, queue) =
         exchange_and_queue(&client, "x-delayed-message", json!({ "x-delayed-type": "fanout" })).await?;
-    let mut inbox = client.consume(&queue, NONE).await?;
     for delay in spellings(20).into_iter().chain([AMQPValue::Float(20.9), AMQPValue::Double(20.9)]) {
-        let sent = Instant::now();
         client.publish(&exchange, "", "a", delayed_by(delay.clone())).await?;
-        assert_eq!(header(&inbox.next().await?, "x-delay"), -20, "{delay:?}");
-        assert!(sent.elapsed() >= Duration::from_millis(20), "{delay:?}");
+        assert_ready_after(&broker, 20 * TICK, &client, &queue, 1).await.with_context(|| format!("{delay:?}"))?;
+        assert_eq!(header(&client.drain(&queue).await?[0], "x-delay"), -20, "{delay:?}");
     }
     Ok(())
 }
@@ -161,13 +158,13 @@ async fn a_delay_of_any_other_type_means_none() -> TestResult {
     let (_broker, client) = start().await?;
     let (exchange, queue) =
         exchange_and_queue(&client, "x-delayed-message", json!({ "x-delayed-type": "fanout" })).await?;
-    let others = json!(["soon", "", "3600000 ms", "-3600000", -3.6e6, 0.9, true, null, [HOUR], { "ms": HOUR }]);
+    let others = json!(["soon", "", "3600000 ms", "-3600000", -3.6e6, 0.9, true, null, [HOUR_MS], { "ms": HOUR_MS }]);
     for delay in others.as_array().into_iter().flatten() {
         send(&client, &exchange, "a", json!({ "x-delay": delay })).await?;
         let messages = client.drain(&queue).await?;
         assert_eq!(messages.iter().map(|message| header(message, "x-delay")).collect::<Value>(), json!([delay]));
     }
-    for delay in [AMQPValue::Timestamp(HOUR as u64), AMQPValue::Double(f64::NAN)] {
+    for delay in [AMQPValue::Timestamp(HOUR_MS), AMQPValue::Double(f64::NAN)] {
         client.publish(&exchange, "", "a", delayed_by(delay.clone())).await?;
         assert_eq!(client.contents(&queue).await?, "a", "{delay:?}");
     }
@@ -184,13 +181,13 @@ async fn a_delayed_exchange_that_routes_as_a_deduplicating_one_checks_a_message_
     assert_refused(refused, 406, "x-cache-size");
     let exchange = client.exchange("x-delayed-message", merged(routing, json!({ "x-cache-size": "9" }))).await?;
     let queue = client.bound(&exchange, "any key").await?;
-    let send = async |client: &Client, letter: &str, key: u8, delay: i64| {
+    let send = async |client: &Client, letter: &str, key: u8, delay: u64| {
         send(client, &exchange, letter, json!({ "x-deduplication-header": key, "x-delay": delay })).await
     };
     // The one that is due first is the original, whichever was published first.
-    send(&client, "-", 1, HOUR).await?;
+    send(&client, "-", 1, HOUR_MS).await?;
     send(&client, "a", 1, 1).await?;
-    send(&client, "-", 2, HOUR).await?;
+    send(&client, "-", 2, HOUR_MS).await?;
     eventually(1, async || client.depth(&queue).await).await?;
     send(&client, "b", 2, 0).await?;
 

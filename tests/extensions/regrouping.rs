@@ -13,7 +13,7 @@ fn cases() -> impl Iterator<Item = (Value, bool)> {
 }
 
 /// A new queue that is grouped by the header `old`, or not at all.
-async fn queue_before(broker: &Process, client: &Client, arguments: Value, is_grouped: bool) -> Result<String> {
+async fn queue_before(broker: &impl CtlTarget, client: &Client, arguments: Value, is_grouped: bool) -> Result<String> {
     let queue = client.queue(arguments).await?;
     if is_grouped {
         group_by(broker, &queue, "old")?;
@@ -21,7 +21,7 @@ async fn queue_before(broker: &Process, client: &Client, arguments: Value, is_gr
     Ok(queue)
 }
 
-fn group_by(broker: &Process, queue: &str, header: &str) -> TestResult {
+fn group_by(broker: &impl CtlTarget, queue: &str, header: &str) -> TestResult {
     set_policy(broker, queue, json!({ "message-groups": true, "group-header": header }))
 }
 
@@ -119,7 +119,7 @@ async fn a_group_waits_for_a_retry_from_before_the_change_even_after_a_crash() -
     let mut queues = Vec::new();
     for (kind, was_grouped) in cases() {
         let queue =
-            queue_before(&broker, &client, merged(kind, json!({ "x-retry-delays": [HOUR] })), was_grouped).await?;
+            queue_before(&broker, &client, merged(kind, json!({ "x-retry-delays": [HOUR_MS] })), was_grouped).await?;
         put_group(&client, &queue, "one", "ab").await?;
         client.reject_next(&queue, true).await?;
         client.round_trip().await?;
@@ -145,10 +145,10 @@ async fn a_group_waits_for_a_retry_from_before_the_change_even_after_a_crash() -
 async fn a_paged_backlog_with_messages_out_and_waiting_is_then_served_in_order() -> TestResult {
     const GROUPS: u32 = 5;
     const COUNT: u32 = 150;
-    let broker = Process::start(&[("memory_budget", "32KiB")]).await?;
-    let (client, mut random) = (broker.client().await?, fastrand::Rng::with_seed(7));
+    let (broker, client) = frozen_with(&[("memory_budget", "32KiB")]).await?;
+    let mut random = fastrand::Rng::with_seed(7);
     for (kind, was_grouped) in cases() {
-        let retries = json!({ "x-retry-delays": [100], "x-delayed-retry-type": "failed" });
+        let retries = json!({ "x-retry-delays": [HOUR_MS], "x-delayed-retry-type": "failed" });
         let queue = queue_before(&broker, &client, merged(kind, retries), was_grouped).await?;
         for number in 0..COUNT {
             client.fill(&queue, number..number + 1, in_group(number % GROUPS)).await?;
@@ -169,6 +169,7 @@ async fn a_paged_backlog_with_messages_out_and_waiting_is_then_served_in_order()
             message.nack(BasicNackOptions { multiple: false, requeue: true }).await?;
         }
         early.close_channel().await?;
+        broker.advance(HOUR).await?;
         // One of each group is taken before any is acknowledged, so a second of one group would show.
         for round in 0..COUNT / GROUPS {
             let messages = inbox.take(GROUPS as usize).await?;
