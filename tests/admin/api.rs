@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
+use leveret::testing::TestBroker;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
@@ -48,6 +49,14 @@ pub async fn managed(settings: &[(&str, &str)]) -> Result<(Process, Api)> {
     let process = Process::start(settings).await?;
     let api = Api::of(&process).await?;
     Ok((process, api))
+}
+
+/// As [`managed`], with a clock that stands still, and with a first connection.
+pub async fn managed_frozen(settings: &[(&str, &str)]) -> Result<(TestBroker, Api, Client)> {
+    let (broker, client) = frozen_with(settings).await?;
+    let address = |port| SocketAddr::from(([127, 0, 0, 1], port));
+    let api = Api::new(address(broker.http_port()), address(broker.amqp_port()))?;
+    Ok((broker, api, client))
 }
 
 /// A budget that a few hundred numbered messages exceed.
@@ -173,9 +182,11 @@ impl Api {
         self.get(&format!("queues/%2F/{name}")).await
     }
 
-    /// Waits until a queue of the first virtual host is gone.
-    pub async fn queue_gone(&self, name: &str) -> TestResult {
-        eventually(404, async || self.status("GET", &format!("queues/%2F/{name}")).await).await
+    /// Whether [`Self::queue`] would find it.
+    pub async fn has_queue(&self, name: &str) -> Result<bool> {
+        let status = self.status("GET", &format!("queues/%2F/{name}")).await?;
+        ensure!(matches!(status, 200 | 404), "queue {name}: {status}");
+        Ok(status == 200)
     }
 }
 

@@ -9,13 +9,11 @@ use serde_json::Value;
 use crate::api::*;
 use crate::support::*;
 
-const HOUR: u32 = 3_600_000;
-
 fn kinds() -> [Value; 3] {
     [of_type("classic"), of_type("quorum"), json!({ "x-max-priority": 9 })]
 }
 
-fn time_to_live(ttl: Option<u32>) -> Value {
+fn time_to_live(ttl: Option<u64>) -> Value {
     ttl.map_or(NONE, |ttl| json!({ "message-ttl": ttl }))
 }
 
@@ -45,7 +43,7 @@ async fn sorted_numbers(client: &Client, queue: &str, count: usize) -> Result<Ve
 async fn each_part_of_a_paged_backlog_keeps_the_time_to_live_that_it_arrived_under() -> TestResult {
     const EACH: u32 = 30;
     // Only a head expires, and the first part never does, so the later ones wait for the consumer.
-    let periods = [None, Some(1), Some(HOUR), Some(1), None, Some(0), Some(HOUR), None, Some(1)];
+    let periods = [None, Some(1), Some(HOUR_MS), Some(1), None, Some(0), Some(HOUR_MS), None, Some(1)];
     let (doomed, spared): (Vec<u32>, Vec<u32>) = (0..periods.len() as u32 * EACH)
         .partition(|number| periods[(number / EACH) as usize].is_some_and(|ttl| ttl <= 1));
     for signal in [None, Some(Signal::TERM), Some(Signal::KILL)] {
@@ -82,11 +80,15 @@ async fn each_part_of_a_paged_backlog_keeps_the_time_to_live_that_it_arrived_und
 
 #[tokio::test]
 async fn a_message_that_is_requeued_after_a_change_keeps_its_deadline() -> TestResult {
-    let (_broker, api) = managed(&[]).await?;
-    let client = api.connect().await?;
+    let (broker, api, client) = managed_frozen(&[]).await?;
     let requeues_at_the_back = merged(of_type("quorum"), json!({ "x-delivery-limit": -1 }));
-    let retries = json!({ "x-retry-delays": [5] });
-    for (before, after) in [(None, Some(1)), (Some(HOUR), Some(1)), (Some(1), Some(HOUR)), (Some(1), None)] {
+    let retries = json!({ "x-retry-delays": [MINUTE_MS] });
+    for (before, after) in [
+        (None, Some(MINUTE_MS)),
+        (Some(HOUR_MS), Some(MINUTE_MS)),
+        (Some(MINUTE_MS), Some(HOUR_MS)),
+        (Some(MINUTE_MS), None),
+    ] {
         let (prefix, mut held) = (unique("held"), Vec::new());
         if before.is_some() {
             api.set_policy(&prefix, time_to_live(before)).await?;
@@ -98,10 +100,15 @@ async fn a_message_that_is_requeued_after_a_change_keeps_its_deadline() -> TestR
             held.push((inbox.next().await?, inbox, dead));
         }
         api.set_policy(&prefix, time_to_live(after)).await?;
-        outlive_a_millisecond(&client).await?;
-        for (message, mut inbox, dead) in held {
+        broker.advance(MINUTE).await?;
+        for (message, ..) in &held {
             message.reject(BasicRejectOptions { requeue: true }).await?;
-            if before == Some(1) {
+        }
+        client.round_trip().await?;
+        // For the queue that delays its retries.
+        broker.advance(MINUTE).await?;
+        for (_, mut inbox, dead) in held {
+            if before == Some(MINUTE_MS) {
                 assert_eq!(deaths(&client.get(&dead).await?)[0][1], "expired");
             } else {
                 assert!(inbox.next().await?.redelivered);
@@ -113,16 +120,15 @@ async fn a_message_that_is_requeued_after_a_change_keeps_its_deadline() -> TestR
 
 #[tokio::test]
 async fn no_way_of_lowering_the_time_to_live_empties_a_backlog() -> TestResult {
-    let (_broker, api) = managed(SHORT_OF_MEMORY).await?;
-    let client = api.connect().await?;
+    let (broker, api, client) = managed_frozen(SHORT_OF_MEMORY).await?;
     for list in ["policies", "operator-policies"] {
-        let (queue, dead) = mortal_queue(&client, "backlog", json!({ "x-message-ttl": HOUR })).await?;
-        api.set_policy(&queue, time_to_live(Some(2 * HOUR))).await?;
+        let (queue, dead) = mortal_queue(&client, "backlog", json!({ "x-message-ttl": HOUR_MS })).await?;
+        api.set_policy(&queue, time_to_live(Some(2 * HOUR_MS))).await?;
         client.fill(&queue, 0..200, BasicProperties::default()).await?;
-        let stricter = json!({ "pattern": queue, "priority": 1, "definition": time_to_live(Some(1)) });
+        let stricter = json!({ "pattern": queue, "priority": 1, "definition": time_to_live(Some(MINUTE_MS)) });
         api.put(&format!("{list}/%2F/stricter"), stricter).await?;
         client.fill(&queue, 200..210, BasicProperties::default()).await?;
-        outlive_a_millisecond(&client).await?;
+        broker.advance(HOUR - TICK).await?;
         assert_eq!(client.numbers(&queue, 200, NONE).await?, Vec::from_iter(0..200), "{list}");
         assert_eq!(client.numbers(&dead, 10, NONE).await?, Vec::from_iter(200..210), "{list}");
     }
@@ -132,14 +138,15 @@ async fn no_way_of_lowering_the_time_to_live_empties_a_backlog() -> TestResult {
 #[tokio::test]
 async fn a_queue_that_expires_first_sends_on_the_messages_whose_time_is_up() -> TestResult {
     const COUNT: u32 = 300;
-    let (_broker, api) = managed(SHORT_OF_MEMORY).await?;
-    let client = api.connect().await?;
+    let (broker, api, client) = managed_frozen(SHORT_OF_MEMORY).await?;
     for kind in kinds() {
-        let (queue, dead) = mortal_queue(&client, "idle", merged(kind, json!({ "x-message-ttl": 200 }))).await?;
+        let (queue, dead) = mortal_queue(&client, "idle", merged(kind, json!({ "x-message-ttl": HOUR_MS }))).await?;
+        api.set_policy(&queue, json!({ "expires": HOUR_MS })).await?;
+        // The queue's time is up this much sooner than theirs, which is little enough for it to wait.
+        broker.advance(200 * TICK).await?;
         client.fill(&queue, 0..COUNT, persistent()).await?;
-        api.set_policy(&queue, json!({ "expires": 1 })).await?;
-        api.queue_gone(&queue).await?;
-        assert_eq!(client.depth(&dead).await?, COUNT);
+        let state = async || Ok((api.has_queue(&queue).await?, client.depth(&dead).await?));
+        assert_changes_after(&broker, HOUR, [(true, 0), (false, COUNT)], state).await?;
         assert_eq!(client.numbers(&dead, COUNT as usize, NONE).await?, Vec::from_iter(0..COUNT));
     }
     Ok(())
@@ -147,13 +154,12 @@ async fn a_queue_that_expires_first_sends_on_the_messages_whose_time_is_up() -> 
 
 #[tokio::test]
 async fn a_queue_that_expires_does_not_wait_for_a_message_with_long_to_live() -> TestResult {
-    let (_broker, api) = managed(&[]).await?;
-    let client = api.connect().await?;
-    let (queue, dead) = mortal_queue(&client, "idle", json!({ "x-message-ttl": HOUR })).await?;
-    client.put_with(&queue, "a", persistent().with_expiration("200".into())).await?;
+    let (broker, api, client) = managed_frozen(&[]).await?;
+    let (queue, dead) = mortal_queue(&client, "idle", json!({ "x-message-ttl": HOUR_MS })).await?;
+    client.put_with(&queue, "a", persistent().with_expiration((MINUTE_MS + 200).to_string().into())).await?;
     client.put(&queue, "b").await?;
-    api.set_policy(&queue, json!({ "expires": 1 })).await?;
-    api.queue_gone(&queue).await?;
+    api.set_policy(&queue, json!({ "expires": MINUTE_MS })).await?;
+    assert_changes_after(&broker, MINUTE + 200 * TICK, [true, false], async || api.has_queue(&queue).await).await?;
     assert_eq!(client.contents(&dead).await?, "a");
     Ok(())
 }

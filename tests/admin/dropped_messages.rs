@@ -1,13 +1,16 @@
 //! Each message that is dropped is counted once, under its reason and under no other.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lapin::options::*;
+use leveret::testing::TestBroker;
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::api::*;
+use crate::kept_dead_letters::RETRY_INTERVAL;
 use crate::metrics::scrape;
 use crate::support::*;
 
@@ -27,31 +30,52 @@ async fn counters(api: &Api) -> Result<Value> {
 }
 
 /// A broker, and what its counters should be.
-struct Books {
-    broker: Process,
+struct Books<B> {
+    broker: B,
     api: Api,
     expected: Value,
 }
 
-impl Books {
-    async fn open(settings: &[(&str, &str)]) -> Result<(Self, Client)> {
-        let (broker, api) = managed(settings).await?;
+impl Books<Process> {
+    async fn open() -> Result<(Self, Client)> {
+        let (broker, api) = managed(&[]).await?;
         let client = api.connect().await?;
         Ok((Self { broker, api, expected: json!({}) }, client))
+    }
+}
+
+impl Books<TestBroker> {
+    async fn frozen(settings: &[(&str, &str)]) -> Result<(Self, Client)> {
+        let (broker, api, client) = managed_frozen(settings).await?;
+        Ok((Self { broker, api, expected: json!({}) }, client))
+    }
+
+    /// Skips `span`. The counters have to rise by `amounts` at its very end, and no other may move.
+    async fn rise_after(&mut self, span: Duration, amounts: Value) -> TestResult {
+        let before = self.expected.clone();
+        self.expect(amounts);
+        assert_changes_after(&self.broker, span, [before, self.expected.clone()], async || counters(&self.api).await)
+            .await
+    }
+}
+
+impl<B> Books<B> {
+    fn expect(&mut self, amounts: Value) {
+        for (name, amount) in amounts.as_object().into_iter().flatten() {
+            self.expected[name] = json!(self.expected[name].as_u64().unwrap_or(0) + amount.as_u64().unwrap());
+        }
     }
 
     /// Waits until the counters have risen by `amounts` since the last call, and no other has moved.
     async fn rise_by(&mut self, amounts: Value) -> TestResult {
-        for (name, amount) in amounts.as_object().into_iter().flatten() {
-            self.expected[name] = json!(self.expected[name].as_u64().unwrap_or(0) + amount.as_u64().unwrap());
-        }
+        self.expect(amounts);
         eventually(self.expected.clone(), async || counters(&self.api).await).await
     }
 }
 
 #[tokio::test]
 async fn a_death_is_counted_by_its_reason_its_queues_type_and_its_strategy() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let dead = client.queue(NONE).await?;
     for (kind, strategy, arguments) in [
         ("classic", "disabled", NONE),
@@ -84,7 +108,7 @@ async fn a_death_is_counted_by_its_reason_its_queues_type_and_its_strategy() -> 
 
 #[tokio::test]
 async fn a_purge_and_a_delete_count_every_state_that_they_remove() -> TestResult {
-    let (mut books, client) = Books::open(SHORT_OF_MEMORY).await?;
+    let (mut books, client) = Books::frozen(SHORT_OF_MEMORY).await?;
     let queue = client.queue(json!({ "x-retry-delays": "1h", "x-max-priority": 1 })).await?;
     let load = async || {
         client.fill(&queue, 0..200, persistent()).await?;
@@ -104,8 +128,8 @@ async fn a_purge_and_a_delete_count_every_state_that_they_remove() -> TestResult
 
     let idle = client.queue(NONE).await?;
     client.put(&idle, "ab").await?;
-    books.api.set_policy(&idle, json!({ "expires": 1 })).await?;
-    books.rise_by(json!({ "queue_deleted": 2 })).await?;
+    books.api.set_policy(&idle, json!({ "expires": HOUR_MS })).await?;
+    books.rise_after(HOUR, json!({ "queue_deleted": 2 })).await?;
     client.put(&client.queue(of_type("stream")).await?, "abc").await?;
     books.api.delete("vhosts/%2F").await?;
     books.rise_by(json!({ "queue_deleted": 3 })).await
@@ -113,16 +137,16 @@ async fn a_purge_and_a_delete_count_every_state_that_they_remove() -> TestResult
 
 #[tokio::test]
 async fn a_stream_counts_what_its_size_and_its_age_drop() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::frozen(&[]).await?;
     client.put(&client.queue(merged(of_type("stream"), json!({ "x-max-length-bytes": 2 }))).await?, "abcde").await?;
     books.rise_by(json!({ "retention": 3 })).await?;
-    client.put(&client.queue(merged(of_type("stream"), json!({ "x-max-age": "1s" }))).await?, "abc").await?;
-    books.rise_by(json!({ "retention": 2 })).await
+    client.put(&client.queue(merged(of_type("stream"), json!({ "x-max-age": "1h" }))).await?, "abc").await?;
+    books.rise_after(HOUR, json!({ "retention": 2 })).await
 }
 
 #[tokio::test]
 async fn a_publish_that_is_kept_out_is_counted_for_each_queue_or_exchange_that_did_so() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let keyed = with_headers(json!({ "x-deduplication-header": 1 }));
     for (arguments, expected) in [
         (json!({ "x-message-deduplication": true }), json!({ "duplicate": 4 })),
@@ -150,7 +174,7 @@ async fn a_publish_that_is_kept_out_is_counted_for_each_queue_or_exchange_that_d
 
 #[tokio::test]
 async fn a_dead_letter_that_does_not_arrive_is_counted_by_what_stopped_it() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let full = client.queue(json!({ "x-max-length": 0, "x-overflow": "reject-publish" })).await?;
     for (arguments, reason) in [
         (json!({ "x-dead-letter-exchange": "missing" }), "dead_letter_unroutable"),
@@ -166,7 +190,7 @@ async fn a_dead_letter_that_does_not_arrive_is_counted_by_what_stopped_it() -> T
 
 #[tokio::test]
 async fn a_kept_dead_letter_is_counted_as_dropped_only_when_its_queue_lets_go_of_it() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::frozen(&[]).await?;
     let full = client.queue(json!({ "x-max-length": 0, "x-overflow": "reject-publish" })).await?;
     let strategy = json!({ "dead-letter-strategy": "at-least-once", "overflow": "reject-publish" });
     books.api.set_policy("keeping", strategy).await?;
@@ -181,13 +205,14 @@ async fn a_kept_dead_letter_is_counted_as_dropped_only_when_its_queue_lets_go_of
     client.delete("keeping-1").await?;
     books.rise_by(json!({ "dead_letter_deleted": 1 })).await?;
     books.api.set_policy("keeping", NONE).await?;
+    books.broker.advance(RETRY_INTERVAL).await?;
     books.rise_by(json!({ "dead_letter_unroutable": 2, "dead_letter_refused": 3 })).await
 }
 
 #[tokio::test]
 async fn the_dead_letters_of_one_publish_past_ten_thousand_are_counted() -> TestResult {
     const WIDTH: u32 = 101;
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let transient = async |arguments| client.queue_with(QueueDeclareOptions::exclusive(), arguments).await;
     let dying_to = |exchange: &str| json!({ "x-message-ttl": 0, "x-dead-letter-exchange": exchange });
     let (first, mut sinks) = (transient(dying_to("amq.direct")).await?, Vec::new());
@@ -209,18 +234,18 @@ async fn the_dead_letters_of_one_publish_past_ten_thousand_are_counted() -> Test
 
 #[tokio::test]
 async fn a_scheduled_or_half_message_that_reaches_no_queue_is_counted_by_its_end() -> TestResult {
-    let (mut books, client) = Books::open(&[]).await?;
-    let holding = json!({ "x-transaction-check-queue": "checks", "x-transaction-timeout": 3_600_000 });
+    let (mut books, client) = Books::frozen(&[]).await?;
+    let holding = json!({ "x-transaction-check-queue": "checks", "x-transaction-timeout": HOUR_MS });
     let exchange = client.exchange("fanout", merged(holding, json!({ "x-delayed-exchange": true }))).await?;
     let path = format!("exchanges/%2F/{exchange}");
     let send = async |id: &str, headers: Value| {
         let properties = with_headers(merged(headers, json!({ "x-transaction-id": id }))).with_message_id(id.into());
         client.publish(&exchange, "", "a", properties).await.map(drop)
     };
-    let (in_an_hour, verb) = (json!({ "x-delay": 3_600_000 }), |verb: &str| json!({ "x-transaction": verb }));
+    let (in_an_hour, verb) = (json!({ "x-delay": HOUR_MS }), |verb: &str| json!({ "x-transaction": verb }));
 
-    send("soon", json!({ "x-delay": 1 })).await?;
-    books.rise_by(json!({ "held_unroutable": 1 })).await?;
+    send("soon", json!({ "x-delay": MINUTE_MS })).await?;
+    books.rise_after(MINUTE, json!({ "held_unroutable": 1 })).await?;
     for id in ["twice", "twice", "left"] {
         send(id, in_an_hour.clone()).await?;
     }
@@ -247,7 +272,7 @@ async fn a_scheduled_or_half_message_that_reaches_no_queue_is_counted_by_its_end
 #[tokio::test]
 async fn a_reply_to_a_caller_that_has_left_is_counted_as_undelivered() -> TestResult {
     const REPLY_TO: &str = "amq.rabbitmq.reply-to";
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let (requests, no_ack) = (client.queue(NONE).await?, BasicConsumeOptions { no_ack: true, ..Default::default() });
     let mut replies = client.consume_with(REPLY_TO, no_ack, NONE).await?;
     client.put_with(&requests, "q", persistent().with_reply_to(REPLY_TO.into())).await?;
@@ -262,7 +287,7 @@ async fn a_reply_to_a_caller_that_has_left_is_counted_as_undelivered() -> TestRe
 #[tokio::test]
 async fn the_messages_that_damage_costs_are_counted() -> TestResult {
     const COUNT: u32 = 100;
-    let (mut books, client) = Books::open(&[]).await?;
+    let (mut books, client) = Books::open().await?;
     let queue = client.queue(NONE).await?;
     client.fill(&queue, 0..COUNT / 2, persistent()).await?;
     client.send("", &queue, "the damaged one").await?;

@@ -1,5 +1,7 @@
 //! The dead letters that an `at-least-once` queue keeps until their targets take them.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use lapin::options::*;
 use rustix::process::Signal;
@@ -7,6 +9,9 @@ use serde_json::Value;
 
 use crate::api::*;
 use crate::support::*;
+
+/// The usual pause between two attempts to send them.
+pub const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Publishes the letters, and rejects them all with one nack.
 async fn kill(client: &Client, queue: &str, letters: &str) -> TestResult {
@@ -152,39 +157,38 @@ async fn a_full_target_gets_them_in_order_as_it_has_room_and_the_other_targets_o
 
 #[tokio::test]
 async fn a_short_target_gets_them_as_fast_as_it_is_drained() -> TestResult {
-    let (_broker, api) = managed(&[]).await?;
-    let client = api.connect().await?;
+    let (broker, api, client) = managed_frozen(&[]).await?;
     let narrow = client.queue(json!({ "x-max-length": 1, "x-overflow": "reject-publish" })).await?;
-    let (queue, letters) = (client.queue(keeping_for(&narrow)).await?, "a".repeat(100));
-    kill(&client, &queue, &letters).await?;
-    // At one letter for each of the usual pauses, this would time out.
-    let mut inbox = client.with_prefetch(1).await?.consume(&narrow, NONE).await?;
-    within("the letters", async {
-        for _ in 0..letters.len() {
-            inbox.next().await?.ack(Default::default()).await?;
-        }
-        eventually(json!([0, 0, 0]), async || counts(&api, &queue).await).await
-    })
-    .await?
+    let queue = client.queue(keeping_for(&narrow)).await?;
+    kill(&client, &queue, &"a".repeat(100)).await?;
+    assert_eq!(client.contents(&narrow).await?, "a");
+    assert_ready_after(&broker, RETRY_INTERVAL, &client, &narrow, 1).await?;
+    // Once one has been sent, the rest do not wait for the usual pause.
+    for taken in 1..100 {
+        assert_eq!(client.contents(&narrow).await?, "a", "after {taken} letters");
+        broker.advance(10 * TICK).await?;
+    }
+    assert_eq!(counts(&api, &queue).await?, json!([0, 0, 0]));
+    Ok(())
 }
 
 #[tokio::test]
 async fn they_follow_a_policy_to_a_new_target_and_their_queue_expires_only_then() -> TestResult {
-    let (_broker, api) = managed(&[]).await?;
-    let client = api.connect().await?;
+    let (broker, api, client) = managed_frozen(&[]).await?;
     let (queue, dead) = (client.queue(of_type("quorum")).await?, client.bound("amq.fanout", "").await?);
-    let keeping = |exchange: &str, expires: u32| {
+    let keeping = |exchange: &str, expires: u64| {
         let strategy = json!({ "dead-letter-strategy": "at-least-once", "overflow": "reject-publish" });
         merged(strategy, json!({ "dead-letter-exchange": exchange, "expires": expires }))
     };
-    api.set_policy(&queue, keeping("missing", 3_600_000)).await?;
+    api.set_policy(&queue, keeping("missing", HOUR_MS)).await?;
     kill(&client, &queue, "ab").await?;
-    api.set_policy(&queue, keeping("missing", 1)).await?;
-    api.queue_gone(&client.queue(json!({ "x-expires": 300 })).await?).await?;
+    api.set_policy(&queue, keeping("missing", MINUTE_MS)).await?;
+    broker.advance(24 * HOUR).await?;
     assert_eq!(counts(&api, &queue).await?, json!([2, 0, 2]));
 
-    api.set_policy(&queue, keeping("amq.fanout", 1)).await?;
-    api.queue_gone(&queue).await?;
+    api.set_policy(&queue, keeping("amq.fanout", MINUTE_MS)).await?;
+    broker.advance(MINUTE).await?;
+    assert!(!api.has_queue(&queue).await?);
     let mut letters = client.contents(&dead).await?.into_bytes();
     letters.sort_unstable();
     assert_eq!(letters, b"ab");
