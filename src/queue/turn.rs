@@ -97,6 +97,11 @@ impl Turn {
         if self.is_test_time { Millis::ZERO } else { Millis::TICK }
     }
 
+    /// The time for a check that something has lasted *longer* than its span. In a test, as long is enough.
+    pub(super) fn now_with_lead(&self) -> Timestamp {
+        (self.now + if self.is_test_time { Millis::TICK } else { Millis::ZERO }).time()
+    }
+
     /// When to try again, since the store is behind.
     pub(super) fn after_pause(&self, pause: Millis) -> Deadline {
         self.now + if self.is_test_time { Millis::ZERO } else { pause }

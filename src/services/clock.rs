@@ -101,6 +101,13 @@ impl Clock {
         if self.test.is_some() { Millis::ZERO } else { Millis::TICK }
     }
 
+    /// For a check that something has lasted *longer* than its span: what to add to the time, so that on a test's clock
+    /// it is enough to have lasted as long.
+    #[inline]
+    pub fn lead(&self) -> Millis {
+        if self.test.is_some() { Millis::TICK } else { Millis::ZERO }
+    }
+
     /// When to try again after a lock was taken or the store was behind. A test's clock may stand still, so there it is
     /// at once.
     pub fn after_pause(&self, pause: Millis) -> Deadline {
@@ -120,7 +127,7 @@ impl Clock {
     /// The time from which a client has to answer. It cannot be blamed for the rest of a test's skip.
     #[inline]
     pub fn now_for_client(&self) -> Timestamp {
-        self.test().and_then(TestClock::skip).map_or_else(|| self.now(), |skip| skip.end)
+        self.test().and_then(TestClock::skip).map_or_else(|| self.now(), |skip| skip.end) - self.lead()
     }
 
     fn ahead_of_wall(&self) -> i64 {

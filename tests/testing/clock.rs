@@ -104,7 +104,7 @@ async fn a_held_message_times_out_only_if_a_timeout_is_set_and_it_was_held_befor
     broker.advance(24 * HOUR).await?;
     assert_eq!(inbox.letters(1).await?, "b");
     consumer.round_trip().await?;
-    broker.advance(HOUR + TICK).await?;
+    broker.advance(HOUR).await?;
     assert_eq!(client.contents(&strict).await?, "b");
     ack(&held).await?;
     client.round_trip().await

@@ -243,7 +243,7 @@ impl Planner<'_> {
         let interception = &mut self.plan.interception;
         // The keys of this batch count as if they were in the window already.
         let coming = interception.coming.get(&exchange.id).copied().unwrap_or(0);
-        if exchange.has_seen(&key, rule, self.now, coming) {
+        if exchange.has_seen(&key, rule, (self.now + self.vhost.services.clock.lead()).time(), coming) {
             return Ok(true);
         }
         if let Some(position) = interception.in_batch.get(&(exchange.id, key.digest))
