@@ -9,7 +9,6 @@ use tokio::sync::oneshot;
 use super::Server;
 use crate::config::Config;
 use crate::sys::process;
-use crate::sys::thread::Thread;
 
 pub fn run(config: Config) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -36,7 +35,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         written => written.context("cannot write to stdout")?,
     }
     let (open, closed) = oneshot::channel::<()>();
-    Thread::spawn("stdin", move || {
+    server.failure().spawn_thread("stdin", move || {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         drop(open);
     })?;

@@ -79,7 +79,7 @@ impl TestBroker {
         let stop = CancellationToken::new();
         let (started, outcome) = channel();
         let main = serve(config, started.clone(), stop.clone());
-        let thread = Thread::spawn("leveret-test", move || {
+        let thread = Failure::default().spawn_thread("leveret-test", move || {
             if let Err(error) = runtime::run_on_this_thread("leveret-blocking", main) {
                 started.send(Err(TestError::new(error))).ok();
             }
@@ -220,8 +220,8 @@ impl TestBroker {
     ) -> Control<T> {
         let ServerHandles { management, failure, runtime, .. } = &self.handles;
         let node = management.node(Caller::Owner);
-        let task = failure.guard(async move { work(node.test_controls()?).await });
-        Control::new(runtime.spawn(task), failure.clone())
+        let task = async move { work(node.test_controls()?).await };
+        Control::new(runtime.spawn(failure.guard(task)), failure.clone())
     }
 }
 

@@ -23,6 +23,10 @@ pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
     Query::try_from_uri(uri).map(|Query(query)| query).map_err(|rejection| Error::Invalid(rejection.body_text()))
 }
 
+/// This much of a body past its limit is read before the refusal. Closing a socket with unread input resets it, and a
+/// client that is still writing then never sees the answer.
+const MAX_DISCARDED: usize = MIB;
+
 /// A body of at most `limit` bytes.
 pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response> {
     let too_large = || {
@@ -31,19 +35,23 @@ pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, Response
     };
     let too_slow = |_| failure(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body took too long to arrive");
     let ReadTimeout(pause) = *request.extensions().get().expect("Site::serve gives the timeout");
-    if request.body().size_hint().lower() > limit as u64 {
+    if request.body().size_hint().lower() > (limit + MAX_DISCARDED) as u64 {
         return Err(too_large());
     }
     let deadline = Instant::now() + BODY_TIMEOUT;
     let mut parts = request.into_body().into_data_stream();
     let mut body = Vec::new();
+    let mut size = 0;
     while let Some(part) = timeout_at(deadline.min(Instant::now() + pause), parts.next()).await.map_err(too_slow)? {
-        match part {
-            Ok(part) if body.len() + part.len() <= limit => body.extend_from_slice(&part),
-            _ => return Err(too_large()),
+        let part = part.map_err(|_| too_large())?;
+        size += part.len();
+        if size > limit + MAX_DISCARDED {
+            break;
+        } else if size <= limit {
+            body.extend_from_slice(&part);
         }
     }
-    Ok(body.into())
+    if size > limit { Err(too_large()) } else { Ok(body.into()) }
 }
 
 /// A file that is the whole body, or the fields named `file` of a form as `curl -F` sends it.
