@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use support::{Client, NONE, dead_letter_to, merged, with_headers};
 use sysinfo::{ProcessesToUpdate, System};
 
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 51;
 const AT_ONCE: usize = 200;
 const DAY: Duration = Duration::from_hours(24);
 

@@ -80,7 +80,7 @@ impl ServerNode {
         let host = NodeHost { state: state.clone(), requests, tls: tls.clone(), test: test.clone() };
         let management = Management::new(host, config.clone());
         let node = Self {
-            site: Site::new(management.clone(), console_routes()),
+            site: Site::new(management.clone(), console_routes),
             failure: disk.failure.clone(),
             stop_request: Notify::new(),
             resources: Mutex::new(Some(NodeResources { disk, ports: ListenerPorts::new(), run: None })),

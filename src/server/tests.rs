@@ -151,7 +151,7 @@ async fn a_panic_in_an_http_handler_stops_its_broker_alone() {
     for method in ["GET", "POST"] {
         let fault = async |server: &Server, _: &Arc<Broker>| {
             let routes = Routes::new().route("/bug", axum::routing::any(handler));
-            let site = Site::new(server.node.management.clone(), routes);
+            let site = Site::new(server.node.management.clone(), || routes);
             let (node, _) = ServerNode::open(Config::in_memory(), HostProcess::Embedding).await.unwrap();
             let sockets = ApiSockets::bind(&node, HostProcess::Embedding).unwrap();
             let mut client = TcpStream::connect(sockets.http_address()).await.unwrap();

@@ -1,6 +1,9 @@
 //! How much memory there is, and how much the process uses.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
@@ -21,7 +24,16 @@ pub(super) fn of_process<T>(read: impl FnOnce(&Process) -> Option<T>) -> Option<
 
 /// The memory that the process may use: the machine's, or its control group's limit if that is lower.
 pub fn total() -> u64 {
+    /// Reading it takes as long as the rest of a test broker's start, and it seldom changes.
+    const KEPT_FOR: Duration = Duration::from_secs(5);
+    static LAST: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
     if_simulated!(host => host.total_memory());
+    let mut last = LAST.lock();
+    last.take_if(|(read_at, _)| read_at.elapsed() > KEPT_FOR);
+    last.get_or_insert_with(|| (Instant::now(), read_total())).1
+}
+
+fn read_total() -> u64 {
     let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     let machine = System::new_with_specifics(wanted).ok().map(|system| system.total_memory());
     let group = of_process(|process| Some(process.cgroup_limits()?.total_memory));

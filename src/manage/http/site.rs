@@ -1,6 +1,6 @@
 //! Serves HTTP connections, and hands each request to its route or to the cluster's leader.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use axum::Router;
 use axum::http::{HeaderValue, Request, StatusCode, Uri, header};
@@ -27,10 +27,14 @@ pub trait HttpStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> HttpStream for T {}
 
+type RouteService = TowerToHyperService<Router>;
+type BuildRoutes = Box<dyn FnOnce() -> RouteService + Send>;
+
 /// Every route, ready to serve connections.
 #[derive(Clone)]
 pub struct Site {
-    routes: TowerToHyperService<Router>,
+    /// They are put together for the first request, since that takes long and many test brokers never get one.
+    routes: Arc<LazyLock<RouteService, BuildRoutes>>,
     upstream: Option<Weak<dyn Upstream>>,
     config: Arc<Config>,
     /// Whether a path may begin with `http_path_prefix`.
@@ -39,16 +43,18 @@ pub struct Site {
 
 impl Site {
     /// `faces` are the routes of the other faces, which lie outside `/api` and `/metrics`.
-    pub fn new(management: Arc<Management>, faces: Routes) -> Self {
-        let mut routes = faces;
-        for route in api::routes() {
-            routes = add_route(routes, route.method, &format!("{}{}", api::PREFIX, route.path), Arc::new(*route));
-        }
-        for route in metrics::ROUTES.iter().chain(test_controls::ROUTES.iter().filter(|_| management.is_test_broker()))
-        {
-            routes = add_route(routes, route.method, route.path, Arc::new(*route));
-        }
-        Self::with_probes(management, routes)
+    pub fn new(management: Arc<Management>, faces: impl FnOnce() -> Routes + Send + 'static) -> Self {
+        let controls = if management.is_test_broker() { test_controls::ROUTES } else { &[] };
+        Self::with_probes(management, move || {
+            let mut routes = faces();
+            for route in api::routes() {
+                routes = add_route(routes, route.method, &format!("{}{}", api::PREFIX, route.path), Arc::new(*route));
+            }
+            for route in metrics::ROUTES.iter().chain(controls) {
+                routes = add_route(routes, route.method, route.path, Arc::new(*route));
+            }
+            routes
+        })
     }
 
     /// The site of a Prometheus port, which has only the metrics and the probes.
@@ -59,21 +65,24 @@ impl Site {
                 routes = add_route(routes, route.method, &path, Arc::new(route));
             }
         }
-        Self::with_probes(management, routes)
+        Self::with_probes(management, || routes)
     }
 
-    fn with_probes(management: Arc<Management>, mut routes: Routes) -> Self {
-        for route in probes::ROUTES {
-            routes = add_route(routes, route.method, route.path, Arc::new(*route));
-        }
-        let wrong_method = async || {
-            reply::failure(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has other methods")
-        };
-        let routes =
-            routes.fallback(async || Response::from(Error::NotFound)).method_not_allowed_fallback(wrong_method);
+    fn with_probes(management: Arc<Management>, others: impl FnOnce() -> Routes + Send + 'static) -> Self {
         let config = management.config.clone();
-        let routes = TowerToHyperService::new(routes.with_state(management));
-        Self { routes, upstream: None, config, has_path_prefix: false }
+        let build: BuildRoutes = Box::new(move || {
+            let mut routes = others();
+            for route in probes::ROUTES {
+                routes = add_route(routes, route.method, route.path, Arc::new(*route));
+            }
+            let wrong_method = async || {
+                reply::failure(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has other methods")
+            };
+            let routes =
+                routes.fallback(async || Response::from(Error::NotFound)).method_not_allowed_fallback(wrong_method);
+            TowerToHyperService::new(routes.with_state(management))
+        });
+        Self { routes: Arc::new(LazyLock::new(build)), upstream: None, config, has_path_prefix: false }
     }
 
     /// Answers under the setting `http_path_prefix` too.
