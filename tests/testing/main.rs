@@ -9,6 +9,7 @@ mod embedding;
 mod faults;
 mod idle;
 mod manual;
+mod model;
 mod program;
 mod publishes;
 
