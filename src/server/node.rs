@@ -207,9 +207,13 @@ impl ServerNode {
         let kept = resources.run.as_mut().and_then(|run| run.kept_listeners.take());
         self.crash_test_broker();
         self.stop_run(&mut resources).await?;
-        if let Some(test) = self.test.as_ref().filter(|_| erase) {
-            self.erase(&mut resources).await?;
-            test.state.reset();
+        match &self.test {
+            Some(test) if erase => {
+                self.erase(&mut resources).await?;
+                test.state.reset();
+            }
+            Some(test) => test.state.publishes.forget_connections(),
+            None => {}
         }
         let run = self.start_run(&mut resources, kept).await.inspect_err(|_| self.state.apply(NodeEvent::Ended));
         resources.run = Some(run.map_err(|failed| failed.error)?);

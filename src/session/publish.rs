@@ -108,7 +108,7 @@ impl SessionChannel<'_> {
         mandatory: bool,
         sink: &mut impl EventSink,
     ) -> Result<bool> {
-        if self.may_free_deduplication_keys() && !self.flush(sink)? {
+        if self.must_settle_first() && !self.flush(sink)? {
             return Ok(false);
         }
         // The default exchange is tested apart: memcmp is slow on an empty string that has no allocation.
@@ -130,11 +130,12 @@ impl SessionChannel<'_> {
         Ok(true)
     }
 
-    /// Whether a settlement that has gathered may free a deduplication key, so that a publish must not overtake it.
+    /// Whether a publish must not overtake the settlements that have gathered. They may free a deduplication key, or a
+    /// test may cut the connection at the publish.
     #[inline]
-    fn may_free_deduplication_keys(&self) -> bool {
+    fn must_settle_first(&self) -> bool {
         self.state.deliveries.as_ref().is_some_and(|deliveries| !deliveries.settling.is_empty())
-            && self.context.vhost.deduplicates()
+            && (self.context.vhost.deduplicates() || self.context.is_under_test)
     }
 
     /// Permissions are refreshed once for each batch, and the exchange is checked only if they have changed.
@@ -318,7 +319,7 @@ impl SessionChannel<'_> {
     fn route_under_test(&mut self, sink: &mut impl EventSink) -> Result<()> {
         let vhost = self.context.vhost.clone();
         let Some(test) = &vhost.services.test else { return Ok(()) };
-        while !self.context.is_cut() {
+        loop {
             let PublishState { exchange, batch, routed_count, .. } = &mut self.state.publishing;
             let confirms = self.state.confirms.as_ref();
             let mut publisher = self.context.publisher_under_test(test, confirms.is_some());
@@ -328,16 +329,13 @@ impl SessionChannel<'_> {
             let finished = change.finish();
             if publisher.has_lost_confirm {
                 self.state.stats.traffic.count_published([batch[*routed_count].size as usize].into_iter());
-                self.context.cut();
-                break;
+                return Err(self.context.cut());
             }
             self.conclude_routing(is_routed.into(), finished, sink);
             if !is_routed || self.state.publishing.batch.is_empty() || self.context.flow.has_had_its_share() {
                 return Ok(());
             }
         }
-        self.state.publishing.drop_batch(self.context);
-        Ok(())
     }
 
     /// Reports and confirms the next `count` messages of the batch, which a change has routed.

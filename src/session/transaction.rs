@@ -174,7 +174,7 @@ impl SessionChannel<'_> {
         let is_large = self.state.transaction.as_ref().ok_or(SessionError::NotTransactional)?.is_large();
         let services = self.context.vhost.services.clone();
         let large_write = if is_large { services.store.try_large_write() } else { None };
-        let must_wait = (is_large && large_write.is_none()) || self.context.is_cut();
+        let must_wait = is_large && large_write.is_none();
         let ticket = if must_wait { None } else { in_place_if(is_large, || self.try_commit(sink))? };
         if ticket.is_none() {
             self.context.flow.back_off();
@@ -182,8 +182,7 @@ impl SessionChannel<'_> {
         Ok(ticket)
     }
 
-    /// Returns `None`, with nothing changed, if another change has a lock that this one needs. It also does when a
-    /// test's fault has cut the connection, so that no answer is sent.
+    /// Returns `None`, with nothing changed, if another change has a lock that this one needs.
     fn try_commit(&mut self, sink: &mut impl EventSink) -> Result<Option<Ticket>> {
         let transaction = self.state.transaction.as_mut().ok_or(SessionError::NotTransactional)?;
         transaction.read_spool(self.context)?;
@@ -206,8 +205,7 @@ impl SessionChannel<'_> {
         self.context.flow.note(finished);
         let publications = self.end_transaction().publications;
         if under_test.is_some_and(|publisher| publisher.has_lost_confirm) {
-            self.context.cut();
-            return Ok(None);
+            return Err(self.context.cut());
         }
         self.report_routed(&publications, sink);
         Ok(Some(finished.ticket))

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::deliver::{DeliveryState, Unacked};
-use super::{Session, SessionContext};
+use super::{Session, SessionContext, SessionError};
 use crate::arguments::QueueType;
 use crate::broker::CloseReason;
 use crate::queue::Settlement;
+use crate::queue::retry::RequeueCause;
 use crate::services::testing::{FaultTarget, TestFaultKind, TestState};
 use crate::vhost::PublisherUnderTest;
 
@@ -29,23 +30,27 @@ impl SessionContext {
         PublisherUnderTest { test, connection, expects_answer, is_owed_confirms: false, has_lost_confirm: false }
     }
 
-    pub fn cut(&self) {
+    /// Returns the error that ends the session.
+    pub fn cut(&self) -> SessionError {
         if let Some(client) = &self.client {
             client.close(CloseReason::Cut);
         }
-    }
-
-    /// Whether a fault has cut the connection. What it has sent since then must not be published.
-    pub fn is_cut(&self) -> bool {
-        self.is_under_test && self.client.as_ref().is_some_and(|client| client.is_cut())
+        SessionError::Closed(CloseReason::Cut)
     }
 }
 
 impl DeliveryState {
-    /// Changes the outcome of the acks that a fault loses.
+    /// Changes the outcome of the settlements that a fault loses.
     #[cold]
     pub fn lose_acks(&self, settled: &mut [(Unacked, Settlement)], context: &SessionContext) {
-        let Some(test) = context.vhost.services.test.as_ref().filter(|_| context.client.is_some()) else { return };
+        let Some((test, client)) = context.vhost.services.test.as_ref().zip(context.client.as_ref()) else { return };
+        if client.is_cut() {
+            // These followed the publish at which the connection was cut.
+            for (_, outcome) in settled {
+                *outcome = Settlement::Requeue(RequeueCause::Failed);
+            }
+            return;
+        }
         for (delivery, outcome) in settled.iter_mut().filter(|(_, outcome)| *outcome == Settlement::Ack) {
             let source = &self.sources[delivery.source as usize];
             let Some(queue) = source.queue.as_ref().filter(|queue| queue.kind != QueueType::Stream) else { continue };

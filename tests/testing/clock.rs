@@ -124,6 +124,19 @@ async fn the_clock_runs_with_real_time_unless_it_is_frozen() -> TestResult {
 }
 
 #[tokio::test]
+async fn a_reset_ends_a_skip_that_waits_for_a_consumer() -> TestResult {
+    let (broker, client) = frozen().await?;
+    let queue = client.queue(NONE).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    client.put(&queue_with_ttl(&client, 1000, &queue).await?, "a").await?;
+    let skip = broker.advance_with_consumers(HOUR, 10 * MINUTE);
+    let _held = inbox.next().await?;
+    within("the reset", broker.reset()).await??;
+    assert_eq!(skip.await.unwrap_err().to_string(), "a reset has ended the skip");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_skip_does_not_count_against_heartbeats() -> TestResult {
     let broker = TestBroker::start()?;
     let client = Client::connect(&format!("{}?heartbeat=30", broker.amqp_url())).await?;

@@ -68,6 +68,42 @@ async fn a_lost_confirm_is_for_a_stored_message_and_nothing_after_it_is_publishe
 }
 
 #[tokio::test]
+async fn an_ack_before_a_lost_confirm_counts_and_nothing_after_it_does() -> TestResult {
+    let (broker, client) = frozen().await?;
+    let (input, output) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    client.put(&input, "ab").await?;
+    let mut worker = Wire::open(broker.amqp_url()).await?;
+    worker.call(&method!(1, Confirm confirm::Select {})).await?;
+    for _ in 0..2 {
+        worker.call(&method!(1, Basic basic::Get { queue: input.as_str().into() })).await?;
+        worker.content().await?;
+    }
+    broker.inject(Fault::lose_confirm().count(1)).await?;
+    let frames = [
+        method!(1, Basic basic::Ack { delivery_tag: 1 }),
+        wire::publish_frames(1, &output, wire::NO_PROPERTIES, b"c"),
+        method!(1, Basic basic::Ack { delivery_tag: 2 }),
+        method!(1, Queue queue::Delete { queue: output.as_str().into() }),
+    ];
+    worker.write(&frames.concat()).await?;
+    worker.hung_up().await?;
+    broker.idle().await?;
+    assert_eq!([client.contents(&input).await?, client.contents(&output).await?], ["b", "c"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cut_does_not_take_a_new_connection_for_one_from_before_a_crash() -> TestResult {
+    let (broker, client) = frozen().await?;
+    let queue = client.queue(NONE).await?;
+    client.put(&queue, "a").await?;
+    broker.crash().await?;
+    let unrelated = connect(&broker).await?;
+    broker.inject(Fault::cut().queue(&queue)).await?;
+    unrelated.round_trip().await
+}
+
+#[tokio::test]
 async fn a_transaction_is_refused_whole_or_loses_its_answer() -> TestResult {
     let (broker, client) = frozen().await?;
     let (one, other) = (client.queue(NONE).await?, client.queue(NONE).await?);

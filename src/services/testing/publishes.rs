@@ -37,7 +37,7 @@ pub enum PublishOutcome {
 #[derive(Clone, Debug)]
 pub struct PublishRecord {
     pub vhost: Arc<str>,
-    /// `None` for a publish through the HTTP API.
+    /// `None` for a publish through the HTTP API, or from before a crash.
     pub connection: Option<ConnectionId>,
     pub time: Timestamp,
     pub message: Message,
@@ -85,6 +85,13 @@ impl PublishLog {
     pub fn find(&self, is_wanted: impl Fn(&PublishRecord) -> bool) -> (Vec<PublishRecord>, u64) {
         let log = self.0.lock();
         (log.records.iter().filter(|record| is_wanted(record)).cloned().collect(), log.forgotten)
+    }
+
+    /// For a crash, after which the connections are numbered anew.
+    pub fn forget_connections(&self) {
+        for record in &mut self.0.lock().records {
+            record.connection = None;
+        }
     }
 
     pub(super) fn clear(&self) {

@@ -27,28 +27,31 @@ const FAILING_DISK_WAIT: Duration = Duration::from_secs(5);
 
 pub struct CatchUp<'a> {
     broker: &'a Broker,
-    /// Clients have been waited for in vain, and are not waited for again.
+    /// Clients have been waited for in vain. From then on they get the thread only at intervals, or what they publish at
+    /// each step of a skip would give it further steps without end.
     has_busy_clients: bool,
     /// The same for the channels that hold unsettled deliveries.
     holding: HashSet<(ConnectionId, u16)>,
+    /// When the connections last had the thread.
+    yielded_at: Instant,
 }
 
 impl<'a> CatchUp<'a> {
     pub fn new(broker: &'a Broker) -> Self {
-        Self { broker, has_busy_clients: false, holding: HashSet::default() }
+        Self { broker, has_busy_clients: false, holding: HashSet::default(), yielded_at: Instant::now() }
     }
 
     /// Returns once everything that is due has been done, and all that clients have sent has been handled.
     pub async fn run(&mut self) -> Result<()> {
         let began = Instant::now();
-        while !self.has_caught_up().await? {
-            if self.has_busy_clients || began.elapsed() > BUSY_CLIENTS_WAIT {
-                self.has_busy_clients = true;
-                return self.finish_own_work().await.map(drop);
+        while !self.has_busy_clients {
+            if self.has_caught_up().await? {
+                return Ok(());
             }
+            self.has_busy_clients = began.elapsed() > BUSY_CLIENTS_WAIT;
             pause(began).await;
         }
-        Ok(())
+        self.finish_own_work().await.map(drop)
     }
 
     /// As [`Self::run`], and gives receivers up to `limit` to settle their deliveries.
@@ -68,11 +71,12 @@ impl<'a> CatchUp<'a> {
     }
 
     /// Does the broker's own work, and then lets each connection handle its input. Returns whether that led to no more.
-    pub async fn has_caught_up(&self) -> Result<bool> {
+    pub async fn has_caught_up(&mut self) -> Result<bool> {
         let before = self.finish_own_work().await?;
         // The runtime polls the sockets before it comes back, and then runs the connections that they have woken.
         yield_now().await;
         yield_now().await;
+        self.yielded_at = Instant::now();
         let is_at_rest = |client: &Client| client.is_at_rest.load(SeqCst) && !client.mailbox.is_notified();
         let clients_are_at_rest = self.broker.clients.all().iter().all(|client| is_at_rest(client));
         Ok(clients_are_at_rest && self.work_or_count() == Some(before))
@@ -85,9 +89,8 @@ impl<'a> CatchUp<'a> {
         Some(timers? + background? + services.store.finished_waits()?)
     }
 
-    async fn finish_own_work(&self) -> Result<u64> {
+    async fn finish_own_work(&mut self) -> Result<u64> {
         let began = Instant::now();
-        let mut yielded = began;
         let mut last_count = None;
         loop {
             match self.work_or_count() {
@@ -95,10 +98,10 @@ impl<'a> CatchUp<'a> {
                 None => thread::yield_now(),
                 count => last_count = count,
             }
-            if yielded.elapsed() > YIELD_INTERVAL {
+            if self.yielded_at.elapsed() > YIELD_INTERVAL {
                 self.check_progress(began)?;
                 yield_now().await;
-                yielded = Instant::now();
+                self.yielded_at = Instant::now();
             }
         }
     }

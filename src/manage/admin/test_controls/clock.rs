@@ -50,6 +50,7 @@ impl TestControls<'_> {
         if spec.advance_ms.is_none() && spec.frozen.is_none() {
             return Ok(view());
         }
+        let reset_wanted = self.host.reset_wanted.notified();
         let _turn = self.host.turn.lock().await;
         let broker = self.caught_up_broker().await?;
         let span = spec.advance_ms.map(Millis::new);
@@ -61,7 +62,10 @@ impl TestControls<'_> {
             broker.services.notice_clock();
         }
         if let Some(span) = span {
-            skip(&broker, clock, span, consumer_wait).await?;
+            tokio::select! {
+                skipped = skip(&broker, clock, span, consumer_wait) => skipped?,
+                () = reset_wanted => return Err(Error::Unavailable("a reset has ended the skip".into())),
+            }
         }
         Ok(view())
     }

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, Notify, RwLock};
 
 pub use clock::ClockSpec;
 pub use idle::IdleSpec;
@@ -40,6 +40,8 @@ pub struct TestHost {
     turn: Mutex<()>,
     /// Held for writing while there is no broker between a crash and the next start.
     restart: RwLock<()>,
+    /// Ends a skip, which a consumer that keeps starting new delays could make last for hours.
+    reset_wanted: Notify,
 }
 
 /// The body of a control that takes nothing.
@@ -90,6 +92,7 @@ impl TestControls<'_> {
 
     /// As [`Self::crash`], but the next broker starts as the first one did.
     pub async fn reset(self) -> Result<()> {
+        self.host.reset_wanted.notify_waiters();
         let _turn = self.host.turn.lock().await;
         self.restart(true).await
     }

@@ -67,6 +67,7 @@ impl Connection {
 
     #[cold]
     fn end(&mut self, end: ConnectionEnd, now: Instant) {
+        let is_cut = matches!(&self.phase, ConnectionPhase::Open(open) if open.client.is_cut());
         let user = match std::mem::replace(&mut self.phase, ConnectionPhase::Flushing) {
             ConnectionPhase::Open(mut open) => {
                 open.release();
@@ -79,6 +80,7 @@ impl Connection {
         let user = &*clip(&user);
         self.deadline = now + CLOSE_TIMEOUT;
         match end {
+            _ if is_cut => self.deadline = now,
             ConnectionEnd::Requested => {
                 ConnectionCloseOk {}.write(0, self.out.buffer());
                 self.phase = ConnectionPhase::AwaitingEof;
@@ -87,7 +89,6 @@ impl Connection {
             ConnectionEnd::HangUp(reason) => {
                 tracing::warn!(connection = %self.peer, user, reason = &*clip(&reason), "hanging up on a connection")
             }
-            ConnectionEnd::Cut => self.deadline = now,
             ConnectionEnd::Ignore => self.phase = ConnectionPhase::Closing,
             ConnectionEnd::Error(MethodError { error, method: (class, method) }) => {
                 tracing::warn!(connection = %self.peer, user, reason = &*clip(&error.to_string()), "closing a connection");

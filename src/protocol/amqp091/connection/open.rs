@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use super::heartbeat::{Heartbeat, HeartbeatAction};
-use crate::broker::{Client, CloseReason};
+use crate::broker::Client;
 use crate::net::Outbox;
 use crate::protocol::amqp091::channel::{AmqpChannel, ChannelContext, ChannelPhase, MethodError, parse_method};
 use crate::protocol::amqp091::codec::ReplyCode;
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::writer::FrameWriter;
-use crate::session::{ChannelFailure, Session, SessionError};
+use crate::session::{ChannelFailure, Session};
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;
 
@@ -34,8 +34,6 @@ pub enum ConnectionEnd {
     HangUp(String),
     /// The broker says nothing for a while, and then closes the socket.
     Ignore,
-    /// A test has the socket closed at once.
-    Cut,
 }
 
 impl From<MethodError> for ConnectionEnd {
@@ -275,10 +273,7 @@ impl OpenConnection {
     }
 
     pub fn advance(&mut self, now: Instant) -> Result<(), ConnectionEnd> {
-        self.session.check_health(now).map_err(|error| match error {
-            SessionError::Closed(CloseReason::Cut) => ConnectionEnd::Cut,
-            error => MethodError::from(error).into(),
-        })?;
+        self.session.check_health(now).map_err(MethodError::from)?;
         let revoked = self.session.review(&mut self.writer);
         // A client that would not hear that its consumer was cancelled has the channel closed instead.
         if !self.writer.sends_cancels {
