@@ -93,6 +93,7 @@ impl Fault {
 pub struct ExchangeDigest(u32);
 
 impl ExchangeDigest {
+    #[cold]
     pub fn of(name: &[u8]) -> Self {
         Self(xxh3_64(name) as u32)
     }
