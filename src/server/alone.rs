@@ -45,7 +45,7 @@ impl BrokerTerm for SoleTerm {
         let serving = net::serve_all(listeners, broker.config.max_connections, self.stop.clone());
         let crashed = async {
             self.stop.cancelled().await;
-            if !broker.store().has_crashed() {
+            if broker.services.test.is_none() || !broker.store().has_crashed() {
                 std::future::pending().await
             }
         };
