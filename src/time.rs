@@ -190,6 +190,35 @@ impl Add<Millis> for Deadline {
     }
 }
 
+/// What moves the broker's clock, and what waits have to allow for because of that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClockKind {
+    #[default]
+    Real,
+    /// A test moves it. Skipping exactly as long as a delay has to end that delay, and the clock may be frozen.
+    Test,
+}
+
+impl ClockKind {
+    /// What a wait adds so that rounding never ends it early.
+    #[inline]
+    pub fn rounding(self) -> Millis {
+        if self == Self::Real { Millis::TICK } else { Millis::ZERO }
+    }
+
+    /// Some things end only once the time is *past* their deadline. This is how much earlier they are to end.
+    #[inline]
+    pub fn early_end(self) -> Millis {
+        Millis(Millis::TICK.0 - self.rounding().0)
+    }
+
+    /// How long to wait before trying again, after a lock was taken or the store was behind. On a frozen clock, any
+    /// wait would last for ever.
+    pub fn pause(self, usual: Millis) -> Millis {
+        if self == Self::Real { usual } else { Millis::ZERO }
+    }
+}
+
 impl PartialEq<Timestamp> for Deadline {
     #[inline]
     fn eq(&self, time: &Timestamp) -> bool {

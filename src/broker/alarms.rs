@@ -60,7 +60,7 @@ impl Alarms {
             memory: false.into(),
             memory_forced: false.into(),
         });
-        services.timers.schedule_chore(CHECK_INTERVAL, &alarms);
+        services.timers.schedule_in_real_time(CHECK_INTERVAL, &alarms);
         alarms
     }
 
@@ -146,6 +146,6 @@ impl Timed for Alarms {
         if checks == LASTING_CHECKS {
             registry.shrink_lasting_windows(limit.max(memory::resident()) / 16);
         }
-        services.timers.schedule_chore(CHECK_INTERVAL, &self);
+        services.timers.schedule_in_real_time(CHECK_INTERVAL, &self);
     }
 }

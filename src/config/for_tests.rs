@@ -7,7 +7,8 @@ impl Config {
     /// What a test broker's settings are unless they are set.
     pub(crate) fn test_defaults() -> Self {
         Self {
-            // A test that holds a message while it skips an hour seldom means to have its channel closed.
+            // A test that holds a message while it skips an hour seldom means to have its channel closed. This is longer
+            // than all skips together can be.
             consumer_timeout: Millis::from_mins(200 * 366 * 24 * 60),
             // Test runners seldom read the log, and a pipe that is full would stop the broker.
             log_level: "error".into(),

@@ -138,7 +138,7 @@ impl Queue {
             };
             let deadline = self.deadline(head.arrival, head.expiration);
             // A message whose time to live is 0 expires at once if it was not delivered on arrival.
-            let expiry = deadline + turn.tick();
+            let expiry = deadline + turn.clock.rounding();
             if expiry > turn.now && deadline > time_of_arrival(head.arrival) {
                 return self.due_by(expiry);
             }

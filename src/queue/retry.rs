@@ -72,7 +72,7 @@ impl Queue {
         let index = self.lane_for(priority);
         self.lanes[index].delayed.insert(seq..seq + 1);
         self.delayed.add(size);
-        turn.retries.push((turn.now + wait + turn.tick(), Retry { priority, seq, group, size, persistent }));
+        turn.retries.push((turn.now + wait + turn.clock.rounding(), Retry { priority, seq, group, size, persistent }));
         true
     }
 

@@ -92,7 +92,7 @@ impl Queue {
         if deadline == entry.time() {
             deadline < turn.now || entry.returns > 0
         } else {
-            deadline + turn.tick() <= turn.now
+            deadline + turn.clock.rounding() <= turn.now
         }
     }
 }

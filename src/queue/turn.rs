@@ -8,7 +8,7 @@ use super::{Dropped, Mail, Mailbox};
 use crate::budget;
 use crate::ids::{Seq, Ticket};
 use crate::store::{Damage, LaneId, Ops};
-use crate::time::{Deadline, Millis, Timestamp};
+use crate::time::{ClockKind, Deadline, Millis, Timestamp};
 
 /// What examining or dropping one message costs, in the steps of [`crate::budget`].
 const MESSAGE_STEPS: u64 = 32;
@@ -41,8 +41,7 @@ pub struct OutgoingMail {
 pub struct Turn {
     // What the queue is told.
     pub now: Timestamp,
-    /// A test moves the clock. It has no rounding to allow for, and it may stand still.
-    pub is_test_time: bool,
+    pub clock: ClockKind,
     /// The last ticket that has passed.
     pub committed: Ticket,
     /// The ticket that this turn's journal operations get.
@@ -92,19 +91,9 @@ impl Turn {
         self.awaits_just_shown = false;
     }
 
-    /// What a wait has to add so that rounding never ends it early.
-    pub(super) fn tick(&self) -> Millis {
-        if self.is_test_time { Millis::ZERO } else { Millis::TICK }
-    }
-
-    /// The time for a check that something has lasted *longer* than its span. In a test, as long is enough.
-    pub(super) fn now_with_lead(&self) -> Timestamp {
-        (self.now + if self.is_test_time { Millis::TICK } else { Millis::ZERO }).time()
-    }
-
     /// When to try again, since the store is behind.
     pub(super) fn after_pause(&self, pause: Millis) -> Deadline {
-        self.now + if self.is_test_time { Millis::ZERO } else { pause }
+        self.now + self.clock.pause(pause)
     }
 
     pub fn end_change(&mut self) {

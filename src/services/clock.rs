@@ -16,7 +16,7 @@ use super::{Section, Services};
 use crate::store::{Result, Store, Ticket};
 use crate::sys::clock::{Instant, since_1970};
 use crate::sys::sync::Mutex;
-use crate::time::{Deadline, Millis, Timestamp, WallTime};
+use crate::time::{ClockKind, Deadline, Millis, Timestamp, WallTime};
 
 /// The two clocks can differ by this many milliseconds through rounding alone.
 const ROUNDING: i64 = 2;
@@ -95,23 +95,14 @@ impl Clock {
         self.test.as_deref()
     }
 
-    /// What a wait has to add so that rounding never ends it early. A test's clock adds nothing, so that skipping
-    /// exactly as long as a delay ends it.
-    pub fn tick(&self) -> Millis {
-        if self.test.is_some() { Millis::ZERO } else { Millis::TICK }
-    }
-
-    /// For a check that something has lasted *longer* than its span: what to add to the time, so that on a test's clock
-    /// it is enough to have lasted as long.
     #[inline]
-    pub fn lead(&self) -> Millis {
-        if self.test.is_some() { Millis::TICK } else { Millis::ZERO }
+    pub fn kind(&self) -> ClockKind {
+        if self.test.is_some() { ClockKind::Test } else { ClockKind::Real }
     }
 
-    /// When to try again after a lock was taken or the store was behind. A test's clock may stand still, so there it is
-    /// at once.
+    /// When to try again, after a lock was taken or the store was behind.
     pub fn after_pause(&self, pause: Millis) -> Deadline {
-        self.now() + if self.test.is_some() { Millis::ZERO } else { pause }
+        self.now() + self.kind().pause(pause)
     }
 
     /// When to repeat something that has no end. During a test's skip the intervals grow, so that a day takes some
@@ -124,10 +115,10 @@ impl Clock {
         (now + interval).max(self.test().and_then(TestClock::skip).map_or(Deadline::AT_ONCE, stretched))
     }
 
-    /// The time from which a client has to answer. It cannot be blamed for the rest of a test's skip.
+    /// When the consumer timeout of a delivery that goes out now begins. During a test's skip, that is at its end.
     #[inline]
-    pub fn now_for_client(&self) -> Timestamp {
-        self.test().and_then(TestClock::skip).map_or_else(|| self.now(), |skip| skip.end) - self.lead()
+    pub fn consumer_timeout_start(&self) -> Timestamp {
+        self.test().and_then(TestClock::skip).map_or_else(|| self.now(), |skip| skip.end) - self.kind().early_end()
     }
 
     fn ahead_of_wall(&self) -> i64 {

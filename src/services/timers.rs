@@ -42,8 +42,8 @@ type Fire = fn(Arc<dyn Timed>);
 struct TimerList {
     /// By time, then by the target's key.
     entries: BTreeMap<(Deadline, TimerKey), Weak<dyn Timed>>,
-    /// The few that look after the broker itself. They keep to real time, whatever a test does to the clock.
-    chores: BTreeMap<(Instant, TimerKey), Weak<dyn Timed>>,
+    /// The few that keep to real time whatever a test does to the clock, such as the check for alarms.
+    real_time_entries: BTreeMap<(Instant, TimerKey), Weak<dyn Timed>>,
     stopped: bool,
 }
 
@@ -78,9 +78,9 @@ impl Timers {
     }
 
     /// Fires `target` after `span` of real time.
-    pub fn schedule_chore<T: Timed + 'static>(&self, span: Duration, target: &Arc<T>) {
+    pub fn schedule_in_real_time<T: Timed + 'static>(&self, span: Duration, target: &Arc<T>) {
         let key = (Instant::after(span), target.timer_key());
-        self.shared.list.lock().chores.insert(key, Arc::<T>::downgrade(target));
+        self.shared.list.lock().real_time_entries.insert(key, Arc::<T>::downgrade(target));
         self.shared.changed.notify_one();
     }
 
@@ -173,16 +173,17 @@ impl TimerList {
             (wait, Some(test)) if test.is_running() => wait + Millis::TICK,
             (_, Some(_)) => LONGEST_SLEEP,
         };
-        let for_chore = self.chores.first_key_value().map_or(Duration::MAX, |((due, _), _)| *due - Instant::now());
-        for_entry.to_duration().min(for_chore)
+        let for_real_time =
+            self.real_time_entries.first_key_value().map_or(Duration::MAX, |((due, _), _)| *due - Instant::now());
+        for_entry.to_duration().min(for_real_time)
     }
 
     fn take_due(&mut self, clock: &Clock) -> Option<Weak<dyn Timed>> {
         if self.stopped {
             return None;
         }
-        if let Some(chore) = self.chores.first_entry().filter(|chore| chore.key().0 <= Instant::now()) {
-            return Some(chore.remove());
+        if let Some(entry) = self.real_time_entries.first_entry().filter(|entry| entry.key().0 <= Instant::now()) {
+            return Some(entry.remove());
         }
         Some(self.entries.first_entry().filter(|entry| entry.key().0 <= clock.now())?.remove())
     }

@@ -85,7 +85,7 @@ impl SessionContext {
     /// The time from which the deliveries that go out now wait for their acks.
     #[inline]
     pub fn delivery_time(&self) -> Timestamp {
-        self.broker.services.clock.now_for_client()
+        self.broker.services.clock.consumer_timeout_start()
     }
 
     pub fn connection_id(&self) -> Option<ConnectionId> {

@@ -70,9 +70,14 @@ impl Disk {
     }
 
     fn open_temporary(durability: Durability, failure: Failure) -> Result<Arc<Self>> {
-        let mut directory = Some(TempDir::with_prefix(TEMPORARY_PREFIX)?);
-        let path = directory.iter().map(TempDir::path).collect();
-        Self::open_in(path, durability, directory.take_if(|_| durability != Durability::Unlinked), failure)
+        let directory = TempDir::with_prefix(TEMPORARY_PREFIX)?;
+        let path = directory.path().to_owned();
+        if durability == Durability::Unlinked {
+            // `directory` is removed on return, when the files are open.
+            Self::open_in(path, durability, None, failure)
+        } else {
+            Self::open_in(path, durability, Some(directory), failure)
+        }
     }
 
     fn open_in(

@@ -183,7 +183,7 @@ impl<'v> Change<'v> {
         let turn = &mut self.workspace().turn;
         turn.begin();
         turn.now = now;
-        turn.is_test_time = services.test.is_some();
+        turn.clock = services.clock.kind();
         turn.allowance = services.memory.allowance();
         turn.share = services.memory.share();
         turn.congested = services.store.is_congested();

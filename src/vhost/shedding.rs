@@ -75,7 +75,7 @@ impl Timed for Registry {
             crate::sys::heap::trim_now();
         }
         if alarmed || memory.is_nearly_used_up() {
-            background.schedule_chore(SWEEP_INTERVAL, &self);
+            background.schedule_in_real_time(SWEEP_INTERVAL, &self);
         } else {
             memory.end_shortage();
         }

@@ -319,7 +319,8 @@ impl Queue {
     pub(super) fn dedup_key(&self, message: &Message, turn: &mut Turn) -> Option<(Key, bool)> {
         let rule = self.settings.dedup.as_ref()?;
         let key = turn.keys.key_of(rule, message, self.is_persistent(message))?;
-        Some((key, self.dedup.as_ref().is_some_and(|keys| keys.has_seen(&key, rule, turn.now_with_lead(), 0))))
+        let now = (turn.now + turn.clock.early_end()).time();
+        Some((key, self.dedup.as_ref().is_some_and(|keys| keys.has_seen(&key, rule, now, 0))))
     }
 
     pub(super) fn remember_key(&mut self, key: Key, place: Place, turn: &mut Turn) {

@@ -82,9 +82,10 @@ impl Fault {
     }
 
     pub(crate) fn covers(&self, target: FaultTarget<'_>) -> bool {
+        let has_queue = |name: &str| target.queues.binary_search_by(|queue| (**queue).cmp(name)).is_ok();
         self.vhost.as_ref().is_none_or(|vhost| vhost == target.vhost)
             && self.exchange.as_ref().is_none_or(|name| ExchangeDigest::of(name.as_bytes()) == target.exchange)
-            && self.queue.as_ref().is_none_or(|name| target.queues.iter().any(|queue| **queue == **name))
+            && self.queue.as_deref().is_none_or(has_queue)
     }
 }
 
@@ -104,6 +105,7 @@ impl ExchangeDigest {
 pub struct FaultTarget<'a> {
     pub vhost: &'a str,
     pub exchange: ExchangeDigest,
+    /// In order of name, so that many faults times a wide fan-out stay cheap.
     pub queues: &'a [Arc<str>],
 }
 

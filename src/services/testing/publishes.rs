@@ -43,6 +43,7 @@ pub struct PublishRecord {
     pub message: Message,
     /// The size of the whole body.
     pub size: u32,
+    /// In order of name.
     pub queues: Vec<Arc<str>>,
     pub outcome: PublishOutcome,
 }

@@ -86,7 +86,7 @@ pub fn due(message: &Message, now: Timestamp, clock: &Clock) -> Result<Option<De
     }
     let time = match date {
         Some(date) => date.into(),
-        None => (now + wait + clock.tick()).into(),
+        None => (now + wait + clock.kind().rounding()).into(),
     };
     Ok((wait > Millis::ZERO).then_some(DeliveryTime { time, wait, header }))
 }

@@ -157,8 +157,8 @@ impl Planner<'_> {
         if let Some(check_back) = settings.check_back.as_ref().filter(|_| stage == Stage::Half)
             && let Some((instruction, id)) = half::instruction_of(message)?
         {
-            self.walk.is_taken |=
-                self.plan_instruction(&node.exchange, instruction, id, message, check_back.timeout + clock.tick())?;
+            let timeout = check_back.timeout + clock.kind().rounding();
+            self.walk.is_taken |= self.plan_instruction(&node.exchange, instruction, id, message, timeout)?;
             return Ok(false);
         }
         let checks_key = if settings.deduplicates_when_due { due.is_none() } else { stage < Stage::Routing };
@@ -243,7 +243,8 @@ impl Planner<'_> {
         let interception = &mut self.plan.interception;
         // The keys of this batch count as if they were in the window already.
         let coming = interception.coming.get(&exchange.id).copied().unwrap_or(0);
-        if exchange.has_seen(&key, rule, (self.now + self.vhost.services.clock.lead()).time(), coming) {
+        let now = (self.now + self.vhost.services.clock.kind().early_end()).time();
+        if exchange.has_seen(&key, rule, now, coming) {
             return Ok(true);
         }
         if let Some(position) = interception.in_batch.get(&(exchange.id, key.digest))

@@ -30,7 +30,7 @@ pub struct CatchUp<'a> {
     /// Clients have been waited for in vain. From then on they get the thread only at intervals, or what they publish at
     /// each step of a skip would give it further steps without end.
     has_busy_clients: bool,
-    /// The same for the channels that hold unsettled deliveries.
+    /// The channels that did not settle their deliveries in time, and are not waited for again.
     holding: HashSet<(ConnectionId, u16)>,
     /// When the connections last had the thread.
     yielded_at: Instant,
@@ -54,8 +54,8 @@ impl<'a> CatchUp<'a> {
         self.finish_own_work().await.map(drop)
     }
 
-    /// As [`Self::run`], and gives receivers up to `limit` to settle their deliveries.
-    pub async fn run_with_receivers(&mut self, limit: Duration) -> Result<()> {
+    /// As [`Self::run`], and gives consumers up to `limit` to settle their deliveries.
+    pub async fn run_with_consumers(&mut self, limit: Duration) -> Result<()> {
         self.run().await?;
         let began = Instant::now();
         loop {

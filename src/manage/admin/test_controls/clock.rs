@@ -77,13 +77,14 @@ async fn skip(broker: &Broker, clock: &TestClock, span: Millis, consumer_wait: D
     let _guard = SkipGuard(clock, broker);
     let mut catch_up = CatchUp::new(broker);
     loop {
-        // A receiver's answer can start the next delay.
-        catch_up.run_with_receivers(consumer_wait).await?;
-        if clock.now() == end {
+        // A consumer's answer can start the next delay.
+        catch_up.run_with_consumers(consumer_wait).await?;
+        let reached = clock.now();
+        if reached == end {
             return Ok(());
         }
         let clients = broker.clients.all();
-        let ack_timeouts = clients.iter().map(|client| ack_timeout(client)).filter(|due| *due > clock.now());
+        let ack_timeouts = clients.iter().map(|client| ack_timeout(client)).filter(|due| *due > reached);
         let next = ack_timeouts.fold(services.timers.next_due().min(services.background.next_due()), Ord::min);
         let now = next.time().min(end);
         clock.step_to(now);
