@@ -43,6 +43,14 @@ impl Browse {
     pub fn is_done(&self) -> bool {
         self.remaining.is_empty()
     }
+
+    /// Leaves out the places before `start`, in a queue that has one lane.
+    pub fn skipping_to(mut self, start: Seq) -> Self {
+        for (_, range) in &mut self.remaining {
+            range.start = start.min(range.end);
+        }
+        self
+    }
 }
 
 impl Queue {

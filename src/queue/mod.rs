@@ -16,6 +16,7 @@ pub mod dedup;
 mod dispatch;
 mod dropped;
 mod enqueue;
+mod forecast;
 mod groups;
 
 mod lane;
@@ -48,6 +49,7 @@ pub use consumers::{Consumer, SubscribeRefusal};
 pub use dispatch::GetOutcome;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
+pub use forecast::{BytesExcess, Excess, LimitPassed};
 pub use lane::Place;
 pub use lease::Lease;
 pub use limits::RefusalCost;

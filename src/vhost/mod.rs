@@ -55,6 +55,7 @@ pub use publish::reply::REPLY_TO;
 pub use publish::under_test::PublisherUnderTest;
 pub use queues::declare::QueueDeclaration;
 pub use queues::delete::DeleteConditions;
+pub use queues::forecast::{Departure, Fate, Forecast, ReadAllowance};
 pub use queues::hosted::HostedQueue;
 pub use queues::moves::MoveTarget;
 pub use queues::peek::MAX_SHOWN_BYTES;

@@ -26,6 +26,7 @@ mod cluster;
 mod connections;
 mod consumers;
 mod definitions;
+mod dry_run;
 mod effective;
 mod error;
 mod exchanges;
@@ -58,6 +59,7 @@ pub mod test_controls;
 mod topology;
 mod users;
 mod vhosts;
+pub mod wording;
 
 use std::sync::Arc;
 
@@ -81,6 +83,7 @@ pub use cluster::{ClusterRequest, ClusterView, MemberView};
 pub use connections::{ConnectionState, ConnectionView};
 pub use consumers::ConsumerView;
 pub use definitions::{DefinitionsFile, ImportReport, is_mirroring_key};
+pub use dry_run::{DryRun, EffectKind};
 pub use effective::{Origin, Setting};
 pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};

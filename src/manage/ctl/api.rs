@@ -39,13 +39,15 @@ pub struct EmptySpec {}
 pub struct Api {
     target: Target,
     timeout: Option<Duration>,
+    /// Every request that could change something asks for a dry run.
+    dry_run: bool,
     runtime: Runtime,
 }
 
 impl Api {
-    pub fn new(target: Target, timeout: Option<Duration>) -> Result<Self> {
+    pub fn new(target: Target, timeout: Option<Duration>, dry_run: bool) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Ok(Self { target, timeout, runtime: runtime.map_err(|error| CtlExit::Software.because(error))? })
+        Ok(Self { target, timeout, dry_run, runtime: runtime.map_err(|error| CtlExit::Software.because(error))? })
     }
 
     /// The host in `--url`, if the broker is reached by that.
@@ -92,7 +94,12 @@ impl Api {
     }
 
     pub fn request_with_type(&self, method: Method, path: &str, content_type: &str) -> request::Builder {
-        self.target.request(path).method(method).header(header::CONTENT_TYPE, content_type)
+        let flag = match (self.dry_run && !method.is_safe(), path.contains('?')) {
+            (false, _) => "",
+            (true, false) => "?dry_run=true",
+            (true, true) => "&dry_run=true",
+        };
+        self.target.request(&format!("{path}{flag}")).method(method).header(header::CONTENT_TYPE, content_type)
     }
 
     /// Sends a request and parses the answer. An answer without a body is `null`.

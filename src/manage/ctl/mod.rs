@@ -16,6 +16,7 @@ macro_rules! route {
 mod api;
 mod cell;
 mod commands;
+mod dry_run;
 mod error;
 mod options;
 mod output;

@@ -37,6 +37,9 @@ pub struct CtlOptions {
     /// How long to wait for the broker, or "infinity" [default: 60 to read, no limit to change]
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub timeout: Option<Duration>,
+    /// Say what the command would drop or change, and change nothing
+    #[arg(long, global = true)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub target: TargetOptions,
     #[command(flatten)]

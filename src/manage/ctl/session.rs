@@ -22,7 +22,7 @@ pub struct CtlSession {
 
 impl CtlSession {
     pub fn open(options: CtlOptions) -> Result<Self> {
-        let api = Api::new(Target::find(&options.target)?, options.timeout)?;
+        let api = Api::new(Target::find(&options.target)?, options.timeout, options.dry_run)?;
         Ok(Self { api, options, node_name: OnceCell::new() })
     }
 
@@ -78,7 +78,7 @@ impl CtlSession {
 
     /// Says what is about to be done.
     pub fn announce(&self, line: impl Display) {
-        if self.options.shows_remarks() {
+        if self.options.shows_remarks() && !self.options.dry_run {
             // If the output is broken, printing the result will say so.
             output::to_stdout(format!("{}\n", printable(&line.to_string())).as_bytes()).ok();
         }

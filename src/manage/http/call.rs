@@ -81,6 +81,12 @@ impl ApiCall {
         request::query(&self.uri)
     }
 
+    /// Any value but `false` asks for a dry run, and so does `dry-run`, since one that was meant and not made would act.
+    pub fn is_dry_run(&self) -> bool {
+        form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
+            .any(|(name, value)| matches!(&*name, "dry_run" | "dry-run") && !value.eq_ignore_ascii_case("false"))
+    }
+
     /// The body as JSON, whatever content type it claims.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         input::parse(&self.body)

@@ -69,6 +69,7 @@ pub struct ApiRoute {
     pub path: &'static str,
     pub answered_by: AnsweredBy,
     handler: RouteHandler,
+    dry_run: Option<BrokerHandler>,
     body: BodyKind,
     early_check: Option<EarlyCheck>,
     login: LoginRule,
@@ -129,6 +130,7 @@ impl ApiRoute {
             path,
             answered_by,
             handler,
+            dry_run: None,
             body,
             early_check: None,
             login: LoginRule::Required,
@@ -140,6 +142,11 @@ impl ApiRoute {
     /// The handler has to give its answer at once.
     pub const fn blocking(self) -> Self {
         Self { is_blocking: true, ..self }
+    }
+
+    /// Gives the handler for `?dry_run=true`. A route without one refuses such a request.
+    pub const fn with_dry_run(self, handler: BrokerHandler) -> Self {
+        Self { dry_run: Some(handler), ..self }
     }
 
     /// Takes every caller to be [anonymous](Caller::anonymous).
@@ -200,6 +207,9 @@ impl ApiRoute {
                 let ranges = request::query(request.uri())?;
                 let admin = management.admin(caller)?.with_samples(ranges)?;
                 let call = self.read(request, Some(&admin)).await?;
+                if let Some(dry_run) = self.dry_run.filter(|_| call.is_dry_run()) {
+                    return Ok(reply::finish(dry_run(&admin, &call)).await);
+                }
                 if self.is_blocking {
                     return Ok(run_blocking(handler, admin, call).await?);
                 }
@@ -219,6 +229,9 @@ impl ApiRoute {
             BodyKind::Ignored => {}
             BodyKind::Json { limit } => call.body = request::read_body(request, limit).await?,
             BodyKind::File { limit } => call.files = request::read_files(request, limit).await?,
+        }
+        if call.is_dry_run() && self.dry_run.is_none() {
+            return Err(Error::invalid("this route has no dry run; nothing was changed").into());
         }
         Ok(call)
     }

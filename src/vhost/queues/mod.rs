@@ -5,6 +5,7 @@
 mod consume;
 pub mod declare;
 pub mod delete;
+pub mod forecast;
 pub mod hosted;
 pub mod moves;
 pub mod peek;

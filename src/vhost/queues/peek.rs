@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::hosted::HostedQueue;
-use crate::queue::{BrowseChoice, Browsed, Queue};
+use crate::queue::{Browse, BrowseChoice, Browsed, Queue};
 use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::vhost::{Result, Vhost};
@@ -33,7 +33,7 @@ impl Vhost {
             }
             if found.len() < count && bytes < MAX_SHOWN_BYTES { BrowseChoice::Leave } else { BrowseChoice::Stop }
         };
-        self.look_through(queue, filter, &mut choose).await?;
+        self.look_through(queue, queue.inspect(Queue::start_browsing), filter, &mut choose).await?;
         Ok(found)
     }
 
@@ -44,18 +44,18 @@ impl Vhost {
             count += u64::from(count < limit);
             if count < limit { BrowseChoice::Leave } else { BrowseChoice::Stop }
         };
-        self.look_through(queue, filter, &mut choose).await?;
+        self.look_through(queue, queue.inspect(Queue::start_browsing), filter, &mut choose).await?;
         Ok(count)
     }
 
     /// Shows `choose` each ready message that `filter` accepts, until it says to stop.
-    async fn look_through(
+    pub(super) async fn look_through(
         &self,
         queue: &Arc<HostedQueue>,
+        mut browse: Browse,
         filter: Option<&Filter>,
         choose: &mut (dyn FnMut(Browsed) -> BrowseChoice + Send),
     ) -> Result<()> {
-        let mut browse = queue.inspect(Queue::start_browsing);
         poll_fn(|context| {
             let waker = context.waker();
             let browsed =

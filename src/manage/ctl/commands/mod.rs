@@ -25,7 +25,7 @@ mod vhosts;
 use clap::CommandFactory;
 
 use super::CtlArguments;
-use super::error::Result;
+use super::error::{CtlExit, Result};
 use super::output::{self, CommandOutput};
 use super::session::CtlSession;
 use crate::manage::admin::RABBITMQ_VERSION;
@@ -79,7 +79,20 @@ pub enum Command {
 }
 
 impl Command {
+    fn has_dry_run(&self) -> bool {
+        match self {
+            Self::Queues(command) => matches!(command, queues::QueuesSubcommand::PurgeQueue { .. }),
+            _ => false,
+        }
+    }
+
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
+        if session.options.dry_run {
+            if !self.has_dry_run() {
+                return Err(CtlExit::Usage.because("this command has no dry run; nothing was changed"));
+            }
+            session.require_dry_runs()?;
+        }
         // Three of these need no broker. The node's commands check for themselves, since some wait for it to start.
         if !matches!(&self, Self::Version | Self::Completions { .. } | Self::Plugins(_) | Self::Node(_)) {
             session.check_node()?;

@@ -34,8 +34,7 @@ impl QueuesSubcommand {
                 session.announce(format!("Purging queue '{queue}' in vhost '{vhost}' ..."));
                 let text = "Object (queue, stream, exchange, etc) was not found".into();
                 let missing = || CtlError { exit: CtlExit::BadData, cause: Cause::NotFound, text };
-                api.delete(route!("queues/{}/{}/contents", vhost, queue)).or_missing(missing)?;
-                Ok(CommandOutput::Done)
+                session.done(api.delete(route!("queues/{}/{}/contents", vhost, queue)).or_missing(missing)?)
             }
             Self::DeleteQueue { queue, if_empty, if_unused, .. } => {
                 let conditions = match (if_empty, if_unused) {

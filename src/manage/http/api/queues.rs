@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::manage::admin::{Admin, DeletedQueueView, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, declared, done, json_response, later};
+use crate::manage::http::reply::{Reply, declared, done, json, json_response, later};
 use crate::manage::http::route::{ApiRoute, delete, get, list, put};
 
 #[rustfmt::skip]
@@ -17,7 +17,8 @@ pub const ROUTES: &[ApiRoute] = &[
     get("/queues/{vhost}/{queue}", |admin, call| call.show(admin.queues().get(call.vhost(), call.queue()))),
     put("/queues/{vhost}/{queue}", declare),
     delete("/queues/{vhost}/{queue}", remove),
-    delete("/queues/{vhost}/{queue}/contents", purge),
+    delete("/queues/{vhost}/{queue}/contents", purge)
+        .with_dry_run(|admin, call| json(&admin.queues().dry_run_purge(call.vhost(), call.queue())?)),
 ];
 
 #[derive(Default, Deserialize)]
