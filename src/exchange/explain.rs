@@ -30,10 +30,14 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             let picked = picked.contains(&id);
             let accepted = binding.filter_accepts(properties, budget);
             let by_type = self.reason(binding, picked, properties);
+            let inputs = || match binding.filter.as_ref().map(|filter| filter.inputs(properties).join(", ")) {
+                Some(inputs) if !inputs.is_empty() => format!(": {inputs}"),
+                _ => String::new(),
+            };
             let reason = match (picked, accepted) {
                 (true, true) if binding.filter.is_some() => format!("{by_type}, and the filter accepts the message"),
-                (true, false) => format!("{by_type}, but the filter rejects the message"),
-                (false, false) => format!("{by_type}, and the filter rejects the message"),
+                (true, false) => format!("{by_type}, but the filter rejects the message{}", inputs()),
+                (false, false) => format!("{by_type}, and the filter rejects the message{}", inputs()),
                 (_, true) => by_type,
             };
             Verdict { matched: picked && accepted, reason }

@@ -14,6 +14,8 @@ use crate::sys::hash::{HashMap, HashSet};
 
 /// Up to this many headers are searched in place. More are put in a map first, to keep routing linear.
 const FEW_HEADERS: usize = 64;
+/// An explanation names at most this many of a binding's conditions.
+const MAX_MISMATCHES: usize = 10;
 
 /// A binding's `x-match`.
 #[derive(Clone, Copy, Default)]
@@ -90,16 +92,21 @@ fn matches<'a>(arguments: Table<'_>, header: impl Fn(&[u8]) -> Option<Value<'a>>
     if any { conditions.any(is_met) } else { conditions.all(is_met) }
 }
 
-/// Why a binding does not match.
+/// Why a binding does not match: the conditions that are not met.
 pub fn mismatch(arguments: Table<'_>, headers: Table<'_>) -> String {
-    let (any, mut conditions) = conditions(arguments);
-    let Some((name, wanted)) = conditions.find(|(name, wanted)| !any && !meets(headers.get(name), *wanted)) else {
-        return "no header matches an argument of the binding".into();
+    let (any, conditions) = conditions(arguments);
+    let mut unmet = conditions.filter(|(name, wanted)| !meets(headers.get(name), *wanted));
+    let describe = |(name, wanted): (&[u8], Value<'_>)| {
+        let found = headers.get(name).map(|found| format!("{}, not {}", found.described(), wanted.described()));
+        format!("the header '{}' is {}", String::from_utf8_lossy(name), found.as_deref().unwrap_or("missing"))
     };
-    let found = headers.get(name).map_or("missing".into(), |found| {
-        format!("'{found}' ({}), not '{wanted}' ({})", found.type_name(), wanted.type_name())
-    });
-    format!("the header '{}' is {found}", String::from_utf8_lossy(name))
+    let mut reasons: Vec<_> = unmet.by_ref().take(MAX_MISMATCHES).map(describe).collect();
+    reasons.extend(unmet.next().map(|_| "and more".into()));
+    match reasons.join("; ") {
+        reasons if reasons.is_empty() => "the binding names no header that could match".into(),
+        reasons if any => format!("no header matches: {reasons}"),
+        reasons => reasons,
+    }
 }
 
 #[derive(Debug, Default)]

@@ -85,7 +85,7 @@ fn headers_match_by_value_whatever_their_type() {
     assert_eq!(route(&router, "", &crowded), [1]);
     let explained =
         router.explain(b"", Properties::trusted(&with_headers(&[("a", Value::I8(1))])), &Budget::new(u64::MAX));
-    assert_eq!(explained[1].1.reason, "the header 'a' is '1' (byte), not '1' (longstr)");
+    assert_eq!(explained[1].1.reason, "the header 'a' is 1 (a whole number), not '1' (text)");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 pub use properties::{Properties, Property};
-pub use table::{Array, FieldArray, FieldTable, Table, Value};
+pub use table::{Array, FieldArray, FieldTable, Table, Value, plain_type_name};
 
 use crate::time::Millis;
 

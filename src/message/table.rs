@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::wire::MAX_NESTING;
 use crate::wire::{Malformed, Reader, put_long, put_short};
 
+/// A description quotes at most this much of a text.
+const MAX_DESCRIBED_BYTES: usize = 80;
+
 /// One field's value, with the width that it was sent in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -150,6 +153,38 @@ impl<'a> Value<'a> {
             Self::Table(_) => "table",
             Self::Void => "void",
         }
+    }
+
+    /// The start of the value, and its type in plain words.
+    pub fn described(&self) -> String {
+        let kind = plain_type_name(self.type_name());
+        match self {
+            Self::Void | Self::Array(_) | Self::Table(_) => kind.into(),
+            Self::Text(bytes) | Self::Bytes(bytes) => {
+                let start = &bytes[..bytes.len().min(MAX_DESCRIBED_BYTES)];
+                format!(
+                    "'{}{}' ({kind})",
+                    String::from_utf8_lossy(start),
+                    if start.len() < bytes.len() { "…" } else { "" }
+                )
+            }
+            _ => format!("{self} ({kind})"),
+        }
+    }
+}
+
+/// What people call the type that has this [`Value::type_name`].
+pub fn plain_type_name(type_name: &str) -> &'static str {
+    match type_name {
+        "bool" => "a boolean",
+        "float" | "double" | "decimal" => "a decimal number",
+        "timestamp" => "a timestamp",
+        "longstr" => "text",
+        "binary" => "bytes",
+        "array" => "a list",
+        "table" => "a table",
+        "void" => "null",
+        _ => "a whole number",
     }
 }
 

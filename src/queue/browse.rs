@@ -105,7 +105,7 @@ impl Queue {
             range.start = seq + 1;
             if let Some(filter) = filter {
                 turn.charge(filter.cost(entry.message.properties()));
-                if !filter.matches(entry.message.properties()) {
+                if !filter.matches_message(&entry.message) {
                     continue;
                 }
             }

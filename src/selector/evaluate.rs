@@ -98,7 +98,7 @@ impl<'a> Evaluation<'a> {
             Expression::Number(number) => Some(Scalar::Number(*number)),
             Expression::Text(text) => Some(Scalar::Text(text)),
             Expression::Header(name) => self.header(name),
-            Expression::Property(property) => Scalar::of(self.property(*property)?),
+            Expression::Property(property) => Scalar::of(property_value(self.properties, *property)?),
             Expression::Arithmetic(first, steps) => self.calculate(first, steps).map(Scalar::Number),
             condition => self.truth(condition).map(Scalar::Bool),
         }
@@ -107,16 +107,6 @@ impl<'a> Evaluation<'a> {
     fn calculate(&self, first: &'a Expression, steps: &'a [(Operator, Expression)]) -> Option<Number> {
         let number = |operand| self.value(operand)?.as_number(|text| self.number(text));
         steps.iter().try_fold(number(first)?, |total, (operator, operand)| total.apply(*operator, number(operand)?))
-    }
-
-    fn property(&self, property: Property) -> Option<Value<'a>> {
-        match property {
-            Property::Priority => Some(Value::U8(self.properties.priority().unwrap_or(DEFAULT_PRIORITY))),
-            Property::Timestamp => self.properties.timestamp().map(Value::Timestamp),
-            Property::DeliveryMode if self.properties.is_persistent() => Some(Value::text("PERSISTENT")),
-            Property::DeliveryMode => Some(Value::text("NON_PERSISTENT")),
-            text => self.properties.get(text).map(Value::Text),
-        }
     }
 
     #[inline]
@@ -183,6 +173,17 @@ impl<'a> Evaluation<'a> {
             matches.extend(patterns.into_iter().map(ptr::from_ref).zip(results));
         }
         matches.get(&ptr::from_ref(pattern)).copied()
+    }
+}
+
+/// A property as JMS presents it.
+pub(super) fn property_value(properties: Properties<'_>, property: Property) -> Option<Value<'_>> {
+    match property {
+        Property::Priority => Some(Value::U8(properties.priority().unwrap_or(DEFAULT_PRIORITY))),
+        Property::Timestamp => properties.timestamp().map(Value::Timestamp),
+        Property::DeliveryMode if properties.is_persistent() => Some(Value::text("PERSISTENT")),
+        Property::DeliveryMode => Some(Value::text("NON_PERSISTENT")),
+        text => properties.get(text).map(Value::Text),
     }
 }
 

@@ -4,6 +4,19 @@ use super::like::LikePattern;
 use super::scalar::{Comparison, Number, Operator};
 use crate::message::Property;
 
+const JMS_NAMES: [(&str, Property); 6] = [
+    ("JMSPriority", Property::Priority),
+    ("JMSMessageID", Property::MessageId),
+    ("JMSCorrelationID", Property::CorrelationId),
+    ("JMSType", Property::Type),
+    ("JMSTimestamp", Property::Timestamp),
+    ("JMSDeliveryMode", Property::DeliveryMode),
+];
+
+pub fn jms_name(property: Property) -> &'static str {
+    JMS_NAMES.iter().find(|(_, each)| *each == property).map_or("", |(name, _)| name)
+}
+
 #[derive(Clone, Debug)]
 pub enum Expression {
     Null,
@@ -28,15 +41,10 @@ pub enum Expression {
 impl Expression {
     /// A name written without quotes: one of JMS's names for a property, or else a header.
     pub fn named(name: &str) -> Self {
-        Self::Property(match name {
-            "JMSPriority" => Property::Priority,
-            "JMSMessageID" => Property::MessageId,
-            "JMSCorrelationID" => Property::CorrelationId,
-            "JMSType" => Property::Type,
-            "JMSTimestamp" => Property::Timestamp,
-            "JMSDeliveryMode" => Property::DeliveryMode,
-            _ => return Self::Header(name.as_bytes().into()),
-        })
+        match JMS_NAMES.iter().find(|(each, _)| *each == name) {
+            Some((_, property)) => Self::Property(*property),
+            None => Self::Header(name.as_bytes().into()),
+        }
     }
 
     /// Whether some message could make this true or false.

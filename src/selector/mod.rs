@@ -9,12 +9,16 @@ mod like;
 mod literal;
 mod parse;
 mod scalar;
+mod search;
 #[cfg(test)]
 mod tests;
 
 use crate::arguments::{FILTER_SELECTOR, FILTER_TAGS};
-use crate::message::{Properties, Table, Value};
-use expression::Expression;
+use crate::message::{Properties, Table, Value, plain_type_name};
+use evaluate::property_value;
+use expression::{Expression, jms_name};
+use search::ShownField;
+pub use search::{missing_quotes, searched_id};
 
 const TAGS_HEADER: &str = "TAGS";
 /// In characters, for a selector and for a list of tags.
@@ -37,6 +41,8 @@ pub struct Filter {
     tags: Vec<Box<[u8]>>,
     /// The bytes of the text that it was compiled from.
     length: usize,
+    /// What a search names besides headers.
+    shown_fields: Vec<(ShownField, &'static str)>,
 }
 
 impl Filter {
@@ -47,13 +53,18 @@ impl Filter {
         let texts =
             [FILTER_SELECTOR, FILTER_TAGS].into_iter().filter_map(|argument| argument.raw(arguments)?.as_text());
         let length = texts.map(<[u8]>::len).sum();
-        Ok((selector.is_some() || !tags.is_empty()).then_some(Self { selector, tags, length }))
+        Ok((selector.is_some() || !tags.is_empty()).then_some(Self {
+            selector,
+            tags,
+            length,
+            shown_fields: Vec::new(),
+        }))
     }
 
     pub fn from_selector(text: &str) -> Result<Self, FilterError> {
         let selector =
             within_limit(text).and_then(compile_selector).map_err(|cause| FilterError::InvalidSelector { cause })?;
-        Ok(Self { selector, tags: Vec::new(), length: text.len() })
+        Ok(Self { selector, tags: Vec::new(), length: text.len(), shown_fields: Vec::new() })
     }
 
     /// About the most steps that [`Self::matches`] takes: each term may read all the properties.
@@ -65,6 +76,30 @@ impl Filter {
     #[inline]
     pub fn matches(&self, properties: Properties<'_>) -> bool {
         self.tags_match(properties) && self.selector.as_ref().is_none_or(|selector| selector.selects(properties))
+    }
+
+    /// What a message has for each name that the filter reads, which shows why it is rejected.
+    pub fn inputs(&self, properties: Properties<'_>) -> Vec<String> {
+        const MAX_INPUTS: usize = 10;
+        let mut names: Vec<&Expression> = Vec::new();
+        let tags = Expression::named(TAGS_HEADER);
+        names.extend((!self.tags.is_empty()).then_some(&tags));
+        if let Some(selector) = &self.selector {
+            selector.visit(&mut |expression| names.push(expression));
+        }
+        let mut inputs = Vec::new();
+        for name in names {
+            let (name, value) = match name {
+                Expression::Header(name) => (String::from_utf8_lossy(name), properties.headers().get(name)),
+                Expression::Property(property) => (jms_name(*property).into(), property_value(properties, *property)),
+                _ => continue,
+            };
+            let input = format!("{name} is {}", value.map_or("missing".into(), |value| value.described()));
+            if inputs.len() < MAX_INPUTS && !inputs.contains(&input) {
+                inputs.push(input);
+            }
+        }
+        inputs
     }
 
     fn tags_match(&self, properties: Properties<'_>) -> bool {
@@ -80,7 +115,7 @@ fn compile_argument<T: Default>(
     compile: fn(&str) -> Result<T, String>,
 ) -> Result<T, FilterError> {
     let Some(value) = arguments.get(name) else { return Ok(T::default()) };
-    let bytes = value.as_text().ok_or_else(|| format!("expected a string, not {}", value.type_name()));
+    let bytes = value.as_text().ok_or_else(|| format!("expected a string, not {}", plain_type_name(value.type_name())));
     bytes
         .and_then(|bytes| str::from_utf8(bytes).map_err(|error| error.to_string()))
         .and_then(within_limit)

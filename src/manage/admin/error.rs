@@ -1,5 +1,6 @@
 //! Why a management operation was not done.
 
+use super::error_text;
 use crate::exchange::RouterError;
 use crate::protocol::amqp091::codec::{ProtocolError, ReplyCode};
 use crate::selector::FilterError;
@@ -35,11 +36,23 @@ pub enum Error {
     /// A fault of the node, not of the request.
     #[error("{0}")]
     Internal(String),
+    /// One of the others, whose text is RabbitMQ's, with the sentence that [`Self::plain`] gives in its place.
+    #[error("{terse}")]
+    Explained { terse: Box<Self>, plain: String },
 }
 
 impl Error {
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid(reason.into())
+    }
+
+    pub(super) fn explained(self, plain: String) -> Self {
+        Self::Explained { terse: self.into(), plain }
+    }
+
+    /// The error without its plain sentence, for telling which kind it is.
+    pub fn terse(&self) -> &Self {
+        if let Self::Explained { terse, .. } = self { terse.terse() } else { self }
     }
 
     pub(super) fn refused(reason: &str) -> Self {
@@ -60,7 +73,8 @@ impl Error {
 /// RabbitMQ's API passes on the texts that its AMQP clients get.
 impl From<Box<VhostError>> for Error {
     fn from(error: Box<VhostError>) -> Self {
-        ProtocolError::from(error).into()
+        let plain = error_text::of_vhost_error(&error);
+        Self::from(ProtocolError::from(error)).explained(plain)
     }
 }
 

@@ -11,9 +11,9 @@ use super::{Admin, Error, Result};
 use crate::broker::access::Permission;
 use crate::selector::Filter;
 
-/// A blank selector is none.
+/// The filter for an operator's search. A blank one is none.
 pub(super) fn filter(selector: Option<&str>) -> Result<Option<Filter>> {
-    Ok(selector.filter(|text| !text.trim().is_empty()).map(Filter::from_selector).transpose()?)
+    Ok(selector.filter(|text| !text.trim().is_empty()).map(Filter::from_search).transpose()?)
 }
 
 #[derive(Clone, Copy)]

@@ -29,6 +29,7 @@ mod definitions;
 mod dry_run;
 mod effective;
 mod error;
+mod error_text;
 mod exchanges;
 mod fields;
 mod health;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::message_views::{GetSpec, MAX_MESSAGES, MessageView};
-use super::{Error, Result};
+use super::{Error, Result, error_text};
 use crate::auth::Authorizer;
 use crate::broker::Broker;
 use crate::message::Message;
@@ -13,8 +13,13 @@ use crate::vhost::{BUSY_PAUSE, MAX_SHOWN_BYTES};
 
 /// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
 fn with_reply_code(error: SessionError) -> Error {
+    let plain = if let SessionError::Vhost(error) = &error {
+        error_text::of_vhost_error(error)
+    } else {
+        error_text::sentence(&error)
+    };
     let error = ProtocolError::from(error);
-    Error::Invalid(format!("{} {error}", error.code as u16))
+    Error::Invalid(format!("{} {error}", error.code as u16)).explained(plain)
 }
 
 /// A session with one channel, for one publish or one series of gets. Dropping it requeues what it has not settled.

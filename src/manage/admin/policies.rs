@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::input::{self, Object};
-use super::{Admin, DeclareOutcome, Error, Named, Result, fields};
+use super::{Admin, DeclareOutcome, Error, Named, Result, error_text, fields};
 use crate::arguments::{PolicyKeyError, check_policy_key};
 use crate::broker::access::Tag;
 use crate::message::Value;
@@ -54,21 +54,22 @@ impl PolicySpec {
         }
         let definition = fields::to_arguments(&self.definition)?;
         for (key, value) in definition.view().iter() {
-            check_setting(kind, &String::from_utf8_lossy(key), value).map_err(Error::validation)?;
+            check_setting(kind, &String::from_utf8_lossy(key), value)?;
         }
         let Self { pattern, apply_to, priority, .. } = self;
         Ok(Policy { name: name.into(), operator: kind.is_operator(), pattern, apply_to, priority, definition })
     }
 }
 
-fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<(), String> {
-    let reason = match check_policy_key(key, value, kind.is_operator()) {
-        Ok(()) => return Ok(()),
-        Err(PolicyKeyError::Unknown) => return Err(format!("['{key}'] are not recognised policy settings")),
-        Err(PolicyKeyError::Expected(what)) => format!("expected {what}"),
-        Err(PolicyKeyError::Invalid(problem)) => value_problem_text(&problem),
+fn check_setting(kind: PolicyKind, key: &str, value: Value<'_>) -> Result<()> {
+    let Err(error) = check_policy_key(key, value, kind.is_operator()) else { return Ok(()) };
+    let invalid = |reason| format!("'{value}' is not a valid value for '{key}': {reason}");
+    let terse = match &error {
+        PolicyKeyError::Unknown => format!("['{key}'] are not recognised policy settings"),
+        PolicyKeyError::Expected(what) => invalid(format!("expected {what}")),
+        PolicyKeyError::Invalid(problem) => invalid(value_problem_text(problem)),
     };
-    Err(format!("'{value}' is not a valid value for '{key}': {reason}"))
+    Err(Error::validation(terse).explained(error_text::of_policy_key_error(key, &error, kind.is_operator())))
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -162,7 +162,7 @@ fn with_cookie(cookie: String, response: Response) -> Response {
 
 fn status(error: &Error) -> StatusCode {
     // The API answers a refusal with 401, which the script would take for a session that has ended.
-    if let Error::Refused(_) = error { StatusCode::FORBIDDEN } else { classify(error).0 }
+    if let Error::Refused(_) = error.terse() { StatusCode::FORBIDDEN } else { classify(error).0 }
 }
 
 fn refusal(error: &Error) -> Response {

@@ -94,6 +94,7 @@ pub fn classify(error: &Error) -> (StatusCode, &'static str) {
         Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         Error::Blocked(_) => (StatusCode::SERVICE_UNAVAILABLE, "blocked"),
         Error::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
+        Error::Explained { terse, .. } => classify(terse),
     }
 }
 

@@ -87,7 +87,7 @@ impl MessageEntry<'_> {
                             h3 { "Properties" }
                             (super::facts(&[
                                 ("exchange", &super::exchange_link(vhost, &message.exchange)),
-                                ("routing key", &super::routing_key(&message.routing_key)),
+                                ("routing_key", &super::routing_key(&message.routing_key)),
                             ]))
                             (super::fields(&properties))
                             @if let Some(Json::Object(headers)) = &headers { (self::headers(headers, !deaths.is_empty())) }

@@ -18,7 +18,6 @@ use crate::manage::admin::queues::QueueSpec;
 use crate::manage::admin::users::UserSpec;
 use crate::manage::admin::vhosts::VhostSpec;
 use crate::manage::admin::{Error, PolicyKind, Result};
-use crate::protocol::amqp091::codec::ProtocolError;
 use crate::resource::{Resource, ResourceKind};
 use crate::vhost::{QueueDeclaration, VhostError};
 
@@ -32,9 +31,7 @@ fn is_reserved(name: &str) -> bool {
 
 /// A note on an entry that differs from the queue or exchange that exists.
 fn difference(checked: Result<(), Box<VhostError>>) -> Option<String> {
-    checked
-        .err()
-        .map(|error| format!("it differs from what exists, which is kept: {}", ProtocolError::from(error).text))
+    checked.err().map(|error| format!("it differs from what exists, which is kept: {}", Error::from(error).plain()))
 }
 
 impl ImportReader<'_> {

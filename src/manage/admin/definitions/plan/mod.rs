@@ -147,7 +147,7 @@ impl<'a> ImportReader<'a> {
             if let Err(error) = outcome
                 && !self.refers_to_faulty(entry)
             {
-                self.plan.report.fault(locate(&error.to_string().replace("\n\n", ": ")));
+                self.plan.report.fault(locate(&error.plain()));
                 self.faulty.insert(self.identity(section, entry, "name"));
             }
         }
