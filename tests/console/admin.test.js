@@ -22,7 +22,7 @@ scenario("a user is added, given permissions, edited and deleted", async (tab) =
   await tab.submit("Set permissions", { "Virtual host": [tab.vhost], Configure: "(" });
   await tab.sees("configure: ", tab.page.getByRole("dialog"));
   await tab.button("Cancel").click();
-  await tab.submit("Set permissions", { Configure: "", Write: "^<x-y>" });
+  await tab.submit("Set permissions", { "Virtual host": [tab.vhost], Configure: "", Write: "^<x-y>" });
   await tab.sees("Set the permissions");
   await tab.submit("Edit", { Read: "^r" }, tab.region("Permissions"));
   await eventually(
@@ -123,7 +123,8 @@ scenario("definitions go out and come back in, and a broken file is named as suc
     await tab.confirm("Import", "replace those of the same name");
   };
   await upload(Buffer.from('{"queues": ['));
-  await tab.sees("This is not valid JSON", tab.region("Import definitions"));
+  await tab.sees("This is not valid JSON", page.getByRole("alertdialog"));
+  await tab.button("Go back").click();
   await upload(await readFile(await download.path()));
   await tab.sees("Imported the definitions.");
   assert.equal((await broker.api("GET", escaped`queues/%2F/${ORDERS}`)).durable, true);

@@ -59,6 +59,7 @@ mod subjects;
 pub mod test_controls;
 mod topology;
 mod users;
+mod version;
 mod vhosts;
 pub mod wording;
 
@@ -104,6 +105,7 @@ pub use queues::{QueueSpec, QueueView};
 pub use stats::{Stat, Statistic, Stats};
 pub use topology::TopologyView;
 pub use users::{UserLimitsView, UserSpec, UserView};
+pub use version::Version;
 pub use vhosts::{VhostLimitsView, VhostSpec, VhostView};
 
 use crate::broker::Broker;
@@ -132,17 +134,24 @@ pub struct Admin {
     app: Arc<App>,
     caller: Caller,
     ranges: SampleRanges,
+    /// The version that an object must have to be changed.
+    expected: Option<Version>,
 }
 
 impl Admin {
     fn new(management: Arc<Management>, app: Arc<App>, caller: Caller) -> Self {
-        Self { management, app, caller, ranges: SampleRanges::default() }
+        Self { management, app, caller, ranges: SampleRanges::default(), expected: None }
     }
 
     /// Makes views include past samples of their statistics.
     pub fn with_samples(self, ranges: SampleRanges) -> Result<Self> {
         ranges.check()?;
         Ok(Self { ranges, ..self })
+    }
+
+    /// The time on the broker's clock, which a test broker can skip.
+    pub fn wall_time(&self) -> crate::time::WallTime {
+        self.broker().services.clock.wall_time()
     }
 
     fn broker(&self) -> &Arc<Broker> {

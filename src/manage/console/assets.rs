@@ -33,7 +33,7 @@ impl Asset {
     }
 }
 
-pub static FILES: [Asset; 8] = [
+pub static FILES: [Asset; 12] = [
     Asset { name: "console.css", content_type: CSS, text: STYLES },
     Asset { name: "icon.svg", content_type: "image/svg+xml", text: include_str!("assets/icon.svg") },
     Asset { name: "console.js", content_type: SCRIPT, text: include_str!("assets/console.js") },
@@ -42,6 +42,10 @@ pub static FILES: [Asset; 8] = [
     Asset { name: "forms.js", content_type: SCRIPT, text: include_str!("assets/forms.js") },
     Asset { name: "live.js", content_type: SCRIPT, text: include_str!("assets/live.js") },
     Asset { name: "morph.js", content_type: SCRIPT, text: include_str!("assets/morph.js") },
+    Asset { name: "dialogs.js", content_type: SCRIPT, text: include_str!("assets/dialogs.js") },
+    Asset { name: "notices.js", content_type: SCRIPT, text: include_str!("assets/notices.js") },
+    Asset { name: "preview.js", content_type: SCRIPT, text: include_str!("assets/preview.js") },
+    Asset { name: "requests.js", content_type: SCRIPT, text: include_str!("assets/requests.js") },
 ];
 
 /// A file's address changes with the content of any of them, so a browser may keep it for good.

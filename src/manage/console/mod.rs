@@ -22,7 +22,7 @@ use pages::{
     bindings, browse, channels, connections, consumers, definitions, exchange, exchanges, held, limits, nodes,
     overview, permissions, policies, queue, queues, topology, users, vhosts,
 };
-use route::{ConsoleRoute, action, awaited_page, download, page};
+use route::{ConsoleRoute, action, awaited_page, download, page, preview};
 use serve::ConsoleEndpoint;
 use session::Sessions;
 
@@ -59,6 +59,7 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/user/edit", |visit| Box::pin(users::edit(visit))),
     action("/user/delete", |visit| Box::pin(users::delete(visit))),
     action("/permissions/set", |visit| Box::pin(permissions::set(visit))),
+    preview("/permissions/preview", |visit| Box::pin(permissions::preview(visit))),
     action("/permissions/delete", |visit| Box::pin(permissions::delete(visit))),
     action("/topic-permissions/set", |visit| Box::pin(permissions::set_topic(visit))),
     action("/topic-permissions/delete", |visit| Box::pin(permissions::delete_topic(visit))),

@@ -15,7 +15,7 @@ impl PathPrefix<'_> {
     pub fn html(self, markup: Markup) -> Response {
         let mut page = markup.into_string();
         if !self.0.is_empty() {
-            for attribute in ["href", "action", "src"] {
+            for attribute in ["href", "action", "src", "data-preview"] {
                 page = page.replace(&format!(" {attribute}=\"/"), &format!(" {attribute}=\"{}/", self.0));
             }
         }

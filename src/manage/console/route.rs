@@ -3,6 +3,7 @@
 use axum::response::Response;
 use axum::routing::MethodFilter;
 use futures_util::future::BoxFuture;
+use maud::Markup;
 
 use super::assets::Asset;
 use super::ui::layout::ConsolePage;
@@ -22,6 +23,7 @@ pub enum VisitHandler {
     AwaitedPage(AsyncHandler<ConsolePage>),
     Download(fn(&Visit) -> Result<Response>),
     Action(AsyncHandler<ActionReply>),
+    Preview(AsyncHandler<Markup>),
 }
 
 #[derive(Clone, Copy)]
@@ -52,9 +54,9 @@ impl ConsoleRoute {
 
     pub fn method(&self) -> MethodFilter {
         match self.handler {
-            ConsoleHandler::Visit(VisitHandler::Action(_)) | ConsoleHandler::LogIn | ConsoleHandler::LogOut => {
-                MethodFilter::POST
-            }
+            ConsoleHandler::Visit(VisitHandler::Action(_) | VisitHandler::Preview(_))
+            | ConsoleHandler::LogIn
+            | ConsoleHandler::LogOut => MethodFilter::POST,
             _ => MethodFilter::GET,
         }
     }
@@ -84,6 +86,12 @@ pub const fn download(path: &'static str, make: fn(&Visit) -> Result<Response>) 
 /// Where the script posts a form.
 pub const fn action(path: &'static str, act: AsyncHandler<ActionReply>) -> ConsoleRoute {
     ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Action(act))).with_body_limit(MAX_FORM)
+}
+
+/// Where the script posts the fields of an open dialog, for its [preview](super::ui::forms::Dialog::preview).
+/// `show` reads them as the action does, and must change nothing.
+pub const fn preview(path: &'static str, show: AsyncHandler<Markup>) -> ConsoleRoute {
+    ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Preview(show))).with_body_limit(MAX_FORM)
 }
 
 pub fn asset(asset: &'static Asset) -> ConsoleRoute {

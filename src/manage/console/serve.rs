@@ -129,6 +129,7 @@ async fn run(handler: VisitHandler, visit: &Visit, prefix: PathPrefix<'_>) -> Re
         VisitHandler::AwaitedPage(make) => Ok(prefix.html(make(visit).await?.render(visit))),
         VisitHandler::Download(make) => visit.spawn_blocking(make).await,
         VisitHandler::Action(act) => Ok(prefix.reply(act(visit).await?)),
+        VisitHandler::Preview(show) => Ok(prefix.html(show(visit).await?)),
     }
 }
 

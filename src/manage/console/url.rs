@@ -33,6 +33,11 @@ impl Params {
         self.find(name).filter(|value| !value.is_empty())
     }
 
+    /// A name that the user typed, without the spaces at its ends.
+    pub fn trimmed(&self, name: &str) -> &str {
+        self.get(name).trim()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.filled(name).is_some()
     }

@@ -14,7 +14,7 @@ pub struct Visit {
     pub body: Bytes,
     /// The name by which the browser knows this machine.
     pub host: String,
-    /// The script is refreshing the page on its timer, and will leave dialogs and `data-still` parts as they are.
+    /// The script is refreshing the page on its timer, and will leave `data-still` parts as they are.
     pub is_poll: bool,
     pub theme: Option<&'static str>,
 }
@@ -31,6 +31,11 @@ impl Visit {
     /// A field that the address gives, or else the form.
     pub fn field(&self, name: &str) -> String {
         self.query().find(name).map_or_else(|| self.form().get(name).into(), String::from)
+    }
+
+    /// What saves a form that [edits](super::ui::forms::Dialog::edits) something. It refuses if that has changed since.
+    pub fn editor(&self) -> Result<Admin> {
+        Ok(self.admin.expecting(self.form().get("version").parse()?))
     }
 
     /// The virtual host that lists are narrowed to.
@@ -86,18 +91,35 @@ impl Visit {
 #[derive(Serialize)]
 pub struct ActionReply {
     notice: String,
-    is_warning: bool,
+    warnings: Vec<String>,
     pub(super) location: Option<String>,
 }
 
 impl ActionReply {
+    /// What was done. It goes away by itself, unless there is a warning too.
     pub fn new(notice: impl Into<String>) -> Self {
-        Self { notice: notice.into(), is_warning: false, location: None }
+        Self { notice: notice.into(), warnings: Vec::new(), location: None }
     }
 
     /// The action was done, but probably did not have the effect that the user wanted.
-    pub fn warning(notice: impl Into<String>) -> Self {
-        Self { is_warning: true, ..Self::new(notice) }
+    pub fn warning(warning: impl Into<String>) -> Self {
+        Self::new("").warn([warning])
+    }
+
+    /// Adds sentences to the notice. Like [`Self::warn`], it takes an `Option`, an array or an iterator.
+    #[must_use]
+    pub fn and(mut self, sentences: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for sentence in sentences {
+            self.notice.extend([" ", sentence.as_ref()]);
+        }
+        self
+    }
+
+    /// Adds warnings, each as a paragraph. A reply that has any stays until the user dismisses it.
+    #[must_use]
+    pub fn warn(mut self, warnings: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.warnings.extend(warnings.into_iter().map(Into::into));
+        self
     }
 
     #[must_use]

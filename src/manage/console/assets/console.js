@@ -1,9 +1,11 @@
 // What every page runs.
 
 import { explainCharts } from "./charts.js";
+import { handleDialogs } from "./dialogs.js";
 import { on } from "./dom.js";
 import { handleForms } from "./forms.js";
 import { keepCurrent, swap } from "./live.js";
+import { handleNotices } from "./notices.js";
 
 const YEAR_SECONDS = 365 * 24 * 60 * 60;
 
@@ -19,7 +21,9 @@ function switchTheme() {
   document.cookie = `leveret_theme=${dataset.theme}; Path=/; Max-Age=${YEAR_SECONDS}; SameSite=Lax`;
 }
 
+handleDialogs();
 handleForms();
+handleNotices();
 explainCharts();
 on("click", "#theme", HTMLElement, switchTheme);
 on("click", "a[data-swap]", HTMLAnchorElement, async (link, event) => {

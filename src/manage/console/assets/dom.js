@@ -1,5 +1,8 @@
 // Small helpers that the other scripts share.
 
+/** How long after the last key a field counts as typed. */
+export const TYPING_PAUSE = 250;
+
 /**
  * The element that every page has under `id`.
  * @param {string} id
@@ -36,14 +39,4 @@ export function on(type, selector, kind, handle) {
     const target = event.target instanceof Element && event.target.closest(selector);
     if (target instanceof kind) handle(target, event);
   });
-}
-
-/**
- * Why the broker refused a request.
- * @param {Response} response
- * @returns {Promise<string>}
- */
-export async function reasonOf(response) {
-  const answer = await response.json().catch(() => ({}));
-  return answer.reason ?? `The broker answered with status ${response.status}.`;
 }

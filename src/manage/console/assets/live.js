@@ -1,7 +1,8 @@
 // Keeps the page current by fetching it again, and says so when that fails.
 
-import { byId, create, reasonOf } from "./dom.js";
+import { byId, create } from "./dom.js";
 import { morph } from "./morph.js";
+import { reasonOf } from "./requests.js";
 
 const PERIOD = 2000;
 const MAX_PAUSE = 10_000;
@@ -11,8 +12,16 @@ const LATE = 8000;
 const POLL_TIMEOUT = 30_000;
 /** The pause is at least this many times as long as the last update took, so a large broker is not kept busy. */
 const RESTRAINT = 4;
+/** How long a click waits for an update that it would like to show. */
+const MAX_WAIT = 1500;
 
 let timer = 0;
+/** The path and query that the page is for. */
+let address = location.pathname + location.search;
+/** An update that the user asked for has not been shown yet, so the next one takes its place. */
+let isOwed = false;
+/** The fields have yet to follow a step back or forward. */
+let isReturning = false;
 let latest = new AbortController();
 
 /**
@@ -46,15 +55,20 @@ async function show(response, isUnasked, isPartial) {
   const fresh = page.getElementById("app");
   if (!fresh) return report("Something other than the broker answered.");
   morph(byId("app"), fresh, isUnasked, isPartial);
+  if (isReturning) resetFields();
+  isOwed = false;
+  isReturning = false;
   report();
 }
 
 /**
  * Fetches the page again, and goes on doing so.
- * @param {boolean} [isUnasked] By the clock, not because the user did something.
+ * @param {boolean} [isPoll] By the clock, not because the user did something.
  * @returns {Promise<void>}
  */
-export async function refresh(isUnasked = false) {
+export async function refresh(isPoll = false) {
+  isOwed ||= !isPoll;
+  const isUnasked = !isOwed;
   clearTimeout(timer);
   latest.abort();
   latest = new AbortController();
@@ -65,11 +79,12 @@ export async function refresh(isUnasked = false) {
   }, LATE);
   let pause = PERIOD;
   try {
-    if (!(isUnasked && document.hidden)) {
-      const signal = isUnasked ? AbortSignal.any([own, AbortSignal.timeout(POLL_TIMEOUT)]) : own;
+    if (!(isPoll && document.hidden)) {
+      const signal = isPoll ? AbortSignal.any([own, AbortSignal.timeout(POLL_TIMEOUT)]) : own;
       const headers = { "X-Leveret": isPartial ? "poll" : "page" };
       await show(await fetch(location.href, { headers, signal }), isUnasked, isPartial);
       pause = Math.max(PERIOD, RESTRAINT * (performance.now() - began));
+      document.dispatchEvent(new Event("refreshed"));
     }
   } catch {
     if (!own.aborted) report("The broker cannot be reached. What you see is out of date. Trying again…");
@@ -79,16 +94,54 @@ export async function refresh(isUnasked = false) {
 }
 
 /**
+ * Updates the page now, but does not wait long for a broker that is slow.
+ * @param {boolean} [isPoll] Leaves the parts marked `data-still` as they are.
+ * @returns {Promise<unknown>}
+ */
+export function catchUp(isPoll = true) {
+  return Promise.race([refresh(isPoll), new Promise((resolve) => setTimeout(resolve, MAX_WAIT))]);
+}
+
+/**
  * Goes to another address of the same page, without loading it anew.
  * @param {URL} url
+ * @param {string} [typedIn] The field that is being typed in. One text is one step for Back, not one for each letter.
  * @returns {Promise<void>}
  */
-export function swap(url) {
-  history.replaceState(null, "", url);
+export function swap(url, typedIn) {
+  const isSameStep = url.href === location.href || (typedIn !== undefined && history.state?.typedIn === typedIn);
+  history[isSameStep ? "replaceState" : "pushState"]({ typedIn }, "", url);
+  address = url.pathname + url.search;
+  isReturning = false;
   return refresh();
+}
+
+/**
+ * Makes the fields say what the page shows. A browser would bring back what was last chosen in them.
+ * @returns {void}
+ */
+function resetFields() {
+  for (const form of document.querySelectorAll("#app form")) HTMLFormElement.prototype.reset.call(form);
+}
+
+/** @returns {void} */
+function followHistory() {
+  // A link within the page changes only the fragment.
+  if (address === location.pathname + location.search) return;
+  address = location.pathname + location.search;
+  history.replaceState(null, "");
+  isReturning = true;
+  refresh();
 }
 
 /** @returns {void} */
 export function keepCurrent() {
   timer = window.setTimeout(refresh, PERIOD, true);
+  addEventListener("popstate", followHistory);
+  addEventListener("pageshow", (event) => {
+    if (!event.persisted) return;
+    resetFields();
+    refresh();
+  });
+  document.addEventListener("visibilitychange", () => document.hidden || refresh(true));
 }

@@ -7,6 +7,7 @@
  * @returns {string}
  */
 function keyOf(node) {
+  if (node instanceof HTMLOptionElement) return `OPTION ${node.value}`;
   const key = node instanceof Element ? (node.getAttribute("id") ?? node.getAttribute("data-key") ?? "") : "";
   return `${node.nodeName} ${key}`;
 }
@@ -17,7 +18,26 @@ function keyOf(node) {
  * @returns {boolean}
  */
 function isInUse(node) {
-  return node.contains(document.activeElement) || node.contains(document.querySelector("dialog[open]"));
+  return node.contains(document.activeElement) || (node instanceof HTMLOptionElement && node.selected);
+}
+
+/**
+ * @param {Element} element
+ * @returns {element is HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement}
+ */
+function isField(element) {
+  return element.matches("input:not([type=file], [type=checkbox], [type=radio]), select, textarea");
+}
+
+/**
+ * The value that the broker gave a field.
+ * @param {Element} element
+ * @returns {string}
+ */
+function defaultOf(element) {
+  if (!isField(element)) return "";
+  if (!(element instanceof HTMLSelectElement)) return element.defaultValue;
+  return ([...element.options].find((option) => option.defaultSelected) ?? element.options[0])?.value ?? "";
 }
 
 /** The attributes that belong to the user and to the scripts, not to the broker. */
@@ -78,12 +98,26 @@ function arrange(parent, nodes) {
  * @returns {void}
  */
 export function morph(old, fresh, isUnasked, isPartial) {
-  if (old.hasAttribute("data-still") && (isPartial || old.closest("dialog[open]"))) return;
+  if (old.hasAttribute("data-still") && isPartial) return;
+  const [before, chosen] = [defaultOf(old), old instanceof HTMLSelectElement ? old.value : ""];
   morphAttributes(old, fresh);
+  if (old instanceof HTMLTemplateElement && fresh instanceof HTMLTemplateElement) {
+    old.content.replaceChildren(fresh.content);
+    return;
+  }
   const nodes = pairChildren(old, fresh, isUnasked).map(([kept, child]) => {
     if (kept instanceof Element && child instanceof Element) morph(kept, child, isUnasked, isPartial);
     else if (kept && kept.nodeValue !== child.nodeValue) kept.nodeValue = child.nodeValue;
     return kept ?? child;
   });
   arrange(old, nodes);
+  if (!isField(old)) return;
+  // A field follows a new address, as after a click on a link. It never follows a poll.
+  if (!isUnasked && defaultOf(old) !== before && old !== document.activeElement) old.value = defaultOf(old);
+  else if (
+    old instanceof HTMLSelectElement &&
+    old.value !== chosen &&
+    [...old.options].some(({ value }) => value === chosen)
+  )
+    old.value = chosen;
 }

@@ -19,7 +19,7 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
         }
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
         Symptom::Growing { per_second } => ("growing", format!("It is growing by {}.", format::rate(per_second))),
-        Symptom::Old { age } => ("old messages", format!("The oldest message has waited {}.", format::duration(age))),
+        Symptom::Old { age } => ("old messages", format!("The oldest message has waited {}.", format::age(age))),
     }
 }
 

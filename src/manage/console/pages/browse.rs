@@ -84,7 +84,7 @@ fn list(visit: &Visit, reading: &MessagePage) -> Markup {
         let place = reading.pager.offset() + index + 1;
         let key = format!("{place} {}", message.enqueued_at.unwrap_or(WallTime::EPOCH));
         let label = html! { "#" (format::count(place as u64)) };
-        MessageEntry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit.vhost())
+        MessageEntry { key, label, is_open: index == 0, actions: html! {}, message }.render(visit)
     };
     html! {
         @if !reading.messages.is_empty() {

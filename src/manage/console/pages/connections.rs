@@ -60,7 +60,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let details = ui::facts(&[
         ("User", &connection.user),
         ("Virtual host", &&*connection.vhost),
-        ("Connected", &format::moment(connection.connected_at)),
+        ("Connected", &format::moment(visit, connection.connected_at)),
         ("Authentication", &connection.auth_mechanism),
         ("Heartbeat", &heartbeat),
         ("Largest frame", &format::bytes(connection.frame_max.into())),

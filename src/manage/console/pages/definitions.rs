@@ -7,8 +7,9 @@ use serde_json::Value as Json;
 
 use crate::manage::admin::{DefinitionsFile, Result};
 use crate::manage::console::ui::card;
-use crate::manage::console::ui::forms::FormField;
+use crate::manage::console::ui::forms::{Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
+use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 
 const REPLACES: &str =
@@ -29,12 +30,11 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         }
     };
     let import = html! {
-        form.fields method="post" action="/definitions/import" data-confirm=(REPLACES) data-still {
+        div.fields data-still {
             p { "A file from Leveret or RabbitMQ. It is checked whole before anything changes." }
             (FormField::new("file", "File").required().input("file"))
             (scope("Import into", "The virtual hosts that the file names"))
-            p.failure role="alert" {}
-            div { button.primary { "Import" } }
+            div { (Dialog::confirmation("Import", Url::new("/definitions/import")).primary().warning(REPLACES).takes("file").takes("vhost").render(html! {})) }
         }
     };
     let cards = html! { (card("export", "Export definitions", html! {}, export)) (card("import", "Import definitions", html! {}, import)) };

@@ -29,7 +29,7 @@ fn list(visit: &Visit, entries: &[MessageEntry<'_>], pager: &Pagination, advice:
         @if entries.is_empty() {
             (ui::empty("None are held", advice))
         } @else {
-            ol.messages { @for entry in entries { (entry.render(visit.vhost())) } }
+            ol.messages { @for entry in entries { (entry.render(visit)) } }
             (pager.render())
         }
     }
@@ -54,12 +54,12 @@ fn scheduled(visit: &Visit, total: u64) -> Result<Markup> {
             }
         };
         let key = format!("{} {}", each.deliver_at, id.unwrap_or_default());
-        let label = html! { (format::moment(each.deliver_at)) @if let Some(id) = id { " · " (id) } };
+        let label = html! { (format::moment(visit, each.deliver_at)) @if let Some(id) = id { " · " (id) } };
         MessageEntry { key, label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with the header x-delay or x-deliver-at waits here until it is due.";
     let by_id = Dialog::new("cancel", "Cancel by id", "Cancel delivery", visit.about("/exchange/cancel"))
-        .warning("This drops every scheduled message with this id, which is then never delivered.".into());
+        .warning("This drops every scheduled message with this id, which is then never delivered.");
     let tools = html! {
         @if may_cancel && total > 0 { (by_id.danger().render(FormField::new("id", "Message id").required().text())) }
     };
@@ -76,9 +76,9 @@ fn half_messages(visit: &Visit, total: u64) -> Result<Markup> {
 let action = visit.about("/exchange/resolve").with("id", id);
         let actions = html! {
             @if may_decide {
-                form method="post" action=(action.clone().with("decision", "commit"))
-                    data-confirm={ "This routes the half message " (id) " to its queues. It cannot be called back." }
-                { button { "Commit" } }
+                (Dialog::confirmation("Commit", action.clone().with("decision", "commit"))
+                    .warning(format!("This routes the half message {id} to its queues. It cannot be called back."))
+                    .render(html! {}))
                 (forms::confirmed("Roll back", &action.with("decision", "rollback"), format!("This drops the half message {id}, for good.")))
             }
         };
@@ -89,9 +89,8 @@ let action = visit.about("/exchange/resolve").with("id", id);
         MessageEntry { key: id.clone(), label, is_open: false, actions, message: &each.message }
     });
     let advice = "A message published with x-transaction = prepare waits here for its commit or rollback.";
-    let by_id = Dialog::new("resolve", "Resolve by id", "Resolve", visit.about("/exchange/resolve")).warning(
-        "A commit routes the half message to its queues, and a rollback drops it. Neither can be undone.".into(),
-    );
+    let by_id = Dialog::new("resolve", "Resolve by id", "Resolve", visit.about("/exchange/resolve"))
+        .warning("A commit routes the half message to its queues, and a rollback drops it. Neither can be undone.");
     let fields = html! {
         (FormField::new("id", "Transaction id").required().text())
         (FormField::new("decision", "Decision").choice(&["commit", "rollback"]))

@@ -1,10 +1,9 @@
 //! The limits on virtual hosts and on users.
 
 use maud::{Markup, html};
-use serde_json::json;
 
 use super::permissions;
-use crate::manage::admin::{Error, Limits, Result, Tag};
+use crate::manage::admin::{Error, Limits, Result, Tag, Version};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -32,6 +31,10 @@ struct LimitRow {
     value: i64,
 }
 
+fn value_field(value: &str) -> Markup {
+    FormField::new("value", "Value").hint("0 allows none. What is already open stays.").value(value).required().text()
+}
+
 impl LimitKind {
     /// `chooser` is the field that picks a holder, for those who may set limits.
     fn card(&self, visit: &Visit, held: Vec<(String, Limits)>, chooser: Option<&Markup>) -> Markup {
@@ -45,7 +48,10 @@ impl LimitKind {
             let action = Url::new("/limits/clear").with(self.field, holder).with("limit", limit);
             html! {
                 @if chooser.is_some() {
-                    (forms::edit_button(&id, &json!({ self.field: holder, "limit": limit, "value": value })))
+                    (Dialog::new("edit", "Edit", "Save", Url { path: "/limits/set", query: action.query.clone() })
+                        .warning(format!("The limit {limit} of {holder}."))
+                        .edits(Version::of(value))
+                        .render(value_field(&value.to_string())))
                     (forms::confirmed("Remove", &action, format!("This lifts the limit {limit} of {value} from {holder}.")))
                 }
             }
@@ -63,7 +69,7 @@ impl LimitKind {
                     (chooser)
                     div.grid {
                         (FormField::new("limit", "Limit").choice(&self.limits))
-                        (FormField::new("value", "Value").hint("0 allows none. What is already open stays.").required().text())
+                        (value_field(""))
                     }
                 }))
             }
@@ -98,7 +104,7 @@ async fn change(visit: &Visit, params: &Params, value: Option<i64>) -> Result<()
 pub async fn set(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
     let value = forms::read_number(&form, "value", "Value")?.ok_or_else(|| Error::invalid("Value is empty."))?;
-    change(visit, &form, Some(value)).await?;
+    change(visit, if visit.query().has("limit") { visit.query() } else { &form }, Some(value)).await?;
     Ok(ActionReply::new("Set the limit."))
 }
 

@@ -62,7 +62,7 @@ fn disk(node: &NodeView) -> Markup {
 }
 
 fn uptime(node: &NodeView) -> Markup {
-    reported(node, format::duration(node.uptime))
+    reported(node, format::age(node.uptime))
 }
 
 /// Names the nodes that are down, and says how many more the cluster can lose.

@@ -1,9 +1,8 @@
 //! Permissions and topic permissions, on the page of a user or of a virtual host.
 
 use maud::{Markup, html};
-use serde_json::json;
 
-use crate::manage::admin::{Holder, Permissions, Result, TopicPermissions, input};
+use crate::manage::admin::{Error, Holder, Permissions, Result, TopicPermissions, Version, input};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
 use crate::manage::console::ui::{self, format};
@@ -26,8 +25,23 @@ fn pattern(text: &str) -> Markup {
     html! { @if text.is_empty() { span.faint { "nothing" } } @else { code { (text) } } }
 }
 
-fn pattern_field(name: &str, label: &str, hint: &str) -> Markup {
-    FormField::new(name, label).hint(hint).value(".*").text()
+const EVERYTHING: &str = ".*";
+
+fn permission_fields([configure, write, read]: [&str; 3]) -> Markup {
+    html! {
+        p.faint { "Each is a regular expression for names of queues and exchanges. An empty one allows nothing." }
+        (FormField::new("configure", "Configure").hint("Declaring and deleting.").value(configure).text())
+        (FormField::new("write", "Write").hint("Publishing to an exchange, and binding a queue.").value(write).text())
+        (FormField::new("read", "Read").hint("Consuming, browsing and purging, and binding from an exchange.").value(read).text())
+    }
+}
+
+fn topic_fields([write, read]: [&str; 2]) -> Markup {
+    let read_hint = "One for the keys to bind with. Both may hold {username} and {vhost}.";
+    html! {
+        (FormField::new("write", "Write").hint("A regular expression for the routing keys to publish with.").value(write).text())
+        (FormField::new("read", "Read").hint(read_hint).value(read).text())
+    }
 }
 
 /// A user's page lists virtual hosts, and a virtual host's lists users.
@@ -49,14 +63,22 @@ impl PermissionCards<'_> {
 
     fn dialog(&self, id: &str, title: &str, path: &'static str, fields: &Markup) -> Markup {
         let action = Url::new(path).with(if self.is_user { "user" } else { "vhost" }, self.visit.name());
-        Dialog::new(id, title, "Save", action).render(html! { (self.chooser) (fields) })
+        let preview = Url { path: "/permissions/preview", query: action.query.clone() };
+        Dialog::new(id, title, "Save", action).preview(preview).render(html! { (self.chooser) (fields) })
     }
 
     fn permissions(&self, rows: Vec<Permissions>) -> Markup {
         let actions = |each: &Permissions| {
             let action = Url::new("/permissions/delete").with("vhost", &each.vhost).with("user", &each.user);
             let consequence = format!("This takes away all of {}'s permissions in {}.", each.user, each.vhost);
-            html! { (forms::edit_button("permit", &json!(each))) (forms::confirmed("Revoke", &action, consequence)) }
+            let edit =
+                Dialog::new("edit", "Edit", "Save", Url { path: "/permissions/set", query: action.query.clone() })
+                    .warning(format!("The permissions of {}.", each.user))
+                    .edits(Version::of(each))
+                    .render(permission_fields(
+                        [&each.configure, &each.write, &each.read].map(|pattern| pattern.as_str()),
+                    ));
+            html! { (edit) (forms::confirmed("Revoke", &action, consequence)) }
         };
         let table = HtmlTable::new(self.visit, "permission", &rows, |each: &Permissions| {
             format!("{}\n{}", each.vhost, each.user)
@@ -68,12 +90,7 @@ impl PermissionCards<'_> {
         .column("Write", |each| pattern(each.write.as_str()))
         .column("Read", |each| pattern(each.read.as_str()))
         .actions(actions);
-        let fields = html! {
-            p.faint { "Each is a regular expression for names of queues and exchanges. An empty one allows nothing." }
-            (pattern_field("configure", "Configure", "Declaring and deleting."))
-            (pattern_field("write", "Write", "Publishing to an exchange, and binding a queue."))
-            (pattern_field("read", "Read", "Consuming, browsing and purging, and binding from an exchange."))
-        };
+        let fields = permission_fields([EVERYTHING; 3]);
         let nothing = ui::empty("No permissions", "A user can connect to a virtual host only with permissions in it.");
         let tools = self.dialog("permit", "Set permissions", "/permissions/set", &fields);
         ui::card("permissions", "Permissions", tools, table.render(nothing))
@@ -84,7 +101,13 @@ impl PermissionCards<'_> {
             let TopicPermissions { user, vhost, exchange, .. } = each;
             let action = Url::hosted("/topic-permissions/delete", vhost, exchange).with("user", user);
             let consequence = format!("This lets {user} use any routing key on {exchange} in {vhost}.");
-            html! { (forms::edit_button("restrict", &json!(each))) (forms::confirmed("Remove", &action, consequence)) }
+            let save =
+                Url::new("/topic-permissions/set").with("vhost", vhost).with("user", user).with("exchange", exchange);
+            let edit = Dialog::new("edit", "Edit", "Save", save)
+                .warning(format!("The topic permissions of {user} on {exchange}."))
+                .edits(Version::of(each))
+                .render(topic_fields([each.write.as_str(), each.read.as_str()]));
+            html! { (edit) (forms::confirmed("Remove", &action, consequence)) }
         };
         let identity = |each: &TopicPermissions| [&*each.vhost, &each.user, &each.exchange].join("\n");
         let table = HtmlTable::new(self.visit, "topic permission", &rows, identity)
@@ -97,8 +120,7 @@ impl PermissionCards<'_> {
             .actions(actions);
         let fields = html! {
             (FormField::new("exchange", "Topic exchange").required().text())
-            (pattern_field("write", "Write", "A regular expression for the routing keys to publish with."))
-            (pattern_field("read", "Read", "One for the keys to bind with. Both may hold {username} and {vhost}."))
+            (topic_fields([EVERYTHING; 2]))
         };
         let nothing =
             ui::empty("No topic permissions", "Without them, any routing key may be used on a topic exchange.");
@@ -109,7 +131,7 @@ impl PermissionCards<'_> {
 
 pub fn cards(visit: &Visit, holder: Holder<'_>) -> Result<Markup> {
     let is_user = matches!(holder, Holder::User(_));
-    let chooser = if is_user { forms::vhost_field(visit, &visit.admin.vhost_names()) } else { user_field(visit)? };
+    let chooser = if is_user { vhost_field(visit) } else { user_field(visit)? };
     let cards = PermissionCards { visit, is_user, chooser };
     let permissions = cards.permissions(visit.admin.permissions().list(holder)?);
     let topics = cards.topics(visit.admin.permissions().list_topics(holder)?);
@@ -118,25 +140,68 @@ pub fn cards(visit: &Visit, holder: Holder<'_>) -> Result<Markup> {
 
 pub fn user_field(visit: &Visit) -> Result<Markup> {
     let names: Vec<_> = visit.admin.users().list()?.into_iter().map(|user| user.name).collect();
-    Ok(FormField::new("user", "User").choice(&names))
+    Ok(FormField::new("user", "User").required().choice(&names))
 }
 
-/// The virtual host and the user, of which the address names one and the form the other, and what the form grants.
-fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<(String, String, T)> {
-    let form = visit.form();
-    let [vhost, user] = ["vhost", "user"].map(|party| visit.field(party));
-    Ok((vhost, user, input::convert(&form.iter().collect())?))
+pub fn vhost_field(visit: &Visit) -> Markup {
+    FormField::new("vhost", "Virtual host").required().choice(&visit.admin.vhost_names())
+}
+
+/// The virtual host and the user, each from the address or else from the form.
+fn parties(visit: &Visit) -> [String; 2] {
+    ["vhost", "user"].map(|party| visit.field(party))
+}
+
+fn topic_exchange(visit: &Visit) -> String {
+    visit.query().find("exchange").map_or_else(|| visit.form().trimmed("exchange").into(), String::from)
+}
+
+/// What the form grants.
+fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<T> {
+    let (form, exchange) = (visit.form(), topic_exchange(visit));
+    input::convert(&form.iter().chain([("exchange", exchange.as_str())]).collect())
+}
+
+/// Warns of the grant that the form would replace, and gives the form the version of that grant.
+pub async fn preview(visit: &Visit) -> Result<Markup> {
+    let [vhost, user] = parties(visit);
+    if vhost.is_empty() || user.is_empty() {
+        return Err(Error::invalid("Choose a user and a virtual host."));
+    }
+    let holder = Holder::Both { vhost: &vhost, user: &user };
+    let permissions = visit.admin.permissions();
+    let exchange = topic_exchange(visit);
+    let held = if visit.form().find("exchange").is_some() {
+        let topic = permissions.list_topics(holder)?.into_iter().find(|each| each.exchange == exchange);
+        topic.map(|each| (Version::of(&each), vec![("Write", each.write), ("Read", each.read)]))
+    } else {
+        let patterns =
+            |each: Permissions| vec![("Configure", each.configure), ("Write", each.write), ("Read", each.read)];
+        permissions.list(holder)?.pop().map(|each| (Version::of(&each), patterns(each)))
+    };
+    Ok(html! {
+        (forms::version_field(held.as_ref().map_or(Version::ABSENT, |(version, _)| *version)))
+        @if let Some((_, patterns)) = &held {
+            p.banner.warning { "This replaces the permissions that " (user) " has in " (vhost) ":" }
+            dl.facts { @for (label, each) in patterns { dt { (label) } dd { (pattern(each.as_str())) } } }
+        } @else {
+            p { "This gives " (user) " new permissions in " (vhost) "." }
+        }
+        @if !exchange.is_empty() && matches!(visit.admin.exchanges().get(&vhost, &exchange), Err(Error::NotFound)) {
+            p.banner.warning { "There is no exchange " (exchange) " in " (vhost) "." }
+        }
+    })
 }
 
 pub async fn set(visit: &Visit) -> Result<ActionReply> {
-    let (vhost, user, spec) = read_grant(visit)?;
-    visit.admin.permissions().put(&vhost, &user, spec).await?;
+    let [vhost, user] = parties(visit);
+    visit.editor()?.permissions().put(&vhost, &user, read_grant(visit)?).await?;
     Ok(ActionReply::new(format!("Set the permissions of {user} in {vhost}.")))
 }
 
 pub async fn set_topic(visit: &Visit) -> Result<ActionReply> {
-    let (vhost, user, spec) = read_grant(visit)?;
-    visit.admin.permissions().put_topic(&vhost, &user, spec).await?;
+    let [vhost, user] = parties(visit);
+    visit.editor()?.permissions().put_topic(&vhost, &user, read_grant(visit)?).await?;
     Ok(ActionReply::new(format!("Set the topic permissions of {user} in {vhost}.")))
 }
 

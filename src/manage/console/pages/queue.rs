@@ -10,7 +10,6 @@ use crate::manage::console::ui::{arguments, format, forms, icons, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
-use crate::time::WallTime;
 
 pub async fn page(visit: &Visit) -> Result<ConsolePage> {
     let (vhost, name) = visit.subject();
@@ -29,7 +28,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         @if !symptoms.is_empty() {
             p #symptoms.banner.warning { (icons::ALERT) span { @for each in &symptoms { (attention::describe(each).1) " " } } }
         }
-        (figures(queue))
+        (figures(visit, queue))
         (messages)
         (charts)
         (consumers::card(visit, &consumers, consumers::ConsumerParent::Queue))
@@ -42,10 +41,10 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
     Ok(ConsolePage::new(NavSection::QUEUES, body).about(name, queues::features(queue)).actions(actions(visit, queue)))
 }
 
-fn figures(queue: &QueueView) -> Markup {
+fn figures(visit: &Visit, queue: &QueueView) -> Markup {
     let depth = |statistic| format::count(queue.depths.value(statistic));
     let contents = &queue.contents;
-    let age = contents.head_message_enqueued_at.map(|time| format::duration(WallTime::now().since(time)));
+    let age = contents.head_message_enqueued_at.map(|time| format::age(visit.admin.wall_time().since(time)));
     let occasional = [
         ("Waiting to retry", contents.messages_delayed),
         ("Dead letters held", contents.messages_dlx),

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use maud::{Markup, Render, html};
-use serde_json::Value as Json;
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Error, Result};
+use crate::manage::admin::{Error, Result, Version};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::Visit;
 use crate::resource::ResourceKind;
@@ -86,10 +85,13 @@ impl<'a> FormField<'a> {
         })
     }
 
-    /// Each option is a value and its label.
+    /// Each option is a value and its label. One that is required and has no value starts with nothing chosen.
     pub fn select(self, options: &[(&str, &str)]) -> Markup {
         self.around(html! {
-            select name=(self.name) aria-label=(self.label) aria-description=[self.description()] {
+            select name=(self.name) required[self.is_required] aria-label=(self.label) aria-description=[self.description()]
+                autocomplete="off"
+            {
+                @if self.is_required && self.value.is_empty() { option value="" { "Choose…" } }
                 @for (value, label) in options { option value=(value) selected[*value == self.value] { (label) } }
             }
         })
@@ -128,20 +130,34 @@ pub fn suggestions(visit: &Visit) -> Markup {
     }
 }
 
-/// A button, and the form that it opens.
+/// A button, and the form that it opens. Every action has one.
+///
+/// It opens on what the page last had from the broker, and Cancel and Escape discard whatever was typed. Its heading
+/// names the `name` and the `vhost` of its action's address.
 pub struct Dialog<'a> {
-    id: &'a str,
+    key: String,
     title: &'a str,
     verb: &'a str,
     action: Url,
     class: &'a str,
-    question: Option<String>,
+    vhost: Option<&'a str>,
+    question: Option<Markup>,
+    preview: Option<Url>,
+    taken: Vec<&'a str>,
+    version: Option<Version>,
 }
 
 impl<'a> Dialog<'a> {
-    /// `verb` is on the button that sends it.
-    pub fn new(id: &'a str, title: &'a str, verb: &'a str, action: Url) -> Self {
-        Self { id, title, verb, action, class: "", question: None }
+    /// `key` tells it from the dialogs beside it. `title` is on the button that opens it, and `verb` on the one that
+    /// sends it.
+    pub fn new(key: &str, title: &'a str, verb: &'a str, action: Url) -> Self {
+        let (key, taken) = (key.into(), Vec::new());
+        Self { key, title, verb, action, class: "", vhost: None, question: None, preview: None, taken, version: None }
+    }
+
+    /// One that only asks before it acts. Give it a [`Self::warning`] or a [`Self::preview`], and render it without fields.
+    pub fn confirmation(verb: &'a str, action: Url) -> Self {
+        Self::new(&action.to_string(), verb, verb, action)
     }
 
     /// Makes its button the main one of the page.
@@ -154,35 +170,89 @@ impl<'a> Dialog<'a> {
         Self { class: "danger", ..self }
     }
 
-    /// Adds a warning of what will be lost. Unlike the fields, this follows the broker while the dialog is open.
-    pub fn warning(self, question: String) -> Self {
-        Self { question: Some(question), ..self }
+    /// Names the virtual host of an object whose address has none.
+    pub fn in_vhost(self, vhost: &'a str) -> Self {
+        Self { vhost: Some(vhost), ..self }
+    }
+
+    /// Adds a warning of what will be lost. Unlike the fields, this follows the page's updates while the dialog is open.
+    pub fn warning(self, question: impl Render) -> Self {
+        Self { question: Some(question.render()), ..self }
+    }
+
+    /// Shows what the [`preview`](crate::manage::console::route::preview) route at `url` makes of the fields: when the
+    /// dialog opens, as the user types, and at each poll. The form cannot be sent until that is shown for the fields
+    /// as they are. An error is shown in its place, unless a required field is still empty.
+    ///
+    /// Use `p`, `ul` and `dl.facts` in it, and `p.banner.warning` or `p.banner.bad` for what must not be missed.
+    pub fn preview(self, url: Url) -> Self {
+        Self { preview: Some(url), ..self }
+    }
+
+    /// Copies in the input or select called `name` from the button's card when the dialog opens, applied or not.
+    /// The value goes to the dialog's own field of that name, or else to a hidden one. Read it from `visit.form()`,
+    /// or from the query if the form has a file.
+    pub fn takes(mut self, name: &'a str) -> Self {
+        self.taken.push(name);
+        self
+    }
+
+    /// Marks it as the form of an object whose fields show `version`. The page is updated before it opens.
+    /// Save it through [`Visit::editor`], with an operation that calls `Admin::require_unchanged`.
+    pub fn edits(self, version: Version) -> Self {
+        Self { version: Some(version), ..self }
+    }
+
+    fn heading(&self) -> Markup {
+        let name = self.action.query.filled("name");
+        let vhost = self.vhost.or(self.action.query.filled("vhost"));
+        html! {
+            header {
+                h2 { (self.title) }
+                p.subject {
+                    @if let Some(name) = name { strong.name { (name) } }
+                    @if let Some(vhost) = vhost {
+                        (if name.is_some() { " in" } else { "In" }) " the virtual host " strong.name { (vhost) }
+                    }
+                }
+            }
+        }
     }
 
     pub fn render(self, fields: Markup) -> Markup {
+        let only_asks = fields.0.is_empty();
+        let way_out = if only_asks || self.verb.starts_with("Cancel") { "Go back" } else { "Cancel" };
+        let taken = Some(self.taken.join(" ")).filter(|names| !names.is_empty());
         html! {
-            button.(self.class) type="button" id={ "open-" (self.id) } data-open=(self.id) { (self.title) }
-            dialog id=(self.id) aria-label=(self.title) {
-                form method="post" action=(self.action) {
-                    header { h2 { (self.title) } }
-                    @if let Some(question) = &self.question { p.question { (question) } }
-                    div.fields data-still { (fields) }
-                    p.failure role="alert" data-still {}
-                    footer { button type="button" data-close { "Cancel" } button.primary.danger[self.class == "danger"] { (self.verb) } }
+            button.(self.class) type="button" data-key=(self.key) data-open aria-haspopup="dialog" { (self.title) }
+            template data-key=(self.key) {
+                dialog role=[only_asks.then_some("alertdialog")] aria-label=(self.title) aria-describedby="question" {
+                    form method="post" action=(self.action) data-takes=[taken] {
+                        (self.heading())
+                        @if let Some(question) = &self.question { div #question.question { (question) } }
+                        @if !only_asks { div.fields { (fields) } }
+                        @if let Some(version) = self.version { (version_field(version)) }
+                        @if let Some(url) = &self.preview { div.outcome data-preview=(url) aria-live="polite" {} }
+                        p.failure role="alert" {}
+                        footer {
+                            button type="button" data-close autofocus[only_asks] { (way_out) }
+                            button.primary.danger[self.class == "danger"] { (self.verb) }
+                        }
+                    }
                 }
             }
         }
     }
 }
 
-/// A button that says what will be lost, and acts once that is confirmed.
-pub fn confirmed(label: &str, action: &Url, consequence: impl Render) -> Markup {
-    html! { form method="post" action=(action) data-confirm=(consequence) { button.danger { (label) } } }
+/// Tells [`Visit::editor`] what the user was shown. A preview has this if the fields choose the object to replace.
+pub fn version_field(version: Version) -> Markup {
+    html! { input type="hidden" name="version" value=(version); }
 }
 
-/// A button that opens the dialog `id` with its fields set to `values`.
-pub fn edit_button(id: &str, values: &Json) -> Markup {
-    html! { button type="button" data-open=(id) data-fill=(values) { "Edit" } }
+/// A button that says what will be lost, and acts once that is confirmed.
+pub fn confirmed(label: &str, action: &Url, consequence: impl Render) -> Markup {
+    Dialog::confirmation(label, action.clone()).danger().warning(consequence).render(html! {})
 }
 
 /// Reads a field of the kind that [`LINES_HINT`] describes. `label` names it in errors.
@@ -214,7 +284,7 @@ pub fn without_grouping(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value as Json, json};
 
     use super::*;
 

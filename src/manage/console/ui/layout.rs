@@ -107,7 +107,6 @@ impl ConsolePage {
                     }
                 }
             }
-            (confirmation())
         };
         document(title, visit.theme, app)
     }
@@ -154,7 +153,7 @@ impl ConsolePage {
                 @if section.is_scoped {
                     form #scope action=(section.path) data-auto {
                         label for="scope-vhost" { "Virtual host" }
-                        select #scope-vhost name="vhost" {
+                        select #scope-vhost name="vhost" autocomplete="off" {
                             @if self.vhost.is_none() { option value="" { "All" } }
                             @for name in visit.admin.vhost_names() {
                                 option data-key=(name) value=(name) selected[chosen == Some(&name)] { (name) }
@@ -170,19 +169,6 @@ impl ConsolePage {
 
 pub fn brand() -> Markup {
     html! { img src=(assets::path("icon.svg")) alt="" width="28" height="28"; "Leveret" }
-}
-
-/// The script fills this in from the form that has to be confirmed.
-fn confirmation() -> Markup {
-    html! {
-        dialog #confirm role="alertdialog" aria-labelledby="confirm-title" aria-describedby="confirm-text" {
-            form method="dialog" {
-                header { h2 #confirm-title {} }
-                div.fields { p #confirm-text {} }
-                footer { button autofocus { "Go back" } button #confirm-yes.danger.primary value="yes" {} }
-            }
-        }
-    }
 }
 
 pub fn document(title: &str, theme: Option<&str>, body: Markup) -> Markup {

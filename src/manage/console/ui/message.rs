@@ -7,6 +7,7 @@ use super::body::MessageBody;
 use super::{Tone, format};
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{MessageView, MessageWindow};
+use crate::manage::console::visit::Visit;
 use crate::time::WallTime;
 
 pub const PAGE_SIZE: usize = 10;
@@ -38,14 +39,15 @@ fn cause(death: &Json) -> (&'static str, &'static str) {
     }
 }
 
-fn death(vhost: &str, death: &Json) -> Markup {
+fn death(visit: &Visit, death: &Json) -> Markup {
+    let vhost = visit.vhost();
     let count = death["count"].as_u64().unwrap_or(1);
     let time = death["time"].as_u64();
     html! {
         li {
             strong { (cause(death).1) } " in " (super::queue_link(vhost, text(death, "queue")))
             @if count > 1 { ", " (format::counted(count, "time")) }
-            @if let Some(seconds) = time { ", " @if count > 1 { "first " } (format::moment(WallTime::from_secs(seconds))) }
+            @if let Some(seconds) = time { ", " @if count > 1 { "first " } (format::moment(visit, WallTime::from_secs(seconds))) }
             ". It had been published to " (super::exchange_link(vhost, text(death, "exchange")))
             " with the key " (super::routing_key(death["routing-keys"][0].as_str().unwrap_or_default())) "."
         }
@@ -63,7 +65,8 @@ pub struct MessageEntry<'a> {
 }
 
 impl MessageEntry<'_> {
-    pub fn render(&self, vhost: &str) -> Markup {
+    pub fn render(&self, visit: &Visit) -> Markup {
+        let vhost = visit.vhost();
         let message = self.message;
         let body = MessageBody::of(message);
         let deaths = deaths(message);
@@ -78,9 +81,9 @@ impl MessageEntry<'_> {
                         @if message.redelivered { (Tone::Warning.badge("redelivered")) }
                         @if !message.routing_key.is_empty() { span.key { (message.routing_key) } }
                         code.preview { (body.preview()) }
-                        @if let Some(time) = message.enqueued_at { span.faint.minor { (format::moment(time)) } }
+                        @if let Some(time) = message.enqueued_at { span.faint.minor { (format::moment(visit, time)) } }
                     }
-                    @if !deaths.is_empty() { ul.deaths aria-label="Why it died" { @for each in deaths { (death(vhost, each)) } } }
+                    @if !deaths.is_empty() { ul.deaths aria-label="Why it died" { @for each in deaths { (death(visit, each)) } } }
                     div.halves {
                         div { (body.render(message.payload_bytes)) }
                         div {

@@ -26,7 +26,7 @@ enum ColumnContent<'a> {
     Sorted(OfRow<'a, &'a str>, OfRow<'a, Markup>),
     Text(OfRow<'a, &'a str>),
     /// The number, and how to show it.
-    Number(OfRow<'a, f64>, fn(f64) -> Markup),
+    Number(OfRow<'a, f64>, fn(&Visit, f64) -> Markup),
 }
 
 struct HtmlColumn<'a> {
@@ -50,29 +50,31 @@ impl HtmlColumn<'_> {
         }
     }
 
-    fn cell(&self, row: usize) -> Markup {
+    fn cell(&self, visit: &Visit, row: usize) -> Markup {
         match &self.content {
             ColumnContent::Unsorted(cell) | ColumnContent::Sorted(_, cell) => cell(row),
             ColumnContent::Text(text) => html! { span.name { (text(row)) } },
-            ColumnContent::Number(number, show) => html! { span.faint[number(row) == 0.0] { (show(number(row))) } },
+            ColumnContent::Number(number, show) => {
+                html! { span.faint[number(row) == 0.0] { (show(visit, number(row))) } }
+            }
         }
     }
 }
 
-fn show_count(count: f64) -> Markup {
+fn show_count(_: &Visit, count: f64) -> Markup {
     html! { (format::count(count as u64)) }
 }
 
-fn show_rate(rate: f64) -> Markup {
+fn show_rate(_: &Visit, rate: f64) -> Markup {
     html! { (format::rate(rate)) }
 }
 
-fn show_byte_rate(rate: f64) -> Markup {
+fn show_byte_rate(_: &Visit, rate: f64) -> Markup {
     html! { (format::bytes(rate as u64)) "/s" }
 }
 
-fn show_moment(time: f64) -> Markup {
-    format::moment(WallTime::new(time as u64))
+fn show_moment(visit: &Visit, time: f64) -> Markup {
+    format::moment(visit, WallTime::new(time as u64))
 }
 
 pub struct HtmlTable<'a, T> {
@@ -125,7 +127,7 @@ impl<'a, T> HtmlTable<'a, T> {
         if self.layout.visit.spans_vhosts() { self.text("Virtual host", name) } else { self }
     }
 
-    fn number(mut self, title: &'static str, number: impl Fn(&T) -> f64 + 'a, show: fn(f64) -> Markup) -> Self {
+    fn number(mut self, title: &'static str, number: impl Fn(&T) -> f64 + 'a, show: fn(&Visit, f64) -> Markup) -> Self {
         self.layout.add(title, "number", ColumnContent::Number(self.by_index(number), show));
         self
     }
@@ -273,7 +275,7 @@ impl<'a> TableLayout<'a> {
                     @for &row in rows.iter().take(size) {
                         tr data-key=((self.identity)(row)) {
                             @for column in &self.columns {
-                                td.(column.class).minor[column.is_minor] data-label=(column.title) { (column.cell(row)) }
+                                td.(column.class).minor[column.is_minor] data-label=(column.title) { (column.cell(self.visit, row)) }
                             }
                         }
                     }
