@@ -301,8 +301,18 @@ arguments! {
         }),
     }
 
-    // Message groups and timeouts, on queues.
+    // Rates, message groups and timeouts, on queues.
 
+    /// The most deliveries in any one interval, over all consumers and gets together.
+    DELIVERY_RATE: u64 {
+        name: "x-delivery-rate", label: "Delivery rate", topic: Topic::Delivery, page: "rates.md",
+        kind: Kind::Positive, on: CLASSIC_AND_QUORUM, precedence: LowerWins, matching: LeveretOnly,
+    }
+    /// The interval of the delivery rate and of the group rate.
+    DELIVERY_RATE_INTERVAL: Millis {
+        name: "x-delivery-rate-interval", label: "Rate interval", topic: Topic::Delivery, page: "rates.md",
+        kind: Kind::PositiveTime, on: CLASSIC_AND_QUORUM, default: Always(Value::I64(1000)), matching: LeveretOnly,
+    }
     /// Messages with the same x-group-id are delivered one at a time, in order.
     MESSAGE_GROUPS: bool {
         name: "x-message-groups", label: "Message groups", topic: Topic::Delivery, page: "groups.md",
@@ -312,6 +322,22 @@ arguments! {
     GROUP_HEADER: Box<str> {
         name: "x-group-header", label: "Group header", topic: Topic::Delivery, page: "groups.md",
         kind: Kind::Name, on: CLASSIC_AND_QUORUM, matching: LeveretOnly,
+    }
+    /// With groups, how many messages of one group may be unacknowledged at once.
+    GROUP_CONCURRENCY: u64 {
+        name: "x-group-concurrency", label: "Group concurrency", topic: Topic::Delivery, page: "rates.md",
+        kind: Kind::Positive, on: CLASSIC_AND_QUORUM, default: Always(Value::I64(1)), precedence: LowerWins,
+        matching: LeveretOnly,
+    }
+    /// With groups, the most deliveries of one group in any one interval.
+    GROUP_RATE: u64 {
+        name: "x-group-rate", label: "Group rate", topic: Topic::Delivery, page: "rates.md",
+        kind: Kind::Positive, on: CLASSIC_AND_QUORUM, precedence: LowerWins, matching: LeveretOnly,
+    }
+    /// A delivery that is not settled in this time is requeued, and its channel stays open.
+    ACK_TIMEOUT: Millis {
+        name: "x-ack-timeout", label: "Ack timeout", topic: Topic::Delivery, page: "ack-timeouts.md",
+        kind: Kind::PositiveTime, on: CLASSIC_AND_QUORUM, precedence: LowerWins, matching: LeveretOnly,
     }
     /// How long a consumer has to acknowledge a delivery, in place of the broker's consumer_timeout.
     CONSUMER_TIMEOUT: Millis {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::arguments::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, TRANSACTION_CHECK_QUEUE};
+use crate::arguments::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, TRANSACTION_CHECK_QUEUE};
 use crate::broker::Broker;
 use crate::broker::access::{Grant, Permission, Permissions, Tag, User};
 use crate::exchange::ExchangeType;
@@ -138,6 +138,17 @@ impl Authorizer {
             let target = text(declaration.arguments.view(), DEAD_LETTER_EXCHANGE.name());
             self.check_forwarding(ResourceKind::Queue, generated_name.unwrap_or(&declaration.name), target)
         })
+    }
+
+    /// For giving a queue that exists other `arguments`. As for a declaration, a dead-letter exchange that the queue
+    /// has already takes no permission.
+    pub fn check_alteration(&self, queue: &HostedQueue, arguments: Table<'_>) -> Result<()> {
+        self.check(Permission::Configure, ResourceKind::Queue, &queue.name)?;
+        let current = queue.arguments();
+        let is_kept = |name| arguments.get(name) == current.get(name);
+        let is_same_route = is_kept(DEAD_LETTER_EXCHANGE.name()) && is_kept(DEAD_LETTER_ROUTING_KEY.name());
+        let target = text(arguments, DEAD_LETTER_EXCHANGE.name()).filter(|_| !is_same_route);
+        self.check_forwarding(ResourceKind::Queue, &queue.name, target)
     }
 
     /// Declares an exchange as [`Vhost::declare_exchange`] does.

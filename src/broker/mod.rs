@@ -18,7 +18,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use arc_swap::ArcSwap;
 
 pub use alarms::{Alarm, Alarms, high_watermark};
-pub use clients::{ChannelStats, Client, Clients, Gauge, Negotiated, Peer, PeerCertificate, TlsSession};
+pub use clients::{
+    ChannelStats, Client, Clients, Gauge, HeldDelivery, HeldQuery, Negotiated, Peer, PeerCertificate, TlsSession,
+};
 pub use error::{CloseReason, OpenError};
 pub use globals::{CLUSTER_NAME, Globals};
 pub use logins::LoginCounts;
@@ -29,7 +31,7 @@ use crate::services::testing::TestState;
 use crate::services::{Section, Services};
 use crate::store::{CommitLog, Disk, Result, Store, StoreError, Ticket};
 use crate::sys::sync::{RwLock, RwLockReadGuard};
-use crate::vhost::{PolicyChange, Profile, Recovered, Registry, Vhost};
+use crate::vhost::{self, Alteration, HostedQueue, PolicyChange, Profile, Recovered, Registry, Vhost};
 use access::Access;
 
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
@@ -180,12 +182,29 @@ impl Broker {
     /// Changes a virtual host's policies, and returns how many of their names had one before. This blocks.
     pub fn change_policies(&self, vhost: &Arc<Vhost>, changes: Vec<PolicyChange>) -> usize {
         let changed = vhost.change_policies(changes);
-        if changed.awaits_reports {
-            for client in self.clients_of(vhost) {
-                client.mailbox.request_review();
-            }
+        if changed.needs_review {
+            self.request_reviews(vhost);
         }
         changed.replaced
+    }
+
+    /// Replaces a queue's arguments. This blocks.
+    pub fn alter_queue(
+        &self,
+        vhost: &Arc<Vhost>,
+        queue: &Arc<HostedQueue>,
+        alteration: Alteration,
+    ) -> vhost::Result<()> {
+        if vhost.alter_queue(queue, alteration)? {
+            self.request_reviews(vhost);
+        }
+        Ok(())
+    }
+
+    fn request_reviews(&self, vhost: &Arc<Vhost>) {
+        for client in self.clients_of(vhost) {
+            client.mailbox.request_review();
+        }
     }
 
     pub fn access(&self) -> RwLockReadGuard<'_, Access> {

@@ -65,6 +65,8 @@ pub enum Mark {
     BlindCopied = 4,
     /// An operator has moved it since it last died, so its history starts over at its next death.
     Moved = 8,
+    /// This broker wrote its `x-reject-reason` header, which goes at its next failure.
+    RejectReason = 16,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -122,6 +122,7 @@ impl Queue {
                     let Some(lease) = self.take(index, seq) else { continue };
                     bytes += weight(&lease.message);
                     self.unacked.add(lease.size);
+                    self.consumers.held_by_others.add(1, turn.now);
                     self.paging.leased += weight(&lease.message);
                     taken.push(lease);
                 }

@@ -10,11 +10,14 @@ use std::collections::{BTreeSet, VecDeque};
 use indexmap::IndexSet;
 
 use super::consumer_slab::ConsumerSlab;
+use super::overdue::OverdueConsumers;
 use super::scan::Scan;
+use super::unacked::HeldWithoutConsumer;
 use super::{ConsumerKey, Notice, Place, Queue, StreamStart, Subscription, Turn};
 use crate::arguments::QueueType;
 use crate::selector::Filter;
 use crate::sys::hash::RandomState;
+use crate::time::Timestamp;
 
 /// Every turn may have to visit each consumer that has a filter or reads a stream, and each priority.
 const MAX_SCANNING: usize = 10_000;
@@ -36,11 +39,13 @@ pub enum SubscribeRefusal {
 pub struct Consumer {
     pub subscription: Subscription,
     pub unacked: u32,
+    /// Since when it has had unacknowledged deliveries and has settled none.
+    pub(super) holding_since: Timestamp,
     /// How many consumers the queue had had when this one came, itself included.
     arrival: u64,
     in_rotation: bool,
-    /// Its mailbox or its channel's prefetch window was full, and its connection has not resumed it yet.
-    stalled: bool,
+    /// Its mailbox or its channel's prefetch window was full, or it is overdue, and it has not been resumed yet.
+    pub(super) stalled: bool,
     /// How far it has read, if it has a filter or reads a stream. Any other consumer takes the head of the queue.
     pub(super) scan: Option<Box<Scan>>,
     /// See [`Turn::mail_for`].
@@ -87,6 +92,8 @@ pub(super) struct Consumers {
     pub scanning: IndexSet<ConsumerKey, RandomState>,
     /// The places that have become available again since the scanning consumers were last told.
     pub reoffered: Vec<Place>,
+    pub overdue: Option<Box<OverdueConsumers>>,
+    pub held_by_others: HeldWithoutConsumer,
     /// On a queue with a single active consumer, this has every consumer. The first is the next to become active.
     candidates: BTreeSet<Rank>,
     has_exclusive: bool,
@@ -122,6 +129,7 @@ impl Consumers {
         let key = self.all.insert(Consumer {
             subscription,
             unacked: 0,
+            holding_since: Timestamp::EARLIEST,
             arrival: self.arrivals,
             in_rotation: false,
             stalled: false,
@@ -139,6 +147,17 @@ impl Consumers {
         let consumer = self.all.get_mut(self.rotations[rotation].keys.pop_front()?)?;
         consumer.in_rotation = false;
         Some(consumer)
+    }
+
+    /// Takes any consumer out of its rotation.
+    pub fn take_out_of_rotation(&mut self, key: ConsumerKey) {
+        let Some(consumer) = self.all.get_mut(key) else { return };
+        let priority = consumer.subscription.priority;
+        if std::mem::take(&mut consumer.in_rotation)
+            && let Ok(rotation) = self.rotation_index(priority)
+        {
+            self.rotations[rotation].keys.retain(|other| *other != key);
+        }
     }
 
     /// Takes the first consumer of a rotation out of it until its connection resumes it.
@@ -163,6 +182,12 @@ impl Consumers {
         }
     }
 
+    fn end_overdue(&mut self, key: ConsumerKey) {
+        if let Some(overdue) = &mut self.overdue {
+            overdue.until.remove(&key);
+        }
+    }
+
     /// Notes that a consumer of this priority has gone for good.
     fn remove_member(&mut self, priority: i64) {
         let Ok(index) = self.rotation_index(priority) else { return };
@@ -181,7 +206,7 @@ impl Consumers {
         let mut chosen = best.map(|(_, key)| key);
         self.handing_over = false;
         if let Some(key) = self.active
-            && let Some(active) = self.all.get_mut(key)
+            && let Some(active) = self.all.get(key)
         {
             let priority = active.subscription.priority;
             let outranked = by_priority && best.is_some_and(|(best, _)| best > priority);
@@ -189,11 +214,8 @@ impl Consumers {
             if self.handing_over || !outranked {
                 chosen = Some(key);
             }
-            if outranked
-                && std::mem::take(&mut active.in_rotation)
-                && let Ok(rotation) = self.rotation_index(priority)
-            {
-                self.rotations[rotation].keys.retain(|other| *other != key);
+            if outranked {
+                self.take_out_of_rotation(key);
             }
         }
         self.active = chosen;
@@ -202,9 +224,12 @@ impl Consumers {
         }
     }
 
-    /// Notes that a consumer has settled `count` deliveries.
-    pub fn give_credit(&mut self, key: ConsumerKey, count: u32) {
-        let Some(consumer) = self.all.get_mut(key) else { return };
+    /// Notes that `count` deliveries have been settled, by a consumer or by someone else.
+    pub fn give_credit(&mut self, key: Option<ConsumerKey>, count: u32, now: Timestamp) {
+        let Some((key, consumer)) = key.and_then(|key| Some((key, self.all.get_mut(key)?))) else {
+            return self.held_by_others.settle(count.into(), now);
+        };
+        consumer.holding_since = now;
         consumer.unacked = consumer.unacked.saturating_sub(count);
         if self.handing_over && consumer.unacked == 0 {
             self.elect(true);
@@ -289,6 +314,25 @@ impl Queue {
         }
     }
 
+    /// Starts over after the queue has gained or lost a single active consumer, or has changed its type.
+    pub(super) fn choose_active_consumers(&mut self) {
+        let mut keys: Vec<_> = self.consumer_keys().collect();
+        keys.sort_unstable_by_key(|key| self.consumers.all[*key].arrival);
+        let candidates = keys.iter().filter(|_| self.settings.single_active);
+        self.consumers.candidates = candidates.map(|key| self.rank(*key, &self.consumers.all[*key])).collect();
+        self.consumers.active.take_if(|_| !self.settings.single_active);
+        self.consumers.handing_over = false;
+        for rotation in 0..self.consumers.rotations.len() {
+            while !self.consumers.rotations[rotation].keys.is_empty() {
+                self.consumers.leave_rotation(rotation);
+            }
+        }
+        self.elect();
+        for key in keys {
+            self.consumers.offer(key);
+        }
+    }
+
     /// Removes a consumer. Its unacknowledged deliveries stay leased.
     pub fn unsubscribe(&mut self, key: ConsumerKey, turn: &mut Turn) {
         let Some(consumer) = self.consumers.all.remove(key) else { return };
@@ -296,6 +340,8 @@ impl Queue {
         self.consumers.scanning.swap_remove(&key);
         self.consumers.candidates.remove(&self.rank(key, &consumer));
         self.consumers.has_exclusive = false;
+        self.consumers.held_by_others.add(consumer.unacked.into(), consumer.holding_since);
+        self.consumers.end_overdue(key);
         self.elect();
         self.touch(turn.now);
     }
@@ -304,6 +350,7 @@ impl Queue {
     pub fn resume(&mut self, key: ConsumerKey) {
         if let Some(consumer) = self.consumers.all.get_mut(key) {
             consumer.stalled = false;
+            self.consumers.end_overdue(key);
             self.consumers.offer(key);
         }
     }

@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use super::dead_letter::Reason;
-use super::lane::weight;
+use super::lane::{time_of_arrival, weight};
 use super::lease::Annotation;
 use super::paging::PagePurpose;
 use super::{ConsumerKey, Lease, Place, Queue, Turn};
@@ -56,6 +56,7 @@ impl Queue {
         let mut is_cut_short = false;
         while self.ready.count > 0
             && !is_cut_short
+            && self.allowance() > 0
             && let Some(&key) = self.consumers.rotations[rotation].keys.front()
         {
             let Some(consumer) = self.consumers.all.get_mut(key) else {
@@ -84,7 +85,7 @@ impl Queue {
             }
         }
         let keys = &mut self.consumers.rotations[rotation].keys;
-        // A delivery that needs no ack frees its group, perhaps for a consumer that was passed.
+        // A delivery can let the next message of its group go, perhaps to a consumer that was passed.
         let may_have_freed = *deliveries > deliveries_before && !passed.is_empty() && self.groups.is_some();
         if is_cut_short {
             // Those that were not reached go first next time.
@@ -97,7 +98,7 @@ impl Queue {
         if is_cut_short || may_have_freed {
             self.due_by(Deadline::at(turn.now));
         }
-        !is_cut_short
+        !is_cut_short && self.allowance() > 0
     }
 
     /// Delivers the message at `seq` in the lane `index` to `key`, the first consumer of `rotation`.
@@ -132,6 +133,9 @@ impl Queue {
         if let Some(scan) = &mut consumer.scan {
             scan.cursor(lease.priority).pass(seq);
         }
+        if consumer.unacked == 0 {
+            consumer.holding_since = turn.now;
+        }
         consumer.unacked += u32::from(!no_ack);
         turn.mail_for(&consumer.subscription.mailbox, &mut consumer.mail_hint)
             .deliver(consumer.subscription.address, lease);
@@ -146,6 +150,11 @@ impl Queue {
     /// Takes the next message for a client that asks for a single one, as `basic.get` does.
     pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> GetOutcome {
         self.touch(turn.now);
+        self.forget_old_deliveries(turn);
+        if self.allowance() == 0 {
+            self.counters.got_empty += 1;
+            return GetOutcome::Empty;
+        }
         let next = if self.releasing > 0 { NextMessage::Later } else { self.next_head(turn) };
         if let NextMessage::Found(index, seq) = next
             && let Some(lease) = self.lease(index, seq, no_ack, turn)
@@ -154,6 +163,7 @@ impl Queue {
                 self.counters.got_no_ack += 1;
             } else {
                 self.counters.got += 1;
+                self.consumers.held_by_others.add(1, turn.now);
             }
             // The client is told how many messages are left, which must not include expired ones.
             self.enforce_limits(turn);
@@ -198,11 +208,19 @@ impl Queue {
     fn lease(&mut self, index: usize, seq: Seq, no_ack: bool, turn: &mut Turn) -> Option<Lease> {
         let mut lease = self.take(index, seq)?;
         self.counters.redelivered += u64::from(lease.redelivered);
-        if lease.returns > 0 && self.settings.counts_deliveries {
+        if lease.returns == 0 {
+            self.waits.get_or_insert_default().add(turn.now.since(time_of_arrival(lease.arrival)));
+        } else if self.settings.counts_deliveries {
             lease.annotation = Annotation::DeliveryCount;
             self.returned.pop_front_if(|place| *place == lease.place());
         }
         self.high_streak = if lease.priority > 0 { self.high_streak.saturating_add(1) } else { 0 };
+        if self.recent.is_some() {
+            self.count_delivery(lease.group, turn);
+        }
+        if lease.group != 0 {
+            self.start_in_group(lease.group, lease.place(), lease.arrival);
+        }
         if no_ack {
             self.retire(&lease, turn);
         } else {
@@ -258,6 +276,14 @@ impl Queue {
                 }
                 _ => self.returned.pop_front(),
             };
+        }
+        if self.serves_first_before() > 0 {
+            match self
+                .next_to_serve_first(turn, &mut |queue, index, turn| queue.available_from(index, Seq::FIRST, turn))
+            {
+                NextMessage::Nothing => {}
+                next => return next,
+            }
         }
         for index in 0..self.lanes.len() {
             match self.available_from(index, Seq::FIRST, turn) {

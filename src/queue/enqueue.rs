@@ -44,7 +44,9 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn last(&self) -> u64 {
+    /// Returns an arrival that all messages so far came before, and no later one does.
+    pub fn begin_after(&mut self, now: Timestamp) -> u64 {
+        self.last = self.last.max(first_arrival_at(now)) + 1;
         self.last
     }
 

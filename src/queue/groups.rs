@@ -1,63 +1,49 @@
-//! Message groups: at most one message of a group is out at a time.
+//! Message groups: the messages of a group start in order, and only so many of them are out at a time.
 //!
-//! Each lane is scanned once, and only as far as consumers need. A message whose group is free
-//! becomes the group's *owner* and is eligible for delivery; any other waits behind the owner, as a
-//! place rather than a message. The owner stays the owner through requeues and retries.
+//! Each lane is scanned once, and only as far as consumers need. A group that is under its limits has one *next*
+//! message, which is eligible for delivery. Its others wait behind that one, as places rather than messages. A message
+//! that has been delivered is *outstanding* until it is settled or ready again, so also while it waits for a retry.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dedup::digest;
 use super::dispatch::NextMessage;
+use super::group_backlog::{GroupBacklog, WaitingMessage};
 use super::lane::Peeked;
 use super::paging::PagePurpose;
+use super::rate::RecentDeliveries;
 use super::regroup::{GroupAndArrival, OutstandingMessages};
-use super::{Place, Queue, Turn};
+use super::{Lease, Place, Queue, Turn};
 use crate::budget;
 use crate::ids::Seq;
 use crate::message::Message;
 use crate::sys::hash::HashMap;
 
-/// How many messages may wait behind busy groups before the scan goes no further, and how many
+/// How many runs of messages may wait behind busy groups before the scan goes no further, and how many
 /// groups of other priorities it may pass.
-const MAX_AHEAD: usize = 250_000;
+const MAX_AHEAD: usize = 2_000_000;
+/// A table of groups that is no larger than this is never shrunk.
+const KEPT_CAPACITY: usize = 4096;
 /// These bits of a group's digest say which header it was read from, so a stored digest is trusted only while the queue
 /// uses the same header. The lowest bit is clear, which tells it from a digest of data format 1.
 const HEADER_BITS: u64 = 0xFFFF;
 
 #[derive(Debug, Default)]
 struct Group {
-    /// `None` only while the group waits for outstanding messages.
-    owner: Option<Place>,
-    /// The messages that wait for the owner to be settled, oldest first.
-    behind: VecDeque<BlockedMessage>,
-    /// How many of its messages are out from before the groups changed.
-    outstanding: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct BlockedMessage {
-    place: Place,
-    arrival: u64,
-}
-
-impl BlockedMessage {
-    fn is_before(self, other: Self) -> bool {
-        if self.place.priority == other.place.priority {
-            self.place < other.place
-        } else {
-            self.arrival < other.arrival
-        }
-    }
+    next: Option<WaitingMessage>,
+    behind: GroupBacklog,
+    outstanding: u64,
 }
 
 impl Group {
-    /// Where `place` waits. The places are in order unless their priorities differ.
-    fn position(&self, place: Place) -> Option<usize> {
-        let found = self.behind.binary_search_by_key(&place, |waiting| waiting.place).ok();
-        found.or_else(|| self.behind.iter().position(|waiting| waiting.place == place))
+    fn is_next(&self, place: Place) -> bool {
+        self.next.is_some_and(|next| next.place == place)
+    }
+
+    fn is_under(&self, concurrency: u64, recent: Option<&RecentDeliveries>, digest: u64) -> bool {
+        self.outstanding < concurrency && recent.is_none_or(|recent| recent.allows_group(digest))
     }
 }
 
@@ -66,9 +52,11 @@ pub struct Groups {
     /// The header that names a message's group. It is empty if the usual headers do.
     header: Box<str>,
     header_bits: u64,
-    /// The groups that have an owner or wait for outstanding messages, by digest.
+    /// How many messages of one group may be outstanding.
+    pub concurrency: u64,
+    /// The groups that have a waiting or an outstanding message, by digest.
     busy: HashMap<u64, Group>,
-    /// How many messages wait behind those groups.
+    /// How many runs of messages wait behind those groups.
     blocked: usize,
     pub outstanding: OutstandingMessages,
     /// The groups of all outstanding messages are known.
@@ -118,43 +106,37 @@ impl Groups {
 
     /// Takes in a message that was waiting for a retry when the broker stopped.
     pub fn recover_delayed(&mut self, stored: u64, place: Place) {
-        if stored & HEADER_BITS != self.header_bits || self.busy.contains_key(&stored) {
+        if stored & HEADER_BITS != self.header_bits {
             self.outstanding.add_unread(place);
         } else if Self::from_stored(stored) != 0 {
-            self.join(stored, place, 0);
+            self.add_outstanding(place, GroupAndArrival { group: stored, arrival: 0 });
         }
     }
 
-    /// Makes a group wait for one more outstanding message.
-    pub fn add_outstanding(&mut self, group: u64) {
-        if group != 0 {
-            self.busy.entry(group).or_default().outstanding += 1;
+    pub fn add_outstanding(&mut self, place: Place, found: GroupAndArrival) {
+        self.outstanding.add(place, found);
+        if found.group != 0 {
+            self.busy.entry(found.group).or_default().outstanding += 1;
         }
     }
 
-    /// Returns whether `place` is now its group's owner.
-    fn join(&mut self, group: u64, place: Place, arrival: u64) -> bool {
-        match self.busy.entry(group) {
-            Entry::Vacant(free) => {
-                free.insert(Group { owner: Some(place), ..Group::default() });
-                true
-            }
-            Entry::Occupied(busy) if busy.get().owner == Some(place) => true,
-            Entry::Occupied(busy) => {
-                let behind = &mut busy.into_mut().behind;
-                let arrival = behind.back().map_or(arrival, |last| last.arrival.max(arrival));
-                behind.push_back(BlockedMessage { place, arrival });
-                self.blocked += 1;
-                false
-            }
+    /// Adds a message as its group's newest. Returns whether it is the next one.
+    fn join(&mut self, digest: u64, message: WaitingMessage, recent: Option<&RecentDeliveries>) -> bool {
+        let group = self.busy.entry(digest).or_default();
+        if group.next.is_none() && group.behind.is_empty() && group.is_under(self.concurrency, recent, digest) {
+            group.next = Some(message);
+        } else if !group.is_next(message.place) {
+            group.behind.push_back(message, self.outstanding.newest_from_before, &mut self.blocked);
         }
+        group.is_next(message.place)
     }
 
     /// Returns whether `place`, which has joined before, may be delivered. If it was skipped
     /// while it was out of the queue, it joins again, as the newest.
-    fn rejoin(&mut self, group: u64, place: Place) -> bool {
-        let is_behind = |group: &Group| group.owner != Some(place) && group.position(place).is_some();
-        !self.busy.get(&group).is_some_and(is_behind) && self.join(group, place, 0)
+    fn rejoin(&mut self, digest: u64, place: Place, recent: Option<&RecentDeliveries>) -> bool {
+        let is_behind = |group: &Group| !group.is_next(place) && group.behind.contains(place);
+        !self.busy.get(&digest).is_some_and(is_behind)
+            && self.join(digest, WaitingMessage { place, arrival: 0 }, recent)
     }
 
     /// Forgets all but the messages that a purge spares.
@@ -162,9 +144,9 @@ impl Groups {
         self.blocked = 0;
         self.outstanding.joined.retain(|place| !purged(*place));
         self.busy.retain(|_, group| {
-            group.behind = VecDeque::new();
-            group.owner.take_if(|owner| purged(*owner));
-            group.owner.is_some() || group.outstanding > 0
+            group.behind = GroupBacklog::default();
+            group.next.take_if(|next| purged(next.place));
+            group.next.is_some() || group.outstanding > 0
         });
     }
 }
@@ -201,8 +183,8 @@ impl Queue {
             let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
             let is_eligible = match group {
                 0 => true,
-                _ if has_joined => groups.rejoin(group, place),
-                _ => groups.join(group, place, arrival),
+                _ if has_joined => groups.rejoin(group, place, self.recent.as_deref()),
+                _ => groups.join(group, WaitingMessage { place, arrival }, self.recent.as_deref()),
             };
             if is_eligible {
                 lane.make_eligible(seq);
@@ -235,12 +217,24 @@ impl Queue {
         Some((oldest_lane, oldest))
     }
 
-    fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
+    pub(super) fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
         let peeked = self.peek(index, seq);
         if peeked.is_none() {
             self.request_page(index, seq, PagePurpose::Scan, turn);
         }
         peeked
+    }
+
+    /// Makes a message that is being delivered outstanding, and lets the next of its group follow if that may.
+    pub(super) fn start_in_group(&mut self, digest: u64, place: Place, arrival: u64) {
+        let Some(groups) = self.groups.as_mut().filter(|_| digest != 0) else { return };
+        groups.outstanding.add(place, GroupAndArrival { group: digest, arrival });
+        let group = groups.busy.entry(digest).or_default();
+        group.next = None;
+        group.outstanding += 1;
+        if group.outstanding < groups.concurrency {
+            self.choose_next(digest);
+        }
     }
 
     /// Puts a message that has become ready again back in its group.
@@ -249,80 +243,114 @@ impl Queue {
         let lane = &mut self.lanes[index];
         let is_scanned = place.seq < lane.scanned;
         match groups.outstanding.take(place) {
-            None if is_scanned && (group == 0 || groups.rejoin(group, place)) => lane.make_eligible(place.seq),
+            None if is_scanned && (group == 0 || groups.rejoin(group, place, self.recent.as_deref())) => {
+                lane.make_eligible(place.seq)
+            }
             Some(GroupAndArrival { group: 0, .. }) if is_scanned => lane.make_eligible(place.seq),
             None | Some(GroupAndArrival { group: 0, .. }) => {}
             Some(GroupAndArrival { group, arrival }) => {
-                let behind = &mut groups.busy.entry(group).or_default().behind;
-                let returned = BlockedMessage { place, arrival };
-                // Unless a newer one waits already, it is left to the scan, which may find older ones first.
-                if is_scanned || behind.back().is_some_and(|last| !last.is_before(returned)) {
-                    behind.insert(behind.partition_point(|other| other.is_before(returned)), returned);
-                    groups.blocked += 1;
-                    if !is_scanned {
-                        groups.outstanding.joined.insert(place);
-                    }
-                }
+                self.withdraw_next(group);
+                self.wait_again(group, WaitingMessage { place, arrival }, is_scanned);
                 self.release_outstanding(group);
             }
         }
     }
 
-    /// Takes a message that is gone out of its group. If it was the owner, the next one takes over.
-    pub(super) fn release_group(&mut self, group: u64, place: Place) {
+    fn wait_again(&mut self, digest: u64, message: WaitingMessage, is_scanned: bool) {
         let Some(groups) = &mut self.groups else { return };
+        let behind = &mut groups.busy.entry(digest).or_default().behind;
+        // Unless a newer one waits already, it is left to the scan, which may find older ones first.
+        if is_scanned || behind.has_newer_than(message) {
+            behind.insert(message, &mut groups.blocked);
+            if !is_scanned {
+                groups.outstanding.joined.insert(message.place);
+            }
+        }
+    }
+
+    /// Puts a group's next message back among those that wait.
+    fn withdraw_next(&mut self, digest: u64) {
+        let Some(groups) = &mut self.groups else { return };
+        let Some(group) = groups.busy.get_mut(&digest) else { return };
+        let Some(next) = group.next.take() else { return };
+        group.behind.push_front(next, &mut groups.blocked);
+        if let Ok(index) = self.lane_index(next.place.priority) {
+            self.lanes[index].eligible.remove(next.place.seq);
+        }
+    }
+
+    /// Takes a message that is gone out of its group, and lets the next one go if that may.
+    pub(super) fn release_group(&mut self, lease: &Lease) {
+        let Some(groups) = &mut self.groups else { return };
+        let place = lease.place();
         if let Some(GroupAndArrival { group, .. }) = groups.outstanding.take(place) {
             return self.release_outstanding(group);
         }
         let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
-        let Some(busy) = groups.busy.get_mut(&group) else { return };
-        if busy.owner.take_if(|owner| *owner == place).is_some() {
-            return self.choose_owner(group);
+        let Some(group) = groups.busy.get_mut(&lease.group) else { return };
+        let is_scanned = || self.lanes.iter().any(|lane| lane.priority() == place.priority && place.seq < lane.scanned);
+        if group.next.take_if(|next| next.place == place).is_none() && (has_joined || is_scanned()) {
+            group.behind.remove(place, &mut groups.blocked);
         }
-        let is_scanned = self.lanes.iter().any(|lane| lane.priority() == place.priority && place.seq < lane.scanned);
-        if (is_scanned || has_joined)
-            && let Some(position) = busy.position(place)
-        {
-            busy.behind.remove(position);
-            groups.blocked -= 1;
+        self.choose_next(lease.group);
+    }
+
+    fn release_outstanding(&mut self, digest: u64) {
+        if let Some(group) = self.groups.as_mut().and_then(|groups| groups.busy.get_mut(&digest)) {
+            group.outstanding = group.outstanding.saturating_sub(1);
+            self.choose_next(digest);
         }
     }
 
-    fn release_outstanding(&mut self, group: u64) {
-        if let Some(busy) = self.groups.as_mut().and_then(|groups| groups.busy.get_mut(&group)) {
-            busy.outstanding = busy.outstanding.saturating_sub(1);
-            self.choose_owner(group);
-        }
-    }
-
-    /// Lets a group's next message go, if the group waits for none. A group with no next message is forgotten.
-    fn choose_owner(&mut self, group: u64) {
+    /// Gives a group a next message, if it is under its limits. A group that has no message left is forgotten.
+    pub(super) fn choose_next(&mut self, digest: u64) {
         let Some(groups) = &mut self.groups else { return };
-        let Entry::Occupied(mut busy) = groups.busy.entry(group) else { return };
-        if busy.get().owner.is_some() || busy.get().outstanding > 0 {
+        let Entry::Occupied(mut entry) = groups.busy.entry(digest) else { return };
+        let group = entry.get_mut();
+        if group.next.is_some() {
             return;
         }
-        // Messages that are damaged, or that an operator is moving, are skipped here.
-        while let Some(BlockedMessage { place: next, .. }) = busy.get_mut().behind.pop_front() {
-            groups.blocked -= 1;
-            if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.priority() == next.priority)
-                && lane.ready.contains(next.seq)
-            {
-                busy.get_mut().owner = Some(next);
-                lane.make_eligible(next.seq);
-                return self.reoffer(next);
+        if group.is_under(groups.concurrency, self.recent.as_deref(), digest) {
+            // Messages that are damaged, or that an operator is moving, are skipped here.
+            while let Some(next) = group.behind.pop_front(&mut groups.blocked) {
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.priority() == next.place.priority)
+                    && lane.ready.contains(next.place.seq)
+                {
+                    group.next = Some(next);
+                    lane.make_eligible(next.place.seq);
+                    return self.reoffer(next.place);
+                }
             }
         }
-        busy.remove();
+        if group.outstanding == 0 && group.behind.is_empty() {
+            entry.remove();
+            if groups.busy.len() < groups.busy.capacity() / 16 && groups.busy.capacity() > KEPT_CAPACITY {
+                groups.busy.shrink_to(groups.busy.len() * 2);
+            }
+        }
     }
 
-    /// Passes on the groups whose owners are among `lost`, which is sorted.
+    /// Holds every group to limits that have changed.
+    pub(super) fn apply_group_limits(&mut self) {
+        let Some(groups) = &mut self.groups else { return };
+        groups.concurrency = self.settings.group_concurrency.unwrap_or(1);
+        let is_affected = |digest: u64, group: &Group| {
+            group.next.is_some() != group.is_under(groups.concurrency, self.recent.as_deref(), digest)
+        };
+        let affected = groups.busy.iter().filter(|(digest, group)| is_affected(**digest, group));
+        for digest in Vec::from_iter(affected.map(|(digest, _)| *digest)) {
+            self.withdraw_next(digest);
+            self.choose_next(digest);
+        }
+    }
+
+    /// Goes on with the groups whose next messages are among `lost`, which is sorted.
     pub(super) fn release_groups_of(&mut self, lost: &[Place]) {
         let busy = self.groups.iter().flat_map(|groups| &groups.busy);
-        let owners = busy.filter_map(|(key, group)| Some((*key, group.owner?)));
-        let owners: Vec<_> = owners.filter(|(_, owner)| lost.binary_search(owner).is_ok()).collect();
-        for (group, owner) in owners {
-            self.release_group(group, owner);
+        let next = busy.filter_map(|(digest, group)| Some((*digest, group.next?.place)));
+        let next: Vec<_> = next.filter(|(_, place)| lost.binary_search(place).is_ok()).collect();
+        for (group, Place { priority, seq }) in next {
+            self.release_group(&Lease { priority, seq, group, ..Lease::default() });
         }
     }
 }
@@ -349,6 +377,6 @@ mod tests {
             assert_eq!(matches!(queue.get(false, std::task::Waker::noop(), turn), GetOutcome::Message(_)), number == 0);
             queue.advance(turn);
         }
-        assert_eq!((queue.ready.count, queue.groups.unwrap().blocked), (3, 3));
+        assert_eq!((queue.ready.count, queue.groups.unwrap().blocked), (3, 1));
     }
 }

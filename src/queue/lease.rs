@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use super::Place;
-use super::lane::CachedMessage;
+use super::lane::{CachedMessage, time_of_arrival};
 use crate::ids::Seq;
 use crate::message::{Mark, Message, Properties, Value};
+use crate::time::Timestamp;
 
 /// A header that is added on the way out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,8 +58,12 @@ impl Lease {
     }
 
     #[inline]
-    pub(super) fn place(&self) -> Place {
+    pub fn place(&self) -> Place {
         Place { priority: self.priority, seq: self.seq }
+    }
+
+    pub fn enqueued_at(&self) -> Timestamp {
+        time_of_arrival(self.arrival)
     }
 
     /// The properties as its receiver gets them.

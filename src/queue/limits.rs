@@ -103,7 +103,7 @@ impl Queue {
             let consumer = self.consumers.all.get(*key).filter(|consumer| !must_be_sure || consumer.is_sure_to_take());
             count += consumer.map_or(0, Consumer::credit);
         }
-        let count = count.min(hidden);
+        let count = count.min(hidden).min(self.allowance());
         Tally { count, bytes: (u128::from(self.ready.bytes) * u128::from(count) / u128::from(self.ready.count)) as u64 }
     }
 

@@ -140,6 +140,12 @@ impl Mailbox {
         std::mem::take(&mut mail)
     }
 
+    /// As [`Self::take`], but the bytes go on counting, so that no more mail comes for it.
+    pub fn take_without_making_room(&self) -> Mail {
+        let mut mail = self.mail.lock();
+        Mail { deliveries: std::mem::take(&mut mail.deliveries), notices: std::mem::take(&mut mail.notices), bytes: 0 }
+    }
+
     /// Takes only one channel's mail. Its bytes go on counting until the next [`Self::take`].
     pub fn take_for(&self, channel: u16) -> Mail {
         let mut mail = self.mail.lock();

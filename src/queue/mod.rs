@@ -8,6 +8,7 @@
 //! letter that is still *unsent*. The queue knows its ready messages as ranges of sequence numbers. The messages that
 //! it has in memory are only a cache of what the store holds.
 
+mod alteration;
 mod browse;
 mod consumer_slab;
 mod consumers;
@@ -17,16 +18,19 @@ mod dispatch;
 mod dropped;
 mod enqueue;
 mod forecast;
+mod group_backlog;
 mod groups;
-
 mod lane;
 mod lease;
 mod limits;
 mod mailbox;
+mod overdue;
 mod pacing;
 mod paging;
 mod purge;
+mod rate;
 mod regroup;
+pub mod reject_reason;
 pub mod retry;
 mod scan;
 mod settings;
@@ -37,9 +41,11 @@ mod subscription;
 mod tests;
 mod ttl;
 mod turn;
+mod unacked;
 mod unsent;
+mod waits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
@@ -56,6 +62,7 @@ pub use limits::RefusalCost;
 pub use mailbox::{ConsumerAddress, Delivery, Mail, Mailbox, Notice};
 pub use paging::SMALL_WINDOW;
 pub use purge::Purge;
+pub use rate::{CountedDeliveries, RateLimit};
 pub use settings::Settings;
 pub use settle::Settlement;
 pub use stream::StreamStart;
@@ -63,6 +70,7 @@ pub use subscription::{PrefetchWindow, Subscription};
 pub use ttl::TtlHistory;
 pub use turn::{PageRequest, Turn};
 pub use unsent::{DeadLetter, DeadLetterPointer, FetchedDeadLetter};
+pub use waits::Waits;
 
 use crate::ids::{OwnerId, Seq, Ticket};
 use crate::store::{LaneId, Summary};
@@ -120,6 +128,14 @@ pub struct Queue {
     pub unacked: Tally,
     pub delayed: Tally,
     pub counters: Counters,
+    /// `None` until its first delivery.
+    pub waits: Option<Box<Waits>>,
+    is_paused: bool,
+    /// The deliveries that count against its rates, if it has any.
+    recent: Option<Box<rate::RecentDeliveries>>,
+    /// The messages that have a reject reason, or whose stored reason is empty.
+    with_reason: BTreeSet<Place>,
+    alterations: Option<Box<alteration::Alterations>>,
     /// When it was last declared, read from, or left by its last consumer.
     last_used: Timestamp,
     arrivals: enqueue::Arrivals,
@@ -159,6 +175,11 @@ impl Queue {
             unacked: Tally::default(),
             delayed: Tally::default(),
             counters: Counters::default(),
+            waits: None,
+            is_paused: false,
+            recent: None,
+            with_reason: BTreeSet::new(),
+            alterations: None,
             last_used: now,
             arrivals: enqueue::Arrivals::default(),
             paging: paging::Paging::default(),
@@ -209,13 +230,33 @@ impl Queue {
         &self.settings
     }
 
-    /// Applies new settings, as when a policy changes.
+    /// Applies new settings, as when a policy changes or the queue is altered.
     pub fn configure(&mut self, settings: Settings, turn: &mut Turn) {
         if settings.message_ttl != self.settings.message_ttl {
             self.end_ttl_period(self.settings.message_ttl, turn.now);
         }
-        self.settings = if settings == **PLAIN { PLAIN.clone() } else { settings.into() };
+        if settings.kind != self.settings.kind && !self.lanes.is_empty() {
+            self.note_type_change();
+        }
+        let old =
+            std::mem::replace(&mut self.settings, if settings == **PLAIN { PLAIN.clone() } else { settings.into() });
+        self.configure_rate(turn);
+        if (old.rate, old.group_concurrency) != (self.settings.rate, self.settings.group_concurrency) {
+            self.apply_group_limits();
+        }
         self.configure_groups(turn);
+        if (old.single_active, old.kind) != (self.settings.single_active, self.settings.kind) {
+            self.choose_active_consumers();
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// A paused queue delivers nothing. Everything else goes on.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     /// Stops deliveries until [`Self::end_release`], so that messages given back in several turns keep their order.
@@ -258,8 +299,17 @@ impl Queue {
         if self.groups.is_some() {
             self.read_outstanding_groups(turn);
         }
+        if self.recent.is_some() {
+            self.forget_old_deliveries(turn);
+        }
+        if self.consumers.overdue.is_some() {
+            self.resume_overdue(turn);
+        }
         if !self.refilled || self.shrink_to_fit(turn) {
             self.dispatch(turn);
+        }
+        if self.recent.is_some() {
+            self.await_rate(turn);
         }
         if lifted && !turn.awaits_just_shown {
             for lane in &mut self.lanes {
@@ -317,6 +367,10 @@ impl Queue {
     #[inline]
     fn lane_index(&self, priority: u8) -> Result<usize, usize> {
         self.lanes.binary_search_by(|lane| priority.cmp(&lane.priority()))
+    }
+
+    fn is_ready(&self, place: Place) -> bool {
+        self.lane_index(place.priority).is_ok_and(|index| self.lanes[index].ready.contains(place.seq))
     }
 
     /// The index of a priority's lane, which is created if need be.

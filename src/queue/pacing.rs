@@ -45,6 +45,8 @@ impl Queue {
             && self.ready.bytes + self.ready.count * OVERHEAD > BEHIND_BYTES
             && (current.delivered - older.delivered) * WITHIN_REACH >= current.published - older.published
             && !self.consumers.is_empty()
+            && self.recent.is_none()
+            && !self.is_paused
             && self.settings.kind != QueueType::Stream
     }
 }

@@ -17,6 +17,9 @@ impl Queue {
     ///
     /// Their keys go first, since a key that outlived its message would keep that message out for good.
     pub fn purge(&mut self, purge: &mut Purge, turn: &mut Turn) -> bool {
+        if !self.purge_reasons(turn) {
+            return false;
+        }
         let lanes = &self.lanes;
         let is_ready = |place: Place| {
             let index = lanes.binary_search_by(|lane| place.priority.cmp(&lane.priority()));

@@ -1,8 +1,8 @@
 //! Keeping each group in order when a policy switches groups on, or changes their header.
 //!
-//! The messages that are with a receiver or waiting for a retry at that moment are *outstanding*. The queue delivers
-//! nothing until it knows their groups: receivers report theirs, and the others are read back from the store. Each of
-//! those groups then waits until its outstanding messages have been settled or have come back.
+//! The messages that are with a receiver or waiting for a retry at that moment are outstanding, as later deliveries are.
+//! The queue delivers nothing until it knows their groups: receivers report theirs, and the others are read back from
+//! the store.
 
 use std::collections::BTreeMap;
 
@@ -29,9 +29,15 @@ pub struct OutstandingMessages {
     groups: HashMap<Place, GroupAndArrival>,
     /// Those that have come back and joined their groups before the scan reached them.
     pub joined: HashSet<Place>,
+    /// The latest arrival among those from before the groups changed. Only they can be newer than a waiting message.
+    pub newest_from_before: u64,
 }
 
 impl OutstandingMessages {
+    pub fn add(&mut self, place: Place, found: GroupAndArrival) {
+        self.groups.insert(place, found);
+    }
+
     pub fn add_unread(&mut self, place: Place) {
         self.unread.entry(place.priority).or_default().insert(place.seq..place.seq + 1);
     }
@@ -89,6 +95,7 @@ impl Queue {
             groups.outstanding.unread.insert(lane.priority(), lane.delayed.clone());
         }
         self.groups = Some(groups);
+        self.apply_group_limits();
         // With groups a requeued message keeps its place, so these need no page any more.
         for (lease, outcome) in std::mem::take(&mut self.paging.awaiting).into_values() {
             self.report_lease(&lease);
@@ -127,8 +134,8 @@ impl Queue {
     pub(super) fn record_group(&mut self, place: Place, found: GroupAndArrival) {
         let Some(groups) = &mut self.groups else { return };
         if groups.outstanding.remove_unread(place) {
-            groups.outstanding.groups.insert(place, found);
-            groups.add_outstanding(found.group);
+            groups.outstanding.newest_from_before = found.arrival.max(groups.outstanding.newest_from_before);
+            groups.add_outstanding(place, found);
         }
     }
 

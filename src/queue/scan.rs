@@ -75,8 +75,14 @@ impl Queue {
     /// The next message that a scanning consumer accepts. Its cursor stops on that message.
     pub(super) fn next_scanned(&mut self, key: ConsumerKey, turn: &mut Turn) -> NextMessage {
         let Some(mut scan) = self.consumers.all[key].scan.take() else { return NextMessage::Nothing };
-        let mut lanes = (0..self.lanes.len()).map(|index| self.scan_lane(&mut scan, index, turn));
-        let next = lanes.find(|next| *next != NextMessage::Nothing).unwrap_or(NextMessage::Nothing);
+        let mut next = NextMessage::Nothing;
+        if self.serves_first_before() > 0 {
+            next = self.next_to_serve_first(turn, &mut |queue, index, turn| queue.scan_lane(&mut scan, index, turn));
+        }
+        if next == NextMessage::Nothing {
+            let mut lanes = (0..self.lanes.len()).map(|index| self.scan_lane(&mut scan, index, turn));
+            next = lanes.find(|next| *next != NextMessage::Nothing).unwrap_or(NextMessage::Nothing);
+        }
         self.consumers.all[key].scan = Some(scan);
         next
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::dead_letter::DeadLetterTarget;
-use super::dedup;
 use super::retry::{Backoff, RequeueCause, RetryPolicy};
+use super::{RateLimit, dedup};
 use crate::arguments::{self, DeadLetterStrategy, DeliveryLimit, Overflow, QueueMode, QueueType, RetryType, Sources};
 use crate::message::{Message, Table};
 use crate::time::Millis;
@@ -27,6 +27,9 @@ pub struct Settings {
     pub lazy: bool,
     pub single_active: bool,
     pub consumer_timeout: Option<Millis>,
+    /// After this long, a delivery that has not been settled is requeued.
+    pub ack_timeout: Option<Millis>,
+    pub rate: Option<RateLimit>,
     /// How often a message may be requeued.
     pub delivery_limit: Option<u64>,
     /// Whether redeliveries carry the header `x-delivery-count`.
@@ -35,6 +38,7 @@ pub struct Settings {
     pub dedup: Option<Box<dedup::Rule>>,
     /// With message groups, the header that names them. It is empty if the usual headers do.
     pub groups: Option<Box<str>>,
+    pub group_concurrency: Option<u64>,
 }
 
 impl Settings {
@@ -58,24 +62,38 @@ impl Settings {
             lazy: sources.get(arguments::QUEUE_MODE) == Some(QueueMode::Lazy),
             single_active: sources.get_or_default(arguments::SINGLE_ACTIVE_CONSUMER),
             consumer_timeout: sources.get(arguments::CONSUMER_TIMEOUT),
+            ack_timeout: sources.get(arguments::ACK_TIMEOUT),
+            rate: rate_limit(sources, has_groups),
             delivery_limit,
             counts_deliveries: counts_deliveries(sources),
             retry: retry_policy(sources).map(Box::new),
             dedup: deduplicates.then(|| Box::new(dedup::Rule::new(sources))),
             groups: has_groups.then(|| sources.get_or_default(arguments::GROUP_HEADER)),
+            group_concurrency: sources.get(arguments::GROUP_CONCURRENCY),
         }
     }
 
     /// The priority of the lane that takes `message`.
     #[inline]
     pub(super) fn lane_of(&self, message: &Message) -> u8 {
-        let priority = || message.properties().priority().unwrap_or(0);
+        let has_lanes = self.kind == QueueType::Quorum || self.max_priority > 0;
+        if has_lanes { self.lane_for(message.properties().priority().unwrap_or(0)) } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn lane_for(&self, priority: u8) -> u8 {
         match self.kind {
-            QueueType::Quorum => u8::from(priority() > QUORUM_NORMAL_PRIORITY),
-            _ if self.max_priority == 0 => 0,
-            _ => priority().min(self.max_priority),
+            QueueType::Quorum => u8::from(priority > QUORUM_NORMAL_PRIORITY),
+            _ => priority.min(self.max_priority),
         }
     }
+}
+
+fn rate_limit(sources: Sources<'_>, has_groups: bool) -> Option<RateLimit> {
+    let per_queue = sources.get(arguments::DELIVERY_RATE);
+    let per_group = sources.get(arguments::GROUP_RATE).filter(|_| has_groups);
+    let interval = sources.get_or_default(arguments::DELIVERY_RATE_INTERVAL);
+    per_queue.or(per_group).map(|_| RateLimit { per_queue, per_group, interval })
 }
 
 fn overflow(sources: Sources<'_>) -> Overflow {
@@ -103,6 +121,7 @@ fn counts_deliveries(sources: Sources<'_>) -> bool {
         || sources.has(arguments::DELAYED_RETRY_MIN)
         || sources.has(arguments::DELAYED_RETRY_MAX)
         || sources.has(arguments::RETRY_DELAYS)
+        || sources.has(arguments::ACK_TIMEOUT)
 }
 
 fn retry_policy(sources: Sources<'_>) -> Option<RetryPolicy> {

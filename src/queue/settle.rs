@@ -1,5 +1,7 @@
 //! What becomes of a leased message. A settlement is recorded at once, whether or not the message is in memory.
 
+use bytes::Bytes;
+
 use super::dead_letter::Reason;
 use super::lane::{CachedMessage, weight};
 use super::retry::RequeueCause;
@@ -30,6 +32,20 @@ impl Queue {
         outcome: Settlement,
         turn: &mut Turn,
     ) {
+        self.settle_with_reason(consumer, leases, outcome, &Bytes::new(), turn);
+    }
+
+    /// As [`Self::settle`]. Unless `reason` is empty, it is the text that says why the messages have failed.
+    #[inline]
+    pub fn settle_with_reason(
+        &mut self,
+        consumer: Option<ConsumerKey>,
+        leases: impl IntoIterator<Item = Lease>,
+        outcome: Settlement,
+        reason: &Bytes,
+        turn: &mut Turn,
+    ) {
+        let has_failed = matches!(outcome, Settlement::Reject | Settlement::Requeue(_));
         let mut count = 0;
         for mut lease in leases {
             count += 1;
@@ -40,12 +56,15 @@ impl Queue {
             let goes_to_back = matches!(outcome, Settlement::Requeue(_)) && self.requeues_at_back();
             if !lease.detached {
                 self.paging.leased -= weight(&lease.message);
-                if goes_to_back && !self.paging.awaiting.is_empty() {
-                    // It must not overtake those that wait for their pages.
-                    let index = self.lane_for(lease.priority);
-                    lease = self.detach(index, lease, turn);
-                    lease.message = Message::default();
-                }
+            }
+            if has_failed {
+                self.replace_reason(&mut lease, outcome, reason, turn);
+            }
+            if goes_to_back && !lease.detached && !self.paging.awaiting.is_empty() {
+                // It must not overtake those that wait for their pages.
+                let index = self.lane_for(lease.priority);
+                lease = self.detach(index, lease, turn);
+                lease.message = Message::default();
             }
             if goes_to_back && lease.detached {
                 // Moving to the back needs the message's bytes. Until they have been read, the store has it as
@@ -63,9 +82,7 @@ impl Queue {
         } else if matches!(outcome, Settlement::Requeue(_)) && self.settings.kind == QueueType::Classic {
             self.refilled = true;
         }
-        if let Some(key) = consumer {
-            self.consumers.give_credit(key, count);
-        }
+        self.consumers.give_credit(consumer, count, turn.now);
     }
 
     fn has_reached_delivery_limit(&self, lease: &Lease) -> bool {
@@ -106,12 +123,14 @@ impl Queue {
     /// Without a `cause`, the message is ready at once in its old place.
     fn requeue(&mut self, mut lease: Lease, cause: Option<RequeueCause>, turn: &mut Turn) {
         lease.returns = lease.returns.saturating_add(1);
-        let Lease { group, size, returns, persistent, .. } = lease;
+        let Lease { group, size, returns, mut persistent, .. } = lease;
         let mut place = lease.place();
         if cause.is_some() && self.requeues_at_back() {
             self.retire(&lease, turn);
-            let (_, new_seq) = self.append(CachedMessage { spilled: false, ..lease.into_entry() }, turn);
-            place.seq = new_seq;
+            // If the queue was a classic one when the message came, its lane and its durability change too.
+            persistent = self.journaled;
+            let (index, seq) = self.append(CachedMessage { spilled: false, persistent, ..lease.into_entry() }, turn);
+            place = self.lanes[index].place(seq);
         } else {
             let delayed = cause.is_some_and(|cause| self.delay(&lease, cause, turn));
             self.put_back(lease);
@@ -155,7 +174,8 @@ impl Queue {
 
     /// Removes a message from the store.
     #[inline(always)]
-    pub(super) fn erase(&self, lease: &Lease, turn: &mut Turn) {
+    pub(super) fn erase(&mut self, lease: &Lease, turn: &mut Turn) {
+        self.forget_reason(lease.place(), turn);
         let lane = self.lane_id(lease.priority);
         if lease.persistent {
             turn.journal.settle(lane, lease.seq..lease.seq + 1);
@@ -177,7 +197,7 @@ impl Queue {
     #[inline(always)]
     pub(super) fn release_place(&mut self, lease: &Lease, turn: &mut Turn) {
         if self.groups.is_some() {
-            self.release_group(lease.group, lease.place());
+            self.release_group(lease);
         }
         if let Some(keys) = &mut self.dedup {
             keys.forget_message(lease.place(), &mut turn.journal);

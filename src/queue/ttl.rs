@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lane::{CachedMessage, first_arrival_at, time_of_arrival};
+use super::lane::{CachedMessage, time_of_arrival};
 use super::{Queue, Turn};
 use crate::arguments::QueueType;
 use crate::time::{Deadline, Millis, Timestamp};
@@ -53,9 +53,7 @@ impl Queue {
         if self.settings.kind == QueueType::Stream || self.ready.count + self.unacked.count + self.delayed.count == 0 {
             return;
         }
-        let end = self.arrivals.last().max(first_arrival_at(now)) + 1;
-        self.arrivals.begin_at(end);
-        periods.push(Period { end, ttl });
+        periods.push(Period { end: self.arrivals.begin_after(now), ttl });
         if periods.len() > MAX_PERIODS {
             let oldest = periods.remove(0);
             periods[0].ttl = oldest.ttl.zip(periods[0].ttl).map(|(one, other)| one.max(other));

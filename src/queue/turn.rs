@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::dedup::KeyCache;
+use super::reject_reason::ReasonRecord;
 use super::retry::Retry;
-use super::{Dropped, Mail, Mailbox};
+use super::{CountedDeliveries, Dropped, Mail, Mailbox};
 use crate::budget;
 use crate::ids::{Seq, Ticket};
 use crate::store::{Damage, LaneId, Ops};
@@ -79,6 +80,9 @@ pub struct Turn {
     /// Things that take long to free. They are dropped once no lock is held.
     pub garbage: Vec<Box<dyn Send>>,
     pub retries: Vec<(Deadline, Retry)>,
+    /// The deliveries that count against a rate, and have to be stored.
+    pub counted: Vec<CountedDeliveries>,
+    pub reasons: Vec<ReasonRecord>,
     pub damage: Vec<(LaneId, Damage)>,
 }
 

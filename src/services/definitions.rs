@@ -33,6 +33,8 @@ pub enum Section {
     Parameters = 15,
     // A queue's.
     TtlHistory = 14,
+    /// Whether it is paused, and what it was before it was last altered.
+    QueueControls = 16,
     // A queue's or an exchange's shelves, each of which also takes the next number.
     Retries = 20,
     /// Only in format 1.
@@ -44,6 +46,10 @@ pub enum Section {
     KeptDeadLetters = 30,
     /// Scheduled messages that wait for a date, on the wall clock.
     ScheduledByDate = 32,
+    /// The deliveries that count against a queue's rates.
+    DeliveryLog = 34,
+    /// A queue's, by the places of their messages. This is no shelf.
+    RejectReasons = 36,
 }
 
 impl Section {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::deliver::DeliverySource;
-use super::{EventSink, Result, SessionChannel, SessionContext, SessionError};
+use super::{EventSink, Result, SessionChannel, SessionError};
 use crate::broker::Gauge;
 use crate::message::{FieldTable, Table};
 use crate::queue::{ConsumerAddress, Subscription};
 use crate::time::Millis;
-use crate::vhost::{HostedQueue, REPLY_TO, unique_name};
+use crate::vhost::{REPLY_TO, unique_name};
 
 /// How many deliveries may be unsettled at once. 0 means no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Credit {
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerArguments {
     /// How long a delivery may wait for its ack, if the consumer chooses that itself.
-    pub ack_timeout: Option<Millis>,
+    pub consumer_timeout: Option<Millis>,
     /// All the arguments. The queue reads those whose meaning depends on its type, and operators see them.
     pub table: FieldTable,
 }
@@ -32,7 +32,7 @@ impl ConsumerArguments {
     pub fn parse(table: Table<'_>) -> Self {
         let timeout =
             crate::arguments::CONSUMER_TIMEOUT.raw(table).and_then(|value| value.as_integer()?.try_into().ok());
-        Self { ack_timeout: timeout.map(Millis::new), table: table.to_owned() }
+        Self { consumer_timeout: timeout.map(Millis::new), table: table.to_owned() }
     }
 }
 
@@ -46,14 +46,6 @@ pub struct SubscribeRequest<'a> {
     pub no_ack: bool,
     pub exclusive: bool,
     pub arguments: ConsumerArguments,
-}
-
-impl SessionContext {
-    /// How long a delivery from `queue` may wait for its ack, unless its consumer says otherwise.
-    pub(super) fn default_ack_timeout(&self, queue: &HostedQueue) -> Millis {
-        let of_queue = queue.inspect(|queue| queue.settings().consumer_timeout);
-        of_queue.unwrap_or_else(|| self.broker.current_config().consumer_timeout)
-    }
 }
 
 impl SessionChannel<'_> {
@@ -118,14 +110,14 @@ impl SessionChannel<'_> {
             arguments: arguments.table,
         };
         let key = self.context.vhost.subscribe(&queue, subscription)?;
-        let ack_timeout = arguments.ack_timeout.unwrap_or_else(|| self.context.default_ack_timeout(&queue));
+        let timeouts = self.context.timeouts_for(&queue, arguments.consumer_timeout);
         Ok(DeliverySource {
             queue: Some(queue),
             tag: Some(tag.clone()),
             key: Some(key),
             no_ack,
-            ack_timeout,
-            outstanding: 0,
+            timeouts,
+            ..DeliverySource::default()
         })
     }
 

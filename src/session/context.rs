@@ -41,6 +41,10 @@ pub(super) struct SessionContext {
     /// The earliest time at which a delivery can have waited too long for its ack.
     pub ack_deadline: Deadline,
     pub ack_deadline_moved: bool,
+    /// It has had deliveries from a queue with an ack timeout.
+    pub has_ack_timeouts: bool,
+    /// The bytes of the reasons that have been given for deliveries that are not settled yet.
+    pub reason_bytes: usize,
     pub unacked: usize,
     /// The broker is a test broker.
     pub is_under_test: bool,
@@ -64,6 +68,8 @@ impl SessionContext {
             waiting_channels: Vec::new(),
             ack_deadline: Deadline::NEVER,
             ack_deadline_moved: false,
+            has_ack_timeouts: false,
+            reason_bytes: 0,
             unacked: 0,
             is_under_test: broker.services.test.is_some(),
             max_unacked: if client.is_some() { broker.config.max_unacked_deliveries } else { usize::MAX },

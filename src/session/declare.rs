@@ -48,7 +48,9 @@ impl SessionChannel<'_> {
     /// Fails unless the exchange exists. It takes no permission.
     pub fn check_exchange(&self, name: &str) -> Result<()> {
         check_not_default(name)?;
-        self.context.vhost.exchange(name)?;
+        if name != super::DELIVERY_EXCHANGE {
+            self.context.vhost.exchange(name)?;
+        }
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! Handing deliveries to the client, and keeping the unacknowledged ones.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{
-    DeliveredMessage, DeliveryId, EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent,
-};
+use super::notes::DeliveryNotes;
+use super::timeouts::Timeouts;
+use super::{DeliveredMessage, DeliveryId, EventSink, SessionChannel, SessionContext, SessionEvent};
 use crate::broker::{ChannelStats, Gauge};
 use crate::collections::SeqMap;
 use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
@@ -15,7 +15,7 @@ use crate::services::Count;
 use crate::services::testing::ExchangeDigest;
 use crate::sys::clock::Instant;
 use crate::sys::hash::{HashMap, HashSet};
-use crate::time::{Deadline, Millis, Timestamp};
+use crate::time::Timestamp;
 use crate::vhost::HostedQueue;
 
 /// A delivery that is still unacknowledged this many deliveries later gets an allocation of its own.
@@ -28,10 +28,12 @@ pub(super) struct DeliverySource {
     pub queue: Option<Arc<HostedQueue>>,
     /// The consumer's tag, until it is cancelled.
     pub tag: Option<Arc<str>>,
+    /// The tag that it had, once it is cancelled.
+    pub former_tag: Option<Arc<str>>,
     /// The queue's own key for the consumer.
     pub key: Option<ConsumerKey>,
     pub no_ack: bool,
-    pub ack_timeout: Millis,
+    pub timeouts: Timeouts,
     /// How many of its deliveries have not been handed back to the queue.
     pub outstanding: u32,
 }
@@ -41,8 +43,7 @@ pub(super) struct Unacked {
     pub source: u32,
     /// Only a test broker fills this in.
     pub exchange: ExchangeDigest,
-    /// When it has waited too long for its ack.
-    deadline: Deadline,
+    pub delivered_at: Timestamp,
     pub lease: Lease,
 }
 
@@ -61,6 +62,11 @@ pub(super) struct DeliveryState {
     pub window: Arc<PrefetchWindow>,
     /// The sources that wait to be resumed, in order, and perhaps some that have ended.
     pub stalled: VecDeque<u32>,
+    /// The sources that have let a delivery time out since the client last settled one.
+    pub overdue: BTreeSet<u32>,
+    /// The highest number of a delivery that has timed out; 0 for none.
+    pub last_timed_out: u64,
+    pub notes: DeliveryNotes,
     pub reply_address: Option<String>,
 }
 
@@ -69,17 +75,16 @@ impl DeliveryState {
     #[inline]
     pub fn keep_unacked(&mut self, index: u32, mut lease: Lease, now: Timestamp, context: &mut SessionContext) {
         let source = &mut self.sources[index as usize];
-        let deadline = now + source.ack_timeout;
         source.outstanding += 1;
         context.unacked += 1;
-        context.expect_ack_by(deadline);
+        context.expect_ack_by(now + source.timeouts.span());
         let exchange = if context.is_under_test {
             ExchangeDigest::of(lease.message.exchange())
         } else {
             ExchangeDigest::default()
         };
         lease.sent();
-        self.unacked.insert(self.last_id, Unacked { source: index, exchange, deadline, lease });
+        self.unacked.insert(self.last_id, Unacked { source: index, exchange, delivered_at: now, lease });
         if self.last_id.is_multiple_of(UNSHARE_AFTER) {
             self.unshare_old_messages();
         }
@@ -114,7 +119,10 @@ impl DeliveryState {
 
     /// Forgets a consumer, and returns its tag. Its unacknowledged deliveries remain.
     pub fn end_consumer(&mut self, index: u32, stats: &ChannelStats) -> Option<Arc<str>> {
-        let tag = self.sources.get_mut(index as usize)?.tag.take()?;
+        let source = self.sources.get_mut(index as usize)?;
+        let tag = source.tag.take()?;
+        source.former_tag = Some(tag.clone());
+        self.overdue.remove(&index);
         self.by_tag.remove(&tag);
         if self.stalled.len() > 2 * self.by_tag.len() {
             let mut seen = HashSet::default();
@@ -203,19 +211,5 @@ impl SessionChannel<'_> {
                 context.flow.note_time(Instant::now());
             }
         }
-    }
-
-    /// Fails if a delivery has waited too long for its ack. Otherwise it notes when the first one will have.
-    pub(super) fn check_ack_deadlines(&mut self, now: Timestamp) -> Result<()> {
-        let Some(deliveries) = &self.state.deliveries else { return Ok(()) };
-        let Some((_, earliest)) = deliveries.unacked.iter().min_by_key(|(_, unacked)| unacked.deadline) else {
-            return Ok(());
-        };
-        if earliest.deadline >= now {
-            self.context.expect_ack_by(earliest.deadline);
-            return Ok(());
-        }
-        let timeout = deliveries.sources[earliest.source as usize].ack_timeout;
-        Err(SessionError::AckTimeout { channel: self.state.number, timeout })
     }
 }

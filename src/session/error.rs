@@ -50,7 +50,13 @@ pub enum SessionError {
     #[error("too many unacknowledged deliveries on this connection")]
     TooManyUnacked,
     #[error("a delivery on channel {channel} was not settled within {timeout} ms")]
-    AckTimeout { channel: u16, timeout: Millis },
+    ConsumerTimeout { channel: u16, timeout: Millis },
+    #[error("exchange 'amq.delivery' takes the routing key 'extend' or 'reason', not '{0}'")]
+    UnknownDeliveryRequest(Box<str>),
+    #[error("a publish to exchange 'amq.delivery' needs the header 'x-delivery-tag', an integer from 0")]
+    NoDeliveryTag,
+    #[error("the reasons for unsettled deliveries on this connection exceed {limit} bytes: reject sooner")]
+    TooManyReasons { limit: usize },
 
     #[error("cannot switch from tx to confirm mode")]
     ConfirmsInTransaction,

@@ -72,8 +72,8 @@ impl SessionChannel<'_> {
             return Ok(());
         }
         let deliveries = self.state.deliveries.get_or_insert_default();
-        let ack_timeout = self.context.default_ack_timeout(&queue);
-        let source = DeliverySource { queue: Some(queue), ack_timeout, ..DeliverySource::default() };
+        let timeouts = self.context.timeouts_for(&queue, None);
+        let source = DeliverySource { queue: Some(queue), timeouts, ..DeliverySource::default() };
         let source = deliveries.sources.insert(source) as u32;
         deliveries.keep_unacked(source, lease, self.context.delivery_time(), self.context);
         stats.set(Gauge::Unacked, deliveries.unacked.len() as u64);

@@ -55,6 +55,7 @@ mod event;
 mod flow;
 mod get;
 mod intake;
+mod notes;
 mod publish;
 mod release;
 mod review;
@@ -62,6 +63,7 @@ mod rounds;
 mod settle;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 mod trace;
 mod transaction;
 mod under_test;
@@ -74,6 +76,7 @@ pub use declare::QueueRequest;
 pub use error::{ChannelFailure, SessionError};
 pub use event::{DeliveredMessage, DeliveryId, EventSink, SessionEvent};
 pub use flow::FlowControl;
+pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
 pub use settle::DeliveryRange;
 
@@ -165,6 +168,7 @@ impl Session {
             self.context.delete_exclusive_queues();
         });
         if let Some(client) = &self.context.client {
+            client.refuse_held_queries();
             self.context.broker.alarms.forget(client.id);
             self.context.broker.clients.remove(client);
         }

@@ -5,12 +5,12 @@
 //! order, so that it can be refused early and is copied only once.
 
 use super::assembly::{MessageBuffer, PartialMessage};
-use super::{EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent};
+use super::{DELIVERY_EXCHANGE, EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent};
 use crate::broker::access::Permission;
 use crate::message::{Message, Properties, Property};
 use crate::resource::ResourceKind;
 use crate::services::Count;
-use crate::store::Extent;
+use crate::store::{Extent, Ticket};
 use crate::vhost::{Finished, Publication, REPLY_TO};
 
 /// A message whose head is larger than this counts as unfinished as soon as its properties have come.
@@ -47,6 +47,8 @@ pub(super) struct PublishState {
 
     /// The exchange of every message in `batch`.
     exchange: String,
+    /// `exchange` is [`DELIVERY_EXCHANGE`].
+    is_for_notes: bool,
     /// The generation of the permissions that were found to allow `exchange`.
     permitted_in: Option<u64>,
     batch: Vec<Publication>,
@@ -119,6 +121,7 @@ impl SessionChannel<'_> {
             }
             let name = str::from_utf8(exchange).map_err(|_| SessionError::ExchangeNotUtf8)?;
             name.clone_into(&mut self.state.publishing.exchange);
+            self.state.publishing.is_for_notes = name == DELIVERY_EXCHANGE;
             self.state.publishing.permitted_in = None;
         }
         self.authorize_publish(routing_key)?;
@@ -145,7 +148,7 @@ impl SessionChannel<'_> {
         if publishing.batch.is_empty() {
             self.context.refresh_permissions();
             let generation = Some(self.context.authorizer.generation());
-            if publishing.permitted_in != generation {
+            if publishing.permitted_in != generation && !publishing.is_for_notes {
                 self.context.authorizer.check(Permission::Write, ResourceKind::Exchange, &publishing.exchange)?;
                 publishing.permitted_in = generation;
             }
@@ -223,6 +226,10 @@ impl SessionChannel<'_> {
     fn add_spooled(&mut self, extent: Extent) -> Result<BodyProgress> {
         let publishing = &mut self.state.publishing;
         publishing.is_assembling = false;
+        if publishing.is_for_notes {
+            let message = Message::from_bytes(self.context.intake.take(extent)?.into());
+            return self.add_note(&message).map(|()| BodyProgress::Complete);
+        }
         if let Some(transaction) = &mut self.state.transaction {
             transaction.add_spooled(extent, publishing.mandatory, &self.state.stats, self.context)?;
             self.context.vhost.check_publishable(&publishing.exchange)?;
@@ -236,12 +243,27 @@ impl SessionChannel<'_> {
     fn add_message(&mut self, message: Message) -> Result<()> {
         let publishing = &mut self.state.publishing;
         publishing.is_assembling = false;
+        if publishing.is_for_notes {
+            return self.add_note(&message);
+        }
         let publication = Publication::new(message, publishing.mandatory);
         if let Some(transaction) = &mut self.state.transaction {
             self.context.vhost.check_publishable(&publishing.exchange)?;
             return transaction.add(publication, &self.state.stats, self.context);
         }
         publishing.batch.push(publication);
+        Ok(())
+    }
+
+    /// No earlier publish is left to be routed, since the exchange has changed. So the confirm keeps its order.
+    #[cold]
+    fn add_note(&mut self, message: &Message) -> Result<()> {
+        self.take_note(message)?;
+        if let Some(confirms) = &mut self.state.confirms {
+            self.state.stats.traffic.count(Count::PublishedToConfirm, 1);
+            confirms.add(&[Publication::default()], Ticket::NONE);
+            self.context.note_waiting(self.state.number);
+        }
         Ok(())
     }
 

@@ -39,7 +39,8 @@ impl SessionChannel<'_> {
         self.context.unregister_channel(self.state.number, &self.state.stats);
     }
 
-    fn return_to_queues(&mut self, DeliveryState { sources, mut unacked, reply_address, .. }: DeliveryState) {
+    fn return_to_queues(&mut self, DeliveryState { sources, mut unacked, notes, reply_address, .. }: DeliveryState) {
+        notes.release(self.context);
         self.context.unacked -= unacked.len();
         self.context.limit_unacked();
         let vhost = &*self.context.vhost;

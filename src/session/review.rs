@@ -1,10 +1,13 @@
-//! Looking over a session's consumers and deliveries, after a change of permissions or of a queue's groups.
+//! Looking over a session's consumers and deliveries, after a change of permissions or of a queue's settings, or for an
+//! operator who lists them.
 
 use std::sync::Arc;
 
+use super::channel::ChannelState;
 use super::deliver::Unacked;
 use super::{ChannelFailure, EventSink, LONG_WORK, Result, Session, SessionChannel};
 use crate::broker::access::Permission;
+use crate::broker::{HeldDelivery, HeldQuery};
 use crate::queue::{Notice, Queue};
 use crate::resource::ResourceKind;
 use crate::sys::blocking::in_place_if;
@@ -26,17 +29,56 @@ impl Session {
             return failures;
         }
         self.context.refresh_permissions();
+        let queries = self.context.client.as_ref().map(|client| client.take_held_queries()).unwrap_or_default();
         in_place_if(self.held_count() > LONG_WORK, || {
             for (&number, state) in &mut self.channels {
                 let mut channel = SessionChannel { state, context: &mut self.context };
+                channel.refresh_ack_timeouts();
                 channel.report_deliveries(sink);
                 if let Err(error) = channel.cancel_forbidden(sink) {
                     failures.push(ChannelFailure { channel: number, error });
                 }
             }
+            for query in queries {
+                self.hand_over_mail(sink);
+                self.answer(query);
+            }
         });
         self.context.mailbox.end_reviews(requests);
         failures
+    }
+
+    fn answer(&self, HeldQuery { queue, limit, answer }: HeldQuery) {
+        let mut found = Vec::new();
+        for (&channel, state) in &self.channels {
+            let Some(deliveries) = &state.deliveries else { continue };
+            let source = |delivery: &Unacked| &deliveries.sources[delivery.source as usize];
+            let is_from_queue = |delivery| source(delivery).queue.as_ref().is_some_and(|from| from.id == queue);
+            let held = state.held_deliveries().filter(|(_, delivery)| is_from_queue(delivery));
+            found.extend(held.map(|(tag, delivery)| (channel, tag, delivery, source(delivery))));
+        }
+        found.sort_by_key(|(channel, tag, delivery, _)| (delivery.delivered_at, *channel, *tag));
+        let held = found.into_iter().take(limit).map(|(channel, delivery_tag, delivery, source)| HeldDelivery {
+            delivered_at: delivery.delivered_at,
+            channel,
+            delivery_tag,
+            consumer_tag: source.tag.clone().or_else(|| source.former_tag.clone()),
+            place: delivery.lease.place(),
+            enqueued_at: delivery.lease.enqueued_at(),
+            redelivered: delivery.lease.redelivered,
+            message: Some(delivery.lease.message.clone()).filter(|message| !message.bytes().is_empty()),
+        });
+        answer.send(held.collect()).ok();
+    }
+}
+
+impl ChannelState {
+    /// The deliveries that have not been handed back to their queues, with the numbers of those that are not settled.
+    fn held_deliveries(&self) -> impl Iterator<Item = (Option<u64>, &Unacked)> {
+        let unacked = self.deliveries.iter().flat_map(|deliveries| deliveries.unacked.iter());
+        let settling = self.deliveries.iter().flat_map(|deliveries| &deliveries.settling).map(|(delivery, _)| delivery);
+        let uncommitted = self.transaction.iter().flat_map(|transaction| transaction.settled_deliveries());
+        unacked.map(|(id, delivery)| (Some(id), delivery)).chain(settling.chain(uncommitted).map(|each| (None, each)))
     }
 }
 
@@ -75,11 +117,8 @@ impl SessionChannel<'_> {
         }
         self.take_own_mail(sink);
         let Some(deliveries) = &self.state.deliveries else { return };
-        let unacked = deliveries.unacked.iter().map(|(_, delivery)| delivery);
-        let settling = deliveries.settling.iter().map(|(delivery, _)| delivery);
-        let uncommitted = self.state.transaction.iter().flat_map(|transaction| transaction.settled_deliveries());
         let mut by_queue: HashMap<_, (&Arc<HostedQueue>, Vec<&Unacked>)> = HashMap::default();
-        for delivery in unacked.chain(settling).chain(uncommitted) {
+        for (_, delivery) in self.state.held_deliveries() {
             if let Some(queue) = &deliveries.sources[delivery.source as usize].queue {
                 let (_, held) = by_queue.entry(queue.id).or_insert((queue, Vec::new()));
                 held.push(delivery);

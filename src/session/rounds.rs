@@ -7,21 +7,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::flow::BrokerLoad;
-use super::{
-    ChannelFailure, EventSink, FlowControl, LONG_WORK, Result, Session, SessionChannel, SessionContext, SessionError,
-};
+use super::{EventSink, FlowControl, LONG_WORK, Result, Session, SessionContext, SessionError};
 use crate::broker::Alarm;
 use crate::queue::{Delivery, Mail};
 use crate::sys::blocking::in_place_if;
 use crate::sys::clock::Instant;
-use crate::time::{Deadline, Millis};
 
 /// A client that leaves this much unread, and reads nothing for [`UNREAD_TIMEOUT`], is cut off during a memory alarm.
 const MUCH_UNREAD: usize = 2 << 20;
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// A later deadline for an ack is looked at again after this long, since it could overflow the system's clock.
-const LONGEST_ACK_WAIT: Millis = Millis::new(u32::MAX as u64);
 
 impl Session {
     /// Follows the alarms, the store's congestion and the consumers' pace. Returns whether an alarm had blocked the
@@ -141,12 +135,25 @@ impl Session {
     }
 
     /// Hands over what queues have sent to the session's consumers, and returns whether any message was among it.
-    /// Leave this out while the client is behind with its reading: the mailbox then fills, and the queues stop.
+    /// While the client is behind with its reading, call [`Self::hold_back_mail`] instead.
     pub fn take_mail(&mut self, sink: &mut impl EventSink) -> bool {
         let mail = self.context.mailbox.take();
         let has_deliveries = !mail.deliveries.is_empty();
         in_place_if(mail.notices.len() > 4 * LONG_WORK, || self.handle_mail(mail, sink));
         has_deliveries
+    }
+
+    /// Lets the mailbox fill, so that the queues stop. If deliveries have ack timeouts, what has come is handed over all
+    /// the same, since a timeout starts only then.
+    pub fn hold_back_mail(&mut self, sink: &mut impl EventSink) {
+        if self.context.has_ack_timeouts {
+            self.hand_over_mail(sink);
+        }
+    }
+
+    /// Handles the mail that has come, and makes no room for more.
+    pub(super) fn hand_over_mail(&mut self, sink: &mut impl EventSink) {
+        self.handle_mail(self.context.mailbox.take_without_making_room(), sink);
     }
 
     fn handle_mail(&mut self, mail: Mail, sink: &mut impl EventSink) {
@@ -180,27 +187,5 @@ impl Session {
             }
             run.for_each(drop);
         }
-    }
-
-    /// The channels on which a delivery has waited too long for its ack. The caller has to release them.
-    pub fn overdue_channels(&mut self, now: Instant) -> Vec<ChannelFailure> {
-        let context = &mut self.context;
-        let mut failures = Vec::new();
-        let was_skipped_past = context.is_under_test && context.ack_deadline < context.now();
-        if was_skipped_past || self.ack_check.is_some_and(|check| check <= now) {
-            self.ack_check = None;
-            context.ack_deadline = Deadline::NEVER;
-            let broker_time = context.now();
-            for (&number, state) in &mut self.channels {
-                if let Err(error) = (SessionChannel { state, context }).check_ack_deadlines(broker_time) {
-                    failures.push(ChannelFailure { channel: number, error });
-                }
-            }
-        }
-        if std::mem::take(&mut context.ack_deadline_moved) {
-            let wait = context.ack_deadline.remaining(context.now()).min(LONGEST_ACK_WAIT);
-            self.ack_check = Some(now + (wait + Millis::TICK).to_duration());
-        }
-        failures
     }
 }

@@ -1,5 +1,7 @@
 //! Settling deliveries: acknowledging, rejecting and requeueing them.
 
+use bytes::Bytes;
+
 use super::deliver::{DeliveryState, Unacked};
 use super::{DeliveryId, Result, SessionChannel, SessionContext, SessionError};
 use crate::broker::{ChannelStats, Gauge};
@@ -44,13 +46,23 @@ impl DeliveryState {
             settled.sort_by_key(|(unacked, _)| unacked.source);
         }
         let mut rest = settled.into_iter();
-        while let Some(&(Unacked { source: index, .. }, outcome)) = rest.as_slice().first() {
+        while let Some(&(ref first @ Unacked { source: index, .. }, outcome)) = rest.as_slice().first() {
             let is_in_run = |(unacked, other): &&(Unacked, Settlement)| unacked.source == index && *other == outcome;
-            let count = rest.as_slice().iter().take_while(is_in_run).count();
+            let run = rest.as_slice().iter().take_while(is_in_run);
+            // A delivery with a note is a run of its own.
+            let (count, reason) = if self.notes.is_empty() {
+                (run.count(), Bytes::new())
+            } else if self.notes.has(first) {
+                (1, self.notes.take(first, context))
+            } else {
+                (run.take_while(|(unacked, _)| !self.notes.has(unacked)).count(), Bytes::new())
+            };
             let mut leases = rest.by_ref().take(count).map(|(unacked, _)| unacked.lease);
             let source = &mut self.sources[index as usize];
             if let Some(queue) = &source.queue {
-                change.with(queue, |queue, turn| queue.settle(source.key, &mut leases, outcome, turn));
+                change.with(queue, |queue, turn| {
+                    queue.settle_with_reason(source.key, &mut leases, outcome, &reason, turn)
+                });
             }
             // A queue that has been deleted takes none of them.
             leases.for_each(drop);
@@ -68,23 +80,31 @@ impl SessionChannel<'_> {
     /// Adds a settlement to the batch or the transaction.
     #[inline]
     pub fn settle(&mut self, range: DeliveryRange, outcome: Settlement) -> Result<()> {
-        let Some(DeliveryState { unacked, settling, .. }) = self.state.deliveries.as_deref_mut() else {
+        if self.state.deliveries.as_ref().is_some_and(|deliveries| !deliveries.overdue.is_empty()) {
+            self.resume_overdue();
+        }
+        let Some(deliveries) = self.state.deliveries.as_deref_mut() else {
             return match range {
                 DeliveryRange::One(id) | DeliveryRange::Through(id) => Err(SessionError::UnknownDelivery(id)),
                 DeliveryRange::All => Ok(()),
             };
         };
+        if let DeliveryRange::Through(id) = range
+            && deliveries.unacked.get(id.0).is_none()
+        {
+            deliveries.check_timed_out(id)?;
+        }
+        let DeliveryState { unacked, settling, .. } = deliveries;
         let mut gather = |id, delivery| match &mut self.state.transaction {
             None => settling.push_back((delivery, outcome)),
             Some(transaction) => transaction.add_settlement(id, delivery, outcome, &self.state.stats),
         };
         let last = match range {
             DeliveryRange::One(id) => {
-                let Some(delivery) = unacked.remove(id.0) else { return Err(SessionError::UnknownDelivery(id)) };
+                let Some(delivery) = unacked.remove(id.0) else { return deliveries.check_timed_out(id) };
                 gather(id.0, delivery);
                 return Ok(());
             }
-            DeliveryRange::Through(id) if unacked.get(id.0).is_none() => return Err(SessionError::UnknownDelivery(id)),
             DeliveryRange::Through(id) => id.0,
             DeliveryRange::All => u64::MAX,
         };
@@ -131,7 +151,7 @@ impl SessionChannel<'_> {
 
 /// What a change that settled deliveries counts as in flow control. A consumer that rejects or requeues can outrun
 /// the store as a publisher can, but one that only acks cannot.
-fn load_of_settling(mut finished: Finished, not_acked: usize) -> Finished {
+pub(super) fn load_of_settling(mut finished: Finished, not_acked: usize) -> Finished {
     if not_acked == 0 {
         return Finished::default();
     }

@@ -153,7 +153,9 @@ impl Transaction {
         if self.settlements.iter().all(|settlement| settlement.outcome == Settlement::Ack) {
             queue_visits = deliveries.sources.len().min(queue_visits);
         }
-        cost + budget::QUEUE_VISIT * queue_visits as u64
+        // A delivery with a note takes a visit of its own, and its reason is stored as a shelf's value is.
+        let noted = self.settled_deliveries().filter(|delivery| deliveries.notes.has(delivery)).count() as u64;
+        cost + budget::QUEUE_VISIT * queue_visits as u64 + (budget::QUEUE_VISIT + budget::SHELVING) * noted
     }
 }
 
@@ -224,6 +226,7 @@ impl SessionChannel<'_> {
         let settlements = self.end_transaction().settlements;
         if let Some(deliveries) = &mut self.state.deliveries {
             for UncommittedSettlement { id, delivery, .. } in settlements {
+                self.context.expect_ack_by(deliveries.deadline_of(&delivery));
                 deliveries.unacked.insert(id, delivery);
             }
         }

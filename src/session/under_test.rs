@@ -53,7 +53,7 @@ impl DeliveryState {
         }
         for (delivery, outcome) in settled.iter_mut().filter(|(_, outcome)| *outcome == Settlement::Ack) {
             let source = &self.sources[delivery.source as usize];
-            let Some(queue) = source.queue.as_ref().filter(|queue| queue.kind != QueueType::Stream) else { continue };
+            let Some(queue) = source.queue.as_ref().filter(|queue| queue.kind() != QueueType::Stream) else { continue };
             let queues = std::slice::from_ref(&queue.name);
             let target = FaultTarget { vhost: &context.vhost.name, exchange: delivery.exchange, queues };
             // Without a count, a message that came again each time would never leave.

@@ -15,6 +15,7 @@ use std::task::Waker;
 use super::publish::enqueue::QueueRefusal;
 use super::publish::plan::Plan;
 use super::queues::hosted::QueueState;
+use super::queues::reasons;
 use super::{HostedQueue, Vhost};
 use crate::ids::Ticket;
 use crate::queue::{PageRequest, Queue, Turn};
@@ -223,6 +224,15 @@ impl<'v> Change<'v> {
         for (due, retry) in turn.retries.drain(..) {
             state.hold_retry(queue.id, store, due, retry);
         }
+        if !turn.counted.is_empty() {
+            state.log_deliveries(queue.id, store, turn.now, &turn.counted);
+            turn.counted.clear();
+        }
+        for record in turn.reasons.drain(..) {
+            // A queue that has shelves drops its records when it is deleted, even if it is not durable.
+            state.shelves(queue.id);
+            reasons::write(store, queue.id, record);
+        }
         if let Some(shelves) = &mut state.shelves {
             for shelf in [&mut shelves.retries, &mut shelves.pending, &mut shelves.kept] {
                 vhost.report_shelf(ResourceKind::Queue, &queue.name, queue.id, shelf);
@@ -287,9 +297,12 @@ fn arrange_next_turn(services: &Services, queue: &Arc<HostedQueue>, state: &mut 
 
 fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: PageRequest) {
     let queue = Arc::downgrade(queue);
-    vhost.services.store.load(load.lane, load.from, load.max_bytes, move |page| {
-        if let Some(queue) = queue.upgrade() {
-            queue.with_own_change(|queue, turn| queue.loaded(load, page, turn));
-        }
+    vhost.services.store.load(load.lane, load.from, load.max_bytes, move |mut page| {
+        let Some(queue) = queue.upgrade() else { return };
+        let Some(vhost) = queue.vhost.upgrade() else { return };
+        vhost.change().with(&queue, |queue, turn| {
+            reasons::add_to_page(&vhost.services.store, queue, load.lane, &mut page);
+            queue.loaded(load, page, turn);
+        });
     });
 }

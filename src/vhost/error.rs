@@ -91,6 +91,8 @@ pub enum VhostError {
     GetWithSingleActiveConsumer(Resource),
     #[error("{0} is a stream, so it cannot be purged")]
     PurgeOfStream(Resource),
+    #[error("{0} cannot be altered to or from a stream; only classic and quorum can be exchanged")]
+    StreamTypeAltered(Resource),
     #[error("messages cannot leave the stream {0}")]
     MoveFromStream(Resource),
     #[error("{0} is full")]

@@ -53,6 +53,7 @@ pub use publish::explain::Step;
 pub use publish::plan::Publication;
 pub use publish::reply::REPLY_TO;
 pub use publish::under_test::PublisherUnderTest;
+pub use queues::alter::Alteration;
 pub use queues::declare::QueueDeclaration;
 pub use queues::delete::DeleteConditions;
 pub use queues::forecast::{Departure, Fate, Forecast, ReadAllowance};

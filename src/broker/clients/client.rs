@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::{ChannelStats, Peer};
+use super::{ChannelStats, HeldQuery, Peer};
 use crate::broker::CloseReason;
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Value};
@@ -51,6 +51,8 @@ pub struct Client {
     /// The earliest deadline at which one of its deliveries can have waited too long for its ack.
     pub ack_deadline: AtomicU64,
     pub(super) channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
+    /// `None` once its session has closed.
+    pub(super) held_queries: Mutex<Option<Vec<HeldQuery>>>,
     pub(super) close_request: Mutex<Option<CloseReason>>,
 }
 

@@ -3,6 +3,7 @@
 
 mod channel_stats;
 mod client;
+mod held;
 mod peer;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 pub use channel_stats::{ChannelStats, Gauge};
 pub use client::{Client, Negotiated};
+pub use held::{HeldDelivery, HeldQuery};
 pub use peer::{Peer, PeerCertificate, TlsSession};
 
 use super::access::User;
@@ -122,6 +124,7 @@ impl Clients {
             is_at_rest: false.into(),
             ack_deadline: Deadline::NEVER.get().into(),
             channels: Mutex::default(),
+            held_queries: Mutex::new(Some(Vec::new())),
             close_request: Mutex::default(),
         });
         table.clients.insert(client.id, client.clone());

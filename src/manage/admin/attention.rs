@@ -114,7 +114,7 @@ impl AttentionAdmin<'_> {
         let (ready, consumers, oldest) =
             hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head()));
         // A stream keeps its messages by design.
-        if ready == 0 || hosted.kind == QueueType::Stream {
+        if ready == 0 || hosted.kind() == QueueType::Stream {
             return None;
         }
         let age = oldest.map_or(Millis::ZERO, |enqueued| vhost.services.clock.now().since(enqueued));

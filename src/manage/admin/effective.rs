@@ -65,7 +65,7 @@ pub struct EffectiveSettingsAdmin<'a> {
 impl EffectiveSettingsAdmin<'_> {
     pub fn of_queue(self, vhost: &str, name: &str) -> Result<Vec<Setting>> {
         let queue = self.admin.visible_vhost(vhost)?.queue(name).map_err(|_| Error::NotFound)?;
-        let mut settings = settings(queue.arguments.view(), &queue.applied(), Some(queue.kind));
+        let mut settings = settings(queue.arguments().view(), &queue.applied(), Some(queue.kind()));
         let name = crate::arguments::DELIVERY_LIMIT.name();
         if let Some(limit) = queue.inspect(|queue| queue.settings().delivery_limit)
             && !settings.iter().any(|setting| setting.name == name)

@@ -153,8 +153,8 @@ pub(super) fn queues_of(vhost: &Vhost) -> Vec<Arc<HostedQueue>> {
 
 /// A queue's arguments, which as in RabbitMQ always name its type.
 pub(super) fn arguments_of(queue: &HostedQueue) -> Object {
-    let mut arguments = fields::from_table(queue.arguments.view());
-    arguments.insert(crate::arguments::QUEUE_TYPE.name().into(), queue.kind.name().into());
+    let mut arguments = fields::from_table(queue.arguments().view());
+    arguments.insert(crate::arguments::QUEUE_TYPE.name().into(), queue.kind().name().into());
     arguments
 }
 
@@ -172,7 +172,7 @@ impl QueueAdmin<'_> {
         QueueView {
             name: queue.name.clone(),
             vhost: vhost.name.clone(),
-            kind: queue.kind,
+            kind: queue.kind(),
             durable: queue.durable,
             auto_delete: queue.auto_delete,
             exclusive: queue.owner.is_some(),
@@ -183,7 +183,7 @@ impl QueueAdmin<'_> {
             arguments: arguments_of(queue),
             node: self.admin.node_name(),
             state: "running".into(),
-            replicas: (queue.kind != QueueType::Classic).then(|| self.replicas()),
+            replicas: (queue.kind() != QueueType::Classic).then(|| self.replicas()),
             policies: queue.applied().into(),
             depths: self.admin.stats(&subject, &depths),
             contents,

@@ -60,6 +60,7 @@ impl From<Box<VhostError>> for ProtocolError {
             | E::StreamWithoutPrefetch(_)
             | E::Filter(_)
             | E::MoveFromStream(_)
+            | E::StreamTypeAltered(_)
             | E::QueueFull(_) => PreconditionFailed.because(error.to_string()),
 
             E::SharedPrefetch(queue) => NotImplemented.because(format!("{queue} does not support global qos")),
@@ -93,11 +94,14 @@ impl From<SessionError> for ProtocolError {
             }
             E::TooMuchUnfinished { .. } | E::Spool(_) | E::SpoolStalled => ResourceError.because(error.to_string()),
             E::UnknownDelivery(id) => PreconditionFailed.because(format!("unknown delivery tag {}", id.0)),
-            E::AckTimeout { channel, timeout } => PreconditionFailed.because(format!(
+            E::ConsumerTimeout { channel, timeout } => PreconditionFailed.because(format!(
                 "delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout} ms. This \
                  timeout value can be configured, see consumers doc guide to learn more"
             )),
-            E::SecondReplyConsumer
+            E::UnknownDeliveryRequest(_)
+            | E::NoDeliveryTag
+            | E::TooManyReasons { .. }
+            | E::SecondReplyConsumer
             | E::ReplyConsumerWithAcks
             | E::NoReplyConsumer
             | E::TooManyUnacked

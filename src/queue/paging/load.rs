@@ -69,8 +69,9 @@ impl Queue {
     #[inline]
     fn restore(&mut self, index: usize, item: Item, spilled: bool, turn: &mut Turn) {
         let message = Message::from_bytes(item.payload);
-        let persistent = !spilled || self.is_persistent(&message);
         let place = self.lanes[index].place(item.seq);
+        let persistent =
+            !spilled || self.journaled && (message.properties().is_persistent() || self.stored_every_message_at(place));
         if let Some(groups) = self.groups.as_ref().filter(|groups| groups.outstanding.is_unread(place)) {
             self.record_group(place, GroupAndArrival { group: groups.group_of(&message), arrival: item.time });
         }
@@ -120,6 +121,9 @@ impl Queue {
         if !lost.is_empty() {
             turn.count(Dropped::Because(DropCause::Damaged), lost.len() as u64);
             self.release_groups_of(&lost);
+            for place in lost {
+                self.forget_reason(place, turn);
+            }
             turn.damage.push((self.lanes[index].id, damage));
         }
     }

@@ -12,6 +12,7 @@ use super::lane::weight;
 use super::turn::CONGESTION_PAUSE;
 use super::{Lease, PageRequest, Place, Queue, Settlement, Turn};
 use crate::ids::Seq;
+use crate::message::Mark;
 use crate::time::Millis;
 
 /// How many bytes of messages stay in memory ahead of each reader.
@@ -118,6 +119,9 @@ impl Queue {
             turn.scratch.enqueue(lane.id, lease.seq, lease.arrival, lease.size, lease.message.bytes());
             lease.spilled = true;
             self.paging.has_spilled = true;
+        }
+        if lease.message.has(Mark::RejectReason) {
+            self.with_reason.insert(lease.place());
         }
         Lease { detached: true, ..lease }
     }

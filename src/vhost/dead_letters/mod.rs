@@ -33,7 +33,7 @@ const REWRITE_STEPS: u64 = 60;
 /// A dead letter is hidden until its commit. A crash before that makes the message die again, and a consumer that had
 /// seen the first dead letter would get the second with no mark of redelivery.
 fn admission_from(source: &HostedQueue) -> Admission {
-    let stores_transient = source.journaled && source.kind != QueueType::Classic;
+    let stores_transient = source.journaled && source.kind() != QueueType::Classic;
     Admission { after_commit: true, released: stores_transient, reserved: false, resent: true }
 }
 

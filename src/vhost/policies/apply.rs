@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::set::PolicySet;
 use crate::arguments::ArgumentTarget;
-use crate::queue::{Queue, Settings};
+use crate::queue::Turn;
 use crate::services::Section;
+use crate::vhost::queues::hosted::QueueState;
 use crate::vhost::{Applied, ExchangeSettings, HostedExchange, HostedQueue, Policy, Vhost};
 
 /// How many exchanges get their new settings under one hold of the topology.
@@ -42,8 +43,8 @@ impl PolicyRevision {
 pub struct PoliciesChanged {
     /// How many of the names had a policy before.
     pub replaced: usize,
-    /// Some queue waits for those who hold its messages to report them. See [`Queue::awaits_reports`].
-    pub awaits_reports: bool,
+    /// The sessions have to review their deliveries.
+    pub needs_review: bool,
 }
 
 impl Vhost {
@@ -57,7 +58,7 @@ impl Vhost {
     /// Names are matched with no lock held. What is declared meanwhile gets the new policies by itself.
     pub fn change_policies(&self, changes: Vec<PolicyChange>) -> PoliciesChanged {
         let _in_order = self.applying_policies.lock();
-        let mut changed = PoliciesChanged { replaced: 0, awaits_reports: false };
+        let mut changed = PoliciesChanged { replaced: 0, needs_review: false };
         let mut catalog = self.lock_catalog();
         if self.is_deleted() {
             return changed;
@@ -90,9 +91,10 @@ impl Vhost {
             self.reconfigure_exchanges(slice, &revision);
         }
         for queue in &queues {
-            if let Some(applied) = revision.revise(queue.applied(), ArgumentTarget::Queue(queue.kind), &queue.name) {
-                self.reconfigure_queue(queue, applied);
-                changed.awaits_reports |= queue.inspect(Queue::awaits_reports);
+            if let Some(applied) = revision.revise(queue.applied(), ArgumentTarget::Queue(queue.kind()), &queue.name) {
+                let reconfigure =
+                    |state: &mut QueueState, turn: &mut Turn| self.reconfigure(queue, state, applied, turn);
+                changed.needs_review |= self.change().with_state(queue, reconfigure).unwrap_or(false);
             }
         }
         self.note_new_routes();
@@ -120,15 +122,23 @@ impl Vhost {
         }
     }
 
-    fn reconfigure_queue(&self, queue: &Arc<HostedQueue>, applied: Applied) {
-        let settings = Settings::new(queue.kind, queue.arguments.view(), applied.definition().view());
+    /// Gives `queue`, whose locked state is `state`, the settings of its arguments and of `applied`. Returns whether the
+    /// sessions have to review their deliveries: to report them for new groups, or to follow a new ack timeout.
+    pub(in crate::vhost) fn reconfigure(
+        &self,
+        queue: &HostedQueue,
+        state: &mut QueueState,
+        applied: Applied,
+        turn: &mut Turn,
+    ) -> bool {
+        let settings = queue.options().settings(&applied);
         self.note_settings(&settings);
-        self.change().with_state(queue, |state, turn| {
-            let stored = state.queue.ttl_history();
-            state.queue.configure(settings, turn);
-            state.queue.touch(turn.now);
-            state.applied = applied;
-            queue.store_ttl_history(&state.queue, &stored, &self.services.store);
-        });
+        let has_new_timeout = settings.ack_timeout != state.queue.settings().ack_timeout;
+        let stored = state.queue.ttl_history();
+        state.queue.configure(settings, turn);
+        state.queue.touch(turn.now);
+        state.applied = applied;
+        queue.store_ttl_history(&state.queue, Some(&stored), &self.services.store);
+        has_new_timeout || state.queue.awaits_reports()
     }
 }

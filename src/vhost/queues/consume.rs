@@ -17,16 +17,16 @@ impl Vhost {
     pub fn subscribe(&self, queue: &Arc<HostedQueue>, mut subscription: Subscription) -> Result<ConsumerKey> {
         let what = self.queue_resource(queue);
         let given = subscription.arguments.view();
-        arguments::check_consumer(queue.kind, given, &what)?;
+        arguments::check_consumer(queue.kind(), given, &what)?;
         if let Some(priority) = arguments::CONSUMER_PRIORITY.try_get(given, &what)? {
             subscription.priority = priority;
         }
         let filter = Filter::from_arguments(given)?;
-        let start = match queue.kind {
+        let start = match queue.kind() {
             QueueType::Stream => Some(self.stream_start(queue, &subscription, &what)?),
             QueueType::Classic | QueueType::Quorum => None,
         };
-        if queue.kind != QueueType::Classic {
+        if queue.kind() != QueueType::Classic {
             subscription.exclusive = false;
             if subscription.window.limit() > 0 {
                 return Err(VhostError::SharedPrefetch(what).into());
@@ -61,9 +61,9 @@ impl Change<'_> {
     /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready.
     pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(GetOutcome, u64)> {
         let vhost = self.vhost;
-        if queue.kind == QueueType::Stream {
+        if queue.kind() == QueueType::Stream {
             return Err(VhostError::GetFromStream(vhost.queue_resource(queue)).into());
-        } else if queue.kind == QueueType::Quorum && queue.inspect(|queue| queue.settings().single_active) {
+        } else if queue.kind() == QueueType::Quorum && queue.inspect(|queue| queue.settings().single_active) {
             return Err(VhostError::GetWithSingleActiveConsumer(vhost.queue_resource(queue)).into());
         }
         let got = self.with(queue, |queue, turn| (queue.get(no_ack, waker, turn), queue.ready.count));

@@ -9,10 +9,11 @@ use super::hosted::HostedQueue;
 use crate::arguments::{self, ArgumentTarget, QueueType};
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Value};
+use crate::queue::Settings;
 use crate::resource::{Resource, ResourceKind};
-use crate::services::{Numbered, Section};
+use crate::sys::hash::HashMap;
 use crate::vhost::topology::{QueueNode, Topology};
-use crate::vhost::{Result, Vhost, VhostError, unique_name};
+use crate::vhost::{Applied, Result, Vhost, VhostError, unique_name};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueDeclaration {
@@ -24,6 +25,40 @@ pub struct QueueDeclaration {
     /// The connection that it is exclusive to.
     #[serde(skip)]
     pub owner: Option<ConnectionId>,
+}
+
+/// The part of a queue's declaration that can be altered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueOptions {
+    pub kind: QueueType,
+    pub arguments: FieldTable,
+}
+
+impl QueueOptions {
+    pub fn settings(&self, applied: &Applied) -> Settings {
+        Settings::new(self.kind, self.arguments.view(), applied.definition().view())
+    }
+
+    /// Neither the order of the arguments nor the width of a number matters, nor whether the type is among them.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|options| options.arguments.view().without(arguments::QUEUE_TYPE.name()));
+        let covers = |one: &FieldTable, other: &FieldTable| {
+            let others: HashMap<_, _> = other.view().iter().collect();
+            one.view().iter().all(|(name, value)| others.get(name).is_some_and(|other| other.equivalent(&value)))
+        };
+        self.kind == other.kind && covers(&own, &others) && covers(&others, &own)
+    }
+
+    /// Compares a redeclaration, which asks for the type `kind`.
+    fn check_equivalent(&self, kind: QueueType, received: &FieldTable, what: &Resource) -> Result<()> {
+        arguments::check_same(
+            arguments::QUEUE_TYPE.name(),
+            Value::text(self.kind.name()),
+            Value::text(kind.name()),
+            what,
+        )?;
+        Ok(arguments::check_equivalent(ArgumentTarget::Queue(kind), self.arguments.view(), received.view(), what)?)
+    }
 }
 
 /// Refuses the names that belong to the broker.
@@ -74,14 +109,17 @@ impl Vhost {
             compare("durable", Value::Bool(queue.durable), Value::Bool(declaration.durable))?;
         }
         compare("auto_delete", Value::Bool(queue.auto_delete), Value::Bool(declaration.auto_delete))?;
-        compare(arguments::QUEUE_TYPE.name(), Value::text(queue.kind.name()), Value::text(kind.name()))?;
-        arguments::check_equivalent(
-            ArgumentTarget::Queue(kind),
-            queue.arguments.view(),
-            declaration.arguments.view(),
-            &what,
-        )?;
-        Ok(kind)
+        let current = queue.options();
+        let Err(mismatch) = current.check_equivalent(kind, &declaration.arguments, &what) else { return Ok(kind) };
+        // An alteration that names no type keeps the queue's, so the same arguments have to declare it too.
+        let has_type = |arguments: &FieldTable| arguments::QUEUE_TYPE.raw(arguments.view()).is_some();
+        let agrees = |options: &QueueOptions| {
+            let kind =
+                if has_type(&options.arguments) || has_type(&declaration.arguments) { kind } else { options.kind };
+            options.check_equivalent(kind, &declaration.arguments, &what).is_ok()
+        };
+        let is_accepted = queue.previous_options().is_some_and(|previous| agrees(&current) || agrees(&previous));
+        if is_accepted { Ok(current.kind) } else { Err(mismatch) }
     }
 }
 
@@ -96,6 +134,10 @@ impl QueueDeclaration {
     /// Checks the declaration of a queue that does not exist yet. `what` names it in errors.
     pub fn check_new(&self, kind: QueueType, what: &Resource) -> Result<()> {
         check_unreserved(ResourceKind::Queue, &self.name)?;
+        self.check_type_and_arguments(kind, what)
+    }
+
+    pub(super) fn check_type_and_arguments(&self, kind: QueueType, what: &Resource) -> Result<()> {
         arguments::check_queue(kind, self.arguments.view(), what)?;
         if kind == QueueType::Classic {
             return Ok(());
@@ -158,10 +200,9 @@ impl Vhost {
         // It is stored before anything can be routed to it.
         self.change().with(&queue, |state, _| {
             if queue.journaled {
-                let record = Numbered { id: queue.id, definition: (kind, &**queue) };
-                self.store_definition(Section::Queues, &queue.id.to_be_bytes(), &record);
+                self.store_queue(&queue);
             }
-            queue.store_ttl_history(state, &queue.ttl_history_by_arguments(), &self.services.store);
+            queue.store_ttl_history(state, Some(&queue.ttl_history_by_arguments()), &self.services.store);
         });
         catalog.topology_mut().add_queue(&queue);
         self.note_new_routes();

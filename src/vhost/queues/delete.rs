@@ -46,7 +46,7 @@ impl CatalogGuard<'_> {
         let refuse = |error: fn(Resource) -> VhostError| Err(error(vhost.queue_resource(queue)).into());
         let is_empty = |queue: &Queue| queue.ready.count + queue.delayed.count + queue.unsent().count == 0;
         let destroyed = change.destroy_queue(queue, |state| match conditions {
-            _ if queue.kind == QueueType::Stream => Ok(()),
+            _ if queue.kind() == QueueType::Stream => Ok(()),
             DeleteConditions { if_empty: true, .. } if !is_empty(state) => refuse(VhostError::NotEmpty),
             DeleteConditions { if_unused: true, .. } if state.consumer_count() > 0 => refuse(VhostError::InUse),
             DeleteConditions { expired: true, .. } if state.expires_at() > now => refuse(VhostError::InUse),

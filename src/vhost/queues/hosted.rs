@@ -3,13 +3,13 @@
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
-use super::declare::QueueDeclaration;
+use super::declare::{QueueDeclaration, QueueOptions};
 use super::delete::DeleteConditions;
 use crate::arguments::QueueType;
-use crate::ids::{OwnerId, Ticket};
-use crate::message::Table;
+use crate::ids::{ConnectionId, OwnerId, Ticket};
+use crate::message::FieldTable;
 use crate::queue::retry::Retry;
-use crate::queue::{Queue, Settings, TtlHistory, Turn};
+use crate::queue::{Queue, TtlHistory, Turn};
 use crate::services::{Section, Timed, TimerKey};
 use crate::store::{Inventory, Packed, Shelf, Store};
 use crate::sys::sync::Mutex;
@@ -26,22 +26,25 @@ pub const UNREADABLE_PAUSE: Millis = Millis::new(1000);
 
 pub struct HostedQueue {
     pub id: OwnerId,
-    pub kind: QueueType,
-    declaration: QueueDeclaration,
+    pub name: Arc<str>,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that it is exclusive to.
+    pub owner: Option<ConnectionId>,
+    /// No other lock is taken while this is held.
+    pub(super) options: Mutex<OptionsHistory>,
     /// Whether it and its persistent messages are stored.
     pub(in crate::vhost) journaled: bool,
-    vhost: Weak<Vhost>,
+    pub(in crate::vhost) vhost: Weak<Vhost>,
     pub(in crate::vhost) state: Mutex<QueueState>,
     /// Held while its dead letters are routed, so that two threads cannot change their order.
     pub(in crate::vhost) routing_dead_letters: Mutex<()>,
 }
 
-impl std::ops::Deref for HostedQueue {
-    type Target = QueueDeclaration;
-
-    fn deref(&self) -> &QueueDeclaration {
-        &self.declaration
-    }
+pub(super) struct OptionsHistory {
+    pub current: QueueOptions,
+    /// What it had before it was last altered. Clients may still declare it with these.
+    pub previous: Option<Box<QueueOptions>>,
 }
 
 pub struct Shelves {
@@ -51,6 +54,7 @@ pub struct Shelves {
     /// The dead letters that found no queue or were refused, and that `at-least-once` keeps for another try.
     pub kept: Shelf,
     pub round: RetryRound,
+    pub deliveries: Shelf,
 }
 
 impl Shelves {
@@ -61,6 +65,7 @@ impl Shelves {
             pending: shelf(Section::PendingDeadLetters),
             kept: shelf(Section::KeptDeadLetters),
             round: RetryRound::default(),
+            deliveries: shelf(Section::DeliveryLog),
         })
     }
 }
@@ -98,7 +103,7 @@ impl QueueState {
     #[inline]
     pub fn next_due(&self) -> Deadline {
         let Some(shelves) = &self.shelves else { return self.queue.next_due() };
-        self.queue.next_due().min(shelves.retries.next_due())
+        self.queue.next_due().min(shelves.retries.next_due()).min(self.delivery_log_due(&shelves.deliveries))
     }
 
     /// Takes a slice of the retries that are due by `time` off their shelf.
@@ -117,8 +122,10 @@ impl HostedQueue {
         declaration: QueueDeclaration,
         applied: Applied,
     ) -> Arc<Self> {
-        let journaled = declaration.durable && declaration.owner.is_none() && vhost.services.is_durable();
-        let settings = Settings::new(kind, declaration.arguments.view(), applied.definition().view());
+        let QueueDeclaration { name, durable, auto_delete, arguments, owner } = declaration;
+        let journaled = durable && owner.is_none() && vhost.services.is_durable();
+        let options = QueueOptions { kind, arguments };
+        let settings = options.settings(&applied);
         vhost.note_settings(&settings);
         let queue = Queue::new(id, journaled, settings, vhost.services.clock.now());
         let state = QueueState {
@@ -135,8 +142,11 @@ impl HostedQueue {
         };
         let hosted = Arc::new(Self {
             id,
-            kind,
-            declaration,
+            name,
+            durable,
+            auto_delete,
+            owner,
+            options: Mutex::new(OptionsHistory { current: options, previous: None }),
             journaled,
             vhost: vhost.me.clone(),
             state: state.into(),
@@ -144,6 +154,29 @@ impl HostedQueue {
         });
         vhost.registry.add_queue(&hosted);
         hosted
+    }
+
+    pub fn kind(&self) -> QueueType {
+        self.options.lock().current.kind
+    }
+
+    pub fn arguments(&self) -> FieldTable {
+        self.options.lock().current.arguments.clone()
+    }
+
+    pub fn options(&self) -> QueueOptions {
+        self.options.lock().current.clone()
+    }
+
+    /// What it had before it was last altered.
+    pub fn previous_options(&self) -> Option<QueueOptions> {
+        self.options.lock().previous.as_deref().cloned()
+    }
+
+    /// A declaration that would make a queue like this one.
+    pub fn declaration(&self) -> QueueDeclaration {
+        let Self { durable, auto_delete, owner, .. } = *self;
+        QueueDeclaration { name: self.name.clone(), durable, auto_delete, arguments: self.arguments(), owner }
     }
 
     /// Looks at the queue without changing it.
@@ -161,12 +194,12 @@ impl HostedQueue {
 
     /// The history that a queue with no stored one has: no policy has ever changed its time to live.
     pub(in crate::vhost) fn ttl_history_by_arguments(&self) -> TtlHistory {
-        TtlHistory::unchanged(Settings::new(self.kind, self.arguments.view(), Table::default()).message_ttl)
+        TtlHistory::unchanged(self.options().settings(&Applied::default()).message_ttl)
     }
 
     /// Stores the TTL history of `queue`, which is this queue's locked state, if it differs from the `stored` one.
-    pub(in crate::vhost) fn store_ttl_history(&self, queue: &Queue, stored: &TtlHistory, store: &Store) {
-        if self.journaled && self.kind != QueueType::Stream && queue.ttl_history() != *stored {
+    pub(in crate::vhost) fn store_ttl_history(&self, queue: &Queue, stored: Option<&TtlHistory>, store: &Store) {
+        if self.journaled && self.kind() != QueueType::Stream && Some(&queue.ttl_history()) != stored {
             Section::TtlHistory.of_owner(self.id, store).put("", &queue.ttl_history());
         }
     }
@@ -206,7 +239,8 @@ impl Timed for HostedQueue {
         let services = &vhost.services;
         vhost.change().with_state(&self, |state, turn| {
             services.timers.disarm(&mut state.armed, &*self);
-            match state.take_retries(&services.store, turn.now) {
+            let trimmed = state.trim_delivery_log(&services.store, turn.now);
+            match trimmed.and_then(|()| state.take_retries(&services.store, turn.now)) {
                 Ok(retries) => {
                     for retry in retries {
                         state.queue.end_delay(retry);

@@ -2,11 +2,14 @@
 //!
 //! [`crate::queue`] is the state machine. This module puts it behind a lock, and gives it a name, timers and the store.
 
+pub mod alter;
 mod consume;
 pub mod declare;
 pub mod delete;
+pub mod delivery_log;
 pub mod forecast;
 pub mod hosted;
 pub mod moves;
 pub mod peek;
 mod purge;
+pub mod reasons;

@@ -137,7 +137,7 @@ impl Vhost {
         limit: u64,
         mut progress: impl FnMut(u64),
     ) -> Result<u64> {
-        if source.kind == QueueType::Stream {
+        if source.kind() == QueueType::Stream {
             return Err(VhostError::MoveFromStream(self.queue_resource(source)).into());
         }
         let mut job =

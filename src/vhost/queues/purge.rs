@@ -14,7 +14,7 @@ use crate::vhost::{Result, Vhost, VhostError};
 impl Vhost {
     /// Removes the ready and delayed messages. Returns how many there were, and the ticket that covers it.
     pub fn purge(&self, queue: &Arc<HostedQueue>) -> Result<(u64, Ticket)> {
-        if queue.kind == QueueType::Stream {
+        if queue.kind() == QueueType::Stream {
             return Err(VhostError::PurgeOfStream(self.queue_resource(queue)).into());
         }
         let store = &self.services.store;

@@ -17,6 +17,7 @@ use crate::time::Deadline;
 use crate::vhost::dead_letters::DeadLetterGroup;
 use crate::vhost::policies::set::PolicySet;
 use crate::vhost::queues::hosted::Shelves;
+use crate::vhost::queues::{delivery_log, reasons};
 use crate::vhost::topology::bindings::StoredBinding;
 use crate::vhost::topology::{Destination, Topology};
 use crate::vhost::{Binding, HostedQueue, Registry, Vhost, VhostError};
@@ -200,6 +201,10 @@ impl Recovery<'_> {
             let queue = HostedQueue::new(vhost, id, kind, declaration, applied);
             if self.claim(id) {
                 self.fill(&queue)?;
+                if self.inventory.count(Section::QueueControls.of(id)) > 0 {
+                    let stored = Section::QueueControls.of_owner(id, &self.services.store).load()?.pop();
+                    queue.recover_controls(stored.unwrap_or_default());
+                }
             }
             // Format 1 kept no history, and every message had the queue's current time to live. That is still the one in
             // its settings, unless the queue has lost a policy.
@@ -250,7 +255,7 @@ impl Recovery<'_> {
         if !is_unrecorded {
             queue.recover_ttls(stored.clone(), self.services.clock.now());
         }
-        hosted.store_ttl_history(queue, &stored, store);
+        hosted.store_ttl_history(queue, Some(&stored), store);
         Ok(())
     }
 
@@ -260,7 +265,7 @@ impl Recovery<'_> {
         for (lane, first, summary) in self.inventory.lanes_of(queue.id) {
             let Ok(priority) = u8::try_from(lane) else { continue };
             let below = match &self.watermarks {
-                _ if queue.kind == QueueType::Stream => Seq::FIRST,
+                _ if queue.kind() == QueueType::Stream => Seq::FIRST,
                 Some(watermarks) => watermarks.get(&LaneId { owner: queue.id, lane }).copied().unwrap_or(Seq::FIRST),
                 None => summary.end,
             };
@@ -276,11 +281,18 @@ impl Recovery<'_> {
             state.queue.recover_keys(keys);
         }
 
+        let store = &self.services.store;
+        if self.inventory.count(Section::RejectReasons.of(queue.id)) > 0 {
+            reasons::recover(store, queue.id, &mut state.queue)?;
+        }
+
         let mut shelves = Shelves::new(queue.id, Some(self.inventory));
+        delivery_log::recover(store, &shelves.deliveries, &mut state.queue)?;
         self.recover_retries(&mut shelves.retries, &mut state.queue)?;
         self.recover_dead_letters(&mut shelves.pending, &mut state.queue)?;
         self.recover_dead_letters(&mut shelves.kept, &mut state.queue)?;
-        let count = shelves.retries.count() + shelves.pending.count() + shelves.kept.count();
+        let count =
+            shelves.retries.count() + shelves.pending.count() + shelves.kept.count() + shelves.deliveries.count();
         state.shelves = (count > 0).then_some(shelves);
         Ok(())
     }

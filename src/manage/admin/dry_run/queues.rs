@@ -12,7 +12,7 @@ use crate::vhost::VhostError;
 impl QueueAdmin<'_> {
     pub fn dry_run_purge(self, vhost: &str, name: &str) -> Result<DryRun> {
         let (vhost, queue) = self.admin.usable_queue(vhost, name, Permission::Read)?;
-        if queue.kind == QueueType::Stream {
+        if queue.kind() == QueueType::Stream {
             return Err(Box::new(VhostError::PurgeOfStream(vhost.resource(ResourceKind::Queue, name))).into());
         }
         let mut run = DryRun::new(format!("Purge queue '{name}'"), Some(&vhost.name));

@@ -13,7 +13,7 @@ use crate::protocol::amqp091::codec::ReplyCode;
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::writer::FrameWriter;
-use crate::session::{ChannelFailure, Session};
+use crate::session::{ChannelFailure, DELIVERY_EXCHANGE, Session};
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;
 
@@ -178,7 +178,7 @@ impl OpenConnection {
                 break;
             }
             let first = first.map_err(MethodError::from)?;
-            if let Some(alarm) = alarm.filter(|_| is_publish(&first) && !self.session.flow().is_blocked()) {
+            if let Some(alarm) = alarm.filter(|_| adds_message(&first) && !self.session.flow().is_blocked()) {
                 self.session.block();
                 self.tell_blocked(Some(alarm.reason()));
             }
@@ -336,7 +336,9 @@ impl OpenConnection {
 
     fn take_mail(&mut self) {
         self.mail_waits = self.writer.outbox.len() >= OUTBOX_LOW;
-        if !self.mail_waits && self.session.take_mail(&mut self.writer) {
+        if self.mail_waits {
+            self.session.hold_back_mail(&mut self.writer);
+        } else if self.session.take_mail(&mut self.writer) {
             self.delivered_bytes = self.writer.outbox.len();
         }
     }
@@ -345,6 +347,12 @@ impl OpenConnection {
     pub fn release(&mut self) {
         self.session.close(&mut self.writer);
     }
+}
+
+/// What a consumer says about a delivery is no message. If an alarm blocked it, the consumer could not end the alarm.
+fn adds_message(frame: &Frame<'_>) -> bool {
+    is_publish(frame)
+        && !BasicPublish::parse(frame.payload).is_ok_and(|publish| publish.exchange == DELIVERY_EXCHANGE.as_bytes())
 }
 
 #[inline]

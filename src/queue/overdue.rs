@@ -1,0 +1,44 @@
+//! Keeping messages away from a consumer that has let a delivery time out.
+//!
+//! Such a consumer has room again, and if it is hung it would take the same message until that reached its delivery
+//! limit. So it is left out for one more timeout, unless it shows a sign of life or no other consumer is left.
+
+use std::collections::BTreeMap;
+
+use super::{ConsumerKey, Queue, Turn};
+use crate::time::Deadline;
+
+#[derive(Debug, Default)]
+pub(super) struct OverdueConsumers {
+    pub until: BTreeMap<ConsumerKey, Deadline>,
+    /// None is resumed before this.
+    earliest: Deadline,
+}
+
+impl Queue {
+    /// Gives a consumer nothing until [`Self::resume`] is called, or its time is up.
+    pub fn suspend(&mut self, key: ConsumerKey, turn: &Turn) {
+        let Some(timeout) = self.settings.ack_timeout.filter(|_| !self.settings.single_active) else { return };
+        let Some(consumer) = self.consumers.all.get_mut(key) else { return };
+        consumer.stalled = true;
+        self.consumers.take_out_of_rotation(key);
+        let overdue = self.consumers.overdue.get_or_insert_default();
+        overdue.until.insert(key, turn.now + timeout);
+        overdue.earliest = overdue.earliest.min(turn.now + timeout);
+    }
+
+    pub(super) fn resume_overdue(&mut self, turn: &Turn) {
+        let Some(mut overdue) = self.consumers.overdue.take() else { return };
+        let is_needed = overdue.until.len() >= self.consumers.all.len() || self.settings.single_active;
+        if is_needed || overdue.earliest <= turn.now {
+            for (key, _) in overdue.until.extract_if(.., |_, until| is_needed || *until <= turn.now) {
+                self.resume(key);
+            }
+            overdue.earliest = overdue.until.values().copied().min().unwrap_or(Deadline::NEVER);
+        }
+        if !overdue.until.is_empty() {
+            self.due_by(overdue.earliest);
+            self.consumers.overdue = Some(overdue);
+        }
+    }
+}
