@@ -31,7 +31,7 @@ use crate::services::testing::TestState;
 use crate::services::{Section, Services};
 use crate::store::{CommitLog, Disk, Result, Store, StoreError, Ticket};
 use crate::sys::sync::{RwLock, RwLockReadGuard};
-use crate::vhost::{self, Alteration, HostedQueue, PolicyChange, Profile, Recovered, Registry, Vhost};
+use crate::vhost::{Alteration, HostedQueue, PolicyChange, Profile, Recovered, Registry, Vhost, VhostError};
 use access::Access;
 
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
@@ -175,7 +175,7 @@ impl Broker {
         was_there.then(|| vhost.definitions_ticket())
     }
 
-    fn clients_of(&self, vhost: &Arc<Vhost>) -> impl Iterator<Item = Arc<Client>> {
+    pub fn clients_of(&self, vhost: &Arc<Vhost>) -> impl Iterator<Item = Arc<Client>> {
         self.clients.all().into_iter().filter(move |client| Arc::ptr_eq(&client.vhost, vhost))
     }
 
@@ -188,17 +188,19 @@ impl Broker {
         changed.replaced
     }
 
-    /// Replaces a queue's arguments. This blocks.
-    pub fn alter_queue(
+    /// Replaces a queue's arguments, as [`Vhost::alter_queue`] does. Returns whether they were different. This blocks.
+    pub fn alter_queue<E: From<Box<VhostError>>>(
         &self,
         vhost: &Arc<Vhost>,
         queue: &Arc<HostedQueue>,
         alteration: Alteration,
-    ) -> vhost::Result<()> {
-        if vhost.alter_queue(queue, alteration)? {
+        check: impl FnOnce(&HostedQueue) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let needs_review = vhost.alter_queue(queue, alteration, check)?;
+        if needs_review == Some(true) {
             self.request_reviews(vhost);
         }
-        Ok(())
+        Ok(needs_review.is_some())
     }
 
     fn request_reviews(&self, vhost: &Arc<Vhost>) {

@@ -28,6 +28,10 @@ impl Waits {
         self.total = self.total + other.total;
     }
 
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
     pub fn total(&self) -> Millis {
         self.total
     }

@@ -26,6 +26,10 @@ pub enum Error {
     Invalid(String),
     #[error("Refusing to delete virtual host '{0}' because it is protected from deletion")]
     Protected(String),
+    #[error(
+        "these arguments would drop {0} of the queue's messages, so nothing was changed; force the change to drop them"
+    )]
+    WouldDrop(u64),
     #[error("the broker is stopped on this node; start it with start_app")]
     NotRunning,
     /// The cluster cannot do it for now.

@@ -48,6 +48,9 @@ impl Error {
             Self::NotRunning => "The broker is stopped on this node. Start it with leveretctl start_app.".into(),
             Self::Unavailable(reason) => format!("Try again shortly: {reason}."),
             Self::Blocked(reason) => format!("Publishing is blocked, because the broker is {reason}."),
+            Self::WouldDrop(count) => {
+                format!("This would drop {}, so nothing was changed.", super::wording::counted(*count, "message"))
+            }
             Self::Protected(vhost) => format!("The virtual host {vhost} is protected from deletion."),
             other => {
                 let text = other.to_string();

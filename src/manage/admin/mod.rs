@@ -16,6 +16,7 @@ macro_rules! named {
     };
 }
 
+mod alter;
 mod attention;
 mod backup;
 mod bindings;
@@ -37,6 +38,7 @@ mod held;
 mod history;
 pub mod input;
 mod json_text;
+mod lateness;
 mod listing;
 mod management;
 mod memory;
@@ -58,6 +60,7 @@ mod stats;
 mod subjects;
 pub mod test_controls;
 mod topology;
+mod unacked;
 mod users;
 mod version;
 mod vhosts;
@@ -73,6 +76,7 @@ pub use crate::broker::access::{Permission, Permissions, Tag, TopicPermissions};
 pub use crate::cluster::Role;
 pub use crate::limits::Limits;
 pub use crate::vhost::Decision;
+pub use alter::{AlterSpec, AlteredView};
 pub use attention::{Concern, Issue, MAX_PARKED, Symptom};
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
 pub use bodies::{
@@ -91,6 +95,7 @@ pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};
 pub use health::{Health, HealthCheck, has_protocol};
 pub use history::SampleRanges;
+pub use lateness::WaitsView;
 pub use listing::{JsonView, Listing, ListingError, Named};
 pub use management::Management;
 pub use message_views::{Encoding, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView};
@@ -104,6 +109,7 @@ pub use policies::{PolicyKind, PolicyView};
 pub use queues::{QueueSpec, QueueView};
 pub use stats::{Stat, Statistic, Stats};
 pub use topology::TopologyView;
+pub use unacked::UnackedView;
 pub use users::{UserLimitsView, UserSpec, UserView};
 pub use version::Version;
 pub use vhosts::{VhostLimitsView, VhostSpec, VhostView};

@@ -10,6 +10,7 @@ use super::connections::ConnectionRef;
 use super::consumers::ConsumerView;
 use super::history::StatSubject;
 use super::input::{self, Object};
+use super::lateness::{self, WaitsView};
 use super::policies::AppliedView;
 use super::stats::Stats;
 use super::{Admin, DeclareOutcome, Error, Named, Result, fields, readings};
@@ -76,6 +77,14 @@ pub struct QueueView {
 
 named!(QueueView => name);
 
+const PAUSED: &str = "paused";
+
+impl QueueView {
+    pub fn is_paused(&self) -> bool {
+        self.state == PAUSED
+    }
+}
+
 /// What RabbitMQ's clients expect of a quorum queue or a stream.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replicas {
@@ -95,6 +104,9 @@ pub struct QueueContents {
     pub message_bytes_unacknowledged: u64,
     pub memory: usize,
     pub duplicates_dropped: u64,
+    /// Of the ready messages; 0 if there is none.
+    pub oldest_message_age_seconds: f64,
+    pub wait_seconds: WaitsView,
     /// When the message at the head was enqueued.
     pub head_message_enqueued_at: Option<WallTime>,
     /// Its `timestamp` property, while it is in memory.
@@ -132,6 +144,8 @@ impl QueueContents {
             message_bytes_unacknowledged: queue.unacked.bytes,
             memory: queue.memory(),
             duplicates_dropped: queue.counters.duplicates,
+            oldest_message_age_seconds: lateness::seconds(lateness::oldest_message_age(queue, clock.now())),
+            wait_seconds: WaitsView::summary(&lateness::waits_of(queue)),
             head_message_enqueued_at: queue.oldest_head().map(|time| clock.to_wall(time)),
             head_message_timestamp: queue.head_timestamp(),
             delivery_limit: queue.settings().delivery_limit.map(Into::into).or(unlimited),
@@ -182,7 +196,7 @@ impl QueueAdmin<'_> {
                 .map(|owner| ConnectionRef::of(&owner)),
             arguments: arguments_of(queue),
             node: self.admin.node_name(),
-            state: "running".into(),
+            state: if queue.inspect(Queue::is_paused) { PAUSED } else { "running" }.into(),
             replicas: (queue.kind() != QueueType::Classic).then(|| self.replicas()),
             policies: queue.applied().into(),
             depths: self.admin.stats(&subject, &depths),
@@ -213,10 +227,10 @@ impl QueueAdmin<'_> {
     pub fn get(self, vhost: &str, name: &str) -> Result<QueueView> {
         let vhost = self.admin.visible_vhost(vhost)?;
         let queue = vhost.queue(name).map_err(|_| Error::NotFound)?;
-        Ok(QueueView {
-            consumer_details: Some(self.admin.consumers().of_queue(&vhost, &queue)),
-            ..self.view(&vhost, &queue)
-        })
+        let mut view = self.view(&vhost, &queue);
+        view.consumer_details = Some(self.admin.consumers().of_queue(&vhost, &queue));
+        view.contents.wait_seconds = WaitsView::whole(&queue.inspect(lateness::waits_of));
+        Ok(view)
     }
 
     pub async fn declare(self, vhost: &str, name: &str, spec: QueueSpec) -> Result<DeclareOutcome> {

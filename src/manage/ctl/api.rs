@@ -202,6 +202,7 @@ async fn read_error(status: StatusCode, body: Incoming) -> CtlError {
         _ if error == "not_authorized" => CtlExit::NoPermission.because("the user name or the password is wrong"),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CtlExit::NoPermission.because(reason),
         _ if error == "not_running" => CtlExit::Usage.because(reason),
+        StatusCode::CONFLICT => CtlExit::BadData.because(reason),
         StatusCode::INTERNAL_SERVER_ERROR => CtlExit::Software.because(reason),
         _ => CtlExit::Unavailable.because(reason),
     }

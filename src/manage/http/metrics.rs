@@ -4,6 +4,7 @@
 //! does, as in RabbitMQ. The setting `prometheus_login` makes all of them need one.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use super::call::ApiCall;
 use super::reply::{self, Reply, later};
@@ -56,23 +57,37 @@ fn render(node: &NodeAdmin, detail: Detail) -> Result<Reply<'static>> {
     })
 }
 
-fn write_family(text: &mut String, Family { name, help, samples, sum }: &Family) -> std::fmt::Result {
-    let (kind, suffix) = match sum {
-        Some(_) => ("histogram", "_bucket"),
-        None if name.ends_with("_total") => ("counter", ""),
-        None => ("gauge", ""),
+fn write_family(text: &mut String, Family { name, help, samples, series }: &Family) -> std::fmt::Result {
+    let kind = match series {
+        Some(_) => "histogram",
+        None if name.ends_with("_total") => "counter",
+        None => "gauge",
     };
     writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
     for (labels, value) in samples {
-        text.extend([name, suffix]);
-        for (index, (label, content)) in labels.iter().enumerate() {
-            let content = content.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            write!(text, "{}{label}=\"{content}\"", if index == 0 { '{' } else { ',' })?;
-        }
-        writeln!(text, "{} {value}", if labels.is_empty() { "" } else { "}" })?;
+        write_sample(text, name, "", &label_text(labels), *value)?;
     }
-    if let (Some(sum), Some((_, count))) = (sum, samples.last()) {
-        writeln!(text, "{name}_sum {sum}\n{name}_count {count}")?;
+    for series in series.iter().flatten() {
+        let labels = label_text(&series.labels);
+        let comma = if labels.is_empty() { "" } else { "," };
+        for &(bound, count) in &series.buckets {
+            let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
+            write_sample(text, name, "_bucket", &format!("{labels}{comma}le=\"{bound}\""), count as f64)?;
+        }
+        write_sample(text, name, "_sum", &labels, series.sum)?;
+        write_sample(text, name, "_count", &labels, series.buckets.last().map_or(0.0, |(_, count)| *count as f64))?;
     }
     Ok(())
+}
+
+fn label_text(labels: &[(&str, Arc<str>)]) -> String {
+    let escape = |content: &str| content.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    Vec::from_iter(labels.iter().map(|(label, content)| format!("{label}=\"{}\"", escape(content)))).join(",")
+}
+
+fn write_sample(text: &mut String, name: &str, suffix: &str, labels: &str, value: f64) -> std::fmt::Result {
+    match labels {
+        "" => writeln!(text, "{name}{suffix} {value}"),
+        _ => writeln!(text, "{name}{suffix}{{{labels}}} {value}"),
+    }
 }

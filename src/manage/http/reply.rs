@@ -89,6 +89,7 @@ pub fn classify(error: &Error) -> (StatusCode, &'static str) {
         Error::LoginFailed => (StatusCode::UNAUTHORIZED, "not_authorized"),
         Error::Refused(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
         Error::Invalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+        Error::WouldDrop(_) => (StatusCode::CONFLICT, "conflict"),
         Error::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
         Error::NotRunning => (StatusCode::SERVICE_UNAVAILABLE, "not_running"),
         Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
@@ -101,6 +102,10 @@ pub fn classify(error: &Error) -> (StatusCode, &'static str) {
 impl From<Error> for Response {
     fn from(error: Error) -> Self {
         let (status, kind) = classify(&error);
+        if let Error::WouldDrop(count) = error {
+            let view = serde_json::json!({ "error": kind, "reason": error.to_string(), "count": count });
+            return with_status(status, json_response(&view));
+        }
         failure(status, kind, &error.to_string())
     }
 }

@@ -97,13 +97,19 @@ impl Vhost {
         Ok(is_found)
     }
 
-    /// Returns whether the sessions have to review their deliveries. This blocks.
-    pub fn alter_queue(&self, queue: &Arc<HostedQueue>, alteration: Alteration) -> Result<bool> {
-        let Alteration { options, serves_present_messages_first, .. } = alteration;
+    /// Alters the queue if `check` agrees, which is asked when nobody else can alter it. Returns `None` if it has these
+    /// arguments already, and otherwise whether the sessions have to review their deliveries. This blocks.
+    pub fn alter_queue<E: From<Box<VhostError>>>(
+        &self,
+        queue: &Arc<HostedQueue>,
+        Alteration { options, serves_present_messages_first, .. }: Alteration,
+        check: impl FnOnce(&HostedQueue) -> Result<(), E>,
+    ) -> Result<Option<bool>, E> {
         let _in_order = self.applying_policies.lock();
+        check(queue)?;
         // A request that is repeated must not make the arguments from before it unacceptable.
         if options.is_same(&queue.options()) {
-            return Ok(false);
+            return Ok(None);
         }
         let applied = self.lock_catalog().policies.applied_to(ArgumentTarget::Queue(options.kind), &queue.name);
         let needs_review = self.change().with_state(queue, |state, turn| {
@@ -123,7 +129,7 @@ impl Vhost {
             needs_review
         });
         self.note_new_routes();
-        needs_review.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))
+        Ok(Some(needs_review.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))?))
     }
 
     pub(super) fn store_queue(&self, queue: &HostedQueue) {

@@ -4,10 +4,15 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
+use tokio::sync::oneshot;
+
 use super::hosted::HostedQueue;
-use crate::queue::{Browse, BrowseChoice, Browsed, Queue};
+use super::reasons;
+use crate::message::Message;
+use crate::queue::{Browse, BrowseChoice, Browsed, Place, Queue};
 use crate::resource::ResourceKind;
 use crate::selector::Filter;
+use crate::store::LaneId;
 use crate::vhost::{Result, Vhost};
 
 /// A list of messages for an operator is cut short once it holds this many bytes.
@@ -35,6 +40,18 @@ impl Vhost {
         };
         self.look_through(queue, queue.inspect(Queue::start_browsing), filter, &mut choose).await?;
         Ok(found)
+    }
+
+    /// A message that is not in memory, if the store still has it.
+    pub async fn read_stored_message(&self, queue: &HostedQueue, place: Place) -> Option<Message> {
+        let store = &self.services.store;
+        let lane = LaneId { owner: queue.id, lane: place.priority.into() };
+        let (sender, receiver) = oneshot::channel();
+        store.load(lane, place.seq, 1, move |page| drop(sender.send(page)));
+        let mut page = receiver.await.ok()?;
+        queue.inspect(|queue| reasons::add_to_page(store, queue, lane, &mut page));
+        let item = page.scratch.into_iter().chain(page.durable).find(|item| item.seq == place.seq)?;
+        Some(Message::from_bytes(item.payload))
     }
 
     /// How many of the ready messages `filter` accepts, up to `limit`.

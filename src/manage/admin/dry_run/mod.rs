@@ -4,6 +4,7 @@
 //! methods are beside the operation's, as in `admin.queues().dry_run_purge(..)`. The HTTP API returns a [`DryRun`] as
 //! it is, and `leveretctl` and the console show its sentences.
 
+mod alter;
 mod queues;
 mod settings;
 

@@ -4,6 +4,7 @@
 //! follower gives zeros for those, and a sum over the nodes is right.
 
 mod drops;
+mod lateness;
 mod node;
 mod queues;
 mod traffic;
@@ -22,13 +23,21 @@ pub struct Family {
     pub name: String,
     pub help: &'static str,
     pub samples: Vec<(Labels, f64)>,
-    /// Only for a histogram, whose samples are its buckets.
-    pub sum: Option<f64>,
+    /// A histogram has these in place of samples.
+    pub series: Option<Vec<HistogramSeries>>,
+}
+
+#[derive(Debug)]
+pub struct HistogramSeries {
+    pub labels: Labels,
+    /// Upper bounds, each with how many values were no larger. The last is infinite.
+    pub buckets: Vec<(f64, u64)>,
+    pub sum: f64,
 }
 
 impl Family {
     fn new(name: &str, help: &'static str, samples: Vec<(Labels, f64)>) -> Self {
-        Self { name: name.into(), help, samples, sum: None }
+        Self { name: name.into(), help, samples, series: None }
     }
 
     fn single(name: &str, help: &'static str, value: f64) -> Self {
@@ -40,12 +49,9 @@ impl Family {
         rows.into_iter().map(|(name, help, value)| Self::single(name, help, value as f64)).collect()
     }
 
-    /// `buckets` are upper bounds, each with how many values were no larger. The last is infinite.
     fn histogram(name: &str, help: &'static str, buckets: impl Iterator<Item = (f64, u64)>, sum: f64) -> Self {
-        let bucket = |(bound, count): (f64, u64)| {
-            (vec![("le", if bound.is_finite() { bound.to_string().into() } else { "+Inf".into() })], count as f64)
-        };
-        Self { sum: Some(sum), ..Self::new(name, help, buckets.map(bucket).collect()) }
+        let series = HistogramSeries { labels: Labels::new(), buckets: buckets.collect(), sum };
+        Self { series: Some(vec![series]), ..Self::new(name, help, Vec::new()) }
     }
 }
 
@@ -87,6 +93,7 @@ impl NodeAdmin {
             families.extend(drops::families(broker));
         }
         families.extend(queues::families(&vhosts, detail));
+        families.extend(lateness::families(&vhosts, detail));
         if *detail == Detail::PerObject {
             families.extend(broker.map(drops::losses));
         }

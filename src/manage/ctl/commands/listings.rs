@@ -21,6 +21,7 @@ const QUEUES: ColumnSet = ColumnSet {
         "messages", "messages_ready", "messages_unacknowledged", "messages_delayed", "messages_ram",
         "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "memory", "duplicates_dropped",
         "consumers", "consumer_capacity", "consumer_utilisation", "exclusive_consumer_tag", "single_active_consumer_tag",
+        "oldest_message_age_seconds",
         "leader" = "node", "members" => replicas, "online" => replicas,
         "exclusive_consumer_pid", "head_message_timestamp", "messages_persistent", "messages_ready_ram",
         "messages_unacknowledged_ram", "message_bytes_persistent", "message_bytes_ram", "disk_reads", "disk_writes",

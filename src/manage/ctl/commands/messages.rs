@@ -32,6 +32,10 @@ macro_rules! messages {
 
 const READY: ColumnSet =
     messages!("exchange,routing_key,redelivered,properties,payload", "redelivered", "enqueued_at" => time);
+const UNACKED: ColumnSet = messages!(
+    "delivered_at,consumer_tag,channel,routing_key,payload",
+    "delivered_at" => time, "consumer_tag", "channel", "user", "client_name", "delivery_tag", "redelivered"
+);
 const SCHEDULED: ColumnSet = messages!("deliver_at,message_id,routing_key,payload", "deliver_at" => time);
 const HALF: ColumnSet = messages!("id,checks,parked,routing_key,payload", "id", "checks", "parked");
 
@@ -52,6 +56,14 @@ pub enum MessagesSubcommand {
         /// Only those that match, such as "region = 'EU' AND total > 100"
         #[arg(long, value_name = "SQL")]
         filter: Option<String>,
+        #[command(flatten)]
+        window: WindowArgs,
+    },
+    /// Shows who holds the unacknowledged messages of a queue, oldest first
+    ListUnacked {
+        queue: String,
+        #[arg(help = UNACKED.help())]
+        columns: Vec<String>,
         #[command(flatten)]
         window: WindowArgs,
     },
@@ -168,6 +180,11 @@ impl MessagesSubcommand {
                 let path = queue_path(session, &queue)? + "/messages";
                 list_messages(session, &path, &window.with_filter(filter), &READY, &columns)
             }
+            Self::ListUnacked { queue, columns, window } => {
+                session.announce(format!("Listing unacknowledged messages of {} ...", describe_queue(&queue)));
+                let path = queue_path(session, &queue)? + "/unacked";
+                list_messages(session, &path, &window.with_filter(None), &UNACKED, &columns)
+            }
             Self::MoveMessages { queue, to_queue, selection: SelectionArgs { filter, count } } => {
                 session.announce(format!("Moving messages from {} to queue '{to_queue}' ...", describe_queue(&queue)));
                 let path = queue_path(session, &queue)? + "/move";
@@ -230,7 +247,7 @@ fn describe(session: &CtlSession, kind: ResourceKind, name: &str) -> String {
     format!("{kind} '{name}' in vhost '{}'", session.vhost())
 }
 
-fn queue_path(session: &CtlSession, name: &str) -> Result<String> {
+pub(super) fn queue_path(session: &CtlSession, name: &str) -> Result<String> {
     existing_path(session, ResourceKind::Queue, name)
 }
 

@@ -81,7 +81,10 @@ pub enum Command {
 impl Command {
     fn has_dry_run(&self) -> bool {
         match self {
-            Self::Queues(command) => matches!(command, queues::QueuesSubcommand::PurgeQueue { .. }),
+            Self::Queues(command) => matches!(
+                command,
+                queues::QueuesSubcommand::PurgeQueue { .. } | queues::QueuesSubcommand::AlterQueue { .. }
+            ),
             _ => false,
         }
     }

@@ -21,6 +21,7 @@ pub const ROUTES: &[ApiRoute] = &[
     post("/exchanges/{vhost}/{exchange}/explain", explain).blocking(),
     post("/queues/{vhost}/{queue}/get", take),
     get("/queues/{vhost}/{queue}/messages", peek),
+    get("/queues/{vhost}/{queue}/unacked", unacked),
     post("/queues/{vhost}/{queue}/move", move_messages).before_body(check_move_query),
     post("/queues/{vhost}/{queue}/redrive", redrive).before_body(check_move_query),
     list("/exchanges/{vhost}/{exchange}/scheduled", scheduled),
@@ -46,6 +47,10 @@ fn take<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn peek<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     later(async { Ok(json_response(&admin.messages().peek(call.vhost(), call.queue(), call.query()?).await?)) })
+}
+
+fn unacked<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    later(async { Ok(json_response(&admin.messages().unacked(call.vhost(), call.queue(), call.query()?).await?)) })
 }
 
 fn scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
