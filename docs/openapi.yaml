@@ -293,6 +293,11 @@ paths:
       summary: Publish a message
       description: Needs the write permission on the exchange.
       security: [{ basic: [management] }]
+      parameters:
+        - name: details
+          in: query
+          description: Say what became of the message, and answer 200 even if a queue refused it
+          schema: { type: boolean, default: false }
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/PublishSpec' } } } }
       responses: { '200': { $ref: '#/components/responses/Published' }, default: { $ref: '#/components/responses/Error' } }
   /api/exchanges/{vhost}/{exchange}/explain:
@@ -303,7 +308,7 @@ paths:
       summary: Say which queues a message would reach, and why
       description: Needs the read or write permission on the exchange.
       security: [{ basic: [management] }]
-      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/RouteSpec' } } } }
+      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/ExplainSpec' } } } }
       responses: { '200': { $ref: '#/components/responses/Explanation' }, default: { $ref: '#/components/responses/Error' } }
   /api/queues/{vhost}/{queue}/get:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
@@ -2184,7 +2189,38 @@ components:
         - type: object
           required: [payload]
           properties: { payload: { type: string }, payload_encoding: { type: string, enum: [string, base64], default: string } }
-    Published: { type: object, required: [routed], properties: { routed: { type: boolean } } }
+    ExplainSpec:
+      allOf:
+        - { $ref: '#/components/schemas/RouteSpec' }
+        - { type: object, properties: { payload_bytes: { type: integer, default: 1, description: The size of the body } } }
+    Published:
+      type: object
+      description: A publish without `details` gives only `routed`
+      required: [routed]
+      properties:
+        routed: { type: boolean }
+        refused: { type: boolean }
+        queues:
+          type: array
+          items:
+            type: object
+            required: [name, outcome]
+            properties:
+              name: { type: string }
+              outcome: { type: string, enum: [enqueued, displacing, later, duplicate, over_limit, expired, refused, dead_lettered] }
+        exchanges:
+          type: array
+          items:
+            type: object
+            required: [name, outcome]
+            properties:
+              name: { type: string }
+              outcome: { type: string, enum: [scheduled, prepared, committed, rolled_back, duplicate, unmatched] }
+              delay_ms: { type: integer }
+              alternate: { type: string }
+        ignored_headers:
+          type: array
+          items: { type: object, required: [name, reason], properties: { name: { type: string }, reason: { type: string } } }
     Encoding:
       type: string
       enum: [auto, base64]
@@ -2248,6 +2284,8 @@ components:
       properties:
         queues: { type: array, items: { type: string } }
         steps: { type: array, items: { $ref: '#/components/schemas/RouteStep' } }
+        internal: { type: boolean, description: 'The exchange is internal, so it refuses every publish' }
+        outcome: { $ref: '#/components/schemas/Published' }
     RouteStep:
       type: object
       required: [exchange, matched, reason]

@@ -55,7 +55,7 @@ pub enum ArgumentKind {
 }
 
 impl ArgumentKind {
-    pub(super) fn check(self, value: Value<'_>) -> Result<(), ValueProblem> {
+    pub fn check(self, value: Value<'_>) -> Result<(), ValueProblem> {
         let text = || value.as_text().ok_or_else(|| wrong_type(value));
         let not_integer = || ValueProblem::NotInteger { type_name: value.type_name() };
         match self {

@@ -23,7 +23,7 @@ mod typed;
 pub use declaration::{check_consumer, check_equivalent, check_exchange, check_queue, check_same, queue_type};
 pub use error::{ArgumentError, ShownValue, ValueProblem};
 pub use kind::{ArgumentKind, MAX_TIME, UNLIMITED};
-pub use parse::{any_number, parse_age};
+pub use parse::{any_number, parse_age, parse_delays};
 pub use policy::{PolicyDefinition, PolicyKeyError, check_policy_key};
 pub use queue_type::QueueType;
 pub use sources::Sources;

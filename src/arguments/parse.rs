@@ -58,7 +58,7 @@ pub fn parse_age(text: &str) -> Option<Millis> {
 }
 
 /// One or more delays: an array of milliseconds, or text such as `10s, 1m 2h`.
-pub(super) fn parse_delays(value: Value<'_>) -> Option<Vec<Millis>> {
+pub fn parse_delays(value: Value<'_>) -> Option<Vec<Millis>> {
     let mut delays = Vec::new();
     if let Value::Array(items) = value {
         for item in items.iter() {

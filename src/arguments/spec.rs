@@ -81,6 +81,10 @@ impl ArgumentSpec {
         }
     }
 
+    pub fn is_for_operator_policies(&self) -> bool {
+        self.policy == PolicyAccess::OperatorToo
+    }
+
     /// The key that sets it in a policy, if a policy can. That is its name without the `x-`.
     pub fn policy_key(&self) -> Option<&'static str> {
         (self.policy != PolicyAccess::Never).then(|| self.name.strip_prefix("x-").unwrap_or(self.name))

@@ -8,4 +8,4 @@ mod publish;
 pub use authorizer::Authorizer;
 pub use error::LoginError;
 pub use login::LoginCredentials;
-pub use publish::mark_copies;
+pub use publish::check_properties;

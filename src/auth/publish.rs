@@ -31,15 +31,20 @@ impl Authorizer {
             let claimed = String::from_utf8_lossy(claimed).into();
             return Err(MessageError::ForeignUserId { claimed, user: user.into() }.into());
         }
-        properties.get(Property::Expiration).map_or(Ok(()), check_expiration)?;
-        let message = mark_copies(message)?;
+        let message = check_properties(message)?;
         message.copy_keys().try_for_each(|key| self.check_topic(Permission::Write, exchange, key))?;
         Ok(message)
     }
 }
 
+/// The checks that do not depend on who publishes. Returns the message to route.
+pub fn check_properties(message: Message) -> Result<Message> {
+    message.properties().get(Property::Expiration).map_or(Ok(()), check_expiration)?;
+    mark_copies(message)
+}
+
 /// Marks a message whose `CC` or `BCC` header is to route it.
-pub fn mark_copies(message: Message) -> Result<Message> {
+fn mark_copies(message: Message) -> Result<Message> {
     let mut marks = [None, None];
     for (name, value) in message.properties().headers().iter() {
         let (slot, name, mark) = match name {

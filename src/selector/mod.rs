@@ -61,6 +61,7 @@ impl Filter {
         }))
     }
 
+    #[cfg(any(test, fuzzing))]
     pub fn from_selector(text: &str) -> Result<Self, FilterError> {
         let selector =
             within_limit(text).and_then(compile_selector).map_err(|cause| FilterError::InvalidSelector { cause })?;

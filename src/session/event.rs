@@ -1,6 +1,7 @@
 //! What a session has to tell its client.
 
 use crate::message::Message;
+use crate::vhost::PublishReport;
 
 /// A channel numbers its deliveries from 1, in the order in which they go out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,12 @@ pub trait EventSink {
 
     /// Says that deliveries of about this many bytes follow, so that a buffer can grow once for all of them.
     fn expect_deliveries(&mut self, _bytes: usize) {}
+
+    /// Where to note what becomes of a message, for a client that publishes one at a time and wants to know.
+    #[inline]
+    fn publish_report(&mut self) -> Option<&mut PublishReport> {
+        None
+    }
 }
 
 /// Discards the events, for a client that has gone.

@@ -329,7 +329,7 @@ impl SessionChannel<'_> {
         if self.context.is_under_test {
             return self.route_under_test(sink);
         }
-        let mut change = self.context.vhost.change();
+        let mut change = self.context.vhost.change().reporting_to(sink.publish_report());
         let count = change.publish(&publishing.exchange, &mut publishing.batch[publishing.routed_count..])?;
         let finished = change.finish();
         self.conclude_routing(count, finished, sink);
@@ -346,7 +346,7 @@ impl SessionChannel<'_> {
             let confirms = self.state.confirms.as_ref();
             let mut publisher = self.context.publisher_under_test(test, confirms.is_some());
             publisher.is_owed_confirms = confirms.is_some_and(|confirms| confirms.is_waiting());
-            let mut change = vhost.change();
+            let mut change = vhost.change().reporting_to(sink.publish_report());
             let is_routed = change.publish_under_test(exchange, &mut batch[*routed_count], &mut publisher)?;
             let finished = change.finish();
             if publisher.has_lost_confirm {

@@ -14,6 +14,7 @@ use std::task::Waker;
 
 use super::publish::enqueue::QueueRefusal;
 use super::publish::plan::Plan;
+use super::publish::report::PublishReport;
 use super::queues::hosted::QueueState;
 use super::queues::reasons;
 use super::{HostedQueue, Vhost};
@@ -60,6 +61,8 @@ pub struct Change<'v> {
     pub(super) with_dead_letters: VecDeque<Arc<HostedQueue>>,
     /// Which messages of the last batch were refused by which queue, if their sender keeps those.
     pub(super) refusals: Vec<QueueRefusal>,
+    /// Where an operator's publish notes what became of its message.
+    pub(super) report: Option<&'v mut PublishReport>,
     /// Queues that it has deleted, whose consumers are told once the gate is free.
     pub(super) deleted: Vec<Queue>,
     /// It is a transaction, so it keeps the gate even while it has stored nothing.
@@ -95,6 +98,7 @@ impl<'v> Change<'v> {
             workspace: Some(workspace),
             with_dead_letters: VecDeque::new(),
             refusals: Vec::new(),
+            report: None,
             deleted: Vec::new(),
             is_atomic: false,
             ticket: Ticket::NONE,

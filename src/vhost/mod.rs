@@ -52,6 +52,7 @@ pub use publish::BUSY_PAUSE;
 pub use publish::explain::Step;
 pub use publish::plan::Publication;
 pub use publish::reply::REPLY_TO;
+pub use publish::report::{ExchangeAction, ExchangeOutcome, PublishReport, QueueOutcome};
 pub use publish::under_test::PublisherUnderTest;
 pub use queues::alter::Alteration;
 pub use queues::declare::QueueDeclaration;

@@ -22,6 +22,7 @@ mod node;
 mod operators;
 mod permissions;
 mod policies;
+mod publish_outcomes;
 mod quorum_policies;
 mod rabbitmq_settings;
 mod reference;

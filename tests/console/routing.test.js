@@ -20,7 +20,7 @@ scenario("an exchange is added, bound, published to, unbound and deleted", async
   await tab.submit("Publish a message", { ...message, Headers: "n = 1" });
   await tab.sees("it reached no queue");
   await tab.submit("Publish a message", { Headers: `n = 2\nnote = ${MARKUP}` });
-  await tab.sees("Published.");
+  await tab.sees(`Published. It reached 1 queue: ${ORDERS}.`);
   const [{ payload, properties }] = await tab.api("GET", "queues", [ORDERS, "messages"]);
   assert.equal(payload, marked("body"));
   assert.deepEqual(properties, {

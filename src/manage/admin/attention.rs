@@ -32,6 +32,10 @@ pub enum Symptom {
     Old {
         age: Millis,
     },
+    /// Dead letters that found no queue or were refused, and that `at-least-once` keeps for another try.
+    KeptDeadLetters {
+        count: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -59,6 +63,18 @@ pub struct Concern {
     pub issue: Issue,
 }
 
+/// The concerns, and how far they were looked for.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// The most urgent first.
+    pub concerns: Vec<Concern>,
+    pub vhosts: Vec<Arc<str>>,
+    pub queues: usize,
+    pub exchanges: usize,
+    /// The virtual hosts that the caller knows of, but may not look into.
+    pub unchecked: Vec<Arc<str>>,
+}
+
 impl Concern {
     /// A more urgent concern has a higher rank.
     fn rank(&self) -> (u8, u64) {
@@ -79,10 +95,11 @@ pub struct AttentionAdmin<'a> {
 }
 
 impl AttentionAdmin<'_> {
-    /// The most urgent first.
-    pub fn concerns(self, vhost: Option<&str>) -> Result<Vec<Concern>> {
-        let vhosts = self.admin.visible_vhosts(vhost)?;
-        let mut concerns = Vec::new();
+    pub fn survey(self, vhost: Option<&str>) -> Result<Survey> {
+        let unchecked = self.admin.closed_vhosts(vhost);
+        let vhosts =
+            if vhost.is_some() && !unchecked.is_empty() { Vec::new() } else { self.admin.visible_vhosts(vhost)? };
+        let (mut concerns, mut queues, mut exchanges) = (Vec::new(), 0, 0);
         for (vhost, totals) in vhosts.iter().zip(readings::totals(self.admin.broker(), &vhosts)) {
             let mut add = |issue: Option<Issue>| {
                 if let Some(issue) = issue {
@@ -90,15 +107,23 @@ impl AttentionAdmin<'_> {
                 }
             };
             for queue in vhost.queues() {
+                queues += 1;
                 add(self.queue_issue(vhost, &queue));
             }
             for exchange in vhost.exchanges() {
+                exchanges += 1;
                 add(parked(vhost, &exchange));
             }
             add(self.unroutable(vhost, &totals.traffic));
         }
         sort_by(&mut concerns, |one, other| other.rank().cmp(&one.rank()));
-        Ok(concerns)
+        Ok(Survey {
+            concerns,
+            vhosts: vhosts.iter().map(|vhost| vhost.name.clone()).collect(),
+            queues,
+            exchanges,
+            unchecked,
+        })
     }
 
     /// Why a queue's messages are not moving, if they are not.
@@ -114,15 +139,15 @@ impl AttentionAdmin<'_> {
         let (ready, consumers, oldest) =
             hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head()));
         // A stream keeps its messages by design.
-        if ready == 0 || hosted.kind() == QueueType::Stream {
-            return None;
-        }
+        let has_backlog = ready > 0 && hosted.kind() != QueueType::Stream;
         let age = oldest.map_or(Millis::ZERO, |enqueued| vhost.services.clock.now().since(enqueued));
+        let kept = hosted.kept_dead_letters();
         let symptoms = [
-            self.stuck(vhost, hosted),
-            (consumers == 0).then_some(Symptom::NoConsumer),
-            self.growth(hosted, ready).filter(|_| age > SAMPLE_INTERVAL),
-            (age > OLD).then_some(Symptom::Old { age }),
+            has_backlog.then(|| self.stuck(vhost, hosted)).flatten(),
+            (has_backlog && consumers == 0).then_some(Symptom::NoConsumer),
+            (has_backlog && age > SAMPLE_INTERVAL).then(|| self.growth(hosted, ready)).flatten(),
+            (has_backlog && age > OLD).then_some(Symptom::Old { age }),
+            (kept > 0).then_some(Symptom::KeptDeadLetters { count: kept }),
         ];
         let symptoms: Vec<_> = symptoms.into_iter().flatten().collect();
         (!symptoms.is_empty()).then(|| Issue::Queue { name: hosted.name.clone(), ready, symptoms })

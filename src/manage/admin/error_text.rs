@@ -12,7 +12,7 @@ use crate::selector::FilterError;
 use crate::vhost::{MessageError, VhostError};
 
 /// The API's fixed reasons, each with its sentence.
-const REASONS: [(&str, &str); 16] = [
+const REASONS: [(&str, &str); 15] = [
     ("Not management user", "This user has no management tag, so cannot use the console."),
     ("User can only log in via localhost", "This user can log in only on the broker's own machine."),
     ("Not administrator user", "This takes the administrator tag."),
@@ -27,7 +27,6 @@ const REASONS: [(&str, &str); 16] = [
     ("both_password_and_password_hash_are_provided", "Give a password or a password hash, but not both."),
     ("no policy provided", "A policy has to set at least one argument."),
     ("to_queue is the queue that the messages are in", "The messages are in that queue already."),
-    ("Unable to publish message. Check queue limits.", "The message was refused, and is in no queue."),
     ("not_json: expected a JSON object in UTF-8", "This is not a JSON object."),
 ];
 

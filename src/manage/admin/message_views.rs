@@ -1,12 +1,13 @@
 //! Messages as the API takes and shows them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
-use super::{Error, Result, fields};
+use super::{Error, PublishOutcomeView, Result, fields};
 use crate::message::{Message, Properties};
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
@@ -45,6 +46,15 @@ impl RouteSpec {
     }
 }
 
+#[derive(Clone, Debug, Deserialize)]
+pub struct ExplainSpec {
+    #[serde(flatten)]
+    pub route: RouteSpec,
+    /// The size of the body, which matters to a queue with a limit of bytes.
+    #[serde(default, deserialize_with = "input::optional_integer")]
+    pub payload_bytes: Option<u64>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PublishSpec {
     #[serde(flatten)]
@@ -52,6 +62,18 @@ pub struct PublishSpec {
     pub payload: String,
     #[serde(default)]
     pub payload_encoding: Encoding,
+}
+
+impl PublishSpec {
+    pub fn body(&self) -> Result<Cow<'_, [u8]>> {
+        Ok(match self.payload_encoding {
+            Encoding::String => self.payload.as_bytes().into(),
+            Encoding::Base64 => BASE64_STANDARD
+                .decode(&self.payload)
+                .map_err(|fault| Error::Invalid(format!("not_base64: {fault}")))?
+                .into(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +211,12 @@ impl From<Step> for StepView {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RouteView {
+    /// The queues that would have the message, at once or after an exchange has held it.
     pub queues: Vec<Arc<str>>,
     pub steps: Vec<StepView>,
+    /// The exchange refuses every publish. The steps and the outcome are then those of a message from another exchange.
+    #[serde(default)]
+    pub internal: bool,
+    #[serde(default)]
+    pub outcome: PublishOutcomeView,
 }

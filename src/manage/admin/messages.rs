@@ -1,13 +1,9 @@
 //! Publishing, getting and peeking at messages, and explaining where one would go.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-
 use super::caller::vhost_missing;
-use super::message_views::{
-    Encoding, GetSpec, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView,
-};
+use super::message_views::{ExplainSpec, GetSpec, MessageView, MessageWindow, PublishSpec, RouteView, StepView};
 use super::operator_session::{OperatorSession, PublishAnswer};
-use super::{Admin, Error, Result};
+use super::{Admin, Error, PublishOutcomeView, Result};
 use crate::broker::access::Permission;
 use crate::selector::Filter;
 
@@ -22,26 +18,18 @@ pub struct MessageAdmin<'a> {
 }
 
 impl MessageAdmin<'_> {
-    /// Publishes a message, and says whether it was routed. A persistent one is synced by then.
-    pub async fn publish(self, vhost: &str, exchange: &str, spec: PublishSpec) -> Result<bool> {
+    /// Publishes a message, and says what became of it. A persistent one is synced by then.
+    pub async fn publish(self, vhost: &str, exchange: &str, spec: PublishSpec) -> Result<PublishOutcomeView> {
         let (vhost, authorizer) = self.admin.enter(vhost).map_err(vhost_missing)?;
-        vhost.exchange(exchange).map_err(|_| Error::Missing("exchange_not_found".into()))?;
-        let body = match spec.payload_encoding {
-            Encoding::String => spec.payload.into_bytes(),
-            Encoding::Base64 => {
-                BASE64_STANDARD.decode(spec.payload).map_err(|fault| Error::Invalid(format!("not_base64: {fault}")))?
-            }
-        };
-        let message = spec.route.message(exchange, &body)?;
+        let hosted = vhost.exchange(exchange).map_err(|_| Error::Missing("exchange_not_found".into()))?;
+        let message = spec.route.message(exchange, &spec.body()?)?;
         let mut session = OperatorSession::open(self.admin.broker(), authorizer)?;
         let mut answer = PublishAnswer::default();
         session.publish(&message, &mut answer).await?;
         self.admin.sync().await?;
         session.collect_confirm(&mut answer);
-        if answer.is_refused {
-            return Err(Error::invalid("Unable to publish message. Check queue limits."));
-        }
-        Ok(!answer.is_returned)
+        let outcome = PublishOutcomeView::new(answer.report, &message, &hosted);
+        Ok(PublishOutcomeView { routed: !answer.is_returned, refused: answer.is_refused, ..outcome })
     }
 
     /// Takes messages as `basic.get` would, and settles them together.
@@ -75,12 +63,22 @@ impl MessageAdmin<'_> {
         Ok(vhost.count_matches(&queue, filter(Some(selector))?.as_ref(), limit).await?)
     }
 
-    /// Where a message would go, and why. It takes read or write permission for the exchange.
-    pub fn explain(self, vhost: &str, exchange: &str, spec: &RouteSpec) -> Result<RouteView> {
+    /// What a publish would do, and why. It takes read or write permission for the exchange.
+    pub fn explain(self, vhost: &str, exchange: &str, spec: &ExplainSpec) -> Result<RouteView> {
         let usable = |permission| self.admin.usable_exchange(vhost, exchange, permission);
-        let (vhost, _) = usable(Permission::Write).or_else(|_| usable(Permission::Read))?;
-        let explanation = vhost.explain(&crate::auth::mark_copies(spec.message(exchange, &[])?)?)?;
-        let steps = explanation.steps.into_iter().map(StepView::from).collect();
-        Ok(RouteView { queues: explanation.queues.into_iter().collect(), steps })
+        let (vhost, hosted) = usable(Permission::Write).or_else(|_| usable(Permission::Read))?;
+        let message = crate::auth::check_properties(spec.route.message(exchange, &[])?)?;
+        // Even the smallest body does not fit in a queue that is at its limit of bytes.
+        let size = spec.payload_bytes.unwrap_or(1);
+        self.admin.broker().check_size(size)?;
+        let explanation = vhost.explain_with_size(&message, size)?;
+        let outcome = PublishOutcomeView::new(explanation.report, &message, &hosted);
+        let kept = outcome.queues.iter().filter(|queue| queue.outcome.is_kept() && !hosted.internal);
+        Ok(RouteView {
+            queues: kept.map(|queue| queue.name.clone()).collect(),
+            steps: explanation.steps.into_iter().map(StepView::from).collect(),
+            internal: hosted.internal,
+            outcome,
+        })
     }
 }

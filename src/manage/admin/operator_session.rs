@@ -9,7 +9,7 @@ use crate::broker::Broker;
 use crate::message::Message;
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::session::{DeliveryRange, EventSink, Session, SessionChannel, SessionError, SessionEvent};
-use crate::vhost::{BUSY_PAUSE, MAX_SHOWN_BYTES};
+use crate::vhost::{BUSY_PAUSE, MAX_SHOWN_BYTES, PublishReport};
 
 /// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
 fn with_reply_code(error: SessionError) -> Error {
@@ -88,12 +88,17 @@ impl OperatorSession {
 pub struct PublishAnswer {
     pub is_returned: bool,
     pub is_refused: bool,
+    pub report: PublishReport,
 }
 
 impl EventSink for PublishAnswer {
     fn event(&mut self, _: u16, event: SessionEvent<'_>) {
         self.is_returned |= matches!(event, SessionEvent::Returned { .. });
         self.is_refused |= matches!(event, SessionEvent::Refused { .. });
+    }
+
+    fn publish_report(&mut self) -> Option<&mut PublishReport> {
+        Some(&mut self.report)
     }
 }
 

@@ -41,6 +41,12 @@ impl Admin {
         self.visible_vhosts(None).unwrap_or_default().iter().map(|vhost| vhost.name.clone()).collect()
     }
 
+    /// The virtual hosts, or the one named, that a caller with the monitoring tag knows of but may not look into.
+    pub fn closed_vhosts(&self, only: Option<&str>) -> Vec<Arc<str>> {
+        let known = self.vhosts_within(only, Tag::Monitoring).unwrap_or_default();
+        known.iter().filter(|vhost| !self.reaches(vhost, Tag::Administrator)).map(|vhost| vhost.name.clone()).collect()
+    }
+
     /// The virtual hosts in which the caller may declare anything.
     pub fn configurable_vhosts(&self) -> Vec<Arc<str>> {
         self.vhost_names().into_iter().filter(|vhost| self.may_some(vhost, Permission::Configure)).collect()

@@ -33,7 +33,7 @@ impl Asset {
     }
 }
 
-pub static FILES: [Asset; 12] = [
+pub static FILES: [Asset; 13] = [
     Asset { name: "console.css", content_type: CSS, text: STYLES },
     Asset { name: "icon.svg", content_type: "image/svg+xml", text: include_str!("assets/icon.svg") },
     Asset { name: "console.js", content_type: SCRIPT, text: include_str!("assets/console.js") },
@@ -41,6 +41,7 @@ pub static FILES: [Asset; 12] = [
     Asset { name: "dom.js", content_type: SCRIPT, text: include_str!("assets/dom.js") },
     Asset { name: "forms.js", content_type: SCRIPT, text: include_str!("assets/forms.js") },
     Asset { name: "live.js", content_type: SCRIPT, text: include_str!("assets/live.js") },
+    Asset { name: "trace.js", content_type: SCRIPT, text: include_str!("assets/trace.js") },
     Asset { name: "morph.js", content_type: SCRIPT, text: include_str!("assets/morph.js") },
     Asset { name: "dialogs.js", content_type: SCRIPT, text: include_str!("assets/dialogs.js") },
     Asset { name: "notices.js", content_type: SCRIPT, text: include_str!("assets/notices.js") },

@@ -20,7 +20,7 @@ use super::http::request::MIB;
 use super::http::{Routes, add_route};
 use pages::{
     bindings, browse, channels, connections, consumers, definitions, exchange, exchanges, held, limits, nodes,
-    overview, permissions, policies, queue, queues, topology, users, vhosts,
+    overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
 };
 use route::{ConsoleRoute, action, awaited_page, download, page, preview};
 use serve::ConsoleEndpoint;
@@ -31,6 +31,7 @@ const ROUTES: &[ConsoleRoute] = &[
     page("/node", nodes::page),
     page("/queues", queues::page),
     action("/queues/create", |visit| Box::pin(queues::create(visit))),
+    preview("/queues/create/preview", |visit| Box::pin(visit.spawn_blocking(queues::preview))),
     awaited_page("/queue", |visit| Box::pin(queue::page(visit))),
     action("/queue/purge", |visit| Box::pin(queue::purge(visit))),
     action("/queue/delete", |visit| Box::pin(queue::delete(visit))),
@@ -38,12 +39,15 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/queue/redrive", |visit| Box::pin(browse::redrive(visit))),
     page("/exchanges", exchanges::page),
     action("/exchanges/create", |visit| Box::pin(exchanges::create(visit))),
+    preview("/exchanges/create/preview", |visit| Box::pin(visit.spawn_blocking(exchanges::preview))),
     page("/exchange", exchange::page),
-    action("/exchange/publish", |visit| Box::pin(exchange::publish(visit))),
+    action("/exchange/publish", |visit| Box::pin(publish::publish(visit))),
+    preview("/exchange/publish/preview", |visit| Box::pin(publish::preview(visit))),
     action("/exchange/delete", |visit| Box::pin(exchange::delete(visit))),
     action("/exchange/cancel", |visit| Box::pin(held::cancel(visit))),
     action("/exchange/resolve", |visit| Box::pin(held::resolve(visit))),
     action("/bindings/create", |visit| Box::pin(bindings::create(visit))),
+    preview("/bindings/create/preview", |visit| Box::pin(visit.spawn_blocking(bindings::preview))),
     action("/bindings/delete", |visit| Box::pin(bindings::delete(visit))),
     page("/topology", topology::page),
     page("/connections", connections::list),

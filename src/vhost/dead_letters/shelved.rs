@@ -130,6 +130,13 @@ impl QueueState {
 }
 
 impl HostedQueue {
+    /// How many dead letters wait behind a target that is missing or has refused one.
+    pub fn kept_dead_letters(&self) -> u64 {
+        let state = self.state.lock();
+        let is_blocked = state.shelves.as_ref().is_some_and(|shelves| shelves.kept.count() > 0);
+        if is_blocked { state.queue.unsent().count } else { 0 }
+    }
+
     /// Does a slice of the work, and returns the time at which there is more to do.
     pub(in crate::vhost) fn send_shelved(self: &Arc<Self>, vhost: &Vhost) -> Deadline {
         let services = &vhost.services;

@@ -34,6 +34,7 @@ pub struct ExchangeDeclaration {
 }
 
 impl ExchangeDeclaration {
+    pub const DELAYED_TYPE: &str = DELAYED_EXCHANGE_TYPE;
     /// The types that are more than a way of routing.
     pub const OTHER_TYPES: [&str; 2] = [DELAYED_EXCHANGE_TYPE, DEDUPLICATING_TYPE];
 
@@ -55,7 +56,7 @@ impl ExchangeDeclaration {
         }
     }
 
-    fn check_arguments(&self, what: &Resource) -> Result<()> {
+    pub fn check_arguments(&self, what: &Resource) -> Result<()> {
         arguments::check_exchange(self.arguments.view(), what)?;
         let sources = Sources { arguments: self.arguments.view(), policy: Table::default(), kind: None };
         // No message stays in an exchange, so its keys need a time or a size to bound them.
@@ -65,7 +66,7 @@ impl ExchangeDeclaration {
         Ok(())
     }
 
-    pub(super) fn deduplicates(&self, sources: Sources<'_>) -> bool {
+    pub fn deduplicates(&self, sources: Sources<'_>) -> bool {
         self.has_deduplicating_type() || sources.get_or_default(arguments::MESSAGE_DEDUPLICATION)
     }
 

@@ -126,7 +126,7 @@ impl HalfMessage {
 }
 
 impl HostedExchange {
-    /// Call it with the interception lock held, which keeps the answer true.
+    /// The answer stays true only while the interception lock is held.
     pub(in crate::vhost) fn find_half(self: &Arc<Self>, services: &Services, id: &[u8]) -> Result<Option<Held>> {
         let found = self.with_held(services, |held_messages| held_messages.half.find(&services.store, id));
         Ok(found.transpose()?.and_then(|mut all| all.pop()))

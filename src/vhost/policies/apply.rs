@@ -53,6 +53,11 @@ impl Vhost {
         self.lock_catalog().policies.iter().cloned().collect()
     }
 
+    /// The policies that a queue or an exchange of this name would get.
+    pub fn policies_for(&self, target: ArgumentTarget, name: &str) -> Applied {
+        self.lock_catalog().policies.applied_to(target, name)
+    }
+
     /// Stores the changes, and then applies them to one queue at a time. This blocks.
     ///
     /// Names are matched with no lock held. What is declared meanwhile gets the new policies by itself.

@@ -59,7 +59,7 @@ impl Policy {
 }
 
 impl ApplyTo {
-    fn covers_queue(self, kind: QueueType) -> bool {
+    pub fn covers_queue(self, kind: QueueType) -> bool {
         match self {
             Self::All | Self::Queues => true,
             Self::Exchanges => false,

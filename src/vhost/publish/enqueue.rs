@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::plan::{ExchangeCounts, Plan, Publication, PublishOptions, publication_at};
+use super::report::{PublishReport, QueueOutcome};
 use crate::budget;
 use crate::ids::OwnerId;
 use crate::message::Mark;
@@ -26,12 +27,17 @@ impl Change<'_> {
     #[inline]
     pub(in crate::vhost) fn carry_out(&mut self, batch: &mut [Publication], options: PublishOptions<'_>) {
         let mut plan = std::mem::take(&mut self.workspace().plan);
+        // The dead letters that the message causes are routed by the same change, and are no part of the report.
+        let mut report = self.report.take();
+        if let Some(report) = &mut report {
+            report.exchanges.extend(plan.interception.outcomes().chain(plan.alternates.take().unwrap_or_default()));
+        }
         in_place_if(plan.cost() > 2 * budget::CHANGE, || {
             if plan.interception.is_used {
                 self.enter();
                 self.hold_and_release(&mut plan.interception);
             }
-            self.enqueue_batch(&mut plan, batch, options);
+            self.enqueue_batch(&mut plan, batch, options, report);
             if plan.interception.is_used {
                 self.remember_keys(&mut plan, batch);
             }
@@ -45,7 +51,13 @@ impl Change<'_> {
     }
 
     /// Gives each queue its share of the batch.
-    fn enqueue_batch(&mut self, plan: &mut Plan, batch: &mut [Publication], options: PublishOptions<'_>) {
+    fn enqueue_batch(
+        &mut self,
+        plan: &mut Plan,
+        batch: &mut [Publication],
+        options: PublishOptions<'_>,
+        mut report: Option<&mut PublishReport>,
+    ) {
         let vhost = self.vhost;
         let mut committed = std::mem::take(&mut plan.committed);
         for (index, address) in &plan.replies {
@@ -64,7 +76,12 @@ impl Change<'_> {
         for (number, (hosted, indexes)) in plan.by_target().enumerate() {
             let wants_pause = self.with(hosted, |queue, turn| {
                 for &index in indexes {
-                    enqueuing.enqueue(hosted, queue, publication_at(batch, &mut committed, index), index, turn);
+                    let publication = publication_at(batch, &mut committed, index);
+                    if let Some(report) = &mut report {
+                        report.queues.extend(enqueuing.enqueue_reported(hosted, queue, publication, index, turn));
+                    } else {
+                        enqueuing.enqueue(hosted, queue, publication, index, turn);
+                    }
                 }
                 queue.wants_pause()
             });
@@ -96,6 +113,22 @@ struct BatchEnqueue<'a> {
 }
 
 impl BatchEnqueue<'_> {
+    #[cold]
+    #[inline(never)]
+    fn enqueue_reported(
+        &mut self,
+        hosted: &Arc<HostedQueue>,
+        queue: &mut Queue,
+        publication: &mut Publication,
+        index: u32,
+        turn: &mut Turn,
+    ) -> Option<QueueOutcome> {
+        let if_admitted = queue.reception_if_admitted(&publication.message, publication.message.body().len() as u64);
+        let admitted = self.enqueue(hosted, queue, publication, index, turn)?;
+        Some(QueueOutcome { name: hosted.name.clone(), outcome: queue.reception(admitted, if_admitted) })
+    }
+
+    /// Returns `None` if the message is not offered to the queue at all.
     #[inline(always)]
     fn enqueue(
         &mut self,
@@ -104,22 +137,25 @@ impl BatchEnqueue<'_> {
         publication: &mut Publication,
         index: u32,
         turn: &mut Turn,
-    ) {
+    ) -> Option<Admitted> {
         publication.routed = true;
         publication.copies -= 1;
         if publication.message.has(Mark::Died)
             && let Some(cause) = self.check_dead_letter(publication, &hosted.name)
         {
-            return turn.count(Dropped::Because(cause), 1);
+            turn.count(Dropped::Because(cause), 1);
+            return None;
         }
         // A dead letter that its sender keeps for another try must not be dead-lettered here as well.
         if self.options.keeps_refused && !queue.accepts(&[&publication.message], turn) {
             publication.refused = true;
-            return self.refusals.push(QueueRefusal { index, queue: hosted.id });
+            self.refusals.push(QueueRefusal { index, queue: hosted.id });
+            return Some(Admitted::Refused);
         }
         let is_last = publication.copies == 0;
         let message = if is_last { std::mem::take(&mut publication.message) } else { publication.message.clone() };
-        match queue.enqueue(message, publication.admission, turn) {
+        let admitted = queue.enqueue(message, publication.admission, turn);
+        match admitted {
             Admitted::Kept => self.is_in_memory = true,
             Admitted::Journaled => {
                 publication.durable = true;
@@ -136,6 +172,7 @@ impl BatchEnqueue<'_> {
                 queue.count_refusal(cause, turn);
             }
         }
+        Some(admitted)
     }
 
     /// The reason to keep a message that has died before from `queue`, if there is one. The limit on copies also applies

@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use super::plan::{Plan, Publication, publication_at};
 use super::planner::Planner;
+use super::report::{ExchangeAction, ExchangeOutcome};
 use crate::collections::Digest;
 use crate::ids::OwnerId;
 use crate::message::{Message, Value};
@@ -127,13 +128,27 @@ impl Interception {
         first < self.new_keys.len()
     }
 
+    /// What the exchanges are to do, for a report.
+    pub fn outcomes(&self) -> impl Iterator<Item = ExchangeOutcome> {
+        self.effects.iter().map(|(exchange, effect)| {
+            let action = match effect {
+                ExchangeEffect::Schedule(due, _) => ExchangeAction::Scheduled { delay_ms: due.wait },
+                ExchangeEffect::Prepare(..) => ExchangeAction::Prepared,
+                ExchangeEffect::Decide(Decision::Commit, _) => ExchangeAction::Committed,
+                ExchangeEffect::Decide(Decision::Rollback, _) => ExchangeAction::RolledBack,
+                ExchangeEffect::DropDuplicate => ExchangeAction::Duplicate,
+            };
+            ExchangeOutcome { name: exchange.name.clone(), action }
+        })
+    }
+
     fn add(&mut self, exchange: &Arc<HostedExchange>, effect: ExchangeEffect) {
         self.cost += if matches!(effect, ExchangeEffect::DropDuplicate) { 1 } else { budget::SHELVING };
         self.effects.push((exchange.clone(), effect));
     }
 }
 
-fn check_own_ttl(message: &Message) -> Result<()> {
+pub(super) fn check_own_ttl(message: &Message) -> Result<()> {
     match message.properties().header(dedup::TTL_HEADER) {
         Some(value) if value != Value::Void && arguments::any_number(value).is_none() => {
             Err(MessageError::InvalidHeader { name: dedup::TTL_HEADER, expected: "milliseconds" }.into())

@@ -13,6 +13,7 @@ pub mod intercept;
 pub mod plan;
 pub mod planner;
 pub mod reply;
+pub mod report;
 mod trace;
 mod transaction;
 pub mod under_test;
@@ -180,7 +181,9 @@ impl Change<'_> {
         loop {
             let Self { vhost, now, .. } = *self;
             let is_locked = self.holds_interception();
+            let alternates = self.report.is_some().then(Vec::new);
             let plan = &mut self.workspace().plan;
+            plan.alternates = alternates;
             let topology = if may_wait { Some(vhost.topology()) } else { vhost.try_topology() };
             let Some(topology) = topology else { return Ok(None) };
             let planner =

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::intercept::{Interception, Stage};
+use super::report::ExchangeOutcome;
 use crate::budget;
 use crate::ids::OwnerId;
 use crate::message::Message;
@@ -109,6 +110,8 @@ pub struct Plan {
     pub committed: Vec<Publication>,
     /// For each of those, the index of the message that commits it.
     pub committed_by: Vec<u32>,
+    /// The exchanges that passed a message to their alternate, if that is to be reported.
+    pub alternates: Option<Vec<ExchangeOutcome>>,
     pub buffers: WalkBuffers,
 }
 

@@ -2,6 +2,7 @@
 
 use super::intercept::Stage;
 use super::plan::{COMMITTED, ExchangeCounts, Plan, Publication, PublishOptions};
+use super::report::{ExchangeAction, ExchangeOutcome};
 use crate::budget::Budget;
 use crate::ids::OwnerId;
 use crate::message::Message;
@@ -70,6 +71,13 @@ impl RouteVisitor for Planner<'_> {
     fn reach_reply(&mut self, key: &str) {
         self.walk.is_reply = true;
         self.plan.replies.push((self.walk.index, key.to_owned()));
+    }
+
+    fn take_alternate(&mut self, node: &ExchangeNode) {
+        if let (Some(alternates), Some(alternate)) = (&mut self.plan.alternates, &node.settings.alternate) {
+            let action = ExchangeAction::Unmatched { alternate: alternate.clone() };
+            alternates.push(ExchangeOutcome { name: node.exchange.name.clone(), action });
+        }
     }
 
     fn pass_through(&mut self, node: &ExchangeNode, message: &Message) -> bool {

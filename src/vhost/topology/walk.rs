@@ -15,6 +15,9 @@ pub trait RouteVisitor {
     /// The message is addressed to a direct reply-to consumer.
     fn reach_reply(&mut self, _key: &str) {}
 
+    /// No binding of `node` matches, so the message goes to its alternate exchange.
+    fn take_alternate(&mut self, _node: &ExchangeNode) {}
+
     /// Whether the message goes on through an exchange that may hold or drop it.
     fn pass_through(&mut self, node: &ExchangeNode, message: &Message) -> bool;
 }
@@ -78,6 +81,7 @@ impl Topology {
             matched |= self.route_copies(node, message, buffers, budget, visitor);
         }
         if !matched && let Some(alternate) = self.alternate_of(node) {
+            visitor.take_alternate(node);
             buffers.add(alternate);
         }
     }

@@ -6,6 +6,7 @@ import { on } from "./dom.js";
 import { handleForms } from "./forms.js";
 import { keepCurrent, swap } from "./live.js";
 import { handleNotices } from "./notices.js";
+import { carryToTrace } from "./trace.js";
 
 const YEAR_SECONDS = 365 * 24 * 60 * 60;
 
@@ -24,6 +25,7 @@ function switchTheme() {
 handleDialogs();
 handleForms();
 handleNotices();
+carryToTrace();
 explainCharts();
 on("click", "#theme", HTMLElement, switchTheme);
 on("click", "a[data-swap]", HTMLAnchorElement, async (link, event) => {

@@ -13,12 +13,25 @@ let current = null;
 const repeated = new WeakMap();
 
 /**
+ * The type of queue, exchange or policy that a form is for, as `data-types` names it.
+ * @param {HTMLFormElement} form
+ * @returns {string | null}
+ */
+function chosenType(form) {
+  const fields = fieldsOf(form);
+  const isOperator = fields.has("operator") || new URL(form.action).searchParams.has("operator");
+  if (fields.has("apply_to")) return `${isOperator ? "operator-" : ""}${fields.get("apply_to")}`;
+  const defaults = new Map(JSON.parse(form.querySelector("[data-defaults]")?.getAttribute("data-defaults") ?? "[]"));
+  return fields.get("type") || defaults.get(fields.get("vhost"));
+}
+
+/**
  * Offers only the fields that suit the type that is chosen.
  * @param {HTMLFormElement} form
  * @returns {void}
  */
 function matchType(form) {
-  const type = fieldsOf(form).get("type");
+  const type = chosenType(form);
   for (const fieldset of form.querySelectorAll("fieldset")) {
     fieldset.disabled = !!type && fieldset.dataset.types?.split(" ").includes(type) === false;
   }

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use crate::manage::admin::{Concern, Issue, MAX_PARKED, Symptom};
+use crate::manage::admin::{Concern, Issue, MAX_PARKED, Survey, Symptom};
 use crate::manage::console::ui::pagination::Pagination;
-use crate::manage::console::ui::{self, Tone, format, icons};
+use crate::manage::console::ui::{self, Tone, format, hidden, icons};
 use crate::manage::console::visit::Visit;
 
 const PAGE_SIZE: usize = 8;
@@ -20,6 +20,13 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
         Symptom::Growing { per_second } => ("growing", format!("It is growing by {}.", format::rate(per_second))),
         Symptom::Old { age } => ("old messages", format!("The oldest message has waited {}.", format::age(age))),
+        Symptom::KeptDeadLetters { count } => {
+            let kept = format::counted(count, "dead letter");
+            (
+                "dead letters kept",
+                format!("It keeps {kept} that no queue has taken: the target is missing, unbound or full."),
+            )
+        }
     }
 }
 
@@ -56,12 +63,40 @@ fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
     }
 }
 
-pub fn list(visit: &Visit, concerns: &[Concern]) -> Markup {
+fn all_clear(survey: &Survey) -> Markup {
+    let [queues, exchanges] = [(survey.queues, "queue"), (survey.exchanges, "exchange")]
+        .map(|(count, noun)| format::counted(count as u64, noun));
+    html! {
+        p.all-clear {
+            @if survey.unchecked.is_empty() { (icons::CHECK) }
+            span {
+                "Checked " (queues) " and " (exchanges) " in " (hidden::vhosts(&survey.vhosts)) ". No backlogs, stuck consumers, "
+                "paused queues, kept dead letters or parked half messages, and no unroutable publishes in the last 10 minutes."
+            }
+        }
+    }
+}
+
+fn not_checked(survey: &Survey) -> Markup {
+    let text = match (survey.vhosts.is_empty(), survey.unchecked.is_empty()) {
+        (false, true) => return html! {},
+        (true, true) => "Nothing was checked, because you have no permissions in any virtual host.".into(),
+        (true, false) => {
+            format!("Nothing was checked, because you have no permissions in {}.", hidden::vhosts(&survey.unchecked))
+        }
+        (false, false) => format!("Not checked: {}, where you have no permissions.", hidden::vhosts(&survey.unchecked)),
+    };
+    html! { p.banner.warning.unchecked data-key="unchecked" { (icons::ALERT) span { (text) } } }
+}
+
+pub fn list(visit: &Visit, survey: &Survey) -> Markup {
+    let concerns = &survey.concerns;
     let pager = Pagination::new(visit, "page".into(), PAGE_SIZE, concerns.len());
     let spans_vhosts = visit.spans_vhosts();
     let content = html! {
+        (not_checked(survey))
         @if concerns.is_empty() {
-            p.all-clear { (icons::CHECK) "No backlogs, stuck consumers, unroutable publishes or parked half messages." }
+            @if !survey.vhosts.is_empty() { (all_clear(survey)) }
         } @else {
             ul.concerns {
                 @for concern in concerns.iter().skip(pager.offset()).take(PAGE_SIZE) {

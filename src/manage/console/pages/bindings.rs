@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{BindingSpec, BindingView, Permission, Result};
+use crate::manage::admin::{BindingSpec, BindingView, ExchangeView, Permission, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self};
-use crate::manage::console::url::Url;
+use crate::manage::console::ui::{self, settings};
+use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
 
@@ -24,7 +24,15 @@ fn table<'a>(visit: &'a Visit, prefix: &'static str, bindings: &'a [BindingView]
 
 /// Adds the columns that follow the other end.
 fn finish<'a>(visit: &'a Visit, table: HtmlTable<'a, BindingView>) -> HtmlTable<'a, BindingView> {
-    let key = |each: &BindingView| html! { (ui::routing_key(&each.routing_key)) (ui::pairs(&each.arguments)) };
+    let key = |each: &BindingView| {
+        let spec = BindingSpec { routing_key: Some(each.routing_key.clone()), arguments: each.arguments.clone() };
+        let remarks =
+            visit.admin.effective_settings().binding_remarks(&each.vhost, &each.source, &spec).unwrap_or_default();
+        html! {
+            (ui::routing_key(&each.routing_key)) (ui::pairs(&each.arguments))
+            @for remark in remarks { small.reason { (remark) } }
+        }
+    };
     table.sorted("Routing key", |each| &each.routing_key, key).actions(|each| unbind(visit, each))
 }
 
@@ -48,9 +56,12 @@ fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
 }
 
 /// `ends` are the fields for the end that `action` does not name.
-fn dialog(id: &str, title: &str, action: Url, ends: &Markup) -> Markup {
+fn dialog(id: &str, title: &str, action: Url, ends: &Markup, arguments: Arguments) -> Markup {
     let key = FormField::new("routing_key", "Routing key").hint(KEY_HINT).text();
-    Dialog::new(id, title, "Bind", action).render(html! { (ends) (key) (Arguments::BINDING.fields(&Object::new())) })
+    let preview = Url { path: "/bindings/create/preview", ..action.clone() };
+    Dialog::new(id, title, "Bind", action)
+        .preview(preview)
+        .render(html! { (ends) (key) (arguments.fields(&Object::new())) })
 }
 
 /// The bindings that lead to the page's queue or exchange.
@@ -67,12 +78,12 @@ pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
     let source = FormField::new("source", "From exchange").suggesting("exchange-names").required().text();
     let may_bind =
         is_queue && visit.may(Permission::Write, ResourceKind::Queue) && visit.admin.may_some(vhost, Permission::Read);
-    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source)) } };
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &source, Arguments::BINDING)) } };
     Ok(ui::card("incoming", if is_queue { "Bindings" } else { "Fed by" }, tools, rows))
 }
 
 /// The bindings of the page's exchange.
-pub fn outgoing(visit: &Visit) -> Result<Markup> {
+pub fn outgoing(visit: &Visit, exchange: &ExchangeView) -> Result<Markup> {
     let (vhost, name) = visit.subject();
     let destination = |each: &BindingView| {
         let kind = each.destination_type;
@@ -93,10 +104,14 @@ pub fn outgoing(visit: &Visit) -> Result<Markup> {
             }
         }
     };
+    let declared = &exchange.declared;
+    let compares_headers =
+        &*declared.kind == "headers" || declared.arguments.get("x-delayed-type").is_some_and(|kind| kind == "headers");
+    let arguments = if compares_headers { Arguments::BINDING } else { Arguments::KEY_BINDING };
     let may_bind = !name.is_empty()
         && visit.may(Permission::Read, ResourceKind::Exchange)
         && visit.admin.may_some(vhost, Permission::Write);
-    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &ends)) } };
+    let tools = html! { @if may_bind { (dialog("bind", "Add a binding", action, &ends, arguments)) } };
     Ok(ui::card("outgoing", "Bindings", tools, rows))
 }
 
@@ -104,13 +119,31 @@ fn target_kind(name: &str) -> ResourceKind {
     if name == "exchange" { ResourceKind::Exchange } else { ResourceKind::Queue }
 }
 
+fn read(form: &Params) -> Result<BindingSpec> {
+    Ok(BindingSpec { routing_key: Some(form.trimmed("routing_key").into()), arguments: Arguments::BINDING.read(form)? })
+}
+
+/// The name of one end. The address gives the page's own exactly, and the other is typed.
+fn end(visit: &Visit, field: &str) -> String {
+    visit.query().find(field).map_or_else(|| visit.form().trimmed(field).into(), String::from)
+}
+
+pub fn preview(visit: &Visit) -> Result<Markup> {
+    let spec = read(&visit.form())?;
+    let remarks = match end(visit, "source").as_str() {
+        "" => Vec::new(),
+        source => visit.admin.effective_settings().binding_remarks(visit.vhost(), source, &spec)?,
+    };
+    Ok(html! { (settings::warnings(remarks)) (settings::echo(&spec.arguments)) })
+}
+
 pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let [source, destination] = ["source", "destination"].map(|end| visit.field(end));
-    let spec =
-        BindingSpec { routing_key: Some(form.get("routing_key").into()), arguments: Arguments::BINDING.read(&form)? };
+    let [source, destination] = ["source", "destination"].map(|field| end(visit, field));
+    let spec = read(&form)?;
+    let remarks = visit.admin.effective_settings().binding_remarks(visit.vhost(), &source, &spec).unwrap_or_default();
     visit.admin.bindings().create(visit.vhost(), &source, (target_kind(form.get("type")), &destination), spec).await?;
-    Ok(ActionReply::new(format!("Bound {destination} to {source}.")))
+    Ok(ActionReply::new(format!("Bound {destination} to {source}.")).warn(remarks))
 }
 
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {

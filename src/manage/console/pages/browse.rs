@@ -69,7 +69,7 @@ fn filter(visit: &Visit, tally: &str) -> Markup {
         div.toolbar data-key="toolbar" {
             form.wide role="search" action="/queue" {
                 input.selector type="search" name="filter" value=(visit.query().get("filter")) aria-label="Selector"
-                    placeholder="Selector, such as amount > 100 AND region = 'eu'" autocomplete="off" spellcheck="false";
+                    placeholder="A message id, or a selector such as routing_key = 'eu' AND amount > 100" autocomplete="off" spellcheck="false";
                 button { "Filter" }
                 (forms::hidden(&visit.url.clone().without("filter").without("page")))
             }
@@ -91,7 +91,7 @@ fn list(visit: &Visit, reading: &MessagePage) -> Markup {
             ol.messages { @for each in reading.messages.iter().enumerate() { (entry(each)) } }
             (reading.pager.render())
         } @else if selector(visit).is_some() {
-            (ui::empty("No message matches", "A selector tests headers, and properties such as JMSMessageID and JMSType."))
+            (ui::empty("No message matches", &message::search_advice(selector(visit).unwrap_or_default())))
         } @else {
             // The script reads this card again for as long as it finds the mark.
             div data-awaiting { (ui::empty("No message is waiting", "Ready messages show here. Looking does not take them or change their order.")) }

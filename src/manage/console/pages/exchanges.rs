@@ -8,8 +8,8 @@ use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, Tone};
-use crate::manage::console::url::Url;
+use crate::manage::console::ui::{self, Tone, hidden, settings};
+use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 
 const TYPES: [(&str, &str); 7] = [
@@ -59,8 +59,12 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .rate("In", |each| each.message_stats.rate(Statistic::PublishIn))
         .rate("Out", |each| each.message_stats.rate(Statistic::PublishOut))
         .minor();
-    let nothing = ui::empty("No exchanges to show", "You have no permissions in any virtual host.");
-    let body = html! { section #exchanges.card { (table.render(nothing)) } };
+    let nothing =
+        hidden::or_empty(visit, "exchanges", ui::empty("No exchanges", "There is no virtual host to have any."));
+    let body = html! {
+        @if !exchanges.is_empty() { (hidden::note(visit, "exchanges")) }
+        section #exchanges.card { (table.render(nothing)) }
+    };
     Ok(ConsolePage::new(NavSection::EXCHANGES, body).actions(add(visit)))
 }
 
@@ -78,20 +82,30 @@ fn add(visit: &Visit) -> Markup {
         (Arguments::EXCHANGE.fields(&Object::new()))
     };
     let dialog = Dialog::new("add-exchange", "Add an exchange", "Add exchange", Url::new("/exchanges/create"));
-    html! { @if !vhosts.is_empty() { (dialog.primary().render(fields)) } }
+    html! { @if !vhosts.is_empty() { (dialog.primary().preview(Url::new("/exchanges/create/preview")).render(fields)) } }
 }
 
-pub async fn create(visit: &Visit) -> Result<ActionReply> {
-    let form = visit.form();
-    let vhost = form.get("vhost");
-    let name = form.get("name");
-    let spec = ExchangeSpec {
+fn read(form: &Params) -> Result<ExchangeSpec> {
+    Ok(ExchangeSpec {
         kind: form.filled("type").map(String::from),
         durable: Some(!form.has("transient")),
         auto_delete: Some(form.has("auto_delete")),
         internal: Some(form.has("internal")),
-        arguments: Arguments::EXCHANGE.read(&form)?,
-    };
-    let outcome = visit.admin.exchanges().declare(vhost, name, spec).await?;
-    Ok(super::declared(outcome, "exchange", name, &Url::hosted("/exchange", vhost, name)))
+        arguments: Arguments::EXCHANGE.read(form)?,
+    })
+}
+
+pub fn preview(visit: &Visit) -> Result<Markup> {
+    let form = visit.form();
+    let draft =
+        visit.admin.effective_settings().of_draft_exchange(form.get("vhost"), form.trimmed("name"), &read(&form)?)?;
+    Ok(settings::preview(&draft))
+}
+
+pub async fn create(visit: &Visit) -> Result<ActionReply> {
+    let form = visit.form();
+    let (vhost, name) = (form.get("vhost"), form.trimmed("name"));
+    let outcome = visit.admin.exchanges().declare(vhost, name, read(&form)?).await?;
+    let remarks = settings::remarks(&visit.admin.effective_settings().of_exchange(vhost, name).unwrap_or_default());
+    Ok(super::declared(outcome, "exchange", name, &Url::hosted("/exchange", vhost, name)).warn(remarks))
 }

@@ -17,6 +17,7 @@ pub mod overview;
 pub mod permissions;
 pub mod policies;
 pub mod problem;
+pub mod publish;
 pub mod queue;
 pub mod queues;
 pub mod topology;

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{attention, nodes};
-use crate::manage::admin::{Error, Result, Statistic, Tag};
+use crate::manage::admin::{Result, Statistic, Tag};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::{card, format, link, stat};
@@ -24,20 +24,16 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Channels", totals.channels as u64, Url::new("/channels")),
         ("Consumers", totals.consumers, Url::new("/consumers")),
     ];
-    // Someone who monitors a virtual host need not be allowed into it.
-    let concerns = match visit.admin.attention().concerns(scope) {
-        Err(Error::Refused(_)) => Vec::new(),
-        concerns => concerns?,
-    };
+    let survey = visit.admin.attention().survey(scope)?;
     let nodes = visit.is(Tag::Monitoring).then(|| visit.admin.nodes()).transpose()?;
     let body = html! {
         @if let Some(nodes) = &nodes { (nodes::warning(nodes)) }
         dl #totals.stats {
             @for (label, count, url) in figures { (stat(link(&url.within(scope), label), format::count(count))) }
         }
-        @if totals.queues == 0 && totals.connections == 0 { (welcome(visit)) }
+        @if totals.queues == 0 && totals.connections == 0 && !survey.vhosts.is_empty() { (welcome(visit)) }
         (span.depths_and_rates(&overview.queue_totals, &overview.message_stats))
-        (attention::list(visit, &concerns))
+        (attention::list(visit, &survey))
         @if let Some(nodes) = &nodes { (nodes::list(visit, nodes)) }
     };
     Ok(ConsolePage::new(NavSection::OVERVIEW, body))

@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::{attention, bindings, browse, consumers, exchange, queues};
+use super::{attention, bindings, browse, consumers, publish, queues};
 use crate::manage::admin::{Permission, QueueType, QueueView, Result, Statistic};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
-use crate::manage::console::ui::{arguments, format, forms, icons, stat};
+use crate::manage::console::ui::{format, forms, icons, settings, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
@@ -24,7 +24,9 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
     let (vhost, name) = visit.subject();
     let consumers = queue.consumer_details.take().unwrap_or_default();
     let symptoms = visit.admin.attention().symptoms(vhost, name)?;
+    let effective = visit.admin.effective_settings().of_queue(vhost, name)?;
     let body = html! {
+        (settings::missing_targets(&effective))
         @if !symptoms.is_empty() {
             p #symptoms.banner.warning { (icons::ALERT) span { @for each in &symptoms { (attention::describe(each).1) " " } } }
         }
@@ -34,7 +36,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         (consumers::card(visit, &consumers, consumers::ConsumerParent::Queue))
         div #wiring.halves {
             (bindings::incoming(visit, ResourceKind::Queue)?)
-            (arguments::effective(vhost, &visit.admin.effective_settings().of_queue(vhost, name)?))
+            (settings::card(vhost, &effective))
         }
         (forms::suggestions(visit))
     };
@@ -79,7 +81,7 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     html! {
         a.button href=(Url::new("/topology").with("vhost", &queue.vhost).with("near", name)) { "Topology" }
         @if visit.admin.may(&queue.vhost, Permission::Write, ResourceKind::Exchange, "") {
-            (exchange::publish_dialog(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
+            (publish::dialog(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
         }
         @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read, ResourceKind::Queue) {
             (forms::confirmed("Purge", &visit.about("/queue/purge"), purging))

@@ -8,8 +8,8 @@ use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, Tone};
-use crate::manage::console::url::Url;
+use crate::manage::console::ui::{self, Tone, hidden, settings};
+use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 
 const TYPES: [(&str, &str); 4] =
@@ -55,7 +55,10 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         "No queues yet",
         "A queue holds messages until a consumer takes them. Clients usually declare their own.",
     );
-    let body = html! { section #queues.card { (table.render(nothing)) } };
+    let body = html! {
+        @if !queues.is_empty() { (hidden::note(visit, "queues")) }
+        section #queues.card { (table.render(hidden::or_empty(visit, "queues", nothing))) }
+    };
     Ok(ConsolePage::new(NavSection::QUEUES, body).actions(add(visit)))
 }
 
@@ -63,11 +66,12 @@ fn add(visit: &Visit) -> Markup {
     let vhosts = visit.admin.configurable_vhosts();
     let kind =
         FormField::new("type", "Type").hint("A quorum queue limits redeliveries. A stream keeps messages for replay.");
+    let defaults = serde_json::json!(visit.admin.effective_settings().default_queue_types());
     let fields = html! {
         (FormField::new("name", "Name").required().text())
         div.grid {
             (forms::vhost_field(visit, &vhosts))
-            (kind.select(&TYPES))
+            div data-defaults=(defaults) { (kind.select(&TYPES)) }
             fieldset data-types="classic" {
                 (FormField::new("transient", "Transient").hint("It is gone after a restart, with its messages.").checkbox(false))
             }
@@ -77,18 +81,28 @@ fn add(visit: &Visit) -> Markup {
         }
         (Arguments::QUEUE.fields(&Object::new()))
     };
-    let dialog = Dialog::new("add-queue", "Add a queue", "Add queue", Url::new("/queues/create")).primary();
+    let dialog = Dialog::new("add-queue", "Add a queue", "Add queue", Url::new("/queues/create"));
+    let dialog = dialog.primary().preview(Url::new("/queues/create/preview"));
     html! { @if !vhosts.is_empty() { (dialog.render(fields)) } }
+}
+
+fn read(form: &Params) -> Result<QueueSpec> {
+    let mut arguments = Arguments::QUEUE.read(form)?;
+    arguments.extend(form.filled("type").map(|kind| ("x-queue-type".into(), kind.into())));
+    Ok(QueueSpec { durable: Some(!form.has("transient")), auto_delete: Some(form.has("auto_delete")), arguments })
+}
+
+pub fn preview(visit: &Visit) -> Result<Markup> {
+    let form = visit.form();
+    let (_, draft) =
+        visit.admin.effective_settings().of_draft_queue(form.get("vhost"), form.trimmed("name"), &read(&form)?)?;
+    Ok(settings::preview(&draft))
 }
 
 pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let vhost = form.get("vhost");
-    let name = form.get("name");
-    let mut arguments = Arguments::QUEUE.read(&form)?;
-    arguments.extend(form.filled("type").map(|kind| ("x-queue-type".into(), kind.into())));
-    let spec =
-        QueueSpec { durable: Some(!form.has("transient")), auto_delete: Some(form.has("auto_delete")), arguments };
-    let outcome = visit.admin.queues().declare(vhost, name, spec).await?;
-    Ok(super::declared(outcome, "queue", name, &Url::hosted("/queue", vhost, name)))
+    let (vhost, name) = (form.get("vhost"), form.trimmed("name"));
+    let outcome = visit.admin.queues().declare(vhost, name, read(&form)?).await?;
+    let remarks = settings::remarks(&visit.admin.effective_settings().of_queue(vhost, name).unwrap_or_default());
+    Ok(super::declared(outcome, "queue", name, &Url::hosted("/queue", vhost, name)).warn(remarks))
 }

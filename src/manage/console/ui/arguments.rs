@@ -1,17 +1,15 @@
-//! The arguments of a queue, an exchange, a binding or a policy: asking for them, reading them and showing them.
+//! The arguments of a queue, an exchange, a binding or a policy: asking for them and reading them.
 
-use bytesize::ByteSize;
 use maud::{Markup, html};
 use serde_json::Value as Json;
 
-use super::catalogue::{self, ArgumentForm, ArgumentInput};
+use super::catalogue::{ArgumentForm, ArgumentInput};
 use super::forms::{self, FormField};
-use super::{Tone, format};
-use crate::arguments::{self, ArgumentSpec, ArgumentTopic, DEAD_LETTER_EXCHANGE};
+use super::quantity;
+use crate::arguments::{ArgumentSpec, ArgumentTopic, DEAD_LETTER_EXCHANGE};
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{Error, Origin, Result, Setting};
-use crate::manage::console::url::{Params, Url};
-use crate::time::Millis;
+use crate::manage::admin::{Error, Result};
+use crate::manage::console::url::Params;
 
 const OTHERS: &str = "Other arguments";
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -24,6 +22,8 @@ impl Arguments {
     pub const QUEUE: Self = Self(ArgumentForm::Queue);
     pub const EXCHANGE: Self = Self(ArgumentForm::Exchange);
     pub const BINDING: Self = Self(ArgumentForm::Binding);
+    /// For a binding from an exchange that is known not to compare headers.
+    pub const KEY_BINDING: Self = Self(ArgumentForm::KeyBinding);
     pub const POLICY: Self = Self(ArgumentForm::Policy);
 
     /// What the argument's field shows for its value in `current`, if that text reads back as the same value.
@@ -35,10 +35,13 @@ impl Arguments {
             Some(text) => text.into(),
             None => json.to_string(),
         };
-        (!text.is_empty() && read_value(input, &text).as_ref() == Some(json)).then_some(text)
+        (!text.is_empty() && read_value(input, &text).as_ref() == Ok(json)).then_some(text)
     }
 
-    /// The fields, filled in from `current`.
+    /// The fields, filled in from `current`, which [`Self::read`] gives back if none is changed. What has no field of its
+    /// own is kept in the last one, as text.
+    ///
+    /// A queue's form offers what its field `type` takes, and a policy's what its `apply_to` and `operator` take.
     pub fn fields(self, current: &Object) -> Markup {
         let mut others = current.clone();
         for spec in self.0.arguments() {
@@ -67,8 +70,10 @@ impl Arguments {
                     summary { (title) }
                     div.grid {
                         @for spec in specs {
-                            fieldset data-types=[catalogue::queue_types(spec)] {
-                                (field(spec, &self.text(spec, current).unwrap_or_default()))
+                            @let text = self.text(spec, current);
+                            // A value that is set stays in sight, so that no choice of type removes it unseen.
+                            fieldset data-types=[self.0.types(spec).filter(|_| text.is_none())] {
+                                (field(spec, &text.unwrap_or_default()))
                                 code { (self.0.key(spec)) }
                             }
                         }
@@ -81,8 +86,14 @@ impl Arguments {
     pub fn read(self, form: &Params) -> Result<Object> {
         let mut object = forms::read_lines(form.get("arguments"), OTHERS)?;
         for spec in self.0.arguments() {
-            let Some(text) = form.filled(spec.name) else { continue };
-            object.insert(self.0.key(spec).into(), read_field(spec.label, ArgumentInput::of(spec), text)?);
+            let text = form.trimmed(spec.name);
+            if text.is_empty() {
+                continue;
+            }
+            let key = self.0.key(spec);
+            if object.insert(key.into(), read_field(spec.label, ArgumentInput::of(spec), text)?).is_some() {
+                return Err(Error::Invalid(format!("{}: it is set under {OTHERS} too, as {key}.", spec.label)));
+            }
         }
         Ok(object)
     }
@@ -124,7 +135,7 @@ fn field(spec: &ArgumentSpec, value: &str) -> Markup {
 }
 
 fn read_field(label: &str, input: ArgumentInput, text: &str) -> Result<Json> {
-    read_value(input, text).ok_or_else(|| Error::Invalid(format!("{label}: '{text}' is not {}", example(input))))
+    read_value(input, text).map_err(|problem| Error::Invalid(format!("{label}: '{text}' {problem}.")))
 }
 
 /// A number of milliseconds.
@@ -132,70 +143,14 @@ pub fn read_time(label: &str, text: &str) -> Result<Json> {
     read_field(label, ArgumentInput::Time, text)
 }
 
-fn read_value(input: ArgumentInput, text: &str) -> Option<Json> {
-    let number = || forms::without_grouping(text.trim()).parse::<i64>().ok();
-    let time = || humantime::parse_duration(text.trim()).ok()?.as_millis().try_into().ok();
-    Some(match input {
+fn read_value(input: ArgumentInput, text: &str) -> Result<Json, String> {
+    let text = text.trim();
+    Ok(match input {
         ArgumentInput::Flag => true.into(),
-        ArgumentInput::Count => number()?.into(),
-        ArgumentInput::Time => number().or_else(time)?.into(),
-        ArgumentInput::Bytes => number().or_else(|| text.trim().parse::<ByteSize>().ok()?.0.try_into().ok())?.into(),
+        ArgumentInput::Count => quantity::whole_number(text)?.into(),
+        ArgumentInput::Time => quantity::time(text)?.into(),
+        ArgumentInput::Bytes => quantity::size(text)?.into(),
         ArgumentInput::Exchange if text == DEFAULT_EXCHANGE => "".into(),
         ArgumentInput::Exchange | ArgumentInput::Text | ArgumentInput::Choice(_) => text.into(),
     })
-}
-
-fn setting_value(vhost: &str, input: Option<ArgumentInput>, json: &Json) -> Markup {
-    let exact = super::value(json);
-    match (input, json.as_u64(), json.as_str()) {
-        (Some(ArgumentInput::Time), Some(time @ 1000..), _) => {
-            html! { (exact) " " span.faint { "(" (format::duration(Millis::new(time))) ")" } }
-        }
-        (Some(ArgumentInput::Bytes), Some(size @ 1024..), _) => {
-            html! { (exact) " " span.faint { "(" (format::bytes(size)) ")" } }
-        }
-        (Some(ArgumentInput::Exchange), _, Some(name)) => super::exchange_link(vhost, name),
-        _ => exact,
-    }
-}
-
-fn origin(vhost: &str, origin: &Origin) -> Markup {
-    let url = |name| Url::hosted("/policy", vhost, name);
-    match origin {
-        Origin::Argument => html! { "declaration" },
-        Origin::Default => html! { "default" },
-        Origin::Policy(name) => html! { "policy " (super::link(&url(name), name)) },
-        Origin::OperatorPolicy(name) => {
-            html! { "operator policy " (super::link(&url(name).with("operator", "on"), name)) }
-        }
-    }
-}
-
-/// The card that shows each setting, and where it came from.
-pub fn effective(vhost: &str, settings: &[Setting]) -> Markup {
-    let content = html! {
-        @if settings.is_empty() {
-            (super::empty("No arguments", "It was declared with none, and no policy applies."))
-        } @else {
-            div.scroll {
-                table {
-                    thead { tr { @for title in ["Argument", "Value", "From"] { th scope="col" { (title) } } } }
-                    tbody {
-                        @for setting in settings {
-                            @let known = arguments::find(&setting.name);
-                            tr.overridden[!setting.in_effect] {
-                                td { span.name title=[known.map(|known| known.help)] { (setting.name) } }
-                                td.value { (setting_value(vhost, known.map(ArgumentInput::of), &setting.value)) }
-                                td {
-                                    (origin(vhost, &setting.origin))
-                                    @if !setting.in_effect { " " (Tone::Plain.badge("not in effect")) }
-                                }
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    };
-    super::card("arguments", "Effective arguments", html! {}, content)
 }

@@ -1,6 +1,10 @@
 //! Which rows of the table of arguments each form offers, and the input that each gets.
 
-use crate::arguments::{ALL_ARGUMENTS, ArgumentKind, ArgumentSpec, ArgumentTarget, ArgumentTopic, QueueType};
+use crate::arguments::{
+    ALL_ARGUMENTS, ArgumentKind, ArgumentSpec, ArgumentTarget, ArgumentTopic, HASH_HEADER, HASH_PROPERTY, HEADER_MATCH,
+    QueueType,
+};
+use crate::exchange::ExchangeType;
 
 /// What a form sets the arguments of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -8,6 +12,7 @@ pub enum ArgumentForm {
     Queue,
     Exchange,
     Binding,
+    KeyBinding,
     Policy,
 }
 
@@ -19,21 +24,54 @@ impl ArgumentForm {
 
     fn offers(self, spec: &ArgumentSpec) -> bool {
         // The dialogs ask for the type themselves.
-        if matches!(spec.topic, ArgumentTopic::Types | ArgumentTopic::NoEffect) {
+        let is_type = spec.topic == ArgumentTopic::Types && !is_for_hashing(spec);
+        if is_type || spec.topic == ArgumentTopic::NoEffect {
             return false;
         }
         match self {
             Self::Queue => spec.is_for_queues(),
             Self::Exchange => spec.is_for(ArgumentTarget::Exchange),
             Self::Binding => spec.is_for(ArgumentTarget::Binding),
+            Self::KeyBinding => spec.is_for(ArgumentTarget::Binding) && spec.name != HEADER_MATCH.name(),
             Self::Policy => spec.policy_key().is_some(),
         }
+    }
+
+    /// The choices of type that take an argument, with spaces between them. The page's script disables its field while
+    /// another is chosen. For a policy a choice is its `apply-to`, with `operator-` before it for an operator policy.
+    pub fn types(self, spec: &ArgumentSpec) -> Option<String> {
+        let takes = |kind| spec.is_for(ArgumentTarget::Queue(kind));
+        let types: Vec<String> = match self {
+            Self::Queue => {
+                QueueType::ALL.into_iter().filter(|kind| takes(*kind)).map(|kind| kind.name().into()).collect()
+            }
+            Self::Exchange if is_for_hashing(spec) => vec![ExchangeType::ConsistentHash.name().into()],
+            Self::Exchange | Self::Binding | Self::KeyBinding => return None,
+            Self::Policy => {
+                let targets = [
+                    ("all", true),
+                    ("queues", spec.is_for_queues()),
+                    ("classic_queues", takes(QueueType::Classic)),
+                    ("quorum_queues", takes(QueueType::Quorum)),
+                    ("streams", takes(QueueType::Stream)),
+                    ("exchanges", spec.is_for(ArgumentTarget::Exchange)),
+                ];
+                let prefixes: &[&str] = if spec.is_for_operator_policies() { &["", "operator-"] } else { &[""] };
+                let taking = targets.into_iter().filter(|(_, is_taken)| *is_taken);
+                taking.flat_map(|(target, _)| prefixes.iter().map(move |prefix| format!("{prefix}{target}"))).collect()
+            }
+        };
+        Some(types.join(" "))
     }
 
     /// The name that the value is sent under.
     pub fn key(self, spec: &ArgumentSpec) -> &'static str {
         spec.policy_key().filter(|_| self == Self::Policy).unwrap_or(spec.name)
     }
+}
+
+fn is_for_hashing(spec: &ArgumentSpec) -> bool {
+    [HASH_HEADER.name(), HASH_PROPERTY.name()].contains(&spec.name)
 }
 
 /// How a value is asked for, read and shown.
@@ -74,12 +112,4 @@ impl ArgumentInput {
             | Kind::StreamOffset => Self::Text,
         }
     }
-}
-
-/// The types of queue that take an argument, with spaces between them, if only some do. The page's script disables the
-/// field while another type is chosen.
-pub fn queue_types(spec: &ArgumentSpec) -> Option<String> {
-    let kinds = QueueType::ALL.into_iter().filter(|kind| spec.is_for(ArgumentTarget::Queue(*kind)));
-    let names: Vec<_> = kinds.map(QueueType::name).collect();
-    (!names.is_empty() && names.len() < QueueType::ALL.len()).then(|| names.join(" "))
 }

@@ -18,6 +18,18 @@ pub fn window(offset: usize) -> MessageWindow {
     MessageWindow { offset, count: PAGE_SIZE, truncate: Some(MAX_BODY), ..MessageWindow::default() }
 }
 
+/// How a search that found nothing was read.
+pub fn search_advice(search: &str) -> String {
+    match crate::selector::searched_id(search) {
+        Some(id) => format!("No ready message has {id} as its message_id or correlation_id."),
+        None => {
+            "A selector can test any header or property that a message shows here, such as message_id or routing_key. \
+                 Text needs single quotes, and a name such as x-tenant needs double quotes."
+                .into()
+        }
+    }
+}
+
 /// The entries of `x-death`, latest first.
 pub fn deaths(message: &MessageView) -> &[Json] {
     let deaths = message.properties.get("headers").and_then(|headers| headers["x-death"].as_array());

@@ -6,10 +6,15 @@ mod catalogue;
 pub mod chart;
 pub mod format;
 pub mod forms;
+pub mod hidden;
 pub mod icons;
 pub mod layout;
 pub mod message;
+pub mod message_form;
 pub mod pagination;
+pub mod publish_outcome;
+mod quantity;
+pub mod settings;
 pub mod table;
 
 use maud::{Markup, Render, html};

@@ -6,7 +6,8 @@ use serde_json::{Value as Json, json};
 
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{
-    Decision, MessageWindow, MoveProgressView, MoveSpec, ResolutionSpec, RouteSpec, RouteView, Selection, StepView,
+    Decision, MessageWindow, MoveProgressView, MoveSpec, Reception, ResolutionSpec, RouteSpec, RouteView, Selection,
+    StepView,
 };
 use crate::manage::ctl::api::read_view;
 use crate::manage::ctl::cell::{Cell, fields, text};
@@ -310,9 +311,21 @@ fn run_move(session: &CtlSession, path: &str, body: &Json) -> Result<CommandOutp
 }
 
 fn explanation(json: Json) -> Result<CommandOutput> {
-    let RouteView { queues, steps } = read_view(&json)?;
+    let RouteView { queues, steps, internal, outcome } = read_view(&json)?;
     let mut lines: Vec<_> = steps.iter().map(step_line).collect();
-    if queues.is_empty() {
+    for queue in outcome.queues.iter().filter(|queue| !queue.outcome.is_kept()) {
+        let reason = match queue.outcome {
+            Reception::Duplicate => "it drops the message as a duplicate",
+            Reception::Expired => "the message expires at once",
+            Reception::OverLimit => "the message is over its limit",
+            _ => "it is full, and refuses the message",
+        };
+        lines.push(format!("no  queue '{}': {reason}", queue.name));
+    }
+    lines.extend(outcome.ignored_headers.iter().map(|header| format!("{} is ignored: {}", header.name, header.reason)));
+    if internal {
+        lines.push("A publish is refused, because the exchange is internal".into());
+    } else if queues.is_empty() {
         lines.push("Routed to no queue".into());
     } else {
         lines.push(format!("Routed to [{}]", queues.join(", ")));

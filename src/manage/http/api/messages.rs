@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::manage::admin::{Admin, CheckedMove, ErrorView, JsonView, MoveProgressView, ResolutionSpec, Result};
+use crate::manage::admin::{Admin, CheckedMove, Error, ErrorView, JsonView, MoveProgressView, ResolutionSpec, Result};
 use crate::manage::http::call::ApiCall;
 use crate::manage::http::reply::{Reply, classify, done, json, json_response, later, with_content_type};
 use crate::manage::http::request::MIB;
@@ -30,10 +30,21 @@ pub const ROUTES: &[ApiRoute] = &[
     post("/exchanges/{vhost}/{exchange}/transactions/{id}", resolve_transaction),
 ];
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PublishQuery {
+    /// Answer with what became of the message, even if a queue refused it. Otherwise the answer is exactly RabbitMQ's.
+    details: bool,
+}
+
 fn publish<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    later(async {
-        let routed = admin.messages().publish(call.vhost(), call.exchange(), call.json()?).await?;
-        Ok(json_response(&json!({ "routed": routed })))
+    let PublishQuery { details } = call.query()?;
+    later(async move {
+        match admin.messages().publish(call.vhost(), call.exchange(), call.json()?).await? {
+            outcome if details => Ok(json_response(&outcome)),
+            outcome if outcome.refused => Err(Error::invalid("Unable to publish message. Check queue limits.")),
+            outcome => Ok(json_response(&json!({ "routed": outcome.routed }))),
+        }
     })
 }
 

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
+use crate::manage::admin::input::Object;
 use crate::manage::admin::sort::sort_by;
-use crate::manage::admin::{BindingView, RouteView, TopologyView};
-use crate::manage::console::ui::format;
+use crate::manage::admin::{Reception, RouteView, TopologyView};
+use crate::manage::console::ui::{self, format};
 use crate::resource::ResourceKind;
 
 const MAX_NODES: usize = 80;
@@ -29,6 +30,39 @@ pub struct GraphNode<'a> {
     pub detail: Option<String>,
     /// The traced message passes through it, so it is highlighted.
     pub is_lit: bool,
+    /// The traced message reaches this queue, which does not keep it.
+    pub turns_away: bool,
+    /// Its name is one that was searched for.
+    pub is_match: bool,
+    pub folded: FoldedEdges,
+}
+
+/// The edges of a node that are not drawn.
+#[derive(Default)]
+pub struct FoldedEdges {
+    bindings: usize,
+    /// The queues and exchanges whose dead letters or unroutable messages come here.
+    senders: usize,
+    /// Its own dead-letter or alternate exchange.
+    has_target: bool,
+}
+
+impl FoldedEdges {
+    fn count(&mut self, edge: &Edge, is_incoming: bool) {
+        match edge.way {
+            EdgeKind::Binding => self.bindings += edge.labels.len().max(1),
+            _ if is_incoming => self.senders += 1,
+            _ => self.has_target = true,
+        }
+    }
+
+    pub fn caption(&self) -> Option<String> {
+        let counts =
+            [(self.bindings, "more binding"), (self.senders, "more sender"), (self.has_target.into(), "more target")];
+        let counts =
+            counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| format::counted(count as u64, noun));
+        Some(counts.collect::<Vec<_>>().join(", ")).filter(|caption| !caption.is_empty())
+    }
 }
 
 /// All the routes of one kind from one node to another.
@@ -44,7 +78,9 @@ pub struct Edge {
 pub struct Graph<'a> {
     pub nodes: Vec<GraphNode<'a>>,
     pub edges: Vec<Edge>,
-    /// How many nodes and edges there was no room for.
+    /// How many names match, if one was searched for.
+    pub matches: Option<usize>,
+    /// How many nodes there was no room for.
     pub left_out: usize,
 }
 
@@ -64,19 +100,22 @@ pub fn busiest(topology: &TopologyView) -> &str {
     runs.min_by_key(|run| Reverse(run.len())).map_or("", |run| &run[0].source)
 }
 
-fn label(binding: &BindingView) -> String {
-    let conditions = binding.arguments.iter().filter(|(name, _)| *name != "x-match").map(|(name, json)| {
+fn label(routing_key: &str, arguments: &Object) -> String {
+    let conditions = arguments.iter().filter(|(name, _)| *name != "x-match").map(|(name, json)| {
         let value = json.as_str().map_or_else(|| json.to_string(), String::from);
         if name.starts_with("x-filter-") { format!("if {value}") } else { format!("{name}={value}") }
     });
-    let key = Some(binding.routing_key.clone()).filter(|key| !key.is_empty());
-    key.into_iter().chain(conditions).collect::<Vec<_>>().join(" ")
+    let key = Some(routing_key.to_owned()).filter(|key| !key.is_empty());
+    let takes_any = arguments.get("x-match").and_then(|mode| mode.as_str()).is_some_and(|mode| mode.starts_with("any"));
+    key.into_iter().chain(takes_any.then(|| "any of".into())).chain(conditions).collect::<Vec<_>>().join(" ")
 }
 
 impl<'a> GraphBuilder<'a> {
     fn node(&mut self, id @ (kind, name): Id<'a>) -> (usize, &mut GraphNode<'a>) {
         let entry = self.nodes.entry(id);
-        (entry.index(), entry.or_insert(GraphNode { kind, name, detail: None, is_lit: false }))
+        let folded = FoldedEdges::default();
+        let new = GraphNode { kind, name, detail: None, is_lit: false, turns_away: false, is_match: false, folded };
+        (entry.index(), entry.or_insert(new))
     }
 
     fn edge(&mut self, from: Id<'a>, to: Id<'a>, way: EdgeKind) -> &mut Edge {
@@ -97,7 +136,7 @@ impl<'a> GraphBuilder<'a> {
         for each in &topology.bindings {
             let from = (ResourceKind::Exchange, &*each.source);
             let to = (each.destination_type, &*each.destination);
-            self.edge(from, to, EdgeKind::Binding).labels.push(label(each));
+            self.edge(from, to, EdgeKind::Binding).labels.push(label(&each.routing_key, &each.arguments));
         }
         for exchange in &topology.exchanges {
             let Some(alternate) = &exchange.alternate else { continue };
@@ -131,53 +170,81 @@ impl<'a> GraphBuilder<'a> {
         self.node((ResourceKind::Exchange, start)).1.is_lit = true;
         for step in route.steps.iter().filter(|step| step.matched) {
             let (Some(kind), Some(name)) = (step.destination_type, &step.destination) else { continue };
-            let way = if kind == ResourceKind::Exchange && step.routing_key.is_none() {
-                EdgeKind::Alternate
-            } else {
-                EdgeKind::Binding
-            };
+            let is_alternate = kind == ResourceKind::Exchange && step.routing_key.is_none();
+            let way = if is_alternate { EdgeKind::Alternate } else { EdgeKind::Binding };
             self.node((kind, name)).1.is_lit = true;
             let edge = self.edge((ResourceKind::Exchange, &step.exchange), (kind, name), way);
-            let matched = edge.labels.iter().position(|label| label.split(' ').next() == step.routing_key.as_deref());
-            if let Some(index) = matched {
+            if !std::mem::replace(&mut edge.is_lit, true)
+                && let (Some(key), Some(arguments)) = (&step.routing_key, &step.arguments)
+                && let matched = label(key, arguments)
+                && let Some(index) = edge.labels.iter().position(|label| *label == matched)
+            {
                 edge.labels.swap(0, index);
             }
-            edge.is_lit = true;
+        }
+        for queue in &route.outcome.queues {
+            let (_, node) = self.node((ResourceKind::Queue, &queue.name));
+            let refusal = match queue.outcome {
+                Reception::Enqueued | Reception::Displacing | Reception::Later => continue,
+                Reception::Duplicate => "drops it as a duplicate",
+                Reception::OverLimit | Reception::Expired => "drops it at once",
+                Reception::Refused | Reception::DeadLettered => "full, refuses it",
+            };
+            node.detail = Some(refusal.into());
+            node.turns_away = true;
         }
     }
 
-    /// The nodes worth drawing, most wanted first: those that are lit, then those around `near` or else all in use.
-    fn wanted(&self, near: &str) -> Vec<usize> {
-        let mut forward = vec![Vec::new(); self.nodes.len()];
-        let mut back = forward.clone();
-        for edge in self.edges.values() {
-            forward[edge.from].push(edge.to);
-            back[edge.to].push(edge.from);
-        }
+    /// The nodes whose names have `near` in them, the closest match first.
+    fn matching(&self, near: &str) -> Vec<usize> {
         let near = near.to_lowercase();
-        let all = || self.nodes.values().enumerate();
-        let is_unused = |index: usize, name: &str| {
-            (name.is_empty() || name.starts_with("amq.")) && forward[index].is_empty() && back[index].is_empty()
-        };
-        let seeds: Vec<_> = match near.as_str() {
-            "" => all().filter(|(index, node)| !is_unused(*index, node.name)).map(|(index, _)| index).collect(),
-            near => all().filter(|(_, node)| node.name.to_lowercase().contains(near)).map(|(index, _)| index).collect(),
-        };
-        let mut wanted: indexmap::IndexSet<_> = all().filter(|(_, node)| node.is_lit).map(|(index, _)| index).collect();
-        // The default exchange can feed thousands of unrelated queues, so it comes last.
-        let mut seen = [vec![false; forward.len()], vec![false; forward.len()]];
-        for &seed in seeds.iter().filter(|seed| **seed != 0).chain(seeds.iter().filter(|seed| **seed == 0)) {
-            for (links, seen) in [&back, &forward].into_iter().zip(&mut seen) {
-                let mut ahead = VecDeque::from([seed]);
-                while let Some(node) = ahead.pop_front() {
-                    if !std::mem::replace(&mut seen[node], true) {
-                        wanted.insert(node);
-                        ahead.extend(&links[node]);
-                    }
+        let name = |index: &usize| ui::exchange_label(self.nodes[*index].name);
+        let mut matching: Vec<_> =
+            (0..self.nodes.len()).filter(|index| name(index).to_lowercase().contains(&near)).collect();
+        sort_by(&mut matching, |one, other| name(one).len().cmp(&name(other).len()));
+        matching
+    }
+
+    /// For each node, those that an edge joins it to.
+    fn neighbours(&self) -> Vec<Vec<usize>> {
+        let mut neighbours = vec![Vec::new(); self.nodes.len()];
+        for edge in self.edges.values() {
+            neighbours[edge.from].push(edge.to);
+            neighbours[edge.to].push(edge.from);
+        }
+        neighbours
+    }
+
+    /// The `matching` nodes and their direct neighbours, most wanted first.
+    fn around(&self, matching: &[usize]) -> Vec<usize> {
+        let neighbours = self.neighbours();
+        // Half of the room is kept for neighbours. A hub's come last, so that they do not crowd out all others.
+        let mut first = matching[..matching.len().min(MAX_NODES / 2)].to_vec();
+        sort_by(&mut first, |one, other| neighbours[*one].len().cmp(&neighbours[*other].len()));
+        let of_all = |nodes: &[usize]| nodes.iter().flat_map(|node| neighbours[*node].clone()).collect::<Vec<_>>();
+        let (small, hubs) = first.split_at(first.partition_point(|node| neighbours[*node].len() <= MAX_NODES / 4));
+        [&first, &of_all(small), matching, &of_all(hubs), &of_all(matching)].concat()
+    }
+
+    /// Every node that is in use, with those that are joined next to each other.
+    fn in_use(&self) -> Vec<usize> {
+        let neighbours = self.neighbours();
+        let is_built_in =
+            |index: usize| self.nodes[index].name.is_empty() || self.nodes[index].name.starts_with("amq.");
+        let mut seen = vec![false; self.nodes.len()];
+        let mut in_use = Vec::new();
+        // The default exchange comes first among the nodes, and can feed thousands of unrelated queues, so it goes last.
+        for seed in (1..self.nodes.len()).chain([0]).filter(|seed| !is_built_in(*seed) || !neighbours[*seed].is_empty())
+        {
+            let mut ahead = VecDeque::from([seed]);
+            while let Some(node) = ahead.pop_front() {
+                if !std::mem::replace(&mut seen[node], true) {
+                    in_use.push(node);
+                    ahead.extend(neighbours[node].iter().filter(|_| node != 0));
                 }
             }
         }
-        wanted.into_iter().collect()
+        in_use
     }
 }
 
@@ -189,24 +256,39 @@ impl<'a> Graph<'a> {
         if let Some((start, route)) = traced {
             builder.light(start, route);
         }
-        let mut kept = builder.wanted(near);
-        let mut left_out = kept.len();
-        if traced.is_some() && near.is_empty() && kept.len() > MAX_WITH_PATH {
-            kept.retain(|index| builder.nodes[*index].is_lit);
-        }
-        kept.truncate(MAX_NODES);
-        left_out -= kept.len();
+        let matching = (!near.is_empty()).then(|| builder.matching(near));
+        let mut wanted: IndexSet<_> = (0..builder.nodes.len()).filter(|index| builder.nodes[*index].is_lit).collect();
+        let lit = wanted.len();
+        wanted.extend(matching.as_ref().map_or_else(|| builder.in_use(), |matching| builder.around(matching)));
+        let is_route_alone = traced.is_some() && matching.is_none() && wanted.len() > MAX_WITH_PATH;
+        let room = if is_route_alone { lit.min(MAX_NODES) } else { MAX_NODES };
+        let mut kept: Vec<_> = wanted.iter().copied().take(room).collect();
         kept.sort_unstable();
-        let renumber = |edge: Edge| {
-            Some(Edge { from: kept.binary_search(&edge.from).ok()?, to: kept.binary_search(&edge.to).ok()?, ..edge })
-        };
-        let mut edges: Vec<_> = builder.edges.into_values().filter_map(renumber).collect();
-        if edges.len() > MAX_EDGES {
-            sort_by(&mut edges, |one, other| other.is_lit.cmp(&one.is_lit));
-            left_out += edges.len() - MAX_EDGES;
-            edges.truncate(MAX_EDGES);
+        for index in matching.iter().flatten() {
+            builder.nodes[*index].is_match = true;
+        }
+
+        let mut edges: Vec<_> = builder.edges.into_values().collect();
+        sort_by(&mut edges, |one, other| other.is_lit.cmp(&one.is_lit));
+        let mut drawn = Vec::new();
+        for edge in edges {
+            let is_wanted = matching.is_none()
+                || edge.is_lit
+                || [edge.from, edge.to].iter().any(|end| builder.nodes[*end].is_match);
+            match (kept.binary_search(&edge.from), kept.binary_search(&edge.to)) {
+                (Ok(from), Ok(to)) if is_wanted && drawn.len() < MAX_EDGES => drawn.push(Edge { from, to, ..edge }),
+                _ => {
+                    builder.nodes[edge.from].folded.count(&edge, false);
+                    builder.nodes[edge.to].folded.count(&edge, true);
+                }
+            }
         }
         let nodes = builder.nodes.into_values().enumerate().filter(|(index, _)| kept.binary_search(index).is_ok());
-        Self { nodes: nodes.map(|(_, node)| node).collect(), edges, left_out }
+        Self {
+            nodes: nodes.map(|(_, node)| node).collect(),
+            edges: drawn,
+            matches: matching.map(|matching| matching.len()),
+            left_out: wanted.len() - kept.len(),
+        }
     }
 }

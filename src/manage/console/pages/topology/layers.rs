@@ -5,7 +5,7 @@
 
 use crate::manage::admin::sort::sort_by;
 
-const NODE_HEIGHT: f64 = 62.0;
+const NODE_HEIGHT: f64 = 72.0;
 const EDGE_HEIGHT: f64 = 26.0;
 const SWEEPS: usize = 3;
 /// The indexes of a slot's two lists of neighbours.
@@ -19,6 +19,8 @@ pub struct LayoutSlot {
     height: f64,
     /// The slots that it is joined to, on its left and on its right.
     neighbours: [Vec<usize>; 2],
+    /// For a slot that has a label, the node that it stays level with.
+    owner: Option<usize>,
 }
 
 pub struct Layout {
@@ -26,6 +28,8 @@ pub struct Layout {
     pub slots: Vec<LayoutSlot>,
     /// For each edge, its slots from left to right, ends included. A loop has only one.
     pub paths: Vec<Vec<usize>>,
+    /// For each edge, the slot of its label. A loop has none.
+    pub labels: Vec<Option<usize>>,
     pub height: f64,
 }
 
@@ -50,8 +54,9 @@ fn topological_order(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
 }
 
 impl Layout {
-    pub fn new(count: usize, edges: &[(usize, usize)]) -> Self {
-        let slot = |height| LayoutSlot { column: 0, y: 0.0, height, neighbours: Default::default() };
+    /// `owners` has, for each edge, the end that its label is put next to.
+    pub fn new(count: usize, edges: &[(usize, usize)], owners: &[usize]) -> Self {
+        let slot = |height| LayoutSlot { column: 0, y: 0.0, height, neighbours: Default::default(), owner: None };
         let mut slots: Vec<_> = (0..count).map(|_| slot(NODE_HEIGHT)).collect();
         let mut placed = vec![false; count];
         let order = topological_order(count, edges);
@@ -62,7 +67,9 @@ impl Layout {
             placed[node] = true;
         }
         let mut paths = Vec::new();
-        for &(from, to) in edges {
+        let mut labels = Vec::new();
+        let mut label_counts = vec![[0_u32; 2]; count];
+        for (&(from, to), &owner) in edges.iter().zip(owners) {
             let (left, right) = if slots[from].column <= slots[to].column { (from, to) } else { (to, from) };
             let mut path = vec![left];
             for column in slots[left].column + 1..slots[right].column {
@@ -76,9 +83,18 @@ impl Layout {
                 slots[pair[0]].neighbours[RIGHT].push(pair[1]);
                 slots[pair[1]].neighbours[LEFT].push(pair[0]);
             }
+            let side = if owner == left { RIGHT } else { LEFT };
+            let label = (path.len() > 2).then(|| if side == RIGHT { path[1] } else { path[path.len() - 2] });
+            if let Some(label) = label {
+                slots[label].owner = Some(owner);
+                // A node takes the room of its labels, so that they do not push those of the next away from it.
+                label_counts[owner][side] += 1;
+                slots[owner].height = slots[owner].height.max(f64::from(label_counts[owner][side]) * EDGE_HEIGHT);
+            }
+            labels.push(label);
             paths.push(path);
         }
-        let mut layout = Self { slots, paths, height: 0.0 };
+        let mut layout = Self { slots, paths, labels, height: 0.0 };
         layout.arrange(&order);
         layout
     }
@@ -101,6 +117,12 @@ impl Layout {
         for column in columns.iter_mut().skip(1) {
             self.align(column, LEFT);
         }
+        for column in columns.iter_mut().skip(1).step_by(2) {
+            for &index in &*column {
+                self.slots[index].y = self.slots[self.slots[index].owner.unwrap_or(index)].y;
+            }
+            self.separate(column);
+        }
         self.close_gaps();
     }
 
@@ -113,6 +135,11 @@ impl Layout {
                     neighbours.iter().map(|other| self.slots[*other].y).sum::<f64>() / neighbours.len() as f64;
             }
         }
+        self.separate(column);
+    }
+
+    /// Moves the slots of a column apart, as little as it takes.
+    fn separate(&mut self, column: &mut [usize]) {
         sort_by(column, |one, other| self.slots[*one].y.total_cmp(&self.slots[*other].y));
         // Slots that would overlap form a block, which is centred on where its members want to be.
         let mut blocks = Vec::<(f64, usize)>::new();
@@ -160,7 +187,8 @@ mod tests {
             let count = random.usize(1..20);
             let edges: Vec<_> =
                 (0..random.usize(..40)).map(|_| (random.usize(..count), random.usize(..count))).collect();
-            let Layout { slots, paths, height } = Layout::new(count, &edges);
+            let owners: Vec<_> = edges.iter().map(|(_, to)| *to).collect();
+            let Layout { slots, paths, height, .. } = Layout::new(count, &edges, &owners);
             for (index, slot) in slots.iter().enumerate() {
                 let is_clear =
                     |other: &LayoutSlot| (slot.y - other.y).abs() > (slot.height + other.height) / 2.0 - 0.01;
