@@ -3,6 +3,7 @@ import { after } from "node:test";
 import { broker, eventually, scenario } from "./harness.js";
 import { Broker, escaped } from "./support/broker.js";
 import { logIn } from "./support/browser.js";
+import { tour } from "./support/tour.js";
 
 // A node's name has no spaces.
 const [FIRST, SECOND, THIRD] = ["first", "second", "third"].map((name) => `${name}<x-y>&amp;`);
@@ -44,7 +45,7 @@ scenario("the overview follows a cluster's leader, its lag and the loss of its n
   await third.stop();
   await tab.fill("orders", []);
   await tab.sees(`1 node is down: ${THIRD}. The cluster stops if it loses another.`);
-  await tab.sees(/\d+ commits? behind/, row(THIRD));
+  await tab.sees("unknown", row(THIRD));
   assert.doesNotMatch(await row(THIRD).innerText(), /0 B|0 ms/);
 
   // From here on, the browser's node passes its requests to the new leader.
@@ -57,6 +58,7 @@ scenario("the overview follows a cluster's leader, its lag and the loss of its n
   await tab.sees("through a follower", tab.region("Messages"));
   const unasked = await page.request.post(escaped`/queue/purge?vhost=${tab.vhost}&name=orders`);
   assert.deepEqual([unasked.status(), await tab.bodies("orders")], [403, ["through a follower"]]);
+  await tour(page, broker.url, second);
 
   await second.stop();
   await tab.sees(/no leader/, page.locator("#outage"));

@@ -11,7 +11,7 @@ import { launch, logIn } from "./support/browser.js";
 
 export const MARKUP = `<x-y a="1">'&amp;</script>/?#%+é`;
 export const marked = (word) => `${word}${MARKUP}`;
-export const WAIT_TIMEOUT = 40_000;
+export const WAIT_TIMEOUT = Number(process.env.WAIT_TIMEOUT ?? 40_000);
 
 export const broker = new Broker();
 export let browser;

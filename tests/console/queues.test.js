@@ -13,6 +13,8 @@ scenario("a queue is added with the arguments that its form explains", async (ta
   assert.equal(await tab.page.getByLabel("Max priority").isVisible(), false);
   await tab.page.keyboard.press("Escape");
   await tab.submit("Add a queue", {
+    Name: ORDERS,
+    Type: ["quorum"],
     "Message TTL": "1m 30s",
     "Max size": "2MB",
     "Dead-letter exchange": "amq.default",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{ChannelStats, HeldQuery, Peer};
@@ -9,6 +10,7 @@ use crate::broker::CloseReason;
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Value};
 use crate::queue::Mailbox;
+use crate::services::Count;
 use crate::sys::sync::Mutex;
 use crate::time::WallTime;
 use crate::vhost::Vhost;
@@ -53,6 +55,7 @@ pub struct Client {
     pub(super) channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
     /// `None` once its session has closed.
     pub(super) held_queries: Mutex<Option<Vec<HeldQuery>>>,
+    pub(super) published_on_closed_channels: AtomicU64,
     pub(super) close_request: Mutex<Option<CloseReason>>,
 }
 
@@ -63,6 +66,13 @@ impl Client {
 
     pub fn channel(&self, number: u16) -> Option<Arc<ChannelStats>> {
         self.channels.lock().get(&number).cloned()
+    }
+
+    /// How many messages it has published since it connected.
+    pub fn published(&self) -> u64 {
+        let channels = self.channels.lock();
+        let on_open: u64 = channels.values().map(|stats| stats.traffic.get(Count::Published)).sum();
+        on_open + self.published_on_closed_channels.load(Relaxed)
     }
 
     /// Asks the connection to close with `reason`.

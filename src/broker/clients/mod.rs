@@ -19,7 +19,7 @@ use super::access::User;
 use super::{CloseReason, OpenError};
 use crate::ids::ConnectionId;
 use crate::queue::Mailbox;
-use crate::services::Traffic;
+use crate::services::{Count, Traffic};
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
 use crate::time::Deadline;
@@ -125,6 +125,7 @@ impl Clients {
             ack_deadline: Deadline::NEVER.get().into(),
             channels: Mutex::default(),
             held_queries: Mutex::new(Some(Vec::new())),
+            published_on_closed_channels: 0.into(),
             close_request: Mutex::default(),
         });
         table.clients.insert(client.id, client.clone());
@@ -170,6 +171,7 @@ impl Clients {
         let mut table = self.table.lock();
         let Some(stats) = client.channels.lock().remove(&number) else { return };
         client.vhost.past_traffic.absorb(&stats.traffic);
+        client.published_on_closed_channels.fetch_add(stats.traffic.get(Count::Published), Relaxed);
         if let Some(UserCounts { channels, .. }) = table.by_user.get_mut(&client.negotiated.user) {
             *channels -= 1;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::connections::ConnectionRef;
+use super::connections::{ConnectionRef, client_name};
 use super::history::StatSubject;
 use super::stats::Stats;
 use super::{Admin, ConsumerView, Error, Named, Result, readings};
@@ -21,6 +21,9 @@ pub struct ChannelView {
     pub user: String,
     pub state: Cow<'static, str>,
     pub connection_details: ConnectionRef,
+    /// What the client calls its connection.
+    #[serde(skip)]
+    pub client_name: Option<String>,
     pub confirm: bool,
     pub transactional: bool,
     pub consumer_count: u64,
@@ -57,6 +60,7 @@ impl ChannelAdmin<'_> {
             user: client.negotiated.user.clone(),
             state: "running".into(),
             connection_details: ConnectionRef::of(client),
+            client_name: client_name(client),
             confirm: stats.get(Gauge::Confirming) != 0,
             transactional: stats.get(Gauge::Transactional) != 0,
             consumer_count: stats.get(Gauge::Consumers),

@@ -12,7 +12,7 @@ use super::input::Object;
 use super::stats::Stats;
 use super::{Admin, Named, Result, fields, readings};
 use crate::broker::access::Tag;
-use crate::broker::{Client, CloseReason, Peer};
+use crate::broker::{Client, CloseReason, Gauge, Peer};
 use crate::time::WallTime;
 
 /// A connection, as other views refer to it.
@@ -28,6 +28,11 @@ impl ConnectionRef {
         let remote = client.peer.remote;
         Self { name: client.peer.to_string(), peer_host: remote.ip().to_canonical(), peer_port: remote.port() }
     }
+}
+
+/// What the client calls its connection.
+pub(super) fn client_name(client: &Client) -> Option<String> {
+    client.negotiated.properties.get("connection_name").and_then(|name| name.as_text()).map(fields::text)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,6 +87,11 @@ pub struct ConnectionView {
     pub client_properties: Object,
     #[serde(flatten)]
     pub data: Stats,
+    /// Since it opened, on any channel.
+    #[serde(skip)]
+    pub published: u64,
+    #[serde(skip)]
+    pub unacked: u64,
 }
 
 named!(ConnectionView => remote.name);
@@ -114,6 +124,7 @@ pub struct ConnectionAdmin<'a> {
 impl ConnectionAdmin<'_> {
     fn view(self, client: &Client) -> ConnectionView {
         let negotiated = &client.negotiated;
+        let channels = client.channels();
         let alarmed = self.admin.broker().alarms.raised().next().is_some();
         ConnectionView {
             remote: ConnectionRef::of(client),
@@ -122,11 +133,7 @@ impl ConnectionAdmin<'_> {
             node: self.admin.node_name(),
             vhost: client.vhost.name.clone(),
             user: negotiated.user.clone(),
-            user_provided_name: negotiated
-                .properties
-                .get("connection_name")
-                .and_then(|name| name.as_text())
-                .map(fields::text),
+            user_provided_name: client_name(client),
             state: match (client.blocked.load(Relaxed), alarmed) {
                 (true, _) => ConnectionState::Blocked,
                 (false, true) => ConnectionState::Blocking,
@@ -137,12 +144,14 @@ impl ConnectionAdmin<'_> {
             auth_mechanism: negotiated.mechanism.into(),
             security: ConnectionSecurity::of(&client.peer),
             connected_at: client.connected_at,
-            channels: client.channels().len(),
+            channels: channels.len(),
             channel_max: negotiated.channel_max,
             frame_max: negotiated.frame_max,
             timeout: negotiated.heartbeat,
             client_properties: fields::from_table(negotiated.properties.view()),
             data: self.admin.stats(&StatSubject::Connection(client.id), &readings::data(client)),
+            published: client.published(),
+            unacked: channels.iter().map(|(_, stats)| stats.get(Gauge::Unacked)).sum(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::channels::channel_name;
-use super::connections::ConnectionRef;
+use super::connections::{ConnectionRef, client_name};
 use super::input::Object;
 use super::queues::queues_of;
 use super::{Admin, Named, Result, fields};
@@ -28,6 +28,9 @@ pub struct ChannelDetails {
     pub node: Arc<str>,
     pub user: String,
     pub connection_name: String,
+    /// What the client calls its connection.
+    #[serde(skip)]
+    pub client_name: Option<String>,
     pub peer_host: IpAddr,
     pub peer_port: u16,
 }
@@ -91,6 +94,7 @@ impl ConsumerAdmin<'_> {
             node: self.admin.node_name(),
             user: client.negotiated.user.clone(),
             connection_name,
+            client_name: client_name(client),
             peer_host,
             peer_port,
         }

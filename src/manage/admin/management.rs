@@ -103,10 +103,14 @@ impl Management {
     }
 
     /// `caller` with the tags that they have now, unless they have been deleted or given another password.
-    pub fn readmit(&self, caller: &Caller, address: SocketAddr) -> Result<Caller> {
+    ///
+    /// `password` is the one that they logged in with. An import can store that anew, with another salt.
+    pub fn readmit(&self, caller: &Caller, password: &[u8], address: SocketAddr) -> Result<Caller> {
         let Some(known) = caller.user() else { return Ok(Caller::Owner) };
         let user = self.with_users(|users| users.user(&known.name));
-        let user = user.filter(|user| user.password == known.password).ok_or(Error::LoginFailed)?;
+        let user = user
+            .filter(|user| user.password == known.password || user.password.accepts(password))
+            .ok_or(Error::LoginFailed)?;
         Caller::admit(user, address, &self.current_config())
     }
 

@@ -41,6 +41,7 @@ pub mod input;
 mod json_text;
 mod lateness;
 mod listing;
+mod lockout;
 mod management;
 mod memory;
 mod message_views;
@@ -68,6 +69,7 @@ mod version;
 mod vhosts;
 pub mod wording;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -121,6 +123,7 @@ pub use version::Version;
 pub use vhosts::{VhostLimitsView, VhostSpec, VhostView};
 
 use crate::broker::Broker;
+use crate::time::WallTime;
 use management::App;
 
 const PRODUCT: &str = "Leveret";
@@ -148,11 +151,13 @@ pub struct Admin {
     ranges: SampleRanges,
     /// The version that an object must have to be changed.
     expected: Option<Version>,
+    /// Where an administrator must still be able to log in from after a change.
+    administered_from: Option<IpAddr>,
 }
 
 impl Admin {
     fn new(management: Arc<Management>, app: Arc<App>, caller: Caller) -> Self {
-        Self { management, app, caller, ranges: SampleRanges::default(), expected: None }
+        Self { management, app, caller, ranges: SampleRanges::default(), expected: None, administered_from: None }
     }
 
     /// Makes views include past samples of their statistics.
@@ -162,7 +167,7 @@ impl Admin {
     }
 
     /// The time on the broker's clock, which a test broker can skip.
-    pub fn wall_time(&self) -> crate::time::WallTime {
+    pub fn wall_time(&self) -> WallTime {
         self.broker().services.clock.wall_time()
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, DeclareOutcome, Error, Named, Result, input};
+use super::{Admin, DeclareOutcome, Error, Named, Result, Version, input};
 use crate::broker::access::{Access, AccessChange, Permissions, TopicPermissions};
 use crate::pattern::Pattern;
 
@@ -41,6 +41,20 @@ impl Holder<'_> {
 }
 
 named!(Permissions => user, TopicPermissions => user);
+
+/// The version of the permissions that `change` would replace, if there are any.
+fn replaced_version(access: &Access, change: &AccessChange) -> Option<Version> {
+    match change {
+        AccessChange::PutPermissions(new) => {
+            access.permissions().find(|old| old.user == new.user && old.vhost == new.vhost).map(Version::of)
+        }
+        AccessChange::PutTopicPermissions(new) => {
+            let mut held = access.topic_permissions().filter(|old| old.user == new.user && old.vhost == new.vhost);
+            held.find(|old| old.exchange == new.exchange).map(Version::of)
+        }
+        _ => None,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct PermissionAdmin<'a> {
@@ -109,6 +123,7 @@ impl PermissionAdmin<'_> {
         let settings = self.admin.app.settings.lock().await;
         self.check_holder(Holder::Both { vhost, user }).map_err(|_| Error::invalid("vhost_or_user_not_found"))?;
         let outcome = DeclareOutcome::new(is_new(&self.admin.broker().access()));
+        self.admin.require_unchanged("permission", replaced_version(&self.admin.broker().access(), &change))?;
         self.admin.broker().change_access([change]);
         drop(settings);
         tracing::info!(user, vhost, by = self.admin.caller.name(), "permissions set");

@@ -4,7 +4,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
-use super::{Admin, DeclareOutcome, Error, Named, Result};
+use super::{Admin, DeclareOutcome, Error, Named, Result, Version};
 use crate::broker::CloseReason;
 use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
@@ -69,6 +69,10 @@ impl UserView {
         let User { name, password, tags, limits } = user.clone();
         Self { name, password_hash: password.to_base64(), hashing_algorithm: password.hashing(), tags, limits }
     }
+
+    pub fn version(&self) -> Version {
+        Version::of(&(&self.password_hash, &self.tags))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -123,6 +127,7 @@ impl UserAdmin<'_> {
     /// Creates or replaces a user. As in RabbitMQ, one given no password has none afterwards, and limits stay.
     pub async fn put(self, name: &str, spec: UserSpec) -> Result<DeclareOutcome> {
         let replace = |current: Option<User>| {
+            self.require_unchanged(current.as_ref())?;
             if spec.tags.is_none() {
                 return Err(Error::invalid("tags_not_present"));
             }
@@ -134,8 +139,16 @@ impl UserAdmin<'_> {
 
     /// Changes what `spec` gives of an existing user, and keeps the rest.
     pub async fn change(self, name: &str, spec: UserSpec) -> Result<()> {
-        self.edit(name, Box::new(|current| spec.apply(current.ok_or(Error::NotFound)?))).await?;
+        let change = |current: Option<User>| {
+            self.require_unchanged(current.as_ref())?;
+            spec.apply(current.ok_or(Error::NotFound)?)
+        };
+        self.edit(name, Box::new(change)).await?;
         Ok(())
+    }
+
+    fn require_unchanged(self, current: Option<&User>) -> Result<()> {
+        self.admin.require_unchanged("user", current.map(|user| UserView::new(user).version()))
     }
 
     /// Sets a limit, or with `None` clears it.
@@ -146,6 +159,7 @@ impl UserAdmin<'_> {
             if value.is_some() {
                 input::limit_name(limit, &User::LIMITS).map_err(Error::Invalid)?;
             }
+            self.admin.require_unchanged("limit", user.limits.0.get(limit).map(Version::of))?;
             user.limits.set(limit, value);
             Ok(user)
         };
@@ -158,7 +172,9 @@ impl UserAdmin<'_> {
         let settings = self.admin.app.settings.lock().await;
         let current = self.admin.broker().access().user(name).map(|user| User::clone(&user));
         let outcome = DeclareOutcome::new(current.is_none());
-        self.admin.broker().change_access([AccessChange::PutUser(edit(current)?)]);
+        let changes = [AccessChange::PutUser(edit(current)?)];
+        self.admin.require_administrator_after(&changes)?;
+        self.admin.broker().change_access(changes);
         drop(settings);
         tracing::info!(user = name, by = self.admin.caller.name(), ?outcome, "user set");
         self.admin.sync().await?;
@@ -174,7 +190,9 @@ impl UserAdmin<'_> {
     pub async fn delete_many(self, names: &[String]) -> Result<()> {
         self.admin.require_administrator()?;
         let settings = self.admin.app.settings.lock().await;
-        self.admin.broker().change_access(names.iter().cloned().map(AccessChange::DeleteUser));
+        let changes: Vec<_> = names.iter().cloned().map(AccessChange::DeleteUser).collect();
+        self.admin.require_administrator_after(&changes)?;
+        self.admin.broker().change_access(changes);
         drop(settings);
         let deleted: HashSet<_> = names.iter().collect();
         for client in

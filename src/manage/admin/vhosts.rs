@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::caller::vhost_missing;
 use super::history::StatSubject;
 use super::stats::Stats;
-use super::{Admin, DeclareOutcome, Error, Named, Result, input, readings};
+use super::{Admin, DeclareOutcome, Error, Named, Result, Version, input, readings};
 use crate::arguments::QueueType;
 use crate::broker::access::{AccessChange, Permissions, Tag};
 use crate::limits::Limits;
@@ -75,6 +75,12 @@ pub struct VhostView {
     pub message_stats: Stats,
 }
 
+impl VhostView {
+    pub fn version(&self) -> Version {
+        Version::of(&(&self.metadata, self.tracing))
+    }
+}
+
 /// The state of a virtual host on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -135,6 +141,9 @@ impl VhostAdmin<'_> {
         self.admin.require_administrator()?;
         input::name("virtual host's name", name)?;
         let settings = self.admin.app.settings.lock().await;
+        let current = self.admin.broker().vhost(name).map(|vhost| vhost.profile());
+        let version = current.map(|profile| Version::of(&(VhostMetadata::from(profile.clone()), profile.tracing)));
+        self.admin.require_unchanged("virtual host", version)?;
         let (_, outcome) = self.create_or_update(name, spec);
         drop(settings);
         self.admin.sync().await?;
@@ -173,16 +182,19 @@ impl VhostAdmin<'_> {
     }
 
     pub async fn protect(self, name: &str, protected: bool) -> Result<()> {
-        self.admin
-            .administered_vhost(name)
-            .map_err(vhost_missing)?
-            .update_profile(|profile| profile.protected = protected);
+        let vhost = self.admin.administered_vhost(name).map_err(vhost_missing)?;
+        let settings = self.admin.app.settings.lock().await;
+        vhost.update_profile(|profile| profile.protected = protected);
+        drop(settings);
         self.admin.sync().await
     }
 
     /// Switches the firehose on `amq.rabbitmq.trace`.
     pub async fn set_tracing(self, name: &str, tracing: bool) -> Result<()> {
-        self.admin.administered_vhost(name)?.update_profile(|profile| profile.tracing = tracing);
+        let vhost = self.admin.administered_vhost(name)?;
+        let settings = self.admin.app.settings.lock().await;
+        vhost.update_profile(|profile| profile.tracing = tracing);
+        drop(settings);
         self.admin.sync().await
     }
 
@@ -199,7 +211,10 @@ impl VhostAdmin<'_> {
         if value.is_some() {
             input::limit_name(limit, &Profile::LIMITS).map_err(Error::validation)?;
         }
+        let settings = self.admin.app.settings.lock().await;
+        self.admin.require_unchanged("limit", vhost.profile().limits.0.get(limit).map(Version::of))?;
         vhost.update_profile(|profile| profile.limits.set(limit, value));
+        drop(settings);
         self.admin.sync().await
     }
 }

@@ -79,6 +79,7 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/policy/delete", |visit| Box::pin(policies::delete(visit))),
     page("/limits", limits::page),
     action("/limits/set", |visit| Box::pin(limits::set(visit))),
+    preview("/limits/preview", |visit| Box::pin(limits::preview(visit))),
     action("/limits/clear", |visit| Box::pin(limits::clear(visit))),
     page("/definitions", definitions::page),
     download("/definitions/export", definitions::export),

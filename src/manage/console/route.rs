@@ -79,6 +79,7 @@ pub const fn awaited_page(path: &'static str, make: AsyncHandler<ConsolePage>) -
     ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::AwaitedPage(make)))
 }
 
+/// A file. Its path is one segment below that of the page that offers it.
 pub const fn download(path: &'static str, make: fn(&Visit) -> Result<Response>) -> ConsoleRoute {
     ConsoleRoute::new(path, ConsoleHandler::Visit(VisitHandler::Download(make)))
 }

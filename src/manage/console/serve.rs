@@ -17,7 +17,7 @@ use super::route::{ConsoleHandler, ConsoleRoute, VisitHandler};
 use super::session::{self, Sessions};
 use super::url::{Params, Url};
 use super::visit::{ActionReply, Visit};
-use crate::manage::admin::{Caller, Error, Management, Result};
+use crate::manage::admin::{Admin, Error, Management, Result};
 use crate::manage::http::login::is_from_another_site;
 use crate::manage::http::reply::{classify, json_response, with_status};
 use crate::manage::http::request::read_body;
@@ -47,12 +47,20 @@ impl HttpEndpoint for ConsoleEndpoint {
 }
 
 impl ConsoleEndpoint {
-    fn caller(&self, management: &Management, request: &Request) -> Result<Caller> {
+    fn admin(&self, management: &Arc<Management>, request: &Request) -> Result<Admin> {
         let since = management.serving_since()?;
         let lifetime = management.config.console_session_timeout.to_duration();
         let token = session::token(request.headers());
-        let known = self.sessions.find(&token, since, lifetime, Instant::now()).ok_or(Error::LoginFailed)?;
-        management.readmit(&known, address(request)?).map_err(|_| Error::LoginFailed)
+        let (known, password) =
+            self.sessions.find(&token, since, lifetime, Instant::now()).ok_or(Error::LoginFailed)?;
+        let address = address(request)?;
+        let caller = management.readmit(&known, &password, address).map_err(|error| {
+            if error == Error::LoginFailed {
+                self.sessions.close(&token);
+            }
+            Error::LoginFailed
+        })?;
+        Ok(management.admin(caller)?.keeping_an_administrator(address.ip()))
     }
 
     async fn visit(&self, handler: VisitHandler, management: Arc<Management>, request: Request) -> Response {
@@ -65,10 +73,10 @@ impl ConsoleEndpoint {
         let theme = theme(headers);
         let query = Params::parse(request.uri().query().unwrap_or_default().as_bytes());
         let url = Url { path: self.route.path, query };
-        let admin = match self.caller(&management, &request).and_then(|caller| management.admin(caller)) {
+        let admin = match self.admin(&management, &request) {
             Ok(admin) => admin,
             Err(error) if is_from_script => return refusal(&error),
-            Err(Error::LoginFailed) => return prefix.html(login::page(theme, &url.to_string(), "", None)),
+            Err(Error::LoginFailed) => return prefix.html(login::page(theme, &after_login(handler, &url), "", None)),
             Err(error) => return with_status(status(&error), prefix.html(problem::outage(theme, &error))),
         };
         let host = host_name(headers).into();
@@ -96,11 +104,12 @@ impl ConsoleEndpoint {
         };
         let prefix = PathPrefix(&management.config.http_path_prefix);
         let name = form.get("username");
+        let password = form.get("password").as_bytes();
         let next = form.find("next").filter(|next| is_local(next)).unwrap_or("/");
         let address = management.serving_since().and(address);
-        match address.and_then(|address| management.login(name, form.get("password").as_bytes(), address)) {
+        match address.and_then(|address| management.login(name, password, address)) {
             Ok(caller) => {
-                let token = self.sessions.open(caller, Instant::now());
+                let token = self.sessions.open(caller, password, Instant::now());
                 self.sessions.close(&session::token(&headers));
                 with_cookie(session::set_cookie(&headers, Some(&token)), prefix.redirect(next))
             }
@@ -130,6 +139,14 @@ async fn run(handler: VisitHandler, visit: &Visit, prefix: PathPrefix<'_>) -> Re
         VisitHandler::Download(make) => visit.spawn_blocking(make).await,
         VisitHandler::Action(act) => Ok(prefix.reply(act(visit).await?)),
         VisitHandler::Preview(show) => Ok(prefix.html(show(visit).await?)),
+    }
+}
+
+/// Where a login leads. A download would leave the login form showing, so the script starts it from the page above it.
+fn after_login(handler: VisitHandler, url: &Url) -> String {
+    match (handler, url.path.rsplit_once('/')) {
+        (VisitHandler::Download(_), Some((page, file))) => format!("{}#download={file}", url.at(page)),
+        _ => url.to_string(),
     }
 }
 

@@ -1,10 +1,14 @@
 //! Who is logged in. Sessions are kept in memory, and end with the run of the broker that they began in.
+//!
+//! A session has to know its password, to tell a new password from a new hash of the same one. It keeps the password
+//! XORed with its token, and of the token only a digest. So the password can be read only during a request.
 
 use std::time::Duration;
 
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use cookie::{Cookie, SameSite};
+use sha2::{Digest, Sha256};
 
 use super::guard::text;
 use crate::manage::admin::Caller;
@@ -15,41 +19,59 @@ use crate::sys::sync::Mutex;
 const LIFETIME: Duration = crate::config::LONGEST_CONSOLE_SESSION.to_duration();
 /// One more login ends the user's oldest session.
 const MAX_PER_USER: usize = 100;
+/// A longer password is not kept, so any new hash of it ends the session.
+const TOKEN_BYTES: usize = 96;
+
+type TokenDigest = [u8; 32];
+
+fn digest(token: &str) -> TokenDigest {
+    Sha256::digest(token).into()
+}
+
+/// Doing it twice gives `bytes` back.
+fn mask(bytes: &[u8], secret: &[u8]) -> Vec<u8> {
+    bytes.iter().zip(secret).map(|(byte, key)| byte ^ key).collect()
+}
 
 struct ConsoleSession {
     caller: Caller,
+    masked_password: Vec<u8>,
     opened: Instant,
 }
 
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, ConsoleSession>>);
+pub struct Sessions(Mutex<HashMap<TokenDigest, ConsoleSession>>);
 
 impl Sessions {
     /// Returns the new session's token.
-    pub fn open(&self, caller: Caller, now: Instant) -> String {
-        let secret = crate::sys::random::secret::<32>();
+    pub fn open(&self, caller: Caller, password: &[u8], now: Instant) -> String {
+        let secret = crate::sys::random::secret::<TOKEN_BYTES>();
         let token = BASE64_URL_SAFE_NO_PAD.encode(secret);
         let mut sessions = self.0.lock();
         sessions.retain(|_, session| now < session.opened + LIFETIME);
         let own = sessions.iter().filter(|(_, session)| session.caller.name() == caller.name());
         if own.clone().count() >= MAX_PER_USER {
-            let oldest = own.min_by_key(|(_, session)| session.opened).map(|(token, _)| token.clone());
+            let oldest = own.min_by_key(|(_, session)| session.opened).map(|(digest, _)| *digest);
             sessions.remove(&oldest.unwrap_or_default());
         }
-        sessions.insert(token.clone(), ConsoleSession { caller, opened: now });
+        let masked_password = if password.len() <= TOKEN_BYTES { mask(password, &secret) } else { Vec::new() };
+        sessions.insert(digest(&token), ConsoleSession { caller, masked_password, opened: now });
         token
     }
 
-    /// The caller as they were when they logged in, unless that was before `since`.
+    /// The caller and their password as they were at the login, unless that was before `since`.
     ///
     /// A node that leads again must not honour its old sessions: it has not heard of the logouts in between.
-    pub fn find(&self, token: &str, since: Instant, lifetime: Duration, now: Instant) -> Option<Caller> {
+    pub fn find(&self, token: &str, since: Instant, lifetime: Duration, now: Instant) -> Option<(Caller, Vec<u8>)> {
         let is_current = |session: &&ConsoleSession| since <= session.opened && now < session.opened + lifetime;
-        self.0.lock().get(token).filter(is_current).map(|session| session.caller.clone())
+        let secret = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let sessions = self.0.lock();
+        let session = sessions.get(&digest(token)).filter(is_current)?;
+        Some((session.caller.clone(), mask(&session.masked_password, &secret)))
     }
 
     pub fn close(&self, token: &str) {
-        self.0.lock().remove(token);
+        self.0.lock().remove(&digest(token));
     }
 }
 
@@ -99,8 +121,8 @@ mod tests {
     fn a_session_ends_with_its_lifetime() {
         let sessions = Sessions::default();
         let now = Instant::now();
-        let token = sessions.open(Caller::Owner, now);
-        assert!(sessions.find(&token, now, LIFETIME, now + LIFETIME / 2).is_some());
+        let token = sessions.open(Caller::Owner, b"secret", now);
+        assert_eq!(sessions.find(&token, now, LIFETIME, now + LIFETIME / 2).unwrap().1, b"secret");
         assert!(sessions.find(&token, now, LIFETIME, now + LIFETIME).is_none());
     }
 
@@ -108,8 +130,8 @@ mod tests {
     fn many_logins_end_only_that_users_oldest_session() {
         let sessions = Sessions::default();
         let now = Instant::now();
-        let other = sessions.open(Caller::anonymous(), now);
-        let open = |count| sessions.open(Caller::Owner, now + Duration::from_secs(count as u64));
+        let other = sessions.open(Caller::anonymous(), b"", now);
+        let open = |count| sessions.open(Caller::Owner, b"secret", now + Duration::from_secs(count as u64));
         let tokens: Vec<_> = (0..=MAX_PER_USER).map(open).collect();
         assert!(sessions.find(&tokens[0], now, LIFETIME, now).is_none());
         assert!(tokens[1..].iter().chain([&other]).all(|token| sessions.find(token, now, LIFETIME, now).is_some()));

@@ -15,6 +15,15 @@ impl Params {
         Self(form_urlencoded::parse(encoded).into_owned().collect())
     }
 
+    /// Drops the spaces at the ends of one field.
+    #[must_use]
+    pub fn trimming(mut self, name: &str) -> Self {
+        for (_, value) in self.0.iter_mut().filter(|(each, _)| each == name) {
+            *value = value.trim().into();
+        }
+        self
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
@@ -79,6 +88,11 @@ impl Url {
     pub fn without(mut self, name: &str) -> Self {
         self.query.0.retain(|(each, _)| each != name);
         self
+    }
+
+    /// The same query at another path.
+    pub fn at(&self, path: &'static str) -> Self {
+        Self { path, query: self.query.clone() }
     }
 
     /// Narrowed to a virtual host, if one is given.

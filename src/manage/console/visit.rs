@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::url::{Params, Url};
-use crate::manage::admin::{Admin, Permission, Result, Tag};
+use crate::manage::admin::{Admin, Permission, Result, Tag, Version};
 use crate::resource::ResourceKind;
 
 #[derive(Clone)]
@@ -24,8 +24,9 @@ impl Visit {
         &self.url.query
     }
 
+    /// The fields that were posted. `name` is always that of something new, so it is trimmed.
     pub fn form(&self) -> Params {
-        Params::parse(&self.body)
+        Params::parse(&self.body).trimming("name")
     }
 
     /// A field that the address gives, or else the form.
@@ -34,8 +35,9 @@ impl Visit {
     }
 
     /// What saves a form that [edits](super::ui::forms::Dialog::edits) something. It refuses if that has changed since.
+    /// A form without a version can only add something new.
     pub fn editor(&self) -> Result<Admin> {
-        Ok(self.admin.expecting(self.form().get("version").parse()?))
+        Ok(self.admin.expecting(self.form().find("version").map_or(Ok(Version::ABSENT), str::parse)?))
     }
 
     /// The virtual host that lists are narrowed to.

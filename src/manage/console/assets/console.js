@@ -31,6 +31,7 @@ on("click", "#theme", HTMLElement, switchTheme);
 on("click", "a[data-swap]", HTMLAnchorElement, async (link, event) => {
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  if (link.ariaDisabled) return;
   const list = link.closest(".pager")?.closest(".card");
   await swap(new URL(link.href));
   if (list && list.getBoundingClientRect().top < 0) list.scrollIntoView();
@@ -42,6 +43,13 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   field.focus();
 });
+
+// A download that had to wait for a login.
+const [, file] = location.hash.match(/^#download=([a-z]+)$/) ?? [];
+if (file && document.querySelector("#app")) {
+  history.replaceState(null, "", location.pathname + location.search);
+  addEventListener("load", () => location.assign(`${location.pathname}/${file}${location.search}`));
+}
 
 // On a phone the sections are a strip that scrolls sideways.
 const section = document.querySelector("nav [aria-current=page]");

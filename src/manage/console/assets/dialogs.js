@@ -78,8 +78,8 @@ async function open(opener) {
   repeated.delete(template);
   if (!(dialog && form && takeFields(form, opener.closest(".card") ?? byId("main")))) return;
   matchType(form);
-  form.addEventListener("change", () => matchType(form));
-  dialog.addEventListener("close", () => current?.dialog === dialog && !dialog.open && finish(), { once: true });
+  form.onchange = () => matchType(form);
+  dialog.onclose = () => current?.dialog === dialog && !dialog.open && finish();
   // Everything outside a modal dialog is inert, and the outage bar can hold a link.
   form.prepend(byId("outage"));
   document.body.appendChild(dialog).showModal();

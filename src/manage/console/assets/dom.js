@@ -40,3 +40,20 @@ export function on(type, selector, kind, handle) {
     if (target instanceof kind) handle(target, event);
   });
 }
+
+/**
+ * If `change` removes the element that has the focus, the focus goes to a control near to where that was.
+ * @param {() => void} change
+ * @returns {void}
+ */
+export function keepingFocus(change) {
+  const path = [];
+  for (let element = document.activeElement; element; element = element.parentElement) path.push(element);
+  change();
+  if (path[0]?.isConnected !== false) return;
+  const controls = (/** @type {Element} */ element) => [...element.querySelectorAll("a[href], button, input, summary")];
+  const next = path
+    .flatMap((element) => (element.isConnected ? controls(element) : []))
+    .find((each) => each.checkVisibility());
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
+}

@@ -23,7 +23,9 @@ async function send(form) {
  * @returns {Promise<void>}
  */
 async function act(form) {
-  if (form.ariaBusy || awaitsPreview()) return;
+  if (form.ariaBusy) return;
+  // Enter in a field leads to the button, so that a second Enter sends the form once its preview is there.
+  if (awaitsPreview()) return /** @type {HTMLElement} */ (form.querySelector("footer .primary")).focus();
   const [dialog, failure] = [form.closest("dialog"), form.querySelector(":scope > .failure")];
   /** @type {HTMLElement | undefined} */
   let unanswered;

@@ -1,6 +1,6 @@
 // Keeps the page current by fetching it again, and says so when that fails.
 
-import { byId, create } from "./dom.js";
+import { byId, create, keepingFocus } from "./dom.js";
 import { morph } from "./morph.js";
 import { reasonOf } from "./requests.js";
 
@@ -54,7 +54,7 @@ async function show(response, isUnasked, isPartial) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById("app");
   if (!fresh) return report("Something other than the broker answered.");
-  morph(byId("app"), fresh, isUnasked, isPartial);
+  keepingFocus(() => morph(byId("app"), fresh, isUnasked, isPartial));
   if (isReturning) resetFields();
   isOwed = false;
   isReturning = false;
@@ -139,9 +139,9 @@ export function keepCurrent() {
   timer = window.setTimeout(refresh, PERIOD, true);
   addEventListener("popstate", followHistory);
   addEventListener("pageshow", (event) => {
-    if (!event.persisted) return;
-    resetFields();
-    refresh();
+    const [load] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+    if (event.persisted || load?.type === "back_forward") resetFields();
+    if (event.persisted) refresh();
   });
   document.addEventListener("visibilitychange", () => document.hidden || refresh(true));
 }

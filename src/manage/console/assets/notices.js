@@ -23,6 +23,8 @@ export function toast(tone, paragraphs) {
   if (tone === "good")
     setTimeout(() => element.remove(), Math.max(TOAST_TIME, READING_TIME * paragraphs.join().length));
   else element.append(create("button", "Dismiss"));
+  const same = [...byId("toasts").children].find((each) => each.isEqualNode(element));
+  same?.remove();
   return byId("toasts").appendChild(element);
 }
 

@@ -19,6 +19,7 @@ export class Preview {
   #asked = null;
   #request = new AbortController();
   #timer = 0;
+  #listening = new AbortController();
 
   /**
    * @param {HTMLFormElement} form
@@ -27,7 +28,8 @@ export class Preview {
   constructor(form, output) {
     this.#form = form;
     this.#output = output;
-    for (const type of ["input", "change"]) form.addEventListener(type, () => this.#fieldsChanged());
+    const { signal } = this.#listening;
+    for (const type of ["input", "change"]) form.addEventListener(type, () => this.#fieldsChanged(), { signal });
     this.#load();
   }
 
@@ -44,6 +46,12 @@ export class Preview {
 
   /** @returns {void} */
   stop() {
+    this.#listening.abort();
+    this.#cancel();
+  }
+
+  /** @returns {void} */
+  #cancel() {
     clearTimeout(this.#timer);
     this.#request.abort();
     this.#asked = null;
@@ -60,7 +68,7 @@ export class Preview {
   /** @returns {void} */
   #fieldsChanged() {
     if (this.#fields() === (this.#asked ?? this.#shown)) return;
-    this.stop();
+    this.#cancel();
     this.#asked = this.#fields();
     this.#timer = window.setTimeout(() => this.#load(), TYPING_PAUSE);
     this.#mark();

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::consumers;
+use super::{connections, consumers};
 use crate::manage::admin::{ChannelView, Result, Statistic};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -17,10 +17,17 @@ fn rate(channel: &ChannelView, statistic: Statistic) -> f64 {
     channel.message_stats.rate(statistic)
 }
 
+fn title(channel: &ChannelView) -> &str {
+    connections::title(channel.client_name.as_deref(), &channel.name)
+}
+
 pub fn table(visit: &Visit, channels: &[ChannelView], is_one_connection: bool) -> Markup {
     let table = HtmlTable::new(visit, "channel", channels, |each: &ChannelView| each.name.clone())
-        .searched_by(|each| format!("{}\n{}", each.name, each.user))
-        .sorted("Name", |each| &each.name, |each| html! { (ui::named_link("/channel", &each.name)) " " (mode(each)) });
+        .searched_by(|each| [title(each), &each.name, &each.user].join("\n"))
+        .sorted("Name", title, move |each| {
+            let client_name = each.client_name.as_deref().filter(|_| !is_one_connection);
+            html! { (connections::client(Some("/channel"), client_name, &each.name)) " " (mode(each)) }
+        });
     let table = match is_one_connection {
         true => table.part("channels_"),
         false => table.vhost(|each| &each.vhost).text("User", |each| &each.user).minor(),
@@ -31,10 +38,11 @@ pub fn table(visit: &Visit, channels: &[ChannelView], is_one_connection: bool) -
         .count("Prefetch", |each| each.prefetch_count)
         .minor()
         .count("Unacked", |each| each.messages_unacknowledged)
-        .rate("Published", |each| rate(each, Statistic::Publish))
-        .rate("Delivered", |each| rate(each, Statistic::DeliverGet))
+        .count("Published", |each| each.message_stats.value(Statistic::Publish))
+        .rate("Publishing", |each| rate(each, Statistic::Publish))
+        .rate("Delivering", |each| rate(each, Statistic::DeliverGet))
         .minor()
-        .rate("Acked", |each| rate(each, Statistic::Ack))
+        .rate("Acking", |each| rate(each, Statistic::Ack))
         .minor()
         .render(ui::empty("No channels", "A client opens channels on its connection, to publish and consume."))
 }
@@ -49,7 +57,10 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let consumers = channel.consumer_details.take().unwrap_or_default();
     let total = |name| format::count(channel.message_stats.value(name));
     let details = ui::facts(&[
-        ("Connection", &ui::named_link("/connection", &channel.connection_details.name)),
+        (
+            "Connection",
+            &connections::client(Some("/connection"), channel.client_name.as_deref(), &channel.connection_details.name),
+        ),
         ("User", &channel.user),
         ("Virtual host", &&*channel.vhost),
         ("Prefetch for a consumer", &consumers::prefetch(channel.prefetch_count)),
@@ -80,5 +91,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
             (ui::card("counts", "Since it opened", html! {}, totals))
         }
     };
-    Ok(ConsolePage::new(NavSection::CHANNELS, body).about(visit.name(), mode(&channel)))
+    let connection = connections::title(channel.client_name.as_deref(), &channel.connection_details.name);
+    let page = ConsolePage::new(NavSection::CHANNELS, body).in_vhost(&channel.vhost);
+    Ok(page.about(&format!("{connection} ({})", channel.number), mode(&channel)))
 }

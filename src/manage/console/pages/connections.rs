@@ -20,11 +20,20 @@ fn state(connection: &ConnectionView) -> Markup {
     html! { (tone.badge(connection.state.name())) (ui::flags(&[("TLS", connection.security.ssl)])) }
 }
 
-fn name(connection: &ConnectionView) -> Markup {
-    html! {
-        (ui::named_link("/connection", &connection.remote.name))
-        @if let Some(name) = &connection.user_provided_name { small.faint.name { (name) } }
-    }
+/// The name that a client gave itself, or else the address of its connection or channel.
+pub fn title<'a>(client_name: Option<&'a str>, address: &'a str) -> &'a str {
+    client_name.filter(|name| !name.trim().is_empty()).unwrap_or(address)
+}
+
+/// The [`title`] of a connection or channel, above its address. It is a link if there is a `path`.
+pub fn client(path: Option<&'static str>, client_name: Option<&str>, address: &str) -> Markup {
+    let title = title(client_name, address);
+    let text = html! { (title) @if title != address { small.faint { (address) } } };
+    html! { @if let Some(path) = path { a.name href=(Url::named(path, address)) { (text) } } @else { span.name { (text) } } }
+}
+
+fn title_of(connection: &ConnectionView) -> &str {
+    title(connection.user_provided_name.as_deref(), &connection.remote.name)
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {
@@ -33,12 +42,16 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .searched_by(|each| {
             [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
         })
-        .sorted("Name", |each| &each.remote.name, name)
+        .sorted("Name", title_of, |each| {
+            client(Some("/connection"), each.user_provided_name.as_deref(), &each.remote.name)
+        })
         .vhost(|each| &each.vhost)
         .text("User", |each| &each.user)
         .sorted("State", |each| each.state.name(), state)
         .count("Channels", |each| each.channels as u64)
         .minor()
+        .count("Published", |each| each.published)
+        .count("Unacked", |each| each.unacked)
         .byte_rate("From client", |each| each.data.rate(Statistic::BytesReceived))
         .minor()
         .byte_rate("To client", |each| each.data.rate(Statistic::BytesSent))
@@ -58,6 +71,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let channels = visit.admin.channels().of_connection(visit.name())?;
     let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
     let details = ui::facts(&[
+        ("Address", &connection.remote.name),
         ("User", &connection.user),
         ("Virtual host", &&*connection.vhost),
         ("Connected", &format::moment(visit, connection.connected_at)),
@@ -66,9 +80,11 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Largest frame", &format::bytes(connection.frame_max.into())),
         ("Channel limit", &format::count(connection.channel_max.into())),
     ]);
-    let closing = close_dialog(visit, &connection, channels.iter().map(|each| each.messages_unacknowledged).sum());
+    let closing = close_dialog(visit, &connection);
     let body = html! {
         dl #totals.stats {
+            (stat("Published", format::count(connection.published)))
+            (stat("Unacked", format::count(connection.unacked)))
             @for (name, rate, total) in [(Statistic::BytesReceived, "From client", "Received"), (Statistic::BytesSent, "To client", "Sent")] {
                 @let figure = connection.data.get(name);
                 (stat(rate, format::bytes(figure.details.rate as u64) + "/s"))
@@ -81,23 +97,27 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
             (ui::card("client", "Client properties", html! {}, ui::fields(&connection.client_properties)))
         }
     };
-    Ok(ConsolePage::new(NavSection::CONNECTIONS, body).about(visit.name(), state(&connection)).actions(closing))
+    Ok(ConsolePage::new(NavSection::CONNECTIONS, body)
+        .about(title_of(&connection), state(&connection))
+        .in_vhost(&connection.vhost)
+        .actions(closing))
 }
 
-fn close_dialog(visit: &Visit, connection: &ConnectionView, unacked: u64) -> Markup {
+fn close_dialog(visit: &Visit, connection: &ConnectionView) -> Markup {
     let warning = format!(
         "This closes the connection of {} with {}, requeues {} and deletes its exclusive queues.",
         connection.user,
         format::counted(connection.channels as u64, "channel"),
-        format::counted(unacked, "unacknowledged message")
+        format::counted(connection.unacked, "unacknowledged message")
     );
     let reason = FormField::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
     let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()));
     let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
-    html! { @if may_close { (dialog.danger().warning(warning).render(reason.text())) } }
+    html! { @if may_close { (dialog.about(title_of(connection)).in_vhost(&connection.vhost).danger().warning(warning).render(reason.text())) } }
 }
 
 pub async fn close(visit: &Visit) -> Result<ActionReply> {
+    let connection = visit.admin.connections().get(visit.name())?;
     visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
-    Ok(ActionReply::new(format!("Closed {}.", visit.name())).then(&Url::new("/connections")))
+    Ok(ActionReply::new(format!("Closed {}.", title_of(&connection))).then(&Url::new("/connections")))
 }

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::connections;
 use crate::manage::admin::{ConsumerView, Error, Result, Tag};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -40,11 +41,11 @@ fn link(consumer: &ConsumerView) -> Markup {
 fn channel(visit: &Visit, consumer: &ConsumerView) -> Markup {
     let details = &consumer.channel_details;
     let may_see = visit.is(Tag::Monitoring) || visit.admin.caller().name() == details.user;
-    if may_see {
-        ui::named_link("/channel", &details.name)
-    } else {
-        html! { span.name { (details.name) } }
-    }
+    connections::client(may_see.then_some("/channel"), details.client_name.as_deref(), &details.name)
+}
+
+fn client_title(consumer: &ConsumerView) -> &str {
+    connections::title(consumer.channel_details.client_name.as_deref(), &consumer.channel_details.name)
 }
 
 fn queue(consumer: &ConsumerView) -> Markup {
@@ -54,14 +55,16 @@ fn queue(consumer: &ConsumerView) -> Markup {
 fn rows(visit: &Visit, consumers: &[ConsumerView], owner: Option<ConsumerParent>) -> Markup {
     let identity = |each: &ConsumerView| format!("{}\n{}", each.channel_details.name, each.consumer_tag);
     let mut table = HtmlTable::new(visit, "consumer", consumers, identity)
-        .searched_by(|each| [&*each.consumer_tag, &each.queue.name, &each.channel_details.name].join("\n"))
+        .searched_by(|each| {
+            [&*each.consumer_tag, &each.queue.name, client_title(each), &each.channel_details.name].join("\n")
+        })
         .sorted("Tag", |each| &each.consumer_tag, link);
     table = if owner.is_some() { table.part("consumers_") } else { table.vhost(|each| &each.queue.vhost) };
     if owner != Some(ConsumerParent::Queue) {
         table = table.sorted("Queue", |each| &each.queue.name, queue);
     }
     if owner != Some(ConsumerParent::Channel) {
-        table = table.sorted("Channel", |each| &each.channel_details.name, |each| channel(visit, each)).minor();
+        table = table.sorted("Client", client_title, |each| channel(visit, each));
     }
     table
         .column("State", state)

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Error, Limits, Result, Tag, Version};
+use crate::manage::admin::{Admin, Error, Limits, Result, Tag, Version};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -31,6 +31,10 @@ struct LimitRow {
     value: i64,
 }
 
+fn describe(value: i64) -> String {
+    value.try_into().map_or("no limit".into(), format::count)
+}
+
 fn value_field(value: &str) -> Markup {
     FormField::new("value", "Value").hint("0 allows none. What is already open stays.").value(value).required().text()
 }
@@ -48,8 +52,8 @@ impl LimitKind {
             let action = Url::new("/limits/clear").with(self.field, holder).with("limit", limit);
             html! {
                 @if chooser.is_some() {
-                    (Dialog::new("edit", "Edit", "Save", Url { path: "/limits/set", query: action.query.clone() })
-                        .warning(format!("The limit {limit} of {holder}."))
+                    (Dialog::new("edit", "Edit", "Save", action.at("/limits/set"))
+                        .about(if self.field == USER.field { format!("{limit} of {holder}") } else { limit.clone() })
                         .edits(Version::of(value))
                         .render(value_field(&value.to_string())))
                     (forms::confirmed("Remove", &action, format!("This lifts the limit {limit} of {value} from {holder}.")))
@@ -61,11 +65,11 @@ impl LimitKind {
             .searched_by(|row| row.holder.clone())
             .text(self.title, |row| &row.holder)
             .text("Limit", |row| &row.limit)
-            .column("Value", |row| html! { (row.value.try_into().map_or("no limit".into(), format::count)) })
+            .column("Value", |row| html! { (describe(row.value)) })
             .actions(actions);
         let tools = html! {
             @if let Some(chooser) = chooser {
-                (Dialog::new(&id, &format!("Limit a {noun}"), "Save", Url::new("/limits/set")).render(html! {
+                (Dialog::new(&id, &format!("Limit a {noun}"), "Save", Url::new("/limits/set")).preview(Url::new("/limits/preview")).render(html! {
                     (chooser)
                     div.grid {
                         (FormField::new("limit", "Limit").choice(&self.limits))
@@ -94,21 +98,51 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     Ok(ConsolePage::new(NavSection::LIMITS, body))
 }
 
-async fn change(visit: &Visit, params: &Params, value: Option<i64>) -> Result<()> {
+/// The fields that name a limit: those of the address for one that exists, or else those of the form.
+fn limit_params(visit: &Visit) -> Params {
+    if visit.query().has("limit") { visit.query().clone() } else { visit.form() }
+}
+
+fn holder(params: &Params) -> &str {
+    params.find(USER.field).unwrap_or(params.get(VHOST.field))
+}
+
+fn read_value(visit: &Visit) -> Result<Option<i64>> {
+    forms::read_number(&visit.form(), "value", "Value")
+}
+
+async fn change(admin: &Admin, params: &Params, value: Option<i64>) -> Result<()> {
     match params.find(USER.field) {
-        Some(user) => visit.admin.users().set_limit(user, params.get("limit"), value).await,
-        None => visit.admin.vhosts().set_limit(params.get(VHOST.field), params.get("limit"), value).await,
+        Some(user) => admin.users().set_limit(user, params.get("limit"), value).await,
+        None => admin.vhosts().set_limit(params.get(VHOST.field), params.get("limit"), value).await,
     }
 }
 
-pub async fn set(visit: &Visit) -> Result<ActionReply> {
+/// Says what was understood, warns of the limit that it would replace, and gives the form the version of that limit.
+pub async fn preview(visit: &Visit) -> Result<Markup> {
     let form = visit.form();
-    let value = forms::read_number(&form, "value", "Value")?.ok_or_else(|| Error::invalid("Value is empty."))?;
-    change(visit, if visit.query().has("limit") { visit.query() } else { &form }, Some(value)).await?;
-    Ok(ActionReply::new("Set the limit."))
+    let (holder, limit) = (holder(&form), form.get("limit"));
+    let limits = match form.find(USER.field) {
+        Some(user) => visit.admin.users().limits(Some(user))?.pop().map(|each| each.value),
+        None => visit.admin.vhosts().limits(Some(holder))?.pop().map(|each| each.value),
+    };
+    let current = limits.and_then(|limits| limits.0.get(limit).copied());
+    Ok(html! {
+        (forms::version_field(current.as_ref().map_or(Version::ABSENT, Version::of)))
+        @if let Some(value) = read_value(visit)? { p { "This sets " (limit) " of " (holder) " to " (describe(value)) "." } }
+        @if let Some(current) = current { p.banner.warning { "It replaces the present " (limit) ", which is " (describe(current)) "." } }
+    })
+}
+
+pub async fn set(visit: &Visit) -> Result<ActionReply> {
+    let params = limit_params(visit);
+    let value = read_value(visit)?.ok_or_else(|| Error::invalid("Value is empty."))?;
+    change(&visit.editor()?, &params, Some(value)).await?;
+    Ok(ActionReply::new(format!("Set {} of {} to {}.", params.get("limit"), holder(&params), describe(value))))
 }
 
 pub async fn clear(visit: &Visit) -> Result<ActionReply> {
-    change(visit, visit.query(), None).await?;
-    Ok(ActionReply::new("Removed the limit."))
+    let params = visit.query();
+    change(&visit.admin, params, None).await?;
+    Ok(ActionReply::new(format!("Removed {} from {}.", params.get("limit"), holder(params))))
 }

@@ -33,8 +33,9 @@ fn reported(node: &NodeView, figure: impl Render) -> Markup {
 
 fn lag(node: &NodeView) -> Markup {
     html! {
-        @match node.place.lag.filter(|_| node.place.role != Role::Leader) {
-            None => span.faint { "–" },
+        @match node.place.lag.filter(|_| node.running) {
+            _ if node.running && node.place.role == Role::Leader => span.faint { "–" },
+            None => span.faint { "unknown" },
             Some(0) => "up to date",
             Some(entries) => { (format::counted(entries, "commit")) " behind" }
         }

@@ -63,21 +63,21 @@ impl PermissionCards<'_> {
 
     fn dialog(&self, id: &str, title: &str, path: &'static str, fields: &Markup) -> Markup {
         let action = Url::new(path).with(if self.is_user { "user" } else { "vhost" }, self.visit.name());
-        let preview = Url { path: "/permissions/preview", query: action.query.clone() };
-        Dialog::new(id, title, "Save", action).preview(preview).render(html! { (self.chooser) (fields) })
+        let preview = action.at("/permissions/preview");
+        let dialog = Dialog::new(id, title, "Save", action);
+        if self.is_user { dialog.about(self.visit.name()) } else { dialog }
+            .preview(preview)
+            .render(html! { (self.chooser) (fields) })
     }
 
     fn permissions(&self, rows: Vec<Permissions>) -> Markup {
         let actions = |each: &Permissions| {
             let action = Url::new("/permissions/delete").with("vhost", &each.vhost).with("user", &each.user);
             let consequence = format!("This takes away all of {}'s permissions in {}.", each.user, each.vhost);
-            let edit =
-                Dialog::new("edit", "Edit", "Save", Url { path: "/permissions/set", query: action.query.clone() })
-                    .warning(format!("The permissions of {}.", each.user))
-                    .edits(Version::of(each))
-                    .render(permission_fields(
-                        [&each.configure, &each.write, &each.read].map(|pattern| pattern.as_str()),
-                    ));
+            let edit = Dialog::new("edit", "Edit", "Save", action.at("/permissions/set"))
+                .about(&each.user)
+                .edits(Version::of(each))
+                .render(permission_fields([&each.configure, &each.write, &each.read].map(|pattern| pattern.as_str())));
             html! { (edit) (forms::confirmed("Revoke", &action, consequence)) }
         };
         let table = HtmlTable::new(self.visit, "permission", &rows, |each: &Permissions| {
@@ -104,7 +104,7 @@ impl PermissionCards<'_> {
             let save =
                 Url::new("/topic-permissions/set").with("vhost", vhost).with("user", user).with("exchange", exchange);
             let edit = Dialog::new("edit", "Edit", "Save", save)
-                .warning(format!("The topic permissions of {user} on {exchange}."))
+                .about(format!("{user} on {exchange}"))
                 .edits(Version::of(each))
                 .render(topic_fields([each.write.as_str(), each.read.as_str()]));
             html! { (edit) (forms::confirmed("Remove", &action, consequence)) }
@@ -166,7 +166,7 @@ fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<T> {
 pub async fn preview(visit: &Visit) -> Result<Markup> {
     let [vhost, user] = parties(visit);
     if vhost.is_empty() || user.is_empty() {
-        return Err(Error::invalid("Choose a user and a virtual host."));
+        return Ok(html! {});
     }
     let holder = Holder::Both { vhost: &vhost, user: &user };
     let permissions = visit.admin.permissions();
@@ -182,7 +182,7 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
     Ok(html! {
         (forms::version_field(held.as_ref().map_or(Version::ABSENT, |(version, _)| *version)))
         @if let Some((_, patterns)) = &held {
-            p.banner.warning { "This replaces the permissions that " (user) " has in " (vhost) ":" }
+            p.banner.warning { span { "This replaces the permissions that " strong.name { (user) } " has in " strong.name { (vhost) } ":" } }
             dl.facts { @for (label, each) in patterns { dt { (label) } dd { (pattern(each.as_str())) } } }
         } @else {
             p { "This gives " (user) " new permissions in " (vhost) "." }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Error, Holder, Result, UserSpec, UserView};
+use crate::manage::admin::{Error, Holder, Result, Tag, UserSpec, UserView};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
@@ -79,7 +79,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     );
     let form = fields(&user.tags, "Leave it empty to keep it. A new one ends the user's sessions here.");
     let actions = html! {
-        (Dialog::new("edit", "Edit", "Save", Url::named("/user/edit", name)).render(form))
+        (Dialog::new("edit", "Edit", "Save", Url::named("/user/edit", name)).edits(user.version()).render(form))
         (forms::confirmed("Delete", &Url::named("/user/delete", name), deleting))
     };
     Ok(ConsolePage::new(NavSection::USERS, permissions::cards(visit, Holder::User(name))?)
@@ -90,13 +90,25 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
     super::require_new(visit.admin.users().get(&name), "user", &name)?;
-    let outcome = visit.admin.users().put(&name, read_spec(visit)?).await?;
-    Ok(super::declared(outcome, "user", &name, &Url::named("/user", &name)))
+    let spec = read_spec(visit)?;
+    let no_password = spec.password.is_none().then_some("It has no password, so it can log in only by certificate.");
+    let outcome = visit.editor()?.users().put(&name, spec).await?;
+    Ok(super::declared(outcome, "user", &name, &Url::named("/user", &name)).and(no_password))
 }
 
 pub async fn edit(visit: &Visit) -> Result<ActionReply> {
-    visit.admin.users().change(visit.name(), read_spec(visit)?).await?;
-    Ok(ActionReply::new(format!("Saved the user {}.", visit.name())).then(&Url::named("/user", visit.name())))
+    let name = visit.name();
+    let spec = read_spec(visit)?;
+    let is_own = name == visit.admin.caller().name();
+    let is_demoted = is_own && !spec.tags.iter().flatten().any(|tag| tag == Tag::Administrator.name());
+    let new_password = spec.password.is_some().then_some("The password was set.");
+    visit.editor()?.users().change(name, spec).await?;
+    let reply = ActionReply::new(format!("Saved the user {name}.")).and(new_password);
+    Ok(if is_demoted {
+        reply.warn(["You are no longer an administrator."]).then(&Url::new("/"))
+    } else {
+        reply.then(&Url::named("/user", name))
+    })
 }
 
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {

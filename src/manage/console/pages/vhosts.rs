@@ -39,7 +39,7 @@ fn fields(vhost: Option<&VhostView>) -> Markup {
 fn read_spec(visit: &Visit) -> VhostSpec {
     let form = visit.form();
     VhostSpec {
-        description: Some(form.get("description").into()),
+        description: Some(form.trimmed("description").into()),
         tags: Some(super::words(form.get("tags")).collect()),
         default_queue_type: QueueType::from_name(form.get("queue_type")),
         tracing: Some(form.has("tracing")),
@@ -86,7 +86,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     );
     let actions = html! {
         a.button href=(Url::new("/queues").with("vhost", name)) { "Queues" }
-        (Dialog::new("edit", "Edit", "Save", Url::named("/vhost/edit", name)).render(fields(Some(&vhost))))
+        (Dialog::new("edit", "Edit", "Save", Url::named("/vhost/edit", name)).edits(vhost.version()).render(fields(Some(&vhost))))
         @if !vhost.protected_from_deletion { (forms::confirmed("Delete", &Url::named("/vhost/delete", name), deleting)) }
     };
     let body = html! {
@@ -100,13 +100,12 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let name = visit.form().get("name").to_owned();
     super::require_new(visit.admin.vhosts().get(&name), "virtual host", &name)?;
-    let outcome = visit.admin.vhosts().put(&name, read_spec(visit)).await?;
+    let outcome = visit.editor()?.vhosts().put(&name, read_spec(visit)).await?;
     Ok(super::declared(outcome, "virtual host", &name, &Url::named("/vhost", &name)))
 }
 
 pub async fn edit(visit: &Visit) -> Result<ActionReply> {
-    visit.admin.vhosts().get(visit.name())?;
-    visit.admin.vhosts().put(visit.name(), read_spec(visit)).await?;
+    visit.editor()?.vhosts().put(visit.name(), read_spec(visit)).await?;
     Ok(ActionReply::new(format!("Saved the virtual host {}.", visit.name())))
 }
 

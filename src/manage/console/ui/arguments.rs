@@ -49,7 +49,7 @@ impl Arguments {
                 others.remove(self.0.key(spec));
             }
         }
-        let others: String = others.iter().map(|(name, json)| format!("{name} = {json}\n")).collect();
+        let others = forms::write_lines(&others);
         html! {
             @for (topic, title) in ArgumentTopic::ALL {
                 (self.section(topic, title, current))

@@ -10,7 +10,8 @@ use super::format;
 use crate::manage::admin::{Encoding, MessageView};
 
 const MAX_DUMP: usize = 4096;
-const DUMP_WIDTH: usize = 16;
+/// A line of this many bytes fits a phone's screen.
+const DUMP_WIDTH: usize = 8;
 const PREVIEW: usize = 200;
 /// Deeper JSON is shown as it came, since its indentation would dwarf it.
 const MAX_DEPTH: usize = 16;
@@ -67,7 +68,7 @@ fn dump(bytes: &[u8]) -> String {
     for (index, row) in bytes[..bytes.len().min(MAX_DUMP)].chunks(DUMP_WIDTH).enumerate() {
         let text: String =
             row.iter().map(|&byte| if matches!(byte, b' '..=b'~') { byte.into() } else { '.' }).collect();
-        _ = writeln!(lines, "{:04x}  {:<47}  {text}", index * DUMP_WIDTH, hex(row));
+        _ = writeln!(lines, "{:04x}  {:<23}  {text}", index * DUMP_WIDTH, hex(row));
     }
     lines
 }

@@ -89,7 +89,7 @@ impl<'a> ChartSpan<'a> {
                     div class={ "series-" (index) } { dt { (line.label) } dd { (line.current) } }
                 }
             }
-            div.chart aria-hidden="true" {
+            div.chart role="img" tabindex="0" aria-label="Chart. The arrow keys show its values." {
                 div.scale { @for share in [1.0, 0.5, 0.0] { span { (compact(top * share)) } } }
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" data-chart=(data) {
                     path.rules d={ @for y in [0.0, HEIGHT / 2.0, HEIGHT] { "M0 " (y) "H" (WIDTH) } } {}

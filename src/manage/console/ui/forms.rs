@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use maud::{Markup, Render, html};
 
-use crate::manage::admin::input::Object;
+pub use super::lines::{LINES_HINT, read_lines, write_lines};
 use crate::manage::admin::{Error, Result, Version};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::Visit;
 use crate::resource::ResourceKind;
 
 const MAX_SUGGESTIONS: usize = 1000;
-
-pub const LINES_HINT: &str = "One name = value on each line, or a JSON object. Put a number in quotes to keep it text.";
 
 /// Carries the query of `url` through a form.
 pub fn hidden(url: &Url) -> Markup {
@@ -80,7 +78,7 @@ impl<'a> FormField<'a> {
 
     pub fn lines(self, rows: u8) -> Markup {
         self.around(html! {
-            textarea name=(self.name) rows=(rows) placeholder=(self.placeholder) aria-label=(self.label)
+            textarea name=(self.name) autocomplete="off" rows=(rows) placeholder=(self.placeholder) aria-label=(self.label)
                 aria-description=[self.description()] autocapitalize="none" spellcheck="false" { (self.value) }
         })
     }
@@ -140,6 +138,7 @@ pub struct Dialog<'a> {
     verb: &'a str,
     action: Url,
     class: &'a str,
+    name: Option<String>,
     vhost: Option<&'a str>,
     question: Option<Markup>,
     preview: Option<Url>,
@@ -152,7 +151,19 @@ impl<'a> Dialog<'a> {
     /// sends it.
     pub fn new(key: &str, title: &'a str, verb: &'a str, action: Url) -> Self {
         let (key, taken) = (key.into(), Vec::new());
-        Self { key, title, verb, action, class: "", vhost: None, question: None, preview: None, taken, version: None }
+        Self {
+            key,
+            title,
+            verb,
+            action,
+            class: "",
+            name: None,
+            vhost: None,
+            question: None,
+            preview: None,
+            taken,
+            version: None,
+        }
     }
 
     /// One that only asks before it acts. Give it a [`Self::warning`] or a [`Self::preview`], and render it without fields.
@@ -168,6 +179,11 @@ impl<'a> Dialog<'a> {
     /// Marks its button as one that destroys something.
     pub fn danger(self) -> Self {
         Self { class: "danger", ..self }
+    }
+
+    /// Names an object whose address has no `name`.
+    pub fn about(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     /// Names the virtual host of an object whose address has none.
@@ -204,7 +220,7 @@ impl<'a> Dialog<'a> {
     }
 
     fn heading(&self) -> Markup {
-        let name = self.action.query.filled("name");
+        let name = self.name.as_deref().or(self.action.query.filled("name"));
         let vhost = self.vhost.or(self.action.query.filled("vhost"));
         html! {
             header {
@@ -255,21 +271,6 @@ pub fn confirmed(label: &str, action: &Url, consequence: impl Render) -> Markup 
     Dialog::confirmation(label, action.clone()).danger().warning(consequence).render(html! {})
 }
 
-/// Reads a field of the kind that [`LINES_HINT`] describes. `label` names it in errors.
-pub fn read_lines(text: &str, label: &str) -> Result<Object> {
-    let text = text.trim_start_matches('\u{feff}').trim();
-    if text.starts_with('{') {
-        return serde_json::from_str(text).map_err(|error| Error::Invalid(format!("{label}: not valid JSON: {error}")));
-    }
-    let pair = |(index, line): (usize, &str)| {
-        let split = line.split_once(['=', ':']).filter(|(name, _)| !name.trim().is_empty());
-        let (name, value) =
-            split.ok_or_else(|| Error::Invalid(format!("{label}, line {}: expected name = value", index + 1)))?;
-        Ok((name.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
-    };
-    text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(pair).collect()
-}
-
 /// A whole number, with or without commas. `None` for an empty field.
 pub fn read_number<T: std::str::FromStr>(form: &Params, name: &str, label: &str) -> Result<Option<T>> {
     let wrong = |text| Error::Invalid(format!("{label}: '{text}' is not a whole number in range"));
@@ -280,25 +281,4 @@ pub fn read_number<T: std::str::FromStr>(form: &Params, name: &str, label: &str)
 /// Drops the commas of `10,000`, but not that of `1,5`.
 pub fn without_grouping(text: &str) -> String {
     if text.split(',').skip(1).all(|group| group.len() == 3) { text.replace(',', "") } else { text.into() }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value as Json, json};
-
-    use super::*;
-
-    #[test]
-    fn lines_read_the_same_however_they_are_typed() {
-        let wanted = json!({ "age": 30, "zip": "30", "when": "a = 1:2" });
-        for text in [
-            "age = 30\nzip = \"30\"\nwhen = a = 1:2",
-            "\u{feff}age: 30\r\n\r\n  zip=\"30\"\r\nwhen:a = 1:2\r\n",
-            r#" {"age": 30, "zip": "30", "when": "a = 1:2"}"#,
-        ] {
-            assert_eq!(Json::from(read_lines(text, "Headers").unwrap()), wanted);
-        }
-        let error = read_lines("a = 1\noops", "Headers").unwrap_err();
-        assert_eq!(error.to_string(), "Headers, line 2: expected name = value");
-    }
 }

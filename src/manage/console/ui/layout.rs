@@ -86,6 +86,8 @@ impl ConsolePage {
 
     pub fn render(&self, visit: &Visit) -> Markup {
         let title = self.subject.as_deref().unwrap_or(self.section.title);
+        let vhost =
+            self.vhost.as_deref().or(visit.scope()).filter(|_| self.section.is_scoped && self.subject.is_some());
         let app = html! {
             div #app {
                 a.skip href="#main" { "Skip to content" }
@@ -100,7 +102,11 @@ impl ConsolePage {
                             }
                         }
                         header #heading {
-                            div { h1.name { (title) } (self.badges) }
+                            div {
+                                h1.name { (title) }
+                                @if let Some(vhost) = vhost { span #host.faint { "in the virtual host " strong.name { (vhost) } } }
+                                (self.badges)
+                            }
                             div.tools { (self.actions) }
                         }
                         (self.body)
@@ -108,7 +114,7 @@ impl ConsolePage {
                 }
             }
         };
-        document(title, visit.theme, app)
+        document(&vhost.map_or(title.into(), |vhost| format!("{title} in {vhost}")), visit.theme, app)
     }
 
     fn sidebar(&self, visit: &Visit) -> Markup {
@@ -148,7 +154,7 @@ impl ConsolePage {
             div.top-bar {
                 p.trail {
                     span.name { (visit.admin.cluster_name()) }
-                    @if self.subject.is_some() { a href=(Url::new(section.path).within(visit.scope())) { (section.title) } }
+                    @if self.subject.is_some() { a href=(Url::new(section.path).within(chosen)) { (section.title) } }
                 }
                 @if section.is_scoped {
                     form #scope action=(section.path) data-auto {

@@ -9,6 +9,7 @@ pub mod forms;
 pub mod hidden;
 pub mod icons;
 pub mod layout;
+mod lines;
 pub mod message;
 pub mod message_form;
 pub mod pagination;

@@ -129,6 +129,9 @@ impl ImportPlan {
                 }
             }
         }
+        if let Err(error) = admin.require_administrator_after(&reader.plan.access) {
+            reader.plan.report.fault(error.to_string());
+        }
         reader.plan
     }
 }
