@@ -101,8 +101,10 @@ paths:
       description: Needs the configure permission on the queue.
       security: [{ basic: [management] }]
       parameters:
-        [{ $ref: '#/components/parameters/ifEmpty' }, { $ref: '#/components/parameters/ifUnused' },
-         { $ref: '#/components/parameters/report' }]
+        - { $ref: '#/components/parameters/ifEmpty' }
+        - { $ref: '#/components/parameters/ifUnused' }
+        - { $ref: '#/components/parameters/report' }
+        - { $ref: '#/components/parameters/dryRun' }
       responses:
         '200': { $ref: '#/components/responses/DeletedQueue' }
         '204': { $ref: '#/components/responses/Done' }
@@ -115,7 +117,11 @@ paths:
       summary: Purge a queue
       description: Needs the read permission on the queue.
       security: [{ basic: [management] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/rebalance/queues:
     post:
       operationId: rebalanceQueues
@@ -175,8 +181,11 @@ paths:
       summary: Delete an exchange
       description: Needs the configure permission on the exchange.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/ifUnused' }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/ifUnused' }, { $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
 
   /api/bindings:
     get:
@@ -283,7 +292,11 @@ paths:
       summary: Delete a binding
       description: Needs the read permission on the source, and the write permission on the destination.
       security: [{ basic: [management] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
 
   /api/exchanges/{vhost}/{exchange}/publish:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/exchange' }]
@@ -332,6 +345,16 @@ paths:
         [{ $ref: '#/components/parameters/filter' }, { $ref: '#/components/parameters/offset' }, { $ref: '#/components/parameters/count' },
          { $ref: '#/components/parameters/encoding' }, { $ref: '#/components/parameters/truncate' }]
       responses: { '200': { $ref: '#/components/responses/MessageArray' }, default: { $ref: '#/components/responses/Error' } }
+  /api/queues/{vhost}/{queue}/dead-letters:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
+    get:
+      operationId: groupDeadLetters
+      tags: [messages]
+      summary: Count a queue's dead letters by reason
+      description: Needs the read permission on the queue.
+      security: [{ basic: [management] }]
+      parameters: [{ name: count, in: query, schema: { type: integer, minimum: 0 }, description: Reads only the first messages }]
+      responses: { '200': { $ref: '#/components/responses/DeadLetters' }, default: { $ref: '#/components/responses/Error' } }
   /api/queues/{vhost}/{queue}/move:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
     post:
@@ -340,7 +363,7 @@ paths:
       summary: Move ready messages to another queue
       description: Needs the read permission on the queue, and the write permission on the target or on `amq.default`.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/progress' }]
+      parameters: [{ $ref: '#/components/parameters/progress' }, { $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/MoveSpec' } } } }
       responses: { '200': { $ref: '#/components/responses/Moved' }, default: { $ref: '#/components/responses/Error' } }
   /api/queues/{vhost}/{queue}/redrive:
@@ -351,7 +374,7 @@ paths:
       summary: Move dead letters back to their original queues
       description: Needs the read permission on the queue, and the write permission on the target or on `amq.default`.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/progress' }]
+      parameters: [{ $ref: '#/components/parameters/progress' }, { $ref: '#/components/parameters/dryRun' }]
       requestBody: { content: { application/json: { schema: { $ref: '#/components/schemas/RedriveSpec' } } } }
       responses: { '200': { $ref: '#/components/responses/Moved' }, default: { $ref: '#/components/responses/Error' } }
   /api/exchanges/{vhost}/{exchange}/scheduled:
@@ -366,6 +389,20 @@ paths:
         [{ $ref: '#/components/parameters/offset' }, { $ref: '#/components/parameters/count' },
          { $ref: '#/components/parameters/encoding' }, { $ref: '#/components/parameters/truncate' }]
       responses: { '200': { $ref: '#/components/responses/ScheduledMessageArray' }, default: { $ref: '#/components/responses/Error' } }
+    delete:
+      operationId: cancelScheduledMessage
+      tags: [messages]
+      summary: Cancel one scheduled message
+      description: Needs the write permission on the exchange.
+      security: [{ basic: [management] }]
+      parameters:
+        - { $ref: '#/components/parameters/scheduledKey' }
+        - { $ref: '#/components/parameters/report' }
+        - { $ref: '#/components/parameters/dryRun' }
+      responses:
+        '200': { $ref: '#/components/responses/Cancelled' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/exchanges/{vhost}/{exchange}/scheduled/{id}:
     parameters:
       - { $ref: '#/components/parameters/vhost' }
@@ -377,7 +414,11 @@ paths:
       summary: Cancel the scheduled messages that have an id
       description: Needs the write permission on the exchange.
       security: [{ basic: [management] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/report' }, { $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/Cancelled' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/exchanges/{vhost}/{exchange}/transactions:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/exchange' }]
     get:
@@ -401,8 +442,12 @@ paths:
       summary: Commit or roll back a half message
       description: Needs the write permission on the exchange.
       security: [{ basic: [management] }]
+      parameters: [{ $ref: '#/components/parameters/report' }, { $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/Resolution' } } } }
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      responses:
+        '200': { $ref: '#/components/responses/Resolved' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
 
   /api/connections:
     get:
@@ -446,8 +491,11 @@ paths:
       summary: Close a connection
       description: Closing another user's connection needs the `administrator` tag.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/reason' }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/reason' }, { $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/connections/username/{user}:
     parameters: [{ $ref: '#/components/parameters/user' }]
     get:
@@ -467,8 +515,11 @@ paths:
       summary: Close the connections of a user
       description: Closing another user's connection needs the `administrator` tag.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/reason' }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/reason' }, { $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/channels:
     get:
       operationId: listChannels
@@ -579,7 +630,11 @@ paths:
       tags: [vhosts]
       summary: Delete a virtual host with everything in it
       security: [{ basic: [administrator] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/vhosts/{vhost}/deletion/protection:
     parameters: [{ $ref: '#/components/parameters/vhost' }]
     post:
@@ -725,7 +780,11 @@ paths:
       tags: [users]
       summary: Delete a user, and close their connections
       security: [{ basic: [administrator] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/user-limits:
     get:
       operationId: listUserLimits
@@ -966,8 +1025,10 @@ paths:
       tags: [policies]
       summary: Set a policy
       security: [{ basic: [policymaker] }]
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/PolicySpec' } } } }
       responses:
+        '200': { $ref: '#/components/responses/DryRun' }
         '201': { $ref: '#/components/responses/Created' }
         '204': { $ref: '#/components/responses/Existed' }
         default: { $ref: '#/components/responses/Error' }
@@ -976,7 +1037,11 @@ paths:
       tags: [policies]
       summary: Delete a policy
       security: [{ basic: [policymaker] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/operator-policies:
     get:
       operationId: listOperatorPolicies
@@ -1014,8 +1079,10 @@ paths:
       tags: [policies]
       summary: Set an operator policy
       security: [{ basic: [administrator] }]
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/PolicySpec' } } } }
       responses:
+        '200': { $ref: '#/components/responses/DryRun' }
         '201': { $ref: '#/components/responses/Created' }
         '204': { $ref: '#/components/responses/Existed' }
         default: { $ref: '#/components/responses/Error' }
@@ -1024,7 +1091,11 @@ paths:
       tags: [policies]
       summary: Delete an operator policy
       security: [{ basic: [administrator] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
 
   /api/parameters:
     get:
@@ -1155,7 +1226,10 @@ paths:
       tags: [definitions]
       summary: Import or check all definitions
       security: [{ basic: [administrator] }]
-      parameters: [{ $ref: '#/components/parameters/check' }, { $ref: '#/components/parameters/notes' }]
+      parameters:
+        - { $ref: '#/components/parameters/check' }
+        - { $ref: '#/components/parameters/notes' }
+        - { $ref: '#/components/parameters/dryRun' }
       requestBody: { $ref: '#/components/requestBodies/Definitions' }
       responses:
         '200': { $ref: '#/components/responses/ImportReport' }
@@ -1175,7 +1249,10 @@ paths:
       tags: [definitions]
       summary: Import or check the definitions of a virtual host
       security: [{ basic: [administrator] }]
-      parameters: [{ $ref: '#/components/parameters/check' }, { $ref: '#/components/parameters/notes' }]
+      parameters:
+        - { $ref: '#/components/parameters/check' }
+        - { $ref: '#/components/parameters/notes' }
+        - { $ref: '#/components/parameters/dryRun' }
       requestBody: { $ref: '#/components/requestBodies/Definitions' }
       responses:
         '200': { $ref: '#/components/responses/ImportReport' }
@@ -1194,7 +1271,10 @@ paths:
       tags: [definitions]
       summary: Import or check all definitions, exactly as `/api/definitions` does
       security: [{ basic: [administrator] }]
-      parameters: [{ $ref: '#/components/parameters/check' }, { $ref: '#/components/parameters/notes' }]
+      parameters:
+        - { $ref: '#/components/parameters/check' }
+        - { $ref: '#/components/parameters/notes' }
+        - { $ref: '#/components/parameters/dryRun' }
       requestBody: { $ref: '#/components/requestBodies/Definitions' }
       responses:
         '200': { $ref: '#/components/responses/ImportReport' }
@@ -1748,13 +1828,15 @@ components:
     truncate: { name: truncate, in: query, schema: { type: integer, minimum: 0 }, description: The most bytes to return of each body }
     filter: { name: filter, in: query, schema: { type: string }, description: A selector that the messages must match }
     progress: { name: progress, in: query, schema: { type: boolean }, description: Streams the progress as lines of JSON }
+    dryRun: { name: dry_run, in: query, schema: { type: boolean }, description: 'Changes nothing, and answers 200 with the effects' }
+    scheduledKey: { name: key, in: query, required: true, schema: { type: string }, description: The `key` of a scheduled message }
     ifUnused:
       name: if-unused
       in: query
       schema: { type: boolean }
       description: Refuses if the queue has consumers, or the exchange is the source of a binding
     ifEmpty: { name: if-empty, in: query, schema: { type: boolean }, description: Refuses if the queue has messages }
-    report: { name: report, in: query, schema: { type: boolean }, description: Answers 200 with the number of messages }
+    report: { name: report, in: query, schema: { type: boolean }, description: Answers 200 with what became of the messages }
     download: { name: download, in: query, schema: { type: string }, description: A file name for the header `Content-Disposition` }
     check: { name: check, in: query, schema: { type: boolean }, description: 'Changes nothing, and answers 200 with the faults and notes' }
     notes: { name: notes, in: query, schema: { type: boolean }, description: Answers a successful import with 200 and its notes }
@@ -1805,8 +1887,20 @@ components:
     Moved:
       description: How many messages were moved
       content:
-        application/json: { schema: { $ref: '#/components/schemas/Moved' } }
+        application/json: { schema: { anyOf: [{ $ref: '#/components/schemas/Moved' }, { $ref: '#/components/schemas/DryRun' }] } }
         application/x-ndjson: { schema: { $ref: '#/components/schemas/MoveProgress' } }
+    DryRun: { description: A dry run, content: { application/json: { schema: { $ref: '#/components/schemas/DryRun' } } } }
+    DeadLetters: { description: The groups, content: { application/json: { schema: { $ref: '#/components/schemas/DeadLetters' } } } }
+    Cancelled:
+      description: With `report=true`, how many messages were cancelled
+      content:
+        application/json:
+          schema: { anyOf: [{ $ref: '#/components/schemas/Cancelled' }, { $ref: '#/components/schemas/DryRun' }] }
+    Resolved:
+      description: With `report=true`, what became of the message
+      content:
+        application/json:
+          schema: { anyOf: [{ $ref: '#/components/schemas/Resolved' }, { $ref: '#/components/schemas/DryRun' }] }
     Empty:
       description: An empty list
       content: { application/json: { schema: { type: array, items: { $ref: '#/components/schemas/Table' }, maxItems: 0 } } }
@@ -1818,7 +1912,9 @@ components:
     Queue: { description: The queue, content: { application/json: { schema: { $ref: '#/components/schemas/Queue' } } } }
     DeletedQueue:
       description: With `report=true`, how many messages the queue had
-      content: { application/json: { schema: { $ref: '#/components/schemas/DeletedQueue' } } }
+      content:
+        application/json:
+          schema: { anyOf: [{ $ref: '#/components/schemas/DeletedQueue' }, { $ref: '#/components/schemas/DryRun' }] }
     ExchangeList:
       description: 'The exchanges: an array, or one page if the query has `page`'
       content:
@@ -1946,7 +2042,9 @@ components:
     Definitions: { description: The definitions, content: { application/json: { schema: { $ref: '#/components/schemas/Definitions' } } } }
     ImportReport:
       description: With `check=true` or `notes=true`, the faults and notes
-      content: { application/json: { schema: { $ref: '#/components/schemas/ImportReport' } } }
+      content:
+        application/json:
+          schema: { anyOf: [{ $ref: '#/components/schemas/ImportReport' }, { $ref: '#/components/schemas/DryRun' }] }
     Overview: { description: The overview, content: { application/json: { schema: { $ref: '#/components/schemas/Overview' } } } }
     NodeList:
       description: 'The nodes: an array, or one page if the query has `page`'
@@ -2250,7 +2348,9 @@ components:
     ScheduledMessage:
       allOf:
         - { $ref: '#/components/schemas/Message' }
-        - { type: object, required: [deliver_at], properties: { deliver_at: { $ref: '#/components/schemas/Time' } } }
+        - type: object
+          required: [deliver_at, key]
+          properties: { deliver_at: { $ref: '#/components/schemas/Time' }, key: { type: string } }
     HalfMessage:
       allOf:
         - { $ref: '#/components/schemas/Message' }
@@ -2262,6 +2362,7 @@ components:
       type: object
       properties:
         filter: { type: string, description: 'A selector. Without one, every message matches' }
+        group: { type: string, description: The `id` of a group of dead letters }
         count: { type: integer, format: int64, description: The most messages to move }
       additionalProperties: false
     MoveSpec:
@@ -2270,14 +2371,74 @@ components:
       properties:
         to_queue: { type: string }
         filter: { type: string, description: 'A selector. Without one, every message matches' }
+        group: { type: string, description: The `id` of a group of dead letters }
         count: { type: integer, format: int64, description: The most messages to move }
       additionalProperties: false
-    Moved: { type: object, required: [moved], properties: { moved: { type: integer, format: int64 } } }
+    Moved:
+      type: object
+      required: [moved]
+      properties:
+        moved: { type: integer, format: int64 }
+        full_queue: { type: string, description: The queue whose length limit stopped the move }
+        left:
+          type: array
+          description: The selected messages that a redrive left, if any
+          items:
+            type: object
+            required: [reason, count, text]
+            properties:
+              reason: { type: string, enum: [never_died, queue_deleted] }
+              queue: { type: string }
+              count: { type: integer, format: int64 }
+              text: { type: string }
     MoveProgress:
       description: One line of the stream. The last has `done`, with `error` and `reason` if the move failed
+      allOf:
+        - { $ref: '#/components/schemas/Moved' }
+        - { type: object, required: [done], properties: { done: { type: boolean }, error: { type: string }, reason: { type: string } } }
+    Cancelled: { type: object, required: [cancelled], properties: { cancelled: { type: integer, format: int64 } } }
+    Resolved: { type: object, required: [outcome], properties: { outcome: { type: string, enum: [routed, unroutable, rolled_back] } } }
+    DeadLetters:
       type: object
-      required: [moved, done]
-      properties: { moved: { type: integer, format: int64 }, done: { type: boolean }, error: { type: string }, reason: { type: string } }
+      required: [groups, other_dead_letters, never_died, unread]
+      properties:
+        groups:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [id, count, reason, queue, queue_exists]
+            properties:
+              id: { type: string }
+              count: { type: integer, format: int64 }
+              reason: { type: string }
+              queue: { type: string }
+              queue_exists: { type: boolean }
+              reject_reason: { type: [string, 'null'] }
+        other_dead_letters: { type: integer, format: int64, description: Those in groups that are not listed }
+        never_died: { type: integer, format: int64 }
+        unread: { type: integer, format: int64, description: The ready messages past `count` }
+    DryRun:
+      type: object
+      required: [dry_run, operation, messages_lost, messages_dead_lettered, messages_moved, estimated, effects, unlisted]
+      properties:
+        dry_run: { type: boolean, const: true }
+        operation: { type: string }
+        vhost: { type: [string, 'null'] }
+        messages_lost: { type: integer, format: int64 }
+        messages_dead_lettered: { type: integer, format: int64 }
+        messages_moved: { type: integer, format: int64 }
+        estimated: { type: boolean }
+        effects:
+          type: array
+          items:
+            type: object
+            required: [kind, count, text]
+            properties:
+              kind: { type: string, enum: [lost, dead_lettered, moved, warning, stays, removed, added, changed, reference, unchanged] }
+              count: { type: integer, format: int64 }
+              text: { type: string }
+        unlisted: { type: object, additionalProperties: { type: integer }, description: How many more effects of each kind there are }
     Explanation:
       type: object
       required: [queues, steps]
@@ -2548,6 +2709,10 @@ components:
       properties:
         faults: { type: array, items: { type: string }, description: What prevents the import }
         notes: { type: array, items: { type: string }, description: Remarks that do not prevent it }
+        entries:
+          type: object
+          description: Under `added`, `replaced`, `unchanged` and `skipped`, the number of such entries in each section
+          additionalProperties: { type: object, additionalProperties: { type: integer } }
     Versions:
       type: object
       properties:

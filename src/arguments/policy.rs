@@ -43,18 +43,19 @@ pub struct PolicyDefinition<'a> {
 }
 
 impl PolicyDefinition<'_> {
-    /// Whether the policy can apply to this type of queue. As in RabbitMQ, a single key can rule that out.
-    pub fn suits(self, kind: QueueType) -> bool {
+    /// A key that keeps the policy from this type of queue. As in RabbitMQ, a single one does.
+    pub fn unsuitable_key(self, kind: QueueType) -> Option<&'static str> {
         let takes =
             |spec: &ArgumentSpec, kind| spec.matching == PolicyMatching::EveryQueue || !spec.is_for_other_queues(kind);
-        match kind {
+        let suits = |spec: &ArgumentSpec| match kind {
             // One such policy may cover classic and quorum queues together, so a key for the latter does no harm.
             QueueType::Classic if self.is_meant_for_classic_queues() => {
-                self.specs().all(|spec| takes(spec, kind) || takes(spec, QueueType::Quorum))
+                takes(spec, kind) || takes(spec, QueueType::Quorum)
             }
-            QueueType::Classic if self.is_for_quorum_queues_alone() => false,
-            _ => self.specs().all(|spec| takes(spec, kind)),
-        }
+            QueueType::Classic if spec.matching == PolicyMatching::QuorumInRabbitMq => false,
+            _ => takes(spec, kind),
+        };
+        self.specs().find(|spec| !suits(spec))?.policy_key()
     }
 
     /// Whether RabbitMQ would keep the policy from classic queues because of a key that they take here.

@@ -72,6 +72,12 @@ pub fn last_queue(message: &Message) -> Option<&str> {
     recorded_deaths(message).next()?.get("queue")?.as_str()
 }
 
+/// The queue and the reason of a message's last death.
+pub fn last_death(message: &Message) -> Option<(&str, &str)> {
+    let death = recorded_deaths(message).next()?;
+    Some((death.get("queue")?.as_str()?, death.get("reason")?.as_str()?))
+}
+
 /// A dead letter with the exchange and the routing key that it had before its last death, and no delivery count.
 pub fn revive(message: &Message) -> Message {
     let mut parts = message.parts();

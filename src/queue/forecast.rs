@@ -78,6 +78,17 @@ impl Excess {
 }
 
 impl Queue {
+    /// How many more messages and bytes its length limits let in, as [`Self::exceeds`] counts them.
+    pub fn room(&self) -> Tally {
+        let keeps = self.settings.dead_letter.as_ref().is_some_and(|target| target.at_least_once);
+        let kept = if keeps { self.unsent() } else { Tally::default() };
+        let left = |limit: Option<u64>, used: u64| limit.map_or(u64::MAX, |limit| limit.saturating_sub(used));
+        Tally {
+            count: left(self.settings.max_length, self.ready.count + kept.count),
+            bytes: left(self.settings.max_bytes, self.ready.bytes + kept.bytes),
+        }
+    }
+
     /// Takes constant time.
     pub fn excess_under(&self, settings: &Settings, now: Timestamp) -> Excess {
         let is_stream = settings.kind == QueueType::Stream;

@@ -54,7 +54,7 @@ pub use ops::Ops;
 pub use payload::Payload;
 pub use pressure::RETRY_PAUSE;
 pub use replica::{FoldProgress, Import, Replica};
-pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfReader, ShelfTime};
+pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfKey, ShelfReader, ShelfTime};
 pub use spool::{Extent, Spool};
 pub use tables::{Inventory, Summary};
 pub use watchdog::Watchdog;

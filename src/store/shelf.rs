@@ -15,7 +15,7 @@ use crate::time::{Deadline, Timestamp, WallTime};
 use crate::wire::Reader;
 
 /// The due time, a ticket and a counter. Tickets rise across restarts, so keys are never reused.
-type ShelfKey = [u8; 20];
+pub type ShelfKey = [u8; 20];
 type ShelfLabel = [u8; 16];
 
 /// The most that one call reads.
@@ -65,6 +65,11 @@ pub struct Held {
 }
 
 impl Held {
+    /// Tells it from every other value that its shelf ever has.
+    pub fn key(&self) -> ShelfKey {
+        self.key
+    }
+
     pub fn due(&self) -> ShelfTime {
         due_of(&self.key)
     }
@@ -133,6 +138,26 @@ impl ShelfReader {
         Self { floor: Some(floor), ..self }
     }
 
+    /// The value with this key, if it is there and sound.
+    pub fn get(self, store: &Store, key: ShelfKey) -> Result<Option<Held>> {
+        let mut found = None;
+        store.scan_prefix(self.space, &key, |key, stored| {
+            found = stored.and_then(|stored| Held::decode(key, stored));
+            false
+        })?;
+        Ok(found)
+    }
+
+    /// How many values have `label`. They are not read.
+    pub fn count_labelled(self, store: &Store, label: &[u8]) -> Result<u64> {
+        let mut count = 0;
+        store.scan_prefix(labels_of(self.space), &xxh3_128(label).to_be_bytes(), |_, _| {
+            count += 1;
+            true
+        })?;
+        Ok(count)
+    }
+
     /// Shows `visit` each sound value, soonest first, until it returns false.
     pub fn visit(self, store: &Store, mut visit: impl FnMut(Held) -> bool) -> Result<()> {
         let Some(floor) = self.floor else { return Ok(()) };
@@ -177,6 +202,10 @@ impl ShelfCursor {
     }
 }
 
+fn labels_of(values: Space) -> Space {
+    Space { kind: values.kind + 1, ..values }
+}
+
 fn due_of(key: &[u8]) -> ShelfTime {
     ShelfTime(Reader::new(key).u64().unwrap_or(0))
 }
@@ -198,10 +227,6 @@ impl Shelf {
     pub fn new(space: Space, recovered: Option<&Inventory>) -> Self {
         let count = recovered.map_or(0, |inventory| inventory.count(space));
         Self { space, count, floor: (count > 0).then_some([0; 20]), counter: 0, damaged: Vec::new() }
-    }
-
-    fn labels(&self) -> Space {
-        Space { kind: self.space.kind + 1, ..self.space }
     }
 
     pub fn count(&self) -> u64 {
@@ -228,7 +253,7 @@ impl Shelf {
         self.floor = Some(self.floor.map_or(key, |floor| floor.min(key)));
 
         if let Some(label) = label {
-            store.put(self.labels(), &[&label[..], &key].concat(), Bytes::new());
+            store.put(labels_of(self.space), &[&label[..], &key].concat(), Bytes::new());
         }
         store.put(self.space, &key, stored)
     }
@@ -240,7 +265,7 @@ impl Shelf {
 
     pub fn remove(&mut self, store: &Store, held: &Held) -> Ticket {
         if let Some(label) = held.label {
-            store.delete(self.labels(), &[&label[..], &held.key].concat());
+            store.delete(labels_of(self.space), &[&label[..], &held.key].concat());
         }
         self.count = self.count.saturating_sub(1);
         if self.count == 0 {
@@ -319,7 +344,7 @@ impl Shelf {
         let label = xxh3_128(label).to_be_bytes();
         let mut keys = Vec::new();
         let mut found = Vec::new();
-        store.scan_prefix(self.labels(), &label, |entry, _| {
+        store.scan_prefix(labels_of(self.space), &label, |entry, _| {
             keys.push(entry[label.len()..].to_vec());
             keys.len() < FOUND_AT_ONCE
         })?;
@@ -335,7 +360,7 @@ impl Shelf {
             })?;
             if damaged {
                 self.write_off(store, &wanted);
-                store.delete(self.labels(), &[&label[..], &wanted].concat());
+                store.delete(labels_of(self.space), &[&label[..], &wanted].concat());
             }
         }
         Ok(found)

@@ -5,9 +5,11 @@ mod support;
 
 mod alarms;
 mod api;
+mod dead_letter_groups;
 mod deadlines;
 mod definitions;
 mod dropped_messages;
+mod dry_runs;
 mod extremes;
 mod forwarding_permissions;
 mod http;

@@ -104,9 +104,9 @@ async fn a_redrive_leaves_a_message_whose_history_its_publisher_wrote() -> TestR
     api.post(&format!("queues/%2F/{staging}/move"), json!({ "to_queue": dead })).await?;
 
     let redrive = format!("queues/%2F/{dead}/redrive");
-    assert_eq!(api.post(&redrive, NONE).await?, json!({ "moved": 0 }));
+    assert_eq!(api.post(&redrive, NONE).await?["moved"], 0);
     let (api, client) = restarted(&mut broker, Signal::TERM).await?;
-    assert_eq!(api.post(&redrive, NONE).await?, json!({ "moved": 0 }));
+    assert_eq!(api.post(&redrive, NONE).await?["moved"], 0);
     assert_eq!([client.contents(&dead).await?, client.contents(&victim).await?], ["bcde", ""]);
     Ok(())
 }
@@ -133,7 +133,7 @@ async fn a_real_death_does_not_make_a_forged_one_believed() -> TestResult {
     client.put_with(&own, "b", with_headers(forged_history(&victim))).await?;
     client.reject_next(&own, false).await?;
     client.delete(&own).await?;
-    assert_eq!(api.post(&redrive, NONE).await?, json!({ "moved": 0 }));
+    assert_eq!(api.post(&redrive, NONE).await?["moved"], 0);
     assert_eq!([client.contents(&dead).await?, client.contents(&victim).await?], ["b", ""]);
     Ok(())
 }

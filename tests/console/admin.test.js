@@ -59,7 +59,7 @@ scenario("a virtual host is added, protected and deleted", async (tab) => {
   await tab.sees("Saved the virtual host");
   const { description, default_queue_type } = await vhost();
   assert.deepEqual([description, default_queue_type], [MARKUP, "quorum"]);
-  await tab.confirm("Delete", `${STAGING} with 1 queue, 0 messages`);
+  await tab.confirm("Delete", "1 queue");
   await eventually(vhost, undefined);
 });
 

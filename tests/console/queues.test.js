@@ -80,7 +80,7 @@ scenario("dead letters say why they died, and those that match are redriven or m
   await tab.open("/queue", { name: DEAD, filter: "n >= 3" });
   await tab.sees(`A consumer rejected it in ${ORDERS}`);
   await tab.button("Redrive").click();
-  await tab.sees(/that matches n >= 3 .* 2 matching messages/, tab.page.getByRole("dialog"));
+  await tab.sees("2 messages would be moved", tab.page.getByRole("dialog"));
   await tab.button("Redrive messages").click();
   await tab.sees("Redrove 2 messages.");
   await tab.sees("No message matches");
@@ -96,12 +96,12 @@ scenario("purging and deleting say what they will destroy, and ask first", async
   await tab.fill(ORDERS, numbered(3));
   await tab.open("/queue", { name: ORDERS });
   await tab.button("Delete").click();
-  await tab.sees(`deletes the queue ${ORDERS} with 3 messages`);
+  await tab.sees("3 messages would be lost");
   await tab.page.keyboard.press("Enter");
-  await tab.confirm("Purge", `3 waiting messages from the queue ${ORDERS}`);
+  await tab.confirm("Purge", "3 ready messages");
   await tab.sees("Purged 3 messages.");
   assert.deepEqual(await tab.bodies(ORDERS), []);
-  await tab.confirm("Delete", "with 0 messages");
+  await tab.confirm("Delete", "No message would be lost");
   await tab.sees(`Deleted the queue ${ORDERS}.`);
   assert.equal(await tab.api("GET", "queues", [ORDERS]), undefined);
   await tab.open("/queue", { name: ORDERS });
@@ -179,6 +179,7 @@ scenario("a queue is added, given a message and purged with the keyboard alone",
   assert.deepEqual([await tab.bodies(ORDERS), await focus()], [["typed"], "Publish a message"]);
   await press("Purge");
   assert.equal(await focus(), "Go back");
+  await tab.sees("1 ready message", page.getByRole("alertdialog"));
   await press("Purge");
   await tab.sees("Purged 1 message.");
 });

@@ -57,9 +57,9 @@ scenario("scheduled messages are cancelled, and half messages committed or rolle
   await tab.open("/exchange", { name: SHOP });
   const entry = (region, id) => tab.region(region).locator(".message", { hasText: marked(id) });
   await tab.confirm("Cancel delivery", marked("one"), entry("Scheduled messages", "one"));
-  await tab.sees(`Cancelled ${marked("one")}.`);
+  await entry("Scheduled messages", "one").waitFor({ state: "detached" });
   await tab.submit("Cancel by id", { "Message id": marked("three") });
-  await tab.sees(`Cancelled ${marked("three")}.`);
+  await tab.sees("Cancelled 1 scheduled message.");
   await tab.submit("Resolve by id", { "Transaction id": marked("three"), Decision: ["rollback"] });
   await tab.sees(`Rolled back ${marked("three")}.`);
   await tab.confirm("Roll back", marked("one"), entry("Half messages", "one"));

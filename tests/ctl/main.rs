@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod clients;
 mod columns;
+mod dry_runs;
 mod messages;
 mod node;
 mod pki;

@@ -108,6 +108,10 @@ impl Access {
         self.rights.get(user)?.get(vhost)?.grant.clone()
     }
 
+    pub fn topic_grant(&self, user: &str, vhost: &str, exchange: &str) -> Option<&TopicPermissions> {
+        self.rights.get(user)?.get(vhost)?.topics.get(exchange)
+    }
+
     pub fn permissions(&self) -> impl Iterator<Item = &Permissions> {
         self.all_rights().filter_map(|rights| Some(rights.grant.as_ref()?.permissions()))
     }

@@ -105,7 +105,7 @@ fn between(vhost: &Vhost, source: Option<&str>, destination: Option<BindingEnd<'
     bindings
 }
 
-fn find(vhost: &Vhost, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<Binding> {
+pub(super) fn find(vhost: &Vhost, source: &str, destination: BindingEnd<'_>, key: &str) -> Result<Binding> {
     // A client may put the key in a path without escaping it again, and then it arrives as the plain routing key.
     let is_named = |binding: &Binding| properties_key(binding) == key;
     let is_plain = |binding: &Binding| binding.arguments.view().is_empty() && *binding.key == *key.as_bytes();

@@ -71,13 +71,3 @@ pub struct DeletedQueueView {
     /// How many messages were ready in it.
     pub message_count: u64,
 }
-
-/// One line of the answer to a move or a redrive that reports its progress.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct MoveProgressView {
-    pub moved: u64,
-    pub done: bool,
-    /// Only in the last line, if the move failed.
-    #[serde(flatten)]
-    pub failure: Option<ErrorView>,
-}

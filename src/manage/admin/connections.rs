@@ -156,7 +156,7 @@ impl ConnectionAdmin<'_> {
     }
 
     /// The caller's own connections, or with `tag` those of any user.
-    fn clients_of(self, user: &str, tag: Tag) -> Result<Vec<Arc<Client>>> {
+    pub(super) fn clients_of(self, user: &str, tag: Tag) -> Result<Vec<Arc<Client>>> {
         self.admin.caller.require_self_or(user, tag)?;
         let mut clients = self.admin.broker().clients.all();
         clients.retain(|client| client.negotiated.user == user);

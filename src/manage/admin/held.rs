@@ -6,13 +6,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::message_views::{MessageView, MessageWindow};
-use super::{Admin, Decision, Error, Result, fields};
+use super::{Admin, Decision, Error, Resolution, Result, ScheduledChoice, fields};
 use crate::broker::access::Permission;
 use crate::time::WallTime;
+use crate::vhost::ScheduledMessage;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ScheduledView {
     pub deliver_at: WallTime,
+    /// Cancels this message alone.
+    pub key: String,
     #[serde(flatten)]
     pub message: MessageView,
 }
@@ -26,6 +29,16 @@ pub struct HalfMessageView {
     pub message: MessageView,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CancelledView {
+    pub cancelled: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ResolvedView {
+    pub outcome: Resolution,
+}
+
 #[derive(Clone, Copy)]
 pub struct HeldMessageAdmin<'a> {
     pub(super) admin: &'a Admin,
@@ -37,18 +50,29 @@ impl HeldMessageAdmin<'_> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
         let held = vhost.scheduled(&exchange, window.offset, window.count())?;
         let (total, _) = exchange.held_counts();
-        let views = held.iter().enumerate().map(|(index, (deliver_at, message))| ScheduledView {
-            deliver_at: *deliver_at,
-            message: window.view(message, index, total),
+        let views = held.iter().enumerate().map(|(index, each): (usize, &ScheduledMessage)| ScheduledView {
+            deliver_at: each.time,
+            key: each.key.clone(),
+            message: window.view(&each.message, index, total),
         });
         Ok(views.collect())
     }
 
-    pub async fn cancel_scheduled(self, vhost: &str, exchange: &str, message_id: &str) -> Result<()> {
+    pub async fn cancel_scheduled(
+        self,
+        vhost: &str,
+        exchange: &str,
+        choice: ScheduledChoice<'_>,
+    ) -> Result<CancelledView> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
-        let found = vhost.cancel_scheduled(&exchange, message_id.as_bytes())?;
+        let cancelled = vhost.cancel_scheduled(&exchange, choice)?;
         self.admin.sync().await?;
-        if found { Ok(()) } else { Err(Error::NotFound) }
+        if cancelled > 0 { Ok(CancelledView { cancelled }) } else { Err(Error::NotFound) }
+    }
+
+    /// Whether the exchange has neither a binding nor an alternate exchange, so that whatever it releases is lost.
+    pub fn would_be_unroutable(self, vhost: &str, exchange: &str) -> Result<bool> {
+        Ok(self.admin.visible_vhost(vhost)?.is_dead_end(exchange))
     }
 
     pub fn transactions(self, vhost: &str, exchange: &str, window: &MessageWindow) -> Result<Vec<HalfMessageView>> {
@@ -64,18 +88,24 @@ impl HeldMessageAdmin<'_> {
         Ok(views.collect())
     }
 
-    pub async fn resolve_transaction(self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<()> {
+    pub async fn resolve_transaction(
+        self,
+        vhost: &str,
+        exchange: &str,
+        id: &str,
+        decision: Decision,
+    ) -> Result<ResolvedView> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
-        let found = vhost.resolve_transaction(&exchange, id.as_bytes(), decision)?;
+        let outcome = vhost.resolve_transaction(&exchange, id.as_bytes(), decision)?;
         tracing::info!(
             id = &*crate::log::clip(id),
             ?decision,
             exchange = &*exchange.name,
             by = self.admin.caller.name(),
-            found,
+            found = outcome.is_some(),
             "transaction resolved"
         );
         self.admin.sync().await?;
-        if found { Ok(()) } else { Err(Error::NotFound) }
+        Ok(ResolvedView { outcome: outcome.ok_or(Error::NotFound)? })
     }
 }

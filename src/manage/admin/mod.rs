@@ -26,6 +26,8 @@ mod channels;
 mod cluster;
 mod connections;
 mod consumers;
+mod coverage;
+mod dead_letters;
 mod definitions;
 mod dry_run;
 mod effective;
@@ -58,6 +60,7 @@ mod publish_outcome;
 mod queues;
 mod reach;
 mod readings;
+mod references;
 pub mod sort;
 mod stats;
 mod subjects;
@@ -80,25 +83,28 @@ pub use crate::broker::access::{Permission, Permissions, Tag, TopicPermissions};
 pub use crate::cluster::Role;
 pub use crate::limits::Limits;
 pub use crate::queue::Reception;
-pub use crate::vhost::{Decision, ExchangeAction};
+pub use crate::vhost::{Decision, ExchangeAction, Resolution, ScheduledChoice};
 pub use attention::{Concern, Issue, MAX_PARKED, Survey, Symptom};
 pub use alter::{AlterSpec, AlteredView};
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
 pub use bodies::{
-    ClusterNameSpec, DeletedQueueView, ErrorView, LimitSpec, LoginSpec, LoginView, MoveProgressView, ParameterSpec,
-    ResolutionSpec, SettingSpec, UserNames,
+    ClusterNameSpec, DeletedQueueView, ErrorView, LimitSpec, LoginSpec, LoginView, ParameterSpec, ResolutionSpec,
+    SettingSpec, UserNames,
 };
 pub use caller::Caller;
 pub use channels::ChannelView;
 pub use cluster::{ClusterRequest, ClusterView, MemberView};
 pub use connections::{ConnectionState, ConnectionView};
 pub use consumers::ConsumerView;
+pub use coverage::PolicySubject;
+pub use dead_letters::{DeadLettersView, DeathGroupView};
 pub use definitions::{DefinitionsFile, ImportReport, is_mirroring_key};
 pub use dry_run::{DryRun, EffectKind};
 pub use effective::{Origin, Setting, Standing};
 pub use error::{Error, Result};
 pub use exchanges::{ExchangeSpec, ExchangeView};
 pub use health::{Health, HealthCheck, has_protocol};
+pub use held::{CancelledView, ResolvedView};
 pub use history::SampleRanges;
 pub use lateness::WaitsView;
 pub use listing::{JsonView, Listing, ListingError, Named};
@@ -107,14 +113,15 @@ pub use message_views::{
     Encoding, ExplainSpec, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView,
 };
 pub use metrics::{Detail, Family};
-pub use moves::{CheckedMove, MoveSpec, Selection};
+pub use moves::{CheckedMove, MoveSpec, MoveView, Selection};
 pub use node::{BoundListener, NodeAdmin, NodeHost};
 pub use overview::NodeView;
 pub use parameters::ParameterView;
 pub use permissions::Holder;
-pub use policies::{PolicyKind, PolicyView};
+pub use policies::{PolicyKind, PolicySpec, PolicyView};
 pub use publish_outcome::PublishOutcomeView;
 pub use queues::{QueueSpec, QueueView};
+pub use references::{Reference, Referrer};
 pub use stats::{Stat, Statistic, Stats};
 pub use topology::TopologyView;
 pub use unacked::UnackedView;

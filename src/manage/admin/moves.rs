@@ -5,20 +5,24 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::dead_letters::parse_group_id;
 use super::messages::MessageAdmin;
-use super::{Error, Result, input, messages};
+use super::wording::counted;
+use super::{Error, ErrorView, Result, error_text, input, messages};
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::resource::ResourceKind;
-use crate::selector::Filter;
-use crate::vhost::{HostedQueue, MoveTarget, Vhost, VhostError};
+use crate::vhost::{HostedQueue, LeftBehind, MoveReport, MoveSelection, MoveTarget, Vhost, VhostError};
 
 /// Which messages to move. A misspelt field is refused, since leaving it out would move them all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub filter: Option<String>,
+    /// The id of a group of dead letters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     #[serde(deserialize_with = "input::optional_integer")]
     pub count: Option<u64>,
 }
@@ -28,37 +32,98 @@ pub struct Selection {
 pub struct MoveSpec {
     pub to_queue: String,
     pub filter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     #[serde(default, deserialize_with = "input::optional_integer")]
     pub count: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftReason {
+    NeverDied,
+    QueueDeleted,
+}
+
+/// Selected messages that a redrive left where they were, for one reason.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeftView {
+    pub reason: LeftReason,
+    /// The queue that they died in, unless there are too many to name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    pub count: u64,
+    pub text: String,
+}
+
+impl LeftView {
+    pub(super) fn all(left: &LeftBehind) -> Vec<Self> {
+        let view = |reason, queue: Option<&String>, count, why: &str| Self {
+            reason,
+            queue: queue.cloned(),
+            count,
+            text: format!("{} that {why}", counted(count, "message")),
+        };
+        let orphans = left.orphans.iter().map(|(queue, count)| {
+            view(
+                LeftReason::QueueDeleted,
+                Some(queue),
+                *count,
+                &format!("died in queue '{queue}', which no longer exists"),
+            )
+        });
+        let others = [
+            view(LeftReason::QueueDeleted, None, left.other_orphans, "died in other queues that no longer exist"),
+            view(LeftReason::NeverDied, None, left.never_died, "never died"),
+        ];
+        orphans.chain(others).filter(|view| view.count > 0).collect()
+    }
+}
+
+/// What a move or a redrive has done.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MoveView {
+    pub moved: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<LeftView>,
+    /// The queue whose length limit stopped it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full_queue: Option<Arc<str>>,
+    /// Only in an answer that reports its progress. It is true in the last line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done: Option<bool>,
+    /// Why it stopped early, for an answer of the HTTP API.
+    #[serde(flatten)]
+    pub failure: Option<ErrorView>,
 }
 
 /// A move that has been checked, and not yet begun.
 pub struct CheckedMove {
     by: String,
-    vhost: Arc<Vhost>,
+    pub(super) vhost: Arc<Vhost>,
     authorizer: Authorizer,
-    source: Arc<HostedQueue>,
+    pub(super) source: Arc<HostedQueue>,
     /// `None` for a redrive.
-    target: Option<Arc<HostedQueue>>,
-    filter: Option<Filter>,
-    limit: u64,
+    pub(super) target: Option<Arc<HostedQueue>>,
+    pub(super) selection: MoveSelection,
 }
 
 impl CheckedMove {
     /// It takes write permission for the queue, or for the default exchange, which reaches every queue.
-    fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
+    pub(super) fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
         let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
         check(ResourceKind::Exchange, "").or_else(|_| check(ResourceKind::Queue, &target.name))
     }
 
-    /// Returns how many messages were moved. `progress` follows the number that are moved and synced.
-    pub async fn run(self, progress: watch::Sender<u64>) -> Result<u64> {
+    /// Returns what was done, and whether that was all. `progress` follows the number that are moved and synced.
+    pub async fn run(self, progress: watch::Sender<u64>) -> (MoveView, Result<()>) {
         let check = |target: &HostedQueue| self.check_target(target);
         let target = self.target.clone().map_or(MoveTarget::LastDeath(&check), MoveTarget::Queue);
-        let report = |moved| {
+        let mut report = MoveReport::default();
+        let tell = |moved| {
             progress.send_replace(moved);
         };
-        let result = self.vhost.move_messages(&self.source, target, self.filter.as_ref(), self.limit, report).await;
+        let result = self.vhost.move_messages(&self.source, target, &self.selection, &mut report, tell).await;
         let moved = *progress.borrow();
         let to = self.target.as_ref().map(|target| &*target.name);
         tracing::info!(
@@ -69,8 +134,15 @@ impl CheckedMove {
             moved,
             "messages moved"
         );
-        let result = result.map_err(ProtocolError::from);
-        result.map_err(|error| error.code.because(format!("{}; {moved} messages had been moved", error.text)).into())
+        let result = result.map_err(|error| {
+            let plain = error_text::of_vhost_error(&error);
+            let error = ProtocolError::from(error);
+            Error::from(error.code.because(format!("{}; {moved} messages had been moved", error.text))).explained(plain)
+        });
+        (
+            MoveView { moved, left: LeftView::all(&report.left), full_queue: report.full_queue, ..MoveView::default() },
+            result,
+        )
     }
 }
 
@@ -84,13 +156,17 @@ impl MessageAdmin<'_> {
             authorizer,
             source,
             target: None,
-            filter: messages::filter(selection.filter.as_deref())?,
-            limit: selection.count.unwrap_or(u64::MAX),
+            selection: MoveSelection {
+                filter: messages::filter(selection.filter.as_deref())?,
+                group: selection.group.as_deref().map(parse_group_id).transpose()?,
+                limit: selection.count.unwrap_or(u64::MAX),
+            },
         })
     }
 
     pub fn plan_move(self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<CheckedMove> {
-        let plan = self.plan_redrive(vhost, queue, Selection { filter: spec.filter, count: spec.count })?;
+        let plan =
+            self.plan_redrive(vhost, queue, Selection { filter: spec.filter, group: spec.group, count: spec.count })?;
         let target = plan.vhost.queue(&spec.to_queue)?;
         plan.check_target(&target)?;
         if target.id == plan.source.id {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::caller::vhost_missing;
 use super::input::{self, Object};
-use super::{Admin, DeclareOutcome, Error, Named, Result, error_text, fields};
+use super::{Admin, DeclareOutcome, Error, Named, Result, Version, error_text, fields};
 use crate::arguments::{PolicyKeyError, check_policy_key};
 use crate::broker::access::Tag;
 use crate::message::Value;
@@ -21,12 +21,20 @@ pub enum PolicyKind {
 }
 
 impl PolicyKind {
+    pub(super) fn of(policy: &Policy) -> Self {
+        if policy.operator { Self::Operator } else { Self::Policy }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self.is_operator() { "operator policy" } else { "policy" }
+    }
+
     fn is_operator(self) -> bool {
         self == Self::Operator
     }
 
     /// The tag that it takes to set one.
-    fn tag(self) -> Tag {
+    pub fn tag(self) -> Tag {
         if self.is_operator() { Tag::Administrator } else { Tag::Policymaker }
     }
 }
@@ -82,6 +90,18 @@ pub struct PolicyView {
 
 named!(PolicyView => name);
 
+impl PolicyView {
+    fn of(vhost: &Vhost, policy: &Policy) -> Self {
+        let Policy { name, pattern, apply_to, priority, definition, .. } = policy.clone();
+        let spec = PolicySpec { pattern, apply_to, definition: fields::from_table(definition.view()), priority };
+        Self { vhost: vhost.name.clone(), name, spec }
+    }
+
+    pub fn version(&self) -> Version {
+        Version::of(&self.spec)
+    }
+}
+
 /// The policies that apply to a queue or an exchange.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AppliedView {
@@ -102,11 +122,7 @@ impl From<Applied> for AppliedView {
 
 /// In order of name.
 pub(super) fn policies_of(vhost: &Vhost, kind: PolicyKind) -> Vec<PolicyView> {
-    let view = |policy: &Arc<Policy>| {
-        let Policy { name, pattern, apply_to, priority, definition, .. } = Policy::clone(policy);
-        let spec = PolicySpec { pattern, apply_to, definition: fields::from_table(definition.view()), priority };
-        PolicyView { vhost: vhost.name.clone(), name, spec }
-    };
+    let view = |policy: &Arc<Policy>| PolicyView::of(vhost, policy);
     vhost.policies().iter().filter(|policy| policy.operator == kind.is_operator()).map(view).collect()
 }
 
@@ -145,6 +161,9 @@ impl PolicyAdmin<'_> {
         name: &str,
         policy: Option<Policy>,
     ) -> Result<DeclareOutcome> {
+        let settings = self.admin.app.settings.lock().await;
+        let current = vhost.policies_after(&[]).get(kind.is_operator(), name).cloned();
+        self.admin.require_unchanged(kind.name(), current.map(|policy| PolicyView::of(&vhost, &policy).version()))?;
         tracing::info!(
             policy = name,
             ?kind,
@@ -157,6 +176,7 @@ impl PolicyAdmin<'_> {
         let change = policy.map_or_else(removal, PolicyChange::Put);
         let replaced =
             self.admin.spawn_blocking(move |admin| Ok(admin.broker().change_policies(&vhost, vec![change]))).await?;
+        drop(settings);
         self.admin.synced(DeclareOutcome::new(replaced == 0)).await
     }
 }

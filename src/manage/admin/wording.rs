@@ -22,3 +22,13 @@ pub fn counted(number: u64, noun: &str) -> String {
 pub fn duration(span: Millis) -> String {
     humantime::format_duration(Duration::from_millis(span.get())).to_string()
 }
+
+/// The first few of `names`, with commas between them, and how many more there are.
+pub fn listed(mut names: impl Iterator<Item = String>) -> String {
+    const MAX_NAMED: usize = 10;
+    let named = names.by_ref().take(MAX_NAMED).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => named,
+        more => format!("{named} and {} more", count(more as u64)),
+    }
+}

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use super::http::request::MIB;
 use super::http::{Routes, add_route};
 use pages::{
-    bindings, browse, channels, connections, consumers, definitions, exchange, exchanges, held, limits, nodes,
-    overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
+    bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, moves, nodes, overview,
+    permissions, policies, publish, queue, queues, topology, users, vhosts,
 };
 use route::{ConsoleRoute, action, awaited_page, download, page, preview};
 use serve::ConsoleEndpoint;
@@ -34,9 +34,13 @@ const ROUTES: &[ConsoleRoute] = &[
     preview("/queues/create/preview", |visit| Box::pin(visit.spawn_blocking(queues::preview))),
     awaited_page("/queue", |visit| Box::pin(queue::page(visit))),
     action("/queue/purge", |visit| Box::pin(queue::purge(visit))),
+    preview("/queue/purge/preview", |visit| Box::pin(queue::preview_purge(visit))),
     action("/queue/delete", |visit| Box::pin(queue::delete(visit))),
-    action("/queue/move", |visit| Box::pin(browse::move_messages(visit))),
-    action("/queue/redrive", |visit| Box::pin(browse::redrive(visit))),
+    preview("/queue/delete/preview", |visit| Box::pin(queue::preview_delete(visit))),
+    action("/queue/move", |visit| Box::pin(moves::move_messages(visit))),
+    preview("/queue/move/preview", |visit| Box::pin(moves::preview_move(visit))),
+    action("/queue/redrive", |visit| Box::pin(moves::redrive(visit))),
+    preview("/queue/redrive/preview", |visit| Box::pin(moves::preview_redrive(visit))),
     page("/exchanges", exchanges::page),
     action("/exchanges/create", |visit| Box::pin(exchanges::create(visit))),
     preview("/exchanges/create/preview", |visit| Box::pin(visit.spawn_blocking(exchanges::preview))),
@@ -44,15 +48,20 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/exchange/publish", |visit| Box::pin(publish::publish(visit))),
     preview("/exchange/publish/preview", |visit| Box::pin(publish::preview(visit))),
     action("/exchange/delete", |visit| Box::pin(exchange::delete(visit))),
+    preview("/exchange/delete/preview", |visit| Box::pin(exchange::preview_delete(visit))),
     action("/exchange/cancel", |visit| Box::pin(held::cancel(visit))),
+    preview("/exchange/cancel/preview", |visit| Box::pin(held::preview_cancel(visit))),
     action("/exchange/resolve", |visit| Box::pin(held::resolve(visit))),
+    preview("/exchange/resolve/preview", |visit| Box::pin(held::preview_resolve(visit))),
     action("/bindings/create", |visit| Box::pin(bindings::create(visit))),
     preview("/bindings/create/preview", |visit| Box::pin(visit.spawn_blocking(bindings::preview))),
     action("/bindings/delete", |visit| Box::pin(bindings::delete(visit))),
+    preview("/bindings/delete/preview", |visit| Box::pin(bindings::preview_delete(visit))),
     page("/topology", topology::page),
     page("/connections", connections::list),
     page("/connection", connections::page),
     action("/connection/close", |visit| Box::pin(connections::close(visit))),
+    preview("/connection/close/preview", |visit| Box::pin(connections::preview_close(visit))),
     page("/channels", channels::list),
     page("/channel", channels::page),
     page("/consumers", consumers::list),
@@ -62,6 +71,7 @@ const ROUTES: &[ConsoleRoute] = &[
     page("/user", users::page),
     action("/user/edit", |visit| Box::pin(users::edit(visit))),
     action("/user/delete", |visit| Box::pin(users::delete(visit))),
+    preview("/user/delete/preview", |visit| Box::pin(users::preview_delete(visit))),
     action("/permissions/set", |visit| Box::pin(permissions::set(visit))),
     preview("/permissions/preview", |visit| Box::pin(permissions::preview(visit))),
     action("/permissions/delete", |visit| Box::pin(permissions::delete(visit))),
@@ -72,11 +82,15 @@ const ROUTES: &[ConsoleRoute] = &[
     page("/vhost", vhosts::page),
     action("/vhost/edit", |visit| Box::pin(vhosts::edit(visit))),
     action("/vhost/delete", |visit| Box::pin(vhosts::delete(visit))),
+    preview("/vhost/delete/preview", |visit| Box::pin(vhosts::preview_delete(visit))),
     page("/policies", policies::list),
     action("/policies/create", |visit| Box::pin(policies::create(visit))),
+    preview("/policies/create/preview", |visit| Box::pin(policies::preview_create(visit))),
     page("/policy", policies::page),
     action("/policy/edit", |visit| Box::pin(policies::edit(visit))),
+    preview("/policy/edit/preview", |visit| Box::pin(policies::preview_edit(visit))),
     action("/policy/delete", |visit| Box::pin(policies::delete(visit))),
+    preview("/policy/delete/preview", |visit| Box::pin(policies::preview_delete(visit))),
     page("/limits", limits::page),
     action("/limits/set", |visit| Box::pin(limits::set(visit))),
     preview("/limits/preview", |visit| Box::pin(limits::preview(visit))),
@@ -84,6 +98,8 @@ const ROUTES: &[ConsoleRoute] = &[
     page("/definitions", definitions::page),
     download("/definitions/export", definitions::export),
     action("/definitions/import", |visit| Box::pin(definitions::import(visit))).with_body_limit(64 * MIB),
+    preview("/definitions/import/preview", |visit| Box::pin(definitions::preview_import(visit)))
+        .with_body_limit(64 * MIB),
 ];
 
 pub fn routes() -> Routes {

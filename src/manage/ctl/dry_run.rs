@@ -29,6 +29,10 @@ impl CtlSession {
         if !self.options.dry_run {
             return carried_out(answer);
         }
+        // Some commands succeed, as rabbitmqctl's do, if their object is not there.
+        if answer.is_null() {
+            return Ok(CommandOutput::Line("Dry run: it does not exist, so nothing would change.".into()));
+        }
         let run: DryRun = read_view(&answer)?;
         let mut lines = vec![format!("Dry run: {}", run.operation), run.verdict()];
         for (kind, sentences) in run.sections() {

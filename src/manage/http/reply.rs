@@ -36,6 +36,11 @@ pub fn declared<'a>(operation: impl Future<Output = Result<DeclareOutcome>> + Se
     Ok(Reply::Declared(Box::pin(operation)))
 }
 
+/// Waits for an operation, and answers with the view that it gives.
+pub fn viewed<'a>(operation: impl Future<Output = Result<impl JsonView>> + Send + 'a) -> Result<Reply<'a>> {
+    later(async { Ok(json_response(&operation.await?)) })
+}
+
 /// Waits for an operation that makes its own answer.
 pub fn later<'a>(operation: impl Future<Output = Result<Response>> + Send + 'a) -> Result<Reply<'a>> {
     Ok(Reply::Later(Box::pin(operation)))

@@ -18,6 +18,7 @@ use super::reply::{self, Reply};
 use super::request::{self, MIB};
 use super::{HttpEndpoint, login};
 use crate::manage::admin::{Admin, Caller, Error, Management, NodeAdmin, Result};
+use crate::sys::blocking::in_place;
 use crate::sys::failure;
 
 type BrokerHandler = for<'a> fn(&'a Admin, &'a ApiCall) -> Result<Reply<'a>>;
@@ -144,7 +145,7 @@ impl ApiRoute {
         Self { is_blocking: true, ..self }
     }
 
-    /// Gives the handler for `?dry_run=true`. A route without one refuses such a request.
+    /// Gives the handler for `?dry_run=true`. A route without one refuses such a request. The handler may block.
     pub const fn with_dry_run(self, handler: BrokerHandler) -> Self {
         Self { dry_run: Some(handler), ..self }
     }
@@ -208,7 +209,7 @@ impl ApiRoute {
                 let admin = management.admin(caller)?.with_samples(ranges)?;
                 let call = self.read(request, Some(&admin)).await?;
                 if let Some(dry_run) = self.dry_run.filter(|_| call.is_dry_run()) {
-                    return Ok(reply::finish(dry_run(&admin, &call)).await);
+                    return Ok(reply::finish(in_place(|| dry_run(&admin, &call))).await);
                 }
                 if self.is_blocking {
                     return Ok(run_blocking(handler, admin, call).await?);

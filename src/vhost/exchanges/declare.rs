@@ -217,18 +217,22 @@ impl Vhost {
 
     /// Deletes an exchange with its bindings and whatever it holds. Returns whether it existed.
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<bool> {
+        let catalog = self.lock_catalog();
+        let Some(id) = self.check_exchange_deletion(name, if_unused)? else { return Ok(false) };
+        catalog.remove_destination(Destination::Exchange(id));
+        Ok(true)
+    }
+
+    /// Fails as deleting the exchange would. Returns its id, if it exists.
+    pub fn check_exchange_deletion(&self, name: &str, if_unused: bool) -> Result<Option<OwnerId>> {
         let what = self.resource(ResourceKind::Exchange, name);
         check_not_default(name)?;
         if name.starts_with("amq.") {
             return Err(VhostError::BuiltInExchange(what).into());
         }
-        let catalog = self.lock_catalog();
-        let found = self.topology().exchange(name).map(|node| (node.exchange.id, node.router.is_empty()));
-        let Some((id, is_unused)) = found else { return Ok(false) };
-        if if_unused && !is_unused {
-            return Err(VhostError::InUse(what).into());
+        match self.topology().exchange(name) {
+            Some(node) if if_unused && !node.router.is_empty() => Err(VhostError::InUse(what).into()),
+            found => Ok(found.map(|node| node.exchange.id)),
         }
-        catalog.remove_destination(Destination::Exchange(id));
-        Ok(true)
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::hosted::HostedExchange;
 use super::scheduled::ReleaseOutcome;
 use crate::arguments::{self, Sources};
-use crate::message::{Message, Value};
+use crate::message::{Lineage, Message, Parts, Value};
 use crate::queue::{Admission, Admitted, DropCause, Queue, Turn};
 use crate::services::Services;
 use crate::store::{self, Held, Packed, ShelfCursor};
@@ -64,6 +64,17 @@ impl Decision {
     pub(in crate::vhost) fn apply(self, held: &Message) -> Option<Message> {
         (self == Self::Commit).then(|| held.without_header(INSTRUCTION_HEADER))
     }
+}
+
+/// What became of a half message that an operator decided about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    /// It was committed, and a queue or an exchange took it.
+    Routed,
+    /// It was committed, and is lost.
+    Unroutable,
+    RolledBack,
 }
 
 pub enum Instruction {
@@ -156,13 +167,27 @@ impl Vhost {
         Ok(found)
     }
 
-    /// Commits or rolls back a half message for an operator. Returns whether it was held.
-    pub fn resolve_transaction(&self, exchange: &Arc<HostedExchange>, id: &[u8], decision: Decision) -> Result<bool> {
+    /// The message that committing the transaction `id` would route, addressed to the exchange that holds it.
+    pub fn as_committed(&self, exchange: &Arc<HostedExchange>, id: &[u8]) -> Result<Option<Message>> {
+        let held = exchange.find_half(&self.services, id)?;
+        let message = held.and_then(|held| Decision::Commit.apply(&HalfMessage::decode(&held).message));
+        Ok(message.map(|message| {
+            message.derive(Parts { exchange: exchange.name.as_bytes(), ..message.parts() }, &[], Lineage::new())
+        }))
+    }
+
+    /// Commits or rolls back a half message for an operator, if it is held.
+    pub fn resolve_transaction(
+        &self,
+        exchange: &Arc<HostedExchange>,
+        id: &[u8],
+        decision: Decision,
+    ) -> Result<Option<Resolution>> {
         let services = &self.services;
         loop {
             let mut change = self.change();
             change.await_interception();
-            let Some(held) = exchange.find_half(services, id)? else { return Ok(false) };
+            let Some(held) = exchange.find_half(services, id)? else { return Ok(None) };
             let message = decision.apply(&HalfMessage::decode(&held).message);
             let mut batch: Vec<_> = message.into_iter().map(Publication::released).collect();
             let options = PublishOptions::after(exchange, Stage::Deduplication);
@@ -171,7 +196,11 @@ impl Vhost {
                 change.count_unrouted(&batch);
                 services.drops.count(DropCause::RolledBack, u64::from(decision == Decision::Rollback));
                 exchange.with_held(services, |held_messages| held_messages.half.remove(&services.store, &held));
-                return Ok(true);
+                return Ok(Some(match batch.first() {
+                    None => Resolution::RolledBack,
+                    Some(publication) if publication.routed => Resolution::Routed,
+                    Some(_) => Resolution::Unroutable,
+                }));
             }
             drop(change);
             in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));

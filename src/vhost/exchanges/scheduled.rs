@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+
 use super::hosted::HostedExchange;
 use crate::arguments::{MAX_TIME, any_number};
 use crate::message::{Message, Property, Value};
 use crate::queue::DropCause;
 use crate::services::{Clock, Services};
-use crate::store::{self, Packed, ShelfCursor, ShelfTime};
+use crate::store::{self, Held, Packed, Shelf, ShelfCursor, ShelfKey, ShelfTime, Store};
 use crate::time::{Millis, Timestamp, WallTime};
 use crate::vhost::publish::BatchLimit;
 use crate::vhost::publish::intercept::Stage;
@@ -33,6 +35,48 @@ pub struct DeliveryTime {
     pub time: ShelfTime,
     pub wait: Millis,
     header: DelayHeader,
+}
+
+pub struct ScheduledMessage {
+    /// By the wall clock.
+    pub time: WallTime,
+    /// Tells it from the exchange's other messages, whatever their ids. It is the name of its shelf, and its key there.
+    pub key: String,
+    pub message: Message,
+}
+
+/// Which scheduled messages to cancel.
+#[derive(Clone, Copy)]
+pub enum ScheduledChoice<'a> {
+    /// All that have this `message-id`.
+    MessageId(&'a str),
+    /// The one with this [`ScheduledMessage::key`].
+    Key(&'a str),
+}
+
+/// The first letter of a key, for the shelves of spans and of dates.
+const SHELF_LETTERS: [char; 2] = ['s', 'd'];
+
+fn key_text(letter: char, key: ShelfKey) -> String {
+    format!("{letter}{}", BASE64_URL_SAFE_NO_PAD.encode(key))
+}
+
+/// The key that `text` names on the shelf with this letter, if it names one.
+fn parse_key(letter: char, text: &str) -> Option<ShelfKey> {
+    BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix(letter)?).ok()?.try_into().ok()
+}
+
+impl ScheduledChoice<'_> {
+    /// Some of the chosen messages on one shelf: none only if there are none.
+    fn find(self, store: &Store, letter: char, shelf: &mut Shelf) -> store::Result<Vec<Held>> {
+        match self {
+            Self::MessageId(id) => shelf.find(store, id.as_bytes()),
+            Self::Key(text) => match parse_key(letter, text) {
+                Some(key) => Ok(shelf.reader().get(store, key)?.into_iter().collect()),
+                None => Ok(Vec::new()),
+            },
+        }
+    }
 }
 
 /// What came of an attempt to release the messages that are due.
@@ -113,13 +157,13 @@ impl DeliveryTime {
 }
 
 impl Vhost {
-    /// The messages that an exchange holds for later, soonest first, each with its time by the wall clock.
+    /// The messages that an exchange holds for later, soonest first.
     pub fn scheduled(
         &self,
         exchange: &Arc<HostedExchange>,
         offset: usize,
         count: usize,
-    ) -> Result<Vec<(WallTime, Message)>> {
+    ) -> Result<Vec<ScheduledMessage>> {
         let Services { store, clock, .. } = &*self.services;
         let readers = exchange.with_held(&self.services, |held| [held.scheduled.reader(), held.dated.reader()]);
         let Some([mut by_span, mut by_date]) = readers.map(|readers| readers.map(ShelfCursor::new)) else {
@@ -131,13 +175,16 @@ impl Vhost {
             let next_by_span = by_span.next_due(store)?.map(|due| clock.to_wall(due.deadline().time()));
             let next_by_date = by_date.next_due(store)?.map(ShelfTime::date);
             let next = match next_by_span {
-                Some(time) if next_by_date.is_none_or(|date| time <= date) => by_span.take().map(|held| (time, held)),
-                _ => by_date.take().map(|held| (held.due().date(), held)),
+                Some(time) if next_by_date.is_none_or(|date| time <= date) => {
+                    by_span.take().map(|held| (time, SHELF_LETTERS[0], held))
+                }
+                _ => by_date.take().map(|held| (held.due().date(), SHELF_LETTERS[1], held)),
             };
-            let Some((time, held)) = next.filter(|_| bytes < MAX_SHOWN_BYTES) else { break };
+            let Some((time, letter, held)) = next.filter(|_| bytes < MAX_SHOWN_BYTES) else { break };
             if position >= offset {
                 bytes += held.value.len();
-                found.push((time, Message::from_bytes(held.value)));
+                let key = key_text(letter, held.key());
+                found.push(ScheduledMessage { time, key, message: Message::from_bytes(held.value) });
             }
         }
         Ok(found)
@@ -195,8 +242,24 @@ impl Vhost {
         Ok(ReleaseOutcome::Done)
     }
 
-    /// Drops the scheduled messages that have this `message-id`. Returns whether there were any.
-    pub fn cancel_scheduled(&self, exchange: &Arc<HostedExchange>, message_id: &[u8]) -> Result<bool> {
+    pub fn count_scheduled(&self, exchange: &Arc<HostedExchange>, choice: ScheduledChoice<'_>) -> Result<u64> {
+        let store = &self.services.store;
+        let readers = exchange.with_held(&self.services, |held| [held.scheduled.reader(), held.dated.reader()]);
+        let mut count = 0;
+        for (letter, reader) in SHELF_LETTERS.into_iter().zip(readers.into_iter().flatten()) {
+            count += match choice {
+                ScheduledChoice::MessageId(id) => reader.count_labelled(store, id.as_bytes())?,
+                ScheduledChoice::Key(text) => match parse_key(letter, text) {
+                    Some(key) => reader.get(store, key)?.is_some().into(),
+                    None => 0,
+                },
+            };
+        }
+        Ok(count)
+    }
+
+    /// Drops scheduled messages, and returns how many.
+    pub fn cancel_scheduled(&self, exchange: &Arc<HostedExchange>, choice: ScheduledChoice<'_>) -> Result<u64> {
         let services = &self.services;
         let store = &services.store;
         let mut cancelled = 0;
@@ -205,14 +268,14 @@ impl Vhost {
             change.await_interception();
             let found = exchange.with_held(services, |held| {
                 Ok::<_, store::StoreError>([
-                    held.scheduled.find(store, message_id)?,
-                    held.dated.find(store, message_id)?,
+                    choice.find(store, SHELF_LETTERS[0], &mut held.scheduled)?,
+                    choice.find(store, SHELF_LETTERS[1], &mut held.dated)?,
                 ])
             });
             let [by_span, by_date] = found.transpose()?.unwrap_or_default();
             let count = (by_span.len() + by_date.len()) as u64;
             if count == 0 {
-                return Ok(cancelled > 0);
+                return Ok(cancelled);
             }
             change.enter();
             exchange.with_held(services, |held| {

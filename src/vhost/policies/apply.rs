@@ -58,6 +58,18 @@ impl Vhost {
         self.lock_catalog().policies.applied_to(target, name)
     }
 
+    /// The policies as they would be after `changes`. Nothing changes.
+    pub fn policies_after(&self, changes: &[PolicyChange]) -> Arc<PolicySet> {
+        let mut all = self.lock_catalog().policies.clone();
+        for change in changes {
+            match change {
+                PolicyChange::Put(policy) => Arc::make_mut(&mut all).insert(Arc::new(policy.clone())),
+                PolicyChange::Remove { name, operator } => Arc::make_mut(&mut all).remove(*operator, name),
+            };
+        }
+        all
+    }
+
     /// Stores the changes, and then applies them to one queue at a time. This blocks.
     ///
     /// Names are matched with no lock held. What is declared meanwhile gets the new policies by itself.

@@ -26,7 +26,7 @@ pub enum ApplyTo {
     Streams,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub name: String,
     pub operator: bool,
@@ -36,9 +36,26 @@ pub struct Policy {
     pub definition: FieldTable,
 }
 
+/// Why a policy does not match a queue or an exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PolicyMismatch {
+    /// The policy is for other kinds of object.
+    Target,
+    Name,
+    /// This key keeps the policy from this type of queue.
+    Key {
+        key: &'static str,
+        kind: QueueType,
+    },
+}
+
 impl Policy {
     /// Whether it matches the queue or the exchange that has this name.
     fn matches(&self, target: ArgumentTarget, name: &str) -> bool {
+        self.mismatch(target, name).is_none()
+    }
+
+    pub fn mismatch(&self, target: ArgumentTarget, name: &str) -> Option<PolicyMismatch> {
         let is_covered = match target {
             ArgumentTarget::Queue(kind) => self.apply_to.covers_queue(kind),
             // Operator policies are only for queues, and no policy applies to the default exchange.
@@ -47,10 +64,14 @@ impl Policy {
             }
             ArgumentTarget::Consumer(_) | ArgumentTarget::Binding => false,
         };
-        if !is_covered || !self.pattern.is_match(name) {
-            return false;
+        match target {
+            _ if !is_covered => Some(PolicyMismatch::Target),
+            _ if !self.pattern.is_match(name) => Some(PolicyMismatch::Name),
+            ArgumentTarget::Queue(kind) => {
+                self.keys().unsuitable_key(kind).map(|key| PolicyMismatch::Key { key, kind })
+            }
+            _ => None,
         }
-        if let ArgumentTarget::Queue(kind) = target { self.keys().suits(kind) } else { true }
     }
 
     pub(super) fn keys(&self) -> PolicyDefinition<'_> {

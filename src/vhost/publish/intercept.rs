@@ -19,7 +19,7 @@ use crate::ids::OwnerId;
 use crate::message::{Message, Value};
 use crate::queue::DropCause;
 use crate::queue::dedup::{self, Key};
-use crate::services::Services;
+use crate::services::{Count, Services};
 use crate::store::{Held, Ops, Packed};
 use crate::sys::hash::HashMap;
 use crate::time::{Deadline, Millis};
@@ -351,7 +351,11 @@ impl Change<'_> {
 
     /// Counts the messages that an exchange had held, and that reached no queue.
     pub(in crate::vhost) fn count_unrouted(&self, released: &[Publication]) {
-        let count = released.iter().filter(|publication| !publication.routed).count();
-        self.vhost.services.drops.count(DropCause::HeldUnroutable, count as u64);
+        let unrouted = || released.iter().filter(|publication| !publication.routed);
+        let Some(last) = unrouted().next_back() else { return };
+        let count = unrouted().count() as u64;
+        self.vhost.services.drops.count(DropCause::HeldUnroutable, count);
+        self.vhost.past_traffic.add(Count::Dropped, count);
+        self.vhost.last_unroutable.note(&last.message);
     }
 }

@@ -23,7 +23,27 @@ pub struct DeleteConditions {
     pub expired: bool,
 }
 
+impl DeleteConditions {
+    /// `state` is that of `queue`.
+    fn check(self, vhost: &Vhost, queue: &HostedQueue, state: &Queue, now: Timestamp) -> Result<()> {
+        let refuse = |error: fn(Resource) -> VhostError| Err(error(vhost.queue_resource(queue)).into());
+        let is_empty = state.ready.count + state.delayed.count + state.unsent().count == 0;
+        match self {
+            _ if queue.kind() == QueueType::Stream => Ok(()),
+            Self { if_empty: true, .. } if !is_empty => refuse(VhostError::NotEmpty),
+            Self { if_unused: true, .. } if state.consumer_count() > 0 => refuse(VhostError::InUse),
+            Self { expired: true, .. } if state.expires_at() > now => refuse(VhostError::InUse),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Vhost {
+    /// Fails as deleting the queue would.
+    pub fn check_queue_deletion(&self, queue: &HostedQueue, conditions: DeleteConditions) -> Result<()> {
+        queue.inspect(|state| conditions.check(self, queue, state, self.services.clock.now()))
+    }
+
     /// Deletes a queue with its bindings, and returns how many messages were ready in it.
     pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: DeleteConditions) -> Result<u64> {
         self.lock_catalog().delete_queue(queue, conditions)
@@ -43,15 +63,7 @@ impl CatalogGuard<'_> {
         let vhost = self.vhost;
         let mut change = vhost.change();
         let now = change.now;
-        let refuse = |error: fn(Resource) -> VhostError| Err(error(vhost.queue_resource(queue)).into());
-        let is_empty = |queue: &Queue| queue.ready.count + queue.delayed.count + queue.unsent().count == 0;
-        let destroyed = change.destroy_queue(queue, |state| match conditions {
-            _ if queue.kind() == QueueType::Stream => Ok(()),
-            DeleteConditions { if_empty: true, .. } if !is_empty(state) => refuse(VhostError::NotEmpty),
-            DeleteConditions { if_unused: true, .. } if state.consumer_count() > 0 => refuse(VhostError::InUse),
-            DeleteConditions { expired: true, .. } if state.expires_at() > now => refuse(VhostError::InUse),
-            _ => Ok(()),
-        });
+        let destroyed = change.destroy_queue(queue, |state| conditions.check(vhost, queue, state, now));
         let Some(count) = destroyed? else { return Ok(0) };
         if queue.journaled {
             vhost.delete_definition(Section::Queues, &queue.id.to_be_bytes());

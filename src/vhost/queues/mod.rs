@@ -4,11 +4,13 @@
 
 pub mod alter;
 mod consume;
+mod death_groups;
 pub mod declare;
 pub mod delete;
 pub mod delivery_log;
 pub mod forecast;
 pub mod hosted;
+mod move_forecast;
 pub mod moves;
 pub mod peek;
 mod purge;

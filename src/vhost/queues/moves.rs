@@ -1,9 +1,11 @@
 //! Moving messages from one queue to another, and sending dead letters back to the queues that they died in.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use super::death_groups::DeathCause;
 use super::hosted::HostedQueue;
 use crate::arguments::QueueType;
 use crate::ids::Ticket;
@@ -12,6 +14,55 @@ use crate::queue::{Admission, Admitted, Browse, BrowseChoice, Browsed, Lease, Qu
 use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::vhost::{Change, Result, Vhost, VhostError};
+
+/// The most deleted queues that a [`LeftBehind`] names.
+const MAX_NAMED_QUEUES: usize = 20;
+
+/// Which of the ready messages to move.
+pub struct MoveSelection {
+    pub filter: Option<Filter>,
+    /// Only the dead letters whose [`DeathCause`] has this id.
+    pub group: Option<u64>,
+    pub limit: u64,
+}
+
+impl MoveSelection {
+    pub(super) fn takes_every_message(&self) -> bool {
+        self.filter.is_none() && self.group.is_none()
+    }
+
+    pub(super) fn is_in_group(&self, message: &Message) -> bool {
+        self.group.is_none_or(|id| DeathCause::of(message).is_some_and(|cause| cause.id() == id))
+    }
+}
+
+/// The selected messages that a redrive had nowhere to send.
+#[derive(Debug, Default)]
+pub struct LeftBehind {
+    pub never_died: u64,
+    /// Those whose queue no longer exists, by its name.
+    pub orphans: BTreeMap<String, u64>,
+    /// The same, for the queues past [`MAX_NAMED_QUEUES`].
+    pub other_orphans: u64,
+}
+
+impl LeftBehind {
+    pub(super) fn add_orphans(&mut self, queue: &str, count: u64) {
+        if self.orphans.len() < MAX_NAMED_QUEUES || self.orphans.contains_key(queue) {
+            *self.orphans.entry(queue.into()).or_default() += count;
+        } else {
+            self.other_orphans += count;
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct MoveReport {
+    pub moved: u64,
+    pub left: LeftBehind,
+    /// The queue whose length limit stopped the move.
+    pub full_queue: Option<Arc<str>>,
+}
 
 pub enum MoveTarget<'a> {
     Queue(Arc<HostedQueue>),
@@ -40,7 +91,8 @@ impl Vhost {
     /// Moves the next slice in one commit, and returns the ticket that covers it.
     fn move_slice(&self, job: &mut MoveJob<'_>, waker: &Waker) -> (Result<()>, Ticket) {
         let slice_start = job.browse.clone();
-        let Some(leases) = self.lease_slice(job, waker) else {
+        let mut never_died = 0;
+        let Some(leases) = self.lease_slice(job, &mut never_died, waker) else {
             return (Err(self.not_found(ResourceKind::Queue, &job.source.name)), Ticket::NONE);
         };
         // Looking up the queues and copying the messages needs no gate.
@@ -55,11 +107,15 @@ impl Vhost {
         let mut result = Ok(());
         let mut moved = Vec::new();
         let mut kept = Vec::new();
+        let mut orphans = Vec::new();
         for (lease, prepared) in leases.into_iter().zip(prepared) {
             let sent = match prepared {
                 _ if result.is_err() => Ok(false),
                 Ok(Some((queue, message))) => change.move_one(&queue, message).map(|()| true),
-                Ok(None) => Ok(false),
+                Ok(None) => {
+                    orphans.push(lease.message.clone());
+                    Ok(false)
+                }
                 Err(error) => Err(error),
             };
             match sent {
@@ -71,13 +127,22 @@ impl Vhost {
                 }
             }
         }
-        let is_full = result.as_ref().is_err_and(|error| matches!(**error, VhostError::QueueFull(_)));
-        if is_full && !moved.is_empty() {
+        let full_queue = match result.as_ref().map_err(|error| &**error) {
+            Err(VhostError::QueueFull(queue)) => Some(queue.name.clone()),
+            _ => None,
+        };
+        if full_queue.is_some() && !moved.is_empty() {
             // Consumers see moved messages only once they are committed, and may then make room. So the move goes on.
             job.browse = slice_start;
             result = Ok(());
+        } else {
+            job.report.full_queue = full_queue;
+            job.report.left.never_died += never_died;
+            for queue in orphans.iter().filter_map(dead_letter::last_queue) {
+                job.report.left.add_orphans(queue, 1);
+            }
         }
-        job.moved += moved.len() as u64;
+        job.report.moved += moved.len() as u64;
         change.with(job.source, |queue, turn| {
             queue.settle(None, kept, Settlement::Restore, turn);
             queue.settle(None, moved, Settlement::Ack, turn);
@@ -86,20 +151,26 @@ impl Vhost {
     }
 
     /// Leases the messages of the next slice, unless their queue has been deleted.
-    fn lease_slice(&self, job: &mut MoveJob<'_>, waker: &Waker) -> Option<Vec<Lease>> {
-        let mut room = job.limit - job.moved;
+    fn lease_slice(&self, job: &mut MoveJob<'_>, never_died: &mut u64, waker: &Waker) -> Option<Vec<Lease>> {
+        let selection = job.selection;
+        let mut room = selection.limit - job.report.moved;
         let needs_death = matches!(job.target, MoveTarget::LastDeath(_));
         let choose = |browsed: Browsed| {
             if room == 0 {
                 BrowseChoice::Pause
+            } else if !selection.is_in_group(&browsed.message) {
+                BrowseChoice::Leave
             } else if needs_death && dead_letter::last_queue(&browsed.message).is_none() {
+                *never_died += 1;
                 BrowseChoice::Leave
             } else {
                 room -= 1;
                 BrowseChoice::Take
             }
         };
-        self.change().with(job.source, |queue, turn| queue.browse(&mut job.browse, waker, turn, job.filter, choose))
+        self.change().with(job.source, |queue, turn| {
+            queue.browse(&mut job.browse, waker, turn, selection.filter.as_ref(), choose)
+        })
     }
 
     /// Where a message goes and in what form, unless it has nowhere to go.
@@ -119,42 +190,45 @@ impl Vhost {
 struct MoveJob<'a> {
     source: &'a Arc<HostedQueue>,
     target: MoveTarget<'a>,
-    filter: Option<&'a Filter>,
+    selection: &'a MoveSelection,
     browse: Browse,
-    limit: u64,
-    moved: u64,
+    report: &'a mut MoveReport,
 }
 
 impl Vhost {
-    /// Moves up to `limit` of the ready messages that `filter` accepts, each atomically, and returns
-    /// how many once they are synced. It fails at the first that a length limit has no room for.
-    /// `progress` is told the number moved and synced so far.
+    pub(super) fn check_movable(&self, source: &HostedQueue) -> Result<()> {
+        match source.kind() {
+            QueueType::Stream => Err(VhostError::MoveFromStream(self.queue_resource(source)).into()),
+            QueueType::Classic | QueueType::Quorum => Ok(()),
+        }
+    }
+
+    /// Moves the selected messages, each atomically, and returns once they are synced. It fails at the first that a
+    /// length limit has no room for. `report` holds what was done, even then. `progress` is told the number moved and
+    /// synced so far.
     pub async fn move_messages(
         &self,
         source: &Arc<HostedQueue>,
         target: MoveTarget<'_>,
-        filter: Option<&Filter>,
-        limit: u64,
+        selection: &MoveSelection,
+        report: &mut MoveReport,
         mut progress: impl FnMut(u64),
-    ) -> Result<u64> {
-        if source.kind() == QueueType::Stream {
-            return Err(VhostError::MoveFromStream(self.queue_resource(source)).into());
-        }
-        let mut job =
-            MoveJob { source, target, filter, browse: source.inspect(Queue::start_browsing), limit, moved: 0 };
-        while !job.browse.is_done() && job.moved < limit {
-            let before = job.moved;
+    ) -> Result<()> {
+        self.check_movable(source)?;
+        let mut job = MoveJob { source, target, selection, browse: source.inspect(Queue::start_browsing), report };
+        while !job.browse.is_done() && job.report.moved < selection.limit {
+            let before = job.report.moved;
             let (result, ticket) = poll_fn(|context| {
                 let (result, ticket) = self.move_slice(&mut job, context.waker());
-                let advanced = result.is_err() || job.moved > before || job.browse.is_done();
+                let advanced = result.is_err() || job.report.moved > before || job.browse.is_done();
                 if advanced { Poll::Ready((result, ticket)) } else { Poll::Pending }
             })
             .await;
             self.services.store.synced(ticket).await?;
-            progress(job.moved);
+            progress(job.report.moved);
             result?;
             tokio::task::yield_now().await;
         }
-        Ok(job.moved)
+        Ok(())
     }
 }

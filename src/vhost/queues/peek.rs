@@ -73,11 +73,27 @@ impl Vhost {
         filter: Option<&Filter>,
         choose: &mut (dyn FnMut(Browsed) -> BrowseChoice + Send),
     ) -> Result<()> {
+        while !browse.is_done() {
+            self.look_through_slice(queue, &mut browse, filter, choose).await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::look_through`], for one hold of the queue's lock. It then waits until there is more to see.
+    pub(super) async fn look_through_slice(
+        &self,
+        queue: &Arc<HostedQueue>,
+        browse: &mut Browse,
+        filter: Option<&Filter>,
+        choose: &mut (dyn FnMut(Browsed) -> BrowseChoice + Send),
+    ) -> Result<()> {
+        let mut has_looked = false;
         poll_fn(|context| {
+            if std::mem::replace(&mut has_looked, true) {
+                return Poll::Ready(Ok(()));
+            }
             let waker = context.waker();
-            let browsed =
-                self.change().with(queue, |queue, turn| queue.browse(&mut browse, waker, turn, filter, &mut *choose));
-            match browsed {
+            match self.change().with(queue, |queue, turn| queue.browse(browse, waker, turn, filter, &mut *choose)) {
                 None => Poll::Ready(Err(self.not_found(ResourceKind::Queue, &queue.name))),
                 Some(_) if browse.is_done() => Poll::Ready(Ok(())),
                 Some(_) => Poll::Pending,

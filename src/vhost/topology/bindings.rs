@@ -61,7 +61,7 @@ pub struct AddedBinding {
 
 impl Binding {
     /// The name of its record. This is part of the data format, so it must not follow changes to the type.
-    fn stored_name(&self) -> Vec<u8> {
+    pub fn stored_name(&self) -> Vec<u8> {
         let Self { source, destination, key, arguments } = self;
         let arguments = arguments.view().sorted();
         let identity = (source, destination.kind().name(), destination.name(), key, arguments.view().as_bytes());
@@ -117,6 +117,12 @@ impl Vhost {
         let _long_read = self.lock_catalog();
         let topology = self.topology();
         topology.exchanges.keys().flat_map(|&source| topology.bindings_of(source, None)).collect()
+    }
+
+    /// Whether the exchange exists, and has neither a binding nor an alternate exchange that exists.
+    pub fn is_dead_end(&self, exchange: &str) -> bool {
+        let topology = self.topology();
+        topology.exchange(exchange).is_some_and(|node| node.router.is_empty() && topology.alternate_of(node).is_none())
     }
 
     pub fn bindings_from(&self, exchange: &str) -> Vec<Binding> {

@@ -3,6 +3,7 @@
 //! An import is read and checked whole ([`plan`]) before anything changes. It only adds and updates,
 //! so it can be repeated.
 
+mod dry_run;
 mod export;
 mod files;
 mod mirroring;
@@ -21,7 +22,7 @@ use super::caller::vhost_missing;
 use super::{Admin, Error, Result};
 use crate::broker::access::AccessChange;
 use crate::vhost::PolicyChange;
-use plan::ImportPlan;
+use plan::{ForeignSections, ImportPlan};
 
 impl Admin {
     /// Imports the files that the settings name.
@@ -35,7 +36,7 @@ impl Admin {
         // A test broker's URL has the default user, so that one stays.
         let replaces_default_user = broker.is_new && !self.management.is_test_broker();
         let default_user = replaces_default_user.then(|| broker.config.default_user.clone());
-        self.definitions().import_replacing(None, files, default_user).await?;
+        self.definitions().import_replacing(None, files, ForeignSections::Refuse, default_user).await?;
         broker.note_loaded(&digest);
         self.sync().await
     }
@@ -67,17 +68,20 @@ pub struct DefinitionsAdmin<'a> {
     pub(super) admin: &'a Admin,
 }
 
-type PlanAction = Box<dyn FnOnce(&Admin, ImportPlan) -> Result<ImportReport> + Send>;
-
 impl DefinitionsAdmin<'_> {
     /// Imports a whole broker's definitions or, with `vhost`, puts the files' contents in that virtual host.
     pub async fn import(self, vhost: Option<&str>, files: Vec<DefinitionsFile>) -> Result<ImportReport> {
-        self.import_replacing(vhost, files, None).await
+        self.import_replacing(vhost, files, ForeignSections::Refuse, None).await
+    }
+
+    /// As [`Self::import`], but as in RabbitMQ, an import into one virtual host skips the sections that it cannot take.
+    pub async fn import_leniently(self, vhost: Option<&str>, files: Vec<DefinitionsFile>) -> Result<()> {
+        self.import_replacing(vhost, files, ForeignSections::Skip, None).await.map(drop)
     }
 
     /// What an import would find. Nothing changes.
     pub async fn check(self, vhost: Option<&str>, files: Vec<DefinitionsFile>) -> Result<ImportReport> {
-        self.with_plan(vhost, files, Box::new(|_, plan| Ok(plan.report))).await
+        self.with_plan(vhost, files, ForeignSections::Refuse, |_, plan| Ok(plan.report)).await
     }
 
     /// If the files have users, they replace `default_user`, with its permissions.
@@ -85,6 +89,7 @@ impl DefinitionsAdmin<'_> {
         self,
         vhost: Option<&str>,
         files: Vec<DefinitionsFile>,
+        foreign: ForeignSections,
         default_user: Option<String>,
     ) -> Result<ImportReport> {
         let import = move |admin: &Admin, mut plan: ImportPlan| {
@@ -101,7 +106,7 @@ impl DefinitionsAdmin<'_> {
             }
             admin.definitions().apply(plan)
         };
-        let report = self.with_plan(vhost, files, Box::new(import)).await?;
+        let report = self.with_plan(vhost, files, foreign, import).await?;
         for note in &report.notes {
             tracing::warn!(note = &*crate::log::clip(note), "importing definitions");
         }
@@ -109,19 +114,20 @@ impl DefinitionsAdmin<'_> {
         self.admin.synced(report).await
     }
 
-    async fn with_plan(
+    async fn with_plan<T: Send + 'static>(
         self,
         vhost: Option<&str>,
         files: Vec<DefinitionsFile>,
-        act: PlanAction,
-    ) -> Result<ImportReport> {
+        foreign: ForeignSections,
+        act: impl FnOnce(&Admin, ImportPlan) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.admin.require_administrator()?;
         let settings = self.admin.app.settings.clone().lock_owned().await;
         let vhost = vhost.map(|name| self.admin.visible_vhost(name).map_err(vhost_missing)).transpose()?;
         self.admin
             .spawn_blocking(move |admin| {
                 let _settings = settings;
-                act(admin, ImportPlan::read(admin, vhost.as_ref().map(|vhost| &*vhost.name), &files))
+                act(admin, ImportPlan::read(admin, vhost.as_ref().map(|vhost| &*vhost.name), &files, foreign))
             })
             .await
     }
@@ -145,7 +151,6 @@ impl DefinitionsAdmin<'_> {
             if let Some(limits) = contents.limits {
                 vhost.update_profile(|profile| profile.limits = limits);
             }
-            broker.change_policies(&vhost, contents.policies.into_iter().map(PolicyChange::Put).collect());
             for exchange in contents.exchanges.into_values() {
                 vhost.declare_exchange(exchange, |_| Ok(()))?;
             }
@@ -155,6 +160,8 @@ impl DefinitionsAdmin<'_> {
             for binding in &contents.bindings {
                 vhost.bind(binding)?;
             }
+            // A policy may drop messages at once, so its dead-letter exchange has to be there and bound by now.
+            broker.change_policies(&vhost, contents.policies.into_iter().map(PolicyChange::Put).collect());
             for parameter in contents.parameters {
                 vhost.put_parameter(parameter);
             }

@@ -5,13 +5,22 @@
 //! it is, and `leveretctl` and the console show its sentences.
 
 mod alter;
-mod queues;
+mod clients;
+mod messages;
+mod policies;
+mod removal;
 mod settings;
+mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+pub(super) use policies::PolicyTrial;
+
+use super::wording::{count, counted, listed};
+use crate::limits::Limits;
 
 /// The most effects of one kind that a dry run lists. The others are only counted.
 const MAX_LISTED: usize = 50;
@@ -115,6 +124,17 @@ impl DryRun {
         self.add(kind, 1, text);
     }
 
+    /// Adds one effect for all of `names`, as in "2 policies: 'a', 'b'".
+    fn add_names(&mut self, kind: EffectKind, noun: &str, names: impl Iterator<Item = String>) {
+        let names: Vec<_> = names.collect();
+        let count = names.len() as u64;
+        self.add(kind, count, format!("{}: {}", counted(count, noun), listed(names.into_iter())));
+    }
+
+    fn add_limits(&mut self, limits: &Limits) {
+        self.add_names(EffectKind::Removed, "limit", limits.0.iter().map(|(name, value)| format!("{name} = {value}")));
+    }
+
     /// One sentence on what would become of messages.
     pub fn verdict(&self) -> String {
         let about = if self.estimated { "about " } else { "" };
@@ -126,7 +146,7 @@ impl DryRun {
         let parts: Vec<_> = totals
             .iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, fate)| format!("{about}{} would be {fate}", super::wording::counted(*count, "message")))
+            .map(|(count, fate)| format!("{about}{} would be {fate}", counted(*count, "message")))
             .collect();
         if parts.is_empty() {
             return "No message would be lost.".into();
@@ -139,7 +159,7 @@ impl DryRun {
     pub fn sections(&self) -> impl Iterator<Item = (EffectKind, Vec<String>)> {
         self.effects.chunk_by(|one, other| one.kind == other.kind).map(|effects| {
             let kind = effects[0].kind;
-            let more = self.unlisted.get(&kind).map(|more| format!("and {} more", super::wording::count(*more)));
+            let more = self.unlisted.get(&kind).map(|more| format!("and {} more", count(*more)));
             (kind, effects.iter().map(|effect| effect.text.clone()).chain(more).collect())
         })
     }

@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use crate::manage::admin::input::Object;
-use crate::manage::admin::{BindingSpec, BindingView, ExchangeView, Permission, Result};
+use crate::manage::admin::{BindingSpec, BindingView, DryRun, EffectKind, ExchangeView, Permission, Result};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, settings};
+use crate::manage::console::ui::{self, dry_run, settings};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
@@ -52,7 +52,7 @@ fn unbind(visit: &Visit, binding: &BindingView) -> Markup {
 
     let may = visit.admin.may(vhost, Permission::Read, ResourceKind::Exchange, source)
         && visit.admin.may(vhost, Permission::Write, binding.destination_type, destination);
-    html! { @if may && !source.is_empty() { (forms::confirmed("Unbind", &action, consequence)) } }
+    html! { @if may && !source.is_empty() { (forms::previewed("Unbind", action, "/bindings/delete/preview", consequence)) } }
 }
 
 /// `ends` are the fields for the end that `action` does not name.
@@ -72,7 +72,7 @@ pub fn incoming(visit: &Visit, kind: ResourceKind) -> Result<Markup> {
     let table = table(visit, "from_", &bindings)
         .searched_by(|each| format!("{}\n{}", each.source, each.routing_key))
         .sorted("From exchange", |each| &each.source, |each| ui::exchange_link(&each.vhost, &each.source));
-    let nothing = ui::empty("No exchange feeds this one", "Only publishers send messages to it.");
+    let nothing = ui::empty("No exchange feeds this one", "No binding leads to it.");
     let rows = finish(visit, table).render(nothing);
     let action = Url::new("/bindings/create").with("vhost", vhost).with("destination", name);
     let source = FormField::new("source", "From exchange").suggesting("exchange-names").required().text();
@@ -146,9 +146,25 @@ pub async fn create(visit: &Visit) -> Result<ActionReply> {
     Ok(ActionReply::new(format!("Bound {destination} to {source}.")).warn(remarks))
 }
 
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit
+        .spawn_blocking(|visit| {
+            let [vhost, source, kind, destination, key] =
+                ["vhost", "source", "kind", "destination", "key"].map(|name| visit.query().get(name));
+            visit.admin.bindings().dry_run_delete(vhost, source, (target_kind(kind), destination), key)
+        })
+        .await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
+}
+
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let [vhost, source, kind, destination, key] =
         ["vhost", "source", "kind", "destination", "key"].map(|name| visit.query().get(name));
+    let run = dry_run_delete(visit).await?;
     visit.admin.bindings().delete(vhost, source, (target_kind(kind), destination), key).await?;
-    Ok(ActionReply::new(format!("Unbound {destination} from {source}.")))
+    Ok(ActionReply::new(format!("Unbound {destination} from {source}."))
+        .warn(dry_run::repeated(&run, &[EffectKind::Lost, EffectKind::Removed])))
 }

@@ -1,17 +1,14 @@
-//! A queue's messages, read without taking them, and moving those that a selector matches.
+//! A queue's messages, read without taking them.
 
 use maud::{Markup, html};
-use tokio::sync::watch;
 
-use super::problem;
-use crate::manage::admin::{
-    MessageView, MessageWindow, MoveSpec, Permission, QueueType, QueueView, Result, Selection, Statistic,
-};
-use crate::manage::console::ui::forms::{self, Dialog, FormField};
+use super::{dead_letters, moves, problem};
+use crate::manage::admin::{MessageView, MessageWindow, Permission, QueueView, Result, Statistic};
+use crate::manage::console::ui::forms;
 use crate::manage::console::ui::message::{self, MessageEntry};
 use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, format};
-use crate::manage::console::visit::{ActionReply, Visit};
+use crate::manage::console::visit::Visit;
 use crate::resource::ResourceKind;
 use crate::time::WallTime;
 
@@ -45,7 +42,7 @@ async fn read(visit: &Visit, queue: &QueueView) -> Result<MessagePage> {
 
 /// A poll leaves it as it is, so that a message does not vanish while it is being read.
 pub async fn card(visit: &Visit, queue: &QueueView) -> Markup {
-    let mut tools = html! {};
+    let (mut tools, mut groups) = (html! {}, html! {});
     let content = if visit.is_poll {
         html! {}
     } else if !visit.may(Permission::Read, ResourceKind::Queue) {
@@ -53,15 +50,17 @@ pub async fn card(visit: &Visit, queue: &QueueView) -> Markup {
     } else if queue.exclusive {
         ui::empty("Exclusive", "Only the connection that declared it can read it.")
     } else {
+        // If the queue cannot be read, the card of messages says why.
+        groups = dead_letters::card(visit, queue).await.unwrap_or_default();
+        tools = moves::dialogs(visit, queue, !groups.0.is_empty());
         match read(visit, queue).await {
             Ok(reading) => {
-                tools = move_dialogs(visit, queue, &reading);
                 html! { (filter(visit, &reading.tally)) (list(visit, &reading)) }
             }
             Err(error) => html! { (filter(visit, "")) p.failure role="alert" { (problem::explain(&error)) } },
         }
     };
-    html! { div #browser data-still { (ui::card("messages", "Messages", tools, content)) } }
+    html! { div #browser.stack data-still { (groups) (ui::card("messages", "Messages", tools, content)) } }
 }
 
 fn filter(visit: &Visit, tally: &str) -> Markup {
@@ -97,49 +96,4 @@ fn list(visit: &Visit, reading: &MessagePage) -> Markup {
             div data-awaiting { (ui::empty("No message is waiting", "Ready messages show here. Looking does not take them or change their order.")) }
         }
     }
-}
-
-fn move_dialogs(visit: &Visit, queue: &QueueView, reading: &MessagePage) -> Markup {
-    let action = |path| visit.about(path).with("filter", selector(visit).unwrap_or_default());
-    let which = selector(visit).map(|text| format!(" that matches {text}")).unwrap_or_default();
-    let warning =
-        |to| format!("Every ready message{which} leaves {} for {to}. At the last look: {}.", queue.name, reading.tally);
-    let limit = FormField::new("count", "At most").hint("Leave this empty to take them all.").text();
-    let target = FormField::new("to_queue", "To queue").suggesting("queue-names").required().text();
-    let has_dead_letters = reading.messages.iter().any(|each| !message::deaths(each).is_empty());
-    let may_move = queue.kind != QueueType::Stream && visit.admin.may_some(&queue.vhost, Permission::Write);
-    html! {
-        @if may_move && !reading.messages.is_empty() {
-            (Dialog::new("move", "Move", "Move messages", action("/queue/move"))
-                .warning(warning("the queue that you name"))
-                .render(html! { (target) (limit) }))
-            @let redrive = Dialog::new("redrive", "Redrive", "Redrive messages", action("/queue/redrive"))
-                .warning(warning("the queue that it last died in, if it is a dead letter"));
-            (if has_dead_letters { redrive.primary() } else { redrive }.render(limit.clone()))
-        }
-    }
-}
-
-fn selection(visit: &Visit) -> Result<Selection> {
-    let count = forms::read_number(&visit.form(), "count", "At most")?;
-    Ok(Selection { filter: selector(visit).map(String::from), count })
-}
-
-pub async fn move_messages(visit: &Visit) -> Result<ActionReply> {
-    let (vhost, name) = visit.subject();
-    let Selection { filter, count } = selection(visit)?;
-    let to_queue = visit.form().get("to_queue").to_owned();
-    let plan = visit.admin.messages().plan_move(vhost, name, MoveSpec { to_queue: to_queue.clone(), filter, count })?;
-    let moved = plan.run(watch::Sender::new(0)).await?;
-    Ok(ActionReply::new(format!("Moved {} to {to_queue}.", format::counted(moved, "message"))))
-}
-
-pub async fn redrive(visit: &Visit) -> Result<ActionReply> {
-    let (vhost, name) = visit.subject();
-    Ok(match visit.admin.messages().plan_redrive(vhost, name, selection(visit)?)?.run(watch::Sender::new(0)).await? {
-        0 => {
-            ActionReply::warning("Nothing was redriven: none of these is a dead letter from a queue that still exists.")
-        }
-        moved => ActionReply::new(format!("Redrove {}.", format::counted(moved, "message"))),
-    })
 }

@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use super::{channels, overview};
-use crate::manage::admin::{ConnectionState, ConnectionView, Result, Statistic, Tag};
+use crate::manage::admin::{ConnectionState, ConnectionView, DryRun, Result, Statistic, Tag};
 use crate::manage::console::ui::forms::{Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, Tone, format, stat};
+use crate::manage::console::ui::{self, Tone, dry_run, format, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -99,25 +99,34 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     };
     Ok(ConsolePage::new(NavSection::CONNECTIONS, body)
         .about(title_of(&connection), state(&connection))
-        .in_vhost(&connection.vhost)
         .actions(closing))
 }
 
 fn close_dialog(visit: &Visit, connection: &ConnectionView) -> Markup {
     let warning = format!(
-        "This closes the connection of {} with {}, requeues {} and deletes its exclusive queues.",
+        "This closes the connection of {} with {}.",
         connection.user,
-        format::counted(connection.channels as u64, "channel"),
-        format::counted(connection.unacked, "unacknowledged message")
+        format::counted(connection.channels as u64, "channel")
     );
     let reason = FormField::new("reason", "Reason").hint("The client is told this.").value("Closed from the console");
-    let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()));
+    let dialog = Dialog::new("close", "Close", "Close connection", Url::named("/connection/close", visit.name()))
+        .in_vhost(&connection.vhost)
+        .preview(Url::named("/connection/close/preview", visit.name()));
     let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
     html! { @if may_close { (dialog.about(title_of(connection)).in_vhost(&connection.vhost).danger().warning(warning).render(reason.text())) } }
 }
 
+async fn dry_run_close(visit: &Visit) -> Result<DryRun> {
+    visit.spawn_blocking(|visit| visit.admin.connections().dry_run_close(visit.name())).await
+}
+
+pub async fn preview_close(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_close(visit).await?))
+}
+
 pub async fn close(visit: &Visit) -> Result<ActionReply> {
     let connection = visit.admin.connections().get(visit.name())?;
+    let run = dry_run_close(visit).await?;
     visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
-    Ok(ActionReply::new(format!("Closed {}.", title_of(&connection))).then(&Url::new("/connections")))
+    Ok(ActionReply::new(format!("Closed {}.", title_of(&connection))).and(dry_run::losses(&run)).then(&Url::new("/connections")))
 }

@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::{bindings, exchanges, held, publish};
-use crate::manage::admin::{ExchangeView, Permission, Result, Statistic};
+use super::{bindings, exchanges, held, publish, references};
+use crate::manage::admin::{DryRun, ExchangeView, Permission, Result, Statistic};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::forms;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
-use crate::manage::console::ui::{self, format, settings, stat};
+use crate::manage::console::ui::{self, dry_run, format, settings, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
@@ -29,6 +29,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         }
         (held::cards(visit, &exchange)?)
         (bindings::outgoing(visit, &exchange)?)
+        (references::card(visit)?)
         (span.rates(&exchange.message_stats, &[("In", Statistic::PublishIn), ("Out", Statistic::PublishOut)]))
         @if !name.is_empty() {
             div #wiring.halves {
@@ -45,23 +46,30 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
 
 fn actions(visit: &Visit, exchange: &ExchangeView) -> Markup {
     let (vhost, name) = visit.subject();
-    let deleting = format!(
-        "This deletes the exchange {name} with its bindings, {} and {}, for good. Queues keep what they hold.",
-        format::counted(exchange.messages_scheduled, "scheduled message"),
-        format::counted(exchange.half_messages, "half message")
-    );
+    let deleting = format!("This deletes the exchange {name}, for good. Queues keep what they hold.");
     let is_built_in = name.is_empty() || name.starts_with("amq.");
     html! {
         a.button href=(ui::trace_url(vhost, name, "").without("key")) data-trace { "Trace a route" }
         @if !exchange.declared.internal && visit.may(Permission::Write, ResourceKind::Exchange) { (publish::dialog(visit.about("/exchange/publish"))) }
         @if !is_built_in && visit.may(Permission::Configure, ResourceKind::Exchange) {
-            (forms::confirmed("Delete", &visit.about("/exchange/delete"), deleting))
+            (forms::previewed("Delete", visit.about("/exchange/delete"), "/exchange/delete/preview", deleting))
         }
     }
 }
 
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit.spawn_blocking(|visit| visit.admin.exchanges().dry_run_delete(visit.vhost(), visit.name(), false)).await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
+}
+
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
+    let run = dry_run_delete(visit).await?;
     visit.admin.exchanges().delete(vhost, name, false).await?;
-    Ok(ActionReply::new(format!("Deleted the exchange {name}.")).then(&Url::new("/exchanges").with("vhost", vhost)))
+    Ok(ActionReply::new(format!("Deleted the exchange {name}."))
+        .and(dry_run::losses(&run))
+        .then(&Url::new("/exchanges").with("vhost", vhost)))
 }

@@ -2,16 +2,18 @@
 
 mod attention;
 pub mod bindings;
-pub mod browse;
+mod browse;
 pub mod channels;
 pub mod connections;
 pub mod consumers;
+mod dead_letters;
 pub mod definitions;
 pub mod exchange;
 pub mod exchanges;
 pub mod held;
 pub mod limits;
 pub mod login;
+pub mod moves;
 pub mod nodes;
 pub mod overview;
 pub mod permissions;
@@ -20,6 +22,7 @@ pub mod problem;
 pub mod publish;
 pub mod queue;
 pub mod queues;
+mod references;
 pub mod topology;
 pub mod users;
 pub mod vhosts;

@@ -4,15 +4,16 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use crate::manage::admin::input::{self, Object};
-use crate::manage::admin::{Error, PolicyKind, PolicyView, Result, Tag};
+use crate::manage::admin::{
+    Admin, DryRun, EffectKind, Error, PolicyKind, PolicySpec, PolicySubject, PolicyView, Result, Tag, Version,
+};
 use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, format};
+use crate::manage::console::ui::{self, dry_run, settings};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
-use crate::resource::ResourceKind;
 
 const TARGETS: [(&str, &str); 6] = [
     ("all", "queues and exchanges"),
@@ -29,7 +30,7 @@ fn kind_of(params: &Params) -> PolicyKind {
     if params.has("operator") { PolicyKind::Operator } else { PolicyKind::Policy }
 }
 
-fn url(path: &'static str, kind: PolicyKind, vhost: &str, name: &str) -> Url {
+pub(super) fn url(path: &'static str, kind: PolicyKind, vhost: &str, name: &str) -> Url {
     let url = Url::hosted(path, vhost, name);
     if kind == PolicyKind::Operator { url.with("operator", "on") } else { url }
 }
@@ -46,8 +47,8 @@ fn target(policy: &PolicyView) -> (&'static str, &'static str) {
 fn fields(policy: Option<&PolicyView>) -> Markup {
     let spec = policy.map(|policy| &policy.spec);
     let none = Object::new();
-    let pattern =
-        FormField::new("pattern", "Pattern").hint("A regular expression for names, such as ^orders\\.").required();
+    let pattern = FormField::new("pattern", "Pattern")
+        .hint("A regular expression for names, such as ^orders\\. An empty one matches every name.");
     let priority = FormField::new("priority", "Priority").hint("Of the policies that match, only the highest applies.");
     html! {
         (pattern.value(spec.map_or("", |spec| spec.pattern.as_str())).text())
@@ -87,23 +88,34 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         @if visit.is(Tag::Administrator) { (operator.checkbox(false)) }
         (fields(None))
     };
-    let add = Dialog::new("add-policy", "Add a policy", "Add policy", Url::new("/policies/create")).primary();
+    let add = Dialog::new("add-policy", "Add a policy", "Add policy", Url::new("/policies/create"))
+        .preview(Url::new("/policies/create/preview"))
+        .primary();
     let page = ConsolePage::new(NavSection::POLICIES, html! { section #policies.card { (table.render(nothing)) } });
     Ok(page.actions(html! { @if visit.is(Tag::Policymaker) { (add.render(form)) } }))
 }
 
-/// The queues and exchanges that the page's policy applies to.
-fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Vec<(ResourceKind, String)>> {
+/// The queues and exchanges whose names match: those that the policy applies to, and the others with the reason.
+fn subjects(visit: &Visit, kind: PolicyKind) -> Result<Markup> {
     let (vhost, name) = visit.subject();
-    let queues =
-        visit.admin.queues().list(Some(vhost))?.into_iter().map(|each| (ResourceKind::Queue, each.name, each.policies));
-    let exchanges = visit.admin.exchanges().list(Some(vhost))?.into_iter();
-    let all = queues.chain(exchanges.map(|each| (ResourceKind::Exchange, each.declared.name, each.policies)));
-    let governed = all.filter_map(|(target, subject, applied)| {
-        let policy = if kind == PolicyKind::Operator { applied.operator_policy } else { applied.policy };
-        (policy? == name).then(|| (target, subject.to_string()))
-    });
-    Ok(governed.collect())
+    let coverage = visit.admin.policies().coverage(kind, vhost, name)?;
+    let why_unused = coverage.why_unused().unwrap_or_default();
+    let (governed, missed): (Vec<_>, Vec<_>) = coverage.subjects.into_iter().partition(|each| each.obstacle.is_none());
+    let table = |prefix, rows| {
+        HtmlTable::new(visit, "object", rows, |each: &PolicySubject| format!("{}\n{}", each.kind, each.name))
+            .part(prefix)
+            .searched_by(|each| each.name.to_string())
+            .sorted("Name", |each| &each.name, |each| ui::target_link(vhost, each.kind, &each.name))
+    };
+    let nothing = ui::empty("Nothing", &format!("The policy applies to nothing: {why_unused}."));
+    let in_effect = table("subjects_", &governed).text("Kind", |each| each.kind.name()).render(nothing);
+    let why = |each: &PolicySubject| html! { (each.obstacle.as_deref().unwrap_or_default()) };
+    Ok(html! {
+        (ui::card("subjects", "In effect on", html! {}, in_effect))
+        @if !missed.is_empty() {
+            (ui::card("missed", "Matches, but is not in effect on", html! {}, table("missed_", &missed).column("Why", why).render(html! {})))
+        }
+    })
 }
 
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
@@ -116,15 +128,13 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .into_iter()
         .find(|each| each.name == name)
         .ok_or(Error::NotFound)?;
-    let subjects = subjects(visit, kind)?;
-    let deleting = format!(
-        "This deletes the policy {name}, whose settings then no longer hold for the {} that it applies to.",
-        format::counted(subjects.len() as u64, "object")
-    );
+    let about = |path| url(path, kind, vhost, name);
+    let edit = Dialog::new("edit", "Edit", "Save", about("/policy/edit")).preview(about("/policy/edit/preview"));
+    let deleting = format!("This deletes the {} {name}.", kind.name());
     let actions = html! {
-        @if visit.is(if kind == PolicyKind::Operator { Tag::Administrator } else { Tag::Policymaker }) {
-            (Dialog::new("edit", "Edit", "Save", url("/policy/edit", kind, vhost, name)).render(fields(Some(&policy))))
-            (forms::confirmed("Delete", &url("/policy/delete", kind, vhost, name), deleting))
+        @if visit.is(kind.tag()) {
+            (edit.edits(policy.version()).render(fields(Some(&policy))))
+            (forms::previewed("Delete", about("/policy/delete"), "/policy/delete/preview", deleting))
         }
     };
     let details = ui::facts(&[
@@ -133,50 +143,85 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Priority", &policy.spec.priority),
         ("Sets", &ui::pairs(&policy.spec.definition)),
     ]);
-    let table = HtmlTable::new(visit, "object", &subjects, |(target, name): &(ResourceKind, String)| {
-        format!("{target:?}\n{name}")
-    })
-    .part("subjects_")
-    .searched_by(|(_, name)| name.clone())
-    .sorted("Name", |(_, name)| name, |(target, name)| ui::target_link(vhost, *target, name))
-    .text("Kind", |(target, _)| target.name());
-    let nothing = ui::empty("Nothing", "No name matches, or a policy of higher priority takes those that do.");
     let body = html! {
         div.halves {
             (ui::card("details", "Definition", html! {}, details))
-            (ui::card("subjects", "In effect on", html! {}, table.render(nothing)))
+            div.stack { (subjects(visit, kind)?) }
         }
     };
     Ok(ConsolePage::new(NavSection::POLICIES, body).about(name, badge(kind)).actions(actions))
 }
 
-async fn save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Result<ActionReply> {
+fn read_spec(visit: &Visit) -> Result<PolicySpec> {
     let form = visit.form();
-    let spec = input::convert(&json!({
+    input::convert(&json!({
         "pattern": form.get("pattern"),
         "apply-to": form.filled("apply_to"),
         "priority": forms::read_number::<i64>(&form, "priority", "Priority")?.unwrap_or(0),
         "definition": Arguments::POLICY.read(&form)?,
-    }))?;
-    visit.admin.policies().put(kind, vhost, name, spec).await?;
-    Ok(ActionReply::new(format!("Saved the policy {name}.")).then(&url("/policy", kind, vhost, name)))
+    }))
+}
+
+/// What the answer to a change of policies repeats of its dry run.
+const AFTERMATH: &[EffectKind] = &[EffectKind::Lost, EffectKind::DeadLettered, EffectKind::Warning];
+
+/// `editor` knows which version of the policy the form showed.
+async fn save(visit: &Visit, editor: &Admin, kind: PolicyKind, vhost: &str, name: &str) -> Result<ActionReply> {
+    let spec = read_spec(visit)?;
+    let run = editor.policies().dry_run_put(kind, vhost, name, spec.clone()).await?;
+    editor.policies().put(kind, vhost, name, spec).await?;
+    let reply = ActionReply::new(format!("Saved the policy {name}.")).warn(dry_run::repeated(&run, AFTERMATH));
+    Ok(reply.then(&url("/policy", kind, vhost, name)))
+}
+
+/// The kind, the virtual host and the name in the form that adds a policy.
+fn read_new<'a>(visit: &Visit, form: &'a Params) -> Result<(PolicyKind, &'a str, &'a str)> {
+    let (kind, vhost, name) = (kind_of(form), form.get("vhost"), form.trimmed("name"));
+    super::require_new(visit.admin.policies().get(kind, vhost, name), "policy", name)?;
+    Ok((kind, vhost, name))
+}
+
+pub async fn preview_create(visit: &Visit) -> Result<Markup> {
+    let form = visit.form();
+    let (kind, vhost, name) = read_new(visit, &form)?;
+    preview_save(visit, kind, vhost, name).await
+}
+
+async fn preview_save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Result<Markup> {
+    let spec = read_spec(visit)?;
+    if spec.definition.is_empty() {
+        return Ok(html! { p { "The policy has no setting yet." } });
+    }
+    let echo = settings::echo(&spec.definition);
+    Ok(html! { (dry_run::preview(&visit.admin.policies().dry_run_put(kind, vhost, name, spec).await?)) (echo) })
 }
 
 pub async fn create(visit: &Visit) -> Result<ActionReply> {
     let form = visit.form();
-    let kind = kind_of(&form);
-    let vhost = form.get("vhost");
-    let name = form.get("name");
-    super::require_new(visit.admin.policies().get(kind, vhost, name), "policy", name)?;
-    save(visit, kind, vhost, name).await
+    let (kind, vhost, name) = read_new(visit, &form)?;
+    save(visit, &visit.admin.expecting(Version::ABSENT), kind, vhost, name).await
+}
+
+pub async fn preview_edit(visit: &Visit) -> Result<Markup> {
+    preview_save(visit, kind_of(visit.query()), visit.vhost(), visit.name()).await
 }
 
 pub async fn edit(visit: &Visit) -> Result<ActionReply> {
-    save(visit, kind_of(visit.query()), visit.vhost(), visit.name()).await
+    save(visit, &visit.editor()?, kind_of(visit.query()), visit.vhost(), visit.name()).await
+}
+
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit.admin.policies().dry_run_delete(kind_of(visit.query()), visit.vhost(), visit.name()).await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
 }
 
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
+    let run = dry_run_delete(visit).await?;
     visit.admin.policies().delete(kind_of(visit.query()), vhost, name).await?;
-    Ok(ActionReply::new(format!("Deleted the policy {name}.")).then(&Url::new("/policies").with("vhost", vhost)))
+    let reply = ActionReply::new(format!("Deleted the policy {name}.")).warn(dry_run::repeated(&run, AFTERMATH));
+    Ok(reply.then(&Url::new("/policies").with("vhost", vhost)))
 }

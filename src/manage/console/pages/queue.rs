@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 
 use super::{attention, bindings, browse, consumers, publish, queues};
-use crate::manage::admin::{Permission, QueueType, QueueView, Result, Statistic};
+use crate::manage::admin::{DryRun, Permission, QueueType, QueueView, Result, Statistic};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
-use crate::manage::console::ui::{format, forms, icons, settings, stat};
+use crate::manage::console::ui::{dry_run, format, forms, icons, settings, stat};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 use crate::resource::ResourceKind;
@@ -68,28 +68,24 @@ fn figures(visit: &Visit, queue: &QueueView) -> Markup {
 fn actions(visit: &Visit, queue: &QueueView) -> Markup {
     let name = &queue.name;
     let is_shared = !queue.exclusive;
-    let waiting = queue.depths.value(Statistic::MessagesReady) + queue.contents.messages_delayed;
-    let purging = format!(
-        "This removes {} from the queue {name}, for good. Unacknowledged messages stay.",
-        format::counted(waiting, "waiting message")
-    );
-    let deleting = format!(
-        "This deletes the queue {name} with {} and its bindings, for good, and cancels {}.",
-        format::counted(queue.depths.value(Statistic::Messages), "message"),
-        format::counted(queue.contents.consumers as u64, "consumer")
-    );
+    let purging = format!("This removes the waiting messages of the queue {name}, for good.");
+    let deleting = format!("This deletes the queue {name}, for good.");
     html! {
         a.button href=(Url::new("/topology").with("vhost", &queue.vhost).with("near", name)) { "Topology" }
         @if visit.admin.may(&queue.vhost, Permission::Write, ResourceKind::Exchange, "") {
             (publish::dialog(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
         }
         @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read, ResourceKind::Queue) {
-            (forms::confirmed("Purge", &visit.about("/queue/purge"), purging))
+            (forms::previewed("Purge", visit.about("/queue/purge"), "/queue/purge/preview", purging))
         }
         @if is_shared && visit.may(Permission::Configure, ResourceKind::Queue) {
-            (forms::confirmed("Delete", &visit.about("/queue/delete"), deleting))
+            (forms::previewed("Delete", visit.about("/queue/delete"), "/queue/delete/preview", deleting))
         }
     }
+}
+
+pub async fn preview_purge(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&visit.admin.queues().dry_run_purge(visit.vhost(), visit.name())?))
 }
 
 pub async fn purge(visit: &Visit) -> Result<ActionReply> {
@@ -98,8 +94,19 @@ pub async fn purge(visit: &Visit) -> Result<ActionReply> {
     Ok(ActionReply::new(format!("Purged {}.", format::counted(purged, "message"))))
 }
 
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit.spawn_blocking(|visit| visit.admin.queues().dry_run_delete(visit.vhost(), visit.name(), false, false)).await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
+}
+
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
+    let run = dry_run_delete(visit).await?;
     visit.admin.queues().delete(vhost, name, false, false).await?;
-    Ok(ActionReply::new(format!("Deleted the queue {name}.")).then(&Url::new("/queues").with("vhost", vhost)))
+    Ok(ActionReply::new(format!("Deleted the queue {name}."))
+        .and(dry_run::losses(&run))
+        .then(&Url::new("/queues").with("vhost", vhost)))
 }

@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Error, Holder, Result, Tag, UserSpec, UserView};
+use crate::manage::admin::{DryRun, Error, Holder, Result, Tag, UserSpec, UserView};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, Tone, format};
+use crate::manage::console::ui::{self, Tone, dry_run};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -72,15 +72,11 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
 pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let name = visit.name();
     let user = visit.admin.users().get(name)?;
-    let deleting = format!(
-        "This deletes the user {name} with their permissions, and closes {}.{}",
-        format::counted(visit.admin.connections().of_user(name)?.len() as u64, "connection"),
-        if name == visit.admin.caller().name() { " It is your own user, so you will be logged out." } else { "" }
-    );
+    let deleting = format!("This deletes the user {name}, for good.");
     let form = fields(&user.tags, "Leave it empty to keep it. A new one ends the user's sessions here.");
     let actions = html! {
         (Dialog::new("edit", "Edit", "Save", Url::named("/user/edit", name)).edits(user.version()).render(form))
-        (forms::confirmed("Delete", &Url::named("/user/delete", name), deleting))
+        (forms::previewed("Delete", Url::named("/user/delete", name), "/user/delete/preview", deleting))
     };
     Ok(ConsolePage::new(NavSection::USERS, permissions::cards(visit, Holder::User(name))?)
         .about(name, badges(&user))
@@ -111,7 +107,18 @@ pub async fn edit(visit: &Visit) -> Result<ActionReply> {
     })
 }
 
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit.spawn_blocking(|visit| visit.admin.users().dry_run_delete(visit.name())).await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
+}
+
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
+    let run = dry_run_delete(visit).await?;
     visit.admin.users().delete(visit.name()).await?;
-    Ok(ActionReply::new(format!("Deleted the user {}.", visit.name())).then(&Url::new("/users")))
+    Ok(ActionReply::new(format!("Deleted the user {}.", visit.name()))
+        .and(dry_run::losses(&run))
+        .then(&Url::new("/users")))
 }

@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 
 use super::permissions;
-use crate::manage::admin::{Holder, QueueType, Result, Statistic, VhostSpec, VhostView};
+use crate::manage::admin::{DryRun, Holder, QueueType, Result, Statistic, VhostSpec, VhostView};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, Tone, format};
+use crate::manage::console::ui::{self, Tone, dry_run};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -77,17 +77,11 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let name = visit.name();
     let span = ChartSpan::new(visit, false);
     let vhost = span.admin()?.vhosts().get(name)?;
-    let totals = visit.admin.overview_of(Some(name))?.object_totals;
-    let deleting = format!(
-        "This deletes the virtual host {name} with {}, {} and all of its exchanges and policies, for good, and closes {}.",
-        format::counted(totals.queues as u64, "queue"),
-        format::counted(vhost.depths.value(Statistic::Messages), "message"),
-        format::counted(totals.connections as u64, "connection")
-    );
+    let deleting = format!("This deletes the virtual host {name} with everything in it, for good.");
     let actions = html! {
         a.button href=(Url::new("/queues").with("vhost", name)) { "Queues" }
         (Dialog::new("edit", "Edit", "Save", Url::named("/vhost/edit", name)).edits(vhost.version()).render(fields(Some(&vhost))))
-        @if !vhost.protected_from_deletion { (forms::confirmed("Delete", &Url::named("/vhost/delete", name), deleting)) }
+        @if !vhost.protected_from_deletion { (forms::previewed("Delete", Url::named("/vhost/delete", name), "/vhost/delete/preview", deleting)) }
     };
     let body = html! {
         @if !vhost.description.is_empty() { p #description.name { (vhost.description) } }
@@ -109,7 +103,18 @@ pub async fn edit(visit: &Visit) -> Result<ActionReply> {
     Ok(ActionReply::new(format!("Saved the virtual host {}.", visit.name())))
 }
 
+async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
+    visit.spawn_blocking(|visit| visit.admin.vhosts().dry_run_delete(visit.name())).await
+}
+
+pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&dry_run_delete(visit).await?))
+}
+
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {
+    let run = dry_run_delete(visit).await?;
     visit.admin.vhosts().delete(visit.name()).await?;
-    Ok(ActionReply::new(format!("Deleted the virtual host {}.", visit.name())).then(&Url::new("/vhosts")))
+    Ok(ActionReply::new(format!("Deleted the virtual host {}.", visit.name()))
+        .and(dry_run::losses(&run))
+        .then(&Url::new("/vhosts")))
 }

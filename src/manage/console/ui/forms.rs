@@ -271,6 +271,12 @@ pub fn confirmed(label: &str, action: &Url, consequence: impl Render) -> Markup 
     Dialog::confirmation(label, action.clone()).danger().warning(consequence).render(html! {})
 }
 
+/// As [`confirmed`], with the dry run that the route at `preview` shows for the same query.
+pub fn previewed(label: &str, action: Url, preview: &'static str, consequence: impl Render) -> Markup {
+    let preview = Url { path: preview, query: action.query.clone() };
+    Dialog::confirmation(label, action).danger().warning(consequence).preview(preview).render(html! {})
+}
+
 /// A whole number, with or without commas. `None` for an empty field.
 pub fn read_number<T: std::str::FromStr>(form: &Params, name: &str, label: &str) -> Result<Option<T>> {
     let wrong = |text| Error::Invalid(format!("{label}: '{text}' is not a whole number in range"));

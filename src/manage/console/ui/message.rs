@@ -42,7 +42,16 @@ fn text<'a>(death: &'a Json, field: &str) -> &'a str {
 
 /// Why a message died: as a label, and as the start of a sentence.
 fn cause(death: &Json) -> (&'static str, &'static str) {
-    match text(death, "reason") {
+    wording(text(death, "reason"))
+}
+
+/// The label of a `reason` in `x-death`.
+pub fn death_label(reason: &str) -> &'static str {
+    wording(reason).0
+}
+
+fn wording(reason: &str) -> (&'static str, &'static str) {
+    match reason {
         "rejected" => ("rejected", "A consumer rejected it"),
         "expired" => ("expired", "Its time to live ran out"),
         "maxlen" => ("queue full", "There was no room for it"),

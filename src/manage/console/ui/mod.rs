@@ -4,6 +4,7 @@ pub mod arguments;
 mod body;
 mod catalogue;
 pub mod chart;
+pub mod dry_run;
 pub mod format;
 pub mod forms;
 pub mod hidden;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hyper::Method;
 use serde::Deserialize;
+use serde_json::Value as Json;
 
 use crate::manage::ctl::cell::{self, printable};
 use crate::manage::ctl::error::{ApiResultExt, CtlError, Result};
@@ -43,8 +44,7 @@ impl ConnectionsSubcommand {
         match self {
             Self::CloseConnection { connection, explanation } => {
                 session.announce(format!("Closing connection {connection}, reason: {explanation}..."));
-                close_one(session, &connection, &explanation)?;
-                Ok(CommandOutput::Done)
+                session.done(close_one(session, &connection, &explanation)?.unwrap_or_default())
             }
             Self::CloseAllConnections { explanation, global, limit, delay } => {
                 let which = match (global, limit) {
@@ -56,7 +56,7 @@ impl ConnectionsSubcommand {
                 let chosen = open_connections(session)?.into_iter().filter(|open| global || open.vhost == vhost);
                 let mut closed = 0;
                 for connection in chosen.take(if limit == 0 { usize::MAX } else { limit }) {
-                    if close(session, route!("connections/{}", connection.name), &explanation)? {
+                    if close(session, route!("connections/{}", connection.name), &explanation)?.is_some() {
                         closed += 1;
                     }
                     crate::sys::thread::sleep(Duration::from_millis(delay));
@@ -65,8 +65,7 @@ impl ConnectionsSubcommand {
             }
             Self::CloseAllUserConnections { user, explanation } => {
                 session.announce(format!("Closing connections of user {user}, reason: {explanation}..."));
-                close(session, route!("connections/username/{}", user), &explanation)?;
-                Ok(CommandOutput::Done)
+                session.done(close(session, route!("connections/username/{}", user), &explanation)?.unwrap_or_default())
             }
         }
     }
@@ -84,23 +83,22 @@ fn open_connections(session: &CtlSession) -> Result<Vec<ListedConnection>> {
     session.api.get("connections?columns=name,node,vhost")
 }
 
-fn close_one(session: &CtlSession, pid_or_name: &str, explanation: &str) -> Result<()> {
+fn close_one(session: &CtlSession, pid_or_name: &str, explanation: &str) -> Result<Option<Json>> {
     for open in open_connections(session)? {
         if open.name == pid_or_name || cell::pid(&open.node, &open.name, 0) == pid_or_name {
-            close(session, route!("connections/{}", open.name), explanation)?;
-            return Ok(());
+            return close(session, route!("connections/{}", open.name), explanation);
         }
     }
     // A well-formed pid or name is that of a connection which has closed since the user listed it.
     let is_pid = pid_or_name.starts_with('<') && pid_or_name.ends_with('>');
     if is_pid || pid_or_name.contains(" -> ") {
-        return Ok(());
+        return Ok(None);
     }
     Err(CtlError::bad_argument(format!("{pid_or_name} is not a connection's pid or name")))
 }
 
-/// Returns false if the connection had already closed.
-fn close(session: &CtlSession, path: &str, explanation: &str) -> Result<bool> {
+/// Returns the answer, unless the connection had already closed.
+fn close(session: &CtlSession, path: &str, explanation: &str) -> Result<Option<Json>> {
     let request = session.api.request(Method::DELETE, path).header("x-reason", printable(explanation).as_bytes());
-    Ok(session.api.call(request, Vec::new()).optional()?.is_some())
+    session.api.call(request, Vec::new()).optional()
 }

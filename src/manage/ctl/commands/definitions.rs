@@ -93,15 +93,19 @@ fn import(session: &CtlSession, path: &str, file: &Path, is_check: bool) -> Resu
     let (content_type, form) = as_form(&files);
     let request = session.api.request_with_type(Method::POST, &path, &content_type);
     let answer = session.api.call(request, form).or_invalid(CtlExit::Software)?;
-    let ImportReport { faults, notes } = read_view(&answer)?;
-    for note in notes {
-        output::to_stderr(&format!("Note: {note}"));
-    }
-    if !faults.is_empty() {
-        return Err(CtlExit::Software.because(faults.join("\n")));
-    }
-    let outcome = if is_check { "The definitions can be imported." } else { "Successfully imported the definitions." };
-    Ok(CommandOutput::Note(outcome.into()))
+    session.outcome(answer, |answer| {
+        let report: ImportReport = read_view(&answer)?;
+        for note in &report.notes {
+            output::to_stderr(&format!("Note: {note}"));
+        }
+        if !report.faults.is_empty() {
+            return Err(CtlExit::Software.because(report.faults.join("\n")));
+        }
+        Ok(CommandOutput::Note(match is_check {
+            true => "The definitions can be imported.".into(),
+            false => format!("Successfully imported the definitions. {}", report.summary()),
+        }))
+    })
 }
 
 /// The content type and the body of a form with these files.

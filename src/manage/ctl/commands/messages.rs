@@ -6,14 +6,14 @@ use serde_json::{Value as Json, json};
 
 use crate::manage::admin::input::Object;
 use crate::manage::admin::{
-    Decision, MessageWindow, MoveProgressView, MoveSpec, Reception, ResolutionSpec, RouteSpec, RouteView, Selection,
-    StepView,
+    CancelledView, DeadLettersView, Decision, MessageWindow, MoveSpec, MoveView, Reception, Resolution, ResolutionSpec,
+    ResolvedView, RouteSpec, RouteView, Selection, StepView,
 };
 use crate::manage::ctl::api::read_view;
 use crate::manage::ctl::cell::{Cell, fields, text};
 use crate::manage::ctl::error::{ApiResultExt, Cause, CtlError, CtlExit, Result};
 use crate::manage::ctl::options::Format;
-use crate::manage::ctl::output::{CommandOutput, ProgressPrinter};
+use crate::manage::ctl::output::{self, CommandOutput, ProgressPrinter};
 use crate::manage::ctl::session::CtlSession;
 use crate::manage::ctl::table::{ColumnSet, TextTable, columns};
 use crate::resource::ResourceKind;
@@ -37,8 +37,13 @@ const UNACKED: ColumnSet = messages!(
     "delivered_at,consumer_tag,channel,routing_key,payload",
     "delivered_at" => time, "consumer_tag", "channel", "user", "client_name", "delivery_tag", "redelivered"
 );
-const SCHEDULED: ColumnSet = messages!("deliver_at,message_id,routing_key,payload", "deliver_at" => time);
+const SCHEDULED: ColumnSet = messages!("deliver_at,message_id,routing_key,payload", "deliver_at" => time, "key");
 const HALF: ColumnSet = messages!("id,checks,parked,routing_key,payload", "id", "checks", "parked");
+
+const DEATH_GROUPS: ColumnSet = ColumnSet {
+    default: "id,count,reason,queue,reject_reason",
+    all: columns!["id", "count", "reason", "queue", "queue_exists", "reject_reason"],
+};
 
 /// Milliseconds since 1970, which people see as a date.
 fn time(field: &Json, _: &Json) -> Cell {
@@ -75,6 +80,12 @@ pub enum MessagesSubcommand {
         #[command(flatten)]
         selection: SelectionArgs,
     },
+    /// Counts the dead letters of a queue by why they died, the largest groups first
+    ListDeadLetters {
+        queue: String,
+        #[arg(help = DEATH_GROUPS.help())]
+        columns: Vec<String>,
+    },
     /// Moves dead letters back to the queues that they last died in
     RedriveQueue {
         queue: String,
@@ -102,8 +113,15 @@ pub enum MessagesSubcommand {
         #[command(flatten)]
         window: WindowArgs,
     },
-    /// Drops a scheduled message
-    CancelScheduled { exchange: String, message_id: String },
+    /// Drops the scheduled messages that have an id, or one by its key
+    CancelScheduled {
+        exchange: String,
+        #[arg(required_unless_present = "key")]
+        message_id: Option<String>,
+        /// As the column of list_scheduled shows it
+        #[arg(long, conflicts_with = "message_id")]
+        key: Option<String>,
+    },
     /// Lists the half messages that an exchange holds
     ListTransactions {
         exchange: String,
@@ -139,6 +157,9 @@ pub struct SelectionArgs {
     /// Only those that match, such as "region = 'EU' AND total > 100"
     #[arg(long, value_name = "SQL", value_parser = condition)]
     filter: Option<String>,
+    /// Only the dead letters of one group, by its id in list_dead_letters
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
     /// At most this many [default: all that are ready now]
     #[arg(long)]
     count: Option<u64>,
@@ -186,15 +207,19 @@ impl MessagesSubcommand {
                 let path = queue_path(session, &queue)? + "/unacked";
                 list_messages(session, &path, &window.with_filter(None), &UNACKED, &columns)
             }
-            Self::MoveMessages { queue, to_queue, selection: SelectionArgs { filter, count } } => {
+            Self::MoveMessages { queue, to_queue, selection: SelectionArgs { filter, group, count } } => {
                 session.announce(format!("Moving messages from {} to queue '{to_queue}' ...", describe_queue(&queue)));
                 let path = queue_path(session, &queue)? + "/move";
-                run_move(session, &path, &json!(MoveSpec { to_queue, filter, count }))
+                run_move(session, &path, &json!(MoveSpec { to_queue, filter, group, count }))
             }
-            Self::RedriveQueue { queue, selection: SelectionArgs { filter, count } } => {
+            Self::ListDeadLetters { queue, columns } => {
+                session.announce(format!("Listing the dead letters of {} ...", describe_queue(&queue)));
+                list_dead_letters(session, &(queue_path(session, &queue)? + "/dead-letters"), &columns)
+            }
+            Self::RedriveQueue { queue, selection: SelectionArgs { filter, group, count } } => {
                 session.announce(format!("Redriving messages from {} ...", describe_queue(&queue)));
                 let path = queue_path(session, &queue)? + "/redrive";
-                run_move(session, &path, &json!(Selection { filter, count }))
+                run_move(session, &path, &json!(Selection { filter, group, count }))
             }
             Self::ExplainRoute { exchange, routing_key, headers, mut properties } => {
                 session.announce(format!("Explaining key '{routing_key}' at {} ...", describe_exchange(&exchange)));
@@ -209,11 +234,18 @@ impl MessagesSubcommand {
                 let path = exchange_path(session, &exchange)? + "/scheduled";
                 list_messages(session, &path, &window.with_filter(None), &SCHEDULED, &columns)
             }
-            Self::CancelScheduled { exchange, message_id } => {
-                session.announce(format!("Cancelling message '{message_id}' of {} ...", describe_exchange(&exchange)));
-                let path = exchange_path(session, &exchange)? + route!("/scheduled/{}", message_id);
-                api.delete(&path).or_missing(|| not_held(format!("message '{message_id}'")))?;
-                Ok(CommandOutput::Done)
+            Self::CancelScheduled { exchange, message_id, key } => {
+                let which = message_id.as_ref().or(key.as_ref()).cloned().unwrap_or_default();
+                session.announce(format!("Cancelling message '{which}' of {} ...", describe_exchange(&exchange)));
+                let path = match key {
+                    Some(_) => exchange_path(session, &exchange)? + route!("/scheduled?report=true&key={}", which),
+                    None => exchange_path(session, &exchange)? + route!("/scheduled/{}?report=true", which),
+                };
+                let answer = api.delete(&path).or_missing(|| not_held(format!("message '{which}'")))?;
+                session.outcome(answer, |answer| {
+                    let CancelledView { cancelled } = read_view(&answer)?;
+                    Ok(CommandOutput::Note(format!("Cancelled {cancelled} messages")))
+                })
             }
             Self::ListTransactions { exchange, columns, window } => {
                 session.announce(format!("Listing transactions of {} ...", describe_exchange(&exchange)));
@@ -223,10 +255,15 @@ impl MessagesSubcommand {
             Self::ResolveTransaction { exchange, id, decision } => {
                 let described = describe_exchange(&exchange);
                 session.announce(format!("Resolving transaction '{id}' of {described}: {decision} ..."));
-                let path = exchange_path(session, &exchange)? + route!("/transactions/{}", id);
+                let path = exchange_path(session, &exchange)? + route!("/transactions/{}?report=true", id);
                 let decision = if decision == "commit" { Decision::Commit } else { Decision::Rollback };
-                api.post(&path, &ResolutionSpec { decision }).or_missing(|| not_held(format!("transaction '{id}'")))?;
-                Ok(CommandOutput::Done)
+                let answer = api.post(&path, &ResolutionSpec { decision });
+                session.outcome(answer.or_missing(|| not_held(format!("transaction '{id}'")))?, |answer| {
+                    if read_view::<ResolvedView>(&answer)?.outcome == Resolution::Unroutable {
+                        output::to_stderr("Warning: the message reached no queue, and is lost");
+                    }
+                    Ok(CommandOutput::Done)
+                })
             }
         }
     }
@@ -289,25 +326,44 @@ fn query_string(window: &MessageWindow) -> String {
     query.finish()
 }
 
+fn list_dead_letters(session: &CtlSession, path: &str, names: &[String]) -> Result<CommandOutput> {
+    let columns = DEATH_GROUPS.choose(names)?;
+    let json = session.api.get_json(path)?;
+    if names.is_empty() && session.options.formatter == Format::Json {
+        return Ok(CommandOutput::Document { lines: Vec::new(), json });
+    }
+    let DeadLettersView { groups, other_dead_letters, .. } = read_view(&json)?;
+    if other_dead_letters > 0 {
+        output::to_stderr(&format!("Note: {other_dead_letters} more dead letters are in smaller groups"));
+    }
+    Ok(CommandOutput::Table(TextTable::new(&columns, groups.iter().map(|group| json!(group)).collect())))
+}
+
 /// Starts a move or a redrive, and prints its progress until it ends.
 fn run_move(session: &CtlSession, path: &str, body: &Json) -> Result<CommandOutput> {
+    if session.options.dry_run {
+        return session.done(session.api.post(path, body)?);
+    }
     let mut progress = ProgressPrinter::new(session);
-    let mut last = MoveProgressView { moved: 0, done: false, failure: None };
+    let mut last = MoveView::default();
     session.api.post_for_lines(&format!("{path}?progress=true"), body, &mut |line| {
         last = read_view(line)?;
-        if !last.done {
+        if last.done != Some(true) {
             progress.print(|| format!("{} so far ...", last.moved));
         }
         Ok(())
     })?;
-    let MoveProgressView { moved, done, failure } = last;
-    if let Some(failure) = failure {
-        return Err(CtlExit::Unavailable.because(failure.reason));
+    let moved = last.moved;
+    let left = last.left.iter().map(|left| format!("Left {}", left.text));
+    if let Some(failure) = &last.failure {
+        let lines: Vec<_> = [failure.reason.clone()].into_iter().chain(left).collect();
+        return Err(CtlExit::Unavailable.because(lines.join("\n")));
     }
-    if !done {
+    if last.done != Some(true) {
         return Err(CtlExit::Unavailable.because(format!("the move broke off after {moved} messages")));
     }
-    Ok(CommandOutput::Document { lines: vec![format!("Moved {moved} messages")], json: json!({ "moved": moved }) })
+    let lines = [format!("Moved {moved} messages")].into_iter().chain(left).collect();
+    Ok(CommandOutput::Document { lines, json: json!(MoveView { done: None, ..last }) })
 }
 
 fn explanation(json: Json) -> Result<CommandOutput> {

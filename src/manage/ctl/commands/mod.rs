@@ -80,13 +80,22 @@ pub enum Command {
 
 impl Command {
     fn has_dry_run(&self) -> bool {
-        match self {
-            Self::Queues(command) => matches!(
-                command,
-                queues::QueuesSubcommand::PurgeQueue { .. } | queues::QueuesSubcommand::AlterQueue { .. }
-            ),
-            _ => false,
-        }
+        use connections::ConnectionsSubcommand::{CloseAllUserConnections, CloseConnection};
+        use messages::MessagesSubcommand::{CancelScheduled, MoveMessages, RedriveQueue, ResolveTransaction};
+        use policies::PoliciesSubcommand::{ClearOperatorPolicy, ClearPolicy, SetOperatorPolicy, SetPolicy};
+        use queues::QueuesSubcommand::{AlterQueue, DeleteQueue, PurgeQueue};
+        matches!(
+            self,
+            Self::Queues(PurgeQueue { .. } | AlterQueue { .. } | DeleteQueue { .. })
+                | Self::Policies(SetPolicy(_) | ClearPolicy { .. } | SetOperatorPolicy(_) | ClearOperatorPolicy { .. })
+                | Self::Messages(
+                    MoveMessages { .. } | RedriveQueue { .. } | CancelScheduled { .. } | ResolveTransaction { .. }
+                )
+                | Self::Connections(CloseConnection { .. } | CloseAllUserConnections { .. })
+                | Self::Definitions(definitions::DefinitionsSubcommand::ImportDefinitions { check: false, .. })
+                | Self::Vhosts(vhosts::VhostsSubcommand::DeleteVhost { .. })
+                | Self::Users(users::UsersSubcommand::DeleteUser { .. })
+        )
     }
 
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {

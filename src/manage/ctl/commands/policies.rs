@@ -88,10 +88,11 @@ impl PolicyArgs {
             body["name"] = name.into();
             let report =
                 session.api.post(route!("definitions/{}?notes=true", vhost), &json!({ "policies": [body] }))?;
-            return Ok(CommandOutput::Note(read_view::<ImportReport>(&report)?.notes.join("; ")));
+            return session.outcome(report, |report| {
+                Ok(CommandOutput::Note(read_view::<ImportReport>(&report)?.notes.join("; ")))
+            });
         }
-        session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body)?;
-        Ok(CommandOutput::Done)
+        session.done(session.api.put(&format!("{path}/{}", route!("{}/{}", vhost, name)), &body)?)
     }
 }
 
@@ -157,8 +158,7 @@ impl PoliciesSubcommand {
 
 /// To rabbitmqctl a policy is a parameter too, so the error is the same for both.
 fn clear(session: &CtlSession, path: &str) -> Result<CommandOutput> {
-    session.api.delete(path).or_missing(|| CtlExit::Unavailable.because("Parameter does not exist"))?;
-    Ok(CommandOutput::Done)
+    session.done(session.api.delete(path).or_missing(|| CtlExit::Unavailable.because("Parameter does not exist"))?)
 }
 
 fn list_policies(session: &CtlSession, kind: &str, path: &str) -> Result<CommandOutput> {

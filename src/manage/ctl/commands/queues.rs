@@ -89,8 +89,12 @@ impl QueuesSubcommand {
                 let path = route!("queues/{}/{}", vhost, queue);
                 let answer = api.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}&report=true"));
                 let answer = answer.or_missing(|| CtlExit::Usage.because("No such queue was found"))?;
-                let DeletedQueueView { message_count } = read_view(&answer)?;
-                Ok(CommandOutput::Note(format!("Queue was successfully deleted with {message_count} ready messages")))
+                session.outcome(answer, |answer| {
+                    let DeletedQueueView { message_count } = read_view(&answer)?;
+                    Ok(CommandOutput::Note(format!(
+                        "Queue was successfully deleted with {message_count} ready messages"
+                    )))
+                })
             }
         }
     }

@@ -84,8 +84,7 @@ impl UsersSubcommand {
             }
             Self::DeleteUser { user } => {
                 session.announce(format!("Deleting user \"{user}\" ..."));
-                api.delete(route!("users/{}", user)).optional()?;
-                Ok(CommandOutput::Done)
+                session.done(api.delete(route!("users/{}", user)).optional()?.unwrap_or_default())
             }
             Self::ChangePassword(LoginArgs { user, password }) => {
                 session.announce(format!("Changing password for user \"{user}\" ..."));

@@ -116,8 +116,7 @@ impl VhostsSubcommand {
             }
             Self::DeleteVhost { name } => {
                 session.announce(format!("Deleting vhost \"{name}\" ..."));
-                api.delete(route!("vhosts/{}", name)).or_missing(|| CtlError::no_vhost(&name))?;
-                Ok(CommandOutput::Done)
+                session.done(api.delete(route!("vhosts/{}", name)).or_missing(|| CtlError::no_vhost(&name))?)
             }
             Self::EnableVhostDeletionProtection { name } => set_protection(session, name, true),
             Self::DisableVhostDeletionProtection { name } => set_protection(session, name, false),

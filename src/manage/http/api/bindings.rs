@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::manage::admin::{Admin, BindingEnd, Error, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, done, later};
+use crate::manage::http::reply::{Reply, done, json, later};
 use crate::manage::http::route::{ApiRoute, delete, get, list, post};
 use crate::resource::ResourceKind;
 
@@ -23,7 +23,7 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/bindings/{vhost}/e/{source}/{kind}/{destination}", between),
     post("/bindings/{vhost}/e/{source}/{kind}/{destination}", bind),
     get("/bindings/{vhost}/e/{source}/{kind}/{destination}/{key}", binding),
-    delete("/bindings/{vhost}/e/{source}/{kind}/{destination}/{key}", unbind),
+    delete("/bindings/{vhost}/e/{source}/{kind}/{destination}/{key}", unbind).with_dry_run(dry_run_unbind),
 ];
 
 fn source(call: &ApiCall) -> &str {
@@ -77,4 +77,8 @@ fn bind<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn unbind<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     done(admin.bindings().delete(call.vhost(), source(call), destination(call)?, call.part("key")))
+}
+
+fn dry_run_unbind<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    json(&admin.bindings().dry_run_delete(call.vhost(), source(call), destination(call)?, call.part("key"))?)
 }

@@ -1,12 +1,12 @@
 //! Exporting and importing definitions.
 
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
 use serde::Deserialize;
 
 use crate::manage::admin::{Admin, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, json_response, later};
+use crate::manage::http::reply::{Reply, done, json_response, viewed};
 use crate::manage::http::request::MIB;
 use crate::manage::http::route::{ApiRoute, get, post};
 
@@ -15,11 +15,11 @@ const MAX_FILE: usize = 64 * MIB;
 #[rustfmt::skip]
 pub const ROUTES: &[ApiRoute] = &[
     get("/definitions", export).blocking(),
-    post("/definitions", import).with_file(MAX_FILE).before_body(may_import),
+    post("/definitions", import).with_file(MAX_FILE).before_body(may_import).with_dry_run(dry_run_import),
     get("/definitions/{vhost}", export).blocking(),
-    post("/definitions/{vhost}", import).with_file(MAX_FILE).before_body(may_import),
+    post("/definitions/{vhost}", import).with_file(MAX_FILE).before_body(may_import).with_dry_run(dry_run_import),
     get("/all-configuration", export).blocking(),
-    post("/all-configuration", import).with_file(MAX_FILE).before_body(may_import),
+    post("/all-configuration", import).with_file(MAX_FILE).before_body(may_import).with_dry_run(dry_run_import),
 ];
 
 #[derive(Deserialize)]
@@ -64,11 +64,13 @@ fn switch<'de, D: serde::Deserializer<'de>>(input: D) -> Result<bool, D::Error> 
 fn import<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     let ImportQuery { check, notes } = call.query()?;
     let (definitions, files) = (admin.definitions(), call.files.clone());
-    later(async move {
-        if check {
-            return Ok(json_response(&definitions.check(call.scope(), files).await?));
-        }
-        let report = definitions.import(call.scope(), files).await?;
-        Ok(if notes { json_response(&report) } else { StatusCode::NO_CONTENT.into_response() })
-    })
+    match (check, notes) {
+        (true, _) => viewed(definitions.check(call.scope(), files)),
+        (false, true) => viewed(definitions.import(call.scope(), files)),
+        (false, false) => done(definitions.import_leniently(call.scope(), files)),
+    }
+}
+
+fn dry_run_import<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    viewed(admin.definitions().dry_run_import(call.scope(), call.files.clone()))
 }

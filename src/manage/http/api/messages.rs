@@ -3,14 +3,19 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
+use axum::http::StatusCode;
 use futures_util::stream;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::manage::admin::{Admin, CheckedMove, Error, ErrorView, JsonView, MoveProgressView, ResolutionSpec, Result};
+use crate::manage::admin::{
+    Admin, CheckedMove, Error, ErrorView, JsonView, MoveView, ResolutionSpec, Result, ScheduledChoice,
+};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, classify, done, json, json_response, later, with_content_type};
+use crate::manage::http::reply::{
+    Reply, classify, done, json, json_response, later, viewed, with_content_type, with_status,
+};
 use crate::manage::http::request::MIB;
 use crate::manage::http::route::{ApiRoute, delete, get, list, post};
 use crate::sys::failure;
@@ -22,12 +27,16 @@ pub const ROUTES: &[ApiRoute] = &[
     post("/queues/{vhost}/{queue}/get", take),
     get("/queues/{vhost}/{queue}/messages", peek),
     get("/queues/{vhost}/{queue}/unacked", unacked),
-    post("/queues/{vhost}/{queue}/move", move_messages).before_body(check_move_query),
-    post("/queues/{vhost}/{queue}/redrive", redrive).before_body(check_move_query),
+    get("/queues/{vhost}/{queue}/dead-letters", dead_letters),
+    post("/queues/{vhost}/{queue}/move", move_messages).before_body(check_move_query)
+        .with_dry_run(|admin, call| viewed(plan_move(admin, call)?.dry_run())),
+    post("/queues/{vhost}/{queue}/redrive", redrive).before_body(check_move_query)
+        .with_dry_run(|admin, call| viewed(plan_redrive(admin, call)?.dry_run())),
     list("/exchanges/{vhost}/{exchange}/scheduled", scheduled),
-    delete("/exchanges/{vhost}/{exchange}/scheduled/{id}", cancel_scheduled),
+    delete("/exchanges/{vhost}/{exchange}/scheduled", cancel_scheduled).with_dry_run(dry_run_cancel),
+    delete("/exchanges/{vhost}/{exchange}/scheduled/{id}", cancel_scheduled).with_dry_run(dry_run_cancel),
     list("/exchanges/{vhost}/{exchange}/transactions", transactions),
-    post("/exchanges/{vhost}/{exchange}/transactions/{id}", resolve_transaction),
+    post("/exchanges/{vhost}/{exchange}/transactions/{id}", resolve_transaction).with_dry_run(dry_run_resolve),
 ];
 
 #[derive(Default, Deserialize)]
@@ -68,8 +77,49 @@ fn scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     json(&admin.held_messages().scheduled(call.vhost(), call.exchange(), &call.query()?)?)
 }
 
+#[derive(Deserialize)]
+struct CountQuery {
+    count: Option<u64>,
+}
+
+fn dead_letters<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let CountQuery { count } = call.query()?;
+    viewed(admin.messages().dead_letters(call.vhost(), call.queue(), count))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HeldQuery {
+    /// The one scheduled message to cancel, where the path has no id.
+    key: Option<String>,
+    /// Answer with what became of the messages, rather than with nothing.
+    report: bool,
+}
+
+impl HeldQuery {
+    fn choice<'a>(&'a self, call: &'a ApiCall) -> Result<ScheduledChoice<'a>> {
+        match (call.optional("id"), &self.key) {
+            (Some(id), None) => Ok(ScheduledChoice::MessageId(id)),
+            (None, Some(key)) => Ok(ScheduledChoice::Key(key)),
+            _ => Err(Error::invalid("expected either a message id in the path, or ?key=")),
+        }
+    }
+}
+
+fn reported<'a>(report: bool, operation: impl Future<Output = Result<impl JsonView>> + Send + 'a) -> Result<Reply<'a>> {
+    if report { viewed(operation) } else { done(async { operation.await.map(drop) }) }
+}
+
 fn cancel_scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    done(admin.held_messages().cancel_scheduled(call.vhost(), call.exchange(), call.part("id")))
+    let query: HeldQuery = call.query()?;
+    reported(query.report, async move {
+        admin.held_messages().cancel_scheduled(call.vhost(), call.exchange(), query.choice(call)?).await
+    })
+}
+
+fn dry_run_cancel<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let query: HeldQuery = call.query()?;
+    json(&admin.held_messages().dry_run_cancel(call.vhost(), call.exchange(), query.choice(call)?)?)
 }
 
 fn transactions<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
@@ -78,7 +128,16 @@ fn transactions<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn resolve_transaction<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     let ResolutionSpec { decision } = call.json()?;
-    done(admin.held_messages().resolve_transaction(call.vhost(), call.exchange(), call.part("id"), decision))
+    let HeldQuery { report, .. } = call.query()?;
+    reported(
+        report,
+        admin.held_messages().resolve_transaction(call.vhost(), call.exchange(), call.part("id"), decision),
+    )
+}
+
+fn dry_run_resolve<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let ResolutionSpec { decision } = call.json()?;
+    json(&admin.held_messages().dry_run_resolve(call.vhost(), call.exchange(), call.part("id"), decision)?)
 }
 
 #[derive(Default, Deserialize)]
@@ -93,31 +152,46 @@ fn check_move_query(_: &Admin, call: &ApiCall) -> Result<()> {
     Ok(())
 }
 
+fn plan_move(admin: &Admin, call: &ApiCall) -> Result<CheckedMove> {
+    admin.messages().plan_move(call.vhost(), call.queue(), call.json()?)
+}
+
+fn plan_redrive(admin: &Admin, call: &ApiCall) -> Result<CheckedMove> {
+    admin.messages().plan_redrive(call.vhost(), call.queue(), call.json()?)
+}
+
 fn move_messages<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    run_move(admin.messages().plan_move(call.vhost(), call.queue(), call.json()?)?, call.query()?)
+    run_move(plan_move(admin, call)?, call.query()?)
 }
 
 fn redrive<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    run_move(admin.messages().plan_redrive(call.vhost(), call.queue(), call.json()?)?, call.query()?)
+    run_move(plan_redrive(admin, call)?, call.query()?)
+}
+
+/// A move that stops early is an error that also says what was done.
+fn conclude((view, result): (MoveView, Result<()>)) -> (StatusCode, MoveView) {
+    let Err(error) = result else { return (StatusCode::OK, view) };
+    let (status, kind) = classify(&error);
+    (status, MoveView { failure: Some(ErrorView { error: kind.into(), reason: error.to_string() }), ..view })
 }
 
 fn run_move(plan: CheckedMove, query: MoveQuery) -> Result<Reply<'static>> {
     let (progress, moved) = watch::channel(0);
     let moving = plan.run(progress);
     if !query.progress {
-        return later(async { Ok(json_response(&json!({ "moved": moving.await? }))) });
+        return later(async {
+            let (status, view) = conclude(moving.await);
+            Ok(with_status(status, json_response(&view)))
+        });
     }
     let lines = stream::unfold(Some((moved, failure::spawn(moving))), async |state| {
         let (mut moved, task) = state?;
-        let done = moved.changed().await.is_err();
-        let mut view = MoveProgressView { moved: *moved.borrow_and_update(), done, failure: None };
-        if !done {
+        if moved.changed().await.is_ok() {
+            let view = MoveView { moved: *moved.borrow_and_update(), done: Some(false), ..MoveView::default() };
             return Some((line(&view), Some((moved, task))));
         }
-        if let Err(error) = task.await.ok()? {
-            view.failure = Some(ErrorView { error: classify(&error).1.into(), reason: error.to_string() });
-        }
-        Some((line(&view), None))
+        let (_, view) = conclude(task.await.ok()?);
+        Some((line(&MoveView { done: Some(true), ..view }), None))
     });
     Ok(Reply::Ready(with_content_type("application/x-ndjson", Body::from_stream(lines))))
 }

@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use crate::manage::admin::{Admin, ClusterNameSpec, ParameterSpec, PolicyKind, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, declared, done, json};
+use crate::manage::http::reply::{Reply, declared, done, json, viewed};
 use crate::manage::http::route::{ApiRoute, delete, get, list, put};
 
 #[rustfmt::skip]
@@ -12,14 +12,18 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/policies", |admin, call| policies(admin, call, PolicyKind::Policy)),
     list("/policies/{vhost}", |admin, call| policies(admin, call, PolicyKind::Policy)),
     get("/policies/{vhost}/{name}", |admin, call| policy(admin, call, PolicyKind::Policy)),
-    put("/policies/{vhost}/{name}", |admin, call| put_policy(admin, call, PolicyKind::Policy)),
-    delete("/policies/{vhost}/{name}", |admin, call| delete_policy(admin, call, PolicyKind::Policy)),
+    put("/policies/{vhost}/{name}", |admin, call| put_policy(admin, call, PolicyKind::Policy))
+        .with_dry_run(|admin, call| dry_run_put(admin, call, PolicyKind::Policy)),
+    delete("/policies/{vhost}/{name}", |admin, call| delete_policy(admin, call, PolicyKind::Policy))
+        .with_dry_run(|admin, call| dry_run_delete(admin, call, PolicyKind::Policy)),
 
     list("/operator-policies", |admin, call| policies(admin, call, PolicyKind::Operator)),
     list("/operator-policies/{vhost}", |admin, call| policies(admin, call, PolicyKind::Operator)),
     get("/operator-policies/{vhost}/{name}", |admin, call| policy(admin, call, PolicyKind::Operator)),
-    put("/operator-policies/{vhost}/{name}", |admin, call| put_policy(admin, call, PolicyKind::Operator)),
-    delete("/operator-policies/{vhost}/{name}", |admin, call| delete_policy(admin, call, PolicyKind::Operator)),
+    put("/operator-policies/{vhost}/{name}", |admin, call| put_policy(admin, call, PolicyKind::Operator))
+        .with_dry_run(|admin, call| dry_run_put(admin, call, PolicyKind::Operator)),
+    delete("/operator-policies/{vhost}/{name}", |admin, call| delete_policy(admin, call, PolicyKind::Operator))
+        .with_dry_run(|admin, call| dry_run_delete(admin, call, PolicyKind::Operator)),
 
     list("/parameters", parameters),
     list("/parameters/{component}", parameters),
@@ -50,6 +54,14 @@ fn put_policy<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Resu
 
 fn delete_policy<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Result<Reply<'a>> {
     done(admin.policies().delete(kind, call.vhost(), call.name()))
+}
+
+fn dry_run_put<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Result<Reply<'a>> {
+    viewed(admin.policies().dry_run_put(kind, call.vhost(), call.name(), call.json()?))
+}
+
+fn dry_run_delete<'a>(admin: &'a Admin, call: &'a ApiCall, kind: PolicyKind) -> Result<Reply<'a>> {
+    viewed(admin.policies().dry_run_delete(kind, call.vhost(), call.name()))
 }
 
 fn value(call: &ApiCall) -> Result<Json> {

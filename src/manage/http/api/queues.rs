@@ -19,7 +19,7 @@ pub const ROUTES: &[ApiRoute] = &[
     patch("/queues/{vhost}/{queue}", alter).with_dry_run(dry_run_alter),
     put("/queues/{vhost}/{queue}/pause", |admin, call| set_paused(admin, call, true)),
     put("/queues/{vhost}/{queue}/resume", |admin, call| set_paused(admin, call, false)),
-    delete("/queues/{vhost}/{queue}", remove),
+    delete("/queues/{vhost}/{queue}", remove).with_dry_run(dry_run_remove),
     delete("/queues/{vhost}/{queue}/contents", purge)
         .with_dry_run(|admin, call| json(&admin.queues().dry_run_purge(call.vhost(), call.queue())?)),
 ];
@@ -74,6 +74,11 @@ fn remove<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
             StatusCode::NO_CONTENT.into_response()
         })
     })
+}
+
+fn dry_run_remove<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let DeleteQuery { if_unused, if_empty, .. } = call.query()?;
+    json(&admin.queues().dry_run_delete(call.vhost(), call.queue(), if_unused, if_empty)?)
 }
 
 fn purge<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {

@@ -16,7 +16,8 @@ pub const ROUTES: &[ApiRoute] = &[
     get("/users/{user}", |admin, call| call.show(admin.users().get(call.user()))),
     put("/users/{user}", |admin, call| declared(admin.users().put(call.user(), call.json()?))),
     patch("/users/{user}", |admin, call| done(admin.users().change(call.user(), call.json()?))),
-    delete("/users/{user}", |admin, call| done(admin.users().delete(call.user()))),
+    delete("/users/{user}", |admin, call| done(admin.users().delete(call.user())))
+        .with_dry_run(|admin, call| json(&admin.users().dry_run_delete(call.user())?)),
     list("/user-limits", limits),
     list("/user-limits/{user}", limits),
     put("/user-limits/{user}/{name}", |admin, call| set_limit(admin, call, Some(call.json()?))),

@@ -2,7 +2,7 @@
 
 use crate::manage::admin::{Admin, LimitSpec, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, declared, done, no_content};
+use crate::manage::http::reply::{Reply, declared, done, json, no_content};
 use crate::manage::http::route::{ApiRoute, delete, get, list, post, put};
 
 #[rustfmt::skip]
@@ -10,7 +10,8 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/vhosts", |admin, call| call.show_list(admin.vhosts().list())),
     get("/vhosts/{vhost}", |admin, call| call.show(admin.vhosts().get(call.vhost()))).blocking(),
     put("/vhosts/{vhost}", |admin, call| declared(admin.vhosts().put(call.vhost(), call.json()?))),
-    delete("/vhosts/{vhost}", |admin, call| done(admin.vhosts().delete(call.vhost()))),
+    delete("/vhosts/{vhost}", |admin, call| done(admin.vhosts().delete(call.vhost())))
+        .with_dry_run(|admin, call| json(&admin.vhosts().dry_run_delete(call.vhost())?)),
     post("/vhosts/{vhost}/deletion/protection", |admin, call| protect(admin, call, true)).without_body(),
     delete("/vhosts/{vhost}/deletion/protection", |admin, call| protect(admin, call, false)),
     post("/vhosts/{vhost}/start/{node}", start).without_body(),

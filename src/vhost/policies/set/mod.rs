@@ -21,9 +21,13 @@ impl PolicySet {
         self.by_name.values()
     }
 
+    pub fn get(&self, operator: bool, name: &str) -> Option<&Arc<Policy>> {
+        self.by_name.get(&(operator, name.into()))
+    }
+
     /// Whether this very policy is in the set, rather than one that has replaced it.
     pub fn contains(&self, policy: &Arc<Policy>) -> bool {
-        self.by_name.get(&(policy.operator, policy.name.clone())).is_some_and(|other| Arc::ptr_eq(other, policy))
+        self.get(policy.operator, &policy.name).is_some_and(|other| Arc::ptr_eq(other, policy))
     }
 
     /// Adds a policy, in the place of any of its name. Returns whether there was one.

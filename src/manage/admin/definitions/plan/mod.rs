@@ -7,19 +7,33 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+use super::report::EntryOutcome;
 use super::{DefinitionsFile, ImportReport};
 use crate::broker::Broker;
 use crate::broker::access::AccessChange;
 use crate::limits::Limits;
+use crate::manage::admin::input::Object;
 use crate::manage::admin::vhosts::VhostSpec;
 use crate::manage::admin::{Admin, Caller, Error, Result};
 use crate::vhost::{Binding, ExchangeDeclaration, Parameter, Policy, Profile, QueueDeclaration, Vhost};
+
+/// How many of the sections are not part of any one virtual host. They come first.
+const BROKER_WIDE_SECTIONS: usize = 5;
+
+/// What an import into one virtual host does about users, permissions and the like.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ForeignSections {
+    Refuse,
+    Skip,
+}
 
 /// What is to be put in one virtual host.
 #[derive(Default)]
 pub struct VhostImport {
     name: String,
-    existing: Option<Arc<Vhost>>,
+    pub existing: Option<Arc<Vhost>>,
+    /// The bindings that exist or have been read, once the first one has been.
+    known_bindings: Option<BTreeSet<Vec<u8>>>,
     /// The profile as it will be after the import.
     profile: Profile,
     pub spec: Option<VhostSpec>,
@@ -55,6 +69,17 @@ impl VhostImport {
         })
     }
 
+    /// Returns whether the binding is new.
+    fn add_binding(&mut self, binding: Binding) -> bool {
+        let existing =
+            || self.existing.iter().flat_map(|vhost| vhost.bindings()).map(|each| each.stored_name()).collect();
+        let is_new = self.known_bindings.get_or_insert_with(existing).insert(binding.stored_name());
+        if is_new {
+            self.bindings.push(binding);
+        }
+        is_new
+    }
+
     fn has_queue(&self, name: &str) -> bool {
         self.queues.contains_key(name) || self.existing.as_ref().is_some_and(|vhost| vhost.queue(name).is_ok())
     }
@@ -84,11 +109,16 @@ struct ImportReader<'a> {
     faulty: BTreeSet<(&'static str, String, String)>,
 }
 
-type ImportSection<'a> = (&'static str, fn(&mut ImportReader<'a>, &Json) -> Result<()>);
+type ImportSection<'a> = (&'static str, fn(&mut ImportReader<'a>, &Json) -> Result<EntryOutcome>);
 
 impl ImportPlan {
-    pub fn read<'a>(admin: &'a Admin, only: Option<&'a str>, files: &[DefinitionsFile]) -> Self {
-        // Each may refer to those before it, in any file. The first five are not part of any one virtual host.
+    pub fn read<'a>(
+        admin: &'a Admin,
+        only: Option<&'a str>,
+        files: &[DefinitionsFile],
+        foreign: ForeignSections,
+    ) -> Self {
+        // Each may refer to those before it, in any file.
         let sections: [ImportSection<'a>; 10] = [
             ("users", ImportReader::user),
             ("vhosts", ImportReader::vhost),
@@ -114,11 +144,28 @@ impl ImportPlan {
         for file in files {
             let place = if files.len() > 1 { format!("{}: ", file.name) } else { String::new() };
             match file.parse(&sections.map(|(name, _)| name)) {
+                Ok(document) if only.is_none() && is_of_one_vhost(&document) => reader.plan.report.fault(format!(
+                    "{place}this is an export of one virtual host: choose the virtual host to import it into"
+                )),
                 Ok(document) => documents.push((place, document)),
                 Err(error) => reader.plan.report.fault(format!("{place}{error}")),
             }
         }
-        for section in &sections[if only.is_some() { 5 } else { 0 }..] {
+        let (left_out, sections) = sections.split_at(if only.is_some() { BROKER_WIDE_SECTIONS } else { 0 });
+        for (place, document) in &documents {
+            let has_entries =
+                |name: &&str| document.get(*name).and_then(Json::as_array).is_some_and(|all| !all.is_empty());
+            let present: Vec<_> = left_out.iter().map(|(name, _)| *name).filter(has_entries).collect();
+            let text = format!("{place}one virtual host cannot take the file's {}", present.join(", "));
+            match foreign {
+                _ if present.is_empty() => {}
+                ForeignSections::Refuse => {
+                    reader.plan.report.fault(format!("{text}: import it into the whole broker, or take those out"));
+                }
+                ForeignSections::Skip => reader.plan.report.note(format!("{text}, which are skipped")),
+            }
+        }
+        for section in sections {
             for (place, document) in &documents {
                 reader.by_rabbitmqctl =
                     document.contains_key("rabbit_version") && !document.contains_key("product_name");
@@ -147,11 +194,13 @@ impl<'a> ImportReader<'a> {
             for note in std::mem::take(&mut self.notes) {
                 self.plan.report.note(locate(&note));
             }
-            if let Err(error) = outcome
-                && !self.refers_to_faulty(entry)
-            {
-                self.plan.report.fault(locate(&error.plain()));
-                self.faulty.insert(self.identity(section, entry, "name"));
+            match outcome {
+                Ok(outcome) => self.plan.report.count(outcome, section),
+                Err(_) if self.refers_to_faulty(entry) => {}
+                Err(error) => {
+                    self.plan.report.fault(locate(&error.plain()));
+                    self.faulty.insert(self.identity(section, entry, "name"));
+                }
             }
         }
     }
@@ -169,6 +218,17 @@ impl<'a> ImportReader<'a> {
             [("vhosts", "vhost"), ("users", "user"), ("exchanges", "source"), (destinations, "destination")];
         let mut present = references.into_iter().filter(|(_, field)| entry[field].is_string());
         present.any(|(section, field)| self.faulty.contains(&self.identity(section, entry, field)))
+    }
+}
+
+/// Older exports of one virtual host do not say that they are one, but none of their entries names a virtual host.
+fn is_of_one_vhost(document: &Object) -> bool {
+    let lists = ["policies", "exchanges", "queues", "bindings"].map(|name| document.get(name).and_then(Json::as_array));
+    let mut entries = lists.into_iter().flatten().flatten().peekable();
+    let names_none = entries.peek().is_some() && entries.all(|entry| entry.is_object() && entry.get("vhost").is_none());
+    match document.get("rabbitmq_definition_format") {
+        Some(format) => format == "single_virtual_host",
+        None => names_none && !document.contains_key("vhosts"),
     }
 }
 

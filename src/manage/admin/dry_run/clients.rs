@@ -1,0 +1,115 @@
+//! Dry runs of closing connections and of deleting users. Exclusive and auto-delete queues go with their connections.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::removal::RemovalTrial;
+use super::{DryRun, EffectKind};
+use crate::arguments::QueueType;
+use crate::broker::Client;
+use crate::broker::access::Tag;
+use crate::ids::ConnectionId;
+use crate::manage::admin::Result;
+use crate::manage::admin::connections::ConnectionAdmin;
+use crate::manage::admin::queues::queues_of;
+use crate::manage::admin::users::UserAdmin;
+use crate::manage::admin::wording::counted;
+use crate::queue::Queue;
+use crate::sys::hash::HashSet;
+
+/// The part that the closing connections have in one queue.
+#[derive(Default)]
+struct ClosingConsumers {
+    count: u64,
+    unacked: u64,
+}
+
+impl ClosingConsumers {
+    fn of(queue: &Queue, closing: &HashSet<ConnectionId>) -> Self {
+        let mut own = Self::default();
+        for (consumer, _) in queue.consumer_keys().filter_map(|key| queue.consumer(key)) {
+            if closing.contains(&consumer.subscription.connection) {
+                own.count += 1;
+                own.unacked += u64::from(consumer.unacked);
+            }
+        }
+        own
+    }
+}
+
+fn report_closing(run: &mut DryRun, clients: &[Arc<Client>]) {
+    let closing: HashSet<_> = clients.iter().map(|client| client.id).collect();
+    let vhosts: BTreeMap<_, _> = clients.iter().map(|client| (&client.vhost.name, &client.vhost)).collect();
+    for vhost in vhosts.into_values() {
+        let place = if run.vhost.is_some() { String::new() } else { format!(" in virtual host '{}'", vhost.name) };
+        let mut trial = RemovalTrial::new(vhost);
+        for queue in queues_of(vhost) {
+            let name = &queue.name;
+            let (own, consumers, has_limit) = queue.inspect(|queue| {
+                (
+                    ClosingConsumers::of(queue, &closing),
+                    queue.consumer_count(),
+                    queue.settings().delivery_limit.is_some(),
+                )
+            });
+            if queue.owner.is_some_and(|owner| closing.contains(&owner)) {
+                run.note(EffectKind::Removed, format!("Exclusive queue '{name}'{place}"));
+                trial.delete_queue(run, &queue, false);
+            } else if queue.auto_delete && own.count > 0 && own.count == consumers as u64 {
+                run.note(
+                    EffectKind::Removed,
+                    format!("Auto-delete queue '{name}'{place}, which loses its last consumer"),
+                );
+                trial.delete_queue(run, &queue, false);
+            } else if queue.kind() != QueueType::Stream {
+                let unacked = counted(own.unacked, "unacknowledged message");
+                let unless = if has_limit { ", except any that has reached the delivery limit" } else { "" };
+                run.add(
+                    EffectKind::Stays,
+                    own.unacked,
+                    format!("{unacked}, requeued in queue '{name}'{place}{unless}"),
+                );
+            }
+        }
+    }
+}
+
+fn report_closing_all(run: &mut DryRun, clients: &[Arc<Client>]) {
+    run.add(EffectKind::Removed, clients.len() as u64, counted(clients.len() as u64, "open connection"));
+    report_closing(run, clients);
+}
+
+impl ConnectionAdmin<'_> {
+    pub fn dry_run_close(self, name: &str) -> Result<DryRun> {
+        let client = self.admin.visible_client(name, Tag::Administrator)?;
+        let operation = format!("Close connection {name} of user '{}'", client.negotiated.user);
+        let mut run = DryRun::new(operation, Some(&client.vhost.name));
+        report_closing(&mut run, &[client]);
+        Ok(run)
+    }
+
+    pub fn dry_run_close_all_of(self, user: &str) -> Result<DryRun> {
+        let mut run = DryRun::new(format!("Close the connections of user '{user}'"), None);
+        report_closing_all(&mut run, &self.clients_of(user, Tag::Administrator)?);
+        Ok(run)
+    }
+}
+
+impl UserAdmin<'_> {
+    pub fn dry_run_delete(self, name: &str) -> Result<DryRun> {
+        let user = self.get(name)?;
+        let mut run = DryRun::new(format!("Delete user '{name}'"), None);
+        report_closing_all(&mut run, &self.admin.connections().clients_of(name, Tag::Administrator)?);
+        let access = self.admin.broker().access();
+        let vhosts = access.permissions().filter(|each| each.user == name).map(|each| format!("in '{}'", each.vhost));
+        run.add_names(EffectKind::Removed, "permission", vhosts);
+        let topics = access.topic_permissions().filter(|each| each.user == name);
+        let topics = topics.map(|each| format!("on '{}' in '{}'", each.exchange, each.vhost));
+        run.add_names(EffectKind::Removed, "topic permission", topics);
+        run.add_limits(&user.limits);
+        if self.admin.caller.user().is_some_and(|caller| caller.name == name) {
+            run.note(EffectKind::Warning, "This is the user that you are logged in as");
+        }
+        Ok(run)
+    }
+}

@@ -1,0 +1,85 @@
+//! Dry runs of moving messages, and of deciding about those that an exchange holds.
+
+use super::{DryRun, EffectKind};
+use crate::broker::access::Permission;
+use crate::manage::admin::held::HeldMessageAdmin;
+use crate::manage::admin::moves::LeftView;
+use crate::manage::admin::wording::{counted, listed};
+use crate::manage::admin::{CheckedMove, Decision, Error, Result, ScheduledChoice};
+use crate::vhost::{HostedQueue, MoveTarget};
+
+impl CheckedMove {
+    pub async fn dry_run(self) -> Result<DryRun> {
+        let check = |target: &HostedQueue| self.check_target(target);
+        let target = self.target.clone().map_or(MoveTarget::LastDeath(&check), MoveTarget::Queue);
+        let forecast = self.vhost.forecast_move(&self.source, target, &self.selection).await?;
+        let source = &self.source.name;
+        let operation = match &self.target {
+            Some(target) => format!("Move messages from queue '{source}' to queue '{}'", target.name),
+            None => format!("Redrive the dead letters of queue '{source}'"),
+        };
+        let mut run = DryRun::new(operation, Some(&self.vhost.name));
+        for (queue, count) in &forecast.targets {
+            run.add(EffectKind::Moved, *count, format!("{} to queue '{queue}'", counted(*count, "message")));
+        }
+        if let Some(queue) = &forecast.report.full_queue {
+            let rest = counted(forecast.without_room, "message");
+            let text = format!(
+                "It stops at the length limit of queue '{queue}', and leaves {rest}, unless consumers make room"
+            );
+            run.add(EffectKind::Warning, forecast.without_room, text);
+        }
+        for left in LeftView::all(&forecast.report.left) {
+            run.add(EffectKind::Stays, left.count, left.text);
+        }
+        if forecast.is_cut_short {
+            run.estimated = true;
+            run.note(
+                EffectKind::Warning,
+                "The queue is too long to read here, so more messages may be moved than this says",
+            );
+        } else if run.effects.is_empty() {
+            run.note(EffectKind::Warning, "No ready message is selected");
+        }
+        Ok(run)
+    }
+}
+
+impl HeldMessageAdmin<'_> {
+    pub fn dry_run_cancel(self, vhost: &str, exchange: &str, choice: ScheduledChoice<'_>) -> Result<DryRun> {
+        let (vhost, hosted) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
+        let count = vhost.count_scheduled(&hosted, choice)?;
+        if count == 0 {
+            return Err(Error::NotFound);
+        }
+        let which = match choice {
+            ScheduledChoice::MessageId(id) => format!("every scheduled message with the id '{id}'"),
+            ScheduledChoice::Key(_) => "one scheduled message".into(),
+        };
+        let mut run = DryRun::new(format!("Cancel {which} of exchange '{exchange}'"), Some(&vhost.name));
+        run.add(EffectKind::Lost, count, counted(count, "scheduled message"));
+        Ok(run)
+    }
+
+    pub fn dry_run_resolve(self, vhost: &str, exchange: &str, id: &str, decision: Decision) -> Result<DryRun> {
+        let (vhost, hosted) = self.admin.usable_exchange(vhost, exchange, Permission::Write)?;
+        let message = vhost.as_committed(&hosted, id.as_bytes())?.ok_or(Error::NotFound)?;
+        let verb = if decision == Decision::Commit { "Commit" } else { "Roll back" };
+        let mut run = DryRun::new(format!("{verb} half message '{id}' of exchange '{exchange}'"), Some(&vhost.name));
+        if decision == Decision::Rollback {
+            run.note(EffectKind::Lost, "1 half message");
+            return Ok(run);
+        }
+        let queues = vhost.explain(&message)?.queues;
+        if queues.is_empty() {
+            run.note(EffectKind::Lost, "1 half message, which no binding routes to a queue");
+        } else {
+            let names = listed(queues.iter().map(|name| format!("'{name}'")));
+            run.note(
+                EffectKind::Moved,
+                format!("1 half message, to {}: {names}", counted(queues.len() as u64, "queue")),
+            );
+        }
+        Ok(run)
+    }
+}
