@@ -52,7 +52,7 @@ impl Queue {
         if settings.kind == QueueType::Stream {
             return Reception::Enqueued;
         }
-        let may_go_to_consumer = self.ready.count == 0 && self.consumer_count() > 0;
+        let may_go_to_consumer = self.ready.count == 0 && self.consumer_count() > 0 && !self.is_paused();
         let drops_head = settings.overflow == Overflow::DropHead;
         let is_too_large = settings.max_length == Some(0) || settings.max_bytes.is_some_and(|limit| size > limit);
         if may_go_to_consumer {

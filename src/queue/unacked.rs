@@ -32,6 +32,13 @@ pub struct UnackedHolder<'a> {
     pub since: Timestamp,
 }
 
+impl Consumer {
+    /// See [`UnackedHolder::since`]. `None` if it holds no message.
+    pub fn holding_since(&self) -> Option<Timestamp> {
+        (self.unacked > 0).then_some(self.holding_since)
+    }
+}
+
 impl Queue {
     /// Those who have unacknowledged messages. This takes a time that grows with the number of consumers.
     pub fn holders(&self) -> impl Iterator<Item = UnackedHolder<'_>> {

@@ -1,29 +1,44 @@
-//! What an operator should look at: backlogs, stuck consumers, lost publishes and parked half messages.
+//! What an operator should look at: backlogs, stuck consumers, paused queues, kept dead letters, lost publishes and parked half messages.
 
 use std::sync::Arc;
 
 use super::history::{SAMPLE_INTERVAL, StatSubject};
 use super::sort::sort_by;
-use super::stats::{StatGroup, Statistic, Stats};
-use super::{Admin, ConsumerView, Result, fields, readings};
+use super::stats::{StatGroup, Statistic};
+use super::{Admin, Result, fields, readings};
 use crate::arguments::QueueType;
-use crate::time::Millis;
+use crate::queue::Queue;
+use crate::time::{Millis, Timestamp};
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
 
 /// A message that has waited longer than this counts as old.
 const OLD: Millis = Millis::from_mins(5);
+/// Someone who holds messages counts as stuck after settling none for this long.
+pub(super) const STUCK: Millis = Millis::from_secs(10);
+const MAX_STUCK_NAMED: usize = 3;
 /// A queue is growing once it has risen from each of this many samples to the next.
 const RISES: u64 = 3;
 const UNROUTABLE_SPAN: Millis = Millis::from_mins(10);
 /// Parked messages are counted no further than this.
 pub const MAX_PARKED: usize = 100;
 
+/// Someone who holds messages and settles none.
+#[derive(Debug)]
+pub struct StuckHolder {
+    /// `None` stands for all gets and cancelled consumers together.
+    pub consumer_tag: Option<Arc<str>>,
+    pub messages: u64,
+    pub held_for: Millis,
+    pub is_at_prefetch: bool,
+}
+
 #[derive(Debug)]
 pub enum Symptom {
-    /// Consumers that are at their prefetch limit, while their queue or their channel has settled nothing lately.
+    Paused,
     Stuck {
-        consumers: usize,
-        prefetch: u16,
+        /// Those who have held their messages longest.
+        longest: Vec<StuckHolder>,
+        others: usize,
     },
     NoConsumer,
     Growing {
@@ -136,14 +151,15 @@ impl AttentionAdmin<'_> {
     }
 
     fn queue_issue(self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Issue> {
-        let (ready, consumers, oldest) =
-            hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head()));
+        let now = vhost.services.clock.now();
+        let (ready, consumers, oldest, is_paused) =
+            hosted.inspect(|queue| (queue.ready.count, queue.consumer_count(), queue.oldest_head(), queue.is_paused()));
         // A stream keeps its messages by design.
         let has_backlog = ready > 0 && hosted.kind() != QueueType::Stream;
-        let age = oldest.map_or(Millis::ZERO, |enqueued| vhost.services.clock.now().since(enqueued));
+        let age = oldest.map_or(Millis::ZERO, |enqueued| now.since(enqueued));
         let kept = hosted.kept_dead_letters();
         let symptoms = [
-            has_backlog.then(|| self.stuck(vhost, hosted)).flatten(),
+            if is_paused { Some(Symptom::Paused) } else { hosted.inspect(|queue| stuck(queue, now)) },
             (has_backlog && consumers == 0).then_some(Symptom::NoConsumer),
             (has_backlog && age > SAMPLE_INTERVAL).then(|| self.growth(hosted, ready)).flatten(),
             (has_backlog && age > OLD).then_some(Symptom::Old { age }),
@@ -151,27 +167,6 @@ impl AttentionAdmin<'_> {
         ];
         let symptoms: Vec<_> = symptoms.into_iter().flatten().collect();
         (!symptoms.is_empty()).then(|| Issue::Queue { name: hosted.name.clone(), ready, symptoms })
-    }
-
-    fn stuck(self, vhost: &Vhost, hosted: &HostedQueue) -> Option<Symptom> {
-        // A channel can be busy with other queues, and a queue with other channels.
-        let queue_is_idle =
-            is_idle(&self.admin.stats(&StatSubject::Hosted(hosted.id), &hosted.inspect(readings::queue_flow)));
-        let is_stuck = |consumer: &ConsumerView| {
-            consumer.prefetch_count > 0
-                && consumer.messages_unacknowledged >= consumer.prefetch_count.into()
-                && (queue_is_idle || self.channel_is_idle(consumer))
-        };
-        let stuck: Vec<_> = self.admin.consumers().of_queue(vhost, hosted).into_iter().filter(is_stuck).collect();
-        stuck.first().map(|first| Symptom::Stuck { consumers: stuck.len(), prefetch: first.prefetch_count })
-    }
-
-    fn channel_is_idle(self, consumer: &ConsumerView) -> bool {
-        let id = consumer.connection;
-        let number = consumer.channel_details.number;
-        self.admin.broker().clients.get(id).and_then(|client| client.channel(number)).is_some_and(|stats| {
-            is_idle(&self.admin.stats(&StatSubject::Channel(id, number), &readings::traffic(&stats.traffic)))
-        })
     }
 
     fn growth(self, hosted: &HostedQueue, ready: u64) -> Option<Symptom> {
@@ -201,8 +196,18 @@ impl AttentionAdmin<'_> {
     }
 }
 
-fn is_idle(flow: &Stats) -> bool {
-    [Statistic::Ack, Statistic::Deliver].iter().all(|name| flow.rate(*name) == 0.0)
+/// Those who have held messages of `queue` for long, and have settled none meanwhile.
+fn stuck(queue: &Queue, now: Timestamp) -> Option<Symptom> {
+    let mut holders: Vec<_> = queue.holders().filter(|holder| now.since(holder.since) >= STUCK).collect();
+    sort_by(&mut holders, |one, other| one.since.cmp(&other.since));
+    let others = holders.split_off(holders.len().min(MAX_STUCK_NAMED));
+    let longest = holders.iter().map(|holder| StuckHolder {
+        consumer_tag: holder.consumer.map(|consumer| consumer.subscription.tag.clone()),
+        messages: holder.count,
+        held_for: now.since(holder.since),
+        is_at_prefetch: holder.consumer.is_some_and(|consumer| (1..=holder.count).contains(&consumer.subscription.prefetch.into())),
+    });
+    (!holders.is_empty()).then(|| Symptom::Stuck { longest: longest.collect(), others: others.len() })
 }
 
 /// An exchange lists its parked messages last, so only the end of the list is read.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::attention::STUCK;
 use super::channels::channel_name;
 use super::connections::{ConnectionRef, client_name};
 use super::input::Object;
@@ -52,6 +53,12 @@ pub struct ConsumerView {
     pub exclusive: bool,
     pub prefetch_count: u16,
     pub messages_unacknowledged: u32,
+    /// How long it has held messages without settling any, if that is long enough to count as stuck.
+    #[serde(skip)]
+    pub stuck_for: Option<Millis>,
+    /// Its queue is paused.
+    #[serde(skip)]
+    pub is_paused: bool,
     pub active: bool,
     pub activity_status: ConsumerActivity,
     pub consumer_timeout: Millis,
@@ -101,6 +108,7 @@ impl ConsumerAdmin<'_> {
     }
 
     pub(super) fn of_queue(self, vhost: &Vhost, hosted: &HostedQueue) -> Vec<ConsumerView> {
+        let now = vhost.services.clock.now();
         let view = |queue: &Queue, consumer: &Consumer, active: bool| {
             let subscription = &consumer.subscription;
             let client = self.admin.broker().clients.get(subscription.connection)?;
@@ -113,6 +121,8 @@ impl ConsumerAdmin<'_> {
                 exclusive: subscription.exclusive,
                 prefetch_count: subscription.prefetch,
                 messages_unacknowledged: consumer.unacked,
+                stuck_for: consumer.holding_since().map(|since| now.since(since)).filter(|time| *time >= STUCK),
+                is_paused: queue.is_paused(),
                 active,
                 activity_status: match (queue.settings().single_active, active) {
                     (false, _) => ConsumerActivity::Up,

@@ -1,6 +1,8 @@
 //! The settings of a queue, an exchange or a policy: where each came from, whether it counts, and whether what it names
 //! exists. The same is worked out for one that a form is about to make.
 
+use std::sync::Arc;
+
 use serde_json::Value as Json;
 
 use super::error_text::titled;
@@ -51,6 +53,14 @@ impl Setting {
             Standing::Ignored(reason) => Some(format!("{} is ignored: {reason}.", titled(&self.name))),
         }
     }
+}
+
+/// Sentences on the keys of a policy.
+#[derive(Debug, Default)]
+pub struct PolicyRemarks {
+    pub missing_targets: Vec<String>,
+    /// Those that do nothing on any type of queue or exchange that the policy is for.
+    pub ignored: Vec<String>,
 }
 
 fn argument_name(key: &str) -> String {
@@ -185,15 +195,15 @@ impl EffectiveSettingsAdmin<'_> {
         Ok(settings(&vhost, declaration.arguments.view(), &applied, None, Some(&declaration)))
     }
 
-    /// A sentence for each key of a policy that names something missing, or that does nothing wherever it applies.
-    pub fn policy_remarks(self, vhost: &str, apply_to: ApplyTo, definition: &Object) -> Result<Vec<String>> {
+    pub fn policy_remarks(self, vhost: &str, apply_to: ApplyTo, definition: &Object) -> Result<PolicyRemarks> {
         let vhost = self.admin.visible_vhost(vhost)?;
         let definition = fields::to_table(definition)?;
         let any_exchange = ExchangeDeclaration::default();
         let queues = QueueType::ALL.into_iter().filter(|kind| apply_to.covers_queue(*kind)).map(Some);
         let kinds: Vec<_> =
             queues.chain(matches!(apply_to, ApplyTo::All | ApplyTo::Exchanges).then_some(None)).collect();
-        let remark = |(key, value): (&[u8], Value<'_>)| {
+        let mut remarks = PolicyRemarks::default();
+        for (key, value) in definition.view().iter() {
             let name = argument_name(&fields::text(key));
             let mut judged = Vec::new();
             for &kind in &kinds {
@@ -201,19 +211,19 @@ impl EffectiveSettingsAdmin<'_> {
                 let configured = Configured { sources, exchange: kind.is_none().then_some(&any_exchange) };
                 let mut one = Vec::new();
                 add_setting(&mut one, &vhost, configured, name.clone(), value, Origin::Default);
-                judged.push((configured.why_unusable(&name, value).is_some(), one.pop()?));
+                judged.extend(one.pop().map(|setting| (configured.why_unusable(&name, value).is_some(), setting)));
             }
             let rank =
                 |(is_unusable, setting): &(bool, Setting)| (*is_unusable, setting.standing != Standing::InEffect);
-            match judged.into_iter().min_by_key(rank)? {
-                (_, Setting { standing: Standing::Overridden, .. }) => None,
-                (false, ignored @ Setting { standing: Standing::Ignored(_), .. }) => {
-                    Some(format!("With this policy alone, {}", ignored.remark()?))
-                }
-                (_, setting) => setting.remark(),
+            let Some(best) = judged.into_iter().min_by_key(rank) else { continue };
+            match best {
+                (_, Setting { standing: Standing::Overridden, .. }) => {}
+                (_, Setting { standing: Standing::InEffect, warning, .. }) => remarks.missing_targets.extend(warning),
+                (true, unusable) => remarks.ignored.extend(unusable.remark()),
+                (false, ignored) => remarks.ignored.extend(ignored.remark().map(|text| format!("With this policy alone, {text}"))),
             }
-        };
-        Ok(definition.view().iter().filter_map(remark).collect())
+        }
+        Ok(remarks)
     }
 
     /// A sentence for each part of a binding from `source` that does not do what it seems to. It fails if the exchange
@@ -227,7 +237,7 @@ impl EffectiveSettingsAdmin<'_> {
     }
 
     /// The type that a queue gets in each virtual host that the caller may look into, unless it asks for another.
-    pub fn default_queue_types(self) -> Vec<(std::sync::Arc<str>, QueueType)> {
+    pub fn default_queue_types(self) -> Vec<(Arc<str>, QueueType)> {
         let vhosts = self.admin.visible_vhosts(None).unwrap_or_default();
         vhosts.iter().map(|vhost| (vhost.name.clone(), vhost.profile().default_queue_type)).collect()
     }

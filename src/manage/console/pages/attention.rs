@@ -2,20 +2,30 @@
 
 use maud::{Markup, html};
 
-use crate::manage::admin::{Concern, Issue, MAX_PARKED, Survey, Symptom};
+use crate::manage::admin::{Concern, Issue, MAX_PARKED, StuckHolder, Survey, Symptom};
 use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, Tone, format, hidden, icons};
 use crate::manage::console::visit::Visit;
 
 const PAGE_SIZE: usize = 8;
 
+fn describe_holder(holder: &StuckHolder) -> String {
+    let who = match &holder.consumer_tag {
+        Some(tag) => format!("The consumer {tag}"),
+        None => "A client that used basic.get, or whose consumer was cancelled,".into(),
+    };
+    let (messages, time) = (format::counted(holder.messages, "message"), format::age(holder.held_for));
+    let limit = if holder.is_at_prefetch { ", and is at its prefetch limit" } else { "" };
+    format!("{who} has held {messages} for {time} without acknowledging any{limit}.")
+}
+
 /// A label for it, and a sentence.
 pub fn describe(symptom: &Symptom) -> (&'static str, String) {
     match *symptom {
-        Symptom::Stuck { consumers, prefetch } => {
-            let who = format::counted(consumers as u64, "consumer");
-            let verb = if consumers == 1 { "is" } else { "are" };
-            ("stuck at prefetch", format!("{who} {verb} at the prefetch limit of {prefetch}, and not acknowledging."))
+        Symptom::Paused => ("paused", "It is paused, and delivers nothing until it is resumed.".into()),
+        Symptom::Stuck { ref longest, others } => {
+            let others = (others > 0).then(|| format!("The same goes for {}.", format::counted(others as u64, "more consumer")));
+            ("stuck consumer", longest.iter().map(describe_holder).chain(others).collect::<Vec<_>>().join(" "))
         }
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
         Symptom::Growing { per_second } => ("growing", format!("It is growing by {}.", format::rate(per_second))),

@@ -32,6 +32,7 @@ pub fn table(visit: &Visit, channels: &[ChannelView], is_one_connection: bool) -
         true => table.part("channels_"),
         false => table.vhost(|each| &each.vhost).text("User", |each| &each.user).minor(),
     };
+    let nothing = ui::empty("No channels", "A client opens channels on its connection, to publish and consume.");
     table
         .count("Consumers", |each| each.consumer_count)
         .minor()
@@ -44,7 +45,7 @@ pub fn table(visit: &Visit, channels: &[ChannelView], is_one_connection: bool) -
         .minor()
         .rate("Acking", |each| rate(each, Statistic::Ack))
         .minor()
-        .render(ui::empty("No channels", "A client opens channels on its connection, to publish and consume."))
+        .render(if is_one_connection { nothing } else { ui::hidden::or_no_clients(visit, "channels", nothing) })
 }
 
 pub fn list(visit: &Visit) -> Result<ConsolePage> {

@@ -24,10 +24,12 @@ pub fn prefetch(limit: u64) -> String {
 fn state(consumer: &ConsumerView) -> Markup {
     let is_full = consumer.prefetch_count > 0 && consumer.messages_unacknowledged >= consumer.prefetch_count.into();
     html! {
-        @match (consumer.active, is_full) {
-            (false, _) => (Tone::Plain.badge("standing by")),
-            (true, true) => (Tone::Warning.badge("at prefetch")),
-            (true, false) => (Tone::Good.badge("ready")),
+        @match consumer.stuck_for {
+            _ if consumer.is_paused => (Tone::Warning.badge("queue paused")),
+            Some(time) => (Tone::Warning.badge(&format!("no ack for {}", format::age(time)))),
+            None if !consumer.active => (Tone::Plain.badge("standing by")),
+            None if is_full => (Tone::Warning.badge("at prefetch")),
+            None => (Tone::Good.badge("ready")),
         }
         (ui::flags(&[("auto-ack", !consumer.ack_required), ("exclusive", consumer.exclusive)]))
     }
@@ -66,12 +68,14 @@ fn rows(visit: &Visit, consumers: &[ConsumerView], owner: Option<ConsumerParent>
     if owner != Some(ConsumerParent::Channel) {
         table = table.sorted("Client", client_title, |each| channel(visit, each));
     }
+    let nothing = ui::empty("No consumers", "A client that subscribes to a queue shows here.");
+    let sees_all = owner.is_some() || visit.is(Tag::Monitoring);
     table
         .column("State", state)
         .count("Unacked", |each| each.messages_unacknowledged.into())
         .count("Prefetch", |each| each.prefetch_count.into())
         .minor()
-        .render(ui::empty("No consumers", "A client that subscribes to a queue shows here."))
+        .render(if sees_all { nothing } else { ui::hidden::or_empty(visit, "consumers", nothing) })
 }
 
 pub fn card(visit: &Visit, consumers: &[ConsumerView], owner: ConsumerParent) -> Markup {

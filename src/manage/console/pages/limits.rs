@@ -79,6 +79,7 @@ impl LimitKind {
             }
         };
         let nothing = ui::empty("No limits", &format!("A {noun} can be given {}.", self.limits.join(" and ")));
+        let nothing = if visit.is(Tag::Monitoring) { nothing } else { ui::hidden::or_empty(visit, "limits", nothing) };
         ui::card(self.prefix, &format!("{} limits", self.title), tools, table.render(nothing))
     }
 }
