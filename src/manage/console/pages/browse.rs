@@ -68,7 +68,7 @@ fn filter(visit: &Visit, tally: &str) -> Markup {
         div.toolbar data-key="toolbar" {
             form.wide role="search" action="/queue" {
                 input.selector type="search" name="filter" value=(visit.query().get("filter")) aria-label="Selector"
-                    placeholder="A message id, or a selector such as routing_key = 'eu' AND amount > 100" autocomplete="off" spellcheck="false";
+                    placeholder="A message id, or a selector such as routing_key = 'eu'" autocomplete="off" spellcheck="false";
                 button { "Filter" }
                 (forms::hidden(&visit.url.clone().without("filter").without("page")))
             }

@@ -141,7 +141,7 @@ fn row(vhost: &str, setting: &Setting) -> Markup {
                 @match &setting.standing {
                     Standing::InEffect => {}
                     Standing::Overridden => { " " (Tone::Plain.badge("not in effect")) }
-                    Standing::Ignored(reason) => { " " (Tone::Warning.badge("ignored")) small.reason { "Because " (reason) "." } }
+                    Standing::Ignored(reason) => { " " (Tone::Warning.badge("ignored")) small.reason { (reason) } }
                 }
             }
         }

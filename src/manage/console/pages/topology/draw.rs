@@ -54,13 +54,17 @@ struct Drawing {
     captions: Vec<String>,
 }
 
+/// As many of each edge's labels as fit, and a count of the others. A lit edge shows only the one that matched.
 fn captions(edges: &[Edge]) -> Vec<String> {
     let first: Vec<_> = edges.iter().map(|edge| edge.labels.first().map_or("", String::as_str)).collect();
-    let with_count = |(caption, edge): (String, &Edge)| match edge.labels.len() {
-        0 | 1 => caption,
-        count => format!("{caption} +{}", count - 1),
+    let complete = |(mut caption, edge): (String, &Edge)| {
+        let mut others = edge.labels.iter().skip(1).peekable();
+        while let Some(next) = others.next_if(|next| !edge.is_lit && caption.len() + next.len() + 2 <= MAX_LABEL) {
+            _ = write!(caption, ", {next}");
+        }
+        if others.len() > 0 { format!("{caption} +{}", others.len()) } else { caption }
     };
-    labels::shortened(&first, MAX_LABEL).into_iter().zip(edges).map(with_count).collect()
+    labels::shortened(&first, MAX_LABEL).into_iter().zip(edges).map(complete).collect()
 }
 
 impl Drawing {

@@ -43,22 +43,19 @@ pub struct FoldedEdges {
     bindings: usize,
     /// The queues and exchanges whose dead letters or unroutable messages come here.
     senders: usize,
-    /// Its own dead-letter or alternate exchange.
-    has_target: bool,
 }
 
 impl FoldedEdges {
     fn count(&mut self, edge: &Edge, is_incoming: bool) {
         match edge.way {
             EdgeKind::Binding => self.bindings += edge.labels.len().max(1),
-            _ if is_incoming => self.senders += 1,
-            _ => self.has_target = true,
+            EdgeKind::Alternate | EdgeKind::DeadLetter => self.senders += usize::from(is_incoming),
         }
     }
 
     pub fn caption(&self) -> Option<String> {
         let counts =
-            [(self.bindings, "more binding"), (self.senders, "more sender"), (self.has_target.into(), "more target")];
+            [(self.bindings, "more binding"), (self.senders, "more sender")];
         let counts =
             counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| format::counted(count as u64, noun));
         Some(counts.collect::<Vec<_>>().join(", ")).filter(|caption| !caption.is_empty())

@@ -78,7 +78,7 @@ fn form(visit: &Visit, vhost: &str, topology: &TopologyView) -> Markup {
             (FormField::new("key", "Routing key").value(query.get("key")).placeholder("Type a key to light its path").text())
             (FormField::new("headers", "Headers").value(query.get("headers")).placeholder("name = value, one on each line").lines(1))
             button.primary { "Trace" }
-            details open[properties().any(|name| query.has(name))] {
+            details open[properties().any(|name| name != "persistent" && query.has(name))] {
                 summary { "Properties" }
                 div.grid {
                     (message_form::property_fields(query))
