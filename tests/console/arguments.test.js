@@ -67,6 +67,12 @@ scenario("the forms of exchanges, bindings and policies warn of what would do no
   await tab.sees("Max age (max-age): it must be a whole number and one of the units", dialog);
   await field("Max age").fill("30M");
   await tab.sees("30M (900 d)", dialog);
+
+  const definition = { "dead-letter-exchange": MISSING, "dead-letter-strategy": "at-least-once" };
+  await tab.define({ policies: [{ name: "dying", pattern: "none", definition }] });
+  await tab.open("/policy", { name: "dying" });
+  await tab.sees(`The dead-letter exchange ${MISSING} does not exist.`);
+  await tab.sees("With this policy alone, Dead-letter strategy (x-dead-letter-strategy) is ignored");
 });
 
 scenario("a message is found by its id, and by the names that the page shows", async (tab) => {

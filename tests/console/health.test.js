@@ -28,6 +28,8 @@ scenario("whoever holds messages and settles none is listed, whatever the prefet
     }
     assert.deepEqual(await entry("paused").locator(".badge").allTextContents(), ["paused"]);
     assert.equal(await entry("steady").count(), 0);
+    await tab.open("/queue", { name: "unlimited" });
+    await tab.sees("no ack for", tab.region("Consumers"));
   } finally {
     clearInterval(load);
   }

@@ -205,7 +205,9 @@ fn stuck(queue: &Queue, now: Timestamp) -> Option<Symptom> {
         consumer_tag: holder.consumer.map(|consumer| consumer.subscription.tag.clone()),
         messages: holder.count,
         held_for: now.since(holder.since),
-        is_at_prefetch: holder.consumer.is_some_and(|consumer| (1..=holder.count).contains(&consumer.subscription.prefetch.into())),
+        is_at_prefetch: holder
+            .consumer
+            .is_some_and(|consumer| (1..=holder.count).contains(&consumer.subscription.prefetch.into())),
     });
     (!holders.is_empty()).then(|| Symptom::Stuck { longest: longest.collect(), others: others.len() })
 }

@@ -29,7 +29,8 @@ pub struct PolicyCoverage {
 impl PolicyCoverage {
     /// `policy` is one of `all`.
     pub(super) fn of(vhost: &Vhost, all: &PolicySet, policy: &Policy) -> Self {
-        let queues = queues_of(vhost).into_iter().map(|queue| (ArgumentTarget::Queue(queue.kind()), queue.name.clone()));
+        let queues =
+            queues_of(vhost).into_iter().map(|queue| (ArgumentTarget::Queue(queue.kind()), queue.name.clone()));
         let exchanges = exchanges_of(vhost).into_iter().map(|each| (ArgumentTarget::Exchange, each.name.clone()));
         let mut coverage = Self::default();
         for (target, name) in queues.chain(exchanges.filter(|(_, name)| !name.is_empty())) {

@@ -220,7 +220,9 @@ impl EffectiveSettingsAdmin<'_> {
                 (_, Setting { standing: Standing::Overridden, .. }) => {}
                 (_, Setting { standing: Standing::InEffect, warning, .. }) => remarks.missing_targets.extend(warning),
                 (true, unusable) => remarks.ignored.extend(unusable.remark()),
-                (false, ignored) => remarks.ignored.extend(ignored.remark().map(|text| format!("With this policy alone, {text}"))),
+                (false, ignored) => {
+                    remarks.ignored.extend(ignored.remark().map(|text| format!("With this policy alone, {text}")))
+                }
             }
         }
         Ok(remarks)

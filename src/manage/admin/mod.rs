@@ -84,8 +84,8 @@ pub use crate::cluster::Role;
 pub use crate::limits::Limits;
 pub use crate::queue::Reception;
 pub use crate::vhost::{Decision, ExchangeAction, Resolution, ScheduledChoice};
-pub use attention::{Concern, Issue, MAX_PARKED, StuckHolder, Survey, Symptom};
 pub use alter::{AlterSpec, AlteredView};
+pub use attention::{Concern, Issue, MAX_PARKED, StuckHolder, Survey, Symptom};
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
 pub use bodies::{
     ClusterNameSpec, DeletedQueueView, ErrorView, LimitSpec, LoginSpec, LoginView, ParameterSpec, ResolutionSpec,

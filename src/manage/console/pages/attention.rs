@@ -24,7 +24,8 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
     match *symptom {
         Symptom::Paused => ("paused", "It is paused, and delivers nothing until it is resumed.".into()),
         Symptom::Stuck { ref longest, others } => {
-            let others = (others > 0).then(|| format!("The same goes for {}.", format::counted(others as u64, "more consumer")));
+            let others =
+                (others > 0).then(|| format!("The same goes for {}.", format::counted(others as u64, "more consumer")));
             ("stuck consumer", longest.iter().map(describe_holder).chain(others).collect::<Vec<_>>().join(" "))
         }
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),

@@ -128,5 +128,7 @@ pub async fn close(visit: &Visit) -> Result<ActionReply> {
     let connection = visit.admin.connections().get(visit.name())?;
     let run = dry_run_close(visit).await?;
     visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
-    Ok(ActionReply::new(format!("Closed {}.", title_of(&connection))).and(dry_run::losses(&run)).then(&Url::new("/connections")))
+    Ok(ActionReply::new(format!("Closed {}.", title_of(&connection)))
+        .and(dry_run::losses(&run))
+        .then(&Url::new("/connections")))
 }

@@ -11,7 +11,7 @@ use crate::manage::console::ui::arguments::Arguments;
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, dry_run, settings};
+use crate::manage::console::ui::{self, dry_run, hidden, settings};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -81,6 +81,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .column("Sets", |(_, policy)| ui::pairs(&policy.spec.definition));
     let nothing =
         ui::empty("No policies", "A policy sets arguments for every queue or exchange whose name matches, at once.");
+    let nothing = hidden::or_empty(visit, "policies", nothing);
     let operator =
         FormField::new("operator", "Operator policy").hint("It caps queues, on top of whichever other policy applies.");
     let form = html! {
@@ -143,7 +144,10 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         ("Priority", &policy.spec.priority),
         ("Sets", &ui::pairs(&policy.spec.definition)),
     ]);
+    let remarks =
+        visit.admin.effective_settings().policy_remarks(vhost, policy.spec.apply_to, &policy.spec.definition)?;
     let body = html! {
+        (settings::warnings(remarks.missing_targets.into_iter().chain(remarks.ignored)))
         div.halves {
             (ui::card("details", "Definition", html! {}, details))
             div.stack { (subjects(visit, kind)?) }
@@ -193,7 +197,9 @@ async fn preview_save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) 
         return Ok(html! { p { "The policy has no setting yet." } });
     }
     let echo = settings::echo(&spec.definition);
-    Ok(html! { (dry_run::preview(&visit.admin.policies().dry_run_put(kind, vhost, name, spec).await?)) (echo) })
+    let ignored = visit.admin.effective_settings().policy_remarks(vhost, spec.apply_to, &spec.definition)?.ignored;
+    let run = visit.admin.policies().dry_run_put(kind, vhost, name, spec).await?;
+    Ok(html! { (dry_run::preview(&run)) (settings::warnings(ignored)) (echo) })
 }
 
 pub async fn create(visit: &Visit) -> Result<ActionReply> {

@@ -66,7 +66,8 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         .minor()
         .rate("Delivered", |vhost| vhost.message_stats.rate(Statistic::DeliverGet))
         .minor();
-    let nothing = ui::hidden::or_empty(visit, "virtual hosts", ui::empty("No virtual hosts", "Clients need one to connect to."));
+    let nothing =
+        ui::hidden::or_empty(visit, "virtual hosts", ui::empty("No virtual hosts", "Clients need one to connect to."));
     let form = html! { (FormField::new("name", "Name").required().text()) (fields(None)) };
     let add = Dialog::new("add-vhost", "Add a virtual host", "Add virtual host", Url::new("/vhosts/create"));
     let body = html! { section #vhosts.card { (table.render(nothing)) } };

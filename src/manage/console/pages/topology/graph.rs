@@ -54,8 +54,7 @@ impl FoldedEdges {
     }
 
     pub fn caption(&self) -> Option<String> {
-        let counts =
-            [(self.bindings, "more binding"), (self.senders, "more sender")];
+        let counts = [(self.bindings, "more binding"), (self.senders, "more sender")];
         let counts =
             counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| format::counted(count as u64, noun));
         Some(counts.collect::<Vec<_>>().join(", ")).filter(|caption| !caption.is_empty())
