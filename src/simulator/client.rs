@@ -16,6 +16,7 @@ use super::trace::Promise;
 use crate::message::{FieldTable, Properties, Value};
 use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame};
 use crate::protocol::amqp091::codec::method::*;
+use crate::session::DELIVERY_EXCHANGE;
 use crate::sys::clock::timeout;
 use crate::sys::net::TcpStream;
 
@@ -247,6 +248,11 @@ impl SimulatedClient {
             0 => Method::BasicReject(BasicReject { delivery_tag, requeue }),
             _ => Method::BasicNack(BasicNack { delivery_tag, multiple: false, requeue }),
         });
+    }
+
+    /// Says why `received` is about to be rejected. The reason is the body of `note`.
+    pub fn give_reason(&mut self, received: &Received, note: Outgoing) {
+        self.publish(DELIVERY_EXCHANGE, "reason", &note.with_header("x-delivery-tag", Value::I64(received.tag as i64)));
     }
 
     /// Publishes with `mandatory`.

@@ -3,7 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod ack_timeouts;
 mod alarms;
+mod altering;
 mod api;
 mod dead_letter_groups;
 mod deadlines;
@@ -27,6 +29,7 @@ mod policies;
 mod publish_outcomes;
 mod quorum_policies;
 mod rabbitmq_settings;
+mod rates;
 mod reference;
 mod revocation;
 mod routes;

@@ -23,6 +23,9 @@ fn random_rules(random: &mut Rng) -> Rules {
         retry_step: maybe(5..40),
         dedup_size: maybe(1..20),
         groups: maybe(0..1).is_some(),
+        concurrency: maybe(2..5),
+        rate: maybe(1..10),
+        group_rate: maybe(1..4),
         lazy: maybe(0..1).is_some(),
         filter: maybe(0..1).is_some(),
     };
@@ -50,6 +53,10 @@ fn arguments(rules: &Rules) -> FieldTable {
         ("x-deduplicate-by", Some(Value::text("key"))),
         ("x-cache-size", number(rules.dedup_size)),
         ("x-message-groups", Some(Value::Bool(rules.groups))),
+        ("x-group-concurrency", number(rules.concurrency)),
+        ("x-delivery-rate", number(rules.rate)),
+        ("x-group-rate", number(rules.group_rate)),
+        ("x-delivery-rate-interval", number(Some(model::RATE_INTERVAL))),
         ("x-queue-mode", rules.lazy.then_some(Value::text("lazy"))),
     ];
     given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
@@ -114,7 +121,7 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn a_queue_behaves_as_the_model_does_whatever_its_arguments() {
-    let pages: usize = (0..80).map(run).sum();
+    let pages: usize = (0..160).map(run).sum();
     assert!(pages > 80, "only {pages} pages were read, so paging was hardly tested");
 }
 

@@ -6,6 +6,8 @@ use crate::queue::Settlement;
 use crate::queue::dead_letter::Reason;
 use crate::queue::retry::RequeueCause;
 
+pub const RATE_INTERVAL: u64 = 50;
+
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub ttl: Option<u64>,
@@ -16,6 +18,10 @@ pub struct Rules {
     pub retry_step: Option<u64>,
     pub dedup_size: Option<u64>,
     pub groups: bool,
+    pub concurrency: Option<u64>,
+    /// Both rates are for [`RATE_INTERVAL`].
+    pub rate: Option<u64>,
+    pub group_rate: Option<u64>,
     pub lazy: bool,
     /// The consumer takes only red messages.
     pub filter: bool,
@@ -51,6 +57,8 @@ pub struct Model {
     pub unacked: Vec<Item>,
     delayed: Vec<(u64, Item)>,
     keys: VecDeque<u8>,
+    /// The time and the group of each delivery.
+    deliveries: Vec<(u64, u8)>,
     consumer: u32,
     pub credit: Option<u16>,
     observed: Observed,
@@ -65,6 +73,7 @@ impl Model {
             unacked: Vec::new(),
             delayed: Vec::new(),
             keys: VecDeque::new(),
+            deliveries: Vec::new(),
             consumer: 0,
             credit: None,
             observed: Observed::default(),
@@ -145,12 +154,24 @@ impl Model {
     }
 
     fn is_blocked(&self, at: usize) -> bool {
-        let older = self.ready.iter().filter(|other| other.id < self.ready[at].id);
-        let mut before = older.chain(&self.unacked).chain(self.delayed.iter().map(|(_, item)| item));
-        self.rules.groups && self.ready[at].group != 0 && before.any(|other| other.group == self.ready[at].group)
+        let Item { id, group, .. } = self.ready[at];
+        let out = self.unacked.iter().chain(self.delayed.iter().map(|(_, item)| item));
+        let is_waiting = self.ready.iter().any(|other| other.group == group && other.id < id)
+            || out.filter(|other| other.group == group).count() as u64 >= self.rules.concurrency.unwrap_or(1)
+            || self.is_at_rate(self.rules.group_rate, Some(group));
+        self.rules.groups && group != 0 && is_waiting
+    }
+
+    fn is_at_rate(&self, rate: Option<u64>, only: Option<u8>) -> bool {
+        let counts =
+            |(time, group): &&(u64, u8)| time + RATE_INTERVAL >= self.now && only.is_none_or(|only| only == *group);
+        rate.is_some_and(|rate| self.deliveries.iter().filter(counts).count() as u64 >= rate)
     }
 
     fn deliver(&mut self, holder: Option<u32>) -> bool {
+        if self.is_at_rate(self.rules.rate, None) {
+            return false;
+        }
         let wanted = |model: &Self, at: usize| {
             !model.is_blocked(at) && (holder.is_none() || !model.rules.filter || model.ready[at].red)
         };
@@ -161,6 +182,7 @@ impl Model {
                 continue;
             }
             self.observed.delivered.push((item.id, item.returns > 0));
+            self.deliveries.push((self.now, item.group));
             self.unacked.push(Item { holder, ..item });
             return true;
         }

@@ -4,6 +4,7 @@
 mod accounting;
 mod alarms;
 mod atomicity;
+mod controls;
 mod definitions;
 mod groups;
 mod isolation;
@@ -27,6 +28,9 @@ const QUIET_TIME: Duration = Duration::from_secs(2);
 /// How long the checks wait for a message that is delayed, or for counts to add up.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(90);
 
+/// The broker's time may gain this much in a restart, since it stores only larger steps of the wall clock.
+const CLOCK_TOLERANCE: Duration = Duration::from_millis(300);
+
 /// Runs a random choice of the workloads together.
 pub async fn run_all(simulation: &Arc<Simulation>) {
     let mut random = simulation.new_random();
@@ -35,6 +39,9 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
     running.spawn(memory::run(simulation.clone()));
     if random.bool() {
         running.spawn(definitions::run(simulation.clone()));
+    }
+    if random.bool() {
+        running.spawn(controls::run(simulation.clone()));
     }
     // The metrics count drops for the whole broker, so `accounting` cannot run beside workloads that drop messages.
     if random.u8(..4) == 0 {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::policies::{apply_to, random_arguments, random_settings};
-use super::{CHECK_TIMEOUT, QUIET_TIME};
+use super::{CHECK_TIMEOUT, CLOCK_TOLERANCE, QUIET_TIME};
 use crate::message::Value;
 use crate::protocol::amqp091::codec::method::{Method, TxCommit, TxSelect};
 use crate::simulator::client::{ClientResult, Confirmation, Received, SimulatedClient};
@@ -23,8 +23,6 @@ use crate::simulator::run::{Simulation, pick, span};
 use crate::simulator::trace::Promise;
 use crate::sys::clock::{Instant, sleep};
 
-/// The broker's time may gain this much in a restart, since it stores only larger steps of the wall clock.
-const CLOCK_TOLERANCE: Duration = Duration::from_millis(300);
 const COLOURS: [&str; 3] = ["red", "green", "blue"];
 
 struct Branch {
@@ -34,6 +32,8 @@ struct Branch {
     is_quorum: bool,
     /// It dead-letters at least once, so its dead-letter queue may be full.
     keeps_dead_letters: bool,
+    /// Its policies may set an ack timeout. No ack is then known to have counted, and a prefetch is no bound.
+    times_out: bool,
 }
 
 /// What the publisher knows of a message.
@@ -68,19 +68,43 @@ struct Pipeline {
 impl Branch {
     fn new(name: String, random: &mut fastrand::Rng) -> Self {
         let is_quorum = random.bool();
-        let keeps_dead_letters = is_quorum && random.bool();
-        let dead = format!("{name}.dead");
+        let mut branch = Self {
+            dead: format!("{name}.dead"),
+            work: name,
+            arguments: Json::Null,
+            is_quorum,
+            keeps_dead_letters: is_quorum && random.bool(),
+            times_out: random.u8(..4) == 0,
+        };
+        branch.arguments = branch.random_arguments(random, is_quorum);
+        if random.u8(..8) == 0 {
+            branch.arguments["x-single-active-consumer"] = true.into();
+        }
+        branch
+    }
+
+    fn random_arguments(&self, random: &mut fastrand::Rng, is_quorum: bool) -> Json {
         let mut arguments = random_arguments(random, is_quorum);
         arguments["x-dead-letter-exchange"] = "".into();
-        arguments["x-dead-letter-routing-key"] = dead.as_str().into();
-        if random.u8(..8) == 0 {
-            arguments["x-single-active-consumer"] = true.into();
-        }
-        if keeps_dead_letters {
+        arguments["x-dead-letter-routing-key"] = self.dead.as_str().into();
+        if self.keeps_dead_letters {
             arguments["x-dead-letter-strategy"] = "at-least-once".into();
             arguments["x-overflow"] = "reject-publish".into();
         }
-        Self { work: name, dead, arguments, is_quorum, keeps_dead_letters }
+        arguments
+    }
+
+    fn may_have_single_active_consumer(&self) -> bool {
+        !self.arguments["x-single-active-consumer"].is_null()
+    }
+
+    /// Other arguments, of either type if the branch allows that.
+    fn random_alteration(&self, random: &mut fastrand::Rng) -> Json {
+        let is_quorum = self.keeps_dead_letters || random.bool();
+        let mut arguments = self.random_arguments(random, is_quorum);
+        arguments["x-queue-type"] = if is_quorum { "quorum" } else { "classic" }.into();
+        arguments["x-single-active-consumer"] = (self.may_have_single_active_consumer() && random.bool()).into();
+        json!({"arguments": arguments, "force": true})
     }
 }
 
@@ -220,7 +244,8 @@ impl Pipeline {
         let node = self.simulation.random_node();
         let branch = &self.branches[random.usize(..self.branches.len())];
         let Branch { work, dead, .. } = branch;
-        match random.u8(..6) {
+        let path = format!("/api/queues/%2F/{work}");
+        match random.u8(..9) {
             0 if self.redrives => {
                 allow_refusal(request(node, "POST", &format!("/api/queues/%2F/{dead}/redrive"), &json!({})).await)
             }
@@ -234,8 +259,23 @@ impl Pipeline {
                 self.simulation.trace.note(format_args!("{dead} gets the policy {limit}"));
                 set_policy(node, dead, "queues", limit).await
             }
+            3 => {
+                let alteration = branch.random_alteration(random);
+                self.simulation.trace.note(format_args!("{work} is altered to {alteration}"));
+                request(node, "PATCH", &path, &alteration).await.map(drop)
+            }
+            4 => {
+                self.simulation.trace.note(format_args!("{work} is paused for a moment"));
+                request(node, "PUT", &format!("{path}/pause"), &Json::Null).await?;
+                sleep(span(random, 0..500)).await;
+                request(node, "PUT", &format!("{path}/resume"), &Json::Null).await.map(drop)
+            }
+            5 => request(node, "GET", &format!("{path}/unacked"), &Json::Null).await.map(drop),
             _ => {
                 let mut settings = random_settings(random, branch.is_quorum);
+                if branch.times_out && random.bool() {
+                    settings.insert("ack-timeout".into(), pick(random, &[1, 30, 400]).into());
+                }
                 if branch.keeps_dead_letters {
                     settings.remove("overflow");
                 }
@@ -261,7 +301,7 @@ impl Pipeline {
             client.call(Method::TxSelect(TxSelect {})).await?;
         }
         // With no prefetch it uses `basic.get`, which a quorum queue with a single active consumer refuses.
-        let may_get = branch.arguments["x-single-active-consumer"].is_null();
+        let may_get = !branch.may_have_single_active_consumer();
         let prefetch = pick(random, &[(!may_get).then_some(2), Some(1), Some(5), Some(50)]);
         let colour = (prefetch.is_some() && random.u8(..4) == 0).then(|| pick(random, &COLOURS));
         if let Some(prefetch) = prefetch {
@@ -288,7 +328,9 @@ impl Pipeline {
             } else if prefetch.is_none() {
                 sleep(pause).await;
             }
-            if prefetch.is_some_and(|prefetch| held.len() + client.deliveries_waiting() > prefetch.into()) {
+            if !branch.times_out
+                && prefetch.is_some_and(|prefetch| held.len() + client.deliveries_waiting() > prefetch.into())
+            {
                 self.simulation.broken(Promise::Compatibility, format_args!("{queue} delivers past the prefetch"));
             }
             while !held.is_empty() && random.u8(..3) > 0 {
@@ -323,6 +365,9 @@ impl Pipeline {
     ) -> Option<MessageId> {
         let choice = random.u8(..10);
         if choice < 4 {
+            if random.bool() {
+                client.give_reason(received, self.simulation.new_message(random));
+            }
             client.reject(received, choice < 2 || received.queue == branch.dead);
             return None;
         }
@@ -332,7 +377,7 @@ impl Pipeline {
     }
 
     fn note_gone(&self, branch: &Branch, ids: Vec<MessageId>) {
-        for id in ids {
+        for id in ids.into_iter().filter(|_| !branch.times_out) {
             self.simulation.trace.note_message(id, format_args!("its ack in {} is final", branch.work));
             self.copies.lock().entry((id, branch.work.clone())).or_default().is_gone = true;
         }
@@ -369,6 +414,11 @@ impl Pipeline {
     }
 
     async fn drain(&self, branch: &Branch) -> ClientResult {
+        let node = self.simulation.random_node();
+        request(node, "PUT", &format!("/api/queues/%2F/{}/resume", branch.work), &Json::Null).await?;
+        if branch.times_out {
+            set_policy(node, &branch.work, "queues", json!({})).await?;
+        }
         let mut client = SimulatedClient::connect(&self.simulation).await?;
         client.consume(&branch.work, 100, &Json::Null).await?;
         client.consume(&branch.dead, 100, &Json::Null).await?;

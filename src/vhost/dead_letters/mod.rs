@@ -16,7 +16,6 @@ use super::publish::enqueue::QueueRefusal;
 use super::publish::plan::PublishOptions;
 use super::queues::hosted::QueueState;
 use super::{Change, HostedQueue, Publication};
-use crate::arguments::QueueType;
 use crate::budget::{self, Budget};
 use crate::ids::OwnerId;
 use crate::message::{Lineage, Message};
@@ -33,7 +32,7 @@ const REWRITE_STEPS: u64 = 60;
 /// A dead letter is hidden until its commit. A crash before that makes the message die again, and a consumer that had
 /// seen the first dead letter would get the second with no mark of redelivery.
 fn admission_from(source: &HostedQueue) -> Admission {
-    let stores_transient = source.journaled && source.kind() != QueueType::Classic;
+    let stores_transient = source.may_store_transient_messages();
     Admission { after_commit: true, released: stores_transient, reserved: false, resent: true }
 }
 

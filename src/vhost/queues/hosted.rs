@@ -173,6 +173,12 @@ impl HostedQueue {
         self.options.lock().previous.as_deref().cloned()
     }
 
+    /// A quorum queue does, and a queue that has been altered may still have some from when it was one.
+    pub(in crate::vhost) fn may_store_transient_messages(&self) -> bool {
+        let options = self.options.lock();
+        self.journaled && (options.current.kind != QueueType::Classic || options.previous.is_some())
+    }
+
     /// A declaration that would make a queue like this one.
     pub fn declaration(&self) -> QueueDeclaration {
         let Self { durable, auto_delete, owner, .. } = *self;
