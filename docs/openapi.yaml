@@ -94,6 +94,20 @@ paths:
         '201': { $ref: '#/components/responses/Created' }
         '204': { $ref: '#/components/responses/Existed' }
         default: { $ref: '#/components/responses/Error' }
+    patch:
+      operationId: alterQueue
+      tags: [queues]
+      summary: Replace the arguments of a queue, and keep its messages, bindings and consumers
+      description: Needs the configure permission on the queue. Unless it is forced, it answers 409 if messages would be dropped.
+      security: [{ basic: [management] }]
+      parameters: [{ $ref: '#/components/parameters/report' }]
+      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/AlterSpec' } } } }
+      responses:
+        '200':
+          description: With `report=true`, what the change came to
+          content: { application/json: { schema: { $ref: '#/components/schemas/AlteredQueue' } } }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
     delete:
       operationId: deleteQueue
       tags: [queues]
@@ -355,6 +369,40 @@ paths:
       security: [{ basic: [management] }]
       parameters: [{ name: count, in: query, schema: { type: integer, minimum: 0 }, description: Reads only the first messages }]
       responses: { '200': { $ref: '#/components/responses/DeadLetters' }, default: { $ref: '#/components/responses/Error' } }
+  /api/queues/{vhost}/{queue}/unacked:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
+    get:
+      operationId: listUnacked
+      tags: [messages]
+      summary: List unacknowledged messages, oldest delivery first
+      description: Needs the read permission on the queue.
+      security: [{ basic: [management] }]
+      parameters:
+        [{ $ref: '#/components/parameters/offset' }, { $ref: '#/components/parameters/count' },
+         { $ref: '#/components/parameters/encoding' }, { $ref: '#/components/parameters/truncate' }]
+      responses:
+        '200':
+          description: The messages, each with its holder
+          content: { application/json: { schema: { type: array, items: { $ref: '#/components/schemas/UnackedMessage' } } } }
+        default: { $ref: '#/components/responses/Error' }
+  /api/queues/{vhost}/{queue}/pause:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
+    put:
+      operationId: pauseQueue
+      tags: [queues]
+      summary: Stop the deliveries of a queue
+      description: Needs the configure permission on the queue.
+      security: [{ basic: [management] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/queues/{vhost}/{queue}/resume:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
+    put:
+      operationId: resumeQueue
+      tags: [queues]
+      summary: Let a paused queue deliver again
+      description: Needs the configure permission on the queue.
+      security: [{ basic: [management] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
   /api/queues/{vhost}/{queue}/move:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
     post:
@@ -1873,6 +1921,7 @@ components:
         | 403 | A browser sent the change from a page on another site |
         | 404 | The object does not exist |
         | 408 | The request body took too long to arrive |
+        | 409 | Altering a queue would drop messages. The field `count` says how many |
         | 412 | The virtual host is protected from deletion |
         | 413 | The request body is too large |
         | 500 | The node has a fault |
@@ -2197,7 +2246,7 @@ components:
             owner_pid_details: { $ref: '#/components/schemas/ConnectionRef', description: Only for an exclusive queue }
             arguments: { $ref: '#/components/schemas/Table' }
             node: { type: string }
-            state: { type: string }
+            state: { type: string, enum: [running, paused] }
             leader: { type: string, description: 'Only for a quorum queue or a stream, like `members` and `online`' }
             members: { type: array, items: { type: string } }
             online: { type: array, items: { type: string } }
@@ -2209,6 +2258,8 @@ components:
             message_bytes_unacknowledged: { type: integer, format: int64 }
             memory: { type: integer, format: int64 }
             duplicates_dropped: { type: integer, format: int64 }
+            oldest_message_age_seconds: { type: number, description: Of the ready messages; 0 if there is none }
+            wait_seconds: { $ref: '#/components/schemas/Waits' }
             head_message_enqueued_at: { type: [integer, 'null'], format: int64, description: Milliseconds since 1970 }
             head_message_timestamp: { type: [integer, 'null'], format: int64, description: The `timestamp` property of the first message }
             delivery_limit: { $ref: '#/components/schemas/DeliveryLimit' }
@@ -2219,6 +2270,28 @@ components:
             single_active_consumer_tag: { type: [string, 'null'] }
             message_stats: { $ref: '#/components/schemas/QueueStats' }
             consumer_details: { type: array, items: { $ref: '#/components/schemas/Consumer' }, description: Not in lists }
+    Waits:
+      description: The times from enqueueing to first delivery, since the broker started
+      type: object
+      required: [count, sum]
+      properties:
+        count: { type: integer, format: int64 }
+        sum: { type: number }
+        buckets:
+          description: Upper bounds, each with how many messages waited no longer. The last has no bound. Not in lists
+          type: array
+          items: { type: object, properties: { le: { type: [number, 'null'] }, count: { type: integer, format: int64 } } }
+    AlterSpec:
+      type: object
+      required: [arguments]
+      additionalProperties: false
+      properties:
+        arguments: { $ref: '#/components/schemas/Table' }
+        force: { type: boolean, default: false, description: Alter the queue even if that drops messages }
+    AlteredQueue:
+      type: object
+      required: [changed, messages_dropped]
+      properties: { changed: { type: boolean }, messages_dropped: { type: integer, format: int64 } }
     DeliveryLimit: { oneOf: [{ type: integer, format: int64 }, { type: string, enum: [unlimited] }] }
     DeletedQueue:
       type: object
@@ -2351,6 +2424,19 @@ components:
         - type: object
           required: [deliver_at, key]
           properties: { deliver_at: { $ref: '#/components/schemas/Time' }, key: { type: string } }
+        - { type: object, required: [deliver_at], properties: { deliver_at: { $ref: '#/components/schemas/Time' } } }
+    UnackedMessage:
+      allOf:
+        - { $ref: '#/components/schemas/Message' }
+        - type: object
+          required: [consumer_tag, channel, delivered_at]
+          properties:
+            consumer_tag: { type: [string, 'null'], description: Null for a get }
+            channel: { type: string }
+            user: { type: string }
+            client_name: { type: [string, 'null'] }
+            delivery_tag: { type: [integer, 'null'], format: int64, description: Null once it is settled in an open transaction }
+            delivered_at: { $ref: '#/components/schemas/Time' }
     HalfMessage:
       allOf:
         - { $ref: '#/components/schemas/Message' }

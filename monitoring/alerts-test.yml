@@ -570,3 +570,23 @@ tests:
         eval_time: 35m
         exp_samples:
           - {labels: '{alertname="LeveretQueueGrowing", rabbitmq_cluster="shop", queue="growing"}', value: 1}
+
+  - name: A late queue, but not one that catches up
+    interval: 1m
+    input_series:
+      - *a
+      - *a-build
+      - *b
+      - *b-build
+      - series: 'leveret_queue_oldest_message_age_seconds{job="queues", instance="a", vhost="/", queue="late"}'
+        values: 0+60x30
+      - series: 'leveret_queue_oldest_message_age_seconds{job="queues", instance="a", vhost="/", queue="recovers"}'
+        values: 0+60x18 5x11
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 22m
+        exp_samples:
+          - {labels: '{alertname="LeveretQueueLate", rabbitmq_cluster="shop", queue="late"}', value: 1}

@@ -318,3 +318,19 @@ groups:
           description: >-
             The queue holds {{ $value | humanize }} messages, and its consumers are not keeping up. Add consumers, raise
             their prefetch count, or slow the publishers down.
+
+      - alert: LeveretQueueLate
+        expr: |
+          max by (namespace, rabbitmq_cluster, vhost, queue) (
+            (leveret_queue_oldest_message_age_seconds > 900)
+            * on (namespace, instance) group_left (rabbitmq_cluster)
+              max by (namespace, instance, rabbitmq_cluster) (leveret:node:info)
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Queue {{ $labels.queue }} in virtual host {{ $labels.vhost }} is late
+          description: >-
+            Its oldest ready message has waited {{ $value | humanizeDuration }}. See on the queue's page whether it is
+            paused, at its rate, or held up by a consumer. Leave queues that delay messages on purpose out of this rule.

@@ -129,6 +129,43 @@ def filtering_consumer(trial: Trial) -> list[float]:
     return [selecting * 1000, 100 * alone / beside]
 
 
+def delivery_rate(trial: Trial) -> list[float]:
+    """The deliveries of 50 consumers as a share of what the rate allows. The first interval's share goes at once."""
+
+    def share_of(rate: int) -> float:
+        queue = f"{named()} --queue-arg x-delivery-rate={rate} --messages {rate * 11}"
+        trial.run(f"{queue} --keep {FILL}")
+        drained = trial.run(f"{queue} --producers 0 --consumers 50 --ack each --prefetch 10")
+        return 100 * 10 / float(drained["seconds"])
+
+    return [share_of(100), share_of(10_000)]
+
+
+def quiet_tenant(trial: Trial) -> list[float]:
+    """The waits of one group's messages, alone and then behind the backlog of another that is at its rate."""
+    limits = "--queue-arg x-message-groups=true --queue-arg x-group-rate=2000 --queue-arg x-group-concurrency=10"
+    load = f"--size 100 --persistent --confirm 1000 {limits} --header x-group-id=quiet --rate 500"
+    workers = "--consumers 50 --ack each --prefetch 10 --ignore-others"
+
+    def waits(flood: int) -> list[float]:
+        name = named()
+        if flood:
+            trial.run(f"{name} {limits} --keep {FILL} --messages {flood} --header x-group-id=flood")
+        latency = trial.timed(f"{name} {load} {workers}")["latency_us"]
+        return [latency["p50"], latency["p99"]]
+
+    return [*waits(0), *waits(trial.count(100_000)), *waits(trial.count(1_000_000))]
+
+
+def group_memory(trial: Trial) -> list[float]:
+    """A million groups with a rate pass through one queue."""
+    before, count = trial.broker.memory("RssAnon"), trial.count(1_000_000)
+    limits = "--queue-arg x-message-groups=true --queue-arg x-group-rate=1 --header 'x-group-id={n}'"
+    with trial.holding(f"{WORKERS} --messages {count} {limits}"):
+        time.sleep(5)
+        return [(trial.broker.memory("RssAnon") - before) / MB]
+
+
 def deduplication(trial: Trial) -> list[float]:
     window = trial.count(1_000_000)
     load = f"{DURABLE} --messages {window * 2} --header 'x-deduplication-header={{n}}'"
@@ -344,6 +381,28 @@ FEATURES = [
         "10,000 groups over 50 consumers, against no groups",
         f"{WORKERS} --header 'x-group-id={{n%10000}}'",
         f"{WORKERS} --groups 10000",
+        leveret_only=True,
+    ),
+    Scenario(
+        "delivery-rate",
+        [Metric(f"A rate of {rate:,} a second over 50 consumers", "% of that rate") for rate in (100, 10_000)],
+        delivery_rate,
+        leveret_only=True,
+    ),
+    Scenario(
+        "quiet-tenant",
+        [
+            Metric(f"A quiet group's wait {when}", unit, True)
+            for when in ("alone", "behind 100,000 of another", "behind a million")
+            for unit in ("median µs", "p99 µs")
+        ],
+        quiet_tenant,
+        leveret_only=True,
+    ),
+    Scenario(
+        "group-memory",
+        [Metric("5 s after a million groups with a rate have passed", "MB more", True)],
+        group_memory,
         leveret_only=True,
     ),
     Scenario(

@@ -38,6 +38,9 @@ pub struct LoadOptions {
     /// Do not count missing messages as lost, as when a filter or a limit drops some
     #[arg(long)]
     pub allow_loss: bool,
+    /// Acknowledge messages of another size without counting them, as when another run shares the queue
+    #[arg(long)]
+    pub ignore_others: bool,
     /// Open this many more connections, with a channel each, that do nothing
     #[arg(long, default_value_t = 0)]
     pub idle_connections: usize,

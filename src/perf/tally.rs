@@ -85,7 +85,7 @@ impl LoadTally {
     pub fn check(&mut self, options: &LoadOptions, delivery: &ReceivedMessage, source: DeliveryOrigin, now: Nanos) {
         let is_ours = |stamp: &Stamp| stamp.producer < options.producers && delivery.size == options.size.0;
         let Some(stamp) = delivery.stamp.filter(|stamp| options.producers == 0 || is_ours(stamp)) else {
-            self.counts.damaged += 1;
+            self.counts.damaged += u64::from(!options.ignore_others);
             return;
         };
         self.counts.redelivered += u64::from(delivery.redelivered);

@@ -21,13 +21,6 @@ impl Waits {
         self.total = self.total + wait;
     }
 
-    pub fn absorb(&mut self, other: &Self) {
-        for (count, more) in self.counts.iter_mut().zip(other.counts) {
-            *count += more;
-        }
-        self.total = self.total + other.total;
-    }
-
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }

@@ -215,7 +215,6 @@ async fn the_oldest_age_and_the_waits_are_in_the_api_and_the_metrics() -> TestRe
     ] {
         assert_eq!(samples[&format!("leveret_queue_{name}")], value, "{name}");
     }
-    assert_eq!(scrape(&api, "/metrics").await?["leveret_queue_oldest_message_age_seconds"], 30.0);
     client.contents(&queue).await?;
     let view = api.queue(&queue).await?;
     assert_eq!((&view["oldest_message_age_seconds"], &view["wait_seconds"]["sum"]), (&json!(0.0), &json!(120.0)));

@@ -7,6 +7,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod altering;
 mod backup;
 mod bad_bytes;
 mod books;

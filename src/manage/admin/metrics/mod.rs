@@ -61,7 +61,7 @@ pub enum Detail {
     Totals,
     /// The same metrics, with a sample for each queue.
     PerObject,
-    /// Only the queues' metrics, as `rabbitmq_detailed_*`, in these virtual hosts or in all.
+    /// Only the queues' metrics, in these virtual hosts or in all. RabbitMQ's are named `rabbitmq_detailed_*`.
     Detailed(Vec<String>),
 }
 
@@ -93,7 +93,9 @@ impl NodeAdmin {
             families.extend(drops::families(broker));
         }
         families.extend(queues::families(&vhosts, detail));
-        families.extend(lateness::families(&vhosts, detail));
+        if *detail != Detail::Totals {
+            families.extend(lateness::families(&vhosts));
+        }
         if *detail == Detail::PerObject {
             families.extend(broker.map(drops::losses));
         }
