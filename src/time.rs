@@ -25,6 +25,14 @@ impl Millis {
         Self(seconds.saturating_mul(1000))
     }
 
+    pub fn from_secs_f64(seconds: f64) -> Self {
+        Self((seconds * 1000.0).round() as u64)
+    }
+
+    pub fn as_secs_f64(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+
     pub const fn from_mins(minutes: u64) -> Self {
         Self(minutes.saturating_mul(60_000))
     }

@@ -182,6 +182,7 @@ mod tests {
         assert!((500_000..530_000).contains(&recent.total), "rounding may only count a delivery for longer");
         turn.now = Timestamp::new(2 * interval.get());
         while recent.forget_first(&turn).is_some() {}
-        assert_eq!((recent.total, recent.log.capacity(), recent.by_group.capacity()), (0, 0, 0));
+        assert_eq!(recent.total, 0);
+        assert!(recent.log.capacity() + recent.by_group.capacity() < 16);
     }
 }

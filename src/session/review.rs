@@ -55,7 +55,9 @@ impl Session {
             let source = |delivery: &Unacked| &deliveries.sources[delivery.source as usize];
             let is_from_queue = |delivery| source(delivery).queue.as_ref().is_some_and(|from| from.id == queue);
             let held = state.held_deliveries().filter(|(_, delivery)| is_from_queue(delivery));
-            found.extend(held.map(|(tag, delivery)| (channel, tag, delivery, source(delivery))));
+            // A channel's numbered deliveries are in order of age.
+            let oldest = held.enumerate().filter(|(index, (tag, _))| *index < limit || tag.is_none());
+            found.extend(oldest.map(|(_, (tag, delivery))| (channel, tag, delivery, source(delivery))));
         }
         found.sort_by_key(|(channel, tag, delivery, _)| (delivery.delivered_at, *channel, *tag));
         let held = found.into_iter().take(limit).map(|(channel, delivery_tag, delivery, source)| HeldDelivery {

@@ -1,9 +1,9 @@
 //! Deliveries that time out, and what consumers say about deliveries through `amq.delivery`.
 
 use anyhow::{Result, ensure};
+use lapin::Confirmation;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicNackOptions, BasicRejectOptions};
-use lapin::publisher_confirm::Confirmation;
 use serde_json::Value;
 
 use crate::api::*;
@@ -80,7 +80,7 @@ async fn a_policy_times_out_a_delivery_that_was_made_before_it() -> TestResult {
 
 #[tokio::test]
 async fn extend_starts_either_timeout_again_and_needs_no_permission_even_during_an_alarm() -> TestResult {
-    let (broker, api, client) = managed_frozen(&[]).await?;
+    let (broker, api, client) = managed_frozen(&[("consumer_timeout", "30m")]).await?;
     let (timed, plain) = (client.queue(json!({ "x-ack-timeout": 20 * MINUTE_MS })).await?, client.queue(NONE).await?);
     client.put(&timed, "a").await?;
     client.put(&plain, "b").await?;

@@ -6,10 +6,6 @@ use crate::arguments::QueueType;
 use crate::queue::{Queue, Waits};
 use crate::time::{Millis, Timestamp};
 
-pub(super) fn seconds(span: Millis) -> f64 {
-    span.get() as f64 / 1000.0
-}
-
 /// It is zero if no message is ready, and for a stream, which keeps its messages by design.
 pub(super) fn oldest_message_age(queue: &Queue, now: Timestamp) -> Millis {
     let oldest = queue.oldest_head().filter(|_| queue.settings().kind != QueueType::Stream);
@@ -40,11 +36,11 @@ pub struct WaitsView {
 
 impl WaitsView {
     pub(super) fn summary(waits: &Waits) -> Self {
-        Self { count: waits.count(), sum: seconds(waits.total()), buckets: Vec::new() }
+        Self { count: waits.count(), sum: waits.total().as_secs_f64(), buckets: Vec::new() }
     }
 
     pub(super) fn whole(waits: &Waits) -> Self {
-        let buckets = waits.buckets().map(|(bound, count)| WaitBucket { le: bound.map(seconds), count });
+        let buckets = waits.buckets().map(|(bound, count)| WaitBucket { le: bound.map(Millis::as_secs_f64), count });
         Self { buckets: buckets.collect(), ..Self::summary(waits) }
     }
 }

@@ -144,7 +144,7 @@ impl QueueContents {
             message_bytes_unacknowledged: queue.unacked.bytes,
             memory: queue.memory(),
             duplicates_dropped: queue.counters.duplicates,
-            oldest_message_age_seconds: lateness::seconds(lateness::oldest_message_age(queue, clock.now())),
+            oldest_message_age_seconds: lateness::oldest_message_age(queue, clock.now()).as_secs_f64(),
             wait_seconds: WaitsView::summary(&lateness::waits_of(queue)),
             head_message_enqueued_at: queue.oldest_head().map(|time| clock.to_wall(time)),
             head_message_timestamp: queue.head_timestamp(),

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use super::http::request::MIB;
 use super::http::{Routes, add_route};
 use pages::{
-    bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, moves, nodes, overview,
-    permissions, policies, publish, queue, queues, topology, users, vhosts,
+    alter, bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, moves, nodes,
+    overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
 };
 use route::{ConsoleRoute, action, awaited_page, download, page, preview};
 use serve::ConsoleEndpoint;
@@ -33,6 +33,10 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/queues/create", |visit| Box::pin(queues::create(visit))),
     preview("/queues/create/preview", |visit| Box::pin(visit.spawn_blocking(queues::preview))),
     awaited_page("/queue", |visit| Box::pin(queue::page(visit))),
+    action("/queue/pause", |visit| Box::pin(alter::set_paused(visit, true))),
+    action("/queue/resume", |visit| Box::pin(alter::set_paused(visit, false))),
+    action("/queue/alter", |visit| Box::pin(alter::alter(visit))),
+    preview("/queue/alter/preview", |visit| Box::pin(alter::preview(visit))),
     action("/queue/purge", |visit| Box::pin(queue::purge(visit))),
     preview("/queue/purge/preview", |visit| Box::pin(queue::preview_purge(visit))),
     action("/queue/delete", |visit| Box::pin(queue::delete(visit))),

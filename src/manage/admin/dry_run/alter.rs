@@ -23,7 +23,7 @@ impl DryRun {
         run.add_changed_policies(&queue.applied(), &alteration.applied);
         run.add_forecast("the queue", settings, forecast);
         if let Some(target) = settings.dead_letter.as_ref().filter(|target| vhost.exchange(&target.exchange).is_err()) {
-            run.note(EffectKind::Warning, format!("the dead-letter exchange '{}' does not exist", target.exchange));
+            run.note(EffectKind::Warning, format!("The dead-letter exchange '{}' does not exist", target.exchange));
         }
         let (total, old) = queue.inspect(|queue| (queue.total().count, queue.settings().clone()));
         let held = total.saturating_sub(forecast.leaving());

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{Family, HistogramSeries};
-use crate::manage::admin::lateness::{oldest_message_age, seconds, waits_of};
+use crate::manage::admin::lateness::{oldest_message_age, waits_of};
 use crate::manage::admin::queues::queues_of;
+use crate::time::Millis;
 use crate::vhost::Vhost;
 
 pub fn families(vhosts: &[Arc<Vhost>]) -> [Family; 2] {
@@ -15,12 +16,14 @@ pub fn families(vhosts: &[Arc<Vhost>]) -> [Family; 2] {
         for queue in queues_of(vhost) {
             let (age, waits) = queue.inspect(|queue| (oldest_message_age(queue, now), waits_of(queue)));
             let labels = vec![("vhost", vhost.name.clone()), ("queue", queue.name.clone())];
-            let buckets = waits.buckets().map(|(bound, count)| (bound.map_or(f64::INFINITY, seconds), count));
-            ages.push((labels.clone(), seconds(age)));
-            series.push(HistogramSeries { labels, buckets: buckets.collect(), sum: seconds(waits.total()) });
+            let buckets =
+                waits.buckets().map(|(bound, count)| (bound.map_or(f64::INFINITY, Millis::as_secs_f64), count));
+            ages.push((labels.clone(), age.as_secs_f64()));
+            series.push(HistogramSeries { labels, buckets: buckets.collect(), sum: waits.total().as_secs_f64() });
         }
     }
-    let waits = Family::new("leveret_queue_wait_seconds", "How long messages waited for their first delivery", Vec::new());
+    let waits =
+        Family::new("leveret_queue_wait_seconds", "How long messages waited for their first delivery", Vec::new());
     [
         Family::new("leveret_queue_oldest_message_age_seconds", "How long the oldest ready message has waited", ages),
         Family { series: Some(series), ..waits },

@@ -1,5 +1,6 @@
 //! The pages, each with the actions of its forms.
 
+pub mod alter;
 mod attention;
 pub mod bindings;
 mod browse;
@@ -24,8 +25,10 @@ pub mod queue;
 pub mod queues;
 mod references;
 pub mod topology;
+mod unacked;
 pub mod users;
 pub mod vhosts;
+mod waits;
 
 use super::url::Url;
 use super::visit::ActionReply;

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{attention, bindings, browse, consumers, publish, queues};
+use super::{alter, attention, bindings, browse, consumers, publish, queues, unacked, waits};
 use crate::manage::admin::{DryRun, Permission, QueueType, QueueView, Result, Statistic};
 use crate::manage::console::ui::chart::ChartSpan;
 use crate::manage::console::ui::layout::{ConsolePage, NavSection};
@@ -15,7 +15,7 @@ pub async fn page(visit: &Visit) -> Result<ConsolePage> {
     let (vhost, name) = visit.subject();
     let span = ChartSpan::new(visit, false);
     let mut queue = span.admin()?.queues().get(vhost, name)?;
-    let messages = browse::card(visit, &queue).await;
+    let messages = html! { (browse::card(visit, &queue).await) (unacked::card(visit, &queue).await) };
     let charts = span.depths_and_rates(&queue.depths, &queue.message_stats);
     visit.spawn_blocking(move |visit| assemble(visit, &mut queue, &messages, &charts)).await
 }
@@ -33,6 +33,7 @@ fn assemble(visit: &Visit, queue: &mut QueueView, messages: &Markup, charts: &Ma
         (figures(visit, queue))
         (messages)
         (charts)
+        (waits::card(&queue.contents.wait_seconds))
         (consumers::card(visit, &consumers, consumers::ConsumerParent::Queue))
         div #wiring.halves {
             (bindings::incoming(visit, ResourceKind::Queue)?)
@@ -75,6 +76,7 @@ fn actions(visit: &Visit, queue: &QueueView) -> Markup {
         @if visit.admin.may(&queue.vhost, Permission::Write, ResourceKind::Exchange, "") {
             (publish::dialog(Url::hosted("/exchange/publish", &queue.vhost, "").with("routing_key", name)))
         }
+        @if is_shared && visit.may(Permission::Configure, ResourceKind::Queue) { (alter::dialogs(visit, queue)) }
         @if is_shared && queue.kind != QueueType::Stream && visit.may(Permission::Read, ResourceKind::Queue) {
             (forms::previewed("Purge", visit.about("/queue/purge"), "/queue/purge/preview", purging))
         }

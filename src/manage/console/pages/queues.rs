@@ -22,12 +22,14 @@ pub fn features(queue: &QueueView) -> Markup {
     };
     html! {
         (Tone::Plain.badge(queue.kind.name()))
+        @if queue.is_paused() { (Tone::Warning.badge("paused")) }
         (ui::flags(&[
             ("transient", !queue.durable),
             ("exclusive", queue.exclusive),
             ("auto-delete", queue.auto_delete),
             ("TTL", has("message-ttl")),
             ("limit", has("max-length") || has("max-length-bytes")),
+            ("rate", has("delivery-rate") || has("group-rate")),
             ("dead-letters", has("dead-letter-exchange")),
             ("policy", queue.policies.policy.is_some()),
         ]))
@@ -46,6 +48,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .count("Unacked", |queue| queue.depths.value(Statistic::MessagesUnacknowledged))
         .count("Total", |queue| queue.depths.value(Statistic::Messages))
         .minor()
+        .age("Oldest", |queue| queue.contents.oldest_message_age_seconds)
         .count("Consumers", |queue| queue.contents.consumers as u64)
         .rate("In", |queue| queue.message_stats.rate(Statistic::Publish))
         .minor()

@@ -11,7 +11,7 @@ use super::pagination::Pagination;
 use super::{format, forms};
 use crate::manage::admin::sort::sort_by;
 use crate::manage::console::visit::Visit;
-use crate::time::WallTime;
+use crate::time::{Millis, WallTime};
 
 const PAGE_SIZE: usize = 50;
 /// For a list that shares its page with others.
@@ -142,6 +142,13 @@ impl<'a, T> HtmlTable<'a, T> {
 
     pub fn byte_rate(self, title: &'static str, rate: fn(&T) -> f64) -> Self {
         self.number(title, rate, show_byte_rate)
+    }
+
+    /// An age of 0 stands for none.
+    pub fn age(self, title: &'static str, seconds: fn(&T) -> f64) -> Self {
+        self.number(title, seconds, |_, seconds| {
+            html! { @if seconds > 0.0 { (format::age(Millis::from_secs_f64(seconds))) } @else { span.faint { "–" } } }
+        })
     }
 
     pub fn moment(self, title: &'static str, time: fn(&T) -> WallTime) -> Self {
