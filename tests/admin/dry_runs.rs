@@ -184,7 +184,7 @@ async fn a_streams_new_max_age_counts_the_messages_that_are_older() -> TestResul
     declare(&client, "s", of_type("stream")).await?;
     for letters in ["abc", "de"] {
         client.put("s", letters).await?;
-        broker.skip(HOUR).await?;
+        broker.advance(HOUR).await?;
     }
     for (age, lost) in [("3h", 0), ("90m", 3), ("1s", 4)] {
         let run = dry_run(&api, "PUT", "policies/%2F/p", policy("^s", json!({ "max-age": age }))).await?;
