@@ -21,9 +21,10 @@ use crate::ids::Seq;
 use crate::message::Message;
 use crate::sys::hash::HashMap;
 
-/// How many runs of messages may wait behind busy groups before the scan goes no further, and how many
-/// groups of other priorities it may pass.
-const MAX_AHEAD: usize = 2_000_000;
+/// How many runs of messages may wait behind busy groups before the scan goes no further.
+const MAX_BLOCKED_RUNS: usize = 1_000_000;
+/// How many groups of other priorities the scan may pass.
+const MAX_PASSED_GROUPS: usize = 250_000;
 /// A table of groups that is no larger than this is never shrunk.
 const KEPT_CAPACITY: usize = 4096;
 /// These bits of a group's digest say which header it was read from, so a stored digest is trusted only while the queue
@@ -171,8 +172,9 @@ impl Queue {
                 return NextMessage::Later;
             };
             let lane = &mut self.lanes[at];
-            let has_room =
-                |groups: &Groups| groups.blocked < MAX_AHEAD && (at == index || groups.busy.len() < MAX_AHEAD);
+            let has_room = |groups: &Groups| {
+                groups.blocked < MAX_BLOCKED_RUNS && (at == index || groups.busy.len() < MAX_PASSED_GROUPS)
+            };
             let Some(groups) = self.groups.as_mut().filter(|groups| lane.is_visible(seq) && has_room(groups)) else {
                 return NextMessage::Nothing;
             };

@@ -80,6 +80,7 @@ impl Queue {
         }
         if turn.passes < MAX_PASSES {
             turn.passes += self.lanes.len() + self.consumers.rotations.len();
+            self.forget_old_deliveries(turn);
             self.dispatch(turn);
             self.enforce_limits(turn);
         }

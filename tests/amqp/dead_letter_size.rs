@@ -47,6 +47,23 @@ impl Receiver {
     }
 }
 
+#[tokio::test]
+async fn a_reject_reason_is_cut_to_fit_a_small_frame() -> TestResult {
+    let broker = Process::start(&[]).await?;
+    let client = broker.client().await?;
+    let queue = client.queue(NONE).await?;
+    client.put_with(&queue, "a", with_headers(json!({ "own": "kept" }))).await?;
+    let message = client.get(&queue).await?;
+    let about = with_headers(json!({ "x-delivery-tag": message.delivery_tag }));
+    client.publish("amq.delivery", "reason", "é".repeat(2048), about).await?;
+    message.reject(lapin::options::BasicRejectOptions { requeue: true }).await?;
+    client.round_trip().await?;
+    let headers = Receiver::open(&broker.url(), 4096).await?.get(&queue).await?;
+    assert_eq!(headers["own"], "kept");
+    assert!(headers["x-reject-reason"].as_str().is_some_and(|reason| reason.starts_with(&"é".repeat(2000))));
+    Ok(())
+}
+
 fn dying_to(queue: &str) -> Value {
     merged(dead_letter_to(queue), json!({ "x-message-ttl": 0 }))
 }

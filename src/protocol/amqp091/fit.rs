@@ -5,6 +5,7 @@
 //! whose own properties are too large goes out as it is, as in RabbitMQ. The stored message is never changed.
 
 use crate::message::{FieldArray, FieldTable, Mark, Message, Properties, Value};
+use crate::queue::reject_reason;
 
 /// Most wanted first.
 const ADDED: [&str; 3] = ["x-stream-offset", "x-delivery-count", "x-transaction-checks"];
@@ -26,7 +27,8 @@ fn size_of(name: &[u8], value: Value<'_>) -> usize {
 #[cold]
 pub fn fit(message: &Message, properties: Properties<'_>, limit: usize) -> Option<Vec<u8>> {
     let is_dead = message.has(Mark::Died);
-    let added = || ADDED.into_iter().chain(ADDED_BY_DEATH.into_iter().filter(|_| is_dead));
+    let reason = message.has(Mark::RejectReason).then_some(reject_reason::HEADER);
+    let added = || ADDED.into_iter().chain(ADDED_BY_DEATH.into_iter().filter(|_| is_dead)).chain(reason);
     let headers = properties.headers();
     let mut kept = headers.retaining(|name| !added().any(|added| added.as_bytes() == name));
     let room = limit.checked_sub(properties.as_bytes().len() - headers.as_bytes().len())?;
@@ -60,6 +62,12 @@ pub fn fit(message: &Message, properties: Properties<'_>, limit: usize) -> Optio
                 let newest: FieldArray = newest.collect();
                 if newest.view().iter().next().is_some() {
                     kept.push(name, Value::Array(newest.view()));
+                }
+            }
+            Value::Text(text) if Some(name) == reason => {
+                let text = String::from_utf8_lossy(text);
+                if let Some(room) = left.checked_sub(size_of(name.as_bytes(), Value::text(""))) {
+                    kept.push(name, Value::text(&text[..text.floor_char_boundary(room)]));
                 }
             }
             _ => {}
