@@ -53,7 +53,8 @@ scenario("the forms of exchanges, bindings and policies warn of what would do no
 
   await tab.open("/policies");
   const { dialog, field } = await openAll(tab, "Add a policy");
-  const offered = () => Promise.all(["Max length", "Max age", "Alternate exchange"].map((label) => field(label).isVisible()));
+  const offered = () =>
+    Promise.all(["Max length", "Max age", "Alternate exchange"].map((label) => field(label).isVisible()));
   await field("Applies to").selectOption("exchanges");
   assert.deepEqual(await offered(), [false, false, true]);
   await field("Applies to").selectOption("queues");

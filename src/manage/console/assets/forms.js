@@ -68,14 +68,19 @@ function search(form, typedIn) {
   else location.assign(url);
 }
 
+/**
+ * The name of a field that takes text.
+ * @param {unknown} field
+ * @returns {string | undefined}
+ */
+function textName(field) {
+  const isText = field instanceof HTMLInputElement || field instanceof HTMLTextAreaElement;
+  return isText && field.matches(":read-write") ? field.name : undefined;
+}
+
 /** @returns {void} */
 export function handleForms() {
   let typing = 0;
-  /** @type {(field: unknown) => string | undefined} */
-  const textName = (field) =>
-    field instanceof HTMLElement && field.matches("input:read-write, textarea")
-      ? (field.getAttribute("name") ?? "")
-      : undefined;
   on("input", "form[data-auto]", HTMLFormElement, (form, event) => {
     clearTimeout(typing);
     typing = window.setTimeout(search, TYPING_PAUSE, form, textName(event.target));

@@ -103,13 +103,25 @@ export function catchUp(isPoll = true) {
 }
 
 /**
+ * Whether `url` only goes on with the text that was being typed in a field, or takes some of it back.
+ * @param {URL} url
+ * @param {string | undefined} field
+ * @returns {boolean}
+ */
+function continuesTyping(url, field) {
+  if (field === undefined || history.state?.typedIn !== field) return false;
+  const [before, after] = [location.search, url.search].map((query) => new URLSearchParams(query).get(field));
+  return !!before && !!after && (after.startsWith(before) || before.startsWith(after));
+}
+
+/**
  * Goes to another address of the same page, without loading it anew.
  * @param {URL} url
  * @param {string} [typedIn] The field that is being typed in. One text is one step for Back, not one for each letter.
  * @returns {Promise<void>}
  */
 export function swap(url, typedIn) {
-  const isSameStep = url.href === location.href || (typedIn !== undefined && history.state?.typedIn === typedIn);
+  const isSameStep = url.href === location.href || continuesTyping(url, typedIn);
   history[isSameStep ? "replaceState" : "pushState"]({ typedIn }, "", url);
   address = url.pathname + url.search;
   isReturning = false;

@@ -50,6 +50,9 @@ export function handleNotices() {
     button.closest(".toast")?.remove();
     document.getElementById("main")?.focus({ preventScroll: true });
   });
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !document.querySelector("dialog[open]")) byId("toasts").lastChild?.remove();
+  });
   const carried = sessionStorage.getItem(CARRIED);
   sessionStorage.removeItem(CARRIED);
   if (carried) announce(JSON.parse(carried));

@@ -162,6 +162,15 @@ fn read_grant<T: serde::de::DeserializeOwned>(visit: &Visit) -> Result<T> {
     input::convert(&form.iter().chain([("exchange", exchange.as_str())]).collect())
 }
 
+/// A pattern is kept as typed, but a space at its end is hard to see and seldom meant.
+fn stray_spaces(visit: &Visit) -> Vec<String> {
+    let form = visit.form();
+    let spaced = ["configure", "write", "read"].into_iter().filter(|field| form.get(field) != form.trimmed(field));
+    spaced
+        .map(|field| format!("The {field} pattern begins or ends with a space, which a name must then have too."))
+        .collect()
+}
+
 /// Warns of the grant that the form would replace, and gives the form the version of that grant.
 pub async fn preview(visit: &Visit) -> Result<Markup> {
     let [vhost, user] = parties(visit);
@@ -187,6 +196,7 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
         } @else {
             p { "This gives " (user) " new permissions in " (vhost) "." }
         }
+        @for warning in stray_spaces(visit) { p.banner.warning { (warning) } }
         @if !exchange.is_empty() && matches!(visit.admin.exchanges().get(&vhost, &exchange), Err(Error::NotFound)) {
             p.banner.warning { "There is no exchange " (exchange) " in " (vhost) "." }
         }
@@ -196,13 +206,13 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
 pub async fn set(visit: &Visit) -> Result<ActionReply> {
     let [vhost, user] = parties(visit);
     visit.editor()?.permissions().put(&vhost, &user, read_grant(visit)?).await?;
-    Ok(ActionReply::new(format!("Set the permissions of {user} in {vhost}.")))
+    Ok(ActionReply::new(format!("Set the permissions of {user} in {vhost}.")).warn(stray_spaces(visit)))
 }
 
 pub async fn set_topic(visit: &Visit) -> Result<ActionReply> {
     let [vhost, user] = parties(visit);
     visit.editor()?.permissions().put_topic(&vhost, &user, read_grant(visit)?).await?;
-    Ok(ActionReply::new(format!("Set the topic permissions of {user} in {vhost}.")))
+    Ok(ActionReply::new(format!("Set the topic permissions of {user} in {vhost}.")).warn(stray_spaces(visit)))
 }
 
 pub async fn delete(visit: &Visit) -> Result<ActionReply> {

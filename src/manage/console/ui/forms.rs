@@ -73,7 +73,8 @@ impl<'a> FormField<'a> {
     }
 
     pub fn text(self) -> Markup {
-        self.input("text")
+        // An input would drop the line breaks, and saving the form would then change the value.
+        if self.value.contains('\n') { self.lines(3) } else { self.input("text") }
     }
 
     pub fn lines(self, rows: u8) -> Markup {
