@@ -78,7 +78,7 @@ fn selection(visit: &Visit) -> Result<Selection> {
 
 fn plan_move(visit: &Visit) -> Result<CheckedMove> {
     let Selection { filter, group, count } = selection(visit)?;
-    let spec = MoveSpec { to_queue: visit.form().get("to_queue").into(), filter, group, count };
+    let spec = MoveSpec { to_queue: visit.form().trimmed("to_queue").into(), filter, group, count };
     visit.admin.messages().plan_move(visit.vhost(), visit.name(), spec)
 }
 
@@ -109,7 +109,7 @@ pub async fn preview_move(visit: &Visit) -> Result<Markup> {
 }
 
 pub async fn move_messages(visit: &Visit) -> Result<ActionReply> {
-    run(visit, plan_move(visit)?, |messages| format!("Moved {messages} to {}.", visit.form().get("to_queue"))).await
+    run(visit, plan_move(visit)?, |messages| format!("Moved {messages} to {}.", visit.form().trimmed("to_queue"))).await
 }
 
 pub async fn preview_redrive(visit: &Visit) -> Result<Markup> {
