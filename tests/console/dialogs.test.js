@@ -102,8 +102,10 @@ scenario("the console cannot lock out the last administrator", async (tab) => {
   await tab.submit("Edit", { administrator: false, management: true }, heading(tab));
   await tab.sees(refusal, dialog(tab));
   await tab.button("Cancel").click();
-  await tab.confirm("Delete", "your own user");
+  await tab.button("Delete").click();
   await tab.sees(refusal, dialog(tab));
+  const deleted = await page.request.post("/user/delete?name=guest", { headers: { "X-Leveret": "action" } });
+  assert.equal(deleted.status(), 400);
   const data = JSON.stringify({ users: [{ name: "guest", password: "guest", tags: [] }] });
   const imported = await page.request.post("/definitions/import", { data, headers: { "X-Leveret": "action" } });
   assert.match(await imported.text(), /no administrator who can log in/);

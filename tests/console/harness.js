@@ -98,6 +98,7 @@ class Tab {
   async submit(opener, fields, within = undefined) {
     await this.button(opener, within).click();
     const dialog = this.page.getByRole("dialog");
+    await dialog.waitFor();
     for (const [label, value] of Object.entries(fields)) {
       const field = dialog.getByLabel(label, { exact: true });
       const section = dialog.locator("details:not([open])", { has: this.page.getByLabel(label, { exact: true }) });

@@ -15,7 +15,7 @@ impl Admin {
         Self { administered_from: Some(address), ..self }
     }
 
-    /// The caller holds the lock on settings.
+    /// A caller that goes on to make the changes holds the lock on settings.
     pub(super) fn require_administrator_after(&self, changes: &[AccessChange]) -> Result<()> {
         let Some(address) = self.administered_from else { return Ok(()) };
         let config = self.broker().current_config();

@@ -7,7 +7,7 @@ use super::removal::RemovalTrial;
 use super::{DryRun, EffectKind};
 use crate::arguments::QueueType;
 use crate::broker::Client;
-use crate::broker::access::Tag;
+use crate::broker::access::{AccessChange, Tag};
 use crate::ids::ConnectionId;
 use crate::manage::admin::Result;
 use crate::manage::admin::connections::ConnectionAdmin;
@@ -98,6 +98,7 @@ impl ConnectionAdmin<'_> {
 impl UserAdmin<'_> {
     pub fn dry_run_delete(self, name: &str) -> Result<DryRun> {
         let user = self.get(name)?;
+        self.admin.require_administrator_after(&[AccessChange::DeleteUser(name.into())])?;
         let mut run = DryRun::new(format!("Delete user '{name}'"), None);
         report_closing_all(&mut run, &self.admin.connections().clients_of(name, Tag::Administrator)?);
         let access = self.admin.broker().access();
