@@ -139,7 +139,7 @@ async fn definitions_are_loaded_at_start_up_and_their_users_displace_guest() -> 
         command.args(["--bind", "127.0.0.1", "--amqp-port", "0", "--http-port", "0", "--data-dir"]).arg(&data);
         command.env("LEVERET_LOAD_DEFINITIONS", &file);
     };
-    std::fs::write(&file, r#"{"queues": [{"name": "q"}]}"#)?;
+    std::fs::write(&file, r#"{"queues": [{"name": "q", "vhost": "missing"}]}"#)?;
     let mut failing = leveret();
     settings(&mut failing);
     let output = failing.output()?;

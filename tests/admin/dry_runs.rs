@@ -139,21 +139,27 @@ async fn a_policy_says_what_it_displaces_and_drops_and_where_that_goes() -> Test
 
     let run = try_with(json!({ "max-length": 10, "dead-letter-exchange": "daed" })).await?;
     assert_eq!(run["messages_lost"], 90);
-    assert_eq!(said(&run, "warning"), ["The dead-letter exchange 'daed' of policy 'cap' does not exist"]);
+    assert!(said(&run, "warning")[0].contains("daed"), "{run}");
     assert_eq!(said(&run, "changed"), ["Queue 'orders' gets policy 'cap' in place of 'old'; it loses queue-mode"]);
     let to_fanout = json!({ "max-length": 10, "dead-letter-exchange": "amq.fanout" });
     assert_eq!(try_with(to_fanout.clone()).await?["messages_lost"], 90);
-    client.bound("amq.fanout", "").await?;
-    assert_eq!(try_with(to_fanout).await?["messages_dead_lettered"], 90);
+    client.bind(&client.queue(json!({ "x-max-length": 5 })).await?, "amq.fanout", "", NONE).await?;
+    let run = try_with(to_fanout).await?;
+    assert!(run["messages_dead_lettered"] == 90 && said(&run, "warning")[0].contains("room for only 5"), "{run}");
     for harmless in [json!({ "max-length": 10, "overflow": "reject-publish" }), json!({ "message-ttl": 0 })] {
         assert_eq!(try_with(harmless).await?["messages_lost"], 0);
     }
     let unsuited = try_with(json!({ "max-age": "1h" })).await?;
-    assert!(said(&unsuited, "warning")[0].contains("a classic queue does not take the key 'max-age'"), "{unsuited}");
+    assert!(
+        said(&unsuited, "warning").concat().contains("a classic queue does not take the key 'max-age'"),
+        "{unsuited}"
+    );
 
     api.put("policies/%2F/under", merged(policy("^orders", json!({ "max-length": 1 })), json!({ "priority": -1 })))
         .await?;
-    assert_eq!(dry_run(&api, "DELETE", "policies/%2F/old", NONE).await?["messages_lost"], 99);
+    for path in ["policies/%2F/old", "parameters/policy/%2F/old"] {
+        assert_eq!(dry_run(&api, "DELETE", path, NONE).await?["messages_lost"], 99, "{path}");
+    }
     assert_eq!(client.depth("orders").await?, 100);
     Ok(())
 }

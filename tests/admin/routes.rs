@@ -79,12 +79,12 @@ async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> Test
     Ok(())
 }
 
-/// The method and the path of each route in the tables of a source file, where a route is one line.
+/// The method and the path of each route in the tables of a source file, where each route begins a line.
 fn routes_in(source: &str) -> Vec<(String, &str)> {
     let Some((_, table)) = source.split_once("pub const ROUTES") else { return Vec::new() };
     let lines = table.lines().skip(1).take_while(|line| *line != "];").map(str::trim);
     let mut routes = Vec::new();
-    for line in lines.filter(|line| !line.is_empty() && !line.starts_with("//")) {
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with(['/', '.'])) {
         let (builder, rest) = line.split_once("(\"/").unwrap_or_else(|| panic!("not a route: {line}"));
         let method = match builder.trim_start_matches("node_") {
             "list" | "constant" => "get",

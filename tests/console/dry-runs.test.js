@@ -164,7 +164,7 @@ scenario("what points at an exchange is on its page and in its dialog", async (t
   const queues = [{ name: ORDERS, arguments: { "x-dead-letter-exchange": SHOP } }];
   await tab.define({ exchanges: [{ name: SHOP, type: "fanout" }, front], queues });
   await tab.open("/exchange", { name: SHOP });
-  assert.deepEqual(await tab.region("What points at it").locator("tbody a").allTextContents(), ["front", ORDERS]);
+  assert.deepEqual(await tab.region("What points at it").locator("tbody a").allTextContents(), [ORDERS, "front"]);
   await tab.button("Delete").click();
   await tab.sees(`Queue '${ORDERS}' names it as dead-letter exchange`, dialog(tab));
   await tab.sees("Exchange 'front' names it as alternate exchange", dialog(tab));

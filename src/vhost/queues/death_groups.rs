@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::forecast::goes_on;
 use super::hosted::HostedQueue;
 use crate::message::Message;
-use crate::queue::{Browse, Browsed, Queue, dead_letter};
+use crate::queue::{Browse, Browsed, Queue, dead_letter, reject_reason};
 use crate::vhost::{Result, Vhost};
 
 /// A group with more than this fraction of the dead letters, one in a thousand, is never missed.
@@ -31,7 +31,7 @@ impl<'a> DeathCause<'a> {
     /// `None` unless this broker recorded a death.
     pub fn of(message: &'a Message) -> Option<Self> {
         let (queue, reason) = dead_letter::last_death(message)?;
-        let text = message.properties().header("x-reject-reason").and_then(|value| value.as_text());
+        let text = message.properties().header(reject_reason::HEADER).and_then(|value| value.as_text());
         Some(Self { queue, reason, reject_reason: text.map(|text| &text[..text.len().min(MAX_REJECT_REASON_BYTES)]) })
     }
 

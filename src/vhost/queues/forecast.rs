@@ -57,6 +57,8 @@ pub struct Departure {
     /// The allowance ran out before the count was known exactly.
     pub is_estimate: bool,
     pub fate: Fate,
+    /// If no queue that gets the dead letters has room for them all: the one with the most, and how many it takes.
+    pub bottleneck: Option<(Arc<str>, u64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,8 +101,11 @@ impl Vhost {
         let (limit, count) = (most.0, most.1.min(excess.droppable));
         let mut departure = None;
         if count > 0 {
-            let fate = self.fate(queue, settings.dead_letter.as_deref(), allowance).await?;
-            departure = Some(Departure { limit, count, is_estimate: !(is_age_exact && are_bytes_exact), fate });
+            let (fate, targets) = self.fate(queue, settings.dead_letter.as_deref(), allowance).await?;
+            let rooms = targets.iter().map(|target| (target.name.clone(), target.inspect(Queue::room).count));
+            let bottleneck = rooms.max_by_key(|(_, room)| *room).filter(|(_, room)| *room < count);
+            departure =
+                Some(Departure { limit, count, is_estimate: !(is_age_exact && are_bytes_exact), fate, bottleneck });
         }
         Ok(Forecast { departure, released_dead_letters: excess.released_dead_letters, expires_in: excess.expires_in })
     }
@@ -142,27 +147,31 @@ impl Vhost {
         Ok((count, !allowance.is_spent()))
     }
 
+    /// Also returns the queues that the first dead letter would reach, if that is known.
     async fn fate(
         &self,
         queue: &Arc<HostedQueue>,
         target: Option<&DeadLetterTarget>,
         allowance: &mut ReadAllowance,
-    ) -> Result<Fate> {
-        let Some(target) = target else { return Ok(Fate::Lost) };
+    ) -> Result<(Fate, Vec<Arc<HostedQueue>>)> {
+        let Some(target) = target else { return Ok((Fate::Lost, Vec::new())) };
         let exchange = target.exchange.clone();
         if self.exchange(&exchange).is_err() {
-            return Ok(Fate::ExchangeMissing(exchange));
+            return Ok((Fate::ExchangeMissing(exchange), Vec::new()));
         }
         let first = if allowance.is_spent() { None } else { self.peek(queue, None, 0, 1).await?.pop() };
-        let Some(Browsed { message, .. }) = first else { return Ok(Fate::DeadLettered(exchange)) };
-        let now = self.services.clock.wall_time();
-        let dead_letter = record_death(&message, &queue.name, Reason::MaxLength, target, now, Lineage::new());
-        let Ok(route) = in_place(|| self.explain(&dead_letter)) else { return Ok(Fate::DeadLettered(exchange)) };
-        allowance.read(&message);
+        let route = first.and_then(|Browsed { message, .. }| {
+            allowance.read(&message);
+            let now = self.services.clock.wall_time();
+            let dead_letter = record_death(&message, &queue.name, Reason::MaxLength, target, now, Lineage::new());
+            in_place(|| self.explain(&dead_letter)).ok()
+        });
+        let Some(route) = route else { return Ok((Fate::DeadLettered(exchange), Vec::new())) };
         allowance.0 = allowance.0.saturating_sub(route.steps.len() as u64 * ROUTE_STEP_BYTES);
         // A dead letter that would come back to its own queue is dropped as a cycle.
-        let reaches_another = route.queues.iter().any(|name| *name != queue.name);
-        Ok(if reaches_another { Fate::DeadLettered(exchange) } else { Fate::Unrouted(exchange) })
+        let others = route.queues.iter().filter(|name| **name != queue.name);
+        let targets: Vec<_> = others.filter_map(|name| self.queue(name).ok()).collect();
+        Ok((if targets.is_empty() { Fate::Unrouted(exchange) } else { Fate::DeadLettered(exchange) }, targets))
     }
 }
 

@@ -5,7 +5,7 @@ use crate::broker::access::Permission;
 use crate::manage::admin::held::HeldMessageAdmin;
 use crate::manage::admin::moves::LeftView;
 use crate::manage::admin::wording::{counted, listed};
-use crate::manage::admin::{CheckedMove, Decision, Error, Result, ScheduledChoice};
+use crate::manage::admin::{CheckedMove, Decision, Error, ExchangeAction, Reception, Result, ScheduledChoice};
 use crate::vhost::{HostedQueue, MoveTarget};
 
 impl CheckedMove {
@@ -70,15 +70,24 @@ impl HeldMessageAdmin<'_> {
             run.note(EffectKind::Lost, "1 half message");
             return Ok(run);
         }
-        let queues = vhost.explain(&message)?.queues;
-        if queues.is_empty() {
+        let report = vhost.explain(&message)?.report;
+        // A committed message is never refused, since its publisher has had a confirm.
+        let takers =
+            report.queues.iter().filter(|queue| queue.outcome.is_kept() || queue.outcome == Reception::Refused);
+        let takers: Vec<_> = takers.map(|queue| format!("'{}'", queue.name)).collect();
+        let is_duplicate = report.exchanges.iter().any(|exchange| exchange.action == ExchangeAction::Duplicate);
+        if !takers.is_empty() {
+            let queues = counted(takers.len() as u64, "queue");
+            run.note(EffectKind::Moved, format!("1 half message, to {queues}: {}", listed(takers.into_iter())));
+        } else if is_duplicate {
+            run.note(EffectKind::Lost, "1 half message, which an exchange drops as a duplicate");
+        } else if report.queues.is_empty() {
             run.note(EffectKind::Lost, "1 half message, which no binding routes to a queue");
         } else {
-            let names = listed(queues.iter().map(|name| format!("'{name}'")));
-            run.note(
-                EffectKind::Moved,
-                format!("1 half message, to {}: {names}", counted(queues.len() as u64, "queue")),
-            );
+            run.note(EffectKind::Lost, "1 half message, which none of the queues that it reaches would keep");
+        }
+        for queue in report.queues.iter().filter(|queue| queue.outcome == Reception::Displacing) {
+            run.note(EffectKind::Warning, format!("Queue '{}' is full, so older messages leave it", queue.name));
         }
         Ok(run)
     }

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use serde_json::Value as Json;
+
 use super::{DryRun, EffectKind};
 use crate::arguments::{ArgumentTarget, QueueType};
 use crate::manage::admin::caller::vhost_missing;
 use crate::manage::admin::coverage::PolicyCoverage;
 use crate::manage::admin::exchanges::exchanges_of;
+use crate::manage::admin::parameters::{Component, ParameterAdmin};
 use crate::manage::admin::policies::{PolicyAdmin, PolicySpec};
 use crate::manage::admin::queues::queues_of;
 use crate::manage::admin::references::NAMING_SETTINGS;
 use crate::manage::admin::wording::counted;
-use crate::manage::admin::{PolicyKind, Result, fields};
+use crate::manage::admin::{Error, PolicyKind, Result, fields, input};
 use crate::queue::Settings;
 use crate::resource::ResourceKind;
 use crate::sys::blocking::in_place;
@@ -153,8 +156,12 @@ impl PolicyAdmin<'_> {
     pub async fn dry_run_put(self, kind: PolicyKind, vhost: &str, name: &str, spec: PolicySpec) -> Result<DryRun> {
         self.admin.caller.require(kind.tag())?;
         let vhost = self.admin.visible_vhost(vhost).map_err(vhost_missing)?;
-        let policy = spec.check(kind, name)?;
+        let policy = spec.clone().check(kind, name)?;
         let mut run = DryRun::new(format!("Set {} '{name}'", kind.name()), Some(&vhost.name));
+        let remarks = self.admin.effective_settings().policy_remarks(&vhost.name, spec.apply_to, &spec.definition)?;
+        for remark in remarks.ignored {
+            run.note(EffectKind::Warning, remark.trim_end_matches('.'));
+        }
         let changes = [PolicyChange::Put(policy.clone())];
         in_place(|| report_coverage(&mut run, &vhost, &vhost.policies_after(&changes), &policy));
         try_alone(&mut run, &vhost, &changes).await;
@@ -168,5 +175,18 @@ impl PolicyAdmin<'_> {
         let removal = PolicyChange::Remove { name: name.into(), operator: kind == PolicyKind::Operator };
         try_alone(&mut run, &vhost, &[removal]).await;
         Ok(run)
+    }
+}
+
+impl ParameterAdmin<'_> {
+    /// Of setting a parameter, or with `None` of deleting it. Only those that stand for policies have one.
+    pub async fn dry_run(self, component: &str, vhost: &str, name: &str, value: Option<Json>) -> Result<DryRun> {
+        let Component::Policies(kind) = Component::named(component)? else {
+            return Err(Error::invalid("only a parameter that is a policy has a dry run; nothing was changed"));
+        };
+        match value {
+            Some(value) => self.admin.policies().dry_run_put(kind, vhost, name, input::convert(&value)?).await,
+            None => self.admin.policies().dry_run_delete(kind, vhost, name).await,
+        }
     }
 }

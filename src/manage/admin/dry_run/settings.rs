@@ -45,5 +45,12 @@ impl DryRun {
         let about = if departure.is_estimate { "About " } else { "" };
         let messages = counted(departure.count, "message");
         self.add(kind, departure.count, format!("{about}{messages} of {queue}, past {limit}{fate}"));
+        if let Some((target, room)) = &departure.bottleneck {
+            let room = counted(*room, "dead letter");
+            let text = format!(
+                "Queue '{target}' has room for only {room} of {queue}; its own length limit drops or refuses the rest"
+            );
+            self.note(EffectKind::Warning, text);
+        }
     }
 }

@@ -197,9 +197,8 @@ async fn preview_save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) 
         return Ok(html! { p { "The policy has no setting yet." } });
     }
     let echo = settings::echo(&spec.definition);
-    let ignored = visit.admin.effective_settings().policy_remarks(vhost, spec.apply_to, &spec.definition)?.ignored;
     let run = visit.admin.policies().dry_run_put(kind, vhost, name, spec).await?;
-    Ok(html! { (dry_run::preview(&run)) (settings::warnings(ignored)) (echo) })
+    Ok(html! { (dry_run::preview(&run)) (echo) })
 }
 
 pub async fn create(visit: &Visit) -> Result<ActionReply> {

@@ -82,12 +82,15 @@ impl Command {
     fn has_dry_run(&self) -> bool {
         use connections::ConnectionsSubcommand::{CloseAllUserConnections, CloseConnection};
         use messages::MessagesSubcommand::{CancelScheduled, MoveMessages, RedriveQueue, ResolveTransaction};
-        use policies::PoliciesSubcommand::{ClearOperatorPolicy, ClearPolicy, SetOperatorPolicy, SetPolicy};
+        use policies::PoliciesSubcommand::{
+            ClearOperatorPolicy, ClearParameter, ClearPolicy, SetOperatorPolicy, SetParameter, SetPolicy,
+        };
         use queues::QueuesSubcommand::{AlterQueue, DeleteQueue, PurgeQueue};
         matches!(
             self,
             Self::Queues(PurgeQueue { .. } | AlterQueue { .. } | DeleteQueue { .. })
                 | Self::Policies(SetPolicy(_) | ClearPolicy { .. } | SetOperatorPolicy(_) | ClearOperatorPolicy { .. })
+                | Self::Policies(SetParameter { .. } | ClearParameter { .. })
                 | Self::Messages(
                     MoveMessages { .. } | RedriveQueue { .. } | CancelScheduled { .. } | ResolveTransaction { .. }
                 )

@@ -122,8 +122,7 @@ impl PoliciesSubcommand {
                 ));
                 session.require_vhost()?;
                 let spec = ParameterSpec { value: document(&value)? };
-                api.put(route!("parameters/{}/{}/{}", component, vhost, name), &spec)?;
-                Ok(CommandOutput::Done)
+                session.done(api.put(route!("parameters/{}/{}/{}", component, vhost, name), &spec)?)
             }
             Self::ClearParameter { component, name } => {
                 session.announce(format!(

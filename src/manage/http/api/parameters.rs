@@ -29,8 +29,10 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/parameters/{component}", parameters),
     list("/parameters/{component}/{vhost}", parameters),
     get("/parameters/{component}/{vhost}/{name}", parameter),
-    put("/parameters/{component}/{vhost}/{name}", put_parameter),
-    delete("/parameters/{component}/{vhost}/{name}", delete_parameter),
+    put("/parameters/{component}/{vhost}/{name}", put_parameter)
+        .with_dry_run(|admin, call| dry_run_parameter(admin, call, Some(value(call)?))),
+    delete("/parameters/{component}/{vhost}/{name}", delete_parameter)
+        .with_dry_run(|admin, call| dry_run_parameter(admin, call, None)),
 
     list("/global-parameters", |admin, call| call.show_list(admin.parameters().list_global())),
     get("/global-parameters/{name}", |admin, call| call.show(admin.parameters().get_global(call.name()))),
@@ -82,6 +84,10 @@ fn put_parameter<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn delete_parameter<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     done(admin.parameters().delete(call.part("component"), call.vhost(), call.name()))
+}
+
+fn dry_run_parameter<'a>(admin: &'a Admin, call: &'a ApiCall, value: Option<Json>) -> Result<Reply<'a>> {
+    viewed(admin.parameters().dry_run(call.part("component"), call.vhost(), call.name(), value))
 }
 
 fn set_cluster_name<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
