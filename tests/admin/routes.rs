@@ -115,6 +115,7 @@ fn the_table_has_a_row_for_every_route() -> TestResult {
     let has_row = |(method, route): &(String, String)| {
         rows(ROUTES).any(|row| {
             let [_, row_method, path, _] = words(row);
+            let path = path.split_once('?').map_or(path, |(path, _)| path);
             let path = if path.starts_with('/') { path.into() } else { format!("/api/{path}") };
             row_method == method
                 && path.split('/').count() == route.split('/').count()

@@ -28,7 +28,11 @@ async function upload(tab, file, vhost) {
 }
 
 scenario("deleting counts kept and scheduled messages, and names permissions and limits", async (tab) => {
-  const keeping = { "x-queue-type": "quorum", "x-overflow": "reject-publish", "x-dead-letter-strategy": "at-least-once" };
+  const keeping = {
+    "x-queue-type": "quorum",
+    "x-overflow": "reject-publish",
+    "x-dead-letter-strategy": "at-least-once",
+  };
   const channel = await kill(tab, ORDERS, 3, { ...toDead, arguments: keeping });
   await tab.define({ exchanges: [{ name: SHOP, type: "fanout", arguments: holding }] });
   await tab.api("PUT", "vhost-limits", ["max-queues"], { value: 7 });
@@ -102,7 +106,7 @@ scenario("an import is refused or previewed, and says what it added and skipped"
   assert.match(download.suggestedFilename(), /^definitions-vhost-host\d/);
 });
 
-scenario("a move stops at a length limit, and a redrive takes the typed selector and says what it left", async (tab) => {
+scenario("a move stops at a limit, and a redrive takes the typed selector and says what it left", async (tab) => {
   await tab.define({ queues: [{ name: DEAD }, { name: SMALL, arguments: { "x-max-length": 2 } }] });
   await (await kill(tab, "gone", 10)).deleteQueue("gone");
   await kill(tab, ORDERS, 10);

@@ -35,12 +35,12 @@ fn describe(properties: Properties<'_>) -> FieldTable {
 }
 
 /// A walk that changes nothing, and finds the queues that a message reaches at once.
-struct DryRun<'a> {
+struct ReachedQueues<'a> {
     clock: &'a Clock,
     queues: BTreeSet<OwnerId>,
 }
 
-impl RouteVisitor for DryRun<'_> {
+impl RouteVisitor for ReachedQueues<'_> {
     fn reach_queue(&mut self, queue: OwnerId) {
         self.queues.insert(queue);
     }
@@ -57,7 +57,7 @@ impl Vhost {
     /// The names of the queues that `message` reaches at once, as far as a change's budget finds them.
     fn routed_queues(&self, message: &Message) -> FieldArray {
         let topology = self.topology();
-        let mut run = DryRun { clock: &self.services.clock, queues: BTreeSet::new() };
+        let mut run = ReachedQueues { clock: &self.services.clock, queues: BTreeSet::new() };
         if let Some(start) = topology.exchange(&String::from_utf8_lossy(message.exchange())) {
             topology.walk(start, message, &mut WalkBuffers::default(), &Budget::new(budget::CHANGE), &mut run);
         }

@@ -188,7 +188,9 @@ fn read_new<'a>(visit: &Visit, form: &'a Params) -> Result<(PolicyKind, &'a str,
 pub async fn preview_create(visit: &Visit) -> Result<Markup> {
     let form = visit.form();
     let (kind, vhost, name) = read_new(visit, &form)?;
-    preview_save(visit, kind, vhost, name).await
+    Ok(
+        html! { p { "In the virtual host " strong.name { (vhost) } "." } (preview_save(visit, kind, vhost, name).await?) },
+    )
 }
 
 async fn preview_save(visit: &Visit, kind: PolicyKind, vhost: &str, name: &str) -> Result<Markup> {

@@ -89,14 +89,14 @@ fn dead_letters<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct HeldQuery {
+struct HeldMessageQuery {
     /// The one scheduled message to cancel, where the path has no id.
     key: Option<String>,
     /// Answer with what became of the messages, rather than with nothing.
     report: bool,
 }
 
-impl HeldQuery {
+impl HeldMessageQuery {
     fn choice<'a>(&'a self, call: &'a ApiCall) -> Result<ScheduledChoice<'a>> {
         match (call.optional("id"), &self.key) {
             (Some(id), None) => Ok(ScheduledChoice::MessageId(id)),
@@ -111,14 +111,14 @@ fn reported<'a>(report: bool, operation: impl Future<Output = Result<impl JsonVi
 }
 
 fn cancel_scheduled<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    let query: HeldQuery = call.query()?;
+    let query: HeldMessageQuery = call.query()?;
     reported(query.report, async move {
         admin.held_messages().cancel_scheduled(call.vhost(), call.exchange(), query.choice(call)?).await
     })
 }
 
 fn dry_run_cancel<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
-    let query: HeldQuery = call.query()?;
+    let query: HeldMessageQuery = call.query()?;
     json(&admin.held_messages().dry_run_cancel(call.vhost(), call.exchange(), query.choice(call)?)?)
 }
 
@@ -128,7 +128,7 @@ fn transactions<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn resolve_transaction<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     let ResolutionSpec { decision } = call.json()?;
-    let HeldQuery { report, .. } = call.query()?;
+    let HeldMessageQuery { report, .. } = call.query()?;
     reported(
         report,
         admin.held_messages().resolve_transaction(call.vhost(), call.exchange(), call.part("id"), decision),
