@@ -35,8 +35,3 @@ pub use typed::{DeadLetterStrategy, DeliveryLimit, Overflow, QueueMode, RetryTyp
 pub fn find(name: &str) -> Option<&'static ArgumentSpec> {
     ALL_ARGUMENTS.iter().copied().find(|spec| spec.name == name)
 }
-
-/// Whether some type of queue takes the argument that has this name.
-pub fn is_known(name: &str) -> bool {
-    find(name).is_some_and(ArgumentSpec::is_for_queues)
-}

@@ -64,10 +64,6 @@ impl Client {
         self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
     }
 
-    pub fn channel(&self, number: u16) -> Option<Arc<ChannelStats>> {
-        self.channels.lock().get(&number).cloned()
-    }
-
     /// How many messages it has published since it connected.
     pub fn published(&self) -> u64 {
         let channels = self.channels.lock();

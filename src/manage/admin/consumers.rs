@@ -13,7 +13,6 @@ use super::queues::queues_of;
 use super::{Admin, Named, Result, fields};
 use crate::broker::Client;
 use crate::broker::access::Tag;
-use crate::ids::ConnectionId;
 use crate::queue::{Consumer, Queue};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, Vhost};
@@ -47,8 +46,6 @@ pub struct ConsumerView {
     pub consumer_tag: Arc<str>,
     pub queue: QueueName,
     pub channel_details: ChannelDetails,
-    #[serde(skip)]
-    pub(super) connection: ConnectionId,
     pub ack_required: bool,
     pub exclusive: bool,
     pub prefetch_count: u16,
@@ -116,7 +113,6 @@ impl ConsumerAdmin<'_> {
                 consumer_tag: subscription.tag.clone(),
                 queue: QueueName { name: hosted.name.clone(), vhost: vhost.name.clone() },
                 channel_details: self.channel_details(&client, subscription.address.channel),
-                connection: client.id,
                 ack_required: !subscription.no_ack,
                 exclusive: subscription.exclusive,
                 prefetch_count: subscription.prefetch,

@@ -38,11 +38,6 @@ impl ExchangeDeclaration {
     /// The types that are more than a way of routing.
     pub const OTHER_TYPES: [&str; 2] = [DELAYED_EXCHANGE_TYPE, DEDUPLICATING_TYPE];
 
-    /// Whether exchanges take the argument that has this name.
-    pub fn takes(name: &str) -> bool {
-        arguments::find(name).is_some_and(|spec| spec.is_for(ArgumentTarget::Exchange))
-    }
-
     /// How it routes. `what` names it in errors.
     pub fn routing(&self, what: &Resource) -> Result<ExchangeType> {
         match &*self.type_name {

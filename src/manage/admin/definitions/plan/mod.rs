@@ -148,7 +148,7 @@ impl ImportPlan {
                     "{place}this is an export of one virtual host: choose the virtual host to import it into"
                 )),
                 Ok(document) => documents.push((place, document)),
-                Err(error) => reader.plan.report.fault(format!("{place}{error}")),
+                Err(error) => reader.plan.report.fault(format!("{place}{}", error.plain())),
             }
         }
         let (left_out, sections) = sections.split_at(if only.is_some() { BROKER_WIDE_SECTIONS } else { 0 });
