@@ -98,12 +98,12 @@ async fn a_search_takes_a_bare_id_and_the_names_that_a_message_is_shown_with() -
     let (_broker, api) = managed(&[]).await?;
     let client = api.connect().await?;
     let queue = client.queue(NONE).await?;
-    for id in ["order-16", "order-17"] {
-        client.put_with(&queue, id, with_headers(json!({})).with_message_id(id.into())).await?;
+    for (letter, id) in [("a", "order-16"), ("b", "order-17")] {
+        client.put_with(&queue, letter, with_headers(json!({})).with_message_id(id.into())).await?;
     }
     let path = format!("queues/%2F/{queue}/messages?filter=");
     for search in ["order-17", "message_id%3D'order-17'%20AND%20exchange%3D''"] {
-        assert_eq!(api.column(&format!("{path}{search}"), "payload").await?, json!(["order-17"]), "{search}");
+        assert_eq!(api.column(&format!("{path}{search}"), "payload").await?, json!(["b"]), "{search}");
     }
     api.call("GET", &format!("{path}x-tenant%20IS%20NULL"), NONE).await?.assert_refused(400, "needs double quotes");
     Ok(())

@@ -117,7 +117,7 @@ scenario("a user with few rights sees and does only what they allow", async (tab
   await tab.api("PUT", "permissions", [user], { configure: "", write: "^another", read: "^open" });
   await page.reload();
   await tab.submit("Move", { "To queue": closed });
-  await tab.sees("write access to queue", page.getByRole("dialog"));
+  await tab.sees("You have no write permission for the queue", page.getByRole("dialog"));
   await tab.open("/queue", { name: closed });
   assert.deepEqual([await offered(), (await page.content()).includes("secret")], [[], false]);
   await tab.open("/connections");

@@ -20,7 +20,8 @@ scenario("whoever holds messages and settles none is listed, whatever the prefet
   const load = setInterval(() => steady.sendToQueue("steady", Buffer.from("x")), 200);
   try {
     await tab.open("/");
-    const entry = (name) => tab.page.locator(".concerns li", { has: tab.page.getByRole("link", { name, exact: true }) });
+    const entry = (name) =>
+      tab.page.locator(".concerns li", { has: tab.page.getByRole("link", { name, exact: true }) });
     await tab.sees("It keeps 1 dead letter that no queue has taken", entry("keeping"));
     await tab.sees(/basic\.get.* has held 1 message for 1\d s/, entry("got"));
     for (const name of ["unlimited", "unreached", "reached", "shared"]) {

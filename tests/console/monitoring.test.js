@@ -26,7 +26,10 @@ scenario("the overview lists what needs attention, and charts what came before i
       list,
     );
     await tab.sees("no consumer", entry(GROWING));
-    await tab.sees(/has held 1 message for \d+ s without acknowledging any, and is at its prefetch limit/, entry(STUCK));
+    await tab.sees(
+      /has held 1 message for \d+ s without acknowledging any, and is at its prefetch limit/,
+      entry(STUCK),
+    );
     await tab.sees("It is growing by", entry(GROWING));
     assert.equal(await entry(HEALTHY).count(), 0);
 

@@ -8,7 +8,7 @@ scenario("a queue is added with the arguments that its form explains", async (ta
   await tab.open("/queues");
   await tab.sees("No queues yet");
   await tab.submit("Add a queue", { Name: ORDERS, Type: ["quorum"], "Message TTL": "soon" });
-  await tab.sees("Message TTL: 'soon' is not ms, or a time such as 30s");
+  await tab.sees("Message TTL: 'soon' is not a number of ms, or a time such as 30s");
   await tab.sees("How long a message may wait");
   assert.equal(await tab.page.getByLabel("Max priority").isVisible(), false);
   await tab.page.keyboard.press("Escape");
@@ -118,11 +118,11 @@ scenario("each argument says where it came from, and whether it holds", async (t
   assert.deepEqual(
     rows.map((row) => row.replaceAll(MARKUP, "").replace(/\s+/g, " ")),
     [
-      "x-dead-letter-exchange wins declaration",
+      "x-dead-letter-exchange wins does not exist declaration",
       "x-dead-letter-exchange loses policy own not in effect",
       "x-max-length 5 policy own",
       "x-max-length 10 declaration not in effect",
-      "x-message-ttl 700 operator policy cap",
+      "x-message-ttl 700 (700 ms) operator policy cap",
       "x-message-ttl 9000 (9 s) policy own not in effect",
     ],
   );
@@ -206,7 +206,7 @@ scenario("10,000 queues are searched, sorted and paged, a page at a time", async
   await page.getByRole("searchbox").clear();
   await eventually(() => tab.names(), ["elsewhere"]);
   await tab.open("/topology");
-  await tab.sees("more are not drawn");
+  await tab.sees("more queues and exchanges are not drawn");
   await page.getByLabel("Routing key").fill(name(7777));
   await eventually(() => page.locator(".node title").allTextContents(), ["exchange (default)", `queue ${name(7777)}`]);
 });

@@ -117,7 +117,7 @@ function followBroker() {
  * @returns {boolean}
  */
 export function awaitsPreview() {
-  return current?.preview?.isCurrent === false;
+  return current?.preview?.isAwaited === true;
 }
 
 /**

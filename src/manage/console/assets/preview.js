@@ -38,6 +38,11 @@ export class Preview {
     return this.#shown === this.#fields();
   }
 
+  /** @returns {boolean} Whether the form has to wait for it. */
+  get isAwaited() {
+    return !this.isCurrent && !this.#output.hasAttribute("data-optional");
+  }
+
   /** @returns {void} */
   poll() {
     const isCostly = (fileOf(this.#form)?.size ?? 0) > MAX_POLLED_FILE;
@@ -78,7 +83,7 @@ export class Preview {
   #mark() {
     const isStale = this.isCurrent ? null : "true";
     this.#output.ariaBusy = isStale;
-    Object.assign(this.#form.querySelector("footer .primary") ?? {}, { ariaDisabled: isStale });
+    Object.assign(this.#form.querySelector("footer .primary") ?? {}, { ariaDisabled: this.isAwaited ? "true" : null });
   }
 
   /** @returns {Promise<void>} */

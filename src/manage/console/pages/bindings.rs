@@ -60,7 +60,7 @@ fn dialog(id: &str, title: &str, action: Url, ends: &Markup, arguments: Argument
     let key = FormField::new("routing_key", "Routing key").hint(KEY_HINT).text();
     let preview = Url { path: "/bindings/create/preview", ..action.clone() };
     Dialog::new(id, title, "Bind", action)
-        .preview(preview)
+        .echo(preview)
         .render(html! { (ends) (key) (arguments.fields(&Object::new())) })
 }
 

@@ -82,7 +82,7 @@ fn add(visit: &Visit) -> Markup {
         (Arguments::EXCHANGE.fields(&Object::new()))
     };
     let dialog = Dialog::new("add-exchange", "Add an exchange", "Add exchange", Url::new("/exchanges/create"));
-    html! { @if !vhosts.is_empty() { (dialog.primary().preview(Url::new("/exchanges/create/preview")).render(fields)) } }
+    html! { @if !vhosts.is_empty() { (dialog.primary().echo(Url::new("/exchanges/create/preview")).render(fields)) } }
 }
 
 fn read(form: &Params) -> Result<ExchangeSpec> {

@@ -22,7 +22,7 @@ pub fn dialog(action: Url) -> Markup {
         details { summary { "Properties" } div.grid { (message_form::property_fields(&Params::default())) } }
     };
     let preview = Url { path: "/exchange/publish/preview", ..action.clone() };
-    let dialog = Dialog::new("publish", "Publish a message", "Publish", action).preview(preview);
+    let dialog = Dialog::new("publish", "Publish a message", "Publish", action).echo(preview);
     // The script leaves such a form filled in, for the next message.
     html! { div #publisher data-repeated { (dialog.render(fields)) } }
 }

@@ -85,7 +85,7 @@ fn add(visit: &Visit) -> Markup {
         (Arguments::QUEUE.fields(&Object::new()))
     };
     let dialog = Dialog::new("add-queue", "Add a queue", "Add queue", Url::new("/queues/create"));
-    let dialog = dialog.primary().preview(Url::new("/queues/create/preview"));
+    let dialog = dialog.primary().echo(Url::new("/queues/create/preview"));
     html! { @if !vhosts.is_empty() { (dialog.render(fields)) } }
 }
 

@@ -143,6 +143,7 @@ pub struct Dialog<'a> {
     vhost: Option<&'a str>,
     question: Option<Markup>,
     preview: Option<Url>,
+    is_preview_optional: bool,
     taken: Vec<&'a str>,
     version: Option<Version>,
 }
@@ -162,6 +163,7 @@ impl<'a> Dialog<'a> {
             vhost: None,
             question: None,
             preview: None,
+            is_preview_optional: false,
             taken,
             version: None,
         }
@@ -204,6 +206,12 @@ impl<'a> Dialog<'a> {
     /// Use `p`, `ul` and `dl.facts` in it, and `p.banner.warning` or `p.banner.bad` for what must not be missed.
     pub fn preview(self, url: Url) -> Self {
         Self { preview: Some(url), ..self }
+    }
+
+    /// As [`Self::preview`], but the form can be sent without waiting for it. This is for a form that only adds
+    /// something, and whose reply repeats the preview's warnings.
+    pub fn echo(self, url: Url) -> Self {
+        Self { is_preview_optional: true, ..self.preview(url) }
     }
 
     /// Copies in the input or select called `name` from the button's card when the dialog opens, applied or not.
@@ -249,7 +257,7 @@ impl<'a> Dialog<'a> {
                         @if let Some(question) = &self.question { div #question.question { (question) } }
                         @if !only_asks { div.fields { (fields) } }
                         @if let Some(version) = self.version { (version_field(version)) }
-                        @if let Some(url) = &self.preview { div.outcome data-preview=(url) aria-live="polite" {} }
+                        @if let Some(url) = &self.preview { div.outcome data-preview=(url) data-optional[self.is_preview_optional] aria-live="polite" {} }
                         p.failure role="alert" {}
                         footer {
                             button type="button" data-close autofocus[only_asks] { (way_out) }
