@@ -62,7 +62,7 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
         @if !visit.is(Tag::Monitoring) { "You see only your own. " }
         "Clients connect to " code { (overview::amqp_url(visit)) }
     };
-    let rows = table.render(ui::hidden::or_no_clients(visit, "connections", ui::empty_with("No connections", advice)));
+    let rows = table.render(ui::empty_with("No connections", advice));
     Ok(ConsolePage::new(NavSection::CONNECTIONS, html! { section #connections.card { (rows) } }))
 }
 

@@ -36,7 +36,7 @@ pub fn or_empty(visit: &Visit, things: &str, none: Markup) -> Markup {
     reason(visit).map_or(none, |reason| super::empty(&format!("No {things} that you may see"), &reason))
 }
 
-/// As [`or_empty`] for connections or channels, which without the monitoring tag are only one's own.
+/// As [`or_empty`] for channels, which without the monitoring tag are only one's own.
 pub fn or_no_clients(visit: &Visit, things: &str, none: Markup) -> Markup {
     let reason = "Seeing those of other users takes the monitoring tag.";
     if visit.is(Tag::Monitoring) { none } else { super::empty(&format!("No {things} of your own"), reason) }
