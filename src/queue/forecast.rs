@@ -16,10 +16,10 @@ use crate::time::{Millis, Timestamp};
 /// The limit that makes messages leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LimitPassed {
-    MaxLength,
-    MaxBytes,
+    Length,
+    Bytes,
     /// Only for a stream.
-    MaxAge,
+    Age,
 }
 
 /// Counts the messages from the head of a queue until the rest fit in its byte limit.

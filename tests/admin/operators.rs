@@ -74,7 +74,8 @@ async fn a_redrive_sends_each_message_to_the_queue_that_it_died_in_if_the_user_m
         .await?
         .assert_refused(401, "write access");
 
-    assert_eq!(api.post(&format!("{path}/redrive"), NONE).await?, json!({ "moved": 2 }));
+    let left = json!([{ "reason": "never_died", "count": 1, "text": "1 message that never died" }]);
+    assert_eq!(api.post(&format!("{path}/redrive"), NONE).await?, json!({ "moved": 2, "left": left }));
     for (queue, letter) in queues.iter().chain([&dead]).zip(["a", "b", "c"]) {
         assert_eq!(client.contents(queue).await?, letter);
     }

@@ -92,8 +92,8 @@ impl Vhost {
             Some(bytes) => self.count_past_bytes(queue, bytes, allowance).await?,
             None => (0, true),
         };
-        let mut most = (LimitPassed::MaxLength, excess.by_length);
-        for other in [(LimitPassed::MaxBytes, by_bytes), (LimitPassed::MaxAge, by_age)] {
+        let mut most = (LimitPassed::Length, excess.by_length);
+        for other in [(LimitPassed::Bytes, by_bytes), (LimitPassed::Age, by_age)] {
             if other.1 > most.1 {
                 most = other;
             }

@@ -24,9 +24,9 @@ impl DryRun {
 
     fn add_departure(&mut self, queue: &str, settings: &Settings, departure: &Departure) {
         let limit = match departure.limit {
-            LimitPassed::MaxLength => format!("a max length of {}", settings.max_length.unwrap_or_default()),
-            LimitPassed::MaxBytes => format!("a limit of {}", counted(settings.max_bytes.unwrap_or_default(), "byte")),
-            LimitPassed::MaxAge => {
+            LimitPassed::Length => format!("a max length of {}", settings.max_length.unwrap_or_default()),
+            LimitPassed::Bytes => format!("a limit of {}", counted(settings.max_bytes.unwrap_or_default(), "byte")),
+            LimitPassed::Age => {
                 format!("a max age of {}", duration(settings.message_ttl.unwrap_or_default()))
             }
         };
