@@ -81,7 +81,7 @@ scenario("a consumer leads to its channel and its connection, which is closed wi
   await page.waitForURL(/connection\?/);
   await tab.sees(marked("worker"), tab.region("Client properties"));
   await tab.button("Close").click();
-  await tab.sees("with 1 channel, requeues 1 unacknowledged message");
+  await tab.sees("1 unacknowledged message", page.getByRole("dialog"));
   await page.getByLabel("Reason").fill("deploying");
   await tab.button("Close connection").click();
   assert.match(`${await closed}`, /320.*deploying/);

@@ -113,7 +113,7 @@ fn close_dialog(visit: &Visit, connection: &ConnectionView) -> Markup {
         .in_vhost(&connection.vhost)
         .preview(Url::named("/connection/close/preview", visit.name()));
     let may_close = visit.is(Tag::Administrator) || visit.admin.caller().name() == connection.user;
-    html! { @if may_close { (dialog.about(title_of(connection)).in_vhost(&connection.vhost).danger().warning(warning).render(reason.text())) } }
+    html! { @if may_close { (dialog.about(title_of(connection)).danger().warning(warning).render(reason.text())) } }
 }
 
 async fn dry_run_close(visit: &Visit) -> Result<DryRun> {
