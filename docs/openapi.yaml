@@ -100,12 +100,14 @@ paths:
       summary: Replace the arguments of a queue, and keep its messages, bindings and consumers
       description: Needs the configure permission on the queue. Unless it is forced, it answers 409 if messages would be dropped.
       security: [{ basic: [management] }]
-      parameters: [{ $ref: '#/components/parameters/report' }]
+      parameters: [{ $ref: '#/components/parameters/report' }, { $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/AlterSpec' } } } }
       responses:
         '200':
-          description: With `report=true`, what the change came to
-          content: { application/json: { schema: { $ref: '#/components/schemas/AlteredQueue' } } }
+          description: With `report=true`, what the change came to. With `dry_run=true`, the dry run
+          content:
+            application/json:
+              schema: { oneOf: [{ $ref: '#/components/schemas/AlteredQueue' }, { $ref: '#/components/schemas/DryRun' }] }
         '204': { $ref: '#/components/responses/Done' }
         default: { $ref: '#/components/responses/Error' }
     delete:
@@ -345,8 +347,15 @@ paths:
       summary: Take messages from a queue, and settle them
       description: Needs the read permission on the queue.
       security: [{ basic: [management] }]
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/GetSpec' } } } }
-      responses: { '200': { $ref: '#/components/responses/MessageArray' }, default: { $ref: '#/components/responses/Error' } }
+      responses:
+        '200':
+          description: The messages. With `dry_run=true`, the dry run
+          content:
+            application/json:
+              schema: { oneOf: [{ type: array, items: { $ref: '#/components/schemas/Message' } }, { $ref: '#/components/schemas/DryRun' }] }
+        default: { $ref: '#/components/responses/Error' }
   /api/queues/{vhost}/{queue}/messages:
     parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/queue' }]
     get:
@@ -795,8 +804,12 @@ paths:
       tags: [users]
       summary: Delete several users, and close their connections
       security: [{ basic: [administrator] }]
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/UserNames' } } } }
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/users/{user}:
     parameters: [{ $ref: '#/components/parameters/user' }]
     get:
@@ -946,8 +959,10 @@ paths:
       tags: [permissions]
       summary: Set the permissions of a user in a virtual host
       security: [{ basic: [administrator] }]
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
       requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/PermissionSpec' } } } }
       responses:
+        '200': { $ref: '#/components/responses/DryRun' }
         '201': { $ref: '#/components/responses/Created' }
         '204': { $ref: '#/components/responses/Existed' }
         default: { $ref: '#/components/responses/Error' }
@@ -956,7 +971,11 @@ paths:
       tags: [permissions]
       summary: Clear the permissions of a user in a virtual host
       security: [{ basic: [administrator] }]
-      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+      parameters: [{ $ref: '#/components/parameters/dryRun' }]
+      responses:
+        '200': { $ref: '#/components/responses/DryRun' }
+        '204': { $ref: '#/components/responses/Done' }
+        default: { $ref: '#/components/responses/Error' }
   /api/topic-permissions:
     get:
       operationId: listTopicPermissions

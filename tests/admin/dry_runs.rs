@@ -295,3 +295,26 @@ async fn held_messages_are_cancelled_singly_and_a_commit_that_reaches_nothing_sa
     assert_eq!(api.get("vhosts/%2F").await?["message_stats"]["drop_unroutable"], 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn taking_a_users_access_away_counts_the_auto_delete_queue_that_goes_with_a_consumer() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let worker = api.add_user("worker", "", EVERYTHING).await?.connect().await?.with_prefetch(1).await?;
+    worker.declare("jobs", QueueDeclareOptions { auto_delete: true, ..Default::default() }, NONE).await?;
+    worker.put("jobs", "abc").await?;
+    let _inbox = worker.consume("jobs", NONE).await?;
+    let reading = |pattern| json!({ "configure": "", "write": "", "read": pattern });
+    for (method, path, body, lost) in [
+        ("PUT", "permissions/%2F/worker", reading("^jobs$"), 0),
+        ("PUT", "permissions/%2F/worker", reading("^other$"), 3),
+        ("DELETE", "permissions/%2F/worker", NONE, 3),
+        ("POST", "users/bulk-delete", json!({ "users": ["worker", "nobody"] }), 3),
+        ("POST", "queues/%2F/jobs/get", json!({ "count": 9, "ackmode": "reject_requeue_false" }), 2),
+        ("POST", "queues/%2F/jobs/get", json!({ "count": 9, "ackmode": "ack_requeue_true" }), 0),
+    ] {
+        assert_eq!(dry_run(&api, method, path, body).await?["messages_lost"], lost, "{method} {path}");
+    }
+    assert_eq!(api.queue("jobs").await?["messages"], 3);
+    api.put("permissions/%2F/worker", reading("^other$")).await?;
+    eventually(false, async || api.has_queue("jobs").await).await
+}

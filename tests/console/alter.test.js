@@ -49,6 +49,7 @@ scenario("the page shows who holds which message, and for how long", async (tab)
   await eventually(() => rows.count(), 2);
   assert.match(await rows.first().textContent(), /^Held for \d+ m?s.*m0.*A get of guest on /s);
   await tab.sees(`Consumer ${marked("worker")} of guest`, rows.last());
+  assert.ok(got);
   channel.ack(got);
   await eventually(() => rows.count(), 1);
 });

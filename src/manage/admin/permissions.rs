@@ -61,6 +61,13 @@ pub struct PermissionAdmin<'a> {
     pub(super) admin: &'a Admin,
 }
 
+impl PermissionsSpec {
+    pub(super) fn granted_to(self, user: &str, vhost: &str) -> Permissions {
+        let Self { configure, write, read } = self;
+        Permissions { user: user.into(), vhost: vhost.into(), configure, write, read }
+    }
+}
+
 impl PermissionAdmin<'_> {
     fn check_holder(self, holder: Holder<'_>) -> Result<()> {
         self.admin.require_administrator()?;
@@ -92,14 +99,7 @@ impl PermissionAdmin<'_> {
     }
 
     pub async fn put(self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<DeclareOutcome> {
-        let PermissionsSpec { configure, write, read } = spec;
-        let change = AccessChange::PutPermissions(Permissions {
-            user: user.into(),
-            vhost: vhost.into(),
-            configure,
-            write,
-            read,
-        });
+        let change = AccessChange::PutPermissions(spec.granted_to(user, vhost));
         self.grant(vhost, user, change, &|access| access.grant(user, vhost).is_none()).await
     }
 

@@ -42,6 +42,17 @@ impl Vhost {
         })
     }
 
+    /// Fails if `queue` gives messages only to consumers.
+    pub fn check_get(&self, queue: &HostedQueue) -> Result<()> {
+        match queue.kind() {
+            QueueType::Stream => Err(VhostError::GetFromStream(self.queue_resource(queue)).into()),
+            QueueType::Quorum if queue.inspect(|queue| queue.settings().single_active) => {
+                Err(VhostError::GetWithSingleActiveConsumer(self.queue_resource(queue)).into())
+            }
+            QueueType::Classic | QueueType::Quorum => Ok(()),
+        }
+    }
+
     fn stream_start(&self, queue: &HostedQueue, subscription: &Subscription, what: &Resource) -> Result<StreamStart> {
         let clock = &self.services.clock;
         let mut start =
@@ -61,11 +72,7 @@ impl Change<'_> {
     /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready.
     pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(GetOutcome, u64)> {
         let vhost = self.vhost;
-        if queue.kind() == QueueType::Stream {
-            return Err(VhostError::GetFromStream(vhost.queue_resource(queue)).into());
-        } else if queue.kind() == QueueType::Quorum && queue.inspect(|queue| queue.settings().single_active) {
-            return Err(VhostError::GetWithSingleActiveConsumer(vhost.queue_resource(queue)).into());
-        }
+        vhost.check_get(queue)?;
         let got = self.with(queue, |queue, turn| (queue.get(no_ack, waker, turn), queue.ready.count));
         got.ok_or_else(|| vhost.not_found(ResourceKind::Queue, &queue.name))
     }

@@ -1,4 +1,5 @@
-//! Dry runs of closing connections and of deleting users. Exclusive and auto-delete queues go with their connections.
+//! Dry runs of closing connections, deleting users and changing permissions. Exclusive queues go with their connections,
+//! and auto-delete queues with their last consumers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,10 +8,12 @@ use super::removal::RemovalTrial;
 use super::{DryRun, EffectKind};
 use crate::arguments::QueueType;
 use crate::broker::Client;
-use crate::broker::access::{AccessChange, Tag};
+use crate::broker::access::{AccessChange, Grant, Permission, Permissions, Tag};
 use crate::ids::ConnectionId;
+use crate::manage::admin::Error;
 use crate::manage::admin::Result;
 use crate::manage::admin::connections::ConnectionAdmin;
+use crate::manage::admin::permissions::{Holder, PermissionAdmin, PermissionsSpec};
 use crate::manage::admin::queues::queues_of;
 use crate::manage::admin::users::UserAdmin;
 use crate::manage::admin::wording::counted;
@@ -95,7 +98,54 @@ impl ConnectionAdmin<'_> {
     }
 }
 
+impl PermissionAdmin<'_> {
+    pub fn dry_run_put(self, vhost: &str, user: &str, spec: PermissionsSpec) -> Result<DryRun> {
+        self.admin.require_administrator()?;
+        self.list(Holder::Both { vhost, user }).map_err(|_| Error::invalid("vhost_or_user_not_found"))?;
+        self.dry_run_change("Set", vhost, user, Some(spec.granted_to(user, vhost)))
+    }
+
+    pub fn dry_run_delete(self, vhost: &str, user: &str) -> Result<DryRun> {
+        self.list(Holder::Both { vhost, user })?.pop().ok_or(Error::NotFound)?;
+        self.dry_run_change("Revoke", vhost, user, None)
+    }
+
+    fn dry_run_change(self, verb: &str, vhost: &str, user: &str, permissions: Option<Permissions>) -> Result<DryRun> {
+        let vhost = self.admin.visible_vhost(vhost)?;
+        let mut run = DryRun::new(format!("{verb} the permissions of user '{user}'"), Some(&vhost.name));
+        let grant = permissions.map(|permissions| Grant::new(permissions, std::iter::empty()));
+        let own = self.admin.broker().clients_of(&vhost).filter(|client| client.negotiated.user == user);
+        let connections: HashSet<_> = own.map(|client| client.id).collect();
+        let mut trial = RemovalTrial::new(&vhost);
+        for queue in queues_of(&vhost) {
+            let name = &queue.name;
+            let (own, all) = queue.inspect(|queue| (ClosingConsumers::of(queue, &connections), queue.consumer_count()));
+            if own.count == 0 || grant.as_ref().is_some_and(|grant| grant.allows(Permission::Read, name)) {
+                continue;
+            }
+            run.add(EffectKind::Removed, own.count, format!("{} of queue '{name}'", counted(own.count, "consumer")));
+            if queue.auto_delete && own.count == all as u64 {
+                run.note(EffectKind::Removed, format!("Auto-delete queue '{name}', which loses its last consumer"));
+                trial.delete_queue(&mut run, &queue, false);
+            }
+        }
+        Ok(run)
+    }
+}
+
 impl UserAdmin<'_> {
+    pub fn dry_run_delete_many(self, names: &[String]) -> Result<DryRun> {
+        self.admin.require_administrator()?;
+        let names: HashSet<_> = names.iter().collect();
+        let found = self.list()?.into_iter().map(|user| user.name).filter(|name| names.contains(name));
+        let mut run = DryRun::new("Delete users", None);
+        run.add_names(EffectKind::Removed, "user", found.map(|name| format!("'{name}'")));
+        let mut clients = self.admin.broker().clients.all();
+        clients.retain(|client| names.contains(&client.negotiated.user));
+        report_closing_all(&mut run, &clients);
+        Ok(run)
+    }
+
     pub fn dry_run_delete(self, name: &str) -> Result<DryRun> {
         let user = self.get(name)?;
         self.admin.require_administrator_after(&[AccessChange::DeleteUser(name.into())])?;

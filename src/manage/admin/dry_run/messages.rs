@@ -1,8 +1,10 @@
-//! Dry runs of moving messages, and of deciding about those that an exchange holds.
+//! Dry runs of moving and getting messages, and of deciding about those that an exchange holds.
 
 use super::{DryRun, EffectKind};
 use crate::broker::access::Permission;
 use crate::manage::admin::held::HeldMessageAdmin;
+use crate::manage::admin::message_views::{AckMode, GetSpec, MAX_MESSAGES};
+use crate::manage::admin::messages::MessageAdmin;
 use crate::manage::admin::moves::LeftView;
 use crate::manage::admin::wording::{counted, listed};
 use crate::manage::admin::{CheckedMove, Decision, Error, ExchangeAction, Reception, Result, ScheduledChoice};
@@ -41,6 +43,39 @@ impl CheckedMove {
         } else if run.effects.is_empty() {
             run.note(EffectKind::Warning, "No ready message is selected");
         }
+        Ok(run)
+    }
+}
+
+impl MessageAdmin<'_> {
+    pub fn dry_run_get(self, vhost: &str, name: &str, spec: &GetSpec) -> Result<DryRun> {
+        let usable = self.admin.usable_queue(vhost, name, Permission::Read);
+        let (vhost, queue) = usable.map_err(|error| error.or_missing("queue_not_found"))?;
+        vhost.check_get(&queue)?;
+        let mut run = DryRun::new(format!("Get messages from queue '{name}'"), Some(&vhost.name));
+        let (available, settings) =
+            queue.inspect(|queue| (queue.ready.count.min(queue.allowance()), queue.settings().clone()));
+        let count = available.min(spec.count.min(MAX_MESSAGES) as u64);
+        let messages = counted(count, "message");
+        let target = settings.dead_letter.as_ref().filter(|target| vhost.exchange(&target.exchange).is_ok());
+        let (kind, text) = match (spec.ackmode, target) {
+            (AckMode::AckRequeueFalse, _) => {
+                (EffectKind::Lost, format!("{messages}, which only the answer would have"))
+            }
+            (AckMode::RejectRequeueFalse, None) => {
+                (EffectKind::Lost, format!("{messages}, with no dead-letter exchange"))
+            }
+            (AckMode::RejectRequeueFalse, Some(target)) => {
+                (EffectKind::DeadLettered, format!("{messages}, to exchange '{}'", target.exchange))
+            }
+            _ if settings.delivery_limit.is_some() => {
+                (EffectKind::Stays, format!("{messages}, requeued, except any that has reached the delivery limit"))
+            }
+            _ => (EffectKind::Stays, format!("{messages}, requeued")),
+        };
+        // A group at its limit gives no more.
+        run.estimated = count > 0 && settings.groups.is_some();
+        run.add(kind, count, text);
         Ok(run)
     }
 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::manage::admin::{Error, Holder, Permissions, Result, TopicPermissions, Version, input};
 use crate::manage::console::ui::forms::{self, Dialog, FormField};
 use crate::manage::console::ui::table::HtmlTable;
-use crate::manage::console::ui::{self, format};
+use crate::manage::console::ui::{self, dry_run, format};
 use crate::manage::console::url::Url;
 use crate::manage::console::visit::{ActionReply, Visit};
 
@@ -77,8 +77,9 @@ impl PermissionCards<'_> {
             let edit = Dialog::new("edit", "Edit", "Save", action.at("/permissions/set"))
                 .about(&each.user)
                 .edits(Version::of(each))
+                .preview(action.at("/permissions/edit/preview"))
                 .render(permission_fields([&each.configure, &each.write, &each.read].map(|pattern| pattern.as_str())));
-            html! { (edit) (forms::confirmed("Revoke", &action, consequence)) }
+            html! { (edit) (forms::previewed("Revoke", action, "/permissions/delete/preview", consequence)) }
         };
         let table = HtmlTable::new(self.visit, "permission", &rows, |each: &Permissions| {
             format!("{}\n{}", each.vhost, each.user)
@@ -180,7 +181,13 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
     let holder = Holder::Both { vhost: &vhost, user: &user };
     let permissions = visit.admin.permissions();
     let exchange = topic_exchange(visit);
-    let held = if visit.form().find("exchange").is_some() {
+    let is_for_topic = visit.form().find("exchange").is_some();
+    let losses = if is_for_topic {
+        html! {}
+    } else {
+        visit.spawn_blocking(preview_losses).await?
+    };
+    let held = if is_for_topic {
         let topic = permissions.list_topics(holder)?.into_iter().find(|each| each.exchange == exchange);
         topic.map(|each| (Version::of(&each), vec![("Write", each.write), ("Read", each.read)]))
     } else {
@@ -196,11 +203,22 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
         } @else {
             p { "This gives " (user) " new permissions in " (vhost) "." }
         }
+        (losses)
         @for warning in stray_spaces(visit) { p.banner.warning { (warning) } }
         @if !exchange.is_empty() && matches!(visit.admin.exchanges().get(&vhost, &exchange), Err(Error::NotFound)) {
             p.banner.warning { "There is no exchange " (exchange) " in " (vhost) "." }
         }
     })
+}
+
+/// The consumers that the form's patterns would cancel, and what goes with them.
+pub fn preview_losses(visit: &Visit) -> Result<Markup> {
+    let [vhost, user] = parties(visit);
+    Ok(dry_run::preview(&visit.admin.permissions().dry_run_put(&vhost, &user, read_grant(visit)?)?))
+}
+
+pub fn preview_delete(visit: &Visit) -> Result<Markup> {
+    Ok(dry_run::preview(&visit.admin.permissions().dry_run_delete(visit.vhost(), visit.query().get("user"))?))
 }
 
 pub async fn set(visit: &Visit) -> Result<ActionReply> {

@@ -82,6 +82,7 @@ impl Command {
     fn has_dry_run(&self) -> bool {
         use connections::ConnectionsSubcommand::{CloseAllUserConnections, CloseConnection};
         use messages::MessagesSubcommand::{CancelScheduled, MoveMessages, RedriveQueue, ResolveTransaction};
+        use permissions::PermissionsSubcommand::{ClearPermissions, SetPermissions};
         use policies::PoliciesSubcommand::{
             ClearOperatorPolicy, ClearParameter, ClearPolicy, SetOperatorPolicy, SetParameter, SetPolicy,
         };
@@ -96,6 +97,7 @@ impl Command {
                 )
                 | Self::Connections(CloseConnection { .. } | CloseAllUserConnections { .. })
                 | Self::Definitions(definitions::DefinitionsSubcommand::ImportDefinitions { check: false, .. })
+                | Self::Permissions(SetPermissions(_) | ClearPermissions { .. })
                 | Self::Vhosts(vhosts::VhostsSubcommand::DeleteVhost { .. })
                 | Self::Users(users::UsersSubcommand::DeleteUser { .. })
         )

@@ -43,11 +43,10 @@ pub struct GrantArgs {
 }
 
 impl GrantArgs {
-    fn put(&self, session: &CtlSession, vhost: &str) -> Result<()> {
+    fn put(&self, session: &CtlSession, vhost: &str) -> Result<serde_json::Value> {
         // A `PermissionsSpec` cannot hold a malformed pattern, and it is the broker that words the refusal of one.
         let patterns = json!({ "configure": self.configure, "write": self.write, "read": self.read });
-        session.api.put(route!("permissions/{}/{}", vhost, self.user), &patterns)?;
-        Ok(())
+        session.api.put(route!("permissions/{}/{}", vhost, self.user), &patterns)
     }
 }
 
@@ -58,8 +57,7 @@ impl PermissionsSubcommand {
         match self {
             Self::SetPermissions(grant) => {
                 begin_change(session, "Setting permissions", &grant.user)?;
-                grant.put(session, vhost)?;
-                Ok(CommandOutput::Done)
+                session.done(grant.put(session, vhost)?)
             }
             Self::SetPermissionsGlobally(grant) => {
                 session.announce(format!("Setting permissions for user \"{}\" in all virtual hosts ...", grant.user));
@@ -71,8 +69,8 @@ impl PermissionsSubcommand {
             }
             Self::ClearPermissions { user } => {
                 begin_change(session, "Clearing permissions", &user)?;
-                api.delete(route!("permissions/{}/{}", vhost, user)).optional()?;
-                Ok(CommandOutput::Done)
+                let answer = api.delete(route!("permissions/{}/{}", vhost, user)).optional()?;
+                answer.map_or(Ok(CommandOutput::Done), |answer| session.done(answer))
             }
             Self::ListPermissions => {
                 session.announce(format!("Listing permissions for vhost \"{vhost}\" ..."));

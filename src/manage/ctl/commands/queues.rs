@@ -12,6 +12,7 @@ use crate::manage::ctl::session::{CtlSession, document};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
+#[allow(clippy::enum_variant_names, reason = "they are the names of the commands")]
 pub enum QueuesSubcommand {
     /// Stops a queue's deliveries, while it goes on taking publishes
     PauseQueue { queue: String },

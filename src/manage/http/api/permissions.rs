@@ -2,7 +2,7 @@
 
 use crate::manage::admin::{Admin, Error, Holder, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, declared, done};
+use crate::manage::http::reply::{Reply, declared, done, json};
 use crate::manage::http::route::{ApiRoute, delete, get, list, put};
 
 #[rustfmt::skip]
@@ -11,8 +11,10 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/users/{user}/permissions", permissions),
     list("/vhosts/{vhost}/permissions", permissions),
     get("/permissions/{vhost}/{user}", permissions_in_vhost),
-    put("/permissions/{vhost}/{user}", put_permissions),
-    delete("/permissions/{vhost}/{user}", |admin, call| done(admin.permissions().delete(call.vhost(), call.user()))),
+    put("/permissions/{vhost}/{user}", put_permissions)
+        .with_dry_run(|admin, call| json(&admin.permissions().dry_run_put(call.vhost(), call.user(), call.json()?)?)),
+    delete("/permissions/{vhost}/{user}", |admin, call| done(admin.permissions().delete(call.vhost(), call.user())))
+        .with_dry_run(|admin, call| json(&admin.permissions().dry_run_delete(call.vhost(), call.user())?)),
 
     list("/topic-permissions", topics),
     list("/users/{user}/topic-permissions", topics),

@@ -12,7 +12,8 @@ pub const ROUTES: &[ApiRoute] = &[
     get("/whoami", |admin, _| json(&admin.whoami())),
     list("/users", |admin, call| call.show_list(admin.users().list())),
     list("/users/without-permissions", |admin, call| call.show_list(admin.users().without_permissions())),
-    post("/users/bulk-delete", delete_many),
+    post("/users/bulk-delete", delete_many)
+        .with_dry_run(|admin, call| json(&admin.users().dry_run_delete_many(&call.json::<UserNames>()?.users)?)),
     get("/users/{user}", |admin, call| call.show(admin.users().get(call.user()))),
     put("/users/{user}", |admin, call| declared(admin.users().put(call.user(), call.json()?))),
     patch("/users/{user}", |admin, call| done(admin.users().change(call.user(), call.json()?))),
