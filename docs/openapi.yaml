@@ -2309,8 +2309,11 @@ components:
         force: { type: boolean, default: false, description: Alter the queue even if that drops messages }
     AlteredQueue:
       type: object
-      required: [changed, messages_dropped]
-      properties: { changed: { type: boolean }, messages_dropped: { type: integer, format: int64 } }
+      required: [changed, messages_dropped, messages_dead_lettered]
+      properties:
+        changed: { type: boolean }
+        messages_dropped: { type: integer, format: int64 }
+        messages_dead_lettered: { type: integer, format: int64, description: How many of those a dead-letter queue has room for }
     DeliveryLimit: { oneOf: [{ type: integer, format: int64 }, { type: string, enum: [unlimited] }] }
     DeletedQueue:
       type: object
@@ -2485,6 +2488,7 @@ components:
       properties:
         moved: { type: integer, format: int64 }
         full_queue: { type: string, description: The queue whose length limit stopped the move }
+        expiring_queue: { type: string, description: The queue that stopped the move because messages would expire there at once }
         left:
           type: array
           description: The selected messages that a redrive left, if any
@@ -2492,7 +2496,7 @@ components:
             type: object
             required: [reason, count, text]
             properties:
-              reason: { type: string, enum: [never_died, queue_deleted] }
+              reason: { type: string, enum: [never_died, queue_deleted, queue_full, would_expire] }
               queue: { type: string }
               count: { type: integer, format: int64 }
               text: { type: string }
@@ -2525,12 +2529,13 @@ components:
         unread: { type: integer, format: int64, description: The ready messages past `count` }
     DryRun:
       type: object
-      required: [dry_run, operation, messages_lost, messages_dead_lettered, messages_moved, estimated, effects, unlisted]
+      required: [dry_run, operation, messages_lost, messages_at_risk, messages_dead_lettered, messages_moved, estimated, effects, unlisted]
       properties:
         dry_run: { type: boolean, const: true }
         operation: { type: string }
         vhost: { type: [string, 'null'] }
         messages_lost: { type: integer, format: int64 }
+        messages_at_risk: { type: integer, format: int64 }
         messages_dead_lettered: { type: integer, format: int64 }
         messages_moved: { type: integer, format: int64 }
         estimated: { type: boolean }
@@ -2540,7 +2545,9 @@ components:
             type: object
             required: [kind, count, text]
             properties:
-              kind: { type: string, enum: [lost, dead_lettered, moved, warning, stays, removed, added, changed, reference, unchanged] }
+              kind:
+                type: string
+                enum: [lost, at_risk, dead_lettered, moved, warning, stays, removed, added, changed, reference, unchanged]
               count: { type: integer, format: int64 }
               text: { type: string }
         unlisted: { type: object, additionalProperties: { type: integer }, description: How many more effects of each kind there are }

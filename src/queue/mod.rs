@@ -56,7 +56,7 @@ pub use consumers::{Consumer, SubscribeRefusal};
 pub use dispatch::GetOutcome;
 pub use dropped::{DropCause, Dropped};
 pub use enqueue::{Admission, Admitted};
-pub use forecast::{BytesExcess, Excess, LimitPassed};
+pub use forecast::{BytesExcess, Excess, LeaseSummary, LimitPassed};
 pub use lane::Place;
 pub use lease::Lease;
 pub use limits::RefusalCost;

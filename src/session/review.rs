@@ -8,6 +8,8 @@ use super::deliver::Unacked;
 use super::{ChannelFailure, EventSink, LONG_WORK, Result, Session, SessionChannel};
 use crate::broker::access::Permission;
 use crate::broker::{HeldDelivery, HeldQuery};
+use crate::ids::OwnerId;
+use crate::queue::LeaseSummary;
 use crate::queue::{Notice, Queue};
 use crate::resource::ResourceKind;
 use crate::sys::blocking::in_place_if;
@@ -48,7 +50,27 @@ impl Session {
         failures
     }
 
-    fn answer(&self, HeldQuery { queue, limit, answer }: HeldQuery) {
+    fn answer(&self, query: HeldQuery) {
+        match query {
+            HeldQuery::Oldest { queue, limit, answer } => answer.send(self.oldest_deliveries(queue, limit)).ok(),
+            HeldQuery::Summaries(answer) => answer.send(self.lease_summaries()).ok(),
+        };
+    }
+
+    fn lease_summaries(&self) -> Vec<(OwnerId, LeaseSummary)> {
+        let mut summaries = Vec::new();
+        for state in self.channels.values() {
+            let Some(deliveries) = &state.deliveries else { continue };
+            summaries.extend(state.held_deliveries().filter_map(|(_, delivery)| {
+                let queue = deliveries.sources[delivery.source as usize].queue.as_ref()?;
+                let since = deliveries.notes.extended_at(delivery).unwrap_or(delivery.delivered_at);
+                Some((queue.id, delivery.lease.summary(since)))
+            }));
+        }
+        summaries
+    }
+
+    fn oldest_deliveries(&self, queue: OwnerId, limit: usize) -> Vec<HeldDelivery> {
         let mut found = Vec::new();
         for (&channel, state) in &self.channels {
             let Some(deliveries) = &state.deliveries else { continue };
@@ -70,7 +92,7 @@ impl Session {
             redelivered: delivery.lease.redelivered,
             message: Some(delivery.lease.message.clone()).filter(|message| !message.bytes().is_empty()),
         });
-        answer.send(held.collect()).ok();
+        held.collect()
     }
 }
 

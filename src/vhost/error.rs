@@ -97,6 +97,8 @@ pub enum VhostError {
     MoveFromStream(Resource),
     #[error("{0} is full")]
     QueueFull(Resource),
+    #[error("{0} has a message TTL of 0 and delivers to no consumer, so messages would expire at once")]
+    WouldExpire(Resource),
 
     #[error("cannot read the data directory: {0}")]
     Unreadable(StoreError),

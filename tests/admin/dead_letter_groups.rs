@@ -27,7 +27,7 @@ async fn a_large_group_is_found_behind_more_reasons_than_are_counted_and_is_redr
         json!([first["count"], first["reason"], first["queue"], first["reject_reason"]]),
         json!([30, "rejected", work, "timeout"])
     );
-    assert_eq!(json!([view["other_dead_letters"], view["never_died"], view["unread"]]), json!([1401, 2, 0]));
+    assert_eq!(json!([view["other_dead_letters"], view["never_died"], view["unread"]]), json!([501, 2, 0]));
     assert_eq!(api.get(&format!("queues/%2F/{dead}/dead-letters?count=32")).await?["unread"], 1500);
 
     let redrive = format!("queues/%2F/{dead}/redrive");

@@ -7,23 +7,23 @@ use serde_json::Value;
 use crate::api::*;
 use crate::support::*;
 
-async fn dry_run(api: &Api, method: &str, path: &str, body: Value) -> Result<Value> {
+pub async fn dry_run(api: &Api, method: &str, path: &str, body: Value) -> Result<Value> {
     let answer = api.call(method, &format!("{path}?dry_run=true"), body).await?;
     assert_eq!((answer.status, &answer.body["dry_run"]), (200, &json!(true)), "{answer:?}");
     Ok(answer.body)
 }
 
 /// The sentences of one kind of effect.
-fn said<'a>(run: &'a Value, kind: &str) -> Vec<&'a str> {
+pub fn said<'a>(run: &'a Value, kind: &str) -> Vec<&'a str> {
     let effects = run["effects"].as_array().into_iter().flatten();
     effects.filter(|effect| effect["kind"] == kind).filter_map(|effect| effect["text"].as_str()).collect()
 }
 
-fn policy(pattern: &str, definition: Value) -> Value {
+pub fn policy(pattern: &str, definition: Value) -> Value {
     json!({ "pattern": pattern, "apply-to": "queues", "definition": definition })
 }
 
-async fn declare(client: &Client, name: &str, arguments: Value) -> TestResult {
+pub async fn declare(client: &Client, name: &str, arguments: Value) -> TestResult {
     client.declare(name, QueueDeclareOptions::durable(), arguments).await.map(drop)
 }
 
@@ -39,8 +39,18 @@ async fn a_route_that_has_none_refuses_and_any_spelling_of_the_flag_is_one() -> 
     api.call("POST", "node/stop_app?dry_run=true", NONE).await?.assert_refused(400, "no dry run");
     assert!(!api.has_queue("q").await?);
     api.put("queues/%2F/q", NONE).await?;
-    for flag in ["dry_run", "dry_run=1", "dry-run=true", "dry_run=false&dry_run=true"] {
+    for flag in
+        ["dry_run", "dry_run=1", "dry-run=true", "dryrun=true", "dryRun=1", "DRY_RUN", "dry_run=false&dry_run=true"]
+    {
         assert_eq!(api.status("DELETE", &format!("queues/%2F/q?{flag}")).await?, 200, "{flag}");
+    }
+    let flag = json!({ "dry_run": true });
+    for (method, path, body) in [
+        ("PUT", "policies/%2F/p", merged(policy("q", json!({ "max-length": 0 })), flag.clone())),
+        ("DELETE", "queues/%2F/q", flag),
+        ("POST", "definitions/%2F", json!({ "dryRun": true, "queues": [] })),
+    ] {
+        api.call(method, path, body).await?.assert_refused(400, "belongs in the query");
     }
     let reader = api.add_user("reader", "management", ["", "", ".*"]).await?;
     assert_eq!(reader.status("DELETE", "queues/%2F/q?dry_run=true").await?, 401);
@@ -145,7 +155,7 @@ async fn a_policy_says_what_it_displaces_and_drops_and_where_that_goes() -> Test
     assert_eq!(try_with(to_fanout.clone()).await?["messages_lost"], 90);
     client.bind(&client.queue(json!({ "x-max-length": 5 })).await?, "amq.fanout", "", NONE).await?;
     let run = try_with(to_fanout).await?;
-    assert!(run["messages_dead_lettered"] == 90 && said(&run, "warning")[0].contains("room for only 5"), "{run}");
+    assert!(run["messages_dead_lettered"] == 5 && run["messages_lost"] == 85, "{run}");
     for harmless in [json!({ "max-length": 10, "overflow": "reject-publish" }), json!({ "message-ttl": 0 })] {
         assert_eq!(try_with(harmless).await?["messages_lost"], 0);
     }
@@ -214,6 +224,9 @@ async fn an_import_dead_letters_to_an_exchange_of_the_same_file_as_its_dry_run_s
     let run = dry_run(&api, "POST", "definitions/%2F", file.clone()).await?;
     assert_eq!((&run["messages_lost"], &run["messages_dead_lettered"]), (&json!(0), &json!(2)));
     assert_eq!(said(&run, "added"), ["1 binding", "1 exchange", "1 policy", "1 queue"]);
+    let skipped =
+        "it differs from what exists, which is kept: durable is 'true' in the broker, and 'false' in the file";
+    assert!(said(&run, "warning")[0].ends_with(skipped), "{run}");
     assert!(!api.has_queue("dead").await?);
 
     let report = api.post("definitions/%2F?notes=true", file.clone()).await?;

@@ -11,6 +11,7 @@ mod dead_letter_groups;
 mod deadlines;
 mod definitions;
 mod dropped_messages;
+mod dry_run_losses;
 mod dry_runs;
 mod extremes;
 mod forwarding_permissions;

@@ -140,6 +140,21 @@ scenario("dead letters are grouped by reason, and a group is redriven alone", as
   assert.deepEqual(await groups.locator("tbody .badge").allTextContents(), ["queue full"]);
 });
 
+scenario("dead letters behind other messages are found, and an expiry is no all-clear", async (tab) => {
+  await tab.fill(DEAD, [[Buffer.alloc(5 << 20).toString()]]);
+  await kill(tab, ORDERS, 1);
+  await eventually(() => ready(tab, DEAD), 2);
+  await tab.open("/queue", { name: DEAD });
+  const groups = tab.region("Dead letters by reason");
+  await groups.getByRole("link", { name: "Count all" }).click();
+  await tab.sees("rejected", groups);
+  await tab.api("PUT", "policies", [CAP], { pattern: "", "apply-to": "queues", definition: { expires: 7_200_000 } });
+  await tab.open("/policy", { name: CAP });
+  await tab.button("Edit").click();
+  await dialog(tab).getByLabel(/^Queue expiry/).first().fill("1h");
+  await tab.sees("2 messages would be at risk", dialog(tab));
+});
+
 scenario("one row cancels one scheduled message, and a commit that reaches no queue is a warning", async (tab) => {
   await tab.define({ exchanges: [{ name: SHOP, type: "fanout", arguments: holding }] });
   const channel = await broker.channel(tab.vhost);

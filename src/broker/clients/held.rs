@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::Client;
 use crate::ids::OwnerId;
 use crate::message::Message;
-use crate::queue::Place;
+use crate::queue::{LeaseSummary, Place};
 use crate::time::Timestamp;
 
 /// A delivery that has not been settled.
@@ -27,23 +27,43 @@ pub struct HeldDelivery {
 }
 
 #[derive(Debug)]
-pub struct HeldQuery {
-    pub queue: OwnerId,
-    /// Only this many of the oldest are wanted.
-    pub limit: usize,
-    pub answer: oneshot::Sender<Vec<HeldDelivery>>,
+pub enum HeldQuery {
+    /// The oldest deliveries from one queue, up to the limit.
+    Oldest { queue: OwnerId, limit: usize, answer: oneshot::Sender<Vec<HeldDelivery>> },
+    /// Every delivery in brief, with its queue.
+    Summaries(oneshot::Sender<Vec<(OwnerId, LeaseSummary)>>),
+}
+
+impl HeldQuery {
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Oldest { answer, .. } => answer.is_closed(),
+            Self::Summaries(answer) => answer.is_closed(),
+        }
+    }
 }
 
 impl Client {
     /// The answer is dropped if the connection closes first.
     pub fn ask_what_it_holds(&self, queue: OwnerId, limit: usize) -> oneshot::Receiver<Vec<HeldDelivery>> {
         let (answer, receiver) = oneshot::channel();
+        self.ask(HeldQuery::Oldest { queue, limit, answer });
+        receiver
+    }
+
+    /// As [`Self::ask_what_it_holds`], for all queues.
+    pub fn ask_for_summaries(&self) -> oneshot::Receiver<Vec<(OwnerId, LeaseSummary)>> {
+        let (answer, receiver) = oneshot::channel();
+        self.ask(HeldQuery::Summaries(answer));
+        receiver
+    }
+
+    fn ask(&self, query: HeldQuery) {
         if let Some(queries) = &mut *self.held_queries.lock() {
-            queries.retain(|query| !query.answer.is_closed());
-            queries.push(HeldQuery { queue, limit, answer });
+            queries.retain(|query| !query.is_abandoned());
+            queries.push(query);
             self.mailbox.request_review();
         }
-        receiver
     }
 
     pub fn take_held_queries(&self) -> Vec<HeldQuery> {

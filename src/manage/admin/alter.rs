@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::dry_run::HeldLeases;
 use super::input::Object;
 use super::queues::{QueueAdmin, arguments_of};
 use super::{DryRun, Error, Result, Version, fields};
 use crate::broker::access::Permission;
 use crate::sys::blocking::in_place;
-use crate::vhost::{Alteration, HostedQueue, ReadAllowance, Vhost};
+use crate::vhost::{Alteration, Forecaster, HostedQueue, ReadAllowance, Vhost};
 
 /// A misspelt field is refused, since without `arguments` the queue would lose them all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,8 +27,11 @@ pub struct AlterSpec {
 pub struct AlteredView {
     /// False if the queue had these arguments already.
     pub changed: bool,
-    /// How many messages were over its new limits. They leave it over the next moments.
+    /// How many messages were over its new limits. They leave it over the next moments, or when retries end.
     pub messages_dropped: u64,
+    /// How many of those a dead-letter queue has room for.
+    #[serde(default)]
+    pub messages_dead_lettered: u64,
 }
 
 /// An alteration that the caller may make.
@@ -36,6 +40,7 @@ pub(super) struct CheckedAlteration {
     pub queue: Arc<HostedQueue>,
     pub alteration: Alteration,
     pub dry_run: DryRun,
+    pub messages_dropped: u64,
 }
 
 impl QueueAdmin<'_> {
@@ -54,9 +59,15 @@ impl QueueAdmin<'_> {
         let (_, authorizer) = self.admin.enter(&vhost.name)?;
         authorizer.check_alteration(&queue, arguments.view())?;
         let alteration = vhost.plan_alteration(&queue, arguments).await?;
-        let forecast = vhost.forecast(&queue, &alteration.settings, &mut ReadAllowance::default()).await?;
-        let dry_run = DryRun::of_alteration(&vhost, &queue, &alteration, &forecast);
-        Ok(CheckedAlteration { vhost, queue, alteration, dry_run })
+        let held = match HeldLeases::matter_to(&queue, &alteration.settings) {
+            true => HeldLeases::in_vhost(self.admin, &vhost).await,
+            false => HeldLeases::default(),
+        };
+        let mut allowance = ReadAllowance::default();
+        let mut forecaster = Forecaster::new(&vhost, &mut allowance);
+        let forecast = forecaster.of_settings(&queue, &alteration.settings, held.of_queue(&queue)).await?;
+        let dry_run = DryRun::of_alteration(&vhost, &queue, &alteration, &forecast, spec.force == Some(true));
+        Ok(CheckedAlteration { vhost, queue, alteration, dry_run, messages_dropped: forecast.leaving() })
     }
 
     pub async fn dry_run_alter(self, vhost: &str, name: &str, spec: AlterSpec) -> Result<DryRun> {
@@ -64,8 +75,8 @@ impl QueueAdmin<'_> {
     }
 
     pub async fn alter(self, vhost: &str, name: &str, spec: AlterSpec) -> Result<AlteredView> {
-        let CheckedAlteration { vhost, queue, alteration, dry_run } = self.check_alteration(vhost, name, &spec).await?;
-        let messages_dropped = dry_run.messages_lost + dry_run.messages_dead_lettered;
+        let CheckedAlteration { vhost, queue, alteration, dry_run, messages_dropped } =
+            self.check_alteration(vhost, name, &spec).await?;
         if messages_dropped > 0 && spec.force != Some(true) {
             return Err(Error::WouldDrop(messages_dropped));
         }
@@ -76,6 +87,8 @@ impl QueueAdmin<'_> {
             let by = self.admin.caller.name();
             tracing::info!(queue = name, vhost = &*vhost.name, by, messages_dropped, "queue altered");
         }
-        self.admin.synced(AlteredView { changed, messages_dropped }).await
+        self.admin
+            .synced(AlteredView { changed, messages_dropped, messages_dead_lettered: dry_run.messages_dead_lettered })
+            .await
     }
 }

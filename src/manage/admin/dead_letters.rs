@@ -6,8 +6,8 @@ use super::messages::MessageAdmin;
 use super::{Error, Result};
 use crate::broker::access::Permission;
 
-/// The most groups that a view lists.
-const MAX_LISTED_GROUPS: usize = 100;
+/// The most groups that a view lists. So each that has more than a thousandth of the dead letters is among them.
+const MAX_LISTED_GROUPS: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DeathGroupView {

@@ -14,7 +14,7 @@ use crate::arguments::{self, ArgumentTarget, Overflow, QueueType, Sources};
 use crate::exchange::Router;
 use crate::message::{Table, Value};
 use crate::resource::ResourceKind;
-use crate::vhost::{Applied, ApplyTo, ExchangeDeclaration, Vhost};
+use crate::vhost::{Alteration, Applied, ApplyTo, ExchangeDeclaration, Vhost};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -144,6 +144,13 @@ fn settings(
     let is_behind = |setting: &Setting| setting.standing != Standing::InEffect;
     sort_by(&mut settings, |left, right| (&left.name, is_behind(left)).cmp(&(&right.name, is_behind(right))));
     settings
+}
+
+/// A sentence for each argument that would not do what it seems to, and for each target that is missing.
+pub(super) fn alteration_remarks(vhost: &Vhost, Alteration { options, applied, .. }: &Alteration) -> Vec<String> {
+    let settings = settings(vhost, options.arguments.view(), applied, Some(options.kind), None);
+    let notable = settings.iter().filter(|setting| setting.origin == Origin::Argument || setting.warning.is_some());
+    notable.filter_map(Setting::remark).collect()
 }
 
 #[derive(Clone, Copy)]

@@ -111,6 +111,7 @@ pub(super) fn of_vhost_error(error: &VhostError) -> String {
             sentence(format!("{} is internal, so only other exchanges can send messages to it", named(exchange)))
         }
         E::MoveFromStream(queue) => sentence(format!("{} is a stream, so messages cannot leave it", named(queue))),
+        E::WouldExpire(queue) => sentence(format!("{} would let the messages expire at once", named(queue))),
         E::QueueFull(queue) => sentence(format!("{} is full", named(queue))),
         E::Argument(error) => of_argument_error(error),
         E::Router(error) => of_router_error(error),
@@ -145,6 +146,14 @@ fn of_argument_error(error: &ArgumentError) -> String {
             ))
         }
     }
+}
+
+/// How an entry of an import differs from the queue or exchange that exists, as part of a sentence.
+pub(super) fn of_difference(error: &VhostError) -> Option<String> {
+    let VhostError::Argument(error) = error else { return None };
+    let ArgumentError::Inequivalent { name, received, current, .. } = error else { return None };
+    let show = |value: &Option<Box<ShownValue>>| value.as_ref().map_or("not set".into(), ToString::to_string);
+    Some(format!("{name} is {} in the broker, and {} in the file", show(current), show(received)))
 }
 
 pub(super) fn of_value_problem(problem: &ValueProblem) -> String {

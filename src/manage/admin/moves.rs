@@ -13,7 +13,10 @@ use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::resource::ResourceKind;
-use crate::vhost::{HostedQueue, LeftBehind, MoveReport, MoveSelection, MoveTarget, Vhost, VhostError};
+use crate::vhost::{HostedQueue, LeftBehind, MoveObstacle, MoveReport, MoveSelection, MoveTarget, Vhost, VhostError};
+
+/// The most queues that take no more which an answer names.
+const MAX_NAMED_BLOCKED: usize = 20;
 
 /// Which messages to move. A misspelt field is refused, since leaving it out would move them all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +46,8 @@ pub struct MoveSpec {
 pub enum LeftReason {
     NeverDied,
     QueueDeleted,
+    QueueFull,
+    WouldExpire,
 }
 
 /// Selected messages that a redrive left where they were, for one reason.
@@ -72,11 +77,20 @@ impl LeftView {
                 &format!("died in queue '{queue}', which no longer exists"),
             )
         });
+        let blocked = left.blocked.iter().take(MAX_NAMED_BLOCKED).map(|(queue, (obstacle, count))| {
+            let (reason, why) = match obstacle {
+                MoveObstacle::Full => (LeftReason::QueueFull, "is at its length limit"),
+                MoveObstacle::Expiry => (LeftReason::WouldExpire, "has a message TTL of 0 and delivers to no consumer"),
+            };
+            view(reason, Some(&queue.to_string()), *count, &format!("died in queue '{queue}', which {why}"))
+        });
+        let other_blocked = left.blocked.values().skip(MAX_NAMED_BLOCKED).map(|(_, count)| count).sum();
         let others = [
+            view(LeftReason::QueueFull, None, other_blocked, "died in other queues that take no more"),
             view(LeftReason::QueueDeleted, None, left.other_orphans, "died in other queues that no longer exist"),
             view(LeftReason::NeverDied, None, left.never_died, "never died"),
         ];
-        orphans.chain(others).filter(|view| view.count > 0).collect()
+        blocked.chain(orphans).chain(others).filter(|view| view.count > 0).collect()
     }
 }
 
@@ -89,6 +103,9 @@ pub struct MoveView {
     /// The queue whose length limit stopped it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full_queue: Option<Arc<str>>,
+    /// The queue that stopped it because messages would expire there at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expiring_queue: Option<Arc<str>>,
     /// Only in an answer that reports its progress. It is true in the last line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done: Option<bool>,
@@ -109,6 +126,10 @@ pub struct CheckedMove {
 }
 
 impl CheckedMove {
+    pub fn is_redrive(&self) -> bool {
+        self.target.is_none()
+    }
+
     /// It takes write permission for the queue, or for the default exchange, which reaches every queue.
     pub(super) fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
         let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
@@ -139,10 +160,13 @@ impl CheckedMove {
             let error = ProtocolError::from(error);
             Error::from(error.code.because(format!("{}; {moved} messages had been moved", error.text))).explained(plain)
         });
-        (
-            MoveView { moved, left: LeftView::all(&report.left), full_queue: report.full_queue, ..MoveView::default() },
-            result,
-        )
+        let mut view = MoveView { moved, left: LeftView::all(&report.left), ..MoveView::default() };
+        match report.stopped_at {
+            Some((queue, MoveObstacle::Full)) => view.full_queue = Some(queue),
+            Some((queue, MoveObstacle::Expiry)) => view.expiring_queue = Some(queue),
+            None => {}
+        }
+        (view, result)
     }
 }
 

@@ -1,22 +1,24 @@
 //! What a handler can read of its request: the parts of the path, the query, the headers and the body.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::reply::{self, Reply};
 use super::request;
 use crate::manage::admin::{DefinitionsFile, Error, JsonView, Listing, Named, Result, input};
+use crate::sys::blocking::in_place_if;
 
 pub struct ApiCall {
     /// The name and the decoded value of each `{part}` of the route's path.
     parts: Vec<(String, String)>,
     uri: Uri,
     pub headers: HeaderMap,
-    /// Empty if the route ignores it.
     pub body: Bytes,
     /// In place of the body, for a route that takes files.
     pub files: Vec<DefinitionsFile>,
@@ -81,10 +83,25 @@ impl ApiCall {
         request::query(&self.uri)
     }
 
-    /// Any value but `false` asks for a dry run, and so does `dry-run`, since one that was meant and not made would act.
+    /// Any value but `false` asks for a dry run, in any spelling, since one that was meant and not made would act.
     pub fn is_dry_run(&self) -> bool {
         form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
-            .any(|(name, value)| matches!(&*name, "dry_run" | "dry-run") && !value.eq_ignore_ascii_case("false"))
+            .any(|(name, value)| is_dry_run_flag(&name) && !value.eq_ignore_ascii_case("false"))
+    }
+
+    /// Most bodies may have fields that mean nothing, so the request would act.
+    pub(super) fn refuse_dry_run_in_body(&self) -> Result<()> {
+        let has_flag = |body: &Bytes| {
+            let fields =
+                in_place_if(body.len() > request::MIB, || serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(body));
+            fields.is_ok_and(|fields| fields.keys().any(|name| is_dry_run_flag(name)))
+        };
+        if has_flag(&self.body) || self.files.iter().any(|file| has_flag(&file.bytes)) {
+            return Err(Error::invalid(
+                "dry_run belongs in the query, as ?dry_run=true, and not in the body; nothing was changed",
+            ));
+        }
+        Ok(())
     }
 
     /// The body as JSON, whatever content type it claims.
@@ -103,6 +120,10 @@ impl ApiCall {
         let listing: Listing = self.query()?;
         Ok(list_reply(&listing, views?.iter().map(|view| view as &dyn Named).collect()))
     }
+}
+
+fn is_dry_run_flag(name: &str) -> bool {
+    name.bytes().filter(|byte| !matches!(byte, b'_' | b'-')).map(|byte| byte.to_ascii_lowercase()).eq(*b"dryrun")
 }
 
 fn list_reply(listing: &Listing, views: Vec<&dyn Named>) -> Reply<'static> {

@@ -226,10 +226,15 @@ impl ApiRoute {
             check(admin, &call)?;
         }
         let request = Request::from_parts(head, body);
+        let is_change = !request.method().is_safe();
         match self.body {
+            BodyKind::Ignored if is_change => call.body = request::read_body(request, request::MIB).await?,
             BodyKind::Ignored => {}
             BodyKind::Json { limit } => call.body = request::read_body(request, limit).await?,
             BodyKind::File { limit } => call.files = request::read_files(request, limit).await?,
+        }
+        if is_change {
+            call.refuse_dry_run_in_body()?;
         }
         if call.is_dry_run() && self.dry_run.is_none() {
             return Err(Error::invalid("this route has no dry run; nothing was changed").into());

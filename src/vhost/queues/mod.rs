@@ -4,6 +4,7 @@
 
 pub mod alter;
 mod consume;
+pub(super) mod dead_letter_forecast;
 mod death_groups;
 pub mod declare;
 pub mod delete;

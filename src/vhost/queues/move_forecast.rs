@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::forecast::{ReadAllowance, goes_on};
 use super::hosted::HostedQueue;
-use super::moves::{MoveReport, MoveSelection, MoveTarget};
+use super::moves::{MoveObstacle, MoveReport, MoveSelection, MoveTarget};
 use crate::queue::{Browsed, Queue, dead_letter};
 use crate::vhost::{Result, Vhost};
 
@@ -14,7 +14,7 @@ pub struct MoveForecast {
     pub report: MoveReport,
     /// How many messages each queue would get.
     pub targets: BTreeMap<Arc<str>, u64>,
-    /// How many of the selected messages would stay because a target is full.
+    /// How many of the selected messages would stay because their target takes no more.
     pub without_room: u64,
     /// The selection goes on past what was read.
     pub is_cut_short: bool,
@@ -25,45 +25,49 @@ struct Room {
     queue: Arc<HostedQueue>,
     count: u64,
     bytes: u64,
+    /// What stops the first message that does not fit.
+    obstacle: MoveObstacle,
 }
 
 impl Room {
     fn of(queue: Arc<HostedQueue>) -> Self {
-        let room = queue.inspect(Queue::room);
-        Self { queue, count: room.count, bytes: room.bytes }
-    }
-
-    fn take(&mut self, bytes: u64) -> bool {
-        let fits = self.count > 0 && bytes <= self.bytes;
-        if fits {
-            self.count -= 1;
-            self.bytes -= bytes;
-        }
-        fits
+        let (room, expires) = queue.inspect(|queue| (queue.room(), queue.expires_arrivals(queue.settings())));
+        let (count, obstacle) = if expires { (0, MoveObstacle::Expiry) } else { (room.count, MoveObstacle::Full) };
+        Self { queue, count, bytes: room.bytes, obstacle }
     }
 }
 
 impl MoveForecast {
     fn offer(&mut self, room: &mut Room, bytes: u64) {
-        if self.report.full_queue.is_none() && room.take(bytes) {
-            self.report.moved += 1;
-            *self.targets.entry(room.queue.name.clone()).or_default() += 1;
+        if room.count > 0 && bytes <= room.bytes {
+            room.count -= 1;
+            room.bytes -= bytes;
+            self.add_moved(room, 1);
         } else {
-            self.report.full_queue.get_or_insert_with(|| room.queue.name.clone());
-            self.without_room += 1;
+            // No smaller message overtakes this one.
+            room.count = 0;
+            self.add_blocked(room, 1);
         }
+    }
+
+    fn add_moved(&mut self, room: &Room, count: u64) {
+        self.report.moved += count;
+        *self.targets.entry(room.queue.name.clone()).or_default() += count;
+    }
+
+    fn add_blocked(&mut self, room: &Room, count: u64) {
+        self.report.left.blocked.entry(room.queue.name.clone()).or_insert((room.obstacle, 0)).1 += count;
+        self.without_room += count;
     }
 
     /// For a move of the first `count` messages that all fit by their size.
     fn by_count(room: &Room, count: u64) -> Self {
-        let moved = count.min(room.count);
-        let name = room.queue.name.clone();
-        Self {
-            report: MoveReport { moved, full_queue: (moved < count).then(|| name.clone()), ..MoveReport::default() },
-            targets: [(name, moved)].into(),
-            without_room: count - moved,
-            is_cut_short: false,
+        let mut forecast = Self::default();
+        forecast.add_moved(room, count.min(room.count));
+        if count > room.count {
+            forecast.add_blocked(room, count - room.count);
         }
+        forecast
     }
 }
 
@@ -102,7 +106,9 @@ impl Vhost {
             };
             self.look_through_slice(source, &mut browse, selection.filter.as_ref(), &mut choose).await?;
             for (name, bytes) in read {
-                if forecast.report.moved + forecast.without_room == selection.limit {
+                // A redrive goes on past the messages that it leaves.
+                let stopped = if matches!(target, MoveTarget::Queue(_)) { forecast.without_room } else { 0 };
+                if forecast.report.moved + stopped == selection.limit {
                     return Ok(forecast);
                 }
                 let Some(name) = name else {

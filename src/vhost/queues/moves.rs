@@ -44,6 +44,16 @@ pub struct LeftBehind {
     pub orphans: BTreeMap<String, u64>,
     /// The same, for the queues past [`MAX_NAMED_QUEUES`].
     pub other_orphans: u64,
+    /// Those whose queue takes no more, by its name.
+    pub blocked: BTreeMap<Arc<str>, (MoveObstacle, u64)>,
+}
+
+/// Why a queue takes no more moved messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveObstacle {
+    Full,
+    /// Its time to live is 0, and it delivers to no consumer.
+    Expiry,
 }
 
 impl LeftBehind {
@@ -60,8 +70,8 @@ impl LeftBehind {
 pub struct MoveReport {
     pub moved: u64,
     pub left: LeftBehind,
-    /// The queue whose length limit stopped the move.
-    pub full_queue: Option<Arc<str>>,
+    /// The first queue that took no more.
+    pub stopped_at: Option<(Arc<str>, MoveObstacle)>,
 }
 
 pub enum MoveTarget<'a> {
@@ -71,19 +81,19 @@ pub enum MoveTarget<'a> {
 }
 
 impl Change<'_> {
-    /// Puts a message in a queue. It fails if that would pass the length limit, whatever the queue's `x-overflow` is.
-    fn move_one(&mut self, queue: &Arc<HostedQueue>, message: Message) -> Result<()> {
+    /// Puts a message in a queue, unless it would expire at once or pass the length limit, whatever `x-overflow` is.
+    fn move_one(&mut self, queue: &Arc<HostedQueue>, message: Message) -> Result<Option<MoveObstacle>> {
         let admission = Admission { after_commit: true, released: false, reserved: true, resent: true };
-        let fits = self.with(queue, |queue, turn| {
-            !queue.exceeds(1, message.body().len() as u64)
+        let obstacle = self.with(queue, |queue, turn| {
+            if queue.expires_arrivals(queue.settings()) {
+                return Some(MoveObstacle::Expiry);
+            }
+            let fits = !queue.exceeds(1, message.body().len() as u64)
                 && queue.accepts(&[&message], turn)
-                && queue.enqueue(message, admission, turn) != Admitted::Refused
+                && queue.enqueue(message, admission, turn) != Admitted::Refused;
+            (!fits).then_some(MoveObstacle::Full)
         });
-        match fits {
-            Some(true) => Ok(()),
-            Some(false) => Err(VhostError::QueueFull(self.vhost.queue_resource(queue)).into()),
-            None => Err(self.vhost.not_found(ResourceKind::Queue, &queue.name)),
-        }
+        obstacle.ok_or_else(|| self.vhost.not_found(ResourceKind::Queue, &queue.name))
     }
 }
 
@@ -108,10 +118,22 @@ impl Vhost {
         let mut moved = Vec::new();
         let mut kept = Vec::new();
         let mut orphans = Vec::new();
+        let mut blocked = BTreeMap::new();
         for (lease, prepared) in leases.into_iter().zip(prepared) {
             let sent = match prepared {
                 _ if result.is_err() => Ok(false),
-                Ok(Some((queue, message))) => change.move_one(&queue, message).map(|()| true),
+                Ok(Some((queue, message))) => {
+                    // No message overtakes one that its queue has not taken.
+                    let known = blocked.get(&queue.name).or(job.report.left.blocked.get(&queue.name)).copied();
+                    let obstacle = match known {
+                        Some((obstacle, _)) => Ok(Some(obstacle)),
+                        None => change.move_one(&queue, message),
+                    };
+                    if let Ok(Some(obstacle)) = obstacle {
+                        blocked.entry(queue.name.clone()).or_insert((obstacle, 0)).1 += 1;
+                    }
+                    obstacle.map(|obstacle| obstacle.is_none())
+                }
                 Ok(None) => {
                     orphans.push(lease.message.clone());
                     Ok(false)
@@ -127,16 +149,20 @@ impl Vhost {
                 }
             }
         }
-        let full_queue = match result.as_ref().map_err(|error| &**error) {
-            Err(VhostError::QueueFull(queue)) => Some(queue.name.clone()),
-            _ => None,
-        };
-        if full_queue.is_some() && !moved.is_empty() {
-            // Consumers see moved messages only once they are committed, and may then make room. So the move goes on.
+        let has_new_obstacle = blocked.keys().any(|queue| !job.report.left.blocked.contains_key(queue));
+        if has_new_obstacle && !moved.is_empty() && result.is_ok() {
+            // Consumers see moved messages only once they are committed, and may then make room. So it is tried again.
             job.browse = slice_start;
-            result = Ok(());
         } else {
-            job.report.full_queue = full_queue;
+            for (queue, (obstacle, count)) in blocked {
+                job.report.stopped_at.get_or_insert((queue.clone(), obstacle));
+                match job.target {
+                    MoveTarget::Queue(_) => result = result.and(self.check_not_stopped(job.report)),
+                    MoveTarget::LastDeath(_) => {
+                        job.report.left.blocked.entry(queue).or_insert((obstacle, 0)).1 += count
+                    }
+                }
+            }
             job.report.left.never_died += never_died;
             for queue in orphans.iter().filter_map(dead_letter::last_queue) {
                 job.report.left.add_orphans(queue, 1);
@@ -148,6 +174,15 @@ impl Vhost {
             queue.settle(None, moved, Settlement::Ack, turn);
         });
         (result, change.finish().ticket)
+    }
+
+    fn check_not_stopped(&self, report: &MoveReport) -> Result<()> {
+        let Some((queue, obstacle)) = &report.stopped_at else { return Ok(()) };
+        let queue = self.resource(ResourceKind::Queue, queue);
+        Err(match obstacle {
+            MoveObstacle::Full => VhostError::QueueFull(queue).into(),
+            MoveObstacle::Expiry => VhostError::WouldExpire(queue).into(),
+        })
     }
 
     /// Leases the messages of the next slice, unless their queue has been deleted.
@@ -203,9 +238,9 @@ impl Vhost {
         }
     }
 
-    /// Moves the selected messages, each atomically, and returns once they are synced. It fails at the first that a
-    /// length limit has no room for. `report` holds what was done, even then. `progress` is told the number moved and
-    /// synced so far.
+    /// Moves the selected messages, each atomically, and returns once they are synced. It fails if a target takes no
+    /// more, though a redrive first goes on with its other targets. `report` holds what was done, even then. `progress`
+    /// is told the number moved and synced so far.
     pub async fn move_messages(
         &self,
         source: &Arc<HostedQueue>,
@@ -229,6 +264,6 @@ impl Vhost {
             result?;
             tokio::task::yield_now().await;
         }
-        Ok(())
+        self.check_not_stopped(job.report)
     }
 }

@@ -1,14 +1,11 @@
 //! The dry run of an import: what it would add and replace, and what its policies would drop.
 
-use std::collections::BTreeSet;
-
 use super::plan::{ForeignSections, ImportPlan};
 use super::report::EntryOutcome;
 use super::{DefinitionsAdmin, DefinitionsFile};
 use crate::manage::admin::dry_run::PolicyTrial;
 use crate::manage::admin::{DryRun, EffectKind, Result};
-use crate::resource::ResourceKind;
-use crate::vhost::{PolicyChange, ReadAllowance};
+use crate::vhost::{Additions, PolicyChange, ReadAllowance};
 
 impl DefinitionsAdmin<'_> {
     pub async fn dry_run_import(self, vhost: Option<&str>, files: Vec<DefinitionsFile>) -> Result<DryRun> {
@@ -33,16 +30,16 @@ impl DefinitionsAdmin<'_> {
         for (name, mut contents) in vhosts {
             let changes: Vec<_> = contents.policies.drain(..).map(PolicyChange::Put).collect();
             let Some(existing) = contents.existing.as_ref().filter(|_| !changes.is_empty()) else { continue };
-            let sources: BTreeSet<_> = contents.bindings.iter().map(|binding| &*binding.source).collect();
             let trial = PolicyTrial {
+                admin: self.admin,
                 vhost: existing,
                 changes: &changes,
                 place: &if vhost.is_some() { String::new() } else { format!(" in virtual host '{name}'") },
-                is_added: &|kind, name| match kind {
-                    ResourceKind::Queue => contents.queues.contains_key(name),
-                    ResourceKind::Exchange => contents.exchanges.contains_key(name),
-                },
-                gains_binding: &|exchange| sources.contains(exchange),
+                additions: Some(Additions {
+                    exchanges: &contents.exchanges,
+                    queues: &contents.queues,
+                    bindings: &contents.bindings,
+                }),
             };
             trial.report(&mut run, &mut allowance).await;
         }

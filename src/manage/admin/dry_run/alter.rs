@@ -2,8 +2,8 @@
 
 use super::{DryRun, EffectKind};
 use crate::arguments::{QUEUE_TYPE, QueueType};
-use crate::manage::admin::fields;
 use crate::manage::admin::wording::counted;
+use crate::manage::admin::{effective, fields};
 use crate::vhost::{Alteration, Applied, Forecast, HostedQueue, Vhost};
 
 impl DryRun {
@@ -12,6 +12,7 @@ impl DryRun {
         queue: &HostedQueue,
         alteration: &Alteration,
         forecast: &Forecast,
+        is_forced: bool,
     ) -> Self {
         let mut run = Self::new(format!("Alter queue '{}'", queue.name), Some(&vhost.name));
         if alteration.options.is_same(&queue.options()) {
@@ -21,12 +22,15 @@ impl DryRun {
         let settings = &alteration.settings;
         run.add_changed_arguments(queue, alteration);
         run.add_changed_policies(&queue.applied(), &alteration.applied);
-        run.add_forecast("the queue", settings, forecast);
-        if let Some(target) = settings.dead_letter.as_ref().filter(|target| vhost.exchange(&target.exchange).is_err()) {
-            run.note(EffectKind::Warning, format!("The dead-letter exchange '{}' does not exist", target.exchange));
+        run.add_new_settings("the queue", settings, forecast);
+        if forecast.leaving() > 0 && !is_forced {
+            run.note(EffectKind::Warning, "The change drops messages, so it is refused unless you force it");
         }
-        let (total, old) = queue.inspect(|queue| (queue.total().count, queue.settings().clone()));
-        let held = total.saturating_sub(forecast.leaving());
+        for remark in effective::alteration_remarks(vhost, alteration) {
+            run.note(EffectKind::Warning, remark);
+        }
+        let old = queue.inspect(|queue| queue.settings().clone());
+        let held = if forecast.expires_in.is_some() { 0 } else { forecast.remaining };
         let mut kept = format!("{}, with the queue's bindings and consumers", counted(held, "message"));
         if old.message_ttl != settings.message_ttl && settings.kind != QueueType::Stream {
             kept += "; each keeps the time to live that it came with";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::removal::RemovalTrial;
-use super::{DryRun, EffectKind};
+use super::{DryRun, EffectKind, HeldLeases};
 use crate::arguments::QueueType;
 use crate::broker::Client;
 use crate::broker::access::{AccessChange, Grant, Permission, Permissions, Tag};
@@ -18,82 +18,75 @@ use crate::manage::admin::queues::queues_of;
 use crate::manage::admin::users::UserAdmin;
 use crate::manage::admin::wording::counted;
 use crate::queue::Queue;
+use crate::sys::blocking::in_place;
 use crate::sys::hash::HashSet;
+use crate::vhost::{Forecaster, ReadAllowance};
 
-/// The part that the closing connections have in one queue.
-#[derive(Default)]
-struct ClosingConsumers {
-    count: u64,
-    unacked: u64,
+/// How many of a queue's consumers belong to these connections.
+fn consumers_of(queue: &Queue, connections: &HashSet<ConnectionId>) -> usize {
+    let consumers = queue.consumer_keys().filter_map(|key| queue.consumer(key));
+    consumers.filter(|(consumer, _)| connections.contains(&consumer.subscription.connection)).count()
 }
 
-impl ClosingConsumers {
-    fn of(queue: &Queue, closing: &HashSet<ConnectionId>) -> Self {
-        let mut own = Self::default();
-        for (consumer, _) in queue.consumer_keys().filter_map(|key| queue.consumer(key)) {
-            if closing.contains(&consumer.subscription.connection) {
-                own.count += 1;
-                own.unacked += u64::from(consumer.unacked);
-            }
-        }
-        own
-    }
-}
-
-fn report_closing(run: &mut DryRun, clients: &[Arc<Client>]) {
+async fn report_closing(run: &mut DryRun, clients: &[Arc<Client>]) {
     let closing: HashSet<_> = clients.iter().map(|client| client.id).collect();
-    let vhosts: BTreeMap<_, _> = clients.iter().map(|client| (&client.vhost.name, &client.vhost)).collect();
+    let vhosts: BTreeMap<_, _> =
+        clients.iter().map(|client| (client.vhost.name.clone(), client.vhost.clone())).collect();
+    let held = HeldLeases::of(clients).await;
+    let mut allowance = ReadAllowance::default();
     for vhost in vhosts.into_values() {
         let place = if run.vhost.is_some() { String::new() } else { format!(" in virtual host '{}'", vhost.name) };
-        let mut trial = RemovalTrial::new(vhost);
-        for queue in queues_of(vhost) {
-            let name = &queue.name;
-            let (own, consumers, has_limit) = queue.inspect(|queue| {
-                (
-                    ClosingConsumers::of(queue, &closing),
-                    queue.consumer_count(),
-                    queue.settings().delivery_limit.is_some(),
-                )
-            });
-            if queue.owner.is_some_and(|owner| closing.contains(&owner)) {
-                run.note(EffectKind::Removed, format!("Exclusive queue '{name}'{place}"));
+        let mut forecaster = Forecaster::new(&vhost, &mut allowance);
+        let mut requeuing = Vec::new();
+        in_place(|| {
+            let mut trial = RemovalTrial::new(&vhost);
+            for queue in queues_of(&vhost) {
+                let name = &queue.name;
+                let (own, all) = queue.inspect(|queue| (consumers_of(queue, &closing), queue.consumer_count()));
+                let removed = if queue.owner.is_some_and(|owner| closing.contains(&owner)) {
+                    format!("Exclusive queue '{name}'{place}")
+                } else if queue.auto_delete && own > 0 && own == all {
+                    format!("Auto-delete queue '{name}'{place}, which loses its last consumer")
+                } else {
+                    let unsettled = held.of_queue(&queue);
+                    if queue.kind() != QueueType::Stream && (unsettled.unknown > 0 || !unsettled.known.is_empty()) {
+                        requeuing.push((queue, unsettled, all - own));
+                    }
+                    continue;
+                };
+                run.note(EffectKind::Removed, removed);
                 trial.delete_queue(run, &queue, false);
-            } else if queue.auto_delete && own.count > 0 && own.count == consumers as u64 {
-                run.note(
-                    EffectKind::Removed,
-                    format!("Auto-delete queue '{name}'{place}, which loses its last consumer"),
-                );
-                trial.delete_queue(run, &queue, false);
-            } else if queue.kind() != QueueType::Stream {
-                let unacked = counted(own.unacked, "unacknowledged message");
-                let unless = if has_limit { ", except any that has reached the delivery limit" } else { "" };
-                run.add(
-                    EffectKind::Stays,
-                    own.unacked,
-                    format!("{unacked}, requeued in queue '{name}'{place}{unless}"),
-                );
+                forecaster.delete(&queue);
             }
+        });
+        for (queue, unsettled, consumers) in requeuing {
+            // A queue that has been deleted meanwhile has nothing to drop.
+            let Ok(forecast) = forecaster.of_requeue(&queue, unsettled, consumers).await else { continue };
+            let name = format!("queue '{}'{place}", queue.name);
+            run.add_departures(&name, &queue.inspect(|queue| queue.settings().clone()), &forecast);
+            let staying = counted(forecast.remaining, "unacknowledged message");
+            run.add(EffectKind::Stays, forecast.remaining, format!("{staying}, requeued in {name}"));
         }
     }
 }
 
-fn report_closing_all(run: &mut DryRun, clients: &[Arc<Client>]) {
+async fn report_closing_all(run: &mut DryRun, clients: &[Arc<Client>]) {
     run.add(EffectKind::Removed, clients.len() as u64, counted(clients.len() as u64, "open connection"));
-    report_closing(run, clients);
+    report_closing(run, clients).await;
 }
 
 impl ConnectionAdmin<'_> {
-    pub fn dry_run_close(self, name: &str) -> Result<DryRun> {
+    pub async fn dry_run_close(self, name: &str) -> Result<DryRun> {
         let client = self.admin.visible_client(name, Tag::Administrator)?;
         let operation = format!("Close connection {name} of user '{}'", client.negotiated.user);
         let mut run = DryRun::new(operation, Some(&client.vhost.name));
-        report_closing(&mut run, &[client]);
+        report_closing(&mut run, &[client]).await;
         Ok(run)
     }
 
-    pub fn dry_run_close_all_of(self, user: &str) -> Result<DryRun> {
+    pub async fn dry_run_close_all_of(self, user: &str) -> Result<DryRun> {
         let mut run = DryRun::new(format!("Close the connections of user '{user}'"), None);
-        report_closing_all(&mut run, &self.clients_of(user, Tag::Administrator)?);
+        report_closing_all(&mut run, &self.clients_of(user, Tag::Administrator)?).await;
         Ok(run)
     }
 }
@@ -119,12 +112,12 @@ impl PermissionAdmin<'_> {
         let mut trial = RemovalTrial::new(&vhost);
         for queue in queues_of(&vhost) {
             let name = &queue.name;
-            let (own, all) = queue.inspect(|queue| (ClosingConsumers::of(queue, &connections), queue.consumer_count()));
-            if own.count == 0 || grant.as_ref().is_some_and(|grant| grant.allows(Permission::Read, name)) {
+            let (own, all) = queue.inspect(|queue| (consumers_of(queue, &connections) as u64, queue.consumer_count()));
+            if own == 0 || grant.as_ref().is_some_and(|grant| grant.allows(Permission::Read, name)) {
                 continue;
             }
-            run.add(EffectKind::Removed, own.count, format!("{} of queue '{name}'", counted(own.count, "consumer")));
-            if queue.auto_delete && own.count == all as u64 {
+            run.add(EffectKind::Removed, own, format!("{} of queue '{name}'", counted(own, "consumer")));
+            if queue.auto_delete && own == all as u64 {
                 run.note(EffectKind::Removed, format!("Auto-delete queue '{name}', which loses its last consumer"));
                 trial.delete_queue(&mut run, &queue, false);
             }
@@ -134,7 +127,7 @@ impl PermissionAdmin<'_> {
 }
 
 impl UserAdmin<'_> {
-    pub fn dry_run_delete_many(self, names: &[String]) -> Result<DryRun> {
+    pub async fn dry_run_delete_many(self, names: &[String]) -> Result<DryRun> {
         self.admin.require_administrator()?;
         let names: HashSet<_> = names.iter().collect();
         let found = self.list()?.into_iter().map(|user| user.name).filter(|name| names.contains(name));
@@ -142,15 +135,15 @@ impl UserAdmin<'_> {
         run.add_names(EffectKind::Removed, "user", found.map(|name| format!("'{name}'")));
         let mut clients = self.admin.broker().clients.all();
         clients.retain(|client| names.contains(&client.negotiated.user));
-        report_closing_all(&mut run, &clients);
+        report_closing_all(&mut run, &clients).await;
         Ok(run)
     }
 
-    pub fn dry_run_delete(self, name: &str) -> Result<DryRun> {
+    pub async fn dry_run_delete(self, name: &str) -> Result<DryRun> {
         let user = self.get(name)?;
         self.admin.require_administrator_after(&[AccessChange::DeleteUser(name.into())])?;
         let mut run = DryRun::new(format!("Delete user '{name}'"), None);
-        report_closing_all(&mut run, &self.admin.connections().clients_of(name, Tag::Administrator)?);
+        report_closing_all(&mut run, &self.admin.connections().clients_of(name, Tag::Administrator)?).await;
         let access = self.admin.broker().access();
         let vhosts = access.permissions().filter(|each| each.user == name).map(|each| format!("in '{}'", each.vhost));
         run.add_names(EffectKind::Removed, "permission", vhosts);

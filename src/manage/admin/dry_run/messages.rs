@@ -1,14 +1,20 @@
 //! Dry runs of moving and getting messages, and of deciding about those that an exchange holds.
 
 use super::{DryRun, EffectKind};
+use crate::arguments::QueueType;
 use crate::broker::access::Permission;
 use crate::manage::admin::held::HeldMessageAdmin;
 use crate::manage::admin::message_views::{AckMode, GetSpec, MAX_MESSAGES};
 use crate::manage::admin::messages::MessageAdmin;
-use crate::manage::admin::moves::LeftView;
-use crate::manage::admin::wording::{counted, listed};
+use crate::manage::admin::moves::{LeftReason, LeftView};
+use crate::manage::admin::wording::{counted, duration, listed};
 use crate::manage::admin::{CheckedMove, Decision, Error, ExchangeAction, Reception, Result, ScheduledChoice};
-use crate::vhost::{HostedQueue, MoveTarget};
+use crate::queue::dead_letter::Reason;
+use crate::time::Millis;
+use crate::vhost::{Forecaster, HostedQueue, MoveObstacle, MoveTarget, ReadAllowance};
+
+/// Moved messages are at risk in a queue whose time to live is no longer than this.
+const MAX_SHORT_TTL: Millis = Millis::new(10 * 60 * 1000);
 
 impl CheckedMove {
     pub async fn dry_run(self) -> Result<DryRun> {
@@ -23,16 +29,38 @@ impl CheckedMove {
         let mut run = DryRun::new(operation, Some(&self.vhost.name));
         for (queue, count) in &forecast.targets {
             run.add(EffectKind::Moved, *count, format!("{} to queue '{queue}'", counted(*count, "message")));
+            let Ok(target) = self.vhost.queue(queue) else { continue };
+            let ttl = target.inspect(|queue| queue.settings().message_ttl);
+            if let Some(ttl) = ttl.filter(|ttl| *ttl <= MAX_SHORT_TTL && target.kind() != QueueType::Stream) {
+                let (messages, ttl) = (counted(*count, "moved message"), duration(ttl));
+                let text =
+                    format!("{messages}, which queue '{queue}' lets expire unless a consumer takes them within {ttl}");
+                run.add(EffectKind::AtRisk, *count, text);
+            }
         }
-        if let Some(queue) = &forecast.report.full_queue {
-            let rest = counted(forecast.without_room, "message");
-            let text = format!(
-                "It stops at the length limit of queue '{queue}', and leaves {rest}, unless consumers make room"
-            );
-            run.add(EffectKind::Warning, forecast.without_room, text);
-        }
-        for left in LeftView::all(&forecast.report.left) {
-            run.add(EffectKind::Stays, left.count, left.text);
+        if self.is_redrive() {
+            for left in LeftView::all(&forecast.report.left) {
+                let is_blocked = matches!(left.reason, LeftReason::QueueFull | LeftReason::WouldExpire);
+                match is_blocked {
+                    true => run.add(EffectKind::Warning, left.count, format!("It leaves {}", left.text)),
+                    false => run.add(EffectKind::Stays, left.count, left.text),
+                }
+            }
+        } else if let Some((queue, (obstacle, count))) = forecast.report.left.blocked.first_key_value() {
+            let rest = counted(*count, "message");
+            let text = match obstacle {
+                MoveObstacle::Full => {
+                    format!(
+                        "It stops at the length limit of queue '{queue}', and leaves {rest}, unless consumers make room"
+                    )
+                }
+                MoveObstacle::Expiry => {
+                    format!(
+                        "It leaves {rest}, because queue '{queue}' has a message TTL of 0 and delivers to no consumer"
+                    )
+                }
+            };
+            run.add(EffectKind::Warning, *count, text);
         }
         if forecast.is_cut_short {
             run.estimated = true;
@@ -48,34 +76,43 @@ impl CheckedMove {
 }
 
 impl MessageAdmin<'_> {
-    pub fn dry_run_get(self, vhost: &str, name: &str, spec: &GetSpec) -> Result<DryRun> {
+    pub async fn dry_run_get(self, vhost: &str, name: &str, spec: GetSpec) -> Result<DryRun> {
         let usable = self.admin.usable_queue(vhost, name, Permission::Read);
         let (vhost, queue) = usable.map_err(|error| error.or_missing("queue_not_found"))?;
         vhost.check_get(&queue)?;
         let mut run = DryRun::new(format!("Get messages from queue '{name}'"), Some(&vhost.name));
-        let (available, settings) =
-            queue.inspect(|queue| (queue.ready.count.min(queue.allowance()), queue.settings().clone()));
-        let count = available.min(spec.count.min(MAX_MESSAGES) as u64);
-        let messages = counted(count, "message");
-        let target = settings.dead_letter.as_ref().filter(|target| vhost.exchange(&target.exchange).is_ok());
-        let (kind, text) = match (spec.ackmode, target) {
-            (AckMode::AckRequeueFalse, _) => {
-                (EffectKind::Lost, format!("{messages}, which only the answer would have"))
-            }
-            (AckMode::RejectRequeueFalse, None) => {
-                (EffectKind::Lost, format!("{messages}, with no dead-letter exchange"))
-            }
-            (AckMode::RejectRequeueFalse, Some(target)) => {
-                (EffectKind::DeadLettered, format!("{messages}, to exchange '{}'", target.exchange))
-            }
-            _ if settings.delivery_limit.is_some() => {
-                (EffectKind::Stays, format!("{messages}, requeued, except any that has reached the delivery limit"))
-            }
-            _ => (EffectKind::Stays, format!("{messages}, requeued")),
-        };
+        let (ready, allowed, settings) =
+            queue.inspect(|queue| (queue.ready, queue.allowance(), queue.settings().clone()));
+        let taken = ready.part(allowed.min(spec.count.min(MAX_MESSAGES) as u64));
+        let (count, messages) = (taken.count, counted(taken.count, "message"));
         // A group at its limit gives no more.
         run.estimated = count > 0 && settings.groups.is_some();
-        run.add(kind, count, text);
+        let death = match (spec.ackmode, settings.delivery_limit) {
+            (AckMode::AckRequeueFalse, _) => {
+                run.add(EffectKind::Lost, count, format!("{messages}, which only the answer would have"));
+                return Ok(run);
+            }
+            (AckMode::RejectRequeueFalse, _) => Some((Reason::Rejected, ", rejected")),
+            (_, Some(0)) => Some((Reason::DeliveryLimit, ", past a delivery limit of 0")),
+            _ => None,
+        };
+        if let Some((reason, which)) = death {
+            let mut allowance = ReadAllowance::default();
+            let fates = Forecaster::new(&vhost, &mut allowance).fates(&queue, &settings, reason, taken, true).await?;
+            run.add_fates(which, &fates.counts, fates.is_estimate);
+            return Ok(run);
+        }
+        let mut at_risk = 0;
+        if settings.delivery_limit.is_some() && count > 0 {
+            let first = vhost.peek(&queue, None, 0, count as usize).await?;
+            at_risk = count.saturating_sub(first.iter().filter(|browsed| !browsed.redelivered).count() as u64);
+        }
+        run.add(
+            EffectKind::AtRisk,
+            at_risk,
+            format!("{} that may have reached the delivery limit", counted(at_risk, "message")),
+        );
+        run.add(EffectKind::Stays, count - at_risk, format!("{}, requeued", counted(count - at_risk, "message")));
         Ok(run)
     }
 }

@@ -11,6 +11,7 @@ mod policies;
 mod removal;
 mod settings;
 mod topology;
+mod unsettled;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(super) use policies::PolicyTrial;
+pub(super) use unsettled::HeldLeases;
 
 use super::wording::{count, counted, listed};
 use crate::limits::Limits;
@@ -31,6 +33,8 @@ const MAX_LISTED: usize = 50;
 pub enum EffectKind {
     /// Messages that would be gone for good.
     Lost,
+    /// Messages that may be dropped, depending on what clients do or on something that is not known.
+    AtRisk,
     DeadLettered,
     /// Messages that would go to a queue.
     Moved,
@@ -51,6 +55,7 @@ impl EffectKind {
     pub fn title(self) -> &'static str {
         match self {
             Self::Lost => "Lost",
+            Self::AtRisk => "At risk",
             Self::DeadLettered => "Dead-lettered",
             Self::Moved => "Moved",
             Self::Warning => "Warning",
@@ -81,6 +86,8 @@ pub struct DryRun {
     /// `None` for an operation that is not within one virtual host.
     pub vhost: Option<Arc<str>>,
     pub messages_lost: u64,
+    #[serde(default)]
+    pub messages_at_risk: u64,
     pub messages_dead_lettered: u64,
     pub messages_moved: u64,
     /// There was too much to read, so some counts are estimates.
@@ -106,6 +113,7 @@ impl DryRun {
         match kind {
             _ if count == 0 => return,
             EffectKind::Lost => self.messages_lost += count,
+            EffectKind::AtRisk => self.messages_at_risk += count,
             EffectKind::DeadLettered => self.messages_dead_lettered += count,
             EffectKind::Moved => self.messages_moved += count,
             _ => {}
@@ -113,7 +121,9 @@ impl DryRun {
         let start = self.effects.partition_point(|effect| effect.kind < kind);
         let end = self.effects.partition_point(|effect| effect.kind <= kind);
         if end - start < MAX_LISTED {
-            self.effects.insert(end, Effect { kind, count, text: text.into() });
+            // A remark that is a whole sentence elsewhere is an item of a list here.
+            let text = text.into().trim_end_matches('.').into();
+            self.effects.insert(end, Effect { kind, count, text });
         } else {
             *self.unlisted.entry(kind).or_default() += 1;
         }
@@ -142,6 +152,7 @@ impl DryRun {
             (self.messages_lost, "lost"),
             (self.messages_dead_lettered, "dead-lettered"),
             (self.messages_moved, "moved"),
+            (self.messages_at_risk, "at risk"),
         ];
         let parts: Vec<_> = totals
             .iter()
@@ -149,7 +160,12 @@ impl DryRun {
             .map(|(count, fate)| format!("{about}{} would be {fate}", counted(*count, "message")))
             .collect();
         if parts.is_empty() {
-            return "No message would be lost.".into();
+            let verdict = if self.estimated {
+                "No loss was found, but that is an estimate."
+            } else {
+                "No message would be lost."
+            };
+            return verdict.into();
         }
         let sentence = parts.join(", and ") + ".";
         if self.estimated { sentence.replacen('a', "A", 1) } else { sentence }

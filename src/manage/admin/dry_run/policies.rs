@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::{DryRun, EffectKind};
+use super::{DryRun, EffectKind, HeldLeases};
 use crate::arguments::{ArgumentTarget, QueueType};
 use crate::manage::admin::caller::vhost_missing;
 use crate::manage::admin::coverage::PolicyCoverage;
@@ -14,49 +14,46 @@ use crate::manage::admin::policies::{PolicyAdmin, PolicySpec};
 use crate::manage::admin::queues::queues_of;
 use crate::manage::admin::references::NAMING_SETTINGS;
 use crate::manage::admin::wording::counted;
-use crate::manage::admin::{Error, PolicyKind, Result, fields, input};
+use crate::manage::admin::{Admin, Error, PolicyKind, Result, fields, input};
 use crate::queue::Settings;
 use crate::resource::ResourceKind;
 use crate::sys::blocking::in_place;
-use crate::vhost::{Applied, Fate, HostedQueue, Policy, PolicyChange, PolicySet, ReadAllowance, Vhost};
+use crate::vhost::{
+    Additions, Applied, Forecaster, HostedQueue, Policy, PolicyChange, PolicySet, ReadAllowance, Vhost,
+};
 
 /// A change of policies in one virtual host.
 pub(in crate::manage::admin) struct PolicyTrial<'a> {
-    pub vhost: &'a Vhost,
+    pub admin: &'a Admin,
+    pub vhost: &'a Arc<Vhost>,
     pub changes: &'a [PolicyChange],
     /// Follows each name in a sentence, where the dry run is not of one virtual host.
     pub place: &'a str,
-    /// Whether a queue or an exchange is added together with the policies.
-    pub is_added: &'a (dyn Fn(ResourceKind, &str) -> bool + Sync),
-    /// Whether an exchange gets a binding together with the policies.
-    pub gains_binding: &'a (dyn Fn(&str) -> bool + Sync),
+    pub additions: Option<Additions<'a>>,
 }
 
 impl PolicyTrial<'_> {
     pub async fn report(&self, run: &mut DryRun, allowance: &mut ReadAllowance) {
-        let revised = in_place(|| self.report_matches(run));
+        let all = self.vhost.policies_after(self.changes);
+        let revised = in_place(|| self.report_matches(run, &all));
+        let mut forecaster = Forecaster::new(self.vhost, allowance).after(all, self.additions);
+        let mut held = None;
         for (queue, settings) in revised {
-            // A queue that has been deleted meanwhile has nothing to drop.
-            let Ok(mut forecast) = self.vhost.forecast(&queue, &settings, allowance).await else { continue };
-            if let Some(departure) = &mut forecast.departure {
-                departure.fate = match departure.fate.clone() {
-                    Fate::ExchangeMissing(name) | Fate::Unrouted(name) if (self.gains_binding)(&name) => {
-                        Fate::DeadLettered(name)
-                    }
-                    Fate::ExchangeMissing(name) if (self.is_added)(ResourceKind::Exchange, &name) => {
-                        Fate::Unrouted(name)
-                    }
-                    fate => fate,
-                };
+            let leases_matter = HeldLeases::matter_to(&queue, &settings);
+            if leases_matter && held.is_none() {
+                held = Some(HeldLeases::in_vhost(self.admin, self.vhost).await);
             }
-            run.add_forecast(&format!("queue '{}'{}", queue.name, self.place), &settings, &forecast);
+            let unsettled =
+                held.as_ref().filter(|_| leases_matter).map(|held| held.of_queue(&queue)).unwrap_or_default();
+            // A queue that has been deleted meanwhile has nothing to drop.
+            let Ok(forecast) = forecaster.of_settings(&queue, &settings, unsettled).await else { continue };
+            run.add_new_settings(&format!("queue '{}'{}", queue.name, self.place), &settings, &forecast);
             tokio::task::consume_budget().await;
         }
     }
 
     /// Returns the queues whose settings would change, with the new ones.
-    fn report_matches(&self, run: &mut DryRun) -> Vec<(Arc<HostedQueue>, Settings)> {
-        let all = self.vhost.policies_after(self.changes);
+    fn report_matches(&self, run: &mut DryRun, all: &PolicySet) -> Vec<(Arc<HostedQueue>, Settings)> {
         for change in self.changes {
             if let PolicyChange::Put(policy) = change {
                 self.report_missing_names(run, policy);
@@ -98,10 +95,16 @@ impl PolicyTrial<'_> {
         for setting in NAMING_SETTINGS {
             let Some(name) = setting.in_policy(policy) else { continue };
             let exists = match setting.named {
-                ResourceKind::Queue => self.vhost.queue(name).is_ok(),
-                ResourceKind::Exchange => self.vhost.exchange(name).is_ok(),
+                ResourceKind::Queue => {
+                    self.vhost.queue(name).is_ok()
+                        || self.additions.is_some_and(|added| added.queues.contains_key(name))
+                }
+                ResourceKind::Exchange => {
+                    self.vhost.exchange(name).is_ok()
+                        || self.additions.is_some_and(|added| added.exchanges.contains_key(name))
+                }
             };
-            if !exists && !(self.is_added)(setting.named, name) {
+            if !exists {
                 let text =
                     format!("The {} '{name}' of policy '{}'{} does not exist", setting.role, policy.name, self.place);
                 run.note(EffectKind::Warning, text);
@@ -147,8 +150,8 @@ fn report_coverage(run: &mut DryRun, vhost: &Vhost, all: &PolicySet, policy: &Po
     }
 }
 
-async fn try_alone(run: &mut DryRun, vhost: &Vhost, changes: &[PolicyChange]) {
-    let trial = PolicyTrial { vhost, changes, place: "", is_added: &|_, _| false, gains_binding: &|_| false };
+async fn try_alone(admin: &Admin, run: &mut DryRun, vhost: &Arc<Vhost>, changes: &[PolicyChange]) {
+    let trial = PolicyTrial { admin, vhost, changes, place: "", additions: None };
     trial.report(run, &mut ReadAllowance::default()).await;
 }
 
@@ -160,11 +163,11 @@ impl PolicyAdmin<'_> {
         let mut run = DryRun::new(format!("Set {} '{name}'", kind.name()), Some(&vhost.name));
         let remarks = self.admin.effective_settings().policy_remarks(&vhost.name, spec.apply_to, &spec.definition)?;
         for remark in remarks.ignored {
-            run.note(EffectKind::Warning, remark.trim_end_matches('.'));
+            run.note(EffectKind::Warning, remark);
         }
         let changes = [PolicyChange::Put(policy.clone())];
         in_place(|| report_coverage(&mut run, &vhost, &vhost.policies_after(&changes), &policy));
-        try_alone(&mut run, &vhost, &changes).await;
+        try_alone(self.admin, &mut run, &vhost, &changes).await;
         Ok(run)
     }
 
@@ -173,7 +176,7 @@ impl PolicyAdmin<'_> {
         let vhost = self.admin.visible_vhost(vhost)?;
         let mut run = DryRun::new(format!("Delete {} '{name}'", kind.name()), Some(&vhost.name));
         let removal = PolicyChange::Remove { name: name.into(), operator: kind == PolicyKind::Operator };
-        try_alone(&mut run, &vhost, &[removal]).await;
+        try_alone(self.admin, &mut run, &vhost, &[removal]).await;
         Ok(run)
     }
 }

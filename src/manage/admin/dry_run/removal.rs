@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::settings::exchange_named;
 use super::{DryRun, EffectKind};
 use crate::manage::admin::fields;
 use crate::manage::admin::references::{dead_letter_sources, references_to};
@@ -130,8 +131,7 @@ impl<'a> RemovalTrial<'a> {
         }
         if kind == ResourceKind::Queue {
             for (queue, exchange) in dead_letter_sources(self.vhost, name) {
-                let way =
-                    if exchange.is_empty() { "the default exchange".into() } else { format!("exchange '{exchange}'") };
+                let way = exchange_named(&exchange);
                 run.note(
                     EffectKind::Reference,
                     format!("Queue '{queue}' can dead-letter into {target}, through {way}"),

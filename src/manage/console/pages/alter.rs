@@ -54,7 +54,7 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
 
 pub async fn alter(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    let AlteredView { changed, messages_dropped } =
+    let AlteredView { changed, messages_dropped, .. } =
         visit.editor()?.queues().alter(vhost, name, read(&visit.form())?).await?;
     if !changed {
         return Ok(ActionReply::warning(format!("The queue {name} had these arguments already.")));

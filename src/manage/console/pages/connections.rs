@@ -117,7 +117,7 @@ fn close_dialog(visit: &Visit, connection: &ConnectionView) -> Markup {
 }
 
 async fn dry_run_close(visit: &Visit) -> Result<DryRun> {
-    visit.spawn_blocking(|visit| visit.admin.connections().dry_run_close(visit.name())).await
+    visit.admin.connections().dry_run_close(visit.name()).await
 }
 
 pub async fn preview_close(visit: &Visit) -> Result<Markup> {
@@ -130,5 +130,6 @@ pub async fn close(visit: &Visit) -> Result<ActionReply> {
     visit.admin.connections().close(visit.name(), visit.form().get("reason"))?;
     Ok(ActionReply::new(format!("Closed {}.", title_of(&connection)))
         .and(dry_run::losses(&run))
+        .warn(dry_run::repeated(&run, dry_run::DROPS))
         .then(&Url::new("/connections")))
 }

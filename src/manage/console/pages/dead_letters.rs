@@ -9,7 +9,7 @@ use crate::manage::console::ui::{self, Tone, format, message};
 use crate::manage::console::visit::Visit;
 
 /// How many messages, and bytes of their bodies, are read to see whether a queue has dead letters at all.
-const MAX_GLANCE: (u64, u64) = (1000, 4 << 20);
+const MAX_GLANCE: (u64, u64) = (10_000, 4 << 20);
 /// How many are then grouped, unless the user asks for all.
 const MAX_GROUPED: (u64, u64) = (100_000, 64 << 20);
 /// A longer reason for rejecting is shown in full only when it is opened.
@@ -43,22 +43,36 @@ fn reason(group: &DeathGroupView) -> Markup {
     }
 }
 
+fn count_all(visit: &Visit) -> Markup {
+    html! { a href=(visit.url.clone().with("group_all", "on")) data-swap { "Count all" } }
+}
+
 fn remarks(visit: &Visit, view: &DeadLettersView) -> Markup {
     html! {
-        @if view.other_dead_letters > 0 { "Smaller groups hold " (format::counted(view.other_dead_letters, "more dead letter")) ". " }
+        @if view.other_dead_letters > 0 { "Smaller groups, which a search does not cover, hold " (format::counted(view.other_dead_letters, "more dead letter")) ". " }
         @if view.never_died > 0 { (format::counted(view.never_died, "message")) " never died. " }
         @if view.unread > 0 {
             "The counts leave out the last " (format::counted(view.unread, "message")) ", but a redrive does not. "
-            a href=(visit.url.clone().with("group_all", "on")) data-swap { "Count all" }
+            (count_all(visit))
         }
     }
 }
 
-/// There is no card if the queue does not begin with dead letters.
+/// There is no card if the queue is known to have no dead letters, unless the user has asked for a count.
 pub async fn card(visit: &Visit, queue: &QueueView) -> Result<Markup> {
     let view = read(visit, queue).await?;
     if view.groups.is_empty() {
-        return Ok(html! {});
+        if view.unread == 0 && !visit.query().has("group_all") {
+            return Ok(html! {});
+        }
+        let read = format::counted(view.never_died, "message");
+        let content = html! {
+            p.remarks {
+                @if view.unread > 0 { "There is no dead letter among the first " (read) ". " (count_all(visit)) }
+                @else { "There is no dead letter among the " (read) "." }
+            }
+        };
+        return Ok(ui::card("dead-letters", "Dead letters by reason", html! {}, content));
     }
     let died_in = |group: &DeathGroupView| match group.queue_exists {
         true => ui::queue_link(&queue.vhost, &group.queue),

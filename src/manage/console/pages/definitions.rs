@@ -81,7 +81,8 @@ pub async fn preview_import(visit: &Visit) -> Result<Markup> {
 pub async fn import(visit: &Visit) -> Result<ActionReply> {
     let run = visit.admin.definitions().dry_run_import(visit.scope(), files(visit)).await?;
     let report = visit.admin.definitions().import(visit.scope(), files(visit)).await?;
-    let warnings = dry_run::repeated(&run, &[EffectKind::Lost, EffectKind::DeadLettered, EffectKind::Warning]);
+    let warnings =
+        dry_run::repeated(&run, &[EffectKind::Lost, EffectKind::AtRisk, EffectKind::DeadLettered, EffectKind::Warning]);
     let reply = match report.has_changes() {
         true => ActionReply::new("Imported the definitions.").and([report.summary()]),
         false => ActionReply::warning(report.summary()),

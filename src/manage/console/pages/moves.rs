@@ -88,12 +88,17 @@ fn plan_redrive(visit: &Visit) -> Result<CheckedMove> {
 
 /// `done` words what happened to a number of messages.
 async fn run(visit: &Visit, plan: CheckedMove, done: impl FnOnce(String) -> String) -> Result<ActionReply> {
+    let is_redrive = plan.is_redrive();
     let (view, result) = plan.run(watch::Sender::new(0)).await;
-    let stop = match (result, &view.full_queue) {
+    let full = view.full_queue.as_ref().map(|queue| format!("It stopped at the length limit of the queue {queue}."));
+    let expiring = view.expiring_queue.as_ref().map(|queue| {
+        format!("It stopped because the queue {queue} has a message TTL of 0 and delivers to no consumer.")
+    });
+    let stop = match (result, full.or(expiring)) {
         (Ok(()), _) => None,
-        (Err(_), Some(full)) => {
-            Some(format!("It stopped at the length limit of the queue {full}. The rest stay in {}.", visit.name()))
-        }
+        // A redrive goes on with its other queues, and lists what it left.
+        (Err(_), Some(_)) if is_redrive => None,
+        (Err(_), Some(why)) => Some(format!("{why} The rest stay in {}.", visit.name())),
         (Err(error), None) if view.moved > 0 => Some(format!("It stopped early: {}", error.plain())),
         (Err(error), None) => return Err(error),
     };

@@ -167,7 +167,7 @@ fn read_spec(visit: &Visit) -> Result<PolicySpec> {
 }
 
 /// What the answer to a change of policies repeats of its dry run.
-const AFTERMATH: &[EffectKind] = &[EffectKind::Lost, EffectKind::DeadLettered, EffectKind::Warning];
+const AFTERMATH: &[EffectKind] = &[EffectKind::Lost, EffectKind::AtRisk, EffectKind::DeadLettered, EffectKind::Warning];
 
 /// `editor` knows which version of the policy the form showed.
 async fn save(visit: &Visit, editor: &Admin, kind: PolicyKind, vhost: &str, name: &str) -> Result<ActionReply> {

@@ -108,7 +108,7 @@ pub async fn edit(visit: &Visit) -> Result<ActionReply> {
 }
 
 async fn dry_run_delete(visit: &Visit) -> Result<DryRun> {
-    visit.spawn_blocking(|visit| visit.admin.users().dry_run_delete(visit.name())).await
+    visit.admin.users().dry_run_delete(visit.name()).await
 }
 
 pub async fn preview_delete(visit: &Visit) -> Result<Markup> {
@@ -120,5 +120,6 @@ pub async fn delete(visit: &Visit) -> Result<ActionReply> {
     visit.admin.users().delete(visit.name()).await?;
     Ok(ActionReply::new(format!("Deleted the user {}.", visit.name()))
         .and(dry_run::losses(&run))
+        .warn(dry_run::repeated(&run, dry_run::DROPS))
         .then(&Url::new("/users")))
 }

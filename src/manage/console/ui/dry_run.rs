@@ -8,10 +8,13 @@ use crate::manage::admin::{DryRun, EffectKind};
 /// The most effects that the answer to an action repeats.
 const MAX_REPEATED: usize = 5;
 
+/// The effects on messages that leave a queue, or may.
+pub const DROPS: &[EffectKind] = &[EffectKind::Lost, EffectKind::AtRisk, EffectKind::DeadLettered];
+
 fn tone(kind: EffectKind) -> Tone {
     match kind {
         EffectKind::Lost => Tone::Bad,
-        EffectKind::DeadLettered | EffectKind::Warning | EffectKind::Reference => Tone::Warning,
+        EffectKind::AtRisk | EffectKind::DeadLettered | EffectKind::Warning | EffectKind::Reference => Tone::Warning,
         _ => Tone::Plain,
     }
 }
@@ -20,7 +23,7 @@ pub fn preview(run: &DryRun) -> Markup {
     let worst = run.effects.first().map(|effect| effect.kind);
     html! {
         @match worst {
-            Some(kind @ (EffectKind::Lost | EffectKind::DeadLettered)) => {
+            Some(kind) if DROPS.contains(&kind) => {
                 p.banner.(tone(kind).class()) { (icons::ALERT) strong { (run.verdict()) } }
             }
             _ => p { strong { (run.verdict()) } },

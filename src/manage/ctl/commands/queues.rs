@@ -43,11 +43,18 @@ pub enum QueuesSubcommand {
     },
 }
 
-fn describe_alteration(AlteredView { changed, messages_dropped }: AlteredView) -> CommandOutput {
+fn describe_alteration(
+    AlteredView { changed, messages_dropped, messages_dead_lettered }: AlteredView,
+) -> CommandOutput {
     match messages_dropped {
         _ if !changed => CommandOutput::Note("The queue has these arguments already".into()),
         0 => CommandOutput::Done,
-        count => CommandOutput::Note(format!("The new limits drop {}", counted(count, "message"))),
+        count => {
+            let (messages, lost) = (counted(count, "message"), count.saturating_sub(messages_dead_lettered));
+            CommandOutput::Note(format!(
+                "The new limits drop {messages}: {messages_dead_lettered} dead-lettered, {lost} lost"
+            ))
+        }
     }
 }
 

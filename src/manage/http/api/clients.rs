@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::manage::admin::{Admin, Result};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, json, no_content};
+use crate::manage::http::reply::{Reply, no_content, viewed};
 use crate::manage::http::route::{ApiRoute, delete, get, list};
 
 #[rustfmt::skip]
@@ -13,10 +13,10 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/vhosts/{vhost}/connections", connections),
     get("/connections/{connection}", |admin, call| call.show(admin.connections().get(call.part("connection")))),
     delete("/connections/{connection}", close)
-        .with_dry_run(|admin, call| json(&admin.connections().dry_run_close(call.part("connection"))?)),
+        .with_dry_run(|admin, call| viewed(admin.connections().dry_run_close(call.part("connection")))),
     list("/connections/username/{user}", |admin, call| call.show_list(admin.connections().of_user(call.user()))),
     delete("/connections/username/{user}", close_all_of_user)
-        .with_dry_run(|admin, call| json(&admin.connections().dry_run_close_all_of(call.user())?)),
+        .with_dry_run(|admin, call| viewed(admin.connections().dry_run_close_all_of(call.user()))),
     list("/channels", channels),
     list("/vhosts/{vhost}/channels", channels),
     list("/connections/{connection}/channels", channels_of_connection),

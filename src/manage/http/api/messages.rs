@@ -25,7 +25,7 @@ pub const ROUTES: &[ApiRoute] = &[
     post("/exchanges/{vhost}/{exchange}/publish", publish).with_body_limit(20 * MIB),
     post("/exchanges/{vhost}/{exchange}/explain", explain).blocking(),
     post("/queues/{vhost}/{queue}/get", take)
-        .with_dry_run(|admin, call| json(&admin.messages().dry_run_get(call.vhost(), call.queue(), &call.json()?)?)),
+        .with_dry_run(|admin, call| viewed(admin.messages().dry_run_get(call.vhost(), call.queue(), call.json()?))),
     get("/queues/{vhost}/{queue}/messages", peek),
     get("/queues/{vhost}/{queue}/unacked", unacked),
     get("/queues/{vhost}/{queue}/dead-letters", dead_letters),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::manage::admin::{Admin, LimitSpec, LoginSpec, LoginView, Result, UserNames};
 use crate::manage::http::call::ApiCall;
-use crate::manage::http::reply::{Reply, declared, done, json};
+use crate::manage::http::reply::{Reply, declared, done, json, viewed};
 use crate::manage::http::route::{ApiRoute, delete, get, list, patch, post, put};
 
 #[rustfmt::skip]
@@ -13,12 +13,12 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/users", |admin, call| call.show_list(admin.users().list())),
     list("/users/without-permissions", |admin, call| call.show_list(admin.users().without_permissions())),
     post("/users/bulk-delete", delete_many)
-        .with_dry_run(|admin, call| json(&admin.users().dry_run_delete_many(&call.json::<UserNames>()?.users)?)),
+        .with_dry_run(|admin, call| viewed(async { admin.users().dry_run_delete_many(&call.json::<UserNames>()?.users).await })),
     get("/users/{user}", |admin, call| call.show(admin.users().get(call.user()))),
     put("/users/{user}", |admin, call| declared(admin.users().put(call.user(), call.json()?))),
     patch("/users/{user}", |admin, call| done(admin.users().change(call.user(), call.json()?))),
     delete("/users/{user}", |admin, call| done(admin.users().delete(call.user())))
-        .with_dry_run(|admin, call| json(&admin.users().dry_run_delete(call.user())?)),
+        .with_dry_run(|admin, call| viewed(admin.users().dry_run_delete(call.user()))),
     list("/user-limits", limits),
     list("/user-limits/{user}", limits),
     put("/user-limits/{user}/{name}", |admin, call| set_limit(admin, call, Some(call.json()?))),

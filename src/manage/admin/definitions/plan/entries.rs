@@ -10,6 +10,7 @@ use crate::broker::access::{AccessChange, Permissions, TopicPermissions, User};
 use crate::exchange::Router;
 use crate::manage::admin::bindings::BindingSpec;
 use crate::manage::admin::definitions::mirroring;
+use crate::manage::admin::error_text;
 use crate::manage::admin::exchanges::ExchangeSpec;
 use crate::manage::admin::input::{self, convert};
 use crate::manage::admin::parameters::{Component, NOT_RUN, bridge_parameter, check_global, vhost_limits};
@@ -40,7 +41,8 @@ impl ImportReader<'_> {
     /// For an entry that has been `compared` with the queue or exchange that exists.
     fn keep_existing(&mut self, compared: Result<(), Box<VhostError>>) -> EntryOutcome {
         let Err(error) = compared else { return EntryOutcome::Unchanged };
-        self.skip(format!("it differs from what exists, which is kept: {}", Error::from(error).plain()))
+        let how = error_text::of_difference(&error).map(|how| format!(": {how}")).unwrap_or_default();
+        self.skip(format!("it differs from what exists, which is kept{how}"))
     }
 
     /// The virtual host that an entry belongs to.
