@@ -41,6 +41,7 @@ pub struct Consumer {
     pub unacked: u32,
     /// Since when it has had unacknowledged deliveries and has settled none.
     pub(super) holding_since: Timestamp,
+    pub(super) latest_timeout: Timestamp,
     /// How many consumers the queue had had when this one came, itself included.
     arrival: u64,
     in_rotation: bool,
@@ -130,6 +131,7 @@ impl Consumers {
             subscription,
             unacked: 0,
             holding_since: Timestamp::EARLIEST,
+            latest_timeout: Timestamp::EARLIEST,
             arrival: self.arrivals,
             in_rotation: false,
             stalled: false,

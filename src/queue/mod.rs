@@ -17,6 +17,7 @@ pub mod dedup;
 mod dispatch;
 mod dropped;
 mod enqueue;
+mod failures;
 mod forecast;
 mod group_backlog;
 mod groups;
@@ -132,6 +133,7 @@ pub struct Queue {
     pub counters: Counters,
     /// `None` until its first delivery.
     pub waits: Option<Box<Waits>>,
+    failures: Option<Box<failures::Failures>>,
     is_paused: bool,
     /// The deliveries that count against its rates, if it has any.
     recent: Option<Box<rate::RecentDeliveries>>,
@@ -178,6 +180,7 @@ impl Queue {
             delayed: Tally::default(),
             counters: Counters::default(),
             waits: None,
+            failures: None,
             is_paused: false,
             recent: None,
             with_reason: BTreeSet::new(),

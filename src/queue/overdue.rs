@@ -16,10 +16,13 @@ pub(super) struct OverdueConsumers {
 }
 
 impl Queue {
-    /// Gives a consumer nothing until [`Self::resume`] is called, or its time is up.
-    pub fn suspend(&mut self, key: ConsumerKey, turn: &Turn) {
+    /// Notes that deliveries have timed out, before they are requeued. If they were a consumer's, it gets nothing until
+    /// [`Self::resume`] is called, or its time is up.
+    pub fn note_timeout(&mut self, key: Option<ConsumerKey>, turn: &Turn) {
+        self.failures.get_or_insert_default().latest_timeout = Some(turn.now);
+        let Some((key, consumer)) = key.and_then(|key| Some((key, self.consumers.all.get_mut(key)?))) else { return };
+        consumer.latest_timeout = turn.now;
         let Some(timeout) = self.settings.ack_timeout.filter(|_| !self.settings.single_active) else { return };
-        let Some(consumer) = self.consumers.all.get_mut(key) else { return };
         consumer.stalled = true;
         self.consumers.take_out_of_rotation(key);
         let overdue = self.consumers.overdue.get_or_insert_default();

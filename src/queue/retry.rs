@@ -86,6 +86,7 @@ impl Queue {
         lane.delayed.insert(retry.seq..retry.seq + 1);
         self.ready.subtract(retry.size);
         self.delayed.add(retry.size);
+        self.note_requeues(1, self.last_used);
         if let Some(groups) = &mut self.groups {
             groups.recover_delayed(retry.group, retry.place());
         }

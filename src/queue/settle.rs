@@ -77,10 +77,17 @@ impl Queue {
             }
             self.conclude(lease, outcome, turn);
         }
-        if outcome == Settlement::Ack {
-            self.counters.acked += u64::from(count);
-        } else if matches!(outcome, Settlement::Requeue(_)) && self.settings.kind == QueueType::Classic {
-            self.refilled = true;
+        match outcome {
+            Settlement::Ack => {
+                self.counters.acked += u64::from(count);
+                self.note_progress();
+            }
+            Settlement::Reject => self.note_progress(),
+            Settlement::Requeue(_) => {
+                self.refilled |= self.settings.kind == QueueType::Classic;
+                self.note_requeues(count.into(), turn.now);
+            }
+            Settlement::Restore | Settlement::LostAck => {}
         }
         self.consumers.give_credit(consumer, count, turn.now);
     }

@@ -3,7 +3,7 @@
 //! Past its queue's `x-ack-timeout`, a delivery is requeued and its channel stays open. Without one, the consumer timeout
 //! holds, and closes the channel.
 
-use super::deliver::{DeliverySource, DeliveryState, Unacked};
+use super::deliver::{DeliveryState, Unacked};
 use super::settle::{PER_CHANGE, load_of_settling};
 use super::{ChannelFailure, DeliveryId, Result, Session, SessionChannel, SessionContext, SessionError};
 use crate::queue::Settlement;
@@ -118,11 +118,9 @@ impl SessionChannel<'_> {
                 deliveries.last_timed_out = deliveries.last_timed_out.max(id);
                 let source = &deliveries.sources[delivery.source as usize];
                 let is_new = settled.last().is_none_or(|(last, _): &(Unacked, _)| last.source != delivery.source);
-                if let DeliverySource { queue: Some(queue), key: Some(key), tag: Some(_), .. } = source
-                    && is_new
-                {
-                    change.with(queue, |queue, turn| queue.suspend(*key, turn));
-                    deliveries.overdue.insert(delivery.source);
+                if let Some(queue) = source.queue.as_ref().filter(|_| is_new) {
+                    change.with(queue, |queue, turn| queue.note_timeout(source.key, turn));
+                    deliveries.overdue.extend(source.tag.is_some().then_some(delivery.source));
                 }
                 settled.push((delivery, Settlement::Requeue(RequeueCause::Failed)));
             }

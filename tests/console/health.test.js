@@ -12,6 +12,8 @@ scenario("whoever holds messages and settles none is listed, whatever the prefet
     await channel.consume(name, () => {}, { consumerTag: marked("tag") });
   }
   await (await tab.fill("got", [["1"], ["2"]])).get("got");
+  const failing = await tab.fill("failing", [["1"]], { arguments: { "x-retry-delays": "1h" } });
+  await failing.consume("failing", (message) => message && failing.reject(message));
   await tab.api("PUT", "queues", ["paused", "pause"]);
   // This one always holds a message, and acknowledges each when the next comes.
   const steady = await tab.fill("steady", [["1"]]);
@@ -27,6 +29,7 @@ scenario("whoever holds messages and settles none is listed, whatever the prefet
     for (const name of ["unlimited", "unreached", "reached", "shared"]) {
       await tab.sees(`The consumer ${marked("tag")} has held 2 messages for`, entry(name));
     }
+    await tab.sees(/1 requeue and no acknowledgement in 1\d s\. Waiting to retry: 1\./, entry("failing"));
     assert.deepEqual(await entry("paused").locator(".badge").allTextContents(), ["paused"]);
     assert.equal(await entry("steady").count(), 0);
     await tab.open("/queue", { name: "unlimited" });
@@ -34,6 +37,15 @@ scenario("whoever holds messages and settles none is listed, whatever the prefet
   } finally {
     clearInterval(load);
   }
+});
+
+scenario("a consumer whose deliveries keep timing out is listed, though it holds none for long", async (tab) => {
+  const channel = await tab.fill("renders", [["1"]], { arguments: { "x-ack-timeout": 200 } });
+  await channel.consume("renders", () => {}, { consumerTag: marked("tag") });
+  await tab.open("/");
+  await tab.sees(`The consumer ${marked("tag")} let a delivery pass the ack timeout`, tab.region("Needs attention"));
+  await tab.open("/queue", { name: "renders" });
+  await tab.sees("timed out", tab.region("Consumers"));
 });
 
 scenario("an all-clear says what was checked, and what is hidden is not called empty", async (tab) => {

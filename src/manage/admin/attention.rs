@@ -1,4 +1,5 @@
-//! What an operator should look at: backlogs, stuck consumers, paused queues, kept dead letters, lost publishes and parked half messages.
+//! What an operator should look at: backlogs, consumers that are stuck or failing, paused queues, kept dead letters, lost
+//! publishes and parked half messages.
 
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use crate::vhost::{HostedExchange, HostedQueue, Vhost};
 const OLD: Millis = Millis::from_mins(5);
 /// Someone who holds messages counts as stuck after settling none for this long.
 pub(super) const STUCK: Millis = Millis::from_secs(10);
+/// An ack timeout is shown for at least this long after it has passed.
+const RECENT_TIMEOUT: Millis = Millis::from_mins(1);
 const MAX_STUCK_NAMED: usize = 3;
 /// A queue is growing once it has risen from each of this many samples to the next.
 const RISES: u64 = 3;
@@ -39,6 +42,18 @@ pub enum Symptom {
         /// Those who have held their messages longest.
         longest: Vec<StuckHolder>,
         others: usize,
+    },
+    /// A delivery has passed the ack timeout lately.
+    TimedOut {
+        ago: Millis,
+        /// `None` unless it was a consumer's that is still there.
+        consumer_tag: Option<Arc<str>>,
+    },
+    /// Messages are requeued, and none is acknowledged or rejected.
+    Failing {
+        requeues: u64,
+        span: Millis,
+        delayed: u64,
     },
     NoConsumer,
     Growing {
@@ -95,7 +110,10 @@ impl Concern {
     fn rank(&self) -> (u8, u64) {
         match &self.issue {
             Issue::Queue { ready, symptoms, .. } => {
-                let is_worsening = |symptom| matches!(symptom, &Symptom::Stuck { .. } | &Symptom::Growing { .. });
+                let is_worsening = |symptom: &Symptom| {
+                    use Symptom::{Failing, Growing, Stuck, TimedOut};
+                    matches!(symptom, Stuck { .. } | TimedOut { .. } | Failing { .. } | Growing { .. })
+                };
                 (if symptoms.iter().any(is_worsening) { 1 } else { 0 }, *ready)
             }
             Issue::Parked { count, .. } => (2, *count as u64),
@@ -160,6 +178,8 @@ impl AttentionAdmin<'_> {
         let kept = hosted.kept_dead_letters();
         let symptoms = [
             if is_paused { Some(Symptom::Paused) } else { hosted.inspect(|queue| stuck(queue, now)) },
+            hosted.inspect(|queue| timed_out(queue, now)),
+            hosted.inspect(|queue| failing(queue, now)),
             (has_backlog && consumers == 0).then_some(Symptom::NoConsumer),
             (has_backlog && age > SAMPLE_INTERVAL).then(|| self.growth(hosted, ready)).flatten(),
             (has_backlog && age > OLD).then_some(Symptom::Old { age }),
@@ -210,6 +230,31 @@ fn stuck(queue: &Queue, now: Timestamp) -> Option<Symptom> {
             .is_some_and(|consumer| (1..=holder.count).contains(&consumer.subscription.prefetch.into())),
     });
     (!holders.is_empty()).then(|| Symptom::Stuck { longest: longest.collect(), others: others.len() })
+}
+
+/// How long ago a delivery of `queue` timed out at `time`, if that is recent. A hung consumer lets one time out at least
+/// every second timeout.
+pub(super) fn since_timeout(queue: &Queue, time: Option<Timestamp>, now: Timestamp) -> Option<Millis> {
+    let span = RECENT_TIMEOUT.max(queue.settings().ack_timeout? * 3);
+    Some(now.since(time?)).filter(|ago| *ago < span)
+}
+
+fn timed_out(queue: &Queue, now: Timestamp) -> Option<Symptom> {
+    let time = queue.failures().latest_timeout;
+    let ago = since_timeout(queue, time, now)?;
+    let consumer = queue.active_consumers().find(|consumer| consumer.latest_timeout() == time);
+    Some(Symptom::TimedOut { ago, consumer_tag: consumer.map(|consumer| consumer.subscription.tag.clone()) })
+}
+
+fn failing(queue: &Queue, now: Timestamp) -> Option<Symptom> {
+    let failures = queue.failures();
+    let (span, delayed) = (now.since(failures.first_requeue), queue.delayed.count);
+    let goes_on = delayed > 0 || now.since(failures.latest_requeue) < STUCK;
+    (failures.requeues > 0 && span >= STUCK && goes_on).then_some(Symptom::Failing {
+        requeues: failures.requeues,
+        span,
+        delayed,
+    })
 }
 
 /// An exchange lists its parked messages last, so only the end of the list is read.

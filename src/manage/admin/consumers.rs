@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::attention::STUCK;
+use super::attention::{STUCK, since_timeout};
 use super::channels::channel_name;
 use super::connections::{ConnectionRef, client_name};
 use super::input::Object;
@@ -53,6 +53,9 @@ pub struct ConsumerView {
     /// How long it has held messages without settling any, if that is long enough to count as stuck.
     #[serde(skip)]
     pub stuck_for: Option<Millis>,
+    /// It has let a delivery pass the ack timeout lately.
+    #[serde(skip)]
+    pub has_timed_out: bool,
     /// Its queue is paused.
     #[serde(skip)]
     pub is_paused: bool,
@@ -118,6 +121,7 @@ impl ConsumerAdmin<'_> {
                 prefetch_count: subscription.prefetch,
                 messages_unacknowledged: consumer.unacked,
                 stuck_for: consumer.holding_since().map(|since| now.since(since)).filter(|time| *time >= STUCK),
+                has_timed_out: since_timeout(queue, consumer.latest_timeout(), now).is_some(),
                 is_paused: queue.is_paused(),
                 active,
                 activity_status: match (queue.settings().single_active, active) {

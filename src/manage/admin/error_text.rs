@@ -48,7 +48,8 @@ impl Error {
             Self::Unavailable(reason) => format!("Try again shortly: {reason}."),
             Self::Blocked(reason) => format!("Publishing is blocked, because the broker is {reason}."),
             Self::WouldDrop(count) => {
-                format!("This would drop {}, so nothing was changed.", super::wording::counted(*count, "message"))
+                let messages = super::wording::counted(*count, "message");
+                format!("This would drop {messages}, so nothing was changed. To go ahead, tick Drop messages.")
             }
             Self::Protected(vhost) => format!("The virtual host {vhost} is protected from deletion."),
             other => {

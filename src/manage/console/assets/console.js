@@ -37,7 +37,7 @@ on("click", "a[data-swap]", HTMLAnchorElement, async (link, event) => {
   if (list && list.getBoundingClientRect().top < 0) list.scrollIntoView();
 });
 document.addEventListener("keydown", (event) => {
-  const field = document.querySelector("input[type=search]");
+  const field = document.querySelector("input.selector") ?? document.querySelector("input[type=search]");
   const isTyping = document.activeElement?.closest("input, textarea, select, dialog");
   if (event.key !== "/" || isTyping || !(field instanceof HTMLElement)) return;
   event.preventDefault();

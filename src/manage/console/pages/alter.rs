@@ -12,11 +12,14 @@ use crate::manage::console::visit::{ActionReply, Visit};
 
 pub fn dialogs(visit: &Visit, queue: &QueueView) -> Markup {
     let pausing = if queue.is_paused() {
-        Dialog::confirmation("Resume", visit.about("/queue/resume")).primary().warning("The queue delivers again.")
+        // The two share a key, so that the button keeps the focus when one becomes the other.
+        Dialog::new("pause", "Resume", "Resume", visit.about("/queue/resume"))
+            .primary()
+            .warning("The queue delivers again.")
     } else {
-        Dialog::confirmation("Pause", visit.about("/queue/pause")).warning(
+        Dialog::new("pause", "Pause", "Pause", visit.about("/queue/pause")).warning(
             "The queue goes on taking publishes, and delivers nothing until it is resumed. \
-             A TTL or a length limit still drops messages.",
+             A TTL or a length limit still drops messages, and a queue expiry still deletes it once it is unused.",
         )
     };
     html! { (pausing.render(html! {})) (alter_dialog(visit, queue)) }
@@ -30,8 +33,8 @@ fn alter_dialog(visit: &Visit, queue: &QueueView) -> Markup {
     let force = FormField::new("force", "Drop messages").hint("Alter it even if the new limits drop messages.");
     let fields = html! {
         (FormField::new("type", "Type").value(queue.kind.name()).choice(&Vec::from_iter(kinds.iter().map(|kind| kind.name()))))
-        (Arguments::QUEUE.fields(&arguments))
         (force.checkbox(false))
+        (Arguments::QUEUE.fields(&arguments))
     };
     Dialog::new("alter", "Alter", "Alter queue", visit.about("/queue/alter"))
         .edits(Version::of(&queue.arguments))

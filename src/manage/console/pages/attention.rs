@@ -28,6 +28,16 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
                 (others > 0).then(|| format!("The same goes for {}.", format::counted(others as u64, "more consumer")));
             ("stuck consumer", longest.iter().map(describe_holder).chain(others).collect::<Vec<_>>().join(" "))
         }
+        Symptom::TimedOut { ago, ref consumer_tag } => {
+            let who = consumer_tag.as_ref().map_or("A client".into(), |tag| format!("The consumer {tag}"));
+            ("stuck consumer", format!("{who} let a delivery pass the ack timeout {} ago.", format::age(ago)))
+        }
+        Symptom::Failing { requeues, span, delayed } => {
+            let (requeues, span) = (format::counted(requeues, "requeue"), format::age(span));
+            let waiting =
+                if delayed > 0 { format!(" Waiting to retry: {}.", format::count(delayed)) } else { String::new() };
+            ("failing", format!("It has had {requeues} and no acknowledgement in {span}.{waiting}"))
+        }
         Symptom::NoConsumer => ("no consumer", "Nothing is consuming from it.".into()),
         Symptom::Growing { per_second } => ("growing", format!("It is growing by {}.", format::rate(per_second))),
         Symptom::Old { age } => ("old messages", format!("The oldest message has waited {}.", format::age(age))),
@@ -41,13 +51,19 @@ pub fn describe(symptom: &Symptom) -> (&'static str, String) {
     }
 }
 
+fn badges(symptoms: &[Symptom]) -> Markup {
+    let mut labels: Vec<_> = symptoms.iter().map(|symptom| describe(symptom).0).collect();
+    labels.dedup();
+    html! { @for label in labels { (Tone::Warning.badge(label)) } }
+}
+
 /// What it is about, its labels, and what is wrong.
 fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
     match issue {
         Issue::Queue { name, ready, symptoms } => (
             name,
             ui::queue_link(vhost, name),
-            html! { @for symptom in symptoms { (Tone::Warning.badge(describe(symptom).0)) } },
+            badges(symptoms),
             html! { (format::counted(*ready, "message")) " ready." @for symptom in symptoms { " " (describe(symptom).1) } },
         ),
         Issue::Parked { exchange, count } => (
@@ -82,7 +98,7 @@ fn all_clear(survey: &Survey) -> Markup {
             @if survey.unchecked.is_empty() { (icons::CHECK) }
             span {
                 "Checked " (queues) " and " (exchanges) " in " (hidden::vhosts(&survey.vhosts)) ". No backlogs, stuck consumers, "
-                "paused queues, kept dead letters or parked half messages, and no unroutable publishes in the last 10 minutes."
+                "failing or paused queues, kept dead letters or parked half messages, and no unroutable publishes in the last 10 minutes."
             }
         }
     }

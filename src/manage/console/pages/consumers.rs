@@ -27,6 +27,7 @@ fn state(consumer: &ConsumerView) -> Markup {
         @match consumer.stuck_for {
             _ if consumer.is_paused => (Tone::Warning.badge("queue paused")),
             Some(time) => (Tone::Warning.badge(&format!("no ack for {}", format::age(time)))),
+            None if consumer.has_timed_out => (Tone::Warning.badge("timed out")),
             None if !consumer.active => (Tone::Plain.badge("standing by")),
             None if is_full => (Tone::Warning.badge("at prefetch")),
             None => (Tone::Good.badge("ready")),

@@ -36,7 +36,11 @@ fn describe(value: i64) -> String {
 }
 
 fn value_field(value: &str) -> Markup {
-    FormField::new("value", "Value").hint("0 allows none. What is already open stays.").value(value).required().text()
+    FormField::new("value", "Value")
+        .hint("0 allows none, and -1 any number. What is already open stays.")
+        .value(value)
+        .required()
+        .text()
 }
 
 impl LimitKind {
@@ -109,7 +113,10 @@ fn holder(params: &Params) -> &str {
 }
 
 fn read_value(visit: &Visit) -> Result<Option<i64>> {
-    forms::read_number(&visit.form(), "value", "Value")
+    match forms::read_number(&visit.form(), "value", "Value")? {
+        Some(..-1) => Err(Error::invalid("Value: it cannot be negative, except for -1, which means no limit.")),
+        value => Ok(value),
+    }
 }
 
 async fn change(admin: &Admin, params: &Params, value: Option<i64>) -> Result<()> {

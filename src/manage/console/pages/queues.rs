@@ -46,6 +46,8 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
         .minor()
         .count("Ready", |queue| queue.depths.value(Statistic::MessagesReady))
         .count("Unacked", |queue| queue.depths.value(Statistic::MessagesUnacknowledged))
+        .count("Retrying", |queue| queue.contents.messages_delayed)
+        .minor()
         .count("Total", |queue| queue.depths.value(Statistic::Messages))
         .minor()
         .age("Oldest", |queue| queue.contents.oldest_message_age_seconds)

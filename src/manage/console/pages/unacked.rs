@@ -30,7 +30,7 @@ pub async fn card(visit: &Visit, queue: &QueueView) -> Markup {
 fn entry(visit: &Visit, held: &UnackedView) -> Markup {
     let label = html! { "Held for " (format::age(visit.admin.wall_time().since(held.delivered_at))) };
     let holder = html! {
-        span.holder {
+        p.holder {
             @match &held.consumer_tag {
                 Some(tag) => { "Consumer " code { (tag) } }
                 None => "A get",

@@ -3,22 +3,9 @@
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
+pub use crate::manage::admin::wording::{count, counted};
 use crate::manage::console::visit::Visit;
 use crate::time::{Millis, WallTime};
-
-/// Exact, in groups of three digits.
-pub fn count(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", count(number / 1000), number % 1000) }
-}
-
-/// A count and its noun, which is given in the singular.
-pub fn counted(number: u64, noun: &str) -> String {
-    match (number, noun.strip_suffix("cy")) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{} {stem}cies", count(number)),
-        _ => format!("{} {noun}s", count(number)),
-    }
-}
 
 pub fn rate(per_second: f64) -> String {
     if per_second > 0.0 && per_second < 9.95 {

@@ -24,7 +24,7 @@ pub fn search_advice(search: &str) -> String {
         Some(id) => format!("No ready message has {id} as its message_id or correlation_id."),
         None => {
             "A selector can test any header or property that a message shows here, such as message_id or routing_key. \
-                 Text needs single quotes, and a name such as x-tenant needs double quotes."
+                 Text needs single quotes, and a name such as x-tenant needs double quotes. The default exchange is ''."
                 .into()
         }
     }

@@ -125,7 +125,7 @@ fn extent(graph: &Graph<'_>, searched: &str, is_traced: bool) -> Markup {
             let names = format::counted(matches as u64, "name");
             let rest = if hidden > 0 { format!(" {left_out} more are not drawn.") } else { String::new() };
             format!(
-                "{names} with '{searched}', and their direct neighbours. A box counts its links that are not drawn.{rest}"
+                "{names} with '{searched}', and the direct neighbours. A box counts its links that are not drawn.{rest}"
             )
         }
     };
