@@ -16,7 +16,7 @@ const SLICE_BYTES: usize = 1 << 20;
 /// A position in the messages that a queue held when the browsing began.
 #[derive(Clone, Debug)]
 pub struct Browse {
-    /// What is left of each lane, lowest priority first.
+    /// What is left of the lanes. The last stretch comes next.
     remaining: Vec<(u8, std::ops::Range<Seq>)>,
 }
 
@@ -24,6 +24,8 @@ pub struct Browse {
 #[derive(Clone, Debug)]
 pub struct Browsed {
     pub message: Message,
+    /// The priority of its lane.
+    pub lane: u8,
     pub redelivered: bool,
     pub enqueued_at: Timestamp,
 }
@@ -55,7 +57,7 @@ impl Browse {
 
 impl Queue {
     pub fn start_browsing(&self) -> Browse {
-        Browse { remaining: self.lanes.iter().rev().map(|lane| (lane.priority(), Seq::FIRST..lane.end)).collect() }
+        Browse { remaining: self.stretches().into_iter().rev().collect() }
     }
 
     /// When the oldest of the lanes' first messages was enqueued.
@@ -110,7 +112,12 @@ impl Queue {
                 }
             }
             let redelivered = entry.returns > 0 || seq < lane.redelivered_below;
-            match choose(Browsed { message: entry.message.clone(), redelivered, enqueued_at: entry.time() }) {
+            match choose(Browsed {
+                message: entry.message.clone(),
+                lane: *priority,
+                redelivered,
+                enqueued_at: entry.time(),
+            }) {
                 BrowseChoice::Leave => {}
                 BrowseChoice::Pause => {
                     range.start = seq;

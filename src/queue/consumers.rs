@@ -42,6 +42,8 @@ pub struct Consumer {
     /// Since when it has had unacknowledged deliveries and has settled none.
     pub(super) holding_since: Timestamp,
     pub(super) latest_timeout: Timestamp,
+    /// How often it has been left out for a timeout since its connection last resumed it.
+    pub(super) suspensions: u8,
     /// How many consumers the queue had had when this one came, itself included.
     arrival: u64,
     in_rotation: bool,
@@ -132,6 +134,7 @@ impl Consumers {
             unacked: 0,
             holding_since: Timestamp::EARLIEST,
             latest_timeout: Timestamp::EARLIEST,
+            suspensions: 0,
             arrival: self.arrivals,
             in_rotation: false,
             stalled: false,
@@ -181,6 +184,13 @@ impl Consumers {
         let priority = consumer.subscription.priority;
         if let Ok(rotation) = self.rotation_index(priority) {
             self.rotations[rotation].keys.push_back(key);
+        }
+    }
+
+    pub fn unstall(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.all.get_mut(key) {
+            consumer.stalled = false;
+            self.offer(key);
         }
     }
 
@@ -351,9 +361,9 @@ impl Queue {
     /// Lets a stalled consumer receive again.
     pub fn resume(&mut self, key: ConsumerKey) {
         if let Some(consumer) = self.consumers.all.get_mut(key) {
-            consumer.stalled = false;
+            consumer.suspensions = 0;
             self.consumers.end_overdue(key);
-            self.consumers.offer(key);
+            self.consumers.unstall(key);
         }
     }
 

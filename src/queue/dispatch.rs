@@ -277,9 +277,9 @@ impl Queue {
                 _ => self.returned.pop_front(),
             };
         }
-        if self.serves_first_before() > 0 {
+        if !self.barriers().is_empty() {
             match self
-                .next_to_serve_first(turn, &mut |queue, index, turn| queue.available_from(index, Seq::FIRST, turn))
+                .next_ahead_of_barrier(turn, &mut |queue, index, turn| queue.available_from(index, Seq::FIRST, turn))
             {
                 NextMessage::Nothing => {}
                 next => return next,

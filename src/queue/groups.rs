@@ -219,7 +219,7 @@ impl Queue {
         Some((oldest_lane, oldest))
     }
 
-    pub(super) fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
+    fn peek_or_request(&mut self, index: usize, seq: Seq, turn: &mut Turn) -> Option<Peeked> {
         let peeked = self.peek(index, seq);
         if peeked.is_none() {
             self.request_page(index, seq, PagePurpose::Scan, turn);

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::collections::{RangeSet, SeqMap};
 use crate::ids::{Seq, Ticket};
 use crate::message::Message;
@@ -24,7 +26,7 @@ pub fn time_of_arrival(arrival: u64) -> Timestamp {
 }
 
 /// Where a message is in its queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub priority: u8,
     pub seq: Seq,

@@ -151,7 +151,11 @@ impl Queue {
 
     fn drop_excess(&mut self, turn: &mut Turn) {
         while self.exceeds(0, 0) {
-            let head = (0..self.lanes.len()).find_map(|index| Some((index, self.droppable_head(index)?)));
+            let mut heads = (0..self.lanes.len()).filter_map(|index| Some((index, self.droppable_head(index)?)));
+            let head = match self.barriers() {
+                [] => heads.next(),
+                _ => heads.min_by_key(|(index, seq)| self.order_of(self.lanes[*index].place(*seq))),
+            };
             let Some((index, seq)) = head else { return };
             if !self.drop_message(index, seq, Reason::MaxLength, turn) {
                 return;

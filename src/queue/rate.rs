@@ -12,8 +12,8 @@ use super::{Queue, Turn};
 use crate::sys::hash::HashMap;
 use crate::time::{Deadline, Millis, Timestamp};
 
-/// In a longer log, times are rounded up to one of [`COARSE_STEPS`] steps of the interval. A group then adds at most
-/// that many entries, however high its rate is, and loses less than 1% of it.
+/// In a longer log, the times of a group that has had [`COARSE_STEPS`] deliveries are rounded up to one of that many steps
+/// of the interval. It then adds at most that many entries more, however high its rate is, and loses less than 1% of it.
 const MAX_EXACT_ENTRIES: usize = 4096;
 const COARSE_STEPS: u64 = 128;
 const MAX_FORGOTTEN_AT_ONCE: usize = 16_384;
@@ -63,11 +63,12 @@ impl RecentDeliveries {
     }
 
     fn add(&mut self, time: Timestamp, deliveries: CountedDeliveries) {
-        let step = if self.log.len() < MAX_EXACT_ENTRIES { 1 } else { self.limit.interval.get() / COARSE_STEPS };
-        let time = Timestamp::new(time.get().next_multiple_of(step.max(1)));
-        let time = self.log.back().map_or(time, |(last, _)| time.max(*last));
         let end = self.first + self.log.len() as u64;
         let used = self.by_group.entry(deliveries.group).or_insert(GroupUsage { count: 0, latest: end });
+        let is_exact = self.log.len() < MAX_EXACT_ENTRIES || used.count < COARSE_STEPS;
+        let step = if is_exact { 1 } else { self.limit.interval.get() / COARSE_STEPS };
+        let time = Timestamp::new(time.get().next_multiple_of(step.max(1)));
+        let time = self.log.back().map_or(time, |(last, _)| time.max(*last));
         used.count += deliveries.count;
         self.total += deliveries.count;
         match self.log.get_mut((used.latest - self.first) as usize) {
@@ -107,7 +108,13 @@ impl Queue {
     /// The deliveries that have been counted still count under a new limit.
     pub(super) fn configure_rate(&mut self, turn: &mut Turn) {
         match (self.settings.rate, &mut self.recent) {
-            (Some(limit), Some(recent)) => recent.limit = limit,
+            (Some(limit), Some(recent)) => {
+                recent.limit = limit;
+                // A time that was rounded up for a long interval would outlast a short one.
+                for (time, _) in recent.log.iter_mut().rev().take_while(|(time, _)| *time > turn.now) {
+                    *time = turn.now;
+                }
+            }
             (Some(limit), None) => self.recent = Some(Box::new(RecentDeliveries::new(limit))),
             (None, recent) => {
                 if let Some(old) = recent.take() {
@@ -184,5 +191,24 @@ mod tests {
         while recent.forget_first(&turn).is_some() {}
         assert_eq!(recent.total, 0);
         assert!(recent.log.capacity() + recent.by_group.capacity() < 16);
+    }
+
+    #[test]
+    fn times_that_were_rounded_for_a_long_interval_do_not_outlast_a_short_one() {
+        let with = |interval| {
+            let rate = Some(RateLimit { per_queue: Some(5000), per_group: None, interval });
+            crate::queue::Settings { rate, ..Default::default() }
+        };
+        let mut queue =
+            Queue::new(crate::ids::OwnerId::new(1), false, with(Millis::from_mins(1440)), Timestamp::EARLIEST);
+        let turn = &mut Turn::default();
+        for time in 0..5000 {
+            turn.now = Timestamp::new(time);
+            queue.count_delivery(0, turn);
+        }
+        queue.configure(with(Millis::new(10)), turn);
+        turn.now = Timestamp::new(5010);
+        queue.advance(turn);
+        assert_eq!(queue.allowance(), 5000);
     }
 }

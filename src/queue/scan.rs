@@ -76,8 +76,8 @@ impl Queue {
     pub(super) fn next_scanned(&mut self, key: ConsumerKey, turn: &mut Turn) -> NextMessage {
         let Some(mut scan) = self.consumers.all[key].scan.take() else { return NextMessage::Nothing };
         let mut next = NextMessage::Nothing;
-        if self.serves_first_before() > 0 {
-            next = self.next_to_serve_first(turn, &mut |queue, index, turn| queue.scan_lane(&mut scan, index, turn));
+        if !self.barriers().is_empty() {
+            next = self.next_ahead_of_barrier(turn, &mut |queue, index, turn| queue.scan_lane(&mut scan, index, turn));
         }
         if next == NextMessage::Nothing {
             let mut lanes = (0..self.lanes.len()).map(|index| self.scan_lane(&mut scan, index, turn));

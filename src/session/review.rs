@@ -35,7 +35,7 @@ impl Session {
         in_place_if(self.held_count() > LONG_WORK, || {
             for (&number, state) in &mut self.channels {
                 let mut channel = SessionChannel { state, context: &mut self.context };
-                channel.refresh_ack_timeouts();
+                channel.refresh_timeouts();
                 channel.report_deliveries(sink);
                 if let Err(error) = channel.cancel_forbidden(sink) {
                     failures.push(ChannelFailure { channel: number, error });

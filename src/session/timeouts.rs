@@ -19,8 +19,10 @@ const LONGEST_ACK_WAIT: Millis = Millis::new(u32::MAX as u64);
 /// A check looks at every delivery. So the next waits a millisecond for each this many, and checks take little time.
 const CHECKED_PER_MILLISECOND: u64 = 1000;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Timeouts {
+    /// The consumer timeout that the consumer has chosen itself.
+    chosen: Option<Millis>,
     pub consumer: Millis,
     pub ack: Option<Millis>,
 }
@@ -38,7 +40,7 @@ impl SessionContext {
         let (of_queue, ack) = queue.inspect(|queue| (queue.settings().consumer_timeout, queue.settings().ack_timeout));
         self.has_ack_timeouts |= ack.is_some();
         let consumer = chosen.or(of_queue).unwrap_or_else(|| self.broker.current_config().consumer_timeout);
-        Timeouts { consumer, ack }
+        Timeouts { chosen, consumer, ack }
     }
 }
 
@@ -139,14 +141,16 @@ impl SessionChannel<'_> {
         self.context.note_waiting(self.state.number);
     }
 
-    /// Follows queues whose ack timeout has changed. That holds for the deliveries that have been made too.
-    pub(super) fn refresh_ack_timeouts(&mut self) {
+    /// Follows queues whose timeouts have changed. That holds for the deliveries that have been made too.
+    pub(super) fn refresh_timeouts(&mut self) {
         let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return };
         let mut by_queue = HashMap::default();
         for (_, source) in &mut deliveries.sources {
             let Some(queue) = &source.queue else { continue };
-            let ack = *by_queue.entry(queue.id).or_insert_with(|| self.context.timeouts_for(queue, None).ack);
-            if std::mem::replace(&mut source.timeouts.ack, ack) != ack {
+            let chosen = source.timeouts.chosen;
+            let timeouts =
+                *by_queue.entry((queue.id, chosen)).or_insert_with(|| self.context.timeouts_for(queue, chosen));
+            if std::mem::replace(&mut source.timeouts, timeouts) != timeouts {
                 self.context.expect_ack_by(Deadline::AT_ONCE);
             }
         }

@@ -305,7 +305,7 @@ fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: PageRequest) {
         let Some(queue) = queue.upgrade() else { return };
         let Some(vhost) = queue.vhost.upgrade() else { return };
         vhost.change().with(&queue, |queue, turn| {
-            reasons::add_to_page(&vhost.services.store, queue, load.lane, &mut page);
+            reasons::add_to_page(&vhost.services.store, queue, load, &mut page);
             queue.loaded(load, page, turn);
         });
     });

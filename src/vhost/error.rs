@@ -93,6 +93,8 @@ pub enum VhostError {
     PurgeOfStream(Resource),
     #[error("{0} cannot be altered to or from a stream; only classic and quorum can be exchanged")]
     StreamTypeAltered(Resource),
+    #[error("{0} has had its type or its priorities altered too often; let its oldest messages leave first")]
+    AlteredTooOften(Resource),
     #[error("messages cannot leave the stream {0}")]
     MoveFromStream(Resource),
     #[error("{0} is full")]

@@ -68,6 +68,21 @@ async fn a_message_that_has_timed_out_goes_to_another_consumer_if_there_is_one()
 }
 
 #[tokio::test]
+async fn a_consumer_that_keeps_timing_out_is_left_out_for_longer_each_time() -> TestResult {
+    let (broker, client) = frozen().await?;
+    let queue = client.queue(json!({ "x-ack-timeout": MINUTE_MS })).await?;
+    let _other = client.consume(&queue, json!({ "x-filter-tags": "none" })).await?;
+    let mut hung = client.consume(&queue, NONE).await?;
+    client.put(&queue, "a").await?;
+    for timeouts in [1, 4, 16] {
+        hung.next().await?;
+        broker.advance(MINUTE).await?;
+        assert_changes_after(&broker, timeouts * MINUTE, [1, 0], async || client.depth(&queue).await).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_policy_times_out_a_delivery_that_was_made_before_it() -> TestResult {
     let (broker, api, client) = managed_frozen(&[]).await?;
     let queue = client.queue(NONE).await?;
@@ -137,12 +152,13 @@ async fn a_reason_is_cut_at_a_whole_character_and_is_only_that_of_the_latest_fai
 async fn reasons_survive_paging_and_a_crash_in_retries_and_in_kept_dead_letters() -> TestResult {
     let (broker, client) = frozen_with(SHORT_OF_MEMORY).await?;
     let dead = unique("dead");
+    let reason = |number: u32| format!("reason {number}").repeat(1 + number as usize % 300);
     let queue = client.queue(merged(keeping_for(&dead), json!({ "x-retry-delays": [HOUR_MS] }))).await?;
     client.fill(&queue, 0..400, persistent()).await?;
     let mut inbox = client.consume(&queue, NONE).await?;
     for message in inbox.take(400).await? {
         let number = number_of(&message);
-        reject_because(&client, &message, &format!("reason {number}"), number.is_multiple_of(2)).await?;
+        reject_because(&client, &message, &reason(number), number.is_multiple_of(2)).await?;
     }
     client.sync().await?;
     broker.crash().await?;
@@ -154,7 +170,7 @@ async fn reasons_survive_paging_and_a_crash_in_retries_and_in_kept_dead_letters(
         let messages = client.drain(name).await?;
         assert_eq!(messages.len(), 200);
         for message in messages {
-            assert_eq!(header(&message, "x-reject-reason"), format!("reason {}", number_of(&message)));
+            assert_eq!(header(&message, "x-reject-reason"), reason(number_of(&message)));
         }
     }
     Ok(())

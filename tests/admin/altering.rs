@@ -146,6 +146,46 @@ async fn new_priorities_let_an_urgent_message_pass_unless_it_would_overtake_its_
 }
 
 #[tokio::test]
+async fn one_priority_keeps_its_order_through_any_alterations_for_every_way_out() -> TestResult {
+    let (broker, api, mut client) = managed_frozen(&[]).await?;
+    let levels = |max| json!({ "x-queue-type": "classic", "x-max-priority": max });
+    let (queue, other) = (client.queue(NONE).await?, client.queue(NONE).await?);
+    let changes = [of_type("quorum"), of_type("classic"), levels(2), levels(5), of_type("quorum"), levels(10)];
+    for (letters, arguments) in ["ab", "cd", "ef", "gh", "ij", "kl"].into_iter().zip(changes) {
+        client.put_with(&queue, letters, persistent().with_priority(7)).await?;
+        alter(&api, &queue, arguments).await?;
+    }
+    client.put_with(&queue, "mn", persistent().with_priority(7)).await?;
+    broker.crash().await?;
+    client = connect(&broker).await?;
+    let path = format!("queues/%2F/{queue}");
+    let shown = api.column(&format!("{path}/messages"), "payload").await?;
+    assert_eq!(shown, json!(Vec::from_iter("abcdefghijklmn".chars())));
+    api.post(&format!("{path}/move"), json!({ "to_queue": other, "count": 3 })).await?;
+    api.set_policy(&queue, json!({ "max-length": 8 })).await?;
+    assert_eq!((client.contents(&other).await?, client.contents(&queue).await?), ("abc".into(), "ghijklmn".into()));
+
+    client.put_with(&other, "a", persistent().with_priority(7)).await?;
+    let held = client.get(&other).await?;
+    alter(&api, &other, levels(10)).await?;
+    client.put_with(&other, "b", persistent().with_priority(7)).await?;
+    held.reject(lapin::options::BasicRejectOptions { requeue: true }).await?;
+    assert_eq!(client.contents(&other).await?, "ab");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_consumer_timeout_holds_for_a_delivery_that_has_been_made() -> TestResult {
+    let (broker, api, client) = managed_frozen(&[]).await?;
+    let queue = client.queue(json!({ "x-consumer-timeout": MINUTE_MS })).await?;
+    client.put(&queue, "a").await?;
+    let worker = client.channel().await?;
+    let _held = worker.get(&queue).await?;
+    alter(&api, &queue, json!({ "x-consumer-timeout": HOUR_MS })).await?;
+    assert_ready_after(&broker, HOUR, &client, &queue, 1).await
+}
+
+#[tokio::test]
 async fn each_message_stays_as_durable_as_it_came_when_the_type_changes() -> TestResult {
     let (broker, api, client) = managed_frozen(SHORT_OF_MEMORY).await?;
     let queue = client.queue(NONE).await?;

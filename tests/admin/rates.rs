@@ -64,6 +64,22 @@ async fn a_policy_changes_the_rate_of_a_queue_that_is_waiting() -> TestResult {
 }
 
 #[tokio::test]
+async fn thousands_of_groups_are_counted_exactly() -> TestResult {
+    let (broker, api, client) = managed_frozen(&[]).await?;
+    let queue = client.queue(grouped(NONE)).await?;
+    api.set_policy(&queue, json!({ "group-rate": 1, "delivery-rate-interval": HOUR_MS })).await?;
+    let publisher = client.plain_channel().await?;
+    for group in (0..4200).chain([4199]) {
+        publisher
+            .basic_publish("".into(), queue.as_str().into(), Default::default(), b"a", in_group(&group.to_string()))
+            .await?;
+    }
+    let no_ack = lapin::options::BasicConsumeOptions { no_ack: true, ..Default::default() };
+    publisher.consume_with(&queue, no_ack, NONE).await?.take(4200).await?;
+    assert_changes_after(&broker, HOUR, [0, 1], async || Ok(publisher.drain(&queue).await?.len())).await
+}
+
+#[tokio::test]
 async fn a_group_has_as_many_messages_out_as_its_concurrency_and_they_start_in_order() -> TestResult {
     let (_broker, api, client) = managed_frozen(&[]).await?;
     let queue = client.queue(grouped(json!({ "x-max-priority": 9 }))).await?;

@@ -61,6 +61,7 @@ impl From<Box<VhostError>> for ProtocolError {
             | E::Filter(_)
             | E::MoveFromStream(_)
             | E::StreamTypeAltered(_)
+            | E::AlteredTooOften(_)
             | E::WouldExpire(_)
             | E::QueueFull(_) => PreconditionFailed.because(error.to_string()),
 

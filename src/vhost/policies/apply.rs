@@ -140,7 +140,7 @@ impl Vhost {
     }
 
     /// Gives `queue`, whose locked state is `state`, the settings of its arguments and of `applied`. Returns whether the
-    /// sessions have to review their deliveries: to report them for new groups, or to follow a new ack timeout.
+    /// sessions have to review their deliveries: to report them for new groups, or to follow a new timeout.
     pub(in crate::vhost) fn reconfigure(
         &self,
         queue: &HostedQueue,
@@ -150,7 +150,9 @@ impl Vhost {
     ) -> bool {
         let settings = queue.options().settings(&applied);
         self.note_settings(&settings);
-        let has_new_timeout = settings.ack_timeout != state.queue.settings().ack_timeout;
+        let old = state.queue.settings();
+        let has_new_timeout =
+            (settings.ack_timeout, settings.consumer_timeout) != (old.ack_timeout, old.consumer_timeout);
         let stored = state.queue.ttl_history();
         state.queue.configure(settings, turn);
         state.queue.touch(turn.now);

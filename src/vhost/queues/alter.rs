@@ -8,7 +8,7 @@ use super::declare::{QueueDeclaration, QueueOptions};
 use super::hosted::HostedQueue;
 use crate::arguments::{self, ArgumentTarget, QueueType};
 use crate::message::FieldTable;
-use crate::queue::{BrowseChoice, Browsed, Queue, Settings};
+use crate::queue::{BrowseChoice, Browsed, Place, Queue, Settings};
 use crate::resource::ResourceKind;
 use crate::services::{Numbered, Section};
 use crate::vhost::{Applied, Result, Vhost, VhostError};
@@ -18,8 +18,8 @@ use crate::vhost::{Applied, Result, Vhost, VhostError};
 pub(in crate::vhost) struct QueueControls {
     is_paused: bool,
     previous: Option<QueueOptions>,
-    /// See [`Queue::serve_first_before`].
-    serves_first_before: u64,
+    /// See [`Queue::add_barrier`].
+    barriers: Vec<Place>,
 }
 
 /// New arguments that have been checked.
@@ -39,17 +39,20 @@ impl HostedQueue {
             let controls = QueueControls {
                 is_paused: queue.is_paused(),
                 previous: self.previous_options(),
-                serves_first_before: queue.serves_first_before(),
+                barriers: queue.barriers().to_vec(),
             };
             Section::QueueControls.of_owner(self.id, &vhost.services.store).put("", &controls);
         }
     }
 
-    pub(in crate::vhost) fn recover_controls(&self, controls: QueueControls) {
+    pub(in crate::vhost) fn recover_controls(&self, controls: QueueControls, vhost: &Vhost) {
         let queue = &mut self.state.lock().queue;
         queue.set_paused(controls.is_paused);
-        queue.serve_first_before(controls.serves_first_before);
+        queue.recover_barriers(&controls.barriers);
         self.options.lock().previous = controls.previous.map(Box::new);
+        if queue.barriers() != controls.barriers {
+            self.store_controls(queue, vhost);
+        }
     }
 }
 
@@ -73,26 +76,26 @@ impl Vhost {
         if (kind == QueueType::Stream) != (current == QueueType::Stream) {
             return Err(VhostError::StreamTypeAltered(what).into());
         }
+        if !queue.inspect(Queue::has_room_for_alteration) {
+            return Err(VhostError::AlteredTooOften(what).into());
+        }
         let declaration = QueueDeclaration { arguments, ..queue.declaration() };
         declaration.check_type_and_arguments(kind, &what)?;
         let options = QueueOptions { kind, arguments: declaration.arguments };
         let applied = self.lock_catalog().policies.applied_to(ArgumentTarget::Queue(kind), &queue.name);
         let settings = options.settings(&applied);
-        let serves_present_messages_first = self.holds_message_that_ranks_lower(queue, &settings).await?;
+        let serves_present_messages_first = self.would_raise_ready_message(queue, &settings).await?;
         Ok(Alteration { options, settings, applied, serves_present_messages_first })
     }
 
-    async fn holds_message_that_ranks_lower(&self, queue: &Arc<HostedQueue>, new: &Settings) -> Result<bool> {
-        let old = queue.inspect(|queue| queue.settings().clone());
+    async fn would_raise_ready_message(&self, queue: &Arc<HostedQueue>, new: &Settings) -> Result<bool> {
         let mut is_found = false;
-        if old.may_rank_lower(new) {
+        if queue.inspect(|queue| queue.would_gain_levels(new)) {
             let mut choose = |browsed: Browsed| {
-                is_found = old.ranks_lower(new, &browsed.message);
+                is_found = new.would_raise(&browsed);
                 if is_found { BrowseChoice::Stop } else { BrowseChoice::Leave }
             };
             self.look_through(queue, queue.inspect(Queue::start_browsing), None, &mut choose).await?;
-            // Those that wait for a retry cannot be read here, so they may be such messages.
-            is_found |= queue.inspect(|queue| queue.delayed.count > 0);
         }
         Ok(is_found)
     }
@@ -113,13 +116,13 @@ impl Vhost {
         }
         let applied = self.lock_catalog().policies.applied_to(ArgumentTarget::Queue(options.kind), &queue.name);
         let needs_review = self.change().with_state(queue, |state, turn| {
+            if state.queue.would_gain_levels(&options.settings(&applied)) {
+                state.queue.add_barrier(serves_present_messages_first);
+            }
             let mut held = queue.options.lock();
             held.previous = Some(Box::new(std::mem::replace(&mut held.current, options)));
             drop(held);
             let needs_review = self.reconfigure(queue, state, applied, turn);
-            if serves_present_messages_first {
-                state.queue.serve_present_messages_first(turn.now);
-            }
             if queue.journaled {
                 self.store_queue(queue);
                 // Without a stored history, a restart would take the new arguments for those that it always had.

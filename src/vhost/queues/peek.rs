@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::hosted::HostedQueue;
 use super::reasons;
 use crate::message::Message;
-use crate::queue::{Browse, BrowseChoice, Browsed, Place, Queue};
+use crate::queue::{Browse, BrowseChoice, Browsed, PageRequest, Place, Queue};
 use crate::resource::ResourceKind;
 use crate::selector::Filter;
 use crate::store::LaneId;
@@ -46,10 +46,11 @@ impl Vhost {
     pub async fn read_stored_message(&self, queue: &HostedQueue, place: Place) -> Option<Message> {
         let store = &self.services.store;
         let lane = LaneId { owner: queue.id, lane: place.priority.into() };
+        let request = PageRequest { lane, from: place.seq, max_bytes: 1 };
         let (sender, receiver) = oneshot::channel();
-        store.load(lane, place.seq, 1, move |page| drop(sender.send(page)));
+        store.load(lane, request.from, request.max_bytes, move |page| drop(sender.send(page)));
         let mut page = receiver.await.ok()?;
-        queue.inspect(|queue| reasons::add_to_page(store, queue, lane, &mut page));
+        queue.inspect(|queue| reasons::add_to_page(store, queue, request, &mut page));
         let item = page.scratch.into_iter().chain(page.durable).find(|item| item.seq == place.seq)?;
         Some(Message::from_bytes(item.payload))
     }

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use crate::ids::{OwnerId, Seq};
 use crate::message::Message;
 use crate::queue::reject_reason::{ReasonRecord, with_reason};
-use crate::queue::{Place, Queue};
+use crate::queue::{PageRequest, Place, Queue};
 use crate::services::Section;
-use crate::store::{self, LaneId, Page, Store};
+use crate::store::{self, Page, Store};
 
 /// A record's key is its message's place. Its value is a byte that says whether the message is persistent, and the text.
 fn key_of(place: Place) -> Vec<u8> {
@@ -31,24 +31,39 @@ pub(in crate::vhost) fn write(store: &Store, queue: OwnerId, record: ReasonRecor
     };
 }
 
-/// Gives the messages of `page` their reasons. A reason that cannot be read is left out, and the message is not held up.
-pub(in crate::vhost) fn add_to_page(store: &Store, queue: &Queue, lane: LaneId, page: &mut Page) {
+/// Gives the messages of `page` their reasons, and ends the page early if those come to more than it was asked for. A
+/// reason that cannot be read is left out, and the message is not held up.
+pub(in crate::vhost) fn add_to_page(store: &Store, queue: &Queue, request: PageRequest, page: &mut Page) {
+    let PageRequest { lane, from, max_bytes } = request;
     let place = |seq| Place { priority: lane.lane as u8, seq };
     let seqs = || [&page.durable, &page.scratch].into_iter().flat_map(|items| [items.first(), items.last()]).flatten();
     let Some((first, last)) = seqs().map(|item| item.seq).min().zip(seqs().map(|item| item.seq).max()) else { return };
     let Some(wanted) = queue.reasons_within(place(first)..=place(last)) else { return };
     let mut reasons: BTreeMap<Seq, Bytes> = BTreeMap::new();
+    let mut bytes = 0;
+    let mut end = page.covers.end;
     let scanned = store.scan(Section::RejectReasons.of(lane.owner), &key_of(*wanted.start()), |key, value| {
         let Some(found) = place_of(key).filter(|found| wanted.contains(found)) else { return false };
-        reasons.extend(value.filter(|value| !value.is_empty()).map(|value| (found.seq, value.slice(1..))));
+        if bytes >= max_bytes && found.seq > from {
+            end = found.seq;
+            return false;
+        }
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            bytes += value.len();
+            reasons.insert(found.seq, value.slice(1..));
+        }
         found < *wanted.end()
     });
     if let Err(error) = scanned {
         tracing::error!(owner = lane.owner.get(), %error, "cannot read reject reasons");
     }
-    for item in page.durable.iter_mut().chain(&mut page.scratch) {
-        if let Some(reason) = reasons.get(&item.seq) {
-            item.payload = with_reason(&Message::from_bytes(item.payload.clone()), reason).bytes().clone();
+    page.covers.end = end;
+    for items in [&mut page.durable, &mut page.scratch] {
+        items.retain(|item| item.seq < end);
+        for item in items {
+            if let Some(reason) = reasons.get(&item.seq) {
+                item.payload = with_reason(&Message::from_bytes(item.payload.clone()), reason).bytes().clone();
+            }
         }
     }
 }

@@ -203,7 +203,7 @@ impl Recovery<'_> {
                 self.fill(&queue)?;
                 if self.inventory.count(Section::QueueControls.of(id)) > 0 {
                     let stored = Section::QueueControls.of_owner(id, &self.services.store).load()?.pop();
-                    queue.recover_controls(stored.unwrap_or_default());
+                    queue.recover_controls(stored.unwrap_or_default(), vhost);
                 }
             }
             // Format 1 kept no history, and every message had the queue's current time to live. That is still the one in

@@ -57,13 +57,15 @@ pub async fn preview(visit: &Visit) -> Result<Markup> {
 
 pub async fn alter(visit: &Visit) -> Result<ActionReply> {
     let (vhost, name) = visit.subject();
-    let AlteredView { changed, messages_dropped, .. } =
+    let AlteredView { changed, messages_dropped, messages_dead_lettered } =
         visit.editor()?.queues().alter(vhost, name, read(&visit.form())?).await?;
     if !changed {
         return Ok(ActionReply::warning(format!("The queue {name} had these arguments already.")));
     }
-    let dropped = (messages_dropped > 0)
-        .then(|| format!("The new limits drop {}.", format::counted(messages_dropped, "message")));
+    let fates =
+        [("drop", messages_dropped.saturating_sub(messages_dead_lettered)), ("dead-letter", messages_dead_lettered)];
+    let dropped = fates.into_iter().filter(|(_, count)| *count > 0);
+    let dropped = dropped.map(|(verb, count)| format!("The new limits {verb} {}.", format::counted(count, "message")));
     let remarks = settings::remarks(&visit.admin.effective_settings().of_queue(vhost, name).unwrap_or_default());
     Ok(ActionReply::new(format!("Altered the queue {name}.")).warn(dropped).warn(remarks))
 }
