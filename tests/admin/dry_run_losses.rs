@@ -187,6 +187,7 @@ async fn a_redrive_goes_on_past_a_full_queue_and_keeps_its_messages_in_order() -
         client.put(queue, letter).await?;
         client.reject_next(queue, false).await?;
     }
+    eventually(5, async || client.depth("dead").await).await?;
     let left = "2 messages that died in queue 'full', which is at its length limit";
     let run = dry_run(&api, "POST", "queues/%2F/dead/redrive", NONE).await?;
     assert!(run["messages_moved"] == 3 && said(&run, "warning")[0].ends_with(left), "{run}");

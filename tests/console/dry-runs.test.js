@@ -151,7 +151,10 @@ scenario("dead letters behind other messages are found, and an expiry is no all-
   await tab.api("PUT", "policies", [CAP], { pattern: "", "apply-to": "queues", definition: { expires: 7_200_000 } });
   await tab.open("/policy", { name: CAP });
   await tab.button("Edit").click();
-  await dialog(tab).getByLabel(/^Queue expiry/).first().fill("1h");
+  await dialog(tab)
+    .getByLabel(/^Queue expiry/)
+    .first()
+    .fill("1h");
   await tab.sees("2 messages would be at risk", dialog(tab));
 });
 
@@ -187,4 +190,19 @@ scenario("what points at an exchange is on its page and in its dialog", async (t
   await tab.button("Delete").click();
   await tab.sees(`Queue '${ORDERS}' names it as dead-letter exchange`, dialog(tab));
   await tab.sees("Exchange 'front' names it as alternate exchange", dialog(tab));
+});
+
+scenario("closing a connection names what the requeue drops, before and after", async (tab) => {
+  const channel = await tab.fill(ORDERS, [], { maxLength: 1 });
+  for (const _ of numbered(3)) {
+    channel.sendToQueue(ORDERS, Buffer.from("x"));
+    await channel.waitForConfirms();
+    await channel.get(ORDERS);
+  }
+  const [{ name }] = await tab.api("GET", "vhosts", ["connections"]);
+  await tab.open("/connection", { name });
+  await tab.button("Close").click();
+  await tab.sees("2 messages would be lost", dialog(tab));
+  await send(tab);
+  await tab.sees(`Lost: 2 messages of queue '${ORDERS}', past a max length of 1`);
 });

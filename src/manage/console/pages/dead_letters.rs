@@ -49,7 +49,10 @@ fn count_all(visit: &Visit) -> Markup {
 
 fn remarks(visit: &Visit, view: &DeadLettersView) -> Markup {
     html! {
-        @if view.other_dead_letters > 0 { "Smaller groups, which a search does not cover, hold " (format::counted(view.other_dead_letters, "more dead letter")) ". " }
+        @if view.other_dead_letters > 0 {
+            "Smaller groups, which a search does not cover, hold "
+            (format::counted(view.other_dead_letters, "more dead letter")) ". "
+        }
         @if view.never_died > 0 { (format::counted(view.never_died, "message")) " never died. " }
         @if view.unread > 0 {
             "The counts leave out the last " (format::counted(view.unread, "message")) ", but a redrive does not. "

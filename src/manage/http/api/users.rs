@@ -13,7 +13,7 @@ pub const ROUTES: &[ApiRoute] = &[
     list("/users", |admin, call| call.show_list(admin.users().list())),
     list("/users/without-permissions", |admin, call| call.show_list(admin.users().without_permissions())),
     post("/users/bulk-delete", delete_many)
-        .with_dry_run(|admin, call| viewed(async { admin.users().dry_run_delete_many(&call.json::<UserNames>()?.users).await })),
+        .with_dry_run(dry_run_delete_many),
     get("/users/{user}", |admin, call| call.show(admin.users().get(call.user()))),
     put("/users/{user}", |admin, call| declared(admin.users().put(call.user(), call.json()?))),
     patch("/users/{user}", |admin, call| done(admin.users().change(call.user(), call.json()?))),
@@ -47,4 +47,9 @@ fn hash_password<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 fn authenticate<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     let LoginSpec { username, password } = call.json()?;
     json(&LoginView { authenticated: admin.users().authenticate(&username, &password.unwrap_or_default())? })
+}
+
+fn dry_run_delete_many<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
+    let UserNames { users } = call.json()?;
+    viewed(async move { admin.users().dry_run_delete_many(&users).await })
 }
