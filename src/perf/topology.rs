@@ -27,7 +27,10 @@ pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<(
             _ => None,
         };
         ensure!(
-            client.reply(backlog).await? == 0 || options.producers == 0 || options.consumers == 0,
+            client.reply(backlog).await? == 0
+                || options.producers == 0
+                || options.consumers == 0
+                || options.ignore_others,
             "the queue {:?} holds messages of an earlier run, which could not be told from new ones",
             String::from_utf8_lossy(queue)
         );

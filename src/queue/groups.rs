@@ -3,6 +3,9 @@
 //! Each lane is scanned once, and only as far as consumers need. A group that is under its limits has one *next*
 //! message, which is eligible for delivery. Its others wait behind that one, as places rather than messages. A message
 //! that has been delivered is *outstanding* until it is settled or ready again, so also while it waits for a retry.
+//!
+//! With the usual limit of one message and no rate, a delivered message instead stays its group's next until it is
+//! settled. That holds the group just as well, and saves a queue with plain groups the record of each delivery.
 
 use std::collections::hash_map::Entry;
 
@@ -228,15 +231,18 @@ impl Queue {
     }
 
     /// Makes a message that is being delivered outstanding, and lets the next of its group follow if that may.
+    #[inline]
     pub(super) fn start_in_group(&mut self, digest: u64, place: Place, arrival: u64) {
-        let Some(groups) = self.groups.as_mut().filter(|_| digest != 0) else { return };
-        groups.outstanding.add(place, GroupAndArrival { group: digest, arrival });
-        let group = groups.busy.entry(digest).or_default();
-        group.next = None;
-        group.outstanding += 1;
-        if group.outstanding < groups.concurrency {
+        if self.settings.has_group_limits() {
+            self.make_outstanding(digest, WaitingMessage { place, arrival });
             self.choose_next(digest);
         }
+    }
+
+    fn make_outstanding(&mut self, digest: u64, WaitingMessage { place, arrival }: WaitingMessage) {
+        let Some(groups) = &mut self.groups else { return };
+        groups.add_outstanding(place, GroupAndArrival { group: digest, arrival });
+        groups.busy.entry(digest).or_default().next = None;
     }
 
     /// Puts a message that has become ready again back in its group.
@@ -336,6 +342,12 @@ impl Queue {
     pub(super) fn apply_group_limits(&mut self) {
         let Some(groups) = &mut self.groups else { return };
         groups.concurrency = self.settings.group_concurrency.unwrap_or(1);
+        let busy = self.groups.iter().flat_map(|groups| &groups.busy);
+        let next = busy.filter_map(|(digest, group)| Some((*digest, group.next?)));
+        for (digest, message) in Vec::from_iter(next.filter(|(_, message)| !self.is_ready(message.place))) {
+            self.make_outstanding(digest, message);
+        }
+        let Some(groups) = &self.groups else { return };
         let is_affected = |digest: u64, group: &Group| {
             group.next.is_some() != group.is_under(groups.concurrency, self.recent.as_deref(), digest)
         };

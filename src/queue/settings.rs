@@ -73,6 +73,12 @@ impl Settings {
         }
     }
 
+    /// Whether its groups have a rate, or a concurrency above 1.
+    #[inline]
+    pub(super) fn has_group_limits(&self) -> bool {
+        self.group_concurrency > Some(1) || self.rate.is_some_and(|rate| rate.per_group.is_some())
+    }
+
     /// The priority of the lane that takes `message`.
     #[inline]
     pub(super) fn lane_of(&self, message: &Message) -> u8 {

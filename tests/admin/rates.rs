@@ -83,12 +83,13 @@ async fn thousands_of_groups_are_counted_exactly() -> TestResult {
 async fn a_group_has_as_many_messages_out_as_its_concurrency_and_they_start_in_order() -> TestResult {
     let (_broker, api, client) = managed_frozen(&[]).await?;
     let queue = client.queue(grouped(json!({ "x-max-priority": 9 }))).await?;
-    api.set_policy(&queue, json!({ "group-concurrency": 2 })).await?;
     for (priority, letter) in (0..).zip(["a", "b", "c", "d", "e"]) {
         client.put_with(&queue, letter, in_group("one").with_priority(priority)).await?;
     }
     client.put_with(&queue, "X", in_group("other")).await?;
-    let held = [client.get(&queue).await?, client.get(&queue).await?];
+    let first = client.get(&queue).await?;
+    api.set_policy(&queue, json!({ "group-concurrency": 2 })).await?;
+    let held = [first, client.get(&queue).await?];
     assert_eq!((letters(&held), client.contents(&queue).await?), ("ab".into(), "X".into()));
 
     held[1].reject(lapin::options::BasicRejectOptions { requeue: true }).await?;
