@@ -1,6 +1,6 @@
 //! Message groups: the messages of a group start in order, and only so many of them are out at a time.
 //!
-//! Each lane is scanned once, and only as far as consumers need. A group that is under its limits has one *next*
+//! Each lane is scanned once, as far as consumers need. A group that is under its limits has one *next*
 //! message, which is eligible for delivery. Its others wait behind that one, as places rather than messages. A message
 //! that has been delivered is *outstanding* until it is settled or ready again, so also while it waits for a retry.
 //!
@@ -8,6 +8,7 @@
 //! settled. That holds the group just as well, and saves a queue with plain groups the record of each delivery.
 
 use std::collections::hash_map::Entry;
+use std::ops::ControlFlow;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,6 +29,8 @@ use crate::sys::hash::HashMap;
 const MAX_BLOCKED_RUNS: usize = 1_000_000;
 /// How many groups of other priorities the scan may pass.
 const MAX_PASSED_GROUPS: usize = 250_000;
+/// While no consumer needs it to, the scan stops at this many groups and runs together.
+const MAX_SCANNED_AHEAD: usize = 16_384;
 /// A table of groups that is no larger than this is never shrunk.
 const KEPT_CAPACITY: usize = 4096;
 /// These bits of a group's digest say which header it was read from, so a stored digest is trusted only while the queue
@@ -164,41 +167,60 @@ impl Queue {
             return NextMessage::Found(index, seq);
         }
         loop {
-            let lane = &self.lanes[index];
-            let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| lane.is_visible(seq)) else {
-                return NextMessage::Nothing;
-            };
-            if turn.is_spent() {
-                return NextMessage::Later;
+            match self.scan_one(index, turn) {
+                ControlFlow::Break(next) => return next,
+                ControlFlow::Continue(Some(seq)) if seq >= from => return NextMessage::Found(index, seq),
+                ControlFlow::Continue(_) if !turn.step() => return NextMessage::Later,
+                ControlFlow::Continue(_) => {}
             }
-            let Some((at, Peeked { seq, arrival, group })) = self.oldest_unscanned(index, seq, turn) else {
-                return NextMessage::Later;
-            };
-            let lane = &mut self.lanes[at];
-            let has_room = |groups: &Groups| {
-                groups.blocked < MAX_BLOCKED_RUNS && (at == index || groups.busy.len() < MAX_PASSED_GROUPS)
-            };
-            let Some(groups) = self.groups.as_mut().filter(|groups| lane.is_visible(seq) && has_room(groups)) else {
-                return NextMessage::Nothing;
-            };
-            lane.scanned = seq + 1;
-            let headers = lane.cache.get(seq).map_or(0, |entry| entry.message.properties().as_bytes().len());
-            turn.charge(budget::finding_header(headers));
-            let place = lane.place(seq);
-            let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
-            let is_eligible = match group {
-                0 => true,
-                _ if has_joined => groups.rejoin(group, place, self.recent.as_deref()),
-                _ => groups.join(group, WaitingMessage { place, arrival }, self.recent.as_deref()),
-            };
-            if is_eligible {
-                lane.make_eligible(seq);
-                if at == index && seq >= from {
-                    return NextMessage::Found(index, seq);
-                }
-            }
-            if !turn.step() {
-                return NextMessage::Later;
+        }
+    }
+
+    /// Sorts one more message into its group, on the way through a lane. Gives its place if it is of that lane and has
+    /// become eligible.
+    #[inline]
+    fn scan_one(&mut self, index: usize, turn: &mut Turn) -> ControlFlow<NextMessage, Option<Seq>> {
+        let lane = &self.lanes[index];
+        let Some(seq) = lane.ready.first_from(lane.scanned).filter(|&seq| lane.is_visible(seq)) else {
+            return ControlFlow::Break(NextMessage::Nothing);
+        };
+        if turn.is_spent() {
+            return ControlFlow::Break(NextMessage::Later);
+        }
+        let Some((at, Peeked { seq, arrival, group })) = self.oldest_unscanned(index, seq, turn) else {
+            return ControlFlow::Break(NextMessage::Later);
+        };
+        let lane = &mut self.lanes[at];
+        let has_room = |groups: &Groups| {
+            groups.blocked < MAX_BLOCKED_RUNS && (at == index || groups.busy.len() < MAX_PASSED_GROUPS)
+        };
+        let Some(groups) = self.groups.as_mut().filter(|groups| lane.is_visible(seq) && has_room(groups)) else {
+            return ControlFlow::Break(NextMessage::Nothing);
+        };
+        lane.scanned = seq + 1;
+        let headers = lane.cache.get(seq).map_or(0, |entry| entry.message.properties().as_bytes().len());
+        turn.charge(budget::finding_header(headers));
+        let place = lane.place(seq);
+        let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
+        let is_eligible = match group {
+            0 => true,
+            _ if has_joined => groups.rejoin(group, place, self.recent.as_deref()),
+            _ => groups.join(group, WaitingMessage { place, arrival }, self.recent.as_deref()),
+        };
+        if is_eligible {
+            lane.make_eligible(seq);
+        }
+        ControlFlow::Continue((is_eligible && at == index).then_some(seq))
+    }
+
+    /// Scans on for as long as that takes little memory, as it does in a flood. Otherwise another group's next message
+    /// would have to wait while the whole flood is read back.
+    pub(super) fn scan_ahead(&mut self, turn: &mut Turn) {
+        let may_go_on =
+            |groups: &Groups| groups.outstanding.are_known() && groups.blocked + groups.busy.len() < MAX_SCANNED_AHEAD;
+        for index in 0..self.lanes.len() {
+            while self.groups.as_deref().is_some_and(may_go_on) && self.scan_one(index, turn).is_continue() {
+                turn.step();
             }
         }
     }

@@ -324,6 +324,9 @@ impl Queue {
         self.enforce_limits(turn);
         self.owes_dead_letters = self.settings.expires.is_some() && self.has_dead_letters_due(turn.now);
         self.sweep_keys(turn);
+        if self.groups.is_some() && self.settings.has_group_limits() {
+            self.scan_ahead(turn);
+        }
         if self.alterations.is_some() {
             self.forget_alterations();
         }
