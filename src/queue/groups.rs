@@ -65,6 +65,8 @@ pub struct Groups {
     busy: HashMap<u64, Group>,
     /// How many runs of messages wait behind those groups.
     blocked: usize,
+    /// Every ready message with a group that arrived before this has joined it.
+    newest_scanned: u64,
     pub outstanding: OutstandingMessages,
     /// The groups of all outstanding messages are known.
     is_open: bool,
@@ -202,6 +204,9 @@ impl Queue {
         turn.charge(budget::finding_header(headers));
         let place = lane.place(seq);
         let has_joined = !groups.outstanding.joined.is_empty() && groups.outstanding.joined.remove(&place);
+        if group != 0 {
+            groups.newest_scanned = groups.newest_scanned.max(arrival);
+        }
         let is_eligible = match group {
             0 => true,
             _ if has_joined => groups.rejoin(group, place, self.recent.as_deref()),
@@ -289,8 +294,8 @@ impl Queue {
     fn wait_again(&mut self, digest: u64, message: WaitingMessage, is_scanned: bool) {
         let Some(groups) = &mut self.groups else { return };
         let behind = &mut groups.busy.entry(digest).or_default().behind;
-        // Unless a newer one waits already, it is left to the scan, which may find older ones first.
-        if is_scanned || behind.has_newer_than(message) {
+        // Unless a newer one has joined already, it is left to the scan, which may find older ones first.
+        if is_scanned || (1..groups.newest_scanned).contains(&message.arrival) || behind.has_newer_than(message) {
             behind.insert(message, &mut groups.blocked);
             if !is_scanned {
                 groups.outstanding.joined.insert(message.place);

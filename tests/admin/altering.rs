@@ -260,3 +260,23 @@ async fn the_oldest_age_and_the_waits_are_in_the_api_and_the_metrics() -> TestRe
     assert_eq!((&view["oldest_message_age_seconds"], &view["wait_seconds"]["sum"]), (&json!(0.0), &json!(120.0)));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_message_from_before_the_groups_returns_ahead_of_a_newer_one_of_another_priority() -> TestResult {
+    let (broker, api, client) = managed_frozen(&[]).await?;
+    let before = json!({ "x-max-priority": 5, "x-retry-delays": "1h" });
+    let queue = client.queue(before.clone()).await?;
+    let in_group = with_headers(json!({ "x-group-id": "one" }));
+    client.put_with(&queue, "a", in_group.clone().with_priority(5)).await?;
+    let older = client.get(&queue).await?;
+    alter(&api, &queue, merged(before, json!({ "x-message-groups": true, "x-group-concurrency": 2 }))).await?;
+    client.put_with(&queue, "b", in_group).await?;
+    let newer = client.get(&queue).await?;
+    for message in [older, newer] {
+        message.reject(lapin::options::BasicRejectOptions { requeue: true }).await?;
+    }
+    client.sync().await?;
+    broker.advance(HOUR).await?;
+    assert_eq!(client.contents(&queue).await?, "ab");
+    Ok(())
+}
