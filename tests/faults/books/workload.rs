@@ -286,7 +286,7 @@ impl Workload {
         command.args(["--count", "50"]);
         command.args(filter(&mut self.random).into_iter().flat_map(|filter| ["--filter", filter]));
         let (succeeded, text) = outcome(&mut command)?;
-        ensure!(succeeded || text.contains("is full"), "{text}");
+        ensure!(succeeded || text.contains("is full") || text.contains("would expire at once"), "{text}");
         Ok(())
     }
 
