@@ -7,6 +7,7 @@
 
 mod arguments;
 mod auth;
+mod bridge;
 mod broker;
 mod budget;
 #[cfg_attr(not(feature = "cluster"), path = "cluster/disabled.rs")]

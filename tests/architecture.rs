@@ -15,6 +15,7 @@ const LAYERS: &[&str] = &[
     "manage::http",
     "manage::admin",
     "perf",
+    "bridge",
     "protocol",
     "net",
     "session",

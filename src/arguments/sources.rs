@@ -47,7 +47,7 @@ impl<'a> Sources<'a> {
         }
         let target = self.kind.map_or(ArgumentTarget::Exchange, ArgumentTarget::Queue);
         let from_plugin_key = if spec.plugin_key_on.contains(&target) { self.policy.get(spec.name) } else { None };
-        let from_argument = self.arguments.get(spec.name);
+        let from_argument = self.arguments.get(spec.name).filter(|_| !spec.is_for_policies_alone());
         let from_policy = spec.policy_key().and_then(|key| self.policy.get(key));
 
         let given = [from_plugin_key, from_argument, from_policy].into_iter().flatten();
@@ -55,7 +55,7 @@ impl<'a> Sources<'a> {
         match spec.precedence {
             Precedence::LowerWins => valid.min_by_key(|value| spec.kind.number(*value).unwrap_or(u64::MAX)),
             Precedence::PolicyWinsOnQuorum if self.kind == Some(QueueType::Quorum) => valid.next_back(),
-            Precedence::PolicyWinsOnQuorum | Precedence::ArgumentWins => valid.next(),
+            Precedence::PolicyWinsOnQuorum | Precedence::ArgumentWins | Precedence::PolicyOnly => valid.next(),
         }
     }
 

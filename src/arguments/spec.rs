@@ -81,6 +81,10 @@ impl ArgumentSpec {
         }
     }
 
+    pub fn is_for_policies_alone(&self) -> bool {
+        self.precedence == Precedence::PolicyOnly
+    }
+
     pub fn is_for_operator_policies(&self) -> bool {
         self.policy == PolicyAccess::OperatorToo
     }
@@ -114,13 +118,14 @@ pub enum ArgumentTopic {
     HalfMessages,
     Filters,
     Consuming,
+    Federation,
     /// The arguments that are accepted only so that programs written for RabbitMQ work.
     NoEffect,
 }
 
 impl ArgumentTopic {
     /// Every topic with its title, in the order in which they are shown.
-    pub const ALL: [(Self, &'static str); 11] = [
+    pub const ALL: [(Self, &'static str); 12] = [
         (Self::Types, "Types of queue and exchange"),
         (Self::Limits, "Limits and expiry"),
         (Self::DeadLetters, "Dead letters and retries"),
@@ -131,6 +136,7 @@ impl ArgumentTopic {
         (Self::HalfMessages, "Half messages"),
         (Self::Filters, "Filters and header matching"),
         (Self::Consuming, "Consuming"),
+        (Self::Federation, "Federation"),
         (Self::NoEffect, "Arguments that have no effect"),
     ];
 }
@@ -168,6 +174,8 @@ pub(super) enum Precedence {
     LowerWins,
     /// The policy wins on a quorum queue, and the argument on any other.
     PolicyWinsOnQuorum,
+    /// The argument is ignored.
+    PolicyOnly,
 }
 
 /// How having this key affects which queues a policy matches.

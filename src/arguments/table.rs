@@ -15,7 +15,7 @@ use super::spec::ArgumentDefault::{Always, OnQuorum};
 use super::spec::PolicyAccess::{Never, OperatorToo};
 use super::spec::PolicyCheck;
 use super::spec::PolicyMatching::{EveryQueue, LeveretOnly, QuorumInRabbitMq};
-use super::spec::Precedence::{LowerWins, PolicyWinsOnQuorum};
+use super::spec::Precedence::{LowerWins, PolicyOnly, PolicyWinsOnQuorum};
 use super::typed::Argument;
 use super::{ArgumentSpec, DeadLetterStrategy, DeliveryLimit, Overflow, QueueMode, QueueType, RetryType, ValueProblem};
 use crate::message::Value;
@@ -193,20 +193,26 @@ arguments! {
         kind: Kind::Word(&["client-local", "balanced", "random", "least-leaders"], |_| ValueProblem::UnknownLocator),
         on: QUEUES,
     }
-    /// The upstream that RabbitMQ federates a queue or an exchange from, when a policy sets it.
-    FEDERATION_UPSTREAM: () {
-        name: "x-federation-upstream", label: "Federation upstream", topic: Topic::NoEffect, page: "migrating.md",
+
+    // Federation.
+
+    /// The upstream to federate from, which only a policy can set.
+    FEDERATION_UPSTREAM: Box<str> {
+        name: "x-federation-upstream", label: "Federation upstream", topic: Topic::Federation, page: "federation.md",
         kind: Kind::Text, on: QUEUES_AND_EXCHANGES, unchecked_on: QUEUES_AND_EXCHANGES, compared: false,
+        precedence: PolicyOnly,
     }
-    /// The same for a set of upstreams.
-    FEDERATION_UPSTREAM_SET: () {
-        name: "x-federation-upstream-set", label: "Federation upstream set", topic: Topic::NoEffect, page: "migrating.md",
+    /// The same for a set of upstreams, or `all`.
+    FEDERATION_UPSTREAM_SET: Box<str> {
+        name: "x-federation-upstream-set", label: "Federation upstream set", topic: Topic::Federation, page: "federation.md",
         kind: Kind::Text, on: QUEUES_AND_EXCHANGES, unchecked_on: QUEUES_AND_EXCHANGES, compared: false,
+        precedence: PolicyOnly,
     }
     /// The same for the upstreams whose names match a pattern.
-    FEDERATION_UPSTREAM_PATTERN: () {
-        name: "x-federation-upstream-pattern", label: "Federation pattern", topic: Topic::NoEffect, page: "migrating.md",
+    FEDERATION_UPSTREAM_PATTERN: Box<str> {
+        name: "x-federation-upstream-pattern", label: "Federation pattern", topic: Topic::Federation, page: "federation.md",
         kind: Kind::Text, on: QUEUES_AND_EXCHANGES, unchecked_on: QUEUES_AND_EXCHANGES, compared: false,
+        precedence: PolicyOnly,
     }
 
     // Retries.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::arguments::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, TRANSACTION_CHECK_QUEUE};
 use crate::broker::Broker;
-use crate::broker::access::{Grant, Permission, Permissions, Tag, User};
+use crate::broker::access::{Grant, LinkUser, Permission, Permissions, Tag, User};
 use crate::exchange::ExchangeType;
 use crate::message::Table;
 use crate::resource::ResourceKind;
@@ -19,6 +19,8 @@ pub struct Authorizer {
     generation: u64,
     /// It stands for the owner of the data directory, whose permissions never change.
     is_unrestricted: bool,
+    /// It is for a link, which passes on what others have published.
+    forwards: bool,
 }
 
 impl Authorizer {
@@ -32,6 +34,7 @@ impl Authorizer {
             vhost,
             generation,
             is_unrestricted: false,
+            forwards: false,
         }
     }
 
@@ -46,6 +49,15 @@ impl Authorizer {
             vhost,
             generation: 0,
             is_unrestricted: true,
+            forwards: false,
+        }
+    }
+
+    /// For the local end of a link. An administrator's link keeps the `user_id` of each message, as an impersonator may.
+    pub fn for_link(broker: &Broker, user: &LinkUser, vhost: Arc<Vhost>) -> Self {
+        match user {
+            LinkUser::Owner => Self::unrestricted(user.name(), vhost),
+            LinkUser::Named(name) => Self { forwards: true, ..Self::new(broker, name, vhost) },
         }
     }
 
@@ -65,7 +77,7 @@ impl Authorizer {
     #[inline]
     pub fn refresh(&mut self, broker: &Broker) {
         if broker.access_generation() != self.generation && !self.is_unrestricted {
-            *self = Self::new(broker, &self.name, self.vhost.clone());
+            *self = Self { forwards: self.forwards, ..Self::new(broker, &self.name, self.vhost.clone()) };
         }
     }
 
@@ -81,7 +93,8 @@ impl Authorizer {
     }
 
     pub(super) fn may_impersonate(&self) -> bool {
-        self.user().is_some_and(|user| user.has_tag(Tag::Impersonator))
+        self.user()
+            .is_some_and(|user| user.has_tag(Tag::Impersonator) || (self.forwards && user.has_tag(Tag::Administrator)))
     }
 
     #[inline]

@@ -47,6 +47,8 @@ pub struct Broker {
     pub logins: LoginCounts,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
+    /// Tells this broker from every other, even from one of the same name.
+    pub cluster_id: String,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<Vhost>>>,
     /// This is changed in place. Swapping in a copy at each change would make importing many users quadratic.
     access: RwLock<Access>,
@@ -86,6 +88,7 @@ impl Broker {
             clients: Clients::default(),
             logins: LoginCounts::default(),
             globals: Globals::load(&services)?,
+            cluster_id: services.definitions(Section::ClusterId).load()?.pop().unwrap_or_default(),
             ready_at: ticket,
             is_new: services.definitions(Section::Notes).load::<String>()?.is_empty(),
             current_config: ArcSwap::new(config.clone()),
@@ -93,6 +96,10 @@ impl Broker {
             services,
             registry,
         };
+        if broker.cluster_id.is_empty() {
+            broker.cluster_id = format!("{:08x}", crate::sys::random::number() as u32);
+            broker.ready_at = broker.services.definitions(Section::ClusterId).put("", &broker.cluster_id);
+        }
         if broker.is_new {
             broker.ready_at = broker.set_up();
         }

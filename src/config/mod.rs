@@ -3,6 +3,7 @@
 //! The table in this file is the one place that names a setting: the file, the `LEVERET_*` variables and
 //! [`Config::set`] all go through it, so a value means the same wherever it was written.
 
+pub mod built_in_plugins;
 mod endpoint;
 mod for_tests;
 mod listen;

@@ -51,6 +51,10 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             (RouterIndex::Direct(_), true) => format!("the routing key is '{key}'"),
             (RouterIndex::Direct(_), false) => format!("the routing key is not '{key}'"),
             (RouterIndex::Fanout(_), _) => "a fanout exchange matches every routing key".into(),
+            (RouterIndex::FederationUpstream(..), true) => "the message may make another hop".into(),
+            (RouterIndex::FederationUpstream(..), false) => {
+                "the message has made all its hops, or has been at the link's other end".into()
+            }
             (RouterIndex::Topic(_), true) => format!("the routing key matches '{key}'"),
             (RouterIndex::Topic(_), false) => format!("the routing key does not match '{key}'"),
             (RouterIndex::Headers(_), true) => "the headers match the binding's arguments".into(),

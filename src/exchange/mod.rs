@@ -7,6 +7,7 @@ mod consistent_hash;
 mod direct;
 mod error;
 mod explain;
+pub mod federation_upstream;
 mod headers;
 mod local_random;
 mod modulus_hash;
@@ -29,9 +30,11 @@ pub enum ExchangeType {
     ConsistentHash,
     ModulusHash,
     LocalRandom,
+    FederationUpstream,
 }
 
 impl ExchangeType {
+    /// Those that people declare. Only a federation link has a use for [`Self::FederationUpstream`].
     pub const ALL: [Self; 7] = [
         Self::Direct,
         Self::Fanout,
@@ -43,7 +46,7 @@ impl ExchangeType {
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
+        Self::ALL.into_iter().chain([Self::FederationUpstream]).find(|kind| kind.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -55,6 +58,7 @@ impl ExchangeType {
             Self::ConsistentHash => "x-consistent-hash",
             Self::ModulusHash => "x-modulus-hash",
             Self::LocalRandom => "x-local-random",
+            Self::FederationUpstream => "x-federation-upstream",
         }
     }
 }

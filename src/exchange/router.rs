@@ -8,6 +8,7 @@ use slab::Slab;
 use super::binding::{BindingId, BindingSet, RouterBinding};
 use super::consistent_hash::{self, ConsistentHash};
 use super::direct::Direct;
+use super::federation_upstream::HopLimit;
 use super::headers::{self, Headers};
 use super::modulus_hash::ModulusHash;
 use super::topic::Topic;
@@ -29,6 +30,8 @@ pub struct Router<D> {
     pub(super) index: RouterIndex<D>,
     /// Where [`Self::any_destination`] looks first.
     search_from: BindingId,
+    /// Rises with every binding that is added or removed.
+    pub version: u64,
 }
 
 #[derive(Debug)]
@@ -41,6 +44,7 @@ pub(super) enum RouterIndex<D> {
     ConsistentHash(ConsistentHash),
     ModulusHash(ModulusHash<D>),
     LocalRandom(BindingSet),
+    FederationUpstream(BindingSet, Box<HopLimit>),
 }
 
 impl<D: Clone + Eq + Hash + Ord> Router<D> {
@@ -54,6 +58,9 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             ExchangeType::ConsistentHash => RouterIndex::ConsistentHash(ConsistentHash::new(arguments)?),
             ExchangeType::ModulusHash => RouterIndex::ModulusHash(ModulusHash::new()),
             ExchangeType::LocalRandom => RouterIndex::LocalRandom(BindingSet::default()),
+            ExchangeType::FederationUpstream => {
+                RouterIndex::FederationUpstream(BindingSet::default(), HopLimit::new(arguments).into())
+            }
         };
         Ok(Self {
             bindings: Slab::new(),
@@ -62,6 +69,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             by_destination: HashMap::default(),
             index,
             search_from: 0,
+            version: 0,
         })
     }
 
@@ -91,10 +99,13 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         if self.find(binding.identity()).is_some() {
             return Ok(false);
         }
+        self.version += 1;
         let id = self.bindings.vacant_key();
         match &mut self.index {
             RouterIndex::Direct(index) => index.insert(key, id),
-            RouterIndex::Fanout(index) | RouterIndex::LocalRandom(index) => index.insert(id),
+            RouterIndex::Fanout(index)
+            | RouterIndex::LocalRandom(index)
+            | RouterIndex::FederationUpstream(index, _) => index.insert(id),
             RouterIndex::Topic(index) => index.insert(key, id),
             RouterIndex::Headers(index) => index.insert(binding.arguments.view(), id),
             RouterIndex::ConsistentHash(index) => index.insert(&binding.destination, consistent_hash::weight(key)?, id),
@@ -140,6 +151,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     }
 
     fn remove(&mut self, id: BindingId) -> RouterBinding<D> {
+        self.version += 1;
         let binding = self.bindings.remove(id);
         if let Ok(entry) = self.by_identity.find_entry(self.hasher.hash_one(binding.identity()), |other| *other == id) {
             entry.remove();
@@ -147,7 +159,9 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         BindingSet::remove_from(&mut self.by_destination, binding.destination.clone(), id);
         match &mut self.index {
             RouterIndex::Direct(index) => index.remove(&binding.key, id),
-            RouterIndex::Fanout(index) | RouterIndex::LocalRandom(index) => index.remove(id),
+            RouterIndex::Fanout(index)
+            | RouterIndex::LocalRandom(index)
+            | RouterIndex::FederationUpstream(index, _) => index.remove(id),
             RouterIndex::Topic(index) => index.remove(&binding.key, id),
             RouterIndex::Headers(index) => index.remove(binding.arguments.view(), id),
             RouterIndex::ConsistentHash(index) => index.remove(id),
@@ -179,7 +193,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     /// Whether the routing key makes a difference.
     pub fn uses_key(&self) -> bool {
-        !matches!(self.index, RouterIndex::Fanout(_) | RouterIndex::Headers(_))
+        !matches!(self.index, RouterIndex::Fanout(_) | RouterIndex::Headers(_) | RouterIndex::FederationUpstream(..))
     }
 
     /// Reports the destination of every binding that the message matches, perhaps more than once.
@@ -209,6 +223,12 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         match &self.index {
             RouterIndex::Direct(index) => index.route(key, found),
             RouterIndex::Fanout(index) => index.iter().for_each(found),
+            RouterIndex::FederationUpstream(index, limit) => {
+                budget.spend(crate::budget::finding_header(properties.as_bytes().len()));
+                if limit.admits(properties.headers()) {
+                    index.iter().for_each(found);
+                }
+            }
             RouterIndex::Topic(index) => index.route(key, budget, &mut found),
             RouterIndex::Headers(index) => index.route(properties.headers(), arguments, budget, found),
             RouterIndex::ConsistentHash(index) => {

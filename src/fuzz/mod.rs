@@ -80,7 +80,8 @@ pub fn connection(input: &[u8]) {
     let bytes = [script.handshake(), script.conversation()].concat();
     let address = ([127, 0, 0, 1], 1).into();
     let mut now = Instant::now();
-    let mut connection = Connection::new(BROKER.clone(), Peer { remote: address, local: address, tls: None }, now);
+    let mut connection =
+        Connection::new(BROKER.clone(), Peer { remote: address, local: address, tls: None, link: None }, now);
     let mut unused = Vec::new();
     let mut output = Vec::new();
     for part in bytes.chunks(step) {

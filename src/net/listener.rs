@@ -87,7 +87,12 @@ async fn accept(listener: &TcpListener, descriptors: fn() -> u64) -> (TcpStream,
             }
             // A socket that fails these is closed already.
             Ok((stream, remote)) => match stream.local_addr() {
-                Ok(local) => return (stream, Peer { remote: canonical(remote), local: canonical(local), tls: None }),
+                Ok(local) => {
+                    return (
+                        stream,
+                        Peer { remote: canonical(remote), local: canonical(local), tls: None, link: None },
+                    );
+                }
                 Err(_) => continue,
             },
             Err(error) if !std::mem::replace(&mut failing, true) => {

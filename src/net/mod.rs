@@ -1,7 +1,9 @@
 //! Listeners, TLS and the socket loop, for any [`Protocol`].
 
+mod api_url;
 #[cfg(feature = "tls")]
 mod certificate;
+mod dial;
 mod listener;
 mod outbox;
 mod protocol;
@@ -10,6 +12,8 @@ mod socket;
 #[cfg_attr(not(feature = "tls"), path = "tls/disabled.rs")]
 mod tls;
 
+pub use api_url::{ApiUrl, UrlLogin};
+pub use dial::{ClientTls, dial};
 pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
 pub use outbox::Outbox;
 pub use protocol::{Protocol, RelayFraming};
@@ -17,4 +21,4 @@ pub use relay::relay;
 pub use socket::{drop_read_buffer, serve};
 pub use tls::Tls;
 #[cfg(feature = "ctl")]
-pub use tls::{cryptography, read_authorities};
+pub use tls::client::connector;

@@ -128,6 +128,26 @@ impl Queue {
         if persistent { Admitted::Journaled } else { Admitted::Kept }
     }
 
+    /// Adds a message to a stream at an offset and a time that another broker gave it, unless the stream is past that.
+    pub fn append_at(&mut self, message: Message, offset: Seq, time: Timestamp, turn: &mut Turn) {
+        let index = self.lane_for(0);
+        if offset < self.lanes[index].end {
+            return;
+        }
+        self.lanes[index].end = offset;
+        let arrival = first_arrival_at(time).max(1);
+        if arrival > self.arrivals.last {
+            self.arrivals.last_batch = Some(offset);
+        }
+        self.arrivals.begin_at(arrival);
+        let (size, persistent) = (message.body().len() as u32, self.journaled);
+        self.append(CachedMessage { message, arrival, size, returns: 0, persistent, spilled: false }, turn);
+        if persistent {
+            self.lanes[index].fence(offset, turn.ticket);
+        }
+        self.counters.published += 1;
+    }
+
     /// Counts a message that [`Self::enqueue`] has refused, unless that has counted it as a dead letter.
     pub fn count_refusal(&self, cause: DropCause, turn: &mut Turn) {
         if self.settings.overflow != Overflow::RejectPublishDlx {

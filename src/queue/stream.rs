@@ -105,8 +105,13 @@ impl StreamStart {
 }
 
 impl Queue {
+    /// The offset that a stream's next message gets.
+    pub fn next_offset(&self) -> Seq {
+        self.lanes.first().map_or(Seq::FIRST, |lane| lane.end)
+    }
+
     pub(super) fn stream_scan(&self, mut start: StreamStart, filter: Option<Filter>) -> Scan {
-        let end = self.lanes.first().map_or(Seq::FIRST, |lane| lane.end);
+        let end = self.next_offset();
         let last_message = self.lanes.first().and_then(|lane| lane.cache.get(end.previous()?));
         let is_past_end = match last_message {
             Some(last) => last.time() < start.selection.not_before,

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::ServerError;
+use crate::bridge::Bridge;
 use crate::broker::{Broker, CLUSTER_NAME};
 use crate::cluster::Member;
 use crate::config::Config;
@@ -61,15 +62,17 @@ impl NodeRun {
         let config = self.config.clone();
         let disk = self.disk.clone();
         let test = self.test.clone();
-        let broker =
-            blocking(move || Broker::open(config, disk, log, test)).await.map_err(|error| self.unusable(error))?;
+        let open = move || {
+            Broker::open(config, disk, log, test).and_then(|broker| Ok((Bridge::open(broker.clone())?, broker)))
+        };
+        let (bridge, broker) = blocking(open).await.map_err(|error| self.unusable(error))?;
         let is_failover = self.has_served || term.member().is_some_and(|member| member.has_followed());
         if let Some(name) = self.config.cluster_name.as_deref().filter(|_| !is_failover || broker.is_new) {
             broker.globals.set(CLUSTER_NAME, Some(name.into()));
         }
         let is_prepared = term.prepare(&broker).await.map_err(|error| self.unusable(error))?;
 
-        let app = App::new(broker.clone());
+        let app = App::new(broker.clone(), bridge.clone());
         let sampling = app.start_sampling();
         self.state.apply(NodeEvent::BrokerOpened(app.clone()));
         let loaded = if is_prepared && !self.has_served {
@@ -82,11 +85,14 @@ impl NodeRun {
         let serves = is_prepared && loaded.is_ok();
         if serves {
             self.has_served = true;
+            let _following = bridge.start();
             self.state.apply(NodeEvent::BrokerReady(term.member()));
             term.serve(&broker).await;
         }
 
         self.state.apply(NodeEvent::BrokerClosing);
+        bridge.stop(self.stop.is_cancelled() && !broker.store().has_crashed()).await;
+        drop(bridge);
         drop(sampling);
         let store_was_new = broker.is_new;
         match term.close(broker).await {

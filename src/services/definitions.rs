@@ -24,6 +24,10 @@ pub enum Section {
     CleanStop = 4,
     Clock = 5,
     Format = 6,
+    /// A random name that no other broker has.
+    ClusterId = 7,
+    /// A migration from another broker, while it lasts.
+    Migration = 8,
     // A virtual host's.
     Exchanges = 10,
     Queues = 11,

@@ -49,6 +49,8 @@ pub struct Services {
     pub drops: Drops,
     pub copy_limit: CopyLimit,
     pub queue_churn: QueueChurn,
+    /// Signals every change that [`crate::vhost::Vhost::watch_changes`] does, of any virtual host.
+    pub definition_changes: tokio::sync::watch::Sender<()>,
     /// What deleted virtual hosts had counted. It is kept so that the broker's totals do not fall.
     pub past_traffic: Traffic,
     /// The copies that deleted exchanges had routed, for the same reason.
@@ -78,6 +80,7 @@ impl Services {
             drops: Drops::default(),
             copy_limit: CopyLimit::default(),
             queue_churn: QueueChurn::default(),
+            definition_changes: Default::default(),
             past_traffic: Traffic::default(),
             past_routed: AtomicU64::default(),
             losses: Mutex::default(),

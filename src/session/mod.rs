@@ -113,7 +113,10 @@ impl Session {
         mailbox: Arc<Mailbox>,
     ) -> Result<(Self, Arc<Client>)> {
         let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
-        let authorizer = Authorizer::new(&broker, &negotiated.user, vhost.clone());
+        let authorizer = match &negotiated.link_user {
+            Some(user) => Authorizer::for_link(&broker, user, vhost.clone()),
+            None => Authorizer::new(&broker, &negotiated.user, vhost.clone()),
+        };
         let Some(user) = authorizer.user() else {
             return Err(SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.into() });
         };

@@ -39,7 +39,7 @@ struct InProcessClient {
 impl InProcessClient {
     fn connect(broker: &Arc<Broker>) -> Self {
         let address = ([127, 0, 0, 1], 1).into();
-        let peer = Peer { remote: address, local: address, tls: None };
+        let peer = Peer { remote: address, local: address, tls: None, link: None };
         let negotiated = Negotiated { user: "guest".into(), ..Negotiated::default() };
         let (mut session, _) = Session::open(broker.clone(), peer, negotiated, "/", Arc::default()).unwrap();
         let orders = QueueRequest { name: "orders".into(), durable: true, ..QueueRequest::default() };

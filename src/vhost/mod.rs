@@ -37,6 +37,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use base64::Engine;
+use tokio::sync::watch;
 
 pub use change::{Change, Finished, drop_spare_workspace};
 pub use error::{ExpirationProblem, MessageError, Result, VhostError};
@@ -62,6 +63,7 @@ pub use queues::declare::QueueDeclaration;
 pub use queues::delete::DeleteConditions;
 pub use queues::forecast::{Departure, Forecast, Occasion, ReadAllowance, Unsettled};
 pub use queues::hosted::HostedQueue;
+pub use queues::migration::{OUTBOX_PREFIX, StreamEntry};
 pub use queues::moves::{LeftBehind, MoveObstacle, MoveReport, MoveSelection, MoveTarget};
 pub use queues::peek::MAX_SHOWN_BYTES;
 pub use registry::Registry;
@@ -97,6 +99,7 @@ pub struct Vhost {
     deduplicates: AtomicBool,
     /// Rises whenever a message may have gained a route.
     routes_version: AtomicU64,
+    changes: watch::Sender<()>,
     /// Held from reading what exchanges hold until the change that follows from it has ended.
     interception: Mutex<()>,
     replies: Replies,
@@ -124,6 +127,7 @@ impl Vhost {
             topology: RwLock::default(),
             deduplicates: false.into(),
             routes_version: 1.into(),
+            changes: watch::Sender::default(),
             interception: Mutex::default(),
             replies: Replies::default(),
             definitions_ticket: 0.into(),
@@ -178,6 +182,16 @@ impl Vhost {
 
     fn note_new_routes(&self) {
         self.routes_version.fetch_add(1, SeqCst);
+    }
+
+    /// Signals every later change of its exchanges, queues, bindings, policies and parameters, and its deletion.
+    pub fn watch_changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    fn note_change(&self) {
+        self.changes.send_replace(());
+        self.services.definition_changes.send_replace(());
     }
 
     #[inline]

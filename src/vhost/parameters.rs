@@ -1,4 +1,4 @@
-//! The parameters of a virtual host that describe links to other brokers. They are stored, and nothing runs them.
+//! The parameters of a virtual host that describe links to other brokers. [`crate::bridge`] runs them.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::store::Result;
 /// By component and name.
 pub(super) type Parameters = BTreeMap<(String, String), Parameter>;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parameter {
     pub component: String,
     pub name: String,
@@ -35,16 +35,21 @@ impl Vhost {
 
     /// Returns whether there was one of that name.
     pub fn put_parameter(&self, parameter: Parameter) -> bool {
-        self.set_parameter((parameter.component.clone(), parameter.name.clone()), Some(parameter))
+        self.set_parameter((parameter.component.clone(), parameter.name.clone()), Some(parameter), None)
     }
 
     pub fn delete_parameter(&self, component: &str, name: &str) {
-        self.set_parameter((component.into(), name.into()), None);
+        self.set_parameter((component.into(), name.into()), None, None);
     }
 
-    fn set_parameter(&self, key: (String, String), parameter: Option<Parameter>) -> bool {
+    /// Deletes a parameter, unless it has been replaced meanwhile.
+    pub fn delete_unchanged_parameter(&self, parameter: &Parameter) {
+        self.set_parameter((parameter.component.clone(), parameter.name.clone()), None, Some(parameter));
+    }
+
+    fn set_parameter(&self, key: (String, String), parameter: Option<Parameter>, expected: Option<&Parameter>) -> bool {
         let _not_deleted_meanwhile = self.lock_catalog();
-        if self.is_deleted() {
+        if self.is_deleted() || (expected.is_some() && self.parameters.lock().get(&key) != expected) {
             return false;
         }
         let stored_key = format!("{}/{}", key.0, key.1);
@@ -58,6 +63,7 @@ impl Vhost {
                 self.parameters.lock().remove(&key)
             }
         };
+        self.note_change();
         replaced.is_some()
     }
 }

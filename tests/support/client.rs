@@ -212,10 +212,21 @@ impl Client {
 
     /// Publishes a 1 KiB message for each number straight to `queue`, and waits for the confirms.
     pub async fn fill(&self, queue: &str, numbers: Range<u32>, properties: BasicProperties) -> TestResult {
+        self.fill_through("", queue, numbers, properties).await
+    }
+
+    /// As [`Self::fill`], through an exchange.
+    pub async fn fill_through(
+        &self,
+        exchange: &str,
+        key: &str,
+        numbers: Range<u32>,
+        properties: BasicProperties,
+    ) -> TestResult {
         let bodies: Vec<_> = numbers.map(numbered).collect();
         for batch in bodies.chunks(500) {
             let publish =
-                |body| self.basic_publish("".into(), queue.into(), Default::default(), body, properties.clone());
+                |body| self.basic_publish(exchange.into(), key.into(), Default::default(), body, properties.clone());
             let mut confirms = Vec::new();
             for body in batch {
                 confirms.push(publish(body).await?);

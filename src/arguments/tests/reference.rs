@@ -111,6 +111,7 @@ fn policy_rows(spec: &ArgumentSpec) -> String {
     if let Some(key) = spec.policy_key() {
         let winner = match spec.precedence {
             Precedence::ArgumentWins => "The argument wins",
+            Precedence::PolicyOnly => "Only the policy counts",
             Precedence::LowerWins => "The lower value wins",
             Precedence::PolicyWinsOnQuorum => "The policy wins on a quorum queue, and otherwise the argument",
         };

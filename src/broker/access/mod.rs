@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256};
 pub use crate::resource::Permission;
 pub use grant::{Grant, Permissions, TopicPermissions};
 pub use password::{Hashing, PasswordHash};
-pub use user::{Tag, User};
+pub use user::{LinkUser, OWNER_NAME, Tag, User};
 
 /// A key, and the JSON to store under it or `None` to delete it.
 pub type Record = (String, Option<Vec<u8>>);

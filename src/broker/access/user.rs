@@ -52,3 +52,19 @@ impl User {
         self.limits.get("max-channels")
     }
 }
+
+/// The name of the data directory's owner, in logs and lists.
+pub const OWNER_NAME: &str = "(local)";
+
+/// Whose permissions the local end of a link has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LinkUser {
+    Owner,
+    Named(String),
+}
+
+impl LinkUser {
+    pub fn name(&self) -> &str {
+        if let Self::Named(name) = self { name } else { OWNER_NAME }
+    }
+}

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{ChannelStats, HeldQuery, Peer};
 use crate::broker::CloseReason;
+use crate::broker::access::LinkUser;
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Value};
 use crate::queue::Mailbox;
@@ -21,6 +22,8 @@ pub struct Negotiated {
     /// The name and version of the protocol, such as `AMQP 0-9-1`.
     pub protocol: &'static str,
     pub user: String,
+    /// Only the local end of a link has this. It has not logged in.
+    pub link_user: Option<LinkUser>,
     pub mechanism: &'static str,
     pub properties: FieldTable,
     /// 0 for no limit.

@@ -76,10 +76,11 @@ impl Clients {
         sums
     }
 
-    /// Asks every connection to close with `reason`, and refuses with it those that are still shaking hands.
+    /// Asks every connection to close with `reason`, and refuses with it those that are still shaking hands. The
+    /// local ends of links are left to finish what is in flight.
     pub fn close_all(&self, reason: &CloseReason) {
         self.table.lock().closed = Some(reason.clone());
-        for client in self.all() {
+        for client in self.all().iter().filter(|client| client.peer.link.is_none()) {
             client.close(reason.clone());
         }
     }

@@ -11,6 +11,9 @@ pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Arc<TlsSession>>,
+    /// For the local end of a link, which has no socket: a number that no other has.
+    #[serde(skip)]
+    pub link: Option<u64>,
 }
 
 /// What a TLS handshake settled.
@@ -33,6 +36,11 @@ pub struct PeerCertificate {
 }
 
 impl Peer {
+    pub fn of_link(number: u64) -> Self {
+        let nowhere = (std::net::Ipv4Addr::UNSPECIFIED, 0).into();
+        Self { remote: nowhere, local: nowhere, tls: None, link: Some(number) }
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.remote.ip().to_canonical().is_loopback()
     }
@@ -45,6 +53,9 @@ impl Peer {
 /// The connection's name, as RabbitMQ writes it.
 impl std::fmt::Display for Peer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} -> {}", self.remote, self.local)
+        match self.link {
+            Some(number) => write!(f, "<link.{number}>"),
+            None => write!(f, "{} -> {}", self.remote, self.local),
+        }
     }
 }

@@ -32,7 +32,7 @@ const TLS_TUNING: Treatment = Ignored("Leveret has only strong ciphers, and neve
 const STATISTICS: Treatment = Ignored("Leveret's statistics are always on");
 const HTTP_TUNING: Treatment = Ignored("Leveret's HTTP server has its own limits and headers");
 const NO_PROTOCOL: Treatment = Ignored("Leveret speaks only AMQP 0-9-1, and opens no port for this protocol");
-const NO_BRIDGES: Treatment = Ignored("Leveret does not run shovels or federation");
+const LINK_TUNING: Treatment = Ignored("each shovel and upstream takes its settings from its own definition and URIs");
 const NO_BACKEND: &str = "Leveret has only its own users, and no other backend for logins";
 const NO_REVOCATION: &str = "Leveret does not read certificate revocation lists";
 const NO_PROXY: &str = "Leveret does not speak the PROXY protocol, so every client would have the proxy's address";
@@ -271,7 +271,7 @@ const TABLE: &[(&str, Treatment)] = &[
          shovel.{delete_after_duration_floor,operating_mode,local.max_credit,topology.predeclared},\
          federation.{{exchanges,queues}.connection_close_timeout,\
          {,exchanges.,queues.}shutdown.{link_batch_size,throttle_delay,timeout}}}",
-        NO_BRIDGES,
+        LINK_TUNING,
     ),
 ];
 

@@ -8,22 +8,7 @@ use std::path::PathBuf;
 use super::terms::{self, ErlangTerm};
 use super::variables::Variables;
 use crate::config::ConfigError;
-
-pub const PROMETHEUS: &str = "rabbitmq_prometheus";
-
-/// The plugins whose features Leveret has.
-pub const BUILT_IN: [&str; 10] = [
-    "rabbitmq_auth_mechanism_ssl",
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_delayed_message_exchange",
-    "rabbitmq_management",
-    "rabbitmq_management_agent",
-    "rabbitmq_message_deduplication",
-    "rabbitmq_peer_discovery_common",
-    "rabbitmq_peer_discovery_k8s",
-    PROMETHEUS,
-    "rabbitmq_web_dispatch",
-];
+pub use crate::config::built_in_plugins::{BUILT_IN, PROMETHEUS};
 
 pub struct EnabledPlugins {
     /// Where the list is kept, if anywhere.

@@ -47,7 +47,7 @@ impl Caller {
 
     /// The name for logs.
     pub fn name(&self) -> &str {
-        self.user().map_or("(local)", |user| &user.name)
+        self.user().map_or(crate::broker::access::OWNER_NAME, |user| &user.name)
     }
 
     pub(super) fn require(&self, tag: Tag) -> Result<()> {

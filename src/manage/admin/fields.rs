@@ -1,20 +1,12 @@
-//! Field tables and message properties to and from JSON. What is written as JSON reads back the same.
-
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use serde_json::{Value as Json, json};
+//! Arguments and message properties to and from JSON, with the errors of the API.
 
 use super::input::{self, Object};
 use super::{Error, Result};
-use crate::message::{FieldArray, FieldTable, Properties, Property, Table, Value};
+pub use crate::message::json::{from_table, from_value, text};
+use crate::message::{FieldTable, Properties, Property, json};
 
-/// The fields come in order of name, so that equal objects give equal tables.
 pub fn to_table(object: &Object) -> Result<FieldTable> {
-    let mut table = FieldTable::new();
-    for (name, json) in object {
-        input::short("name of a field", name)?;
-        with_value(json, &mut |value| table.push(name, value))?;
-    }
-    Ok(table.view().sorted())
+    json::to_table(object).map_err(|error| Error::invalid(error.to_string()))
 }
 
 /// As [`to_table`], for arguments, where `null` is most likely a mistake.
@@ -23,52 +15,6 @@ pub fn to_arguments(object: &Object) -> Result<FieldTable> {
         Some((name, _)) => Err(Error::invalid(format!("null_not_allowed: argument '{name}'"))),
         None => to_table(object),
     }
-}
-
-/// Recurses no deeper than the JSON parser did.
-fn with_value(json: &Json, take: &mut dyn FnMut(Value<'_>)) -> Result<()> {
-    match json {
-        Json::Null => take(Value::Void),
-        Json::Bool(value) => take(Value::Bool(*value)),
-        Json::Number(number) => {
-            take(number.as_i64().map_or_else(|| Value::F64(number.as_f64().unwrap_or_default()), Value::I64));
-        }
-        Json::String(text) => take(Value::text(text)),
-        Json::Array(items) => {
-            let mut array = FieldArray::default();
-            for item in items {
-                with_value(item, &mut |value| array.push(value))?;
-            }
-            take(Value::Array(array.view()));
-        }
-        Json::Object(object) => take(Value::Table(to_table(object)?.view())),
-    }
-    Ok(())
-}
-
-pub fn from_table(table: Table<'_>) -> Object {
-    table.iter().map(|(name, value)| (text(name), from_value(value))).collect()
-}
-
-pub fn from_value(value: Value<'_>) -> Json {
-    match value {
-        Value::Bool(value) => value.into(),
-        Value::F32(value) => value.into(),
-        Value::F64(value) => value.into(),
-        Value::Decimal { scale, digits } => json!(f64::from(digits) / 10_f64.powi(scale.into())),
-        Value::Timestamp(seconds) => seconds.into(),
-        Value::Text(bytes) | Value::Bytes(bytes) => text(bytes).into(),
-        Value::Array(array) => array.iter().map(from_value).collect(),
-        Value::Table(table) => from_table(table).into(),
-        Value::Void => Json::Null,
-        integer => integer.as_integer().into(),
-    }
-}
-
-/// Bytes as text. If they are not UTF-8, a note with their base64, as RabbitMQ gives it.
-pub fn text(bytes: &[u8]) -> String {
-    str::from_utf8(bytes)
-        .map_or_else(|_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)), String::from)
 }
 
 /// The wire form of properties. Unknown names are ignored, as RabbitMQ does.

@@ -2,13 +2,13 @@
 //! and objects as lists of pairs. An error names the field at fault.
 
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error as _, IgnoredAny};
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 use serde_path_to_error::Segment;
 
 use super::{Error, Result};
 use crate::limits::Limits;
 
-pub type Object = Map<String, Json>;
+pub use crate::message::json::{Object, as_object};
 
 /// Parses a document. An empty one stands for `{}`.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
@@ -74,20 +74,6 @@ impl JsonFault {
 
     fn with_reason(&self, reason: &str) -> Error {
         Error::Invalid(self.field.as_ref().map_or_else(|| reason.into(), |field| format!("{field}: {reason}")))
-    }
-}
-
-/// The object that `json` stands for, if it is one, a list of pairs, or nothing.
-pub fn as_object(json: Json) -> Option<Object> {
-    let pair = |pair: Json| match pair {
-        Json::Array(mut pair) if pair.len() == 2 => Some((pair[0].as_str()?.to_owned(), pair.pop()?)),
-        _ => None,
-    };
-    match json {
-        Json::Object(object) => Some(object),
-        Json::Array(pairs) => pairs.into_iter().map(pair).collect(),
-        Json::Null => Some(Object::new()),
-        _ => None,
     }
 }
 

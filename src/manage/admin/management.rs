@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::history::History;
 use super::node::NodeSnapshot;
 use super::{Admin, Caller, Error, NodeAdmin, NodeHost, Result, readings};
+use crate::bridge::Bridge;
 use crate::broker::access::Access;
 use crate::broker::{Broker, LoginCounts};
 use crate::cluster::{ClusterError, Member};
@@ -20,6 +21,7 @@ use crate::sys::failure;
 /// An open broker, and what management keeps about it. The word is RabbitMQ's, as in `start_app`.
 pub struct App {
     pub(super) broker: Arc<Broker>,
+    pub(super) bridge: Arc<Bridge>,
     pub(super) history: History,
     pub(super) began: Instant,
     /// Held by changes that first look at users or virtual hosts, so that what they saw still holds.
@@ -27,8 +29,8 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { broker, history: History::default(), began: Instant::now(), settings: Arc::default() })
+    pub fn new(broker: Arc<Broker>, bridge: Arc<Bridge>) -> Arc<Self> {
+        Arc::new(Self { broker, bridge, history: History::default(), began: Instant::now(), settings: Arc::default() })
     }
 
     /// Records the broker's statistics at intervals, until the handle is dropped.

@@ -1,7 +1,7 @@
 //! Global parameters, and the parameters of virtual hosts.
 //!
 //! RabbitMQ keeps policies and limits as parameters, so its tools and exports name them that way too.
-//! Those of shovels and federation are stored and exported, but not run. Any other component is refused.
+//! Those of shovels and federation are run by [`crate::bridge`]. Any other component is refused.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use serde_json::{Value as Json, json};
 
 use super::caller::vhost_missing;
 use super::policies::{PolicyKind, policies_of};
-use super::{Admin, Caller, DeclareOutcome, Error, Named, Result, input};
+use super::{Admin, DeclareOutcome, Error, Named, Result, input};
+use crate::bridge::{SHOVEL, UPSTREAM, UPSTREAM_SET, check_parameter};
 use crate::broker::CLUSTER_NAME;
 use crate::broker::access::Tag;
 use crate::limits::Limits;
@@ -19,7 +20,6 @@ use crate::vhost::{Parameter, Profile, Vhost};
 
 /// The one parameter of the component `vhost-limits`.
 const LIMITS: &str = "limits";
-pub(super) const NOT_RUN: &str = "it is stored, but Leveret does not run shovels or federation";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Component {
@@ -31,9 +31,9 @@ pub(super) enum Component {
 
 impl Component {
     const ALL: [(&str, Self); 6] = [
-        ("shovel", Self::Bridge),
-        ("federation-upstream", Self::Bridge),
-        ("federation-upstream-set", Self::Bridge),
+        (SHOVEL, Self::Bridge),
+        (UPSTREAM, Self::Bridge),
+        (UPSTREAM_SET, Self::Bridge),
         ("vhost-limits", Self::Limits),
         ("operator_policy", Self::Policies(PolicyKind::Operator)),
         ("policy", Self::Policies(PolicyKind::Policy)),
@@ -51,7 +51,7 @@ pub(super) fn vhost_limits(value: Json) -> Result<Limits> {
 }
 
 /// Checks only that it says where the link leads. An error never quotes the value, whose URIs have passwords.
-pub(super) fn bridge_parameter(component: &str, name: &str, value: Json, caller: &Caller) -> Result<Parameter> {
+pub(super) fn bridge_parameter(component: &str, name: &str, value: Json, set_by: Option<String>) -> Result<Parameter> {
     input::name("parameter's name", name)?;
     let link = |value: Json, required: &[&str]| {
         let object = input::as_object(value).ok_or_else(|| Error::validation("expected an object"))?;
@@ -61,14 +61,13 @@ pub(super) fn bridge_parameter(component: &str, name: &str, value: Json, caller:
         }
     };
     let value = match (component, value) {
-        ("shovel", value) => link(value, &["src-uri", "dest-uri"])?,
-        ("federation-upstream", value) => link(value, &["uri"])?,
+        (SHOVEL, value) => link(value, &["src-uri", "dest-uri"])?,
+        (UPSTREAM, value) => link(value, &["uri"])?,
         (_, Json::Array(members)) => {
             members.into_iter().map(|member| link(member, &["upstream"])).collect::<Result<_>>()?
         }
         _ => return Err(Error::validation("expected a list of upstreams")),
     };
-    let set_by = caller.user().map(|user| user.name.clone());
     Ok(Parameter { component: component.into(), name: name.into(), value: value.to_string(), set_by })
 }
 
@@ -78,6 +77,9 @@ pub struct ParameterView {
     pub component: Cow<'static, str>,
     pub name: String,
     pub value: Json,
+    /// The user whose permissions a link has on this broker. An export has it, so that an import does not lift them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_by: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,12 +94,21 @@ named!(ParameterView => name, GlobalParameterView => name);
 pub(super) fn parameters_of(vhost: &Vhost, wanted: Option<&str>) -> Vec<ParameterView> {
     let mut views = Vec::new();
     for (component, kind) in Component::ALL {
-        let view = |name, value| ParameterView { vhost: vhost.name.clone(), component: component.into(), name, value };
+        let view = |name, value| ParameterView {
+            vhost: vhost.name.clone(),
+            component: component.into(),
+            name,
+            value,
+            set_by: None,
+        };
         match kind {
             _ if wanted.map_or(component == "policy", |wanted| wanted != component) => {}
             Component::Bridge => {
                 let own = vhost.parameters(component).into_iter();
-                views.extend(own.map(|each| view(each.name, serde_json::from_str(&each.value).unwrap_or_default())));
+                views.extend(own.map(|Parameter { name, value, set_by, .. }| ParameterView {
+                    set_by,
+                    ..view(name, serde_json::from_str(&value).unwrap_or_default())
+                }));
             }
             Component::Limits => {
                 let limits = Some(vhost.profile().limits).filter(|limits| !limits.0.is_empty());
@@ -144,19 +155,21 @@ impl ParameterAdmin<'_> {
             Component::Policies(kind) => self.admin.policies().put(kind, vhost, name, input::convert(&value)?).await,
             Component::Bridge => {
                 let vhost = self.admin.visible_vhost(vhost).map_err(vhost_missing)?;
-                let existed = vhost.put_parameter(bridge_parameter(component, name, value, &self.admin.caller)?);
-                tracing::warn!(
-                    component,
-                    name,
-                    vhost = &*vhost.name,
-                    by = self.admin.caller.name(),
-                    "parameter set: {NOT_RUN}"
-                );
+                let existed = vhost.put_parameter(self.checked_link(component, &vhost, name, value)?);
+                tracing::info!(component, name, vhost = &*vhost.name, by = self.admin.caller.name(), "parameter set");
+                self.admin.app.bridge.follow_definitions();
                 self.admin.synced(DeclareOutcome::new(!existed)).await
             }
             Component::Limits if name == LIMITS => self.replace_limits(vhost, vhost_limits(value)?).await,
             Component::Limits => Err(Error::validation(format!("the parameter of {component} is named '{LIMITS}'"))),
         }
+    }
+
+    fn checked_link(self, component: &str, vhost: &Vhost, name: &str, value: Json) -> Result<Parameter> {
+        let parameter =
+            bridge_parameter(component, name, value, self.admin.caller.user().map(|user| user.name.clone()))?;
+        check_parameter(self.admin.broker(), &parameter, &vhost.name).map_err(Error::validation)?;
+        Ok(parameter)
     }
 
     pub async fn delete(self, component: &str, vhost: &str, name: &str) -> Result<()> {
@@ -165,6 +178,8 @@ impl ParameterAdmin<'_> {
             Component::Policies(kind) => self.admin.policies().delete(kind, vhost, name).await,
             Component::Bridge => {
                 self.admin.visible_vhost(vhost)?.delete_parameter(component, name);
+                tracing::info!(component, name, vhost, by = self.admin.caller.name(), "parameter cleared");
+                self.admin.app.bridge.follow_definitions();
                 self.admin.sync().await
             }
             Component::Limits => {

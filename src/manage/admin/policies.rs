@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, DeclareOutcome, Error, Named, Result, Version, error_text, fields};
-use crate::arguments::{PolicyKeyError, check_policy_key};
+use crate::arguments::{
+    FEDERATION_UPSTREAM, FEDERATION_UPSTREAM_PATTERN, FEDERATION_UPSTREAM_SET, PolicyKeyError, check_policy_key,
+};
 use crate::broker::access::Tag;
 use crate::message::Value;
 use crate::pattern::Pattern;
@@ -64,8 +66,20 @@ impl PolicySpec {
         for (key, value) in definition.view().iter() {
             check_setting(kind, &String::from_utf8_lossy(key), value)?;
         }
+        check_federation(&self.definition)?;
         let Self { pattern, apply_to, priority, .. } = self;
         Ok(Policy { name: name.into(), operator: kind.is_operator(), pattern, apply_to, priority, definition })
+    }
+}
+
+fn check_federation(definition: &Object) -> Result<()> {
+    let specs = [FEDERATION_UPSTREAM.spec, FEDERATION_UPSTREAM_SET.spec, FEDERATION_UPSTREAM_PATTERN.spec];
+    match specs.map(|spec| definition.get(spec.policy_key()?)?.as_str()) {
+        keys if keys.iter().flatten().count() > 1 => Err(Error::validation(
+            "cannot specify federation-upstream, federation-upstream-set or federation-upstream-pattern together",
+        )),
+        [.., Some(pattern)] => Pattern::new(pattern).map(drop).map_err(Error::validation),
+        _ => Ok(()),
     }
 }
 

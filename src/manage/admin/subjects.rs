@@ -10,8 +10,10 @@ use super::definitions::DefinitionsAdmin;
 use super::effective::EffectiveSettingsAdmin;
 use super::exchanges::ExchangeAdmin;
 use super::held::HeldMessageAdmin;
+use super::links::LinkAdmin;
 use super::memory::MemoryAdmin;
 use super::messages::MessageAdmin;
+use super::migration::MigrationAdmin;
 use super::parameters::ParameterAdmin;
 use super::permissions::PermissionAdmin;
 use super::policies::PolicyAdmin;
@@ -55,6 +57,14 @@ impl Admin {
 
     pub fn held_messages(&self) -> HeldMessageAdmin<'_> {
         HeldMessageAdmin { admin: self }
+    }
+
+    pub fn links(&self) -> LinkAdmin<'_> {
+        LinkAdmin { admin: self }
+    }
+
+    pub fn migration(&self) -> MigrationAdmin<'_> {
+        MigrationAdmin { admin: self }
     }
 
     pub fn memory(&self) -> MemoryAdmin<'_> {

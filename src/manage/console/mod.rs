@@ -19,8 +19,8 @@ use std::sync::Arc;
 use super::http::request::MIB;
 use super::http::{Routes, add_route};
 use pages::{
-    alter, bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, moves, nodes,
-    overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
+    alter, bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, links,
+    migration, moves, nodes, overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
 };
 use route::{ConsoleRoute, action, awaited_page, download, page, preview};
 use serve::ConsoleEndpoint;
@@ -70,6 +70,15 @@ const ROUTES: &[ConsoleRoute] = &[
     page("/channel", channels::page),
     page("/consumers", consumers::list),
     page("/consumer", consumers::page),
+    page("/shovels", links::shovels),
+    action("/shovels/create", |visit| Box::pin(links::create_shovel(visit))),
+    action("/shovel/restart", |visit| Box::pin(links::restart_shovel(visit))),
+    action("/shovel/delete", |visit| Box::pin(links::delete(visit, crate::bridge::SHOVEL))),
+    page("/federation", links::federation),
+    action("/federation/restart", |visit| Box::pin(links::restart_federation_link(visit))),
+    action("/upstreams/create", |visit| Box::pin(links::create_upstream(visit))),
+    action("/upstream/delete", |visit| Box::pin(links::delete(visit, crate::bridge::UPSTREAM))),
+    awaited_page("/migration", |visit| Box::pin(migration::page(visit))),
     page("/users", users::list),
     action("/users/create", |visit| Box::pin(users::create(visit))),
     page("/user", users::page),

@@ -23,7 +23,6 @@ mod output;
 mod session;
 mod table;
 mod target;
-mod url;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -2,21 +2,18 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hyper::http::{header, request};
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::error::{Cause, CtlError, CtlExit, Result};
 use super::options::TargetOptions;
-use super::url::{ApiUrl, UrlLogin};
 use crate::config::{Config, Flags};
-use crate::net::{cryptography, read_authorities};
+use crate::net::{ApiUrl, ClientTls, UrlLogin};
 use crate::sys::net::ControlSocket;
 
 /// Where the systemd unit keeps its data.
@@ -148,15 +145,6 @@ fn ask_for_password(name: &str) -> Result<String> {
 }
 
 fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
-    let authorities = match ca_file {
-        Some(file) => read_authorities(file).map_err(|error| CtlExit::Usage.because(format!("{file:?}: {error:#}")))?,
-        None => {
-            let mut system = RootCertStore::empty();
-            system.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            system
-        }
-    };
-    let builder = ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| CtlExit::Software.because(error))?;
-    Ok(Arc::new(builder.with_root_certificates(authorities).with_no_client_auth()).into())
+    let tls = ClientTls { ca_file: ca_file.map(Path::to_owned), ..ClientTls::default() };
+    crate::net::connector(&tls).map_err(|error| CtlExit::Usage.because(format!("{error:#}")))
 }

@@ -12,12 +12,18 @@ use crate::config::Config;
 use crate::sys::net::TcpStream;
 use crate::time::WallTime;
 
+const NEEDS_FEATURE: &str = "TLS needs the Cargo feature `tls`, which this build of Leveret lacks";
+
+pub async fn connect(_: TcpStream, _: &str, _: &super::ClientTls) -> Result<Box<dyn super::ClientStream>> {
+    anyhow::bail!(NEEDS_FEATURE)
+}
+
 /// It cannot be made, since its field has no values.
 pub struct NoTls(Infallible);
 
 impl NoTls {
     pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
-        ensure!(!config.asks_for_tls(), "TLS needs the Cargo feature `tls`, which this build of Leveret lacks");
+        ensure!(!config.asks_for_tls(), NEEDS_FEATURE);
         Ok(None)
     }
 

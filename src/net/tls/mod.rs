@@ -2,6 +2,7 @@
 //!
 //! A connection keeps the certificates that it began with, so a reload disturbs none.
 
+pub mod client;
 mod key;
 mod own;
 mod refusal;
@@ -20,6 +21,8 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+
+pub use client::connect;
 
 use super::certificate::algorithm::KeyType;
 use super::certificate::asn1::Element;
@@ -121,7 +124,7 @@ impl Tls {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than AWS-LC")]
-pub fn cryptography() -> Arc<CryptoProvider> {
+fn cryptography() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
@@ -175,7 +178,7 @@ fn warn_of_unusable_authorities(authorities: &RootCertStore) {
 }
 
 /// The certificates of a PEM file, as authorities to trust.
-pub fn read_authorities(file: &Path) -> Result<RootCertStore> {
+fn read_authorities(file: &Path) -> Result<RootCertStore> {
     let mut authorities = RootCertStore::empty();
     for certificate in read_certificates(file)? {
         authorities.add(certificate)?;

@@ -115,6 +115,7 @@ impl Vhost {
             }
         }
         self.note_new_routes();
+        self.note_change();
         changed
     }
 

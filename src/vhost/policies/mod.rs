@@ -66,7 +66,8 @@ impl Policy {
         };
         match target {
             _ if !is_covered => Some(PolicyMismatch::Target),
-            _ if !self.pattern.is_match(name) => Some(PolicyMismatch::Name),
+            // A limit or a time to live must not drop what is only on its way to another queue.
+            _ if !self.pattern.is_match(name) || name.starts_with(super::OUTBOX_PREFIX) => Some(PolicyMismatch::Name),
             ArgumentTarget::Queue(kind) => {
                 self.keys().unsuitable_key(kind).map(|key| PolicyMismatch::Key { key, kind })
             }

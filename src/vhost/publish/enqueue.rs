@@ -74,17 +74,25 @@ impl Change<'_> {
         };
         let may_pause = !(self.is_atomic || options.internal || plan.interception.is_used);
         for (number, (hosted, indexes)) in plan.by_target().enumerate() {
-            let wants_pause = self.with(hosted, |queue, turn| {
-                for &index in indexes {
-                    let publication = publication_at(batch, &mut committed, index);
-                    if let Some(report) = &mut report {
-                        report.queues.extend(enqueuing.enqueue_reported(hosted, queue, publication, index, turn));
-                    } else {
-                        enqueuing.enqueue(hosted, queue, publication, index, turn);
+            let mut taker = plan.outbox_at(number).unwrap_or(hosted);
+            let wants_pause = loop {
+                let wants_pause = self.with(taker, |queue, turn| {
+                    for &index in indexes {
+                        let publication = publication_at(batch, &mut committed, index);
+                        if let Some(report) = &mut report {
+                            report.queues.extend(enqueuing.enqueue_reported(hosted, queue, publication, index, turn));
+                        } else {
+                            enqueuing.enqueue(hosted, queue, publication, index, turn);
+                        }
                     }
+                    queue.wants_pause()
+                });
+                if wants_pause.is_some() || Arc::ptr_eq(taker, hosted) {
+                    break wants_pause;
                 }
-                queue.wants_pause()
-            });
+                // The migration has ended since the plan was made.
+                taker = hosted;
+            };
             self.outruns_consumers |= wants_pause == Some(true);
             if may_pause && !enqueuing.is_stored && number % QUEUES_PER_HOLD == QUEUES_PER_HOLD - 1 {
                 self.leave_gate();

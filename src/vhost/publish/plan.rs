@@ -100,6 +100,8 @@ pub struct Plan {
     last: usize,
     /// The queue of each list, unless it has been deleted.
     queues: Vec<Option<Arc<HostedQueue>>>,
+    /// The outbox that takes the messages of each queue. It is empty unless a migration is under way.
+    outboxes: Vec<Option<Arc<HostedQueue>>>,
     /// How many indexes all the lists have.
     pub copies: u64,
     /// The messages that go to direct reply-to addresses, by index.
@@ -135,6 +137,7 @@ impl Plan {
         self.by_queue.clear();
         self.by_queue.shrink_to(SPARE_LISTS.min(self.used * 4));
         self.queues.clear();
+        self.outboxes.clear();
         self.replies.clear();
         self.exchange_counts.clear();
         self.used = 0;
@@ -157,6 +160,15 @@ impl Plan {
     pub fn resolve_queues(&mut self, topology: &Topology) {
         let find = |list: &QueueList| topology.queues.get(&list.queue).map(|node| node.queue.clone());
         self.queues.extend(self.lists[..self.used].iter().map(find));
+        if !topology.outbox_ids.is_empty() {
+            self.outboxes.extend(self.queues.iter().flatten().map(|queue| topology.outbox_of(queue).cloned()));
+        }
+    }
+
+    /// The outbox of the queue that comes at this place in [`Self::by_target`].
+    #[inline]
+    pub fn outbox_at(&self, number: usize) -> Option<&Arc<HostedQueue>> {
+        self.outboxes.get(number)?.as_ref()
     }
 
     /// As [`publication_at`], for reading the message.

@@ -12,6 +12,7 @@ use crate::message::{FieldTable, Value};
 use crate::queue::Settings;
 use crate::resource::{Resource, ResourceKind};
 use crate::sys::hash::HashMap;
+use crate::vhost::topology::catalog::CatalogGuard;
 use crate::vhost::topology::{QueueNode, Topology};
 use crate::vhost::{Applied, Result, Vhost, VhostError, unique_name};
 
@@ -159,6 +160,9 @@ impl QueueDeclaration {
 impl Topology {
     pub(in crate::vhost) fn add_queue(&mut self, queue: &Arc<HostedQueue>) {
         self.queue_ids.insert(queue.name.clone(), queue.id);
+        if let Some(name) = queue.name.strip_prefix(crate::vhost::OUTBOX_PREFIX) {
+            self.outbox_ids.insert(name.into(), queue.id);
+        }
         self.queues.insert(queue.id, QueueNode { queue: queue.clone(), sources: Default::default() });
     }
 }
@@ -173,10 +177,7 @@ impl Vhost {
         generated_name: Option<&str>,
         may_create: impl FnOnce(&QueueDeclaration) -> Result<()>,
     ) -> Result<(Arc<HostedQueue>, bool)> {
-        let profile = self.profile.read();
-        let default_type = profile.default_queue_type;
-        let max_queues = profile.max_queues();
-        drop(profile);
+        let default_type = self.profile.read().default_queue_type;
         if let Some(queue) = self.redeclare_queue(&declaration, default_type)? {
             return Ok((queue, false));
         }
@@ -190,6 +191,28 @@ impl Vhost {
         if declaration.name.is_empty() {
             declaration.name = generated_name.map_or_else(|| unique_name("amq.gen-").into(), Arc::from);
         }
+        Ok((self.create_queue(&catalog, kind, declaration)?, true))
+    }
+
+    /// Creates a queue unless its name is taken. The name may begin with `amq.`, as no client's may.
+    pub fn ensure_queue(&self, declaration: QueueDeclaration) -> Result<()> {
+        let default_type = self.profile.read().default_queue_type;
+        let catalog = self.lock_catalog();
+        if self.queue(&declaration.name).is_err() {
+            let name = declaration.name.trim_start_matches("amq.").into();
+            let kind = self.check_against(&QueueDeclaration { name, ..declaration.clone() }, default_type, None)?;
+            self.create_queue(&catalog, kind, declaration)?;
+        }
+        Ok(())
+    }
+
+    fn create_queue(
+        &self,
+        catalog: &CatalogGuard<'_>,
+        kind: QueueType,
+        declaration: QueueDeclaration,
+    ) -> Result<Arc<HostedQueue>> {
+        let max_queues = self.profile.read().max_queues();
         if self.is_deleted() {
             return Err(self.not_found(ResourceKind::Queue, &declaration.name));
         } else if let Some(limit) = max_queues.filter(|limit| self.queue_count() as u64 >= *limit) {
@@ -208,7 +231,7 @@ impl Vhost {
         self.note_new_routes();
         self.services.queue_churn.created.fetch_add(1, Relaxed);
         self.services.queue_churn.declared.fetch_add(1, Relaxed);
-        Ok((queue, true))
+        Ok(queue)
     }
 
     /// The queue of that name, if there is one and the declaration agrees with it.

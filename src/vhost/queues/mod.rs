@@ -11,6 +11,7 @@ pub mod delete;
 pub mod delivery_log;
 pub mod forecast;
 pub mod hosted;
+pub mod migration;
 mod move_forecast;
 pub mod moves;
 pub mod peek;

@@ -210,13 +210,14 @@ impl Vhost {
 
     /// Where a message goes and in what form, unless it has nowhere to go.
     fn prepare_move(&self, message: &Message, target: &MoveTarget<'_>) -> Result<Option<(Arc<HostedQueue>, Message)>> {
+        let taker = |queue: &Arc<HostedQueue>| self.topology().outbox_of(queue).unwrap_or(queue).clone();
         match target {
-            MoveTarget::Queue(queue) => Ok(Some((queue.clone(), dead_letter::transfer(message, &queue.name)))),
+            MoveTarget::Queue(queue) => Ok(Some((taker(queue), dead_letter::transfer(message, &queue.name)))),
             MoveTarget::LastDeath(check) => {
                 let Some(queue) = dead_letter::last_queue(message).and_then(|name| self.queue(name).ok()) else {
                     return Ok(None);
                 };
-                check(&queue).map(|()| Some((queue, dead_letter::revive(message))))
+                check(&queue).map(|()| Some((taker(&queue), dead_letter::revive(message))))
             }
         }
     }

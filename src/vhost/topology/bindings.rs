@@ -125,6 +125,11 @@ impl Vhost {
         topology.exchange(exchange).is_some_and(|node| node.router.is_empty() && topology.alternate_of(node).is_none())
     }
 
+    /// Differs whenever the bindings from `exchange` do.
+    pub fn bindings_version(&self, exchange: OwnerId) -> Option<u64> {
+        self.topology().exchanges.get(&exchange).map(|node| node.router.version)
+    }
+
     pub fn bindings_from(&self, exchange: &str) -> Vec<Binding> {
         let _long_read = self.lock_catalog();
         let topology = self.topology();

@@ -46,7 +46,10 @@ impl<'v> CatalogGuard<'v> {
     pub fn topology_mut(&self) -> RwLockWriteGuard<'v, Topology> {
         debug_assert!(!holds_gate());
         let topology = &self.vhost.topology;
-        topology.try_write_for(SHORT_WAIT).unwrap_or_else(|| in_place(|| topology.write()))
+        let locked = topology.try_write_for(SHORT_WAIT).unwrap_or_else(|| in_place(|| topology.write()));
+        // Whoever this wakes has to wait for the lock, and so sees the change.
+        self.vhost.note_change();
+        locked
     }
 }
 

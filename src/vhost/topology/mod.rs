@@ -47,6 +47,8 @@ pub struct ExchangeNode {
 pub struct Topology {
     pub queues: HashMap<OwnerId, QueueNode>,
     pub queue_ids: HashMap<Arc<str>, OwnerId>,
+    /// A migration's outboxes, by the name of the queue that each stands for.
+    pub outbox_ids: HashMap<Arc<str>, OwnerId>,
     pub exchanges: HashMap<OwnerId, ExchangeNode>,
     pub exchange_ids: HashMap<Arc<str>, OwnerId>,
 }

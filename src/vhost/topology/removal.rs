@@ -47,6 +47,9 @@ impl Topology {
             Destination::Queue(id) => {
                 self.queues.remove(&id);
                 self.queue_ids.remove(endpoint.name());
+                if let Some(name) = endpoint.name().strip_prefix(crate::vhost::OUTBOX_PREFIX) {
+                    self.outbox_ids.remove(name);
+                }
                 None
             }
             Destination::Exchange(id) => {

@@ -123,7 +123,7 @@ impl Topology {
     ) -> bool {
         if node.exchange.name.is_empty() {
             let name = str::from_utf8(key).unwrap_or_default();
-            match self.queue_ids.get(name) {
+            match self.queue_ids.get(name).or_else(|| self.outbox_ids.get(name)) {
                 Some(&queue) => visitor.reach_queue(queue),
                 None if name.starts_with(REPLY_PREFIX) => visitor.reach_reply(name),
                 None => {}

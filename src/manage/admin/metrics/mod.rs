@@ -5,6 +5,7 @@
 
 mod drops;
 mod lateness;
+mod links;
 mod node;
 mod queues;
 mod traffic;
@@ -91,6 +92,7 @@ impl NodeAdmin {
             families.extend(self.cluster_families(broker, unreachable_peers));
             families.extend(traffic::families(broker, &vhosts));
             families.extend(drops::families(broker));
+            families.extend(links::families(snapshot.state.app().map(|app| &*app.bridge), detail));
         }
         families.extend(queues::families(&vhosts, detail));
         if *detail != Detail::Totals {

@@ -25,7 +25,8 @@ impl ArgumentForm {
     fn offers(self, spec: &ArgumentSpec) -> bool {
         // The dialogs ask for the type themselves.
         let is_type = spec.topic == ArgumentTopic::Types && !is_for_hashing(spec);
-        if is_type || spec.topic == ArgumentTopic::NoEffect {
+        let is_policy = matches!(self, Self::Policy);
+        if is_type || spec.topic == ArgumentTopic::NoEffect || (spec.is_for_policies_alone() && !is_policy) {
             return false;
         }
         match self {

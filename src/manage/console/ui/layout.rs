@@ -27,6 +27,9 @@ impl NavSection {
     pub const CONNECTIONS: Self = Self::new("/connections", "Connections", icons::CONNECTION);
     pub const CHANNELS: Self = Self::new("/channels", "Channels", icons::CHANNEL);
     pub const CONSUMERS: Self = Self::new("/consumers", "Consumers", icons::CONSUMER);
+    pub const SHOVELS: Self = Self::new("/shovels", "Shovels", icons::SHOVEL);
+    pub const FEDERATION: Self = Self::new("/federation", "Federation", icons::FEDERATION);
+    pub const MIGRATION: Self = Self::new("/migration", "Migration", icons::MIGRATION).unscoped();
     pub const POLICIES: Self = Self::new("/policies", "Policies", icons::POLICY);
     pub const LIMITS: Self = Self::new("/limits", "Limits", icons::LIMIT);
     pub const USERS: Self = Self::new("/users", "Users", icons::USER).unscoped();
@@ -43,9 +46,10 @@ impl NavSection {
 }
 
 /// Each group's heading, its sections, and those that only administrators have.
-const NAVIGATION: [(&str, &[NavSection], &[NavSection]); 3] = [
+const NAVIGATION: [(&str, &[NavSection], &[NavSection]); 4] = [
     ("", &[NavSection::OVERVIEW, NavSection::QUEUES, NavSection::EXCHANGES, NavSection::TOPOLOGY], &[]),
     ("Clients", &[NavSection::CONNECTIONS, NavSection::CHANNELS, NavSection::CONSUMERS], &[]),
+    ("Links", &[NavSection::SHOVELS, NavSection::FEDERATION], &[NavSection::MIGRATION]),
     (
         "Admin",
         &[NavSection::POLICIES, NavSection::LIMITS],

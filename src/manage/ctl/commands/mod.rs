@@ -8,9 +8,11 @@ mod connections;
 mod definitions;
 mod eval;
 mod limits;
+mod links;
 mod listings;
 mod membership;
 mod messages;
+mod migrate;
 mod node;
 mod permissions;
 mod plugins;
@@ -63,6 +65,11 @@ pub enum Command {
     Messages(messages::MessagesSubcommand),
     #[command(flatten)]
     Definitions(definitions::DefinitionsSubcommand),
+    #[command(flatten)]
+    Links(links::LinksSubcommand),
+    /// Moves a live system here from RabbitMQ
+    #[command(subcommand)]
+    Migrate(migrate::MigrateSubcommand),
     /// The commands of rabbitmq-plugins
     Plugins(plugins::PluginsArgs),
     /// Copies all that is durable to a new data directory on this machine, while the broker serves
@@ -131,6 +138,8 @@ impl Command {
             Self::Connections(command) => command.run(session),
             Self::Messages(command) => command.run(session),
             Self::Definitions(command) => command.run(session),
+            Self::Links(command) => command.run(session),
+            Self::Migrate(command) => command.run(session),
             Self::Backup { directory } => backup::run(session, &directory),
             Self::Eval { expression } => eval::run(session, expression),
             Self::Version => Ok(CommandOutput::Line(RABBITMQ_VERSION.into())),

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::bridge::{SHOVEL, UPSTREAM};
 use crate::manage::admin::{ImportReport, ParameterSpec, ParameterView, is_mirroring_key};
 use crate::manage::ctl::api::read_view;
 use crate::manage::ctl::cell;
@@ -116,8 +117,10 @@ impl PoliciesSubcommand {
                 list_policies(session, "operator policy overrides", route!("operator-policies/{}", vhost))
             }
             Self::SetParameter { component, name, value } => {
+                // The output of scripts is often logged, and a link's URIs have passwords.
+                let shown = if [SHOVEL, UPSTREAM].contains(&&*component) { "..." } else { &value };
                 session.announce(format!(
-                    "Setting runtime parameter \"{name}\" for component \"{component}\" to \"{value}\" \
+                    "Setting runtime parameter \"{name}\" for component \"{component}\" to \"{shown}\" \
                      in vhost \"{vhost}\" ..."
                 ));
                 session.require_vhost()?;

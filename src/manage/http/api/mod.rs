@@ -7,6 +7,7 @@ mod clients;
 mod definitions;
 mod exchanges;
 pub mod health;
+mod links;
 mod messages;
 mod node;
 mod parameters;
@@ -25,6 +26,7 @@ const TABLES: &[&[ApiRoute]] = &[
     definitions::ROUTES,
     exchanges::ROUTES,
     health::ROUTES,
+    links::ROUTES,
     messages::ROUTES,
     node::ROUTES,
     parameters::ROUTES,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::open::{ConnectionEnd, unexpected_frame};
 use crate::auth::{LoginCredentials, LoginError};
+use crate::broker::access::LinkUser;
 use crate::broker::{Broker, Client, Negotiated, Peer, RABBITMQ_VERSION};
 use crate::config::Config;
 use crate::message::{FieldTable, Table, Value};
@@ -62,6 +63,12 @@ impl Handshake {
         Self { config: broker.current_config(), broker, peer, mailbox, awaiting: HandshakeStep::Header, negotiated }
     }
 
+    /// Has the client count as `user`, whatever it says of itself.
+    pub fn admit_as(&mut self, user: LinkUser) {
+        self.negotiated.user = user.name().into();
+        self.negotiated.link_user = Some(user);
+    }
+
     /// The name that the client gave, if it got that far.
     pub fn into_user(self) -> String {
         self.negotiated.user
@@ -118,6 +125,7 @@ impl Handshake {
         let properties = FieldTable::new()
             .with("capabilities", Value::Table(capabilities.view()))
             .with("cluster_name", Value::text(&self.broker.cluster_name()))
+            .with("cluster_id", Value::text(&self.broker.cluster_id))
             .with("copyright", Value::text("The Leveret authors"))
             .with("information", Value::text(concat!("Leveret ", env!("CARGO_PKG_VERSION"))))
             .with("platform", Value::text("Rust"))
@@ -132,6 +140,18 @@ impl Handshake {
     }
 
     fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), ConnectionEnd> {
+        self.negotiated.properties = start_ok.properties.to_owned();
+        if self.negotiated.link_user.is_none() {
+            self.check_login(start_ok)?;
+        }
+        let config = &self.config;
+        ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
+            .write(0, out);
+        self.awaiting = HandshakeStep::TuneOk;
+        Ok(())
+    }
+
+    fn check_login(&mut self, start_ok: ConnectionStartOk<'_>) -> Result<(), ConnectionEnd> {
         let Some(mechanism) = self.mechanisms().find(|name| name.as_bytes() == start_ok.mechanism) else {
             return Err(ConnectionEnd::HangUp(format!(
                 "unknown authentication mechanism {}",
@@ -139,7 +159,6 @@ impl Handshake {
             )));
         };
         self.negotiated.mechanism = mechanism;
-        self.negotiated.properties = start_ok.properties.to_owned();
         let outcome = self.authenticate(mechanism, start_ok.response);
         self.broker.logins.count(outcome.is_ok());
         if let Err(why) = outcome {
@@ -153,10 +172,6 @@ impl Handshake {
                 false => ConnectionEnd::HangUp(text),
             });
         }
-        let config = &self.config;
-        ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
-            .write(0, out);
-        self.awaiting = HandshakeStep::TuneOk;
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::handshake::{Handshake, HandshakeProgress};
 use super::open::{ConnectionEnd, OpenConnection};
+use crate::broker::access::LinkUser;
 use crate::broker::{Broker, Peer};
 use crate::log::clip;
 use crate::net::{Outbox, Protocol};
@@ -50,6 +51,15 @@ impl Connection {
         let mailbox = Arc::<Mailbox>::default();
         let phase = ConnectionPhase::Handshake(Box::new(Handshake::new(broker, peer.clone(), mailbox.clone())));
         Self { phase, peer, mailbox, out: Outbox::default(), deadline, frame_max }
+    }
+
+    /// For the local end of a link, which needs no login.
+    pub fn for_link(broker: Arc<Broker>, peer: Peer, user: LinkUser, now: Instant) -> Self {
+        let mut connection = Self::new(broker, peer, now);
+        if let ConnectionPhase::Handshake(handshake) = &mut connection.phase {
+            handshake.admit_as(user);
+        }
+        connection
     }
 
     /// Whether what the last [`Self::input`] left is the start of one acceptable frame.

@@ -7,5 +7,6 @@ mod lifecycle;
 mod open;
 mod serve;
 
+pub use heartbeat::{Heartbeat, HeartbeatAction};
 pub use lifecycle::Connection;
 pub use serve::relay;

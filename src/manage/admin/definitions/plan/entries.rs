@@ -13,7 +13,7 @@ use crate::manage::admin::definitions::mirroring;
 use crate::manage::admin::error_text;
 use crate::manage::admin::exchanges::ExchangeSpec;
 use crate::manage::admin::input::{self, convert};
-use crate::manage::admin::parameters::{Component, NOT_RUN, bridge_parameter, check_global, vhost_limits};
+use crate::manage::admin::parameters::{Component, bridge_parameter, check_global, vhost_limits};
 use crate::manage::admin::policies::PolicySpec;
 use crate::manage::admin::queues::QueueSpec;
 use crate::manage::admin::users::UserSpec;
@@ -141,8 +141,12 @@ impl ImportReader<'_> {
                 self.add_policy(kind, entry, &value.into())
             }
             Component::Bridge => {
-                let parameter = bridge_parameter(component, text(entry, "name")?, value, self.caller)?;
-                self.notes.push(format!("{component}: {NOT_RUN}"));
+                // Only administrators import, and an import can grant any permission. So a link that names no user is not limited.
+                let set_by = entry["set_by"].as_str().map(String::from);
+                let parameter = bridge_parameter(component, text(entry, "name")?, value, set_by)?;
+                if let Err(fault) = crate::bridge::check_definition(&parameter) {
+                    self.notes.push(format!("{component}: it is stored, but cannot run: {fault}"));
+                }
                 let contents = self.contents(entry)?;
                 let mut existing = contents.existing.iter().flat_map(|vhost| vhost.parameters(component));
                 let current = existing.find(|each| each.name == parameter.name).map(|each| each.value);
@@ -164,9 +168,6 @@ impl ImportReader<'_> {
             if spec.definition.is_empty() {
                 return Ok(EntryOutcome::Skipped);
             }
-        }
-        if let Some(key) = spec.definition.keys().find(|key| key.starts_with("federation-upstream")) {
-            self.notes.push(format!("{key}: {NOT_RUN}"));
         }
         let policy = spec.check(kind, text(entry, "name")?)?;
         let contents = self.contents(entry)?;

@@ -14,7 +14,7 @@ use crate::broker::access::AccessChange;
 use crate::limits::Limits;
 use crate::manage::admin::input::Object;
 use crate::manage::admin::vhosts::VhostSpec;
-use crate::manage::admin::{Admin, Caller, Error, Result};
+use crate::manage::admin::{Admin, Error, Result};
 use crate::vhost::{Binding, ExchangeDeclaration, Parameter, Policy, Profile, QueueDeclaration, Vhost};
 
 /// How many of the sections are not part of any one virtual host. They come first.
@@ -97,7 +97,6 @@ pub struct ImportPlan {
 
 struct ImportReader<'a> {
     broker: &'a Broker,
-    caller: &'a Caller,
     /// The virtual host that takes everything, whatever the entries say.
     only: Option<&'a str>,
     /// `rabbitmqctl` writes the objects in global parameters as lists of pairs.
@@ -133,7 +132,6 @@ impl ImportPlan {
         ];
         let mut reader = ImportReader {
             broker: admin.broker(),
-            caller: &admin.caller,
             only,
             by_rabbitmqctl: false,
             plan: Self::default(),

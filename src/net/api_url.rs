@@ -1,4 +1,4 @@
-//! The value of `--url`.
+//! The URL of a management API, as people type it.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -37,16 +37,15 @@ impl ApiUrl {
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         // The login is taken out first, because `Uri` refuses many characters that passwords have.
         let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let uri: Uri = format!("http://{address}/{}", utf8_percent_encode(path, ESCAPED_IN_PATH)).parse().ok()?;
-
-        let host = uri.host()?;
-        // `Uri` reports a malformed port as no port, which would send the login to the default one.
-        let port = match address.strip_prefix(host)? {
-            "" | ":" => default_port(is_https),
-            port => port.strip_prefix(':').filter(|digits| !digits.starts_with('+'))?.parse().ok()?,
-        };
-        let url = Self { is_https, host: canonical_host(host)?, port, path: resolve_dots(uri.path()) };
+        let uri: Uri = format!("/{}", utf8_percent_encode(path, ESCAPED_IN_PATH)).parse().ok()?;
+        let (host, port) = read_address(address, default_port(is_https))?;
+        let url = Self { is_https, host, port, path: resolve_dots(uri.path()) };
         Some((url, UrlLogin::parse(login)))
+    }
+
+    /// Reads `HOST` or `HOST:PORT` as it stands in a URL of any scheme. The host comes without brackets.
+    pub fn host_and_port(address: &str, default_port: u16) -> Option<(String, u16)> {
+        read_address(address, default_port).map(|(host, port)| (host.trim_matches(['[', ']']).into(), port))
     }
 
     /// The name or address to connect to, without brackets.
@@ -77,7 +76,7 @@ impl fmt::Display for ApiUrl {
 }
 
 impl UrlLogin {
-    fn parse(login: &str) -> Self {
+    pub fn parse(login: &str) -> Self {
         let decode = |part: &str| (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned());
         let (name, password) = login.split_once(':').unwrap_or((login, ""));
         Self { name: decode(name), password: decode(password) }
@@ -86,6 +85,17 @@ impl UrlLogin {
 
 fn default_port(is_https: bool) -> u16 {
     if is_https { 443 } else { 80 }
+}
+
+fn read_address(address: &str, default_port: u16) -> Option<(String, u16)> {
+    let uri: Uri = format!("http://{address}/").parse().ok()?;
+    let host = uri.host()?;
+    // `Uri` reports a malformed port as no port, which would send the login to the default one.
+    let port = match address.strip_prefix(host)? {
+        "" | ":" => default_port,
+        port => port.strip_prefix(':').filter(|digits| !digits.starts_with('+'))?.parse().ok()?,
+    };
+    Some((canonical_host(host)?, port))
 }
 
 fn canonical_host(host: &str) -> Option<String> {

@@ -1,0 +1,305 @@
+//! A federated exchange's link. It copies the exchange's bindings upstream, where they lead through an exchange of the
+//! link's own to a durable queue. Messages wait in that queue while the link is down.
+//!
+//! The link cannot list the bindings that it has left there. So at each start it makes a new exchange with all its
+//! bindings, and only then deletes the old one. The two take turns at the suffixes A and B, as RabbitMQ's do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::FederationRun;
+use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
+use crate::bridge::error::Result;
+use crate::bridge::pump::{AckMode, Pump};
+use crate::exchange::ExchangeType;
+use crate::exchange::federation_upstream::{DOWNSTREAM_NAME, DOWNSTREAM_VHOST, MAX_HOPS};
+use crate::message::hops::{FederationSite, RECEIVED_FROM, hops, with_hop};
+use crate::message::{FieldTable, Value};
+use crate::protocol::amqp091::codec::ReplyCode;
+use crate::protocol::amqp091::codec::method::{ExchangeDeclare, Method};
+use crate::sys::clock::{Instant, sleep, sleep_until};
+use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedExchange, QueueDeclaration, Vhost};
+
+/// The argument with the hops of a binding.
+const BOUND_FROM: &str = "x-bound-from";
+/// Bindings are compared at most this often, and for at most a tenth of the time.
+const COMPARISON_PAUSE: Duration = Duration::from_millis(10);
+/// How often the link makes sure that its exchange upstream is still there.
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// How many bindings go out before their replies are awaited.
+const BINDINGS_AT_ONCE: usize = 500;
+
+/// The bindings upstream, by their identities.
+type UpstreamBindings = BTreeMap<Vec<u8>, Binding>;
+
+pub struct ExchangeLink<'a> {
+    run: FederationRun<'a>,
+    vhost: &'a Vhost,
+    exchange: &'a HostedExchange,
+    /// The upstream has closed the connection for an exchange type that it lacks, as RabbitMQ 3 does.
+    lacks_federation: AtomicBool,
+}
+
+/// A link that has connected.
+struct ExchangeTransfer<'a> {
+    pump: Pump<'a>,
+    own_exchange: Arc<str>,
+    bindings: UpstreamBindings,
+    bindings_version: Option<u64>,
+}
+
+impl<'a> ExchangeLink<'a> {
+    pub fn new(run: FederationRun<'a>, vhost: &'a Vhost, exchange: &'a HostedExchange) -> Self {
+        Self { run, vhost, exchange, lacks_federation: false.into() }
+    }
+
+    pub async fn run(&self) {
+        self.run.link.keep_trying(self.run.upstream.reconnect_delay, || self.move_messages()).await;
+    }
+
+    /// Deletes what the link has made upstream.
+    pub async fn clean_up(&self) -> Result<()> {
+        let mut source = self.run.open_upstream().await?;
+        let queue = self.queue_name(&source.site);
+        for exchange in own_exchanges(&queue) {
+            source.delete_exchange(&exchange).await?;
+        }
+        source.delete_queue(&queue).await?;
+        source.close().await
+    }
+
+    async fn move_messages(&self) -> Result<()> {
+        let link = self.run.link;
+        let mut changes = self.vhost.watch_changes();
+        let Some(transfer) = link.unless_stopped(self.connect()).await else { return Ok(()) };
+        let mut transfer = transfer?;
+        let mut next_comparison = Instant::now();
+        let mut check = sleep(CHECK_INTERVAL);
+        loop {
+            let changed = async {
+                sleep_until(next_comparison).await;
+                changes.changed().await
+            };
+            tokio::select! {
+                biased;
+                () = link.stop.cancelled() => return transfer.pump.close(&self.run.upstream.consumer_tag).await,
+                Ok(()) = changed => {
+                    let began = Instant::now();
+                    self.follow_bindings(&mut transfer);
+                    next_comparison = Instant::after(COMPARISON_PAUSE.max(10 * began.elapsed()));
+                }
+                () = &mut check => {
+                    check.reset(Instant::after(CHECK_INTERVAL));
+                    let exchange = transfer.own_exchange.as_bytes();
+                    let declare = ExchangeDeclare { exchange, passive: true, ..Default::default() };
+                    transfer.pump.source.request(crate::bridge::client::CONTROL, Method::ExchangeDeclare(declare));
+                }
+                stepped = transfer.pump.step() => stepped?,
+            }
+        }
+    }
+
+    fn follow_bindings(&self, transfer: &mut ExchangeTransfer<'_>) {
+        let version = self.vhost.bindings_version(self.exchange.id);
+        if version == std::mem::replace(&mut transfer.bindings_version, version) {
+            return;
+        }
+        let source = &mut transfer.pump.source;
+        let wanted = self.wanted_bindings(&transfer.own_exchange, &source.site);
+        for (_, binding) in wanted.iter().filter(|(identity, _)| !transfer.bindings.contains_key(*identity)) {
+            source.bind(binding);
+        }
+        for (_, binding) in transfer.bindings.iter().filter(|(identity, _)| !wanted.contains_key(*identity)) {
+            source.unbind(binding);
+        }
+        transfer.bindings = wanted;
+    }
+
+    async fn connect(&self) -> Result<ExchangeTransfer<'a>> {
+        let run = self.run;
+        let downstream = run.open_downstream().await?;
+        let mut source = run.open_upstream().await?;
+        if !source.has_exchange(run.remote_name()).await? {
+            let name = run.remote_name().into();
+            source.declare_exchange(&ExchangeDeclaration { name, ..ExchangeDeclaration::clone(self.exchange) }).await?;
+        }
+        let queue = self.queue_name(&source.site);
+        self.declare_queue(&mut source, &queue).await?;
+
+        let bindings_version = self.vhost.bindings_version(self.exchange.id);
+        let [a, b] = own_exchanges(&queue);
+        let has_a = source.has_exchange(&a).await?;
+        if has_a && source.has_exchange(&b).await? {
+            // An earlier start was cut short, and either may lack some bindings.
+            self.bind_all(&mut source, &a, &queue).await?;
+            source.delete_exchange(&b).await?;
+        }
+        let (own_exchange, old) = if has_a { (b, a) } else { (a, b) };
+        self.declare_own_exchange(&mut source, &own_exchange).await?;
+        let bindings = self.bind_all(&mut source, &own_exchange, &queue).await?;
+        source.delete_exchange(&old).await?;
+
+        let hop = run.hop(source.uri(), "exchange", &source.site);
+        let (here, name) = (self.site(), self.exchange.name.as_bytes());
+        let forward = move |delivery: &Inbound, downstream: &mut AmqpClient| {
+            let message = &delivery.message;
+            let headers = message.properties().headers();
+            let is_admitted = here.admits(headers, run.upstream.max_hops);
+            if is_admitted {
+                let hop = hop.clone().with("redelivered", Value::Bool(delivery.redelivered));
+                let headers = with_hop(headers, RECEIVED_FROM, hop.view());
+                run.publish(message, (name, message.routing_key()), headers.view(), downstream);
+            }
+            is_admitted
+        };
+        let upstream = run.upstream;
+        let mut pump = Pump::new(run.link, (source, &queue), downstream, upstream.ack_mode, Box::new(forward)).await?;
+        pump.source.set_prefetch(upstream.prefetch);
+        let no_ack = upstream.ack_mode == AckMode::NoAck;
+        pump.source.consume(ConsumeRequest {
+            queue: &queue,
+            tag: &upstream.consumer_tag,
+            no_ack,
+            ..Default::default()
+        });
+        Ok(ExchangeTransfer { pump, own_exchange, bindings, bindings_version })
+    }
+
+    fn site(&self) -> FederationSite {
+        let broker = &self.run.connector.broker;
+        let cluster_id = Some(broker.cluster_id.clone());
+        FederationSite { cluster_name: broker.cluster_name(), cluster_id, vhost: self.vhost.name.to_string() }
+    }
+
+    /// Brokers on one machine have the same default name, and must not share a queue upstream.
+    fn downstream_name(&self) -> String {
+        let broker = &self.run.connector.broker;
+        let name = broker.cluster_name();
+        if name.starts_with("leveret@") { format!("{name}#{}", broker.cluster_id) } else { name }
+    }
+
+    /// As RabbitMQ names it, so that a broker which takes over a cluster's name also takes over its queues.
+    fn queue_name(&self, upstream: &FederationSite) -> String {
+        let (there, here, vhost) = (self.run.remote_name(), &*self.exchange.name, &*self.vhost.name);
+        let place = match (upstream.vhost == vhost, there == here) {
+            (true, true) => String::new(),
+            (true, false) => format!(":{here}"),
+            (false, _) => format!(":{vhost}:{here}"),
+        };
+        let name = format!("federation: {there} -> {}{place}", self.downstream_name());
+        if name.len() <= 253 {
+            return name;
+        }
+        format!("{} {:016x}", &name[..name.floor_char_boundary(230)], xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
+    }
+
+    /// A queue that has other arguments is replaced, but never while it has messages.
+    async fn declare_queue(&self, source: &mut AmqpClient, name: &str) -> Result<()> {
+        let upstream = self.run.upstream;
+        let mut arguments = purpose().with("x-queue-type", Value::text(upstream.queue_type));
+        for (name, millis) in [("x-expires", upstream.expires), ("x-message-ttl", upstream.message_ttl)] {
+            if let Some(millis) = millis {
+                arguments.push(name, Value::I64(millis as i64));
+            }
+        }
+        let declaration = QueueDeclaration { name: name.into(), durable: true, arguments, ..Default::default() };
+        match source.declare_queue(&declaration).await {
+            Err(error) if error.is(ReplyCode::PreconditionFailed) => {
+                if source.find_queue(name).await?.ok_or(error)?.messages == 0 {
+                    source.delete_queue(name).await?;
+                    source.declare_queue(&declaration).await?;
+                }
+                Ok(())
+            }
+            declared => declared.map(drop),
+        }
+    }
+
+    /// An upstream without federation of its own gets a fanout, and the link drops what that lets through in vain.
+    async fn declare_own_exchange(&self, source: &mut AmqpClient, name: &Arc<str>) -> Result<()> {
+        let declaration = |kind: ExchangeType, arguments| ExchangeDeclaration {
+            name: name.clone(),
+            type_name: kind.name().into(),
+            durable: true,
+            auto_delete: true,
+            internal: true,
+            arguments,
+        };
+        let arguments = purpose()
+            .with(MAX_HOPS, Value::I64(self.run.upstream.max_hops as i64))
+            .with(DOWNSTREAM_NAME, Value::text(&self.downstream_name()))
+            .with(DOWNSTREAM_VHOST, Value::text(&self.vhost.name));
+        if !self.lacks_federation.load(Relaxed) {
+            match source.declare_exchange(&declaration(ExchangeType::FederationUpstream, arguments)).await {
+                Err(error) if error.is(ReplyCode::PreconditionFailed) => {}
+                outcome => {
+                    return outcome.inspect_err(|error| {
+                        self.lacks_federation.store(error.is(ReplyCode::CommandInvalid), Relaxed)
+                    });
+                }
+            }
+        }
+        source.declare_exchange(&declaration(ExchangeType::Fanout, purpose())).await
+    }
+
+    async fn bind_all(
+        &self,
+        source: &mut AmqpClient,
+        own_exchange: &Arc<str>,
+        queue: &str,
+    ) -> Result<UpstreamBindings> {
+        let destination = Endpoint::Queue(queue.into());
+        source.bind(&Binding {
+            source: own_exchange.clone(),
+            destination,
+            key: [].into(),
+            arguments: FieldTable::new(),
+        });
+        let bindings = self.wanted_bindings(own_exchange, &source.site);
+        for binding in bindings.values() {
+            source.bind(binding);
+            if source.inbox.awaited_replies >= BINDINGS_AT_ONCE {
+                source.replies().await?;
+            }
+        }
+        source.replies().await.map(|()| bindings)
+    }
+
+    /// A binding goes as far upstream as a message could come from. It counts its hops down, from the lowest
+    /// `max-hops` of the links that it has passed.
+    fn wanted_bindings(&self, own_exchange: &Arc<str>, upstream: &FederationSite) -> UpstreamBindings {
+        let suffix = &own_exchange[own_exchange.len() - 1..];
+        let mut own_hop = FieldTable::new();
+        self.site().describe(&mut own_hop);
+        own_hop.push("exchange", Value::text(&format!("{}:{} {suffix}", self.vhost.name, self.exchange.name)));
+        let max_hops = self.run.upstream.max_hops as i64;
+        let passed_on = |binding: Binding| {
+            let arguments = binding.arguments.view();
+            let left = match hops(arguments, BOUND_FROM).next() {
+                None => max_hops,
+                Some(_) if hops(arguments, BOUND_FROM).any(|hop| upstream.is_named_by(hop)) => 0,
+                Some(last) => last.get("hops")?.as_integer()?.saturating_sub(1).min(max_hops),
+            };
+            let hop = own_hop.clone().with("hops", Value::I16(left as i16));
+            (left > 0).then(|| Binding {
+                source: self.run.remote_name().into(),
+                destination: Endpoint::Exchange(own_exchange.clone()),
+                key: binding.key.clone(),
+                arguments: with_hop(arguments, BOUND_FROM, hop.view()),
+            })
+        };
+        let all = self.vhost.bindings_from(&self.exchange.name).into_iter().filter_map(passed_on);
+        all.map(|binding| (binding.stored_name(), binding)).collect()
+    }
+}
+
+fn own_exchanges(queue: &str) -> [Arc<str>; 2] {
+    ["A", "B"].map(|suffix| format!("{queue} {suffix}").into())
+}
+
+/// The argument by which brokers know what federation has made.
+fn purpose() -> FieldTable {
+    FieldTable::new().with("x-internal-purpose", Value::text("federation"))
+}
