@@ -23,6 +23,7 @@ tags:
   - { name: permissions, description: Permissions and topic permissions }
   - { name: policies, description: Policies and operator policies }
   - { name: parameters, description: 'Parameters, global parameters and the cluster''s name' }
+  - { name: links, description: 'Shovels and federation links as they run, and a migration' }
   - { name: definitions, description: 'Everything but messages, as one document. An import only adds and updates' }
   - { name: overview, description: 'The broker as a whole, and its nodes' }
   - { name: node, description: Control of a node and its cluster }
@@ -1229,6 +1230,146 @@ paths:
       description: The components `vhost-limits` and `operator_policy` need the `administrator` tag.
       security: [{ basic: [policymaker] }]
       responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/shovels:
+    get:
+      operationId: listShovels
+      tags: [links]
+      summary: List all shovels, with their state
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/ShovelList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/shovels/{vhost}:
+    parameters: [{ $ref: '#/components/parameters/vhost' }]
+    get:
+      operationId: listVhostShovels
+      tags: [links]
+      summary: List the shovels of a virtual host
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/ShovelList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/shovels/vhost/{vhost}/{name}:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/name' }]
+    get:
+      operationId: getShovel
+      tags: [links]
+      summary: Get the state of a shovel
+      security: [{ basic: [monitoring] }]
+      responses: { '200': { $ref: '#/components/responses/Shovel' }, default: { $ref: '#/components/responses/Error' } }
+    delete:
+      operationId: deleteShovel
+      tags: [links]
+      summary: Delete a shovel, if it exists
+      security: [{ basic: [policymaker] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/shovels/vhost/{vhost}/{name}/restart:
+    parameters: [{ $ref: '#/components/parameters/vhost' }, { $ref: '#/components/parameters/name' }]
+    delete:
+      operationId: restartShovel
+      tags: [links]
+      summary: Restart a shovel
+      security: [{ basic: [monitoring] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/federation-links:
+    get:
+      operationId: listFederationLinks
+      tags: [links]
+      summary: List all federation links
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/FederationLinkList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/federation-links/{vhost}:
+    parameters: [{ $ref: '#/components/parameters/vhost' }]
+    get:
+      operationId: listVhostFederationLinks
+      tags: [links]
+      summary: List the federation links of a virtual host
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/FederationLinkList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/federation-links/state/down:
+    get:
+      operationId: listFailedFederationLinks
+      tags: [links]
+      summary: List the federation links that have an error
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/FederationLinkList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/federation-links/{vhost}/state/down:
+    parameters: [{ $ref: '#/components/parameters/vhost' }]
+    get:
+      operationId: listVhostFailedFederationLinks
+      tags: [links]
+      summary: List the federation links of a virtual host that have an error
+      security: [{ basic: [monitoring] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/FederationLinkList' }, default: { $ref: '#/components/responses/Error' } }
+  /api/federation-links/vhost/{vhost}/{id}/{node}/restart:
+    parameters:
+      - { $ref: '#/components/parameters/vhost' }
+      - { name: id, in: path, required: true, schema: { type: string } }
+      - { $ref: '#/components/parameters/node' }
+    delete:
+      operationId: restartFederationLink
+      tags: [links]
+      summary: Restart a federation link
+      security: [{ basic: [monitoring] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/migration:
+    get:
+      operationId: getMigration
+      tags: [links]
+      summary: Get the progress of the migration, or 404 if none is under way
+      security: [{ basic: [administrator] }]
+      responses: { '200': { $ref: '#/components/responses/Migration' }, default: { $ref: '#/components/responses/Error' } }
+  /api/migration/check:
+    post:
+      operationId: checkMigration
+      tags: [links]
+      summary: Report what would not carry over from another broker. Nothing changes
+      security: [{ basic: [administrator] }]
+      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/MigrationSpec' } } } }
+      responses: { '200': { $ref: '#/components/responses/MigrationCheck' }, default: { $ref: '#/components/responses/Error' } }
+  /api/migration/start:
+    post:
+      operationId: startMigration
+      tags: [links]
+      summary: Copy the definitions of another broker, and link its queues with those here
+      security: [{ basic: [administrator] }]
+      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/MigrationSpec' } } } }
+      responses: { '200': { $ref: '#/components/responses/MigrationCheck' }, default: { $ref: '#/components/responses/Error' } }
+  /api/migration/finish:
+    post:
+      operationId: finishMigration
+      tags: [links]
+      summary: Move every backlog here and remove the links, or refuse while the old broker has clients
+      security: [{ basic: [administrator] }]
+      responses: { '200': { $ref: '#/components/responses/MigrationEnd' }, default: { $ref: '#/components/responses/Error' } }
+  /api/migration/cancel:
+    post:
+      operationId: cancelMigration
+      tags: [links]
+      summary: Move every backlog back and remove the links, or refuse while this broker has clients
+      security: [{ basic: [administrator] }]
+      requestBody: { required: true, content: { application/json: { schema: { $ref: '#/components/schemas/CancelSpec' } } } }
+      responses: { '200': { $ref: '#/components/responses/MigrationEnd' }, default: { $ref: '#/components/responses/Error' } }
   /api/global-parameters:
     get:
       operationId: listGlobalParameters
@@ -1834,7 +1975,11 @@ components:
       schema: { type: string, enum: [q, e] }
       description: Whether the destination is a queue or an exchange
     destination: { name: destination, in: path, required: true, schema: { type: string } }
-    component: { name: component, in: path, required: true, schema: { type: string, enum: [vhost-limits, operator_policy, policy] } }
+    component:
+      name: component
+      in: path
+      required: true
+      schema: { type: string, enum: [vhost-limits, operator_policy, policy, shovel, federation-upstream, federation-upstream-set] }
     pattern: { name: pattern, in: path, required: true, schema: { type: string }, description: Ignored }
     columns:
       name: columns
@@ -2095,6 +2240,34 @@ components:
           schema:
             oneOf: [{ type: array, items: { $ref: '#/components/schemas/Parameter' } }, { $ref: '#/components/schemas/ParameterPage' }]
     Parameter: { description: The parameter, content: { application/json: { schema: { $ref: '#/components/schemas/Parameter' } } } }
+    ShovelList:
+      description: 'The shovels: an array, or one page if the query has `page`'
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - { type: array, items: { $ref: '#/components/schemas/Shovel' } }
+              - { $ref: '#/components/schemas/ShovelPage' }
+    Shovel:
+      description: The shovel
+      content: { application/json: { schema: { $ref: '#/components/schemas/Shovel' } } }
+    FederationLinkList:
+      description: 'The links: an array, or one page if the query has `page`'
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - { type: array, items: { $ref: '#/components/schemas/FederationLink' } }
+              - { $ref: '#/components/schemas/FederationLinkPage' }
+    Migration:
+      description: The migration
+      content: { application/json: { schema: { $ref: '#/components/schemas/Migration' } } }
+    MigrationCheck:
+      description: What was found
+      content: { application/json: { schema: { $ref: '#/components/schemas/MigrationCheck' } } }
+    MigrationEnd:
+      description: What was moved
+      content: { application/json: { schema: { $ref: '#/components/schemas/MigrationEnd' } } }
     GlobalParameterList:
       description: 'The global parameters: an array, or one page if the query has `page`'
       content:
@@ -2760,7 +2933,116 @@ components:
         vhost: { type: string }
         component: { type: string }
         name: { type: string }
-        value: { $ref: '#/components/schemas/Table' }
+        value: { type: [object, array] }
+        set_by: { type: string, description: 'For a shovel or an upstream, the user whose permissions its ends on this broker have' }
+    Shovel:
+      type: object
+      properties:
+        name: { type: string }
+        vhost: { type: string }
+        type: { type: string }
+        state: { type: string, enum: [starting, running, blocked, terminated] }
+        blocked_status: { type: string }
+        reason: { type: string, description: Why it is terminated }
+        src_uri: { type: string }
+        src_protocol: { type: string }
+        src_queue: { type: string }
+        src_exchange: { type: string }
+        src_exchange_key: { type: string }
+        dest_uri: { type: string }
+        dest_protocol: { type: string }
+        dest_queue: { type: string }
+        dest_exchange: { type: string }
+        dest_exchange_key: { type: string }
+        remaining: { type: [integer, string], description: 'The messages until it deletes itself, or `unlimited`' }
+        node: { type: string }
+        timestamp: { type: string, description: 'When it entered its state, in UTC' }
+        forwarded: { type: integer }
+        pending: { type: integer, description: Messages that the destination has not confirmed yet }
+        backlog: { type: integer, description: Messages that wait at the source }
+    FederationLink:
+      type: object
+      properties:
+        id: { type: string }
+        vhost: { type: string }
+        upstream: { type: string }
+        type: { type: string, enum: [exchange, queue] }
+        exchange: { type: string }
+        upstream_exchange: { type: string }
+        queue: { type: string }
+        upstream_queue: { type: string }
+        consumer_tag: { type: string }
+        status: { type: string, enum: [starting, running, error] }
+        error: { type: string }
+        uri: { type: string }
+        node: { type: string }
+        timestamp: { type: string, description: 'When it entered its state, in UTC' }
+        forwarded: { type: integer }
+        pending: { type: integer, description: Messages that the destination has not confirmed yet }
+        backlog: { type: integer, description: Messages that wait at the source }
+    MigrationSpec:
+      type: object
+      required: [url]
+      properties:
+        url: { type: string, description: 'The HTTP API of the old broker, with its login' }
+        amqp_url: { type: string, description: 'Its AMQP port, if that is not where the broker says' }
+        ca_file: { type: string, description: 'A file on this node, with the authorities to trust' }
+    CancelSpec: { type: object, properties: { force: { type: boolean, description: Leaves every message where it is } } }
+    MigrationCheck:
+      type: object
+      properties:
+        url: { type: string }
+        amqp_url: { type: [string, 'null'] }
+        version: { type: string }
+        faults: { type: array, items: { type: string }, description: Any one of these keeps the migration from starting }
+        notes: { type: array, items: { type: string }, description: 'What will not carry over, or will behave otherwise' }
+        queues: { type: integer }
+        messages: { type: integer }
+        message_bytes: { type: integer }
+        clients: { type: integer }
+        disk_needed: { type: integer }
+        disk_available: { type: [integer, 'null'] }
+    Migration:
+      type: object
+      properties:
+        url: { type: string }
+        phase: { type: string, enum: [linked, ending, unfinished] }
+        started_at: { type: string }
+        error: { type: [string, 'null'], description: Why the old broker cannot be reached }
+        problems: { type: array, items: { type: string }, description: What could not be copied or linked }
+        queues: { type: array, items: { $ref: '#/components/schemas/QueueProgress' } }
+        clients: { type: array, items: { $ref: '#/components/schemas/OldClient' } }
+    QueueProgress:
+      type: object
+      properties:
+        vhost: { type: string }
+        name: { type: string }
+        type: { type: string }
+        left: { type: integer, description: Messages that are still on the old broker }
+        messages_here: { type: integer }
+        consumers_here: { type: integer }
+        pulled: { type: integer }
+        pushed: { type: integer }
+        error: { type: [string, 'null'] }
+    OldClient:
+      type: object
+      properties:
+        name: { type: string }
+        address: { type: string }
+        user: { type: string }
+        vhost: { type: string }
+        protocol: { type: string }
+    MigrationEnd:
+      type: object
+      properties:
+        queues: { type: array, items: { $ref: '#/components/schemas/MovedBacklog' } }
+    MovedBacklog:
+      type: object
+      properties:
+        vhost: { type: string }
+        name: { type: string }
+        found: { type: [integer, 'null'], description: How many messages the queue had by its own count }
+        moved: { type: integer }
     GlobalParameter: { type: object, properties: { name: { type: string }, value: { description: Any JSON value } } }
     ClusterName: { type: object, required: [name], properties: { name: { type: string } } }
     Definitions:
@@ -3132,6 +3414,16 @@ components:
       allOf:
         - { $ref: '#/components/schemas/Page' }
         - { type: object, required: [items], properties: { items: { type: array, items: { $ref: '#/components/schemas/Parameter' } } } }
+    ShovelPage:
+      allOf:
+        - { $ref: '#/components/schemas/Page' }
+        - { type: object, required: [items], properties: { items: { type: array, items: { $ref: '#/components/schemas/Shovel' } } } }
+    FederationLinkPage:
+      allOf:
+        - { $ref: '#/components/schemas/Page' }
+        - type: object
+          required: [items]
+          properties: { items: { type: array, items: { $ref: '#/components/schemas/FederationLink' } } }
     GlobalParameterPage:
       allOf:
         - { $ref: '#/components/schemas/Page' }

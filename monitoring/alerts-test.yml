@@ -590,3 +590,39 @@ tests:
         eval_time: 22m
         exp_samples:
           - {labels: '{alertname="LeveretQueueLate", rabbitmq_cluster="shop", queue="late"}', value: 1}
+
+  - name: A link that stays down, but not one that reconnects
+    interval: 1m
+    input_series:
+      - *a
+      - *a-build
+      - *b
+      - *b-build
+      - series: 'leveret_links_down{job="leveret", instance="a"}'
+        values: 0 1 1 1 0 0 1x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="LeveretLinkDown", rabbitmq_cluster="shop"}', value: 1}
+
+  - name: A link that falls behind, but not while it drains a backlog
+    interval: 1m
+    input_series:
+      - *a
+      - *a-build
+      - *b
+      - *b-build
+      - series: 'leveret_link_backlog_messages{job="leveret", instance="a"}'
+        values: 90000-1000x19 70000+1000x30
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 45m
+        exp_samples:
+          - {labels: '{alertname="LeveretLinkBehind", rabbitmq_cluster="shop"}', value: 1}

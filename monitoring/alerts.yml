@@ -334,3 +334,35 @@ groups:
           description: >-
             Its oldest ready message has waited {{ $value | humanizeDuration }}. See on the queue's page whether it is
             paused, at its rate, or held up by a consumer. Leave queues that delay messages on purpose out of this rule.
+
+      - alert: LeveretLinkDown
+        expr: |
+          max by (namespace, rabbitmq_cluster) (
+            (leveret_links_down > 0)
+            * on (namespace, instance) group_left (rabbitmq_cluster)
+              max by (namespace, instance, rabbitmq_cluster) (leveret:node:info)
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A shovel, a federation link or a migration is not connected
+          description: >-
+            Its messages wait at the source. The console's pages under Links give the cause, and so do
+            `leveretctl shovel_status`, `federation_status` and `migrate status`.
+
+      - alert: LeveretLinkBehind
+        expr: |
+          max by (namespace, rabbitmq_cluster) (
+            (leveret_link_backlog_messages > 10000 and deriv(leveret_link_backlog_messages[10m]) >= 0)
+            * on (namespace, instance) group_left (rabbitmq_cluster)
+              max by (namespace, instance, rabbitmq_cluster) (leveret:node:info)
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A shovel or a federation link is not keeping up
+          description: >-
+            {{ $value | humanize }} messages wait to be moved. See in the console whether the destination is blocked or
+            full. Over a long distance, raise the link's prefetch count.

@@ -38,6 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--other", action="append", metavar="URL", help="the broker to compare with; repeat it for a cluster")
     add("--other-name", default="Other", metavar="NAME")
     add("--other-pid", metavar="PID", help="its process id, or a command that prints it")
+    add("--other-api", metavar="URL", help="its management API, over HTTP")
+    add("--other-second", metavar="URL", help="a second broker of its kind, for the far end of a shovel")
     add("--other-start", metavar="COMMAND", help="starts it")
     add("--other-wipe", metavar="COMMAND", help="stops it and deletes its data")
     arguments = parser.parse_args()
@@ -94,6 +96,7 @@ def other_broker(arguments: argparse.Namespace, log: Path) -> Other:
     other = Other(
         arguments.other_name, arguments.other, arguments.other_pid, arguments.other_start, arguments.other_wipe, log
     )
+    other.api, other.second_url = arguments.other_api, arguments.other_second
     if not greets(other.urls[0]):
         sys.exit(f"{other.name} does not answer at its URL; start it first")
     return other

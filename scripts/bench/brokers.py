@@ -12,12 +12,12 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 PATIENCE_SECONDS = 120
 
@@ -61,6 +61,7 @@ def launch(command: list[str], url: str, log: Path) -> tuple[subprocess.Popen[by
 class Broker(ABC):
     name: str
     urls: list[str]
+    api: str | None = None
 
     @abstractmethod
     def pid(self) -> int | None:
@@ -74,9 +75,23 @@ class Broker(ABC):
         """Stops it, starts it on the same data, and returns the seconds until its first handshake."""
         raise Unavailable("only Leveret is restarted with its data")
 
+    def second(self) -> AbstractContextManager["Broker"]:
+        """Another broker of the same kind, for the far end of a link."""
+        raise Unavailable("a cluster has no second broker")
+
     def manage(self, method: str, path: str, body: object = None) -> bytes:
         """Sends a request to the management API, and returns the answer."""
-        raise Unavailable("only Leveret's management API is used")
+        if self.api is None:
+            raise Unavailable("needs the management API of one broker, which --other-api names")
+        api = urlsplit(self.api)
+        login = base64.b64encode(unquote(f"{api.username or 'guest'}:{api.password or 'guest'}").encode()).decode()
+        headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+        with closing(HTTPConnection(api.hostname or "localhost", api.port, timeout=PATIENCE_SECONDS)) as connection:
+            connection.request(method, f"/api/{path}", None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            if response.status >= 300:
+                raise Failed(f"{method} {path} gave {response.status}: {response.read()!r}")
+            return response.read()
 
     def memory(self, field: str = "VmRSS") -> float:
         """Bytes, by the name of a line of /proc/PID/status."""
@@ -103,7 +118,6 @@ class Leveret(Broker):
         self.binary = binary
         self.directory = directory
         self.process: subprocess.Popen[bytes] | None = None
-        self.http_port = 0
 
     def pid(self) -> int | None:
         return self.process.pid if self.process else None
@@ -118,21 +132,22 @@ class Leveret(Broker):
     def restart(self) -> float:
         self.stop()
         with socket.create_server(("127.0.0.1", 0)) as amqp, socket.create_server(("127.0.0.1", 0)) as http:
-            port, self.http_port = amqp.getsockname()[1], http.getsockname()[1]
-        self.urls = [f"amqp://127.0.0.1:{port}"]
+            port, http_port = amqp.getsockname()[1], http.getsockname()[1]
+        self.urls, self.api = [f"amqp://127.0.0.1:{port}"], f"http://127.0.0.1:{http_port}"
         command = [str(self.binary), "--data-dir", str(self.directory / "data"), "--bind", "127.0.0.1"]
-        command += ["--amqp-port", str(port), "--http-port", str(self.http_port), *self.flags]
+        command += ["--amqp-port", str(port), "--http-port", str(http_port), *self.flags]
         self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
         return seconds
 
-    def manage(self, method: str, path: str, body: object = None) -> bytes:
-        login = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
-        with closing(HTTPConnection("127.0.0.1", self.http_port, timeout=PATIENCE_SECONDS)) as connection:
-            connection.request(method, f"/api/{path}", None if body is None else json.dumps(body), login)
-            response = connection.getresponse()
-            if response.status >= 300:
-                raise Failed(f"{method} {path} gave {response.status}: {response.read()!r}")
-            return response.read()
+    @contextmanager
+    def second(self) -> Iterator[Broker]:
+        second = Leveret(self.binary, self.directory / "second", self.flags)
+        second.directory.mkdir(exist_ok=True)
+        try:
+            second.start_empty()
+            yield second
+        finally:
+            second.stop()
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         if self.process is not None:
@@ -195,6 +210,13 @@ class Other(Broker):
     start_command: str | None
     wipe_command: str | None
     log: Path
+    api: str | None = None
+    second_url: str | None = None
+
+    def second(self) -> AbstractContextManager[Broker]:
+        if self.second_url is None:
+            raise Unavailable("needs --other-second")
+        return nullcontext(Other(self.name, [self.second_url], None, None, None, self.log))
 
     def pid(self) -> int | None:
         if self.pid_source is None:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from brokers import PATIENCE_SECONDS, Failed, LeveretCluster, Unavailable
 from trial import Metric, Scenario, Trial
@@ -75,6 +76,45 @@ def settled_memory(trial: Trial, field: str = "VmRSS") -> float:
 
 def backlog(trial: Trial) -> list[float]:
     return fill_and_drain(trial, trial.count(2_000_000, 400_000))
+
+
+def shovel(trial: Trial, messages: int, flags: str) -> list[float]:
+    """The rate at which a shovel moves a backlog to a second broker, and the first one's peak of anonymous MB."""
+    name = f"bench-{uuid.uuid4().hex[:8]}"
+    queue = f"--name {name} {flags}"
+    with trial.broker.second() as second:
+        far = replace(trial, broker=second)
+        value = {"src-uri": "amqp://", "src-queue": f"{name}-0", "src-delete-after": messages}
+        value |= {"dest-uri": second.urls[0], "dest-queue": f"{name}-0", "ack-mode": "on-confirm"}
+        try:
+            far.run(f"{queue} {NO_TRAFFIC} --keep")
+            trial.run(f"{queue} --consumers 0 --persistent --confirm 1000 --messages {messages} --keep")
+            peak, began = settled_memory(trial, "RssAnon"), time.perf_counter()
+            trial.broker.manage("PUT", f"parameters/shovel/%2F/{name}", {"value": value})
+            while name.encode() in trial.broker.manage("GET", "parameters/shovel"):
+                if time.perf_counter() - began > trial.limit_seconds:
+                    trial.broker.manage("DELETE", f"parameters/shovel/%2F/{name}")
+                    raise Failed(f"the shovel took over {trial.limit_seconds:g} s")
+                peak = max(peak, trial.broker.memory("RssAnon"))
+                time.sleep(max(0.01, (time.perf_counter() - began) / 100))
+            rate = messages / (time.perf_counter() - began)
+            # This fails unless each message arrived once, and in order.
+            far.run(f"{queue} {DRAIN} --messages {messages}")
+            return [rate, peak / MB]
+        finally:
+            for end in (trial, far):
+                end.run(f"{queue} {NO_TRAFFIC}")
+
+
+def shovel_rate(name: str, label: str, flags: str) -> Scenario:
+    def measure(trial: Trial) -> list[float]:
+        return shovel(trial, trial.count(500_000, 100_000), flags)[:1]
+
+    return Scenario(name, [Metric(label, "messages/s")], measure)
+
+
+def shovel_memory(trial: Trial) -> list[float]:
+    return [shovel(trial, trial.count(messages), "--size 128")[1] for messages in (1_000_000, 10_000_000)]
 
 
 def idle_connections(trial: Trial) -> list[float]:
@@ -488,6 +528,17 @@ CLUSTER = [
     ),
 ]
 
+LINKS = [
+    shovel_rate("shovel", "A shovel with confirms, persistent 1 KiB, quorum queues", f"--size 1KiB {QUORUM}"),
+    shovel_rate("shovel-classic", "The same, classic queues", "--size 1KiB"),
+    Scenario(
+        "shovel-memory",
+        [Metric(f"Shovelling a backlog of {size} million 128 B", "peak anonymous MB", True) for size in (1, 10)],
+        shovel_memory,
+        leveret_only=True,
+    ),
+]
+
 SUITES = {
     "speed": SPEED,
     "basics": BASICS,
@@ -495,4 +546,5 @@ SUITES = {
     "scaling": SCALING,
     "management": MANAGEMENT,
     "cluster": CLUSTER,
+    "links": LINKS,
 }

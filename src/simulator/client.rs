@@ -91,7 +91,10 @@ pub struct SimulatedClient {
 impl SimulatedClient {
     /// Connects to any node, and opens the channel.
     pub async fn connect(simulation: &Arc<Simulation>) -> ClientResult<Self> {
-        let node = simulation.random_node();
+        Self::connect_to(simulation, simulation.random_node(), "/").await
+    }
+
+    pub async fn connect_to(simulation: &Arc<Simulation>, node: Ipv4Addr, vhost: &str) -> ClientResult<Self> {
         let stream = timeout(REPLY_TIMEOUT, TcpStream::connect(&format!("{node}:{AMQP_PORT}"))).await??;
         let mut client = Self {
             simulation: simulation.clone(),
@@ -108,7 +111,7 @@ impl SimulatedClient {
             last_delivery_tag: 0,
             is_blocked: false,
         };
-        client.log_in().await?;
+        client.log_in(vhost).await?;
         client.call(Method::ChannelOpen(ChannelOpen::default())).await?;
         Ok(client)
     }
@@ -116,12 +119,16 @@ impl SimulatedClient {
     /// As [`Self::connect`], in confirm mode.
     pub async fn connect_publisher(simulation: &Arc<Simulation>) -> ClientResult<Self> {
         let mut client = Self::connect(simulation).await?;
-        client.call(Method::ConfirmSelect(ConfirmSelect::default())).await?;
-        client.next_publish = Some(1);
-        Ok(client)
+        client.enable_confirms().await.map(|()| client)
     }
 
-    async fn log_in(&mut self) -> ClientResult {
+    pub async fn enable_confirms(&mut self) -> ClientResult {
+        self.call(Method::ConfirmSelect(ConfirmSelect::default())).await?;
+        self.next_publish = Some(1);
+        Ok(())
+    }
+
+    async fn log_in(&mut self, vhost: &str) -> ClientResult {
         self.reply().await?;
         let capabilities = FieldTable::new().with("connection.blocked", Value::Bool(true));
         let properties = FieldTable::new().with("capabilities", Value::Table(capabilities.view()));
@@ -131,7 +138,7 @@ impl SimulatedClient {
             .write(0, &mut self.output);
         self.reply().await?;
         ConnectionTuneOk { channel_max: 16, frame_max: FRAME_MAX as u32, heartbeat: 0 }.write(0, &mut self.output);
-        ConnectionOpen { vhost: b"/", ..ConnectionOpen::default() }.write(0, &mut self.output);
+        ConnectionOpen { vhost: vhost.as_bytes(), ..ConnectionOpen::default() }.write(0, &mut self.output);
         self.reply().await.map(drop)
     }
 

@@ -20,6 +20,9 @@ pub const HTTP_PORT: u16 = 15672;
 const CLUSTER_PORT: u16 = 25672;
 pub const USER: &str = "simulator";
 pub const PASSWORD: &str = "password";
+/// The number of the machine that a migration comes from, and its only virtual host.
+pub const OLD_BROKER: u8 = 200;
+pub const OLD_VHOST: &str = "old";
 pub const DISK_FREE_LIMIT: u64 = 2 << 20;
 /// As in the `leveret` program, the process ends after this long, flushed or not.
 const STOP_TIMEOUT: Duration = Duration::from_millis(4500);
@@ -111,7 +114,9 @@ impl SimulatedMachine {
             ("memory_budget", simulation.memory_budget.to_string()),
             ("disk_free_limit", DISK_FREE_LIMIT.to_string()),
         ];
-        if simulation.machines.len() > 1 {
+        if self.address == simulation.old_broker.address {
+            settings.push(("default_vhost", OLD_VHOST.into()));
+        } else if simulation.machines.len() > 1 {
             let peers: Vec<_> =
                 simulation.machines.iter().map(|peer| format!("{}:{CLUSTER_PORT}", peer.address)).collect();
             settings.push(("cluster_peers", peers.join(",")));

@@ -14,7 +14,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::client::{ClientError, ClientResult, SimulatedClient};
 use super::faults::{Faults, cause_faults};
-use super::machine::SimulatedMachine;
+use super::machine::{OLD_BROKER, SimulatedMachine};
 use super::messages::{MessageId, Outgoing};
 use super::trace::{NodeLogs, Promise, Trace};
 use super::{management, workloads};
@@ -29,6 +29,8 @@ pub struct Simulation {
     pub world: Arc<World>,
     pub trace: Arc<Trace>,
     pub machines: Vec<SimulatedMachine>,
+    /// A broker of its own, which runs only if it is to be migrated.
+    pub old_broker: SimulatedMachine,
     pub client_address: Ipv4Addr,
     pub faults: Faults,
     pub memory_budget: usize,
@@ -148,6 +150,7 @@ pub fn run(seed: u64, nodes: u8, root: &Path, verbose: bool) -> std::io::Result<
     world.network.set_latency(Duration::from_micros(pick(&mut random, &[100, 2000, 10_000])));
     let simulation = Arc::new(Simulation {
         machines: (1..=nodes).map(|number| SimulatedMachine::new(&world, number, root)).collect(),
+        old_broker: SimulatedMachine::new(&world, OLD_BROKER, root),
         world,
         trace,
         client_address,

@@ -48,7 +48,7 @@ async fn a_mirroring_policys_limit_does_not_spread_to_quorum_queues() -> TestRes
 #[tokio::test]
 async fn shovels_and_federation_are_stored_exported_and_deleted_with_their_virtual_host() -> TestResult {
     let (mut broker, api) = managed(&[]).await?;
-    let uri = "amqp://far:hunter2@elsewhere";
+    let uri = "amqp://far:hunter2@127.0.0.1:1";
     let parameter = |component, value| json!({ "vhost": "v", "component": component, "name": "link", "value": value });
     let parameters = json!([
         parameter("shovel", json!({ "src-uri": uri, "src-queue": "in", "dest-uri": [uri], "dest-queue": "out" })),
@@ -58,7 +58,7 @@ async fn shovels_and_federation_are_stored_exported_and_deleted_with_their_virtu
     let policies = [policy("federated", json!({ "federation-upstream-set": "all" }))];
     api.post("definitions", json!({ "vhosts": [{ "name": "v" }], "parameters": parameters, "policies": policies }))
         .await?;
-    broker.logged("does not run shovels").await?;
+    broker.logged("127.0.0.1:1").await?;
     assert!(!broker.log().contains("hunter2"));
 
     let (api, _) = restarted(&mut broker, rustix::process::Signal::KILL).await?;

@@ -211,6 +211,8 @@ async fn a_stream_keeps_its_offsets_and_times(old: Site, mut new: Site) -> TestR
     start(&old, &new);
     new.client().await?.put("log", "h").await?;
     assert_eq!(first_from(&there, AMQPValue::LongLongInt(7)).await?, (json!(7), "h".into()));
+    eventually(json!(0), async || Ok(new.api.get("queues/site/amq.migration.log").await?["messages"].clone())).await?;
+    Client::connect(&new.process().url()).await?.sync().await?;
     new.restart(Signal::KILL).await?;
 
     let here = new.client().await?;

@@ -23,8 +23,11 @@ pub struct OldQueue {
     pub name: Arc<str>,
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    #[serde(deserialize_with = "flag")]
     pub durable: bool,
+    #[serde(deserialize_with = "flag")]
     pub auto_delete: bool,
+    #[serde(deserialize_with = "flag")]
     pub exclusive: bool,
     pub arguments: Json,
     // The figures are JSON, since RabbitMQ gives those that it lacks in several ways.
@@ -32,6 +35,11 @@ pub struct OldQueue {
     message_bytes: Json,
     consumers: Json,
     message_stats: Json,
+}
+
+/// RabbitMQ gives `null` for a flag that a type of queue does not have.
+fn flag<'de, D: serde::Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 impl OldQueue {

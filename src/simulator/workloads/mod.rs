@@ -8,7 +8,9 @@ mod controls;
 mod definitions;
 mod groups;
 mod isolation;
+mod links;
 mod memory;
+mod migration;
 mod pipeline;
 mod policies;
 mod stream;
@@ -58,6 +60,12 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
         }
         if random.bool() {
             running.spawn(isolation::run(simulation.clone()));
+        }
+        if random.u8(..3) == 0 {
+            running.spawn(links::run(simulation.clone()));
+        }
+        if random.u8(..4) == 0 {
+            running.spawn(migration::run(simulation.clone()));
         }
         if random.u8(..4) == 0 {
             running.spawn(zero_ttl::run(simulation.clone()));
