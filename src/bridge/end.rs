@@ -40,7 +40,7 @@ impl Connector {
 
     /// The task ends with its handle.
     #[track_caller]
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    pub fn start_task(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
         let task: futures_util::future::BoxFuture<'static, ()> = Box::pin(self.tasks.track_future(task));
         AbortOnDropHandle::new(failure::spawn(task))
     }
@@ -80,7 +80,7 @@ impl Connector {
         let (pipe, broker_side) = tokio::io::duplex(PIPE_BYTES);
         let broker = self.broker.clone();
         let peer = Peer::of_link(self.local_ends.fetch_add(1, Relaxed) + 1);
-        let session = self.spawn(net::serve(broker_side, |now| Connection::for_link(broker, peer, user, now)));
+        let session = self.start_task(net::serve(broker_side, |now| Connection::for_link(broker, peer, user, now)));
         Box::new(LocalStream { pipe, _session: session })
     }
 }

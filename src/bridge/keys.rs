@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value as Json;
 
 use super::AmqpUri;
-use super::pump::AckMode;
+use super::pump::LinkAckMode;
 use crate::message::FieldTable;
 use crate::message::json::{Object, as_object, to_table};
 
@@ -71,10 +71,13 @@ impl DefinitionKeys {
         texts.ok_or_else(|| format!("Key \"{name}\" not found"))?.iter().map(parse).collect()
     }
 
-    pub fn ack_mode(&mut self) -> Result<AckMode> {
-        let modes =
-            [("on-confirm", AckMode::OnConfirm), ("on-publish", AckMode::OnPublish), ("no-ack", AckMode::NoAck)];
-        Ok(self.word("ack-mode", &modes)?.unwrap_or(AckMode::OnConfirm))
+    pub fn ack_mode(&mut self) -> Result<LinkAckMode> {
+        let modes = [
+            ("on-confirm", LinkAckMode::OnConfirm),
+            ("on-publish", LinkAckMode::OnPublish),
+            ("no-ack", LinkAckMode::NoAck),
+        ];
+        Ok(self.word("ack-mode", &modes)?.unwrap_or(LinkAckMode::OnConfirm))
     }
 
     /// 0 stands for the most that AMQP can ask for.

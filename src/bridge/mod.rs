@@ -106,7 +106,7 @@ impl Bridge {
         let bridge = self.clone();
         let mut changes = self.connector.broker.services.definition_changes.subscribe();
         self.follow_definitions();
-        self.connector.spawn(async move {
+        self.connector.start_task(async move {
             while changes.changed().await.is_ok() {
                 let began = Instant::now();
                 bridge.follow_definitions();
@@ -156,7 +156,7 @@ impl Bridge {
         if let Some(running) = self.migration.lock().as_mut().filter(|_| !self.stop.is_cancelled())
             && let Some(inbox) = running.inbox.take()
         {
-            running.task = Some(self.connector.spawn(running.migration.clone().run(inbox, self.stop.clone())));
+            running.task = Some(self.connector.start_task(running.migration.clone().run(inbox, self.stop.clone())));
         }
     }
 

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::client::{AmqpClient, Confirmation, Inbound};
+use super::client::{AmqpClient, Inbound, PeerConfirm};
 use super::error::Result;
 use super::link::{Link, LinkState};
 use super::unconfirmed::Unconfirmed;
@@ -27,7 +27,7 @@ const MAX_UNANSWERED: usize = 8;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AckMode {
+pub enum LinkAckMode {
     OnConfirm,
     OnPublish,
     NoAck,
@@ -41,7 +41,7 @@ pub struct Pump<'a> {
     destination: AmqpClient,
     link: &'a Link,
     queue: String,
-    ack_mode: AckMode,
+    ack_mode: LinkAckMode,
     forward: Forward<'a>,
     /// How many more messages it may move.
     pub remaining: u64,
@@ -66,10 +66,10 @@ impl<'a> Pump<'a> {
         link: &'a Link,
         (source, queue): (AmqpClient, &str),
         mut destination: AmqpClient,
-        ack_mode: AckMode,
+        ack_mode: LinkAckMode,
         forward: Forward<'a>,
     ) -> Result<Self> {
-        if ack_mode == AckMode::OnConfirm {
+        if ack_mode == LinkAckMode::OnConfirm {
             destination.enable_confirms().await?;
         }
         link.update(|status| {
@@ -126,7 +126,7 @@ impl<'a> Pump<'a> {
     }
 
     fn send_acks(&mut self) {
-        for (tag, multiple) in self.acks.drain(..).filter(|_| self.ack_mode != AckMode::NoAck) {
+        for (tag, multiple) in self.acks.drain(..).filter(|_| self.ack_mode != LinkAckMode::NoAck) {
             self.source.ack(tag, multiple);
         }
     }
@@ -168,8 +168,8 @@ impl<'a> Pump<'a> {
     }
 
     fn take_confirmations(&mut self) -> bool {
-        if self.ack_mode != AckMode::OnConfirm && self.destination.has_sent_all() {
-            self.unconfirmed.note(Confirmation { last: 0, multiple: true, is_accepted: true });
+        if self.ack_mode != LinkAckMode::OnConfirm && self.destination.has_sent_all() {
+            self.unconfirmed.note(PeerConfirm { last: 0, multiple: true, is_accepted: true });
         }
         let before = self.unconfirmed.len();
         let mut moved = 0;

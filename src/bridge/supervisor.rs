@@ -92,7 +92,7 @@ impl Supervisor {
         }
         let planned = Arc::new(PlannedLink { link, plan, is_obsolete: false.into() });
         let (own, connector, previous) = (planned.clone(), self.connector.clone(), self.stopping.remove(&name));
-        let task = self.connector.spawn(async move {
+        let task = self.connector.start_task(async move {
             if let Some(previous) = previous {
                 previous.await.ok();
             }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::client::Confirmation;
+use super::client::PeerConfirm;
 
 pub struct Unconfirmed<T> {
     /// Each with its answer, once that has come.
@@ -30,7 +30,7 @@ impl<T> Unconfirmed<T> {
         self.entries.push_back((publish, None));
     }
 
-    pub fn note(&mut self, Confirmation { last, multiple, is_accepted }: Confirmation) {
+    pub fn note(&mut self, PeerConfirm { last, multiple, is_accepted }: PeerConfirm) {
         let end = if multiple && last == 0 { u64::MAX } else { last.saturating_sub(self.passed) };
         let start = if multiple { 0 } else { end.saturating_sub(1) };
         let within = |index: u64| index.min(self.entries.len() as u64) as usize;
@@ -56,7 +56,7 @@ mod tests {
         let mut all = Unconfirmed::default();
         "abcde".chars().for_each(|publish| all.push(publish));
         let mut note = |last, multiple, is_accepted| {
-            all.note(Confirmation { last, multiple, is_accepted });
+            all.note(PeerConfirm { last, multiple, is_accepted });
             std::iter::from_fn(|| all.take_answered()).collect::<Vec<_>>()
         };
         assert_eq!(note(2, false, false), []);

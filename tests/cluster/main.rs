@@ -23,6 +23,7 @@ mod forming;
 mod forwarding;
 mod history;
 mod large_messages;
+mod links;
 mod load;
 mod monitoring;
 mod network;

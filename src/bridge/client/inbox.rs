@@ -28,7 +28,7 @@ impl Inbound {
 
 /// A `basic.ack` or a `basic.nack`.
 #[derive(Clone, Copy)]
-pub struct Confirmation {
+pub struct PeerConfirm {
     pub last: u64,
     pub multiple: bool,
     pub is_accepted: bool,
@@ -48,7 +48,7 @@ enum AwaitedContent {
     Body { delivery: Inbound, bytes: Vec<u8>, missing: usize },
 }
 
-pub struct Inbox {
+pub struct ClientInbox {
     pub(super) uri: String,
     max_body: usize,
     content: AwaitedContent,
@@ -57,7 +57,7 @@ pub struct Inbox {
     deliveries: VecDeque<Inbound>,
     waiting_bytes: usize,
     is_closing: bool,
-    pub confirmations: VecDeque<Confirmation>,
+    pub confirmations: VecDeque<PeerConfirm>,
     pub awaited_replies: usize,
     /// The payload of the latest method of the handshake.
     pub(super) greeting: Vec<u8>,
@@ -66,7 +66,7 @@ pub struct Inbox {
     pub is_blocked: bool,
 }
 
-impl Inbox {
+impl ClientInbox {
     pub(super) fn new(uri: String, max_body: usize) -> Self {
         Self {
             uri,
@@ -165,10 +165,10 @@ impl Inbox {
             }
             Method::BasicDeliver(_) => return Err(LinkError::new("it has sent a delivery out of turn")),
             Method::BasicAck(BasicAck { delivery_tag: last, multiple }) => {
-                self.confirm(Confirmation { last, multiple, is_accepted: true })?;
+                self.confirm(PeerConfirm { last, multiple, is_accepted: true })?;
             }
             Method::BasicNack(BasicNack { delivery_tag: last, multiple, .. }) => {
-                self.confirm(Confirmation { last, multiple, is_accepted: false })?;
+                self.confirm(PeerConfirm { last, multiple, is_accepted: false })?;
             }
             Method::BasicReturn(_) => return Err(LinkError::new("the destination queue is gone")),
             Method::BasicCancel(_) => return Err(LinkError::new("the source queue is gone or has moved")),
@@ -204,7 +204,7 @@ impl Inbox {
         Ok(())
     }
 
-    fn confirm(&mut self, confirmation: Confirmation) -> Result<()> {
+    fn confirm(&mut self, confirmation: PeerConfirm) -> Result<()> {
         /// More than any link has unconfirmed.
         const MAX_CONFIRMATIONS: usize = 1 << 20;
         if self.confirmations.len() >= MAX_CONFIRMATIONS {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-pub use inbox::{Confirmation, Inbound};
+pub use inbox::{Inbound, PeerConfirm};
 pub use requests::ConsumeRequest;
 
 use super::error::{LinkError, Result};
@@ -24,7 +24,7 @@ use crate::protocol::amqp091::codec::frame::{self, Frame, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::*;
 use crate::protocol::amqp091::connection::{Heartbeat, HeartbeatAction};
 use crate::sys::clock::{Instant, Sleep, sleep_until, timeout};
-use inbox::Inbox;
+use inbox::ClientInbox;
 
 pub const DATA: u16 = 1;
 pub const CONTROL: u16 = 2;
@@ -47,7 +47,7 @@ pub struct AmqpClient {
     frame_max: usize,
     heartbeat: Option<Heartbeat>,
     timer: Sleep,
-    pub inbox: Inbox,
+    pub inbox: ClientInbox,
     /// The broker and the virtual host that it is connected to.
     pub site: FederationSite,
     /// Where its socket is on this machine. It is shared, so that others can tell whether the connection still exists.
@@ -66,7 +66,7 @@ impl AmqpClient {
             frame_max: MAX_FRAME,
             heartbeat: None,
             timer: sleep_until(Instant::now()),
-            inbox: Inbox::new(uri, max_body),
+            inbox: ClientInbox::new(uri, max_body),
             site: FederationSite::default(),
             local_address: None,
         }

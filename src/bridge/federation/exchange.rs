@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::FederationRun;
 use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
 use crate::bridge::error::Result;
-use crate::bridge::pump::{AckMode, Pump};
+use crate::bridge::pump::{LinkAckMode, Pump};
 use crate::exchange::ExchangeType;
 use crate::exchange::federation_upstream::{DOWNSTREAM_NAME, DOWNSTREAM_VHOST, MAX_HOPS};
 use crate::message::hops::{FederationSite, RECEIVED_FROM, hops, with_hop};
@@ -157,7 +157,7 @@ impl<'a> ExchangeLink<'a> {
         let upstream = run.upstream;
         let mut pump = Pump::new(run.link, (source, &queue), downstream, upstream.ack_mode, Box::new(forward)).await?;
         pump.source.set_prefetch(upstream.prefetch);
-        let no_ack = upstream.ack_mode == AckMode::NoAck;
+        let no_ack = upstream.ack_mode == LinkAckMode::NoAck;
         pump.source.consume(ConsumeRequest {
             queue: &queue,
             tag: &upstream.consumer_tag,

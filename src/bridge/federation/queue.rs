@@ -5,7 +5,7 @@ use super::FederationRun;
 use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
 use crate::bridge::demand::Demand;
 use crate::bridge::error::Result;
-use crate::bridge::pump::{AckMode, Pump};
+use crate::bridge::pump::{LinkAckMode, Pump};
 use crate::message::hops::{RECEIVED_FROM, hops, with_hops};
 use crate::message::{FieldTable, Table, Value};
 use crate::sys::clock::timeout;
@@ -29,7 +29,7 @@ impl<'a> QueueLink<'a> {
         let consumer = ConsumeRequest {
             queue: self.run.remote_name(),
             tag: &upstream.consumer_tag,
-            no_ack: upstream.ack_mode == AckMode::NoAck,
+            no_ack: upstream.ack_mode == LinkAckMode::NoAck,
             arguments: arguments.view(),
         };
         pump.source.set_prefetch(upstream.prefetch);

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use crate::arguments::{FEDERATION_UPSTREAM, FEDERATION_UPSTREAM_PATTERN, FEDERATION_UPSTREAM_SET};
 use crate::bridge::end::owner_of;
 use crate::bridge::keys::{DefinitionKeys, Result};
-use crate::bridge::pump::AckMode;
+use crate::bridge::pump::LinkAckMode;
 use crate::bridge::{AmqpUri, UPSTREAM, UPSTREAM_SET};
 use crate::broker::access::LinkUser;
 use crate::message::Table;
@@ -32,7 +32,7 @@ pub struct Upstream {
     pub consumer_tag: String,
     pub prefetch: u16,
     pub reconnect_delay: Duration,
-    pub ack_mode: AckMode,
+    pub ack_mode: LinkAckMode,
     pub trusts_user_id: bool,
     pub max_hops: u64,
     /// These three are for the queue that an exchange's link declares there.

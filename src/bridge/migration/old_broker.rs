@@ -169,7 +169,7 @@ impl OldBroker {
         let stream = dialled.map_err(|_| LinkError::new("connecting has timed out"))??.stream;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(LinkError::new)?;
-        let _served = self.connector.spawn(async { drop(connection.await) });
+        let _served = self.connector.start_task(async { drop(connection.await) });
         let answer = sender.send_request(request.body(Body::empty()).map_err(LinkError::new)?).await;
         let answer =
             answer.map_err(|error| LinkError::new(format!("it does not answer as an HTTP API does: {error}")))?;

@@ -79,7 +79,7 @@ impl Migration {
                 }
                 let (migration, own_stop) = (self.clone(), stop.child_token());
                 let handle = own_stop.clone();
-                let task = self.connector.spawn(async move {
+                let task = self.connector.start_task(async move {
                     if let Err(error) = migration.serve_pair(&pair, &own_stop).await {
                         pair.link.fail(error);
                         own_stop.run_until_cancelled(sleep(RECONNECT_DELAY)).await;

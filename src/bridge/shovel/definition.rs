@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use crate::arguments::MAX_TIME;
 use crate::bridge::AmqpUri;
 use crate::bridge::keys::{DefinitionKeys, Result};
-use crate::bridge::pump::AckMode;
+use crate::bridge::pump::LinkAckMode;
 use crate::message::json::as_object;
 use crate::message::{FieldTable, Property};
 
@@ -15,7 +15,7 @@ use crate::message::{FieldTable, Property};
 pub struct Shovel {
     pub source: ShovelEnd,
     pub destination: ShovelEnd,
-    pub ack_mode: AckMode,
+    pub ack_mode: LinkAckMode,
     pub prefetch: u16,
     pub consumer_arguments: FieldTable,
     pub delete_after: DeleteAfter,
@@ -75,7 +75,7 @@ impl Shovel {
         keys.finish()?;
         if shovel.source.queue.is_none() && shovel.source.exchange.is_none() {
             return Err("Must specify 'src-exchange' or 'src-queue'".into());
-        } else if shovel.ack_mode == AckMode::NoAck && matches!(shovel.delete_after, DeleteAfter::Count(_)) {
+        } else if shovel.ack_mode == LinkAckMode::NoAck && matches!(shovel.delete_after, DeleteAfter::Count(_)) {
             return Err("Cannot specify 'no-ack' and numerical 'delete-after'".into());
         }
         Ok(shovel)

@@ -10,7 +10,7 @@ use super::client::{AmqpClient, ConsumeRequest, Inbound};
 use super::end::{Connector, owner_of};
 use super::error::Result;
 use super::link::Link;
-use super::pump::{AckMode, Pump};
+use super::pump::{LinkAckMode, Pump};
 use crate::message::hops::with_hop;
 use crate::message::{FieldTable, Properties, Property, Value};
 use crate::time::WallTime;
@@ -80,7 +80,7 @@ impl<'a> ShovelRun<'a> {
         };
         // Without acks, the messages past the count would be taken and never moved.
         let ack_mode = match self.shovel.ack_mode {
-            AckMode::NoAck if self.shovel.delete_after != DeleteAfter::Never => AckMode::OnPublish,
+            LinkAckMode::NoAck if self.shovel.delete_after != DeleteAfter::Never => LinkAckMode::OnPublish,
             mode => mode,
         };
         let hop = self.shovel.adds_forward_headers.then(|| self.hop(source.uri(), destination.uri()));
@@ -93,7 +93,7 @@ impl<'a> ShovelRun<'a> {
         pump.remaining = remaining;
         if remaining > 0 {
             pump.source.set_prefetch(remaining.min(shovel.prefetch.into()) as u16);
-            let (no_ack, arguments) = (ack_mode == AckMode::NoAck, shovel.consumer_arguments.view());
+            let (no_ack, arguments) = (ack_mode == LinkAckMode::NoAck, shovel.consumer_arguments.view());
             pump.source.consume(ConsumeRequest { queue: &queue, tag: CONSUMER_TAG, no_ack, arguments });
         }
         Ok(pump)

@@ -18,14 +18,14 @@ use crate::manage::admin::Error;
 /// A stream on which the leader serves one client, and a future that completes when it no longer leads.
 pub type LeaderStream = (Box<dyn HttpStream>, BoxFuture<'static, ()>);
 
-pub trait Upstream: Send + Sync {
+pub trait ProxyUpstream: Send + Sync {
     /// `None` if this node is the one to answer, or there is no leader.
     fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>>;
     fn disk_is_failing(&self) -> bool;
 }
 
 /// Whether the node that gets a request for `path` has to answer it itself.
-pub fn is_local(path: &str, upstream: &dyn Upstream) -> bool {
+pub fn is_local(path: &str, upstream: &dyn ProxyUpstream) -> bool {
     let Some(path) = path.strip_prefix(api::PREFIX) else {
         return metrics::ROUTES.iter().chain(probes::ROUTES).any(|route| route.path == path);
     };

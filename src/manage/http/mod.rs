@@ -25,7 +25,7 @@ use axum::response::Response;
 use axum::routing::{MethodFilter, on};
 use futures_util::future::BoxFuture;
 
-pub use forward::{LeaderStream, Upstream};
+pub use forward::{LeaderStream, ProxyUpstream};
 pub use site::Site;
 
 use super::admin::Management;

@@ -15,7 +15,9 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinError;
 
-use super::{HttpPeer, ReadTimeout, Routes, Upstream, add_route, api, forward, metrics, probes, reply, test_controls};
+use super::{
+    HttpPeer, ProxyUpstream, ReadTimeout, Routes, add_route, api, forward, metrics, probes, reply, test_controls,
+};
 use crate::config::Config;
 use crate::manage::admin::{Error, Management};
 use crate::sys::{clock, failure};
@@ -35,7 +37,7 @@ type BuildRoutes = Box<dyn FnOnce() -> RouteService + Send>;
 pub struct Site {
     /// They are put together for the first request, since that takes long and many test brokers never get one.
     routes: Arc<LazyLock<RouteService, BuildRoutes>>,
-    upstream: Option<Weak<dyn Upstream>>,
+    upstream: Option<Weak<dyn ProxyUpstream>>,
     config: Arc<Config>,
     /// Whether a path may begin with `http_path_prefix`.
     has_path_prefix: bool,
@@ -101,7 +103,7 @@ impl Site {
     }
 
     /// Forwards requests to a cluster's leader while that is another node.
-    pub fn with_upstream(self, upstream: Weak<dyn Upstream>) -> Self {
+    pub fn with_upstream(self, upstream: Weak<dyn ProxyUpstream>) -> Self {
         Self { upstream: Some(upstream), ..self }
     }
 

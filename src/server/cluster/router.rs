@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{Broker, CloseReason, Peer};
 use crate::cluster::ForwardedClient;
 use crate::manage::admin::node::PublishedState;
-use crate::manage::http::{HttpPeer, LeaderStream, Site, Upstream};
+use crate::manage::http::{HttpPeer, LeaderStream, ProxyUpstream, Site};
 use crate::net::{ClientHandler, ClientStream};
 use crate::protocol::amqp091::connection;
 use crate::server::web;
@@ -87,7 +87,7 @@ impl ClientRouter {
     }
 }
 
-impl Upstream for ClientRouter {
+impl ProxyUpstream for ClientRouter {
     fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>> {
         Box::pin(async move {
             match self.find_route(ClientInfo::Http(peer)).await? {
