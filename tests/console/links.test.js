@@ -42,24 +42,27 @@ scenario("a link that is down says why, and no page shows its password", async (
   await tab.sees("No links");
 });
 
-scenario("a migration shows what is left and who is still there, and no zeros once the old broker is gone", async (tab) => {
-  await tab.open("/migration");
-  await tab.sees("No migration is under way");
-  const old = new Broker();
-  try {
-    await old.start();
-    await old.api("PUT", escaped`vhosts/${tab.vhost}`, {});
-    const channel = await old.channel(tab.vhost, marked("billing"));
-    await channel.assertQueue(IN);
-    for (const body of ["a", "b", "c"]) channel.sendToQueue(IN, Buffer.from(body));
-    await channel.waitForConfirms();
-    await broker.api("POST", "migration/start", { url: old.url.replace("//", "//guest:guest@") });
-    await tab.sees(marked("billing"), tab.region("Clients of the old broker"));
-    const cells = tab.region("Queues of the old broker").getByRole("cell");
-    await eventually(async () => (await cells.allTextContents()).slice(-4), ["linked", "3", "0", "0"]);
-  } finally {
-    await old.discard();
-  }
-  await tab.sees("refused", tab.region("Progress"));
-  assert.equal(await tab.page.getByText("Messages left there").count(), 0);
-});
+scenario(
+  "a migration shows what is left and who is still there, and no zeros once the old broker is gone",
+  async (tab) => {
+    await tab.open("/migration");
+    await tab.sees("No migration is under way");
+    const old = new Broker();
+    try {
+      await old.start();
+      await old.api("PUT", escaped`vhosts/${tab.vhost}`, {});
+      const channel = await old.channel(tab.vhost, marked("billing"));
+      await channel.assertQueue(IN);
+      for (const body of ["a", "b", "c"]) channel.sendToQueue(IN, Buffer.from(body));
+      await channel.waitForConfirms();
+      await broker.api("POST", "migration/start", { url: old.url.replace("//", "//guest:guest@") });
+      await tab.sees(marked("billing"), tab.region("Clients of the old broker"));
+      const cells = tab.region("Queues of the old broker").getByRole("cell");
+      await eventually(async () => (await cells.allTextContents()).slice(-4), ["linked", "3", "0", "0"]);
+    } finally {
+      await old.discard();
+    }
+    await tab.sees("refused", tab.region("Progress"));
+    assert.equal(await tab.page.getByText("Messages left there").count(), 0);
+  },
+);
