@@ -28,6 +28,11 @@ scenario("a link that is down says why, and no page shows its password", async (
   await broker.api("PUT", escaped`parameters/shovel/${tab.vhost}/${NAME}`, { value });
   await tab.open("/shovels");
   await tab.sees("terminated");
+  await tab.sees("unknown");
+  await tab.open("/");
+  await tab.sees("link down", tab.region("Needs attention"));
+  await tab.page.getByRole("link", { name: `Shovel ${NAME}` }).click();
+  await tab.button("Restart").waitFor();
   await tab.sees("refused");
   assert.doesNotMatch(await tab.page.content(), /hunter2/);
 

@@ -49,7 +49,7 @@ pub struct MovedBacklog {
     pub moved: u64,
 }
 
-type MovedBacklogs = BTreeMap<(Arc<str>, Arc<str>), MovedBacklog>;
+type MovedBacklogs = BTreeMap<super::QueueAddress, MovedBacklog>;
 
 fn note_moved(all: &mut MovedBacklogs, pair: &QueuePair, found: Option<u64>, moved: u64) {
     let (vhost, name) = (pair.vhost.name.clone(), pair.there.clone());

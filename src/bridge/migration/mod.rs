@@ -80,6 +80,9 @@ pub struct MigrationRecord {
     pub end: Option<MigrationEnd>,
 }
 
+/// A virtual host, and the name of a queue in it.
+type QueueAddress = (Arc<str>, Arc<str>);
+
 pub type EndRequest = (MigrationEnd, oneshot::Sender<Result<Vec<MovedBacklog>>>);
 
 pub struct Migration {
@@ -90,8 +93,8 @@ pub struct Migration {
     pub link: Link,
     pairs: Mutex<BTreeMap<PairKey, Arc<QueuePair>>>,
     problems: Mutex<Vec<String>>,
-    /// When a request last named each reply queue, by virtual host and name.
-    reply_queues: Mutex<BTreeMap<(Arc<str>, Arc<str>), Instant>>,
+    /// When a request last named each reply queue.
+    reply_queues: Mutex<BTreeMap<QueueAddress, Instant>>,
     may_impersonate: AtomicBool,
     /// Brings the next comparison of the topologies forward.
     wake: Notify,

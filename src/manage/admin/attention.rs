@@ -1,5 +1,5 @@
 //! What an operator should look at: backlogs, consumers that are stuck or failing, paused queues, kept dead letters, lost
-//! publishes and parked half messages.
+//! publishes, parked half messages and links that are down.
 
 use std::sync::Arc;
 
@@ -8,6 +8,8 @@ use super::sort::sort_by;
 use super::stats::{StatGroup, Statistic};
 use super::{Admin, Result, fields, readings};
 use crate::arguments::QueueType;
+use crate::bridge::LinkName;
+use crate::broker::access::Tag;
 use crate::queue::Queue;
 use crate::time::{Millis, Timestamp};
 use crate::vhost::{HostedExchange, HostedQueue, Vhost};
@@ -85,6 +87,11 @@ pub enum Issue {
         exchange: Arc<str>,
         count: usize,
     },
+    /// A shovel or a federation link. Only monitors are told of these.
+    LinkDown {
+        link: LinkName,
+        reason: String,
+    },
 }
 
 #[derive(Debug)]
@@ -117,6 +124,7 @@ impl Concern {
                 (if symptoms.iter().any(is_worsening) { 1 } else { 0 }, *ready)
             }
             Issue::Parked { count, .. } => (2, *count as u64),
+            Issue::LinkDown { .. } => (2, u64::MAX),
             Issue::Unroutable { dropped, .. } => (3, *dropped),
         }
     }
@@ -148,6 +156,15 @@ impl AttentionAdmin<'_> {
                 add(parked(vhost, &exchange));
             }
             add(self.unroutable(vhost, &totals.traffic));
+        }
+        for planned in self.admin.app.bridge.links().iter().filter(|_| self.admin.caller.is(Tag::Monitoring)) {
+            let vhost = &planned.link.name.vhost;
+            if let Some(reason) = planned.link.status().error()
+                && vhosts.binary_search_by(|each| each.name.cmp(vhost)).is_ok()
+            {
+                let issue = Issue::LinkDown { link: planned.link.name.clone(), reason: reason.into() };
+                concerns.push(Concern { vhost: vhost.clone(), issue });
+            }
         }
         sort_by(&mut concerns, |one, other| other.rank().cmp(&one.rank()));
         Ok(Survey {

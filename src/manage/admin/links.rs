@@ -24,6 +24,12 @@ pub struct LinkFigures {
     pub backlog: u64,
 }
 
+impl LinkFigures {
+    pub fn waiting(&self) -> u64 {
+        self.backlog + self.pending
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ShovelView {
     pub name: Arc<str>,

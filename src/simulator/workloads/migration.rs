@@ -78,7 +78,7 @@ pub async fn run(simulation: Arc<Simulation>) {
             simulation.broken_for(
                 *id,
                 Promise::ConfirmMeansSynced,
-                &format!("is missing from its {place} after a migration"),
+                format!("is missing from its {place} after a migration"),
             );
         }
     }

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use crate::manage::admin::{Concern, Issue, MAX_PARKED, StuckHolder, Survey, Symptom};
 use crate::manage::console::ui::pagination::Pagination;
 use crate::manage::console::ui::{self, Tone, format, hidden, icons};
+use crate::manage::console::url::Url;
 use crate::manage::console::visit::Visit;
 
 const PAGE_SIZE: usize = 8;
@@ -58,16 +59,16 @@ fn badges(symptoms: &[Symptom]) -> Markup {
 }
 
 /// What it is about, its labels, and what is wrong.
-fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
+fn parts(Concern { vhost, issue }: &Concern) -> (String, Markup, Markup, Markup) {
     match issue {
         Issue::Queue { name, ready, symptoms } => (
-            name,
+            name.to_string(),
             ui::queue_link(vhost, name),
             badges(symptoms),
             html! { (format::counted(*ready, "message")) " ready." @for symptom in symptoms { " " (describe(symptom).1) } },
         ),
         Issue::Parked { exchange, count } => (
-            exchange,
+            exchange.to_string(),
             ui::exchange_link(vhost, exchange),
             Tone::Warning.badge("parked"),
             html! {
@@ -75,8 +76,16 @@ fn parts(Concern { vhost, issue }: &Concern) -> (&str, Markup, Markup, Markup) {
                 (format::counted(*count as u64, "half message")) " went unanswered. Commit or roll back by hand."
             },
         ),
+        Issue::LinkDown { link, reason } => {
+            let (path, title) = match &link.upstream {
+                None => ("/shovels", format!("Shovel {}", link.name)),
+                Some((upstream, _)) => ("/federation", format!("{} from the upstream {upstream}", link.name)),
+            };
+            let subject = html! { a href=(Url::new(path).with("vhost", vhost)) { (title) } };
+            (format!("{link:?}"), subject, Tone::Bad.badge("link down"), html! { (reason) })
+        }
         Issue::Unroutable { dropped, returned, example } => (
-            "",
+            String::new(),
             html! { "Publishes that reached no queue" },
             Tone::Bad.badge("unroutable"),
             html! {

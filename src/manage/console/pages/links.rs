@@ -66,7 +66,7 @@ pub fn shovels(visit: &Visit) -> Result<ConsolePage> {
                 )
             })
             .minor()
-            .count("Waiting", |shovel| shovel.figures.backlog + shovel.figures.pending)
+            .count_if_known("Waiting", |shovel| shovel.reason.is_none().then(|| shovel.figures.waiting()))
             .count("Moved", |shovel| shovel.figures.forwarded)
             .minor()
             .actions(actions);
@@ -116,7 +116,7 @@ pub fn federation(visit: &Visit) -> Result<ConsolePage> {
         .minor()
         .column("From", origin)
         .minor()
-        .count("Waiting", |link| link.figures.backlog + link.figures.pending)
+        .count_if_known("Waiting", |link| link.error.is_none().then(|| link.figures.waiting()))
         .count("Moved", |link| link.figures.forwarded)
         .minor()
         .actions(restart);

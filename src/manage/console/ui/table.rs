@@ -136,6 +136,13 @@ impl<'a, T> HtmlTable<'a, T> {
         self.number(title, move |row| count(row) as f64, show_count)
     }
 
+    pub fn count_if_known(self, title: &'static str, count: fn(&T) -> Option<u64>) -> Self {
+        let number = move |row: &T| count(row).map_or(-1.0, |count| count as f64);
+        self.number(title, number, |visit, count| {
+            html! { @if count < 0.0 { span.faint { "unknown" } } @else { (show_count(visit, count)) } }
+        })
+    }
+
     pub fn rate(self, title: &'static str, rate: fn(&T) -> f64) -> Self {
         self.number(title, rate, show_rate)
     }
