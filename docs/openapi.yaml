@@ -3036,6 +3036,7 @@ components:
       type: object
       properties:
         queues: { type: array, items: { $ref: '#/components/schemas/MovedBacklog' } }
+        left_here: { type: array, items: { type: string }, description: 'After a cancel, what still has messages here' }
     MovedBacklog:
       type: object
       properties:

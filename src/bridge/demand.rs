@@ -27,8 +27,10 @@ impl Demand {
         }
     }
 
-    /// How long to wait before looking again. Consumers that are busy may run dry at any moment.
-    pub fn interval(self) -> Duration {
-        Duration::from_millis(if self == Self::Met { 10 } else { 100 })
+    /// How long to wait before looking again. Consumers that are busy may run dry at any moment, but a pause costs little
+    /// beside the time for which they have been `busy`.
+    pub fn interval(self, busy: Duration) -> Duration {
+        let [shortest, longest] = [10, 100].map(Duration::from_millis);
+        if self == Self::Met { (busy / 10).clamp(shortest, longest) } else { longest }
     }
 }

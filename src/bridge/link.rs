@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::error::Result;
+use super::returns::ReturnedDeliveries;
 use crate::log::clip;
 use crate::sys::clock::{Instant, sleep};
 use crate::sys::sync::Mutex;
@@ -93,6 +94,7 @@ pub struct Link {
     pub name: LinkName,
     status: Mutex<LinkStatus>,
     forwarded: AtomicU64,
+    pub(super) returns: Mutex<ReturnedDeliveries>,
     /// Once this is cancelled, the link finishes what is in flight and ends.
     pub stop: CancellationToken,
 }
@@ -101,7 +103,13 @@ impl Link {
     pub fn new(name: LinkName, source_uri: String, destination_uri: String) -> Self {
         let (state, since) = (LinkState::Starting, WallTime::now());
         let status = LinkStatus { state, since, source_uri, destination_uri, pending: 0, backlog: 0, remaining: None };
-        Self { name, status: Mutex::new(status), forwarded: 0.into(), stop: CancellationToken::new() }
+        Self {
+            name,
+            status: Mutex::new(status),
+            forwarded: 0.into(),
+            returns: Mutex::default(),
+            stop: CancellationToken::new(),
+        }
     }
 
     pub fn status(&self) -> LinkStatus {

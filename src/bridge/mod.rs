@@ -20,6 +20,7 @@ mod link;
 mod migration;
 mod plan;
 mod pump;
+mod returns;
 mod shovel;
 mod supervisor;
 mod unconfirmed;

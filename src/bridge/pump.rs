@@ -8,10 +8,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::client::{AmqpClient, Inbound, PeerConfirm};
+use super::client::{AmqpClient, ConsumeRequest, Inbound, PeerConfirm};
 use super::error::Result;
 use super::link::{Link, LinkState};
 use super::unconfirmed::Unconfirmed;
+use crate::message::FieldTable;
 use crate::sys::clock::{Instant, Sleep, sleep, timeout};
 
 const MAX_UNCONFIRMED_BYTES: usize = 8 << 20;
@@ -36,8 +37,18 @@ pub enum LinkAckMode {
 /// Publishes a delivery as the link has it arrive. Returns false to drop it instead.
 pub type Forward<'a> = Box<dyn Fn(&Inbound, &mut AmqpClient) -> bool + Send + Sync + 'a>;
 
+/// How a link consumes from its source.
+pub struct SourceConsumer {
+    pub tag: String,
+    pub prefetch: u16,
+    pub arguments: FieldTable,
+}
+
 pub struct Pump<'a> {
     pub source: AmqpClient,
+    consumer: SourceConsumer,
+    /// The prefetch that it consumes with, if it does.
+    prefetch: Option<u16>,
     destination: AmqpClient,
     link: &'a Link,
     queue: String,
@@ -51,6 +62,8 @@ pub struct Pump<'a> {
     unconfirmed_bytes: usize,
     /// The delivery tags to acknowledge, each with whether that covers all before it.
     acks: Vec<(u64, bool)>,
+    last_acked: u64,
+    is_from_stream: bool,
     refused: Vec<Inbound>,
     /// How many may be unconfirmed. It is 1 after a refusal, and grows with each message that is accepted.
     window: usize,
@@ -61,10 +74,9 @@ pub struct Pump<'a> {
 }
 
 impl<'a> Pump<'a> {
-    /// The caller has `source` consume from `queue`.
     pub async fn new(
         link: &'a Link,
-        (source, queue): (AmqpClient, &str),
+        (source, queue, consumer): (AmqpClient, &str, SourceConsumer),
         mut destination: AmqpClient,
         ack_mode: LinkAckMode,
         forward: Forward<'a>,
@@ -77,6 +89,8 @@ impl<'a> Pump<'a> {
         });
         Ok(Self {
             source,
+            consumer,
+            prefetch: None,
             destination,
             link,
             queue: queue.into(),
@@ -87,6 +101,8 @@ impl<'a> Pump<'a> {
             unconfirmed: Unconfirmed::default(),
             unconfirmed_bytes: 0,
             acks: Vec::new(),
+            last_acked: 0,
+            is_from_stream: false,
             refused: Vec::new(),
             window: usize::MAX,
             refusal_pause: REFUSAL_PAUSES[0],
@@ -96,6 +112,23 @@ impl<'a> Pump<'a> {
         })
     }
 
+    /// Starts or cancels its consumer, or renews it if it is to have another prefetch.
+    pub fn set_consuming(&mut self, is_wanted: bool) {
+        let SourceConsumer { tag, prefetch, arguments } = &self.consumer;
+        let wanted = is_wanted.then(|| if self.link.returns.lock().must_go_singly() { 1 } else { *prefetch });
+        if wanted == self.prefetch {
+            return;
+        } else if self.prefetch.is_some() {
+            self.source.cancel(tag);
+        }
+        if let Some(prefetch) = wanted {
+            let no_ack = self.ack_mode == LinkAckMode::NoAck;
+            self.source.set_prefetch(prefetch);
+            self.source.consume(ConsumeRequest { queue: &self.queue, tag, no_ack, arguments: arguments.view() });
+        }
+        self.prefetch = wanted;
+    }
+
     /// Does one round of work, and waits if there is none. It can be cancelled. The acks that a round has earned go out
     /// in the next, so a consumer that is cancelled in between gets no more messages for them.
     pub async fn step(&mut self) -> Result<()> {
@@ -103,12 +136,20 @@ impl<'a> Pump<'a> {
             self.bytes_since_yield = 0;
             tokio::task::yield_now().await;
         }
-        poll_fn(|task| self.poll_round(task)).await?;
+        poll_fn(|task| self.poll_round(task)).await.inspect_err(|_| self.note_failure())?;
         self.report();
         Ok(())
     }
 
+    /// A stream takes nothing back, and a consumer that is renewed would lose its place in it.
+    fn note_failure(&mut self) {
+        if self.ack_mode != LinkAckMode::NoAck && !self.is_from_stream && self.source.inbox.last_tag > self.last_acked {
+            self.link.returns.lock().note_return(self.consumer.prefetch.into());
+        }
+    }
+
     fn poll_round(&mut self, task: &mut Context<'_>) -> Poll<Result<()>> {
+        self.set_consuming(self.prefetch.is_some());
         self.send_acks();
         if Pin::new(&mut self.backlog_timer).poll(task).is_ready() {
             self.backlog_timer.reset(Instant::after(BACKLOG_INTERVAL));
@@ -128,6 +169,7 @@ impl<'a> Pump<'a> {
     fn send_acks(&mut self) {
         for (tag, multiple) in self.acks.drain(..).filter(|_| self.ack_mode != LinkAckMode::NoAck) {
             self.source.ack(tag, multiple);
+            self.last_acked = tag;
         }
     }
 
@@ -156,6 +198,8 @@ impl<'a> Pump<'a> {
             && let Some(delivery) = self.source.inbox.take_delivery()
         {
             has_taken = true;
+            self.is_from_stream |=
+                delivery.tag == 1 && delivery.message.properties().header("x-stream-offset").is_some();
             self.bytes_since_yield += delivery.weight();
             if (self.forward)(&delivery, &mut self.destination) {
                 self.unconfirmed_bytes += delivery.weight();
@@ -172,13 +216,14 @@ impl<'a> Pump<'a> {
             self.unconfirmed.note(PeerConfirm { last: 0, multiple: true, is_accepted: true });
         }
         let before = self.unconfirmed.len();
-        let mut moved = 0;
+        let (mut moved, mut has_first_delivery) = (0, false);
         loop {
             while let Some((delivery, is_accepted)) = self.unconfirmed.take_answered() {
                 self.unconfirmed_bytes -= delivery.weight();
                 if is_accepted {
                     self.add_ack(delivery.tag);
                     moved += 1;
+                    has_first_delivery |= !delivery.redelivered;
                 } else {
                     self.refused.push(delivery);
                 }
@@ -191,6 +236,7 @@ impl<'a> Pump<'a> {
             self.window = self.window.saturating_add(moved as usize);
             self.refusal_pause = REFUSAL_PAUSES[0];
             self.link.count_forwarded(moved);
+            self.link.returns.lock().note_moved(moved, has_first_delivery);
         }
         self.unconfirmed.len() < before
     }
@@ -218,10 +264,9 @@ impl<'a> Pump<'a> {
         });
     }
 
-    /// Settles what is in flight, so that nothing is moved twice, and closes both ends. `consumer` is its tag at the
-    /// source.
-    pub async fn close(mut self, consumer: &str) -> Result<()> {
-        self.source.cancel(consumer);
+    /// Settles what is in flight, so that nothing is moved twice, and closes both ends.
+    pub async fn close(mut self) -> Result<()> {
+        self.set_consuming(false);
         let drained = async {
             while self.source.inbox.awaited_replies > 0
                 || !self.unconfirmed.is_empty()

@@ -1,14 +1,13 @@
 //! Starting, replacing and stopping the links of shovels and federation, as their definitions change.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use tokio_util::task::AbortOnDropHandle;
 
 use super::AmqpUri;
 use super::end::Connector;
-use super::federation::{ExchangeLink, FederationRun, QueueLink};
+use super::federation::{ExchangeLink, FederationRun, QueueLink, Upstream};
 use super::link::{Link, LinkName};
 use super::plan::{IsHeld, LinkPlan, MAX_LINKS, plan_links};
 use super::shovel::ShovelRun;
@@ -17,8 +16,8 @@ use super::shovel::ShovelRun;
 pub struct PlannedLink {
     pub link: Link,
     pub plan: LinkPlan,
-    /// When it stops, it is to delete what it has made upstream.
-    is_obsolete: AtomicBool,
+    /// Set if it is to delete what it has made upstream when it stops: the upstreams that its exchange still has.
+    successors: OnceLock<Vec<Arc<Upstream>>>,
 }
 
 pub struct Supervisor {
@@ -59,7 +58,9 @@ impl Supervisor {
         for (name, (planned, task)) in changed {
             // Past the limit a link may be left out, though it is still defined.
             let is_obsolete = plans.get(&name).map_or(!is_over_limit, |next| moves_elsewhere(&planned.plan, next));
-            planned.is_obsolete.store(is_obsolete, SeqCst);
+            if is_obsolete {
+                planned.successors.get_or_init(|| successors_of(&name, &plans));
+            }
             planned.link.stop.cancel();
             self.stopping.insert(name, task);
         }
@@ -90,7 +91,7 @@ impl Supervisor {
         if let LinkPlan::Unusable(reason) = &plan {
             link.fail(reason);
         }
-        let planned = Arc::new(PlannedLink { link, plan, is_obsolete: false.into() });
+        let planned = Arc::new(PlannedLink { link, plan, successors: OnceLock::new() });
         let (own, connector, previous) = (planned.clone(), self.connector.clone(), self.stopping.remove(&name));
         let task = self.connector.start_task(async move {
             if let Some(previous) = previous {
@@ -119,6 +120,19 @@ fn moves_elsewhere(old: &LinkPlan, new: &LinkPlan) -> bool {
     !old.uris.iter().any(|old| new.uris.iter().any(|new| (&old.address, &old.vhost) == (&new.address, &new.vhost)))
 }
 
+/// The upstreams from which the exchange of `link` is to get the messages of an exchange of the same name.
+fn successors_of(link: &LinkName, plans: &BTreeMap<LinkName, LinkPlan>) -> Vec<Arc<Upstream>> {
+    let there = |name: &LinkName| name.upstream.as_ref().map(|(_, there)| there.clone());
+    let siblings = plans.range(LinkName { upstream: None, ..link.clone() }..);
+    let siblings =
+        siblings.take_while(|(name, _)| (&name.vhost, name.kind, &name.name) == (&link.vhost, link.kind, &link.name));
+    let upstream = |(name, plan): (&LinkName, &LinkPlan)| match plan {
+        LinkPlan::Exchange(.., upstream) if there(name) == there(link) => Some(upstream.clone()),
+        _ => None,
+    };
+    siblings.filter_map(upstream).collect()
+}
+
 impl PlannedLink {
     async fn run(&self, connector: &Connector) {
         let link = &self.link;
@@ -133,9 +147,9 @@ impl PlannedLink {
                 let exchange_link = ExchangeLink::new(FederationRun { connector, link, upstream }, vhost, exchange);
                 exchange_link.run().await;
                 link.stop.cancelled().await;
-                if self.is_obsolete.load(SeqCst)
+                if let Some(successors) = self.successors.get()
                     && !upstream.keeps_queue
-                    && let Err(error) = exchange_link.clean_up().await
+                    && let Err(error) = exchange_link.clean_up(successors).await
                 {
                     let (exchange, vhost) = (&*exchange.name, &*vhost.name);
                     tracing::warn!(exchange, vhost, %error, "a federation link that has ended cannot delete its queue upstream");

@@ -20,6 +20,8 @@ pub struct Admission {
     pub reserved: bool,
     /// It is not a publish but a dead letter, a moved message or a check, so it is no duplicate whatever its key.
     pub resent: bool,
+    /// Another broker's queue has accepted it already, so no length limit refuses it.
+    pub migrated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +105,8 @@ impl Queue {
             _ => None,
         };
         let refusal_is_death = self.settings.overflow == Overflow::RejectPublishDlx;
-        let is_exempt = admission.reserved && !(refusal_is_death && self.settings.dead_letter.is_some());
+        let is_exempt =
+            admission.migrated || (admission.reserved && !(refusal_is_death && self.settings.dead_letter.is_some()));
         let refusal = if admission.resent || admission.released { RefusalCost::Loss } else { RefusalCost::Retry };
         if !is_exempt && !self.accepts_at(refusal, &[&message], turn) {
             if refusal_is_death {

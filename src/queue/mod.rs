@@ -142,6 +142,8 @@ pub struct Queue {
     alterations: Option<Box<alteration::Alterations>>,
     /// When it was last declared, read from, or left by its last consumer.
     last_used: Timestamp,
+    /// It is in use on another broker, so it neither expires nor is deleted with its last consumer here.
+    pub is_used_elsewhere: bool,
     arrivals: enqueue::Arrivals,
     paging: paging::Paging,
     pacing: pacing::Pacing,
@@ -186,6 +188,7 @@ impl Queue {
             with_reason: BTreeSet::new(),
             alterations: None,
             last_used: now,
+            is_used_elsewhere: false,
             arrivals: enqueue::Arrivals::default(),
             paging: paging::Paging::default(),
             pacing: pacing::Pacing::default(),
@@ -279,6 +282,10 @@ impl Queue {
         self.last_used = now;
     }
 
+    pub fn last_used(&self) -> Timestamp {
+        self.last_used
+    }
+
     /// When the queue itself expires, unless it is used first.
     pub fn expires_at(&self) -> Deadline {
         if self.owes_dead_letters { Deadline::NEVER } else { self.idle_until() }
@@ -287,7 +294,7 @@ impl Queue {
     fn idle_until(&self) -> Deadline {
         self.settings
             .expires
-            .filter(|_| self.consumers.is_empty())
+            .filter(|_| self.consumers.is_empty() && !self.is_used_elsewhere)
             .map_or(Deadline::NEVER, |span| self.last_used + span)
     }
 

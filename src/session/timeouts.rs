@@ -37,6 +37,10 @@ impl Timeouts {
 impl SessionContext {
     /// The timeouts of deliveries from `queue`, for a consumer that may have `chosen` its own consumer timeout.
     pub(super) fn timeouts_for(&mut self, queue: &HostedQueue, chosen: Option<Millis>) -> Timeouts {
+        // A link holds its deliveries for as long as its destination is full, and ends by itself if that is gone.
+        if self.client.as_ref().is_some_and(|client| client.peer.link.is_some()) {
+            return Timeouts { chosen, consumer: crate::arguments::MAX_TIME, ack: None };
+        }
         let (of_queue, ack) = queue.inspect(|queue| (queue.settings().consumer_timeout, queue.settings().ack_timeout));
         self.has_ack_timeouts |= ack.is_some();
         let consumer = chosen.or(of_queue).unwrap_or_else(|| self.broker.current_config().consumer_timeout);

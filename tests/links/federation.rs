@@ -111,6 +111,51 @@ async fn messages_wait_upstream_through_a_restart_and_a_change_and_stale_binding
     upstream.await_keys("news", &["kept"]).await
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_link_outlives_its_upstreams_name_and_the_exchange_there() -> TestResult {
+    let (upstream, site) = (Site::leveret().await?, Site::leveret().await?);
+    let (publisher, client) = (upstream.client().await?, site.client().await?);
+    client.named_exchange("news", "topic").await?;
+    client.subscribe("inbox", "news", "key").await?;
+    site.federate("news", &upstream, NONE).await?;
+    upstream.await_keys("news", &["key"]).await?;
+    upstream.api.delete("exchanges/site/news").await?;
+    publisher.named_exchange("news", "topic").await?;
+    upstream.await_keys("news", &["key"]).await?;
+
+    site.set("federation-upstream", "renamed", json!({ "uri": upstream.url() })).await?;
+    site.api
+        .put("policies/site/news", json!({ "pattern": "^news$", "definition": { "federation-upstream": "renamed" } }))
+        .await?;
+    let mut inbox = client.consume("inbox", NONE).await?;
+    for number in 0..200 {
+        publisher.send("news", "key", &number.to_string()).await?;
+    }
+    let mut seen = std::collections::BTreeSet::new();
+    while seen.len() < 200 {
+        seen.insert(inbox.next().await?.data);
+    }
+    assert_eq!(site.listed("federation-links", "upstream").await?, ["renamed"]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_set_cannot_point_another_users_local_upstream_at_another_queue() -> TestResult {
+    let site = Site::leveret().await?;
+    site.client().await?.named_queue("mine", NONE).await?;
+    site.set("federation-upstream", "up", json!({ "uri": "amqp:///%2F", "queue": "public" })).await?;
+    site.api.put("users/maker", json!({ "password": crate::api::PASSWORD, "tags": "policymaker" })).await?;
+    site.api.permit(VHOST, "maker", crate::api::EVERYTHING).await?;
+    let maker = site.api.as_user("maker");
+    let members = json!({ "value": [{ "upstream": "up", "queue": "payroll" }] });
+    maker.put("parameters/federation-upstream-set/site/set", members).await?;
+    maker
+        .put("policies/site/p", json!({ "pattern": "^mine$", "definition": { "federation-upstream-set": "set" } }))
+        .await?;
+    let errors = async || Ok(site.api.column("federation-links", "error").await?.to_string());
+    eventually(true, async || errors().await.map(|errors| errors.contains("only the user who has set"))).await
+}
+
 async fn federated_queue(upstream: &Site, site: &Site) -> Result<()> {
     let (there, here) = (upstream.client().await?, site.client().await?);
     there.named_queue("jobs", NONE).await?;

@@ -39,6 +39,9 @@ from_both![
     what_is_declared_meanwhile_is_copied_and_later_removed_there,
     a_stream_keeps_its_offsets_and_times,
     going_back_returns_every_message,
+    an_alarm_here_costs_no_delivery_and_deletes_no_queue_there,
+    backlogs_that_pass_a_length_limit_together_lose_nothing,
+    a_queue_that_deletes_itself_stays_while_it_is_used_there,
     a_shovel_starts_here_once_it_is_deleted_there,
 ];
 
@@ -237,11 +240,100 @@ async fn going_back_returns_every_message(old: Site, new: Site) -> TestResult {
     let here = new.client().await?;
     here.send("amq.topic", "order.new", "b").await?;
     new.ctl("migrate cancel").fails(69, "still use this broker");
+    new.api
+        .put(
+            &format!("exchanges/{VHOST}/later"),
+            json!({ "type": "direct", "arguments": { "x-delayed-exchange": true } }),
+        )
+        .await?;
+    here.publish("later", "", b"c", with_headers(json!({ "x-delay": 600_000 }))).await?;
     here.disconnect().await?;
-    new.ctl("migrate cancel").ok();
+
+    if old.process.is_some() {
+        old.api.put("node/alarms/disk", NONE).await?;
+        new.ctl("migrate cancel").fails(69, "has an alarm");
+        old.api.delete("node/alarms/disk").await?;
+    }
+    assert!(new.ctl("migrate cancel").ok().contains("Still here: 1 message in the exchange 'later'"));
     let messages = there.drain("orders").await?;
     assert_eq!((letters(&messages), messages[1].routing_key.as_str()), ("ab".into(), "order.new"));
     assert!(!old.listed("exchanges", "name").await?.concat().contains("migration"));
+    Ok(())
+}
+
+async fn an_alarm_here_costs_no_delivery_and_deletes_no_queue_there(old: Site, new: Site) -> TestResult {
+    let there = old.client().await?;
+    let auto_delete = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
+    let fragile = json!({ "x-queue-type": "quorum", "x-delivery-limit": 0 });
+    there.declare("fragile", QueueDeclareOptions::durable(), fragile).await?;
+    for queue in ["consumed", "idle"] {
+        there.declare(queue, auto_delete, NONE).await?;
+    }
+    for queue in ["fragile", "consumed", "idle"] {
+        there.put_with(queue, "abc", persistent()).await?;
+    }
+    there.disconnect().await?;
+    start(&old, &new);
+    new.api.put("node/alarms/disk", NONE).await?;
+    let here = new.client().await?;
+    let mut inboxes = Vec::new();
+    for queue in ["fragile", "consumed"] {
+        inboxes.push(here.consume(queue, NONE).await?);
+        eventually(true, async || Ok(progress(&new, queue).await?["error"].is_string())).await?;
+    }
+    new.ctl("migrate finish").fails(69, "takes no messages");
+
+    new.api.delete("node/alarms/disk").await?;
+    for inbox in &mut inboxes {
+        assert_eq!(inbox.letters(3).await?, "abc");
+    }
+    new.ctl("migrate finish").ok();
+    assert_eq!(here.contents("idle").await?, "abc");
+    assert!(old.client().await?.has_queue("idle").await?, "a consumer has moved the backlog");
+    Ok(())
+}
+
+async fn backlogs_that_pass_a_length_limit_together_lose_nothing(old: Site, new: Site) -> TestResult {
+    let there = old.client().await?;
+    for overflow in ["drop-head", "reject-publish"] {
+        let arguments = json!({ "x-max-length": 3, "x-overflow": overflow });
+        there.declare(overflow, QueueDeclareOptions::durable(), arguments).await?;
+        there.put(overflow, "ab").await?;
+    }
+    there.disconnect().await?;
+    start(&old, &new);
+    let here = new.client().await?;
+    for queue in ["drop-head", "reject-publish"] {
+        here.put(queue, "cd").await?;
+    }
+    new.ctl("migrate finish").fails(69, "'drop-head' in 'site' has 2 there and 2 here");
+    here.purge("drop-head").await?;
+    new.ctl("migrate finish").ok();
+    assert_eq!([here.contents("drop-head").await?, here.contents("reject-publish").await?], ["ab", "cdab"]);
+    Ok(())
+}
+
+async fn a_queue_that_deletes_itself_stays_while_it_is_used_there(old: Site, new: Site) -> TestResult {
+    let there = old.client().await?;
+    let auto_delete = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
+    there.declare("subscriber", auto_delete, NONE).await?;
+    let mut subscriber = there.consume("subscriber", NONE).await?;
+    there.declare("expiring", QueueDeclareOptions::durable(), NONE).await?;
+    start(&old, &new);
+    let here = new.client().await?;
+    // A push shows that the consumer there is known.
+    here.put("subscriber", "a").await?;
+    assert_eq!(subscriber.letters(1).await?, "a");
+    here.cancel(&here.consume("subscriber", NONE).await?).await?;
+    here.put("subscriber", "b").await?;
+    assert_eq!(subscriber.letters(1).await?, "b");
+
+    here.put("expiring", "c").await?;
+    here.declare("expiring.unlinked", QueueDeclareOptions::exclusive(), NONE).await?;
+    let policy = json!({ "pattern": "^expiring", "definition": { "expires": 4000 } });
+    new.api.put(&format!("policies/{VHOST}/expiry"), policy).await?;
+    eventually(false, async || Ok(new.listed("queues", "name").await?.contains(&"expiring.unlinked".into()))).await?;
+    assert_eq!(here.contents("expiring").await?, "c");
     Ok(())
 }
 

@@ -94,6 +94,38 @@ async fn a_full_destination_gets_every_message_in_order_and_none_passes_its_deli
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_fails_the_shovel_uses_up_no_other_messages_delivery_limit() -> TestResult {
+    let (site, far) = (Site::leveret().await?, Site::leveret_with(&[("max_message_size", "1500")]).await?);
+    let (client, receiver) = (site.client().await?, far.client().await?);
+    client.named_queue("in", merged(of_type("quorum"), json!({ "x-delivery-limit": 4 }))).await?;
+    receiver.named_queue("out", NONE).await?;
+    client.send("", "in", &"x".repeat(2000)).await?;
+    client.fill("in", 0..50, persistent()).await?;
+    site.set("shovel", "s", shovel(HERE, &far.uri(), NONE)).await?;
+    assert_eq!(receiver.numbers("out", 50, NONE).await?, Vec::from_iter(0..50));
+
+    client.put("in", "a").await?;
+    eventually(json!([1000]), async || site.api.column("consumers/site", "prefetch_count").await).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_blocked_shovel_holds_in_this_broker_does_not_time_out() -> TestResult {
+    let site = Site::leveret().await?;
+    let client = site.client().await?;
+    for queue in ["in", "witness"] {
+        client.named_queue(queue, json!({ "x-ack-timeout": 1000 })).await?;
+        client.put(queue, "abcd").await?;
+    }
+    let limit = json!({ "dest-queue-args": { "x-max-length": 2, "x-overflow": "reject-publish" } });
+    site.set("shovel", "s", shovel(HERE, HERE, limit)).await?;
+    eventually(json!("blocked"), async || Ok(status(&site).await?["state"].clone())).await?;
+    client.get("witness").await?;
+    eventually(4, async || client.depth("witness").await).await?;
+    assert_eq!((client.depth("in").await?, &status(&site).await?["pending"]), (0, &json!(2)));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_destination_queue_that_is_deleted_is_declared_again_and_nothing_is_lost() -> TestResult {
     let site = Site::leveret().await?;
     let client = site.client().await?;
@@ -157,7 +189,7 @@ async fn a_shovel_whose_source_is_down_says_why_and_shows_no_password_anywhere()
 
     site.ctl("restart_shovel -p site s").ok();
     site.ctl("delete_shovel -p site s").ok();
-    site.ctl("delete_shovel -p site s").fails(70, "was not found");
+    site.ctl("delete_shovel -p site s").fails(69, "was not found");
     Ok(())
 }
 

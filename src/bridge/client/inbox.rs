@@ -55,6 +55,8 @@ pub struct ClientInbox {
     /// The exchange and the routing key of the delivery whose header is to come.
     address: Vec<u8>,
     deliveries: VecDeque<Inbound>,
+    /// The tag of the latest delivery that has begun to arrive.
+    pub last_tag: u64,
     waiting_bytes: usize,
     is_closing: bool,
     pub confirmations: VecDeque<PeerConfirm>,
@@ -74,6 +76,7 @@ impl ClientInbox {
             content: AwaitedContent::Nothing,
             address: Vec::new(),
             deliveries: VecDeque::new(),
+            last_tag: 0,
             waiting_bytes: 0,
             is_closing: false,
             confirmations: VecDeque::new(),
@@ -86,6 +89,11 @@ impl ClientInbox {
 
     pub(super) fn is_full(&self) -> bool {
         self.waiting_bytes >= MAX_WAITING_BYTES
+    }
+
+    /// Whether every request has its reply, with all of the message that belongs to that.
+    pub fn is_answered(&self) -> bool {
+        self.awaited_replies == 0 && matches!(self.content, AwaitedContent::Nothing)
     }
 
     pub fn delivery_count(&self) -> usize {
@@ -153,17 +161,22 @@ impl ClientInbox {
     fn handle_method(&mut self, frame: Frame<'_>, output: &mut Vec<u8>) -> Result<()> {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match Method::parse(frame.payload)? {
-            Method::BasicDeliver(deliver)
-                if frame.channel == DATA && matches!(self.content, AwaitedContent::Nothing) =>
-            {
-                let BasicDeliver { consumer_tag, delivery_tag: tag, redelivered, exchange, routing_key } = deliver;
+            Method::BasicDeliver(BasicDeliver {
+                consumer_tag,
+                delivery_tag: tag,
+                redelivered,
+                exchange,
+                routing_key,
+            }) => {
                 let consumer = str::from_utf8(consumer_tag).ok().and_then(|tag| tag.parse().ok()).unwrap_or(0);
-                self.address.clear();
-                Message::write_address(&mut self.address, exchange, routing_key);
-                self.content =
-                    AwaitedContent::Header(Inbound { tag, consumer, redelivered, message: Message::default() });
+                let delivery = Inbound { tag, consumer, redelivered, message: Message::default() };
+                self.begin_delivery(frame.channel, delivery, exchange, routing_key)?;
             }
-            Method::BasicDeliver(_) => return Err(LinkError::new("it has sent a delivery out of turn")),
+            Method::BasicGetOk(BasicGetOk { delivery_tag: tag, redelivered, exchange, routing_key, .. }) => {
+                self.awaited_replies = self.awaited_replies.saturating_sub(1);
+                let delivery = Inbound { tag, consumer: 0, redelivered, message: Message::default() };
+                self.begin_delivery(frame.channel, delivery, exchange, routing_key)?;
+            }
             Method::BasicAck(BasicAck { delivery_tag: last, multiple }) => {
                 self.confirm(PeerConfirm { last, multiple, is_accepted: true })?;
             }
@@ -201,6 +214,17 @@ impl ClientInbox {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn begin_delivery(&mut self, channel: u16, delivery: Inbound, exchange: &[u8], routing_key: &[u8]) -> Result<()> {
+        if channel != DATA || !matches!(self.content, AwaitedContent::Nothing) {
+            return Err(LinkError::new("it has sent a delivery out of turn"));
+        }
+        self.last_tag = delivery.tag;
+        self.address.clear();
+        Message::write_address(&mut self.address, exchange, routing_key);
+        self.content = AwaitedContent::Header(delivery);
         Ok(())
     }
 

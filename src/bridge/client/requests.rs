@@ -42,6 +42,11 @@ impl AmqpClient {
         );
     }
 
+    /// A message, if there is one, comes as a delivery.
+    pub fn get(&mut self, queue: &str) {
+        self.request(DATA, Method::BasicGet(BasicGet { queue: queue.as_bytes(), ..Default::default() }));
+    }
+
     pub fn cancel(&mut self, tag: &str) {
         self.request(DATA, Method::BasicCancel(BasicCancel { consumer_tag: tag.as_bytes(), no_wait: false }));
     }

@@ -9,16 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::FederationRun;
-use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
+use super::{FederationRun, Upstream};
+use crate::bridge::client::{AmqpClient, Inbound};
 use crate::bridge::error::Result;
-use crate::bridge::pump::{LinkAckMode, Pump};
+use crate::bridge::pump::Pump;
 use crate::exchange::ExchangeType;
 use crate::exchange::federation_upstream::{DOWNSTREAM_NAME, DOWNSTREAM_VHOST, MAX_HOPS};
 use crate::message::hops::{FederationSite, RECEIVED_FROM, hops, with_hop};
 use crate::message::{FieldTable, Value};
 use crate::protocol::amqp091::codec::ReplyCode;
-use crate::protocol::amqp091::codec::method::{ExchangeDeclare, Method};
 use crate::sys::clock::{Instant, sleep, sleep_until};
 use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedExchange, QueueDeclaration, Vhost};
 
@@ -26,8 +25,10 @@ use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedExchange, Queue
 const BOUND_FROM: &str = "x-bound-from";
 /// Bindings are compared at most this often, and for at most a tenth of the time.
 const COMPARISON_PAUSE: Duration = Duration::from_millis(10);
-/// How often the link makes sure that its exchange upstream is still there.
-const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// How often the link makes some of its bindings anew, since they go if an exchange upstream is deleted.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// A queue upstream that has been empty for this long is taken to have no traffic.
+const QUIET_TIME: Duration = Duration::from_millis(500);
 /// How many bindings go out before their replies are awaited.
 const BINDINGS_AT_ONCE: usize = 500;
 
@@ -48,6 +49,23 @@ struct ExchangeTransfer<'a> {
     own_exchange: Arc<str>,
     bindings: UpstreamBindings,
     bindings_version: Option<u64>,
+    /// How many of the bindings have been renewed in this round.
+    renewed: usize,
+}
+
+impl ExchangeTransfer<'_> {
+    /// This fails the link if an exchange is missing. A source that has not answered the last ones gets no more.
+    fn renew_some_bindings(&mut self) {
+        if self.pump.source.inbox.awaited_replies >= BINDINGS_AT_ONCE {
+            return;
+        } else if self.renewed >= self.bindings.len() {
+            self.renewed = 0;
+        }
+        for binding in self.bindings.values().skip(self.renewed).take(BINDINGS_AT_ONCE) {
+            self.pump.source.bind(binding);
+            self.renewed += 1;
+        }
+    }
 }
 
 impl<'a> ExchangeLink<'a> {
@@ -59,9 +77,19 @@ impl<'a> ExchangeLink<'a> {
         self.run.link.keep_trying(self.run.upstream.reconnect_delay, || self.move_messages()).await;
     }
 
-    /// Deletes what the link has made upstream.
-    pub async fn clean_up(&self) -> Result<()> {
+    /// Deletes what the link has made upstream, unless one of the exchange's `other` upstreams is the same broker by
+    /// another name or address, and so has the same queue.
+    pub async fn clean_up(&self, others: &[Arc<Upstream>]) -> Result<()> {
+        let mut sites = Vec::new();
+        for upstream in others {
+            let other = FederationRun { upstream, ..self.run }.open_upstream().await?;
+            sites.push(other.site.clone());
+            other.close().await.ok();
+        }
         let mut source = self.run.open_upstream().await?;
+        if sites.contains(&source.site) {
+            return source.close().await;
+        }
         let queue = self.queue_name(&source.site);
         for exchange in own_exchanges(&queue) {
             source.delete_exchange(&exchange).await?;
@@ -84,7 +112,7 @@ impl<'a> ExchangeLink<'a> {
             };
             tokio::select! {
                 biased;
-                () = link.stop.cancelled() => return transfer.pump.close(&self.run.upstream.consumer_tag).await,
+                () = link.stop.cancelled() => return transfer.pump.close().await,
                 Ok(()) = changed => {
                     let began = Instant::now();
                     self.follow_bindings(&mut transfer);
@@ -92,9 +120,7 @@ impl<'a> ExchangeLink<'a> {
                 }
                 () = &mut check => {
                     check.reset(Instant::after(CHECK_INTERVAL));
-                    let exchange = transfer.own_exchange.as_bytes();
-                    let declare = ExchangeDeclare { exchange, passive: true, ..Default::default() };
-                    transfer.pump.source.request(crate::bridge::client::CONTROL, Method::ExchangeDeclare(declare));
+                    transfer.renew_some_bindings();
                 }
                 stepped = transfer.pump.step() => stepped?,
             }
@@ -154,17 +180,10 @@ impl<'a> ExchangeLink<'a> {
             }
             is_admitted
         };
-        let upstream = run.upstream;
-        let mut pump = Pump::new(run.link, (source, &queue), downstream, upstream.ack_mode, Box::new(forward)).await?;
-        pump.source.set_prefetch(upstream.prefetch);
-        let no_ack = upstream.ack_mode == LinkAckMode::NoAck;
-        pump.source.consume(ConsumeRequest {
-            queue: &queue,
-            tag: &upstream.consumer_tag,
-            no_ack,
-            ..Default::default()
-        });
-        Ok(ExchangeTransfer { pump, own_exchange, bindings, bindings_version })
+        let source = (source, &*queue, run.consumer(FieldTable::new()));
+        let mut pump = Pump::new(run.link, source, downstream, run.upstream.ack_mode, Box::new(forward)).await?;
+        pump.set_consuming(true);
+        Ok(ExchangeTransfer { pump, own_exchange, bindings, bindings_version, renewed: 0 })
     }
 
     fn site(&self) -> FederationSite {
@@ -195,7 +214,7 @@ impl<'a> ExchangeLink<'a> {
         format!("{} {:016x}", &name[..name.floor_char_boundary(230)], xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
     }
 
-    /// A queue that has other arguments is replaced, but never while it has messages.
+    /// A queue that has other arguments is replaced, but not while it has messages or traffic, which would miss it meanwhile.
     async fn declare_queue(&self, source: &mut AmqpClient, name: &str) -> Result<()> {
         let upstream = self.run.upstream;
         let mut arguments = purpose().with("x-queue-type", Value::text(upstream.queue_type));
@@ -207,6 +226,7 @@ impl<'a> ExchangeLink<'a> {
         let declaration = QueueDeclaration { name: name.into(), durable: true, arguments, ..Default::default() };
         match source.declare_queue(&declaration).await {
             Err(error) if error.is(ReplyCode::PreconditionFailed) => {
+                source.serve_during(sleep(QUIET_TIME)).await?;
                 if source.find_queue(name).await?.ok_or(error)?.messages == 0 {
                     source.delete_queue(name).await?;
                     source.declare_queue(&declaration).await?;

@@ -13,6 +13,7 @@ use super::client::AmqpClient;
 use super::end::Connector;
 use super::error::Result;
 use super::link::Link;
+use super::pump::SourceConsumer;
 use crate::message::hops::FederationSite;
 use crate::message::{FieldTable, Message, Parts, Properties, Property, Table, Value};
 
@@ -41,6 +42,10 @@ impl FederationRun<'_> {
     async fn open_downstream(&self) -> Result<AmqpClient> {
         let here = AmqpUri::local(&self.link.name.vhost);
         self.connector.open(&here, &self.upstream.owner, &self.connection_name()).await
+    }
+
+    fn consumer(&self, arguments: FieldTable) -> SourceConsumer {
+        SourceConsumer { tag: self.upstream.consumer_tag.clone(), prefetch: self.upstream.prefetch, arguments }
     }
 
     /// The fields of a message's hop that are the same for all. `kind` is `exchange` or `queue`.

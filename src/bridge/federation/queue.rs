@@ -2,13 +2,13 @@
 //! the consumers there.
 
 use super::FederationRun;
-use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
+use crate::bridge::client::{AmqpClient, Inbound};
 use crate::bridge::demand::Demand;
 use crate::bridge::error::Result;
-use crate::bridge::pump::{LinkAckMode, Pump};
+use crate::bridge::pump::Pump;
 use crate::message::hops::{RECEIVED_FROM, hops, with_hops};
 use crate::message::{FieldTable, Table, Value};
-use crate::sys::clock::timeout;
+use crate::sys::clock::{Instant, timeout};
 use crate::vhost::{HostedQueue, QueueDeclaration};
 
 pub struct QueueLink<'a> {
@@ -25,28 +25,18 @@ impl<'a> QueueLink<'a> {
         let FederationRun { link, upstream, .. } = self.run;
         let Some(pump) = link.unless_stopped(self.connect()).await else { return Ok(()) };
         let mut pump = pump?;
-        let arguments = FieldTable::new().with("x-priority", Value::I64(-1));
-        let consumer = ConsumeRequest {
-            queue: self.run.remote_name(),
-            tag: &upstream.consumer_tag,
-            no_ack: upstream.ack_mode == LinkAckMode::NoAck,
-            arguments: arguments.view(),
-        };
-        pump.source.set_prefetch(upstream.prefetch);
-        let mut is_consuming = false;
+        let mut last_unmet = Instant::now();
         loop {
             // Another broker's link is no consumer here, or two queues would pass messages to and fro.
             let demand = self.queue.inspect(|queue| Demand::of(queue, upstream.prefetch.into(), 0));
-            match (demand == Demand::Unmet, is_consuming) {
-                (true, false) => pump.source.consume(consumer),
-                (false, true) => pump.source.cancel(consumer.tag),
-                _ => {}
+            pump.set_consuming(demand == Demand::Unmet);
+            pump.owes_backlog = demand == Demand::Unmet;
+            if demand == Demand::Unmet {
+                last_unmet = Instant::now();
             }
-            is_consuming = demand == Demand::Unmet;
-            pump.owes_backlog = is_consuming;
-            match link.unless_stopped(timeout(demand.interval(), pump.step())).await {
+            match link.unless_stopped(timeout(demand.interval(last_unmet.elapsed()), pump.step())).await {
                 Some(stepped) => stepped.unwrap_or(Ok(()))?,
-                None => return pump.close(consumer.tag).await,
+                None => return pump.close().await,
             }
         }
     }
@@ -62,7 +52,9 @@ impl<'a> QueueLink<'a> {
             run.publish(&delivery.message, (b"", name), headers_after(delivery, &hop).view(), downstream);
             true
         };
-        Pump::new(run.link, (source, run.remote_name()), downstream, run.upstream.ack_mode, Box::new(forward)).await
+        let consumer = run.consumer(FieldTable::new().with("x-priority", Value::I64(-1)));
+        Pump::new(run.link, (source, run.remote_name(), consumer), downstream, run.upstream.ack_mode, Box::new(forward))
+            .await
     }
 }
 

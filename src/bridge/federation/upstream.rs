@@ -130,9 +130,18 @@ impl Upstreams {
     fn members(&self, set: &Parameter) -> Vec<ChosenUpstream> {
         let member = |(name, replaced): (String, Object)| {
             let parameter = self.all.get(&name)?;
+            let is_redirected = ["exchange", "queue"].iter().any(|key| replaced.contains_key(*key));
+            let is_by_other = set.set_by.is_some() && set.set_by != parameter.set_by;
             let upstream = DefinitionKeys::parse(&parameter.value).and_then(|mut keys| {
                 keys.0.extend(replaced);
-                Upstream::read(keys, &name, owner_of(parameter), &self.vhost)
+                let upstream = Upstream::read(keys, &name, owner_of(parameter), &self.vhost)?;
+                // The set's user would get the permissions of the upstream's.
+                if is_redirected && is_by_other && upstream.uris.iter().any(|uri| uri.address.is_none()) {
+                    return Err(
+                        "only the user who has set an upstream in this broker may replace its exchange or queue".into(),
+                    );
+                }
+                Ok(upstream)
             });
             Some((name, upstream.map(Arc::new)))
         };

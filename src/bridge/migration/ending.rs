@@ -12,8 +12,8 @@ use super::catalog::{CatalogItem, SideCatalog};
 use super::listings::OldClient;
 use super::names::is_helper;
 use super::pair::{PairRole, QueuePair};
-use super::pull::Puller;
-use super::push::{PushState, Pusher};
+use super::pull::{Puller, require_no_alarm};
+use super::push::{OLD_ALARM, PushState, Pusher};
 use super::stream::StreamCopy;
 use super::topology::TopologySync;
 use crate::arguments::QueueType;
@@ -81,20 +81,58 @@ impl Migration {
             _ if self.record.lock().end.is_some() => Ok(()),
             // A broker without statistics describes no connection, and behind a proxy the links' own would count.
             MigrationEnd::Finish => {
+                require_no_alarm(&self.connector.broker)?;
                 refuse_clients(self.old.clients(true).await?.iter().filter(|client| !client.protocol.is_empty()))
             }
             MigrationEnd::GoBack => {
-                let vhosts: std::collections::BTreeSet<_> =
-                    self.pairs.lock().keys().map(|(vhost, ..)| vhost.clone()).collect();
-                let mut clients = self.connector.broker.clients.all();
-                clients.retain(|client| client.peer.link.is_none() && vhosts.contains(&client.vhost.name));
-                let describe = |client: &Arc<crate::broker::Client>| {
-                    format!("{}, as '{}' in '{}'", client.peer.remote, client.negotiated.user, client.vhost.name)
-                };
-                refuse("these clients still use this broker", clients.iter().map(describe))
+                self.require_no_clients_here()?;
+                let nodes: Vec<Json> = self.old.get("nodes").await?;
+                let has_alarm = nodes.iter().any(|node| node["mem_alarm"] == true || node["disk_free_alarm"] == true);
+                if has_alarm { Err(LinkError::new(OLD_ALARM)) } else { Ok(()) }
             }
             MigrationEnd::Abandon => Ok(()),
         }
+    }
+
+    fn require_no_clients_here(&self) -> Result<()> {
+        let vhosts: std::collections::BTreeSet<_> = self.pairs.lock().keys().map(|(vhost, ..)| vhost.clone()).collect();
+        let mut clients = self.connector.broker.clients.all();
+        clients.retain(|client| client.peer.link.is_none() && vhosts.contains(&client.vhost.name));
+        let describe = |client: &Arc<crate::broker::Client>| {
+            format!("{}, as '{}' in '{}'", client.peer.remote, client.negotiated.user, client.vhost.name)
+        };
+        refuse("these clients still use this broker", clients.iter().map(describe))
+    }
+
+    /// Each side has kept to a queue's length limit by itself. Together, the two backlogs could push each other out.
+    async fn require_backlogs_to_fit(&self) -> Result<()> {
+        let there = self.old.counted_queues().await?;
+        let there: BTreeMap<_, _> = there.iter().map(|queue| ((&queue.vhost, &queue.name), queue)).collect();
+        let describe = |pair: &Arc<QueuePair>| {
+            let PairRole::Shared(here) = &pair.role else { return None };
+            let there = there.get(&(&pair.vhost.name, &pair.there)).filter(|queue| queue.messages() > 0)?;
+            here.inspect(|here| {
+                let (ready, settings) = (here.ready, here.settings());
+                let is_over = |limit: Option<u64>, here: u64, there| {
+                    limit.is_some_and(|limit| here.saturating_add(there) > limit)
+                };
+                let would_drop = !here.may_refuse()
+                    && ready.count > 0
+                    && (is_over(settings.max_length, ready.count, there.messages())
+                        || is_over(settings.max_bytes, ready.bytes, there.bytes()));
+                would_drop.then(|| {
+                    format!(
+                        "'{}' in '{}' has {} there and {} here",
+                        there.name,
+                        there.vhost,
+                        there.messages(),
+                        ready.count
+                    )
+                })
+            })
+        };
+        let heading = "these queues would pass their length limit and drop messages: consume or purge one side, or raise the limit";
+        refuse(heading, self.all_pairs().iter().filter_map(describe))
     }
 
     /// The links have stopped. After an error they start again, unless the end has been recorded.
@@ -105,6 +143,7 @@ impl Migration {
             let synced = sync.round(self).await;
             sync.close_connections().await;
             synced?;
+            self.require_backlogs_to_fit().await?;
             match end {
                 MigrationEnd::Finish => self.move_all_here(&mut moved).await?,
                 _ => self.move_all_back(&mut moved).await?,
@@ -161,7 +200,10 @@ impl Migration {
         let unlinked =
             queues.iter().filter(|queue| queue.messages() > 0 && !linked.contains(&(&queue.vhost, &queue.name)));
         let lines = unlinked.map(|queue| format!("'{}' in '{}' has {}", queue.name, queue.vhost, queue.messages()));
-        refuse("these queues have messages there and no counterpart here; see migrate status", lines)
+        refuse(
+            "these queues have messages there and no counterpart here: declare them here, or delete them there",
+            lines,
+        )
     }
 
     async fn move_all_here(&self, moved: &mut MovedBacklogs) -> Result<()> {
@@ -205,7 +247,9 @@ impl Migration {
                     let found = client.find_queue(&pair.there).await?.map_or(0, |queue| queue.messages);
                     if found > 0 {
                         not_empty.push(format!("'{}' in '{}' has {found}", pair.there, pair.vhost.name));
-                        let count = Puller { migration: self, pair, client: &mut client }.move_backlog(found).await?;
+                        let count = Puller { stop: None, migration: self, pair, client: &mut client }
+                            .move_backlog(found)
+                            .await?;
                         note_moved(moved, pair, Some(found), count);
                     }
                     Ok(())
@@ -233,7 +277,7 @@ impl Migration {
                 Pusher { migration: self, pair: &pair, client: &mut client, state: &mut PushState::default() };
             while ready() > 0 && !queue.is_deleted() {
                 pusher.push_batch(queue).await.map_err(about(&pair))?;
-                self.check_end(MigrationEnd::GoBack).await?;
+                self.require_no_clients_here()?;
             }
             client.close().await.ok();
             note_moved(moved, &pair, Some(found), self.link.forwarded() - before);

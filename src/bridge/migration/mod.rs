@@ -151,6 +151,13 @@ impl Migration {
         of(&self.link).or_else(|| self.pairs.lock().values().find_map(|pair| of(&pair.link)))
     }
 
+    fn replace_pairs(&self, pairs: BTreeMap<PairKey, Arc<QueuePair>>) {
+        let before = std::mem::replace(&mut *self.pairs.lock(), pairs.clone());
+        for (_, unlinked) in before.iter().filter(|(key, _)| !pairs.contains_key(*key)) {
+            unlinked.role.queue().inspect(|queue| unlinked.vhost.note_use_elsewhere(queue, false));
+        }
+    }
+
     /// Links the queues until `stop` is cancelled, or a request has ended the migration.
     pub async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<EndRequest>, stop: CancellationToken) {
         let mut sync = TopologySync::default();
@@ -158,6 +165,7 @@ impl Migration {
             let pause = stop.child_token();
             let next_request = async {
                 let request = stop.run_until_cancelled(requests.recv()).await.flatten();
+                self.is_ending.store(request.is_some(), Relaxed);
                 pause.cancel();
                 request
             };
@@ -170,12 +178,12 @@ impl Migration {
                 }
             };
             let (Some((end, reply)), ()) = tokio::join!(next_request, linked) else { return };
-            self.is_ending.store(true, Relaxed);
             let Some(outcome) = stop.run_until_cancelled(self.end(end, &mut sync)).await else { return };
             self.is_ending.store(false, Relaxed);
             self.is_over.store(outcome.is_ok(), Relaxed);
             reply.send(outcome).ok();
             if self.is_over() {
+                self.replace_pairs(BTreeMap::new());
                 tracing::info!(old_broker = %self.old.url, ?end, "the migration has ended");
                 self.connector.broker.services.definition_changes.send_replace(());
                 return;
@@ -192,7 +200,10 @@ impl Migration {
         self.check_end(end).await?;
         let (reply, outcome) = oneshot::channel();
         requests.send((end, reply)).await.ok();
-        outcome.await.map_err(|_| LinkError::new("the migration has stopped meanwhile: see migrate status"))?
+        outcome.await.map_err(|_| match self.is_over() {
+            true => LinkError::new("another request has ended the migration meanwhile"),
+            false => LinkError::new("the migration has stopped meanwhile: see migrate status"),
+        })?
     }
 
     /// A request that is about to be delivered here names `reply_to`. If that queue is only there, it gets an outbox now,

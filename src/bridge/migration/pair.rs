@@ -12,6 +12,7 @@ use crate::bridge::link::{Link, LinkKind, LinkName};
 use crate::ids::OwnerId;
 use crate::sys::clock::Instant;
 use crate::sys::sync::Mutex;
+use crate::time::Timestamp;
 use crate::vhost::{HostedQueue, Vhost};
 
 /// A client that asks an empty queue for a message this often, with no long pause, counts as its consumer. Someone who
@@ -87,6 +88,10 @@ pub struct QueuePair {
     pub link: Link,
     pub pushed: AtomicU64,
     pub may_be_consumed_there: AtomicBool,
+    /// The link itself is among the consumers there.
+    pub is_consuming_there: AtomicBool,
+    /// When the queue here had last been used, as far as the queue there has been told.
+    pub last_use_here: Mutex<Option<Timestamp>>,
     gets_here: Mutex<GetHistory>,
     pub gets_there: Mutex<GetHistory>,
 }
@@ -105,6 +110,8 @@ impl QueuePair {
             link,
             pushed: 0.into(),
             may_be_consumed_there: false.into(),
+            is_consuming_there: false.into(),
+            last_use_here: Mutex::default(),
             gets_here: Mutex::default(),
             gets_there: Mutex::default(),
         })

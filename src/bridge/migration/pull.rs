@@ -1,7 +1,12 @@
 //! Bringing messages here from a queue of the old broker. Each is acknowledged there once it is synced here.
+//!
+//! What has been taken is not given back if that can be helped: it would count against the queue's delivery limit there.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
 
 use super::Migration;
 use super::names::{exchange_behind, mirrored_by};
@@ -11,7 +16,7 @@ use crate::bridge::demand::Demand;
 use crate::bridge::error::{LinkError, Result};
 use crate::broker::Broker;
 use crate::message::{Mark, Message, Parts, Properties, Property, Value};
-use crate::sys::clock::{sleep, timeout};
+use crate::sys::clock::{Instant, sleep, timeout};
 use crate::vhost::HostedQueue;
 
 const CONSUMER_TAG: &str = "leveret-migration";
@@ -22,6 +27,7 @@ const BACKLOG_PREFETCH: u16 = 4000;
 const MAX_BATCH: usize = 1000;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
+const ALARM_PAUSE: Duration = Duration::from_millis(100);
 /// A backlog whose next message does not come within this time has none, or will be looked at again.
 const BACKLOG_SILENCE: Duration = Duration::from_secs(1);
 
@@ -38,19 +44,23 @@ pub fn take_batch(client: &mut AmqpClient) -> Vec<Inbound> {
     batch
 }
 
+pub fn require_no_alarm(broker: &Broker) -> Result<()> {
+    let refusal =
+        |alarm: crate::broker::Alarm| LinkError::new(format!("this broker takes no messages: {}", alarm.reason()));
+    broker.alarms.raised().next().map(refusal).map_or(Ok(()), Err)
+}
+
 /// Waits until the store has caught up, as a publisher would. An alarm may last, so it is an error.
 pub async fn await_room(broker: &Broker) -> Result<()> {
-    loop {
-        if let Some(alarm) = broker.alarms.raised().next() {
-            return Err(LinkError::new(format!("this broker takes no messages: {}", alarm.reason())));
-        } else if !broker.store().is_congested() {
-            return Ok(());
-        }
+    while require_no_alarm(broker).map(|()| broker.store().is_congested())? {
         sleep(BUSY_PAUSE).await;
     }
+    Ok(())
 }
 
 pub struct Puller<'a> {
+    /// Set while it serves consumers. Until it is cancelled, an alarm is waited out.
+    pub stop: Option<&'a CancellationToken>,
     pub migration: &'a Migration,
     pub pair: &'a QueuePair,
     pub client: &'a mut AmqpClient,
@@ -68,12 +78,16 @@ impl Puller<'_> {
         arrived.map_or(Ok(false), |outcome| outcome.map(|()| true))
     }
 
-    /// Takes messages as the consumers here do, until they have left or `is_stopped`.
-    pub async fn serve_consumers(&mut self, is_stopped: impl Fn() -> bool) -> Result<()> {
-        let mut is_consuming = false;
+    fn is_stopped(&self) -> bool {
+        self.stop.is_none_or(CancellationToken::is_cancelled)
+    }
+
+    /// Takes messages as the consumers here do, until they have left or it is stopped.
+    pub async fn serve_consumers(&mut self) -> Result<()> {
+        let (mut is_consuming, mut last_wanted) = (false, Instant::now());
         // The consumers' count of deliveries at which they have had as many as were brought.
         let mut even_at = 0;
-        while self.pair.direction() == Some(PairDirection::Pull) && !is_stopped() {
+        while self.pair.direction() == Some(PairDirection::Pull) && !self.is_stopped() {
             let (demand, taken) = self.demand();
             even_at = even_at.max(taken.saturating_sub(LIVE_PREFETCH.into()));
             // Without the second rule, a backlog of newer messages here would keep the older ones waiting there.
@@ -81,21 +95,25 @@ impl Puller<'_> {
             if is_wanted && !is_consuming {
                 self.consume(LIVE_PREFETCH);
             } else if is_consuming && !is_wanted {
-                even_at += self.cancel(true).await?;
+                even_at += self.cancel().await?;
             }
             is_consuming = is_wanted;
-            if self.await_delivery(demand.interval()).await? {
-                even_at += self.import_batch(true).await?;
+            if is_wanted {
+                last_wanted = Instant::now();
+            }
+            self.pair.is_consuming_there.store(is_consuming, Relaxed);
+            if self.await_delivery(demand.interval(last_wanted.elapsed())).await? {
+                even_at += self.import_batch(false).await?;
             }
             if self.client.inbox.awaited_replies == 0 {
                 self.pair.link.note_running();
             }
         }
         if is_consuming {
-            while self.pair.is_auto_delete && is_stopped() && self.await_delivery(BACKLOG_SILENCE).await? {
+            while self.pair.is_auto_delete && self.is_stopped() && self.await_delivery(BACKLOG_SILENCE).await? {
                 self.import_batch(true).await?;
             }
-            self.cancel(true).await?;
+            self.cancel().await?;
         }
         Ok(())
     }
@@ -118,37 +136,60 @@ impl Puller<'_> {
 
     /// Moves the `expected` messages that the queue has, or as many as come. Returns how many those were.
     pub async fn move_backlog(&mut self, expected: u64) -> Result<u64> {
+        if self.pair.is_auto_delete {
+            return self.get_backlog(expected).await;
+        }
         self.consume(BACKLOG_PREFETCH);
         let mut moved = 0;
         while moved < expected && self.await_delivery(BACKLOG_SILENCE).await? {
-            moved += self.import_batch(false).await?;
+            moved += self.import_batch(true).await?;
         }
-        Ok(moved + self.cancel(false).await?)
+        Ok(moved + self.cancel().await?)
     }
 
-    /// What is on its way is kept, since giving it back would mark it as redelivered and count against its limit.
-    async fn cancel(&mut self, is_live: bool) -> Result<u64> {
+    /// A consumer that is cut off would take an auto-delete queue with it, and gets do not.
+    async fn get_backlog(&mut self, expected: u64) -> Result<u64> {
+        let mut moved = 0;
+        while moved < expected {
+            for _ in 0..(expected - moved).min(LIVE_PREFETCH.into()) {
+                self.client.get(&self.pair.there);
+            }
+            match self.import_until_answered().await? {
+                0 => break,
+                count => moved += count,
+            }
+        }
+        Ok(moved)
+    }
+
+    async fn cancel(&mut self) -> Result<u64> {
         self.client.cancel(CONSUMER_TAG);
+        self.import_until_answered().await
+    }
+
+    async fn import_until_answered(&mut self) -> Result<u64> {
         let mut moved = 0;
         loop {
-            self.client
-                .serve_until(|client| client.inbox.awaited_replies == 0 || client.inbox.delivery_count() > 0)
-                .await?;
+            self.client.serve_until(|client| client.inbox.is_answered() || client.inbox.delivery_count() > 0).await?;
             if self.client.inbox.delivery_count() == 0 {
                 return Ok(moved);
             }
-            moved += self.import_batch(is_live).await?;
+            moved += self.import_batch(true).await?;
         }
     }
 
-    async fn import_batch(&mut self, is_live: bool) -> Result<u64> {
-        let broker = &self.migration.connector.broker;
-        self.client.serve_during(await_room(broker)).await??;
+    async fn import_batch(&mut self, may_overfill: bool) -> Result<u64> {
+        while let Err(alarm) = self.client.serve_during(await_room(&self.migration.connector.broker)).await? {
+            if self.is_stopped() {
+                return Err(alarm);
+            }
+            self.pair.link.fail(alarm);
+            self.client.serve_during(sleep(ALARM_PAUSE)).await?;
+        }
         let mut batch = take_batch(self.client);
         let messages: Vec<_> = batch.iter().map(|delivery| restored(&delivery.message)).collect();
-        for reply_to in
-            messages.iter().filter(|_| is_live).filter_map(|message| message.properties().get(Property::ReplyTo))
-        {
+        let requests = messages.iter().filter(|_| self.stop.is_some());
+        for reply_to in requests.filter_map(|message| message.properties().get(Property::ReplyTo)) {
             self.migration.expect_reply(&self.pair.vhost, reply_to);
         }
         let count = match &self.pair.role {
@@ -157,7 +198,7 @@ impl Puller<'_> {
                 messages.len()
             }
             PairRole::Shared(queue) | PairRole::Mirror(queue) | PairRole::Stream(queue) | PairRole::Outbox(queue) => {
-                self.import(queue, &messages, is_live).await?
+                self.import(queue, &messages, may_overfill).await?
             }
         };
         self.client.inbox.put_back(batch.drain(count..));
@@ -169,15 +210,11 @@ impl Puller<'_> {
         Ok(count as u64)
     }
 
-    /// A queue that is full is waited for only while it has consumers to make room.
-    async fn import(&mut self, queue: &Arc<HostedQueue>, messages: &[Message], is_live: bool) -> Result<usize> {
+    async fn import(&mut self, queue: &Arc<HostedQueue>, messages: &[Message], may_overfill: bool) -> Result<usize> {
         let vhost = &self.pair.vhost;
-        let (count, ticket) = vhost.import(queue, messages)?;
+        let (count, ticket) = vhost.import(queue, messages, may_overfill)?;
         self.client.serve_during(vhost.services.store.synced(ticket)).await??;
-        if count == 0 && !messages.is_empty() {
-            if !is_live || self.pair.direction() != Some(PairDirection::Pull) {
-                return Err(LinkError::new("the queue here is full, and refuses the messages"));
-            }
+        if count == 0 {
             self.client.serve_during(sleep(BUSY_PAUSE)).await?;
         }
         Ok(count)

@@ -19,6 +19,7 @@ use crate::sys::clock::{sleep, timeout};
 use crate::sys::hash::HashSet;
 use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedQueue};
 
+pub const OLD_ALARM: &str = "the old broker has an alarm, and takes no messages";
 const MAX_BATCH: usize = 1000;
 /// How long to wait for messages that are being read from disk, or are not synced yet.
 const LEASE_PAUSE: Duration = Duration::from_millis(2);
@@ -79,8 +80,11 @@ impl Pusher<'_> {
                 std::iter::from_fn(|| self.state.unconfirmed.take_answered()).map(|((), is_accepted)| is_accepted),
             );
             // Consumers that have come here can end the alarm, but not through a connection that it blocks.
-            if self.client.inbox.is_blocked && self.pair.direction() == Some(PairDirection::Pull) {
-                return Err(LinkError::new("the old broker has an alarm"));
+            let must_leave = self.pair.direction() == Some(PairDirection::Pull) || !self.migration.is_linked();
+            match (self.client.inbox.is_blocked, must_leave) {
+                (true, true) => return Err(LinkError::new(OLD_ALARM)),
+                (true, false) => self.pair.link.fail(OLD_ALARM),
+                (false, _) => {}
             }
         }
         Ok(answers)

@@ -70,7 +70,7 @@ impl TopologySync {
             problems.extend(sync.refused.values().map(|(_, text)| text.clone()));
             pairs.extend(own_pairs);
         }
-        *migration.pairs.lock() = pairs;
+        migration.replace_pairs(pairs);
         *migration.problems.lock() = problems;
         outcome
     }
@@ -302,7 +302,8 @@ fn find_pairs(
     found.into_iter().map(pair).collect()
 }
 
-/// The old broker's statistics are some seconds old, so a queue with messages that wait here is asked about itself.
+/// The old broker's statistics are some seconds old, so a queue is asked about itself where that matters. Asking also
+/// puts off its expiry. A queue that deletes itself when it is not used stays on each side while it is used on the other.
 async fn look_for_consumers(
     pairs: &BTreeMap<PairKey, Arc<QueuePair>>,
     there: &SideCatalog,
@@ -311,16 +312,22 @@ async fn look_for_consumers(
     for pair in pairs.values() {
         let (PairRole::Shared(here), Some(listed)) = (&pair.role, there.queues.get(&pair.there)) else { continue };
         pair.gets_there.lock().note(listed.empty_gets);
-        let mut is_consumed = listed.consumers > 0;
-        if !is_consumed && here.inspect(|queue| queue.ready.count > 0 && queue.consumer_count() == 0) {
-            is_consumed =
-                connection.get().await?.find_queue(&pair.there).await?.is_some_and(|queue| queue.consumers > 0);
+        let (has_ready, has_consumers, expires, last_used) = here.inspect(|queue| {
+            (queue.ready.count > 0, queue.consumer_count() > 0, queue.settings().expires.is_some(), queue.last_used())
+        });
+        let is_newly_used = pair.last_use_here.lock().replace(last_used).is_some_and(|before| before != last_used);
+        let must_ask = match (has_consumers, expires) {
+            (true, _) => expires || here.auto_delete,
+            (false, true) => is_newly_used,
+            (false, false) => has_ready && listed.consumers == 0,
+        };
+        let mut consumers = listed.consumers;
+        if must_ask {
+            let found = connection.get().await?.find_queue(&pair.there).await?.map_or(0, |queue| queue.consumers);
+            consumers = found.saturating_sub(pair.is_consuming_there.load(Relaxed).into());
         }
-        pair.may_be_consumed_there.store(is_consumed, Relaxed);
-        // A queue that is in use there must not expire here.
-        if is_consumed && here.inspect(|queue| queue.settings().expires.is_some()) {
-            pair.vhost.change().with(here, |queue, turn| queue.touch(turn.now));
-        }
+        pair.may_be_consumed_there.store(consumers > 0, Relaxed);
+        pair.vhost.note_use_elsewhere(here, if here.auto_delete { consumers > 0 } else { expires });
     }
     Ok(())
 }

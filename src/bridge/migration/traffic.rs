@@ -121,7 +121,9 @@ impl Migration {
         while !stop.is_cancelled() && last_busy.elapsed() < IDLE_TIMEOUT {
             match (pair.direction(), &pair.role) {
                 (Some(PairDirection::Pull), _) => {
-                    Puller { migration: self, pair, client }.serve_consumers(|| stop.is_cancelled()).await?;
+                    let served = Puller { stop: Some(stop), migration: self, pair, client }.serve_consumers().await;
+                    pair.is_consuming_there.store(false, Relaxed);
+                    served?;
                 }
                 (Some(PairDirection::Push), PairRole::Shared(_))
                     if consumers_seen.is_none_or(|seen| seen.elapsed() > CONSUMER_CHECK_INTERVAL) =>

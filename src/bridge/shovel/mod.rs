@@ -6,18 +6,16 @@ use std::sync::Arc;
 
 pub use definition::{Shovel, ShovelEnd};
 
-use super::client::{AmqpClient, ConsumeRequest, Inbound};
+use super::client::{AmqpClient, Inbound};
 use super::end::{Connector, owner_of};
 use super::error::Result;
 use super::link::Link;
-use super::pump::{LinkAckMode, Pump};
+use super::pump::{LinkAckMode, Pump, SourceConsumer};
 use crate::message::hops::with_hop;
 use crate::message::{FieldTable, Properties, Property, Value};
 use crate::time::WallTime;
 use crate::vhost::{Binding, Endpoint, Parameter, QueueDeclaration, Vhost};
 use definition::DeleteAfter;
-
-const CONSUMER_TAG: &str = "shovel";
 
 pub(super) struct ShovelRun<'a> {
     pub connector: &'a Connector,
@@ -44,7 +42,7 @@ impl<'a> ShovelRun<'a> {
             }
         }
         let is_done = pump.remaining == 0;
-        let closed = pump.close(CONSUMER_TAG).await;
+        let closed = pump.close().await;
         if is_done {
             tracing::info!(
                 shovel = self.parameter.name,
@@ -89,13 +87,12 @@ impl<'a> ShovelRun<'a> {
             forward(shovel, hop.as_ref(), delivery, destination);
             true
         };
-        let mut pump = Pump::new(self.link, (source, &queue), destination, ack_mode, Box::new(forward)).await?;
+        let prefetch = remaining.min(shovel.prefetch.into()) as u16;
+        let consumer = SourceConsumer { tag: "shovel".into(), prefetch, arguments: shovel.consumer_arguments.clone() };
+        let mut pump =
+            Pump::new(self.link, (source, &queue, consumer), destination, ack_mode, Box::new(forward)).await?;
         pump.remaining = remaining;
-        if remaining > 0 {
-            pump.source.set_prefetch(remaining.min(shovel.prefetch.into()) as u16);
-            let (no_ack, arguments) = (ack_mode == LinkAckMode::NoAck, shovel.consumer_arguments.view());
-            pump.source.consume(ConsumeRequest { queue: &queue, tag: CONSUMER_TAG, no_ack, arguments });
-        }
+        pump.set_consuming(remaining > 0);
         Ok(pump)
     }
 

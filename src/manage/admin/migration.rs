@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::wording::counted;
 use super::{Admin, DefinitionsFile, Error, Result};
+use crate::arguments::QueueType;
 use crate::bridge::{
     LinkError, MigrationCheck, MigrationEnd, MigrationSpec, MigrationStatus, MovedBacklog, OldBrokerSurvey,
 };
@@ -18,6 +20,8 @@ pub struct CancelSpec {
 #[derive(Serialize, Deserialize)]
 pub struct MigrationEndView {
     pub queues: Vec<MovedBacklog>,
+    /// After a cancel, the queues and exchanges that still have messages here.
+    pub left_here: Vec<String>,
 }
 
 impl From<LinkError> for Error {
@@ -83,6 +87,25 @@ impl MigrationAdmin<'_> {
         self.admin.require_administrator()?;
         let queues = self.admin.app.bridge.end_migration(end).await.ok_or_else(none_under_way)??;
         self.admin.app.bridge.follow_definitions();
-        Ok(MigrationEndView { queues })
+        let left_here = if end == MigrationEnd::Finish { Vec::new() } else { self.left_here() };
+        Ok(MigrationEndView { queues, left_here })
+    }
+
+    /// A stream's messages are on both sides.
+    fn left_here(self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for vhost in self.admin.broker().vhosts() {
+            let queues = vhost.queues().into_iter().filter(|queue| queue.kind() != QueueType::Stream);
+            let queues = queues.map(|queue| ("queue", queue.name.clone(), queue.inspect(|queue| queue.total().count)));
+            let exchanges = vhost.exchanges().into_iter().map(|exchange| {
+                let (scheduled, half) = exchange.held_counts();
+                ("exchange", exchange.name.clone(), scheduled + half)
+            });
+            for (kind, name, count) in queues.chain(exchanges).filter(|(.., count)| *count > 0) {
+                lines.push(format!("{} in the {kind} '{name}' in '{}'", counted(count, "message"), vhost.name));
+            }
+        }
+        lines.sort();
+        lines
     }
 }

@@ -33,7 +33,7 @@ const REWRITE_STEPS: u64 = 60;
 /// seen the first dead letter would get the second with no mark of redelivery.
 fn admission_from(source: &HostedQueue) -> Admission {
     let stores_transient = source.may_store_transient_messages();
-    Admission { after_commit: true, released: stores_transient, reserved: false, resent: true }
+    Admission { after_commit: true, released: stores_transient, reserved: false, resent: true, migrated: false }
 }
 
 pub fn options_for(target: &DeadLetterTarget) -> PublishOptions<'_> {

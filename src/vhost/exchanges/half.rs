@@ -264,7 +264,7 @@ impl Vhost {
 }
 
 fn enqueue_checks(queue: &mut Queue, check_messages: Vec<Message>, turn: &mut Turn) {
-    let admission = Admission { after_commit: true, released: false, reserved: false, resent: true };
+    let admission = Admission { after_commit: true, released: false, reserved: false, resent: true, migrated: false };
     for message in check_messages {
         if queue.enqueue(message, admission, turn) == Admitted::Refused {
             queue.count_refusal(DropCause::Refused, turn);

@@ -53,7 +53,8 @@ impl Publication {
 
     /// A message that an exchange has held. It was confirmed, so no length limit may lose it.
     pub(in crate::vhost) fn released(message: Message) -> Self {
-        let admission = Admission { after_commit: true, released: true, reserved: true, resent: false };
+        let admission =
+            Admission { after_commit: true, released: true, reserved: true, resent: false, migrated: false };
         Self { message, admission, ..Self::default() }
     }
 }

@@ -26,7 +26,8 @@ impl Change<'_> {
         };
         let Some(count) = planned else { return Ok(false) };
         for publication in &mut *batch {
-            publication.admission = Admission { after_commit: true, released: false, reserved: true, resent: false };
+            publication.admission =
+                Admission { after_commit: true, released: false, reserved: true, resent: false, migrated: false };
             // The batch keeps a reference, so the journal takes one too instead of a copy.
             publication.copies += 1;
         }

@@ -51,7 +51,7 @@ impl Vhost {
 
     /// Deletes an auto-delete queue that has lost its last consumer.
     pub fn auto_delete_if_unused(&self, queue: &Arc<HostedQueue>) {
-        if queue.auto_delete && queue.inspect(Queue::has_lost_its_consumers) {
+        if queue.auto_delete && queue.inspect(|queue| queue.has_lost_its_consumers() && !queue.is_used_elsewhere) {
             // A refusal means that a new consumer has just arrived.
             self.delete_queue(queue, DeleteConditions { if_unused: true, ..DeleteConditions::default() }).ok();
         }

@@ -87,18 +87,31 @@ impl Vhost {
         LeasedMessages { vhost: self.clone(), queue: queue.clone(), leases: leases.unwrap_or_default() }
     }
 
-    /// Adds messages to `queue` as they are, up to the first that it refuses. Returns how many, and their ticket.
-    pub fn import(&self, queue: &Arc<HostedQueue>, messages: &[Message]) -> Result<(usize, Ticket)> {
-        let admission = Admission { after_commit: true, released: false, reserved: true, resent: true };
+    /// Adds messages to `queue` as they are: up to the first that it refuses, or all if it `may_overfill`. Returns how
+    /// many, and their ticket.
+    pub fn import(
+        &self,
+        queue: &Arc<HostedQueue>,
+        messages: &[Message],
+        may_overfill: bool,
+    ) -> Result<(usize, Ticket)> {
+        let admission = Admission { after_commit: true, resent: true, migrated: true, ..Admission::default() };
         let mut change = self.change();
         let count = change.with(queue, |queue, turn| {
             let is_taken = |message: &&Message| {
-                queue.accepts(&[message], turn)
+                (may_overfill || queue.accepts(&[message], turn))
                     && queue.enqueue((*message).clone(), admission, turn) != Admitted::Refused
             };
             messages.iter().take_while(is_taken).count()
         });
         Ok((count.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))?, change.finish().ticket))
+    }
+
+    /// See [`Queue::is_used_elsewhere`](crate::queue::Queue::is_used_elsewhere).
+    pub fn note_use_elsewhere(&self, queue: &Arc<HostedQueue>, is_used: bool) {
+        if queue.inspect(|queue| queue.is_used_elsewhere) != is_used {
+            self.change().with(queue, |queue, _| queue.is_used_elsewhere = is_used);
+        }
     }
 
     /// Adds messages to a stream with their offsets and times. Those before its end are there already, and are skipped.

@@ -83,7 +83,8 @@ pub enum MoveTarget<'a> {
 impl Change<'_> {
     /// Puts a message in a queue, unless it would expire at once or pass the length limit, whatever `x-overflow` is.
     fn move_one(&mut self, queue: &Arc<HostedQueue>, message: Message) -> Result<Option<MoveObstacle>> {
-        let admission = Admission { after_commit: true, released: false, reserved: true, resent: true };
+        let admission =
+            Admission { after_commit: true, released: false, reserved: true, resent: true, migrated: false };
         let obstacle = self.with(queue, |queue, turn| {
             if queue.expires_arrivals(queue.settings()) {
                 return Some(MoveObstacle::Expiry);

@@ -35,7 +35,7 @@ impl LinksSubcommand {
     pub fn run(self, session: &CtlSession) -> Result<CommandOutput> {
         let (api, vhost) = (&session.api, session.vhost());
         let no_shovel = |name: &str| {
-            CtlExit::Software.because(format!("Shovel with name '{name}' was not found in virtual host '{vhost}'"))
+            CtlExit::Unavailable.because(format!("Shovel with name '{name}' was not found in virtual host '{vhost}'"))
         };
         match self {
             Self::ShovelStatus => {
@@ -100,7 +100,7 @@ impl LinksSubcommand {
                 session.announce(format!("Restarting federation link {id} on node {}", session.node_name()?));
                 let link =
                     api.get::<Vec<FederationLinkView>>("federation-links")?.into_iter().find(|link| link.id == id);
-                let link = link.ok_or_else(|| CtlExit::Software.because("Link with the given ID was not found"))?;
+                let link = link.ok_or_else(|| CtlExit::Unavailable.because("Link with the given ID was not found"))?;
                 session.done(api.delete(route!(
                     "federation-links/vhost/{}/{}/{}/restart",
                     link.vhost,

@@ -132,7 +132,7 @@ fn describe_status(status: &MigrationStatus) -> Vec<String> {
         let error = queue.error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();
         let consumers = counted(queue.consumers_here, "consumer");
         lines.push(format!(
-            "  {} in {}: {} left there, {} and {consumers} here{error}",
+            "  {} in {}: {} left there, {} here, with {consumers}{error}",
             queue.name, queue.vhost, queue.left, queue.messages_here
         ));
     }
@@ -152,6 +152,7 @@ fn ended(json: Json, last_line: &str) -> Result<CommandOutput> {
         Some(found) => format!("{name} in {vhost}: moved {moved} of {found}"),
         None => format!("{name} in {vhost}: copied the last {moved}"),
     };
-    let queues = read_view::<MigrationEndView>(&json)?.queues;
-    Ok(document(queues.into_iter().map(describe).chain([last_line.into()]).collect(), json))
+    let MigrationEndView { queues, left_here } = read_view(&json)?;
+    let left = left_here.iter().map(|left| format!("Still here: {left}"));
+    Ok(document(queues.into_iter().map(describe).chain(left).chain([last_line.into()]).collect(), json))
 }
