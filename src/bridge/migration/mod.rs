@@ -11,7 +11,7 @@
 //! | `catalog`, `differences`, `topology`, `names` | Giving both sides the same queues and bindings |
 //! | `pair`, `traffic` | Deciding which queue's messages go which way |
 //! | `pull`, `push`, `stream`, `stream_times` | Moving them |
-//! | `ending` | Moving the backlogs, and cleaning up |
+//! | `preconditions`, `ending` | Checking that it can end, moving the backlogs, and cleaning up |
 
 mod catalog;
 mod differences;
@@ -20,6 +20,7 @@ mod listings;
 mod names;
 mod old_broker;
 mod pair;
+mod preconditions;
 mod pull;
 mod push;
 mod status;
@@ -233,5 +234,20 @@ impl Migration {
             .strip_prefix(OUTBOX_PREFIX)
             .and_then(|name| self.reply_queues.lock().get(&(vhost.clone(), name.into())).copied());
         named.is_some_and(|time| time.elapsed() < REPLY_GRACE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_2_is_read_whole() {
+        let stored = concat!(
+            r#"{"spec":{"url":"http://a:b@old","amqp_url":"amqp://old","ca_file":"ca.pem"},"started_at":1798000000000,"#,
+            r#""held":[["/","shovel","s"]],"made":{"/":[{"Exchange":"x"},{"Queue":"q"},{"Binding":7}]},"end":"GoBack"}"#
+        );
+        let record: MigrationRecord = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&record).unwrap(), stored);
     }
 }
