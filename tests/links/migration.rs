@@ -269,18 +269,21 @@ async fn an_alarm_here_costs_no_delivery_and_deletes_no_queue_there(old: Site, n
     for queue in ["consumed", "idle"] {
         there.declare(queue, auto_delete, NONE).await?;
     }
+    start(&old, &new);
+    // One link has begun to consume when the alarm comes, and the other has not.
+    let here = new.client().await?;
+    let early = here.consume("consumed", NONE).await?;
+    eventually(1, async || Ok(there.inspect("consumed").await?.consumer_count())).await?;
+    new.api.put("node/alarms/disk", NONE).await?;
+    let mut inboxes = [early, here.consume("fragile", NONE).await?];
     for queue in ["fragile", "consumed", "idle"] {
         there.put_with(queue, "abc", persistent()).await?;
     }
-    there.disconnect().await?;
-    start(&old, &new);
-    new.api.put("node/alarms/disk", NONE).await?;
-    let here = new.client().await?;
-    let mut inboxes = Vec::new();
     for queue in ["fragile", "consumed"] {
-        inboxes.push(here.consume(queue, NONE).await?);
         eventually(true, async || Ok(progress(&new, queue).await?["error"].is_string())).await?;
     }
+    assert_eq!(there.inspect("fragile").await?.consumer_count(), 0);
+    there.disconnect().await?;
     new.ctl("migrate finish").fails(69, "takes no messages");
 
     new.api.delete("node/alarms/disk").await?;

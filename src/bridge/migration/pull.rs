@@ -78,6 +78,11 @@ impl Puller<'_> {
         arrived.map_or(Ok(false), |outcome| outcome.map(|()| true))
     }
 
+    async fn wait_out(&mut self, alarm: LinkError) -> Result<()> {
+        self.pair.link.fail(alarm);
+        self.client.serve_during(sleep(ALARM_PAUSE)).await
+    }
+
     fn is_stopped(&self) -> bool {
         self.stop.is_none_or(CancellationToken::is_cancelled)
     }
@@ -88,6 +93,11 @@ impl Puller<'_> {
         // The consumers' count of deliveries at which they have had as many as were brought.
         let mut even_at = 0;
         while self.pair.direction() == Some(PairDirection::Pull) && !self.is_stopped() {
+            // What it could not store it would stop reading, and RabbitMQ would hang up again and again.
+            if !is_consuming && let Err(alarm) = require_no_alarm(&self.migration.connector.broker) {
+                self.wait_out(alarm).await?;
+                continue;
+            }
             let (demand, taken) = self.demand();
             even_at = even_at.max(taken.saturating_sub(LIVE_PREFETCH.into()));
             // Without the second rule, a backlog of newer messages here would keep the older ones waiting there.
@@ -183,8 +193,7 @@ impl Puller<'_> {
             if self.is_stopped() {
                 return Err(alarm);
             }
-            self.pair.link.fail(alarm);
-            self.client.serve_during(sleep(ALARM_PAUSE)).await?;
+            self.wait_out(alarm).await?;
         }
         let mut batch = take_batch(self.client);
         let messages: Vec<_> = batch.iter().map(|delivery| restored(&delivery.message)).collect();
