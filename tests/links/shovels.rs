@@ -85,11 +85,14 @@ async fn a_full_destination_gets_every_message_in_order_and_none_passes_its_deli
     let limit = json!({ "dest-queue-args": { "x-max-length": 2, "x-overflow": "reject-publish" } });
     site.set("shovel", "s", shovel(HERE, HERE, limit)).await?;
     eventually(json!("blocked"), async || Ok(status(&site).await?["state"].clone())).await?;
-    let mut taken = String::new();
-    while taken.len() < 8 {
-        taken += &await_contents(&client, "out", 2).await?;
+    let mut taken = Vec::new();
+    for left in (1..=8).rev() {
+        eventually(left.min(2), async || client.depth("out").await).await?;
+        let message = client.get("out").await?;
+        message.ack(Default::default()).await?;
+        taken.push(message);
     }
-    assert_eq!(taken, "abcdefgh");
+    assert_eq!(letters(&taken), "abcdefgh");
     Ok(())
 }
 
