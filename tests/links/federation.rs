@@ -111,6 +111,68 @@ async fn messages_wait_upstream_through_a_restart_and_a_change_and_stale_binding
     upstream.await_keys("news", &["kept"]).await
 }
 
+/// Many bindings make the moment long in which the new queue has not got them all.
+async fn replaced_queue(upstream: &Site, site: &Site) -> TestResult {
+    let (publisher, client) = (upstream.client().await?, site.client().await?);
+    let await_status = async |status: &str| {
+        eventually(vec![status.to_owned()], async || site.listed("federation-links", "status").await).await
+    };
+    client.named_exchange("news", "topic").await?;
+    client.named_queue("inbox", NONE).await?;
+    for key in 700..1000 {
+        client.bind("inbox", "news", &key.to_string(), NONE).await?;
+    }
+    site.federate("news", upstream, NONE).await?;
+    await_status("running").await?;
+    let queues = upstream.listed("queues", "name").await?;
+
+    site.federate("news", upstream, json!({ "message-ttl": 3_600_000 })).await?;
+    eventually(json!(3_600_000), async || {
+        let all = upstream.api.get("queues/site?disable_stats=true").await?;
+        let queue = all.as_array().into_iter().flatten().find(|queue| queue["name"] == queues[0]);
+        Ok(queue.map(|queue| queue["arguments"]["x-message-ttl"].clone()).unwrap_or_default())
+    })
+    .await?;
+    publisher.send("news", "999", "a").await?;
+    assert_eq!(client.get("inbox").await?.data, b"a");
+    eventually(queues, async || upstream.listed("queues", "name").await).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_is_published_while_the_queue_upstream_is_replaced_arrives() -> TestResult {
+    replaced_queue(&Site::leveret().await?, &Site::leveret().await?).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ"]
+async fn what_is_published_while_the_queue_on_rabbitmq_is_replaced_arrives() -> TestResult {
+    replaced_queue(&Site::rabbitmq().await?, &Site::leveret().await?).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replacement_that_is_refused_or_cut_short_loses_nothing() -> TestResult {
+    let (upstream, site) = (Site::leveret().await?, Site::leveret().await?);
+    let (publisher, client) = (upstream.client().await?, site.client().await?);
+    client.named_exchange("news", "topic").await?;
+    client.subscribe("inbox", "news", "#").await?;
+    site.federate("news", &upstream, NONE).await?;
+    upstream.await_keys("news", &["#"]).await?;
+    let queues = upstream.listed("queues", "name").await?;
+
+    site.federate("news", &upstream, json!({ "expires": 0 })).await?;
+    eventually(vec!["error".to_owned()], async || site.listed("federation-links", "status").await).await?;
+    upstream.cut();
+    publisher.send("news", "key", "b").await?;
+    let spare = format!("{} 2", queues[0]);
+    publisher.named_queue(&spare, NONE).await?;
+    publisher.put(&spare, "a").await?;
+    site.federate("news", &upstream, NONE).await?;
+    upstream.mend()?;
+    assert_eq!(await_contents(&client, "inbox", 2).await?, "ab");
+    assert_eq!(upstream.listed("queues", "name").await?, queues);
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_link_outlives_its_upstreams_name_and_the_exchange_there() -> TestResult {
     let (upstream, site) = (Site::leveret().await?, Site::leveret().await?);

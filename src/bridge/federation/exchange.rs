@@ -9,6 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
+use super::upstream_queue::{self, UpstreamQueue, purpose};
 use super::{FederationRun, Upstream};
 use crate::bridge::client::{AmqpClient, Inbound};
 use crate::bridge::error::Result;
@@ -19,7 +22,7 @@ use crate::message::hops::{FederationSite, RECEIVED_FROM, hops, with_hop};
 use crate::message::{FieldTable, Value};
 use crate::protocol::amqp091::codec::ReplyCode;
 use crate::sys::clock::{Instant, sleep, sleep_until};
-use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedExchange, QueueDeclaration, Vhost};
+use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, HostedExchange, Vhost};
 
 /// The argument with the hops of a binding.
 const BOUND_FROM: &str = "x-bound-from";
@@ -27,8 +30,6 @@ const BOUND_FROM: &str = "x-bound-from";
 const COMPARISON_PAUSE: Duration = Duration::from_millis(10);
 /// How often the link makes some of its bindings anew, since they go if an exchange upstream is deleted.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// A queue upstream that has been empty for this long is taken to have no traffic.
-const QUIET_TIME: Duration = Duration::from_millis(500);
 /// How many bindings go out before their replies are awaited.
 const BINDINGS_AT_ONCE: usize = 500;
 
@@ -46,6 +47,7 @@ pub struct ExchangeLink<'a> {
 /// A link that has connected.
 struct ExchangeTransfer<'a> {
     pump: Pump<'a>,
+    is_from_spare: bool,
     own_exchange: Arc<str>,
     bindings: UpstreamBindings,
     bindings_version: Option<u64>,
@@ -90,19 +92,21 @@ impl<'a> ExchangeLink<'a> {
         if sites.contains(&source.site) {
             return source.close().await;
         }
-        let queue = self.queue_name(&source.site);
-        for exchange in own_exchanges(&queue) {
-            source.delete_exchange(&exchange).await?;
-        }
-        source.delete_queue(&queue).await?;
+        UpstreamQueue::new(self.queue_name(&source.site)).delete(&mut source).await?;
         source.close().await
     }
 
     async fn move_messages(&self) -> Result<()> {
+        loop {
+            let changes = self.vhost.watch_changes();
+            let Some(transfer) = self.run.link.unless_stopped(self.connect()).await else { return Ok(()) };
+            self.serve(transfer?, changes).await?;
+        }
+    }
+
+    /// Returns when the link is told to stop, or has emptied a spare queue.
+    async fn serve(&self, mut transfer: ExchangeTransfer<'_>, mut changes: watch::Receiver<()>) -> Result<()> {
         let link = self.run.link;
-        let mut changes = self.vhost.watch_changes();
-        let Some(transfer) = link.unless_stopped(self.connect()).await else { return Ok(()) };
-        let mut transfer = transfer?;
         let mut next_comparison = Instant::now();
         let mut check = sleep(CHECK_INTERVAL);
         loop {
@@ -119,6 +123,9 @@ impl<'a> ExchangeLink<'a> {
                     next_comparison = Instant::after(COMPARISON_PAUSE.max(10 * began.elapsed()));
                 }
                 () = &mut check => {
+                    if transfer.is_from_spare && link.status().pending == 0 {
+                        return transfer.pump.close().await;
+                    }
                     check.reset(Instant::after(CHECK_INTERVAL));
                     transfer.renew_some_bindings();
                 }
@@ -151,21 +158,22 @@ impl<'a> ExchangeLink<'a> {
             let name = run.remote_name().into();
             source.declare_exchange(&ExchangeDeclaration { name, ..ExchangeDeclaration::clone(self.exchange) }).await?;
         }
-        let queue = self.queue_name(&source.site);
-        self.declare_queue(&mut source, &queue).await?;
+        let queue = UpstreamQueue::new(self.queue_name(&source.site));
+        queue.declare(&mut source, run.upstream).await?;
 
         let bindings_version = self.vhost.bindings_version(self.exchange.id);
-        let [a, b] = own_exchanges(&queue);
+        let [a, b] = queue.exchanges();
         let has_a = source.has_exchange(&a).await?;
         if has_a && source.has_exchange(&b).await? {
             // An earlier start was cut short, and either may lack some bindings.
-            self.bind_all(&mut source, &a, &queue).await?;
+            self.bind_all(&mut source, &a, &queue.name).await?;
             source.delete_exchange(&b).await?;
         }
         let (own_exchange, old) = if has_a { (b, a) } else { (a, b) };
         self.declare_own_exchange(&mut source, &own_exchange).await?;
-        let bindings = self.bind_all(&mut source, &own_exchange, &queue).await?;
+        let bindings = self.bind_all(&mut source, &own_exchange, &queue.name).await?;
         source.delete_exchange(&old).await?;
+        let is_from_spare = queue.settle_spare(&mut source).await?;
 
         let hop = run.hop(source.uri(), "exchange", &source.site);
         let (here, name) = (self.site(), self.exchange.name.as_bytes());
@@ -180,10 +188,11 @@ impl<'a> ExchangeLink<'a> {
             }
             is_admitted
         };
-        let source = (source, &*queue, run.consumer(FieldTable::new()));
+        let source =
+            (source, if is_from_spare { &*queue.spare } else { &*queue.name }, run.consumer(FieldTable::new()));
         let mut pump = Pump::new(run.link, source, downstream, run.upstream.ack_mode, Box::new(forward)).await?;
         pump.set_consuming(true);
-        Ok(ExchangeTransfer { pump, own_exchange, bindings, bindings_version, renewed: 0 })
+        Ok(ExchangeTransfer { pump, is_from_spare, own_exchange, bindings, bindings_version, renewed: 0 })
     }
 
     fn site(&self) -> FederationSite {
@@ -212,29 +221,6 @@ impl<'a> ExchangeLink<'a> {
             return name;
         }
         format!("{} {:016x}", &name[..name.floor_char_boundary(230)], xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
-    }
-
-    /// A queue that has other arguments is replaced, but not while it has messages or traffic, which would miss it meanwhile.
-    async fn declare_queue(&self, source: &mut AmqpClient, name: &str) -> Result<()> {
-        let upstream = self.run.upstream;
-        let mut arguments = purpose().with("x-queue-type", Value::text(upstream.queue_type));
-        for (name, millis) in [("x-expires", upstream.expires), ("x-message-ttl", upstream.message_ttl)] {
-            if let Some(millis) = millis {
-                arguments.push(name, Value::I64(millis as i64));
-            }
-        }
-        let declaration = QueueDeclaration { name: name.into(), durable: true, arguments, ..Default::default() };
-        match source.declare_queue(&declaration).await {
-            Err(error) if error.is(ReplyCode::PreconditionFailed) => {
-                source.serve_during(sleep(QUIET_TIME)).await?;
-                if source.find_queue(name).await?.ok_or(error)?.messages == 0 {
-                    source.delete_queue(name).await?;
-                    source.declare_queue(&declaration).await?;
-                }
-                Ok(())
-            }
-            declared => declared.map(drop),
-        }
     }
 
     /// An upstream without federation of its own gets a fanout, and the link drops what that lets through in vain.
@@ -270,13 +256,7 @@ impl<'a> ExchangeLink<'a> {
         own_exchange: &Arc<str>,
         queue: &str,
     ) -> Result<UpstreamBindings> {
-        let destination = Endpoint::Queue(queue.into());
-        source.bind(&Binding {
-            source: own_exchange.clone(),
-            destination,
-            key: [].into(),
-            arguments: FieldTable::new(),
-        });
+        source.bind(&upstream_queue::binding(own_exchange, queue));
         let bindings = self.wanted_bindings(own_exchange, &source.site);
         for binding in bindings.values() {
             source.bind(binding);
@@ -313,13 +293,4 @@ impl<'a> ExchangeLink<'a> {
         let all = self.vhost.bindings_from(&self.exchange.name).into_iter().filter_map(passed_on);
         all.map(|binding| (binding.stored_name(), binding)).collect()
     }
-}
-
-fn own_exchanges(queue: &str) -> [Arc<str>; 2] {
-    ["A", "B"].map(|suffix| format!("{queue} {suffix}").into())
-}
-
-/// The argument by which brokers know what federation has made.
-fn purpose() -> FieldTable {
-    FieldTable::new().with("x-internal-purpose", Value::text("federation"))
 }

@@ -3,6 +3,7 @@
 mod exchange;
 mod queue;
 mod upstream;
+mod upstream_queue;
 
 pub use exchange::ExchangeLink;
 pub use queue::QueueLink;
