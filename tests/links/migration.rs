@@ -37,6 +37,7 @@ from_both![
     requests_get_their_replies_across_the_two_brokers,
     dead_letters_can_be_redriven_after_they_have_moved,
     what_is_declared_meanwhile_is_copied_and_later_removed_there,
+    a_copy_that_has_gone_from_both_sides_is_forgotten,
     a_stream_keeps_its_offsets_and_times,
     going_back_returns_every_message,
     an_alarm_here_costs_no_delivery_and_deletes_no_queue_there,
@@ -187,6 +188,24 @@ async fn what_is_declared_meanwhile_is_copied_and_later_removed_there(old: Site,
     assert_eq!(old.listed("queues", "name").await?, ["both", "late"]);
     assert!(!old.client().await?.has_exchange("fresh").await?);
     old.await_keys("amq.topic", &["late", "old"]).await
+}
+
+async fn a_copy_that_has_gone_from_both_sides_is_forgotten(old: Site, new: Site) -> TestResult {
+    start(&old, &new);
+    let (there, here) = (old.client().await?, new.client().await?);
+    here.named_queue("reused", NONE).await?;
+    eventually(true, async || there.has_queue("reused").await).await?;
+    here.delete("reused").await?;
+    there.delete("reused").await?;
+    // Once the first is copied, the two sides have been compared since the deletions.
+    for name in ["later", "reused"] {
+        there.named_queue(name, NONE).await?;
+        eventually(true, async || here.has_queue(name).await).await?;
+    }
+    there.disconnect().await?;
+    new.ctl("migrate finish").ok();
+    assert_eq!(old.listed("queues", "name").await?, ["later", "reused"]);
+    Ok(())
 }
 
 /// The offset and the body of the first message from `start` on.

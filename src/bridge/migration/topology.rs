@@ -141,11 +141,13 @@ impl VhostSync {
     ) -> Result<()> {
         let now = Instant::now();
         self.refused.retain(|_, (since, _)| now - *since < REFUSAL_PAUSE);
-        let made_there = migration.record.lock().made.get(&vhost.name).cloned().unwrap_or_default();
+        let recorded = migration.record.lock().made.get(&vhost.name).cloned().unwrap_or_default();
+        let mut made_there = recorded.clone();
         let mut edits = in_place_if(vhost.queue_count() + there.queues.len() > LONG_COMPARISON, || {
             let is_reply_address_open = &|name: &str| vhost.reply_address_exists(name) == Some(true);
-            let comparison =
-                SideComparison { here: &SideCatalog::of(vhost), there, made_there: &made_there, is_reply_address_open };
+            let here = &SideCatalog::of(vhost);
+            made_there.retain(|item| here.has(item) || there.has(item));
+            let comparison = SideComparison { here, there, made_there: &made_there, is_reply_address_open };
             let mut edits = comparison.differences(&mut self.history, now);
             for edit in std::mem::take(&mut edits.here) {
                 if !self.refused.contains_key(&edit.item())
@@ -158,9 +160,9 @@ impl VhostSync {
         });
         edits.retain(|edit| !self.refused.contains_key(&edit.item()));
         // It is recorded first, so that a crash leaves nothing there that finishing does not know of.
-        let new: Vec<_> = edits.iter().filter(|edit| edit.must_be_recorded()).map(CatalogEdit::item).collect();
-        if !new.iter().all(|item| made_there.contains(item)) {
-            migration.update_record(|record| record.made.entry(vhost.name.clone()).or_default().extend(new)).await?;
+        made_there.extend(edits.iter().filter(|edit| edit.must_be_recorded()).map(CatalogEdit::item));
+        if made_there != recorded {
+            migration.update_record(|record| drop(record.made.insert(vhost.name.clone(), made_there))).await?;
         }
         for edit in edits {
             match edit_there(connection.get().await?, &edit).await {
