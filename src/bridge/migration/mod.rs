@@ -215,9 +215,6 @@ impl Migration {
             return;
         }
         let mut named = self.reply_queues.lock();
-        if named.len() >= MAX_OUTBOXES {
-            named.retain(|_, time| time.elapsed() < REPLY_GRACE);
-        }
         if named.len() < MAX_OUTBOXES {
             named.insert((vhost.name.clone(), name.into()), Instant::now());
         }
@@ -227,6 +224,10 @@ impl Migration {
         } else if vhost.outbox_count() < MAX_OUTBOXES {
             topology::declare_outbox(vhost, name, false).ok();
         }
+    }
+
+    fn forget_old_reply_queues(&self) {
+        self.reply_queues.lock().retain(|_, time| time.elapsed() < REPLY_GRACE);
     }
 
     fn was_lately_named(&self, vhost: &Arc<str>, outbox: &str) -> bool {

@@ -47,6 +47,7 @@ impl TopologySync {
     /// Compares the two sides once, and makes up the differences.
     pub async fn round(&mut self, migration: &Migration) -> Result<()> {
         let broker = &migration.connector.broker;
+        migration.forget_old_reply_queues();
         let mut all_there = SideCatalog::of_old(&migration.old).await?;
         migration.may_impersonate.store(migration.old.has_tag(Tag::Impersonator).await?, Relaxed);
         release_links(migration).await?;
