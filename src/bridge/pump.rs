@@ -12,7 +12,7 @@ use super::client::{AmqpClient, ConsumeRequest, Inbound, PeerConfirm};
 use super::error::Result;
 use super::link::{Link, LinkState};
 use super::unconfirmed::Unconfirmed;
-use crate::message::FieldTable;
+use crate::message::{FieldTable, Value};
 use crate::sys::clock::{Instant, Sleep, sleep, timeout};
 
 const MAX_UNCONFIRMED_BYTES: usize = 8 << 20;
@@ -36,6 +36,11 @@ pub enum LinkAckMode {
 
 /// Publishes a delivery as the link has it arrive. Returns false to drop it instead.
 pub type Forward<'a> = Box<dyn Fn(&Inbound, &mut AmqpClient) -> bool + Send + Sync + 'a>;
+
+/// For the headers of a message that is sent to one queue by name, which `CC` would route to more.
+pub fn rename_cc<'a>((name, value): (&'a [u8], Value<'a>)) -> (&'a [u8], Value<'a>) {
+    (if name == b"CC" { b"x-original-cc" } else { name }, value)
+}
 
 /// How a link consumes from its source.
 pub struct SourceConsumer {

@@ -181,6 +181,12 @@ impl AmqpClient {
         .await
     }
 
+    /// Returns whether a delivery has come within `limit`.
+    pub async fn await_delivery(&mut self, limit: Duration) -> Result<bool> {
+        let arrived = timeout(limit, self.serve_until(|client| client.inbox.delivery_count() > 0)).await;
+        arrived.map_or(Ok(false), |outcome| outcome.map(|()| true))
+    }
+
     /// Serves the connection until `work` ends.
     pub async fn serve_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {

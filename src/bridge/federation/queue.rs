@@ -5,7 +5,7 @@ use super::FederationRun;
 use crate::bridge::client::{AmqpClient, Inbound};
 use crate::bridge::demand::Demand;
 use crate::bridge::error::Result;
-use crate::bridge::pump::Pump;
+use crate::bridge::pump::{Pump, rename_cc};
 use crate::message::hops::{RECEIVED_FROM, hops, with_hops};
 use crate::message::{FieldTable, Table, Value};
 use crate::sys::clock::{Instant, timeout};
@@ -65,10 +65,7 @@ fn headers_after(delivery: &Inbound, hop: &FieldTable) -> FieldTable {
     let is_first_hop = hops(before, RECEIVED_FROM).next().is_none();
     let origin = [("x-original-exchange", message.exchange()), ("x-original-routing-key", message.routing_key())];
     let is_replaced = |name: &[u8]| is_first_hop && origin.iter().any(|(field, _)| field.as_bytes() == name);
-    // `CC` would route the message to more queues here.
-    let kept = before.iter().filter(|(name, _)| !is_replaced(name));
-    let mut headers: FieldTable =
-        kept.map(|(name, value)| (if name == b"CC" { b"x-original-cc" } else { name }, value)).collect();
+    let mut headers: FieldTable = before.iter().filter(|(name, _)| !is_replaced(name)).map(rename_cc).collect();
     for (name, text) in origin.into_iter().filter(|_| is_first_hop) {
         headers.push(name, Value::Text(text));
     }

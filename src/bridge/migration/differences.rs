@@ -1,7 +1,7 @@
 //! What to make and remove on each side, so that a publish on either reaches the same queues. This only decides.
 //!
 //! A queue that both sides can have is *shared*. One that only the old broker can have, such as an exclusive one, has an
-//! *outbox* here with the same bindings. One that only this broker can have has a *mirror* there.
+//! *outbox* here with the same bindings. One that only this broker can have has a *remote outbox* there.
 //!
 //! What appears on one side is copied to the other. What a user removes is not: a migration removes only what it has
 //! made itself, and the copies of auto-delete queues.
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::catalog::{CatalogItem, CatalogQueue, SideCatalog, digest};
-use super::names::{is_helper, mirror_of, mirrored_by};
+use super::names::{is_helper, remote_outbox_of, remote_outbox_target};
 use crate::arguments::EXPIRES;
 use crate::sys::clock::Instant;
 use crate::vhost::{Binding, Endpoint, ExchangeDeclaration, OUTBOX_PREFIX, QueueDeclaration, REPLY_TO};
@@ -89,7 +89,7 @@ fn is_temporary(queue: &CatalogQueue) -> bool {
 
 impl SideComparison<'_> {
     /// Whether a queue here cannot be declared there under its name.
-    fn needs_mirror(&self, name: &str, queue: &CatalogQueue) -> bool {
+    fn needs_remote_outbox(&self, name: &str, queue: &CatalogQueue) -> bool {
         match self.there.queues.get(name) {
             _ if name.starts_with(OUTBOX_PREFIX) => false,
             Some(there) => queue.is_exclusive || there.is_exclusive,
@@ -151,8 +151,8 @@ impl SideComparison<'_> {
         for (name, queue) in &self.there.queues {
             let item = CatalogItem::Queue(name.clone());
             let has_outbox = self.here.queues.contains_key(&outbox_name(name));
-            if let Some(mirrored) = mirrored_by(name.as_bytes()).and_then(|name| str::from_utf8(name).ok()) {
-                if !self.here.queues.contains_key(mirrored) && !(self.is_reply_address_open)(mirrored) {
+            if let Some(target) = remote_outbox_target(name.as_bytes()).and_then(|name| str::from_utf8(name).ok()) {
+                if !self.here.queues.contains_key(target) && !(self.is_reply_address_open)(target) {
                     edits.there.push(CatalogEdit::DeleteQueue(name.clone()));
                 }
                 continue;
@@ -176,9 +176,9 @@ impl SideComparison<'_> {
                 {
                     edits.here.push(CatalogEdit::DeleteQueue(name.clone()));
                 }
-            } else if self.needs_mirror(name, queue) {
-                let mirror = mirror_of(name).filter(|mirror| !self.there.queues.contains_key(&**mirror));
-                edits.there.extend(mirror.map(|name| CatalogEdit::AddQueue(mirror_declaration(&name))));
+            } else if self.needs_remote_outbox(name, queue) {
+                let outbox = remote_outbox_of(name).filter(|outbox| !self.there.queues.contains_key(&**outbox));
+                edits.there.extend(outbox.map(|name| CatalogEdit::AddQueue(remote_outbox_declaration(&name))));
             } else if history.missing_there_since.get(name).is_some_and(|since| now - *since > AUTO_DELETE_GRACE) {
                 edits.here.push(CatalogEdit::DeleteQueue(name.clone()));
             } else if !self.there.has(&item) && (!history.shared.contains(&item) || queue.consumers > 0) {
@@ -190,9 +190,9 @@ impl SideComparison<'_> {
     fn compare_bindings(&self, history: &SharedHistory, edits: &mut Differences) {
         let to_queue =
             |binding: &Binding, name: Arc<str>| Binding { destination: Endpoint::Queue(name), ..binding.clone() };
-        // The bindings that outboxes and mirrors are to have, by their digests.
+        // The bindings that outboxes on both sides are to have, by their digests.
         let mut of_outboxes = BTreeMap::new();
-        let mut of_mirrors = BTreeMap::new();
+        let mut of_remote_outboxes = BTreeMap::new();
         let insert = |all: &mut BTreeMap<_, _>, binding: Binding| all.insert(digest(&binding), binding);
         let queue_of = |binding: &Binding, side: &'_ SideCatalog| match &binding.destination {
             Endpoint::Queue(name) => side.queues.contains_key(name).then(|| name.clone()),
@@ -224,9 +224,9 @@ impl SideComparison<'_> {
                         edits.here.push(CatalogEdit::Unbind(binding.clone()));
                     }
                 }
-                Some(name) if self.needs_mirror(&name, &self.here.queues[&name]) => {
-                    if let Some(mirror) = mirror_of(&name) {
-                        insert(&mut of_mirrors, to_queue(binding, mirror.into()));
+                Some(name) if self.needs_remote_outbox(&name, &self.here.queues[&name]) => {
+                    if let Some(outbox) = remote_outbox_of(&name) {
+                        insert(&mut of_remote_outboxes, to_queue(binding, outbox.into()));
                     }
                 }
                 _ if self.there.has(&item) || history.shared.contains(&item) => {}
@@ -234,16 +234,18 @@ impl SideComparison<'_> {
             }
         }
         for (digest, binding) in &self.there.bindings {
-            if mirrored_by(binding.destination.name().as_bytes()).is_some() && of_mirrors.remove(digest).is_none() {
+            if remote_outbox_target(binding.destination.name().as_bytes()).is_some()
+                && of_remote_outboxes.remove(digest).is_none()
+            {
                 edits.there.push(CatalogEdit::Unbind(binding.clone()));
             }
         }
         add_bindings(for_here.into_iter().chain(of_outboxes.into_values()), self.here, &mut edits.here);
-        add_bindings(for_there.into_iter().chain(of_mirrors.into_values()), self.there, &mut edits.there);
+        add_bindings(for_there.into_iter().chain(of_remote_outboxes.into_values()), self.there, &mut edits.there);
     }
 }
 
-pub fn mirror_declaration(name: &str) -> QueueDeclaration {
+pub fn remote_outbox_declaration(name: &str) -> QueueDeclaration {
     let classic = crate::message::FieldTable::new().with("x-queue-type", crate::message::Value::text("classic"));
     QueueDeclaration { name: name.into(), durable: true, arguments: classic, ..Default::default() }
 }

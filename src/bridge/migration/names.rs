@@ -4,7 +4,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 pub const HELPER_PREFIX: &str = "leveret-migration.";
-const MIRROR_PREFIX: &str = "leveret-migration.queue.";
+const REMOTE_OUTBOX_PREFIX: &str = "leveret-migration.queue.";
 const ENTRY_PREFIX: &str = "leveret-migration.exchange.";
 const MAX_NAME: usize = 255;
 
@@ -13,12 +13,12 @@ pub fn is_helper(name: &str) -> bool {
 }
 
 /// The queue there that gathers messages for a queue which can exist only here. `None` if the name would be too long.
-pub fn mirror_of(queue: &str) -> Option<String> {
-    Some(format!("{MIRROR_PREFIX}{queue}")).filter(|name| name.len() <= MAX_NAME)
+pub fn remote_outbox_of(queue: &str) -> Option<String> {
+    Some(format!("{REMOTE_OUTBOX_PREFIX}{queue}")).filter(|name| name.len() <= MAX_NAME)
 }
 
-pub fn mirrored_by(mirror: &[u8]) -> Option<&[u8]> {
-    mirror.strip_prefix(MIRROR_PREFIX.as_bytes())
+pub fn remote_outbox_target(outbox: &[u8]) -> Option<&[u8]> {
+    outbox.strip_prefix(REMOTE_OUTBOX_PREFIX.as_bytes())
 }
 
 /// The fanout exchange that leads only to `queue`, and so takes a message there with any routing key. Its name ends in

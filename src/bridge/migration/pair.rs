@@ -30,16 +30,16 @@ pub enum PairRole {
     Stream(Arc<HostedQueue>),
     /// The queue that this outbox is for.
     Outbox(Arc<HostedQueue>),
-    /// The mirror of this queue.
-    Mirror(Arc<HostedQueue>),
-    /// The mirror of this direct reply address.
+    /// The remote outbox of this queue.
+    RemoteOutbox(Arc<HostedQueue>),
+    /// The remote outbox of this direct reply address.
     Reply(Arc<str>),
 }
 
 impl PairRole {
     pub fn queue(&self) -> Option<&Arc<HostedQueue>> {
         match self {
-            Self::Shared(queue) | Self::Stream(queue) | Self::Outbox(queue) | Self::Mirror(queue) => Some(queue),
+            Self::Shared(queue) | Self::Stream(queue) | Self::Outbox(queue) | Self::RemoteOutbox(queue) => Some(queue),
             Self::Reply(_) => None,
         }
     }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::Migration;
-use super::names::{exchange_behind, mirrored_by};
+use super::names::{exchange_behind, remote_outbox_target};
 use super::pair::{PairDirection, PairRole, QueuePair};
 use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
 use crate::bridge::demand::Demand;
 use crate::bridge::error::{LinkError, Result};
 use crate::broker::Broker;
 use crate::message::{Mark, Message, Parts, Properties, Property, Value};
-use crate::sys::clock::{Instant, sleep, timeout};
+use crate::sys::clock::{Instant, sleep};
 use crate::vhost::HostedQueue;
 
 const CONSUMER_TAG: &str = "leveret-migration";
@@ -72,12 +72,6 @@ impl Puller<'_> {
         self.client.consume(ConsumeRequest { queue: &self.pair.there, tag: CONSUMER_TAG, ..Default::default() });
     }
 
-    /// Returns whether a delivery has come within `limit`.
-    async fn await_delivery(&mut self, limit: Duration) -> Result<bool> {
-        let arrived = timeout(limit, self.client.serve_until(|client| client.inbox.delivery_count() > 0)).await;
-        arrived.map_or(Ok(false), |outcome| outcome.map(|()| true))
-    }
-
     async fn wait_out(&mut self, alarm: LinkError) -> Result<()> {
         self.pair.link.fail(alarm);
         self.client.serve_during(sleep(ALARM_PAUSE)).await
@@ -112,7 +106,7 @@ impl Puller<'_> {
                 last_wanted = Instant::now();
             }
             self.pair.is_consuming_there.store(is_consuming, Relaxed);
-            if self.await_delivery(demand.interval(last_wanted.elapsed())).await? {
+            if self.client.await_delivery(demand.interval(last_wanted.elapsed())).await? {
                 even_at += self.import_batch(false).await?;
             }
             if self.client.inbox.awaited_replies == 0 {
@@ -120,7 +114,7 @@ impl Puller<'_> {
             }
         }
         if is_consuming {
-            while self.pair.is_auto_delete && self.is_stopped() && self.await_delivery(BACKLOG_SILENCE).await? {
+            while self.pair.is_auto_delete && self.is_stopped() && self.client.await_delivery(BACKLOG_SILENCE).await? {
                 self.import_batch(true).await?;
             }
             self.cancel().await?;
@@ -151,7 +145,7 @@ impl Puller<'_> {
         }
         self.consume(BACKLOG_PREFETCH);
         let mut moved = 0;
-        while moved < expected && self.await_delivery(BACKLOG_SILENCE).await? {
+        while moved < expected && self.client.await_delivery(BACKLOG_SILENCE).await? {
             moved += self.import_batch(true).await?;
         }
         Ok(moved + self.cancel().await?)
@@ -203,12 +197,15 @@ impl Puller<'_> {
         }
         let count = match &self.pair.role {
             PairRole::Reply(address) => {
-                messages.iter().for_each(|message| self.pair.vhost.import_reply(address, message));
+                for message in &messages {
+                    self.pair.vhost.send_reply(address, message);
+                }
                 messages.len()
             }
-            PairRole::Shared(queue) | PairRole::Mirror(queue) | PairRole::Stream(queue) | PairRole::Outbox(queue) => {
-                self.import(queue, &messages, may_overfill).await?
-            }
+            PairRole::Shared(queue)
+            | PairRole::RemoteOutbox(queue)
+            | PairRole::Stream(queue)
+            | PairRole::Outbox(queue) => self.import(queue, &messages, may_overfill).await?,
         };
         self.client.inbox.put_back(batch.drain(count..));
         if let Some(last) = batch.last() {
@@ -235,10 +232,10 @@ pub fn restored(message: &Message) -> Message {
     let mut parts = message.parts();
     let original = (parts.exchange, parts.routing_key);
     if parts.exchange.is_empty() {
-        parts.routing_key = mirrored_by(parts.routing_key).unwrap_or(parts.routing_key);
+        parts.routing_key = remote_outbox_target(parts.routing_key).unwrap_or(parts.routing_key);
     }
     parts.exchange = exchange_behind(parts.exchange).unwrap_or(parts.exchange);
-    let reply_to = parts.properties.get(Property::ReplyTo).and_then(mirrored_by);
+    let reply_to = parts.properties.get(Property::ReplyTo).and_then(remote_outbox_target);
     let properties = reply_to.map(|name| parts.properties.with(&[(Property::ReplyTo, Some(name))]));
     let restored = match &properties {
         Some(properties) => {

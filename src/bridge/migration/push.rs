@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 use std::time::Duration;
 
 use super::Migration;
-use super::differences::mirror_declaration;
-use super::names::{entry_to, mirror_of};
+use super::differences::remote_outbox_declaration;
+use super::names::{entry_to, remote_outbox_of};
 use super::pair::{PairDirection, PairRole, QueuePair};
 use crate::bridge::client::AmqpClient;
 use crate::bridge::error::{LinkError, Result};
+use crate::bridge::pump::rename_cc;
 use crate::bridge::unconfirmed::Unconfirmed;
 use crate::message::{FieldArray, FieldTable, Message, Parts, Properties, Property, Value};
 use crate::sys::clock::{sleep, timeout};
@@ -48,7 +48,7 @@ impl Pusher<'_> {
         if !std::mem::replace(&mut self.state.is_confirming, true) {
             self.client.enable_confirms().await?;
         }
-        let leased = self.pair.vhost.lease_first(queue, MAX_BATCH, Waker::noop());
+        let leased = self.pair.vhost.lease_first(queue, MAX_BATCH);
         if leased.messages().len() == 0 {
             return self.client.serve_during(sleep(LEASE_PAUSE)).await;
         }
@@ -100,8 +100,8 @@ impl Pusher<'_> {
         if is_foreign && !self.migration.may_impersonate.load(Relaxed) {
             changes.push((Property::UserId, None));
         }
-        let reply_mirror = self.mirror_reply_queue(parts.properties.get(Property::ReplyTo)).await?;
-        changes.extend(reply_mirror.as_ref().map(|name| (Property::ReplyTo, Some(name.as_bytes()))));
+        let reply_outbox = self.link_reply_queue(parts.properties.get(Property::ReplyTo)).await?;
+        changes.extend(reply_outbox.as_ref().map(|name| (Property::ReplyTo, Some(name.as_bytes()))));
 
         // Only its owner may bind an exclusive queue, and nobody minds if one that has gone gets nothing.
         let is_private = matches!(&self.pair.role, PairRole::Outbox(outbox) if !outbox.durable);
@@ -148,21 +148,22 @@ impl Pusher<'_> {
         Ok(name)
     }
 
-    /// If a request names a reply queue that only this broker can have, returns the mirror that takes the reply there.
-    async fn mirror_reply_queue(&mut self, reply_to: Option<&[u8]>) -> Result<Option<String>> {
+    /// If a request names a reply queue that only this broker can have, returns the remote outbox that takes the reply there.
+    async fn link_reply_queue(&mut self, reply_to: Option<&[u8]>) -> Result<Option<String>> {
         let vhost = &self.pair.vhost;
         let is_private = |name: &&str| {
             vhost.reply_address_exists(name) == Some(true) || vhost.queue(name).is_ok_and(|queue| queue.owner.is_some())
         };
-        let Some(mirror) = reply_to.and_then(|name| str::from_utf8(name).ok()).filter(is_private).and_then(mirror_of)
+        let Some(outbox) =
+            reply_to.and_then(|name| str::from_utf8(name).ok()).filter(is_private).and_then(remote_outbox_of)
         else {
             return Ok(None);
         };
-        if self.is_new(&mirror) {
-            self.client.declare_queue(&mirror_declaration(&mirror)).await?;
+        if self.is_new(&outbox) {
+            self.client.declare_queue(&remote_outbox_declaration(&outbox)).await?;
             self.migration.wake.notify_one();
         }
-        Ok(Some(mirror))
+        Ok(Some(outbox))
     }
 }
 
@@ -170,12 +171,7 @@ impl Pusher<'_> {
 /// `BCC`, which is not delivered, unless the routing key would lead to another queue as well.
 fn address_by_name<'p>(pair: &'p QueuePair, parts: &mut Parts<'p>) -> FieldTable {
     let (vhost, queue) = (&pair.vhost, &*pair.there);
-    let renamed = parts
-        .properties
-        .headers()
-        .iter()
-        .map(|(name, value)| (if name == b"CC" { b"x-original-cc" } else { name }, value));
-    let mut headers: FieldTable = renamed.collect();
+    let mut headers: FieldTable = parts.properties.headers().iter().map(rename_cc).collect();
     parts.exchange = b"";
     let key = String::from_utf8_lossy(parts.routing_key);
     if vhost.queue(&key).is_ok() || vhost.outbox(&key).is_some() {

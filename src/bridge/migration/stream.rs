@@ -15,7 +15,6 @@ use crate::bridge::client::{AmqpClient, ConsumeRequest};
 use crate::bridge::error::{LinkError, Result};
 use crate::message::{FieldTable, Value};
 use crate::queue::Queue;
-use crate::sys::clock::timeout;
 use crate::vhost::{HostedQueue, StreamEntry};
 
 const PREFETCH: u16 = 4000;
@@ -54,8 +53,7 @@ impl<'a> StreamCopy<'a> {
 
     /// Copies the next messages, and returns how many. That is 0 if none has come for a moment.
     pub async fn copy_some(&mut self) -> Result<u64> {
-        let arrived = timeout(SILENCE, self.client.serve_until(|client| client.inbox.delivery_count() > 0));
-        self.times.client.serve_during(arrived).await?.unwrap_or(Ok(()))?;
+        self.times.client.serve_during(self.client.await_delivery(SILENCE)).await??;
         let batch = take_batch(&mut self.client);
         let offsets = batch.iter().map(offset_of).collect::<Result<Vec<_>>>()?;
         let (Some(&first), Some(&last), Some(latest)) = (offsets.first(), offsets.last(), batch.last()) else {

@@ -11,7 +11,7 @@ use crate::arguments::STREAM_OFFSET;
 use crate::bridge::client::{AmqpClient, ConsumeRequest, Inbound};
 use crate::bridge::error::{LinkError, Result};
 use crate::message::{FieldTable, Value};
-use crate::sys::clock::{Instant, timeout_at};
+use crate::sys::clock::Instant;
 use crate::time::WallTime;
 
 const PROBES_AT_ONCE: usize = 32;
@@ -126,11 +126,7 @@ impl<'a> StreamTimes<'a> {
         let mut found = vec![None; probes.len()];
         let mut deadline = Instant::after(limit);
         let mut last_delivery = None;
-        while found.contains(&None)
-            && let Ok(outcome) =
-                timeout_at(deadline, self.client.serve_until(|client| client.inbox.delivery_count() > 0)).await
-        {
-            outcome?;
+        while found.contains(&None) && self.client.await_delivery(deadline - Instant::now()).await? {
             while let Some(delivery) = self.client.inbox.take_delivery() {
                 last_delivery = Some(delivery.tag);
                 if tags.contains(&delivery.consumer) {

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 use super::catalog::{CatalogItem, SideCatalog};
 use super::differences::{CatalogEdit, SharedHistory, SideComparison, outbox_name};
-use super::names::mirrored_by;
+use super::names::remote_outbox_target;
 use super::pair::{PairKey, PairRole, QueuePair};
 use super::survey::unlinkable_stream;
 use super::{HELD_COMPONENTS, Migration};
@@ -274,10 +274,10 @@ fn find_pairs(
 ) -> BTreeMap<PairKey, Arc<QueuePair>> {
     let mut found = Vec::new();
     for (name, queue) in there.queues.iter().filter(|(_, queue)| !queue.is_exclusive) {
-        let mirrored = mirrored_by(name.as_bytes()).and_then(|name| str::from_utf8(name).ok());
-        match (vhost.queue(mirrored.unwrap_or(name)).ok(), mirrored) {
+        let target = remote_outbox_target(name.as_bytes()).and_then(|name| str::from_utf8(name).ok());
+        match (vhost.queue(target.unwrap_or(name)).ok(), target) {
             (None, Some(address)) => found.push((name.clone(), PairRole::Reply(address.into()))),
-            (Some(here), Some(_)) => found.push((name.clone(), PairRole::Mirror(here))),
+            (Some(here), Some(_)) => found.push((name.clone(), PairRole::RemoteOutbox(here))),
             (Some(here), None) if here.owner.is_none() => {
                 match (here.kind() == crate::arguments::QueueType::Stream, queue.is_stream) {
                     (false, false) => found.push((name.clone(), PairRole::Shared(here))),

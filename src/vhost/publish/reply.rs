@@ -19,7 +19,7 @@ pub struct Replies(RwLock<HashMap<String, (Arc<Mailbox>, ConsumerAddress)>>);
 
 impl Vhost {
     /// Returns whether the reply counts as routed. As in RabbitMQ, one to a requester who has left does.
-    pub(in crate::vhost) fn send_reply(&self, address: &str, message: &Message) -> bool {
+    pub fn send_reply(&self, address: &str, message: &Message) -> bool {
         let is_routed = address.len() == ADDRESS_LENGTH;
         match self.replies.0.read().get(address).filter(|(mailbox, _)| !mailbox.is_overflowing()) {
             Some((mailbox, to)) => {

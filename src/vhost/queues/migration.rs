@@ -74,8 +74,8 @@ impl Vhost {
         self.topology().outbox_ids.len()
     }
 
-    /// Leases up to `limit` of the first ready messages. If there are some but none is at hand, `waker` is woken later.
-    pub fn lease_first(self: &Arc<Self>, queue: &Arc<HostedQueue>, limit: usize, waker: &Waker) -> LeasedMessages {
+    /// Leases up to `limit` of the first ready messages. It can give none while they are being read from disk.
+    pub fn lease_first(self: &Arc<Self>, queue: &Arc<HostedQueue>, limit: usize) -> LeasedMessages {
         let mut count = 0;
         let choose = |_| {
             count += 1;
@@ -83,7 +83,7 @@ impl Vhost {
         };
         let leases = self
             .change()
-            .with(queue, |queue, turn| queue.browse(&mut queue.start_browsing(), waker, turn, None, choose));
+            .with(queue, |queue, turn| queue.browse(&mut queue.start_browsing(), Waker::noop(), turn, None, choose));
         LeasedMessages { vhost: self.clone(), queue: queue.clone(), leases: leases.unwrap_or_default() }
     }
 
@@ -127,14 +127,9 @@ impl Vhost {
         Ok(change.finish().ticket)
     }
 
-    /// Sends a message to a direct reply-to address.
-    pub fn import_reply(&self, address: &str, message: &Message) {
-        self.send_reply(address, message);
-    }
-
     /// Moves the first messages of a stream's outbox into the stream, in one commit. Returns how many.
     pub fn empty_outbox(self: &Arc<Self>, outbox: &Arc<HostedQueue>, stream: &Arc<HostedQueue>) -> Result<usize> {
-        let mut leased = self.lease_first(outbox, usize::MAX, Waker::noop());
+        let mut leased = self.lease_first(outbox, usize::MAX);
         let mut change = self.change();
         change.enter();
         let added = change.with(stream, |stream, turn| {
