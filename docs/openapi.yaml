@@ -1623,6 +1623,20 @@ paths:
       summary: Start a stopped broker
       security: [{ basic: [administrator] }]
       responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/node/drain:
+    post:
+      operationId: drainNode
+      tags: [node]
+      summary: Take this node out of service, and wait until its clients have gone
+      security: [{ basic: [administrator] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/node/revive:
+    post:
+      operationId: reviveNode
+      tags: [node]
+      summary: Put a drained node back into service
+      security: [{ basic: [administrator] }]
+      responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
   /api/node/reset:
     post:
       operationId: resetNode
@@ -3174,6 +3188,7 @@ components:
         role: { type: string, enum: [leader, follower, joining] }
         lag: { type: [integer, 'null'], format: int64, description: Committed journal entries that the node lacks }
         cluster_address: { type: [string, 'null'] }
+        being_drained: { type: boolean }
     Application: { type: object, properties: { name: { type: string }, description: { type: string }, version: { type: string } } }
     Node:
       allOf:
@@ -3183,7 +3198,6 @@ components:
         - type: object
           properties:
             type: { type: string }
-            being_drained: { type: boolean }
             partitions: { type: array, items: { type: string } }
             os_pid: { type: string }
             uptime: { type: integer, format: int64, description: Milliseconds }
@@ -3253,6 +3267,7 @@ components:
             name: { type: string }
             running: { type: boolean }
             serving: { type: boolean, description: 'It is running and, in a cluster, in touch with a leader' }
+            being_drained: { type: boolean }
             os: { type: string }
             pid: { type: integer, format: int64 }
             uptime: { type: integer, format: int64, description: Seconds }

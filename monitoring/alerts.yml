@@ -59,8 +59,8 @@ groups:
         annotations:
           summary: Node {{ $labels.rabbitmq_node }} cannot serve clients
           description: >-
-            The node is running, but has no leader or has a failing disk. `GET /health/ready` on its HTTP port gives the
-            reason.
+            The node is running, but is drained, has no leader or has a failing disk. `GET /health/ready` on its HTTP
+            port gives the reason.
 
       - alert: LeveretNoLeader
         expr: |

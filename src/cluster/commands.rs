@@ -161,6 +161,9 @@ impl Member {
             ClusterCommand::Rename(pairs) => self.change(amended(&members, renamed(&members, pairs)?)?).await,
             ClusterCommand::Lead(name) => match id_of(&members, &name)? {
                 id if id == self.id() => Ok(()),
+                id if self.follower_is_draining(id) => {
+                    Err(ClusterError::Refused(format!("{name:?} is drained: revive it first")))
+                }
                 id => self.step_down(Some(id)).await,
             },
             ClusterCommand::StepDown(name) if id_of(&members, &name)? == self.id() => self.step_down(None).await,

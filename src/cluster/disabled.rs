@@ -62,6 +62,10 @@ impl NoMember {
         match *self {}
     }
 
+    pub async fn await_drain_in_effect(&self) {
+        match *self {}
+    }
+
     pub async fn stop(&self) {
         match *self {}
     }

@@ -27,8 +27,11 @@ impl Member {
             self.other_voters().into_iter().map(|id| (id, self.disk_condition_of(id))).collect();
         successors
             .retain(|(id, disk)| wanted.is_none_or(|wanted| wanted == *id) && *disk != Some(DiskCondition::Failing));
-        // Best is a node that answers heartbeats, then one with a better disk, then one with more of the journal.
-        let rank = |&(id, disk): &(NodeId, Option<DiskCondition>)| (disk.is_none(), disk, Reverse(matched(id)));
+        // Best is a node that answers heartbeats, then one with a better disk, then one that is not drained, and
+        // then one with more of the journal.
+        let rank = |&(id, disk): &(NodeId, Option<DiskCondition>)| {
+            (disk.is_none(), disk, self.follower_is_draining(id), Reverse(matched(id)))
+        };
         while let Some(best) = (0..successors.len()).min_by_key(|&at| rank(&successors[at])) {
             let (successor, _) = successors.remove(best);
             if let Some(contact) = metrics.membership_config.get_node(&successor)

@@ -127,8 +127,8 @@ impl Member {
         2 * healthy.count() > others.len() + 1
     }
 
-    /// Keeps this node out of elections while its disk is bad.
-    pub(super) async fn avoid_elections_on_bad_disk(&self) {
+    /// Keeps this node out of elections while its disk is bad, or it is drained.
+    pub(super) async fn avoid_elections_while_unfit(&self) {
         loop {
             let is_eligible = self.may_be_candidate();
             if is_eligible != self.raft.runtime_config().is_elect_enabled() {
@@ -142,6 +142,7 @@ impl Member {
         // If no better node has won by now, there may be none. Consumers need a leader to drain full disks.
         let is_needed =
             self.known_leader.borrow().as_ref().is_err_and(|since| since.elapsed() > self.setup.silence_timeout());
-        self.disk_condition() == DiskCondition::Good || self.is_alone() || (is_needed && !self.cannot_write_journal())
+        let is_fit = self.disk_condition() == DiskCondition::Good && !self.is_draining();
+        is_fit || self.is_alone() || (is_needed && !self.cannot_write_journal())
     }
 }

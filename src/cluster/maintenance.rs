@@ -38,7 +38,8 @@ impl Member {
             self.keep_journal_trimmed(),
             self.watch_followers_disks(),
             self.step_down_on_bad_disk(),
-            self.avoid_elections_on_bad_disk(),
+            self.step_down_while_draining(),
+            self.avoid_elections_while_unfit(),
         );
     }
 

@@ -12,10 +12,12 @@
 //! | `member`, `thread`, `runtime`, `maintenance` | A running node: its state, its thread and its background tasks |
 //! | `leader`, `leadership`, `hand_over`, `forwarding` | Who leads, leading, stepping down, and others' clients |
 //! | `health`, `trim` | Watching the disk: its faults, and the room that the journal takes |
+//! | `drain` | Staying out of leadership while an operator has the node out of service |
 //! | `founding`, `joining`, `membership`, `commands`, `report` | Forming a cluster, changing it, and describing it |
 //! | `peer`, `status`, `error` | Plain types, which are all that `disabled` keeps in a build without the feature `cluster` |
 
 mod commands;
+mod drain;
 mod error;
 mod forwarding;
 mod founding;
@@ -52,6 +54,7 @@ mod wire;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 
 pub use commands::ClusterCommand;
 pub use error::ClusterError;
@@ -76,6 +79,8 @@ pub struct Setup {
     /// How much of the journal is kept for nodes that fall behind.
     pub log_size: u64,
     pub memory_used: fn() -> u64,
+    /// Whether an operator has taken the node out of service.
+    pub is_draining: watch::Receiver<bool>,
     /// The runtime that serves clients. Raft has its own.
     pub clients: Handle,
 }

@@ -47,6 +47,7 @@ impl Member {
             disk_free: gauges.disk_free,
             disk_free_limit: self.disk().free_limit(),
             disk_alarm: self.disk().is_alarmed() || disk == DiskCondition::Failing,
+            is_draining: self.is_draining(),
             disk,
             accepts_entries: self.accepts_entries(),
         }

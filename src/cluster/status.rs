@@ -28,6 +28,7 @@ pub struct NodeStats {
     pub disk_free: u64,
     pub disk_free_limit: u64,
     pub disk_alarm: bool,
+    pub is_draining: bool,
     pub(super) disk: DiskCondition,
     pub(super) accepts_entries: bool,
 }

@@ -4,6 +4,7 @@ mod api_url;
 #[cfg(feature = "tls")]
 mod certificate;
 mod dial;
+mod drain;
 mod listener;
 mod outbox;
 mod protocol;
@@ -14,6 +15,7 @@ mod tls;
 
 pub use api_url::{ApiUrl, UrlLogin};
 pub use dial::{ClientTls, dial};
+pub use drain::Drain;
 pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
 pub use outbox::Outbox;
 pub use protocol::{Protocol, RelayFraming};

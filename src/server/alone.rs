@@ -8,21 +8,43 @@ use tokio_util::sync::CancellationToken;
 
 use super::listeners::{ClientListeners, ClientProtocol};
 use super::run::{BrokerTerm, NodeRun, RunError};
-use crate::broker::Broker;
+use crate::broker::{Broker, Peer};
 use crate::cluster::Member;
-use crate::net;
+use crate::net::{self, ClientHandler, ClientStream, Drain};
 use crate::store::{StoreError, blocking};
 
 pub async fn run(mut run: NodeRun, listeners: ClientListeners) -> Result<(), RunError> {
     let disk = run.disk.clone();
     let log = blocking(move || disk.local_log()).await.map_err(|error| run.unusable(error))?;
-    let mut term = SoleTerm { listeners, stop: run.stop.clone() };
+    let mut term = SoleTerm { listeners, drain: run.state.drain.clone(), stop: run.stop.clone() };
     run.run_broker(log, &mut term).await
 }
 
 struct SoleTerm {
     listeners: ClientListeners,
+    drain: Arc<Drain>,
     stop: CancellationToken,
+}
+
+/// Gives clients to the broker, unless the node is drained.
+struct SoleHandler {
+    broker: Arc<Broker>,
+    drain: Arc<Drain>,
+}
+
+impl ClientHandler for SoleHandler {
+    async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
+        let Some(mut ticket) = self.drain.admit() else { return };
+        tokio::select! {
+            biased;
+            () = self.broker.clone().serve(stream, peer.clone()) => {}
+            () = ticket.close_in_turn(&self.broker, &peer) => {}
+        }
+    }
+
+    fn close_clients(&self) {
+        self.broker.close_clients();
+    }
 }
 
 impl BrokerTerm for SoleTerm {
@@ -39,8 +61,9 @@ impl BrokerTerm for SoleTerm {
 
     /// The broker cannot move, so clients go straight to it and pay nothing for a router.
     fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
+        let handler = Arc::new(SoleHandler { broker: broker.clone(), drain: self.drain.clone() });
         let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
-            ClientProtocol::Amqp091 => broker.clone(),
+            ClientProtocol::Amqp091 => handler.clone(),
         });
         let serving = net::serve_all(listeners, broker.config.max_connections, self.stop.clone());
         let crashed = async {

@@ -13,6 +13,7 @@
 mod alone;
 #[cfg_attr(not(feature = "cluster"), path = "cluster/disabled.rs")]
 mod cluster;
+mod drain;
 mod error;
 mod listeners;
 #[cfg(feature = "program")]

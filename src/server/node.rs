@@ -134,6 +134,7 @@ impl ServerNode {
         kept: Option<ClientListeners>,
     ) -> Result<RunHandle, RunError> {
         self.state.apply(NodeEvent::StartBegan);
+        self.state.drain.set_draining(false);
         let listeners =
             kept.map_or_else(|| ClientListeners::bind(&self.config, self.tls.as_ref(), &mut resources.ports), Ok)?;
         let kept_listeners = self.test.is_some().then(|| listeners.clone());

@@ -22,6 +22,8 @@ impl ServerNode {
         match request {
             NodeRequest::StartApp(reply) => send(reply, self.start_and_await_service().await),
             NodeRequest::StopApp(reply) => send(reply, self.stop_app().await.map_err(Into::into)),
+            NodeRequest::Drain(reply) => send(reply, self.drain().await),
+            NodeRequest::Revive(reply) => send(reply, self.revive().await),
             NodeRequest::Reset(reply) => send(reply, self.reset().await),
             NodeRequest::Crash { erase, reply } => send(reply, self.crash_and_restart(erase).await.map_err(Into::into)),
             NodeRequest::Stop => self.stop_request.notify_one(),

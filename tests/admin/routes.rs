@@ -64,7 +64,7 @@ async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> Test
         for (letter, user) in strangers.into_iter().chain(users) {
             let expected = admitted == "anyone" || admitted.contains(letter);
             // These would end the test, and have tests of their own.
-            if expected && method == "POST" && path.starts_with("node/st") {
+            if expected && method == "POST" && (path.starts_with("node/st") || path == "node/drain") {
                 continue;
             }
             let answer = user.send(method, path, body.to_owned()).await?;

@@ -17,6 +17,7 @@ mod commands;
 mod definitions;
 mod directories;
 mod disks;
+mod drain;
 mod failover;
 mod faults;
 mod forming;

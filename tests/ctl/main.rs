@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod clients;
 mod columns;
+mod drain;
 mod dry_runs;
 mod messages;
 mod node;

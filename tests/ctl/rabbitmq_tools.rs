@@ -36,6 +36,7 @@ async fn the_checks_exit_as_rabbitmqs_do_when_all_is_well_in_an_alarm_and_when_s
         ("rabbitmq-queues rebalance all", [0, 0, 64]),
         ("rabbitmq-queues rebalance some", [69, 69, 69]),
         ("rabbitmq-queues check_if_node_is_quorum_critical", [0, 0, 64]),
+        ("rabbitmq-upgrade revive", [0, 0, 69]),
         ("rabbitmq-upgrade await_online_quorum_plus_one -t 5", [0, 0, 64]),
     ];
     for (state, change) in ["ping", "set_vm_memory_high_watermark 0", "stop_app"].into_iter().enumerate() {

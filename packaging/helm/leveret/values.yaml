@@ -73,6 +73,7 @@ podDisruptionBudget:
   enabled: true
 
 # A node that is told to stop waits until the others can do without it, for all but the last 30 of these seconds.
+# It is then drained, for up to 15.
 terminationGracePeriodSeconds: 180
 
 startupProbe:

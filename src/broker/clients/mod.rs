@@ -59,6 +59,12 @@ impl Clients {
         self.table.lock().clients.get(&id).cloned()
     }
 
+    /// The connection on the same socket as `peer`. The search begins with the oldest.
+    pub fn find_by_socket(&self, peer: &Peer) -> Option<Arc<Client>> {
+        let is_same = |client: &&Arc<Client>| client.peer.remote == peer.remote && client.peer.local == peer.local;
+        self.table.lock().clients.values().find(is_same).cloned()
+    }
+
     /// What the channels of each of `vhosts` have done. No channel closes meanwhile, so the counts never fall.
     pub fn traffic(&self, vhosts: &[Arc<Vhost>]) -> Vec<Traffic> {
         let sums: Vec<_> = vhosts.iter().map(|_| Traffic::default()).collect();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::node::NodeRequest;
-use super::{Admin, Error, Health, NodeAdmin, Result};
+use super::{Admin, Error, Health, Management, NodeAdmin, Result};
 use crate::broker::access::Tag;
 use crate::cluster::{ClusterError, ClusterStatus, NodeStatus, Role};
 use crate::config::is_node_name;
@@ -73,18 +73,24 @@ pub struct ClusterPosition {
     /// How many committed journal entries it lacks, if a leader knows.
     pub lag: Option<u64>,
     pub cluster_address: Option<String>,
+    #[serde(default)]
+    pub being_drained: bool,
 }
 
 impl ClusterPosition {
-    pub(super) const ALONE: Self = Self { role: Role::Leader, lag: Some(0), cluster_address: None };
+    pub(super) fn alone(being_drained: bool) -> Self {
+        Self { role: Role::Leader, lag: Some(0), cluster_address: None, being_drained }
+    }
 
     pub(super) fn of(node: &NodeStatus) -> Self {
-        Self { role: node.role, lag: node.lag, cluster_address: Some(node.contact.address.clone()) }
+        let being_drained = node.stats.is_some_and(|stats| stats.is_draining);
+        Self { role: node.role, lag: node.lag, cluster_address: Some(node.contact.address.clone()), being_drained }
     }
 }
 
 impl ClusterView {
-    fn new(node: Arc<str>, status: Option<ClusterStatus>, running: bool) -> Self {
+    fn new(management: &Management, status: Option<ClusterStatus>) -> Self {
+        let node = management.node_name();
         let view = |node: &NodeStatus| MemberView {
             name: node.contact.name.clone(),
             running: node.running,
@@ -93,7 +99,11 @@ impl ClusterView {
         let term = status.as_ref().map_or(0, |status| status.term);
         let nodes = match status {
             Some(status) => status.nodes.iter().map(view).collect(),
-            None => vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE }],
+            None => vec![MemberView {
+                name: node.to_string(),
+                running: management.is_running(),
+                place: ClusterPosition::alone(management.is_draining()),
+            }],
         };
         let running = || nodes.iter().filter(|node| node.running && node.place.role != Role::Joining);
         let leader = running().find(|node| node.place.role == Role::Leader).map(|node| node.name.clone());
@@ -116,7 +126,7 @@ impl NodeAdmin {
     pub async fn cluster(&self) -> Result<ClusterView> {
         self.caller.require(Tag::Monitoring)?;
         let status = self.ask(NodeRequest::ClusterStatus).await?;
-        Ok(ClusterView::new(self.management.node_name(), status, self.management.is_running()))
+        Ok(ClusterView::new(&self.management, status))
     }
 
     pub async fn change_cluster(&self, command: ClusterRequest) -> Result<ClusterNotice> {
@@ -165,7 +175,7 @@ impl NodeAdmin {
                     continue;
                 }
             };
-            let ClusterView { leader, nodes, .. } = ClusterView::new(node, Some(status), true);
+            let ClusterView { leader, nodes, .. } = ClusterView::new(&self.management, Some(status));
             let details = json!({ "leader": leader, "nodes": nodes });
             return Ok(match reason {
                 Some(reason) => Health::failed(reason, details),
@@ -192,7 +202,7 @@ impl Admin {
     /// Fails unless every node is running and votes.
     pub(super) fn check_cluster(&self) -> Health {
         let ClusterView { leader, running_nodes, nodes, .. } =
-            ClusterView::new(self.node_name(), self.cluster_status(), true);
+            ClusterView::new(&self.management, self.cluster_status());
         let details = json!({ "leader": leader, "nodes": nodes });
         if running_nodes.len() == nodes.len() {
             Health::ok(details)

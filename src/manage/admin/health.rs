@@ -11,6 +11,8 @@ use crate::broker::Alarm;
 use crate::cluster::Role;
 use crate::time::{Millis, WallTime};
 
+const DRAINED: &str = "The node is in maintenance mode";
+
 #[derive(Clone, Copy, Debug)]
 pub enum HealthCheck<'a> {
     Running,
@@ -104,10 +106,12 @@ impl Admin {
 
 /// The checks that are about one node of a cluster.
 impl NodeAdmin {
-    /// Fails unless the broker runs here and, in a cluster, the disk works. A follower with a sound disk leaves this
-    /// check to its leader.
+    /// Fails unless the broker runs here, the node is not drained and, in a cluster, the disk works. A follower that
+    /// has neither fault leaves this check to its leader.
     pub fn check_service(&self) -> Result<Health> {
-        if self.management.member().is_some_and(|member| member.disk_is_failing()) {
+        if self.management.is_draining() {
+            return Ok(Health::failed(DRAINED, json!({ "node": self.management.node_name() })));
+        } else if self.management.member().is_some_and(|member| member.disk_is_failing()) {
             return Ok(Health::failed("The node's disk is failing", json!({ "node": self.management.node_name() })));
         }
         self.management.admin(self.caller.clone())?;
@@ -121,6 +125,7 @@ impl NodeAdmin {
         let state = &self.management.snapshot().state;
         let reason = match state.member() {
             _ if !state.is_running() => "The broker is stopped",
+            _ if self.management.is_draining() => DRAINED,
             Some(member) if member.disk_is_failing() => "The node's disk is failing",
             Some(member) if member.follows() => return Health::passed(),
             _ if state.serving_broker().is_some() => return Health::passed(),

@@ -144,6 +144,10 @@ impl Management {
         self.host.state.is_running()
     }
 
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_running() && self.host.state.drain.is_draining()
+    }
+
     pub(super) fn require_running(&self) -> Result<()> {
         if self.is_running() { Ok(()) } else { Err(Error::NotRunning) }
     }

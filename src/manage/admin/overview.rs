@@ -135,7 +135,6 @@ pub struct NodeView {
     pub running: bool,
     #[serde(flatten)]
     pub place: ClusterPosition,
-    being_drained: bool,
     partitions: [(); 0],
     #[serde(flatten)]
     pub versions: Versions,
@@ -265,10 +264,9 @@ impl Admin {
         let directory = std::path::absolute(self.broker().store().disk().directory()).unwrap_or_default();
         NodeView {
             name: self.node_name(),
-            place: ClusterPosition::ALONE,
+            place: ClusterPosition::alone(self.management.is_draining()),
             kind: "disc",
             running: true,
-            being_drained: false,
             partitions: [],
             versions: VERSIONS,
             os_pid: crate::sys::process::id().to_string(),

@@ -21,7 +21,8 @@ pub type LeaderStream = (Box<dyn HttpStream>, BoxFuture<'static, ()>);
 pub trait ProxyUpstream: Send + Sync {
     /// `None` if this node is the one to answer, or there is no leader.
     fn reach_leader(self: Arc<Self>, peer: HttpPeer) -> BoxFuture<'static, Option<LeaderStream>>;
-    fn disk_is_failing(&self) -> bool;
+    /// Whether this node is drained, or its disk is failing.
+    fn is_out_of_service(&self) -> bool;
 }
 
 /// Whether the node that gets a request for `path` has to answer it itself.
@@ -32,7 +33,7 @@ pub fn is_local(path: &str, upstream: &dyn ProxyUpstream) -> bool {
     api::routes().any(|route| match route.answered_by {
         AnsweredBy::Leader => false,
         AnsweredBy::ThisNode => matches_route(path, route.path),
-        AnsweredBy::LeaderUnlessDiskFails => matches_route(path, route.path) && upstream.disk_is_failing(),
+        AnsweredBy::LeaderIfInService => matches_route(path, route.path) && upstream.is_out_of_service(),
     })
 }
 

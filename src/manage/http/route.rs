@@ -61,7 +61,7 @@ pub enum AnsweredBy {
     /// The node that got the request.
     ThisNode,
     /// For a check of whether a node can serve, where the leader's answer would hide that node's own fault.
-    LeaderUnlessDiskFails,
+    LeaderIfInService,
 }
 
 #[derive(Clone, Copy)]

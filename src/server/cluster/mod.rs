@@ -96,6 +96,7 @@ impl ServerNode {
             timeout: config.cluster_election_timeout.to_duration(),
             log_size: config.cluster_log_size,
             memory_used: crate::sys::memory::resident,
+            is_draining: self.state.drain.subscribe(),
             clients: tokio::runtime::Handle::current(),
         };
         let bound = BoundListener { protocol: LISTENER_NAME, address, tls: false };

@@ -97,18 +97,20 @@ impl ProxyUpstream for ClientRouter {
         })
     }
 
-    fn disk_is_failing(&self) -> bool {
-        self.state.member().is_some_and(|member| member.disk_is_failing())
+    fn is_out_of_service(&self) -> bool {
+        self.state.drain.is_draining() || self.state.member().is_some_and(|member| member.disk_is_failing())
     }
 }
 
 impl ClientHandler for ClientRouter {
     async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
+        let Some(mut ticket) = self.state.drain.admit() else { return };
         // The futures that a local client does not need are boxed, so that its task keeps no room for them.
         match Box::pin(self.find_route(ClientInfo::Amqp(peer.clone()))).await {
             Some(Route::Local(broker)) => tokio::select! {
                 biased;
-                () = broker.clone().serve(stream, peer) => {}
+                () = broker.clone().serve(stream, peer.clone()) => {}
+                () = ticket.close_in_turn(&broker, &peer) => {}
                 () = self.drain_timeout(&broker) => {}
             },
             Some(Route::Leader(leader_stream)) => {
@@ -117,6 +119,7 @@ impl ClientHandler for ClientRouter {
                     tokio::select! {
                         biased;
                         () = self.stopped() => CloseReason::Shutdown,
+                        reason = ticket.turn() => reason,
                         () = leader_lost => CloseReason::LeaderChanged,
                     }
                 };

@@ -123,10 +123,11 @@ spec:
             preStop:
               exec:
                 command:
-                  - rabbitmq-upgrade
-                  - await_online_quorum_plus_one
-                  - --timeout
-                  - {{ sub (int .Values.terminationGracePeriodSeconds) 30 | quote }}
+                  - sh
+                  - -c
+                  - >-
+                    rabbitmq-upgrade await_online_quorum_plus_one --timeout {{ sub (int .Values.terminationGracePeriodSeconds) 30 }};
+                    rabbitmq-upgrade drain --timeout 15
           {{- end }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/rabbitmq}

@@ -51,6 +51,7 @@ impl NodeAdmin {
             ("rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", used.disk_free_alarm.into()),
             ("rabbitmq_alarms_file_descriptor_limit", "1 while connections are refused", is_out_of_descriptors.into()),
             ("leveret_ready", "1 if the node can serve clients", self.check_ready().is_ok().into()),
+            ("leveret_draining", "1 from a drain until a revive or a restart", management.is_draining().into()),
         ]);
         // A node that still looks for its peers has not measured its disk.
         if let Some(disk) = disk {

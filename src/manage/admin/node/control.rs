@@ -1,4 +1,4 @@
-//! Starting, stopping and resetting a node, which management asks the server to do.
+//! Starting, draining, stopping and resetting a node, which management asks the server to do.
 
 use tokio::sync::oneshot;
 
@@ -14,6 +14,9 @@ pub enum NodeRequest {
     /// Starts the broker, and replies once clients can be served.
     StartApp(NodeReply<()>),
     StopApp(NodeReply<()>),
+    /// Takes the node out of service, and replies once its clients have gone.
+    Drain(NodeReply<()>),
+    Revive(NodeReply<()>),
     /// Erases everything stored. The broker has to be stopped.
     Reset(NodeReply<()>),
     /// Crashes a test broker, and starts another on the same ports. With `erase`, that one is as new.
@@ -38,6 +41,16 @@ impl NodeAdmin {
     pub async fn stop_app(&self) -> Result<()> {
         self.authorize_command("stop_app")?;
         self.ask(NodeRequest::StopApp).await
+    }
+
+    pub async fn drain(&self) -> Result<()> {
+        self.authorize_command("drain")?;
+        self.ask(NodeRequest::Drain).await
+    }
+
+    pub async fn revive(&self) -> Result<()> {
+        self.authorize_command("revive")?;
+        self.ask(NodeRequest::Revive).await
     }
 
     pub async fn reset(&self) -> Result<()> {

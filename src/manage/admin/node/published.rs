@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use super::{BoundListener, NodeEvent, NodeState};
 use crate::broker::access::Access;
 use crate::cluster::Member;
+use crate::net::Drain;
 use crate::sys::sync::Mutex;
 
 /// A node at one moment.
@@ -35,6 +36,8 @@ impl NodeSnapshot {
 }
 
 pub struct PublishedState {
+    /// Whether the node is out of service, and the clients that a drain would close.
+    pub drain: Arc<Drain>,
     current: watch::Sender<Arc<NodeSnapshot>>,
     /// Held through an update. The channel's own lock cannot be, since an update takes the broker's locks.
     updating: Mutex<()>,
@@ -49,7 +52,7 @@ impl PublishedState {
             management_listeners: Vec::new(),
             service_listeners: Vec::new(),
         };
-        Self { current: watch::Sender::new(Arc::new(snapshot)), updating: Mutex::default() }
+        Self { drain: Arc::default(), current: watch::Sender::new(Arc::new(snapshot)), updating: Mutex::default() }
     }
 
     pub fn snapshot(&self) -> Arc<NodeSnapshot> {

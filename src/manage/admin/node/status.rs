@@ -19,6 +19,8 @@ pub struct Status {
     pub running: bool,
     /// It is running and, in a cluster, in touch with a leader.
     pub serving: bool,
+    #[serde(default)]
+    pub being_drained: bool,
     #[serde(flatten)]
     pub versions: Versions,
     pub os: String,
@@ -84,6 +86,7 @@ impl NodeAdmin {
             name: snapshot.name(),
             running: state.is_running(),
             serving: state.is_running() && has_leader,
+            being_drained: self.management.is_draining(),
             versions: VERSIONS,
             os: std::env::consts::OS.into(),
             pid: process::id(),

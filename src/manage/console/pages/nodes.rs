@@ -21,6 +21,7 @@ fn state(node: &NodeView) -> Markup {
             Role::Follower => (Tone::Plain.badge("follower")),
             Role::Joining => (Tone::Warning.badge("joining")),
         }
+        @if node.place.being_drained { (Tone::Warning.badge("drained")) }
         @if node.resources.mem_alarm { (Tone::Bad.badge("memory alarm")) }
         @if node.resources.disk_free_alarm { (Tone::Bad.badge("disk alarm")) }
     }

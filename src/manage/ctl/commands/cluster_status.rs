@@ -90,6 +90,7 @@ impl ClusterReport {
         let flag_line = |flag: &Json| format!("Flag: {}, state: {}", name(flag), text(&flag["state"]));
         sections.extend([
             ("Versions", self.running_nodes.iter().map(version_line).collect()),
+            ("Maintenance status", self.running_nodes.iter().map(maintenance_line).collect()),
             ("Alarms", self.alarms().iter().map(AlarmRow::line).collect()),
             ("Network Partitions", Vec::new()),
             ("Listeners", self.listeners.iter().map(interface_line).collect()),
@@ -112,6 +113,7 @@ impl ClusterReport {
             "nodes": self.cluster.nodes,
             "versions": self.by_node(&versions),
             "cpu_cores": self.by_node(&|node| node["processors"].clone()),
+            "maintenance_status": self.by_node(&|node| maintenance_status(node).into()),
             "alarms": self.alarms(),
             "partitions": {},
             "listeners": self.by_node(&listeners),
@@ -134,6 +136,14 @@ fn replica_line(MemberView { name, running, place }: &MemberView) -> String {
     let state = if *running { "" } else { ", not running" };
     let lag = place.lag.map(|lag| format!(", lag: {lag}")).unwrap_or_default();
     format!("{name}: {role}{state}{lag}, address: {}", place.cluster_address.as_deref().unwrap_or_default())
+}
+
+fn maintenance_status(node: &Json) -> &'static str {
+    if node["being_drained"] == true { "marked for maintenance" } else { "not under maintenance" }
+}
+
+fn maintenance_line(node: &Json) -> String {
+    format!("Node: {}, status: {}", name(node), maintenance_status(node))
 }
 
 fn version_line(node: &Json) -> String {

@@ -23,6 +23,10 @@ pub enum UpgradeSubcommand {
     /// Waits until this node can be stopped safely [default timeout: 120]
     #[command(alias = "await_online_synchronized_mirror")]
     AwaitOnlineQuorumPlusOne,
+    /// Takes this node out of service: it gives up leadership, refuses clients, and closes its own gradually
+    Drain,
+    /// Puts a drained node back into service
+    Revive,
     /// Changes nothing: queues have no leaders of their own
     #[command(alias = "post_upgrade")]
     Rebalance {
@@ -62,6 +66,19 @@ impl UpgradeSubcommand {
                     crate::sys::thread::sleep(POLL_INTERVAL);
                 }
             }
+            Self::Drain => {
+                session.announce(format!(
+                    "Will put node {node} into maintenance mode. The node will no longer serve any client traffic!"
+                ));
+                return change_service(session, "node/drain");
+            }
+            Self::Revive => {
+                session.announce(format!(
+                    "Will put node {node} back into regular operating mode. The node will again serve client traffic \
+                     and host primary queue replicas."
+                ));
+                return change_service(session, "node/revive");
+            }
             Self::Rebalance { kind, .. } => {
                 if !["all", "quorum", "stream", "classic"].contains(&kind.as_str()) {
                     let reason = format!("type {kind} is not supported. Try one of all, quorum, stream.");
@@ -75,4 +92,13 @@ impl UpgradeSubcommand {
         }
         Ok(CommandOutput::Line(format!("Node {node} can be stopped without losing the majority")))
     }
+}
+
+/// On a stopped node RabbitMQ exits with 69 here, and not with the 64 of its other commands.
+fn change_service(session: &CtlSession, path: &str) -> Result<CommandOutput> {
+    if !session.status()?.running {
+        return Err(CtlExit::Unavailable.because("this command requires the broker to be running; use start_app"));
+    }
+    session.api.post(path, &EmptySpec {})?;
+    Ok(CommandOutput::Done)
 }

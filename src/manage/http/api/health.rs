@@ -23,8 +23,8 @@ pub const ROUTES: &[ApiRoute] = &[
     get("/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{_pattern}", running),
     get("/health/checks/quorum-queues-without-elected-leaders/vhost/{_vhost}", running),
     get("/health/checks/quorum-queues-without-elected-leaders/vhost/{_vhost}/pattern/{_pattern}", running),
-    node_get("/health/checks/is-in-service", service).answered_by(AnsweredBy::LeaderUnlessDiskFails),
-    node_get("/health/checks/ready-to-serve-clients", service).answered_by(AnsweredBy::LeaderUnlessDiskFails),
+    node_get("/health/checks/is-in-service", service).answered_by(AnsweredBy::LeaderIfInService),
+    node_get("/health/checks/ready-to-serve-clients", service).answered_by(AnsweredBy::LeaderIfInService),
     // The startup probe of RabbitMQ's operator, which has no login.
     node_get("/health/checks/reached-target-cluster-size", |node, _| report(Ok(node.check_ready()))).without_login(),
     node_get("/health/checks/local-alarms", |node, _| report(node.check_alarms())),

@@ -35,6 +35,8 @@ pub const ROUTES: &[ApiRoute] = &[
     node_get("/node/status", |node, _| json(&node.status()?)),
     node_post("/node/stop_app", |node, _| done(node.stop_app())).without_body(),
     node_post("/node/start_app", |node, _| done(node.start_app())).without_body(),
+    node_post("/node/drain", |node, _| done(node.drain())).without_body(),
+    node_post("/node/revive", |node, _| done(node.revive())).without_body(),
     node_post("/node/reset", |node, _| done(node.reset())).without_body(),
     node_post("/node/stop", |node, _| no_content(node.stop())).without_body(),
     node_put("/node/disk-free-limit", |node, call| no_content(node.set_disk_free_limit(&call.json()?))),
