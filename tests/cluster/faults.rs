@@ -1,26 +1,37 @@
-//! The fault test: nodes are killed, paused and cut off under load, and the history is checked afterwards.
+//! The fault test: nodes are killed, frozen and cut off, and leadership is handed over, while clients work on every node.
 //!
-//! `LEVERET_SEED` chooses the faults, `LEVERET_FAILOVERS` how many failovers to go through, and
-//! `LEVERET_ELECTION_MS` the election timeout.
+//! | Variable | What it sets |
+//! |---|---|
+//! | `LEVERET_SEED` | The order of the faults, their victims, and the load |
+//! | `LEVERET_FAILOVERS` | How many failovers to go through. Each kind of fault comes at least once |
+//! | `LEVERET_ELECTION_MS` | The election timeout |
+//! | `LEVERET_ONLY_FAULTS` | Leaves out the faults whose names, such as `(Kill, Leader)`, lack this text |
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
+use tokio::time::sleep;
 
-use crate::load::{Load, QUEUES};
+use crate::load::Load;
 use crate::rig::Cluster;
-use crate::support::TestResult;
+use crate::support::{TestResult, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Harm {
+    /// `transfer_leadership`, which must cost no client its connection.
+    HandOver,
     Kill,
     /// Killed, and back before the others have given up waiting.
     Bounce,
     Terminate,
-    Pause,
+    Freeze,
+    /// For so long that the others give up on the victims' clients.
+    LongFreeze,
     CutOff,
+    LongCutOff,
     /// Nothing that the victims send arrives.
     Mute,
     /// Nothing arrives at the victims.
@@ -29,6 +40,7 @@ enum Harm {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Victims {
+    Nobody,
     Leader,
     /// As many as a majority can spare.
     Followers,
@@ -38,138 +50,217 @@ enum Victims {
 
 type Fault = (Harm, Victims);
 
-const ON_THREE: [Fault; 10] = [
+/// A fault that is listed twice comes twice as often.
+const ON_THREE: &[Fault] = &[
+    (Harm::HandOver, Victims::Nobody),
+    (Harm::HandOver, Victims::Nobody),
+    (Harm::HandOver, Victims::Nobody),
     (Harm::Bounce, Victims::Leader),
     (Harm::Kill, Victims::Leader),
+    (Harm::Kill, Victims::Leader),
     (Harm::Terminate, Victims::Leader),
-    (Harm::Pause, Victims::Leader),
+    (Harm::Freeze, Victims::Leader),
+    (Harm::LongFreeze, Victims::Leader),
     (Harm::CutOff, Victims::Leader),
     (Harm::Mute, Victims::Leader),
     (Harm::Deafen, Victims::Leader),
     (Harm::Kill, Victims::Everyone),
     (Harm::Kill, Victims::Followers),
     (Harm::Deafen, Victims::Followers),
+    (Harm::LongCutOff, Victims::Followers),
 ];
-const ON_FIVE: [Fault; 6] = [
+const ON_FIVE: &[Fault] = &[
+    (Harm::HandOver, Victims::Nobody),
     (Harm::Kill, Victims::LeaderAndMinority),
-    (Harm::Pause, Victims::LeaderAndMinority),
-    (Harm::CutOff, Victims::LeaderAndMinority),
+    (Harm::Freeze, Victims::LeaderAndMinority),
+    (Harm::LongCutOff, Victims::LeaderAndMinority),
     (Harm::Mute, Victims::LeaderAndMinority),
     (Harm::Deafen, Victims::Leader),
-    (Harm::Pause, Victims::Followers),
+    (Harm::Freeze, Victims::Followers),
 ];
+
+/// How long a long fault lasts, in election timeouts: two for an election, four of silence, and one to spare.
+const LONG_FAULT_TIMEOUTS: u32 = 7;
 
 fn setting(name: &str) -> Result<Option<u64>> {
     std::env::var(name).ok().map(|value| value.parse().with_context(|| name.to_owned())).transpose()
 }
 
-/// Does the harm, waits for the rest of the cluster to confirm again, and mends it. Returns how long that took.
-async fn endure(cluster: &mut Cluster, load: &Load, harm: Harm, victims: &[usize]) -> Result<Duration> {
-    let others = cluster.without(victims);
-    let began = Instant::now();
-    for victim in victims {
-        match harm {
-            Harm::Kill => cluster.kill(*victim).await?,
-            Harm::Bounce => {
-                cluster.kill(*victim).await?;
-                cluster.revive(*victim).await?;
+struct FaultRun {
+    cluster: Cluster,
+    load: Load,
+    random: fastrand::Rng,
+    failovers: u64,
+    /// For each kind of fault, how long it took until a message came through again.
+    pauses: BTreeMap<Fault, Vec<Duration>>,
+    /// What each node logged before its latest start.
+    earlier_logs: Vec<String>,
+}
+
+impl FaultRun {
+    async fn endure_all(&mut self, faults: &[Fault], failovers: u64) -> TestResult {
+        self.load.await_progress(&self.cluster.all()).await?;
+        let mut is_first_deck = true;
+        while is_first_deck || self.failovers < failovers {
+            let mut deck = faults.to_vec();
+            self.random.shuffle(&mut deck);
+            for fault in deck {
+                if is_first_deck || self.failovers < failovers {
+                    self.endure(fault).await.with_context(|| format!("in or after {fault:?}"))?;
+                }
             }
-            Harm::Terminate => cluster.stop(*victim, Signal::TERM).await?,
-            Harm::Pause => cluster[*victim].process.signal(Signal::STOP)?,
-            Harm::CutOff => cluster.network.cut(&[*victim], &others),
-            Harm::Mute => cluster.network.cut_one_way(&[*victim], &others),
-            Harm::Deafen => cluster.network.cut_one_way(&others, &[*victim]),
+            is_first_deck = false;
+            self.load.verify().await?;
         }
+        self.load.finish(&self.cluster[0]).await
     }
-    let harmed = Instant::now();
-    let mut outage = None;
-    if !others.is_empty() {
-        load.confirmed_since(harmed).await?;
-        outage = Some(began.elapsed());
-        cluster.settled(&if harm == Harm::Bounce { cluster.all() } else { others }).await?;
+
+    /// One round: does the harm, waits for the clients of the other nodes, mends it, and waits for all the clients.
+    async fn endure(&mut self, fault @ (harm, whom): Fault) -> TestResult {
+        if whom == Victims::Everyone {
+            // This can drop transient messages, and so would hide an earlier loss.
+            self.load.verify().await?;
+        }
+        let everyone = self.cluster.all();
+        let (leader, term) = self.cluster.settled(&everyone).await?;
+        let mut followers = self.cluster.without(&[leader]);
+        self.random.shuffle(&mut followers);
+        let minority = everyone.len() / 2;
+        let victims = match whom {
+            Victims::Nobody => Vec::new(),
+            Victims::Leader => vec![leader],
+            Victims::Followers => followers[..minority].to_vec(),
+            Victims::LeaderAndMinority => [&[leader], &followers[1..minority]].concat(),
+            Victims::Everyone => everyone.clone(),
+        };
+        let others = self.cluster.without(&victims);
+        sleep(Duration::from_millis(self.random.u64(..100))).await;
+
+        let round = self.load.begin_round(&victims, others.is_empty());
+        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        println!("{now} round {round}: {fault:?} on {victims:?}; n{leader} leads in term {term}");
+        let began = Instant::now();
+        if harm == Harm::HandOver {
+            let command = json!({ "command": "transfer_leadership", "to": self.cluster[followers[0]].name });
+            self.cluster[leader].command(command).await?;
+        }
+        for victim in &victims {
+            self.inflict(harm, *victim, &others).await?;
+        }
+        if !others.is_empty() {
+            let pause = began.elapsed() + self.load.await_progress(&others).await?;
+            self.pauses.entry(fault).or_default().push(pause);
+        }
+        if matches!(harm, Harm::LongFreeze | Harm::LongCutOff) {
+            let length = LONG_FAULT_TIMEOUTS * self.cluster.election_timeout.unwrap_or_default();
+            sleep(length.saturating_sub(began.elapsed())).await;
+        }
+
+        self.mend(harm, &victims).await?;
+        let (_, new_term) = self.cluster.settled(&everyone).await?;
+        self.load.mended();
+        self.load.await_progress(&everyone).await?;
+        self.failovers += u64::from(new_term > term);
+        Ok(())
     }
-    cluster.network.heal();
-    for victim in victims {
+
+    async fn inflict(&mut self, harm: Harm, victim: usize, others: &[usize]) -> TestResult {
+        let cluster = &mut self.cluster;
         match harm {
-            Harm::Kill | Harm::Terminate => cluster.revive(*victim).await?,
-            Harm::Pause => cluster[*victim].process.signal(Signal::CONT)?,
-            _ => {}
+            Harm::HandOver => {}
+            Harm::Kill => cluster.kill(victim).await?,
+            Harm::Bounce => {
+                cluster.kill(victim).await?;
+                self.revive(victim).await?;
+            }
+            Harm::Terminate => cluster.stop(victim, Signal::TERM).await?,
+            Harm::Freeze | Harm::LongFreeze => cluster[victim].process.signal(Signal::STOP)?,
+            Harm::CutOff | Harm::LongCutOff => cluster.network.cut(&[victim], others),
+            Harm::Mute => cluster.network.cut_one_way(&[victim], others),
+            Harm::Deafen => cluster.network.cut_one_way(others, &[victim]),
+        }
+        Ok(())
+    }
+
+    async fn mend(&mut self, harm: Harm, victims: &[usize]) -> TestResult {
+        self.cluster.network.heal();
+        for victim in victims {
+            match harm {
+                Harm::Kill | Harm::Terminate => self.revive(*victim).await?,
+                Harm::Freeze | Harm::LongFreeze => self.cluster[*victim].process.signal(Signal::CONT)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn revive(&mut self, node: usize) -> TestResult {
+        self.earlier_logs[node] += &self.cluster[node].process.log();
+        self.cluster.revive(node).await
+    }
+
+    /// Saves every flow's history and every node's whole log, and says where they are.
+    fn save_evidence(&self, seed: u64) -> Result<String> {
+        let name = format!("faults-{}-nodes-seed-{seed}", self.cluster.nodes.len());
+        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::remove_dir_all(&directory).ok();
+        std::fs::create_dir_all(&directory)?;
+        self.load.save_histories(&directory)?;
+        for (node, earlier) in self.cluster.nodes.iter().zip(&self.earlier_logs) {
+            std::fs::write(directory.join(format!("{}.log", node.name)), earlier.clone() + &node.process.log())?;
+        }
+        Ok(format!("seed {seed} failed; the histories and the whole logs are in {}", directory.display()))
+    }
+
+    fn report(&mut self, elapsed: Duration) {
+        println!("{} failovers in {elapsed:.0?}: {}", self.failovers, self.load.summary());
+        for (fault, times) in &mut self.pauses {
+            times.sort();
+            let (count, median, longest) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+            println!("  {fault:?} x{count}: a message again after {median:.2?} (median), {longest:.2?} (longest)");
         }
     }
-    load.confirmed_since(Instant::now()).await?;
-    Ok(outage.unwrap_or_else(|| began.elapsed()))
 }
 
 async fn run(size: usize, faults: &[Fault]) -> TestResult {
     let seed = setting("LEVERET_SEED")?.unwrap_or(1);
-    let wanted = setting("LEVERET_FAILOVERS")?.unwrap_or(0);
-    println!("{size} nodes, LEVERET_SEED={seed}");
-    let empty =
-        Cluster { election_timeout: setting("LEVERET_ELECTION_MS")?.map(Duration::from_millis), ..Cluster::default() };
+    let failovers = setting("LEVERET_FAILOVERS")?.unwrap_or(0);
+    let wanted = std::env::var("LEVERET_ONLY_FAULTS").unwrap_or_default();
+    let faults: Vec<_> = faults.iter().copied().filter(|fault| format!("{fault:?}").contains(&wanted)).collect();
+    ensure!(!faults.is_empty(), "no fault has {wanted:?} in its name");
+    let moves_leadership = faults.iter().any(|(_, whom)| *whom != Victims::Followers);
+    ensure!(moves_leadership || failovers == 0, "none of these faults causes a failover");
+
+    let election_timeout = setting("LEVERET_ELECTION_MS")?.map(Duration::from_millis);
     // With a journal this short, a node that has been away sometimes needs a snapshot.
-    let mut cluster = empty.form(size, &[("cluster_log_size", "1MiB")]).await?;
-    println!("{size} nodes: an election timeout of {:?}", cluster.election_timeout.unwrap_or_default());
-    let start = async || Load::start(&cluster).await;
-    let load = crate::rig::retry("the queues", start).await?;
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut outages = BTreeMap::<_, Vec<_>>::new();
-    let mut failovers = 0;
-    let mut deck = Vec::new();
-    while outages.len() < faults.len() || failovers < wanted {
-        if deck.is_empty() {
-            deck = faults.to_vec();
-            random.shuffle(&mut deck);
-        }
-        let fault @ (harm, victims) = deck.remove(0);
-        let (leader, term) = cluster.settled(&cluster.all()).await?;
-        let mut followers = cluster.without(&[leader]);
-        random.shuffle(&mut followers);
-        let victims = match victims {
-            Victims::Leader => vec![leader],
-            Victims::Followers => followers[..size / 2].to_vec(),
-            Victims::LeaderAndMinority => [&[leader], &followers[1..size / 2]].concat(),
-            Victims::Everyone => cluster.all(),
-        };
-        tokio::time::sleep(Duration::from_millis(random.u64(..200))).await;
-        let outage = endure(&mut cluster, &load, harm, &victims).await;
-        outages
-            .entry(fault)
-            .or_default()
-            .push(outage.with_context(|| format!("{fault:?} {victims:?}\n{}", cluster.logs()))?);
-        if cluster.settled(&cluster.all()).await?.1 > term {
-            failovers += 1;
-            println!("{size} nodes: failover {failovers}, after {fault:?}");
-        }
-    }
-    let is_drained = async || {
-        for queue in QUEUES {
-            ensure!(cluster[0].get(&format!("queues/%2f/{}", queue.name)).await?["messages"] == 0, "{queue:?}");
-        }
-        Ok(())
-    };
-    let history = load.finish(is_drained).await?;
+    let cluster =
+        Cluster { election_timeout, ..Cluster::default() }.form(size, &[("cluster_log_size", "1MiB")]).await?;
     println!(
-        "{size} nodes: {failovers} failovers, {} publishes, {} confirmed",
-        history.sent.len(),
-        history.confirmed.len()
+        "{size} nodes, LEVERET_SEED={seed}, an election timeout of {:?}",
+        cluster.election_timeout.unwrap_or_default()
     );
-    for (fault, times) in &mut outages {
-        times.sort();
-        let count = times.len();
-        let median = times[times.len() / 2];
-        let longest = times[times.len() - 1];
-        println!("  {fault:?} x{count}: a confirm again after {median:.2?} (median), {longest:.2?} (longest)");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let load = Load::start(&cluster, &mut random);
+    let earlier_logs = vec![String::new(); size];
+    let mut run = FaultRun { cluster, load, random, failovers: 0, pauses: BTreeMap::new(), earlier_logs };
+
+    let began = Instant::now();
+    let outcome = run.endure_all(&faults, failovers).await;
+    run.report(began.elapsed());
+    if let Err(error) = outcome {
+        println!("{}", run.cluster.logs());
+        return Err(error.context(run.save_evidence(seed)?));
     }
-    ensure!(failovers > 0 && !history.confirmed.is_empty(), "the test did nothing");
-    QUEUES.into_iter().try_for_each(|queue| history.check(queue))
+    ensure!(run.failovers > 0 || !moves_leadership, "leadership never moved");
+    Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn three_nodes_lose_nothing_through_faults() -> TestResult {
-    run(3, &ON_THREE).await
+async fn clients_of_three_nodes_lose_nothing_through_faults() -> TestResult {
+    run(3, ON_THREE).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn five_nodes_lose_nothing_through_faults() -> TestResult {
-    run(5, &ON_FIVE).await
+async fn clients_of_five_nodes_lose_nothing_through_faults() -> TestResult {
+    run(5, ON_FIVE).await
 }

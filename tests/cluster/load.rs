@@ -1,191 +1,243 @@
-//! The clients of the fault test. They behave as an application should: on any trouble they connect
-//! to another node, and send again what was not confirmed.
+//! The load of the fault test: flows between all the nodes, and the watch on their connections.
+//!
+//! A client stays with its node. If that node is a victim of the round's fault, the client's connection may be closed,
+//! and it connects again once the fault is mended. Any other error fails the test.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
-use lapin::options::BasicConsumeOptions;
-use parking_lot::Mutex;
-use reqwest::Method;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::{join_all, select_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::history::{History, Queue, Send};
+use crate::flow_clients::{Flow, Stage};
+use crate::flows::{Consuming, FLOW_KINDS};
+use crate::history::{Connection, History};
 use crate::rig::{Cluster, Node, retry};
-use crate::support::{Client, NONE, TestResult, WAIT_TIMEOUT, json, with_headers};
+use crate::support::{Client, TestResult, WAIT_TIMEOUT};
 
-pub const QUEUES: [Queue; 4] = [
-    Queue { name: "live", deduplicates: false, live: true },
-    Queue { name: "live-deduplicated", deduplicates: true, live: true },
-    Queue { name: "kept", deduplicates: false, live: false },
-    Queue { name: "kept-deduplicated", deduplicates: true, live: false },
-];
-const PUBLISHERS: u32 = 2;
-const BATCH: u32 = 5;
-const PACE: Duration = Duration::from_millis(20);
-/// How long a client bears silence at first. It doubles while nothing works, as on a loaded machine.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// How many batches all the publishers send in a second, whatever the size of the cluster.
+const BATCH_RATE: u32 = 150;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+/// How far apart a client may learn of an error, and of the close that caused it.
+const CLOSE_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Load {
-    shared: Arc<Shared>,
-    publishers: JoinSet<()>,
-    consumers: JoinSet<()>,
+    flows: Vec<Arc<Flow>>,
+    stage: watch::Sender<Stage>,
+    /// A client's task ends only when the broker has broken a promise.
+    clients: JoinSet<TestResult>,
 }
 
-struct Shared {
-    addresses: watch::Receiver<Vec<SocketAddr>>,
-    user: String,
-    history: Mutex<History>,
-    /// When the latest message to be confirmed was sent.
-    progress: watch::Sender<Instant>,
-    finishing: watch::Sender<bool>,
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Publisher,
+    Consumer,
 }
 
-/// One client's choice of nodes, and how long it waits for their replies.
-struct Rover {
-    shared: Arc<Shared>,
-    next: usize,
-    failures: u32,
-}
-
-impl Rover {
-    fn reply_timeout(&self) -> Duration {
-        TIMEOUT * (1 << (self.failures / 5).min(4))
-    }
-
-    async fn connect(&mut self) -> Result<Client> {
-        sleep(PACE * self.failures.clamp(1, 10)).await;
-        self.next += 1;
-        self.failures += 1;
-        let address = *self.shared.addresses.borrow().iter().cycle().nth(self.next).context("no nodes")?;
-        let url = format!("amqp://{user}:{user}@{address}/%2f", user = self.shared.user);
-        timeout(self.reply_timeout(), Client::connect(&url)).await?
-    }
-
-    /// Returns once all is confirmed and the load is finishing. `next` is the first number that is not confirmed.
-    async fn publish(&mut self, next: &mut Send) -> TestResult {
-        let client = self.connect().await?;
-        let shared = self.shared.clone();
-        loop {
-            let began = Instant::now();
-            let mut confirms = Vec::new();
-            for number in next.number..next.number + BATCH {
-                next.attempt += 1;
-                let send = Send { number, ..*next };
-                let body = send.body();
-                let key = format!("{}-{number}", send.publisher);
-                let properties = with_headers(json!({ "x-deduplication-header": key }));
-                shared.history.lock().sent.insert(send);
-                let publish =
-                    client.basic_publish("amq.fanout".into(), "".into(), Default::default(), &body, properties);
-                confirms.push((send, timeout(self.reply_timeout(), publish).await??));
-            }
-            for (send, confirm) in confirms {
-                ensure!(timeout(self.reply_timeout(), confirm).await??.is_ack());
-                shared.history.lock().confirmed.insert(send);
-                next.number = send.number + 1;
-                self.failures = 0;
-            }
-            shared.progress.send_modify(|latest| *latest = began.max(*latest));
-            if *shared.finishing.borrow() {
-                return Ok(());
-            }
-            sleep(PACE).await;
+impl Role {
+    fn connections(self, history: &mut History) -> &mut Vec<Connection> {
+        match self {
+            Self::Publisher => &mut history.publishers,
+            Self::Consumer => &mut history.consumers,
         }
     }
+}
 
-    /// The consumer is exclusive, so that it cannot overtake what an earlier connection still holds.
-    async fn consume(&mut self, queue: &'static str) -> TestResult {
-        let client = self.connect().await?;
-        let subscribe = async {
-            client.basic_qos(200, Default::default()).await?;
-            client.consume_with(queue, BasicConsumeOptions { exclusive: true, ..Default::default() }, NONE).await
+async fn keep_connected(flow: Arc<Flow>, role: Role, addresses: watch::Receiver<Vec<SocketAddr>>) -> TestResult {
+    let node = if let Role::Publisher = role { flow.publisher_node } else { flow.consumer_node };
+    let who = format!("the {role:?} of {} on n{node}", flow.name);
+    let mut stage = flow.stage.clone();
+    loop {
+        stage.wait_for(|stage| stage.is_mended).await?;
+        let url = format!("amqp://guest:guest@{}/%2f", addresses.borrow()[node]);
+        let reason = match Client::connect(&url).await {
+            Ok(client) => work_until_closed(&flow, role, &client).await.with_context(|| who.clone())?,
+            Err(error) => format!("cannot connect: {error:#}"),
         };
-        let mut inbox = timeout(self.reply_timeout(), subscribe).await??;
-        loop {
-            let delivery = timeout(2 * self.reply_timeout(), inbox.0.next()).await?.context("closed")??;
-            let send = Send::from_body(&delivery.data).unwrap();
-            self.shared.history.lock().delivered.entry(queue).or_default().push(send);
-            timeout(self.reply_timeout(), delivery.ack(Default::default())).await??;
-            self.failures = 0;
-        }
+        ensure!(stage.borrow().victims.contains(&node), "{who} was closed, though its node is no victim: {reason}");
+        sleep(RECONNECT_PAUSE).await;
     }
 }
 
-/// Adds a user that no other cluster has, with its name as its password. The clients go on trying a dead
-/// node's port, which the kernel may meanwhile give to another test's node.
-async fn add_own_user(node: &Node) -> Result<String> {
-    let user = format!("load-{}", node.address.port());
-    node.call(Method::PUT, &format!("users/{user}"), json!({ "password": user, "tags": "" })).await?;
-    let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
-    node.call(Method::PUT, &format!("permissions/%2f/{user}"), everything).await?;
-    Ok(user)
+/// Returns why the connection was closed. Fails on an error that leaves it open.
+async fn work_until_closed(flow: &Flow, role: Role, client: &Client) -> Result<String> {
+    let number = {
+        let mut history = flow.history.lock();
+        let connections = role.connections(&mut history);
+        connections.push(Connection::default());
+        connections.len() - 1
+    };
+    let work = async {
+        match role {
+            Role::Publisher => flow.publish(client, number).await,
+            Role::Consumer => flow.consume(client, number).await,
+        }
+    };
+    let closed = async || {
+        while client.connection.status().connected() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let closed_unnoticed = async {
+        closed().await;
+        sleep(CLOSE_DELAY / 10).await;
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = work => outcome,
+        () = closed_unnoticed => Err(anyhow!("the connection is gone")),
+    };
+    let reason = format!("{:#}", outcome.err().context("the work has ended")?);
+    ensure!(timeout(CLOSE_DELAY, closed()).await.is_ok(), "an error on an open connection: {reason}");
+    let round = flow.stage.borrow().round;
+    role.connections(&mut flow.history.lock())[number].closed = Some((round, reason.clone()));
+    Ok(reason)
 }
 
 impl Load {
-    pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let client = cluster[0].client().await?;
-        let user = add_own_user(&cluster[0]).await?;
-        for Queue { name, deduplicates, .. } in QUEUES {
-            let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
-            let window = json!({ "x-message-deduplication": true, "x-deduplicate-by": "x-deduplication-header", "x-cache-ttl": 3_600_000 });
-            client.declare(name, durable, if deduplicates { window } else { NONE }).await?;
-            client.bind(name, "amq.fanout", "", NONE).await?;
-        }
-        let progress = watch::Sender::new(Instant::now());
-        let finishing = watch::Sender::new(false);
-        let addresses = cluster.addresses.subscribe();
-        let shared = Arc::new(Shared { addresses, user, history: Mutex::default(), progress, finishing });
-        let mut load = Self { shared, publishers: JoinSet::new(), consumers: JoinSet::new() };
-        for publisher in 0..PUBLISHERS {
-            let mut rover = load.rover(publisher as usize);
-            let mut next = Send { publisher, number: 0, attempt: 0 };
-            load.publishers.spawn(async move { while rover.publish(&mut next).await.is_err() {} });
-        }
-        load.consume(true);
-        Ok(load)
-    }
-
-    fn rover(&self, next: usize) -> Rover {
-        Rover { shared: self.shared.clone(), next, failures: 0 }
-    }
-
-    fn consume(&mut self, live: bool) {
-        for (number, queue) in QUEUES.into_iter().enumerate().filter(|(_, queue)| queue.live == live) {
-            let mut rover = self.rover(number + 1);
-            self.consumers.spawn(async move { while rover.consume(queue.name).await.is_err() {} });
-        }
-    }
-
-    /// Waits for the confirm of a message that was sent after `moment`, and returns how long after it came.
-    pub async fn confirmed_since(&self, moment: Instant) -> Result<Duration> {
-        let mut progress = self.shared.progress.subscribe();
-        timeout(2 * WAIT_TIMEOUT, progress.wait_for(|sent| *sent > moment))
-            .await
-            .context("nothing is being confirmed")??;
-        Ok(moment.elapsed())
-    }
-
-    /// Lets the publishers finish, and reads every queue to its end. `is_drained` asks the cluster whether that is so.
-    pub async fn finish(mut self, is_drained: impl AsyncFn() -> TestResult) -> Result<History> {
-        self.shared.finishing.send_replace(true);
-        while let Some(finished) = timeout(2 * WAIT_TIMEOUT, self.publishers.join_next()).await? {
-            finished?;
-        }
-        self.consume(false);
-        let delivered = || self.shared.history.lock().delivered.values().map(Vec::len).sum::<usize>();
-        loop {
-            let before = delivered();
-            match retry("the queues to drain", &is_drained).await {
-                Err(_) if delivered() > before => {}
-                drained => break drained?,
+    pub fn start(cluster: &Cluster, random: &mut fastrand::Rng) -> Self {
+        let size = cluster.nodes.len();
+        let stage = watch::Sender::new(Stage { is_mended: true, ..Stage::default() });
+        let mut load = Self { flows: Vec::new(), stage, clients: JoinSet::new() };
+        for (position, kind) in FLOW_KINDS.into_iter().enumerate() {
+            let distance = random.usize(..size);
+            for node in cluster.all() {
+                let flow = Arc::new(Flow {
+                    name: format!("{:?}-{position}-from-n{node}", kind.destination),
+                    kind,
+                    publisher_node: node,
+                    consumer_node: (node + distance) % size,
+                    pace: Duration::from_secs((size * FLOW_KINDS.len()) as u64) / BATCH_RATE,
+                    seed: random.u64(..),
+                    stage: load.stage.subscribe(),
+                    history: History::new(kind).into(),
+                    progress: watch::Sender::new(0),
+                    has_finished: watch::Sender::new(false),
+                    reply_address: Default::default(),
+                    next_stream_offset: 0.into(),
+                });
+                for role in [Role::Publisher, Role::Consumer] {
+                    load.clients.spawn(keep_connected(flow.clone(), role, cluster.addresses.subscribe()));
+                }
+                load.flows.push(flow);
             }
         }
-        self.consumers.try_join_next().transpose()?;
-        Ok(std::mem::take(&mut self.shared.history.lock()))
+        load
+    }
+
+    /// To be called before the harm is done. Returns the number of the round.
+    pub fn begin_round(&self, victims: &[usize], is_full_restart: bool) -> usize {
+        let round = self.stage.borrow().round + 1;
+        self.stage.send_modify(|stage| *stage = Stage { round, victims: victims.into(), is_mended: false, ..*stage });
+        for flow in self.flows.iter().filter(|_| is_full_restart) {
+            flow.history.lock().full_restarts.push(round);
+        }
+        round
+    }
+
+    /// Lets the victims' clients connect again.
+    pub fn mended(&self) {
+        self.stage.send_modify(|stage| stage.is_mended = true);
+    }
+
+    /// Waits for `work`, unless a client fails first.
+    async fn supervising<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            Some(ended) = self.clients.join_next() => Err(ended?.err().context("a client has ended")?),
+            outcome = work => outcome,
+        }
+    }
+
+    /// Waits until each flow between `nodes` has carried a message sent from now on. Returns how long the first took.
+    pub async fn await_progress(&mut self, nodes: &[usize]) -> Result<Duration> {
+        let began = std::time::Instant::now();
+        self.stage.send_modify(|stage| stage.checkpoint += 1);
+        let checkpoint = self.stage.borrow().checkpoint;
+        let mut flows = self.flows.clone();
+        flows.retain(|flow| nodes.contains(&flow.publisher_node) && nodes.contains(&flow.consumer_node));
+        let moved = |flow: &Arc<Flow>| {
+            let mut progress = flow.progress.subscribe();
+            Box::pin(async move { drop(progress.wait_for(|reached| *reached >= checkpoint).await) })
+        };
+        let all_moved = async {
+            let (.., rest) = select_all(flows.iter().map(moved)).await;
+            let first = began.elapsed();
+            join_all(rest).await;
+            first
+        };
+        let stuck = || {
+            let stuck = flows.iter().filter(|flow| *flow.progress.borrow() < checkpoint);
+            let names: Vec<_> = stuck.map(|flow| format!("{} to n{}", flow.name, flow.consumer_node)).collect();
+            format!("these flows have stopped: {}", names.join(", "))
+        };
+        self.supervising(async { timeout(2 * WAIT_TIMEOUT, all_moved).await.with_context(stuck) }).await
+    }
+
+    /// Checks every delivery so far, and waits for the messages of the earlier rounds. At the end it waits for all.
+    pub async fn verify(&mut self) -> TestResult {
+        let Stage { round, is_finishing, .. } = *self.stage.borrow();
+        let mut flows = self.flows.clone();
+        flows.retain(|flow| is_finishing || flow.kind.consuming != Consuming::Afterwards);
+        let verify = async {
+            for flow in flows {
+                let about = || format!("{} to n{}, {:?}", flow.name, flow.consumer_node, flow.kind);
+                flow.history.lock().check_deliveries().with_context(about)?;
+                let arrived = async || flow.history.lock().check_arrivals(round + usize::from(is_finishing));
+                retry("a message", arrived).await.with_context(about)?;
+                flow.history.lock().check_deliveries().with_context(about)?;
+            }
+            Ok(())
+        };
+        self.supervising(verify).await
+    }
+
+    /// Stops the publishers, waits until `node` says that the queues are empty, and checks everything.
+    pub async fn finish(&mut self, node: &Node) -> TestResult {
+        self.stage.send_modify(|stage| *stage = Stage { victims: Vec::new(), is_finishing: true, ..*stage });
+        let flows = self.flows.clone();
+        let emptied = async {
+            for flow in &flows {
+                let mut has_finished = flow.has_finished.subscribe();
+                if timeout(WAIT_TIMEOUT, has_finished.wait_for(|is_done| *is_done)).await.is_err() {
+                    bail!("the publisher of {} is stuck", flow.name);
+                }
+            }
+            for flow in flows.iter().filter(|flow| flow.kind.requeues()) {
+                let is_empty = async || {
+                    let queue = node.get(&format!("queues/%2f/{}", flow.name)).await?;
+                    ensure!(queue["messages"] == 0, "{queue}");
+                    Ok(())
+                };
+                retry("a queue to be emptied", is_empty).await?;
+            }
+            Ok(())
+        };
+        self.supervising(emptied).await?;
+        self.verify().await
+    }
+
+    pub fn summary(&self) -> String {
+        let total =
+            |count: fn(&History) -> usize| self.flows.iter().map(|flow| count(&flow.history.lock())).sum::<usize>();
+        format!(
+            "{} publishes, {} deliveries ({} flagged redelivered), {} connections of victims closed",
+            total(|history| history.publishes.len()),
+            total(|history| history.deliveries.len()),
+            total(|history| history.deliveries.iter().filter(|delivery| delivery.is_redelivered).count()),
+            total(|history| history.publishers.iter().chain(&history.consumers).flat_map(|each| &each.closed).count()),
+        )
+    }
+
+    pub fn save_histories(&self, directory: &Path) -> TestResult {
+        for flow in &self.flows {
+            std::fs::write(directory.join(format!("{}.txt", flow.name)), flow.history.lock().dump())?;
+        }
+        Ok(())
     }
 }

@@ -12,6 +12,7 @@ mod pki;
 #[path = "../ctl/tool.rs"]
 mod tool;
 
+mod applications;
 mod clocks;
 mod commands;
 mod definitions;
@@ -20,6 +21,8 @@ mod disks;
 mod drain;
 mod failover;
 mod faults;
+mod flow_clients;
+mod flows;
 mod forming;
 mod forwarding;
 mod history;

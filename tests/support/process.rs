@@ -15,8 +15,10 @@ use tokio::sync::watch;
 use super::{Client, within};
 
 /// The program, with none of the `LEVERET_*` and `RABBITMQ_*` variables of whoever runs the tests.
+/// `LEVERET_TEST_BINARY` is the absolute path of another build to test.
 pub fn leveret() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leveret"));
+    let mut command =
+        Command::new(std::env::var_os("LEVERET_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leveret").into()));
     let is_setting = |name: &[u8]| name.starts_with(b"LEVERET_") || name.starts_with(b"RABBITMQ_");
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(name.as_encoded_bytes())) {
         command.env_remove(name);
