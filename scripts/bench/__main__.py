@@ -35,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binaries", type=Path, default=TARGET / "release", metavar="DIRECTORY", help="(target/release)")
     add("--data", type=Path, default=TARGET, metavar="DIRECTORY", help="where Leveret's data goes for now (target)")
     add("--nodes", type=int, default=1, help="run Leveret as a cluster of this many nodes (1)")
+    add("--cluster-port", type=int, metavar="PORT", help="the first of the nodes' ports for each other (any free ones)")
     add("--other", action="append", metavar="URL", help="the broker to compare with; repeat it for a cluster")
     add("--other-name", default="Other", metavar="NAME")
     add("--other-pid", metavar="PID", help="its process id, or a command that prints it")
@@ -107,7 +108,8 @@ def main() -> int:
     scenarios = {scenario.name: scenario for name in arguments.names for scenario in CHOICES[name]}
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.data) as directory:
         binary, data = arguments.binaries / "leveret", Path(directory)
-        leveret = Leveret(binary, data) if arguments.nodes == 1 else LeveretCluster(binary, data, arguments.nodes)
+        size, port = arguments.nodes, arguments.cluster_port
+        leveret = Leveret(binary, data) if size == 1 else LeveretCluster(binary, data, size, port)
         brokers: list[Broker] = [leveret]
         if arguments.other:
             brokers.append(other_broker(arguments, Path(directory) / "other.log"))

@@ -161,12 +161,14 @@ class LeveretCluster(Broker):
 
     name = "Leveret"
 
-    def __init__(self, binary: Path, directory: Path, size: int) -> None:
-        settings = directory / "cluster.toml"
-        settings.write_text(f'cluster_secret = "{secrets.token_hex()}"\ncluster_port = 0\n')
+    def __init__(self, binary: Path, directory: Path, size: int, first_port: int | None) -> None:
+        secret = secrets.token_hex()
         self.nodes = []
-        for name in (f"node{number}" for number in range(size)):
+        for number in range(size):
+            name, port = f"node{number}", first_port + number if first_port else 0
             (directory / name).mkdir()
+            settings = directory / f"{name}.toml"
+            settings.write_text(f'cluster_secret = "{secret}"\ncluster_port = {port}\n')
             self.nodes.append(Leveret(binary, directory / name, ["--config", str(settings), "--node-name", name]))
 
     def pid(self) -> int | None:

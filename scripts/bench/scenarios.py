@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from brokers import PATIENCE_SECONDS, Failed, LeveretCluster, Unavailable
+from brokers import PATIENCE_SECONDS, Failed, Leveret, LeveretCluster, Unavailable
 from trial import Metric, Scenario, Trial
 
 MB = 1e6
@@ -282,10 +282,64 @@ def seconds_to_confirm(trial: Trial, flags: str, began: float) -> float:
             return time.perf_counter() - began
 
 
-def failover(trial: Trial) -> list[float]:
-    cluster, name, messages = trial.broker, named(), trial.count(10_000_000)
-    if not isinstance(cluster, LeveretCluster) or len(cluster.nodes) < 3:
+def cluster_of(trial: Trial) -> LeveretCluster:
+    if not isinstance(trial.broker, LeveretCluster) or len(trial.broker.nodes) < 3:
         raise Unavailable("needs --nodes 3 or more")
+    return trial.broker
+
+
+def confirmed_rate(name: str, where: str, position: int) -> Scenario:
+    """`position` counts from the leader. A quorum queue of RabbitMQ's is led by the node that it was declared on."""
+
+    def measure(trial: Trial) -> list[float]:
+        broker, queue = trial.broker, f"{named()} {QUORUM}"
+        urls = [node.urls[0] for node in broker.roles()] if isinstance(broker, LeveretCluster) else broker.urls
+        if len(urls) < 2:
+            raise Unavailable("needs a cluster")
+        replace(trial, urls=urls[:1]).run(f"{queue} {NO_TRAFFIC} --keep")
+        return [replace(trial, urls=[urls[position]]).timed(f"{queue} {DURABLE}")["publish_rate"]]
+
+    return Scenario(name, [Metric(f"Quorum queue, confirmed, 1 KiB, clients on {where}", "messages/s")], measure)
+
+
+def pause(name: str, event: str, change_leader: Callable[[LeveretCluster, Leveret, Leveret], object]) -> Scenario:
+    """The slowest confirm for clients of a follower that stays up. It fails if they are closed or miss a message."""
+
+    def milliseconds(trial: Trial, load: str) -> float:
+        cluster = cluster_of(trial)
+        leader, successor, home, *_ = cluster.roles()
+        clients = replace(trial, urls=home.urls, seconds=max(trial.seconds, 2))
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(clients.timed, f"{DURABLE} {QUORUM} {load}")
+            while not running.done() and not has_consumer(leader):
+                time.sleep(0.02)
+            time.sleep(clients.seconds / 3)
+            if running.done():
+                running.result()
+                raise Failed("the load ended before the change of leader")
+            change_leader(cluster, leader, successor)
+            return float(running.result()["confirm_latency_us"]["max"]) / 1000
+
+    def measure(trial: Trial) -> list[float]:
+        light = milliseconds(trial, "--rate 1000")
+        trial.broker.start_empty()
+        return [light, milliseconds(trial, "")]
+
+    loads = ("at 1,000 messages/s", "under full load")
+    metrics = [Metric(f"The longest wait for a confirm at {event}, {load}", "ms", True) for load in loads]
+    return Scenario(name, metrics, measure, leveret_only=True)
+
+
+def has_consumer(node: Leveret) -> bool:
+    return bool(json.loads(node.manage("GET", "consumers")))
+
+
+def hand_over(cluster: LeveretCluster, leader: Leveret, successor: Leveret) -> None:
+    cluster.control(leader, "transfer_leadership", successor.directory.name)
+
+
+def failover(trial: Trial) -> list[float]:
+    cluster, name, messages = cluster_of(trial), named(), trial.count(10_000_000)
     trial.run(f"{name} --keep {FILL} --messages {messages}")
     leader, *others = cluster.roles()
     cluster.urls, began = [node.urls[0] for node in others], time.perf_counter()
@@ -505,9 +559,12 @@ MANAGEMENT = [
 ]
 
 CLUSTER = [
-    throughput("replicated", "Quorum queue, confirmed, 1 KiB", f"{DURABLE} {QUORUM}"),
+    confirmed_rate("on-leader", "the leader", 0),
+    confirmed_rate("on-follower", "a follower", 1),
     throughput(
-        "spread", "The same, with 3 producers and 3 consumers", f"{DURABLE} {QUORUM} --producers 3 --consumers 3"
+        "spread",
+        "The same, with 3 producers and 3 consumers on all nodes",
+        f"{DURABLE} {QUORUM} --producers 3 --consumers 3",
     ),
     median_time(
         "replicated-confirm",
@@ -515,6 +572,8 @@ CLUSTER = [
         f"--size 1KiB --persistent --confirm 1 --consumers 0 {QUORUM}",
         "confirm_latency_us",
     ),
+    pause("hand-over-pause", "a hand-over", hand_over),
+    pause("kill-pause", "a kill of the leader", lambda _cluster, leader, _successor: leader.stop(signal.SIGKILL)),
     Scenario(
         "failover",
         [

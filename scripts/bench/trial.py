@@ -28,6 +28,8 @@ class Trial:
     limit_seconds: float
     shorten: bool
     note: str = ""
+    urls: Sequence[str] = ()
+    """Where the clients connect, if not to each of the broker's nodes."""
 
     def count(self, full: int, shortened: int | None = None) -> int:
         """A size, scaled. `shortened` is for a broker that would take minutes over the full one."""
@@ -39,7 +41,7 @@ class Trial:
     @contextmanager
     def holding(self, flags: str) -> Iterator[Result]:
         """Runs leveret-perf, and keeps its queues and idle connections for the length of the block."""
-        urls = [f"--url={url}" for url in self.broker.urls]
+        urls = [f"--url={url}" for url in self.urls or self.broker.urls]
         command = [str(self.perf), "--quiet", "--hold", *urls, *shlex.split(flags)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
