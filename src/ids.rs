@@ -45,6 +45,24 @@ number_type! {
     pub struct ConnectionId;
 }
 
+/// Names a session on every node of a cluster. It is random, and no client learns it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct SessionId([u8; 16]);
+
+impl SessionId {
+    pub fn random() -> Self {
+        Self(crate::sys::random::secret())
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+}
+
 number_type! {
     /// The number of a virtual host, an exchange or a queue. None that the store has seen is reused.
     pub struct OwnerId;
@@ -67,6 +85,8 @@ number_type! {
 impl Ticket {
     /// The ticket of a change that stored nothing. It has always passed, and it is the default.
     pub const NONE: Self = Self(0);
+    /// Comes after every commit.
+    pub const MAX: Self = Self(u64::MAX);
 }
 
 number_type! {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum CloseReason {
     #[error("the broker is shutting down")]
     Shutdown,
-    #[error("the cluster's leader changed")]
-    LeaderChanged,
+    #[error("this node was out of touch with the cluster's leader, which has ended the session")]
+    SessionLost,
+    #[error("the cluster has no leader, as a majority of its nodes cannot be reached from this one")]
+    NoLeader,
     #[error("vhost '{0}' is deleted")]
     VhostDeleted(Arc<str>),
     #[error("user '{0}' is deleted")]

@@ -9,6 +9,7 @@ mod error;
 mod globals;
 mod logins;
 mod owner_names;
+mod sessions;
 mod set_up;
 
 use std::collections::BTreeMap;
@@ -19,19 +20,26 @@ use arc_swap::ArcSwap;
 
 pub use alarms::{Alarm, Alarms, high_watermark};
 pub use clients::{
-    ChannelStats, Client, Clients, Gauge, HeldDelivery, HeldQuery, Negotiated, Peer, PeerCertificate, TlsSession,
+    ChannelStats, Client, Clients, EarlierConnection, Gauge, HeldDelivery, HeldQuery, Negotiated, Peer,
+    PeerCertificate, TlsSession, has_capability,
 };
 pub use error::{CloseReason, OpenError};
 pub use globals::{CLUSTER_NAME, Globals};
 pub use logins::LoginCounts;
 pub use owner_names::OwnerNames;
+pub use sessions::{
+    AppliedRequests, BrokerStart, DetachedSession, RequestOutcome, SessionClaims, SessionStanding, Sessions,
+    StoredSession,
+};
 
 use crate::config::{Config, ConfigError};
 use crate::services::testing::TestState;
 use crate::services::{Section, Services};
 use crate::store::{CommitLog, Disk, Result, Store, StoreError, Ticket};
 use crate::sys::sync::{RwLock, RwLockReadGuard};
-use crate::vhost::{Alteration, HostedQueue, PolicyChange, Profile, Recovered, Registry, Vhost, VhostError};
+use crate::vhost::{
+    Alteration, HostedQueue, PolicyChange, Profile, Recovered, RecoveryPlan, Registry, Vhost, VhostError,
+};
 use access::Access;
 
 /// The version of RabbitMQ that Leveret behaves as. Clients choose features by it.
@@ -44,6 +52,7 @@ pub struct Broker {
     pub services: Arc<Services>,
     registry: Arc<Registry>,
     pub clients: Clients,
+    pub sessions: Sessions,
     pub logins: LoginCounts,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
@@ -65,12 +74,26 @@ impl Broker {
         config: Arc<Config>,
         disk: Arc<Disk>,
         log: Box<dyn CommitLog>,
+        start: &BrokerStart,
         test: Option<Arc<TestState>>,
     ) -> Result<Arc<Self>> {
+        let is_replicated = !matches!(start, BrokerStart::Alone);
         let (store, inventory) = Store::open(disk, log)?;
-        let services = Services::start(store, config.memory_budget, alarms::high_watermark(&config), test)?;
+        let services =
+            Services::start(store, is_replicated, config.memory_budget, alarms::high_watermark(&config), test)?;
         let registry = Registry::new(&services);
-        let Recovered { vhosts, ticket } = registry.recover(&inventory)?;
+        let store = &services.store;
+        let (sessions, survivors) = Sessions::recover(store, start)?;
+        let survivors = survivors.as_ref();
+        let lost_receivers = sessions.lost_receivers(store, survivors)?;
+        let plan = RecoveryPlan { survivors, has_all_receivers: lost_receivers.as_ref().is_some_and(Vec::is_empty) };
+        let Recovered { vhosts, leases, exclusive_queues } = registry.recover(&inventory, plan)?;
+        *sessions.leases.lock() = leases;
+        if lost_receivers.is_some() != is_replicated {
+            Sessions::keep_list_of_receivers(store, is_replicated);
+        }
+        sessions.conclude_recovery(store, survivors, &lost_receivers.unwrap_or_default(), exclusive_queues);
+        let ticket = store.latest();
         let mut access = Access::default();
         for record in services.definitions(Section::Access).load_json()? {
             let damaged = |error| StoreError::Damaged(format!("a user or a permission does not decode: {error}"));
@@ -85,7 +108,8 @@ impl Broker {
             vhosts: RwLock::new(vhosts_by_name),
             access: access.into(),
             access_generation: 0.into(),
-            clients: Clients::default(),
+            clients: Clients::numbered_after(sessions.highest_connection()),
+            sessions,
             logins: LoginCounts::default(),
             globals: Globals::load(&services)?,
             cluster_id: services.definitions(Section::ClusterId).load()?.pop().unwrap_or_default(),
@@ -255,10 +279,11 @@ impl Broker {
     }
 
     /// Stops the background work and commits what is waiting. This blocks. It is a clean stop if
-    /// every client has gone, since only then is every delivery accounted for.
+    /// every client has gone, since only then is every delivery accounted for. A cluster goes by its list of
+    /// receivers instead.
     pub fn close(&self) -> Result<()> {
         self.services.stop_timers();
-        if self.clients.all().is_empty() {
+        if !self.services.is_replicated && self.clients.all().is_empty() {
             self.registry.note_clean_stop();
         }
         self.store().close()

@@ -13,10 +13,10 @@ use crate::sys::clock::{Instant, sleep, sleep_until};
 const LEADERLESS_WAIT: u32 = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Leader {
-    pub id: NodeId,
-    pub term: u64,
-    pub address: String,
+pub struct Leader {
+    pub(super) id: NodeId,
+    pub(super) term: u64,
+    pub(super) address: String,
 }
 
 /// The leader that this node is in touch with, or since when there has been none.
@@ -45,6 +45,12 @@ impl Member {
     /// Whether another node has led since this one started.
     pub fn has_followed(&self) -> bool {
         self.heard.lock().is_some()
+    }
+
+    /// Whether `node` has led since `term`, and has not called for an election timeout.
+    pub(super) fn has_fallen_silent_as_leader(&self, node: NodeId, term: u64) -> bool {
+        let is_silent = |heard: LeaderContact| heard.at.elapsed() >= self.setup.timeout;
+        self.heard.lock().is_some_and(|heard| heard.leader == node && heard.term > term && is_silent(heard))
     }
 
     /// Notes a call from the leader that has `vote`.

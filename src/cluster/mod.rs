@@ -58,7 +58,8 @@ use tokio::sync::watch;
 
 pub use commands::ClusterCommand;
 pub use error::ClusterError;
-pub use forwarding::ForwardedClient;
+pub use forwarding::{EntryNode, ForwardedClient};
+pub use leader::Leader;
 pub use leadership::Leadership;
 pub use member::Member;
 pub use membership::{MembershipRecord, leave_if_alone};

@@ -35,7 +35,7 @@ const MIB: usize = 1 << 20;
 const LARGEST_MESSAGE: u64 = 128 * MIB as u64;
 const FRAME_SIZES: RangeInclusive<u64> = 8192..=128 * MIB as u64;
 pub(crate) const LONGEST_CONSOLE_SESSION: Millis = Millis::from_mins(12 * 60);
-const MECHANISMS: [&str; 4] = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"];
+pub(crate) const MECHANISMS: [&str; 4] = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"];
 /// The settings that can change while the broker runs. Each is read when a client connects or subscribes.
 pub(crate) const ADJUSTABLE: [&str; 4] = ["channel_max", "consumer_timeout", "heartbeat", "loopback_users"];
 
@@ -169,6 +169,8 @@ settings! {
     /// The only node that may found the cluster. It does not wait for peers that do not answer.
     cluster_seed: Option<NodeAddress> = None, parse::optional(parse::endpoint);
     cluster_election_timeout: Millis = Millis::new(600), parse::election_timeout;
+    /// How long a node's clients wait for a leader before they are closed.
+    cluster_failover_timeout: Millis = Millis::from_secs(20), parse::millis;
     cluster_log_size: u64 = 64 * MIB as u64, parse::size(MIB as u64..=1 << 36);
     log_level: String = "info".into(), parse::log_level;
     log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

@@ -66,7 +66,9 @@ pub fn selector(input: &[u8]) {
 
 static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(|| {
     let disk = Disk::temporary().expect("there is a temporary directory");
-    let broker = disk.local_log().and_then(|log| Broker::open(Config::in_memory().into(), disk.clone(), log, None));
+    let broker = disk.local_log().and_then(|log| {
+        Broker::open(Config::in_memory().into(), disk.clone(), log, &crate::broker::BrokerStart::Alone, None)
+    });
     // The broker is never dropped, and its files stay usable without their names.
     std::fs::remove_dir_all(disk.directory()).ok();
     broker.expect("an empty broker opens")

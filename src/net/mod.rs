@@ -5,10 +5,12 @@ mod api_url;
 mod certificate;
 mod dial;
 mod drain;
+mod heartbeat;
 mod listener;
 mod outbox;
 mod protocol;
-mod relay;
+#[cfg(feature = "cluster")]
+pub mod relay;
 mod socket;
 #[cfg_attr(not(feature = "tls"), path = "tls/disabled.rs")]
 mod tls;
@@ -16,10 +18,10 @@ mod tls;
 pub use api_url::{ApiUrl, UrlLogin};
 pub use dial::{ClientTls, dial};
 pub use drain::Drain;
+pub use heartbeat::{Heartbeat, HeartbeatAction};
 pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
 pub use outbox::Outbox;
-pub use protocol::{Protocol, RelayFraming};
-pub use relay::relay;
+pub use protocol::Protocol;
 pub use socket::{drop_read_buffer, serve};
 pub use tls::Tls;
 #[cfg(feature = "ctl")]

@@ -12,6 +12,8 @@ pub struct Outbox {
     parts: VecDeque<Bytes>,
     parts_size: usize,
     buffer: Vec<u8>,
+    /// Bytes that have been passed on to another node, and still count as unread.
+    unread_elsewhere: usize,
 }
 
 impl Outbox {
@@ -22,7 +24,26 @@ impl Outbox {
 
     #[inline]
     pub fn len(&self) -> usize {
+        self.own_bytes() + self.unread_elsewhere
+    }
+
+    #[inline]
+    pub fn own_bytes(&self) -> usize {
         self.parts_size + self.buffer.len()
+    }
+
+    pub fn set_unread_elsewhere(&mut self, bytes: usize) {
+        self.unread_elsewhere = bytes;
+    }
+
+    /// Takes all its own bytes out.
+    pub fn take(&mut self) -> Vec<Bytes> {
+        if self.own_bytes() == 0 {
+            return Vec::new();
+        }
+        self.seal();
+        self.parts_size = 0;
+        std::mem::take(&mut self.parts).into_iter().filter(|part| !part.is_empty()).collect()
     }
 
     pub fn is_empty(&self) -> bool {

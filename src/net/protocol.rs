@@ -1,10 +1,9 @@
-//! What the socket loop and the relay need to know of a protocol.
+//! What the socket loop needs to know of a protocol.
 
 use std::io;
 use std::task::Waker;
 
 use super::Outbox;
-use crate::broker::CloseReason;
 use crate::sys::clock::Instant;
 
 /// One connection's state machine. It takes bytes and the time, and gives bytes and a deadline.
@@ -38,13 +37,4 @@ pub trait Protocol {
     fn is_finished(&self, now: Instant) -> bool;
     /// The socket failed, or the client closed it.
     fn lost(&self, error: &io::Error);
-}
-
-/// Enough of a protocol's framing to pass a client on to another node, and to close it if that node goes.
-pub trait RelayFraming {
-    /// How many of the broker's `bytes` are whole frames, and whether one of those closes the connection.
-    fn whole_frames(bytes: &[u8]) -> (usize, bool);
-    fn write_close(reason: CloseReason, out: &mut Vec<u8>);
-    /// The bytes with which a client answers that close.
-    fn close_answer() -> Vec<u8>;
 }

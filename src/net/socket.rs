@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::Protocol;
@@ -17,10 +18,10 @@ const READ_SIZE: usize = 256 * 1024;
 /// A smaller unused end of the input is kept until the rest arrives.
 const LONG_PARTIAL: usize = 16 * 1024;
 /// After moving this much, a connection lets the others have the thread.
-const FAIR_SHARE: usize = 256 * 1024;
-const MAX_ROUNDS: usize = 16;
+pub(super) const FAIR_SHARE: usize = 256 * 1024;
+pub(super) const MAX_ROUNDS: usize = 16;
 /// A busy connection makes the runtime look for other sockets' events after this many turns.
-const TURNS_PER_IO_CHECK: u8 = 4;
+const TURNS_PER_IO_CHECK: u64 = 4;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -48,19 +49,38 @@ struct Socket<S, P> {
 }
 
 /// Serves one client with the protocol that `begin` makes. It is made here so that the task has room for it only once.
-pub async fn serve<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(stream: S, begin: impl FnOnce(Instant) -> P) {
+pub fn serve<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(
+    stream: S,
+    begin: impl FnOnce(Instant) -> P,
+) -> impl Future<Output = ()> {
+    serve_until_lost(stream, begin).map(drop)
+}
+
+/// As [`serve`]. Returns the protocol if the socket fails, or the client closes it.
+pub(super) async fn serve_until_lost<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(
+    stream: S,
+    begin: impl FnOnce(Instant) -> P,
+) -> Option<P> {
     let connection = begin(Instant::now());
     let timer = crate::sys::clock::sleep_until(Instant::now());
     let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, timer };
-    for turn in (0..TURNS_PER_IO_CHECK).cycle() {
+    for turn in 0.. {
         match poll_fn(|context| socket.poll(context)).await {
-            Ok(Pause::Yield) if turn == 0 => tokio::task::yield_now().await,
-            Ok(Pause::Yield) => requeue_task().await,
+            Ok(Pause::Yield) => take_turns(turn).await,
             Ok(Pause::Finished) => break,
-            Err(error) => return socket.connection.lost(&error),
+            Err(error) => {
+                socket.connection.lost(&error);
+                return Some(socket.connection);
+            }
         }
     }
     Box::pin(crate::sys::clock::timeout(SHUTDOWN_TIMEOUT, socket.stream.shutdown())).await.ok();
+    None
+}
+
+/// Lets other tasks have the thread, after a connection's `turn`.
+pub(super) async fn take_turns(turn: u64) {
+    if turn.is_multiple_of(TURNS_PER_IO_CHECK) { tokio::task::yield_now().await } else { requeue_task().await }
 }
 
 /// Goes to the back of the run queue. Unlike `yield_now`, this lets an idle thread take the task

@@ -63,9 +63,9 @@ impl Consumer {
 
     /// How many more messages it has room for. With a filter or a channel-wide limit, it may take fewer.
     pub(super) fn credit(&self) -> u64 {
-        let Subscription { prefetch, no_ack, window, .. } = &self.subscription;
+        let Subscription { prefetch, ack_mode, window, .. } = &self.subscription;
         match prefetch {
-            _ if *no_ack => u32::MAX.into(),
+            _ if ack_mode.is_no_ack() => u32::MAX.into(),
             0 => window.room().into(),
             prefetch => u32::from(*prefetch).saturating_sub(self.unacked).min(window.room()).into(),
         }
@@ -356,6 +356,31 @@ impl Queue {
         self.consumers.end_overdue(key);
         self.elect();
         self.touch(turn.now);
+        if self.consumers.is_empty() {
+            for lane in &mut self.lanes {
+                lane.watermark.note_last_consumer_left();
+            }
+        }
+    }
+
+    /// Counts `count` recovered leases as those of a consumer that has subscribed again.
+    pub fn give_recovered_leases(&mut self, key: ConsumerKey, count: u32, now: Timestamp) {
+        let Some(consumer) = self.consumers.all.get_mut(key) else { return };
+        consumer.unacked += count;
+        consumer.holding_since = now;
+        if !consumer.has_credit() {
+            self.consumers.take_out_of_rotation(key);
+        }
+        self.consumers.held_by_others.settle(count.into(), now);
+    }
+
+    /// Takes note that it had a consumer under an earlier leader.
+    pub fn recover_past_consumer(&mut self) {
+        self.consumers.arrivals += 1;
+    }
+
+    pub fn has_had_consumers(&self) -> bool {
+        self.consumers.arrivals > 0
     }
 
     /// Lets a stalled consumer receive again.

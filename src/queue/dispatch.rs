@@ -6,7 +6,7 @@ use super::dead_letter::Reason;
 use super::lane::{time_of_arrival, weight};
 use super::lease::Annotation;
 use super::paging::PagePurpose;
-use super::{ConsumerKey, Lease, Place, Queue, Turn};
+use super::{AckMode, ConsumerKey, Lease, Place, Queue, Turn};
 use crate::arguments::QueueType;
 use crate::ids::Seq;
 use crate::time::Deadline;
@@ -108,7 +108,8 @@ impl Queue {
     #[inline(always)]
     fn deliver(&mut self, rotation: usize, key: ConsumerKey, index: usize, seq: Seq, turn: &mut Turn) {
         let subscription = &self.consumers.all[key].subscription;
-        let no_ack = subscription.no_ack;
+        let ack_mode = subscription.ack_mode;
+        let no_ack = ack_mode.is_no_ack();
         let window = &subscription.window;
         let limited = window.limit() > 0;
         let windowed = limited && !no_ack;
@@ -120,7 +121,7 @@ impl Queue {
             }
         }
         let is_stream = self.settings.kind == QueueType::Stream;
-        let lease = if is_stream { self.read(index, seq) } else { self.lease(index, seq, no_ack, turn) };
+        let lease = if is_stream { self.read(index, seq) } else { self.lease(index, seq, ack_mode, turn) };
         let Some(mut lease) = lease else { return };
         lease.windowed = windowed;
         if no_ack {
@@ -148,7 +149,7 @@ impl Queue {
     }
 
     /// Takes the next message for a client that asks for a single one, as `basic.get` does.
-    pub fn get(&mut self, no_ack: bool, waker: &Waker, turn: &mut Turn) -> GetOutcome {
+    pub fn get(&mut self, ack_mode: AckMode, waker: &Waker, turn: &mut Turn) -> GetOutcome {
         self.touch(turn.now);
         self.forget_old_deliveries(turn);
         if self.allowance() == 0 {
@@ -157,9 +158,9 @@ impl Queue {
         }
         let next = if self.releasing > 0 { NextMessage::Later } else { self.next_head(turn) };
         if let NextMessage::Found(index, seq) = next
-            && let Some(lease) = self.lease(index, seq, no_ack, turn)
+            && let Some(lease) = self.lease(index, seq, ack_mode, turn)
         {
-            if no_ack {
+            if ack_mode.is_no_ack() {
                 self.counters.got_no_ack += 1;
             } else {
                 self.counters.got += 1;
@@ -205,7 +206,7 @@ impl Queue {
 
     /// Takes a ready message out for a receiver.
     #[inline(always)]
-    fn lease(&mut self, index: usize, seq: Seq, no_ack: bool, turn: &mut Turn) -> Option<Lease> {
+    fn lease(&mut self, index: usize, seq: Seq, ack_mode: AckMode, turn: &mut Turn) -> Option<Lease> {
         let mut lease = self.take(index, seq)?;
         self.counters.redelivered += u64::from(lease.redelivered);
         if lease.returns == 0 {
@@ -221,7 +222,12 @@ impl Queue {
         if lease.group != 0 {
             self.start_in_group(lease.group, lease.place(), lease.arrival);
         }
-        if no_ack {
+        if lease.persistent {
+            self.lanes[index].watermark.note_delivery(seq, turn);
+            // The requeue may not be committed either.
+            turn.shows_uncommitted |= lease.returns > 0;
+        }
+        if ack_mode == AckMode::OnSend {
             self.retire(&lease, turn);
         } else {
             self.unacked.add(lease.size);

@@ -1,5 +1,6 @@
 //! Taking a message in: deduplication, refusal, its lane, and the journal.
 
+use super::failover::TransientMessages;
 use super::lane::{CachedMessage, first_arrival_at};
 use super::{DropCause, Dropped, Queue, RefusalCost, Turn};
 use crate::arguments::{Overflow, QueueType};
@@ -116,6 +117,7 @@ impl Queue {
             return Admitted::Refused;
         }
         let persistent = self.is_persistent(&message);
+        turn.stored_first_transient |= self.is_first_stored_transient(&message);
         let is_stream = self.settings.kind == QueueType::Stream;
         let may_reappear_after_crash = persistent || (admission.released && self.journaled);
         let hidden = may_reappear_after_crash && (is_stream || admission.after_commit || key.is_some());
@@ -171,6 +173,7 @@ impl Queue {
         }
         if persistent {
             turn.journal.enqueue(lane.id, seq, arrival, size, message.bytes());
+            lane.watermark.note_journaled(seq, turn.ticket);
         }
         self.ready.add(size);
         lane.end += 1;
@@ -179,9 +182,11 @@ impl Queue {
         (index, seq)
     }
 
-    /// Whether this queue keeps `message` through a restart.
+    /// Whether this queue stores `message`.
     #[inline]
     pub(super) fn is_persistent(&self, message: &Message) -> bool {
-        self.journaled && (self.settings.kind != QueueType::Classic || message.properties().is_persistent())
+        let stores_all =
+            self.settings.kind != QueueType::Classic || self.transient_messages != TransientMessages::InMemory;
+        self.journaled && (stores_all || message.properties().is_persistent())
     }
 }

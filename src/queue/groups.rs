@@ -415,7 +415,13 @@ mod tests {
         let message = Message::new(b"", b"", Properties::trusted(&[0, 0]), b"").with_headers(headers.view());
         for number in 0..20 {
             assert_ne!(queue.enqueue(message.clone(), Admission::default(), turn), Admitted::Refused);
-            assert_eq!(matches!(queue.get(false, std::task::Waker::noop(), turn), GetOutcome::Message(_)), number == 0);
+            assert_eq!(
+                matches!(
+                    queue.get(crate::queue::AckMode::ByClient, std::task::Waker::noop(), turn),
+                    GetOutcome::Message(_)
+                ),
+                number == 0
+            );
             queue.advance(turn);
         }
         assert_eq!((queue.ready.count, queue.groups.unwrap().blocked), (3, 1));

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::watermark::{StoredWatermark, Watermark};
 use crate::collections::{RangeSet, SeqMap};
 use crate::ids::{Seq, Ticket};
 use crate::message::Message;
@@ -91,6 +92,7 @@ pub struct Lane {
     pub recovered_end: Seq,
     /// The messages before this may have been delivered before a crash, so they are flagged as redelivered.
     pub redelivered_below: Seq,
+    pub watermark: Watermark,
     /// The persistent messages before this can be paged in.
     pub folded: Seq,
     pub cache: SeqMap<Seq, CachedMessage>,
@@ -122,6 +124,7 @@ impl Lane {
             end: Seq::FIRST,
             recovered_end: Seq::FIRST,
             redelivered_below: Seq::FIRST,
+            watermark: Watermark::default(),
             folded: Seq::FIRST,
             cache: SeqMap::default(),
             resident: 0,
@@ -136,11 +139,12 @@ impl Lane {
         }
     }
 
-    pub fn recover(&mut self, places: Range<Seq>, redelivered_below: Seq) {
+    pub fn recover(&mut self, places: Range<Seq>, stored: StoredWatermark) {
         self.end = places.end;
         self.recovered_end = places.end;
         self.folded = places.end;
-        self.redelivered_below = redelivered_below.min(places.end);
+        self.redelivered_below = stored.flagged_below;
+        self.watermark = Watermark::recovered(stored.watermark);
         self.ready.insert(places);
     }
 

@@ -62,6 +62,23 @@ impl Lease {
         Place { priority: self.priority, seq: self.seq }
     }
 
+    /// How often the message had been requeued. With its place, that tells this delivery of it from any other.
+    #[inline]
+    pub fn returns(&self) -> u32 {
+        self.returns
+    }
+
+    /// Whether it is on a copy that a stream keeps.
+    #[inline]
+    pub fn is_from_stream(&self) -> bool {
+        self.annotation == Annotation::StreamOffset
+    }
+
+    /// Stands for a stream's delivery under an earlier leader.
+    pub fn of_stream() -> Self {
+        Self { detached: true, annotation: Annotation::StreamOffset, ..Self::default() }
+    }
+
     pub fn enqueued_at(&self) -> Timestamp {
         time_of_arrival(self.arrival)
     }

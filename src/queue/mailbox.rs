@@ -10,6 +10,7 @@ use std::task::{Wake, Waker};
 use futures_util::task::AtomicWaker;
 
 use super::Lease;
+use crate::ids::Ticket;
 use crate::sys::sync::Mutex;
 
 const FULL_BYTES: usize = 512 * 1024;
@@ -45,6 +46,10 @@ pub struct Mail {
     pub deliveries: Vec<Delivery>,
     /// To be read after the deliveries.
     pub notices: Vec<(ConsumerAddress, Notice)>,
+    /// The deliveries must not reach the client before this has passed.
+    pub watermark_ticket: Ticket,
+    /// They show something that a change of leader could undo.
+    pub shows_uncommitted: bool,
     bytes: usize,
 }
 
@@ -123,10 +128,13 @@ impl Mailbox {
         let mut mail = self.mail.lock();
         if mail.is_empty() {
             more.bytes += mail.bytes;
+            more.watermark_ticket = more.watermark_ticket.max(mail.watermark_ticket);
             *mail = more;
         } else {
             mail.deliveries.append(&mut more.deliveries);
             mail.notices.append(&mut more.notices);
+            mail.watermark_ticket = mail.watermark_ticket.max(more.watermark_ticket);
+            mail.shows_uncommitted |= more.shows_uncommitted;
             mail.bytes += more.bytes;
         }
         self.bytes.store(mail.bytes, Relaxed);
@@ -134,16 +142,26 @@ impl Mailbox {
         self.notify();
     }
 
-    pub fn take(&self) -> Mail {
+    /// Treats the next mail as if its watermark were in that commit.
+    pub fn hold_until(&self, ticket: Ticket) {
         let mut mail = self.mail.lock();
-        self.bytes.store(0, Relaxed);
-        std::mem::take(&mut mail)
+        mail.watermark_ticket = mail.watermark_ticket.max(ticket);
     }
 
-    /// As [`Self::take`], but the bytes go on counting, so that no more mail comes for it.
-    pub fn take_without_making_room(&self) -> Mail {
+    /// Takes all the mail, unless its watermark is in a commit after `committed`. That commit is then the error.
+    /// Unless it `makes_room`, the bytes go on counting, so that no more mail comes for it.
+    pub fn take(&self, committed: Ticket, makes_room: bool) -> Result<Mail, Ticket> {
         let mut mail = self.mail.lock();
-        Mail { deliveries: std::mem::take(&mut mail.deliveries), notices: std::mem::take(&mut mail.notices), bytes: 0 }
+        if mail.watermark_ticket > committed {
+            return Err(mail.watermark_ticket);
+        }
+        let mut taken = std::mem::take(&mut *mail);
+        if makes_room {
+            self.bytes.store(0, Relaxed);
+        } else {
+            mail.bytes = std::mem::take(&mut taken.bytes);
+        }
+        Ok(taken)
     }
 
     /// Takes only one channel's mail. Its bytes go on counting until the next [`Self::take`].
@@ -151,7 +169,7 @@ impl Mailbox {
         let mut mail = self.mail.lock();
         let deliveries = mail.deliveries.extract_if(.., |delivery| delivery.to.channel == channel).collect();
         let notices = mail.notices.extract_if(.., |(to, _)| to.channel == channel).collect();
-        Mail { deliveries, notices, bytes: 0 }
+        Mail { deliveries, notices, bytes: 0, ..*mail }
     }
 
     /// Wakes the connection, for mail or for anything else.

@@ -17,6 +17,7 @@ pub mod dedup;
 mod dispatch;
 mod dropped;
 mod enqueue;
+mod failover;
 mod failures;
 mod forecast;
 mod group_backlog;
@@ -46,6 +47,7 @@ mod turn;
 mod unacked;
 mod unsent;
 mod waits;
+mod watermark;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
@@ -69,16 +71,18 @@ pub use reception::Reception;
 pub use settings::Settings;
 pub use settle::Settlement;
 pub use stream::StreamStart;
-pub use subscription::{PrefetchWindow, Subscription};
+pub use subscription::{AckMode, PrefetchWindow, Subscription};
 pub use ttl::TtlHistory;
 pub use turn::{PageRequest, Turn};
 pub use unsent::{DeadLetter, DeadLetterPointer, FetchedDeadLetter};
 pub use waits::Waits;
+pub use watermark::StoredWatermark;
 
 use crate::ids::{OwnerId, Seq, Ticket};
 use crate::store::{LaneId, Summary};
 use crate::time::{Deadline, Timestamp};
 use consumers::Consumers;
+use failover::TransientMessages;
 use lane::Lane;
 
 /// Most queues have no arguments and no policy, and share these settings to save memory.
@@ -123,6 +127,7 @@ pub struct Queue {
     id: OwnerId,
     /// Whether its persistent messages go to the journal.
     journaled: bool,
+    transient_messages: TransientMessages,
     settings: Arc<Settings>,
     /// Highest priority first. A level gets a lane when it is first used.
     lanes: Vec<Lane>,
@@ -174,6 +179,7 @@ impl Queue {
         let mut queue = Self {
             id,
             journaled,
+            transient_messages: TransientMessages::InMemory,
             settings: PLAIN.clone(),
             lanes: Vec::new(),
             consumers: Consumers::default(),
@@ -209,10 +215,10 @@ impl Queue {
         queue
     }
 
-    /// Takes over a lane from the store. Its messages before `redelivered_below` may have been delivered.
-    pub fn recover_lane(&mut self, priority: u8, first: Seq, summary: Summary, redelivered_below: Seq) {
+    /// Takes over a lane from the store.
+    pub fn recover_lane(&mut self, priority: u8, first: Seq, summary: Summary, watermark: StoredWatermark) {
         let index = self.lane_for(priority);
-        self.lanes[index].recover(first..summary.end, redelivered_below);
+        self.lanes[index].recover(first..summary.end, watermark);
         self.ready.count += summary.count;
         self.ready.bytes += summary.bytes;
     }
@@ -304,6 +310,7 @@ impl Queue {
         let mut lifted = false;
         for lane in &mut self.lanes {
             lifted |= lane.lift_fences(turn.committed);
+            lane.watermark.note_commits(turn.committed);
         }
         if lifted {
             self.wake_waiters();
@@ -336,6 +343,9 @@ impl Queue {
         }
         if self.alterations.is_some() {
             self.forget_alterations();
+        }
+        if self.journaled {
+            self.move_watermarks(turn);
         }
         self.page(turn);
         if turn.is_spent() {

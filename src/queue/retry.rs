@@ -10,7 +10,7 @@ use crate::ids::Seq;
 use crate::time::Millis;
 
 /// Why a message was requeued.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RequeueCause {
     /// `basic.reject`, or a lost channel.
     Failed,

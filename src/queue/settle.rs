@@ -1,6 +1,7 @@
 //! What becomes of a leased message. A settlement is recorded at once, whether or not the message is in memory.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::dead_letter::Reason;
 use super::lane::{CachedMessage, weight};
@@ -10,9 +11,11 @@ use crate::arguments::QueueType;
 use crate::message::Message;
 use crate::store::LaneId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Settlement {
     Ack,
+    /// It has reached the node of a client that does not acknowledge.
+    Received,
     /// Dead-letter it.
     Reject,
     Requeue(RequeueCause),
@@ -82,6 +85,7 @@ impl Queue {
                 self.counters.acked += u64::from(count);
                 self.note_progress();
             }
+            Settlement::Received => return,
             Settlement::Reject => self.note_progress(),
             Settlement::Requeue(_) => {
                 self.refilled |= self.settings.kind == QueueType::Classic;
@@ -112,7 +116,7 @@ impl Queue {
     pub(super) fn conclude(&mut self, lease: Lease, outcome: Settlement, turn: &mut Turn) {
         self.unacked.subtract(lease.size);
         let reason = match outcome {
-            Settlement::Ack => return self.retire(&lease, turn),
+            Settlement::Ack | Settlement::Received => return self.retire(&lease, turn),
             Settlement::Reject => Reason::Rejected,
             Settlement::Requeue(_) if self.has_reached_delivery_limit(&lease) => Reason::DeliveryLimit,
             Settlement::Requeue(cause) => return self.requeue(lease, Some(cause), turn),

@@ -5,8 +5,8 @@
 use super::lane::{CachedMessage, first_arrival_at};
 use super::lease::Annotation;
 use super::scan::Scan;
-use super::{Lease, Queue};
-use crate::arguments::{self, ArgumentError};
+use super::{ConsumerKey, Lease, Queue};
+use crate::arguments::{self, ArgumentError, QueueType};
 use crate::budget;
 use crate::ids::Seq;
 use crate::message::{Table, Value};
@@ -99,6 +99,12 @@ impl StreamStart {
         }
     }
 
+    /// Has a consumer go on from where it was under an earlier leader.
+    pub fn resume_at(&mut self, offset: Seq) {
+        self.offset = StreamOffset::At(offset);
+        self.selection.not_before = Timestamp::EARLIEST;
+    }
+
     fn is_by_time(&self) -> bool {
         self.selection.not_before > Timestamp::EARLIEST
     }
@@ -108,6 +114,12 @@ impl Queue {
     /// The offset that a stream's next message gets.
     pub fn next_offset(&self) -> Seq {
         self.lanes.first().map_or(Seq::FIRST, |lane| lane.end)
+    }
+
+    /// The offset that a stream's consumer looks at next.
+    pub fn offset_of(&self, consumer: ConsumerKey) -> Option<Seq> {
+        let scan = self.consumers.all.get(consumer)?.scan.as_ref().filter(|_| self.settings.kind == QueueType::Stream);
+        Some(scan?.places().next()?.seq)
     }
 
     pub(super) fn stream_scan(&self, mut start: StreamStart, filter: Option<Filter>) -> Scan {

@@ -8,6 +8,24 @@ use super::{ConsumerAddress, Lease, Mailbox};
 use crate::ids::ConnectionId;
 use crate::message::FieldTable;
 
+/// What settles a delivery.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AckMode {
+    #[default]
+    ByClient,
+    /// It is gone from the queue as soon as it is sent.
+    OnSend,
+    /// The client does not acknowledge, but the node that it is connected to does: see [`super::Settlement::Received`].
+    OnReceipt,
+}
+
+impl AckMode {
+    #[inline]
+    pub fn is_no_ack(self) -> bool {
+        self != Self::ByClient
+    }
+}
+
 /// What `basic.consume` asked for.
 #[derive(Debug)]
 pub struct Subscription {
@@ -16,7 +34,7 @@ pub struct Subscription {
     /// The connection's number, for those who list consumers.
     pub connection: ConnectionId,
     pub tag: Arc<str>,
-    pub no_ack: bool,
+    pub ack_mode: AckMode,
     pub exclusive: bool,
     /// 0 for no limit.
     pub prefetch: u16,

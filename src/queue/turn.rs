@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::dedup::KeyCache;
 use super::reject_reason::ReasonRecord;
 use super::retry::Retry;
-use super::{CountedDeliveries, Dropped, Mail, Mailbox};
+use super::{CountedDeliveries, Dropped, Mail, Mailbox, StoredWatermark};
 use crate::budget;
 use crate::ids::{Seq, Ticket};
 use crate::store::{Damage, LaneId, Ops};
@@ -72,6 +72,13 @@ pub struct Turn {
     pub has_new_dead_letters: bool,
     /// The page that a shelved dead letter waited for has been read.
     pub has_loaded_dead_letters: bool,
+    /// The queue has stored a transient message for the first time.
+    pub stored_first_transient: bool,
+    /// This turn's deliveries must not reach their clients before this has passed.
+    pub watermark_ticket: Ticket,
+    /// One of them shows something that a change of leader could undo.
+    pub(super) shows_uncommitted: bool,
+    pub watermarks: Vec<(LaneId, StoredWatermark)>,
     pub journal: Ops,
     pub scratch: Ops,
     pub loads: Vec<PageRequest>,
@@ -93,6 +100,8 @@ impl Turn {
         self.steps = if self.charged > budget::CHANGE { STEPS + 1 } else { 0 };
         self.passes = 0;
         self.awaits_just_shown = false;
+        self.watermark_ticket = Ticket::NONE;
+        self.shows_uncommitted = false;
     }
 
     /// When to try again, since the store is behind.
@@ -118,7 +127,9 @@ impl Turn {
     /// Hands the deliveries and notices that have been gathered to their connections.
     #[inline]
     pub fn post_mail(&mut self) {
-        for OutgoingMail { mailbox, mail } in self.outgoing.drain(..) {
+        for OutgoingMail { mailbox, mut mail } in self.outgoing.drain(..) {
+            mail.watermark_ticket = self.watermark_ticket;
+            mail.shows_uncommitted = self.shows_uncommitted;
             mailbox.post(mail);
         }
     }

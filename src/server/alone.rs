@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::listeners::{ClientListeners, ClientProtocol};
 use super::run::{BrokerTerm, NodeRun, RunError};
-use crate::broker::{Broker, Peer};
+use crate::broker::{Broker, BrokerStart, Peer};
 use crate::cluster::Member;
 use crate::net::{self, ClientHandler, ClientStream, Drain};
 use crate::store::{StoreError, blocking};
@@ -17,7 +17,7 @@ pub async fn run(mut run: NodeRun, listeners: ClientListeners) -> Result<(), Run
     let disk = run.disk.clone();
     let log = blocking(move || disk.local_log()).await.map_err(|error| run.unusable(error))?;
     let mut term = SoleTerm { listeners, drain: run.state.drain.clone(), stop: run.stop.clone() };
-    run.run_broker(log, &mut term).await
+    run.run_broker(log, BrokerStart::Alone, &mut term).await
 }
 
 struct SoleTerm {

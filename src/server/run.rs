@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ServerError;
 use crate::bridge::Bridge;
-use crate::broker::{Broker, CLUSTER_NAME};
+use crate::broker::{Broker, BrokerStart, CLUSTER_NAME};
 use crate::cluster::Member;
 use crate::config::Config;
 use crate::manage::admin::Management;
@@ -58,12 +58,17 @@ pub struct NodeRun {
 
 impl NodeRun {
     /// Opens a broker on `log`, loads the definitions, serves until `term` ends, and closes the broker.
-    pub async fn run_broker(&mut self, log: Box<dyn CommitLog>, term: &mut dyn BrokerTerm) -> Result<(), RunError> {
+    pub async fn run_broker(
+        &mut self,
+        log: Box<dyn CommitLog>,
+        start: BrokerStart,
+        term: &mut dyn BrokerTerm,
+    ) -> Result<(), RunError> {
         let config = self.config.clone();
         let disk = self.disk.clone();
         let test = self.test.clone();
         let open = move || {
-            Broker::open(config, disk, log, test).and_then(|broker| Ok((Bridge::open(broker.clone())?, broker)))
+            Broker::open(config, disk, log, &start, test).and_then(|broker| Ok((Bridge::open(broker.clone())?, broker)))
         };
         let (bridge, broker) = blocking(open).await.map_err(|error| self.unusable(error))?;
         let is_failover = self.has_served || term.member().is_some_and(|member| member.has_followed());
@@ -85,6 +90,7 @@ impl NodeRun {
         let serves = is_prepared && loaded.is_ok();
         if serves {
             self.has_served = true;
+            broker.store().forget_unmarked_deliveries();
             let _following = bridge.start();
             self.state.apply(NodeEvent::BrokerReady(term.member()));
             term.serve(&broker).await;

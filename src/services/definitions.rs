@@ -54,6 +54,15 @@ pub enum Section {
     DeliveryLog = 34,
     /// A queue's, by the places of their messages. This is no shelf.
     RejectReasons = 36,
+    /// A queue's redelivery watermarks, by lane.
+    Watermarks = crate::store::WATERMARKS,
+    // Only a cluster stores the rest. These two are a queue's, and have no content.
+    HasTransientMessages = 39,
+    HasHadConsumer = 40,
+    // These are the broker's.
+    Sessions = 41,
+    AppliedRequests = 42,
+    Receivers = 43,
 }
 
 impl Section {

@@ -39,6 +39,8 @@ pub struct QueueChurn {
 
 pub struct Services {
     pub store: Store,
+    /// The broker leads a cluster. It then stores what is not durable too, for the next leader.
+    pub is_replicated: bool,
     pub clock: Clock,
     stored_time: Mutex<StoredTime>,
     /// For short work that deliveries wait for.
@@ -64,6 +66,7 @@ pub struct Services {
 impl Services {
     pub fn start(
         store: Store,
+        is_replicated: bool,
         memory_budget: Option<usize>,
         high_watermark: u64,
         test: Option<Arc<TestState>>,
@@ -74,6 +77,7 @@ impl Services {
             timers: Timers::start("timers", clock.clone(), Timed::fire, failure)?,
             background: Timers::start("background", clock.clone(), Timed::fire_in_background, failure)?,
             store,
+            is_replicated,
             clock,
             stored_time,
             memory: Memory::new(memory_budget, high_watermark),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::confirms::Confirms;
 use super::deliver::DeliveryState;
+use super::failover::InputPosition;
 use super::get::PendingGet;
 use super::publish::PublishState;
 use super::transaction::Transaction;
@@ -21,13 +22,14 @@ pub(super) struct ChannelState {
     pub transaction: Option<Box<Transaction>>,
     pub deliveries: Option<Box<DeliveryState>>,
     pub pending_get: Option<PendingGet>,
+    pub input: InputPosition,
     /// It has left work for a later round.
     is_deferred: bool,
     pub is_released: bool,
 }
 
 impl ChannelState {
-    pub fn new(number: u16, stats: Arc<ChannelStats>) -> Self {
+    pub fn new(number: u16, stats: Arc<ChannelStats>, input: InputPosition) -> Self {
         Self {
             number,
             stats,
@@ -36,6 +38,7 @@ impl ChannelState {
             transaction: None,
             deliveries: None,
             pending_get: None,
+            input,
             is_deferred: false,
             is_released: false,
         }
@@ -74,7 +77,7 @@ impl SessionChannel<'_> {
 
     /// Whether the change with this ticket is on disk. If not, the mailbox is notified when to ask again.
     pub fn is_synced(&mut self, ticket: Ticket) -> bool {
-        self.context.has_passed(ticket)
+        self.context.may_answer(ticket)
     }
 
     #[inline]

@@ -28,6 +28,15 @@ pub(super) struct Confirms {
 }
 
 impl Confirms {
+    /// For a channel whose first `count` publishes have been answered.
+    pub fn after(count: u64) -> Self {
+        Self { published: count, answered: count, pending: VecDeque::new() }
+    }
+
+    pub fn answered(&self) -> u64 {
+        self.answered
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.pending.is_empty()
     }
@@ -47,9 +56,9 @@ impl Confirms {
 
     /// Takes the longest run at the front that is due and has one answer.
     fn take_due(&mut self, context: &mut SessionContext) -> Option<PendingConfirm> {
-        let mut run = self.pending.pop_front_if(|run| context.has_passed(run.ticket))?;
+        let mut run = self.pending.pop_front_if(|run| context.may_answer(run.ticket))?;
         while let Some(next) =
-            self.pending.pop_front_if(|next| next.refused == run.refused && context.has_passed(next.ticket))
+            self.pending.pop_front_if(|next| next.refused == run.refused && context.may_answer(next.ticket))
         {
             run = next;
         }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::deliver::DeliverySource;
-use super::{EventSink, Result, SessionChannel, SessionError};
+use super::failover::ConsumerRecord;
+use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionError};
 use crate::broker::Gauge;
+use crate::ids::Seq;
 use crate::message::{FieldTable, Table};
-use crate::queue::{ConsumerAddress, Subscription};
+use crate::queue::{ConsumerAddress, ConsumerKey, Subscription};
 use crate::time::Millis;
-use crate::vhost::{REPLY_TO, unique_name};
+use crate::vhost::{HostedQueue, REPLY_PREFIX, REPLY_TO, unique_name};
 
 /// How many deliveries may be unsettled at once. 0 means no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,10 @@ pub struct SubscribeRequest<'a> {
 impl SessionChannel<'_> {
     pub fn set_credit(&mut self, credit: Credit, sink: &mut impl EventSink) {
         self.take_own_mail(sink);
+        self.apply_credit(credit);
+    }
+
+    pub(super) fn apply_credit(&mut self, credit: Credit) {
         let deliveries = self.state.deliveries.get_or_insert_default();
         match credit {
             Credit::PerConsumer(limit) => {
@@ -79,7 +85,8 @@ impl SessionChannel<'_> {
         let source = if request.queue == REPLY_TO {
             self.subscribe_to_replies(request.no_ack, &tag, address)?
         } else {
-            self.subscribe_to_queue(request, &tag, address)?
+            let queue = self.context.readable_queue(request.queue)?;
+            self.subscribe_to_queue(queue, request, &tag, address)?
         };
         let deliveries = self.state.deliveries.get_or_insert_default();
         deliveries.sources.insert(source);
@@ -90,35 +97,58 @@ impl SessionChannel<'_> {
 
     fn subscribe_to_queue(
         &mut self,
+        queue: Arc<HostedQueue>,
         request: SubscribeRequest<'_>,
         tag: &Arc<str>,
         address: ConsumerAddress,
     ) -> Result<DeliverySource> {
         let SubscribeRequest { no_ack, exclusive, arguments, .. } = request;
-        let queue = self.context.readable_queue(request.queue)?;
-        let deliveries = self.state.deliveries.get_or_insert_default();
+        let consumer = ConsumerRecord {
+            tag: tag.clone(),
+            queue: queue.id,
+            no_ack,
+            exclusive,
+            prefetch: self.state.deliveries.get_or_insert_default().prefetch,
+            arguments: arguments.table,
+            offset: None,
+        };
+        let (key, offset) = self.add_consumer(&queue, &consumer, address)?;
+        let broker = &self.context.broker;
+        let subscription = broker.sessions.next_subscription(broker.store());
+        let consumer = ConsumerRecord { offset, ..consumer };
+        self.context.record(|| RecordUpdate::Subscribed(address.channel, subscription, Box::new(consumer)));
+        Ok(DeliverySource {
+            timeouts: self.context.timeouts_for(&queue, arguments.consumer_timeout),
+            queue: Some(queue),
+            tag: Some(tag.clone()),
+            key: Some(key),
+            subscription,
+            no_ack,
+            ..DeliverySource::default()
+        })
+    }
+
+    /// Returns the queue's key for the consumer, and the offset at which it begins in a stream.
+    pub(super) fn add_consumer(
+        &mut self,
+        queue: &Arc<HostedQueue>,
+        consumer: &ConsumerRecord,
+        address: ConsumerAddress,
+    ) -> Result<(ConsumerKey, Option<Seq>)> {
+        self.context.note_receiver();
         let subscription = Subscription {
             mailbox: self.context.mailbox.clone(),
             address,
             connection: self.context.connection_id().unwrap_or_default(),
-            tag: tag.clone(),
-            no_ack,
-            exclusive,
-            prefetch: deliveries.prefetch,
-            window: deliveries.window.clone(),
+            tag: consumer.tag.clone(),
+            ack_mode: self.context.ack_mode(consumer.no_ack),
+            exclusive: consumer.exclusive,
+            prefetch: consumer.prefetch,
+            window: self.state.deliveries.get_or_insert_default().window.clone(),
             priority: 0,
-            arguments: arguments.table,
+            arguments: consumer.arguments.clone(),
         };
-        let key = self.context.vhost.subscribe(&queue, subscription)?;
-        let timeouts = self.context.timeouts_for(&queue, arguments.consumer_timeout);
-        Ok(DeliverySource {
-            queue: Some(queue),
-            tag: Some(tag.clone()),
-            key: Some(key),
-            no_ack,
-            timeouts,
-            ..DeliverySource::default()
-        })
+        Ok(self.context.vhost.subscribe(queue, subscription, consumer.offset)?)
     }
 
     fn subscribe_to_replies(
@@ -134,8 +164,15 @@ impl SessionChannel<'_> {
         if !no_ack {
             return Err(SessionError::ReplyConsumerWithAcks);
         }
-        deliveries.reply_address = Some(self.context.vhost.open_reply_address(self.context.mailbox.clone(), address)?);
-        Ok(DeliverySource { tag: Some(tag.clone()), no_ack, ..DeliverySource::default() })
+        let Some(owner) = self.context.connection_id().filter(|_| self.context.recorder.is_some()) else {
+            deliveries.reply_address =
+                Some(self.context.vhost.open_reply_address(self.context.mailbox.clone(), address));
+            return Ok(DeliverySource { tag: Some(tag.clone()), no_ack, ..DeliverySource::default() });
+        };
+        let queue = self.context.vhost.open_reply_queue(&self.generated_name(REPLY_PREFIX), owner);
+        self.context.add_exclusive_queue(queue.clone());
+        self.state.deliveries.get_or_insert_default().reply_address = Some(queue.name.to_string());
+        self.subscribe_to_queue(queue, SubscribeRequest { no_ack, ..SubscribeRequest::default() }, tag, address)
     }
 
     /// Ends a consumer, after handing over the messages that were on their way to it. An unknown tag is ignored.
@@ -145,7 +182,7 @@ impl SessionChannel<'_> {
         };
         self.unsubscribe(source);
         self.take_own_mail(sink);
-        self.state.deliveries.get_or_insert_default().end_consumer(source, &self.state.stats);
+        self.end_consumer(source);
     }
 
     /// Stops new deliveries to a consumer. Those that are in the mailbox are still its own.
@@ -155,7 +192,8 @@ impl SessionChannel<'_> {
         if let DeliverySource { queue: Some(queue), key: Some(key), .. } = &deliveries.sources[source as usize] {
             vhost.change().with(queue, |queue, turn| queue.unsubscribe(*key, turn));
             vhost.auto_delete_if_unused(queue);
-        } else if let Some(address) = deliveries.reply_address.take() {
+            deliveries.reply_address.take_if(|_| queue.is_for_replies());
+        } else if let Some(address) = deliveries.reply_address.take_if(|_| self.context.recorder.is_none()) {
             vhost.close_reply_address(&address);
         }
     }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::failover::Recorder;
 use super::intake::Intake;
 use super::{FlowControl, Result};
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::broker::{Broker, ChannelStats, Client};
-use crate::ids::ConnectionId;
-use crate::queue::Mailbox;
+use crate::ids::{ConnectionId, SessionId};
+use crate::queue::{AckMode, Mailbox};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::store::Ticket;
@@ -48,6 +49,12 @@ pub(super) struct SessionContext {
     pub unacked: usize,
     /// The broker is a test broker.
     pub is_under_test: bool,
+    /// Only a session that can outlive its leader has this.
+    pub recorder: Option<Box<Recorder>>,
+    /// Its key in a cluster's list of receivers, and the commit that has added it.
+    pub receiver: Option<(SessionId, Ticket)>,
+    /// The commit that deliveries wait for, and when they stop waiting.
+    pub watermark_deadline: Option<(Ticket, Instant)>,
     /// With this many unacknowledged deliveries the session gets no more, whatever its prefetch.
     max_unacked: usize,
     exclusive_queues: Vec<Arc<HostedQueue>>,
@@ -73,6 +80,9 @@ impl SessionContext {
             unacked: 0,
             is_under_test: broker.services.test.is_some(),
             max_unacked: if client.is_some() { broker.config.max_unacked_deliveries } else { usize::MAX },
+            recorder: None,
+            receiver: None,
+            watermark_deadline: None,
             exclusive_queues: Vec::new(),
             awaited: Ticket::NONE,
             broker,
@@ -120,11 +130,11 @@ impl SessionContext {
         Ok(self.vhost.queue_for(name, self.connection_id())?)
     }
 
-    /// Lists a channel for operators, unless its user has too many.
-    pub fn register_channel(&mut self, number: u16) -> Result<Arc<ChannelStats>> {
+    /// Lists a channel for operators, unless it `is_new` and its user has too many.
+    pub fn register_channel(&mut self, number: u16, is_new: bool) -> Result<Arc<ChannelStats>> {
         self.refresh_permissions();
         let Some(client) = &self.client else { return Ok(Arc::default()) };
-        let limit = self.authorizer.user().and_then(|user| user.max_channels());
+        let limit = self.authorizer.user().and_then(|user| user.max_channels()).filter(|_| is_new);
         Ok(self.broker.clients.open_channel(client, number, limit)?)
     }
 
@@ -144,6 +154,20 @@ impl SessionContext {
     pub fn note_waiting(&mut self, channel: u16) {
         if !self.waiting_channels.contains(&channel) {
             self.waiting_channels.push(channel);
+        }
+    }
+
+    /// Whether a request that `ticket` covers may be answered. A recorded session's output waits for its commits anyway.
+    #[inline]
+    pub fn may_answer(&mut self, ticket: Ticket) -> bool {
+        self.recorder.is_some() || self.has_passed(ticket)
+    }
+
+    pub fn ack_mode(&self, no_ack: bool) -> AckMode {
+        match no_ack {
+            false => AckMode::ByClient,
+            true if self.recorder.is_some() => AckMode::OnReceipt,
+            true => AckMode::OnSend,
         }
     }
 
@@ -175,6 +199,10 @@ impl SessionContext {
     /// A get cannot be held back as a consumer can, so it is refused well past the consumers' limit.
     pub fn is_full_of_unacked(&self) -> bool {
         self.unacked >= self.max_unacked.saturating_add(self.max_unacked / 10)
+    }
+
+    pub fn has_exclusive_queues(&self) -> bool {
+        self.exclusive_queues.iter().any(|queue| !queue.is_deleted())
     }
 
     pub fn exclusive_queue_count(&self) -> usize {

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Result, SessionChannel};
+use super::{RecordUpdate, Result, SessionChannel};
+use crate::broker::RequestOutcome;
 use crate::broker::access::Permission;
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
 use crate::store::Ticket;
 use crate::vhost::{
     Binding, DeleteConditions, Endpoint, ExchangeDeclaration, HostedQueue, QueueDeclaration, check_not_default,
-    unique_name,
 };
+
+const GENERATED_PREFIX: &str = "amq.gen-";
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueRequest {
@@ -56,6 +58,9 @@ impl SessionChannel<'_> {
 
     pub fn declare_exchange(&mut self, declaration: ExchangeDeclaration) -> Result<Ticket> {
         check_not_default(&declaration.name)?;
+        if self.is_applied() {
+            return Ok(Ticket::NONE);
+        }
         let is_durable = declaration.durable;
         self.context.refresh_permissions();
         self.context.authorizer.declare_exchange(declaration)?;
@@ -65,11 +70,28 @@ impl SessionChannel<'_> {
     pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<Ticket> {
         check_not_default(name)?;
         self.context.authorize(Permission::Configure, ResourceKind::Exchange, name)?;
-        self.context.vhost.delete_exchange(name, if_unused)?;
+        if !self.is_applied() {
+            self.context.vhost.delete_exchange(name, if_unused)?;
+            self.store_applied(None);
+        }
         Ok(self.context.vhost.definitions_ticket())
     }
 
     pub fn declare_queue(&mut self, request: QueueRequest) -> Result<DeclaredQueue> {
+        let name = request.name.clone();
+        let declared = if self.is_applied() {
+            // A later request may have deleted it.
+            let name = if name.is_empty() { self.generated_name(GENERATED_PREFIX).into() } else { name };
+            let found = self.find_queue(QueueRequest { name: name.clone(), passive: true, ..request });
+            found.unwrap_or(DeclaredQueue { name, ready_messages: 0, consumers: 0, ticket: Ticket::NONE })
+        } else {
+            self.find_queue(request)?
+        };
+        self.context.record(|| RecordUpdate::Declared(self.state.number, declared.name.clone()));
+        Ok(declared)
+    }
+
+    fn find_queue(&mut self, request: QueueRequest) -> Result<DeclaredQueue> {
         let is_durable = request.durable && !request.passive && !request.exclusive;
         // Clients declare the address of a direct reply to find out whether its consumer is still there.
         if let Some(exists) = self.context.vhost.reply_address_exists(&request.name) {
@@ -94,7 +116,11 @@ impl SessionChannel<'_> {
 
     fn find_or_create_queue(&mut self, request: QueueRequest) -> Result<Arc<HostedQueue>> {
         let QueueRequest { name, durable, exclusive, auto_delete, arguments, .. } = request;
-        let generated_name = name.is_empty().then(|| unique_name("amq.gen-"));
+        let generated_name = name.is_empty().then(|| self.generated_name(GENERATED_PREFIX));
+        // An earlier leader may have made it for this very request.
+        if let Some(queue) = generated_name.as_ref().and_then(|name| self.context.vhost.queue(name).ok()) {
+            return Ok(queue);
+        }
         let owner = self.context.connection_id().filter(|_| exclusive);
         let declaration = QueueDeclaration { name, durable, auto_delete, arguments, owner };
         self.context.refresh_permissions();
@@ -106,17 +132,34 @@ impl SessionChannel<'_> {
     }
 
     pub fn purge_queue(&mut self, name: &str) -> Result<RemovedMessages> {
+        if let Some(removed) = self.removed_earlier() {
+            return Ok(removed);
+        }
         let queue = self.context.readable_queue(name)?;
-        let (count, ticket) = self.context.vhost.purge(&queue)?;
+        let vhost = self.context.vhost.clone();
+        let (count, ticket) = vhost.purge_and(&queue, &mut |count| self.store_removal(count))?;
         Ok(RemovedMessages { count, ticket })
+    }
+
+    fn store_removal(&mut self, count: u64) {
+        self.store_applied(Some(RequestOutcome::Removed(count)));
+    }
+
+    /// The answer to a purge or a deletion that an earlier leader has carried out.
+    fn removed_earlier(&self) -> Option<RemovedMessages> {
+        let count = if let Some(&RequestOutcome::Removed(count)) = self.earlier_outcome()? { count } else { 0 };
+        Some(RemovedMessages { count, ticket: Ticket::NONE })
     }
 
     /// Deleting a queue that does not exist succeeds.
     pub fn delete_queue(&mut self, name: &str, conditions: DeleteConditions) -> Result<RemovedMessages> {
+        if let Some(removed) = self.removed_earlier() {
+            return Ok(removed);
+        }
         self.context.authorize(Permission::Configure, ResourceKind::Queue, name)?;
-        let vhost = &self.context.vhost;
+        let vhost = self.context.vhost.clone();
         let count = match vhost.queue_for(name, self.context.connection_id()) {
-            Ok(queue) => vhost.delete_queue(&queue, conditions)?,
+            Ok(queue) => vhost.delete_queue_and(&queue, conditions, &mut |count| self.store_removal(count))?,
             Err(error) if error.is_not_found() => 0,
             Err(error) => return Err(error.into()),
         };
@@ -125,6 +168,9 @@ impl SessionChannel<'_> {
 
     pub fn bind(&mut self, binding: &Binding) -> Result<Ticket> {
         self.authorize_binding(binding)?;
+        if self.is_applied() {
+            return Ok(Ticket::NONE);
+        }
         let queue = self.bound_queue(binding)?;
         self.context.vhost.bind(binding)?;
         Ok(self.ticket_if(queue.is_none_or(|queue| queue.durable && queue.owner.is_none())))
@@ -138,7 +184,10 @@ impl SessionChannel<'_> {
         {
             return Err(error.into());
         }
-        self.context.vhost.unbind(binding)?;
+        if !self.is_applied() {
+            self.context.vhost.unbind(binding)?;
+            self.store_applied(None);
+        }
         // Removing even a transient binding can take a durable auto-delete exchange with it.
         Ok(self.context.vhost.definitions_ticket())
     }

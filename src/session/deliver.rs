@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::notes::DeliveryNotes;
 use super::timeouts::Timeouts;
-use super::{DeliveredMessage, DeliveryId, EventSink, SessionChannel, SessionContext, SessionEvent};
+use super::{DeliveredMessage, DeliveryId, EventSink, RecordUpdate, SessionChannel, SessionContext, SessionEvent};
 use crate::broker::{ChannelStats, Gauge};
 use crate::collections::SeqMap;
 use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
@@ -32,6 +32,8 @@ pub(super) struct DeliverySource {
     pub former_tag: Option<Arc<str>>,
     /// The queue's own key for the consumer.
     pub key: Option<ConsumerKey>,
+    /// The number by which the entry node knows the consumer.
+    pub subscription: u64,
     pub no_ack: bool,
     pub timeouts: Timeouts,
     /// How many of its deliveries have not been handed back to the queue.
@@ -117,8 +119,7 @@ impl DeliveryState {
         }
     }
 
-    /// Forgets a consumer, and returns its tag. Its unacknowledged deliveries remain.
-    pub fn end_consumer(&mut self, index: u32, stats: &ChannelStats) -> Option<Arc<str>> {
+    fn end_consumer(&mut self, index: u32, stats: &ChannelStats) -> Option<Arc<str>> {
         let source = self.sources.get_mut(index as usize)?;
         let tag = source.tag.take()?;
         source.former_tag = Some(tag.clone());
@@ -145,7 +146,8 @@ impl SessionChannel<'_> {
         let stats = &*self.state.stats;
         let is_tracing = context.vhost.is_tracing();
         for Delivery { to, lease } in mail {
-            let Some(DeliverySource { tag: Some(tag), no_ack, queue, .. }) = deliveries.sources.get(to.source as usize)
+            let Some(DeliverySource { tag: Some(tag), no_ack, queue, subscription, .. }) =
+                deliveries.sources.get(to.source as usize)
             else {
                 context.vhost.services.drops.count(DropCause::Undelivered, 1);
                 continue;
@@ -163,6 +165,13 @@ impl SessionChannel<'_> {
             if is_tracing && let Some(queue) = queue {
                 context.trace_delivery(number, &lease, &queue.name);
             }
+            if let Some((recorder, queue)) = context.recorder.as_mut().zip(queue.as_ref()) {
+                recorder.record_delivery(number, deliveries.last_id, (*subscription, queue), &lease, *no_ack);
+                if *no_ack {
+                    recorder.await_receipt(queue, lease);
+                    continue;
+                }
+            }
             if !no_ack {
                 deliveries.keep_unacked(to.source, lease, now, context);
             }
@@ -179,16 +188,30 @@ impl SessionChannel<'_> {
                 self.context.note_waiting(self.state.number);
             }
             Notice::Cancelled => {
-                if let Some(tag) = deliveries.end_consumer(source, &self.state.stats) {
+                if let Some(tag) = self.end_consumer(source) {
                     sink.event(self.state.number, SessionEvent::Cancelled { consumer: &tag });
                 }
             }
         }
     }
 
+    /// Forgets a consumer, and returns its tag. Its unacknowledged deliveries remain.
+    pub(super) fn end_consumer(&mut self, source: u32) -> Option<Arc<str>> {
+        let deliveries = self.state.deliveries.as_mut()?;
+        let subscription = deliveries.sources.get(source as usize)?.subscription;
+        let tag = deliveries.end_consumer(source, &self.state.stats)?;
+        self.context.record(|| RecordUpdate::Unsubscribed(self.state.number, subscription));
+        Some(tag)
+    }
+
     /// Handles this channel's mail now, so that none is left for a consumer that is about to go.
     pub(super) fn take_own_mail(&mut self, sink: &mut impl EventSink) {
-        let Mail { deliveries, notices, .. } = self.context.mailbox.take_for(self.state.number);
+        let mail = self.context.mailbox.take_for(self.state.number);
+        if !mail.deliveries.is_empty() {
+            self.context.await_watermark(mail.watermark_ticket);
+            self.context.hold_output_for(&mail);
+        }
+        let Mail { deliveries, notices, .. } = mail;
         self.deliver(deliveries.into_iter(), self.context.now(), sink);
         for (to, notice) in notices {
             self.handle_notice(to.source, notice, sink);

@@ -1,10 +1,12 @@
 //! What a session has to tell its client.
 
+use serde::{Deserialize, Serialize};
+
 use crate::message::Message;
 use crate::vhost::PublishReport;
 
 /// A channel numbers its deliveries from 1, in the order in which they go out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeliveryId(pub u64);
 
 #[derive(Clone, Copy, Debug)]

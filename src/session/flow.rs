@@ -156,6 +156,10 @@ impl FlowControl {
         self.unfinished -= 1;
     }
 
+    pub(super) fn has_unfinished_work(&self) -> bool {
+        self.unfinished > 0
+    }
+
     pub fn is_blocked(&self) -> bool {
         self.blocked
     }

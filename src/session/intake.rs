@@ -56,9 +56,10 @@ impl Intake {
     pub fn allocate(&mut self, length: usize) -> Result<Extent> {
         let (spool, _) = match &mut self.spool {
             Some(spool) => spool,
-            none => {
-                none.insert((self.services.store.spool().map_err(SessionError::Spool)?, Instant::now() + STALL_TIMEOUT))
-            }
+            none => none.insert((
+                self.services.store.disk().spool().map_err(SessionError::Spool)?,
+                Instant::now() + STALL_TIMEOUT,
+            )),
         };
         Ok(spool.allocate(length))
     }

@@ -26,7 +26,7 @@
 //! cancels the consumers, requeues the unsettled deliveries and deletes the exclusive queues.
 //!
 //! ```ignore
-//! let (mut session, _client) = Session::open(broker, peer, negotiated, "/", mailbox)?;
+//! let (mut session, _client) = Session::open(broker, peer, negotiated, "/", mailbox, None)?;
 //! let mut channel = session.open_channel(1)?;
 //! channel.enable_confirms()?;
 //! channel.subscribe(SubscribeRequest { queue: "orders", ..Default::default() })?;
@@ -52,6 +52,7 @@ mod declare;
 mod deliver;
 mod error;
 mod event;
+mod failover;
 mod flow;
 mod get;
 mod intake;
@@ -67,6 +68,7 @@ mod timeouts;
 mod trace;
 mod transaction;
 mod under_test;
+mod watermarks;
 
 use std::sync::Arc;
 
@@ -75,13 +77,14 @@ pub use consume::{ConsumerArguments, Credit, SubscribeRequest};
 pub use declare::QueueRequest;
 pub use error::{ChannelFailure, SessionError};
 pub use event::{DeliveredMessage, DeliveryId, EventSink, SessionEvent};
+pub use failover::{Checkpoint, Receipt, RecordUpdate, ResumeRefusal, SessionOrigin, SessionRecord, resubscribe};
 pub use flow::FlowControl;
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
 pub use settle::DeliveryRange;
 
 use crate::auth::Authorizer;
-use crate::broker::{Broker, Client, CloseReason, Negotiated, Peer};
+use crate::broker::{Broker, Client, CloseReason, EarlierConnection, Negotiated, Peer};
 use crate::queue::Mailbox;
 use crate::sys::blocking::in_place_if;
 use crate::sys::clock::Instant;
@@ -89,6 +92,7 @@ use crate::sys::hash::HashMap;
 use channel::ChannelState;
 use context::SessionContext;
 use error::Result;
+use failover::InputPosition;
 
 /// Work on more consumers, deliveries or queues than this is done off the threads that serve connections.
 const LONG_WORK: usize = 2048;
@@ -104,13 +108,41 @@ pub struct Session {
 }
 
 impl Session {
-    /// Admits a client that has logged in. Also returns the record by which operators see it.
+    /// Admits a client that has logged in. Also returns the record by which operators see it. A session with an
+    /// `origin` can outlive its leader: see [`failover`].
     pub fn open(
         broker: Arc<Broker>,
         peer: Peer,
         negotiated: Negotiated,
         vhost_name: &str,
         mailbox: Arc<Mailbox>,
+        origin: Option<SessionOrigin>,
+    ) -> Result<(Self, Arc<Client>)> {
+        let Some(origin) = origin else { return Self::admit(broker, peer, negotiated, vhost_name, mailbox, None) };
+        // An earlier leader may have opened it, and not got as far as telling the client.
+        let earlier = broker.sessions.take_detached(origin.id);
+        let connected_at = broker.services.clock.wall_time();
+        let connection =
+            earlier.as_ref().map(|earlier| EarlierConnection { id: earlier.stored.connection, connected_at });
+        match Self::admit(broker.clone(), peer, negotiated, vhost_name, mailbox, connection) {
+            Ok((mut session, client)) => {
+                session.begin_record(origin, &client, earlier);
+                Ok((session, client))
+            }
+            Err(error) => {
+                earlier.into_iter().for_each(|earlier| broker.sessions.detach(earlier));
+                Err(error)
+            }
+        }
+    }
+
+    fn admit(
+        broker: Arc<Broker>,
+        peer: Peer,
+        negotiated: Negotiated,
+        vhost_name: &str,
+        mailbox: Arc<Mailbox>,
+        earlier: Option<EarlierConnection>,
     ) -> Result<(Self, Arc<Client>)> {
         let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
         let authorizer = match &negotiated.link_user {
@@ -120,7 +152,7 @@ impl Session {
         let Some(user) = authorizer.user() else {
             return Err(SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.into() });
         };
-        let client = broker.clients.admit(peer, negotiated, user, vhost, mailbox)?;
+        let client = broker.clients.admit(peer, negotiated, user, vhost, mailbox, earlier)?;
         // Deleting a virtual host closes the connections that it finds, and it may have looked before this one came.
         if client.vhost.is_deleted() {
             client.close(CloseReason::VhostDeleted(client.vhost.name.clone()));
@@ -141,8 +173,12 @@ impl Session {
 
     /// Opens a channel under a number that is not in use.
     pub fn open_channel(&mut self, number: u16) -> Result<SessionChannel<'_>> {
-        let stats = self.context.register_channel(number)?;
-        let state = self.channels.entry(number).insert_entry(Box::new(ChannelState::new(number, stats))).into_mut();
+        let stats = self.context.register_channel(number, true)?;
+        let recorder = self.context.recorder.as_mut();
+        let input = recorder.map_or(InputPosition::new(0), |recorder| recorder.open_channel(number));
+        self.context.record(|| RecordUpdate::ChannelOpened(number));
+        let state = Box::new(ChannelState::new(number, stats, input));
+        let state = self.channels.entry(number).insert_entry(state).into_mut();
         Ok(SessionChannel { state, context: &mut self.context })
     }
 
@@ -155,6 +191,9 @@ impl Session {
     pub fn close_channel(&mut self, number: u16, sink: &mut impl EventSink) {
         if let Some(mut state) = self.channels.remove(&number) {
             SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
+            if let Some(recorder) = &mut self.context.recorder {
+                recorder.close_channel(number, &state.input);
+            }
         }
     }
 
@@ -164,12 +203,15 @@ impl Session {
             return;
         }
         self.is_closed = true;
-        in_place_if(self.held_count() > LONG_WORK, || {
-            for (_, mut state) in self.channels.drain() {
-                SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
-            }
-            self.context.delete_exclusive_queues();
-        });
+        if self.context.begin_closing() {
+            in_place_if(self.held_count() > LONG_WORK, || {
+                for (_, mut state) in self.channels.drain() {
+                    SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
+                }
+                self.context.finish_closing();
+                self.context.delete_exclusive_queues();
+            });
+        }
         if let Some(client) = &self.context.client {
             client.refuse_held_queries();
             self.context.broker.alarms.forget(client.id);

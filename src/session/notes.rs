@@ -5,8 +5,8 @@
 
 use bytes::Bytes;
 
-use super::deliver::Unacked;
-use super::{Result, SessionChannel, SessionContext, SessionError};
+use super::deliver::{DeliveryState, Unacked};
+use super::{DeliveryId, RecordUpdate, Result, SessionChannel, SessionContext, SessionError};
 use crate::message::Message;
 use crate::queue::Place;
 use crate::sys::hash::HashMap;
@@ -59,6 +59,13 @@ impl DeliveryNotes {
     }
 }
 
+impl DeliveryState {
+    /// `None` if the delivery has been settled.
+    fn note_of(&mut self, id: DeliveryId) -> Option<&mut DeliveryNote> {
+        Some(self.notes.0.entry(DeliveryNotes::key(self.unacked.get(id.0)?)).or_default())
+    }
+}
+
 fn reason_in(body: &[u8]) -> Bytes {
     // A character that is cut here lies past the limit, so it is not taken for invalid text.
     let text = String::from_utf8_lossy(&body[..body.len().min(MAX_REASON_BYTES + char::MAX_LEN_UTF8)]);
@@ -76,11 +83,18 @@ impl SessionChannel<'_> {
         let tag = message.properties().header(TAG_HEADER).and_then(|tag| u64::try_from(tag.as_integer()?).ok());
         let tag = tag.ok_or(SessionError::NoDeliveryTag)?;
         self.resume_overdue();
-        let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return Ok(()) };
-        let Some(delivery) = deliveries.unacked.get(tag) else { return Ok(()) };
-        let note = deliveries.notes.0.entry(DeliveryNotes::key(delivery)).or_default();
-        let Some(reason) = reason else {
-            note.extended_at = Some(self.context.delivery_time());
+        if let Some(reason) = reason {
+            return self.note_reason(DeliveryId(tag), reason);
+        }
+        let now = self.context.delivery_time();
+        if let Some(note) = self.state.deliveries.as_mut().and_then(|deliveries| deliveries.note_of(DeliveryId(tag))) {
+            note.extended_at = Some(now);
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_reason(&mut self, id: DeliveryId, reason: Bytes) -> Result<()> {
+        let Some(note) = self.state.deliveries.as_mut().and_then(|deliveries| deliveries.note_of(id)) else {
             return Ok(());
         };
         let pending = self.context.reason_bytes - note.reason.len() + reason.len();
@@ -88,6 +102,7 @@ impl SessionChannel<'_> {
             return Err(SessionError::TooManyReasons { limit: MAX_PENDING_REASON_BYTES });
         }
         self.context.reason_bytes = pending;
+        self.context.record(|| RecordUpdate::Reason(self.state.number, id, reason.to_vec()));
         note.reason = reason;
         Ok(())
     }

@@ -5,7 +5,10 @@
 //! order, so that it can be refused early and is copied only once.
 
 use super::assembly::{MessageBuffer, PartialMessage};
-use super::{DELIVERY_EXCHANGE, EventSink, Result, SessionChannel, SessionContext, SessionError, SessionEvent};
+use super::failover::InputPosition;
+use super::{
+    DELIVERY_EXCHANGE, EventSink, RecordUpdate, Result, SessionChannel, SessionContext, SessionError, SessionEvent,
+};
 use crate::broker::access::Permission;
 use crate::message::{Message, Properties, Property};
 use crate::resource::ResourceKind;
@@ -52,6 +55,8 @@ pub(super) struct PublishState {
     /// The generation of the permissions that were found to allow `exchange`.
     permitted_in: Option<u64>,
     batch: Vec<Publication>,
+    /// In a recorded session, where in the input each of them ends, and then the spooled one.
+    positions: Vec<u64>,
     /// How many messages of `batch` have been routed.
     routed_count: usize,
     traced_count: usize,
@@ -60,6 +65,10 @@ pub(super) struct PublishState {
 }
 
 impl PublishState {
+    pub fn is_assembling(&self) -> bool {
+        self.is_assembling
+    }
+
     /// Forgets every message that has not been routed.
     pub fn abandon(&mut self, context: &mut SessionContext) {
         self.drop_batch(context);
@@ -70,12 +79,14 @@ impl PublishState {
 
     fn drop_batch(&mut self, context: &mut SessionContext) {
         self.clear_batch();
+        self.positions = Vec::new();
         if let Some(spooled) = self.spooled.take() {
             context.intake.free(spooled.extent);
         }
     }
 
     fn clear_batch(&mut self) {
+        self.positions = self.positions.split_off(self.batch.len().min(self.positions.len()));
         self.batch = Vec::new();
         self.routed_count = 0;
         self.traced_count = 0;
@@ -130,6 +141,7 @@ impl SessionChannel<'_> {
         Message::write_address(&mut publishing.head, exchange, routing_key);
         publishing.is_assembling = true;
         publishing.mandatory = mandatory;
+        self.state.input.begin_request();
         Ok(true)
     }
 
@@ -230,6 +242,8 @@ impl SessionChannel<'_> {
             let message = Message::from_bytes(self.context.intake.take(extent)?.into());
             return self.add_note(&message).map(|()| BodyProgress::Complete);
         }
+        self.record_position();
+        let publishing = &mut self.state.publishing;
         if let Some(transaction) = &mut self.state.transaction {
             transaction.add_spooled(extent, publishing.mandatory, &self.state.stats, self.context)?;
             self.context.vhost.check_publishable(&publishing.exchange)?;
@@ -246,6 +260,8 @@ impl SessionChannel<'_> {
         if publishing.is_for_notes {
             return self.add_note(&message);
         }
+        self.record_position();
+        let publishing = &mut self.state.publishing;
         let publication = Publication::new(message, publishing.mandatory);
         if let Some(transaction) = &mut self.state.transaction {
             self.context.vhost.check_publishable(&publishing.exchange)?;
@@ -253,6 +269,18 @@ impl SessionChannel<'_> {
         }
         publishing.batch.push(publication);
         Ok(())
+    }
+
+    /// Notes where in the input the message that has just been completed is.
+    #[inline(always)]
+    fn record_position(&mut self) {
+        let Some(recorder) = &mut self.context.recorder else { return };
+        let InputPosition { request_start, end, .. } = self.state.input;
+        if self.state.transaction.is_some() {
+            recorder.record_progress(RecordUpdate::PublishedInTransaction(self.state.number, request_start, end));
+        } else {
+            self.state.publishing.positions.push(end);
+        }
     }
 
     /// No earlier publish is left to be routed, since the exchange has changed. So the confirm keeps its order.
@@ -329,8 +357,21 @@ impl SessionChannel<'_> {
         if self.context.is_under_test {
             return self.route_under_test(sink);
         }
+        let batch = &mut publishing.batch[publishing.routed_count..];
+        let positions = publishing.positions.get(publishing.routed_count..).unwrap_or_default();
+        let number = self.state.number;
+        let recorder = self.context.recorder.as_mut();
+        if let Some(count @ 1..) = recorder.as_ref().map(|recorder| recorder.recall_published(number, batch, positions))
+        {
+            self.conclude_routing(count, Finished::default(), sink);
+            return Ok(());
+        }
         let mut change = self.context.vhost.change().reporting_to(sink.publish_report());
-        let count = change.publish(&publishing.exchange, &mut publishing.batch[publishing.routed_count..])?;
+        let count = change.publish(&publishing.exchange, batch)?;
+        if let Some(recorder) = recorder.filter(|_| count > 0) {
+            change.enter();
+            recorder.store_published(self.context.broker.store(), number, &batch[..count], positions);
+        }
         let finished = change.finish();
         self.conclude_routing(count, finished, sink);
         Ok(())

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::deliver::{DeliverySource, DeliveryState, Unacked};
 use super::settle::PER_CHANGE;
-use super::{EventSink, SessionChannel};
+use super::{EventSink, RecordUpdate, SessionChannel};
 use crate::queue::retry::RequeueCause;
-use crate::queue::{ConsumerKey, DropCause, Lease, Queue, Settlement, Turn};
+use crate::queue::{AckMode, ConsumerKey, DropCause, Lease, Queue, Settlement, Turn};
 use crate::store::OwnerId;
 use crate::sys::blocking::in_place_if;
 use crate::vhost::{HostedQueue, Vhost};
@@ -20,6 +20,7 @@ impl SessionChannel<'_> {
             self.state.is_released = true;
             self.send_confirms(sink);
             self.give_back();
+            self.context.record(|| RecordUpdate::ChannelReleased(self.state.number));
         }
         self.end_deferral();
     }
@@ -35,7 +36,9 @@ impl SessionChannel<'_> {
         self.state.publishing.abandon(self.context);
         self.state.confirms = None;
         self.state.transaction = None;
-        self.state.pending_get = None;
+        if let Some(get) = self.state.pending_get.take() {
+            get.abandon(&self.context.vhost);
+        }
         self.context.unregister_channel(self.state.number, &self.state.stats);
     }
 
@@ -67,7 +70,9 @@ impl SessionChannel<'_> {
         let collect_unsent = |unsent: &mut BTreeMap<OwnerId, Vec<Lease>>| {
             for delivery in self.context.mailbox.take_for(self.state.number).deliveries {
                 match sources.get(delivery.to.source as usize) {
-                    Some(DeliverySource { queue: Some(queue), no_ack: false, .. }) => {
+                    Some(DeliverySource { queue: Some(queue), no_ack, .. })
+                        if self.context.ack_mode(*no_ack) != AckMode::OnSend =>
+                    {
                         unsent.entry(queue.id).or_default().push(delivery.lease)
                     }
                     _ => vhost.services.drops.count(DropCause::Undelivered, 1),

@@ -21,12 +21,13 @@ impl Session {
     /// Follows the alarms, the store's congestion and the consumers' pace. Returns whether an alarm had blocked the
     /// session and has now ended.
     pub fn begin_round(&mut self, now: Instant) -> bool {
-        let SessionContext { broker, client, waker, flow, is_under_test, .. } = &mut self.context;
+        let SessionContext { broker, client, waker, flow, is_under_test, watermark_deadline, .. } = &mut self.context;
         if let Some(client) = client.as_ref().filter(|_| *is_under_test) {
             client.is_at_rest.store(false, SeqCst);
         }
         let store = broker.store();
         let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
+        watermark_deadline.take_if(|(ticket, _)| *ticket <= load.committed || store.allows_unmarked_deliveries());
         if flow.is_blocked() || flow.has_stored_lately() && store.is_congested() {
             if let Some(client) = client {
                 broker.alarms.wake_on_change(client.id, waker.clone());
@@ -72,18 +73,25 @@ impl Session {
 
     /// Counts bytes that have been written to the client.
     pub fn note_sent(&mut self, bytes: usize) {
-        if bytes > 0 {
-            self.unread_check = None;
+        if bytes > 0 && !self.is_recorded() {
+            self.note_reading();
         }
         if let Some(client) = &self.context.client {
             client.sent_bytes.fetch_add(bytes as u64, Relaxed);
         }
     }
 
+    /// Says that the client has read some of its output.
+    pub fn note_reading(&mut self) {
+        self.unread_check = None;
+    }
+
     /// When the next round is due, if nothing else brings one about.
     pub fn deadline(&self) -> Option<Instant> {
+        let context = &self.context;
+        let watermark = context.watermark_deadline.map(|(_, deadline)| deadline);
         let deadlines =
-            [self.ack_check, self.unread_check, self.context.flow.deadline(), self.context.intake.deadline()];
+            [self.ack_check, self.unread_check, context.flow.deadline(), context.intake.deadline(), watermark];
         deadlines.into_iter().flatten().min()
     }
 
@@ -137,7 +145,7 @@ impl Session {
     /// Hands over what queues have sent to the session's consumers, and returns whether any message was among it.
     /// While the client is behind with its reading, call [`Self::hold_back_mail`] instead.
     pub fn take_mail(&mut self, sink: &mut impl EventSink) -> bool {
-        let mail = self.context.mailbox.take();
+        let mail = self.mail_for_client(true);
         let has_deliveries = !mail.deliveries.is_empty();
         in_place_if(mail.notices.len() > 4 * LONG_WORK, || self.handle_mail(mail, sink));
         has_deliveries
@@ -153,7 +161,25 @@ impl Session {
 
     /// Handles the mail that has come, and makes no room for more.
     pub(super) fn hand_over_mail(&mut self, sink: &mut impl EventSink) {
-        self.handle_mail(self.context.mailbox.take_without_making_room(), sink);
+        let mail = self.mail_for_client(false);
+        self.handle_mail(mail, sink);
+    }
+
+    /// The mail, unless it has to wait for a watermark.
+    #[inline]
+    fn mail_for_client(&mut self, makes_room: bool) -> Mail {
+        let context = &mut self.context;
+        let mut synced = context.synced_watermarks();
+        loop {
+            match context.mailbox.take(synced, makes_room) {
+                Ok(mail) => {
+                    context.hold_output_for(&mail);
+                    return mail;
+                }
+                Err(ticket) if context.is_watermark_synced(ticket) => synced = ticket,
+                Err(_) => return Mail::default(),
+            }
+        }
     }
 
     fn handle_mail(&mut self, mail: Mail, sink: &mut impl EventSink) {

@@ -1,9 +1,11 @@
 //! Settling deliveries: acknowledging, rejecting and requeueing them.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::deliver::{DeliveryState, Unacked};
-use super::{DeliveryId, Result, SessionChannel, SessionContext, SessionError};
+use super::failover::Recorder;
+use super::{DeliveryId, RecordUpdate, Result, SessionChannel, SessionContext, SessionError};
 use crate::broker::{ChannelStats, Gauge};
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
@@ -18,7 +20,7 @@ pub(super) const PER_CHANGE: usize = 2048;
 const SETTLEMENT_BYTES: usize = 64;
 
 /// Which of a channel's unsettled deliveries a settlement is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeliveryRange {
     One(DeliveryId),
     /// This one and all before it.
@@ -27,6 +29,38 @@ pub enum DeliveryRange {
 }
 
 impl DeliveryState {
+    /// Records a settlement that is about to be gathered. It has an `uncommitted` outcome if it is a transaction's.
+    fn record_settlement(
+        &self,
+        recorder: &mut Recorder,
+        channel: u16,
+        range: DeliveryRange,
+        uncommitted: Option<Settlement>,
+    ) {
+        let oldest = self.unacked.first().map(|(id, _)| id);
+        let range = match range {
+            DeliveryRange::One(id) if self.unacked.get(id.0).is_none() => return,
+            DeliveryRange::Through(id) if oldest.is_none_or(|oldest| oldest > id.0) => return,
+            DeliveryRange::All => {
+                // If it were repeated for another leader, it would cover the deliveries that had overtaken it.
+                recorder.hold_output();
+                if oldest.is_none() {
+                    return;
+                }
+                DeliveryRange::Through(DeliveryId(self.last_id))
+            }
+            range => range,
+        };
+        match uncommitted {
+            Some(outcome) => recorder.record_progress(RecordUpdate::SettledInTransaction(channel, range, outcome)),
+            None => recorder.record_settlement(
+                channel,
+                range,
+                oldest.is_some_and(|id| range == DeliveryRange::One(DeliveryId(id))),
+            ),
+        }
+    }
+
     /// Hands settled leases back, visiting a queue once for each run with one source and outcome.
     pub fn apply_settlements(
         &mut self,
@@ -94,6 +128,14 @@ impl SessionChannel<'_> {
         {
             deliveries.check_timed_out(id)?;
         }
+        if let Some(recorder) = &mut self.context.recorder {
+            deliveries.record_settlement(
+                recorder,
+                self.state.number,
+                range,
+                self.state.transaction.as_ref().and(Some(outcome)),
+            );
+        }
         let DeliveryState { unacked, settling, .. } = deliveries;
         let mut gather = |id, delivery| match &mut self.state.transaction {
             None => settling.push_back((delivery, outcome)),
@@ -117,7 +159,9 @@ impl SessionChannel<'_> {
     /// Requeues every unsettled delivery at once, even in a transaction.
     pub fn requeue_all(&mut self) {
         let Some(DeliveryState { unacked, settling, .. }) = self.state.deliveries.as_deref_mut() else { return };
-        while let Some((_, delivery)) = unacked.pop_first_if(|_, _| true) {
+        self.context.recorder.iter_mut().for_each(|recorder| recorder.hold_output());
+        while let Some((id, delivery)) = unacked.pop_first_if(|_, _| true) {
+            self.context.record(|| RecordUpdate::Settled(self.state.number, DeliveryRange::One(DeliveryId(id))));
             settling.push_back((delivery, Settlement::Requeue(RequeueCause::Returned)));
         }
         in_place_if(settling.len() > PER_CHANGE, || self.flush_all_settlements());

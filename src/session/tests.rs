@@ -41,7 +41,7 @@ impl InProcessClient {
         let address = ([127, 0, 0, 1], 1).into();
         let peer = Peer { remote: address, local: address, tls: None, link: None };
         let negotiated = Negotiated { user: "guest".into(), ..Negotiated::default() };
-        let (mut session, _) = Session::open(broker.clone(), peer, negotiated, "/", Arc::default()).unwrap();
+        let (mut session, _) = Session::open(broker.clone(), peer, negotiated, "/", Arc::default(), None).unwrap();
         let orders = QueueRequest { name: "orders".into(), durable: true, ..QueueRequest::default() };
         session.open_channel(1).unwrap().declare_queue(orders).unwrap();
         Self { session, events: EventLog::default() }
@@ -101,7 +101,7 @@ impl TemporaryBroker {
     fn open() -> Self {
         let disk = Disk::temporary().unwrap();
         let log = disk.local_log().unwrap();
-        Self(Broker::open(Config::in_memory().into(), disk, log, None).unwrap())
+        Self(Broker::open(Config::in_memory().into(), disk, log, &crate::broker::BrokerStart::Alone, None).unwrap())
     }
 
     fn connect(&self) -> InProcessClient {
@@ -131,7 +131,9 @@ async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its
     let disk = Disk::open(directory.path()).unwrap();
     let commits = Arc::new(tokio::sync::Mutex::new(()));
     let log = Box::new(PausableLog(disk.local_log().unwrap(), commits.clone()));
-    let broker = TemporaryBroker(Broker::open(Config::in_memory().into(), disk, log, None).unwrap());
+    let broker = TemporaryBroker(
+        Broker::open(Config::in_memory().into(), disk, log, &crate::broker::BrokerStart::Alone, None).unwrap(),
+    );
     let mut client = broker.connect();
     let arguments = FieldTable::new()
         .with("x-queue-type", Value::text("quorum"))

@@ -5,7 +5,10 @@
 
 use super::deliver::{DeliveryState, Unacked};
 use super::settle::{PER_CHANGE, load_of_settling};
-use super::{ChannelFailure, DeliveryId, Result, Session, SessionChannel, SessionContext, SessionError};
+use super::{
+    ChannelFailure, DeliveryId, DeliveryRange, RecordUpdate, Result, Session, SessionChannel, SessionContext,
+    SessionError,
+};
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
 use crate::sys::blocking::in_place_if;
@@ -28,6 +31,8 @@ pub(super) struct Timeouts {
 }
 
 impl Timeouts {
+    pub const NEVER: Self = Self { chosen: None, consumer: crate::arguments::MAX_TIME, ack: None };
+
     #[inline]
     pub fn span(self) -> Millis {
         self.ack.unwrap_or(self.consumer)
@@ -39,7 +44,7 @@ impl SessionContext {
     pub(super) fn timeouts_for(&mut self, queue: &HostedQueue, chosen: Option<Millis>) -> Timeouts {
         // A link holds its deliveries for as long as its destination is full, and ends by itself if that is gone.
         if self.client.as_ref().is_some_and(|client| client.peer.link.is_some()) {
-            return Timeouts { chosen, consumer: crate::arguments::MAX_TIME, ack: None };
+            return Timeouts { chosen, ..Timeouts::NEVER };
         }
         let (of_queue, ack) = queue.inspect(|queue| (queue.settings().consumer_timeout, queue.settings().ack_timeout));
         self.has_ack_timeouts |= ack.is_some();
@@ -121,6 +126,7 @@ impl SessionChannel<'_> {
             let mut settled = Vec::with_capacity(ids.len());
             for &id in ids {
                 let Some(delivery) = deliveries.unacked.remove(id) else { continue };
+                self.context.record(|| RecordUpdate::Settled(self.state.number, DeliveryRange::One(DeliveryId(id))));
                 deliveries.last_timed_out = deliveries.last_timed_out.max(id);
                 let source = &deliveries.sources[delivery.source as usize];
                 let is_new = settled.last().is_none_or(|(last, _): &(Unacked, _)| last.source != delivery.source);
@@ -133,6 +139,7 @@ impl SessionChannel<'_> {
             deliveries.apply_settlements(settled, &mut change, &self.state.stats, self.context);
             self.context.flow.note(load_of_settling(change.finish(), ids.len()));
         }
+        self.activate();
         // Consumers that waited for room in the channel's prefetch are resumed in the next round.
         self.context.mailbox.notify();
     }

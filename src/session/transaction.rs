@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::deliver::{DeliveryState, Unacked};
-use super::{EventSink, Result, SessionChannel, SessionContext, SessionError};
-use crate::broker::{ChannelStats, Gauge};
+use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionContext, SessionError};
+use crate::broker::{ChannelStats, Gauge, RequestOutcome};
 use crate::budget;
 use crate::message::Message;
 use crate::queue::Settlement;
@@ -125,6 +125,22 @@ impl Transaction {
         Ok(())
     }
 
+    /// What has to be stored, so that another leader can return the same messages.
+    fn outcome(&self) -> Option<RequestOutcome> {
+        let is_returned = |publication: &Publication| publication.mandatory && !publication.routed;
+        let returned: Vec<_> =
+            (0..).zip(&self.publications).filter(|(_, each)| is_returned(each)).map(|(index, _)| index).collect();
+        (!returned.is_empty()).then_some(RequestOutcome::Committed(returned))
+    }
+
+    /// Gives the messages the `outcome` that they had under an earlier leader.
+    fn recall(&mut self, outcome: Option<&RequestOutcome>) {
+        let returned = if let Some(RequestOutcome::Committed(returned)) = outcome { &returned[..] } else { &[] };
+        for (index, publication) in (0..).zip(&mut self.publications) {
+            publication.routed = returned.binary_search(&index).is_err();
+        }
+    }
+
     fn is_large(&self) -> bool {
         self.bytes > LARGE_BYTES || self.settlements.len() > LARGE_SETTLEMENTS || !self.spooled.is_empty()
     }
@@ -186,6 +202,7 @@ impl SessionChannel<'_> {
 
     /// Returns `None`, with nothing changed, if another change has a lock that this one needs.
     fn try_commit(&mut self, sink: &mut impl EventSink) -> Result<Option<Ticket>> {
+        let earlier = self.earlier_outcome().map(|outcome| outcome.cloned());
         let transaction = self.state.transaction.as_mut().ok_or(SessionError::NotTransactional)?;
         transaction.read_spool(self.context)?;
         if !transaction.is_traced {
@@ -196,15 +213,22 @@ impl SessionChannel<'_> {
         let vhost = self.context.vhost.clone();
         let mut change = vhost.change();
         let mut under_test = vhost.services.test.as_ref().map(|test| self.context.publisher_under_test(test, true));
-        if !change.publish_atomically(&mut transaction.publications, settling_cost, under_test.as_mut())? {
+        if let Some(outcome) = &earlier {
+            transaction.recall(outcome.as_ref());
+        } else if !change.publish_atomically(&mut transaction.publications, settling_cost, under_test.as_mut())? {
             return Ok(None);
         }
         if let Some(deliveries) = &mut self.state.deliveries {
             let settled = transaction.settlements.drain(..).map(|each| (each.delivery, each.outcome)).collect();
             deliveries.apply_settlements(settled, &mut change, &self.state.stats, self.context);
         }
+        if self.context.recorder.is_some() && earlier.is_none() {
+            let outcome = transaction.outcome();
+            self.store_applied(outcome);
+        }
         let finished = change.finish();
         self.context.flow.note(finished);
+        self.context.record(|| RecordUpdate::TransactionEnded { channel: self.state.number, is_committed: true });
         let publications = self.end_transaction().publications;
         if under_test.is_some_and(|publisher| publisher.has_lost_confirm) {
             return Err(self.context.cut());
@@ -219,6 +243,7 @@ impl SessionChannel<'_> {
             return Err(SessionError::NotTransactional);
         }
         self.discard_transaction();
+        self.context.record(|| RecordUpdate::TransactionEnded { channel: self.state.number, is_committed: false });
         Ok(())
     }
 

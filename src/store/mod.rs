@@ -32,13 +32,14 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod unfolded;
+mod unmarked;
 mod watchdog;
 mod writer;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,7 @@ pub use replica::{FoldProgress, Import, Replica};
 pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfKey, ShelfReader, ShelfTime};
 pub use spool::{Extent, Spool};
 pub use tables::{Inventory, Summary};
+pub use unmarked::WATERMARKS;
 pub use watchdog::Watchdog;
 pub use writer::{CommitLog, Gate};
 
@@ -149,6 +151,7 @@ pub struct Store {
     overlay: Arc<Overlay>,
     pager: Pager,
     next_owner: AtomicU64,
+    allows_unmarked_deliveries: AtomicBool,
     large_write: crate::sys::sync::Mutex<()>,
 }
 
@@ -161,6 +164,7 @@ impl Store {
             writer: Writer::start(log, inventory.folded, disk.pressure.clone(), &disk.failure)?,
             overlay: Arc::default(),
             large_write: Default::default(),
+            allows_unmarked_deliveries: false.into(),
             pager: Pager::start(disk.clone())?,
             next_owner: AtomicU64::new(inventory.highest_owner.get() + 1),
             disk,
@@ -292,6 +296,11 @@ impl Store {
     /// Reads a page of folded messages on this thread.
     pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize) -> Result<Page> {
         self.disk.tables.page(lane, from..Seq::MAX, max_bytes)
+    }
+
+    /// The folded messages at `seqs`, which are in order, without their payloads. Those that are gone are left out.
+    pub fn describe(&self, lane: LaneId, seqs: &[Seq]) -> Result<Vec<Item>> {
+        self.disk.tables.describe(lane, seqs)
     }
 
     /// A sequence number in `lane` before which every message is older than `time`, found by bisection.

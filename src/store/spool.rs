@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::Store;
+use super::Disk;
 use crate::sys::fs::BlockFile;
 
 /// A stretch of a [`Spool`]. It has to be given back with [`Spool::free`].
@@ -19,9 +19,9 @@ pub struct Spool {
     extents: usize,
 }
 
-impl Store {
+impl Disk {
     pub fn spool(&self) -> io::Result<Spool> {
-        Ok(Spool { file: BlockFile::unnamed(self.disk.spool_directory())?, end: 0, extents: 0 })
+        Ok(Spool { file: BlockFile::unnamed(self.spool_directory())?, end: 0, extents: 0 })
     }
 }
 

@@ -17,11 +17,12 @@ use super::publish::plan::Plan;
 use super::publish::report::PublishReport;
 use super::queues::hosted::QueueState;
 use super::queues::reasons;
+use super::storage::watermarks;
 use super::{HostedQueue, Vhost};
 use crate::ids::Ticket;
 use crate::queue::{PageRequest, Queue, Turn};
 use crate::resource::ResourceKind;
-use crate::services::Services;
+use crate::services::{Section, Services};
 use crate::store::Gate;
 use crate::sys::blocking::{SHORT_WAIT, in_place};
 use crate::sys::sync::MutexGuard;
@@ -209,6 +210,14 @@ impl<'v> Change<'v> {
         if !turn.journal.is_empty() {
             self.journaled_bytes += if turn.journal.has_messages() { turn.journal.size() } else { 0 };
             self.ticket = store.submit(&mut turn.journal);
+        }
+        for (lane, watermark) in turn.watermarks.drain(..) {
+            if !state.deleted {
+                watermarks::store(store, lane, watermark);
+            }
+        }
+        if std::mem::take(&mut turn.stored_first_transient) && queue.durable {
+            store.put(Section::HasTransientMessages.of(queue.id), &[], Vec::new());
         }
         if !turn.scratch.is_empty() {
             self.spills |= turn.scratch.has_messages();

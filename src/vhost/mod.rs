@@ -54,7 +54,7 @@ pub use profile::Profile;
 pub use publish::BUSY_PAUSE;
 pub use publish::explain::Step;
 pub use publish::plan::Publication;
-pub use publish::reply::REPLY_TO;
+pub use publish::reply::{REPLY_PREFIX, REPLY_TO};
 pub use publish::report::{ExchangeAction, ExchangeOutcome, PublishReport, QueueOutcome};
 pub use publish::under_test::PublisherUnderTest;
 pub use queues::alter::Alteration;
@@ -68,7 +68,8 @@ pub use queues::moves::{LeftBehind, MoveObstacle, MoveReport, MoveSelection, Mov
 pub use queues::peek::MAX_SHOWN_BYTES;
 pub use registry::Registry;
 pub use storage::definitions::{ExchangeRecord, QueueRecord, VhostRecord};
-pub use storage::recovery::Recovered;
+pub use storage::failover::{RecoveredLeases, Survivors};
+pub use storage::recovery::{Recovered, RecoveryPlan};
 pub use topology::bindings::{Binding, Endpoint};
 
 use crate::ids::{OwnerId, Ticket};
@@ -272,5 +273,10 @@ impl Vhost {
 
 /// `prefix` and 22 characters that nobody can guess.
 pub fn unique_name(prefix: &str) -> String {
-    format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(crate::sys::random::secret::<16>()))
+    name_from(prefix, crate::sys::random::secret())
+}
+
+/// `prefix` and 22 characters that stand for `bytes`.
+pub fn name_from(prefix: &str, bytes: [u8; 16]) -> String {
+    format!("{prefix}{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }

@@ -5,9 +5,9 @@ use crate::bridge::AmqpUri;
 use crate::bridge::error::{LinkError, Result};
 use crate::message::{FieldTable, Value};
 use crate::net::ClientStream;
+use crate::net::Heartbeat;
 use crate::protocol::amqp091::codec::frame::PROTOCOL_HEADER;
 use crate::protocol::amqp091::codec::method::*;
-use crate::protocol::amqp091::connection::Heartbeat;
 use crate::sys::clock::Instant;
 
 /// AMQP's own minimum.

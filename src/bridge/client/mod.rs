@@ -20,9 +20,9 @@ use super::error::{LinkError, Result};
 use crate::message::Parts;
 use crate::message::hops::FederationSite;
 use crate::net::ClientStream;
+use crate::net::{Heartbeat, HeartbeatAction};
 use crate::protocol::amqp091::codec::frame::{self, Frame, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::*;
-use crate::protocol::amqp091::connection::{Heartbeat, HeartbeatAction};
 use crate::sys::clock::{Instant, Sleep, sleep_until, timeout};
 use inbox::ClientInbox;
 

@@ -198,7 +198,7 @@ impl Puller<'_> {
         let count = match &self.pair.role {
             PairRole::Reply(address) => {
                 for message in &messages {
-                    self.pair.vhost.send_reply(address, message);
+                    self.pair.vhost.change().send_reply(address, message);
                 }
                 messages.len()
             }

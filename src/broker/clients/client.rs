@@ -35,8 +35,13 @@ pub struct Negotiated {
 
 impl Negotiated {
     pub fn has_capability(&self, name: &str) -> bool {
-        matches!(self.properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
+        has_capability(&self.properties, name)
     }
+}
+
+/// Whether a client with these `properties` says that it understands `name`.
+pub fn has_capability(properties: &FieldTable, name: &str) -> bool {
+    matches!(properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(Value::Bool(true)))
 }
 
 pub struct Client {

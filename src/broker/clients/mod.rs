@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 pub use channel_stats::{ChannelStats, Gauge};
-pub use client::{Client, Negotiated};
+pub use client::{Client, Negotiated, has_capability};
 pub use held::{HeldDelivery, HeldQuery};
 pub use peer::{Peer, PeerCertificate, TlsSession};
 
@@ -22,7 +22,7 @@ use crate::queue::Mailbox;
 use crate::services::{Count, Traffic};
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
-use crate::time::Deadline;
+use crate::time::{Deadline, WallTime};
 use crate::vhost::Vhost;
 
 #[derive(Default)]
@@ -44,12 +44,24 @@ struct ClientTable {
 #[derive(Default)]
 pub struct Clients {
     table: Mutex<ClientTable>,
+    last_id: AtomicU64,
     /// Totals since the start.
     pub connections_opened: AtomicU64,
     pub channels_opened: AtomicU64,
 }
 
+/// What a connection keeps of its time under an earlier leader.
+#[derive(Clone, Copy, Debug)]
+pub struct EarlierConnection {
+    pub id: ConnectionId,
+    pub connected_at: WallTime,
+}
+
 impl Clients {
+    pub fn numbered_after(last_id: u64) -> Self {
+        Self { last_id: last_id.into(), ..Self::default() }
+    }
+
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<Client>> {
         self.table.lock().clients.values().cloned().collect()
@@ -91,7 +103,8 @@ impl Clients {
         }
     }
 
-    /// Adds a connection, unless that would pass a limit of its virtual host or its user.
+    /// Adds a connection, unless that would pass a limit of its virtual host or its user. No limit applies to one
+    /// that was admitted `earlier`.
     pub fn admit(
         &self,
         peer: Peer,
@@ -99,8 +112,9 @@ impl Clients {
         user: &User,
         vhost: Arc<Vhost>,
         mailbox: Arc<Mailbox>,
+        earlier: Option<EarlierConnection>,
     ) -> Result<Arc<Client>, OpenError> {
-        let vhost_limit = vhost.profile().max_connections();
+        let vhost_limit = vhost.profile().max_connections().filter(|_| earlier.is_none());
         let table = &mut *self.table.lock();
         if let Some(reason) = &table.closed {
             return Err(OpenError::Closing(reason.clone()));
@@ -110,19 +124,23 @@ impl Clients {
         if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
             return Err(OpenError::VhostConnectionLimit { vhost: vhost.name.clone(), user: name.clone(), limit });
         }
-        if let Some(limit) = user
-            .max_connections()
-            .filter(|limit| table.by_user.get(name).map_or(0, |counts| counts.connections) >= *limit)
-        {
+        if let Some(limit) = user.max_connections().filter(|limit| {
+            earlier.is_none() && table.by_user.get(name).map_or(0, |counts| counts.connections) >= *limit
+        }) {
             return Err(OpenError::UserConnectionLimit { user: name.clone(), limit });
         }
         *table.by_vhost.entry(vhost.name.clone()).or_default() += 1;
         table.by_user.entry(name.clone()).or_default().connections += 1;
+        self.connections_opened.fetch_add(1, SeqCst);
+        let EarlierConnection { id, connected_at } = earlier.unwrap_or_else(|| EarlierConnection {
+            id: ConnectionId::new(self.last_id.fetch_add(1, SeqCst) + 1),
+            connected_at: vhost.services.clock.wall_time(),
+        });
         let client = Arc::new(Client {
-            id: ConnectionId::new(self.connections_opened.fetch_add(1, SeqCst) + 1),
+            id,
             peer,
             negotiated,
-            connected_at: vhost.services.clock.wall_time(),
+            connected_at,
             vhost,
             mailbox,
             received_bytes: 0.into(),

@@ -116,7 +116,7 @@ impl ConsumerAdmin<'_> {
                 consumer_tag: subscription.tag.clone(),
                 queue: QueueName { name: hosted.name.clone(), vhost: vhost.name.clone() },
                 channel_details: self.channel_details(&client, subscription.address.channel),
-                ack_required: !subscription.no_ack,
+                ack_required: !subscription.ack_mode.is_no_ack(),
                 exclusive: subscription.exclusive,
                 prefetch_count: subscription.prefetch,
                 messages_unacknowledged: consumer.unacked,

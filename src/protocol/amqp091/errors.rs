@@ -120,7 +120,7 @@ impl From<CloseReason> for ProtocolError {
         let forced = |reason: &str| format!("broker forced connection closure with reason '{reason}'");
         ConnectionForced.because(match reason {
             CloseReason::Shutdown => forced("shutdown"),
-            CloseReason::LeaderChanged => forced("the cluster's leader changed"),
+            CloseReason::SessionLost | CloseReason::NoLeader => forced(&reason.to_string()),
             CloseReason::VhostDeleted(_)
             | CloseReason::UserDeleted(_)
             | CloseReason::ByOperator(_)

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{PAGES_AT_ONCE, PagePurpose};
 use crate::ids::Seq;
 use crate::message::Message;
+use crate::queue::failover::TransientMessages;
 use crate::queue::lane::{CachedMessage, Lane};
 use crate::queue::regroup::GroupAndArrival;
 use crate::queue::{DropCause, Dropped, Lease, PageRequest, Place, Queue, Turn};
@@ -70,8 +71,12 @@ impl Queue {
     fn restore(&mut self, index: usize, item: Item, spilled: bool, turn: &mut Turn) {
         let message = Message::from_bytes(item.payload);
         let place = self.lanes[index].place(item.seq);
-        let persistent =
-            !spilled || self.journaled && (message.properties().is_persistent() || self.stored_every_message_at(place));
+        let is_stored = || {
+            self.transient_messages != TransientMessages::InMemory
+                || message.properties().is_persistent()
+                || self.stored_every_message_at(place)
+        };
+        let persistent = !spilled || self.journaled && is_stored();
         if let Some(groups) = self.groups.as_ref().filter(|groups| groups.outstanding.is_unread(place)) {
             self.record_group(place, GroupAndArrival { group: groups.group_of(&message), arrival: item.time });
         }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{BoundClusterPort, offline};
-use crate::broker::Broker;
+use crate::broker::{Broker, BrokerStart};
 use crate::cluster::{self, ClusterCommand, ClusterError, ClusterStatus, Member, MembershipRecord, Setup};
 use crate::config::{Config, NodeAddress};
 use crate::manage::admin::{ClusterRequest, Error, Result};
@@ -33,7 +33,7 @@ fn is_blank(config: Arc<Config>, replica: &Replica) -> Result<bool, ClusterError
     if replica.is_empty()? {
         return Ok(true);
     }
-    let broker = Broker::open(config, replica.disk().clone(), replica.disk().local_log()?, None)?;
+    let broker = Broker::open(config, replica.disk().clone(), replica.disk().local_log()?, &BrokerStart::Alone, None)?;
     let is_blank = broker.is_blank();
     broker.close()?;
     Ok(is_blank)

@@ -2,9 +2,13 @@
 //!
 //! In a build without the Cargo feature `cluster`, `disabled.rs` stands in for this module.
 
+mod hub;
 mod membership;
 mod replicated;
 mod router;
+mod sessions;
+mod term;
+mod uplink;
 mod users;
 
 use std::net::SocketAddr;
@@ -20,7 +24,7 @@ use crate::manage::admin::node::PublishedState;
 use crate::manage::http::Site;
 use crate::store::{Replica, blocking};
 use crate::sys::net::TcpListener;
-use router::ClientRouter;
+use router::HttpRouter;
 
 const LISTENER_NAME: &str = "clustering";
 const LISTENER_LABEL: &str = "the cluster";
@@ -29,7 +33,7 @@ const LISTENER_LABEL: &str = "the cluster";
 pub struct Clustering {
     /// Present if there is a cluster secret. It is kept because deriving it is slow on purpose.
     tls: Option<ClusterTls>,
-    router: Arc<ClientRouter>,
+    router: Arc<HttpRouter>,
 }
 
 /// The open cluster port, and all else that a member needs in order to start.
@@ -44,12 +48,12 @@ impl Clustering {
         let secret = config.cluster_secret.clone();
         let tls = blocking(move || Ok(secret.as_deref().map(ClusterTls::new).transpose()?)).await;
         let tls = tls.map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?;
-        Ok(Self { tls, router: Arc::new(ClientRouter::new(state.clone())) })
+        Ok(Self { tls, router: Arc::new(HttpRouter::new(state.clone())) })
     }
 
     /// Has `site` pass requests on while another node leads.
     pub fn forward_to_leader(&self, site: Site) -> Site {
-        site.with_upstream(Arc::<ClientRouter>::downgrade(&self.router))
+        site.with_upstream(Arc::<HttpRouter>::downgrade(&self.router))
     }
 }
 

@@ -4,49 +4,61 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::BoundClusterPort;
-use super::router::ClientRouter;
+use super::hub::SessionHub;
+use super::router::AmqpRouter;
+use super::term::{CLOSE_TIMEOUT, ElectedTerm, ForwardedRequests};
+use super::uplink::keep_linked;
 use super::users::StoredUsers;
-use crate::broker::{Broker, CLUSTER_NAME, CloseReason};
 use crate::cluster::{ClusterCommand, Leadership, Member};
 use crate::config::{Config, NodeAddress};
 use crate::manage::admin::node::{NodeEvent, NodeState};
-use crate::manage::http::Site;
 use crate::net;
+use crate::net::relay::{RelayLimits, RelayedClients};
 use crate::server::ServerError;
 use crate::server::listeners::{ClientListeners, ClientProtocol};
 use crate::server::node::ServerNode;
-use crate::server::run::{BrokerTerm, NodeRun, RunError, RunTask};
-use crate::store::{StoreError, blocking};
+use crate::server::run::{NodeRun, RunError, RunTask};
+use crate::store::StoreError;
 use crate::sys::clock::{sleep, timeout};
-use crate::sys::failure::{self, guard};
+use crate::sys::failure;
 
-/// How long clients get to give back their messages, and then how long the last commit gets to succeed.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// How long other nodes' clients get to hear that this node stops.
+/// In election timeouts: how long a node is without a leader before its clients are told that they are blocked, and
+/// before those that have not logged in are closed.
+const BLOCKED_AFTER: u32 = 3;
+const LOGIN_TIMEOUT: u32 = 6;
+/// How long other nodes' HTTP clients get to hear that this node stops.
 const FORWARDED_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// The pause after a leader has failed to start its broker, in which another node can be elected.
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 impl ServerNode {
-    /// The client ports stay open through every change of leader, and the router finds each client a broker.
+    /// The client ports stay open through every change of leader, and so do the clients' connections.
     pub fn run_replicated(&self, run: NodeRun, port: BoundClusterPort, listeners: ClientListeners) -> RunTask {
-        let router = self.clustering.router.clone();
+        let election_timeout = self.config.cluster_election_timeout.to_duration();
+        let limits = RelayLimits {
+            frame_max: self.config.frame_max as usize,
+            blocked_after: BLOCKED_AFTER * election_timeout,
+            login_timeout: LOGIN_TIMEOUT * election_timeout,
+            failover_timeout: self.config.cluster_failover_timeout.to_duration(),
+        };
+        let clients = RelayedClients::new(run.disk.clone(), limits);
+        let router = Arc::new(AmqpRouter { clients: clients.clone(), drain: self.state.drain.clone() });
         let listeners = listeners.with_handlers(|protocol| match protocol {
             ClientProtocol::Amqp091 => router.clone(),
         });
         let max_connections = self.config.max_connections;
         let state = run.state.clone();
         let stop = run.stop.clone();
-        let forwarded = ForwardedClients { router, site: self.site.clone(), tasks: JoinSet::new() };
+        let router = self.clustering.router.clone();
+        let forwarded = ForwardedRequests { router, site: self.site.clone(), tasks: JoinSet::new() };
         Box::pin(async move {
             // It is a task of its own, so that the clients are closed properly even if it panics.
-            let mut replicating = failure::spawn(ReplicatedRun { run, forwarded }.replicate(port).boxed());
+            let mut replicating =
+                failure::spawn(ReplicatedRun { run, clients, forwarded, last_term: 0 }.replicate(port).boxed());
             let ended = tokio::select! {
                 biased;
                 _ = state.wait_for(NodeState::is_running) => {
@@ -60,17 +72,12 @@ impl ServerNode {
     }
 }
 
-/// The clients that other nodes have passed on. They outlast a term by a moment, to hear why it ended.
-struct ForwardedClients {
-    router: Arc<ClientRouter>,
-    site: Site,
-    /// Dropping it aborts them. A cancellation token would cost each of them a lock every time it is polled.
-    tasks: JoinSet<()>,
-}
-
 struct ReplicatedRun {
     run: NodeRun,
-    forwarded: ForwardedClients,
+    clients: Arc<RelayedClients>,
+    forwarded: ForwardedRequests,
+    /// The last term in which this node has led.
+    last_term: u64,
 }
 
 impl ReplicatedRun {
@@ -95,6 +102,10 @@ impl ReplicatedRun {
         if needs_others || !self.is_starting() {
             self.run.state.apply(NodeEvent::MemberStarted(member.clone()));
         }
+        let _linked = {
+            let (member, clients) = (member.clone(), self.clients.clone());
+            AbortOnDropHandle::new(failure::spawn(async move { keep_linked(&member, &clients).await }.boxed()))
+        };
         let outcome = tokio::select! {
             outcome = self.lead_when_elected(&member) => outcome,
             () = users.keep_refreshing() => Ok(()),
@@ -142,86 +153,35 @@ impl ReplicatedRun {
                 }
             }
         }
+        if !member.leads() {
+            timeout(CLOSE_TIMEOUT, self.clients.all_gone()).await.ok();
+        }
         let drained = async { while self.forwarded.tasks.join_next().await.is_some() {} };
         timeout(FORWARDED_DRAIN_TIMEOUT, drained).await.ok();
         Ok(())
     }
 
     async fn lead(&mut self, member: &Arc<Member>, leadership: Leadership) -> Result<(), RunError> {
-        let log = leadership.log();
+        let failover_timeout = self.run.config.cluster_failover_timeout.to_duration();
+        let mut hub = SessionHub::open(member.clone(), &leadership, &self.clients, failover_timeout);
+        let last_term = std::mem::replace(&mut self.last_term, member.term());
         let stop = self.run.stop.clone();
-        let mut term = ElectedTerm { member, leadership, forwarded: &mut self.forwarded, stop, close_reason: None };
-        self.run.run_broker(log, &mut term).await
-    }
-}
-
-struct ElectedTerm<'run> {
-    member: &'run Arc<Member>,
-    leadership: Leadership,
-    forwarded: &'run mut ForwardedClients,
-    stop: CancellationToken,
-    /// What the clients are to be told, once the broker has stopped serving.
-    close_reason: Option<CloseReason>,
-}
-
-impl BrokerTerm for ElectedTerm<'_> {
-    fn prepare<'a>(&'a mut self, broker: &'a Broker) -> BoxFuture<'a, Result<bool, StoreError>> {
-        // The default is the node's name, which would change with the leader.
-        if broker.globals.get(CLUSTER_NAME).is_none() {
-            broker.globals.set(CLUSTER_NAME, Some(broker.config.node_name().into()));
-        }
-        Box::pin(async {
-            tokio::select! {
-                synced = broker.store().synced(broker.store().latest()) => Ok(synced.is_ok()),
-                () = self.stop.cancelled() => Ok(false),
-            }
-        })
-    }
-
-    fn member(&self) -> Option<Arc<Member>> {
-        Some(self.member.clone())
-    }
-
-    /// This node's own clients come through the router. Those of the other nodes are accepted here.
-    fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
-        tracing::info!("this node leads, and serves the cluster's clients");
-        let mut incoming = self.leadership.accept_forwarded_clients();
-        Box::pin(async move {
-            let ForwardedClients { router, site, tasks } = &mut *self.forwarded;
-            let reason = loop {
-                tokio::select! {
-                    Some(client) = incoming.recv() => {
-                        tasks.spawn(guard(router.clone().serve_forwarded(client, broker.clone(), site.clone())));
-                    }
-                    Some(_) = tasks.join_next() => {}
-                    () = self.leadership.ended() => break CloseReason::LeaderChanged,
-                    () = self.stop.cancelled() => break CloseReason::Shutdown,
-                }
-            };
-            self.close_reason = Some(reason);
-        })
-    }
-
-    /// If this node still leads, this commits what was delivered, so the next leader marks nothing else as redelivered.
-    /// A last commit that fails is no error, since the next leader recovers from that as from a crash.
-    fn close(&mut self, broker: Arc<Broker>) -> BoxFuture<'_, Result<(), StoreError>> {
-        if let Some(reason) = self.close_reason.take() {
-            broker.clients.close_all(&reason);
-            tracing::info!("this node has stopped serving the cluster's clients");
-        }
-        Box::pin(async move {
-            let clients_gone = async {
-                while !broker.clients.all().is_empty() {
-                    sleep(CLOSE_POLL_INTERVAL).await;
-                }
-            };
-            timeout(CLOSE_TIMEOUT, clients_gone).await.ok();
-            let mut closed = std::pin::pin!(blocking(move || broker.close()));
-            if timeout(CLOSE_TIMEOUT, &mut closed).await.is_err() {
-                self.leadership.abandon();
-                closed.await.ok();
-            }
-            Ok(())
-        })
+        let (start, waiting) = tokio::select! {
+            gathered = hub.gather(last_term) => gathered,
+            () = leadership.ended() => return Ok(()),
+            () = stop.cancelled() => return Ok(()),
+        };
+        let log = leadership.log();
+        let mut term = ElectedTerm {
+            member,
+            leadership,
+            own_clients: &self.clients,
+            forwarded: &mut self.forwarded,
+            stop,
+            hub: Some(hub),
+            waiting,
+            sessions: JoinSet::new(),
+        };
+        self.run.run_broker(log, start, &mut term).await
     }
 }

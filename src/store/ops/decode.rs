@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{ATTACHED, DELETE, DROP_OWNER, ENQUEUE, POSITION, PUT, REPEATED, RETURNS, SETTLE, WIDE};
-use crate::store::{Damage, Item, LaneId, OwnerId, Payload, Seq, Ticket};
+use crate::store::tables::space_of;
+use crate::store::{Damage, Item, LaneId, OwnerId, Payload, Seq, Ticket, WATERMARKS};
 use crate::sys::hash::HashMap;
 use crate::wire::{Malformed, Reader};
 
@@ -57,6 +58,7 @@ pub fn messages_of(entry: &Payload) -> Option<Vec<(LaneId, Damage)>> {
             damage.bytes.extend_from_slice(&payload);
         }
         Op::Settle(..) | Op::Returns(..) => {}
+        Op::Record(key, _) if space_of(&key).is_ok_and(|space| space.kind == WATERMARKS) => {}
         Op::Record(..) | Op::DropOwner(_) => only_messages = false,
     });
     (decoded.is_ok() && only_messages).then(|| lanes.into_iter().collect())

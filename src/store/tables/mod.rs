@@ -216,6 +216,10 @@ impl Tables {
         self.lmdb.read(|view| runs::page(view, &self.loaded, lane, within, max_bytes))
     }
 
+    pub fn describe(&self, lane: LaneId, seqs: &[Seq]) -> Result<Vec<super::Item>> {
+        self.lmdb.read(|view| runs::describe(view, lane, seqs))
+    }
+
     pub fn seek(&self, lane: LaneId, time: u64) -> Result<Seq> {
         self.lmdb.read(|view| runs::seek(view, lane, time))
     }

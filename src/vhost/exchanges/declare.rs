@@ -162,7 +162,7 @@ impl Vhost {
     fn create_exchange(&self, declaration: ExchangeDeclaration, applied: Applied) -> Result<ExchangeNode> {
         let node = self.exchange_node(self.services.store.new_owner(), declaration, applied)?;
         let exchange = &node.exchange;
-        if exchange.durable {
+        if exchange.is_stored {
             let record = Numbered { id: exchange.id, definition: &exchange.declaration };
             self.store_definition(Section::Exchanges, &exchange.id.to_be_bytes(), &record);
         }

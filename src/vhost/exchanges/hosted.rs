@@ -10,6 +10,7 @@ use super::settings::ExchangeSettings;
 use crate::budget::{self, Budget};
 use crate::exchange::ExchangeType;
 use crate::ids::{OwnerId, Seq};
+use crate::message::Message;
 use crate::queue::{DropCause, dedup};
 use crate::resource::ResourceKind;
 use crate::services::{Clock, Section, Services, Timed, TimerKey};
@@ -74,6 +75,8 @@ pub struct HostedExchange {
     pub id: OwnerId,
     pub routing: ExchangeType,
     pub(super) declaration: ExchangeDeclaration,
+    /// It is durable, or in a cluster.
+    pub(in crate::vhost) is_stored: bool,
     vhost: Weak<Vhost>,
     state: Mutex<ExchangeState>,
     /// How many messages have been published to it.
@@ -93,6 +96,11 @@ impl std::ops::Deref for HostedExchange {
 }
 
 impl HostedExchange {
+    /// Whether the deduplication key of `message` is stored.
+    pub(in crate::vhost) fn stores_key_of(&self, message: &Message, services: &Services) -> bool {
+        services.is_replicated || self.durable && message.properties().is_persistent() && services.is_durable()
+    }
+
     pub(in crate::vhost) fn new(
         vhost: &Vhost,
         id: OwnerId,
@@ -106,6 +114,7 @@ impl HostedExchange {
         Arc::new(Self {
             id,
             routing,
+            is_stored: declaration.durable || vhost.services.is_replicated,
             declaration,
             vhost: vhost.me.clone(),
             state,

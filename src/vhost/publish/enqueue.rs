@@ -62,7 +62,7 @@ impl Change<'_> {
         let mut committed = std::mem::take(&mut plan.committed);
         for (index, address) in &plan.replies {
             let publication = publication_at(batch, &mut committed, *index);
-            publication.routed |= vhost.send_reply(address, &publication.message);
+            publication.routed |= self.send_reply(address, &publication.message);
         }
         let mut enqueuing = BatchEnqueue {
             vhost,

@@ -252,7 +252,7 @@ impl Planner<'_> {
     fn is_duplicate(&mut self, node: &ExchangeNode, message: &Message) -> Result<bool> {
         let exchange = &node.exchange;
         let Some(rule) = &node.settings.dedup else { return Ok(false) };
-        let stored = exchange.durable && message.properties().is_persistent() && self.vhost.services.is_durable();
+        let stored = exchange.stores_key_of(message, &self.vhost.services);
         let Some(key) = rule.key_of(message, stored) else { return Ok(false) };
         check_own_ttl(message)?;
         let interception = &mut self.plan.interception;

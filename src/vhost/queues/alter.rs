@@ -135,7 +135,7 @@ impl Vhost {
         Ok(Some(needs_review.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))?))
     }
 
-    pub(super) fn store_queue(&self, queue: &HostedQueue) {
+    pub(in crate::vhost) fn store_queue(&self, queue: &HostedQueue) {
         let record = Numbered { id: queue.id, definition: (queue.kind(), queue.declaration()) };
         self.store_definition(Section::Queues, &queue.id.to_be_bytes(), &record);
     }

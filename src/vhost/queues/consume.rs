@@ -5,16 +5,22 @@ use std::task::Waker;
 
 use super::hosted::HostedQueue;
 use crate::arguments::{self, QueueType};
-use crate::ids::Seq;
-use crate::queue::{ConsumerKey, GetOutcome, StreamStart, SubscribeRefusal, Subscription};
+use crate::ids::{Seq, Ticket};
+use crate::queue::{AckMode, ConsumerKey, GetOutcome, StreamStart, SubscribeRefusal, Subscription};
 use crate::resource::{Resource, ResourceKind};
 use crate::selector::Filter;
 use crate::store::LaneId;
 use crate::vhost::{Change, Result, Vhost, VhostError};
 
 impl Vhost {
-    /// Checks a consumer against its queue's type, and adds it.
-    pub fn subscribe(&self, queue: &Arc<HostedQueue>, mut subscription: Subscription) -> Result<ConsumerKey> {
+    /// Checks a consumer against its queue's type, and adds it. A stream's consumer that has read under an earlier
+    /// leader goes on at `offset`. Returns its key, and for a stream the offset at which it begins.
+    pub fn subscribe(
+        &self,
+        queue: &Arc<HostedQueue>,
+        mut subscription: Subscription,
+        offset: Option<Seq>,
+    ) -> Result<(ConsumerKey, Option<Seq>)> {
         let what = self.queue_resource(queue);
         let given = subscription.arguments.view();
         arguments::check_consumer(queue.kind(), given, &what)?;
@@ -22,17 +28,27 @@ impl Vhost {
             subscription.priority = priority;
         }
         let filter = Filter::from_arguments(given)?;
-        let start = match queue.kind() {
+        let mut start = match queue.kind() {
             QueueType::Stream => Some(self.stream_start(queue, &subscription, &what)?),
             QueueType::Classic | QueueType::Quorum => None,
         };
+        if let Some((start, offset)) = start.as_mut().zip(offset) {
+            start.resume_at(offset);
+        }
         if queue.kind() != QueueType::Classic {
             subscription.exclusive = false;
             if subscription.window.limit() > 0 {
                 return Err(VhostError::SharedPrefetch(what).into());
             }
         }
-        let key = self.change().with(queue, |queue, _| queue.subscribe(subscription, filter, start));
+        let key = self.change().with(queue, |state, _| {
+            let is_first = !state.has_had_consumers();
+            let key = state.subscribe(subscription, filter, start)?;
+            if is_first {
+                self.note_first_consumer(queue);
+            }
+            Ok((key, state.offset_of(key)))
+        });
         key.ok_or_else(|| self.not_found(ResourceKind::Queue, &queue.name))?.map_err(|refusal| {
             Box::new(match refusal {
                 SubscribeRefusal::ExclusiveUse => VhostError::ExclusiveConsumer(what),
@@ -57,9 +73,9 @@ impl Vhost {
         let clock = &self.services.clock;
         let mut start =
             StreamStart::parse(subscription.arguments.view(), what, clock.now(), |time| clock.at_wall(time))?;
-        if subscription.prefetch == 0 && !subscription.no_ack {
+        if subscription.prefetch == 0 && !subscription.ack_mode.is_no_ack() {
             return Err(VhostError::StreamWithoutPrefetch(what.clone()).into());
-        } else if subscription.no_ack {
+        } else if subscription.ack_mode.is_no_ack() {
             return Err(VhostError::StreamWithoutAcks(what.clone()).into());
         }
         // If the search fails, the consumer begins at the first message and skips those that are too old.
@@ -69,11 +85,13 @@ impl Vhost {
 }
 
 impl Change<'_> {
-    /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready.
-    pub fn get(&mut self, queue: &Arc<HostedQueue>, no_ack: bool, waker: &Waker) -> Result<(GetOutcome, u64)> {
+    /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready, and the
+    /// ticket that has to pass before the client may see the message.
+    pub fn get(&mut self, queue: &Arc<HostedQueue>, mode: AckMode, waker: &Waker) -> Result<(GetOutcome, u64, Ticket)> {
         let vhost = self.vhost;
         vhost.check_get(queue)?;
-        let got = self.with(queue, |queue, turn| (queue.get(no_ack, waker, turn), queue.ready.count));
+        let got =
+            self.with(queue, |queue, turn| (queue.get(mode, waker, turn), queue.ready.count, turn.watermark_ticket));
         got.ok_or_else(|| vhost.not_found(ResourceKind::Queue, &queue.name))
     }
 }

@@ -24,7 +24,7 @@ pub struct QueueDeclaration {
     pub auto_delete: bool,
     pub arguments: FieldTable,
     /// The connection that it is exclusive to.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<ConnectionId>,
 }
 

@@ -46,7 +46,17 @@ impl Vhost {
 
     /// Deletes a queue with its bindings, and returns how many messages were ready in it.
     pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: DeleteConditions) -> Result<u64> {
-        self.lock_catalog().delete_queue(queue, conditions)
+        self.delete_queue_and(queue, conditions, &mut |_| {})
+    }
+
+    /// As [`Self::delete_queue`]. What `also` stores, given that count, is in the same commit.
+    pub fn delete_queue_and(
+        &self,
+        queue: &Arc<HostedQueue>,
+        conditions: DeleteConditions,
+        also: &mut dyn FnMut(u64),
+    ) -> Result<u64> {
+        self.lock_catalog().delete_queue(queue, conditions, also)
     }
 
     /// Deletes an auto-delete queue that has lost its last consumer.
@@ -59,7 +69,12 @@ impl Vhost {
 }
 
 impl CatalogGuard<'_> {
-    pub fn delete_queue(&self, queue: &Arc<HostedQueue>, conditions: DeleteConditions) -> Result<u64> {
+    pub fn delete_queue(
+        &self,
+        queue: &Arc<HostedQueue>,
+        conditions: DeleteConditions,
+        also: &mut dyn FnMut(u64),
+    ) -> Result<u64> {
         let vhost = self.vhost;
         let mut change = vhost.change();
         let now = change.now;
@@ -68,9 +83,14 @@ impl CatalogGuard<'_> {
         if queue.journaled {
             vhost.delete_definition(Section::Queues, &queue.id.to_be_bytes());
         }
+        also(count);
         // A consumer that is cancelled may declare the queue again at once, and then waits for the catalog.
         drop(change);
-        self.remove_destination(Destination::Queue(queue.id));
+        if queue.is_for_replies() {
+            vhost.close_reply_address(&queue.name);
+        } else {
+            self.remove_destination(Destination::Queue(queue.id));
+        }
         Ok(count)
     }
 }
@@ -99,7 +119,7 @@ impl Change<'_> {
                 services.store.write_scratch(ops);
             }
             registry.remove_queue(queue.id);
-            services.queue_churn.deleted.fetch_add(1, Relaxed);
+            services.queue_churn.deleted.fetch_add((!queue.is_for_replies()).into(), Relaxed);
             let empty = Queue::new(queue.id, false, Settings::default(), Timestamp::EARLIEST);
             Ok(std::mem::replace(&mut state.queue, empty))
         };

@@ -123,11 +123,15 @@ impl HostedQueue {
         applied: Applied,
     ) -> Arc<Self> {
         let QueueDeclaration { name, durable, auto_delete, arguments, owner } = declaration;
-        let journaled = durable && owner.is_none() && vhost.services.is_durable();
+        let is_replicated = vhost.services.is_replicated;
+        let journaled = is_replicated || durable && owner.is_none() && vhost.services.is_durable();
         let options = QueueOptions { kind, arguments };
         let settings = options.settings(&applied);
         vhost.note_settings(&settings);
-        let queue = Queue::new(id, journaled, settings, vhost.services.clock.now());
+        let mut queue = Queue::new(id, journaled, settings, vhost.services.clock.now());
+        if is_replicated {
+            queue.store_every_message();
+        }
         let state = QueueState {
             queue,
             applied,
@@ -224,7 +228,7 @@ impl HostedQueue {
         let Some(catalog) = vhost.try_lock_catalog() else {
             return Some(vhost.services.clock.after_pause(CATALOG_PAUSE));
         };
-        catalog.delete_queue(self, DeleteConditions { expired: true, ..DeleteConditions::default() }).ok();
+        catalog.delete_queue(self, DeleteConditions { expired: true, ..DeleteConditions::default() }, &mut |_| {}).ok();
         None
     }
 

@@ -2,5 +2,7 @@
 
 mod damage;
 pub mod definitions;
+pub mod failover;
 mod migration;
 pub mod recovery;
+pub mod watermarks;

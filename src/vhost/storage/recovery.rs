@@ -2,17 +2,18 @@
 //!
 //! It reads the definitions and a summary of each lane, so its time does not depend on the backlog.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::definitions::{ExchangeRecord, QueueRecord, VhostRecord};
+use super::failover::{RecoveredLeases, Survivors};
 use super::migration;
+use super::watermarks::{self, FlaggedBelow, PastDeliveries};
 use crate::arguments::{ArgumentTarget, QueueType};
-use crate::ids::{OwnerId, Seq, Ticket};
-use crate::queue::{Queue, TtlHistory, dedup};
+use crate::ids::{ConnectionId, OwnerId, Seq};
+use crate::queue::{Queue, StoredWatermark, TtlHistory, dedup};
 use crate::services::{Numbered, Section, Services};
 use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf, ShelfCursor, Space, StoreError};
-use crate::sys::hash::HashSet;
+use crate::sys::hash::{HashMap, HashSet};
 use crate::time::Deadline;
 use crate::vhost::dead_letters::DeadLetterGroup;
 use crate::vhost::policies::set::PolicySet;
@@ -20,29 +21,38 @@ use crate::vhost::queues::hosted::Shelves;
 use crate::vhost::queues::{delivery_log, reasons};
 use crate::vhost::topology::bindings::StoredBinding;
 use crate::vhost::topology::{Destination, Topology};
-use crate::vhost::{Binding, HostedQueue, Registry, Vhost, VhostError};
+use crate::vhost::{Applied, Binding, HostedQueue, REPLY_PREFIX, Registry, Vhost, VhostError};
 
-/// The record that a clean stop leaves. It holds the [`Watermarks`].
+/// The record that a clean stop leaves. It holds the [`FlaggedBelow`].
 const CLEAN_STOP: Space = Space { owner: OwnerId::BROKER, kind: Section::CleanStop as u8 };
-/// For each lane that still has messages from before a crash, the place below which messages are flagged as redelivered.
-type Watermarks = BTreeMap<LaneId, Seq>;
+/// What the broker knows about the last one's clients.
+#[derive(Clone, Copy, Default)]
+pub struct RecoveryPlan<'a> {
+    /// `None` unless this is a failover.
+    pub survivors: Option<&'a Survivors>,
+    /// Every client that has taken messages is among those, or has closed.
+    pub has_all_receivers: bool,
+}
 
+#[derive(Default)]
 pub struct Recovered {
     pub vhosts: Vec<Arc<Vhost>>,
-    /// Nothing may be delivered until this passes, or a crash would pass for a clean stop.
-    pub ticket: Ticket,
+    pub leases: RecoveredLeases,
+    /// The exclusive queues that were stored, whether or not they have been kept.
+    pub exclusive_queues: HashMap<ConnectionId, Vec<OwnerId>>,
 }
 
 struct Recovery<'a> {
     services: &'a Services,
     registry: &'a Arc<Registry>,
     inventory: &'a Inventory,
-    /// `None` after a crash, when any message may have been delivered.
-    watermarks: Option<Watermarks>,
+    survivors: Option<&'a Survivors>,
+    past_deliveries: PastDeliveries,
     /// The owners that have data, and no definition so far.
     orphans: HashSet<OwnerId>,
     /// The format that the definitions have been brought to.
     format: u32,
+    recovered: Recovered,
 }
 
 fn refused(error: Box<VhostError>) -> StoreError {
@@ -50,16 +60,34 @@ fn refused(error: Box<VhostError>) -> StoreError {
 }
 
 impl Registry {
-    /// Rebuilds every virtual host from the store.
-    pub fn recover(self: &Arc<Self>, inventory: &Inventory) -> Result<Recovered> {
+    /// Rebuilds every virtual host from the store. Nothing may be delivered until what this stores is synced, or a crash
+    /// would pass for a clean stop.
+    pub fn recover(self: &Arc<Self>, inventory: &Inventory, plan: RecoveryPlan<'_>) -> Result<Recovered> {
         let services = &*self.services;
         self.check_definition_counts(inventory)?;
-        let watermarks = self.read_clean_stop()?;
-        let ticket = if watermarks.is_some() { services.store.delete(CLEAN_STOP, &[]) } else { Ticket::NONE };
         let format = migration::definitions_format(services)?;
-
-        let mut recovery =
-            Recovery { services, registry: self, inventory, watermarks, orphans: inventory.owners(), format };
+        let damaged = services.store.disk().take_unreported();
+        let past_deliveries = match self.read_clean_stop()? {
+            Some(flagged) => {
+                services.store.delete(CLEAN_STOP, &[]);
+                PastDeliveries::Settled(flagged)
+            }
+            None if format == 1 || !damaged.is_empty() || services.store.had_unmarked_deliveries() => {
+                PastDeliveries::Unknown
+            }
+            None if plan.has_all_receivers => PastDeliveries::Claimed,
+            None => PastDeliveries::BelowWatermarks,
+        };
+        let mut recovery = Recovery {
+            services,
+            registry: self,
+            inventory,
+            survivors: plan.survivors,
+            past_deliveries,
+            orphans: inventory.owners(),
+            format,
+            recovered: Recovered::default(),
+        };
         recovery.claim(OwnerId::BROKER);
         let mut vhosts = Vec::new();
         for record in services.definitions(Section::Vhosts).load()? {
@@ -68,7 +96,7 @@ impl Registry {
         for owner in recovery.orphans {
             services.store.drop_owner(owner);
         }
-        for (lane, damage) in services.store.disk().take_unreported() {
+        for (lane, damage) in damaged {
             if let Some(queue) = self.queue(lane.owner).filter(|_| lane.lane != dedup::LANE) {
                 queue.with_own_change(|_, turn| turn.damage.push((lane, damage)));
             }
@@ -84,11 +112,11 @@ impl Registry {
         if format < FORMAT {
             migration::note_definitions_format(services);
         }
-        Ok(Recovered { vhosts, ticket })
+        Ok(Recovered { vhosts, ..recovery.recovered })
     }
 
     /// What the last stop noted, if it was a clean one.
-    fn read_clean_stop(&self) -> Result<Option<Watermarks>> {
+    fn read_clean_stop(&self) -> Result<Option<FlaggedBelow>> {
         let mut watermarks = None;
         self.services.store.scan(CLEAN_STOP, &[], |_, note| {
             watermarks = note.and_then(|note| postcard::from_bytes(&note).ok());
@@ -117,7 +145,7 @@ impl Registry {
     /// Notes that every delivery has been settled or counted, so that the next start need not mark all as redelivered.
     pub fn note_clean_stop(&self) {
         let queues = self.queues();
-        let mut watermarks = Watermarks::new();
+        let mut watermarks = FlaggedBelow::new();
         for queue in queues.iter().filter(|queue| queue.journaled) {
             queue.inspect(|queue| watermarks.extend(queue.watermarks().filter(|(_, below)| *below > Seq::FIRST)));
         }
@@ -180,6 +208,11 @@ impl Recovery<'_> {
 
     fn add_exchanges(&mut self, vhost: &Vhost, policies: &PolicySet, topology: &mut Topology) -> Result<()> {
         for Numbered { id, definition } in vhost.definitions(Section::Exchanges).load::<ExchangeRecord>()? {
+            if !definition.durable && self.survivors.is_none() {
+                self.services.store.reserve_owner(id);
+                vhost.delete_definition(Section::Exchanges, &id.to_be_bytes());
+                continue;
+            }
             let applied = policies.applied_to(ArgumentTarget::Exchange, &definition.name);
             let node = vhost.exchange_node(id, definition, applied).map_err(refused)?;
             if self.claim(id) {
@@ -194,10 +227,23 @@ impl Recovery<'_> {
         // Under data format 1 these policies matched classic queues too.
         let once_for_classic: Vec<_> =
             policies.iter().filter(|policy| self.format == 1 && policy.keys().is_for_quorum_queues_alone()).collect();
+        let exchanges_deduplicate = topology.exchanges.values().any(|node| node.settings.dedup.is_some());
         for Numbered { id, definition: (kind, declaration) } in
             vhost.definitions(Section::Queues).load::<QueueRecord>()?
         {
-            let applied = policies.applied_to(ArgumentTarget::Queue(kind), &declaration.name);
+            if let Some(owner) = declaration.owner {
+                self.recovered.exclusive_queues.entry(owner).or_default().push(id);
+            }
+            if !declaration.is_kept(self.survivors) {
+                self.services.store.reserve_owner(id);
+                vhost.delete_definition(Section::Queues, &id.to_be_bytes());
+                continue;
+            }
+            let applied = if declaration.name.starts_with(REPLY_PREFIX) {
+                Applied::default()
+            } else {
+                policies.applied_to(ArgumentTarget::Queue(kind), &declaration.name)
+            };
             let queue = HostedQueue::new(vhost, id, kind, declaration, applied);
             if self.claim(id) {
                 self.fill(&queue)?;
@@ -205,13 +251,22 @@ impl Recovery<'_> {
                     let stored = Section::QueueControls.of_owner(id, &self.services.store).load()?.pop();
                     queue.recover_controls(stored.unwrap_or_default(), vhost);
                 }
+                match self.survivors.map(|survivors| survivors.claims.get(&id)) {
+                    None => vhost.drop_transient_messages(&queue, self.inventory, exchanges_deduplicate)?,
+                    Some(Some(claims)) => vhost.recover_leases(&queue, claims, &mut self.recovered.leases)?,
+                    Some(None) => {}
+                }
             }
             // Format 1 kept no history, and every message had the queue's current time to live. That is still the one in
             // its settings, unless the queue has lost a policy.
             let has_lost_policy = kind == QueueType::Classic
                 && once_for_classic.iter().any(|policy| policy.pattern.is_match(&queue.name));
             self.recover_ttls(&queue, self.format == 1 && !has_lost_policy)?;
-            topology.add_queue(&queue);
+            if queue.is_for_replies() {
+                vhost.add_reply_queue(&queue);
+            } else {
+                topology.add_queue(&queue);
+            }
         }
         Ok(())
     }
@@ -262,17 +317,28 @@ impl Recovery<'_> {
     /// Gives a queue the lanes, the deduplication keys and the shelves that the store has for it.
     fn fill(&self, queue: &HostedQueue) -> Result<()> {
         let state = &mut *queue.state.lock();
+        if self.inventory.count(Section::HasHadConsumer.of(queue.id)) > 0 {
+            state.queue.recover_past_consumer();
+        }
+        let stored_watermarks = watermarks::load(&self.services.store, self.inventory, queue.id)?;
         for (lane, first, summary) in self.inventory.lanes_of(queue.id) {
             let Ok(priority) = u8::try_from(lane) else { continue };
-            let below = match &self.watermarks {
-                _ if queue.kind() == QueueType::Stream => Seq::FIRST,
-                Some(watermarks) => watermarks.get(&LaneId { owner: queue.id, lane }).copied().unwrap_or(Seq::FIRST),
-                None => summary.end,
+            let id = LaneId { owner: queue.id, lane };
+            let stored = stored_watermarks.get(&lane).copied().unwrap_or_default();
+            let below = match queue.kind() {
+                QueueType::Stream => Seq::FIRST,
+                _ => self.past_deliveries.flagged_below(id, stored, summary.end),
             };
-            state.queue.recover_lane(priority, first, summary, below);
+            // The deliveries that are claimed stay below the watermark.
+            let watermark = if self.survivors.is_some() { stored.watermark.clamp(below, summary.end) } else { below };
+            let recovered = StoredWatermark { flagged_below: below, watermark };
+            if recovered != stored {
+                watermarks::store(&self.services.store, id, recovered);
+            }
+            state.queue.recover_lane(priority, first, summary, recovered);
             // Damage must not prevent the start. It is reported when the messages are read.
             if summary.count > 0
-                && let Ok(Some(arrival)) = self.services.store.last_time(LaneId { owner: queue.id, lane }, summary.end)
+                && let Ok(Some(arrival)) = self.services.store.last_time(id, summary.end)
             {
                 state.queue.recover_arrival(arrival);
             }

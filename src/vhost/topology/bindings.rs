@@ -92,7 +92,7 @@ impl Topology {
             Destination::Exchange(id) => self
                 .exchanges
                 .get(&id)
-                .map(|node| (Endpoint::Exchange(node.exchange.name.clone()), node.exchange.durable)),
+                .map(|node| (Endpoint::Exchange(node.exchange.name.clone()), node.exchange.is_stored)),
         }
     }
 
@@ -160,7 +160,7 @@ impl Vhost {
         let destination = topology.resolve(&binding.destination).ok_or_else(no_destination)?;
         let (_, is_destination_stored) = topology.endpoint(destination).ok_or_else(no_destination)?;
         let node = topology.exchanges.get_mut(&source).ok_or_else(no_source)?;
-        let is_stored = is_destination_stored && node.exchange.durable;
+        let is_stored = is_destination_stored && node.exchange.is_stored;
         let is_new = node.router.bind(&binding.key, binding.arguments.view(), destination)?;
         if let Some(sources) = topology.sources_mut(destination) {
             sources.insert(source);
@@ -196,7 +196,7 @@ impl Vhost {
         if !node.router.unbind(&binding.key, binding.arguments.view(), &destination) {
             return Ok(false);
         }
-        let is_stored = is_destination_stored && node.exchange.durable;
+        let is_stored = is_destination_stored && node.exchange.is_stored;
         let deletes_source = node.exchange.auto_delete && node.router.is_empty();
         if !node.router.is_bound_to(&destination)
             && let Some(sources) = topology.sources_mut(destination)

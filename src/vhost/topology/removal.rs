@@ -94,7 +94,7 @@ impl Removal {
         };
         let bindings = node.router.remove_bindings_to(&removed.destination, room);
         let count = bindings.len();
-        if removed.is_stored && node.exchange.durable {
+        if removed.is_stored && node.exchange.is_stored {
             self.bindings.extend(named_bindings(&node.exchange, &removed.endpoint, bindings));
         }
         if !node.router.is_bound_to(&removed.destination) {
@@ -119,7 +119,7 @@ impl Removal {
             topology.endpoint(destination).unwrap_or_else(|| (removed.endpoint.clone(), removed.is_stored));
         let bindings = node.router.remove_bindings_to(&destination, room);
         let count = bindings.len();
-        if is_stored && node.exchange.durable {
+        if is_stored && node.exchange.is_stored {
             self.bindings.extend(named_bindings(&node.exchange, &endpoint, bindings));
         }
         Some(count)
@@ -172,7 +172,7 @@ impl CatalogGuard<'_> {
         for exchange in removal.exchanges.drain(..) {
             change.enter();
             change.destroy_exchange(&exchange);
-            if exchange.durable {
+            if exchange.is_stored {
                 self.vhost.delete_definition(Section::Exchanges, &exchange.id.to_be_bytes());
             }
         }

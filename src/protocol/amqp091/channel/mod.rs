@@ -128,6 +128,11 @@ impl AmqpChannel {
         }
     }
 
+    pub fn restored(number: u16, is_closing: bool, last_queue: Option<Arc<str>>) -> Self {
+        let state = if is_closing { ChannelPhase::Closing } else { ChannelPhase::Open };
+        Self { state, last_queue, ..Self::new(number) }
+    }
+
     pub fn state(&self) -> ChannelPhase {
         self.state
     }
@@ -148,6 +153,7 @@ impl AmqpChannel {
             self.keep_for_later(frame, context);
             return Ok(());
         }
+        context.session.note_input(frame.size());
         let result = match (self.state, frame.kind) {
             (ChannelPhase::Open, FrameKind::Method) => self.handle_method(frame, context),
             (ChannelPhase::Open, _) => self.handle_content(frame, context),
@@ -319,6 +325,7 @@ impl AmqpChannel {
     /// Has `frame` handled again once the batch before it has been applied.
     fn retry_after_batch(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) {
         self.leave_unfinished(Suspension::Batch(None), context);
+        context.session.unread_input();
         self.keep_for_later(frame, context);
     }
 

@@ -13,8 +13,9 @@ use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::codec::{ReplyCode, Result};
 use crate::queue::Mailbox;
-use crate::session::Session;
+use crate::session::{Session, SessionOrigin};
 
+pub const PROTOCOL_NAME: &str = "AMQP 0-9-1";
 /// The least that a client may ask for, and the most that it may send until it has asked.
 const MIN_FRAME_MAX: u32 = 8192;
 /// AMQP's own minimum, which older clients ask for by default, is let through too.
@@ -55,18 +56,51 @@ pub struct Handshake {
     mailbox: Arc<Mailbox>,
     awaiting: HandshakeStep,
     negotiated: Negotiated,
+    origin: Option<SessionOrigin>,
+    /// How many replies it has made, and how many of those an earlier leader had sent already.
+    replies: u8,
+    sent_earlier: u8,
+    input_bytes: usize,
 }
 
 impl Handshake {
     pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
-        let negotiated = Negotiated { protocol: "AMQP 0-9-1", frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
-        Self { config: broker.current_config(), broker, peer, mailbox, awaiting: HandshakeStep::Header, negotiated }
+        let negotiated = Negotiated { protocol: PROTOCOL_NAME, frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
+        Self {
+            config: broker.current_config(),
+            broker,
+            peer,
+            mailbox,
+            awaiting: HandshakeStep::Header,
+            negotiated,
+            origin: None,
+            replies: 0,
+            sent_earlier: 0,
+            input_bytes: 0,
+        }
     }
 
     /// Has the client count as `user`, whatever it says of itself.
     pub fn admit_as(&mut self, user: LinkUser) {
         self.negotiated.user = user.name().into();
         self.negotiated.link_user = Some(user);
+    }
+
+    /// For a relayed client, to which an earlier leader has sent `replies`.
+    pub fn relay_from(&mut self, origin: SessionOrigin, replies: u8) {
+        self.origin = Some(origin);
+        self.sent_earlier = replies;
+    }
+
+    pub fn replies(&self) -> u8 {
+        self.replies.max(self.sent_earlier)
+    }
+
+    fn reply(&mut self, method: Method<'_>, out: &mut Vec<u8>) {
+        self.replies += 1;
+        if self.replies > self.sent_earlier {
+            method.write(0, out);
+        }
     }
 
     /// The name that the client gave, if it got that far.
@@ -87,10 +121,12 @@ impl Handshake {
                     header.escape_ascii()
                 )));
             }
+            self.input_bytes += header.len();
             self.start(out);
         }
         while let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(MethodError::from)? {
             *rest = &rest[frame.size()..];
+            self.input_bytes += frame.size();
             match (frame.kind, frame.channel) {
                 (FrameKind::Heartbeat, 0) => continue,
                 (FrameKind::Method, 0) => {}
@@ -100,8 +136,9 @@ impl Handshake {
                 (HandshakeStep::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, out)?,
                 (HandshakeStep::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok)?,
                 (HandshakeStep::Open, Method::ConnectionOpen(open)) => {
-                    let (session, client) =
+                    let (mut session, client) =
                         self.open(open).map_err(|error| MethodError { error, method: ConnectionOpen::ID })?;
+                    session.note_input(0, self.input_bytes);
                     ConnectionOpenOk::default().write(0, out);
                     return Ok(HandshakeProgress::Open(Box::new(session), client));
                 }
@@ -135,7 +172,8 @@ impl Handshake {
         let mechanisms = self.mechanisms().collect::<Vec<_>>().join(" ");
         let properties = properties.view();
         let mechanisms = mechanisms.as_bytes();
-        ConnectionStart { version_major: 0, version_minor: 9, properties, mechanisms, locales: b"en_US" }.write(0, out);
+        let start = ConnectionStart { version_major: 0, version_minor: 9, properties, mechanisms, locales: b"en_US" };
+        self.reply(Method::ConnectionStart(start), out);
         self.awaiting = HandshakeStep::StartOk;
     }
 
@@ -144,9 +182,8 @@ impl Handshake {
         if self.negotiated.link_user.is_none() {
             self.check_login(start_ok)?;
         }
-        let config = &self.config;
-        ConnectionTune { channel_max: config.channel_max, frame_max: config.frame_max, heartbeat: config.heartbeat }
-            .write(0, out);
+        let Config { channel_max, frame_max, heartbeat, .. } = *self.config;
+        self.reply(Method::ConnectionTune(ConnectionTune { channel_max, frame_max, heartbeat }), out);
         self.awaiting = HandshakeStep::TuneOk;
         Ok(())
     }
@@ -212,6 +249,7 @@ impl Handshake {
             self.negotiated.clone(),
             &vhost,
             self.mailbox.clone(),
+            self.origin,
         )?)
     }
 }

@@ -21,7 +21,7 @@ use crate::sys::clock::Instant;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
-enum ConnectionPhase {
+pub(super) enum ConnectionPhase {
     Handshake(Box<Handshake>),
     Open(Box<OpenConnection>),
     /// The broker has sent `connection.close`, and reads on only to find the answer. Hanging up on
@@ -35,13 +35,15 @@ enum ConnectionPhase {
 }
 
 pub struct Connection {
-    phase: ConnectionPhase,
+    pub(super) phase: ConnectionPhase,
     peer: Peer,
     mailbox: Arc<Mailbox>,
     /// The outbox and the deadline of every phase but the open one.
-    out: Outbox,
+    pub(super) out: Outbox,
     deadline: Instant,
     frame_max: usize,
+    /// Its entry node has been told that it has ended.
+    pub(super) is_end_recorded: bool,
 }
 
 impl Connection {
@@ -50,7 +52,19 @@ impl Connection {
         let frame_max = broker.config.frame_max as usize;
         let mailbox = Arc::<Mailbox>::default();
         let phase = ConnectionPhase::Handshake(Box::new(Handshake::new(broker, peer.clone(), mailbox.clone())));
-        Self { phase, peer, mailbox, out: Outbox::default(), deadline, frame_max }
+        Self { phase, peer, mailbox, out: Outbox::default(), deadline, frame_max, is_end_recorded: false }
+    }
+
+    pub(super) fn from_open(open: OpenConnection, now: Instant) -> Self {
+        Self {
+            peer: open.client.peer.clone(),
+            mailbox: open.client.mailbox.clone(),
+            out: Outbox::default(),
+            deadline: now,
+            frame_max: open.writer.frame_max,
+            is_end_recorded: false,
+            phase: ConnectionPhase::Open(Box::new(open)),
+        }
     }
 
     /// For the local end of a link, which needs no login.
@@ -76,10 +90,13 @@ impl Connection {
     }
 
     #[cold]
-    fn end(&mut self, end: ConnectionEnd, now: Instant) {
+    pub(super) fn end(&mut self, end: ConnectionEnd, now: Instant) {
         let is_cut = matches!(&self.phase, ConnectionPhase::Open(open) if open.client.is_cut());
         let user = match std::mem::replace(&mut self.phase, ConnectionPhase::Flushing) {
             ConnectionPhase::Open(mut open) => {
+                if let ConnectionEnd::Requested = end {
+                    open.session.note_close_request();
+                }
                 open.release();
                 self.out = std::mem::take(&mut open.writer.outbox);
                 open.client.negotiated.user.clone()
@@ -91,6 +108,7 @@ impl Connection {
         self.deadline = now + CLOSE_TIMEOUT;
         match end {
             _ if is_cut => self.deadline = now,
+            ConnectionEnd::Gone => self.deadline = now,
             ConnectionEnd::Requested => {
                 ConnectionCloseOk {}.write(0, self.out.buffer());
                 self.phase = ConnectionPhase::AwaitingEof;

@@ -1,12 +1,12 @@
 //! The connection class. A [`Connection`] takes bytes and the time, and gives bytes. It passes through the
-//! [`handshake`], is then [`open`] with a session, and finally closes.
+//! [`handshake`], is then [`open`] with a session, and finally closes. In a cluster it is `relayed`.
 
 mod handshake;
-mod heartbeat;
 mod lifecycle;
 mod open;
+#[cfg(feature = "cluster")]
+mod relayed;
 mod serve;
 
-pub use heartbeat::{Heartbeat, HeartbeatAction};
+pub use handshake::PROTOCOL_NAME;
 pub use lifecycle::Connection;
-pub use serve::relay;

@@ -5,15 +5,14 @@
 
 use std::sync::Arc;
 
-use super::heartbeat::{Heartbeat, HeartbeatAction};
 use crate::broker::Client;
-use crate::net::Outbox;
+use crate::net::{Heartbeat, HeartbeatAction, Outbox};
 use crate::protocol::amqp091::channel::{AmqpChannel, ChannelContext, ChannelPhase, MethodError, parse_method};
 use crate::protocol::amqp091::codec::ReplyCode;
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, HEARTBEAT};
 use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::writer::FrameWriter;
-use crate::session::{ChannelFailure, DELIVERY_EXCHANGE, Session};
+use crate::session::{ChannelFailure, Checkpoint, DELIVERY_EXCHANGE, Session};
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;
 
@@ -34,6 +33,8 @@ pub enum ConnectionEnd {
     HangUp(String),
     /// The broker says nothing for a while, and then closes the socket.
     Ignore,
+    /// A relayed client has gone, or its node has.
+    Gone,
 }
 
 impl From<MethodError> for ConnectionEnd {
@@ -49,7 +50,7 @@ pub fn unexpected_frame(frame: Frame<'_>) -> MethodError {
 }
 
 pub struct OpenConnection {
-    session: Session,
+    pub session: Session,
     pub client: Arc<Client>,
     pub writer: FrameWriter,
     channels: HashMap<u16, Box<AmqpChannel>>,
@@ -66,13 +67,16 @@ pub struct OpenConnection {
     delivered_bytes: usize,
     /// Mail may have been left in the mailbox, for lack of room in the outbox.
     mail_waits: bool,
+    /// How many bytes the mail has added to the outbox since the last checkpoint.
+    mail_bytes: usize,
+    pub blocked_by: Option<&'static str>,
 }
 
 impl OpenConnection {
     pub fn new(session: Session, client: Arc<Client>, outbox: Outbox, now: Instant) -> Self {
         let negotiated = &client.negotiated;
         Self {
-            heartbeat: Heartbeat::new(negotiated.heartbeat, now),
+            heartbeat: Heartbeat::new(negotiated.heartbeat, now).filter(|_| !session.is_recorded()),
             writer: FrameWriter {
                 outbox,
                 frame_max: negotiated.frame_max as usize,
@@ -88,7 +92,33 @@ impl OpenConnection {
             leaving: false,
             delivered_bytes: 0,
             mail_waits: false,
+            mail_bytes: 0,
+            blocked_by: None,
         }
+    }
+
+    /// Adds a channel that the resumed session has.
+    pub fn restore_channel(&mut self, number: u16, is_closing: bool, last_queue: Option<Arc<str>>) {
+        self.channels.insert(number, Box::new(AmqpChannel::restored(number, is_closing, last_queue)));
+    }
+
+    /// See [`Session::checkpoint`]. Any output but deliveries answers a request, and waits for that to be committed.
+    pub fn checkpoint(&mut self) -> Option<Checkpoint> {
+        if self.delayed_closes().next().is_some() {
+            return None;
+        }
+        let mut checkpoint = self.session.checkpoint()?;
+        checkpoint.output_awaits_commit |= self.writer.outbox.own_bytes() > std::mem::take(&mut self.mail_bytes);
+        Some(checkpoint)
+    }
+
+    fn delayed_closes(&self) -> impl Iterator<Item = Instant> {
+        self.waiting.iter().filter_map(|number| self.channels.get(number)?.deadline())
+    }
+
+    pub fn note_reading(&mut self) {
+        self.session.note_reading();
+        self.delivered_bytes = self.delivered_bytes.min(self.writer.outbox.len());
     }
 
     #[inline]
@@ -139,8 +169,7 @@ impl OpenConnection {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let channels = self.waiting.iter().filter_map(|number| self.channels.get(number)?.deadline());
-        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.session.deadline()).chain(channels).min()
+        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.session.deadline()).chain(self.delayed_closes()).min()
     }
 
     pub fn note_sleep(&self) {
@@ -153,8 +182,10 @@ impl OpenConnection {
         }
     }
 
-    fn tell_blocked(&mut self, reason: Option<&str>) {
-        if self.client.negotiated.has_capability("connection.blocked") {
+    /// A relayed client is told by its entry node, since no commit must hold this up.
+    fn tell_blocked(&mut self, reason: Option<&'static str>) {
+        self.blocked_by = reason;
+        if !self.session.is_recorded() && self.client.negotiated.has_capability("connection.blocked") {
             match reason {
                 Some(reason) => ConnectionBlocked { reason: reason.as_bytes() }.write(0, self.writer.outbox.buffer()),
                 None => ConnectionUnblocked {}.write(0, self.writer.outbox.buffer()),
@@ -246,6 +277,10 @@ impl OpenConnection {
                     .into());
             }
         };
+        // A close is not done until the connection has ended.
+        if !matches!(method, Method::ConnectionClose(_)) {
+            self.session.note_input(frame.channel, frame.size());
+        }
         let blame = |error| MethodError { error, method: method::id_of(frame.payload) };
         match (frame.channel, method) {
             (0, Method::ConnectionClose(_)) => self.leaving = true,
@@ -335,12 +370,14 @@ impl OpenConnection {
     }
 
     fn take_mail(&mut self) {
-        self.mail_waits = self.writer.outbox.len() >= OUTBOX_LOW;
+        let before = self.writer.outbox.len();
+        self.mail_waits = before >= OUTBOX_LOW;
         if self.mail_waits {
             self.session.hold_back_mail(&mut self.writer);
         } else if self.session.take_mail(&mut self.writer) {
             self.delivered_bytes = self.writer.outbox.len();
         }
+        self.mail_bytes += self.writer.outbox.len() - before;
     }
 
     /// Gives back everything that the connection holds.

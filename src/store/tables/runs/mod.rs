@@ -176,6 +176,25 @@ pub fn page(view: View<'_>, loaded: &LoadedBlobs, lane: LaneId, within: Range<Se
     Ok(page)
 }
 
+/// The messages at `seqs`, which are in order, without their payloads. Those that are gone are left out.
+pub fn describe(view: View<'_>, lane: LaneId, seqs: &[Seq]) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    let mut rest = seqs;
+    while let Some(&first) = rest.first()
+        && let Some(Found { span, run, .. }) = run_within(view, lane, &(first..Seq::MAX))?
+    {
+        let within;
+        (within, rest) = rest.split_at(rest.partition_point(|seq| *seq < span.end).max(1));
+        let Some(run) = run else { continue };
+        for &seq in within {
+            if let Some(slot) = run.slots.get(run.position(seq)).filter(|slot| run.seq_of(slot) == seq) {
+                items.push(run.item(&RunSlot { offset: 0, length: 0, ..*slot }, &bytes::Bytes::new()));
+            }
+        }
+    }
+    Ok(items)
+}
+
 /// A run's lane, span and number of messages, and whether they are intact.
 pub fn verify(view: View<'_>, pair: Pair<'_>) -> Result<(LaneId, Range<Seq>, u64, bool)> {
     let Found { span, run, .. } = Found::decode(pair)?;

@@ -1,0 +1,72 @@
+//! A follower's session link: keeping its clients linked to whichever other node leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+
+use super::router::ClientInfo;
+use crate::cluster::{Leader, Member, NodeStream};
+use crate::net::relay::{Carrier, LinkGuard, LinkSender, RelayedClients, ToEntry, ToLeader};
+use crate::sys::clock::{sleep, timeout};
+
+const REDIAL_PAUSE: Duration = Duration::from_millis(25);
+
+struct FollowerLink {
+    /// The leader's number for it.
+    id: u64,
+    carrier: Carrier<ToLeader>,
+    to_clients: LinkSender<ToEntry>,
+    guard: LinkGuard,
+}
+
+/// This never returns.
+pub async fn keep_linked(member: &Member, clients: &Arc<RelayedClients>) {
+    loop {
+        let leader = member.other_leader().await;
+        tokio::select! {
+            biased;
+            () = member.superseded(&leader) => {}
+            () = keep_linked_to(&leader, member, clients) => {}
+        }
+    }
+}
+
+/// The link outlasts its streams, for as long as the leader knows it. This never returns.
+async fn keep_linked_to(leader: &Leader, member: &Member, clients: &Arc<RelayedClients>) {
+    let silence = member.silence_timeout();
+    let mut known = None::<FollowerLink>;
+    loop {
+        let earlier = known.as_ref().map(|link| (link.id, link.carrier.received()));
+        let Ok(Ok((stream, id, counted))) = timeout(2 * silence, dial(leader, member, earlier)).await else {
+            sleep(REDIAL_PAUSE).await;
+            continue;
+        };
+        let link = known.take().filter(|link| link.id == id).unwrap_or_else(|| FollowerLink::new(id, clients));
+        let link = known.insert(link);
+        link.guard.set_working(true);
+        let error = link.carrier.run(stream, counted, silence, &*link.to_clients).await;
+        tracing::debug!(%error, "the session link to the leader is interrupted");
+        link.guard.set_working(false);
+    }
+}
+
+/// Returns the stream, the leader's number for the link, and how many of its messages the leader has received.
+async fn dial(
+    leader: &Leader,
+    member: &Member,
+    earlier: Option<(u64, u64)>,
+) -> std::io::Result<(NodeStream, u64, u64)> {
+    let mut stream = member.dial_leader(leader, ClientInfo::SessionLink { earlier }.encode()).await?;
+    let id = stream.read_u64().await?;
+    let counted = stream.read_u64().await?;
+    Ok((stream, id, counted))
+}
+
+impl FollowerLink {
+    fn new(id: u64, clients: &Arc<RelayedClients>) -> Self {
+        let (carrier, to_leader) = Carrier::new();
+        let (guard, to_clients) = clients.link(|_| to_leader);
+        Self { id, carrier, to_clients, guard }
+    }
+}
