@@ -13,7 +13,7 @@ use super::machine::{AMQP_PORT, PASSWORD, USER};
 use super::messages::{self, MessageId, Outgoing, field_table};
 use super::run::Simulation;
 use super::trace::Promise;
-use crate::message::{FieldTable, Properties, Value};
+use crate::message::{FieldTable, Properties, Property, Value};
 use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame};
 use crate::protocol::amqp091::codec::method::*;
 use crate::session::DELIVERY_EXCHANGE;
@@ -59,6 +59,7 @@ pub struct Received {
     /// The consumer's tag, which is the name of its queue.
     pub queue: String,
     pub headers: FieldTable,
+    pub reply_to: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,13 +80,16 @@ pub struct SimulatedClient {
     /// The number of the next publish, in confirm mode.
     next_publish: Option<u64>,
     unconfirmed: BTreeMap<u64, MessageId>,
-    returned: Vec<MessageId>,
+    /// The messages that have been returned, until they are confirmed.
+    pub returned: Vec<MessageId>,
     confirmations: VecDeque<(MessageId, Confirmation)>,
     deliveries: VecDeque<Received>,
     /// The payloads of method frames that answer a request.
     replies: VecDeque<Vec<u8>>,
     last_delivery_tag: u64,
     pub is_blocked: bool,
+    /// How long it waits for a reply.
+    pub patience: Duration,
 }
 
 impl SimulatedClient {
@@ -110,6 +114,7 @@ impl SimulatedClient {
             replies: VecDeque::new(),
             last_delivery_tag: 0,
             is_blocked: false,
+            patience: REPLY_TIMEOUT,
         };
         client.log_in(vhost).await?;
         client.call(Method::ChannelOpen(ChannelOpen::default())).await?;
@@ -148,7 +153,7 @@ impl SimulatedClient {
 
     pub async fn flush(&mut self) -> ClientResult {
         let output = std::mem::take(&mut self.output);
-        Ok(timeout(REPLY_TIMEOUT, self.stream.write_all(&output)).await??)
+        Ok(timeout(self.patience, self.stream.write_all(&output)).await??)
     }
 
     /// Sends a request, and returns the payload of its reply.
@@ -162,7 +167,7 @@ impl SimulatedClient {
             if let Some(reply) = self.replies.pop_front() {
                 return Ok(reply);
             }
-            self.receive_within(REPLY_TIMEOUT).await?.ok_or(crate::sys::clock::TimedOut)?;
+            self.receive_within(self.patience).await?.ok_or(crate::sys::clock::TimedOut)?;
         }
     }
 
@@ -234,6 +239,12 @@ impl SimulatedClient {
         self.call(Method::BasicConsume(consume)).await.map(drop)
     }
 
+    pub async fn consume_without_acks(&mut self, queue: &str) -> ClientResult {
+        let queue = queue.as_bytes();
+        let consume = BasicConsume { queue, consumer_tag: queue, no_ack: true, ..Default::default() };
+        self.call(Method::BasicConsume(consume)).await.map(drop)
+    }
+
     /// Only for a client that has no consumer.
     pub async fn get(&mut self, queue: &str) -> ClientResult<Option<Received>> {
         self.call(Method::BasicGet(BasicGet { queue: queue.as_bytes(), ..Default::default() })).await?;
@@ -282,7 +293,7 @@ impl SimulatedClient {
     /// The next confirm, or `None` if every publish has had its own.
     pub async fn next_confirmation(&mut self) -> ClientResult<Option<(MessageId, Confirmation)>> {
         while self.confirmations.is_empty() && !self.unconfirmed.is_empty() {
-            self.receive_within(REPLY_TIMEOUT).await?.ok_or(crate::sys::clock::TimedOut)?;
+            self.receive_within(self.patience).await?.ok_or(crate::sys::clock::TimedOut)?;
         }
         Ok(self.confirmations.pop_front())
     }
@@ -348,7 +359,7 @@ impl SimulatedClient {
             Method::BasicReturn(_) => (0, false, &b""[..]),
             _ => return self.handle_method(method, frame.payload).map(|()| Some(frame.size())),
         };
-        let Some((id, headers, content_size)) = self.read_content(&input[frame.size()..]) else { return Ok(None) };
+        let Some((id, properties, content_size)) = self.read_content(&input[frame.size()..]) else { return Ok(None) };
         if let Method::BasicReturn(_) = method {
             self.returned.push(id);
             return Ok(Some(frame.size() + content_size));
@@ -360,15 +371,17 @@ impl SimulatedClient {
         let queue = String::from_utf8_lossy(queue).into_owned();
         let event = format_args!("delivered from {queue:?} by {}, redelivered {is_redelivered}", self.node);
         self.simulation.trace.note_message(id, event);
-        self.deliveries.push_back(Received { id, tag: delivery_tag, is_redelivered, queue, headers });
+        let headers = properties.headers().to_owned();
+        let reply_to = String::from_utf8_lossy(properties.get(Property::ReplyTo).unwrap_or_default()).into();
+        self.deliveries.push_back(Received { id, tag: delivery_tag, is_redelivered, queue, headers, reply_to });
         if let Method::BasicGetOk(_) = method {
             self.replies.push_back(frame.payload.into());
         }
         Ok(Some(frame.size() + content_size))
     }
 
-    /// The id and headers of the message that `input` begins with, and how many bytes it takes.
-    fn read_content(&self, input: &[u8]) -> Option<(MessageId, FieldTable, usize)> {
+    /// The id and properties of the message that `input` begins with, and how many bytes it takes.
+    fn read_content<'a>(&self, input: &'a [u8]) -> Option<(MessageId, Properties<'a>, usize)> {
         let frame = self.first_frame(input)?;
         let header = ContentHeader::parse(frame.payload).unwrap_or_else(|error| self.broken(error));
         let properties = Properties::parse(header.properties).unwrap_or_else(|error| self.broken(error));
@@ -380,7 +393,7 @@ impl SimulatedClient {
             used += frame.size();
         }
         let id = messages::identify(properties, &body).unwrap_or_else(|| self.broken("a message that is altered"));
-        Some((id, properties.headers().to_owned(), used))
+        Some((id, properties, used))
     }
 
     fn handle_method(&mut self, method: Method<'_>, payload: &[u8]) -> ClientResult {

@@ -1,5 +1,6 @@
 //! What goes wrong during a run. Each run has a random few of the kinds, and some runs have none.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ const RECOVERY_TIME: Duration = Duration::from_secs(10);
 const LONGEST_STALL: Duration = Duration::from_secs(1);
 /// Long enough for nodes to notice that they have no leader, and to elect one.
 const ELECTION_TIME: Duration = Duration::from_secs(3);
+/// The default of `cluster_failover_timeout`.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(20);
 const HOUR: i64 = 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,7 @@ enum FaultKind {
     PowerCut,
     PowerCutEverywhere,
     Restart,
+    HandOver,
     Isolate,
     CutOneWay,
     ResetConnections,
@@ -40,11 +44,12 @@ enum FaultKind {
 }
 
 impl FaultKind {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Kill,
         Self::PowerCut,
         Self::PowerCutEverywhere,
         Self::Restart,
+        Self::HandOver,
         Self::Isolate,
         Self::CutOneWay,
         Self::ResetConnections,
@@ -54,6 +59,8 @@ impl FaultKind {
         Self::MemoryExhausted,
         Self::ClockStep,
     ];
+    /// The faults that change the leader, and that the clients of the other nodes have to outlive.
+    const FAILOVERS: [Self; 4] = [Self::HandOver, Self::Kill, Self::PowerCut, Self::Restart];
 }
 
 #[derive(Default)]
@@ -62,6 +69,8 @@ struct Disturbances {
     last_ended: Option<Instant>,
     /// The kinds that this run has, once they are chosen.
     kinds: Option<Vec<FaultKind>>,
+    /// Each fault so far, with its machine and its end.
+    history: Vec<(FaultKind, Ipv4Addr, Option<Instant>)>,
 }
 
 #[derive(Default)]
@@ -93,6 +102,37 @@ impl Faults {
         kinds.into_iter().any(is_of_disk) && self.disturbed_since(start)
     }
 
+    pub fn are_all_hand_overs(&self) -> bool {
+        self.disturbances.lock().history.iter().all(|(kind, ..)| *kind == FaultKind::HandOver)
+    }
+
+    /// Whether a fault since `start` may have cost a client of any of `nodes` its connection. A failover of another
+    /// node must not, unless two nodes have failed and the cluster may have had no majority for long.
+    pub fn may_have_closed_clients(&self, nodes: &[Ipv4Addr], start: Instant) -> bool {
+        let disturbances = self.disturbances.lock();
+        let felt = disturbances.history.iter().filter(|(.., end)| end.is_none_or(|end| end + RECOVERY_TIME > start));
+        let mut failed = Vec::new();
+        for &(kind, machine, _) in felt.filter(|(kind, ..)| ![FaultKind::HandOver, FaultKind::ClockStep].contains(kind))
+        {
+            if !FaultKind::FAILOVERS.contains(&kind) || nodes.contains(&machine) {
+                return true;
+            }
+            failed.push(machine);
+        }
+        failed.iter().any(|machine| *machine != failed[0]) && start.elapsed() > FAILOVER_TIMEOUT
+    }
+
+    /// Keeps `fault` in the history.
+    async fn record(&self, kind: FaultKind, machine: &SimulatedMachine, fault: impl Future<Output = ()>) {
+        let place = {
+            let history = &mut self.disturbances.lock().history;
+            history.push((kind, machine.address, None));
+            history.len() - 1
+        };
+        fault.await;
+        self.disturbances.lock().history[place].2 = Some(Instant::now());
+    }
+
     pub fn are_over(&self) -> bool {
         *self.over.borrow()
     }
@@ -122,6 +162,9 @@ pub async fn cause_faults(simulation: Arc<Simulation>) {
     let is_calm = random.u8(..5) == 0;
     let mut kinds = FaultKind::ALL.to_vec();
     kinds.retain(|kind| if is_calm { *kind == FaultKind::ClockStep } else { random.u8(..5) < 2 });
+    if !is_calm && simulation.machines.len() > 1 && random.u8(..3) == 0 {
+        kinds = FaultKind::FAILOVERS[..random.usize(1..=FaultKind::FAILOVERS.len())].to_vec();
+    }
     simulation.faults.disturbances.lock().kinds = Some(kinds.clone());
     let longest_pause = pick(&mut random, &[700, 2000, 5000]);
     let mut under_way = JoinSet::new();
@@ -150,7 +193,8 @@ async fn replace_leader(simulation: &Simulation) {
     sleep(ELECTION_TIME).await;
     if let Some(leader) = find_leader(simulation).await {
         simulation.trace.note(format_args!("FAULT the leader {} is killed for the last time", leader.address));
-        leader.interrupt(Ending::Crash(Crash::ProcessKilled), ELECTION_TIME).await;
+        let kill = leader.interrupt(Ending::Crash(Crash::ProcessKilled), ELECTION_TIME);
+        simulation.faults.record(FaultKind::Kill, leader, kill).await;
     }
 }
 
@@ -160,7 +204,7 @@ async fn cause(simulation: Arc<Simulation>, kind: FaultKind, mut random: fastran
     let longest = pick(&mut random, &[50, 1000, 4000]);
     let duration = span(&mut random, 0..longest);
     simulation.trace.note(format_args!("FAULT {kind:?} at {} for {duration:?}", machine.address));
-    let fault = apply(&simulation, kind, machine, duration, random);
+    let fault = simulation.faults.record(kind, machine, apply(&simulation, kind, machine, duration, random));
     // Clients should not be able to tell that a clock has stepped.
     if kind == FaultKind::ClockStep { fault.await } else { simulation.faults.disturb(fault).await }
 }
@@ -211,6 +255,11 @@ async fn apply(
             crash(simulation, &simulation.machines, Crash::PowerLost, duration, &mut random).await;
         }
         FaultKind::Restart => machine.interrupt(Ending::Stop, duration).await,
+        FaultKind::HandOver => {
+            let command = serde_json::json!({"command": "transfer_leadership", "to": machine.node_name()});
+            // It is refused if the node is down, or alone.
+            request(simulation.random_node(), "POST", "/api/node/cluster", &command).await.ok();
+        }
         FaultKind::Isolate => {
             for other in others {
                 network.cut(machine.address, other);

@@ -26,6 +26,7 @@ pub struct Outgoing {
     /// In milliseconds.
     pub expiration: Option<u64>,
     pub headers: FieldTable,
+    pub wants_direct_reply: bool,
 }
 
 impl Outgoing {
@@ -37,7 +38,15 @@ impl Outgoing {
             _ => 600,
         };
         let size = random.usize(HEAD_SIZE..largest);
-        Self { id, size, is_persistent: true, priority: None, expiration: None, headers: FieldTable::new() }
+        Self {
+            id,
+            size,
+            is_persistent: true,
+            priority: None,
+            expiration: None,
+            headers: FieldTable::new(),
+            wants_direct_reply: false,
+        }
     }
 
     pub fn with_header(mut self, name: &str, value: Value<'_>) -> Self {
@@ -53,6 +62,7 @@ impl Outgoing {
             (Property::Headers, Some(self.headers.view().as_bytes()).filter(|table| !table.is_empty())),
             (Property::DeliveryMode, Some(&mode)),
             (Property::Priority, self.priority.as_ref().map(std::slice::from_ref)),
+            (Property::ReplyTo, self.wants_direct_reply.then_some(crate::vhost::REPLY_TO.as_bytes())),
             (Property::Expiration, expiration.as_ref().map(String::as_bytes)),
             (Property::MessageId, Some(id.as_bytes())),
         ])

@@ -11,7 +11,7 @@ use crate::support::wire::publish_frames;
 use crate::support::{NONE, TestResult, Wire, eventually, json, letters, number_of, persistent, with_headers};
 
 #[tokio::test]
-async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_320() -> TestResult {
+async fn messages_and_definitions_outlive_the_leader() -> TestResult {
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
     let [leader, follower, _] = cluster.roles().await?;
     let client = cluster[follower].client().await?;
@@ -35,15 +35,12 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
     cluster[follower].call(Method::PUT, "users/ada", json!({ "password": "p", "tags": [] })).await?;
     let policy = json!({ "pattern": "", "apply-to": "classic_queues", "definition": { "max-length": 9 } });
     cluster[follower].call(Method::PUT, "policies/%2f/short", policy).await?;
-    let mut bystander = Wire::open(&cluster[follower].process.url()).await?;
 
     cluster.kill(leader).await?;
-    bystander.closed(320, "leader changed").await?;
-    let client = cluster[follower].client().await?;
     client.put_with(&once, "x", with_headers(key)).await?;
     client.publish(&exchange, "", "", with_headers(half("commit"))).await?;
     let kept = client.drain(&queue).await?;
-    assert_eq!((letters(&kept), kept[0].redelivered, kept[1].redelivered), ("ac".into(), true, false));
+    assert_eq!((letters(&kept), kept.iter().any(|message| message.redelivered)), ("atc".into(), false));
     assert_eq!((client.contents(&once).await?, client.depth(&stream).await?), ("b".into(), 1));
     assert_eq!(cluster[follower].get(&format!("exchanges/%2f/{exchange}")).await?["messages_scheduled"], 1);
     let applied = cluster[follower].get(&format!("queues/%2f/{queue}")).await?;
@@ -54,8 +51,8 @@ async fn everything_durable_outlives_the_leader_and_its_clients_are_closed_with_
 }
 
 #[tokio::test]
-async fn a_leader_that_is_cut_off_confirms_nothing_and_stops_serving() -> TestResult {
-    let cluster = Cluster::start(3, &[STEADY]).await?;
+async fn a_leader_that_is_cut_off_confirms_nothing_and_blocks_its_clients_before_it_closes_them() -> TestResult {
+    let cluster = Cluster::start(3, &[STEADY, ("cluster_failover_timeout", "8s")]).await?;
     let [leader, others @ ..] = cluster.roles::<3>().await?;
     let queue = cluster[leader].client().await?.queue(NONE).await?;
     let mut wire = Wire::open(&cluster[leader].process.url()).await?;
@@ -63,8 +60,9 @@ async fn a_leader_that_is_cut_off_confirms_nothing_and_stops_serving() -> TestRe
     wire.call(&crate::support::wire::frame(1, 1, &confirm_select)).await?;
 
     cluster.network.cut(&[leader], &others);
-    wire.write(&publish_frames(1, &queue, &[0x10, 0, 2], b"x")).await?;
-    wire.closed(320, "leader changed").await?;
+    let told = wire.call(&publish_frames(1, &queue, &[0x10, 0, 2], b"x")).await?;
+    assert!(format!("{told:?}").contains("Blocked"), "{told:?}");
+    wire.closed(320, "no leader").await?;
     cluster[others[0]].client().await?.put(&queue, "a").await?;
     let (alone, _) = tokio::try_join!(cluster[leader].get("node/cluster"), async {
         assert_fails(cluster[leader].get("health/checks/is-in-service").await, "503 the cluster has no leader");
@@ -109,7 +107,10 @@ async fn a_hand_over_marks_only_what_was_delivered_as_redelivered() -> TestResul
     cluster.stop(successor, Signal::TERM).await?;
     assert_fails(cluster[third].command(transfer(json!(cluster[successor].name))).await, "no running node");
 
-    let kept = cluster[third].client().await?.drain(&queue).await?;
+    client.disconnect().await.ok();
+    let other = cluster[third].client().await?;
+    eventually(3, async || other.depth(&queue).await).await?;
+    let kept = other.drain(&queue).await?;
     assert_eq!(kept.iter().map(|message| message.redelivered).collect::<Vec<_>>(), [true, false, false]);
     Ok(())
 }

@@ -32,4 +32,5 @@ mod load;
 mod monitoring;
 mod network;
 mod rig;
+mod sessions;
 mod upgrades;

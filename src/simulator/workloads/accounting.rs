@@ -107,15 +107,15 @@ impl Accounts {
         Ok(())
     }
 
-    /// Returns whether the accounts add up. After a fault they need not, since the requests of an earlier
-    /// connection may have arrived late.
+    /// Returns whether the accounts add up. After a fault they need not, since the counters may be another
+    /// leader's, or the requests of an earlier connection may have arrived late.
     async fn balance(&mut self, client: &mut SimulatedClient, opened: Instant) -> ClientResult<bool> {
-        let may_be_off = self.simulation.faults.disturbed_since(opened);
-        let deadline = Instant::now() + if may_be_off { Duration::from_secs(1) } else { CHECK_TIMEOUT };
+        let began = Instant::now();
         loop {
             let found = accounted_for(&self.simulation, client.node).await?;
-            // This fails if the reading was another broker's.
             client.round_trip().await?;
+            let may_be_off = self.simulation.faults.disturbed_since(opened);
+            let deadline = began + if may_be_off { Duration::from_secs(1) } else { CHECK_TIMEOUT };
             if found == self.expected {
                 return Ok(true);
             } else if Instant::now() < deadline {

@@ -6,6 +6,7 @@ mod alarms;
 mod atomicity;
 mod controls;
 mod definitions;
+mod failover;
 mod groups;
 mod isolation;
 mod links;
@@ -49,6 +50,9 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
     if random.u8(..4) == 0 {
         running.spawn(accounting::run(simulation.clone()));
     } else {
+        for number in 0..if simulation.machines.len() > 1 { 4 } else { 1 } {
+            running.spawn(failover::run(simulation.clone(), format!("failover{number}")));
+        }
         for number in 0..random.u8(1..=2) {
             running.spawn(pipeline::run(simulation.clone(), format!("pipeline{number}")));
         }
