@@ -81,6 +81,8 @@ const ON_FIVE: &[Fault] = &[
 
 /// How long a long fault lasts, in election timeouts: two for an election, four of silence, and one to spare.
 const LONG_FAULT_TIMEOUTS: u32 = 7;
+/// A round begins with a batch from every publisher, and the harm is done at some point within this time.
+const BURST_MILLIS: u64 = 20;
 
 fn setting(name: &str) -> Result<Option<u64>> {
     std::env::var(name).ok().map(|value| value.parse().with_context(|| name.to_owned())).transpose()
@@ -134,11 +136,11 @@ impl FaultRun {
             Victims::Everyone => everyone.clone(),
         };
         let others = self.cluster.without(&victims);
-        sleep(Duration::from_millis(self.random.u64(..100))).await;
 
         let round = self.load.begin_round(&victims, others.is_empty());
         let now = humantime::format_rfc3339_millis(SystemTime::now());
         println!("{now} round {round}: {fault:?} on {victims:?}; n{leader} leads in term {term}");
+        sleep(Duration::from_millis(self.random.u64(..BURST_MILLIS))).await;
         let began = Instant::now();
         if harm == Harm::HandOver {
             let command = json!({ "command": "transfer_leadership", "to": self.cluster[followers[0]].name });

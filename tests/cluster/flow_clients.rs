@@ -9,7 +9,7 @@ use lapin::options::{BasicConsumeOptions, BasicGetOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, PublisherConfirm};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::flows::{BATCH, Consuming, Destination, FlowKind, PREFETCH, Publishing};
 use crate::history::{Delivery, History, Publish};
@@ -97,7 +97,8 @@ impl Flow {
             self.send_batch(&channel, unconfirmed).await?;
         }
         let mut random = fastrand::Rng::with_seed(self.seed);
-        while !self.stage.borrow().is_finishing {
+        let mut stage = self.stage.clone();
+        while !stage.borrow_and_update().is_finishing {
             let numbers = {
                 let publish = Publish { publisher, round: self.stage.borrow().round, is_confirmed: false };
                 let publishes = &mut self.history.lock().publishes;
@@ -109,7 +110,8 @@ impl Flow {
                 self.send(&channel, ROLLED_BACK, 0).await?;
                 channel.tx_rollback().await?;
             }
-            sleep(self.pace.mul_f64(0.5 + random.f64())).await;
+            // A new stage ends the wait. So each fault meets a burst, and the test need not wait for the next batch.
+            timeout(self.pace.mul_f64(0.5 + random.f64()), stage.changed()).await.ok();
         }
         self.has_finished.send_replace(true);
         std::future::pending().await

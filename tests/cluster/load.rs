@@ -21,7 +21,7 @@ use crate::rig::{Cluster, Node, retry};
 use crate::support::{Client, TestResult, WAIT_TIMEOUT};
 
 /// How many batches all the publishers send in a second, whatever the size of the cluster.
-const BATCH_RATE: u32 = 150;
+const BATCH_RATE: u32 = 60;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 /// How far apart a client may learn of an error, and of the close that caused it.
 const CLOSE_DELAY: Duration = Duration::from_secs(2);
