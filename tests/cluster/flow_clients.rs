@@ -111,10 +111,19 @@ impl Flow {
                 channel.tx_rollback().await?;
             }
             // A new stage ends the wait. So each fault meets a burst, and the test need not wait for the next batch.
-            timeout(self.pace.mul_f64(0.5 + random.f64()), stage.changed()).await.ok();
+            while timeout(self.pace.mul_f64(0.5 + random.f64()), stage.changed()).await.is_err() && self.is_backed_up()
+            {
+            }
         }
         self.has_finished.send_replace(true);
         std::future::pending().await
+    }
+
+    /// Whether a consumer that needs a round trip for each message is behind. On a slow machine it might never catch up.
+    fn is_backed_up(&self) -> bool {
+        let history = self.history.lock();
+        let backlog = history.publishes.len().saturating_sub(history.deliveries.last().map_or(0, |last| last.number));
+        matches!(self.kind.consuming, Consuming::Get | Consuming::AcksInTransactions) && backlog > 2 * BATCH
     }
 
     async fn send_batch(&self, channel: &Client, numbers: Range<usize>) -> TestResult {
