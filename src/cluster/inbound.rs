@@ -5,20 +5,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
-use openraft::raft::AppendEntriesRequest;
+use openraft::raft::{AppendEntriesRequest, AppendResult};
 
 use super::forwarding::ForwardedClient;
-use super::messages::{Appended, ConnectionPurpose, Hello, ProbeReply, RaftRequest, RaftResponse};
+use super::messages::{ConnectionPurpose, Hello, ProbeReply, RaftRequest, RaftResponse};
 use super::peer::NodeStream;
 use super::types::{Blob, Types};
-use super::wire::{self, WORKING_INTERVAL};
+use super::window::WINDOW_ITEMS;
+use super::wire::{self, WORKING_INTERVAL, WireWriter};
 use super::{Member, snapshot};
 use crate::sys::clock::{sleep, timeout};
 
 /// A follower takes no more entries while this many, or this many bytes of them, are committed and not applied.
-const MAX_UNAPPLIED: u64 = 8;
+const MAX_UNAPPLIED: u64 = WINDOW_ITEMS as u64;
 const MAX_UNAPPLIED_BYTES: u64 = 16 << 20;
 const CONGESTION_PAUSE: Duration = Duration::from_millis(2);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_hours(1);
+
+/// Sends `response` once it is ready, and returns it. A caller that has hung up is noticed at the next `Working`.
+pub(super) async fn send_when_ready(
+    stream: &mut WireWriter,
+    response: impl Future<Output = io::Result<RaftResponse>>,
+) -> io::Result<RaftResponse> {
+    let mut response = std::pin::pin!(response);
+    loop {
+        match timeout(WORKING_INTERVAL, &mut response).await {
+            Ok(response) => {
+                let response = response?;
+                return wire::send(stream, &response).await.map(|()| response);
+            }
+            Err(_) => wire::send(stream, &RaftResponse::Working).await?,
+        }
+    }
+}
 
 impl Member {
     pub(super) async fn answer(self: Arc<Self>, mut stream: NodeStream, hello: Hello) -> io::Result<()> {
@@ -40,7 +59,10 @@ impl Member {
             ConnectionPurpose::Raft => {
                 wire::welcome(&mut stream).await?;
                 loop {
-                    self.answer_request(&mut stream).await?;
+                    match RaftRequest::receive(&mut stream, IDLE_TIMEOUT).await? {
+                        RaftRequest::Pipeline => return self.answer_pipeline(stream).await,
+                        request => send_when_ready(&mut stream, self.respond(request)).await?,
+                    };
                 }
             }
             ConnectionPurpose::Snapshot(size) => snapshot::receive(&self, stream, size).await,
@@ -67,33 +89,21 @@ impl Member {
         }
     }
 
-    /// A caller that has hung up is noticed at the next `Working`, and its request is dropped.
-    async fn answer_request(&self, stream: &mut NodeStream) -> io::Result<()> {
-        let request = RaftRequest::receive(stream, Duration::from_hours(1)).await?;
-        let mut response = std::pin::pin!(self.respond(request));
-        loop {
-            match timeout(WORKING_INTERVAL, &mut response).await {
-                Ok(response) => return wire::send(stream, &response?).await,
-                Err(_) => wire::send(stream, &RaftResponse::Working).await?,
-            }
-        }
-    }
-
     async fn respond(&self, request: RaftRequest) -> io::Result<RaftResponse> {
         Ok(match request {
             RaftRequest::Append(request) => {
                 self.note_leader_contact(&request.vote);
-                tokio::select! {
-                    biased;
-                    () = self.until_entries_are_refused() => RaftResponse::Refused,
-                    appended = self.append_when_applied(request) => RaftResponse::Append(appended?),
-                }
+                let appended = async {
+                    self.until_room_for(&request).await;
+                    self.append(request).await
+                };
+                self.unless_refused(appended).await?
             }
             RaftRequest::Heartbeat(request) => {
                 self.note_leader_contact(&request.vote);
                 // Raft may be waiting for a bad disk, which is when the leader most needs this node's stats.
                 let appended = timeout(self.setup.timeout / 2, self.append(request)).await.ok().transpose()?;
-                RaftResponse::Heartbeat(appended, self.stats())
+                RaftResponse::Heartbeat(appended.map(Into::into), self.stats())
             }
             RaftRequest::Vote(request) => RaftResponse::Vote(self.raft.vote(request).await.map_err(io::Error::other)?),
             RaftRequest::PreVote(request) => {
@@ -102,7 +112,20 @@ impl Member {
             RaftRequest::Transfer(request) => {
                 RaftResponse::Transfer(self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
             }
+            RaftRequest::Pipeline => return Err(io::ErrorKind::InvalidData.into()),
         })
+    }
+
+    /// The response to an append. It does not wait for a disk that takes no entries.
+    pub(super) async fn unless_refused(
+        &self,
+        appended: impl Future<Output = io::Result<AppendResult<Types>>>,
+    ) -> io::Result<RaftResponse> {
+        tokio::select! {
+            biased;
+            () = self.until_entries_are_refused() => Ok(RaftResponse::Refused),
+            appended = appended => Ok(RaftResponse::Append(appended?.into())),
+        }
     }
 
     async fn until_entries_are_refused(&self) {
@@ -120,14 +143,13 @@ impl Member {
             || self.setup.replica.is_congested()
     }
 
-    async fn append_when_applied(&self, request: AppendEntriesRequest<Types>) -> io::Result<Appended> {
+    pub(super) async fn until_room_for(&self, request: &AppendEntriesRequest<Types>) {
         while !request.entries.is_empty() && self.is_behind_on_applying() {
             sleep(CONGESTION_PAUSE).await;
         }
-        self.append(request).await
     }
 
-    async fn append(&self, request: AppendEntriesRequest<Types>) -> io::Result<Appended> {
-        self.raft.append_entries(request).await.map(Appended::from).map_err(io::Error::other)
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> io::Result<AppendResult<Types>> {
+        self.raft.append_entries(request).await.map_err(io::Error::other)
     }
 }

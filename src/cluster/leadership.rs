@@ -5,25 +5,20 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use openraft::errors::{ClientWriteError, ForwardReason};
-use openraft::impls::ProgressResponder;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Member;
 use super::forwarding::ForwardedClient;
 use super::leader::LeaderState;
 use super::member::RETRY_PAUSE;
+use super::replicated_log::ReplicatedLog;
 use super::thread::start_task_on;
-use super::types::{Blob, Term};
-use super::{Member, Result};
-use crate::store::{CommitLog, Payload, StoreError};
+use crate::store::CommitLog;
 use crate::sys::clock::sleep;
 
-/// Followers can commit without the leader's disk, but only this far ahead of it.
-const MAX_UNSYNCED: usize = 16 << 20;
 const MAX_WAITING_CLIENTS: usize = 256;
 
 pub struct Leadership {
@@ -78,9 +73,7 @@ impl Member {
 impl Leadership {
     /// The log that this leadership's broker commits to.
     pub fn log(&self) -> Box<dyn CommitLog> {
-        let member = self.member.clone();
-        let lost = self.lost.clone();
-        Box::new(ReplicatedLog { member, term: self.term, lost, runtime: Handle::current() })
+        Box::new(ReplicatedLog::new(self.member.clone(), self.term, self.lost.clone()))
     }
 
     /// Lets in other nodes' clients, until the receiver is dropped.
@@ -99,7 +92,7 @@ impl Leadership {
         }
     }
 
-    /// Makes the commit under way fail, and all after it.
+    /// Makes the commits under way fail, and all after them.
     pub fn abandon(&self) {
         self.lost.cancel();
     }
@@ -108,57 +101,5 @@ impl Leadership {
 impl Drop for Leadership {
     fn drop(&mut self) {
         self.abandon();
-    }
-}
-
-struct ReplicatedLog {
-    member: Arc<Member>,
-    term: u64,
-    /// Cancelled once no further commit may succeed.
-    lost: CancellationToken,
-    runtime: Handle,
-}
-
-impl ReplicatedLog {
-    /// Returns whether the entry is known to be committed.
-    async fn replicate(&self, entry: &Bytes) -> bool {
-        self.member.log.drained_to(MAX_UNSYNCED).await;
-        loop {
-            let (responder, outcome) = ProgressResponder::complete_only();
-            let write =
-                self.member.raft.write(Blob(entry.clone())).with_leader(Term::new(self.term)).responder(responder);
-            if write.await.is_err() {
-                return false;
-            }
-            match outcome.await {
-                // Refused before it reached the journal, so it can be offered again.
-                Ok(Err(ClientWriteError::ForwardToLeader(to))) if to.reason == ForwardReason::LeaseExpired => {
-                    sleep(RETRY_PAUSE).await;
-                }
-                outcome => return matches!(outcome, Ok(Ok(_))),
-            }
-        }
-    }
-}
-
-impl CommitLog for ReplicatedLog {
-    fn commit(&mut self, entry: &Payload) -> Result<(), StoreError> {
-        // What a failed broker holds in memory cannot be trusted, so it ends as a crash would.
-        if self.member.disk().failure.has_happened() {
-            self.lost.cancel();
-        }
-        let entry = entry.joined();
-        let committed = crate::sys::runtime::block_on(&self.runtime, async {
-            tokio::select! {
-                biased;
-                () = self.lost.cancelled() => false,
-                committed = self.replicate(&entry) => committed,
-            }
-        });
-        if !committed {
-            self.lost.cancel();
-            return Err(StoreError::Stopped);
-        }
-        Ok(())
     }
 }

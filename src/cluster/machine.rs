@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use super::blocking;
 use super::retry::Retrying;
 use super::snapshot::IncomingSnapshot;
-use super::types::{Blob, LogId, Members, Position, RaftEntry, Types, log_id};
+use super::types::{LogId, Members, Position, Proposal, RaftEntry, Types, log_id};
 use crate::store::{FoldProgress, Replica, Result, StoreError};
 
 /// Held by a broker while it reads the tables, which must then show no other leader's entries.
@@ -67,7 +67,7 @@ impl Machine {
     pub fn apply_one(&mut self, entry: RaftEntry, progress: Option<FoldProgress>) {
         let index = entry.log_id.index + 1;
         let operations = match entry.payload {
-            EntryPayload::Normal(Blob(operations)) => Some(operations),
+            EntryPayload::Normal(Proposal::Operations(operations)) => Some(operations),
             EntryPayload::Blank => None,
             EntryPayload::Membership(members) => {
                 self.applied.last_membership = Members::new(Some(entry.log_id), members);

@@ -157,7 +157,7 @@ impl Member {
 
     /// Runs `task` on Raft's thread until the member stops.
     #[track_caller]
-    fn start_task(&self, task: BoxFuture<'static, ()>) {
+    pub(super) fn start_task(&self, task: BoxFuture<'static, ()>) {
         let end = self.end_tasks.clone();
         let until_stopped = async move {
             tokio::select! {

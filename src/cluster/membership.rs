@@ -7,7 +7,7 @@ use super::identity::MemberIdentity;
 use super::log::from_journal;
 use super::machine::position;
 use super::status::ClusterStatus;
-use super::types::{Blob, Members, RaftEntry};
+use super::types::{Members, RaftEntry, operations_of};
 use super::wire::{self, STALL_TIMEOUT};
 use super::{ClusterError, Member, Result, Setup};
 use crate::store::{Replica, StoreError};
@@ -125,8 +125,7 @@ pub fn leave_if_alone(replica: &Replica) -> Result<()> {
     }
     replica.read(replica.progress()?.folded + 1, |entry| {
         let index = entry.index;
-        let payload = from_journal(entry)?.payload;
-        replica.fold(index, if let EntryPayload::Normal(Blob(operations)) = payload { Some(operations) } else { None });
+        replica.fold(index, operations_of(&from_journal(entry)?).cloned());
         if replica.is_congested() {
             replica.fold_now()?;
         }

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use openraft::EntryPayload;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest, TransferLeaderResponse,
@@ -13,10 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::ClusterCommand;
 use super::opening::ConnectionKind;
-use super::peer::{ClusterId, NodeId, NodeStream};
+use super::peer::{ClusterId, NodeId};
 use super::status::NodeStats;
-use super::types::{Blob, LogId, Types, Vote};
-use super::wire::{receive, receive_attachment, send_with};
+use super::types::{Blob, LogId, Proposal, Types, Vote};
+use super::wire::{WireReader, WireWriter, receive, receive_attachment, send_with};
+use crate::store::Payload;
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
@@ -67,6 +67,8 @@ pub enum RaftRequest {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
+    /// It has no response, and makes the connection a [`super::pipeline`].
+    Pipeline,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,24 +84,30 @@ pub enum RaftResponse {
     Refused,
 }
 
+impl RaftResponse {
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Append(Appended::Through(_)))
+    }
+}
+
 impl RaftRequest {
-    fn payloads(&mut self) -> impl Iterator<Item = &mut Bytes> {
+    fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
         let entries = if let Self::Append(request) = self { &mut request.entries[..] } else { &mut [] };
         entries.iter_mut().filter_map(|entry| match &mut entry.payload {
-            EntryPayload::Normal(Blob(payload)) => Some(payload),
+            EntryPayload::Normal(Proposal::Operations(payload)) => Some(payload),
             _ => None,
         })
     }
 
-    pub async fn send(mut self, stream: &mut NodeStream) -> io::Result<()> {
+    pub async fn send(mut self, stream: &mut WireWriter) -> io::Result<()> {
         let payloads = self.payloads().map(std::mem::take).collect();
         send_with(stream, &self, payloads).await
     }
 
-    pub async fn receive(stream: &mut NodeStream, timeout: Duration) -> io::Result<Self> {
+    pub async fn receive(stream: &mut WireReader, timeout: Duration) -> io::Result<Self> {
         let mut request: Self = receive(stream, timeout).await?;
         for payload in request.payloads() {
-            *payload = receive_attachment(stream).await?;
+            *payload = receive_attachment(stream).await?.into();
         }
         Ok(request)
     }

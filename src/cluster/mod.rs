@@ -9,6 +9,7 @@
 //! | `log`, `machine`, `identity`, `retry` | The store, as openraft asks for it |
 //! | `opening`, `tls`, `wire`, `messages` | What passes between nodes |
 //! | `network`, `listener`, `inbound`, `snapshot` | Calling other nodes, and answering them |
+//! | `replicated_log`, `pipeline`, `window` | Keeping several entries in flight: from the broker, and to each follower |
 //! | `member`, `thread`, `runtime`, `maintenance` | A running node: its state, its thread and its background tasks |
 //! | `leader`, `leadership`, `hand_over`, `forwarding` | Who leads, leading, stepping down, and others' clients |
 //! | `health`, `trim` | Watching the disk: its faults, and the room that the journal takes |
@@ -36,6 +37,8 @@ mod messages;
 mod network;
 mod opening;
 mod peer;
+mod pipeline;
+mod replicated_log;
 mod report;
 mod retry;
 mod runtime;
@@ -47,6 +50,7 @@ mod thread;
 mod tls;
 mod trim;
 mod types;
+mod window;
 mod wire;
 
 use std::time::Duration;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, stream_append_sequential, v2::RaftNetworkV2};
 use openraft::raft::{
@@ -19,8 +20,8 @@ use super::messages::{ConnectionPurpose, Hello, RaftRequest, RaftResponse};
 use super::peer::{ClusterId, Contact, NodeId, NodeStream};
 use super::status::NodeStats;
 use super::types::{Types, Vote};
-use super::wire::{self, STALL_TIMEOUT};
-use super::{Setup, blocking, snapshot};
+use super::wire::{self, STALL_TIMEOUT, WireReader};
+use super::{Setup, blocking, pipeline, snapshot};
 use crate::sys::clock::Instant;
 use crate::sys::hash::{HashMap, HashSet};
 use crate::sys::sync::Mutex;
@@ -99,6 +100,27 @@ impl PeerNetwork {
         self.purged_end.fetch_max(index + 1, SeqCst);
     }
 
+    pub(super) fn check_not_purged(&self, index: Option<u64>) -> io::Result<()> {
+        if index.is_some_and(|index| index < self.purged_end.load(SeqCst)) {
+            return Err(io::Error::other("it is too far behind for the journal"));
+        }
+        Ok(())
+    }
+
+    /// Waits for the response to a request whose entries, if it has any, begin at `first_index`.
+    pub(super) async fn await_response(
+        &self,
+        stream: &mut WireReader,
+        first_index: Option<u64>,
+    ) -> io::Result<RaftResponse> {
+        loop {
+            match wire::receive(stream, STALL_TIMEOUT).await? {
+                RaftResponse::Working => self.check_not_purged(first_index)?,
+                response => return Ok(response),
+            }
+        }
+    }
+
     fn new_connection(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
         let network = self.clone();
         let contact = contact.clone();
@@ -129,6 +151,8 @@ pub struct PeerConnection {
     failing: bool,
 }
 
+type AppendResults<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
+
 fn unreachable(error: &io::Error) -> RPCError<Types> {
     Unreachable::new(error).into()
 }
@@ -150,25 +174,37 @@ impl PeerConnection {
     async fn exchange(&mut self, request: RaftRequest) -> io::Result<RaftResponse> {
         let first = if let RaftRequest::Append(request) = &request { request.entries.first() } else { None };
         let first = first.map(|entry| entry.log_id.index);
-        self.check_not_purged(first)?;
+        self.network.check_not_purged(first)?;
         let mut stream = self.connection().await?;
         request.send(&mut stream).await?;
-        loop {
-            match wire::receive(&mut stream, STALL_TIMEOUT).await? {
-                RaftResponse::Working => self.check_not_purged(first)?,
-                response => {
-                    self.stream = Some(stream);
-                    return Ok(response);
-                }
-            }
-        }
+        let response = self.network.await_response(&mut stream, first).await?;
+        self.stream = Some(stream);
+        Ok(response)
     }
 
-    fn check_not_purged(&self, index: Option<u64>) -> io::Result<()> {
-        if index.is_some_and(|index| index < self.network.purged_end.load(SeqCst)) {
-            return Err(io::Error::other("it is too far behind for the journal"));
+    /// Sends the first request alone, since it may be a probe that is rejected, and pipelines the others.
+    async fn replicate(
+        &mut self,
+        mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+        option: RPCOption,
+    ) -> AppendResults<'_> {
+        let Some(first) = requests.next().await else { return stream::empty().boxed() };
+        let last = first.last_log_id();
+        let result = self.append_entries(first, option).await;
+        if !matches!(&result, Ok(Ok(matched)) if *matched == last) {
+            return stream::iter([result]).boxed();
         }
-        Ok(())
+        let rest = async move {
+            if let Some(second) = requests.next().await
+                && let Some(connection) = self.stream.take()
+            {
+                let results =
+                    pipeline::stream_appends(&self.network, connection, stream::iter([second]).chain(requests));
+                return results.map_err(|error| unreachable(&error)).boxed();
+            }
+            stream::empty().boxed()
+        };
+        stream::iter([result]).chain(rest.flatten_stream()).boxed()
     }
 
     async fn send_snapshot(&self, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
@@ -251,18 +287,18 @@ impl RaftNetworkV2<Types> for PeerConnection {
         &'s mut self,
         requests: S,
         option: RPCOption,
-    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    ) -> BoxFuture<'s, Result<AppendResults<'s>, RPCError<Types>>>
     where
-        S: futures_util::Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            if !self.heartbeats {
-                if self.network.refuses_entries(self.node) {
-                    return Err(unreachable(&io::Error::other("its disk takes no entries")));
-                }
-                self.stream = Some(self.connection().await.map_err(|error| unreachable(&error))?);
+            if self.heartbeats {
+                return stream_append_sequential(self, requests, option).await;
+            } else if self.network.refuses_entries(self.node) {
+                return Err(unreachable(&io::Error::other("its disk takes no entries")));
             }
-            stream_append_sequential(self, requests, option).await
+            self.stream = Some(self.connection().await.map_err(|error| unreachable(&error))?);
+            Ok(self.replicate(requests, option).flatten_stream().boxed())
         })
     }
 

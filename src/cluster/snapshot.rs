@@ -7,7 +7,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use openraft::raft::SnapshotResponse;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -57,7 +56,7 @@ pub async fn send(mut stream: NodeStream, replica: Replica, vote: Vote) -> io::R
     let export = blocking(move || replica.export(pass_on));
     let transmit = async {
         while let Some(chunk) = exported.recv().await {
-            wire::send_with(&mut stream, &SnapshotPart::Chunk, vec![Bytes::from(chunk)]).await?;
+            wire::send_with(&mut stream, &SnapshotPart::Chunk, vec![chunk.into()]).await?;
         }
         Ok(())
     };

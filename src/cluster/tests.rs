@@ -13,7 +13,7 @@ use super::log::RaftLog;
 use super::machine::Machine;
 use super::retry::Retrying;
 use super::tls::ClusterTls;
-use super::types::{Blob, RaftEntry, Types, log_id};
+use super::types::{Proposal, RaftEntry, Types, log_id, operations_of};
 use crate::store::{Disk, Replica};
 use crate::sys::failure::Failure;
 
@@ -38,8 +38,10 @@ const LARGE: usize = 5 << 20;
 /// A log of three large entries, which are synced.
 async fn with_large_entries() -> (TempDir, RaftLog, Vec<RaftEntry>) {
     let (directory, mut log, _) = OnDisk.build().await.unwrap();
-    let entry =
-        |index| RaftEntry { log_id: log_id(1, index), payload: EntryPayload::Normal(Blob(vec![7; LARGE].into())) };
+    let entry = |index| RaftEntry {
+        log_id: log_id(1, index),
+        payload: EntryPayload::Normal(Proposal::Operations(vec![7; LARGE].into())),
+    };
     let entries: Vec<_> = (0..3).map(entry).collect();
     log.append(entries.clone(), IOFlushed::noop()).await.unwrap();
     log.flush().await.unwrap();
@@ -47,8 +49,7 @@ async fn with_large_entries() -> (TempDir, RaftLog, Vec<RaftEntry>) {
 }
 
 fn address_of(entry: &RaftEntry) -> *const u8 {
-    let EntryPayload::Normal(Blob(payload)) = &entry.payload else { panic!("it has no payload") };
-    payload.as_ptr()
+    operations_of(entry).unwrap().joined().as_ptr()
 }
 
 #[tokio::test]

@@ -3,14 +3,16 @@
 use std::fmt;
 
 use bytes::Bytes;
+use openraft::EntryPayload;
 use openraft::type_config::alias;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::peer::{Contact, NodeId};
+use crate::store::Payload;
 
 openraft::declare_raft_types!(
     pub Types:
-        D = Blob,
+        D = Proposal,
         R = (),
         NodeId = NodeId,
         Node = Contact,
@@ -30,6 +32,36 @@ pub type Position = alias::SnapshotMetaOf<Types>;
 
 pub fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(Term::new(term), index)
+}
+
+/// What a leader proposes, apart from Raft's own entries.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Proposal {
+    /// An entry of the broker's. It is stored and sent as it is, so it never passes through serde.
+    Operations(#[serde(skip)] Payload),
+}
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operations(operations) => write!(f, "{} bytes", operations.size()),
+        }
+    }
+}
+
+impl fmt::Debug for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// `None` unless it is an entry of the broker's.
+pub fn operations_of(entry: &RaftEntry) -> Option<&Payload> {
+    if let EntryPayload::Normal(Proposal::Operations(operations)) = &entry.payload { Some(operations) } else { None }
+}
+
+pub fn size_of_entry(entry: &RaftEntry) -> usize {
+    operations_of(entry).map_or(0, Payload::size)
 }
 
 /// Bytes that serialize in one piece, and that are never logged.

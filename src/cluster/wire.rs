@@ -11,12 +11,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::messages::{ConnectionPurpose, Hello, ProbeReply, Welcome};
 use super::opening::{self, ConnectionKind};
 use super::peer::{ClusterId, NodeId, NodeStream};
 use super::tls::ClusterTls;
+use crate::store::Payload;
 use crate::sys::net::TcpStream;
 
 /// Rises with any change to the messages.
@@ -26,9 +27,15 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a node says that it is still working on a request.
 pub const WORKING_INTERVAL: Duration = Duration::from_secs(1);
 const SLICE: usize = 256 << 10;
+/// Parts are copied together up to this size, so that they share a TLS record and a system call.
+const GATHERED: usize = 64 << 10;
 /// Longer ones are neither sent nor read.
 const MAX_MESSAGE: u64 = 16 << 20;
 const MAX_ATTACHMENT: u64 = 4 << 30;
+
+/// A connection, or one half of it.
+pub type WireReader = dyn AsyncRead + Send + Unpin;
+pub type WireWriter = dyn AsyncWrite + Send + Unpin;
 
 /// Fails if `work` takes longer than `timeout`. It is a trait object so that this is not compiled for each caller.
 pub async fn within<T>(
@@ -38,36 +45,39 @@ pub async fn within<T>(
     crate::sys::clock::timeout(timeout, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-pub async fn send(stream: &mut NodeStream, message: &impl Serialize) -> io::Result<()> {
+pub async fn send(stream: &mut WireWriter, message: &impl Serialize) -> io::Result<()> {
     send_with(stream, message, Vec::new()).await
 }
 
 /// Each attachment is dropped as soon as it is written.
-pub async fn send_with(stream: &mut NodeStream, message: &impl Serialize, attachments: Vec<Bytes>) -> io::Result<()> {
+pub async fn send_with(stream: &mut WireWriter, message: &impl Serialize, attachments: Vec<Payload>) -> io::Result<()> {
     let message = postcard::to_stdvec(message).map_err(io::Error::other)?;
     send_encoded(stream, &message, attachments).await
 }
 
-async fn send_encoded(stream: &mut NodeStream, message: &[u8], attachments: Vec<Bytes>) -> io::Result<()> {
-    // Small parts are gathered, so that they share a TLS record and a system call.
+async fn send_encoded(stream: &mut WireWriter, message: &[u8], attachments: Vec<Payload>) -> io::Result<()> {
     let mut gathered = Vec::new();
     gathered.extend_from_slice(&check_length(message.len() as u64, MAX_MESSAGE)?.to_be_bytes());
     gathered.extend_from_slice(message);
     for attachment in attachments {
-        gathered.extend_from_slice(&check_length(attachment.len() as u64, MAX_ATTACHMENT)?.to_be_bytes());
-        if gathered.len() + attachment.len() <= SLICE {
-            gathered.extend_from_slice(&attachment);
-        } else {
-            write(stream, &gathered).await?;
-            gathered.clear();
-            write(stream, &attachment).await?;
+        gathered.extend_from_slice(&check_length(attachment.size() as u64, MAX_ATTACHMENT)?.to_be_bytes());
+        for part in attachment.parts() {
+            if gathered.len() + part.len() > GATHERED {
+                write(stream, &gathered).await?;
+                gathered.clear();
+            }
+            if part.len() > GATHERED {
+                write(stream, part).await?;
+            } else {
+                gathered.extend_from_slice(part);
+            }
         }
     }
     write(stream, &gathered).await?;
     within(STALL_TIMEOUT, pin!(stream.flush())).await
 }
 
-async fn write(stream: &mut NodeStream, bytes: &[u8]) -> io::Result<()> {
+async fn write(stream: &mut WireWriter, bytes: &[u8]) -> io::Result<()> {
     for slice in bytes.chunks(SLICE) {
         within(STALL_TIMEOUT, pin!(stream.write_all(slice))).await?;
         yield_after(slice).await;
@@ -89,15 +99,15 @@ fn check_length(length: u64, limit: u64) -> io::Result<u64> {
 }
 
 /// Waits up to `timeout` for a message to begin.
-pub async fn receive<T: DeserializeOwned>(stream: &mut NodeStream, timeout: Duration) -> io::Result<T> {
+pub async fn receive<T: DeserializeOwned>(stream: &mut WireReader, timeout: Duration) -> io::Result<T> {
     postcard::from_bytes(&read(stream, timeout, MAX_MESSAGE).await?).map_err(io::Error::other)
 }
 
-pub async fn receive_attachment(stream: &mut NodeStream) -> io::Result<Bytes> {
+pub async fn receive_attachment(stream: &mut WireReader) -> io::Result<Bytes> {
     read(stream, STALL_TIMEOUT, MAX_ATTACHMENT).await.map(Bytes::from)
 }
 
-async fn read(stream: &mut NodeStream, timeout: Duration, limit: u64) -> io::Result<Vec<u8>> {
+async fn read(stream: &mut WireReader, timeout: Duration, limit: u64) -> io::Result<Vec<u8>> {
     let length = check_length(within(timeout, pin!(stream.read_u64())).await?, limit)?;
     let mut bytes = vec![0; usize::try_from(length).map_err(io::Error::other)?];
     for slice in bytes.chunks_mut(SLICE) {

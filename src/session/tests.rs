@@ -6,7 +6,7 @@ use super::*;
 use crate::config::Config;
 use crate::message::{FieldTable, Message, Properties, Value};
 use crate::queue::Settlement;
-use crate::store::{CommitLog, Disk, Payload};
+use crate::store::{CommitLog, CommitReport, Disk, Payload};
 
 /// Each event, as a line of text.
 #[derive(Default)]
@@ -119,9 +119,9 @@ impl Drop for TemporaryBroker {
 struct PausableLog(Box<dyn CommitLog>, Arc<tokio::sync::Mutex<()>>);
 
 impl CommitLog for PausableLog {
-    fn commit(&mut self, entry: &Payload) -> crate::store::Result<()> {
+    fn commit(&mut self, entry: &Payload, report: &CommitReport) -> crate::store::Result<()> {
         let _not_paused = self.1.blocking_lock();
-        self.0.commit(entry)
+        self.0.commit(entry, report)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::journal::JournalEntry;
 use super::replica::MEMBER_FILE;
-use super::{CommitLog, Damage, Disk, LaneId, Payload, Result, StoreError, Ticket, ops};
+use super::{CommitLog, CommitReport, Damage, Disk, LaneId, Payload, Result, StoreError, Ticket, ops};
 use crate::sys::fs;
 
 impl Disk {
@@ -51,7 +51,7 @@ struct LocalLog {
 }
 
 impl CommitLog for LocalLog {
-    fn commit(&mut self, entry: &Payload) -> Result<()> {
+    fn commit(&mut self, entry: &Payload, report: &CommitReport) -> Result<()> {
         // What a failed broker holds in memory cannot be trusted, so it ends as a crash would.
         if self.disk.failure.has_happened() {
             return Err(StoreError::Stopped);
@@ -60,6 +60,7 @@ impl CommitLog for LocalLog {
         self.disk.journal.append(std::slice::from_ref(&entry), self.disk.folder.folded())?;
         self.next += 1;
         self.disk.folder.submit(entry);
+        report.committed();
         Ok(())
     }
 }

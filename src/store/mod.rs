@@ -31,6 +31,7 @@ mod structure;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod unfolded;
 mod watchdog;
 mod writer;
@@ -57,6 +58,7 @@ pub use replica::{FoldProgress, Import, Replica};
 pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfKey, ShelfReader, ShelfTime};
 pub use spool::{Extent, Spool};
 pub use tables::{Inventory, Summary};
+pub use tickets::CommitReport;
 pub use watchdog::Watchdog;
 pub use writer::{CommitLog, Gate};
 
@@ -256,7 +258,7 @@ impl Store {
 
     /// The latest ticket that has passed: its changes are synced.
     pub fn committed(&self) -> Ticket {
-        self.writer.committed()
+        self.writer.tickets.committed()
     }
 
     /// The ticket that an operation submitted now gets. It does not change while the gate is held.
@@ -349,12 +351,12 @@ impl Store {
     }
 
     pub fn commit_latency(&self) -> &latency::Latency {
-        &self.writer.latency
+        &self.writer.tickets.latency
     }
 
     /// How many commits and pages have been waited for. `None` while anything waits for one.
     pub fn finished_waits(&self) -> Option<u64> {
-        Some(self.writer.finished_waits()? + self.pager.finished_reads()?)
+        Some(self.writer.tickets.finished_waits()? + self.pager.finished_reads()?)
     }
 
     /// Commits nothing from now on, so that the next start finds what a crash at this moment would leave.

@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use super::Ticket;
+
 /// An entry's bytes, in one part or several. Large messages are parts of their own, so that a commit does
 /// not copy them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +27,11 @@ impl Payload {
             return self.first.clone();
         }
         self.parts().map(|part| &part[..]).collect::<Vec<_>>().concat().into()
+    }
+
+    /// The ticket that a broker's entry opens with.
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.first.first_chunk().map(|bytes| Ticket::new(u64::from_be_bytes(*bytes)))
     }
 
     /// The same as [`super::lmdb::checksum`] gives for the joined bytes.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 
 use super::directory::remove_environment;
 use super::journal::{self, JournalEntry};
@@ -13,7 +13,7 @@ use super::lmdb::{Durability, Lmdb, Pair, View, checksum};
 use super::overlay::Overlay;
 use super::pressure::WriteTarget;
 use super::tables::{self, record_key, record_value};
-use super::{Disk, Ops, OwnerId, Result, Space, StoreError, Ticket};
+use super::{Disk, Ops, OwnerId, Payload, Result, Space, StoreError, Ticket};
 use crate::sys::failure::Failure;
 use crate::sys::fs;
 use crate::wire::Reader;
@@ -170,8 +170,8 @@ impl Replica {
     }
 
     /// Hands the next committed entry to the folder. `None` stands for one with no operations.
-    pub fn fold(&self, index: u64, payload: Option<Bytes>) {
-        let payload = payload.map_or_else(|| Ops::for_entry(0).seal(Ticket::NONE), Into::into);
+    pub fn fold(&self, index: u64, payload: Option<Payload>) {
+        let payload = payload.unwrap_or_else(|| Ops::for_entry(0).seal(Ticket::NONE));
         self.0.folder.submit(JournalEntry { index, term: 0, payload });
     }
 
@@ -183,7 +183,7 @@ impl Replica {
         for index in spent {
             ops.delete(&key(index));
         }
-        self.fold(index - 1, Some(ops.seal(Ticket::NONE).joined()));
+        self.fold(index - 1, Some(ops.seal(Ticket::NONE)));
     }
 
     /// Whether committed entries arrive faster than they are folded.

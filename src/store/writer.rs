@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::latency::Latency;
 use super::pressure::{Pressure, RETRY_PAUSE, WriteTarget};
+use super::tickets::{CommitReport, Tickets};
 use super::{HUGE, Ops, Payload, Result, StoreError, Ticket};
 use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
@@ -25,9 +25,14 @@ const CONGESTED: usize = 2 << 20;
 
 /// Where entries go: this node's journal, or a cluster's.
 pub trait CommitLog: Send {
-    /// Returns once `entry` is safe and on its way to the folder. After any error but
-    /// [`StoreError::Stopped`] it is called again with the same entry.
-    fn commit(&mut self, entry: &Payload) -> Result<()>;
+    /// Begins to commit `entry`, and returns once the log is ready for the next. The outcome goes to `report`, before
+    /// or after that. An entry is never committed without those before it.
+    ///
+    /// After any error but [`StoreError::Stopped`] it is called again with the same entry.
+    fn commit(&mut self, entry: &Payload, report: &CommitReport) -> Result<()>;
+
+    /// Waits until every entry has its outcome.
+    fn flush(&mut self) {}
 }
 
 /// See [`super::Store::gate`].
@@ -56,11 +61,7 @@ struct WriterState {
     /// Sizes the next buffer.
     last_size: usize,
     urgent: bool,
-    waiting: Vec<(Ticket, Waker)>,
-    /// How many have ever begun to wait.
-    waits_begun: u64,
     stopping: bool,
-    stopped: bool,
 }
 
 #[derive(Default)]
@@ -70,13 +71,11 @@ pub struct Writer {
     work: Condvar,
     /// The ticket of the operations that are submitted now. It changes only under both locks.
     open: AtomicU64,
-    committed: AtomicU64,
-    waits_ended: AtomicU64,
+    pub tickets: Arc<Tickets>,
     congested: AtomicBool,
     /// Nothing more may be committed, since a panic has left a change halfway or a test has crashed the broker.
     torn: AtomicBool,
     longest_hold_micros: AtomicU64,
-    pub latency: Latency,
     thread: Mutex<Option<Thread<Result<()>>>>,
 }
 
@@ -88,16 +87,13 @@ impl Writer {
         pressure: Arc<Pressure>,
         failure: &Failure,
     ) -> Result<Arc<Self>> {
-        let writer = Arc::new(Self { open: (last_index + 1).into(), committed: last_index.into(), ..Self::default() });
+        let tickets = Arc::new(Tickets::new(Ticket::new(last_index)));
+        let writer = Arc::new(Self { open: (last_index + 1).into(), tickets, ..Self::default() });
         let shared = writer.clone();
         let thread = failure.spawn_thread("journal", move || {
             // Those who wait for a ticket have to hear of a panic too.
             let outcome = Failure::current().catch("the journal's writer", || shared.run(log, &pressure));
-            let mut state = shared.state.lock();
-            state.stopped = true;
-            for (_, waker) in state.waiting.drain(..) {
-                waker.wake();
-            }
+            shared.tickets.stop();
             outcome.unwrap_or(Err(StoreError::Stopped))
         })?;
         *writer.thread.lock() = Some(thread);
@@ -131,10 +127,6 @@ impl Writer {
         Ticket::new(self.open.load(SeqCst))
     }
 
-    pub fn committed(&self) -> Ticket {
-        Ticket::new(self.committed.load(SeqCst))
-    }
-
     pub fn latest(&self) -> Ticket {
         let state = self.state.lock();
         Ticket::new(self.open().get() - u64::from(state.buffer.is_none()))
@@ -151,25 +143,16 @@ impl Writer {
     }
 
     pub fn poll_committed(&self, ticket: Ticket, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let mut state = self.state.lock();
-        if ticket <= self.committed() {
-            return Poll::Ready(Ok(()));
-        } else if state.stopped {
-            return Poll::Ready(Err(StoreError::Stopped));
+        let poll = self.tickets.poll_passed(ticket, context);
+        if poll.is_pending() && ticket == self.open() {
+            let mut state = self.state.lock();
+            if ticket == self.open() && !std::mem::replace(&mut state.urgent, true) {
+                // The ticket has to pass even if its change has stored nothing after all.
+                state.buffer.get_or_insert_with(|| Ops::for_entry(0));
+                self.work.notify_one();
+            }
         }
-        state.waiting.push((ticket, context.waker().clone()));
-        state.waits_begun += 1;
-        if ticket == self.open() && !std::mem::replace(&mut state.urgent, true) {
-            // The ticket has to pass even if its change has stored nothing after all.
-            state.buffer.get_or_insert_with(|| Ops::for_entry(0));
-            self.work.notify_one();
-        }
-        Poll::Pending
-    }
-
-    /// How many have waited for a ticket and have been woken, unless another still waits.
-    pub fn finished_waits(&self) -> Option<u64> {
-        Some(self.waits_ended.load(SeqCst)).filter(|ended| *ended == self.state.lock().waits_begun)
+        poll
     }
 
     pub fn tear(&self) {
@@ -207,9 +190,16 @@ impl Writer {
     }
 
     /// The broker's memory already has the entry's changes, so a failed commit is repeated until the store stops.
-    fn commit_with_retries(&self, log: &mut dyn CommitLog, entry: &Payload, pressure: &Pressure) -> Result<()> {
+    fn commit_with_retries(
+        &self,
+        log: &mut dyn CommitLog,
+        ticket: Ticket,
+        entry: Payload,
+        pressure: &Pressure,
+    ) -> Result<()> {
+        let report = CommitReport::new(self.tickets.clone(), ticket);
         loop {
-            let result = log.commit(entry);
+            let result = log.commit(&entry, &report);
             if let Err(StoreError::Stopped) = result {
                 return result;
             }
@@ -222,7 +212,6 @@ impl Writer {
     }
 
     fn run(&self, mut log: Box<dyn CommitLog>, pressure: &Pressure) -> Result<()> {
-        let mut passed = Vec::new();
         while let Some((ticket, buffer)) = self.take_buffer() {
             // Publishers may fill the next buffer during an ordinary commit, but not during a huge one.
             let huge = if buffer.size() > HUGE { buffer.size() } else { 0 };
@@ -230,22 +219,10 @@ impl Writer {
             if self.congested.swap(false, SeqCst) {
                 pressure.changed();
             }
-            let entry = buffer.seal(ticket);
-            let started = Instant::now();
-            self.commit_with_retries(&mut *log, &entry, pressure)?;
-            drop(entry);
+            self.commit_with_retries(&mut *log, ticket, buffer.seal(ticket), pressure)?;
             pressure.remove_backlog(huge);
-            let mut state = self.state.lock();
-            self.committed.store(ticket.get(), SeqCst);
-            passed.extend(state.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket));
-            drop(state);
-            let woken = passed.len() as u64;
-            for (_, waker) in passed.drain(..) {
-                waker.wake();
-            }
-            self.waits_ended.fetch_add(woken, SeqCst);
-            self.latency.add(started.elapsed());
         }
-        Ok(())
+        log.flush();
+        if self.tickets.committed().get() + 1 == self.open().get() { Ok(()) } else { Err(StoreError::Stopped) }
     }
 }

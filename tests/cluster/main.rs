@@ -27,5 +27,6 @@ mod links;
 mod load;
 mod monitoring;
 mod network;
+mod pipelining;
 mod rig;
 mod upgrades;

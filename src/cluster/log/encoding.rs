@@ -2,8 +2,8 @@
 
 use openraft::EntryPayload;
 
-use crate::cluster::types::{Blob, RaftEntry, log_id};
-use crate::store::{JournalEntry, Result, StoreError};
+use crate::cluster::types::{Proposal, RaftEntry, log_id};
+use crate::store::{JournalEntry, Result, StoreError, Ticket};
 
 /// A broker's entry opens with its ticket, which is never 0. Raft's own open with this, and go on in
 /// JSON, whose names outlast a change to openraft's types or to a member's.
@@ -12,12 +12,17 @@ const RAFT_ENTRY_PREFIX: [u8; 8] = [0; 8];
 /// The journal counts from 1, and Raft from 0.
 pub fn to_journal(entry: &RaftEntry) -> JournalEntry {
     let payload = match &entry.payload {
-        EntryPayload::Normal(Blob(operations)) => operations.clone(),
+        EntryPayload::Normal(Proposal::Operations(operations)) => operations.clone(),
         own => {
             [&RAFT_ENTRY_PREFIX[..], &serde_json::to_vec(own).expect("members are keyed by numbers")].concat().into()
         }
     };
-    JournalEntry { index: entry.log_id.index + 1, term: entry.log_id.leader_id.term, payload: payload.into() }
+    JournalEntry { index: entry.log_id.index + 1, term: entry.log_id.leader_id.term, payload }
+}
+
+/// `None` unless it is an entry of the broker's.
+pub fn ticket_of(entry: &JournalEntry) -> Option<Ticket> {
+    entry.payload.ticket().filter(|ticket| *ticket != Ticket::NONE)
 }
 
 pub fn from_journal(JournalEntry { index, term, payload }: JournalEntry) -> Result<RaftEntry> {
@@ -25,7 +30,7 @@ pub fn from_journal(JournalEntry { index, term, payload }: JournalEntry) -> Resu
     let payload = payload.joined();
     let payload = match payload.strip_prefix(&RAFT_ENTRY_PREFIX) {
         Some(own) => serde_json::from_slice(own).map_err(damaged)?,
-        None => EntryPayload::Normal(Blob(payload)),
+        None => EntryPayload::Normal(Proposal::Operations(payload.into())),
     };
     Ok(RaftEntry { log_id: log_id(term, index - 1), payload })
 }

@@ -3,11 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use openraft::EntryPayload;
-
 use super::REQUEST_BYTES;
 use crate::cluster::identity::MemberIdentity;
-use crate::cluster::types::{Blob, LogId, RaftEntry};
+use crate::cluster::types::{LogId, RaftEntry, size_of_entry};
 
 /// How much of the synced journal stays in memory.
 const RECENT_BYTES: u64 = 2 << 20;
@@ -16,11 +14,7 @@ const LEAST_WEIGHT: u64 = 4096;
 
 /// About how many bytes of the journal `entry` takes.
 pub fn weight(entry: &RaftEntry) -> u64 {
-    if let EntryPayload::Normal(Blob(bytes)) = &entry.payload {
-        (bytes.len() as u64).max(1).next_multiple_of(LEAST_WEIGHT)
-    } else {
-        LEAST_WEIGHT
-    }
+    (size_of_entry(entry) as u64).max(1).next_multiple_of(LEAST_WEIGHT)
 }
 
 #[derive(Default)]

@@ -1,7 +1,8 @@
 //! The journal as Raft's log.
 //!
-//! One thread does the writes, in order. Entries stay in memory until a little after they are synced and
-//! applied, so replication and applying share one copy, and seldom read the disk.
+//! One thread does the writes, in order, and syncs together the appends that have queued up. Entries stay in memory
+//! until a little after they are synced and applied, so replication and applying share one copy, and seldom read the
+//! disk.
 
 mod encoding;
 mod index;
@@ -22,15 +23,18 @@ pub use encoding::from_journal;
 use super::blocking;
 use super::identity::MemberIdentity;
 use super::retry::Retrying;
-use super::types::{Blob, LogId, RaftEntry, Types, Vote};
-use crate::store::{JournalEntry, Replica, Result, StoreError};
+use super::types::{LogId, Proposal, RaftEntry, Types, Vote};
+use crate::store::{JournalEntry, Replica, Result, StoreError, Ticket};
 use crate::sys::channel;
 use crate::sys::sync::Mutex;
-use encoding::to_journal;
+use encoding::{ticket_of, to_journal};
 use index::{LogIndex, weight};
 
 /// About how much one request to a follower carries.
 const REQUEST_BYTES: u64 = 2 << 20;
+/// No further append joins a write of this size, so that the first does not wait long for its sync.
+const WRITE_BYTES: usize = 8 << 20;
+
 enum LogJob {
     Append(Vec<JournalEntry>, IOFlushed<Types>),
     Truncate(u64),
@@ -47,6 +51,8 @@ pub struct RaftLog {
     jobs: channel::Sender<LogJob>,
     /// The bytes that wait to be synced.
     unsynced: watch::Sender<usize>,
+    /// The term and the ticket of the last entry of a broker that has been synced.
+    last_synced: watch::Sender<Option<(u64, Ticket)>>,
     /// Held by the one large entry at a time that has been read back for a follower.
     large_read: Arc<Semaphore>,
 }
@@ -75,7 +81,14 @@ impl RaftLog {
         })?;
         let (jobs, received) = channel::channel();
         let large_read = Arc::new(Semaphore::new(1));
-        let log = Self { disk, state: Arc::new(state.into()), jobs, unsynced: watch::Sender::new(0), large_read };
+        let log = Self {
+            disk,
+            state: Arc::new(state.into()),
+            jobs,
+            unsynced: watch::Sender::new(0),
+            last_synced: watch::Sender::new(None),
+            large_read,
+        };
         // The thread ends when the last sender of jobs is dropped, so its own copy must not hold one.
         let writer = Self { jobs: channel::channel().0, ..log.clone() };
         log.disk.replica.failure().spawn_thread("raft-log", move || writer.write_all(&received, spent))?;
@@ -84,16 +97,22 @@ impl RaftLog {
 
     /// Runs the jobs in order. An error ends the thread, and Raft then fails at its next write.
     fn write_all(&self, jobs: &channel::Receiver<LogJob>, mut spent: u64) -> Result<()> {
-        while let Ok(job) = jobs.recv() {
+        let mut next = None;
+        while let Some(job) = next.take().or_else(|| jobs.recv().ok()) {
             match job {
-                LogJob::Append(entries, flushed) => {
-                    let size = size_of_all(&entries);
-                    self.disk.write(size, |replica| replica.append(&entries, spent))?;
-                    flushed.io_completed(Ok(()));
-                    self.unsynced.send_modify(|bytes| *bytes -= size);
-                    let mut state = self.state.lock();
-                    state.synced_end = entries.last().map_or(state.synced_end, |last| last.index);
-                    state.forget_recent();
+                LogJob::Append(mut entries, flushed) => {
+                    let mut callbacks = vec![flushed];
+                    while next.is_none() && size_of_all(&entries) < WRITE_BYTES {
+                        match jobs.try_iter().next() {
+                            Some(LogJob::Append(more, flushed)) => {
+                                entries.extend(more);
+                                callbacks.push(flushed);
+                            }
+                            Some(other) => next = Some(other),
+                            None => break,
+                        }
+                    }
+                    self.write_entries(&entries, callbacks, spent)?;
                 }
                 LogJob::Truncate(from) => {
                     self.disk.write(0, |replica| replica.truncate(from + 1))?;
@@ -111,6 +130,22 @@ impl RaftLog {
         Ok(())
     }
 
+    fn write_entries(&self, entries: &[JournalEntry], callbacks: Vec<IOFlushed<Types>>, spent: u64) -> Result<()> {
+        let size = size_of_all(entries);
+        self.disk.write(size, |replica| replica.append(entries, spent))?;
+        for flushed in callbacks {
+            flushed.io_completed(Ok(()));
+        }
+        self.unsynced.send_modify(|bytes| *bytes -= size);
+        if let Some(last) = entries.iter().rev().find_map(|entry| Some((entry.term, ticket_of(entry)?))) {
+            self.last_synced.send_replace(Some(last));
+        }
+        let mut state = self.state.lock();
+        state.synced_end = entries.last().map_or(state.synced_end, |last| last.index);
+        state.forget_recent();
+        Ok(())
+    }
+
     fn submit(&self, job: LogJob) -> io::Result<()> {
         self.jobs.send(job).map_err(|_| io::Error::other(StoreError::Stopped))
     }
@@ -125,6 +160,11 @@ impl RaftLog {
     /// Waits until no more than `bytes` are still to be synced.
     pub async fn drained_to(&self, bytes: usize) {
         self.unsynced.subscribe().wait_for(|unsynced| *unsynced <= bytes).await.ok();
+    }
+
+    /// Waits until the broker's newest entry, which has this term and this ticket, is synced here.
+    pub async fn until_synced(&self, term: u64, ticket: Ticket) {
+        self.last_synced.subscribe().wait_for(|last| *last == Some((term, ticket))).await.ok();
     }
 
     pub fn identity(&self) -> MemberIdentity {
@@ -189,8 +229,10 @@ impl RaftLog {
     async fn read_large(&self, index: u64) -> io::Result<Vec<RaftEntry>> {
         let permit = self.large_read.clone().acquire_owned().await.map_err(io::Error::other)?;
         let mut entries = self.read_disk(index..index + 1).await?;
-        if let Some(RaftEntry { payload: EntryPayload::Normal(Blob(payload)), .. }) = entries.first_mut() {
-            *payload = Bytes::from_owner(LargeRead { payload: payload.clone(), _permit: permit });
+        if let Some(RaftEntry { payload: EntryPayload::Normal(Proposal::Operations(payload)), .. }) =
+            entries.first_mut()
+        {
+            *payload = Bytes::from_owner(LargeRead { payload: payload.joined(), _permit: permit }).into();
         }
         Ok(entries)
     }
