@@ -3289,13 +3289,26 @@ components:
       properties: { value: { type: string, description: 'Such as `debug`, `info`, `warning`, `error`, `critical` or `none`' } }
     Cluster:
       type: object
-      required: [node, leader, term, running_nodes, nodes]
+      required: [node, leader, term, data_format, running_nodes, nodes]
       properties:
         node: { type: string, description: The node that was asked }
         leader: { type: [string, 'null'] }
         term: { type: integer, format: int64 }
         running_nodes: { type: array, items: { type: string }, description: The nodes that run and vote }
-        nodes: { type: array, items: { $ref: '#/components/schemas/Member' } }
+        data_format: { type: integer, description: The data format in force }
+        nodes: { type: array, items: { $ref: '#/components/schemas/ClusterMember' } }
+    ClusterMember:
+      allOf:
+        - { $ref: '#/components/schemas/Member' }
+        - type: object
+          properties:
+            versions:
+              type: [object, 'null']
+              description: Known for the running nodes of a cluster that has a leader
+              properties:
+                leveret: { type: string }
+                cluster_protocol: { type: integer, description: The newest that the node speaks }
+                data_format: { type: integer, description: The newest that the node reads }
     ClusterCommand:
       oneOf:
         [{ $ref: '#/components/schemas/JoinCommand' }, { $ref: '#/components/schemas/ForgetCommand' },
@@ -3346,7 +3359,20 @@ components:
             alarms: { type: array, items: { $ref: '#/components/schemas/Alarm' } }
             node: { type: string }
             leader: { type: [string, 'null'] }
-            nodes: { type: array, items: { $ref: '#/components/schemas/Member' } }
+            data_format: { type: integer, description: The data format in force }
+        nodes: { type: array, items: { $ref: '#/components/schemas/ClusterMember' } }
+    ClusterMember:
+      allOf:
+        - { $ref: '#/components/schemas/Member' }
+        - type: object
+          properties:
+            versions:
+              type: [object, 'null']
+              description: Known for the running nodes of a cluster that has a leader
+              properties:
+                leveret: { type: string }
+                cluster_protocol: { type: integer, description: The newest that the node speaks }
+                data_format: { type: integer, description: The newest that the node reads }
             port: { type: integer }
             ports: { type: array, items: { type: integer } }
             protocols: { type: array, items: { type: string } }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 
+use super::admission::check_caller;
 use super::forwarding::ForwardedClient;
 use super::messages::{ConnectionPurpose, Hello, ProbeReply, RaftRequest, RaftResponse};
 use super::peer::NodeStream;
@@ -41,13 +42,9 @@ pub(super) async fn send_when_ready(
 
 impl Member {
     pub(super) async fn answer(self: Arc<Self>, mut stream: NodeStream, hello: Hello) -> io::Result<()> {
-        let meant_for_me = match hello.to {
-            Some(to) => to == (self.network.cluster, self.id()),
-            None => matches!(hello.purpose, ConnectionPurpose::Probe | ConnectionPurpose::Command(_)),
-        };
-        if !meant_for_me {
-            let reason = "another node is at that address now, or this one has been reset";
-            return Err(wire::refuse(&mut stream, reason.into()).await);
+        if let Err(refusal) = check_caller(&hello, self.network.cluster, self.id(), self.disk().format()) {
+            wire::refuse(&mut stream, refusal.to_string()).await;
+            return Err(io::Error::other(refusal));
         }
         match hello.purpose {
             ConnectionPurpose::Probe => {
@@ -92,6 +89,7 @@ impl Member {
     async fn respond(&self, request: RaftRequest) -> io::Result<RaftResponse> {
         Ok(match request {
             RaftRequest::Append(request) => {
+                let request = AppendEntriesRequest::try_from(request)?;
                 self.note_leader_contact(&request.vote);
                 let appended = async {
                     self.until_room_for(&request).await;
@@ -100,18 +98,21 @@ impl Member {
                 self.unless_refused(appended).await?
             }
             RaftRequest::Heartbeat(request) => {
+                let request = AppendEntriesRequest::try_from(request)?;
                 self.note_leader_contact(&request.vote);
                 // Raft may be waiting for a bad disk, which is when the leader most needs this node's stats.
                 let appended = timeout(self.setup.timeout / 2, self.append(request)).await.ok().transpose()?;
                 RaftResponse::Heartbeat(appended.map(Into::into), self.stats())
             }
-            RaftRequest::Vote(request) => RaftResponse::Vote(self.raft.vote(request).await.map_err(io::Error::other)?),
+            RaftRequest::Vote(request) => {
+                RaftResponse::Vote(self.raft.vote(request.into()).await.map_err(io::Error::other)?.into())
+            }
             RaftRequest::PreVote(request) => {
-                RaftResponse::Vote(self.raft.pre_vote(request).await.map_err(io::Error::other)?)
+                RaftResponse::Vote(self.raft.pre_vote(request.into()).await.map_err(io::Error::other)?.into())
             }
-            RaftRequest::Transfer(request) => {
-                RaftResponse::Transfer(self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
-            }
+            RaftRequest::Transfer(request) => RaftResponse::Transfer(
+                self.raft.handle_transfer_leader(request.into()).await.map_err(io::Error::other)?.into(),
+            ),
             RaftRequest::Pipeline => return Err(io::ErrorKind::InvalidData.into()),
         })
     }

@@ -17,23 +17,26 @@ use crate::sys::net::TcpListener;
 
 const WAITING_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Has the node at `address` forward a command to its leader.
-pub(super) async fn ask(setup: &Setup, address: &str, command: ClusterCommand) -> Result<ClusterStatus> {
+/// Has the node at `address` forward the command in `hello` to its leader.
+pub(super) async fn ask(setup: &Setup, address: &str, hello: &Hello) -> Result<ClusterStatus> {
     let asked = async {
-        let hello = Hello { from: NodeId::NONE, to: None, purpose: ConnectionPurpose::Command(command) };
-        let mut stream = wire::dial(&setup.tls, address, &hello).await?;
+        let mut stream = wire::dial(&setup.tls, address, hello).await?;
         wire::receive::<CommandOutcome>(&mut stream, COMMAND_TIMEOUT + STALL_TIMEOUT).await
     };
     Ok(asked.await.map_err(|error| ClusterError::Unreachable(address.into(), error))??)
 }
 
 /// The identity that a cluster has granted to a new node, and that the node has not saved yet.
-pub struct JoinGrant(MemberIdentity);
+pub struct JoinGrant {
+    identity: MemberIdentity,
+    format: u32,
+}
 
 impl JoinGrant {
     /// Saves the identity, which makes the directory a member's. The directory has to be empty. This blocks.
     pub fn save(self, replica: &Replica) -> Result<(), StoreError> {
-        self.0.save(replica)
+        replica.disk().adopt_format(self.format)?;
+        self.identity.save(replica)
     }
 }
 
@@ -41,13 +44,13 @@ impl Setup {
     /// Asks the cluster of the node at `address` to admit this node.
     pub async fn request_to_join(&self, address: &str) -> Result<JoinGrant> {
         let node = NodeId::random();
-        let cluster = ask(self, address, ClusterCommand::Admit(node, self.contact.clone())).await?.cluster;
-        Ok(JoinGrant(MemberIdentity {
-            cluster,
-            node,
-            configured_name: self.contact.name.clone(),
-            ..MemberIdentity::default()
-        }))
+        let hello = Hello::of_stranger(ConnectionPurpose::Command(ClusterCommand::Admit(node, self.contact.clone())));
+        let ClusterStatus { cluster, format, .. } = ask(self, address, &hello).await?;
+        let configured_name = self.contact.name.clone();
+        Ok(JoinGrant {
+            identity: MemberIdentity { cluster, node, configured_name, ..MemberIdentity::default() },
+            format,
+        })
     }
 
     /// Whether [`Self::start`] has to find `peers` first, which can take any time. This blocks.
@@ -116,7 +119,7 @@ impl Setup {
 
 /// A node that is in no cluster yet answers only probes, with the `address` that it advertises.
 async fn answer_while_searching(mut stream: super::NodeStream, hello: Hello, address: String) -> std::io::Result<()> {
-    if hello.to.is_some() || !matches!(hello.purpose, ConnectionPurpose::Probe) {
+    if hello.cluster.is_some() || !matches!(hello.purpose, ConnectionPurpose::Probe) {
         return Err(wire::refuse(&mut stream, "it is still looking for its peers".into()).await);
     }
     wire::welcome(&mut stream).await?;

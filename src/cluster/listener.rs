@@ -12,14 +12,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
 use super::Setup;
+use super::admission::PeerRefusal;
 use super::messages::Hello;
-use super::opening::{self, ConnectionKind, OtherVersion};
+use super::opening::{self, ConnectionKind, ConnectionOpening};
 use super::peer::NodeStream;
 use super::thread::start_task_on;
 use super::tls::ClusterTls;
 use super::wire::{self, STALL_TIMEOUT};
 use crate::sys::clock::{Instant, sleep};
 use crate::sys::failure::guard;
+use crate::sys::hash::HashMap;
 use crate::sys::net::{TcpListener, TcpStream};
 
 /// How many connections of each kind may be open that have not yet proved the secret. Past that, Raft's wait to
@@ -73,46 +75,58 @@ struct ClusterPort {
 
 impl ClusterPort {
     async fn open(self: Arc<Self>, mut socket: TcpStream, permit: OwnedSemaphorePermit) -> io::Result<()> {
-        let kind = wire::within(STALL_TIMEOUT, pin!(opening::answer(&mut socket, self.tls.salt()))).await?;
-        if kind == ConnectionKind::Raft {
-            return self.serve(socket, kind, permit).await;
+        let opening = wire::within(STALL_TIMEOUT, pin!(opening::answer(&mut socket, self.tls.offer()))).await?;
+        if opening.kind == ConnectionKind::Raft {
+            return self.serve(socket, opening, permit).await;
         }
         drop(permit);
         let permit = self.unauthenticated_clients.clone().try_acquire_owned().map_err(io::Error::other)?;
 
         let port = self.clone();
-        let serve = async move { port.serve(socket.move_to_this_runtime()?, kind, permit).await };
+        let serve = async move { port.serve(socket.move_to_this_runtime()?, opening, permit).await };
         start_task_on(&self.clients, Box::pin(serve)).await?
     }
 
-    async fn serve(&self, socket: TcpStream, kind: ConnectionKind, permit: OwnedSemaphorePermit) -> io::Result<()> {
-        let (stream, hello) = wire::greet(&self.tls, socket, kind).await?;
+    async fn serve(
+        &self,
+        socket: TcpStream,
+        opening: ConnectionOpening,
+        permit: OwnedSemaphorePermit,
+    ) -> io::Result<()> {
+        let (stream, hello) = wire::greet(&self.tls, socket, opening).await?;
         drop(permit);
-        if let Err(error) = (self.answer)(stream, hello).await {
-            tracing::debug!(%error, "a node hung up");
+        let protocol = stream.version();
+        match (self.answer)(stream, hello).await {
+            Err(error) if refusal_in(&error).is_some() => return Err(error),
+            Err(error) => tracing::debug!(%error, protocol, "a node hung up"),
+            Ok(()) => {}
         }
         Ok(())
     }
 }
 
+fn refusal_in(error: &io::Error) -> Option<&PeerRefusal> {
+    error.get_ref()?.downcast_ref()
+}
+
 /// When each kind of refusal was last logged.
 #[derive(Default)]
-struct RefusalLog {
-    version: Option<Instant>,
-    secret: Option<Instant>,
-}
+struct RefusalLog(HashMap<&'static str, Instant>);
 
 impl RefusalLog {
     fn log(&mut self, peer: SocketAddr, error: &io::Error) {
-        let (logged, text) = if error.get_ref().is_some_and(|inner| inner.is::<OtherVersion>()) {
-            (&mut self.version, "refused a node of another version")
-        } else if error.kind() == ErrorKind::InvalidData {
-            (&mut self.secret, "refused a connection that did not prove the cluster secret")
-        } else {
-            return;
+        let text = match refusal_in(error) {
+            Some(PeerRefusal::OtherVersion(_)) => "refused a node of another version",
+            Some(PeerRefusal::OtherCluster) => "refused a node of another cluster",
+            Some(PeerRefusal::OtherNode) => "refused a call that was meant for another node",
+            Some(PeerRefusal::OldFormat { .. }) => "refused a node because of the cluster's data format",
+            None if error.kind() == ErrorKind::InvalidData => {
+                "refused a connection that did not prove the cluster secret"
+            }
+            None => return,
         };
-        if logged.is_none_or(|logged| logged.elapsed() >= REFUSAL_LOG_INTERVAL) {
-            *logged = Some(Instant::now());
+        if self.0.get(text).is_none_or(|logged| logged.elapsed() >= REFUSAL_LOG_INTERVAL) {
+            self.0.insert(text, Instant::now());
             tracing::warn!(%peer, %error, "{text}");
         }
     }

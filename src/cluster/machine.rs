@@ -68,6 +68,10 @@ impl Machine {
         let index = entry.log_id.index + 1;
         let operations = match entry.payload {
             EntryPayload::Normal(Proposal::Operations(operations)) => Some(operations),
+            EntryPayload::Normal(Proposal::Format(format)) => {
+                self.disk.replica.disk().use_format(format);
+                None
+            }
             EntryPayload::Blank => None,
             EntryPayload::Membership(members) => {
                 self.applied.last_membership = Members::new(Some(entry.log_id), members);

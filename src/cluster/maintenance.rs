@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use openraft::{ChangeMembers, LogIdOptionExt};
 
+use super::messages::ConnectionPurpose;
 use super::peer::Contact;
 use super::{ClusterCommand, ClusterError, Member, Result};
 use crate::sys::clock::sleep;
@@ -20,6 +21,7 @@ impl Member {
                 sleep(pause).await;
                 if self.leads() {
                     self.promote().await.ok();
+                    self.raise_format().await;
                 }
             }
         };
@@ -91,7 +93,8 @@ impl Member {
         let members = self.observe(|metrics| metrics.membership_config.clone());
         for (id, other) in members.nodes().filter(|(id, _)| **id != self.id() && !self.leads()) {
             if self.network.reaches(*id, &other.address).await {
-                return super::joining::ask(&self.setup, &other.address, command).await.map(drop);
+                let hello = self.network.hello(None, ConnectionPurpose::Command(command));
+                return super::joining::ask(&self.setup, &other.address, &hello).await.map(drop);
             }
         }
         self.command(command).await.map(drop)

@@ -16,12 +16,13 @@ use crate::store::{Replica, StoreError};
 pub struct MembershipRecord {
     pub(super) identity: MemberIdentity,
     pub(super) members: Members,
+    format: u32,
 }
 
 impl Member {
     pub fn membership(&self) -> MembershipRecord {
         let members = self.observe(|metrics| Members::clone(&metrics.membership_config));
-        MembershipRecord { identity: self.log.identity(), members }
+        MembershipRecord { identity: self.log.identity(), members, format: self.disk().format() }
     }
 
     pub fn setup(&self) -> &Setup {
@@ -42,7 +43,7 @@ impl MembershipRecord {
             }
             Ok(true)
         })?;
-        Ok(Some(Self { identity, members }))
+        Ok(Some(Self { identity, members, format: replica.disk().format() }))
     }
 
     /// The names of the other voters that have not been given up on.
@@ -70,6 +71,7 @@ impl MembershipRecord {
         let mut status = ClusterStatus::of(
             self.identity.cluster,
             self.identity.vote.map_or(0, |vote| vote.leader_id.term),
+            self.format,
             &self.members,
         );
         status.nodes.retain(|node| !self.identity.given_up.contains(&node.id));

@@ -7,17 +7,19 @@
 //! | Files | Job |
 //! |---|---|
 //! | `log`, `machine`, `identity`, `retry` | The store, as openraft asks for it |
-//! | `opening`, `tls`, `wire`, `messages` | What passes between nodes |
-//! | `network`, `listener`, `inbound`, `snapshot` | Calling other nodes, and answering them |
+//! | `opening`, `tls`, `stream`, `wire`, `messages` | What passes between nodes |
+//! | `network`, `listener`, `admission`, `inbound`, `snapshot` | Calling other nodes, and answering them |
 //! | `replicated_log`, `pipeline`, `window` | Keeping several entries in flight: from the broker, and to each follower |
 //! | `member`, `thread`, `runtime`, `maintenance` | A running node: its state, its thread and its background tasks |
 //! | `leader`, `leadership`, `hand_over`, `forwarding` | Who leads, leading, stepping down, and others' clients |
 //! | `health`, `trim` | Watching the disk: its faults, and the room that the journal takes |
-//! | `founding`, `joining`, `membership`, `commands`, `report` | Forming a cluster, changing it, and describing it |
+//! | `founding`, `joining`, `membership`, `commands`, `format`, `report` | Forming a cluster, changing it, and describing it |
 //! | `peer`, `status`, `error` | Plain types, which are all that `disabled` keeps in a build without the feature `cluster` |
 
+mod admission;
 mod commands;
 mod error;
+mod format;
 mod forwarding;
 mod founding;
 mod hand_over;
@@ -44,6 +46,7 @@ mod retry;
 mod runtime;
 mod snapshot;
 mod status;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod thread;

@@ -68,7 +68,12 @@ impl PeerNetwork {
     }
 
     pub async fn dial(&self, node: NodeId, address: &str, purpose: ConnectionPurpose) -> io::Result<NodeStream> {
-        wire::dial(&self.setup.tls, address, &Hello { from: self.me, to: Some((self.cluster, node)), purpose }).await
+        wire::dial(&self.setup.tls, address, &self.hello(Some(node), purpose)).await
+    }
+
+    pub(super) fn hello(&self, to: Option<NodeId>, purpose: ConnectionPurpose) -> Hello {
+        let format = Some(self.setup.replica.disk().format());
+        Hello { from: self.me, cluster: Some(self.cluster), to, format, ..Hello::of_stranger(purpose) }
     }
 
     /// Whether `node` answers now.
@@ -124,7 +129,7 @@ impl PeerNetwork {
     fn new_connection(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
         let network = self.clone();
         let contact = contact.clone();
-        PeerConnection { network, node, contact, heartbeats, stream: None, failing: false }
+        PeerConnection { network, node, contact, heartbeats, stream: None, failure: None }
     }
 }
 
@@ -148,7 +153,8 @@ pub struct PeerConnection {
     contact: Contact,
     heartbeats: bool,
     stream: Option<NodeStream>,
-    failing: bool,
+    /// The reason that was last logged, while heartbeats fail.
+    failure: Option<String>,
 }
 
 type AppendResults<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
@@ -172,8 +178,7 @@ impl PeerConnection {
 
     /// Keeps the connection for the next request, unless this one fails.
     async fn exchange(&mut self, request: RaftRequest) -> io::Result<RaftResponse> {
-        let first = if let RaftRequest::Append(request) = &request { request.entries.first() } else { None };
-        let first = first.map(|entry| entry.log_id.index);
+        let first = request.first_index();
         self.network.check_not_purged(first)?;
         let mut stream = self.connection().await?;
         request.send(&mut stream).await?;
@@ -219,15 +224,24 @@ impl PeerConnection {
     async fn heartbeat(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<RaftResponse> {
         self.stream = self.stream.take().or_else(|| self.network.take_idle(self.node));
         // The connection is replaced soon, or a network that has healed would wait for TCP to notice.
-        let response =
-            wire::within(self.network.setup.silence_timeout(), pin!(self.exchange(RaftRequest::Heartbeat(request))))
-                .await;
-        match &response {
-            Ok(_) if self.failing => tracing::info!(node = &*self.contact.name, "a node answers again"),
-            Err(error) if !self.failing => tracing::warn!(node = &*self.contact.name, %error, "a node does not answer"),
-            _ => {}
+        let response = wire::within(
+            self.network.setup.silence_timeout(),
+            pin!(self.exchange(RaftRequest::Heartbeat(request.into()))),
+        )
+        .await;
+        match (&response, &self.failure) {
+            (Ok(_), None) => {}
+            (Ok(_), Some(_)) => {
+                tracing::info!(node = &*self.contact.name, "a node answers again");
+                self.failure = None;
+            }
+            // A node that was down may be back, and refuse. The network's errors have kinds of their own.
+            (Err(error), Some(logged)) if error.kind() != io::ErrorKind::Other || *logged == error.to_string() => {}
+            (Err(error), _) => {
+                tracing::warn!(node = &*self.contact.name, %error, "a node does not answer");
+                self.failure = Some(error.to_string());
+            }
         }
-        self.failing = response.is_err();
         if let Ok(RaftResponse::Heartbeat(_, stats)) = &response {
             self.network.heartbeats.lock().insert(self.node, LastHeartbeat { at: Instant::now(), stats: *stats });
         }
@@ -241,7 +255,7 @@ impl PeerConnection {
             self.network.idle.lock().insert(self.node, (stream, Instant::now()));
         }
         match response {
-            Ok(RaftResponse::Vote(response)) => Ok(response),
+            Ok(RaftResponse::Vote(response)) => Ok(response.into()),
             other => Err(no_answer(other)),
         }
     }
@@ -274,7 +288,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         let response = if self.heartbeats {
             self.heartbeat(request).await
         } else {
-            self.exchange(RaftRequest::Append(request)).await
+            self.exchange(RaftRequest::Append(request.into())).await
         };
         match response {
             Ok(RaftResponse::Append(result) | RaftResponse::Heartbeat(Some(result), _)) => Ok(result.into()),
@@ -307,7 +321,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(RaftRequest::Vote(request)).await
+        self.request_vote(RaftRequest::Vote(request.into())).await
     }
 
     async fn pre_vote(
@@ -315,7 +329,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(RaftRequest::PreVote(request)).await
+        self.request_vote(RaftRequest::PreVote(request.into())).await
     }
 
     async fn transfer_leader(
@@ -323,8 +337,8 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        match wire::within(STALL_TIMEOUT, pin!(self.exchange(RaftRequest::Transfer(request)))).await {
-            Ok(RaftResponse::Transfer(response)) => Ok(response),
+        match wire::within(STALL_TIMEOUT, pin!(self.exchange(RaftRequest::Transfer(request.into())))).await {
+            Ok(RaftResponse::Transfer(response)) => Ok(response.into()),
             other => Err(no_answer(other)),
         }
     }

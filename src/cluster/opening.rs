@@ -1,76 +1,124 @@
-//! The first bytes of a connection between nodes, which come before TLS.
+//! The first bytes of a connection between nodes, which come before TLS and choose the protocol's version.
 //!
 //! | From | Bytes |
 //! |---|---|
-//! | The caller | [`MAGIC`], its version, and the connection's [`ConnectionKind`] |
-//! | The listener | [`MAGIC`], its version, and the salt of its key |
+//! | The caller | [`MAGIC`], the oldest and the newest version that it speaks, and the connection's [`ConnectionKind`] |
+//! | The listener | [`MAGIC`], its own two versions, and its [`KeyOffer`] |
 //!
-//! The first two fields never change, so that nodes of any two versions can say why they refuse each other.
+//! Both use the highest version that they share. The magic and the versions never change their form, so that any two
+//! nodes can say why they refuse each other.
 
+use std::fmt;
 use std::io::{self, ErrorKind};
 
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::tls::Salt;
-use super::wire::VERSION;
+use super::admission::PeerRefusal;
+use super::stream::BufferedSocket;
+use super::tls::KeyOffer;
 use crate::sys::net::TcpStream;
 
+/// The newest version rises with any change to the messages. A release also speaks the version of the one before it.
+pub const PROTOCOLS: ProtocolRange = ProtocolRange { oldest: 2, newest: 2 + cfg!(feature = "next-version") as u32 };
 const MAGIC: &[u8; 7] = b"LEVERET";
-/// The first byte of a TLS alert and of a TLS handshake. Version 1 of the protocol began with TLS.
-const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
+const READ_BUFFER: usize = 128 << 10;
+
+/// The versions of the cluster protocol that a node speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProtocolRange {
+    pub oldest: u32,
+    pub newest: u32,
+}
+
+impl ProtocolRange {
+    fn highest_shared_with(self, other: Self) -> Option<u32> {
+        Some(self.newest.min(other.newest)).filter(|version| *version >= self.oldest.max(other.oldest))
+    }
+}
+
+impl fmt::Display for ProtocolRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { oldest, newest } = self;
+        if oldest == newest { write!(f, "{oldest}") } else { write!(f, "{oldest} to {newest}") }
+    }
+}
 
 /// Which of the listener's threads serve a connection, its handshake included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConnectionKind {
     Raft = 0,
     /// Forwarded clients and commands. Users decide how many there are, so they stay off Raft's thread.
     Clients = 1,
 }
 
-/// The other end is a node, and speaks another version of the protocol.
-#[derive(Debug, thiserror::Error)]
-#[error("it speaks {0}, and this node speaks {VERSION}: stop every node, and start them all with one version")]
-pub struct OtherVersion(String);
-
-/// Returns the listener's salt.
-pub async fn call(socket: &mut TcpStream, kind: ConnectionKind) -> io::Result<Salt> {
-    write(socket, &[kind as u8]).await?;
-    check(read_version(socket).await?)?;
-    let mut salt = Salt::default();
-    socket.read_exact(&mut salt).await?;
-    Ok(salt)
+impl ConnectionKind {
+    /// Only Raft's connections get a real buffer, since there are few of them. Reads bypass one of a single byte.
+    pub fn buffered(self, socket: TcpStream) -> BufferedSocket {
+        BufferedSocket::with_capacity(if self == Self::Raft { READ_BUFFER } else { 1 }, socket)
+    }
 }
 
-pub async fn answer(socket: &mut TcpStream, salt: &Salt) -> io::Result<ConnectionKind> {
-    let version = read_version(socket).await?;
-    write(socket, salt).await?;
-    check(version)?;
+/// The opening as one end has seen it. Anyone on the way could have changed it, so the ends compare theirs inside TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConnectionOpening {
+    pub caller: ProtocolRange,
+    pub listener: ProtocolRange,
+    pub version: u32,
+    pub kind: ConnectionKind,
+}
+
+pub async fn call(socket: &mut TcpStream, kind: ConnectionKind) -> io::Result<(ConnectionOpening, KeyOffer)> {
+    write(socket, &[kind as u8]).await?;
+    let listener = read_versions(socket).await?;
+    let version = agree_with(listener)?;
+    let mut keys = KeyOffer::default();
+    socket.read_exact(&mut keys.salt).await?;
+    socket.read_exact(keys.fingerprints.as_flattened_mut()).await?;
+    Ok((ConnectionOpening { caller: PROTOCOLS, listener, version, kind }, keys))
+}
+
+pub async fn answer(socket: &mut TcpStream, keys: &KeyOffer) -> io::Result<ConnectionOpening> {
+    let caller = read_versions(socket).await?;
+    write(socket, &[&keys.salt, keys.fingerprints.as_flattened()].concat()).await?;
+    let version = agree_with(caller)?;
     let kind = socket.read_u8().await?;
-    [ConnectionKind::Raft, ConnectionKind::Clients]
-        .into_iter()
-        .find(|known| *known as u8 == kind)
-        .ok_or_else(not_a_node)
+    let kind = [ConnectionKind::Raft, ConnectionKind::Clients].into_iter().find(|known| *known as u8 == kind);
+    Ok(ConnectionOpening { caller, listener: PROTOCOLS, version, kind: kind.ok_or_else(not_a_node)? })
 }
 
 async fn write(socket: &mut TcpStream, rest: &[u8]) -> io::Result<()> {
-    socket.write_all(&[&MAGIC[..], &VERSION.to_be_bytes(), rest].concat()).await
+    let versions = [PROTOCOLS.oldest, PROTOCOLS.newest].map(u32::to_be_bytes);
+    socket.write_all(&[MAGIC, versions.as_flattened(), rest].concat()).await
 }
 
-async fn read_version(socket: &mut TcpStream) -> io::Result<u32> {
+async fn read_versions(socket: &mut TcpStream) -> io::Result<ProtocolRange> {
     let mut magic = [0; MAGIC.len()];
     socket.read_exact(&mut magic).await?;
-    if TLS_RECORDS.contains(&magic[0]) {
-        return Err(io::Error::other(OtherVersion("cluster protocol 1, or is some other user of TLS".into())));
-    } else if magic != *MAGIC {
+    if magic != *MAGIC {
         return Err(not_a_node());
     }
-    socket.read_u32().await
+    Ok(ProtocolRange { oldest: socket.read_u32().await?, newest: socket.read_u32().await? })
 }
 
-fn check(version: u32) -> io::Result<()> {
-    if version == VERSION { Ok(()) } else { Err(io::Error::other(OtherVersion(format!("cluster protocol {version}")))) }
+fn agree_with(other: ProtocolRange) -> io::Result<u32> {
+    PROTOCOLS.highest_shared_with(other).ok_or_else(|| io::Error::other(PeerRefusal::OtherVersion(other)))
 }
 
 fn not_a_node() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "it does not speak the cluster protocol")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ProtocolRange;
+
+    #[test]
+    fn two_nodes_use_the_highest_version_that_both_speak() {
+        let range = |(oldest, newest)| ProtocolRange { oldest, newest };
+        for (one, other, shared) in [((2, 2), (2, 3), Some(2)), ((2, 4), (3, 5), Some(4)), ((2, 3), (4, 5), None)] {
+            assert_eq!(range(one).highest_shared_with(range(other)), shared);
+            assert_eq!(range(other).highest_shared_with(range(one)), shared);
+        }
+    }
 }

@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::number_type;
-
-/// A connection between two nodes.
 #[cfg(feature = "cluster")]
-pub type NodeStream = tokio_rustls::TlsStream<crate::sys::net::TcpStream>;
+pub use super::stream::NodeStream;
+use crate::ids::number_type;
 
 number_type! {
     /// Random, and new whenever a node's data is, so that a wiped node cannot pass for its former self.

@@ -64,10 +64,11 @@ async fn send_appends(
         {
             request = next;
         }
-        let first_index = request.entries.first().map(|entry| entry.log_id.index);
-        network.check_not_purged(first_index)?;
         let slot = window.occupy(request.entries.iter().map(size_of_entry).sum());
-        RaftRequest::Append(request).send(writer).await?;
+        let request = RaftRequest::Append(request.into());
+        let first_index = request.first_index();
+        network.check_not_purged(first_index)?;
+        request.send(writer).await?;
         sent.send(UnansweredAppend { first_index, _slot: slot }).map_err(|_| io::ErrorKind::BrokenPipe)?;
         window.until_room().await;
     }
@@ -113,6 +114,7 @@ impl Member {
         asked: mpsc::Sender<()>,
     ) -> io::Result<()> {
         while let RaftRequest::Append(request) = RaftRequest::receive(reader, IDLE_TIMEOUT).await? {
+            let request = AppendEntriesRequest::try_from(request)?;
             self.note_leader_contact(&request.vote);
             // Raft stops taking requests after one that it rejects, whose answer is still to be sent.
             received.send(request).await.ok();

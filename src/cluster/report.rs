@@ -5,17 +5,19 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use openraft::LogIdOptionExt;
 
+use super::opening::PROTOCOLS;
 use super::peer::ClusterId;
-use super::status::{ClusterStatus, DiskCondition, NodeStats, NodeStatus, Role};
+use super::status::{ClusterStatus, DiskCondition, NodeStats, NodeStatus, NodeVersions, Role};
 use super::types::Members;
 use super::{ClusterCommand, Member};
+use crate::store::NEWEST_FORMAT;
 use crate::sys::clock::Instant;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 impl ClusterStatus {
     /// The members, with no leader and none running.
-    pub(super) fn of(cluster: ClusterId, term: u64, members: &Members) -> Self {
+    pub(super) fn of(cluster: ClusterId, term: u64, format: u32, members: &Members) -> Self {
         let votes = |id| members.get_joint_config().iter().all(|voters| voters.contains(id));
         let mut nodes: Vec<NodeStatus> = Vec::new();
         for (id, contact) in members.nodes() {
@@ -31,8 +33,14 @@ impl ClusterStatus {
             };
             nodes.insert(nodes.partition_point(|earlier| earlier.contact.name <= contact.name), node);
         }
-        Self { cluster, term, committed: 0, serving: false, nodes }
+        Self { cluster, term, committed: 0, serving: false, format, nodes }
     }
+}
+
+fn own_versions() -> NodeVersions {
+    let release = [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+    let release = release.map(|number| number.parse().unwrap_or(0));
+    NodeVersions { release, protocol: PROTOCOLS.newest, format: NEWEST_FORMAT }
 }
 
 impl Member {
@@ -49,6 +57,7 @@ impl Member {
             disk_alarm: self.disk().is_alarmed() || disk == DiskCondition::Failing,
             disk,
             accepts_entries: self.accepts_entries(),
+            versions: own_versions(),
         }
     }
 
@@ -62,8 +71,12 @@ impl Member {
     /// The cluster as a leader knows it from its heartbeats.
     pub fn status_as_leader(&self) -> ClusterStatus {
         let metrics = self.observe(Clone::clone);
-        let mut status =
-            ClusterStatus::of(self.network.cluster, metrics.current_term, &metrics.committed_membership_config);
+        let mut status = ClusterStatus::of(
+            self.network.cluster,
+            metrics.current_term,
+            self.disk().format(),
+            &metrics.committed_membership_config,
+        );
         status.committed = metrics.local_committed.next_index();
         status.serving = self.forwarded_clients.borrow().as_ref().is_some_and(|sender| !sender.is_closed());
         for node in &mut status.nodes {
@@ -113,7 +126,12 @@ impl Member {
 
     async fn probe_nodes(&self) -> ClusterStatus {
         let mut status = self.observe(|metrics| {
-            ClusterStatus::of(self.network.cluster, metrics.current_term, &metrics.membership_config)
+            ClusterStatus::of(
+                self.network.cluster,
+                metrics.current_term,
+                self.disk().format(),
+                &metrics.membership_config,
+            )
         });
         let probe = async |node: &mut NodeStatus| {
             node.running = node.id == self.id() || self.network.reaches(node.id, &node.contact.address).await;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::raft::SnapshotResponse;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::machine::{Snapshot, SnapshotTables, position};
+use super::messages::{SnapshotPart, WireVote};
 use super::peer::NodeStream;
 use super::types::{Types, Vote};
 use super::wire::{self, STALL_TIMEOUT};
@@ -21,13 +21,6 @@ use crate::store::{Import, Replica, StoreError};
 use crate::sys::failure;
 
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Serialize, Deserialize)]
-enum SnapshotPart {
-    /// The chunk's bytes follow as an attachment.
-    Chunk,
-    End(Vote),
-}
 
 /// Tables that are being received, and the lock that allows only one such import at a time.
 pub struct IncomingSnapshot(Option<(Import, OwnedMutexGuard<()>)>);
@@ -61,8 +54,9 @@ pub async fn send(mut stream: NodeStream, replica: Replica, vote: Vote) -> io::R
         Ok(())
     };
     tokio::try_join!(async { export.await.map_err(io::Error::other) }, transmit)?;
-    wire::send(&mut stream, &SnapshotPart::End(vote)).await?;
-    wire::receive(&mut stream, INSTALL_TIMEOUT).await
+    wire::send(&mut stream, &SnapshotPart::End(vote.into())).await?;
+    let vote: WireVote = wire::receive(&mut stream, INSTALL_TIMEOUT).await?;
+    Ok(SnapshotResponse { vote: vote.into() })
 }
 
 /// `size` is about how many bytes the tables take.
@@ -74,20 +68,28 @@ pub async fn receive(member: &Member, mut stream: NodeStream, size: u64) -> io::
     wire::welcome(&mut stream).await?;
     let vote = loop {
         if let SnapshotPart::End(vote) = wire::receive(&mut stream, STALL_TIMEOUT).await? {
-            break vote;
+            break Vote::from(vote);
         }
         let chunk = wire::receive_attachment(&mut stream).await?;
         let incoming = incoming.clone();
         blocking(move || incoming.import().add(&chunk)).await.map_err(io::Error::other)?;
     };
     let whole = incoming.clone();
-    let meta = blocking(move || position(&whole.import().progress()?)).await.map_err(io::Error::other)?;
+    let disk = member.disk().clone();
+    let inspect = move || {
+        let progress = whole.import().progress()?;
+        // The tables hold only what is committed, so their format is in force.
+        disk.mark_format(progress.format)?;
+        disk.use_format(progress.format);
+        position(&progress)
+    };
+    let meta = blocking(inspect).await.map_err(io::Error::other)?;
     if meta.last_log_id.is_none_or(|last| last.leader_id.term > vote.leader_id.term) {
         return Err(io::Error::other("the snapshot's sender is no longer the leader"));
     }
     let installed =
         member.raft.install_full_snapshot(vote, Snapshot { meta, snapshot: SnapshotTables::Received(incoming) });
-    wire::send(&mut stream, &installed.await.map_err(io::Error::other)?).await
+    wire::send(&mut stream, &WireVote::from(installed.await.map_err(io::Error::other)?.vote)).await
 }
 
 /// The error is the reason for the sender, which tries again soon.

@@ -17,6 +17,15 @@ pub enum DiskCondition {
     Failing,
 }
 
+/// What a node runs, and the newest that it can speak and read.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct NodeVersions {
+    /// Leveret's major, minor and patch version.
+    pub release: [u32; 3],
+    pub protocol: u32,
+    pub format: u32,
+}
+
 /// What a node tells its leader of itself.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct NodeStats {
@@ -30,6 +39,7 @@ pub struct NodeStats {
     pub disk_alarm: bool,
     pub(super) disk: DiskCondition,
     pub(super) accepts_entries: bool,
+    pub versions: NodeVersions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +72,8 @@ pub struct ClusterStatus {
     pub committed: u64,
     /// Whether the leader's broker takes clients.
     pub serving: bool,
+    /// The data format in force.
+    pub format: u32,
     /// In order of name.
     pub nodes: Vec<NodeStatus>,
 }

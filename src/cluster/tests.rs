@@ -83,6 +83,6 @@ async fn a_panic_in_a_task_of_openraft_fails_the_node() {
 
 #[test]
 fn the_same_secret_gives_each_start_another_salt() {
-    let salt = || *ClusterTls::new("the secret of a test").unwrap().salt();
+    let salt = || ClusterTls::new("the secret of a test", None).unwrap().offer().salt;
     assert_ne!(salt(), salt());
 }

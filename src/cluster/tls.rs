@@ -7,6 +7,9 @@
 //! Anyone who reaches the port learns the public key, and can test guesses of the secret against it. The derivation
 //! makes each guess costly, and the salt keeps a table of guesses from serving for another node or another start.
 //! The salt is the listener's, so an unauthenticated caller cannot make a node derive a key.
+//!
+//! While the secret is rotated a node has two, and so two keys. The listener offers their fingerprints, which tell no
+//! more than the public keys do. The caller sends the number of the one that it can derive, in a byte before TLS.
 
 use std::io;
 use std::sync::Arc;
@@ -23,12 +26,13 @@ use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use super::peer::NodeStream;
+use super::stream::BufferedSocket;
 use crate::sys::failure;
 use crate::sys::hash::HashMap;
-use crate::sys::net::TcpStream;
 use crate::sys::sync::Mutex;
 
 /// The costs of Argon2id that OWASP's Password Storage Cheat Sheet asks for.
@@ -39,76 +43,107 @@ const MAX_KEYS: usize = 64;
 /// What comes before the seed in an Ed25519 key's PKCS #8 form (RFC 8410).
 const PKCS8_HEAD: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-pub type Salt = [u8; 16];
+type Salt = [u8; 16];
+type KeyFingerprint = [u8; 8];
+
+/// What a caller needs in order to connect.
+#[derive(Clone, Copy, Default)]
+pub struct KeyOffer {
+    pub salt: Salt,
+    /// A node with one secret gives its key twice.
+    pub fingerprints: [KeyFingerprint; 2],
+}
 
 #[derive(Clone)]
 pub struct ClusterTls {
-    secret: Arc<str>,
-    salt: Salt,
-    acceptor: TlsAcceptor,
-    /// By the salt of the node that is called.
-    connectors: Arc<Mutex<HashMap<Salt, TlsConnector>>>,
+    /// The secret, and then the previous one if it is set.
+    secrets: Arc<[Box<str>]>,
+    offer: KeyOffer,
+    acceptors: [TlsAcceptor; 2],
+    /// By the salt of the node that is called, and the number of the secret.
+    keys: Arc<Mutex<HashMap<(Salt, usize), TlsEnds>>>,
     /// Held through a derivation, so that many calls to one node cost only one.
     deriving: Arc<Mutex<()>>,
 }
 
 impl ClusterTls {
-    /// This blocks.
-    pub fn new(secret: &str) -> io::Result<Self> {
+    /// Two nodes can connect if they share either secret. This blocks.
+    pub fn new(secret: &str, previous_secret: Option<&str>) -> io::Result<Self> {
         let salt: Salt = crate::sys::random::secret();
-        let TlsEnds { acceptor, connector } = TlsEnds::derive(secret, &salt)?;
-        let connectors = Arc::new(Mutex::new(HashMap::from_iter([(salt, connector)])));
-        Ok(Self { secret: secret.into(), salt, acceptor, connectors, deriving: Arc::default() })
+        let first = TlsEnds::derive(secret, &salt)?;
+        let second = previous_secret.map_or_else(|| Ok(first.clone()), |previous| TlsEnds::derive(previous, &salt))?;
+        Ok(Self {
+            secrets: std::iter::once(secret).chain(previous_secret).map(Box::from).collect(),
+            offer: KeyOffer { salt, fingerprints: [first.fingerprint, second.fingerprint] },
+            acceptors: [first.acceptor.clone(), second.acceptor.clone()],
+            keys: Arc::new(Mutex::new(HashMap::from_iter([((salt, 0), first), ((salt, 1), second)]))),
+            deriving: Arc::default(),
+        })
     }
 
-    /// What a caller needs in order to connect.
-    pub fn salt(&self) -> &Salt {
-        &self.salt
+    pub fn offer(&self) -> &KeyOffer {
+        &self.offer
     }
 
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<NodeStream> {
-        Ok(self.acceptor.accept(socket).await?.into())
+    pub async fn accept(&self, mut socket: BufferedSocket) -> io::Result<TlsStream<BufferedSocket>> {
+        let acceptor = self.acceptors.get(usize::from(socket.read_u8().await?)).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(acceptor.accept(socket).await?.into())
     }
 
-    /// `salt` is that of the node at the other end.
-    pub async fn connect(&self, socket: TcpStream, salt: Salt) -> io::Result<NodeStream> {
-        let connected = self.connector(salt).await?.connect(socket.peer_addr()?.ip().into(), socket).await;
-        connected.map(NodeStream::from).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    /// `offer` is that of the node at the other end.
+    pub async fn connect(&self, mut socket: BufferedSocket, offer: KeyOffer) -> io::Result<TlsStream<BufferedSocket>> {
+        let (number, connector) = self.choose_key(offer).await?;
+        socket.write_u8(number as u8).await?;
+        let connected = connector.connect(socket.get_ref().peer_addr()?.ip().into(), socket).await;
+        connected.map(TlsStream::from).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(_)) => io::Error::other("it has another cluster secret"),
             _ => io::Error::other(format!("it does not answer as a cluster port does ({error})")),
         })
     }
 
-    async fn connector(&self, salt: Salt) -> io::Result<TlsConnector> {
-        if let Some(connector) = self.known_connector(&salt) {
-            return Ok(connector);
+    /// If no key matches, the handshake is still tried, so that both ends learn why it fails.
+    async fn choose_key(&self, offer: KeyOffer) -> io::Result<(usize, TlsConnector)> {
+        for secret in 0..self.secrets.len() {
+            let key = self.key(offer.salt, secret).await?;
+            if let Some(number) = offer.fingerprints.iter().position(|offered| *offered == key.fingerprint) {
+                return Ok((number, key.connector));
+            }
+        }
+        Ok((0, self.key(offer.salt, 0).await?.connector))
+    }
+
+    async fn key(&self, salt: Salt, secret: usize) -> io::Result<TlsEnds> {
+        if let Some(key) = self.known_key(salt, secret) {
+            return Ok(key);
         }
         // The blocking work keeps the key, so it is not wasted if the caller gives up.
         let tls = self.clone();
-        failure::spawn_blocking(move || tls.derive_connector(salt)).await?
+        failure::spawn_blocking(move || tls.derive_key(salt, secret)).await?
     }
 
-    fn known_connector(&self, salt: &Salt) -> Option<TlsConnector> {
-        self.connectors.lock().get(salt).cloned()
+    fn known_key(&self, salt: Salt, secret: usize) -> Option<TlsEnds> {
+        self.keys.lock().get(&(salt, secret)).cloned()
     }
 
-    fn derive_connector(&self, salt: Salt) -> io::Result<TlsConnector> {
+    fn derive_key(&self, salt: Salt, secret: usize) -> io::Result<TlsEnds> {
         let _one_at_a_time = self.deriving.lock();
-        if let Some(connector) = self.known_connector(&salt) {
-            return Ok(connector);
+        if let Some(key) = self.known_key(salt, secret) {
+            return Ok(key);
         }
-        let TlsEnds { connector, .. } = TlsEnds::derive(&self.secret, &salt)?;
-        let mut connectors = self.connectors.lock();
-        if connectors.len() >= MAX_KEYS {
-            connectors.clear();
+        let key = TlsEnds::derive(&self.secrets[secret], &salt)?;
+        let mut keys = self.keys.lock();
+        if keys.len() >= MAX_KEYS {
+            keys.clear();
         }
-        connectors.insert(salt, connector.clone());
-        Ok(connector)
+        keys.insert((salt, secret), key.clone());
+        Ok(key)
     }
 }
 
-/// Both ends of the connections to one node.
+/// Both ends of the connections that use one key.
+#[derive(Clone)]
 struct TlsEnds {
+    fingerprint: KeyFingerprint,
     acceptor: TlsAcceptor,
     connector: TlsConnector,
 }
@@ -126,6 +161,8 @@ impl TlsEnds {
     fn with_key(seed: &[u8; 32]) -> Result<Self, Error> {
         let key = any_eddsa_type(&[&PKCS8_HEAD[..], seed].concat().into())?;
         let public = CertificateDer::from(key.public_key().ok_or(Error::NoCertificatesPresented)?.to_vec());
+        let digest = Sha256::digest(&public);
+        let fingerprint = std::array::from_fn(|at| digest[at]);
         #[allow(deprecated, reason = "the provider that rustls prefers is a large build of C")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier =
@@ -143,7 +180,7 @@ impl TlsEnds {
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(key)));
         client.resumption = Resumption::disabled();
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        Ok(Self { fingerprint, acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 }
 

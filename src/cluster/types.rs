@@ -39,12 +39,15 @@ pub fn log_id(term: u64, index: u64) -> LogId {
 pub enum Proposal {
     /// An entry of the broker's. It is stored and sent as it is, so it never passes through serde.
     Operations(#[serde(skip)] Payload),
+    /// Puts this data format in force.
+    Format(u32),
 }
 
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Operations(operations) => write!(f, "{} bytes", operations.size()),
+            Self::Format(format) => write!(f, "data format {format}"),
         }
     }
 }

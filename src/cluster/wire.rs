@@ -1,5 +1,5 @@
-//! Sending and receiving [`super::messages`]. After its [`opening`] and TLS, a connection has a [`Hello`] that gives
-//! its purpose, and then messages, each a length and postcard. A peer that makes no progress is given up on.
+//! Sending and receiving [`super::messages`]. After its [`opening`] and TLS, a connection has messages, each a length
+//! and postcard. The first repeats the opening, and has a [`Hello`]. A peer that makes no progress is given up on.
 //!
 //! The payloads of entries and the chunks of a snapshot follow their message as *attachments*, each with a length
 //! of its own. They are written from the bytes that the sender has, and read into the bytes that the receiver keeps.
@@ -14,14 +14,12 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::messages::{ConnectionPurpose, Hello, ProbeReply, Welcome};
-use super::opening::{self, ConnectionKind};
+use super::opening::{self, ConnectionOpening};
 use super::peer::{ClusterId, NodeId, NodeStream};
 use super::tls::ClusterTls;
 use crate::store::Payload;
 use crate::sys::net::TcpStream;
 
-/// Rises with any change to the messages.
-pub const VERSION: u32 = 2;
 /// How long a peer may take over connecting, or over one slice of a message.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a node says that it is still working on a request.
@@ -121,22 +119,21 @@ async fn read(stream: &mut WireReader, timeout: Duration, limit: u64) -> io::Res
 pub async fn dial(tls: &ClusterTls, address: &str, hello: &Hello) -> io::Result<NodeStream> {
     let connect = async {
         let mut socket = TcpStream::connect(address).await?;
-
-        let salt = opening::call(&mut socket, hello.purpose.kind()).await?;
-        tls.connect(socket, salt).await
+        let (opening, keys) = opening::call(&mut socket, hello.purpose.kind()).await?;
+        Ok((NodeStream::new(tls.connect(opening.kind.buffered(socket), keys).await?, opening.version), opening))
     };
-    let mut stream = within(STALL_TIMEOUT, pin!(connect)).await?;
-    send(&mut stream, hello).await?;
+    let (mut stream, opening) = within(STALL_TIMEOUT, pin!(connect)).await?;
+    send(&mut stream, &(opening, hello)).await?;
     receive::<Welcome>(&mut stream, STALL_TIMEOUT).await?.map(|()| stream).map_err(io::Error::other)
 }
 
 /// Takes a connection from its opening as far as its hello, which is still to be answered.
-pub async fn greet(tls: &ClusterTls, socket: TcpStream, kind: ConnectionKind) -> io::Result<(NodeStream, Hello)> {
-    let mut stream = within(STALL_TIMEOUT, pin!(tls.accept(socket))).await?;
-    let hello: Hello = receive(&mut stream, STALL_TIMEOUT).await?;
-    // Anyone on the way could have changed the opening.
-    if hello.purpose.kind() != kind {
-        return Err(refuse(&mut stream, "the opening of the connection does not match its purpose".into()).await);
+pub async fn greet(tls: &ClusterTls, socket: TcpStream, opening: ConnectionOpening) -> io::Result<(NodeStream, Hello)> {
+    let accepted = within(STALL_TIMEOUT, pin!(tls.accept(opening.kind.buffered(socket)))).await?;
+    let mut stream = NodeStream::new(accepted, opening.version);
+    let (callers_opening, hello): (ConnectionOpening, Hello) = receive(&mut stream, STALL_TIMEOUT).await?;
+    if callers_opening != opening || hello.purpose.kind() != opening.kind {
+        return Err(refuse(&mut stream, "the opening of the connection was changed on its way".into()).await);
     }
     Ok((stream, hello))
 }
@@ -156,7 +153,8 @@ pub async fn probe(
     to: Option<(ClusterId, NodeId)>,
     timeout: Duration,
 ) -> io::Result<ProbeReply> {
-    let hello = Hello { from: NodeId::NONE, to, purpose: ConnectionPurpose::Probe };
+    let (cluster, to) = to.unzip();
+    let hello = Hello { cluster, to, ..Hello::of_stranger(ConnectionPurpose::Probe) };
     let ask = async { receive::<ProbeReply>(&mut dial(tls, address, &hello).await?, STALL_TIMEOUT).await };
     within(timeout, pin!(ask)).await
 }

@@ -24,6 +24,14 @@ impl Config {
             ));
         }
         let data_dir = Self::default().data_dir;
-        Ok(Self { memory: true, data_dir, cluster_secret: None, cluster_peers: Vec::new(), cluster_seed: None, ..self })
+        Ok(Self {
+            memory: true,
+            data_dir,
+            cluster_secret: None,
+            cluster_previous_secret: None,
+            cluster_peers: Vec::new(),
+            cluster_seed: None,
+            ..self
+        })
     }
 }

@@ -159,6 +159,8 @@ settings! {
     cluster_name: Option<String> = None, parse::optional(parse::name);
     /// Shared by the nodes of a cluster. Without it, a node runs alone and opens no cluster port.
     cluster_secret: Option<String> = None, parse::optional(parse::secret);
+    /// Also accepted, and used with nodes that have no other, while the secret is rotated.
+    cluster_previous_secret: Option<String> = None, parse::optional(parse::secret);
     /// `None` is `amqp_port` plus 20000.
     cluster_port: Option<u16> = None, parse::or_auto(parse::number);
     /// `None` follows `bind`.

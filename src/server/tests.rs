@@ -122,7 +122,7 @@ async fn a_panic_in_the_journals_writer_stops_its_broker_alone() {
 #[tokio::test]
 async fn an_entry_that_the_folder_cannot_decode_stops_its_broker_alone() {
     let fault = async |_: &Server, broker: &Arc<Broker>| {
-        Replica::new(broker.store().disk().clone()).fold(99, Some(Bytes::from_static(&[0xff; 20])));
+        Replica::new(broker.store().disk().clone()).fold(99, Some(Bytes::from_static(&[0xff; 20]).into()));
     };
     assert_stops_alone("journal entry 99 does not decode", fault).await;
 }

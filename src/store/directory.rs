@@ -6,9 +6,12 @@ use super::journal;
 use super::{Result, StoreError};
 use crate::sys::fs::{self, File};
 
-/// The version of everything in the data directory. A change to any stored form raises it, and
-/// comes with a migration and with new samples in `tests/faults/upgrades`.
-pub const FORMAT: u32 = 2;
+/// The version of everything in the data directory. A change to any stored form raises it, and comes with a migration
+/// and with new samples in `tests/faults/upgrades`. The new form may be written only once [`super::Disk::format`] has
+/// reached it.
+pub const NEWEST_FORMAT: u32 = 2 + cfg!(feature = "next-version") as u32;
+/// An older directory is raised to this format when it is opened, even in a cluster.
+pub(super) const OLDEST_WRITTEN_FORMAT: u32 = 2;
 pub(super) const TABLES: &str = "tables.mdb";
 pub(super) const SCRATCH: &str = "scratch.mdb";
 pub(super) const FILES: [&str; 3] = [journal::FILES[0], journal::FILES[1], TABLES];
@@ -35,10 +38,14 @@ pub(super) fn lock_existing(directory: &Path) -> Result<File> {
 pub(super) fn marked_format(directory: &Path) -> Result<Option<u32>> {
     let Some(text) = fs::read_if_present(&directory.join("FORMAT"))? else { return Ok(None) };
     match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
-        Ok(format @ 1..=FORMAT) => Ok(Some(format)),
+        Ok(format @ 1..=NEWEST_FORMAT) => Ok(Some(format)),
         Ok(found @ 1..) => Err(StoreError::TooNew { found }),
         _ => Err(StoreError::Damaged("the file FORMAT does not hold a version number".into())),
     }
+}
+
+pub(super) fn write_format(directory: &Path, format: u32) -> Result<()> {
+    Ok(fs::replace(directory, "FORMAT", format!("{format}\n").as_bytes())?)
 }
 
 /// Marks a directory as complete: from now on, a file that is missing has been lost.
@@ -47,7 +54,7 @@ pub(super) fn mark_format(directory: &Path, format: u32) -> Result<()> {
     for name in FILES.into_iter().chain(["."]) {
         fs::sync(&directory.join(name))?;
     }
-    fs::replace(directory, "FORMAT", format!("{format}\n").as_bytes())?;
+    write_format(directory, format)?;
     // A parent that cannot be read was not made by the broker.
     fs::sync(&directory.join("..")).ok();
     Ok(())

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::directory::{FILES, FORMAT, SCRATCH, TABLES, lock, mark_format, marked_format, remove_environment};
+use super::directory::{FILES, SCRATCH, TABLES, lock, mark_format, marked_format, remove_environment};
 use super::folder::Folder;
+use super::format::format_at_start;
 use super::journal::Journal;
 use super::lmdb::Durability;
 use super::pressure::{Pressure, WriteTarget};
@@ -41,6 +42,8 @@ pub struct Disk {
     pub failure: Failure,
     /// Both clocks as they were when it was opened, which shows whether the wall clock has stepped since.
     pub opened: (Instant, Duration),
+    /// What the file `FORMAT` says. A temporary directory has none.
+    pub(super) marked_format: Mutex<Option<u32>>,
     damaged: AtomicU64,
     /// The messages of damaged journal entries, until their queues are known.
     pub(super) unreported: Mutex<Vec<(LaneId, Damage)>>,
@@ -95,14 +98,16 @@ impl Disk {
             structure::verify(&path, Depth::Quick)?;
         }
         let tables = Arc::new(Tables::open(&path, durability)?);
-        tables.format()?;
+        let format = format_at_start(&directory, &tables)?;
+        tables.format_in_force.store(format, Relaxed);
         if !established {
             Journal::create(&directory)?;
         }
         let journal = Journal::open(&directory, durability)?;
-        // From here on it may be written in today's format, which an older version has to refuse.
-        if durability == Durability::Synced && marked != Some(FORMAT) {
-            mark_format(&directory, FORMAT)?;
+        // From here on it may be written in that format, which an older version has to refuse.
+        let marked_format = marked.max(Some(format)).filter(|_| durability == Durability::Synced);
+        if marked_format > marked {
+            mark_format(&directory, format)?;
         }
         let pressure = Arc::new(Pressure::new(existing_part(&directory, durability).to_owned(), durability));
         pressure.set_reusable(WriteTarget::Tables, Some(tables.lmdb.reusable_bytes()));
@@ -115,6 +120,7 @@ impl Disk {
             pressure,
             failure,
             opened: (Instant::now(), clock::since_1970()),
+            marked_format: marked_format.into(),
             damaged: AtomicU64::new(0),
             unreported: Mutex::default(),
             directory,

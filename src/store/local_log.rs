@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::journal::JournalEntry;
 use super::replica::MEMBER_FILE;
-use super::{CommitLog, CommitReport, Damage, Disk, LaneId, Payload, Result, StoreError, Ticket, ops};
+use super::{CommitLog, CommitReport, Damage, Disk, LaneId, NEWEST_FORMAT, Payload, Result, StoreError, Ticket, ops};
 use crate::sys::fs;
 
 impl Disk {
@@ -13,6 +13,8 @@ impl Disk {
         if fs::exists(&self.directory().join(MEMBER_FILE))? {
             return Err(StoreError::Replicated);
         }
+        self.mark_format(NEWEST_FORMAT)?;
+        self.use_format(NEWEST_FORMAT);
         self.journal.resume()?;
         self.fold_now()?;
         let mut next = self.folder.folded() + 1;

@@ -13,6 +13,7 @@ mod compact;
 mod directory;
 mod disk;
 mod folder;
+mod format;
 mod journal;
 mod latency;
 mod lmdb;
@@ -48,7 +49,7 @@ pub use crate::ids::{OwnerId, Seq, Ticket};
 pub use backup::{Backup, BackupWriter};
 pub use check::{Problem, check};
 pub use compact::compact;
-pub use directory::FORMAT;
+pub use directory::NEWEST_FORMAT;
 pub use disk::Disk;
 pub use journal::{JournalEntry, usual_size as usual_journal_size};
 pub use ops::Ops;
@@ -126,7 +127,7 @@ pub enum StoreError {
     Full,
     #[error("another broker is using it")]
     InUse,
-    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", FORMAT)]
+    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", NEWEST_FORMAT)]
     TooNew { found: u32 },
     #[error("it is damaged ({0}): restore it from a backup, or move it aside to start empty")]
     Damaged(String),

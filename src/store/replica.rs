@@ -30,6 +30,7 @@ const CHUNKS_PER_RELEASE: usize = 8;
 #[derive(Debug, Default)]
 pub struct FoldProgress {
     pub folded: u64,
+    pub format: u32,
     /// The membership marks through `folded`, oldest first.
     pub membership_marks: Vec<(u64, Vec<u8>)>,
 }
@@ -50,7 +51,7 @@ impl FoldProgress {
                 membership_marks.push((index, value.into_owned()));
             }
         }
-        Ok(Self { folded, membership_marks })
+        Ok(Self { folded, format: tables::format_in(view)?, membership_marks })
     }
 }
 

@@ -29,4 +29,6 @@ mod monitoring;
 mod network;
 mod pipelining;
 mod rig;
+mod rolling;
+mod secrets;
 mod upgrades;

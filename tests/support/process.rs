@@ -105,6 +105,19 @@ impl Process {
         &mut self.command
     }
 
+    /// Has later starts run `program`, with the same arguments and environment.
+    pub fn set_program(&mut self, program: &Path) {
+        let mut command = Command::new(program);
+        command.args(self.command.get_args()).current_dir(self.directory()).stdin(Stdio::null()).stderr(Stdio::piped());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        self.command = command;
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(self.pid(), signal)?)
     }

@@ -39,6 +39,7 @@ enum LogJob {
     Append(Vec<JournalEntry>, IOFlushed<Types>),
     Truncate(u64),
     Save(MemberIdentity),
+    MarkFormat(u32),
     Shrink,
     /// Answered once every job before it is done.
     Flush(oneshot::Sender<()>),
@@ -123,6 +124,7 @@ impl RaftLog {
                     self.disk.write(0, |replica| identity.save(replica))?;
                     spent = identity.purged.next_index();
                 }
+                LogJob::MarkFormat(format) => self.disk.write(0, |replica| replica.disk().mark_format(format))?,
                 LogJob::Shrink => self.disk.write(0, |replica| replica.shrink_journal(spent))?,
                 LogJob::Flush(done) => done.send(()).unwrap_or(()),
             }
@@ -326,6 +328,9 @@ impl RaftLogStorage<Types> for RaftLog {
         let mut state = self.state.lock();
         let mut stored = Vec::new();
         for entry in entries {
+            if let EntryPayload::Normal(Proposal::Format(format)) = entry.payload {
+                self.submit(LogJob::MarkFormat(format))?;
+            }
             stored.push(to_journal(&entry));
             state.push(&entry);
             state.recent_weight += weight(&entry);

@@ -53,6 +53,8 @@ pub struct ClusterView {
     pub node: Arc<str>,
     pub leader: Option<String>,
     pub term: u64,
+    /// The data format in force.
+    pub data_format: u32,
     /// The nodes that are running and vote.
     pub running_nodes: Vec<String>,
     pub nodes: Vec<MemberView>,
@@ -64,6 +66,28 @@ pub struct MemberView {
     pub running: bool,
     #[serde(flatten)]
     pub place: ClusterPosition,
+    /// Known for the running nodes of a cluster that has a leader.
+    pub versions: Option<MemberVersions>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MemberVersions {
+    pub leveret: String,
+    /// The newest that the node speaks, and the newest that it reads.
+    pub cluster_protocol: u32,
+    pub data_format: u32,
+}
+
+impl MemberVersions {
+    fn of(node: &NodeStatus) -> Option<Self> {
+        let versions = node.stats?.versions;
+        let [major, minor, patch] = versions.release;
+        Some(Self {
+            leveret: format!("{major}.{minor}.{patch}"),
+            cluster_protocol: versions.protocol,
+            data_format: versions.format,
+        })
+    }
 }
 
 /// A node's place in its cluster.
@@ -89,15 +113,24 @@ impl ClusterView {
             name: node.contact.name.clone(),
             running: node.running,
             place: ClusterPosition::of(node),
+            versions: MemberVersions::of(node),
         };
         let term = status.as_ref().map_or(0, |status| status.term);
+        let data_format = status.as_ref().map_or(crate::store::NEWEST_FORMAT, |status| status.format);
         let nodes = match status {
             Some(status) => status.nodes.iter().map(view).collect(),
-            None => vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE }],
+            None => vec![MemberView { name: node.to_string(), running, place: ClusterPosition::ALONE, versions: None }],
         };
         let running = || nodes.iter().filter(|node| node.running && node.place.role != Role::Joining);
         let leader = running().find(|node| node.place.role == Role::Leader).map(|node| node.name.clone());
-        Self { running_nodes: running().map(|node| node.name.clone()).collect(), node, leader, term, nodes }
+        Self {
+            running_nodes: running().map(|node| node.name.clone()).collect(),
+            node,
+            leader,
+            term,
+            data_format,
+            nodes,
+        }
     }
 }
 

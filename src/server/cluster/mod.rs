@@ -42,7 +42,9 @@ pub struct BoundClusterPort {
 impl Clustering {
     pub async fn new(config: &Config, state: &Arc<PublishedState>) -> Result<Self, ServerError> {
         let secret = config.cluster_secret.clone();
-        let tls = blocking(move || Ok(secret.as_deref().map(ClusterTls::new).transpose()?)).await;
+        let previous = config.cluster_previous_secret.clone();
+        let tls =
+            blocking(move || Ok(secret.map(|secret| ClusterTls::new(&secret, previous.as_deref())).transpose()?)).await;
         let tls = tls.map_err(|error| ServerError(format!("cannot set up TLS for the cluster: {error}")))?;
         Ok(Self { tls, router: Arc::new(ClientRouter::new(state.clone())) })
     }
@@ -76,6 +78,9 @@ impl ServerNode {
         let tls = match self.clustering.tls.clone() {
             None if !config.cluster_peers.is_empty() => return refuse("cluster_peers needs a cluster_secret"),
             None if config.cluster_seed.is_some() => return refuse("cluster_seed needs a cluster_secret"),
+            None if config.cluster_previous_secret.is_some() => {
+                return refuse("cluster_previous_secret needs a cluster_secret");
+            }
             None => return Ok(None),
             Some(_) if config.memory => {
                 return refuse("a cluster needs a data directory: drop memory or cluster_secret");

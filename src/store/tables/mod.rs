@@ -29,12 +29,13 @@ mod verify;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use serde::{Deserialize, Serialize};
 
 pub use records::{record_key, record_value, space_of};
 
-use super::directory::FORMAT;
+use super::directory::{NEWEST_FORMAT, OLDEST_WRITTEN_FORMAT};
 use super::lmdb::{Durability, Edit, Lmdb, View};
 use super::unfolded::Unfolded;
 use super::{LaneId, Page, Result, Space, StoreError};
@@ -130,12 +131,18 @@ struct Fold<'a, 'e> {
 
 pub struct Tables {
     pub(super) lmdb: Lmdb,
+    /// See [`super::Disk::format`]. Each fold stores it.
+    pub(super) format_in_force: AtomicU32,
     loaded: LoadedBlobs,
 }
 
 impl Tables {
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
-        Ok(Self { lmdb: Lmdb::open(path, durability)?, loaded: LoadedBlobs::default() })
+        Ok(Self {
+            lmdb: Lmdb::open(path, durability)?,
+            format_in_force: OLDEST_WRITTEN_FORMAT.into(),
+            loaded: LoadedBlobs::default(),
+        })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Fold<'_, '_>) -> Result<T>) -> Result<T> {
@@ -179,14 +186,14 @@ impl Tables {
                 fold.edit.put(&key(DROPPED, owner.get()), &[])?;
             }
             fold.marks.folded = index;
-            fold.marks.format = FORMAT;
+            fold.marks.format = fold.marks.format.max(self.format_in_force.load(SeqCst));
             fold.sweep(SWEEP_SLICE + fold.pieces_written)
         })
     }
 
     /// Fails if it is newer than this version reads.
     pub fn format(&self) -> Result<u32> {
-        self.lmdb.read(|view| Ok(marks(view)?.format))
+        self.lmdb.read(format_in)
     }
 
     /// The last journal entry that has been folded.
@@ -225,6 +232,10 @@ impl Tables {
     }
 }
 
+pub fn format_in(view: View<'_>) -> Result<u32> {
+    Ok(marks(view)?.format)
+}
+
 pub fn folded_in(view: View<'_>) -> Result<u64> {
     Ok(marks(view)?.folded)
 }
@@ -235,12 +246,17 @@ fn is_settled_at(view: View<'_>, index: u64) -> Result<bool> {
 }
 
 fn marks(view: View<'_>) -> Result<Marks> {
-    if let Some(found) = view.get_sealed(&[MARKS])?.filter(|format| *format > FORMAT) {
+    if let Some(found) = view.get_sealed(&[MARKS])?.filter(|format| *format > NEWEST_FORMAT) {
         return Err(StoreError::TooNew { found });
     }
     match view.get_sealed(&[MARKS])? {
         None if view.first(&[0], 0)?.is_some() => Err(StoreError::Damaged("the tables have lost their marks".into())),
-        marks => Ok(marks.unwrap_or(Marks { format: FORMAT, folded: 0, next_blob: 0, highest_owner: OwnerId::BROKER })),
+        marks => Ok(marks.unwrap_or(Marks {
+            format: OLDEST_WRITTEN_FORMAT,
+            folded: 0,
+            next_blob: 0,
+            highest_owner: OwnerId::BROKER,
+        })),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::message::Message;
 use crate::queue::{Place, Queue};
 use crate::resource::ResourceKind;
 use crate::services::{Section, Services};
-use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf};
+use crate::store::{Inventory, LaneId, Result, Shelf};
 use crate::time::{Deadline, Millis, WallTime};
 use crate::vhost::dead_letters::add_to_groups;
 use crate::vhost::{HostedQueue, Vhost};
@@ -22,7 +22,7 @@ pub fn definitions_format(services: &Services) -> Result<u32> {
 }
 
 pub fn note_definitions_format(services: &Services) {
-    services.definitions(Section::Format).put("format", &FORMAT);
+    services.definitions(Section::Format).put("format", &services.store.disk().format());
 }
 
 impl Vhost {

@@ -11,7 +11,7 @@ use crate::arguments::{ArgumentTarget, QueueType};
 use crate::ids::{OwnerId, Seq, Ticket};
 use crate::queue::{Queue, TtlHistory, dedup};
 use crate::services::{Numbered, Section, Services};
-use crate::store::{FORMAT, Inventory, LaneId, Result, Shelf, ShelfCursor, Space, StoreError};
+use crate::store::{Inventory, LaneId, Result, Shelf, ShelfCursor, Space, StoreError};
 use crate::sys::hash::HashSet;
 use crate::time::Deadline;
 use crate::vhost::dead_letters::DeadLetterGroup;
@@ -81,7 +81,7 @@ impl Registry {
         for vhost in &vhosts {
             vhost.resume(inventory, format)?;
         }
-        if format < FORMAT {
+        if format < services.store.disk().format() {
             migration::note_definitions_format(services);
         }
         Ok(Recovered { vhosts, ticket })

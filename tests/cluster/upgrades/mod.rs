@@ -5,6 +5,8 @@
 //! lead was moved, and `d` was published. One follower was stopped, `e` was published, and the other two were stopped:
 //! all by SIGTERM in one sample, and by SIGKILL in the other.
 
+mod next_version;
+
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -65,30 +67,46 @@ async fn a_cluster_of_format_1_opens_whole_whether_it_was_stopped_or_killed() ->
     open_sample("killed").await
 }
 
-/// How a node of a later version opens a connection, how one of version 1 does, and how that one answers.
-const LATER: &[u8] = b"LEVERET\0\0\0\x63";
-const TLS_HELLO: &[u8] = &[0x16, 3, 1, 0, 200, 1, 0, 0];
-const TLS_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 50];
+/// How a node of a much later version opens a connection.
+const LATER: &[u8] = b"LEVERET\0\0\0\x62\0\0\0\x63";
 
 #[tokio::test]
 async fn a_node_of_another_version_is_refused_with_the_reason_at_both_ends() -> TestResult {
-    for (call, answer, reason) in [(LATER, LATER, "cluster protocol 99"), (TLS_HELLO, TLS_ALERT, "cluster protocol 1")]
-    {
-        let cluster = Cluster::start(1, &[STEADY]).await?;
-        let mut socket = TcpStream::connect(cluster[0].address).await?;
-        socket.write_all(call).await?;
-        within("the node to hang up", socket.read_to_end(&mut Vec::new())).await?.ok();
-        let logged = cluster[0].process.logged("refused a node of another version").await?;
-        assert!(logged.contains(reason), "{logged}");
+    let reason = "it speaks cluster protocol 98 to 99, and this node speaks 2";
+    let cluster = Cluster::start(1, &[STEADY]).await?;
+    let mut socket = TcpStream::connect(cluster[0].address).await?;
+    socket.write_all(LATER).await?;
+    within("the node to hang up", socket.read_to_end(&mut Vec::new())).await?.ok();
+    let logged = cluster[0].process.logged("refused a node of another version").await?;
+    assert!(logged.contains(reason), "{logged}");
 
-        let other = TcpListener::bind("127.0.0.1:0").await?;
-        let join = cluster[0].command(json!({ "command": "join", "address": other.local_addr()? }));
-        let answer = async {
-            let (mut socket, _) = other.accept().await?;
-            socket.write_all(answer).await?;
-            socket.read_to_end(&mut Vec::new()).await
-        };
-        assert_fails(tokio::join!(join, answer).0, reason);
-    }
+    let other = TcpListener::bind("127.0.0.1:0").await?;
+    let join = cluster[0].command(json!({ "command": "join", "address": other.local_addr()? }));
+    let answer = async {
+        let (mut socket, _) = other.accept().await?;
+        socket.write_all(LATER).await?;
+        socket.read_to_end(&mut Vec::new()).await
+    };
+    assert_fails(tokio::join!(join, answer).0, reason);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_whose_offer_of_versions_was_changed_on_the_way_is_refused() -> TestResult {
+    let mut cluster = Cluster::start(1, &[STEADY]).await?;
+    let joining = cluster.add(&[STEADY]).await?;
+    let relay = TcpListener::bind("127.0.0.1:0").await?;
+    let join = cluster[joining].command(json!({ "command": "join", "address": relay.local_addr()? }));
+    let carry = async {
+        let (mut caller, _) = relay.accept().await?;
+        let mut listener = TcpStream::connect(cluster[0].address).await?;
+        let mut opening = [0; 16];
+        caller.read_exact(&mut opening).await?;
+        assert_eq!(&opening, b"LEVERET\0\0\0\x02\0\0\0\x02\x01");
+        opening[10] = 1;
+        listener.write_all(&opening).await?;
+        tokio::io::copy_bidirectional(&mut caller, &mut listener).await
+    };
+    assert_fails(tokio::join!(join, carry).0, "the opening of the connection was changed on its way");
     Ok(())
 }

@@ -85,17 +85,30 @@ impl ClusterReport {
             let leader = cluster.leader.as_ref().map(|leader| format!("{leader}, in term {}", cluster.term));
             sections.push(("Leader", Vec::from_iter(leader)));
             sections.push(("Replication", cluster.nodes.iter().map(replica_line).collect()));
+            sections.push(("Data format", vec![format!("{}, in force on every node", cluster.data_format)]));
         }
         let interface_line = |each: &ListenerRow| format!("Node: {}, interface: {}", each.node, each.line());
         let flag_line = |flag: &Json| format!("Flag: {}, state: {}", name(flag), text(&flag["state"]));
         sections.extend([
-            ("Versions", self.running_nodes.iter().map(version_line).collect()),
+            ("Versions", self.running_nodes.iter().map(|node| self.version_line(node)).collect()),
             ("Alarms", self.alarms().iter().map(AlarmRow::line).collect()),
             ("Network Partitions", Vec::new()),
             ("Listeners", self.listeners.iter().map(interface_line).collect()),
             ("Feature flags", self.feature_flags.iter().map(flag_line).collect()),
         ]);
         section_lines(sections)
+    }
+
+    fn version_line(&self, node: &Json) -> String {
+        let name = name(node);
+        let member = self.cluster.nodes.iter().find(|member| member.name == name);
+        let version = match member.and_then(|member| member.versions.as_ref()) {
+            Some(own) => {
+                format!("{} (cluster protocol {}, data format {})", own.leveret, own.cluster_protocol, own.data_format)
+            }
+            None => text(&node["product_version"]),
+        };
+        format!("{name}: {} {version}, for RabbitMQ {}", text(&node["product_name"]), text(&node["rabbitmq_version"]))
     }
 
     fn json(&self) -> Json {
@@ -109,6 +122,7 @@ impl ClusterReport {
             "running_nodes": self.cluster.running_nodes,
             "leader": self.cluster.leader,
             "term": self.cluster.term,
+            "data_format": self.cluster.data_format,
             "nodes": self.cluster.nodes,
             "versions": self.by_node(&versions),
             "cpu_cores": self.by_node(&|node| node["processors"].clone()),
@@ -129,15 +143,9 @@ fn name(view: &Json) -> String {
     text(&view["name"])
 }
 
-fn replica_line(MemberView { name, running, place }: &MemberView) -> String {
+fn replica_line(MemberView { name, running, place, .. }: &MemberView) -> String {
     let role = text(&json!(place.role));
     let state = if *running { "" } else { ", not running" };
     let lag = place.lag.map(|lag| format!(", lag: {lag}")).unwrap_or_default();
     format!("{name}: {role}{state}{lag}, address: {}", place.cluster_address.as_deref().unwrap_or_default())
-}
-
-fn version_line(node: &Json) -> String {
-    let product = text(&node["product_name"]);
-    let version = text(&node["product_version"]);
-    format!("{}: {product} {version}, for RabbitMQ {}", name(node), text(&node["rabbitmq_version"]))
 }

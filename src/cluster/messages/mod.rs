@@ -1,29 +1,45 @@
-//! What nodes say to each other. A change to any of these types has to raise [`super::wire::VERSION`].
+//! What nodes say to each other, in postcard.
+//!
+//! `tests.rs` pins the bytes. A change to a released message has to raise [`super::opening::PROTOCOLS`], and may be sent
+//! only where [`super::NodeStream::version`] allows it.
+
+mod raft;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::time::Duration;
 
-use openraft::EntryPayload;
-use openraft::raft::{
-    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
-};
 use serde::{Deserialize, Serialize};
 
 use super::commands::ClusterCommand;
 use super::opening::ConnectionKind;
 use super::peer::{ClusterId, NodeId};
 use super::status::NodeStats;
-use super::types::{Blob, LogId, Proposal, Types, Vote};
+use super::types::Blob;
 use super::wire::{WireReader, WireWriter, receive, receive_attachment, send_with};
-use crate::store::Payload;
+use crate::store::{NEWEST_FORMAT, Payload};
+pub use raft::WireVote;
+use raft::{Appended, Transferred, WireAppend, WireContent, WireTransfer, WireVoteRequest, WireVoteResponse};
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub from: NodeId,
-    /// Whom the caller takes the node to be. `None` is for a caller that is not yet a member.
-    pub to: Option<(ClusterId, NodeId)>,
+    /// `None` for a caller that is not yet a member.
+    pub cluster: Option<ClusterId>,
+    /// Whom the caller takes the node to be. `None` if any member will do.
+    pub to: Option<NodeId>,
+    /// The data format that the caller knows to be in force, and the newest that it reads.
+    pub format: Option<u32>,
+    pub newest_format: u32,
     pub purpose: ConnectionPurpose,
+}
+
+impl Hello {
+    /// From a caller that is not a member.
+    pub fn of_stranger(purpose: ConnectionPurpose) -> Self {
+        Self { from: NodeId::NONE, cluster: None, to: None, format: None, newest_format: NEWEST_FORMAT, purpose }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +48,7 @@ pub enum ConnectionPurpose {
     Probe,
     /// [`RaftRequest`]s and [`RaftResponse`]s follow, alternating.
     Raft,
-    /// A snapshot follows, of about this many bytes.
+    /// The [`SnapshotPart`]s of about this many bytes follow. They are answered with the receiver's [`WireVote`].
     Snapshot(u64),
     /// Answered with an [`super::commands::CommandOutcome`].
     Command(ClusterCommand),
@@ -59,14 +75,21 @@ pub struct ProbeReply {
     pub address: String,
 }
 
+#[derive(Serialize, Deserialize)]
+pub enum SnapshotPart {
+    /// The chunk's bytes follow as an attachment.
+    Chunk,
+    End(WireVote),
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum RaftRequest {
-    /// The payloads of its entries are attached.
-    Append(AppendEntriesRequest<Types>),
-    Heartbeat(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Transfer(TransferLeaderRequest<Types>),
+    /// The operations of its entries are attached.
+    Append(WireAppend),
+    Heartbeat(WireAppend),
+    Vote(WireVoteRequest),
+    PreVote(WireVoteRequest),
+    Transfer(WireTransfer),
     /// It has no response, and makes the connection a [`super::pipeline`].
     Pipeline,
 }
@@ -76,8 +99,8 @@ pub enum RaftResponse {
     Append(Appended),
     /// With no result if Raft has not answered in time.
     Heartbeat(Option<Appended>, NodeStats),
-    Vote(VoteResponse<Types>),
-    Transfer(TransferLeaderResponse<Types>),
+    Vote(WireVoteResponse),
+    Transfer(Transferred),
     /// The response is still to come. How long a sync takes depends on the disk, so the caller sets it no deadline.
     Working,
     /// The node's disk takes no entries now.
@@ -91,10 +114,15 @@ impl RaftResponse {
 }
 
 impl RaftRequest {
+    /// The index of the first entry that it carries.
+    pub fn first_index(&self) -> Option<u64> {
+        if let Self::Append(append) = self { append.entries.first().map(|entry| entry.id.index) } else { None }
+    }
+
     fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
-        let entries = if let Self::Append(request) = self { &mut request.entries[..] } else { &mut [] };
-        entries.iter_mut().filter_map(|entry| match &mut entry.payload {
-            EntryPayload::Normal(Proposal::Operations(payload)) => Some(payload),
+        let entries = if let Self::Append(append) = self { &mut append.entries[..] } else { &mut [] };
+        entries.iter_mut().filter_map(|entry| match &mut entry.content {
+            WireContent::Operations(payload) => Some(payload),
             _ => None,
         })
     }
@@ -110,35 +138,5 @@ impl RaftRequest {
             *payload = receive_attachment(stream).await?.into();
         }
         Ok(request)
-    }
-}
-
-/// openraft's [`AppendResult`], which does not serialize.
-#[derive(Serialize, Deserialize)]
-pub enum Appended {
-    Through(Option<LogId>),
-    Conflict { log_id: LogId, hint: Option<Vec<LogId>> },
-    HigherVote(Vote),
-}
-
-impl From<AppendResult<Types>> for Appended {
-    fn from(result: AppendResult<Types>) -> Self {
-        match result {
-            Ok(last) => Self::Through(last),
-            Err(AppendError::Conflict { log_id, hint }) => Self::Conflict { log_id, hint: hint.map(|it| it.log_ids) },
-            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
-        }
-    }
-}
-
-impl From<Appended> for AppendResult<Types> {
-    fn from(appended: Appended) -> Self {
-        match appended {
-            Appended::Through(last) => Ok(last),
-            Appended::Conflict { log_id, hint } => {
-                Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
-            }
-            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
-        }
     }
 }
