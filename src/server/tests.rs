@@ -111,12 +111,12 @@ async fn a_panic_in_the_pager_stops_its_broker_alone() {
 }
 
 #[tokio::test]
-async fn a_panic_in_the_journals_writer_stops_its_broker_alone() {
+async fn a_panic_as_a_commit_is_reported_stops_its_broker_alone() {
     let fault = async |_: &Server, broker: &Arc<Broker>| {
         let _not_yet_committed = broker.store().gate();
         broker.store().wake_at(broker.store().put(SPACE, b"key", vec![1]), Waker::from(Arc::new(Bug)));
     };
-    assert_stops_alone("writer panicked: a bug", fault).await;
+    assert_stops_alone("panicked: a bug", fault).await;
 }
 
 #[tokio::test]

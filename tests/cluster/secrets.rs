@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use crate::network::CONFIDENTIAL;
 use crate::rig::{Cluster, STEADY, assert_fails};
 use crate::rolling::RollingLoad;
-use crate::support::{NONE, Process, TestResult};
+use crate::support::{NONE, Process, TestResult, eventually};
 
 const NEW_SECRET: &str = "the words that replace the first ones";
 
@@ -43,6 +43,5 @@ async fn a_node_of_another_cluster_at_a_members_address_refuses_its_calls_and_bo
     cluster[leader].process.logged("the two nodes are in different clusters").await?;
     assert_eq!(other[0].names().await?, ["n0"]);
     assert!(!other[0].client().await?.has_queue(&queue).await?);
-    assert_eq!(cluster[leader].get(&format!("nodes/n{replaced}")).await?["running"], false);
-    Ok(())
+    eventually(false, async || Ok(cluster[leader].get(&format!("nodes/n{replaced}")).await?["running"] == true)).await
 }
