@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, stream_append_sequential, v2::RaftNetworkV2};
 use openraft::raft::{
@@ -19,8 +20,8 @@ use super::messages::{ConnectionPurpose, Hello, RaftRequest, RaftResponse};
 use super::peer::{ClusterId, Contact, NodeId, NodeStream};
 use super::status::NodeStats;
 use super::types::{Types, Vote};
-use super::wire::{self, STALL_TIMEOUT};
-use super::{Setup, blocking, snapshot};
+use super::wire::{self, STALL_TIMEOUT, WireReader};
+use super::{Setup, blocking, pipeline, snapshot};
 use crate::sys::clock::Instant;
 use crate::sys::hash::{HashMap, HashSet};
 use crate::sys::sync::Mutex;
@@ -67,7 +68,12 @@ impl PeerNetwork {
     }
 
     pub async fn dial(&self, node: NodeId, address: &str, purpose: ConnectionPurpose) -> io::Result<NodeStream> {
-        wire::dial(&self.setup.tls, address, &Hello { from: self.me, to: Some((self.cluster, node)), purpose }).await
+        wire::dial(&self.setup.tls, address, &self.hello(Some(node), purpose)).await
+    }
+
+    pub(super) fn hello(&self, to: Option<NodeId>, purpose: ConnectionPurpose) -> Hello {
+        let format = Some(self.setup.replica.disk().format());
+        Hello { from: self.me, cluster: Some(self.cluster), to, format, ..Hello::of_stranger(purpose) }
     }
 
     /// Whether `node` answers now.
@@ -99,10 +105,31 @@ impl PeerNetwork {
         self.purged_end.fetch_max(index + 1, SeqCst);
     }
 
+    pub(super) fn check_not_purged(&self, index: Option<u64>) -> io::Result<()> {
+        if index.is_some_and(|index| index < self.purged_end.load(SeqCst)) {
+            return Err(io::Error::other("it is too far behind for the journal"));
+        }
+        Ok(())
+    }
+
+    /// Waits for the response to a request whose entries, if it has any, begin at `first_index`.
+    pub(super) async fn await_response(
+        &self,
+        stream: &mut WireReader,
+        first_index: Option<u64>,
+    ) -> io::Result<RaftResponse> {
+        loop {
+            match wire::receive(stream, STALL_TIMEOUT).await? {
+                RaftResponse::Working => self.check_not_purged(first_index)?,
+                response => return Ok(response),
+            }
+        }
+    }
+
     fn new_connection(&self, node: NodeId, contact: &Contact, heartbeats: bool) -> PeerConnection {
         let network = self.clone();
         let contact = contact.clone();
-        PeerConnection { network, node, contact, heartbeats, stream: None, failing: false }
+        PeerConnection { network, node, contact, heartbeats, stream: None, failure: None }
     }
 }
 
@@ -126,8 +153,11 @@ pub struct PeerConnection {
     contact: Contact,
     heartbeats: bool,
     stream: Option<NodeStream>,
-    failing: bool,
+    /// The reason that was last logged, while heartbeats fail.
+    failure: Option<String>,
 }
+
+type AppendResults<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
 fn unreachable(error: &io::Error) -> RPCError<Types> {
     Unreachable::new(error).into()
@@ -148,27 +178,38 @@ impl PeerConnection {
 
     /// Keeps the connection for the next request, unless this one fails.
     async fn exchange(&mut self, request: RaftRequest) -> io::Result<RaftResponse> {
-        let first = if let RaftRequest::Append(request) = &request { request.entries.first() } else { None };
-        let first = first.map(|entry| entry.log_id.index);
-        self.check_not_purged(first)?;
+        let first = request.first_index();
+        self.network.check_not_purged(first)?;
         let mut stream = self.connection().await?;
         request.send(&mut stream).await?;
-        loop {
-            match wire::receive(&mut stream, STALL_TIMEOUT).await? {
-                RaftResponse::Working => self.check_not_purged(first)?,
-                response => {
-                    self.stream = Some(stream);
-                    return Ok(response);
-                }
-            }
-        }
+        let response = self.network.await_response(&mut stream, first).await?;
+        self.stream = Some(stream);
+        Ok(response)
     }
 
-    fn check_not_purged(&self, index: Option<u64>) -> io::Result<()> {
-        if index.is_some_and(|index| index < self.network.purged_end.load(SeqCst)) {
-            return Err(io::Error::other("it is too far behind for the journal"));
+    /// Sends the first request alone, since it may be a probe that is rejected, and pipelines the others.
+    async fn replicate(
+        &mut self,
+        mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+        option: RPCOption,
+    ) -> AppendResults<'_> {
+        let Some(first) = requests.next().await else { return stream::empty().boxed() };
+        let last = first.last_log_id();
+        let result = self.append_entries(first, option).await;
+        if !matches!(&result, Ok(Ok(matched)) if *matched == last) {
+            return stream::iter([result]).boxed();
         }
-        Ok(())
+        let rest = async move {
+            if let Some(second) = requests.next().await
+                && let Some(connection) = self.stream.take()
+            {
+                let results =
+                    pipeline::stream_appends(&self.network, connection, stream::iter([second]).chain(requests));
+                return results.map_err(|error| unreachable(&error)).boxed();
+            }
+            stream::empty().boxed()
+        };
+        stream::iter([result]).chain(rest.flatten_stream()).boxed()
     }
 
     async fn send_snapshot(&self, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
@@ -183,15 +224,24 @@ impl PeerConnection {
     async fn heartbeat(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<RaftResponse> {
         self.stream = self.stream.take().or_else(|| self.network.take_idle(self.node));
         // The connection is replaced soon, or a network that has healed would wait for TCP to notice.
-        let response =
-            wire::within(self.network.setup.silence_timeout(), pin!(self.exchange(RaftRequest::Heartbeat(request))))
-                .await;
-        match &response {
-            Ok(_) if self.failing => tracing::info!(node = &*self.contact.name, "a node answers again"),
-            Err(error) if !self.failing => tracing::warn!(node = &*self.contact.name, %error, "a node does not answer"),
-            _ => {}
+        let response = wire::within(
+            self.network.setup.silence_timeout(),
+            pin!(self.exchange(RaftRequest::Heartbeat(request.into()))),
+        )
+        .await;
+        match (&response, &self.failure) {
+            (Ok(_), None) => {}
+            (Ok(_), Some(_)) => {
+                tracing::info!(node = &*self.contact.name, "a node answers again");
+                self.failure = None;
+            }
+            // A node that was down may be back, and refuse. The network's errors have kinds of their own.
+            (Err(error), Some(logged)) if error.kind() != io::ErrorKind::Other || *logged == error.to_string() => {}
+            (Err(error), _) => {
+                tracing::warn!(node = &*self.contact.name, %error, "a node does not answer");
+                self.failure = Some(error.to_string());
+            }
         }
-        self.failing = response.is_err();
         if let Ok(RaftResponse::Heartbeat(_, stats)) = &response {
             self.network.heartbeats.lock().insert(self.node, LastHeartbeat { at: Instant::now(), stats: *stats });
         }
@@ -205,7 +255,7 @@ impl PeerConnection {
             self.network.idle.lock().insert(self.node, (stream, Instant::now()));
         }
         match response {
-            Ok(RaftResponse::Vote(response)) => Ok(response),
+            Ok(RaftResponse::Vote(response)) => Ok(response.into()),
             other => Err(no_answer(other)),
         }
     }
@@ -238,7 +288,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         let response = if self.heartbeats {
             self.heartbeat(request).await
         } else {
-            self.exchange(RaftRequest::Append(request)).await
+            self.exchange(RaftRequest::Append(request.into())).await
         };
         match response {
             Ok(RaftResponse::Append(result) | RaftResponse::Heartbeat(Some(result), _)) => Ok(result.into()),
@@ -251,18 +301,18 @@ impl RaftNetworkV2<Types> for PeerConnection {
         &'s mut self,
         requests: S,
         option: RPCOption,
-    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    ) -> BoxFuture<'s, Result<AppendResults<'s>, RPCError<Types>>>
     where
-        S: futures_util::Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            if !self.heartbeats {
-                if self.network.refuses_entries(self.node) {
-                    return Err(unreachable(&io::Error::other("its disk takes no entries")));
-                }
-                self.stream = Some(self.connection().await.map_err(|error| unreachable(&error))?);
+            if self.heartbeats {
+                return stream_append_sequential(self, requests, option).await;
+            } else if self.network.refuses_entries(self.node) {
+                return Err(unreachable(&io::Error::other("its disk takes no entries")));
             }
-            stream_append_sequential(self, requests, option).await
+            self.stream = Some(self.connection().await.map_err(|error| unreachable(&error))?);
+            Ok(self.replicate(requests, option).flatten_stream().boxed())
         })
     }
 
@@ -271,7 +321,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(RaftRequest::Vote(request)).await
+        self.request_vote(RaftRequest::Vote(request.into())).await
     }
 
     async fn pre_vote(
@@ -279,7 +329,7 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(RaftRequest::PreVote(request)).await
+        self.request_vote(RaftRequest::PreVote(request.into())).await
     }
 
     async fn transfer_leader(
@@ -287,8 +337,8 @@ impl RaftNetworkV2<Types> for PeerConnection {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        match wire::within(STALL_TIMEOUT, pin!(self.exchange(RaftRequest::Transfer(request)))).await {
-            Ok(RaftResponse::Transfer(response)) => Ok(response),
+        match wire::within(STALL_TIMEOUT, pin!(self.exchange(RaftRequest::Transfer(request.into())))).await {
+            Ok(RaftResponse::Transfer(response)) => Ok(response.into()),
             other => Err(no_answer(other)),
         }
     }

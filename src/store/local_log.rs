@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::journal::JournalEntry;
 use super::replica::MEMBER_FILE;
-use super::{CommitLog, Damage, Disk, LaneId, Payload, Result, StoreError, Ticket, ops};
+use super::{CommitLog, CommitReport, Damage, Disk, LaneId, NEWEST_FORMAT, Payload, Result, StoreError, Ticket, ops};
 use crate::sys::fs;
 
 impl Disk {
@@ -13,6 +13,8 @@ impl Disk {
         if fs::exists(&self.directory().join(MEMBER_FILE))? {
             return Err(StoreError::Replicated);
         }
+        self.mark_format(NEWEST_FORMAT)?;
+        self.use_format(NEWEST_FORMAT);
         self.journal.resume()?;
         self.fold_now()?;
         let mut next = self.folder.folded() + 1;
@@ -51,7 +53,7 @@ struct LocalLog {
 }
 
 impl CommitLog for LocalLog {
-    fn commit(&mut self, entry: &Payload) -> Result<()> {
+    fn commit(&mut self, entry: &Payload, report: &CommitReport) -> Result<()> {
         // What a failed broker holds in memory cannot be trusted, so it ends as a crash would.
         if self.disk.failure.has_happened() {
             return Err(StoreError::Stopped);
@@ -60,6 +62,7 @@ impl CommitLog for LocalLog {
         self.disk.journal.append(std::slice::from_ref(&entry), self.disk.folder.folded())?;
         self.next += 1;
         self.disk.folder.submit(entry);
+        report.committed();
         Ok(())
     }
 }

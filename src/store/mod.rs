@@ -13,6 +13,7 @@ mod compact;
 mod directory;
 mod disk;
 mod folder;
+mod format;
 mod journal;
 mod latency;
 mod lmdb;
@@ -31,6 +32,7 @@ mod structure;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod unfolded;
 mod unmarked;
 mod watchdog;
@@ -48,7 +50,7 @@ pub use crate::ids::{OwnerId, Seq, Ticket};
 pub use backup::{Backup, BackupWriter};
 pub use check::{Problem, check};
 pub use compact::compact;
-pub use directory::FORMAT;
+pub use directory::NEWEST_FORMAT;
 pub use disk::Disk;
 pub use journal::{JournalEntry, usual_size as usual_journal_size};
 pub use ops::Ops;
@@ -58,6 +60,7 @@ pub use replica::{FoldProgress, Import, Replica};
 pub use shelf::{Held, Packed, Shelf, ShelfCursor, ShelfKey, ShelfReader, ShelfTime};
 pub use spool::{Extent, Spool};
 pub use tables::{Inventory, Summary};
+pub use tickets::CommitReport;
 pub use unmarked::WATERMARKS;
 pub use watchdog::Watchdog;
 pub use writer::{CommitLog, Gate};
@@ -126,7 +129,7 @@ pub enum StoreError {
     Full,
     #[error("another broker is using it")]
     InUse,
-    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", FORMAT)]
+    #[error("it has format {found}, and this Leveret reads only up to {}: run a newer Leveret", NEWEST_FORMAT)]
     TooNew { found: u32 },
     #[error("it is damaged ({0}): restore it from a backup, or move it aside to start empty")]
     Damaged(String),
@@ -260,7 +263,7 @@ impl Store {
 
     /// The latest ticket that has passed: its changes are synced.
     pub fn committed(&self) -> Ticket {
-        self.writer.committed()
+        self.writer.tickets.committed()
     }
 
     /// The ticket that an operation submitted now gets. It does not change while the gate is held.
@@ -358,12 +361,12 @@ impl Store {
     }
 
     pub fn commit_latency(&self) -> &latency::Latency {
-        &self.writer.latency
+        &self.writer.tickets.latency
     }
 
     /// How many commits and pages have been waited for. `None` while anything waits for one.
     pub fn finished_waits(&self) -> Option<u64> {
-        Some(self.writer.finished_waits()? + self.pager.finished_reads()?)
+        Some(self.writer.tickets.finished_waits()? + self.pager.finished_reads()?)
     }
 
     /// Commits nothing from now on, so that the next start finds what a crash at this moment would leave.
