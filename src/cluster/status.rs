@@ -11,7 +11,7 @@ use super::peer::{ClusterId, Contact, NodeId};
 pub enum DiskCondition {
     #[default]
     Good,
-    /// Free space is under the limit, and would be without the transient messages too.
+    /// Free space is under the limit.
     ShortOfSpace,
     /// Writes or reads fail, or hang.
     Failing,

@@ -10,6 +10,7 @@ use super::journal::Journal;
 use super::lmdb::Durability;
 use super::structure::{self, Depth};
 use super::tables::Tables;
+use super::unmarked::note_unmarked_deliveries;
 use super::{Disk, Result, Space, StoreError};
 use crate::sys::failure::Failure;
 use crate::sys::fs::{self, File};
@@ -111,6 +112,7 @@ impl BackupWriter {
         // The broker may be of another version than this program.
         let format = Tables::open(&tables, Durability::Synced)?.format()?;
         Journal::create(&self.directory)?;
+        note_unmarked_deliveries(&self.directory)?;
         directory::mark_format(&self.directory, format)?;
         self.lock.unlock()?;
         check(&self.directory, visit)

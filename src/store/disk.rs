@@ -93,13 +93,17 @@ impl Disk {
         let marked = marked_format(&directory)?;
         let established = marked.is_some();
         let path = directory.join(TABLES);
+        let is_backup = !established && fs::size(&path) > 0;
         // LMDB would take a missing or empty file for a new one.
-        if established || fs::size(&path) > 0 {
+        if established || is_backup {
             structure::verify(&path, Depth::Quick)?;
         }
         let tables = Arc::new(Tables::open(&path, durability)?);
         let format = format_at_start(&directory, &tables)?;
         tables.format_in_force.store(format, Relaxed);
+        if is_backup {
+            super::unmarked::note_unmarked_deliveries(&directory)?;
+        }
         if !established {
             Journal::create(&directory)?;
         }

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::directory::SCRATCH;
 use super::lmdb::Durability;
 use super::reserve::Reserve;
 use super::{Disk, StoreError};
@@ -36,7 +35,7 @@ pub struct Pressure {
     failing: [AtomicBool; 4],
     free_limit: AtomicU64,
     low_on_space: AtomicBool,
-    /// Free space would be under the limit even with no scratch, and no alarm raised by hand.
+    /// Free space would be under the limit even with no alarm raised by hand.
     short_of_space: AtomicBool,
     forced_low: AtomicBool,
     others_full: AtomicBool,
@@ -121,9 +120,8 @@ impl Pressure {
         }
         let reusable = *self.reusable.lock();
         let wanted = self.free_limit().saturating_add(reserve.owed());
-        let lacking = wanted.saturating_sub(free + reusable[WriteTarget::Tables as usize].unwrap_or(0));
-        let scratch = || fs::size(&self.directory.join(SCRATCH));
-        self.short_of_space.store(lacking > 0 && lacking > scratch(), SeqCst);
+        let room = free + reusable[WriteTarget::Tables as usize].unwrap_or(0);
+        self.short_of_space.store(room < wanted, SeqCst);
 
         let free = free + reusable.into_iter().flatten().min().unwrap_or(0);
         let limit = limit.saturating_add(reserve.owed());
@@ -166,8 +164,7 @@ impl Disk {
         self.is_alarmed() || self.pressure.others_full.load(SeqCst)
     }
 
-    /// Whether free space is under the limit for lasting reasons. Transient messages do not count:
-    /// they fill only a leader's disk, and a change of leader would drop them.
+    /// Whether free space is under the limit. An alarm that was raised by hand does not count.
     pub fn is_short_of_space(&self) -> bool {
         self.pressure.short_of_space.load(SeqCst)
     }

@@ -13,8 +13,6 @@ use tokio::time::{Duration, sleep};
 use crate::rig::{Cluster, retry};
 use crate::support::{Client, NONE, Process, TestResult, persistent, within};
 
-/// While this holds, a restart of the leader may cost publishers their connections, and repeat what was not confirmed.
-const LEADER_CHANGE_CLOSES_CONNECTIONS: bool = true;
 const BATCH: u32 = 5;
 const PACE: Duration = Duration::from_millis(20);
 
@@ -23,7 +21,6 @@ struct Progress {
     /// Where its last batch was confirmed.
     address: Option<SocketAddr>,
     confirmed: u32,
-    lost_connections: u32,
 }
 
 struct Publisher {
@@ -39,15 +36,15 @@ pub struct RollingLoad {
     tasks: JoinSet<TestResult>,
 }
 
-/// Returns whether the broker acked them all. An error means that the connection is lost.
-async fn publish_batch(client: &Client, queue: &str, first: u32) -> Result<bool> {
+async fn publish_batch(client: &Client, queue: &str, first: u32) -> TestResult {
     let mut confirms = Vec::new();
     for number in first..first + BATCH {
         let body = number.to_be_bytes();
         confirms.push(client.basic_publish("".into(), queue.into(), Default::default(), &body, persistent()).await?);
     }
     let confirms = within("confirms", futures::future::try_join_all(confirms)).await??;
-    Ok(confirms.iter().all(|confirm| confirm.is_ack()))
+    ensure!(confirms.iter().all(|confirm| confirm.is_ack()), "a publish was nacked");
+    Ok(())
 }
 
 async fn publish(
@@ -57,30 +54,14 @@ async fn publish(
 ) -> TestResult {
     loop {
         let Some(address) = *wanted.borrow() else { return Ok(()) };
-        let client = Client::connect(&format!("amqp://guest:guest@{address}/%2f")).await;
-        let published = async {
-            let client = client?;
-            while *wanted.borrow() == Some(address) {
-                let first = progress.borrow().confirmed;
-                if !publish_batch(&client, &queue, first).await? {
-                    return Ok(false);
-                }
-                progress.send_modify(|progress| {
-                    progress.confirmed += BATCH;
-                    progress.address = Some(address);
-                });
-                sleep(PACE).await;
-            }
-            client.disconnect().await.map(|()| true)
-        };
-        match published.await {
-            Ok(is_acked) => ensure!(is_acked, "a publish was nacked"),
-            Err(error) => {
-                eprintln!("the publisher at {address} lost its connection: {error:#}");
-                progress.send_modify(|progress| progress.lost_connections += 1);
-                sleep(PACE).await;
-            }
+        let client = Client::connect(&format!("amqp://guest:guest@{address}/%2f")).await?;
+        while *wanted.borrow() == Some(address) {
+            let first = progress.borrow().confirmed;
+            publish_batch(&client, &queue, first).await.inspect_err(|error| eprintln!("at {address}: {error:#}"))?;
+            progress.send_replace(Progress { address: Some(address), confirmed: first + BATCH });
+            sleep(PACE).await;
         }
+        client.disconnect().await?;
     }
 }
 
@@ -103,13 +84,9 @@ impl RollingLoad {
         for Publisher { address, progress, .. } in &mut self.publishers {
             let (address, before) = (*address.borrow(), progress.borrow().confirmed);
             let advanced = progress.wait_for(|now| now.address == address && now.confirmed > before + BATCH);
-            within("further confirms", advanced).await?.context("a publish was nacked")?;
+            within("further confirms", advanced).await?.context("a publisher has failed")?;
         }
         Ok(())
-    }
-
-    fn lost_connections(&self) -> u32 {
-        self.publishers.iter().map(|publisher| publisher.progress.borrow().lost_connections).sum()
     }
 
     /// Stops `node`, lets `change` prepare its next start, and waits until it has caught up again.
@@ -119,8 +96,7 @@ impl RollingLoad {
         node: usize,
         change: impl FnOnce(&mut Process),
     ) -> TestResult {
-        let (leader, _) = cluster.settled(&cluster.all()).await?;
-        let lost_before = self.lost_connections();
+        cluster.settled(&cluster.all()).await?;
         let next = (node + 1) % cluster.nodes.len();
         for publisher in self.publishers.iter_mut().filter(|publisher| publisher.node == node) {
             publisher.node = next;
@@ -133,13 +109,10 @@ impl RollingLoad {
         change(&mut cluster.nodes[node].process);
         cluster.revive(node).await?;
         cluster.settled(&cluster.all()).await?;
-        self.goes_on().await?;
-        let may_close = LEADER_CHANGE_CLOSES_CONNECTIONS && node == leader;
-        ensure!(may_close || self.lost_connections() == lost_before, "n{node}'s restart closed a connection");
-        Ok(())
+        self.goes_on().await
     }
 
-    /// Checks that each queue has all that was confirmed, in order.
+    /// Checks that each queue has all that was confirmed, once and in order.
     pub async fn finish(mut self, cluster: &Cluster) -> TestResult {
         for publisher in &self.publishers {
             publisher.address.send_replace(None);
@@ -149,17 +122,10 @@ impl RollingLoad {
         }
         let client = cluster[0].client().await?;
         for Publisher { queue, progress, .. } in &self.publishers {
-            let Progress { confirmed, lost_connections, .. } = *progress.borrow();
-            ensure!(LEADER_CHANGE_CLOSES_CONNECTIONS || lost_connections == 0, "a connection was closed");
-            let depth = client.depth(queue).await?;
-            let mut expected = 0;
-            for message in client.consume(queue, NONE).await?.take(depth as usize).await? {
-                let number = u32::from_be_bytes(message.data[..].try_into()?);
-                ensure!(number <= expected, "{expected} is missing");
-                expected = expected.max(number + 1);
-            }
-            assert_eq!(expected, confirmed);
-            ensure!(depth - confirmed <= lost_connections * BATCH, "{depth} messages for {confirmed} publishes");
+            let confirmed = progress.borrow().confirmed;
+            assert_eq!(client.depth(queue).await?, confirmed);
+            let messages = client.consume(queue, NONE).await?.take(confirmed as usize).await?;
+            assert!(messages.iter().zip(0_u32..).all(|(message, number)| message.data == number.to_be_bytes()));
         }
         Ok(())
     }

@@ -157,7 +157,8 @@ async fn requests_that_took_effect_unanswered_get_their_true_answers_and_are_not
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
     let [leader, follower, third] = cluster.roles().await?;
     let watcher = cluster[third].client().await?;
-    let [purged, deleted, filled] = [watcher.queue(NONE).await?, watcher.queue(NONE).await?, watcher.queue(NONE).await?];
+    let [purged, deleted, filled] =
+        [watcher.queue(NONE).await?, watcher.queue(NONE).await?, watcher.queue(NONE).await?];
     let full = watcher.queue(json!({ "x-max-length": 0, "x-overflow": "reject-publish" })).await?;
     watcher.put(&purged, "abc").await?;
     watcher.put(&deleted, "ab").await?;
@@ -187,10 +188,17 @@ async fn requests_that_took_effect_unanswered_get_their_true_answers_and_are_not
 
     let queue_answer = AMQPClass::Queue;
     assert_eq!(answer(purging).await?, queue_answer(queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count: 3 })));
-    assert_eq!(answer(deleting).await?, queue_answer(queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count: 2 })));
+    assert_eq!(
+        answer(deleting).await?,
+        queue_answer(queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count: 2 }))
+    );
     assert!(matches!(answer(committing).await?, AMQPClass::Tx(tx::AMQPMethod::CommitOk(_))));
-    assert!(matches!(answer(confirming).await?, AMQPClass::Basic(basic::AMQPMethod::Ack(ack)) if ack.delivery_tag == 1));
-    assert!(matches!(answer(refused).await?, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)) if nack.delivery_tag == 1));
+    assert!(
+        matches!(answer(confirming).await?, AMQPClass::Basic(basic::AMQPMethod::Ack(ack)) if ack.delivery_tag == 1)
+    );
+    assert!(
+        matches!(answer(refused).await?, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)) if nack.delivery_tag == 1)
+    );
     assert_eq!(effects().await?, (1, true, 2));
     Ok(())
 }

@@ -107,6 +107,8 @@ async fn a_broker_started_on_a_backup_has_everything_confirmed_before_it_began()
         assert!(left.iter().copied().eq(0..end) && left == Pipe::contents(&url, "right").await?);
         assert!(start <= acknowledged_after && busy.into_iter().eq(start..end), "it is not of one moment");
         assert!(client.has_queue(&declared).await?);
+        assert!(client.get("backlog").await?.redelivered);
+        client.disconnect().await?;
         Pipe::consuming(&url, "backlog", 200).await?.expect(0..backlog).await?;
     }
     Ok(())
@@ -123,7 +125,8 @@ async fn the_answer_over_http_is_a_data_directory_by_itself() -> TestResult {
     fs::write(directory.path().join("tables.mdb"), answer.error_for_status()?.bytes().await?)?;
 
     let restored = start_on(directory.path()).await?;
-    assert_eq!(restored.client().await?.contents(&queue).await?, "abc");
+    let messages = restored.client().await?.drain(&queue).await?;
+    assert!(letters(&messages) == "abc" && messages.iter().all(|message| message.redelivered));
     Ok(())
 }
 

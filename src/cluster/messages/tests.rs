@@ -53,13 +53,14 @@ fn stats() -> NodeStats {
         disk_free: 5,
         disk_free_limit: 6,
         disk_alarm: false,
+        is_draining: true,
         disk: DiskCondition::Failing,
         accepts_entries: true,
         versions: NodeVersions { release: [7, 8, 9], protocol: 10, format: 11 },
     }
 }
 
-const STATS: &str = "01 02 03 04 05 06 00 02 01 070809 0a 0b";
+const STATS: &str = "01 02 03 04 05 06 00 01 02 01 070809 0a 0b";
 
 fn append(entries: Vec<WireEntry>) -> WireAppend {
     WireAppend { leader: VOTE, previous: Some(ENTRY), committed: None, entries }

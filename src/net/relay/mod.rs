@@ -17,6 +17,8 @@ mod host;
 mod inbox;
 mod link;
 mod messages;
+#[cfg(test)]
+mod tests;
 mod unfinished;
 
 pub use carrier::Carrier;

@@ -1,5 +1,12 @@
 //! A node's part in a cluster: its port, its run as a member, its clients' way to the leader, and operators' commands.
 //!
+//! | Files | Job |
+//! |---|---|
+//! | `replicated`, `term` | The node's run, and each term of it as the leader |
+//! | `router`, `uplink` | Taking the node's own clients to the leader |
+//! | `hub`, `sessions` | The leader's end: every node's session link, and resuming the sessions on them |
+//! | `membership`, `users` | Joining and leaving, and a follower's copy of the users |
+//!
 //! In a build without the Cargo feature `cluster`, `disabled.rs` stands in for this module.
 
 mod hub;

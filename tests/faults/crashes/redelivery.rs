@@ -1,4 +1,4 @@
-//! A clean stop keeps the `redelivered` marks that there are, and adds none.
+//! A crash marks as `redelivered` what may have been seen. A clean stop keeps the marks that there are, and adds none.
 
 use anyhow::Result;
 use rustix::process::Signal;
@@ -62,8 +62,21 @@ async fn deliveries_that_are_requeued_just_before_a_stop_are_marked() -> TestRes
 }
 
 #[tokio::test]
+async fn a_crash_does_not_mark_a_backlog_that_nobody_has_taken_from() -> TestResult {
+    let mut broker = broker_with_paged_backlogs().await?;
+    broker.crash().await?;
+    assert_marked_after_clean_stops(&mut broker, 0, COUNT).await
+}
+
+#[tokio::test]
 async fn what_a_crash_has_marked_stays_marked_and_later_messages_are_not() -> TestResult {
     let mut broker = broker_with_paged_backlogs().await?;
+    let mut consumers = Vec::new();
+    for queue in QUEUES {
+        let mut consumer = Pipe::consuming(&broker.url(), queue, 0).await?;
+        consumer.hold(COUNT).await?;
+        consumers.push(consumer);
+    }
     broker.crash().await?;
     for queue in QUEUES {
         Pipe::confirming(&broker.url()).await?.fill(queue, &[PERSISTENT], COUNT..COUNT + 10, 20).await?;

@@ -1,0 +1,160 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::carrier::Carrier;
+use super::messages::{FromClient, FromSession, ToEntry, ToLeader};
+use super::unfinished::{InputRoom, UnfinishedInput};
+use crate::ids::SessionId;
+use crate::session::RecordUpdate;
+use crate::store::Disk;
+use crate::sys::sync::Mutex;
+
+/// Checks the bytes of each message, which is given as JSON.
+#[track_caller]
+fn pin<T: Serialize + DeserializeOwned>(messages: &[(Value, &str)]) {
+    let encode = |message: &Value| postcard::to_stdvec(&serde_json::from_value::<T>(message.clone()).unwrap()).unwrap();
+    let hex = |message| encode(message).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let found: Vec<_> = messages.iter().map(|(message, _)| hex(message)).collect();
+    assert_eq!(found, messages.iter().map(|(_, bytes)| *bytes).collect::<Vec<_>>());
+}
+
+/// If this fails, the nodes' protocol has changed.
+#[test]
+fn the_messages_of_a_session_link_keep_their_bytes() {
+    let id = json!(vec![7; 16]);
+    let login = json!({ "user": "u", "vhost": "v", "mechanism": "m", "properties": [], "channel_max": 1, "frame_max": 2,
+        "heartbeat": 3, "connected_at": 4 });
+    let mode =
+        json!({ "confirmed": 1, "is_transactional": false, "prefetch": 2, "shared_prefetch": 3, "last_timed_out": 4 });
+    let consumer = json!({ "tag": "t", "queue": 9, "no_ack": true, "exclusive": false, "prefetch": 2, "arguments": [],
+        "offset": 3 });
+    let delivery =
+        json!({ "kind": "NoAck", "subscription": 1, "queue": 9, "place": { "priority": 3, "seq": 4 }, "returns": 5 });
+    pin::<RecordUpdate>(&[
+        (json!({ "Greeted": 2 }), "@"),
+        (json!({ "Opened": login }), "@"),
+        (json!("Ended"), "@"),
+        (json!({ "ChannelOpened": 1 }), "@"),
+        (json!({ "ChannelReleased": 1 }), "@"),
+        (json!({ "ChannelClosed": 1 }), "@"),
+        (json!({ "Declared": [1, "q"] }), "@"),
+        (json!({ "Subscribed": [1, 2, consumer] }), "@"),
+        (json!({ "Unsubscribed": [1, 2] }), "@"),
+        (json!({ "Delivered": { "channel": 1, "first_id": 2, "count": 3, "first": delivery } }), "@"),
+        (json!({ "Settled": [1, { "Through": 2 }] }), "@"),
+        (json!({ "Reason": [1, 2, [3]] }), "@"),
+        (json!({ "SettledInTransaction": [1, "All", { "Requeue": "Returned" }] }), "@"),
+        (json!({ "PublishedInTransaction": [1, 2, 3] }), "@"),
+        (json!({ "TransactionEnded": { "channel": 2, "is_committed": true } }), "@"),
+        (json!({ "ReceiptsApplied": 1 }), "@"),
+        (json!({ "Progress": { "channel": 1, "position": 2, "mode": mode, "wants_receipt": true } }), "@"),
+    ]);
+    pin::<FromSession>(&[
+        (json!({ "Output": { "consumed": 5, "updates": ["Ended"] } }), "@"),
+        (json!({ "Blocked": "b" }), "@"),
+        (json!({ "Refused": "ClosedOnRequest" }), "@"),
+        (json!("Finished"), "@"),
+    ]);
+    pin::<FromClient>(&[
+        (json!({ "Receipt": { "written": 1, "receipt": { "deliveries": 2, "positions": [[3, 4]] } } }), "@"),
+        (json!({ "Close": "Shutdown" }), "@"),
+        (json!({ "Close": { "ByOperator": "o" } }), "@"),
+        (json!("HungUp"), "@"),
+        (json!("Gone"), "@"),
+    ]);
+    let channel = json!({ "is_released": false, "mode": mode, "last_declared": "q", "consumers": { "1": consumer },
+        "last_delivery": 2, "unsettled": { "2": delivery }, "reasons": { "2": [3] }, "uncommitted": [[{ "One": 2 }, "Reject"]] });
+    let record = json!({ "greeted": 2, "login": login, "has_ended": false, "channels": { "1": channel },
+        "received": [delivery], "receipts_applied": 6 });
+    let certificate = json!({ "subject": "s", "issuer": "i", "validity": "v", "user": "u" });
+    let tls = json!({ "protocol": "p", "cipher": "c", "certificate": certificate });
+    let peer = json!({ "remote": "127.0.0.1:1", "local": "127.0.0.2:2", "tls": tls });
+    pin::<ToLeader>(&[
+        (json!({ "Attach": { "id": id, "peer": peer, "record": record, "positions": [[1, 2]] } }), "@"),
+        (json!({ "AllAttached": { "has_had_a_leader": true } }), "@"),
+        (json!({ "Session": [id, "Gone"] }), "@"),
+    ]);
+    pin::<ToEntry>(&[(json!([id, "Finished"]), "@")]);
+}
+
+#[tokio::test]
+async fn a_link_delivers_each_message_once_and_in_order_however_often_its_stream_breaks() {
+    const COUNT: usize = 2000;
+    const SILENCE: Duration = Duration::from_secs(60);
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut entry, to_leader) = Carrier::<ToLeader>::new();
+    let (mut leader, _to_entry) = Carrier::<ToEntry>::new();
+    let sent: Vec<_> = (0..COUNT).map(|number| Bytes::from(vec![number as u8; random.usize(..9000)])).collect();
+    for bytes in &sent {
+        to_leader(ToLeader::Session(SessionId::random(), FromClient::Input(bytes.clone())));
+    }
+    let received = Mutex::new(Vec::new());
+    let receive = |message| match message {
+        ToLeader::Session(_, FromClient::Input(bytes)) => received.lock().push(bytes),
+        other => panic!("{other:?}"),
+    };
+    let mut streams = 0;
+    while received.lock().len() < COUNT {
+        streams += 1;
+        let (near, far) = tokio::io::duplex(random.usize(100..20_000));
+        let (at_entry, at_leader) = (entry.received(), leader.received());
+        let break_at = COUNT.min(at_leader as usize + random.usize(1..100));
+        let breaking = async {
+            while received.lock().len() < break_at {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! {
+            error = entry.run::<ToEntry>(near, at_leader, SILENCE, &drop) => panic!("{error}"),
+            error = leader.run(far, at_entry, SILENCE, &receive) => panic!("{error}"),
+            () = breaking => {}
+        }
+    }
+    assert!(streams > 10 && *received.lock() == sent);
+}
+
+fn resent(input: &mut UnfinishedInput) -> (Vec<(u16, u64)>, Vec<u8>) {
+    let mut positions = input.rewind();
+    positions.sort_unstable();
+    (positions, std::iter::from_fn(|| input.next_unsent().unwrap()).flatten().collect())
+}
+
+fn unfinished_input() -> UnfinishedInput {
+    UnfinishedInput::new(Arc::new(InputRoom::new(Disk::temporary().unwrap())))
+}
+
+#[test]
+fn input_is_sent_again_from_each_channels_position_with_open_transactions_first() {
+    let mut input = unfinished_input();
+    for (channel, bytes) in [(1, "abc"), (2, "UVW"), (1, "def"), (2, "XYZ")] {
+        input.add(channel, bytes.into(), true);
+    }
+    input.finish(1, 2);
+    input.keep_for_transaction(2, 1, 4).unwrap();
+    input.finish(2, 5);
+    assert_eq!(resent(&mut input), (vec![(1, 2), (2, 2)], b"VWXcdefZ".into()));
+
+    input.keep_for_transaction(2, 2, 5).unwrap();
+    input.end_transaction(2);
+    input.finish(1, 6);
+    assert_eq!(resent(&mut input), (vec![(1, 6), (2, 5)], b"Z".into()));
+}
+
+#[test]
+fn input_that_does_not_fit_in_memory_is_read_back_from_the_disk() {
+    let mut input = unfinished_input();
+    let runs: Vec<_> = (0..70).map(|number| Bytes::from(vec![number; 1 << 20])).collect();
+    for run in &runs {
+        input.add(1, run.clone(), false);
+    }
+    assert_eq!(runs.iter().filter(|run| run.is_unique()).count(), 6);
+    input.finish(1, (66 << 20) + 5);
+    input.rewind();
+    let rest: Vec<_> = std::iter::from_fn(|| input.next_unsent().unwrap()).collect();
+    assert!(rest[0] == runs[66].slice(5..) && rest[1..] == runs[67..]);
+}
