@@ -53,9 +53,9 @@ pub enum ConnectionKind {
 }
 
 impl ConnectionKind {
-    /// Only Raft's connections get a real buffer, since there are few of them. Reads bypass one of a single byte.
+    /// Raft's connections get the larger buffer, since there are few of them.
     pub fn buffered(self, socket: TcpStream) -> BufferedSocket {
-        BufferedSocket::with_capacity(if self == Self::Raft { READ_BUFFER } else { 1 }, socket)
+        BufferedSocket::with_capacity(if self == Self::Raft { READ_BUFFER } else { READ_BUFFER / 4 }, socket)
     }
 }
 

@@ -123,7 +123,12 @@ impl<P: HostedProtocol> Host<P> {
             let has_input = !self.input.is_empty() && (consumed > 0 || !could_consume)
                 || self.has_hung_up
                 || self.close_after.is_some() && self.input.is_empty();
-            let is_busy = self.may_consume() && (has_input || self.connection.has_more_to_do(produced > 0));
+            // A connection that has just stopped reading needs another round, in which it asks to be woken.
+            let is_busy = if self.may_consume() {
+                has_input || self.connection.has_more_to_do(produced > 0)
+            } else {
+                could_consume
+            };
             let has_mail = produced > 0 && self.connection.has_more_to_do(true);
             if !is_busy && !has_mail && self.may_sleep(context, now) {
                 return Poll::Pending;

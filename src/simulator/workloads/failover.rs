@@ -192,6 +192,8 @@ impl Pair {
             Publishing::WithConfirms => {
                 while let Some((id, confirmation)) = self.sender.next_confirmation().await? {
                     if confirmation != answer {
+                        // The queue may have gone with its owner.
+                        self.receiver.round_trip().await?;
                         self.broken(id, format_args!("is {confirmation:?} and not {answer:?}"));
                     }
                 }
