@@ -28,7 +28,7 @@ pub use globals::{CLUSTER_NAME, Globals};
 pub use logins::LoginCounts;
 pub use owner_names::OwnerNames;
 pub use sessions::{
-    AppliedRequests, BrokerStart, DetachedSession, RequestOutcome, SessionClaims, SessionStanding, Sessions,
+    AppliedRequests, BrokerStart, DetachedSession, RequestOutcome, SessionClaims, SessionStanding, SessionStore,
     StoredSession,
 };
 
@@ -52,7 +52,7 @@ pub struct Broker {
     pub services: Arc<Services>,
     registry: Arc<Registry>,
     pub clients: Clients,
-    pub sessions: Sessions,
+    pub sessions: SessionStore,
     pub logins: LoginCounts,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
@@ -83,14 +83,14 @@ impl Broker {
             Services::start(store, is_replicated, config.memory_budget, alarms::high_watermark(&config), test)?;
         let registry = Registry::new(&services);
         let store = &services.store;
-        let (sessions, survivors) = Sessions::recover(store, start)?;
+        let (sessions, survivors) = SessionStore::recover(store, start)?;
         let survivors = survivors.as_ref();
         let lost_receivers = sessions.lost_receivers(store, survivors)?;
         let plan = RecoveryPlan { survivors, has_all_receivers: lost_receivers.as_ref().is_some_and(Vec::is_empty) };
         let Recovered { vhosts, leases, exclusive_queues } = registry.recover(&inventory, plan)?;
         *sessions.leases.lock() = leases;
         if lost_receivers.is_some() != is_replicated {
-            Sessions::keep_list_of_receivers(store, is_replicated);
+            SessionStore::keep_list_of_receivers(store, is_replicated);
         }
         sessions.conclude_recovery(store, survivors, &lost_receivers.unwrap_or_default(), exclusive_queues);
         let ticket = store.latest();

@@ -93,7 +93,7 @@ impl DetachedSession {
 }
 
 #[derive(Default)]
-pub struct Sessions {
+pub struct SessionStore {
     detached: Mutex<HashMap<SessionId, DetachedSession>>,
     /// The leases that have been claimed, until their sessions are resumed.
     pub leases: Mutex<RecoveredLeases>,
@@ -119,7 +119,7 @@ fn encode(record: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(record).expect("a session's records are numbers")
 }
 
-impl Sessions {
+impl SessionStore {
     /// The nodes whose clients had sessions under the last leader. This blocks.
     pub fn entry_nodes(replica: &Replica) -> Result<HashSet<u64>, StoreError> {
         replica.fold_now()?;

@@ -1,6 +1,6 @@
 //! Changes to the cluster. Any member forwards a command to the leader, which executes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use openraft::ChangeMembers;
@@ -17,6 +17,8 @@ use crate::sys::clock::{sleep, timeout};
 
 /// How long a command may take in all.
 pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
+/// Without this, two transfers to different nodes would take leadership from each other until they time out.
+const MAX_TERMS_OF_TRANSFER: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ClusterCommand {
@@ -108,8 +110,15 @@ impl Member {
 
     pub(super) async fn forward_to_leader(&self, command: ClusterCommand) -> CommandOutcome {
         let keep_asking = async {
+            let mut terms = BTreeSet::new();
             loop {
                 let leader = self.leader().await?;
+                terms.insert(leader.term);
+                if matches!(command, ClusterCommand::Lead(_)) && terms.len() > MAX_TERMS_OF_TRANSFER {
+                    return Err(CommandRefusal::Never(
+                        "leadership keeps moving: is another transfer under way?".into(),
+                    ));
+                }
                 let ask = async {
                     let mut stream = self
                         .network

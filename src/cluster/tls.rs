@@ -164,7 +164,10 @@ impl TlsEnds {
         let digest = Sha256::digest(&public);
         let fingerprint = std::array::from_fn(|at| digest[at]);
         #[allow(deprecated, reason = "the provider that rustls prefers is a large build of C")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // Every message crosses between nodes, and this is the fastest of TLS 1.3's suites.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
         let verifier =
             Arc::new(SameKey { public: public.clone(), algorithms: provider.signature_verification_algorithms });
         let key = Arc::new(CertifiedKey::new(vec![public], key));

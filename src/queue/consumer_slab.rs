@@ -95,7 +95,7 @@ mod tests {
             address: ConsumerAddress { channel: 1, source: 0 },
             connection: ConnectionId::new(1),
             tag: "tag".into(),
-            ack_mode: crate::queue::AckMode::ByClient,
+            ack_mode: crate::queue::Acking::ByClient,
             exclusive: false,
             prefetch: 0,
             window: Arc::default(),

@@ -6,7 +6,7 @@ use super::dead_letter::Reason;
 use super::lane::{time_of_arrival, weight};
 use super::lease::Annotation;
 use super::paging::PagePurpose;
-use super::{AckMode, ConsumerKey, Lease, Place, Queue, Turn};
+use super::{Acking, ConsumerKey, Lease, Place, Queue, Turn};
 use crate::arguments::QueueType;
 use crate::ids::Seq;
 use crate::time::Deadline;
@@ -149,7 +149,7 @@ impl Queue {
     }
 
     /// Takes the next message for a client that asks for a single one, as `basic.get` does.
-    pub fn get(&mut self, ack_mode: AckMode, waker: &Waker, turn: &mut Turn) -> GetOutcome {
+    pub fn get(&mut self, ack_mode: Acking, waker: &Waker, turn: &mut Turn) -> GetOutcome {
         self.touch(turn.now);
         self.forget_old_deliveries(turn);
         if self.allowance() == 0 {
@@ -206,7 +206,7 @@ impl Queue {
 
     /// Takes a ready message out for a receiver.
     #[inline(always)]
-    fn lease(&mut self, index: usize, seq: Seq, ack_mode: AckMode, turn: &mut Turn) -> Option<Lease> {
+    fn lease(&mut self, index: usize, seq: Seq, ack_mode: Acking, turn: &mut Turn) -> Option<Lease> {
         let mut lease = self.take(index, seq)?;
         self.counters.redelivered += u64::from(lease.redelivered);
         if lease.returns == 0 {
@@ -227,7 +227,7 @@ impl Queue {
             // The requeue may not be committed either.
             turn.shows_uncommitted |= lease.returns > 0;
         }
-        if ack_mode == AckMode::OnSend {
+        if ack_mode == Acking::OnSend {
             self.retire(&lease, turn);
         } else {
             self.unacked.add(lease.size);

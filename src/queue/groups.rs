@@ -417,7 +417,7 @@ mod tests {
             assert_ne!(queue.enqueue(message.clone(), Admission::default(), turn), Admitted::Refused);
             assert_eq!(
                 matches!(
-                    queue.get(crate::queue::AckMode::ByClient, std::task::Waker::noop(), turn),
+                    queue.get(crate::queue::Acking::ByClient, std::task::Waker::noop(), turn),
                     GetOutcome::Message(_)
                 ),
                 number == 0

@@ -71,7 +71,7 @@ pub use reception::Reception;
 pub use settings::Settings;
 pub use settle::Settlement;
 pub use stream::StreamStart;
-pub use subscription::{AckMode, PrefetchWindow, Subscription};
+pub use subscription::{Acking, PrefetchWindow, Subscription};
 pub use ttl::TtlHistory;
 pub use turn::{PageRequest, Turn};
 pub use unsent::{DeadLetter, DeadLetterPointer, FetchedDeadLetter};

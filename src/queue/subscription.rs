@@ -10,7 +10,7 @@ use crate::message::FieldTable;
 
 /// What settles a delivery.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum AckMode {
+pub enum Acking {
     #[default]
     ByClient,
     /// It is gone from the queue as soon as it is sent.
@@ -19,7 +19,7 @@ pub enum AckMode {
     OnReceipt,
 }
 
-impl AckMode {
+impl Acking {
     #[inline]
     pub fn is_no_ack(self) -> bool {
         self != Self::ByClient
@@ -34,7 +34,7 @@ pub struct Subscription {
     /// The connection's number, for those who list consumers.
     pub connection: ConnectionId,
     pub tag: Arc<str>,
-    pub ack_mode: AckMode,
+    pub ack_mode: Acking,
     pub exclusive: bool,
     /// 0 for no limit.
     pub prefetch: u16,

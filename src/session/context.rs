@@ -10,7 +10,7 @@ use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::broker::{Broker, ChannelStats, Client};
 use crate::ids::{ConnectionId, SessionId};
-use crate::queue::{AckMode, Mailbox};
+use crate::queue::{Acking, Mailbox};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::store::Ticket;
@@ -163,11 +163,11 @@ impl SessionContext {
         self.recorder.is_some() || self.has_passed(ticket)
     }
 
-    pub fn ack_mode(&self, no_ack: bool) -> AckMode {
+    pub fn ack_mode(&self, no_ack: bool) -> Acking {
         match no_ack {
-            false => AckMode::ByClient,
-            true if self.recorder.is_some() => AckMode::OnReceipt,
-            true => AckMode::OnSend,
+            false => Acking::ByClient,
+            true if self.recorder.is_some() => Acking::OnReceipt,
+            true => Acking::OnSend,
         }
     }
 

@@ -6,7 +6,7 @@ use super::deliver::DeliverySource;
 use super::{DeliveredMessage, DeliveryId, EventSink, Result, SessionChannel, SessionError, SessionEvent};
 use crate::broker::Gauge;
 use crate::broker::access::Permission;
-use crate::queue::{AckMode, DropCause, GetOutcome, Lease, Settlement};
+use crate::queue::{Acking, DropCause, GetOutcome, Lease, Settlement};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::store::Ticket;
@@ -14,7 +14,7 @@ use crate::vhost::{HostedQueue, Vhost};
 
 pub(super) struct PendingGet {
     queue: Arc<HostedQueue>,
-    ack_mode: AckMode,
+    ack_mode: Acking,
     /// The generation of the permissions that were found to allow it.
     permitted_in: u64,
     taken: Option<Box<TakenMessage>>,
@@ -31,7 +31,7 @@ impl PendingGet {
     /// Gives back the message that the client has not been sent.
     pub fn abandon(self, vhost: &Vhost) {
         let Some(taken) = self.taken else { return };
-        if self.ack_mode == AckMode::OnSend {
+        if self.ack_mode == Acking::OnSend {
             return vhost.services.drops.count(DropCause::Undelivered, 1);
         }
         vhost.change().with(&self.queue, |queue, turn| queue.settle(None, [taken.lease], Settlement::Restore, turn));

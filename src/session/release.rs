@@ -7,7 +7,7 @@ use super::deliver::{DeliverySource, DeliveryState, Unacked};
 use super::settle::PER_CHANGE;
 use super::{EventSink, RecordUpdate, SessionChannel};
 use crate::queue::retry::RequeueCause;
-use crate::queue::{AckMode, ConsumerKey, DropCause, Lease, Queue, Settlement, Turn};
+use crate::queue::{Acking, ConsumerKey, DropCause, Lease, Queue, Settlement, Turn};
 use crate::store::OwnerId;
 use crate::sys::blocking::in_place_if;
 use crate::vhost::{HostedQueue, Vhost};
@@ -71,7 +71,7 @@ impl SessionChannel<'_> {
             for delivery in self.context.mailbox.take_for(self.state.number).deliveries {
                 match sources.get(delivery.to.source as usize) {
                     Some(DeliverySource { queue: Some(queue), no_ack, .. })
-                        if self.context.ack_mode(*no_ack) != AckMode::OnSend =>
+                        if self.context.ack_mode(*no_ack) != Acking::OnSend =>
                     {
                         unsent.entry(queue.id).or_default().push(delivery.lease)
                     }

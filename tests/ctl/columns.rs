@@ -162,8 +162,10 @@ async fn every_field_of_the_status_has_a_value() -> TestResult {
     assert!(!has_null(&status), "{status}");
 
     let mut cluster = broker.json("cluster_status");
-    // A node on its own has no cluster address.
-    cluster["nodes"][0].as_object_mut().unwrap().remove("cluster_address").unwrap();
+    // A node on its own has no cluster address, and speaks no cluster protocol.
+    for field in ["cluster_address", "versions"] {
+        cluster["nodes"][0].as_object_mut().unwrap().remove(field).unwrap();
+    }
     assert!(!has_null(&cluster), "{cluster}");
     assert_eq!(cluster["alarms"].as_array().unwrap().len(), 2, "{cluster}");
     Ok(())

@@ -51,7 +51,7 @@ pub struct Carrier<Out> {
 
 /// What the reading and the writing of one stream share.
 #[derive(Default)]
-struct Counts {
+struct StreamCounts {
     received: AtomicU64,
     counted: AtomicU64,
     has_heard: AtomicBool,
@@ -80,7 +80,8 @@ impl<Out: Carried + 'static> Carrier<Out> {
         deliver: &(dyn Fn(In) + Send + Sync),
     ) -> io::Error {
         let (reader, writer) = tokio::io::split(stream);
-        let counts = Counts { received: self.received.into(), counted: counted.into(), ..Counts::default() };
+        let counts =
+            StreamCounts { received: self.received.into(), counted: counted.into(), ..StreamCounts::default() };
         let Self { outgoing, uncounted, counted, received } = self;
         let mut sending = Sending { outgoing, uncounted, counted, counts: &counts, outbox: Outbox::default() };
         let watch = async {
@@ -102,7 +103,7 @@ impl<Out: Carried + 'static> Carrier<Out> {
 async fn receive<In: Carried>(
     reader: impl AsyncRead,
     received: &mut u64,
-    counts: &Counts,
+    counts: &StreamCounts,
     deliver: &(dyn Fn(In) + Send + Sync),
 ) -> io::Result<()> {
     let mut reader = std::pin::pin!(reader);
@@ -131,7 +132,7 @@ async fn receive<In: Carried>(
     }
 }
 
-async fn read(reader: &mut (impl AsyncRead + Unpin), length: u64, counts: &Counts) -> io::Result<Vec<u8>> {
+async fn read(reader: &mut (impl AsyncRead + Unpin), length: u64, counts: &StreamCounts) -> io::Result<Vec<u8>> {
     if length > MAX_LENGTH {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a message on a session link is too long"));
     }
@@ -151,7 +152,7 @@ struct Sending<'a, Out> {
     outgoing: &'a mut mpsc::UnboundedReceiver<Out>,
     uncounted: &'a mut VecDeque<SentMessage>,
     counted: &'a mut u64,
-    counts: &'a Counts,
+    counts: &'a StreamCounts,
     outbox: Outbox,
 }
 
@@ -203,7 +204,7 @@ impl<Out: Carried> Sending<'_, Out> {
     }
 }
 
-fn write_message(outbox: &mut Outbox, message: &SentMessage, counts: &Counts) {
+fn write_message(outbox: &mut Outbox, message: &SentMessage, counts: &StreamCounts) {
     let buffer = outbox.buffer();
     buffer.put_u64(counts.received.load(Relaxed));
     buffer.put_u64(message.encoded.len() as u64);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::inbox::Inbox;
+use super::inbox::RelayInbox;
 use super::messages::{FromSession, LinkSender, ToEntry, ToLeader};
 use super::unfinished::InputRoom;
 use crate::broker::CloseReason;
@@ -54,15 +54,15 @@ pub(super) enum EntryEvent {
     Close(CloseReason),
 }
 
-struct ClientTable {
-    inboxes: HashMap<SessionId, Arc<Inbox<EntryEvent>>>,
+struct EntryTable {
+    inboxes: HashMap<SessionId, Arc<RelayInbox<EntryEvent>>>,
     link: Option<Uplink>,
     links_made: u64,
     interrupted_since: Option<Instant>,
     closed: Option<CloseReason>,
 }
 
-impl ClientTable {
+impl EntryTable {
     fn tell_all(&self, event: impl Fn() -> EntryEvent) {
         for inbox in self.inboxes.values() {
             inbox.push(event());
@@ -78,7 +78,7 @@ impl ClientTable {
 }
 
 pub struct RelayedClients {
-    table: Mutex<ClientTable>,
+    table: Mutex<EntryTable>,
     count: watch::Sender<usize>,
     pub(super) limits: RelayLimits,
     pub(super) room: Arc<InputRoom>,
@@ -88,7 +88,7 @@ pub struct RelayedClients {
 
 impl RelayedClients {
     pub fn new(disk: Arc<Disk>, limits: RelayLimits) -> Arc<Self> {
-        let table = ClientTable {
+        let table = EntryTable {
             inboxes: HashMap::default(),
             link: None,
             links_made: 0,
@@ -125,9 +125,9 @@ impl RelayedClients {
         (LinkGuard { clients: self.clone(), number }, to_clients)
     }
 
-    pub(super) fn add(&self, id: SessionId) -> Arc<Inbox<EntryEvent>> {
+    pub(super) fn add(&self, id: SessionId) -> Arc<RelayInbox<EntryEvent>> {
         let mut table = self.table.lock();
-        let inbox = Arc::<Inbox<_>>::default();
+        let inbox = Arc::<RelayInbox<_>>::default();
         inbox.push(EntryEvent::Interrupted(table.interrupted_since));
         match (&table.closed, &table.link) {
             (Some(reason), _) => inbox.push(EntryEvent::Close(reason.clone())),

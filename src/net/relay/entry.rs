@@ -14,7 +14,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::clients::{EntryEvent, RelayedClients, Uplink};
-use super::inbox::Inbox;
+use super::inbox::RelayInbox;
 use super::messages::{Attachment, FromClient, FromSession, ToLeader};
 use super::unfinished::UnfinishedInput;
 use crate::broker::{CloseReason, Peer};
@@ -89,7 +89,7 @@ struct Relay<F> {
     clients: Arc<RelayedClients>,
     id: SessionId,
     peer: Peer,
-    inbox: Arc<Inbox<EntryEvent>>,
+    inbox: Arc<RelayInbox<EntryEvent>>,
     link: Option<Uplink>,
     counts: LinkCounts,
     interrupted_since: Option<Instant>,

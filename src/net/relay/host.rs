@@ -39,7 +39,7 @@ pub trait HostedProtocol: Protocol {
     fn hang_up(&mut self, is_node_lost: bool);
 }
 
-struct Host<P> {
+struct HostedClient<P> {
     connection: P,
     broker: Arc<Broker>,
     end: SessionEnd,
@@ -65,7 +65,7 @@ struct Host<P> {
 
 /// Serves `connection` over a session link, until its entry node has forgotten it or is lost.
 pub async fn host(connection: impl HostedProtocol, broker: Arc<Broker>, end: SessionEnd) {
-    let mut host = Host {
+    let mut host = HostedClient {
         connection,
         broker,
         end,
@@ -92,7 +92,7 @@ pub async fn host(connection: impl HostedProtocol, broker: Arc<Broker>, end: Ses
     }
 }
 
-impl<P: HostedProtocol> Host<P> {
+impl<P: HostedProtocol> HostedClient<P> {
     /// Ready with whether it is over. If not, it has had its share of the thread.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<bool> {
         let mut moved = 0;

@@ -6,18 +6,18 @@ use futures_util::task::AtomicWaker;
 
 use crate::sys::sync::Mutex;
 
-pub struct Inbox<T> {
+pub struct RelayInbox<T> {
     messages: Mutex<Vec<T>>,
     waker: AtomicWaker,
 }
 
-impl<T> Default for Inbox<T> {
+impl<T> Default for RelayInbox<T> {
     fn default() -> Self {
         Self { messages: Mutex::default(), waker: AtomicWaker::new() }
     }
 }
 
-impl<T> Inbox<T> {
+impl<T> RelayInbox<T> {
     pub fn push(&self, message: T) {
         self.messages.lock().push(message);
         self.waker.wake();

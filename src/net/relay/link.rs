@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::inbox::Inbox;
+use super::inbox::RelayInbox;
 use super::messages::{Attachment, FromClient, FromSession, LinkSender, ToEntry, ToLeader};
 use crate::ids::SessionId;
 use crate::session::{ResumeRefusal, SessionOrigin};
@@ -25,7 +25,7 @@ pub struct AttachedSession {
 /// One session's use of its link.
 pub struct SessionEnd {
     pub origin: SessionOrigin,
-    pub(super) inbox: Arc<Inbox<FromClient>>,
+    pub(super) inbox: Arc<RelayInbox<FromClient>>,
     to_entry: LinkSender<ToEntry>,
 }
 
@@ -42,7 +42,7 @@ impl SessionEnd {
 /// Dropping it tells its sessions that their node is lost.
 pub struct HostedLink {
     node: u64,
-    sessions: Mutex<HashMap<SessionId, Arc<Inbox<FromClient>>>>,
+    sessions: Mutex<HashMap<SessionId, Arc<RelayInbox<FromClient>>>>,
     to_entry: LinkSender<ToEntry>,
     arrivals: mpsc::UnboundedSender<Arrival>,
 }

@@ -36,36 +36,42 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
     let delivery =
         json!({ "kind": "NoAck", "subscription": 1, "queue": 9, "place": { "priority": 3, "seq": 4 }, "returns": 5 });
     pin::<RecordUpdate>(&[
-        (json!({ "Greeted": 2 }), "@"),
-        (json!({ "Opened": login }), "@"),
-        (json!("Ended"), "@"),
-        (json!({ "ChannelOpened": 1 }), "@"),
-        (json!({ "ChannelReleased": 1 }), "@"),
-        (json!({ "ChannelClosed": 1 }), "@"),
-        (json!({ "Declared": [1, "q"] }), "@"),
-        (json!({ "Subscribed": [1, 2, consumer] }), "@"),
-        (json!({ "Unsubscribed": [1, 2] }), "@"),
-        (json!({ "Delivered": { "channel": 1, "first_id": 2, "count": 3, "first": delivery } }), "@"),
-        (json!({ "Settled": [1, { "Through": 2 }] }), "@"),
-        (json!({ "Reason": [1, 2, [3]] }), "@"),
-        (json!({ "SettledInTransaction": [1, "All", { "Requeue": "Returned" }] }), "@"),
-        (json!({ "PublishedInTransaction": [1, 2, 3] }), "@"),
-        (json!({ "TransactionEnded": { "channel": 2, "is_committed": true } }), "@"),
-        (json!({ "ReceiptsApplied": 1 }), "@"),
-        (json!({ "Progress": { "channel": 1, "position": 2, "mode": mode, "wants_receipt": true } }), "@"),
+        (json!({ "Greeted": 2 }), "0002"),
+        (json!({ "Opened": login }), "0101750176016d0001020304"),
+        (json!("Ended"), "02"),
+        (json!({ "ChannelOpened": 1 }), "0301"),
+        (json!({ "ChannelReleased": 1 }), "0401"),
+        (json!({ "ChannelClosed": 1 }), "0501"),
+        (json!({ "Declared": [1, "q"] }), "06010171"),
+        (json!({ "Subscribed": [1, 2, consumer] }), "070102017409010002000103"),
+        (json!({ "Unsubscribed": [1, 2] }), "080102"),
+        (
+            json!({ "Delivered": { "channel": 1, "first_id": 2, "count": 3, "first": delivery } }),
+            "09010203020109030405",
+        ),
+        (json!({ "Settled": [1, { "Through": 2 }] }), "0a010102"),
+        (json!({ "Reason": [1, 2, [3]] }), "0b01020103"),
+        (json!({ "SettledInTransaction": [1, "All", { "Requeue": "Returned" }] }), "0c01020301"),
+        (json!({ "PublishedInTransaction": [1, 2, 3] }), "0d010203"),
+        (json!({ "TransactionEnded": { "channel": 2, "is_committed": true } }), "0e0201"),
+        (json!({ "ReceiptsApplied": 1 }), "0f01"),
+        (
+            json!({ "Progress": { "channel": 1, "position": 2, "mode": mode, "wants_receipt": true } }),
+            "1001020101010002030401",
+        ),
     ]);
     pin::<FromSession>(&[
-        (json!({ "Output": { "consumed": 5, "updates": ["Ended"] } }), "@"),
-        (json!({ "Blocked": "b" }), "@"),
-        (json!({ "Refused": "ClosedOnRequest" }), "@"),
-        (json!("Finished"), "@"),
+        (json!({ "Output": { "consumed": 5, "updates": ["Ended"] } }), "00050102"),
+        (json!({ "Blocked": "b" }), "01010162"),
+        (json!({ "Refused": "ClosedOnRequest" }), "0201"),
+        (json!("Finished"), "03"),
     ]);
     pin::<FromClient>(&[
-        (json!({ "Receipt": { "written": 1, "receipt": { "deliveries": 2, "positions": [[3, 4]] } } }), "@"),
-        (json!({ "Close": "Shutdown" }), "@"),
-        (json!({ "Close": { "ByOperator": "o" } }), "@"),
-        (json!("HungUp"), "@"),
-        (json!("Gone"), "@"),
+        (json!({ "Receipt": { "written": 1, "receipt": { "deliveries": 2, "positions": [[3, 4]] } } }), "010102010304"),
+        (json!({ "Close": "Shutdown" }), "0200"),
+        (json!({ "Close": { "ByOperator": "o" } }), "0205016f"),
+        (json!("HungUp"), "03"),
+        (json!("Gone"), "04"),
     ]);
     let channel = json!({ "is_released": false, "mode": mode, "last_declared": "q", "consumers": { "1": consumer },
         "last_delivery": 2, "unsettled": { "2": delivery }, "reasons": { "2": [3] }, "uncommitted": [[{ "One": 2 }, "Reject"]] });
@@ -74,12 +80,22 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
     let certificate = json!({ "subject": "s", "issuer": "i", "validity": "v", "user": "u" });
     let tls = json!({ "protocol": "p", "cipher": "c", "certificate": certificate });
     let peer = json!({ "remote": "127.0.0.1:1", "local": "127.0.0.2:2", "tls": tls });
+    let attachment = [
+        "0007070707070707070707070707070707",
+        "007f00000101007f000002020101700163010173016901760175",
+        "020101750176016d0001020304000101",
+        "00010100020304010171010101740901000200010302010202010903040501020103010002020102010903040506",
+        "010102",
+    ];
     pin::<ToLeader>(&[
-        (json!({ "Attach": { "id": id, "peer": peer, "record": record, "positions": [[1, 2]] } }), "@"),
-        (json!({ "AllAttached": { "has_had_a_leader": true } }), "@"),
-        (json!({ "Session": [id, "Gone"] }), "@"),
+        (
+            json!({ "Attach": { "id": id, "peer": peer, "record": record, "positions": [[1, 2]] } }),
+            &attachment.concat(),
+        ),
+        (json!({ "AllAttached": { "has_had_a_leader": true } }), "0101"),
+        (json!({ "Session": [id, "Gone"] }), "020707070707070707070707070707070704"),
     ]);
-    pin::<ToEntry>(&[(json!([id, "Finished"]), "@")]);
+    pin::<ToEntry>(&[(json!([id, "Finished"]), "0707070707070707070707070707070703")]);
 }
 
 #[tokio::test]

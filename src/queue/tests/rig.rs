@@ -174,7 +174,7 @@ impl Rig {
     pub fn get(&mut self) {
         loop {
             let before = self.observed.delivered.len();
-            match self.act(|queue, turn| queue.get(crate::queue::AckMode::ByClient, Waker::noop(), turn)) {
+            match self.act(|queue, turn| queue.get(crate::queue::Acking::ByClient, Waker::noop(), turn)) {
                 GetOutcome::Wait => {}
                 GetOutcome::Empty => return,
                 GetOutcome::Message(lease) => {
@@ -201,7 +201,7 @@ impl Rig {
             address: ConsumerAddress { channel: 1, source: 0 },
             connection: ConnectionId::new(1),
             tag: "tag".into(),
-            ack_mode: crate::queue::AckMode::ByClient,
+            ack_mode: crate::queue::Acking::ByClient,
             exclusive: false,
             prefetch,
             window: Arc::default(),

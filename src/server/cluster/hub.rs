@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::router::ClientInfo;
-use crate::broker::{BrokerStart, Sessions};
+use crate::broker::{BrokerStart, SessionStore};
 use crate::cluster::{EntryNode, ForwardedClient, Leadership, Member, NodeStream};
 use crate::manage::http::HttpPeer;
 use crate::net::relay::{Arrival, AttachedSession, Carrier, HostedLink, LinkGuard, RelayedClients};
@@ -122,7 +122,7 @@ impl SessionHub {
         let mut nodes: HashSet<u64> = self.member.other_nodes().into_iter().collect();
         let replica = self.member.replica().clone();
         if self.has_had_a_leader
-            && let Ok(with_clients) = blocking(move || Sessions::entry_nodes(&replica)).await
+            && let Ok(with_clients) = blocking(move || SessionStore::entry_nodes(&replica)).await
         {
             nodes.retain(|node| with_clients.contains(node));
         }

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::{RecordUpdate, Recorder};
-use crate::broker::{AppliedRequests, RequestOutcome, Sessions};
+use crate::broker::{AppliedRequests, RequestOutcome, SessionStore};
 use crate::session::{Session, SessionChannel};
 use crate::store::Store;
 use crate::vhost::{Publication, name_from, unique_name};
@@ -73,7 +73,7 @@ impl Recorder {
         let applied = self.applied.entry(channel).or_default();
         applied.through = position;
         applied.outcomes.extend(outcome.map(|outcome| (position, position, outcome)));
-        Sessions::store_applied(store, self.stored.id, channel, applied);
+        SessionStore::store_applied(store, self.stored.id, channel, applied);
     }
 
     /// The same for a `batch` of publishes, which end at `positions`.
@@ -97,7 +97,7 @@ impl Recorder {
                 _ => applied.outcomes.push((position, position, outcome)),
             }
         }
-        Sessions::store_applied(store, self.stored.id, channel, applied);
+        SessionStore::store_applied(store, self.stored.id, channel, applied);
     }
 
     /// Gives the publishes at the start of `batch` that have taken effect their outcomes, and returns how many they are.

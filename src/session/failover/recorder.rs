@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::record::{ChannelMode, DeliveryKind, DeliveryRecord, LoginRecord, Receipt, RecordUpdate};
-use crate::broker::{AppliedRequests, Client, DetachedSession, SessionStanding, Sessions, StoredSession};
+use crate::broker::{AppliedRequests, Client, DetachedSession, SessionStanding, SessionStore, StoredSession};
 use crate::ids::SessionId;
 use crate::queue::retry::RequeueCause;
 use crate::queue::{Lease, Mail, Settlement};
@@ -168,7 +168,7 @@ impl SessionContext {
     pub(in crate::session) fn note_receiver(&mut self) {
         if self.receiver.is_none() && self.broker.services.is_replicated {
             let id = self.recorder.as_ref().map_or_else(SessionId::random, |recorder| recorder.stored.id);
-            let ticket = Sessions::add_receiver(self.broker.store(), id);
+            let ticket = SessionStore::add_receiver(self.broker.store(), id);
             self.mailbox.hold_until(ticket);
             self.receiver = Some((id, ticket));
         }
@@ -185,7 +185,7 @@ impl SessionContext {
         let is_cut_off = recorder.ending == SessionStanding::Released;
         recorder.stored.standing =
             if is_cut_off && has_exclusive_queues { SessionStanding::Closed } else { recorder.ending };
-        Sessions::store(self.broker.store(), &recorder.stored);
+        SessionStore::store(self.broker.store(), &recorder.stored);
         true
     }
 
@@ -197,7 +197,7 @@ impl SessionContext {
             self.broker.sessions.detach(DetachedSession::new(recorder.stored, recorder.applied));
         }
         if let Some((id, _)) = self.receiver.take() {
-            Sessions::remove_receiver(self.broker.store(), id);
+            SessionStore::remove_receiver(self.broker.store(), id);
         }
     }
 }
@@ -232,7 +232,7 @@ impl Session {
     pub(super) fn adopt(&mut self, stored: StoredSession, earlier: Option<DetachedSession>) {
         let context = &mut self.context;
         if earlier.as_ref().is_none_or(|earlier| earlier.stored.standing != SessionStanding::Open) {
-            Sessions::store(context.broker.store(), &stored);
+            SessionStore::store(context.broker.store(), &stored);
         }
         let earlier = earlier.unwrap_or_else(|| DetachedSession::new(stored, HashMap::default()));
         context.receiver = earlier.is_receiver.then(|| (stored.id, Default::default()));

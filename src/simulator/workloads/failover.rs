@@ -37,7 +37,7 @@ enum Taking {
 }
 
 /// A sender and a receiver, which may be on different nodes.
-struct Pair {
+struct ClientPair {
     simulation: Arc<Simulation>,
     random: fastrand::Rng,
     sender: SimulatedClient,
@@ -60,7 +60,7 @@ pub async fn run(simulation: Arc<Simulation>, name: String) {
         let nodes = [simulation.random_node(), simulation.random_node()];
         let start = Instant::now();
         let work = async {
-            let mut pair = Pair::connect(&simulation, nodes, &format!("{name}.{number}")).await?;
+            let mut pair = ClientPair::connect(&simulation, nodes, &format!("{name}.{number}")).await?;
             let outcome = pair.work().await;
             if let Err(error @ ClientError::Lost(_)) = &outcome
                 && !simulation.faults.may_have_closed_clients(&nodes, start)
@@ -73,7 +73,7 @@ pub async fn run(simulation: Arc<Simulation>, name: String) {
     }
 }
 
-impl Pair {
+impl ClientPair {
     async fn connect(simulation: &Arc<Simulation>, nodes: [std::net::Ipv4Addr; 2], name: &str) -> ClientResult<Self> {
         let mut random = simulation.new_random();
         let mut sender = SimulatedClient::connect_to(simulation, nodes[0], "/").await?;

@@ -6,7 +6,7 @@ use std::task::Waker;
 use super::hosted::HostedQueue;
 use crate::arguments::{self, QueueType};
 use crate::ids::{Seq, Ticket};
-use crate::queue::{AckMode, ConsumerKey, GetOutcome, StreamStart, SubscribeRefusal, Subscription};
+use crate::queue::{Acking, ConsumerKey, GetOutcome, StreamStart, SubscribeRefusal, Subscription};
 use crate::resource::{Resource, ResourceKind};
 use crate::selector::Filter;
 use crate::store::LaneId;
@@ -87,7 +87,7 @@ impl Vhost {
 impl Change<'_> {
     /// Asks a queue for one message, as `basic.get` does. Also returns how many messages are left ready, and the
     /// ticket that has to pass before the client may see the message.
-    pub fn get(&mut self, queue: &Arc<HostedQueue>, mode: AckMode, waker: &Waker) -> Result<(GetOutcome, u64, Ticket)> {
+    pub fn get(&mut self, queue: &Arc<HostedQueue>, mode: Acking, waker: &Waker) -> Result<(GetOutcome, u64, Ticket)> {
         let vhost = self.vhost;
         vhost.check_get(queue)?;
         let got =

@@ -67,12 +67,13 @@ impl Registry {
         self.check_definition_counts(inventory)?;
         let format = migration::definitions_format(services)?;
         let damaged = services.store.disk().take_unreported();
+        let had_watermarks = inventory.count(watermarks::KEPT) > 0;
         let past_deliveries = match self.read_clean_stop()? {
             Some(flagged) => {
                 services.store.delete(CLEAN_STOP, &[]);
                 PastDeliveries::Settled(flagged)
             }
-            None if format == 1 || !damaged.is_empty() || services.store.had_unmarked_deliveries() => {
+            None if !had_watermarks || !damaged.is_empty() || services.store.had_unmarked_deliveries() => {
                 PastDeliveries::Unknown
             }
             None if plan.has_all_receivers => PastDeliveries::Claimed,
@@ -108,6 +109,9 @@ impl Registry {
         // Timers start only now that every exchange and queue that a message may go to is there.
         for vhost in &vhosts {
             vhost.resume(inventory, format)?;
+        }
+        if !had_watermarks {
+            services.store.put(watermarks::KEPT, &[], Vec::new());
         }
         if format < services.store.disk().format() {
             migration::note_definitions_format(services);

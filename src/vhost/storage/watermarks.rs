@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use crate::ids::{OwnerId, Seq};
 use crate::queue::StoredWatermark;
 use crate::services::Section;
-use crate::store::{Inventory, LaneId, Result, Store};
+use crate::store::{Inventory, LaneId, Result, Space, Store};
+
+/// Has a record once every lane that needs a watermark has one.
+pub const KEPT: Space = Space { owner: OwnerId::BROKER, kind: Section::Watermarks as u8 };
 
 /// For each lane that still has messages from before a crash, the place below which they are flagged as redelivered.
 pub type FlaggedBelow = BTreeMap<LaneId, Seq>;
