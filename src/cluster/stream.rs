@@ -18,7 +18,13 @@ pub struct NodeStream {
 }
 
 impl NodeStream {
-    pub(super) fn new(tls: TlsStream<BufferedSocket>, version: u32) -> Self {
+    pub(super) fn new(mut tls: TlsStream<BufferedSocket>, version: u32) -> Self {
+        // By default, TLS would make four system calls of a slice.
+        let limit = Some(super::wire::SLICE + (4 << 10));
+        match &mut tls {
+            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(limit),
+            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(limit),
+        }
         Self { tls, version }
     }
 

@@ -4,11 +4,11 @@
 //! The payloads of entries and the chunks of a snapshot follow their message as *attachments*, each with a length
 //! of its own. They are written from the bytes that the sender has, and read into the bytes that the receiver keeps.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -24,9 +24,8 @@ use crate::sys::net::TcpStream;
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a node says that it is still working on a request.
 pub const WORKING_INTERVAL: Duration = Duration::from_secs(1);
-const SLICE: usize = 256 << 10;
-/// Parts are copied together up to this size, so that they share a TLS record and a system call.
-const GATHERED: usize = 64 << 10;
+/// About how much is written or read at a time.
+pub const SLICE: usize = 256 << 10;
 /// Longer ones are neither sent nor read.
 const MAX_MESSAGE: u64 = 16 << 20;
 const MAX_ATTACHMENT: u64 = 4 << 30;
@@ -54,20 +53,21 @@ pub async fn send_with(stream: &mut WireWriter, message: &impl Serialize, attach
 }
 
 async fn send_encoded(stream: &mut WireWriter, message: &[u8], attachments: Vec<Payload>) -> io::Result<()> {
-    let mut gathered = Vec::new();
-    gathered.extend_from_slice(&check_length(message.len() as u64, MAX_MESSAGE)?.to_be_bytes());
-    gathered.extend_from_slice(message);
+    let length_of = |size: usize, limit| check_length(size as u64, limit).map(|length| length.to_be_bytes().to_vec());
+    let mut gathered = vec![Bytes::from([&length_of(message.len(), MAX_MESSAGE)?, message].concat())];
+    let mut size = 0;
     for attachment in attachments {
-        gathered.extend_from_slice(&check_length(attachment.size() as u64, MAX_ATTACHMENT)?.to_be_bytes());
+        gathered.push(length_of(attachment.size(), MAX_ATTACHMENT)?.into());
         for part in attachment.parts() {
-            if gathered.len() + part.len() > GATHERED {
-                write(stream, &gathered).await?;
-                gathered.clear();
-            }
-            if part.len() > GATHERED {
-                write(stream, part).await?;
-            } else {
-                gathered.extend_from_slice(part);
+            let mut rest = part.clone();
+            while !rest.is_empty() {
+                let taken = rest.len().min(SLICE - size);
+                gathered.push(rest.split_to(taken));
+                size += taken;
+                if size == SLICE {
+                    write(stream, &std::mem::take(&mut gathered)).await?;
+                    yield_after(std::mem::take(&mut size)).await;
+                }
             }
         }
     }
@@ -75,17 +75,22 @@ async fn send_encoded(stream: &mut WireWriter, message: &[u8], attachments: Vec<
     within(STALL_TIMEOUT, pin!(stream.flush())).await
 }
 
-async fn write(stream: &mut WireWriter, bytes: &[u8]) -> io::Result<()> {
-    for slice in bytes.chunks(SLICE) {
-        within(STALL_TIMEOUT, pin!(stream.write_all(slice))).await?;
-        yield_after(slice).await;
+/// The parts share TLS records and system calls.
+async fn write(stream: &mut WireWriter, parts: &[Bytes]) -> io::Result<()> {
+    let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    let mut slices = &mut slices[..];
+    while !slices.is_empty() {
+        match within(STALL_TIMEOUT, pin!(stream.write_vectored(slices))).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut slices, written),
+        }
     }
     Ok(())
 }
 
 /// Lets heartbeats pass between the slices of a large entry, since they share Raft's thread with it.
-async fn yield_after(slice: &[u8]) {
-    if slice.len() == SLICE {
+async fn yield_after(bytes: usize) {
+    if bytes == SLICE {
         tokio::task::yield_now().await;
     }
 }
@@ -107,10 +112,21 @@ pub async fn receive_attachment(stream: &mut WireReader) -> io::Result<Bytes> {
 
 async fn read(stream: &mut WireReader, timeout: Duration, limit: u64) -> io::Result<Vec<u8>> {
     let length = check_length(within(timeout, pin!(stream.read_u64())).await?, limit)?;
-    let mut bytes = vec![0; usize::try_from(length).map_err(io::Error::other)?];
-    for slice in bytes.chunks_mut(SLICE) {
-        within(STALL_TIMEOUT, pin!(stream.read_exact(slice))).await?;
-        yield_after(slice).await;
+    let length = usize::try_from(length).map_err(io::Error::other)?;
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let size = SLICE.min(length - bytes.len());
+        let mut slice = (&mut bytes).limit(size);
+        let fill = async {
+            while slice.has_remaining_mut() {
+                if stream.read_buf(&mut slice).await? == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            }
+            Ok(())
+        };
+        within(STALL_TIMEOUT, pin!(fill)).await?;
+        yield_after(size).await;
     }
     Ok(bytes)
 }
