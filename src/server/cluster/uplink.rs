@@ -21,21 +21,31 @@ struct FollowerLink {
 }
 
 /// This never returns.
+///
+/// The link is kept until a leader does not know it. A node may reach a leader before it has heard of that leader's term,
+/// and a second link to the same broker would end the sessions of the first.
 pub async fn keep_linked(member: &Member, clients: &Arc<RelayedClients>) {
+    let mut known = None;
     loop {
         let leader = member.other_leader().await;
         tokio::select! {
             biased;
             () = member.superseded(&leader) => {}
-            () = keep_linked_to(&leader, member, clients) => {}
+            () = keep_linked_to(&leader, &mut known, member, clients) => {}
         }
+        known.take_if(|_| member.leads());
+        known.iter().for_each(|link| link.guard.set_working(false));
     }
 }
 
-/// The link outlasts its streams, for as long as the leader knows it. This never returns.
-async fn keep_linked_to(leader: &Leader, member: &Member, clients: &Arc<RelayedClients>) {
+/// Opens one stream after another for the link. This never returns.
+async fn keep_linked_to(
+    leader: &Leader,
+    known: &mut Option<FollowerLink>,
+    member: &Member,
+    clients: &Arc<RelayedClients>,
+) {
     let silence = member.silence_timeout();
-    let mut known = None::<FollowerLink>;
     loop {
         let earlier = known.as_ref().map(|link| (link.id, link.carrier.received()));
         let Ok(Ok((stream, id, counted))) = timeout(2 * silence, dial(leader, member, earlier)).await else {
