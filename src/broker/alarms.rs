@@ -60,6 +60,10 @@ impl Alarms {
             memory: false.into(),
             memory_forced: false.into(),
         });
+        // A new leader gets the input of blocked publishers at once.
+        if services.is_replicated {
+            alarms.check_memory();
+        }
         services.timers.schedule_in_real_time(CHECK_INTERVAL, &alarms);
         alarms
     }

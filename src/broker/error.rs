@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 pub enum CloseReason {
     #[error("the broker is shutting down")]
     Shutdown,
-    #[error("this node was out of touch with the cluster's leader, which has ended the session")]
+    #[error(
+        "the cluster has ended the session: its node was out of touch with the leader, or its user has lost access"
+    )]
     SessionLost,
     #[error("the cluster has no leader, as a majority of its nodes cannot be reached from this one")]
     NoLeader,

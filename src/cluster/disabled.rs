@@ -22,6 +22,10 @@ impl NoMember {
         match *self {}
     }
 
+    pub fn name_of(&self, _: u64) -> Option<String> {
+        match *self {}
+    }
+
     pub fn follows(&self) -> bool {
         match *self {}
     }

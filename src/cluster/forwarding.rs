@@ -75,6 +75,10 @@ impl Member {
         nodes.into_iter().filter(|node| *node != self.number()).collect()
     }
 
+    pub fn name_of(&self, node: u64) -> Option<String> {
+        self.observe(|metrics| Some(metrics.membership_config.get_node(&NodeId::new(node))?.name.clone()))
+    }
+
     pub fn silence_timeout(&self) -> Duration {
         self.setup.silence_timeout()
     }

@@ -8,10 +8,11 @@ use tokio::sync::watch;
 use super::peer::NodeId;
 use super::status::DiskCondition;
 use super::{ClusterError, Member, Result};
-use crate::sys::clock::timeout;
+use crate::sys::clock::{sleep, timeout};
 
 /// How long a hand-over waits for the broker to close. Only a disk that hangs makes the last commit take longer.
 const RESIGN_TIMEOUT: Duration = Duration::from_millis(2500);
+const CATCH_UP_POLL: Duration = Duration::from_millis(5);
 
 impl Member {
     /// Closes the broker, and makes another voter the leader: `wanted`, or else the best one that answers.
@@ -37,10 +38,25 @@ impl Member {
             if let Some(contact) = metrics.membership_config.get_node(&successor)
                 && self.network.reaches(successor, &contact.address).await
             {
+                if wanted.is_some() {
+                    self.await_catching_up(successor).await?;
+                }
                 return self.hand_over_to(successor).await;
             }
         }
         Err(ClusterError::Refused("no running node that votes is there to take over".into()))
+    }
+
+    /// A node that lacks entries would lose the election, after the broker had been closed for it.
+    async fn await_catching_up(&self, node: NodeId) -> Result<()> {
+        let last = self.observe(|metrics| metrics.local_committed);
+        let caught_up = async {
+            while self.observe(|metrics| metrics.replication.as_ref().and_then(|all| *all.get(&node)?)) < last {
+                sleep(CATCH_UP_POLL).await;
+            }
+        };
+        let waited = timeout(2 * self.setup.silence_timeout(), caught_up).await;
+        waited.map_err(|_| ClusterError::Refused("that node cannot lead yet: it is behind".into()))
     }
 
     async fn hand_over_to(&self, successor: NodeId) -> Result<()> {

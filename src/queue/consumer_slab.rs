@@ -97,6 +97,7 @@ mod tests {
             tag: "tag".into(),
             ack_mode: crate::queue::Acking::ByClient,
             exclusive: false,
+            is_resumed: false,
             prefetch: 0,
             window: Arc::default(),
             priority: 0,

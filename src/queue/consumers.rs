@@ -128,7 +128,7 @@ impl Consumers {
             Err(index) => self.rotations.insert(index, Rotation { priority, members: 1, keys: VecDeque::new() }),
         }
         self.arrivals += 1;
-        self.has_exclusive = subscription.exclusive;
+        self.has_exclusive |= subscription.exclusive;
         let key = self.all.insert(Consumer {
             subscription,
             unacked: 0,
@@ -300,7 +300,7 @@ impl Queue {
     fn check_subscription(&self, subscription: &Subscription, scans: bool) -> Result<(), SubscribeRefusal> {
         let consumers = &self.consumers;
         let is_shared = !consumers.is_empty() || self.settings.single_active;
-        if consumers.has_exclusive || (subscription.exclusive && is_shared) {
+        if !subscription.is_resumed && (consumers.has_exclusive || subscription.exclusive && is_shared) {
             return Err(SubscribeRefusal::ExclusiveUse);
         }
         let max_lanes = usize::from(self.settings.max_priority) + 1;

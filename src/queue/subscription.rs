@@ -36,6 +36,8 @@ pub struct Subscription {
     pub tag: Arc<str>,
     pub ack_mode: Acking,
     pub exclusive: bool,
+    /// An earlier leader has admitted it, so no exclusive use keeps it out.
+    pub is_resumed: bool,
     /// 0 for no limit.
     pub prefetch: u16,
     pub window: Arc<PrefetchWindow>,

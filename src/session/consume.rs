@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::deliver::DeliverySource;
 use super::failover::ConsumerRecord;
 use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionError};
+use crate::arguments::QueueType;
 use crate::broker::Gauge;
 use crate::ids::Seq;
 use crate::message::{FieldTable, Table};
@@ -66,6 +67,7 @@ impl SessionChannel<'_> {
             Credit::Shared(limit) => {
                 if limit > 0 && deliveries.window.limit() == 0 {
                     deliveries.count_unacked_in_window();
+                    self.state.transaction.iter_mut().for_each(|open| open.count_in(&deliveries.window));
                 }
                 deliveries.window.set_limit(limit);
             }
@@ -107,12 +109,12 @@ impl SessionChannel<'_> {
             tag: tag.clone(),
             queue: queue.id,
             no_ack,
-            exclusive,
+            exclusive: exclusive && queue.kind() == QueueType::Classic,
             prefetch: self.state.deliveries.get_or_insert_default().prefetch,
             arguments: arguments.table,
             offset: None,
         };
-        let (key, offset) = self.add_consumer(&queue, &consumer, address)?;
+        let (key, offset) = self.add_consumer(&queue, &consumer, address, false)?;
         let broker = &self.context.broker;
         let subscription = broker.sessions.next_subscription(broker.store());
         let consumer = ConsumerRecord { offset, ..consumer };
@@ -134,6 +136,7 @@ impl SessionChannel<'_> {
         queue: &Arc<HostedQueue>,
         consumer: &ConsumerRecord,
         address: ConsumerAddress,
+        is_resumed: bool,
     ) -> Result<(ConsumerKey, Option<Seq>)> {
         self.context.note_receiver();
         let subscription = Subscription {
@@ -143,6 +146,7 @@ impl SessionChannel<'_> {
             tag: consumer.tag.clone(),
             ack_mode: self.context.ack_mode(consumer.no_ack),
             exclusive: consumer.exclusive,
+            is_resumed,
             prefetch: consumer.prefetch,
             window: self.state.deliveries.get_or_insert_default().window.clone(),
             priority: 0,

@@ -69,8 +69,8 @@ impl SessionChannel<'_> {
 
     pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<Ticket> {
         check_not_default(name)?;
-        self.context.authorize(Permission::Configure, ResourceKind::Exchange, name)?;
         if !self.is_applied() {
+            self.context.authorize(Permission::Configure, ResourceKind::Exchange, name)?;
             self.context.vhost.delete_exchange(name, if_unused)?;
             self.store_applied(None);
         }
@@ -160,17 +160,21 @@ impl SessionChannel<'_> {
         let vhost = self.context.vhost.clone();
         let count = match vhost.queue_for(name, self.context.connection_id()) {
             Ok(queue) => vhost.delete_queue_and(&queue, conditions, &mut |count| self.store_removal(count))?,
-            Err(error) if error.is_not_found() => 0,
+            // If this were repeated for another leader, it could delete a queue that has been declared since.
+            Err(error) if error.is_not_found() => {
+                self.store_applied(None);
+                0
+            }
             Err(error) => return Err(error.into()),
         };
         Ok(RemovedMessages { count, ticket: vhost.definitions_ticket() })
     }
 
     pub fn bind(&mut self, binding: &Binding) -> Result<Ticket> {
-        self.authorize_binding(binding)?;
         if self.is_applied() {
             return Ok(Ticket::NONE);
         }
+        self.authorize_binding(binding)?;
         let queue = self.bound_queue(binding)?;
         self.context.vhost.bind(binding)?;
         Ok(self.ticket_if(queue.is_none_or(|queue| queue.durable && queue.owner.is_none())))
@@ -178,16 +182,17 @@ impl SessionChannel<'_> {
 
     /// Removing a binding that does not exist succeeds, even if its exchange or queue does not exist either.
     pub fn unbind(&mut self, binding: &Binding) -> Result<Ticket> {
+        if self.is_applied() {
+            return Ok(Ticket::NONE);
+        }
         self.authorize_binding(binding)?;
         if let Err(error) = self.bound_queue(binding)
             && !error.is_not_found()
         {
             return Err(error.into());
         }
-        if !self.is_applied() {
-            self.context.vhost.unbind(binding)?;
-            self.store_applied(None);
-        }
+        self.context.vhost.unbind(binding)?;
+        self.store_applied(None);
         // Removing even a transient binding can take a durable auto-delete exchange with it.
         Ok(self.context.vhost.definitions_ticket())
     }

@@ -77,7 +77,9 @@ pub use consume::{ConsumerArguments, Credit, SubscribeRequest};
 pub use declare::QueueRequest;
 pub use error::{ChannelFailure, SessionError};
 pub use event::{DeliveredMessage, DeliveryId, EventSink, SessionEvent};
-pub use failover::{Checkpoint, Receipt, RecordUpdate, ResumeRefusal, SessionOrigin, SessionRecord, resubscribe};
+pub use failover::{
+    Checkpoint, Receipt, RecordUpdate, RepeatedInput, ResumeRefusal, SessionOrigin, SessionRecord, resubscribe,
+};
 pub use flow::FlowControl;
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;

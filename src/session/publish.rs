@@ -135,7 +135,7 @@ impl SessionChannel<'_> {
             self.state.publishing.is_for_notes = name == DELIVERY_EXCHANGE;
             self.state.publishing.permitted_in = None;
         }
-        self.authorize_publish(routing_key)?;
+        self.authorize_publish(routing_key).or_else(|error| self.unless_accepted(error))?;
         let publishing = &mut self.state.publishing;
         publishing.head.clear();
         Message::write_address(&mut publishing.head, exchange, routing_key);
@@ -246,8 +246,7 @@ impl SessionChannel<'_> {
         let publishing = &mut self.state.publishing;
         if let Some(transaction) = &mut self.state.transaction {
             transaction.add_spooled(extent, publishing.mandatory, &self.state.stats, self.context)?;
-            self.context.vhost.check_publishable(&publishing.exchange)?;
-            return Ok(BodyProgress::Complete);
+            return self.check_publishable().map(|()| BodyProgress::Complete);
         }
         publishing.spooled = Some(Box::new(SpooledPublish { extent, mandatory: publishing.mandatory }));
         Ok(BodyProgress::Spooled)
@@ -261,14 +260,25 @@ impl SessionChannel<'_> {
             return self.add_note(&message);
         }
         self.record_position();
-        let publishing = &mut self.state.publishing;
-        let publication = Publication::new(message, publishing.mandatory);
+        let publication = Publication::new(message, self.state.publishing.mandatory);
+        if self.state.transaction.is_some() {
+            self.check_publishable()?;
+        }
         if let Some(transaction) = &mut self.state.transaction {
-            self.context.vhost.check_publishable(&publishing.exchange)?;
             return transaction.add(publication, &self.state.stats, self.context);
         }
-        publishing.batch.push(publication);
+        self.state.publishing.batch.push(publication);
         Ok(())
+    }
+
+    fn check_publishable(&self) -> Result<()> {
+        let checked = self.context.vhost.check_publishable(&self.state.publishing.exchange);
+        checked.map(drop).or_else(|error| self.unless_accepted(error.into()))
+    }
+
+    #[cold]
+    fn unless_accepted(&self, refusal: SessionError) -> Result<()> {
+        if self.was_accepted() { Ok(()) } else { Err(refusal) }
     }
 
     /// Notes where in the input the message that has just been completed is.
@@ -299,7 +309,13 @@ impl SessionChannel<'_> {
     #[inline(always)]
     fn validate(&self, message: Message) -> Result<Message> {
         let meaningful = [Property::Headers, Property::ReplyTo, Property::Expiration, Property::UserId];
-        if message.properties().has_any(&meaningful) { self.validate_properties(message) } else { Ok(message) }
+        if !message.properties().has_any(&meaningful) {
+            Ok(message)
+        } else if self.context.recorder.is_some() && self.was_accepted() {
+            Ok(self.validate_properties(message.clone()).unwrap_or(message))
+        } else {
+            self.validate_properties(message)
+        }
     }
 
     fn validate_properties(&self, message: Message) -> Result<Message> {

@@ -117,6 +117,7 @@ impl SessionChannel<'_> {
         if self.state.deliveries.as_ref().is_some_and(|deliveries| !deliveries.overdue.is_empty()) {
             self.resume_overdue();
         }
+        let last_seen = if range == DeliveryRange::All { self.last_seen_earlier() } else { None };
         let Some(deliveries) = self.state.deliveries.as_deref_mut() else {
             return match range {
                 DeliveryRange::One(id) | DeliveryRange::Through(id) => Err(SessionError::UnknownDelivery(id)),
@@ -128,7 +129,11 @@ impl SessionChannel<'_> {
         {
             deliveries.check_timed_out(id)?;
         }
+        let range = last_seen.map_or(range, |id| DeliveryRange::Through(DeliveryId(id)));
         if let Some(recorder) = &mut self.context.recorder {
+            if last_seen.is_some() {
+                recorder.hold_output();
+            }
             deliveries.record_settlement(
                 recorder,
                 self.state.number,
@@ -136,6 +141,12 @@ impl SessionChannel<'_> {
                 self.state.transaction.as_ref().and(Some(outcome)),
             );
         }
+        self.gather_settlement(range, outcome)
+    }
+
+    #[inline(always)]
+    pub(super) fn gather_settlement(&mut self, range: DeliveryRange, outcome: Settlement) -> Result<()> {
+        let deliveries = &mut **self.state.deliveries.get_or_insert_default();
         let DeliveryState { unacked, settling, .. } = deliveries;
         let mut gather = |id, delivery| match &mut self.state.transaction {
             None => settling.push_back((delivery, outcome)),

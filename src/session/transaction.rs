@@ -7,7 +7,7 @@ use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionContext, Ses
 use crate::broker::{ChannelStats, Gauge, RequestOutcome};
 use crate::budget;
 use crate::message::Message;
-use crate::queue::Settlement;
+use crate::queue::{PrefetchWindow, Settlement};
 use crate::store::{Extent, Ticket};
 use crate::sys::blocking::in_place_if;
 use crate::vhost::Publication;
@@ -90,6 +90,11 @@ impl Transaction {
 
     pub fn settled_deliveries(&self) -> impl Iterator<Item = &Unacked> {
         self.settlements.iter().map(|settlement| &settlement.delivery)
+    }
+
+    /// Has the deliveries that it has settled count against a new shared limit, until it is committed.
+    pub fn count_in(&mut self, window: &PrefetchWindow) {
+        self.settlements.iter_mut().for_each(|settlement| window.adopt(&mut settlement.delivery.lease));
     }
 
     fn move_to_spool(&mut self, context: &mut SessionContext) -> Result<()> {

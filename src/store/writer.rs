@@ -219,8 +219,10 @@ impl Writer {
             if self.congested.swap(false, SeqCst) {
                 pressure.changed();
             }
-            self.commit_with_retries(&mut *log, ticket, buffer.seal(ticket), pressure)?;
+            let committed = self.commit_with_retries(&mut *log, ticket, buffer.seal(ticket), pressure);
+            // The pressure is the disk's, and outlives this broker.
             pressure.remove_backlog(huge);
+            committed?;
         }
         log.flush();
         if self.tickets.committed().get() + 1 == self.open().get() { Ok(()) } else { Err(StoreError::Stopped) }

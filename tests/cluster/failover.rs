@@ -170,3 +170,25 @@ async fn messages_held_through_a_node_that_goes_silent_are_given_to_others() -> 
     println!("given to another consumer after {:.2?}", began.elapsed());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_leader_that_is_deposed_during_a_huge_commit_follows_and_leads_again() -> TestResult {
+    let cluster = Cluster::start(3, &[STEADY]).await?;
+    let [leader, others @ ..] = cluster.roles::<3>().await?;
+    let client = cluster[others[0]].client().await?;
+    let queue = client.queue(NONE).await?;
+    let mut wire = Wire::open(&cluster[leader].process.url()).await?;
+    let frames = publish_frames(1, &queue, &[0x10, 0, 2], &vec![7; 20 << 20]);
+    let (most, last) = frames.split_at(frames.len() - 1);
+    wire.write(most).await?;
+
+    cluster.network.cut(&[leader], &others);
+    wire.write(last).await?;
+    cluster.settled(&others).await?;
+    cluster.network.heal();
+    client.put(&queue, "a").await?;
+    cluster.caught_up(leader).await?;
+    client.purge(&queue).await?;
+    cluster[leader].command(json!({ "command": "transfer_leadership", "to": cluster[leader].name })).await?;
+    client.fill(&queue, 0..2000, persistent()).await
+}

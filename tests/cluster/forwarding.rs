@@ -55,7 +55,7 @@ async fn a_client_is_known_by_its_own_address_and_not_the_followers() -> TestRes
     let wire = Wire::open(&node.process.url()).await?;
     let name = format!("{} -> {}", wire.socket.local_addr()?, node.process.address());
     let seen = node.get("connections").await?;
-    assert_eq!(seen[0]["name"], name);
+    assert_eq!((&seen[0]["name"], &seen[0]["node"]), (&json!(name), &json!(node.name)));
 
     let Some(outward) = outward_address() else { return Ok(()) };
     let mut wire = Wire::connect(&node.process.url()).await?;

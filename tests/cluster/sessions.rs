@@ -124,8 +124,12 @@ async fn an_open_transaction_and_a_message_that_is_half_sent_go_on() -> TestResu
     let transacted = client.plain_channel().await?;
     transacted.tx_select().await?;
     transacted.get(&source).await?.ack(Default::default()).await?;
-    transacted.basic_publish("".into(), target.as_str().into(), Default::default(), b"b", persistent()).await?;
+    let passing = client.exchange("fanout", NONE).await?;
+    for (exchange, key) in [(&*passing, ""), ("", &*target)] {
+        transacted.basic_publish(exchange.into(), key.into(), Default::default(), b"b", persistent()).await?;
+    }
     transacted.round_trip().await?;
+    client.exchange_delete(passing.into(), Default::default()).await?;
     let body: Vec<u8> = (0..3_000_000_u32).map(|number| (number % 251) as u8).collect();
     let frames = publish_frames(1, &large, PERSISTENT, &body);
     let mut wire = Wire::open(&cluster[follower].process.url()).await?;
@@ -200,6 +204,42 @@ async fn requests_that_took_effect_unanswered_get_their_true_answers_and_are_not
         matches!(answer(refused).await?, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)) if nack.delivery_tag == 1)
     );
     assert_eq!(effects().await?, (1, true, 2));
+    Ok(())
+}
+
+#[tokio::test]
+async fn requests_that_are_sent_without_waiting_are_answered_as_if_nothing_had_failed() -> TestResult {
+    let mut cluster = Cluster::start(3, &[STEADY]).await?;
+    let [leader, follower, third] = cluster.roles().await?;
+    let watcher = cluster[third].client().await?;
+    let [taken, filled] = [watcher.queue(NONE).await?, watcher.queue(NONE).await?];
+    watcher.put(&taken, "ab").await?;
+    let url = cluster[follower].process.url();
+    let [mut getting, mut deleting, mut closing] =
+        [Wire::open(&url).await?, Wire::open(&url).await?, Wire::open(&url).await?];
+    closing.call(&method!(1, Tx tx::Select {})).await?;
+    let delete = |queue: &str| method!(1, Queue queue::Delete { queue: queue.into() });
+    let marker = publish_frames(1, &filled, PERSISTENT, b"x");
+
+    cluster.network.cut_one_way(&[leader], &[follower]);
+    getting.write(&[method!(1, Basic basic::Get { queue: taken.as_str().into() }), delete(&taken)].concat()).await?;
+    deleting.write(&[delete("later"), marker.clone()].concat()).await?;
+    closing
+        .write(&[marker, method!(1, Tx tx::Commit {}), method!(0, Connection connection::Close {})].concat())
+        .await?;
+    eventually((1, 2), async || Ok((watcher.depth(&taken).await?, watcher.depth(&filled).await?))).await?;
+    watcher.declare("later", QueueDeclareOptions::durable(), NONE).await?;
+    watcher.put("later", "c").await?;
+    cluster.kill(leader).await?;
+    cluster.network.heal();
+
+    assert!(matches!(answer(&mut getting).await?, AMQPClass::Basic(basic::AMQPMethod::GetOk(_))));
+    assert_eq!(getting.content().await?.1, [b"a"]);
+    let deleted = |message_count| AMQPClass::Queue(queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count }));
+    assert_eq!((answer(&mut getting).await?, answer(&mut deleting).await?), (deleted(1), deleted(0)));
+    assert!(matches!(answer(&mut closing).await?, AMQPClass::Tx(tx::AMQPMethod::CommitOk(_))));
+    assert!(matches!(answer(&mut closing).await?, AMQPClass::Connection(connection::AMQPMethod::CloseOk(_))));
+    assert_eq!((watcher.contents("later").await?, watcher.depth(&filled).await?), ("c".into(), 2));
     Ok(())
 }
 

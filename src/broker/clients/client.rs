@@ -51,6 +51,8 @@ pub struct Client {
     pub vhost: Arc<Vhost>,
     pub connected_at: WallTime,
     pub mailbox: Arc<Mailbox>,
+    /// In a cluster, the number of the node that has its socket.
+    pub entry_node: AtomicU64,
     pub received_bytes: AtomicU64,
     pub sent_bytes: AtomicU64,
     /// It tried to publish during an alarm.

@@ -143,6 +143,7 @@ impl Clients {
             connected_at,
             vhost,
             mailbox,
+            entry_node: 0.into(),
             received_bytes: 0.into(),
             sent_bytes: 0.into(),
             blocked: false.into(),

@@ -55,7 +55,7 @@ impl ChannelAdmin<'_> {
         ChannelView {
             name: channel_name(client, number),
             number,
-            node: self.admin.node_name(),
+            node: self.admin.node_of(client),
             vhost: client.vhost.name.clone(),
             user: client.negotiated.user.clone(),
             state: "running".into(),

@@ -130,7 +130,7 @@ impl ConnectionAdmin<'_> {
             remote: ConnectionRef::of(client),
             host: client.peer.local.ip().to_canonical(),
             port: client.peer.local.port(),
-            node: self.admin.node_name(),
+            node: self.admin.node_of(client),
             vhost: client.vhost.name.clone(),
             user: negotiated.user.clone(),
             user_provided_name: client_name(client),

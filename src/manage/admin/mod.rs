@@ -190,6 +190,12 @@ impl Admin {
         self.management.node_name()
     }
 
+    /// The node that `client` is connected to.
+    fn node_of(&self, client: &crate::broker::Client) -> Arc<str> {
+        let number = client.entry_node.load(std::sync::atomic::Ordering::Relaxed);
+        self.management.member().and_then(|member| member.name_of(number)).map_or_else(|| self.node_name(), Arc::from)
+    }
+
     /// Waits until everything done so far is on disk. The future is boxed, since every change has one in its own.
     fn sync(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {

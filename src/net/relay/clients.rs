@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::inbox::RelayInbox;
+use super::kept::SharedRoom;
 use super::messages::{FromSession, LinkSender, ToEntry, ToLeader};
-use super::unfinished::InputRoom;
 use crate::broker::CloseReason;
 use crate::ids::SessionId;
 use crate::store::Disk;
@@ -81,7 +81,8 @@ pub struct RelayedClients {
     table: Mutex<EntryTable>,
     count: watch::Sender<usize>,
     pub(super) limits: RelayLimits,
-    pub(super) room: Arc<InputRoom>,
+    pub(super) input_room: Arc<SharedRoom>,
+    pub(super) output_room: Arc<SharedRoom>,
     /// How many bytes of input the leader has been sent and has not consumed.
     pub(super) unconsumed: AtomicU64,
 }
@@ -95,8 +96,14 @@ impl RelayedClients {
             interrupted_since: Some(Instant::now()),
             closed: None,
         };
-        let room = Arc::new(InputRoom::new(disk));
-        Arc::new(Self { table: table.into(), count: watch::Sender::new(0), limits, room, unconsumed: 0.into() })
+        Arc::new(Self {
+            table: table.into(),
+            count: watch::Sender::new(0),
+            limits,
+            input_room: SharedRoom::new(disk.clone()),
+            output_room: SharedRoom::new(disk),
+            unconsumed: 0.into(),
+        })
     }
 
     /// Whether this node has been linked to a leader since it started.

@@ -17,6 +17,7 @@ use super::clients::{EntryEvent, RelayedClients, Uplink};
 use super::inbox::RelayInbox;
 use super::messages::{Attachment, FromClient, FromSession, ToLeader};
 use super::unfinished::UnfinishedInput;
+use super::unread::UnreadOutput;
 use crate::broker::{CloseReason, Peer};
 use crate::ids::SessionId;
 use crate::message::FieldTable;
@@ -60,8 +61,8 @@ pub trait RelayFraming {
     /// `is_first` says that the client has sent nothing before `input`.
     fn next_frame(input: &[u8], is_first: bool, frame_max: usize) -> ClientFrame;
     /// Tells a client with these `properties` why it is blocked, or that it no longer is.
-    fn write_blocked(reason: Option<&str>, properties: &FieldTable, out: &mut Vec<u8>);
-    fn write_close(reason: CloseReason, out: &mut Vec<u8>);
+    fn blocked_notice(reason: Option<&str>, properties: &FieldTable) -> Vec<u8>;
+    fn close_request(reason: CloseReason) -> Vec<u8>;
     /// The bytes with which either side answers a close.
     fn close_answer() -> Vec<u8>;
 }
@@ -97,7 +98,7 @@ struct Relay<F> {
     input: UnfinishedInput,
     /// What the session is still to be told, if anything.
     receipt: Option<Receipt>,
-    outbox: Outbox,
+    output: UnreadOutput,
     phase: RelayPhase,
     heartbeat: Option<Heartbeat>,
     blocked_by_leader: Option<String>,
@@ -119,7 +120,8 @@ pub async fn relay<F: RelayFraming>(
     let id = SessionId::random();
     let inbox = clients.add(id);
     let relay = Relay::<F> {
-        input: UnfinishedInput::new(clients.room.clone()),
+        input: UnfinishedInput::new(clients.input_room.clone()),
+        output: UnreadOutput::new(clients.output_room.clone()),
         inbox: inbox.clone(),
         clients,
         id,
@@ -129,7 +131,6 @@ pub async fn relay<F: RelayFraming>(
         interrupted_since: None,
         record: SessionRecord::default(),
         receipt: None,
-        outbox: Outbox::default(),
         phase: RelayPhase::Relaying,
         heartbeat: None,
         blocked_by_leader: None,
@@ -160,7 +161,7 @@ impl<F: RelayFraming> Relay<F> {
         self.heartbeat = None;
         loop {
             self.begin_round(Instant::now());
-            self.outbox = Outbox::default();
+            self.output.discard();
             self.advance(Instant::now());
             if !self.is_relaying() {
                 return;
@@ -184,7 +185,7 @@ impl<F: RelayFraming> Relay<F> {
                 self.note_consumed(consumed);
                 for part in bytes {
                     self.counts.received += part.len() as u64;
-                    self.outbox.push_shared(part);
+                    self.output.push(part);
                 }
                 return updates.into_iter().try_for_each(|update| self.apply(update, now));
             }
@@ -194,7 +195,7 @@ impl<F: RelayFraming> Relay<F> {
                 self.close(CloseReason::SessionLost, now)
             }
             EntryEvent::FromLink(_, FromSession::Refused(ResumeRefusal::ClosedOnRequest)) => {
-                self.outbox.buffer().extend(F::close_answer());
+                self.output.push(F::close_answer().into());
                 self.stop_relaying(now);
             }
             EntryEvent::Close(_) if matches!(self.phase, RelayPhase::AskedToClose(..)) => {}
@@ -212,8 +213,14 @@ impl<F: RelayFraming> Relay<F> {
         if self.record.has_ended {
             return self.stop_relaying(now);
         }
-        let positions = self.input.rewind();
-        let attachment = Attachment { id: self.id, peer: self.peer.clone(), record: self.record.clone(), positions };
+        self.counts.received = self.output.len() as u64;
+        let attachment = Attachment {
+            id: self.id,
+            peer: self.peer.clone(),
+            record: self.record.clone(),
+            repeated: self.input.rewind(),
+            unread: self.counts.received,
+        };
         (link.send)(ToLeader::Attach(Box::new(attachment)));
         self.link = Some(link);
         if let RelayPhase::AskedToClose(reason, _) = &self.phase {
@@ -274,7 +281,7 @@ impl<F: RelayFraming> Relay<F> {
     }
 
     fn send_receipt(&mut self) {
-        let written = self.counts.received.saturating_sub(self.outbox.len() as u64).max(self.counts.reported_written);
+        let written = self.counts.received.saturating_sub(self.output.len() as u64).max(self.counts.reported_written);
         if self.receipt.is_some() || written - self.counts.reported_written >= REPORT_EVERY {
             let receipt =
                 Receipt { deliveries: self.record.received_count(), ..self.receipt.take().unwrap_or_default() };
@@ -341,7 +348,7 @@ impl<F: RelayFraming> Relay<F> {
             self.interrupted_since.is_some_and(|since| now >= since + self.clients.limits.blocked_after);
         let reason = if is_leaderless { Some(NO_LEADER) } else { self.blocked_by_leader.as_deref() };
         if std::mem::replace(&mut self.is_told_blocked, reason.is_some()) != reason.is_some() {
-            F::write_blocked(reason, &login.properties, self.outbox.buffer());
+            self.output.push(F::blocked_notice(reason, &login.properties).into());
         }
     }
 
@@ -355,8 +362,8 @@ impl<F: RelayFraming> Relay<F> {
                 self.leave_link();
                 self.phase = RelayPhase::Flushing(now);
             }
-            Some(HeartbeatAction::Send) if self.outbox.is_empty() && !self.record.has_ended => {
-                self.outbox.buffer().extend_from_slice(F::HEARTBEAT)
+            Some(HeartbeatAction::Send) if self.output.len() == 0 && !self.record.has_ended => {
+                self.output.push(F::HEARTBEAT.into())
             }
             _ => {}
         }
@@ -371,7 +378,7 @@ impl<F: RelayFraming> Relay<F> {
         if self.record.login.is_none() && self.record.greeted == 0 {
             self.phase = RelayPhase::Flushing(now);
         } else if !self.record.has_ended {
-            F::write_close(reason, self.outbox.buffer());
+            self.output.push(F::close_request(reason).into());
         }
     }
 
@@ -478,7 +485,13 @@ impl<F: RelayFraming> Protocol for Relay<F> {
     }
 
     fn outbox(&mut self) -> &mut Outbox {
-        &mut self.outbox
+        if let Err(error) = self.output.fill_outbox() {
+            tracing::error!(connection = %self.peer, %error, "cannot read a client's output back from the disk");
+            self.output.discard();
+            self.leave_link();
+            self.phase = RelayPhase::Flushing(Instant::now());
+        }
+        &mut self.output.outbox
     }
 
     fn received(&mut self, _: usize) {
@@ -494,8 +507,8 @@ impl<F: RelayFraming> Protocol for Relay<F> {
         self.send_receipt();
     }
 
-    fn has_more_to_do(&self, _: bool) -> bool {
-        false
+    fn has_more_to_do(&self, wrote: bool) -> bool {
+        wrote && self.output.outbox.is_empty() && self.output.len() > 0
     }
 
     fn has_had_its_share(&self) -> bool {
@@ -525,7 +538,7 @@ impl<F: RelayFraming> Protocol for Relay<F> {
         match self.phase {
             RelayPhase::Relaying | RelayPhase::AskedToClose(..) => false,
             RelayPhase::Closing(deadline) => now >= deadline,
-            RelayPhase::Flushing(deadline) => now >= deadline || self.outbox.is_empty(),
+            RelayPhase::Flushing(deadline) => now >= deadline || self.output.len() == 0,
         }
     }
 

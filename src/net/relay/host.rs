@@ -32,6 +32,8 @@ pub trait HostedProtocol: Protocol {
     fn take_receipt(&mut self, receipt: Receipt);
     /// The client has read some of its output.
     fn note_reading(&mut self);
+    /// Whether it has taken input that is still to be handled.
+    fn has_waiting_input(&self) -> bool;
     /// Why it reads no input until an alarm ends.
     fn blocked_by(&self) -> Option<&'static str>;
     fn close(&mut self, reason: CloseReason, now: Instant);
@@ -68,13 +70,13 @@ pub async fn host(connection: impl HostedProtocol, broker: Arc<Broker>, end: Ses
     let mut host = HostedClient {
         connection,
         broker,
+        produced: end.unread,
         end,
         input: VecDeque::new(),
         held: HeldOutput::default(),
         consumed: 0,
         reported: 0,
         committed: 0,
-        produced: 0,
         written: 0,
         blocked_by: None,
         close_after: None,
@@ -121,7 +123,7 @@ impl<P: HostedProtocol> HostedClient<P> {
                 break;
             }
             let has_input = !self.input.is_empty() && (consumed > 0 || !could_consume)
-                || self.has_hung_up
+                || self.has_hung_up && !self.connection.has_waiting_input()
                 || self.close_after.is_some() && self.input.is_empty();
             // A connection that has just stopped reading needs another round, in which it asks to be woken.
             let is_busy = if self.may_consume() {
@@ -179,7 +181,7 @@ impl<P: HostedProtocol> HostedClient<P> {
     /// Hands the connection some input, and returns how many bytes it took.
     fn consume(&mut self, now: Instant) -> usize {
         // What a blocked client has left behind is not waited for, since its deliveries may be what keeps the alarm up.
-        let is_used_up = self.input.is_empty() && self.connection.wants_input();
+        let is_used_up = self.input.is_empty() && self.connection.wants_input() && !self.connection.has_waiting_input();
         if self.has_hung_up && (is_used_up || self.connection.blocked_by().is_some()) {
             self.connection.hang_up(false);
         }

@@ -25,6 +25,8 @@ pub struct AttachedSession {
 /// One session's use of its link.
 pub struct SessionEnd {
     pub origin: SessionOrigin,
+    /// How many bytes of output the client had still to read when it was attached.
+    pub(super) unread: u64,
     pub(super) inbox: Arc<RelayInbox<FromClient>>,
     to_entry: LinkSender<ToEntry>,
 }
@@ -59,7 +61,12 @@ impl HostedLink {
             ToLeader::AllAttached { has_had_a_leader } => Arrival::AllAttached { node, has_had_a_leader },
             ToLeader::Attach(attachment) => {
                 let origin = SessionOrigin { id: attachment.id, node };
-                let end = SessionEnd { origin, inbox: Arc::default(), to_entry: self.to_entry.clone() };
+                let end = SessionEnd {
+                    origin,
+                    unread: attachment.unread,
+                    inbox: Arc::default(),
+                    to_entry: self.to_entry.clone(),
+                };
                 self.sessions.lock().insert(origin.id, end.inbox.clone());
                 Arrival::Session(Box::new(AttachedSession { attachment: *attachment, end }))
             }

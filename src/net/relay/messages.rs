@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::{CloseReason, Peer};
 use crate::ids::SessionId;
-use crate::session::{Receipt, RecordUpdate, ResumeRefusal, SessionRecord};
+use crate::session::{Receipt, RecordUpdate, RepeatedInput, ResumeRefusal, SessionRecord};
 
 /// Takes messages to the other end of a link, in order. It never waits.
 pub type LinkSender<M> = Arc<dyn Fn(M) + Send + Sync>;
@@ -19,8 +19,9 @@ pub struct Attachment {
     pub id: SessionId,
     pub peer: Peer,
     pub record: SessionRecord,
-    /// For each channel, the position of the input that follows.
-    pub positions: Vec<(u16, u64)>,
+    pub repeated: Vec<RepeatedInput>,
+    /// How many bytes of output the client has still to read.
+    pub unread: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,7 +38,7 @@ pub enum ToLeader {
 pub enum FromClient {
     /// Whole frames, as long as the client's input makes any.
     Input(#[serde(skip)] Bytes),
-    /// `written` counts the bytes of this link's output that the client's socket has taken.
+    /// `written` counts the bytes of output that the client's socket has taken since it was attached.
     Receipt {
         written: u64,
         receipt: Receipt,

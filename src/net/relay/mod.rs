@@ -5,7 +5,8 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `entry`, `unfinished`, `clients` | The entry node: one client's socket, its unfinished requests, and all the clients |
+//! | `entry`, `clients` | The entry node: one client's socket, and all the clients |
+//! | `unfinished`, `unread`, `kept` | What the entry node keeps for a client: its input, its output, and the room for both |
 //! | `host`, `held`, `link` | The leader: one client's connection, its output until the commit, and all of a node's |
 //! | `messages`, `inbox`, `carrier` | What passes over a link: within a node, or between two |
 
@@ -15,11 +16,13 @@ mod entry;
 mod held;
 mod host;
 mod inbox;
+mod kept;
 mod link;
 mod messages;
 #[cfg(test)]
 mod tests;
 mod unfinished;
+mod unread;
 
 pub use carrier::Carrier;
 pub use clients::{LinkGuard, RelayLimits, RelayedClients};

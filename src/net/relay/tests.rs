@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,8 +6,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::carrier::Carrier;
+use super::kept::SharedRoom;
 use super::messages::{FromClient, FromSession, ToEntry, ToLeader};
-use super::unfinished::{InputRoom, UnfinishedInput};
+use super::unfinished::UnfinishedInput;
+use super::unread::UnreadOutput;
 use crate::ids::SessionId;
 use crate::session::RecordUpdate;
 use crate::store::Disk;
@@ -80,16 +81,17 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
     let certificate = json!({ "subject": "s", "issuer": "i", "validity": "v", "user": "u" });
     let tls = json!({ "protocol": "p", "cipher": "c", "certificate": certificate });
     let peer = json!({ "remote": "127.0.0.1:1", "local": "127.0.0.2:2", "tls": tls });
+    let repeated = json!({ "channel": 1, "start": 2, "accepted": 3, "end": 4 });
     let attachment = [
         "0007070707070707070707070707070707",
         "007f00000101007f000002020101700163010173016901760175",
         "020101750176016d0001020304000101",
         "00010100020304010171010101740901000200010302010202010903040501020103010002020102010903040506",
-        "010102",
+        "010102030405",
     ];
     pin::<ToLeader>(&[
         (
-            json!({ "Attach": { "id": id, "peer": peer, "record": record, "positions": [[1, 2]] } }),
+            json!({ "Attach": { "id": id, "peer": peer, "record": record, "repeated": [repeated], "unread": 5 } }),
             &attachment.concat(),
         ),
         (json!({ "AllAttached": { "has_had_a_leader": true } }), "0101"),
@@ -134,14 +136,14 @@ async fn a_link_delivers_each_message_once_and_in_order_however_often_its_stream
     assert!(streams > 10 && *received.lock() == sent);
 }
 
-fn resent(input: &mut UnfinishedInput) -> (Vec<(u16, u64)>, Vec<u8>) {
-    let mut positions = input.rewind();
+fn resent(input: &mut UnfinishedInput) -> (Vec<(u16, [u64; 3])>, Vec<u8>) {
+    let mut positions: Vec<_> = input.rewind().iter().map(|it| (it.channel, [it.start, it.accepted, it.end])).collect();
     positions.sort_unstable();
     (positions, std::iter::from_fn(|| input.next_unsent().unwrap()).flatten().collect())
 }
 
 fn unfinished_input() -> UnfinishedInput {
-    UnfinishedInput::new(Arc::new(InputRoom::new(Disk::temporary().unwrap())))
+    UnfinishedInput::new(SharedRoom::new(Disk::temporary().unwrap()))
 }
 
 #[test]
@@ -153,12 +155,12 @@ fn input_is_sent_again_from_each_channels_position_with_open_transactions_first(
     input.finish(1, 2);
     input.keep_for_transaction(2, 1, 4).unwrap();
     input.finish(2, 5);
-    assert_eq!(resent(&mut input), (vec![(1, 2), (2, 2)], b"VWXcdefZ".into()));
+    assert_eq!(resent(&mut input), (vec![(1, [2, 2, 6]), (2, [2, 5, 6])], b"VWXcdefZ".into()));
 
     input.keep_for_transaction(2, 2, 5).unwrap();
     input.end_transaction(2);
     input.finish(1, 6);
-    assert_eq!(resent(&mut input), (vec![(1, 6), (2, 5)], b"Z".into()));
+    assert_eq!(resent(&mut input), (vec![(1, [6, 6, 6]), (2, [5, 5, 6])], b"Z".into()));
 }
 
 #[test]
@@ -173,4 +175,31 @@ fn input_that_does_not_fit_in_memory_is_read_back_from_the_disk() {
     input.rewind();
     let rest: Vec<_> = std::iter::from_fn(|| input.next_unsent().unwrap()).collect();
     assert!(rest[0] == runs[66].slice(5..) && rest[1..] == runs[67..]);
+}
+
+#[test]
+fn output_that_clients_do_not_read_takes_bounded_memory_and_comes_out_whole() {
+    let shared = SharedRoom::new(Disk::temporary().unwrap());
+    let mut clients: Vec<_> = (0..20).map(|_| UnreadOutput::new(shared.clone())).collect();
+    let bodies: Vec<Bytes> = (0..20)
+        .map(|client| {
+            (0..=client).collect::<Vec<u8>>().repeat((8 << 20) / (usize::from(client) + 1) + 1)[..8 << 20]
+                .to_vec()
+                .into()
+        })
+        .collect();
+    for (output, body) in clients.iter_mut().zip(&bodies) {
+        for part in ["head".into(), body.clone(), "end".into()] {
+            output.push(part);
+        }
+    }
+    assert_eq!(bodies.iter().filter(|body| !body.is_unique()).count(), 8);
+    for (output, body) in clients.iter_mut().zip(&bodies) {
+        let mut read = Vec::new();
+        while output.len() > 0 {
+            output.fill_outbox().unwrap();
+            read.extend(output.outbox.take());
+        }
+        assert!(read.concat() == [&b"head"[..], body, b"end"].concat());
+    }
 }

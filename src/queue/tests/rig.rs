@@ -203,6 +203,7 @@ impl Rig {
             tag: "tag".into(),
             ack_mode: crate::queue::Acking::ByClient,
             exclusive: false,
+            is_resumed: false,
             prefetch,
             window: Arc::default(),
             priority: 0,

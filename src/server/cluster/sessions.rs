@@ -23,7 +23,7 @@ pub fn start_sessions(attached: Vec<AttachedSession>, broker: &Arc<Broker>, task
                 .push((Connection::relayed(broker.clone(), attachment.peer, end.origin, record.greeted, now), end));
             continue;
         }
-        match Session::resume(broker, end.origin, (attachment.peer, PROTOCOL_NAME), &record, &attachment.positions) {
+        match Session::resume(broker, end.origin, (attachment.peer, PROTOCOL_NAME), &record, &attachment.repeated) {
             Ok((session, client)) => resumed.push((session, client, record, end)),
             Err(refusal) => end.refuse(refusal),
         }

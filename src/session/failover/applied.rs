@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{RecordUpdate, Recorder};
+use super::{RecordUpdate, Recorder, RepeatedInput};
 use crate::broker::{AppliedRequests, RequestOutcome, SessionStore};
 use crate::session::{Session, SessionChannel};
 use crate::store::Store;
@@ -47,6 +47,7 @@ impl Recorder {
 
     pub(in crate::session) fn close_channel(&mut self, channel: u16, input: &InputPosition) {
         self.active.push(channel);
+        self.repeated.remove(&channel);
         self.positions.insert(channel, input.end);
         self.record(RecordUpdate::ChannelClosed(channel));
     }
@@ -155,6 +156,20 @@ impl SessionChannel<'_> {
     /// Whether this request has taken effect under an earlier leader.
     pub(in crate::session) fn is_applied(&self) -> bool {
         self.earlier_outcome().is_some()
+    }
+
+    /// Whether an earlier leader has let this publish through, so that what has changed since must not refuse it.
+    pub(in crate::session) fn was_accepted(&self) -> bool {
+        self.is_applied() || self.repeated_input().is_some_and(|(input, _)| self.state.input.end <= input.accepted)
+    }
+
+    /// The last delivery that the client could have seen when it sent this request, if that was for an earlier leader.
+    pub(in crate::session) fn last_seen_earlier(&self) -> Option<u64> {
+        self.repeated_input().filter(|(input, _)| self.state.input.end <= input.end).map(|(_, last)| last)
+    }
+
+    fn repeated_input(&self) -> Option<(RepeatedInput, u64)> {
+        self.context.recorder.as_ref()?.repeated.get(&self.state.number).copied()
     }
 
     pub(in crate::session) fn earlier_outcome(&self) -> Option<Option<&RequestOutcome>> {

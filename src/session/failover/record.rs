@@ -116,6 +116,16 @@ pub enum RecordUpdate {
     },
 }
 
+/// The positions of one channel's input that an entry node sends again to a new leader.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RepeatedInput {
+    pub channel: u16,
+    pub start: u64,
+    /// Up to here are the publishes of an open transaction, which an earlier leader has checked.
+    pub accepted: u64,
+    pub end: u64,
+}
+
 /// What the entry node has taken in, as far as the session has to know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::record::{ChannelMode, DeliveryKind, DeliveryRecord, LoginRecord, Receipt, RecordUpdate};
+use super::record::{ChannelMode, DeliveryKind, DeliveryRecord, LoginRecord, RecordUpdate, RepeatedInput};
 use crate::broker::{AppliedRequests, Client, DetachedSession, SessionStanding, SessionStore, StoredSession};
 use crate::ids::SessionId;
 use crate::queue::retry::RequeueCause;
@@ -38,6 +39,11 @@ pub(in crate::session) struct Recorder {
     /// The positions of the channels that are not open.
     pub(super) positions: HashMap<u16, u64>,
     pub(super) applied: HashMap<u16, AppliedRequests>,
+    /// For each resumed channel, its repeated input and the last delivery that its client could have seen.
+    pub(super) repeated: HashMap<u16, (RepeatedInput, u64)>,
+    /// The channels that wait for a receipt, and its position.
+    pub(super) awaited: HashMap<u16, u64>,
+    pub(super) is_closing: bool,
     /// The deliveries without acks that wait for a receipt, in runs from one queue, and how many came before those.
     unreceived: VecDeque<(Arc<HostedQueue>, VecDeque<Lease>)>,
     pub(super) receipts_applied: u64,
@@ -53,6 +59,9 @@ impl Recorder {
             active: Vec::new(),
             positions: HashMap::default(),
             applied,
+            repeated: HashMap::default(),
+            awaited: HashMap::default(),
+            is_closing: false,
             unreceived: VecDeque::new(),
             receipts_applied: 0,
             ending: SessionStanding::Closed,
@@ -231,6 +240,7 @@ impl Session {
     /// Stores the session as open, and takes over what the store had for it.
     pub(super) fn adopt(&mut self, stored: StoredSession, earlier: Option<DetachedSession>) {
         let context = &mut self.context;
+        context.client.iter().for_each(|client| client.entry_node.store(stored.node, Relaxed));
         if earlier.as_ref().is_none_or(|earlier| earlier.stored.standing != SessionStanding::Open) {
             SessionStore::store(context.broker.store(), &stored);
         }
@@ -264,20 +274,6 @@ impl Session {
         }
     }
 
-    pub fn take_receipt(&mut self, receipt: Receipt) {
-        let SessionContext { recorder: Some(recorder), vhost, .. } = &mut self.context else { return };
-        if receipt.deliveries > recorder.receipts_applied {
-            recorder.settle_unreceived(receipt.deliveries - recorder.receipts_applied, Settlement::Received, vhost);
-            recorder.receipts_applied = receipt.deliveries;
-            recorder.record_progress(RecordUpdate::ReceiptsApplied(receipt.deliveries));
-        }
-        for (channel, position) in receipt.positions {
-            if let Some(applied) = recorder.applied.get_mut(&channel) {
-                applied.outcomes.retain(|(_, last, _)| *last > position);
-            }
-        }
-    }
-
     /// `None` while a channel is in the middle of a batch, when no position says what has been done.
     pub fn checkpoint(&mut self) -> Option<Checkpoint> {
         let recorder = self.context.recorder.as_mut().filter(|_| !self.context.flow.has_unfinished_work())?;
@@ -285,7 +281,8 @@ impl Session {
         active.sort_unstable();
         active.dedup();
         active.retain(|&channel| {
-            let wants_receipt = recorder.applied.get(&channel).is_some_and(|applied| !applied.outcomes.is_empty());
+            let wants_receipt = recorder.applied.get(&channel).is_some_and(|applied| !applied.outcomes.is_empty())
+                || recorder.awaited.contains_key(&channel);
             let Some(state) = self.channels.get_mut(&channel) else {
                 let position = recorder.positions.get(&channel).copied().unwrap_or(0);
                 recorder.record_progress(RecordUpdate::Progress { channel, position, mode: None, wants_receipt });

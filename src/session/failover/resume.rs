@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::record::{ChannelRecord, DeliveryRecord, LoginRecord};
-use super::{ConsumerRecord, DeliveryKind, RecordUpdate, SessionOrigin, SessionRecord};
+use super::{ConsumerRecord, DeliveryKind, RecordUpdate, RepeatedInput, SessionOrigin, SessionRecord};
 use crate::broker::access::Permission;
 use crate::broker::{Broker, Client, EarlierConnection, Gauge, Negotiated, Peer, SessionStanding, StoredSession};
 use crate::ids::OwnerId;
@@ -29,14 +29,14 @@ pub enum ResumeRefusal {
 }
 
 impl Session {
-    /// Opens the session of `record`, whose channels' input goes on at `positions`. Its consumers get nothing until
+    /// Opens the session of `record`, whose input goes on with `repeated`. Its consumers get nothing until
     /// [`resubscribe`]. `protocol` names what the client speaks.
     pub fn resume(
         broker: &Arc<Broker>,
         origin: SessionOrigin,
         (peer, protocol): (Peer, &'static str),
         record: &SessionRecord,
-        positions: &[(u16, u64)],
+        repeated: &[RepeatedInput],
     ) -> Result<(Self, Arc<Client>), ResumeRefusal> {
         let login = record.login.as_ref().ok_or(ResumeRefusal::Lost)?;
         let earlier = broker.sessions.take_detached(origin.id).ok_or(ResumeRefusal::Lost)?;
@@ -61,17 +61,22 @@ impl Session {
         };
         let stored = StoredSession { node: origin.node, standing: SessionStanding::Open, ..earlier.stored };
         session.adopt(stored, Some(earlier));
-        session.restore(record, positions);
+        session.restore(record, repeated);
         Ok((session, client))
     }
 
-    fn restore(&mut self, record: &SessionRecord, positions: &[(u16, u64)]) {
+    fn restore(&mut self, record: &SessionRecord, repeated: &[RepeatedInput]) {
         let context = &mut self.context;
         let broker = context.broker.clone();
         // It is set aside, so that nothing which the record has already is recorded again.
         let Some(mut recorder) = context.recorder.take() else { return };
         let leases = &mut *broker.sessions.leases.lock();
-        recorder.positions = positions.iter().copied().collect();
+        for input in repeated {
+            recorder.positions.insert(input.channel, input.start);
+            if let Some(channel) = record.channels.get(&input.channel).filter(|_| input.start < input.end) {
+                recorder.repeated.insert(input.channel, (*input, channel.last_delivery));
+            }
+        }
         for (&number, channel) in &record.channels {
             let stats = context.register_channel(number, false).unwrap_or_default();
             let mut state = Box::new(ChannelState::new(number, stats, recorder.open_channel(number)));
@@ -155,7 +160,7 @@ impl SessionChannel<'_> {
             self.note_reason(DeliveryId(id), reason.clone().into()).ok();
         }
         for &(range, outcome) in &record.uncommitted {
-            self.settle(range, outcome).ok();
+            self.gather_settlement(range, outcome).ok();
         }
     }
 
@@ -227,7 +232,7 @@ impl SessionChannel<'_> {
         } else {
             self.context.authorize(Permission::Read, ResourceKind::Queue, &queue.name)?;
         }
-        let (key, _) = self.add_consumer(queue, consumer, at)?;
+        let (key, _) = self.add_consumer(queue, consumer, at, true)?;
         let source = &mut self.state.deliveries.get_or_insert_default().sources[at.source as usize];
         source.key = Some(key);
         let held = source.outstanding;

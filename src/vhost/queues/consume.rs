@@ -23,7 +23,9 @@ impl Vhost {
     ) -> Result<(ConsumerKey, Option<Seq>)> {
         let what = self.queue_resource(queue);
         let given = subscription.arguments.view();
-        arguments::check_consumer(queue.kind(), given, &what)?;
+        if !subscription.is_resumed {
+            arguments::check_consumer(queue.kind(), given, &what)?;
+        }
         if let Some(priority) = arguments::CONSUMER_PRIORITY.try_get(given, &what)? {
             subscription.priority = priority;
         }

@@ -124,6 +124,7 @@ impl AmqpChannel {
 
     /// The exchange and queue classes. A reply to a change of something durable waits for its sync.
     fn change_topology(&mut self, method: Method<'_>, context: &mut ChannelContext<'_>) -> Result<()> {
+        let is_read = matches!(method, Method::ExchangeDeclare(ExchangeDeclare { passive: true, .. }));
         let session = &mut context.session;
         let (ticket, no_wait, reply) = match method {
             Method::QueueDeclare(method) => return self.declare_queue(method, context),
@@ -166,6 +167,9 @@ impl AmqpChannel {
         if !no_wait {
             self.reply(ticket, reply, context);
         }
+        if is_read {
+            self.conclude_read(context);
+        }
         Ok(())
     }
 
@@ -203,6 +207,9 @@ impl AmqpChannel {
             };
             self.reply(queue.ticket, Method::QueueDeclareOk(reply), context);
         }
+        if passive || !declare.no_wait {
+            self.conclude_read(context);
+        }
         self.last_queue = Some(queue.name);
         Ok(())
     }
@@ -218,6 +225,7 @@ impl AmqpChannel {
         if !consume.no_wait {
             BasicConsumeOk { consumer_tag: tag.as_bytes() }.write(self.number, context.writer.outbox.buffer());
         }
+        self.conclude_read(context);
         Ok(())
     }
 
@@ -225,6 +233,8 @@ impl AmqpChannel {
         // The gets in a backlog are handled in a row, whether or not the client reads, so their answers need a bound.
         if context.writer.outbox.len() > MAX_UNREAD_GETS || !context.session.poll_get(context.writer)? {
             self.suspended = Some(Suspension::Get);
+        } else {
+            self.conclude_read(context);
         }
         Ok(())
     }

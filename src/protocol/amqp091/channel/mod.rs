@@ -76,6 +76,8 @@ enum Suspension {
     Close(Instant, Vec<u8>),
     /// Apply the rest of the batch, and then fail with this failure, if there is one.
     Batch(Option<Box<MethodError>>),
+    /// Go on once the client's node has had the answer to a request that reads.
+    Receipt,
     /// Try `tx.commit` again.
     Commit,
 }
@@ -224,6 +226,9 @@ impl AmqpChannel {
                 context.writer.outbox.buffer().extend_from_slice(&frames);
             }
             reply @ Some(Suspension::Reply(_)) => self.suspended = reply,
+            Some(Suspension::Receipt) => {
+                self.suspended = context.session.awaits_receipt().then_some(Suspension::Receipt)
+            }
             Some(Suspension::Get) => {
                 self.poll_get(context).or_else(|error| self.fail(during(BasicGet::ID)(error), context))?
             }
@@ -327,6 +332,12 @@ impl AmqpChannel {
         self.leave_unfinished(Suspension::Batch(None), context);
         context.session.unread_input();
         self.keep_for_later(frame, context);
+    }
+
+    fn conclude_read(&mut self, context: &mut ChannelContext<'_>) {
+        if context.session.ask_for_receipt() {
+            self.suspended = Some(Suspension::Receipt);
+        }
     }
 
     /// Sends `reply` once `ticket` has passed.

@@ -141,6 +141,10 @@ impl OpenConnection {
         self.session.flow().has_had_its_share()
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.backlog_bytes > 0
+    }
+
     fn is_backed_up(&self) -> bool {
         self.writer.outbox.len() > self.delivered_bytes + MAX_UNREAD_REPLIES || self.backlog_bytes > MAX_BACKLOG_BYTES
     }
@@ -317,7 +321,7 @@ impl OpenConnection {
         self.session.poll(&mut self.writer);
         self.poll_channels(now)?;
         if self.leaving && !self.channels.values().any(|channel| channel.is_suspended()) {
-            return Err(ConnectionEnd::Requested);
+            return if self.session.may_close() { Err(ConnectionEnd::Requested) } else { Ok(()) };
         }
         self.take_mail();
         if self.session.must_cut_off_reader(self.writer.outbox.len(), now) {

@@ -40,18 +40,22 @@ impl RelayFraming for Connection {
         }
     }
 
-    fn write_blocked(reason: Option<&str>, properties: &FieldTable, out: &mut Vec<u8>) {
+    fn blocked_notice(reason: Option<&str>, properties: &FieldTable) -> Vec<u8> {
+        let mut notice = Vec::new();
         match reason {
             _ if !has_capability(properties, "connection.blocked") => {}
-            Some(reason) => ConnectionBlocked { reason: reason.as_bytes() }.write(0, out),
-            None => ConnectionUnblocked {}.write(0, out),
+            Some(reason) => ConnectionBlocked { reason: reason.as_bytes() }.write(0, &mut notice),
+            None => ConnectionUnblocked {}.write(0, &mut notice),
         }
+        notice
     }
 
-    fn write_close(reason: CloseReason, out: &mut Vec<u8>) {
+    fn close_request(reason: CloseReason) -> Vec<u8> {
         let error = ProtocolError::from(reason);
+        let mut request = Vec::new();
         ConnectionClose { code: error.code as u16, text: error.reply_text().as_bytes(), class: 0, method: 0 }
-            .write(0, out);
+            .write(0, &mut request);
+        request
     }
 
     fn close_answer() -> Vec<u8> {
@@ -103,6 +107,10 @@ impl HostedProtocol for Connection {
         if let ConnectionPhase::Open(open) = &mut self.phase {
             open.note_reading();
         }
+    }
+
+    fn has_waiting_input(&self) -> bool {
+        matches!(&self.phase, ConnectionPhase::Open(open) if open.has_backlog())
     }
 
     fn blocked_by(&self) -> Option<&'static str> {
