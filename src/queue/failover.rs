@@ -58,7 +58,9 @@ impl Queue {
         if let Some(groups) = &mut self.groups {
             groups.outstanding.add_unread(Place { priority, seq });
         }
-        let stored = Lease { persistent: true, detached: true, grouping: self.grouping, ..Lease::default() };
+        // Its group has not been read, as if it were from before the groups changed.
+        let grouping = self.grouping.wrapping_sub(1);
+        let stored = Lease { persistent: true, detached: true, grouping, ..Lease::default() };
         Some(Lease { seq, arrival, size, returns, priority, redelivered, ..stored })
     }
 }

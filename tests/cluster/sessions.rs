@@ -3,12 +3,14 @@
 use amq_protocol::protocol::{AMQPClass, basic, connection, queue, tx};
 use anyhow::{Result, bail};
 use lapin::BasicProperties;
-use lapin::options::{BasicConsumeOptions, BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicConsumeOptions, BasicGetOptions, BasicRejectOptions, ExchangeDeclareOptions, QueueDeclareOptions,
+};
 
 use crate::method;
 use crate::rig::{Cluster, STEADY};
 use crate::support::wire::publish_frames;
-use crate::support::{NONE, TestResult, Wire, eventually, json, letters, persistent};
+use crate::support::{NONE, TestResult, Wire, eventually, json, letters, persistent, with_headers};
 
 const PERSISTENT: &[u8] = &[0x10, 0, 2];
 const NO_ACK: BasicConsumeOptions =
@@ -62,6 +64,25 @@ async fn consumers_keep_their_deliveries_their_prefetch_and_their_order() -> Tes
         assert_eq!(inbox.letters(1).await?, "x");
         other.disconnect().await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_waits_for_the_retry_of_a_delivery_that_was_held_through_a_failover() -> TestResult {
+    let mut cluster = Cluster::start(3, &[STEADY]).await?;
+    let [_, follower, third] = cluster.roles().await?;
+    let client = cluster[follower].client().await?;
+    let queue = client.queue(json!({ "x-message-groups": true, "x-retry-delays": "1h" })).await?;
+    client.put_with(&queue, "ab", with_headers(json!({ "x-group-id": "one" }))).await?;
+    let mut inbox = client.consume(&queue, NONE).await?;
+    let held = inbox.next().await?;
+    cluster[follower].command(json!({ "command": "transfer_leadership", "to": cluster[third].name })).await?;
+    held.reject(BasicRejectOptions { requeue: true }).await?;
+    client.sync().await?;
+
+    change_leader_twice(&mut cluster, follower).await?;
+    client.put_with(&queue, "c", with_headers(json!({ "x-group-id": "other" }))).await?;
+    assert_eq!(inbox.letters(1).await?, "c");
     Ok(())
 }
 

@@ -206,6 +206,7 @@ impl ClientPair {
         }
         let returned = std::mem::take(&mut self.sender.returned);
         if answer == Confirmation::Returned && returned != sent {
+            self.receiver.round_trip().await?;
             self.broken(sent[0], format_args!("and the next are returned as {returned:?}"));
         }
         Ok(sent)
