@@ -151,7 +151,7 @@ impl AmqpChannel {
     /// Takes one frame. An error here, or from any other method, is one that closes the connection.
     #[inline]
     pub fn handle(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
-        if self.suspended.is_some() {
+        if self.suspended.is_some() && !self.lets_pass(frame) {
             self.keep_for_later(frame, context);
             return Ok(());
         }
@@ -162,6 +162,14 @@ impl AmqpChannel {
             _ => self.handle_while_closing(frame, context),
         };
         result.or_else(|failure| self.fail(failure, context))
+    }
+
+    /// A run of `basic.consume` shares one receipt, since none of them changes what another finds.
+    #[cold]
+    fn lets_pass(&mut self, frame: Frame<'_>) -> bool {
+        let is_consume = frame.kind == FrameKind::Method && method::id_of(frame.payload) == BasicConsume::ID;
+        let is_next = is_consume && self.backlog.is_empty();
+        self.suspended.take_if(|suspension| is_next && matches!(suspension, Suspension::Receipt)).is_some()
     }
 
     fn keep_for_later(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) {
