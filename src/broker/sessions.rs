@@ -243,7 +243,7 @@ impl SessionStore {
     /// A number by which the next leader subscribes consumers again in their order. It is never 0.
     pub fn next_subscription(&self, store: &Store) -> u64 {
         const COUNTER_BITS: u32 = 24;
-        store.open_ticket().get() << COUNTER_BITS | self.subscriptions.fetch_add(1, SeqCst) % (1 << COUNTER_BITS)
+        (store.open_ticket().get() << COUNTER_BITS) | (self.subscriptions.fetch_add(1, SeqCst) % (1 << COUNTER_BITS))
     }
 
     pub fn take_detached(&self, id: SessionId) -> Option<DetachedSession> {

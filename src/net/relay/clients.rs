@@ -20,6 +20,8 @@ use crate::sys::sync::Mutex;
 pub struct RelayLimits {
     /// The largest frame before the client has agreed on one.
     pub frame_max: usize,
+    /// How many bytes of input all clients together may keep in memory, and how many of output.
+    pub shared_room: usize,
     /// How long the node is without a leader before its clients are told that they are blocked.
     pub blocked_after: Duration,
     /// The same before those that have not logged in are closed, and before all are.
@@ -100,8 +102,8 @@ impl RelayedClients {
             table: table.into(),
             count: watch::Sender::new(0),
             limits,
-            input_room: SharedRoom::new(disk.clone()),
-            output_room: SharedRoom::new(disk),
+            input_room: SharedRoom::new(disk.clone(), limits.shared_room),
+            output_room: SharedRoom::new(disk, limits.shared_room),
             unconsumed: 0.into(),
         })
     }

@@ -10,19 +10,19 @@ use bytes::Bytes;
 use crate::store::{Disk, Extent, Spool};
 use crate::sys::blocking::in_place;
 
-/// Each client may keep this much in memory, and more while all together keep less than the second.
+/// Each client may keep this much in memory, and more while the shared room is not full.
 pub const OWN_ROOM: usize = 256 << 10;
-const SHARED_ROOM: usize = 64 << 20;
 
 /// What the clients of one node share. Input has one, and output another.
 pub struct SharedRoom {
     disk: Arc<Disk>,
+    size: usize,
     in_memory: AtomicUsize,
 }
 
 impl SharedRoom {
-    pub fn new(disk: Arc<Disk>) -> Arc<Self> {
-        Arc::new(Self { disk, in_memory: 0.into() })
+    pub fn new(disk: Arc<Disk>, size: usize) -> Arc<Self> {
+        Arc::new(Self { disk, size, in_memory: 0.into() })
     }
 }
 
@@ -53,7 +53,7 @@ impl ClientRoom {
     }
 
     pub fn fits(&self, length: usize) -> bool {
-        self.in_memory + length <= OWN_ROOM || self.shared.in_memory.load(Relaxed) < SHARED_ROOM
+        self.in_memory + length <= OWN_ROOM || self.shared.in_memory.load(Relaxed) < self.shared.size
     }
 
     pub fn keep(&mut self, bytes: Bytes) -> KeptBytes {

@@ -143,7 +143,7 @@ fn resent(input: &mut UnfinishedInput) -> (Vec<(u16, [u64; 3])>, Vec<u8>) {
 }
 
 fn unfinished_input() -> UnfinishedInput {
-    UnfinishedInput::new(SharedRoom::new(Disk::temporary().unwrap()))
+    UnfinishedInput::new(SharedRoom::new(Disk::temporary().unwrap(), 64 << 20))
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn input_that_does_not_fit_in_memory_is_read_back_from_the_disk() {
 
 #[test]
 fn output_that_clients_do_not_read_takes_bounded_memory_and_comes_out_whole() {
-    let shared = SharedRoom::new(Disk::temporary().unwrap());
+    let shared = SharedRoom::new(Disk::temporary().unwrap(), 64 << 20);
     let mut clients: Vec<_> = (0..20).map(|_| UnreadOutput::new(shared.clone())).collect();
     let bodies: Vec<Bytes> = (0..20)
         .map(|client| {

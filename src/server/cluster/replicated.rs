@@ -13,6 +13,7 @@ use super::router::AmqpRouter;
 use super::term::{CLOSE_TIMEOUT, ElectedTerm, ForwardedRequests};
 use super::uplink::keep_linked;
 use super::users::StoredUsers;
+use crate::broker::high_watermark;
 use crate::cluster::{ClusterCommand, Leadership, Member};
 use crate::config::{Config, NodeAddress};
 use crate::manage::admin::node::{NodeEvent, NodeState};
@@ -30,6 +31,8 @@ use crate::sys::failure;
 /// before those that have not logged in are closed.
 const BLOCKED_AFTER: u32 = 3;
 const LOGIN_TIMEOUT: u32 = 6;
+/// The memory for relayed input stays well under the watermark, or an unfinished message could raise an alarm for ever.
+const MAX_SHARED_ROOM: u64 = 64 << 20;
 /// How long other nodes' HTTP clients get to hear that this node stops.
 const FORWARDED_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// The pause after a leader has failed to start its broker, in which another node can be elected.
@@ -41,6 +44,7 @@ impl ServerNode {
         let election_timeout = self.config.cluster_election_timeout.to_duration();
         let limits = RelayLimits {
             frame_max: self.config.frame_max as usize,
+            shared_room: MAX_SHARED_ROOM.min(high_watermark(&self.config) / 8) as usize,
             blocked_after: BLOCKED_AFTER * election_timeout,
             login_timeout: LOGIN_TIMEOUT * election_timeout,
             failover_timeout: self.config.cluster_failover_timeout.to_duration(),

@@ -175,7 +175,7 @@ impl ExplainingWalk<'_> {
         let (settings, message, clock) = (&node.settings, &traced.message, &self.services.clock);
         let now = clock.now();
         let due = if settings.delays { scheduled::due(message, now, clock)? } else { None };
-        let is_stored = node.exchange.stores_key_of(message, &self.services);
+        let is_stored = node.exchange.stores_key_of(message, self.services);
         if let Some(rule) = &settings.dedup
             && let Some(key) = rule.key_of(message, is_stored)
         {
