@@ -17,7 +17,8 @@ use crate::sys::clock::{sleep, timeout};
 
 /// How long a command may take in all.
 pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
-/// Without this, two transfers to different nodes would take leadership from each other until they time out.
+/// How many terms of other nodes a transfer tries to end. Without this, two transfers to different nodes would take
+/// leadership from each other until they time out.
 const MAX_TERMS_OF_TRANSFER: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,8 +114,10 @@ impl Member {
             let mut terms = BTreeSet::new();
             loop {
                 let leader = self.leader().await?;
-                terms.insert(leader.term);
-                if matches!(command, ClusterCommand::Lead(_)) && terms.len() > MAX_TERMS_OF_TRANSFER {
+                if matches!(&command, ClusterCommand::Lead(wanted) if !self.is_called(leader.id, wanted)) {
+                    terms.insert(leader.term);
+                }
+                if terms.len() > MAX_TERMS_OF_TRANSFER {
                     return Err(CommandRefusal::Never(
                         "leadership keeps moving: is another transfer under way?".into(),
                     ));
@@ -140,6 +143,10 @@ impl Member {
             }
         };
         timeout(COMMAND_TIMEOUT, keep_asking).await.unwrap_or(Err(CommandRefusal::NotNow))
+    }
+
+    fn is_called(&self, id: NodeId, name: &str) -> bool {
+        self.observe(|metrics| metrics.membership_config.get_node(&id).is_some_and(|contact| contact.name == name))
     }
 
     pub(super) async fn execute(&self, command: ClusterCommand) -> CommandOutcome {
