@@ -288,7 +288,7 @@ def cluster_of(trial: Trial) -> LeveretCluster:
     return trial.broker
 
 
-def confirmed_rate(name: str, where: str, position: int) -> Scenario:
+def confirmed_rate(name: str, where: str, position: int, unconfirmed: int = 1000) -> Scenario:
     """`position` counts from the leader. A quorum queue of RabbitMQ's is led by the node that it was declared on."""
 
     def measure(trial: Trial) -> list[float]:
@@ -297,9 +297,11 @@ def confirmed_rate(name: str, where: str, position: int) -> Scenario:
         if len(urls) < 2:
             raise Unavailable("needs a cluster")
         replace(trial, urls=urls[:1]).run(f"{queue} {NO_TRAFFIC} --keep")
-        return [replace(trial, urls=[urls[position]]).timed(f"{queue} {DURABLE}")["publish_rate"]]
+        load = f"{queue} --size 1KiB --persistent --confirm {unconfirmed} {ACKED}"
+        return [replace(trial, urls=[urls[position]]).timed(load)["publish_rate"]]
 
-    return Scenario(name, [Metric(f"Quorum queue, confirmed, 1 KiB, clients on {where}", "messages/s")], measure)
+    title = f"Quorum queue, 1 KiB, up to {unconfirmed:,} unconfirmed, clients on {where}"
+    return Scenario(name, [Metric(title, "messages/s")], measure)
 
 
 def pause(name: str, event: str, change_leader: Callable[[LeveretCluster, Leveret, Leveret], object]) -> Scenario:
@@ -561,6 +563,8 @@ MANAGEMENT = [
 CLUSTER = [
     confirmed_rate("on-leader", "the leader", 0),
     confirmed_rate("on-follower", "a follower", 1),
+    confirmed_rate("wide-on-leader", "the leader", 0, unconfirmed=10_000),
+    confirmed_rate("wide-on-follower", "a follower", 1, unconfirmed=10_000),
     throughput(
         "spread",
         "The same, with 3 producers and 3 consumers on all nodes",
