@@ -31,9 +31,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::stream::BufferedSocket;
-use crate::sys::failure;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
+use crate::sys::{failure, heap};
 
 /// The costs of Argon2id that OWASP's Password Storage Cheat Sheet asks for.
 const MEMORY_KIB: u32 = 19 * 1024;
@@ -154,6 +154,8 @@ impl TlsEnds {
         let argon2 = Params::new(MEMORY_KIB, PASSES, 1, Some(seed.len()))
             .map(|costs| Argon2::new(Algorithm::Argon2id, Version::V0x13, costs));
         let derived = argon2.and_then(|argon2| argon2.hash_password_into(secret.as_bytes(), salt, &mut seed));
+        // Small allocations would otherwise settle in Argon2's memory, and keep it resident.
+        heap::trim();
         derived.map_err(|error| io::Error::other(error.to_string()))?;
         Self::with_key(&seed).map_err(io::Error::other)
     }

@@ -3,26 +3,20 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::rig::{Cluster, STEADY};
 use crate::support::{NONE, Process, TestResult, eventually, persistent};
 
 const SIZE: u64 = 128 << 20;
 
-fn anonymous_memory(process: &Process) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(kib.context("the broker has gone")?.parse::<u64>()? * 1024)
-}
-
 /// The most that `process` grows by during `work`, in units of the message's size.
 async fn growth(process: &Process, work: impl Future<Output = TestResult>) -> Result<f64> {
-    let before = anonymous_memory(process)?;
+    let before = process.anonymous_memory()?;
     let mut peak = before;
     let mut work = std::pin::pin!(work);
     loop {
-        peak = peak.max(anonymous_memory(process)?);
+        peak = peak.max(process.anonymous_memory()?);
         if let Ok(done) = tokio::time::timeout(Duration::from_millis(2), &mut work).await {
             return done.map(|()| (peak - before) as f64 / SIZE as f64);
         }

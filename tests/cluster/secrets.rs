@@ -45,3 +45,11 @@ async fn a_node_of_another_cluster_at_a_members_address_refuses_its_calls_and_bo
     assert!(!other[0].client().await?.has_queue(&queue).await?);
     eventually(false, async || Ok(cluster[leader].get(&format!("nodes/n{replaced}")).await?["running"] == true)).await
 }
+
+#[tokio::test]
+async fn a_node_keeps_none_of_the_memory_that_deriving_its_key_takes() -> TestResult {
+    let alone = Process::start(&[]).await?;
+    let cluster = Cluster::start(1, &[STEADY]).await?;
+    let extra = || Ok(cluster[0].process.anonymous_memory()?.saturating_sub(alone.anonymous_memory()?));
+    eventually(true, async || extra().map(|bytes| bytes < 6 << 20)).await
+}

@@ -102,6 +102,13 @@ impl Process {
         Pid::from_child(&self.child)
     }
 
+    /// The bytes that the system cannot take back. This needs Linux.
+    pub fn anonymous_memory(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(kib.context("the broker has gone")?.parse::<u64>()? * 1024)
+    }
+
     /// What later starts run.
     pub fn command(&mut self) -> &mut Command {
         &mut self.command
