@@ -28,8 +28,8 @@ pub use globals::{CLUSTER_NAME, Globals};
 pub use logins::LoginCounts;
 pub use owner_names::OwnerNames;
 pub use sessions::{
-    AppliedRequests, BrokerStart, DetachedSession, RequestOutcome, SessionClaims, SessionStanding, SessionStore,
-    StoredSession,
+    AppliedRequests, BrokerStart, DetachedSession, NameHash, RequestOutcome, SessionClaims, SessionStanding,
+    SessionStore, StoredSession,
 };
 
 use crate::config::{Config, ConfigError};
@@ -271,6 +271,7 @@ impl Broker {
     fn apply_access(&self, changes: impl IntoIterator<Item = access::AccessChange>) {
         let mut access = self.access.write();
         for change in changes {
+            self.sessions.close_released(self.store(), &change);
             for (key, json) in access.apply(change) {
                 self.services.definitions(Section::Access).set(key, json);
             }

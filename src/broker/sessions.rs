@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::access::AccessChange;
 use crate::ids::{ConnectionId, OwnerId, SessionId};
 use crate::queue::Place;
 use crate::services::Section;
@@ -56,6 +58,18 @@ pub struct StoredSession {
     pub node: u64,
     pub connection: ConnectionId,
     pub standing: SessionStanding,
+    pub user: NameHash,
+    pub vhost: NameHash,
+}
+
+/// Stands for a name in a record of a fixed size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameHash(u64);
+
+impl NameHash {
+    pub fn of(name: &str) -> Self {
+        Self(xxh3_64(name.as_bytes()))
+    }
 }
 
 /// What a request came to, if that cannot be told from the request itself.
@@ -252,6 +266,23 @@ impl SessionStore {
 
     pub fn detach(&self, session: DetachedSession) {
         self.detached.lock().insert(session.stored.id, session);
+    }
+
+    /// Closes the released sessions of a user or a virtual host that `change` deletes. Their node could otherwise
+    /// resume them once that name is in use again.
+    pub(super) fn close_released(&self, store: &Store, change: &AccessChange) {
+        let (user, vhost) = match change {
+            AccessChange::DeleteUser(name) => (Some(NameHash::of(name)), None),
+            AccessChange::DeleteVhost(name) => (None, Some(NameHash::of(name))),
+            _ => return,
+        };
+        for DetachedSession { stored, .. } in self.detached.lock().values_mut() {
+            let is_affected = user == Some(stored.user) || vhost == Some(stored.vhost);
+            if is_affected && stored.standing == SessionStanding::Released {
+                stored.standing = SessionStanding::Closed;
+                Self::store(store, stored);
+            }
+        }
     }
 
     /// Deletes what is stored of a detached session, whose client has gone.

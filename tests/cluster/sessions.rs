@@ -6,6 +6,8 @@ use lapin::BasicProperties;
 use lapin::options::{
     BasicConsumeOptions, BasicGetOptions, BasicRejectOptions, ExchangeDeclareOptions, QueueDeclareOptions,
 };
+use reqwest::Method;
+use rustix::process::Signal;
 
 use crate::method;
 use crate::rig::{Cluster, STEADY};
@@ -298,6 +300,43 @@ async fn clients_are_blocked_while_there_is_no_majority_and_go_on_when_it_is_bac
     assert!(matches!(wire.method().await?, AMQPClass::Connection(connection::AMQPMethod::Unblocked(_))));
     assert!(matches!(answer(&mut wire).await?, AMQPClass::Basic(basic::AMQPMethod::Ack(_))));
     assert_eq!(cluster[1].client().await?.contents(&queue).await?, "a");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_frozen_nodes_client_is_closed_if_its_user_or_vhost_was_replaced_meanwhile() -> TestResult {
+    let cluster = Cluster::start(3, &[STEADY]).await?;
+    let [leader, frozen, successor] = cluster.roles().await?.map(|node| &cluster[node]);
+    let set_up = async |password: &str| {
+        leader.call(Method::PUT, "users/ada", json!({ "password": password, "tags": [] })).await?;
+        leader.call(Method::PUT, "vhosts/shop", json!({})).await?;
+        for path in ["permissions/%2f/ada", "permissions/shop/guest"] {
+            leader.call(Method::PUT, path, json!({ "configure": ".*", "write": ".*", "read": ".*" })).await?;
+        }
+        anyhow::Ok(())
+    };
+    set_up("first").await?;
+    let url = frozen.process.url();
+    let mut of_user = Wire::open(&url.replace("guest:guest", "ada:first")).await?;
+    let mut of_vhost = Wire::open(&url.replace("%2f", "shop")).await?;
+    let mut other = Wire::open(&url).await?;
+
+    frozen.process.signal(Signal::STOP)?;
+    eventually(json!([]), async || leader.get("connections").await).await?;
+    for path in ["users/ada", "vhosts/shop"] {
+        leader.call(Method::DELETE, path, json!({})).await?;
+    }
+    set_up("second").await?;
+    leader.command(json!({ "command": "transfer_leadership", "to": successor.name })).await?;
+    frozen.process.signal(Signal::CONT)?;
+
+    other.write(&method!(1, Tx tx::Select {})).await?;
+    assert!(matches!(answer(&mut other).await?, AMQPClass::Tx(tx::AMQPMethod::SelectOk(_))));
+    for wire in [&mut of_user, &mut of_vhost] {
+        wire.write(&method!(1, Tx tx::Select {})).await?;
+        let close = answer(wire).await?;
+        assert!(matches!(close, AMQPClass::Connection(connection::AMQPMethod::Close(_))), "{close:?}");
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::record::{ChannelMode, DeliveryKind, DeliveryRecord, LoginRecord, RecordUpdate, RepeatedInput};
-use crate::broker::{AppliedRequests, Client, DetachedSession, SessionStanding, SessionStore, StoredSession};
+use crate::broker::{AppliedRequests, Client, DetachedSession, NameHash, SessionStanding, SessionStore, StoredSession};
 use crate::ids::SessionId;
 use crate::queue::retry::RequeueCause;
 use crate::queue::{Lease, Mail, Settlement};
@@ -220,7 +220,8 @@ impl Session {
         earlier: Option<DetachedSession>,
     ) {
         let SessionOrigin { id, node } = origin;
-        let stored = StoredSession { id, node, connection: client.id, standing: SessionStanding::Open };
+        let (user, vhost) = (NameHash::of(&client.negotiated.user), NameHash::of(&client.vhost.name));
+        let stored = StoredSession { id, node, connection: client.id, standing: SessionStanding::Open, user, vhost };
         self.adopt(stored, earlier);
         let negotiated = &client.negotiated;
         self.context.record(|| {
