@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::router::ClientInfo;
+use super::uplink::DialNumber;
 use crate::broker::{BrokerStart, SessionStore};
 use crate::cluster::{EntryNode, ForwardedClient, Leadership, Member, NodeStream};
 use crate::manage::http::HttpPeer;
@@ -37,6 +38,7 @@ pub struct ForwardedHttp {
 
 struct RemoteLink {
     id: u64,
+    last_dial: DialNumber,
     /// Takes a new stream, with how many of the link's messages its node has received.
     streams: mpsc::UnboundedSender<(NodeStream, u64)>,
     _task: AbortOnDropHandle<()>,
@@ -144,15 +146,28 @@ impl SessionHub {
                 Ok(ClientInfo::Http(peer)) => {
                     return HubEvent::Http(Box::new(ForwardedHttp { stream, peer, entry_node }));
                 }
-                Ok(ClientInfo::SessionLink { earlier }) => self.take_stream(stream, earlier, entry_node),
+                Ok(ClientInfo::SessionLink { earlier, dial }) => self.take_stream(stream, earlier, dial, entry_node),
                 Err(error) => tracing::warn!(%error, "another node describes a client in a form that is not known"),
             }
         }
     }
 
     /// Gives a stream to the link that it names as `earlier`, or else to a new one in the place of its node's last.
-    fn take_stream(&mut self, mut stream: NodeStream, earlier: Option<(u64, u64)>, entry_node: EntryNode) {
+    fn take_stream(
+        &mut self,
+        mut stream: NodeStream,
+        earlier: Option<(u64, u64)>,
+        dial: DialNumber,
+        entry_node: EntryNode,
+    ) {
         let node = entry_node.number();
+        if let Some(link) = self.links.get_mut(&node) {
+            // Nobody is at the other end, and a link for it would end the sessions of the one in use.
+            if dial.is_before(link.last_dial) {
+                return;
+            }
+            link.last_dial = dial;
+        }
         if let Some((id, counted)) = earlier
             && let Some(link) = self.links.get(&node).filter(|link| link.id == id)
         {
@@ -170,7 +185,7 @@ impl SessionHub {
             failover_timeout: self.failover_timeout,
         };
         let task = AbortOnDropHandle::new(failure::spawn(Box::pin(task.run(entry_node))));
-        self.links.insert(node, RemoteLink { id, streams: sender, _task: task });
+        self.links.insert(node, RemoteLink { id, last_dial: dial, streams: sender, _task: task });
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::hub::ForwardedHttp;
+use super::uplink::DialNumber;
 use crate::broker::{Broker, CloseReason, Peer};
 use crate::manage::admin::node::PublishedState;
 use crate::manage::http::{HttpPeer, LeaderStream, ProxyUpstream, Site};
@@ -30,6 +31,7 @@ pub enum ClientInfo {
     /// `earlier` is the leader's number for a link that the node has already, and how many of its messages it has had.
     SessionLink {
         earlier: Option<(u64, u64)>,
+        dial: DialNumber,
     },
     Http(HttpPeer),
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
 use super::router::ClientInfo;
@@ -11,6 +12,29 @@ use crate::net::relay::{Carrier, LinkGuard, LinkSender, RelayedClients, ToEntry,
 use crate::sys::clock::{sleep, timeout};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(25);
+
+/// The order of a node's calls for a session link. One that it has given up can reach the leader after a later one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DialNumber {
+    /// Differs each time that the node starts to count.
+    series: u64,
+    count: u64,
+}
+
+impl DialNumber {
+    fn new() -> Self {
+        Self { series: crate::sys::random::number(), count: 0 }
+    }
+
+    fn advance(&mut self) -> Self {
+        self.count += 1;
+        *self
+    }
+
+    pub fn is_before(self, other: Self) -> bool {
+        self.series == other.series && self.count < other.count
+    }
+}
 
 struct FollowerLink {
     /// The leader's number for it.
@@ -26,12 +50,13 @@ struct FollowerLink {
 /// and a second link to the same broker would end the sessions of the first.
 pub async fn keep_linked(member: &Member, clients: &Arc<RelayedClients>) {
     let mut known = None;
+    let mut dials = DialNumber::new();
     loop {
         let leader = member.other_leader().await;
         tokio::select! {
             biased;
             () = member.superseded(&leader) => {}
-            () = keep_linked_to(&leader, &mut known, member, clients) => {}
+            () = keep_linked_to(&leader, &mut known, &mut dials, member, clients) => {}
         }
         known.take_if(|_| member.leads());
         known.iter().for_each(|link| link.guard.set_working(false));
@@ -42,13 +67,15 @@ pub async fn keep_linked(member: &Member, clients: &Arc<RelayedClients>) {
 async fn keep_linked_to(
     leader: &Leader,
     known: &mut Option<FollowerLink>,
+    dials: &mut DialNumber,
     member: &Member,
     clients: &Arc<RelayedClients>,
 ) {
     let silence = member.silence_timeout();
     loop {
         let earlier = known.as_ref().map(|link| (link.id, link.carrier.received()));
-        let Ok(Ok((stream, id, counted))) = timeout(2 * silence, dial(leader, member, earlier)).await else {
+        let request = ClientInfo::SessionLink { earlier, dial: dials.advance() };
+        let Ok(Ok((stream, id, counted))) = timeout(2 * silence, dial(leader, member, request)).await else {
             sleep(REDIAL_PAUSE).await;
             continue;
         };
@@ -62,12 +89,8 @@ async fn keep_linked_to(
 }
 
 /// Returns the stream, the leader's number for the link, and how many of its messages the leader has received.
-async fn dial(
-    leader: &Leader,
-    member: &Member,
-    earlier: Option<(u64, u64)>,
-) -> std::io::Result<(NodeStream, u64, u64)> {
-    let mut stream = member.dial_leader(leader, ClientInfo::SessionLink { earlier }.encode()).await?;
+async fn dial(leader: &Leader, member: &Member, request: ClientInfo) -> std::io::Result<(NodeStream, u64, u64)> {
+    let mut stream = member.dial_leader(leader, request.encode()).await?;
     let id = stream.read_u64().await?;
     let counted = stream.read_u64().await?;
     Ok((stream, id, counted))
@@ -78,5 +101,18 @@ impl FollowerLink {
         let (carrier, to_leader) = Carrier::new();
         let (guard, to_clients) = clients.link(|_| to_leader);
         Self { id, carrier, to_clients, guard }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_only_outdated_by_a_later_one_since_the_same_start() {
+        let mut dials = DialNumber { series: 1, count: 0 };
+        let (first, second) = (dials.advance(), dials.advance());
+        assert!(first.is_before(second) && !second.is_before(first));
+        assert!(!DialNumber { series: 2, count: 0 }.advance().is_before(second));
     }
 }
