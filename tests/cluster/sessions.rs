@@ -341,6 +341,33 @@ async fn a_frozen_nodes_client_is_closed_if_its_user_or_vhost_was_replaced_meanw
 }
 
 #[tokio::test]
+async fn a_frozen_nodes_consumer_is_closed_only_if_its_queue_went_with_it() -> TestResult {
+    let cluster = Cluster::start(3, &[STEADY]).await?;
+    let [leader, frozen, _] = cluster.roles().await?.map(|node| &cluster[node]);
+    let consumer_of = async |name: &str, auto_delete: bool| {
+        leader.call(Method::PUT, &format!("queues/%2f/{name}"), json!({ "auto_delete": auto_delete })).await?;
+        let mut wire = Wire::open(&frozen.process.url()).await?;
+        wire.write(&method!(1, Basic basic::Consume { queue: name.into() })).await?;
+        assert!(matches!(answer(&mut wire).await?, AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_))));
+        anyhow::Ok(wire)
+    };
+    let mut of_temporary = consumer_of("temporary", true).await?;
+    let mut of_lasting = consumer_of("lasting", false).await?;
+
+    frozen.process.signal(Signal::STOP)?;
+    eventually(json!([{ "name": "lasting" }]), async || leader.get("queues?columns=name").await).await?;
+    eventually(json!([]), async || leader.get("connections").await).await?;
+    frozen.process.signal(Signal::CONT)?;
+
+    of_lasting.write(&method!(1, Tx tx::Select {})).await?;
+    assert!(matches!(answer(&mut of_lasting).await?, AMQPClass::Tx(tx::AMQPMethod::SelectOk(_))));
+    of_temporary.write(&method!(1, Tx tx::Select {})).await?;
+    let close = answer(&mut of_temporary).await?;
+    assert!(matches!(close, AMQPClass::Connection(connection::AMQPMethod::Close(_))), "{close:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_restart_of_every_node_drops_what_is_not_durable() -> TestResult {
     let mut cluster = Cluster::start(3, &[STEADY]).await?;
     let client = cluster[0].client().await?;

@@ -44,7 +44,7 @@ impl Session {
         let opened = match earlier.stored.standing {
             SessionStanding::ClosedOnRequest => Err(ResumeRefusal::ClosedOnRequest),
             SessionStanding::Closed => Err(ResumeRefusal::Lost),
-            SessionStanding::Released if record.held().next().is_some() => Err(ResumeRefusal::Lost),
+            SessionStanding::Released if has_lost_by_release(broker, login, record) => Err(ResumeRefusal::Lost),
             SessionStanding::Open | SessionStanding::Released => {
                 let negotiated = login.negotiated(protocol);
                 Self::admit(broker.clone(), peer, negotiated, &login.vhost, Arc::default(), Some(connection))
@@ -110,6 +110,13 @@ impl LoginRecord {
             heartbeat,
         }
     }
+}
+
+/// Whether a released session held deliveries, or consumed from a queue that has gone, as an auto-delete one does.
+fn has_lost_by_release(broker: &Broker, login: &LoginRecord, record: &SessionRecord) -> bool {
+    let Some(vhost) = broker.vhost(&login.vhost) else { return true };
+    let mut consumers = record.channels.values().flat_map(|channel| channel.consumers.values());
+    record.held().next().is_some() || consumers.any(|consumer| vhost.queue_by_id(consumer.queue).is_none())
 }
 
 /// The lease for a delivery, unless its message has been settled or requeued since.
