@@ -109,6 +109,8 @@ impl DetachedSession {
 #[derive(Default)]
 pub struct SessionStore {
     detached: Mutex<HashMap<SessionId, DetachedSession>>,
+    /// Those of them that are released. The others can be many, since each connection that closes adds one.
+    released: Mutex<HashSet<SessionId>>,
     /// The leases that have been claimed, until their sessions are resumed.
     pub leases: Mutex<RecoveredLeases>,
     subscriptions: AtomicU64,
@@ -217,6 +219,7 @@ impl SessionStore {
                 *standing = if had_queues { SessionStanding::Closed } else { SessionStanding::Released };
                 Self::store(store, &session.stored);
             }
+            self.note_if_released(&session.stored);
         }
         for key in lost_receivers {
             store.delete(RECEIVERS, key);
@@ -261,11 +264,21 @@ impl SessionStore {
     }
 
     pub fn take_detached(&self, id: SessionId) -> Option<DetachedSession> {
-        self.detached.lock().remove(&id)
+        let mut detached = self.detached.lock();
+        self.released.lock().remove(&id);
+        detached.remove(&id)
     }
 
     pub fn detach(&self, session: DetachedSession) {
-        self.detached.lock().insert(session.stored.id, session);
+        let mut detached = self.detached.lock();
+        self.note_if_released(&session.stored);
+        detached.insert(session.stored.id, session);
+    }
+
+    fn note_if_released(&self, session: &StoredSession) {
+        if session.standing == SessionStanding::Released {
+            self.released.lock().insert(session.id);
+        }
     }
 
     /// Closes the released sessions of a user or a virtual host that `change` deletes. Their node could otherwise
@@ -276,13 +289,16 @@ impl SessionStore {
             AccessChange::DeleteVhost(name) => (None, Some(NameHash::of(name))),
             _ => return,
         };
-        for DetachedSession { stored, .. } in self.detached.lock().values_mut() {
+        let mut detached = self.detached.lock();
+        self.released.lock().retain(|id| {
+            let Some(DetachedSession { stored, .. }) = detached.get_mut(id) else { return false };
             let is_affected = user == Some(stored.user) || vhost == Some(stored.vhost);
-            if is_affected && stored.standing == SessionStanding::Released {
+            if is_affected {
                 stored.standing = SessionStanding::Closed;
                 Self::store(store, stored);
             }
-        }
+            !is_affected
+        });
     }
 
     /// Deletes what is stored of a detached session, whose client has gone.
