@@ -14,12 +14,18 @@ from trial import Metric, Scenario, Trial
 
 MB = 1e6
 ACKED = "--ack each --prefetch 1000"
-DURABLE = f"--size 1KiB --persistent --confirm 1000 {ACKED}"
 QUORUM = "--queue-arg x-queue-type=quorum"
 FILL = "--consumers 0 --size 128 --persistent --confirm 1000"
 DRAIN = f"--producers 0 {ACKED}"
 NO_TRAFFIC = "--producers 0 --consumers 0"
 HEADERS = "--header age=30 --header region=eu --header 'kind=order-{n%100}'"
+
+
+def durable(unconfirmed: int) -> str:
+    return f"--size 1KiB --persistent --confirm {unconfirmed} {ACKED}"
+
+
+DURABLE = durable(1000)
 
 
 def named() -> str:
@@ -297,7 +303,7 @@ def confirmed_rate(name: str, where: str, position: int, unconfirmed: int = 1000
         if len(urls) < 2:
             raise Unavailable("needs a cluster")
         replace(trial, urls=urls[:1]).run(f"{queue} {NO_TRAFFIC} --keep")
-        load = f"{queue} --size 1KiB --persistent --confirm {unconfirmed} {ACKED}"
+        load = f"{queue} {durable(unconfirmed)}"
         return [replace(trial, urls=[urls[position]]).timed(load)["publish_rate"]]
 
     title = f"Quorum queue, 1 KiB, up to {unconfirmed:,} unconfirmed, clients on {where}"
@@ -563,8 +569,8 @@ MANAGEMENT = [
 CLUSTER = [
     confirmed_rate("on-leader", "the leader", 0),
     confirmed_rate("on-follower", "a follower", 1),
-    confirmed_rate("wide-on-leader", "the leader", 0, unconfirmed=10_000),
-    confirmed_rate("wide-on-follower", "a follower", 1, unconfirmed=10_000),
+    confirmed_rate("on-leader-10k-unconfirmed", "the leader", 0, unconfirmed=10_000),
+    confirmed_rate("on-follower-10k-unconfirmed", "a follower", 1, unconfirmed=10_000),
     throughput(
         "spread",
         "The same, with 3 producers and 3 consumers on all nodes",
