@@ -25,7 +25,7 @@ pub use frozen::{
     HOUR, HOUR_MS, MINUTE, MINUTE_MS, TICK, assert_changes_after, assert_ready_after, connect, frozen, frozen_with,
 };
 pub use preload::{WallClock, preload};
-pub use process::{Process, leveret};
+pub use process::{Process, leveret, status_bytes};
 pub use serde_json::json;
 pub use wire::Wire;
 

@@ -14,6 +14,13 @@ use tokio::sync::watch;
 
 use super::{Client, within};
 
+/// A size from the process's status, in bytes. `RssAnon` is the memory that the system cannot take back.
+pub fn status_bytes(process: Pid, field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let value = status.split_once(&format!("{field}:")).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(value.context("the broker has gone")?.parse::<u64>()? * 1024)
+}
+
 /// The program, with none of the `LEVERET_*` and `RABBITMQ_*` variables of whoever runs the tests.
 /// `LEVERET_TEST_BINARY` is the absolute path of another build to test.
 pub fn leveret() -> Command {
@@ -104,9 +111,7 @@ impl Process {
 
     /// The bytes that the system cannot take back. This needs Linux.
     pub fn anonymous_memory(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
-        Ok(kib.context("the broker has gone")?.parse::<u64>()? * 1024)
+        status_bytes(self.pid(), "RssAnon")
     }
 
     /// What later starts run.

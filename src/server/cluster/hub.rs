@@ -167,12 +167,10 @@ impl SessionHub {
                 return;
             }
             link.last_dial = dial;
-        }
-        if let Some((id, counted)) = earlier
-            && let Some(link) = self.links.get(&node).filter(|link| link.id == id)
-        {
-            let Err(mpsc::error::SendError((unwanted, _))) = link.streams.send((stream, counted)) else { return };
-            stream = unwanted;
+            if let Some((_, counted)) = earlier.filter(|&(id, _)| id == link.id) {
+                let Err(mpsc::error::SendError((unwanted, _))) = link.streams.send((stream, counted)) else { return };
+                stream = unwanted;
+            }
         }
         let id = crate::sys::random::number();
         let (sender, streams) = mpsc::unbounded_channel();

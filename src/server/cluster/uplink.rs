@@ -13,7 +13,7 @@ use crate::sys::clock::{sleep, timeout};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(25);
 
-/// The order of a node's calls for a session link. One that it has given up can reach the leader after a later one.
+/// The order of a node's dials for a session link. One that it has given up can reach the leader after a later one.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DialNumber {
     /// Differs each time that the node starts to count.
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_call_is_only_outdated_by_a_later_one_since_the_same_start() {
+    fn a_dial_is_only_outdated_by_a_later_one_since_the_same_start() {
         let mut dials = DialNumber { series: 1, count: 0 };
         let (first, second) = (dials.advance(), dials.advance());
         assert!(first.is_before(second) && !second.is_before(first));

@@ -14,7 +14,7 @@ pub use bystander::Bystander;
 use fastrand::Rng;
 pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
 use reqwest::Method;
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
 pub use usage::{MemoryWatch, Metrics, cpu_time, memory, memory_falls_under, written_bytes};
 
@@ -74,13 +74,6 @@ pub async fn declare_fanout(url: &str, exchange: &str, count: u64, arguments: Va
 
 pub fn member(exchange: &str, number: u64) -> String {
     format!("{exchange}-{number}")
-}
-
-/// A size from the process's status, in bytes. `RssAnon` is the memory that the system cannot take back.
-pub fn status_bytes(process: Pid, field: &str) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let value = status.split_once(&format!("{field}:")).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(value.context("the broker has gone")?.parse::<u64>()? * 1024)
 }
 
 /// Lowers a limit of a running broker, or lifts it again.
