@@ -119,7 +119,7 @@ async fn connections_that_vanish_amid_races_leave_nothing_behind() -> TestResult
         assert_nothing_is_left(&broker).await?;
         eventually(0, async || Ok(descriptors(&broker)?.saturating_sub(idle_descriptors))).await?;
         if warm == 0 {
-            warm = memory(&broker)?;
+            warm = broker.anonymous_memory()?;
         }
     }
     memory_falls_under(&broker, warm + sized(6, 4) * MIB).await?;

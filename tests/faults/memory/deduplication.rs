@@ -27,7 +27,7 @@ async fn blocked_by_keys(window: Value) -> Result<(Process, Pipe)> {
     set_window(&broker, window).await?;
     let small = json!({ "x-message-deduplication": true, "x-deduplicate-by": "message-id", "x-cache-size": 10 });
     declare(&broker.client().await?, "small", small).await?;
-    let without_keys = memory(&broker)?;
+    let without_keys = broker.anonymous_memory()?;
     let mut pipe = Pipe::confirming(&broker.url()).await?;
     publish(&mut pipe, "small", 0);
     for key in 0..KEYS {

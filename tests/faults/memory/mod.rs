@@ -62,7 +62,7 @@ async fn consumers_that_never_read_or_never_ack_cost_bounded_memory() -> TestRes
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..flood(), SIZE).await?;
     let watch = async |name: &str, frames: &[u8], reads: bool| {
         memory_falls_under(&broker, BOUND * 3 / 4).await?;
-        let before = memory(&broker)?;
+        let before = broker.anonymous_memory()?;
         let bystander = Bystander::start(&broker).await?;
         let mut pipe = Pipe::open(&broker.url()).await?;
         pipe.push(frames);
@@ -210,7 +210,7 @@ async fn under_a_cap_of_256_mib_a_far_larger_backlog_fills_and_drains() -> TestR
     assert!(limit < 256 * MIB, "the limit is {limit}");
 
     Pipe::confirming(&broker.url()).await?.fill("orders", &[PERSISTENT, TRANSIENT], 0..count, SIZE).await?;
-    assert_memory("the full broker", memory(&broker)?, limit);
+    assert_memory("the full broker", broker.anonymous_memory()?, limit);
     Pipe::consuming(&broker.url(), "orders", 500).await?.expect(0..count).await?;
     assert!(!broker.log().contains("blocking publishers"), "{}", broker.log());
     Ok(())

@@ -16,7 +16,7 @@ pub use pipe::{PERSISTENT, Pipe, TRANSIENT, body, encode};
 use reqwest::Method;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::Value;
-pub use usage::{MemoryWatch, Metrics, cpu_time, memory, memory_falls_under, written_bytes};
+pub use usage::{MemoryWatch, Metrics, cpu_time, memory_falls_under, written_bytes};
 
 use crate::method;
 pub use crate::support::*;

@@ -25,15 +25,10 @@ pub fn written_bytes(broker: &Process) -> Result<u64> {
     Ok(io.lines().find_map(|line| line.strip_prefix("wchar: ")).context("no count of writes")?.parse()?)
 }
 
-/// The memory that the system cannot take back.
-pub fn memory(broker: &Process) -> Result<u64> {
-    status_bytes(broker.pid(), "RssAnon")
-}
-
 /// The broker gives memory back once it has been quiet for a moment.
 pub async fn memory_falls_under(broker: &Process, bound: u64) -> TestResult {
-    let fell = eventually(true, async || Ok(memory(broker)? < bound)).await;
-    let used = memory(broker)?;
+    let fell = eventually(true, async || Ok(broker.anonymous_memory()? < bound)).await;
+    let used = broker.anonymous_memory()?;
     fell.with_context(|| format!("the broker keeps {} MiB, which is not under {}", used / MIB, bound / MIB))
 }
 
@@ -46,7 +41,7 @@ pub struct MemoryWatch {
 impl MemoryWatch {
     pub fn start(broker: &Process) -> Result<Self> {
         let process = broker.pid();
-        let before = memory(broker)?;
+        let before = broker.anonymous_memory()?;
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             let mut peak = before;
