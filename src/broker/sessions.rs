@@ -62,7 +62,7 @@ pub struct StoredSession {
     pub vhost: NameHash,
 }
 
-/// Stands for a name in a record of a fixed size.
+/// The hash of a user's or a virtual host's name, which keeps a stored session small however long the name is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameHash(u64);
 
@@ -109,7 +109,8 @@ impl DetachedSession {
 #[derive(Default)]
 pub struct SessionStore {
     detached: Mutex<HashMap<SessionId, DetachedSession>>,
-    /// Those of them that are released. The others can be many, since each connection that closes adds one.
+    /// The detached sessions that are [`SessionStanding::Released`]. Deleting a user looks only at these, since every
+    /// connection that has closed lately is among the others.
     released: Mutex<HashSet<SessionId>>,
     /// The leases that have been claimed, until their sessions are resumed.
     pub leases: Mutex<RecoveredLeases>,

@@ -162,7 +162,7 @@ impl SessionHub {
     ) {
         let node = entry_node.number();
         if let Some(link) = self.links.get_mut(&node) {
-            // Nobody is at the other end, and a link for it would end the sessions of the one in use.
+            // The node has given this dial up. A new link for it would replace the live one, and end its sessions.
             if dial.is_before(link.last_dial) {
                 return;
             }

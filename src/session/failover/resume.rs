@@ -44,7 +44,9 @@ impl Session {
         let opened = match earlier.stored.standing {
             SessionStanding::ClosedOnRequest => Err(ResumeRefusal::ClosedOnRequest),
             SessionStanding::Closed => Err(ResumeRefusal::Lost),
-            SessionStanding::Released if has_lost_by_release(broker, login, record) => Err(ResumeRefusal::Lost),
+            SessionStanding::Released if has_lost_deliveries_or_queues(broker, login, record) => {
+                Err(ResumeRefusal::Lost)
+            }
             SessionStanding::Open | SessionStanding::Released => {
                 let negotiated = login.negotiated(protocol);
                 Self::admit(broker.clone(), peer, negotiated, &login.vhost, Arc::default(), Some(connection))
@@ -113,7 +115,7 @@ impl LoginRecord {
 }
 
 /// Whether a released session held deliveries, or consumed from a queue that has gone, as an auto-delete one does.
-fn has_lost_by_release(broker: &Broker, login: &LoginRecord, record: &SessionRecord) -> bool {
+fn has_lost_deliveries_or_queues(broker: &Broker, login: &LoginRecord, record: &SessionRecord) -> bool {
     let Some(vhost) = broker.vhost(&login.vhost) else { return true };
     let mut consumers = record.channels.values().flat_map(|channel| channel.consumers.values());
     record.held().next().is_some() || consumers.any(|consumer| vhost.queue_by_id(consumer.queue).is_none())
