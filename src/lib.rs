@@ -1,11 +1,12 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
 #![cfg_attr(
-    not(all(feature = "cluster", feature = "console", feature = "ctl", feature = "perf")),
+    not(all(feature = "auth-backends", feature = "cluster", feature = "console", feature = "ctl", feature = "perf")),
     allow(dead_code, unused_imports, reason = "the lower layers keep what only an absent feature would call")
 )]
 
 mod arguments;
+mod audit;
 mod auth;
 mod bridge;
 mod broker;

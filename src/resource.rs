@@ -54,7 +54,7 @@ impl fmt::Display for Resource {
 }
 
 /// What a user may be allowed to do with a queue or an exchange.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Permission {
     Configure,
     Write,

@@ -1,68 +1,135 @@
-//! What one user may do in one virtual host, checked as RabbitMQ checks it.
+//! What one principal may do in one virtual host, checked as RabbitMQ checks it.
+//!
+//! No check waits. One that needs a backend's answer fails with [`VhostError::Undecided`], before anything has been
+//! done. The request is repeated once [`Authorizer::take_awaited`] has arrived.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::Principal;
+use super::answers::{Answers, AwaitedAnswer};
+use super::backend::{Question, QuestionKind};
+use super::principal::Grants;
+use super::scopes::VhostScopes;
 use crate::arguments::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, TRANSACTION_CHECK_QUEUE};
 use crate::broker::Broker;
-use crate::broker::access::{Grant, LinkUser, Permission, Permissions, Tag, User};
+use crate::broker::access::{Grant, LinkUser, Permission, Tag, User};
 use crate::exchange::ExchangeType;
 use crate::message::Table;
 use crate::resource::ResourceKind;
+use crate::services::acting_as;
+use crate::sys::clock::Instant;
+use crate::sys::sync::Mutex;
+use crate::time::WallTime;
 use crate::vhost::{Binding, ExchangeDeclaration, HostedQueue, QueueDeclaration, Result, Vhost, VhostError};
 
+/// How often a publisher's permission is looked up again among a backend's answers, which expire.
+const ANSWER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A principal's grants in the virtual host.
+enum Rights {
+    None,
+    Stored(Arc<Grant>),
+    Scopes(VhostScopes),
+    Everything,
+    /// With the answer that the last undecided check waits for.
+    Asked(Arc<Answers>, Mutex<Option<AwaitedAnswer>>),
+}
+
 pub struct Authorizer {
-    name: String,
+    principal: Arc<Principal>,
+    name: Arc<str>,
     vhost: Arc<Vhost>,
-    /// Either is missing once it has been deleted.
+    /// The broker's own user that the principal is, unless that has been deleted.
     user: Option<Arc<User>>,
-    grant: Option<Arc<Grant>>,
+    rights: Rights,
+    /// The broker's count of changes to users, when `rights` were worked out.
+    access_generation: u64,
     generation: u64,
-    /// It stands for the owner of the data directory, whose permissions never change.
+    expires: Option<Instant>,
+    /// When `rights` can change with no change in the broker.
+    valid_until: Option<Instant>,
+    /// It stands for the owner of the data directory.
     is_unrestricted: bool,
     /// It is for a link, which passes on what others have published.
     forwards: bool,
 }
 
 impl Authorizer {
-    pub fn new(broker: &Broker, user: &str, vhost: Arc<Vhost>) -> Self {
-        let generation = broker.access_generation();
-        let access = broker.access();
-        Self {
-            name: user.into(),
-            user: access.user(user),
-            grant: access.grant(user, &vhost.name),
+    pub fn new(broker: &Broker, principal: Arc<Principal>, vhost: Arc<Vhost>) -> Self {
+        let mut authorizer = Self {
+            name: principal.name.as_str().into(),
+            expires: principal.expires_at.map(|time| Instant::after(time.since(WallTime::now()).to_duration())),
+            principal,
             vhost,
-            generation,
+            user: None,
+            rights: Rights::None,
+            access_generation: 0,
+            generation: 0,
+            valid_until: None,
             is_unrestricted: false,
             forwards: false,
-        }
+        };
+        authorizer.work_out_rights(broker);
+        authorizer
     }
 
     /// Every permission, for whoever owns the data directory.
-    pub fn unrestricted(name: &str, vhost: Arc<Vhost>) -> Self {
-        let user = User { name: name.into(), tags: vec![Tag::Impersonator.name().into()], ..User::default() };
-        let grant = Grant::new(Permissions::full(name, &vhost.name), [].iter());
-        Self {
-            name: name.into(),
-            user: Some(user.into()),
-            grant: Some(grant.into()),
-            vhost,
-            generation: 0,
-            is_unrestricted: true,
-            forwards: false,
-        }
+    pub fn unrestricted(broker: &Broker, name: &str, vhost: Arc<Vhost>) -> Self {
+        Self { is_unrestricted: true, ..Self::new(broker, Principal::unrestricted(name).into(), vhost) }
     }
 
     /// For the local end of a link. An administrator's link keeps the `user_id` of each message, as an impersonator may.
     pub fn for_link(broker: &Broker, user: &LinkUser, vhost: Arc<Vhost>) -> Self {
         match user {
-            LinkUser::Owner => Self::unrestricted(user.name(), vhost),
-            LinkUser::Named(name) => Self { forwards: true, ..Self::new(broker, name, vhost) },
+            LinkUser::Owner => Self::unrestricted(broker, user.name(), vhost),
+            LinkUser::Named(name) => Self { forwards: true, ..Self::new(broker, Principal::named(name).into(), vhost) },
         }
+    }
+
+    /// What takes this one's place when the client has given a new token.
+    pub fn renewed(&self, broker: &Broker, principal: Arc<Principal>) -> Self {
+        Self { generation: self.generation + 1, ..Self::new(broker, principal, self.vhost.clone()) }
+    }
+
+    #[cold]
+    fn work_out_rights(&mut self, broker: &Broker) {
+        self.access_generation = broker.access_generation();
+        self.generation += 1;
+        self.valid_until = self.expires;
+        if self.expires.is_some_and(|time| time <= Instant::now()) {
+            self.valid_until = None;
+            self.rights = Rights::None;
+            return;
+        }
+        self.rights = match (&self.principal.grants, &self.principal.answers) {
+            (Grants::Stored, _) => {
+                let access = broker.access();
+                self.user = access.user(&self.name);
+                access
+                    .grant(&self.name, &self.vhost.name)
+                    .filter(|_| self.user.is_some())
+                    .map_or(Rights::None, Rights::Stored)
+            }
+            (Grants::Scopes(scopes), _) => {
+                VhostScopes::new(scopes, &self.vhost.name).map_or(Rights::None, Rights::Scopes)
+            }
+            (Grants::Everything, _) => Rights::Everything,
+            (Grants::Asked(..), Some(answers)) => {
+                self.valid_until = Some(Instant::now() + ANSWER_CHECK_INTERVAL).into_iter().chain(self.expires).min();
+                Rights::Asked(answers.clone(), Mutex::default())
+            }
+            (Grants::Asked(..), None) => Rights::None,
+        };
     }
 
     pub fn vhost(&self) -> &Arc<Vhost> {
         &self.vhost
+    }
+
+    pub fn principal(&self) -> &Arc<Principal> {
+        &self.principal
     }
 
     pub fn is_unrestricted(&self) -> bool {
@@ -73,11 +140,19 @@ impl Authorizer {
         &self.name
     }
 
+    /// When the principal's token expires.
+    #[inline]
+    pub fn expires(&self) -> Option<Instant> {
+        self.expires
+    }
+
     /// Catches up with any change of access.
     #[inline]
     pub fn refresh(&mut self, broker: &Broker) {
-        if broker.access_generation() != self.generation && !self.is_unrestricted {
-            *self = Self { forwards: self.forwards, ..Self::new(broker, &self.name, self.vhost.clone()) };
+        if broker.access_generation() != self.access_generation
+            || self.valid_until.is_some_and(|time| time <= Instant::now())
+        {
+            self.work_out_rights(broker);
         }
     }
 
@@ -87,56 +162,123 @@ impl Authorizer {
         self.generation
     }
 
-    /// The user, if there is one with any permissions here.
-    pub fn user(&self) -> Option<&User> {
-        self.user.as_deref().filter(|_| self.grant.is_some())
+    /// The broker's own user, who may have limits, if the principal is one.
+    pub fn stored_user(&self) -> Option<&User> {
+        self.user.as_deref()
+    }
+
+    /// Has the events that `work` causes name this user.
+    pub fn act<T>(&self, work: impl FnOnce() -> T) -> T {
+        acting_as(&self.name, work)
     }
 
     pub(super) fn may_impersonate(&self) -> bool {
-        self.user()
-            .is_some_and(|user| user.has_tag(Tag::Impersonator) || (self.forwards && user.has_tag(Tag::Administrator)))
+        let has_tag = |tag| self.user.as_ref().map_or_else(|| self.principal.has_tag(tag), |user| user.has_tag(tag));
+        !matches!(self.rights, Rights::None)
+            && (has_tag(Tag::Impersonator) || (self.forwards && has_tag(Tag::Administrator)))
+    }
+
+    #[cold]
+    fn ask(&self, question: Question) -> Result<bool> {
+        let Rights::Asked(answers, awaited) = &self.rights else { return Ok(false) };
+        answers.check(question).map_err(|answer| {
+            *awaited.lock() = Some(answer);
+            VhostError::Undecided.into()
+        })
+    }
+
+    /// What the last undecided check waits for.
+    pub fn take_awaited(&self) -> Option<AwaitedAnswer> {
+        if let Rights::Asked(_, awaited) = &self.rights { awaited.lock().take() } else { None }
+    }
+
+    /// Whether the principal may use the virtual host at all.
+    pub fn may_enter(&self, address: Option<IpAddr>) -> Result<bool> {
+        match self.rights {
+            Rights::Asked(..) => self.ask(Question::Vhost { vhost: self.vhost.name.clone(), address }),
+            _ => Ok(self.may_stay()),
+        }
+    }
+
+    /// As [`Self::may_enter`], for a client that has entered. A backend is not asked again.
+    pub fn may_stay(&self) -> bool {
+        !matches!(self.rights, Rights::None)
+    }
+
+    /// False if no name at all is allowed.
+    pub fn may_allow(&self, permission: Permission) -> bool {
+        match &self.rights {
+            Rights::None => false,
+            Rights::Stored(grant) => !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"),
+            Rights::Scopes(scopes) => scopes.allows_some(permission),
+            Rights::Everything | Rights::Asked(..) => true,
+        }
     }
 
     #[inline]
     pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<()> {
         let name = if name.is_empty() && kind == ResourceKind::Exchange { "amq.default" } else { name };
-        if self.grant.as_ref().is_some_and(|grant| grant.allows(permission, name)) {
-            return Ok(());
-        }
-        Err(self.refusal(permission, kind, name))
+        let is_allowed = match &self.rights {
+            Rights::Stored(grant) => grant.allows(permission, name),
+            Rights::Scopes(scopes) => scopes.allows(permission, name),
+            Rights::Everything => true,
+            Rights::None => false,
+            Rights::Asked(..) => {
+                self.ask(Question::Resource { vhost: self.vhost.name.clone(), kind, name: name.into(), permission })?
+            }
+        };
+        if is_allowed { Ok(()) } else { Err(self.refusal(permission, kind, name)) }
+    }
+
+    /// As [`Self::check`], for something that has been allowed and goes on, such as a consumer. A backend is not asked
+    /// again, so that its outage stops no consumer.
+    pub fn check_again(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<()> {
+        if matches!(self.rights, Rights::Asked(..)) { Ok(()) } else { self.check(permission, kind, name) }
     }
 
     #[cold]
     fn refusal(&self, permission: Permission, kind: ResourceKind, name: &str) -> Box<VhostError> {
         let resource = self.vhost.resource(kind, name);
-        VhostError::AccessRefused { permission, resource, user: self.name.clone() }.into()
+        VhostError::AccessRefused { permission, resource, user: self.name().into() }.into()
     }
 
-    /// Checks a routing key, if `exchange` is a topic exchange.
-    #[inline(always)]
-    pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
-        match &self.grant {
-            Some(grant) if grant.restricts_topics() => self.check_restricted_topic(grant, permission, exchange, key),
-            _ => Ok(()),
-        }
+    /// Whether `exchange` is a topic exchange on which [`Self::check_key`] can refuse a key.
+    #[inline]
+    pub fn restricts_keys(&self, permission: Permission, exchange: &str) -> bool {
+        let may_refuse = match &self.rights {
+            Rights::Stored(grant) => grant.restricts_topics(),
+            Rights::Scopes(scopes) => !scopes.allows_every_topic(permission, exchange),
+            Rights::Asked(answers, _) => answers.standing_answer(QuestionKind::Topic) != Some(true),
+            // Without rights, the exchange itself is refused.
+            Rights::Everything | Rights::None => false,
+        };
+        may_refuse && self.vhost.exchange(exchange).is_ok_and(|found| found.routing == ExchangeType::Topic)
     }
 
-    fn check_restricted_topic(&self, grant: &Grant, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
-        if grant.allows_topic(permission, exchange, key)
-            || !self.vhost.exchange(exchange).is_ok_and(|found| found.routing == ExchangeType::Topic)
-        {
+    /// Checks a routing key for an exchange that [restricts keys](Self::restricts_keys).
+    pub fn check_key(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
+        let is_allowed = match &self.rights {
+            Rights::Stored(grant) => grant.allows_topic(permission, exchange, key),
+            Rights::Scopes(scopes) => scopes.allows_topic(permission, exchange, key),
+            Rights::Everything => true,
+            Rights::None => false,
+            Rights::Asked(..) => {
+                let vhost = self.vhost.name.clone();
+                self.ask(Question::Topic { vhost, exchange: exchange.into(), permission, key: key.into() })?
+            }
+        };
+        if is_allowed {
             return Ok(());
         }
         let key = String::from_utf8_lossy(key).into();
         let exchange = self.vhost.resource(ResourceKind::Exchange, exchange);
-        Err(VhostError::TopicRefused { permission, key, exchange, user: self.name.clone() }.into())
+        Err(VhostError::TopicRefused { permission, key, exchange, user: self.name().into() }.into())
     }
 
     /// A queue or an exchange that passes messages on needs what a publisher of them would.
     fn check_forwarding(&self, kind: ResourceKind, name: &str, target: Option<&str>) -> Result<()> {
         let Some(target) = target else { return Ok(()) };
-        self.check(Permission::Read, kind, name)?;
-        self.check(Permission::Write, ResourceKind::Exchange, target)
+        self.check(Permission::Read, kind, name).and(self.check(Permission::Write, ResourceKind::Exchange, target))
     }
 
     /// Declares a queue as [`Vhost::declare_queue`] does. Only creating one needs the right to use its dead-letter
@@ -147,10 +289,11 @@ impl Authorizer {
         generated_name: Option<&str>,
     ) -> Result<(Arc<HostedQueue>, bool)> {
         self.check(Permission::Configure, ResourceKind::Queue, generated_name.unwrap_or(&declaration.name))?;
-        self.vhost.declare_queue(declaration, generated_name, |declaration| {
+        let may_create = |declaration: &QueueDeclaration| {
             let target = text(declaration.arguments.view(), DEAD_LETTER_EXCHANGE.name());
             self.check_forwarding(ResourceKind::Queue, generated_name.unwrap_or(&declaration.name), target)
-        })
+        };
+        self.act(|| self.vhost.declare_queue(declaration, generated_name, may_create))
     }
 
     /// For giving a queue that exists other `arguments`. As for a declaration, a dead-letter exchange that the queue
@@ -167,21 +310,25 @@ impl Authorizer {
     /// Declares an exchange as [`Vhost::declare_exchange`] does.
     pub fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<bool> {
         self.check(Permission::Configure, ResourceKind::Exchange, &declaration.name)?;
-        self.vhost.declare_exchange(declaration, |ExchangeDeclaration { name, arguments, .. }| {
+        let may_create = |ExchangeDeclaration { name, arguments, .. }: &ExchangeDeclaration| {
             self.check_forwarding(ResourceKind::Exchange, name, text(arguments.view(), ALTERNATE_EXCHANGE.name()))?;
             self.check_forwarding(
                 ResourceKind::Exchange,
                 name,
                 text(arguments.view(), TRANSACTION_CHECK_QUEUE.name()).map(|_| ""),
             )
-        })
+        };
+        self.act(|| self.vhost.declare_exchange(declaration, may_create))
     }
 
     /// For adding a binding or removing it.
     pub fn check_binding(&self, binding: &Binding) -> Result<()> {
-        self.check(Permission::Write, binding.destination.kind(), binding.destination.name())?;
-        self.check(Permission::Read, ResourceKind::Exchange, &binding.source)?;
-        self.check_topic(Permission::Read, &binding.source, &binding.key)
+        let Binding { source, destination, key, .. } = binding;
+        // All three are made whatever the first gives, so that a backend is asked about them together.
+        let to = self.check(Permission::Write, destination.kind(), destination.name());
+        let from = self.check(Permission::Read, ResourceKind::Exchange, source);
+        let is_restricted = self.restricts_keys(Permission::Read, source);
+        to.and(from).and(if is_restricted { self.check_key(Permission::Read, source, key) } else { Ok(()) })
     }
 }
 

@@ -32,7 +32,17 @@ impl Authorizer {
             return Err(MessageError::ForeignUserId { claimed, user: user.into() }.into());
         }
         let message = check_properties(message)?;
-        message.copy_keys().try_for_each(|key| self.check_topic(Permission::Write, exchange, key))?;
+        if message.copy_keys().next().is_some() && self.restricts_keys(Permission::Write, exchange) {
+            let mut verdict = Ok(());
+            // The checks go on past an undecided one, so that a backend is asked about all the keys together.
+            for key in message.copy_keys() {
+                match self.check_key(Permission::Write, exchange, key) {
+                    Err(error) if !error.is_undecided() => return Err(error),
+                    checked => verdict = verdict.and(checked),
+                }
+            }
+            verdict?;
+        }
         Ok(message)
     }
 }

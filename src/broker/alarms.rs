@@ -42,6 +42,8 @@ pub struct Alarms {
     memory: AtomicBool,
     memory_forced: AtomicBool,
     checks_over_limit: AtomicU64,
+    /// By alarm, whether its last event has said that it is raised.
+    reported: [AtomicBool; 2],
 }
 
 impl Alarms {
@@ -57,6 +59,7 @@ impl Alarms {
             disk,
             memory_limit: high_watermark(config).into(),
             checks_over_limit: 0.into(),
+            reported: Default::default(),
             memory: false.into(),
             memory_forced: false.into(),
         });
@@ -112,6 +115,18 @@ impl Alarms {
                 self.check_memory();
             }
         }
+        self.report_changes();
+    }
+
+    fn report_changes(&self) {
+        let Some(services) = self.services.upgrade() else { return };
+        for (alarm, source) in [(Alarm::Memory, "memory"), (Alarm::Disk, "disk")] {
+            let is_raised = self.raised().any(|raised| raised == alarm);
+            if self.reported[alarm as usize].swap(is_raised, SeqCst) != is_raised {
+                let headers = || serde_json::json!({ "source": source, "node": services.events.node_name });
+                services.report(if is_raised { "alarm.set" } else { "alarm.cleared" }, headers);
+            }
+        }
     }
 
     fn check_memory(&self) {
@@ -128,6 +143,7 @@ impl Alarms {
             tracing::info!(used, limit, "memory is under the limit again");
         }
         self.disk.wake_publishers();
+        self.report_changes();
     }
 }
 
@@ -138,6 +154,7 @@ impl Timed for Alarms {
     fn fire(self: Arc<Self>) {
         self.check_memory();
         self.disk.check_space();
+        self.report_changes();
         let Some(services) = self.services.upgrade() else { return };
         let Some(registry) = self.registry.upgrade() else { return };
         services.note_time(false);

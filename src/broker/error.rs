@@ -24,6 +24,8 @@ pub enum CloseReason {
     /// The socket is closed without a word, as by a network failure.
     #[error("a test has cut it")]
     Cut,
+    #[error("the token has expired")]
+    TokenExpired,
 }
 
 /// Why a connection or a channel is not opened.

@@ -46,6 +46,8 @@ impl Globals {
         let _one_commit = self.services.store.gate();
         let mut values = self.values.write();
         let stored = self.services.definitions(Section::Globals);
+        let key = if value.is_some() { "parameter.set" } else { "parameter.cleared" };
+        self.services.report(key, || serde_json::json!({ "component": "global", "name": name }));
         match value {
             Some(value) => {
                 stored.put(name, &(name, value.to_string()));

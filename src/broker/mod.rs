@@ -6,8 +6,8 @@ pub mod access;
 mod alarms;
 mod clients;
 mod error;
+mod events;
 mod globals;
-mod logins;
 mod owner_names;
 mod sessions;
 mod set_up;
@@ -25,13 +25,13 @@ pub use clients::{
 };
 pub use error::{CloseReason, OpenError};
 pub use globals::{CLUSTER_NAME, Globals};
-pub use logins::LoginCounts;
 pub use owner_names::OwnerNames;
 pub use sessions::{
     AppliedRequests, BrokerStart, DetachedSession, NameHash, RequestOutcome, SessionClaims, SessionStanding,
     SessionStore, StoredSession,
 };
 
+use crate::audit::Audit;
 use crate::config::{Config, ConfigError};
 use crate::services::testing::TestState;
 use crate::services::{Section, Services};
@@ -53,7 +53,7 @@ pub struct Broker {
     registry: Arc<Registry>,
     pub clients: Clients,
     pub sessions: SessionStore,
-    pub logins: LoginCounts,
+    pub audit: Arc<Audit>,
     pub alarms: Arc<Alarms>,
     pub globals: Globals,
     /// Tells this broker from every other, even from one of the same name.
@@ -75,12 +75,12 @@ impl Broker {
         disk: Arc<Disk>,
         log: Box<dyn CommitLog>,
         start: &BrokerStart,
+        audit: Arc<Audit>,
         test: Option<Arc<TestState>>,
     ) -> Result<Arc<Self>> {
         let is_replicated = !matches!(start, BrokerStart::Alone);
         let (store, inventory) = Store::open(disk, log)?;
-        let services =
-            Services::start(store, is_replicated, config.memory_budget, alarms::high_watermark(&config), test)?;
+        let services = Services::start(store, is_replicated, &config, alarms::high_watermark(&config), test)?;
         let registry = Registry::new(&services);
         let store = &services.store;
         let (sessions, survivors) = SessionStore::recover(store, start)?;
@@ -110,7 +110,7 @@ impl Broker {
             access_generation: 0.into(),
             clients: Clients::numbered_after(sessions.highest_connection()),
             sessions,
-            logins: LoginCounts::default(),
+            audit,
             globals: Globals::load(&services)?,
             cluster_id: services.definitions(Section::ClusterId).load()?.pop().unwrap_or_default(),
             ready_at: ticket,
@@ -271,6 +271,7 @@ impl Broker {
     fn apply_access(&self, changes: impl IntoIterator<Item = access::AccessChange>) {
         let mut access = self.access.write();
         for change in changes {
+            events::report_access_change(&self.services, &access, &change);
             self.sessions.close_released(self.store(), &change);
             for (key, json) in access.apply(change) {
                 self.services.definitions(Section::Access).set(key, json);

@@ -3,10 +3,15 @@
 pub const PROMETHEUS: &str = "rabbitmq_prometheus";
 
 /// The plugins whose features Leveret has.
-pub const BUILT_IN: [&str; 19] = [
+pub const BUILT_IN: [&str; 24] = [
+    "rabbitmq_auth_backend_cache",
+    "rabbitmq_auth_backend_http",
+    "rabbitmq_auth_backend_ldap",
+    "rabbitmq_auth_backend_oauth2",
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",
+    "rabbitmq_event_exchange",
     "rabbitmq_exchange_federation",
     "rabbitmq_federation",
     "rabbitmq_federation_common",

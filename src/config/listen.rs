@@ -15,7 +15,13 @@ impl Config {
     pub(crate) fn asks_for_tls(&self) -> bool {
         let files =
             [&self.tls_certificate, &self.tls_key, &self.tls_client_ca, &self.https_certificate, &self.https_key];
-        files.iter().any(|file| file.is_some()) || self.tls_require_client_certificate
+        files.iter().any(|file| file.is_some())
+            || self.tls_require_client_certificate
+            || !self.tls_client_crl.is_empty()
+    }
+
+    pub(crate) fn trusts_proxy(&self, address: IpAddr) -> bool {
+        self.proxy_trusted.as_ref().map_or(address.is_loopback(), |all| all.iter().any(|net| net.contains(&address)))
     }
 
     /// Where to listen, given a listener's `port` and `bind` settings. A port of `None` switches the listener off.

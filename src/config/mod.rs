@@ -3,15 +3,18 @@
 //! The table in this file is the one place that names a setting: the file, the `LEVERET_*` variables and
 //! [`Config::set`] all go through it, so a value means the same wherever it was written.
 
+mod auth;
 pub mod built_in_plugins;
 mod endpoint;
 mod for_tests;
+mod ldap_query;
 mod listen;
 mod parse;
 #[cfg(feature = "program")]
 mod rabbitmq;
 #[cfg(feature = "program")]
 mod sources;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +24,11 @@ use std::path::PathBuf;
 use std::{env, fmt};
 
 use ::config::Value;
+use ipnet::IpNet;
 
+pub use auth::{BackendKind, BackendPair, ClientTls, LdapBind, LdapEncryption};
 pub use endpoint::{NodeAddress, is_node_name};
+pub use ldap_query::{LdapOperand, LdapQuery};
 pub use listen::BindAddress;
 #[cfg(feature = "ctl")]
 pub use rabbitmq::plugins;
@@ -104,6 +110,11 @@ settings! {
     /// The header `Strict-Transport-Security`.
     http_hsts: Option<String> = None, parse::optional(parse::header_value);
     console_session_timeout: Millis = LONGEST_CONSOLE_SESSION, parse::session_timeout;
+    /// Whether the AMQP listeners, and the HTTP ones, expect the header of the PROXY protocol.
+    proxy_protocol: bool = false, parse::switch;
+    http_proxy_protocol: bool = false, parse::switch;
+    /// Where that header may come from. `None` is this machine.
+    proxy_trusted: Option<Vec<IpNet>> = None, parse::or_auto(parse::networks);
     /// With `tls_key`, this switches the TLS listeners on.
     tls_certificate: Option<PathBuf> = None, parse::optional(parse::path);
     tls_key: Option<PathBuf> = None, parse::optional(parse::path);
@@ -117,12 +128,83 @@ settings! {
     tls_client_chain_depth: u16 = 10, parse::number;
     /// The authorities whose client certificates are accepted.
     tls_client_ca: Option<PathBuf> = None, parse::optional(parse::path);
+    /// The files and folders of certificate revocation lists.
+    tls_client_crl: Vec<PathBuf> = Vec::new(), parse::paths;
+    tls_client_crl_check: RevocationCheck = RevocationCheck::Chain, parse::one_of(&RevocationCheck::NAMES);
     tls_require_client_certificate: bool = false, parse::switch;
     tls_login_from: LoginFrom = LoginFrom::DistinguishedName, parse::one_of(&LoginFrom::NAMES);
     auth_mechanisms: Vec<&'static str> = MECHANISMS.into(), parse::some_of(&MECHANISMS);
     /// Whom the mechanism ANONYMOUS logs in as.
     anonymous_user: String = "guest".into(), parse::name;
     anonymous_pass: String = "guest".into(), parse::text;
+    auth_backends: Vec<BackendPair> = vec![BackendPair::INTERNAL], auth::backends;
+    /// For the HTTP API and the console. `None` follows `auth_backends`.
+    http_auth_backends: Option<Vec<BackendPair>> = None, parse::or_auto(auth::backends);
+    /// How long a backend may take over one answer.
+    auth_timeout: Millis = Millis::from_secs(5), parse::time_within(Millis::new(1), Millis::from_mins(5));
+    auth_cache_ttl: Millis = Millis::from_secs(15), parse::time_within(Millis::from_secs(1), Millis::from_mins(24 * 60));
+    /// Whether a backend's answers serve later logins with the same password too.
+    auth_cache_logins: bool = false, parse::switch;
+    login_throttle: bool = true, parse::switch;
+    /// Whether the HTTP API takes passwords.
+    http_basic_auth: bool = true, parse::switch;
+    auth_http_method: &'static str = "get", parse::word(&["get", "post"]);
+    auth_http_user_url: Option<String> = None, parse::optional(parse::url);
+    auth_http_vhost_url: Option<String> = None, parse::optional(parse::url);
+    auth_http_resource_url: Option<String> = None, parse::optional(parse::url);
+    auth_http_topic_url: Option<String> = None, parse::optional(parse::url);
+    auth_http_tls: ClientTls = ClientTls::default(), auth::client_tls;
+    /// The audience that a token must have.
+    oauth_resource_server_id: Option<String> = None, parse::optional(parse::trimmed);
+    oauth_resource_server_type: Option<String> = None, parse::optional(parse::trimmed);
+    oauth_verify_audience: bool = true, parse::switch;
+    oauth_issuer: Option<String> = None, parse::optional(parse::url);
+    /// More values that a token's `iss` may have.
+    oauth_accepted_issuers: Vec<String> = Vec::new(), parse::list;
+    /// Without these, the issuer's discovery document gives them.
+    oauth_discovery_url: Option<String> = None, parse::optional(parse::url);
+    oauth_jwks_uri: Option<String> = None, parse::optional(parse::url);
+    oauth_authorization_endpoint: Option<String> = None, parse::optional(parse::url);
+    oauth_token_endpoint: Option<String> = None, parse::optional(parse::url);
+    oauth_tls: ClientTls = ClientTls::default(), auth::client_tls;
+    /// Files, by the ids of their keys.
+    oauth_signing_keys: Vec<(String, PathBuf)> = Vec::new(), parse::table(parse::path);
+    oauth_default_key: Option<String> = None, parse::optional(parse::trimmed);
+    /// With none, each key may use any algorithm of its type.
+    oauth_algorithms: Vec<String> = Vec::new(), parse::list;
+    /// `None` is the audience and a dot.
+    oauth_scope_prefix: Option<String> = None, parse::or_auto(parse::text_or_empty);
+    oauth_scope_claims: Vec<String> = Vec::new(), parse::list;
+    oauth_scope_aliases: Vec<(String, String)> = Vec::new(), parse::table(parse::trimmed);
+    oauth_username_claims: Vec<String> = Vec::new(), parse::list;
+    oauth_resource_servers: Vec<(String, auth::OAuthOverrides)> = Vec::new(), parse::table(auth::oauth_overrides);
+    /// This switches the console's single sign-on on.
+    console_oauth_client_id: Option<String> = None, parse::optional(parse::trimmed);
+    console_oauth_client_secret: Option<String> = None, parse::optional(parse::trimmed);
+    console_oauth_scopes: String = "openid profile".into(), parse::trimmed;
+    console_oauth_discovery_url: Option<String> = None, parse::optional(parse::url);
+    console_oauth_authorization_params: Vec<(String, String)> = Vec::new(), parse::table(parse::trimmed);
+    console_oauth_token_params: Vec<(String, String)> = Vec::new(), parse::table(parse::trimmed);
+    console_password_login: bool = true, parse::switch;
+    ldap_servers: Vec<String> = Vec::new(), parse::list;
+    /// `None` is 389, or 636 with TLS.
+    ldap_port: Option<u16> = None, parse::or_auto(parse::number);
+    ldap_encryption: LdapEncryption = LdapEncryption::None, parse::one_of(&LdapEncryption::NAMES);
+    ldap_tls: ClientTls = ClientTls::default(), auth::client_tls;
+    ldap_user_dn_pattern: String = "${username}".into(), parse::trimmed;
+    ldap_user_bind_pattern: Option<String> = None, parse::optional(parse::trimmed);
+    ldap_lookup_attribute: Option<String> = None, parse::optional(parse::name);
+    ldap_lookup_base: Option<String> = None, parse::optional(parse::trimmed);
+    ldap_lookup_bind: LdapBind = LdapBind::AsUser, auth::ldap_bind;
+    ldap_lookup_pass: Option<String> = None, parse::optional(parse::text);
+    ldap_query_bind: LdapBind = LdapBind::AsUser, auth::ldap_bind;
+    ldap_query_pass: Option<String> = None, parse::optional(parse::text);
+    /// Where nested groups are looked for. `None` follows `ldap_lookup_base`.
+    ldap_group_base: Option<String> = None, parse::optional(parse::trimmed);
+    ldap_tags: Vec<(String, LdapQuery)> = Vec::new(), ldap_query::tag_queries;
+    ldap_vhost_query: LdapQuery = LdapQuery::ALWAYS, ldap_query::query;
+    ldap_resource_query: LdapQuery = LdapQuery::ALWAYS, ldap_query::query;
+    ldap_topic_query: LdapQuery = LdapQuery::ALWAYS, ldap_query::query;
     /// The sockets of clients on this node.
     max_connections: Option<usize> = None, parse::or_auto(parse::count(0..=1_000_000_000));
     max_message_size: usize = LARGEST_MESSAGE as usize, parse::size(1..=LARGEST_MESSAGE);
@@ -176,6 +258,12 @@ settings! {
     cluster_log_size: u64 = 64 * MIB as u64, parse::size(MIB as u64..=1 << 36);
     log_level: String = "info".into(), parse::log_level;
     log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+    /// Whether the log goes to `amq.rabbitmq.log` while something is bound to that.
+    log_exchange: bool = true, parse::switch;
+    /// Where the exchanges for events and for the log are. `None` follows `default_vhost`.
+    event_vhost: Option<String> = None, parse::or_auto(parse::name);
+    /// The file for audit records. Without it, they go to the log.
+    audit_log: Option<PathBuf> = None, parse::optional(parse::path);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,6 +276,19 @@ pub enum LogFormat {
 pub enum TlsVersion {
     Tls12,
     Tls13,
+}
+
+/// Which of a client's certificates need a current revocation list from their issuer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RevocationCheck {
+    Chain,
+    Peer,
+    /// None does, and the lists that there are apply to all.
+    BestEffort,
+}
+
+impl RevocationCheck {
+    const NAMES: [(&str, Self); 3] = [("chain", Self::Chain), ("peer", Self::Peer), ("best_effort", Self::BestEffort)];
 }
 
 /// The part of a client's certificate that names its user.
@@ -244,6 +345,10 @@ impl Config {
     /// The name of this node, in RabbitMQ's form unless one is set. A cluster can rename it.
     pub(crate) fn node_name(&self) -> String {
         self.node_name.clone().unwrap_or_else(|| format!("leveret@{}", endpoint::host_name()))
+    }
+
+    pub(crate) fn event_vhost(&self) -> &str {
+        self.event_vhost.as_ref().unwrap_or(&self.default_vhost)
     }
 
     /// Whether `user` may connect from an address that is, or is not, this machine's loopback.

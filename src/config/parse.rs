@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use ::config::{Value, ValueKind};
 use bytesize::ByteSize;
+use ipnet::IpNet;
 
 use super::{BindAddress, LONGEST_CONSOLE_SESSION, NodeAddress, is_node_name};
 use crate::pattern::Pattern;
 use crate::time::Millis;
 
-type ParsedSetting<T> = Result<T, String>;
+pub type ParsedSetting<T> = Result<T, String>;
 
 /// The value as an error shows it, on one line.
 pub fn describe(value: &Value) -> String {
@@ -32,6 +33,46 @@ fn scalar<T>(value: &Value, expected: &str, read: impl FnOnce(&str) -> Option<T>
 /// Text exactly as written, since space can be part of a password.
 pub fn text(value: &Value) -> ParsedSetting<String> {
     value.clone().into_string().ok().filter(|text| !text.is_empty()).ok_or_else(|| "text that is not empty".into())
+}
+
+/// Text without the space around it.
+pub fn trimmed(value: &Value) -> ParsedSetting<String> {
+    scalar(value, "text that is not empty", |text| (!text.is_empty()).then(|| text.into()))
+}
+
+pub fn text_or_empty(value: &Value) -> ParsedSetting<String> {
+    scalar(value, "text", |text| Some(text.into()))
+}
+
+/// A table in order of name, or text such as `one=1,two=2`.
+pub fn table<T>(parse: impl Fn(&Value) -> ParsedSetting<T>) -> impl Fn(&Value) -> ParsedSetting<Vec<(String, T)>> {
+    move |value| {
+        let pair = |item: &String| item.split_once('=').map(|(name, value)| (name.trim().into(), value.into()));
+        let pairs = match &value.kind {
+            ValueKind::Table(table) => Some(Vec::from_iter(table.clone())),
+            _ => list(value).ok().and_then(|items| items.iter().map(pair).collect()),
+        };
+        let mut pairs = pairs.ok_or("a table, or text such as one=1,two=2")?;
+        pairs.sort_by(|one, other| one.0.cmp(&other.0));
+        let entry = |(name, value): (String, Value)| match parse(&value) {
+            Ok(value) => Ok((name, value)),
+            Err(expected) => Err(format!("a table in which {name:?} is {expected}")),
+        };
+        pairs.into_iter().map(entry).collect()
+    }
+}
+
+pub fn url(value: &Value) -> ParsedSetting<String> {
+    scalar(value, "an http or https URL", |text| {
+        let uri: hyper::Uri = text.parse().ok()?;
+        (matches!(uri.scheme_str()?, "http" | "https") && !uri.host()?.is_empty()).then(|| text.into())
+    })
+}
+
+pub fn networks(value: &Value) -> ParsedSetting<Vec<IpNet>> {
+    let read = |item: &String| item.parse().ok().or_else(|| address(&item.as_str().into()).ok().map(IpNet::from));
+    let networks = list(value).ok().and_then(|items| items.iter().map(read).collect());
+    networks.ok_or_else(|| "a list of addresses, or of networks such as 10.0.0.0/8".into())
 }
 
 pub fn name(value: &Value) -> ParsedSetting<String> {
@@ -162,6 +203,12 @@ pub fn seconds(value: &Value) -> ParsedSetting<u16> {
     scalar(value, "a whole number of seconds up to 65535, such as 60 or 2m", |text| {
         duration(text, Duration::from_secs).filter(|time| time.subsec_nanos() == 0)?.as_secs().try_into().ok()
     })
+}
+
+pub fn time_within(least: Millis, most: Millis) -> impl Fn(&Value) -> ParsedSetting<Millis> {
+    let [shortest, longest] = [least, most].map(|time| humantime::format_duration(time.to_duration()));
+    let expected = format!("a time from {shortest} to {longest}");
+    move |value| millis(value).ok().filter(|time| (least..=most).contains(time)).ok_or_else(|| expected.clone())
 }
 
 pub fn session_timeout(value: &Value) -> ParsedSetting<Millis> {

@@ -9,6 +9,7 @@ use std::io::IoSlice;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use crate::auth::Authenticator;
 use crate::broker::{Broker, Peer};
 use crate::config::Config;
 use crate::message::{Properties, Value};
@@ -67,7 +68,14 @@ pub fn selector(input: &[u8]) {
 static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(|| {
     let disk = Disk::temporary().expect("there is a temporary directory");
     let broker = disk.local_log().and_then(|log| {
-        Broker::open(Config::in_memory().into(), disk.clone(), log, &crate::broker::BrokerStart::Alone, None)
+        Broker::open(
+            Config::in_memory().into(),
+            disk.clone(),
+            log,
+            &crate::broker::BrokerStart::Alone,
+            Arc::default(),
+            None,
+        )
     });
     // The broker is never dropped, and its files stay usable without their names.
     std::fs::remove_dir_all(disk.directory()).ok();
@@ -82,8 +90,8 @@ pub fn connection(input: &[u8]) {
     let bytes = [script.handshake(), script.conversation()].concat();
     let address = ([127, 0, 0, 1], 1).into();
     let mut now = Instant::now();
-    let mut connection =
-        Connection::new(BROKER.clone(), Peer { remote: address, local: address, tls: None, link: None }, now);
+    let authenticator = Authenticator::internal(BROKER.config.clone(), BROKER.audit.clone());
+    let mut connection = Connection::new(BROKER.clone(), authenticator, Peer::new(address, address), now);
     let mut unused = Vec::new();
     let mut output = Vec::new();
     for part in bytes.chunks(step) {

@@ -1,24 +1,10 @@
 //! Connections that the broker opens itself.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 
 use super::ClientStream;
+use crate::config::ClientTls;
 use crate::sys::net::{TcpStream, descriptors_for_clients};
-
-/// How to check a server, and what to show it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ClientTls {
-    /// The authorities to trust, in place of the system's.
-    pub ca_file: Option<PathBuf>,
-    pub certificate_file: Option<PathBuf>,
-    /// Without it, the key is in the certificate's file.
-    pub key_file: Option<PathBuf>,
-    /// The name that the server's certificate must have, in place of the host's.
-    pub server_name: Option<String>,
-    pub trusts_any_server: bool,
-}
 
 pub struct Dialled {
     pub stream: Box<dyn ClientStream>,

@@ -1,6 +1,5 @@
 //! Accepting sockets, and closing them all when the broker stops.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::Tls;
+use super::{Tls, proxy};
 use crate::broker::Peer;
+use crate::config::Config;
 use crate::sys::failure::guard;
 use crate::sys::net::{TcpListener, TcpStream, descriptors_for_clients};
 
@@ -40,10 +40,10 @@ pub trait ClientSpawner: Send + Sync {
 
 impl<H: ClientHandler> ClientSpawner for H {
     fn start_client(self: Arc<Self>, connections: &mut JoinSet<()>, accepted: AcceptedSocket) {
-        let AcceptedSocket { stream, peer, tls, .. } = accepted;
-        match tls {
-            None => connections.spawn(guard(self.serve(stream, peer))),
-            Some(tls) => connections.spawn(guard(serve_tls(stream, peer, tls, self))),
+        match accepted.tls.clone() {
+            Some(tls) => connections.spawn(guard(serve_tls(accepted, tls, self))),
+            None if accepted.proxy.is_some() => connections.spawn(guard(serve_proxied(accepted, self))),
+            None => connections.spawn(guard(self.serve(accepted.stream, accepted.peer))),
         };
     }
 
@@ -58,6 +58,8 @@ pub struct Listener {
     pub socket: Arc<TcpListener>,
     /// Present if its clients begin with a TLS handshake.
     pub tls: Option<Arc<Tls>>,
+    /// Present if a PROXY header comes before that.
+    pub proxy: Option<Arc<Config>>,
 }
 
 pub struct AcceptedSocket {
@@ -67,11 +69,18 @@ pub struct AcceptedSocket {
     pub peer: Peer,
     /// Present if a TLS handshake is still to come.
     pub tls: Option<Arc<Tls>>,
+    proxy: Option<Arc<Config>>,
 }
 
-/// An IPv4 address as itself, even if it reached an IPv6 socket.
-fn canonical(address: SocketAddr) -> SocketAddr {
-    (address.ip().to_canonical(), address.port()).into()
+impl AcceptedSocket {
+    /// The stream and its client, after any PROXY header. `None` if that is refused.
+    pub async fn identify(mut self) -> Option<(TcpStream, Peer)> {
+        if let Some(config) = &self.proxy {
+            // Boxed, so that the connection's task does not keep room for it.
+            Box::pin(proxy::accept_header(&mut self.stream, &mut self.peer, config)).await?;
+        }
+        Some((self.stream, self.peer))
+    }
 }
 
 /// The next socket. A failure to accept one is logged, and waited out.
@@ -87,12 +96,7 @@ async fn accept(listener: &TcpListener, descriptors: fn() -> u64) -> (TcpStream,
             }
             // A socket that fails these is closed already.
             Ok((stream, remote)) => match stream.local_addr() {
-                Ok(local) => {
-                    return (
-                        stream,
-                        Peer { remote: canonical(remote), local: canonical(local), tls: None, link: None },
-                    );
-                }
+                Ok(local) => return (stream, Peer::new(remote, local)),
                 Err(_) => continue,
             },
             Err(error) if !std::mem::replace(&mut failing, true) => {
@@ -113,7 +117,8 @@ pub fn accept_from_all(
     let sockets_of = |(position, listener)| {
         let next = move |listener: Listener| async move {
             let (stream, peer) = accept(&listener.socket, descriptors).await;
-            let accepted = AcceptedSocket { listener: position, stream, peer, tls: listener.tls.clone() };
+            let Listener { tls, proxy, .. } = listener.clone();
+            let accepted = AcceptedSocket { listener: position, stream, peer, tls, proxy };
             Some((accepted, listener))
         };
         stream::unfold(listener, next).boxed()
@@ -121,9 +126,19 @@ pub fn accept_from_all(
     listeners.into_iter().enumerate().map(sockets_of).collect()
 }
 
-async fn serve_tls(stream: TcpStream, mut peer: Peer, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
-    if let Some(stream) = tls.accept_amqp(stream, &mut peer).await {
-        handler.serve(stream, peer).await;
+async fn serve_proxied(accepted: AcceptedSocket, handler: Arc<impl ClientHandler>) {
+    let Some((stream, peer)) = accepted.identify().await else { return };
+    handler.serve(stream, peer).await;
+}
+
+async fn serve_tls(accepted: AcceptedSocket, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
+    let Some((stream, mut peer)) = accepted.identify().await else { return };
+    let Some(stream) = tls.accept_amqp(stream, &mut peer).await else { return };
+    let revoked = Box::pin(tls.revoked(&stream));
+    tokio::select! {
+        biased;
+        () = revoked => tracing::warn!(connection = %peer, "hanging up on a connection: its certificate has been revoked"),
+        () = handler.serve(stream, peer.clone()) => {}
     }
 }
 

@@ -1,4 +1,4 @@
-//! Listeners, TLS and the socket loop, for any [`Protocol`].
+//! Listeners, the PROXY protocol, TLS and the socket loop, for any [`Protocol`].
 
 mod api_url;
 #[cfg(feature = "tls")]
@@ -9,14 +9,16 @@ mod heartbeat;
 mod listener;
 mod outbox;
 mod protocol;
+mod proxy;
 #[cfg(feature = "cluster")]
 pub mod relay;
 mod socket;
 #[cfg_attr(not(feature = "tls"), path = "tls/disabled.rs")]
 mod tls;
 
+pub use crate::config::ClientTls;
 pub use api_url::{ApiUrl, UrlLogin};
-pub use dial::{ClientTls, dial};
+pub use dial::dial;
 pub use drain::Drain;
 pub use heartbeat::{Heartbeat, HeartbeatAction};
 pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
@@ -26,3 +28,5 @@ pub use socket::{drop_read_buffer, serve};
 pub use tls::Tls;
 #[cfg(feature = "ctl")]
 pub use tls::client::connector;
+#[cfg(feature = "auth-backends")]
+pub use tls::{PublicKey, client::client_config, read_public_key};

@@ -8,20 +8,24 @@ use tokio_util::sync::CancellationToken;
 
 use super::listeners::{ClientListeners, ClientProtocol};
 use super::run::{BrokerTerm, NodeRun, RunError};
-use crate::broker::{Broker, BrokerStart, Peer};
+use crate::auth::Authenticator;
+use crate::broker::{Broker, BrokerStart, CloseReason, Peer};
 use crate::cluster::Member;
 use crate::net::{self, ClientHandler, ClientStream, Drain};
+use crate::protocol::amqp091::connection::Connection;
 use crate::store::{StoreError, blocking};
 
 pub async fn run(mut run: NodeRun, listeners: ClientListeners) -> Result<(), RunError> {
     let disk = run.disk.clone();
     let log = blocking(move || disk.local_log()).await.map_err(|error| run.unusable(error))?;
-    let mut term = SoleTerm { listeners, drain: run.state.drain.clone(), stop: run.stop.clone() };
+    let authenticator = run.management.authenticator.clone();
+    let mut term = SoleTerm { listeners, authenticator, drain: run.state.drain.clone(), stop: run.stop.clone() };
     run.run_broker(log, BrokerStart::Alone, &mut term).await
 }
 
 struct SoleTerm {
     listeners: ClientListeners,
+    authenticator: Arc<Authenticator>,
     drain: Arc<Drain>,
     stop: CancellationToken,
 }
@@ -29,21 +33,23 @@ struct SoleTerm {
 /// Gives clients to the broker, unless the node is drained.
 struct SoleHandler {
     broker: Arc<Broker>,
+    authenticator: Arc<Authenticator>,
     drain: Arc<Drain>,
 }
 
 impl ClientHandler for SoleHandler {
     async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
         let Some(mut ticket) = self.drain.admit() else { return };
+        let connect = |now| Connection::new(self.broker.clone(), self.authenticator.clone(), peer.clone(), now);
         tokio::select! {
             biased;
-            () = self.broker.clone().serve(stream, peer.clone()) => {}
+            () = net::serve(stream, connect) => {}
             () = ticket.close_in_turn(&self.broker, &peer) => {}
         }
     }
 
     fn close_clients(&self) {
-        self.broker.close_clients();
+        self.broker.clients.close_all(&CloseReason::Shutdown);
     }
 }
 
@@ -61,7 +67,8 @@ impl BrokerTerm for SoleTerm {
 
     /// The broker cannot move, so clients go straight to it and pay nothing for a router.
     fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
-        let handler = Arc::new(SoleHandler { broker: broker.clone(), drain: self.drain.clone() });
+        let authenticator = self.authenticator.clone();
+        let handler = Arc::new(SoleHandler { broker: broker.clone(), authenticator, drain: self.drain.clone() });
         let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
             ClientProtocol::Amqp091 => handler.clone(),
         });

@@ -18,35 +18,50 @@ pub struct ListenerSpec {
     settings: fn(&Config) -> (Option<u16>, &[BindAddress]),
     /// A listener with TLS is opened only if there is a certificate.
     tls: bool,
+    is_proxied: fn(&Config) -> bool,
 }
 
-const AMQP: ListenerSpec =
-    ListenerSpec { name: "amqp", label: "AMQP", settings: |config| (config.amqp_port, &config.amqp_bind), tls: false };
+const AMQP: ListenerSpec = ListenerSpec {
+    name: "amqp",
+    label: "AMQP",
+    settings: |config| (config.amqp_port, &config.amqp_bind),
+    tls: false,
+    is_proxied: |config| config.proxy_protocol,
+};
 const AMQPS: ListenerSpec = ListenerSpec {
     name: "amqp/ssl",
     label: "AMQPS",
     settings: |config| (config.amqps_port, &config.amqps_bind),
     tls: true,
+    is_proxied: |config| config.proxy_protocol,
 };
-pub const HTTP: ListenerSpec =
-    ListenerSpec { name: "http", label: "HTTP", settings: |config| (config.http_port, &config.http_bind), tls: false };
+pub const HTTP: ListenerSpec = ListenerSpec {
+    name: "http",
+    label: "HTTP",
+    settings: |config| (config.http_port, &config.http_bind),
+    tls: false,
+    is_proxied: |config| config.http_proxy_protocol,
+};
 pub const HTTPS: ListenerSpec = ListenerSpec {
     name: "https",
     label: "HTTPS",
     settings: |config| (config.https_port, &config.https_bind),
     tls: true,
+    is_proxied: |config| config.http_proxy_protocol,
 };
 pub const PROMETHEUS: ListenerSpec = ListenerSpec {
     name: "http/prometheus",
     label: "Prometheus",
     settings: |config| (config.prometheus_port, &config.prometheus_bind),
     tls: false,
+    is_proxied: |_| false,
 };
 pub const PROMETHEUS_TLS: ListenerSpec = ListenerSpec {
     name: "https/prometheus",
     label: "Prometheus over TLS",
     settings: |config| (config.prometheus_tls_port, &config.prometheus_tls_bind),
     tls: true,
+    is_proxied: |_| false,
 };
 
 #[derive(Clone, Copy)]
@@ -99,7 +114,7 @@ impl ListenerSpec {
     /// A socket for each of its addresses. It has none if it is switched off, or needs TLS and that is off.
     pub fn bind(
         &self,
-        config: &Config,
+        config: &Arc<Config>,
         tls: Option<&Arc<Tls>>,
         ports: &mut ListenerPorts,
     ) -> Result<Vec<(ListenerInfo, Listener)>, ServerError> {
@@ -108,7 +123,8 @@ impl ListenerSpec {
         for wanted in config.listen_addresses(port.filter(|_| !self.tls || tls.is_some()), addresses, self.tls) {
             let (address, socket) = bind(self.name, self.label, wanted, ports)?;
             let bound = BoundListener { protocol: self.name, address, tls: self.tls };
-            let listener = Listener { socket: socket.into(), tls: tls.filter(|_| self.tls).cloned() };
+            let proxy = (self.is_proxied)(config).then(|| config.clone());
+            let listener = Listener { socket: socket.into(), tls: tls.filter(|_| self.tls).cloned(), proxy };
             listeners.push((ListenerInfo { label: self.label, bound }, listener));
         }
         Ok(listeners)
@@ -120,7 +136,7 @@ impl ListenerSpec {
 pub struct ClientListeners(Vec<(ClientProtocol, ListenerInfo, Listener)>);
 
 impl ClientListeners {
-    pub fn bind(config: &Config, tls: Option<&Arc<Tls>>, ports: &mut ListenerPorts) -> Result<Self, ServerError> {
+    pub fn bind(config: &Arc<Config>, tls: Option<&Arc<Tls>>, ports: &mut ListenerPorts) -> Result<Self, ServerError> {
         let mut listeners = Vec::new();
         for &(protocol, spec) in CLIENT_LISTENERS {
             listeners.extend(spec.bind(config, tls, ports)?.into_iter().map(|(info, socket)| (protocol, info, socket)));

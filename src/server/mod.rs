@@ -46,6 +46,7 @@ pub use error::ServerError;
 use crate::config::Config;
 use crate::manage::admin::Management;
 use crate::manage::admin::node::NodeRequest;
+use crate::net::Tls;
 use crate::sys::failure::{self, Failure};
 use node::ServerNode;
 use web::{ApiServer, ApiSockets, HostProcess};
@@ -164,6 +165,8 @@ async fn supervise(
     stop: CancellationToken,
 ) -> Result<(), ServerError> {
     let _answering = AbortOnDropHandle::new(failure::spawn(node.clone().answer_requests(requests).boxed()));
+    let follow = |tls: Arc<Tls>| AbortOnDropHandle::new(failure::spawn(tls.follow_revocation_lists().boxed()));
+    let _following = node.tls.clone().map(follow);
     tokio::select! {
         () = stop.cancelled() => {}
         _ = node.failure.wait() => {}
@@ -171,6 +174,10 @@ async fn supervise(
     // The API closes last, since `leveretctl stop` takes its end to mean that the directory is free.
     let stopped = node.shut_down().await;
     api.close().await;
+    if node.config.audit_log.is_some() {
+        let audit = node.management.authenticator.audit.clone();
+        failure::spawn_blocking(move || audit.flush()).await.ok();
+    }
     stopped
 }
 

@@ -13,6 +13,8 @@ use super::listeners::{ClientListeners, ListenerPorts};
 use super::run::{NodeRun, RunError};
 use super::web::HostProcess;
 use super::{ServerError, alone};
+use crate::audit::Audit;
+use crate::auth::{Authenticator, backends};
 use crate::config::Config;
 use crate::manage::admin::node::{NodeEvent, NodeRequest, NodeState, PublishedState};
 use crate::manage::admin::test_controls::TestHost;
@@ -68,6 +70,9 @@ impl ServerNode {
     ) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<NodeRequest>), ServerError> {
         let config = Arc::new(config);
         let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
+        let backends = backends::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
+        let authenticator =
+            Authenticator::new(config.clone(), backends, Audit::open(&config).map_err(ServerError)?.into());
         let state = Arc::new(PublishedState::new(&config.node_name()));
         let clustering = Clustering::new(&config, &state).await?;
         let directory = (!config.memory).then(|| config.data_dir.clone());
@@ -78,7 +83,7 @@ impl ServerNode {
 
         let (requests, received) = mpsc::unbounded_channel();
         let host = NodeHost { state: state.clone(), requests, tls: tls.clone(), test: test.clone() };
-        let management = Management::new(host, config.clone());
+        let management = Management::new(host, config.clone(), authenticator);
         let node = Self {
             site: Site::new(management.clone(), console_routes),
             failure: disk.failure.clone(),

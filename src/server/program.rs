@@ -87,7 +87,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     };
     tracing::info!("Leveret {} is ready: {place}", env!("CARGO_PKG_VERSION"));
     let announce = async {
-        let node = server.node.management.node(Caller::Owner);
+        let node = server.node.management.node(Caller::OWNER);
         while !node.check_ready().is_ok() {
             crate::sys::clock::sleep(READY_POLL_INTERVAL).await;
         }

@@ -67,8 +67,10 @@ impl NodeRun {
         let config = self.config.clone();
         let disk = self.disk.clone();
         let test = self.test.clone();
+        let audit = self.management.authenticator.audit.clone();
         let open = move || {
-            Broker::open(config, disk, log, &start, test).and_then(|broker| Ok((Bridge::open(broker.clone())?, broker)))
+            Broker::open(config, disk, log, &start, audit, test)
+                .and_then(|broker| Ok((Bridge::open(broker.clone())?, broker)))
         };
         let (bridge, broker) = blocking(open).await.map_err(|error| self.unusable(error))?;
         let is_failover = self.has_served || term.member().is_some_and(|member| member.has_followed());

@@ -138,7 +138,8 @@ async fn accept_owner(control: Option<&ControlSocket>) -> Box<dyn ClientStream> 
 }
 
 async fn answer_network(site: Site, accepted: AcceptedSocket, stop: CancellationToken) {
-    let AcceptedSocket { stream, peer, tls, .. } = accepted;
+    let tls = accepted.tls.clone();
+    let Some((stream, peer)) = accepted.identify().await else { return };
     let stream: Box<dyn ClientStream> = match tls {
         None => Box::new(stream),
         Some(tls) => match tls.accept_https(stream, &peer).await {
@@ -146,7 +147,8 @@ async fn answer_network(site: Site, accepted: AcceptedSocket, stop: Cancellation
             None => return,
         },
     };
-    answer(site, stream, HttpPeer::Network(peer.remote), stop).await;
+    let address = if peer.is_origin_unknown { (Ipv4Addr::UNSPECIFIED, peer.remote.port()).into() } else { peer.remote };
+    answer(site, stream, HttpPeer::Network(address), stop).await;
 }
 
 /// Serves one HTTP connection. The stream is boxed so that the HTTP server is compiled once for every kind of socket.

@@ -1,9 +1,10 @@
-//! What all of a broker's virtual hosts share: the store, the clock, the timers, the memory budget and the counters.
+//! What all of a broker's virtual hosts share: the store, the clock, the timers, the memory budget, the counters and the events.
 
 mod clock;
 mod copy_limit;
 mod definitions;
 mod drops;
+mod events;
 mod losses;
 mod memory;
 pub mod testing;
@@ -17,10 +18,12 @@ pub use clock::Clock;
 pub use copy_limit::MAX_COPIES;
 pub use definitions::{Definitions, Numbered, Section};
 pub use drops::{Drops, Strategy};
+pub use events::{Events, SystemExchange, acting_as, acting_as_broker, acting_as_in};
 pub use losses::Loss;
 pub use timers::{Timed, TimerKey};
 pub use traffic::{Count, LastUnroutable, Traffic};
 
+use crate::config::Config;
 use crate::store::{Result, Store};
 use crate::sys::sync::Mutex;
 use clock::StoredTime;
@@ -49,6 +52,7 @@ pub struct Services {
     pub background: Timers,
     pub memory: Memory,
     pub drops: Drops,
+    pub events: Events,
     pub copy_limit: CopyLimit,
     pub queue_churn: QueueChurn,
     /// Signals every change that [`crate::vhost::Vhost::watch_changes`] does, of any virtual host.
@@ -67,7 +71,7 @@ impl Services {
     pub fn start(
         store: Store,
         is_replicated: bool,
-        memory_budget: Option<usize>,
+        config: &Config,
         high_watermark: u64,
         test: Option<Arc<TestState>>,
     ) -> Result<Arc<Self>> {
@@ -80,7 +84,8 @@ impl Services {
             is_replicated,
             clock,
             stored_time,
-            memory: Memory::new(memory_budget, high_watermark),
+            memory: Memory::new(config.memory_budget, high_watermark),
+            events: Events::new(config),
             drops: Drops::default(),
             copy_limit: CopyLimit::default(),
             queue_churn: QueueChurn::default(),
@@ -96,6 +101,7 @@ impl Services {
     pub fn stop_timers(&self) {
         self.timers.stop();
         self.background.stop();
+        self.events.note_unbound(SystemExchange::Log);
         self.note_time(true);
     }
 

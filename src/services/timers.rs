@@ -24,6 +24,7 @@ pub enum TimerKey {
     /// A queue or an exchange.
     Owner(OwnerId),
     Alarms,
+    Events,
 }
 
 pub trait Timed: Send + Sync {
@@ -87,6 +88,11 @@ impl Timers {
     /// Fires `target` at `time`. If that has passed, it fires after those that are due already.
     pub fn schedule<T: Timed + 'static>(&self, time: Deadline, target: &Arc<T>) {
         self.insert(time.max(Deadline::at(self.shared.clock.now())), target.timer_key(), Arc::<T>::downgrade(target));
+    }
+
+    /// Fires `target` after those that are due already.
+    pub fn schedule_now(&self, timer_key: TimerKey, target: Weak<dyn Timed>) {
+        self.insert(Deadline::at(self.shared.clock.now()), timer_key, target);
     }
 
     fn insert(&self, time: Deadline, timer_key: TimerKey, target: Weak<dyn Timed>) {

@@ -1,6 +1,9 @@
 //! A channel: one ordered stream of a session's requests. The other files add the requests, subject by subject.
 
 use std::sync::Arc;
+use std::task::Context;
+
+use futures_util::future::BoxFuture;
 
 use super::confirms::Confirms;
 use super::deliver::DeliveryState;
@@ -9,6 +12,8 @@ use super::get::PendingGet;
 use super::publish::PublishState;
 use super::transaction::Transaction;
 use super::{EventSink, FlowControl, Result, SessionContext};
+use crate::audit::AuditRecord;
+use crate::auth::AwaitedAnswer;
 use crate::broker::ChannelStats;
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
@@ -83,6 +88,27 @@ impl SessionChannel<'_> {
     #[inline]
     pub fn flow(&self) -> &FlowControl {
         &self.context.flow
+    }
+
+    /// What the last request that was undecided waits for.
+    pub fn take_awaited_answer(&self) -> Option<AwaitedAnswer> {
+        self.context.authorizer.take_awaited()
+    }
+
+    /// Whether `wait` has completed. If not, it notifies the mailbox when it does.
+    pub fn has_completed(&self, wait: &mut BoxFuture<'static, ()>) -> bool {
+        wait.as_mut().poll(&mut Context::from_waker(&self.context.waker)).is_ready()
+    }
+
+    /// Audits a request that was not allowed. If a backend has refused it, the next request asks that again.
+    pub fn note_refusal(&self, reason: &str) {
+        let SessionContext { broker, client, authorizer, vhost, .. } = &*self.context;
+        authorizer.principal().forget_refusals();
+        if let Some(client) = client {
+            broker.audit.record(
+                AuditRecord::action(client.actor(), "use a resource").with("vhost", &vhost.name).refused(reason),
+            );
+        }
     }
 
     /// Counts the time that has passed against the session's share of this round. Call it after a request that

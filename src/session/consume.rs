@@ -8,7 +8,7 @@ use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionError};
 use crate::arguments::QueueType;
 use crate::broker::Gauge;
 use crate::ids::Seq;
-use crate::message::{FieldTable, Table};
+use crate::message::{FieldTable, Table, json};
 use crate::queue::{ConsumerAddress, ConsumerKey, Subscription};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, REPLY_PREFIX, REPLY_TO, unique_name};
@@ -117,9 +117,7 @@ impl SessionChannel<'_> {
         let (key, offset) = self.add_consumer(&queue, &consumer, address, false)?;
         let broker = &self.context.broker;
         let subscription = broker.sessions.next_subscription(broker.store());
-        let consumer = ConsumerRecord { offset, ..consumer };
-        self.context.record(|| RecordUpdate::Subscribed(address.channel, subscription, Box::new(consumer)));
-        Ok(DeliverySource {
+        let source = DeliverySource {
             timeouts: self.context.timeouts_for(&queue, arguments.consumer_timeout),
             queue: Some(queue),
             tag: Some(tag.clone()),
@@ -127,7 +125,18 @@ impl SessionChannel<'_> {
             subscription,
             no_ack,
             ..DeliverySource::default()
-        })
+        };
+        self.context.report_consumer("consumer.created", address.channel, &source, || {
+            serde_json::json!({
+                "ack_required": !no_ack,
+                "exclusive": consumer.exclusive,
+                "prefetch_count": consumer.prefetch,
+                "arguments": json::from_table(consumer.arguments.view()),
+            })
+        });
+        let consumer = ConsumerRecord { offset, ..consumer };
+        self.context.record(|| RecordUpdate::Subscribed(address.channel, subscription, Box::new(consumer)));
+        Ok(source)
     }
 
     /// Returns the queue's key for the consumer, and the offset at which it begins in a stream.

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use serde_json::Value as Json;
+
+use super::deliver::DeliverySource;
 use super::failover::Recorder;
 use super::intake::Intake;
 use super::{FlowControl, Result};
+use crate::audit::AuditRecord;
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::broker::{Broker, ChannelStats, Client};
@@ -134,18 +138,45 @@ impl SessionContext {
     pub fn register_channel(&mut self, number: u16, is_new: bool) -> Result<Arc<ChannelStats>> {
         self.refresh_permissions();
         let Some(client) = &self.client else { return Ok(Arc::default()) };
-        let limit = self.authorizer.user().and_then(|user| user.max_channels()).filter(|_| is_new);
-        Ok(self.broker.clients.open_channel(client, number, limit)?)
+        let limit = self.authorizer.stored_user().and_then(|user| user.max_channels()).filter(|_| is_new);
+        let stats = self.broker.clients.open_channel(client, number, limit)?;
+        if is_new {
+            client.report_channel("channel.created", number);
+        }
+        Ok(stats)
     }
 
     /// Stops listing a channel, and adds its counts to the virtual host's totals.
     pub fn unregister_channel(&self, number: u16, stats: &ChannelStats) {
         if let Some(client) = &self.client {
+            client.report_channel("channel.closed", number);
             return self.broker.clients.close_channel(client, number);
         }
         self.vhost.past_traffic.absorb_sizes(&stats.traffic);
         for count in OPERATOR_COUNTS {
             self.vhost.past_traffic.add(count, stats.traffic.get(count));
+        }
+    }
+
+    /// Reports an event about a consumer. `headers` gives those besides its names.
+    pub fn report_consumer(&self, key: &str, channel: u16, source: &DeliverySource, headers: impl FnOnce() -> Json) {
+        let (Some(client), Some(queue), Some(tag)) = (&self.client, &source.queue, &source.tag) else { return };
+        if !queue.is_for_replies() {
+            client.report(key, || {
+                let mut headers = headers();
+                headers["channel"] = client.channel_pid(channel).into();
+                headers["queue"] = (*queue.name).into();
+                headers["consumer_tag"] = (**tag).into();
+                headers
+            });
+        }
+    }
+
+    /// Audits a request of a client that has destroyed something. An operator's requests are audited by management.
+    pub fn audit(&self, action: &str, kind: ResourceKind, name: &str) {
+        if let Some(client) = &self.client {
+            let record = AuditRecord::action(client.actor(), action).with("vhost", &self.vhost.name);
+            self.broker.audit.record(record.with(kind.name(), name));
         }
     }
 

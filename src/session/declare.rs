@@ -7,6 +7,7 @@ use crate::broker::RequestOutcome;
 use crate::broker::access::Permission;
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
+use crate::services::acting_as;
 use crate::store::Ticket;
 use crate::vhost::{
     Binding, DeleteConditions, Endpoint, ExchangeDeclaration, HostedQueue, QueueDeclaration, check_not_default,
@@ -71,7 +72,9 @@ impl SessionChannel<'_> {
         check_not_default(name)?;
         if !self.is_applied() {
             self.context.authorize(Permission::Configure, ResourceKind::Exchange, name)?;
-            self.context.vhost.delete_exchange(name, if_unused)?;
+            if self.context.authorizer.act(|| self.context.vhost.delete_exchange(name, if_unused))? {
+                self.context.audit("delete an exchange", ResourceKind::Exchange, name);
+            }
             self.store_applied(None);
         }
         Ok(self.context.vhost.definitions_ticket())
@@ -138,6 +141,7 @@ impl SessionChannel<'_> {
         let queue = self.context.readable_queue(name)?;
         let vhost = self.context.vhost.clone();
         let (count, ticket) = vhost.purge_and(&queue, &mut |count| self.store_removal(count))?;
+        self.context.audit("purge a queue", ResourceKind::Queue, name);
         Ok(RemovedMessages { count, ticket })
     }
 
@@ -159,7 +163,16 @@ impl SessionChannel<'_> {
         self.context.authorize(Permission::Configure, ResourceKind::Queue, name)?;
         let vhost = self.context.vhost.clone();
         let count = match vhost.queue_for(name, self.context.connection_id()) {
-            Ok(queue) => vhost.delete_queue_and(&queue, conditions, &mut |count| self.store_removal(count))?,
+            Ok(queue) => {
+                let user = self.context.authorizer.name().into();
+                let delete = || vhost.delete_queue_and(&queue, conditions, &mut |count| self.store_removal(count));
+                let count = acting_as(&user, delete)?;
+                // A client's own temporary queues come and go all the time.
+                if queue.owner.is_none() && !queue.auto_delete {
+                    self.context.audit("delete a queue", ResourceKind::Queue, name);
+                }
+                count
+            }
             // If this were repeated for another leader, it could delete a queue that has been declared since.
             Err(error) if error.is_not_found() => {
                 self.store_applied(None);
@@ -176,7 +189,7 @@ impl SessionChannel<'_> {
         }
         self.authorize_binding(binding)?;
         let queue = self.bound_queue(binding)?;
-        self.context.vhost.bind(binding)?;
+        self.context.authorizer.act(|| self.context.vhost.bind(binding))?;
         Ok(self.ticket_if(queue.is_none_or(|queue| queue.durable && queue.owner.is_none())))
     }
 
@@ -191,7 +204,7 @@ impl SessionChannel<'_> {
         {
             return Err(error.into());
         }
-        self.context.vhost.unbind(binding)?;
+        self.context.authorizer.act(|| self.context.vhost.unbind(binding))?;
         self.store_applied(None);
         // Removing even a transient binding can take a durable auto-delete exchange with it.
         Ok(self.context.vhost.definitions_ticket())

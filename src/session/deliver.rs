@@ -198,7 +198,9 @@ impl SessionChannel<'_> {
     /// Forgets a consumer, and returns its tag. Its unacknowledged deliveries remain.
     pub(super) fn end_consumer(&mut self, source: u32) -> Option<Arc<str>> {
         let deliveries = self.state.deliveries.as_mut()?;
-        let subscription = deliveries.sources.get(source as usize)?.subscription;
+        let ended = deliveries.sources.get(source as usize)?;
+        let subscription = ended.subscription;
+        self.context.report_consumer("consumer.deleted", self.state.number, ended, Default::default);
         let tag = deliveries.end_consumer(source, &self.state.stats)?;
         self.context.record(|| RecordUpdate::Unsubscribed(self.state.number, subscription));
         Some(tag)

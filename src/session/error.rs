@@ -68,6 +68,13 @@ pub enum SessionError {
     TooMuchUncommitted { limit: usize },
 }
 
+impl SessionError {
+    /// Whether it waits for a backend to say if the request is allowed.
+    pub fn is_undecided(&self) -> bool {
+        matches!(self, Self::Vhost(error) if error.is_undecided())
+    }
+}
+
 impl From<Box<VhostError>> for SessionError {
     fn from(error: Box<VhostError>) -> Self {
         Self::Vhost(error)

@@ -85,7 +85,7 @@ impl SessionChannel<'_> {
     fn ask_queue(&mut self, get: &PendingGet) -> Result<(GetOutcome, u64, Ticket)> {
         self.context.refresh_permissions();
         if self.context.authorizer.generation() != get.permitted_in {
-            self.context.authorizer.check(Permission::Read, ResourceKind::Queue, &get.queue.name)?;
+            self.context.authorizer.check_again(Permission::Read, ResourceKind::Queue, &get.queue.name)?;
         }
         Ok(self.context.vhost.change().get(&get.queue, get.ack_mode, &self.context.waker)?)
     }

@@ -22,11 +22,14 @@
 //! that cannot finish yet says so, and is repeated in a later round. One whose effect has to be synced returns a
 //! ticket, and the client may be answered once [`SessionChannel::is_synced`] accepts it.
 //!
-//! After an error from a channel, flush it and then release it. Dropping the session releases every channel: it
+//! A request that fails as [undecided](SessionError::is_undecided) has done nothing. Flush the channel, and repeat the
+//! request once [`SessionChannel::take_awaited_answer`] has arrived.
+//!
+//! After any other error from a channel, flush it and then release it. Dropping the session releases every channel: it
 //! cancels the consumers, requeues the unsettled deliveries and deletes the exclusive queues.
 //!
 //! ```ignore
-//! let (mut session, _client) = Session::open(broker, peer, negotiated, "/", mailbox, None)?;
+//! let (mut session, _client) = Session::open(broker, login, "/", mailbox, None)?;
 //! let mut channel = session.open_channel(1)?;
 //! channel.enable_confirms()?;
 //! channel.subscribe(SubscribeRequest { queue: "orders", ..Default::default() })?;
@@ -85,7 +88,8 @@ pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
 pub use settle::DeliveryRange;
 
-use crate::auth::Authorizer;
+use crate::audit::AuditRecord;
+use crate::auth::{Authorizer, Principal};
 use crate::broker::{Broker, Client, CloseReason, EarlierConnection, Negotiated, Peer};
 use crate::queue::Mailbox;
 use crate::sys::blocking::in_place_if;
@@ -99,6 +103,13 @@ use failover::InputPosition;
 /// Work on more consumers, deliveries or queues than this is done off the threads that serve connections.
 const LONG_WORK: usize = 2048;
 
+/// A client that has logged in.
+pub struct SessionLogin {
+    pub peer: Peer,
+    pub negotiated: Negotiated,
+    pub principal: Arc<Principal>,
+}
+
 pub struct Session {
     context: SessionContext,
     channels: HashMap<u16, Box<ChannelState>>,
@@ -111,22 +122,21 @@ pub struct Session {
 
 impl Session {
     /// Admits a client that has logged in. Also returns the record by which operators see it. A session with an
-    /// `origin` can outlive its leader: see [`failover`].
+    /// `origin` can outlive its leader: see [`failover`]. If it fails as undecided, await [`Principal::decided`].
     pub fn open(
         broker: Arc<Broker>,
-        peer: Peer,
-        negotiated: Negotiated,
+        login: SessionLogin,
         vhost_name: &str,
         mailbox: Arc<Mailbox>,
         origin: Option<SessionOrigin>,
     ) -> Result<(Self, Arc<Client>)> {
-        let Some(origin) = origin else { return Self::admit(broker, peer, negotiated, vhost_name, mailbox, None) };
+        let Some(origin) = origin else { return Self::admit(broker, login, vhost_name, mailbox, None, false) };
         // An earlier leader may have opened it, and not got as far as telling the client.
         let earlier = broker.sessions.take_detached(origin.id);
         let connected_at = broker.services.clock.wall_time();
         let connection =
             earlier.as_ref().map(|earlier| EarlierConnection { id: earlier.stored.connection, connected_at });
-        match Self::admit(broker.clone(), peer, negotiated, vhost_name, mailbox, connection) {
+        match Self::admit(broker.clone(), login, vhost_name, mailbox, connection, false) {
             Ok((mut session, client)) => {
                 session.begin_record(origin, &client, earlier);
                 Ok((session, client))
@@ -140,21 +150,29 @@ impl Session {
 
     fn admit(
         broker: Arc<Broker>,
-        peer: Peer,
-        negotiated: Negotiated,
+        login: SessionLogin,
         vhost_name: &str,
         mailbox: Arc<Mailbox>,
         earlier: Option<EarlierConnection>,
+        is_resumed: bool,
     ) -> Result<(Self, Arc<Client>)> {
+        let SessionLogin { peer, negotiated, principal } = login;
         let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
         let authorizer = match &negotiated.link_user {
             Some(user) => Authorizer::for_link(&broker, user, vhost.clone()),
-            None => Authorizer::new(&broker, &negotiated.user, vhost.clone()),
+            None => Authorizer::new(&broker, principal, vhost.clone()),
         };
-        let Some(user) = authorizer.user() else {
-            return Err(SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.into() });
-        };
-        let client = broker.clients.admit(peer, negotiated, user, vhost, mailbox, earlier)?;
+        if !if is_resumed { authorizer.may_stay() } else { authorizer.may_enter(Some(peer.remote.ip()))? } {
+            let refusal =
+                SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.as_str().into() };
+            let record =
+                AuditRecord::action(peer.actor(&negotiated.user), "open a connection").with("vhost", vhost_name);
+            broker.audit.record(record.refused(&refusal.to_string()));
+            authorizer.principal().forget_refusals();
+            return Err(refusal);
+        }
+        let limit = authorizer.stored_user().and_then(|user| user.max_connections());
+        let client = broker.clients.admit(peer, negotiated, limit, vhost, mailbox, earlier)?;
         // Deleting a virtual host closes the connections that it finds, and it may have looked before this one came.
         if client.vhost.is_deleted() {
             client.close(CloseReason::VhostDeleted(client.vhost.name.clone()));
@@ -171,6 +189,30 @@ impl Session {
 
     fn new(context: SessionContext) -> Self {
         Self { context, channels: HashMap::default(), ack_check: None, unread_check: None, is_closed: false }
+    }
+
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.context.broker
+    }
+
+    pub fn principal(&self) -> &Arc<Principal> {
+        self.context.authorizer.principal()
+    }
+
+    /// Goes on with what a new token gives. Consumers that it does not allow are cancelled by the next review.
+    pub fn renew(&mut self, principal: Arc<Principal>) -> Result<()> {
+        let context = &mut self.context;
+        let renewed = context.authorizer.renewed(&context.broker, principal.clone());
+        if !renewed.may_stay() {
+            return Err(SessionError::VhostRefused {
+                vhost: (*context.vhost.name).into(),
+                user: renewed.name().into(),
+            });
+        }
+        context.authorizer = renewed;
+        context.record(|| RecordUpdate::Renewed(principal));
+        context.mailbox.request_review();
+        Ok(())
     }
 
     /// Opens a channel under a number that is not in use.

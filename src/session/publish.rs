@@ -54,6 +54,8 @@ pub(super) struct PublishState {
     is_for_notes: bool,
     /// The generation of the permissions that were found to allow `exchange`.
     permitted_in: Option<u64>,
+    /// Each routing key has to be checked too.
+    checks_keys: bool,
     batch: Vec<Publication>,
     /// In a recorded session, where in the input each of them ends, and then the spooled one.
     positions: Vec<u64>,
@@ -164,8 +166,12 @@ impl SessionChannel<'_> {
                 self.context.authorizer.check(Permission::Write, ResourceKind::Exchange, &publishing.exchange)?;
                 publishing.permitted_in = generation;
             }
+            publishing.checks_keys = self.context.authorizer.restricts_keys(Permission::Write, &publishing.exchange);
         }
-        Ok(self.context.authorizer.check_topic(Permission::Write, &publishing.exchange, routing_key)?)
+        if publishing.checks_keys {
+            self.context.authorizer.check_key(Permission::Write, &publishing.exchange, routing_key)?;
+        }
+        Ok(())
     }
 
     /// Adds the properties, in the form that [`Properties::parse`] reads. They complete a message with no body.
@@ -174,15 +180,18 @@ impl SessionChannel<'_> {
         self.context.broker.check_size(body_size)?;
         let properties = Properties::parse(properties).map_err(SessionError::MalformedProperties)?;
         let publishing = &mut self.state.publishing;
+        let address_length = publishing.head.len();
         Message::write_properties(&mut publishing.head, properties);
         publishing.missing_body_bytes = body_size as usize;
-        if body_size == 0 {
-            return self.add_body(&[]);
-        }
-        if publishing.head.len() > LARGE_HEAD {
-            self.begin_partial(body_size as usize)?;
-        }
-        Ok(BodyProgress::Incomplete)
+        let progress = if body_size == 0 {
+            self.add_body(&[])
+        } else if publishing.head.len() > LARGE_HEAD {
+            self.begin_partial(body_size as usize).map(|()| BodyProgress::Incomplete)
+        } else {
+            return Ok(BodyProgress::Incomplete);
+        };
+        // An undecided request is made again.
+        progress.inspect_err(|_| self.state.publishing.head.truncate(address_length))
     }
 
     /// Adds the next part of the body.

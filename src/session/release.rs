@@ -54,6 +54,7 @@ impl SessionChannel<'_> {
         let mut by_queue = BTreeMap::new();
         for (_, source) in &sources {
             let Some(queue) = &source.queue else { continue };
+            self.context.report_consumer("consumer.deleted", self.state.number, source, Default::default);
             let release = by_queue.entry(queue.id).or_insert_with(|| QueueRelease::new(queue));
             release.consumers.extend(source.key.filter(|_| source.tag.is_some()));
         }

@@ -114,7 +114,7 @@ impl SessionChannel<'_> {
         let mut forbidden = Vec::new();
         for (index, source) in deliveries.sources.iter().filter(|(_, source)| source.tag.is_some()) {
             let Some(queue) = source.queue.as_ref().filter(|queue| !queue.is_for_replies()) else { continue };
-            let check = || self.context.authorizer.check(Permission::Read, ResourceKind::Queue, &queue.name);
+            let check = || self.context.authorizer.check_again(Permission::Read, ResourceKind::Queue, &queue.name);
             if verdicts.entry(queue.id).or_insert_with(check).is_err() {
                 forbidden.push(index as u32);
             }

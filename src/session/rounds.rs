@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::flow::BrokerLoad;
 use super::{EventSink, FlowControl, LONG_WORK, Result, Session, SessionContext, SessionError};
-use crate::broker::Alarm;
+use crate::broker::{Alarm, CloseReason};
 use crate::queue::{Delivery, Mail};
 use crate::sys::blocking::in_place_if;
 use crate::sys::clock::Instant;
@@ -90,8 +90,9 @@ impl Session {
     pub fn deadline(&self) -> Option<Instant> {
         let context = &self.context;
         let watermark = context.watermark_deadline.map(|(_, deadline)| deadline);
+        let expiry = context.authorizer.expires();
         let deadlines =
-            [self.ack_check, self.unread_check, context.flow.deadline(), context.intake.deadline(), watermark];
+            [self.ack_check, self.unread_check, context.flow.deadline(), context.intake.deadline(), watermark, expiry];
         deadlines.into_iter().flatten().min()
     }
 
@@ -106,6 +107,8 @@ impl Session {
     pub fn check_health(&mut self, now: Instant) -> Result<()> {
         if let Some(reason) = self.context.client.as_ref().and_then(|client| client.close_request()) {
             return Err(SessionError::Closed(reason));
+        } else if self.context.authorizer.expires().is_some_and(|time| time <= now) {
+            return Err(SessionError::Closed(CloseReason::TokenExpired));
         }
         self.context.intake.check_stall(now)
     }

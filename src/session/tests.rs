@@ -39,9 +39,10 @@ struct InProcessClient {
 impl InProcessClient {
     fn connect(broker: &Arc<Broker>) -> Self {
         let address = ([127, 0, 0, 1], 1).into();
-        let peer = Peer { remote: address, local: address, tls: None, link: None };
+        let peer = Peer::new(address, address);
         let negotiated = Negotiated { user: "guest".into(), ..Negotiated::default() };
-        let (mut session, _) = Session::open(broker.clone(), peer, negotiated, "/", Arc::default(), None).unwrap();
+        let login = SessionLogin { peer, negotiated, principal: Principal::named("guest").into() };
+        let (mut session, _) = Session::open(broker.clone(), login, "/", Arc::default(), None).unwrap();
         let orders = QueueRequest { name: "orders".into(), durable: true, ..QueueRequest::default() };
         session.open_channel(1).unwrap().declare_queue(orders).unwrap();
         Self { session, events: EventLog::default() }
@@ -101,7 +102,17 @@ impl TemporaryBroker {
     fn open() -> Self {
         let disk = Disk::temporary().unwrap();
         let log = disk.local_log().unwrap();
-        Self(Broker::open(Config::in_memory().into(), disk, log, &crate::broker::BrokerStart::Alone, None).unwrap())
+        Self(
+            Broker::open(
+                Config::in_memory().into(),
+                disk,
+                log,
+                &crate::broker::BrokerStart::Alone,
+                Arc::default(),
+                None,
+            )
+            .unwrap(),
+        )
     }
 
     fn connect(&self) -> InProcessClient {
@@ -132,7 +143,8 @@ async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its
     let commits = Arc::new(tokio::sync::Mutex::new(()));
     let log = Box::new(PausableLog(disk.local_log().unwrap(), commits.clone()));
     let broker = TemporaryBroker(
-        Broker::open(Config::in_memory().into(), disk, log, &crate::broker::BrokerStart::Alone, None).unwrap(),
+        Broker::open(Config::in_memory().into(), disk, log, &crate::broker::BrokerStart::Alone, Arc::default(), None)
+            .unwrap(),
     );
     let mut client = broker.connect();
     let arguments = FieldTable::new()

@@ -81,6 +81,14 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// Differs once a file has been written or replaced.
+#[derive(PartialEq, Eq)]
+pub struct Version(u64, u64, i64, i64);
+
+pub fn version(path: &Path) -> io::Result<Version> {
+    path.metadata().map(|file| Version(file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
 pub fn is_mount_point(path: &Path) -> bool {
     platform::is_mount_point(path)
 }
@@ -111,6 +119,13 @@ pub fn append(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     File::options().create(true).append(true).mode(0o600).open(&path)?.write_all(bytes)?;
     sync(&path)?;
     sync(directory)
+}
+
+/// Adds to a log, which need not exist yet. It is synced unless it is a pipe or a terminal.
+pub fn append_to(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::options().create(true).append(true).mode(0o600).open(path)?;
+    file.write_all(bytes)?;
+    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
 }
 
 /// Locks a directory against every other process until the file is closed. `None` if another has locked it.

@@ -219,7 +219,7 @@ impl TestBroker {
         work: impl for<'a> FnOnce(TestControls<'a>) -> BoxFuture<'a, admin::Result<T>> + Send + 'static,
     ) -> Control<T> {
         let ServerHandles { management, failure, runtime, .. } = &self.handles;
-        let node = management.node(Caller::Owner);
+        let node = management.node(Caller::OWNER);
         let task = async move { work(node.test_controls()?).await };
         Control::new(runtime.spawn(failure.guard(task)), failure.clone())
     }

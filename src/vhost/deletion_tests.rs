@@ -16,7 +16,7 @@ fn queue(name: &str) -> QueueDeclaration {
 fn an_operation_on_a_deleted_virtual_host_stores_nothing() {
     let disk = Disk::temporary().unwrap();
     let (store, _) = Store::open(disk.clone(), disk.local_log().unwrap()).unwrap();
-    let services = Services::start(store, false, None, u64::MAX, None).unwrap();
+    let services = Services::start(store, false, &crate::Config::default(), u64::MAX, None).unwrap();
     let registry = Registry::new(&services);
     let gate = services.store.gate();
     let vhost = Vhost::create(&registry, "v", Profile::default());

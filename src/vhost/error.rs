@@ -22,6 +22,9 @@ pub enum VhostError {
     AccessRefused { permission: Permission, resource: Resource, user: String },
     #[error("{permission} access to topic '{key}' in {exchange} refused for user '{user}'")]
     TopicRefused { permission: Permission, key: String, exchange: Resource, user: String },
+    /// A backend has been asked. Nothing has been done, so the request can be repeated.
+    #[error("the backend has not yet said whether this is allowed")]
+    Undecided,
 
     // Declaring and deleting.
     #[error("operation not permitted on the default exchange")]
@@ -107,6 +110,14 @@ pub enum VhostError {
 }
 
 impl VhostError {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::AccessRefused { .. } | Self::TopicRefused { .. })
+    }
+
+    pub fn is_undecided(&self) -> bool {
+        matches!(self, Self::Undecided)
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::NotFound(_))
     }

@@ -9,6 +9,7 @@
 //! | `queues`, `exchanges` | Declaring and deleting them, and every other operation on one of them |
 //! | `dead_letters` | Sending dead letters on |
 //! | `policies` | Matching policies to queues and exchanges, and applying them |
+//! | `events` | Reporting what happens to its objects, and publishing the broker's events |
 //! | `storage` | Storing definitions, and recovering from the store at start-up |
 //! | `registry`, `shedding` | The queues of all virtual hosts, and freeing their memory |
 //!
@@ -21,6 +22,7 @@ mod dead_letters;
 #[cfg(test)]
 mod deletion_tests;
 mod error;
+mod events;
 mod exchanges;
 mod parameters;
 mod policies;
@@ -142,6 +144,7 @@ impl Vhost {
         let vhost = Self::empty(registry, registry.services.store.new_owner(), name, profile.clone());
         vhost.store_profile(&profile);
         vhost.add_built_in_exchanges();
+        vhost.report_profile("vhost.created", &profile);
         vhost
     }
 
@@ -152,7 +155,9 @@ impl Vhost {
     pub fn update_profile(&self, update: impl FnOnce(&mut Profile)) -> Ticket {
         let _not_deleted_meanwhile = self.lock_catalog();
         let mut profile = self.profile.write();
+        let old = profile.clone();
         update(&mut profile);
+        self.report_profile_change(&old, &profile);
         self.tracing.store(profile.tracing, Relaxed);
         if !self.is_deleted() {
             self.store_profile(&profile);
@@ -267,6 +272,8 @@ impl Vhost {
             change.await_interception();
             change.destroy_exchange(&node.exchange);
         }
+        self.note_lost_bindings();
+        self.services.report("vhost.deleted", || serde_json::json!({ "name": self.name }));
         true
     }
 }

@@ -56,11 +56,12 @@ impl Vhost {
         let replaced = match parameter {
             Some(parameter) => {
                 self.store_definition(Section::Parameters, stored_key.as_bytes(), &parameter);
+                self.report_parameter("parameter.set", &parameter);
                 self.parameters.lock().insert(key, parameter)
             }
             None => {
                 self.delete_definition(Section::Parameters, stored_key.as_bytes());
-                self.parameters.lock().remove(&key)
+                self.parameters.lock().remove(&key).inspect(|gone| self.report_parameter("parameter.cleared", gone))
             }
         };
         self.note_change();

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{ChannelStats, HeldQuery, Peer};
+use crate::audit::Actor;
 use crate::broker::CloseReason;
 use crate::broker::access::LinkUser;
 use crate::ids::ConnectionId;
@@ -72,6 +73,10 @@ pub struct Client {
 impl Client {
     pub fn channels(&self) -> Vec<(u16, Arc<ChannelStats>)> {
         self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
+    }
+
+    pub fn actor(&self) -> Actor<'_> {
+        self.peer.actor(&self.negotiated.user)
     }
 
     /// How many messages it has published since it connected.

@@ -15,7 +15,6 @@ pub use client::{Client, Negotiated, has_capability};
 pub use held::{HeldDelivery, HeldQuery};
 pub use peer::{Peer, PeerCertificate, TlsSession};
 
-use super::access::User;
 use super::{CloseReason, OpenError};
 use crate::ids::ConnectionId;
 use crate::queue::Mailbox;
@@ -109,7 +108,7 @@ impl Clients {
         &self,
         peer: Peer,
         negotiated: Negotiated,
-        user: &User,
+        user_limit: Option<u64>,
         vhost: Arc<Vhost>,
         mailbox: Arc<Mailbox>,
         earlier: Option<EarlierConnection>,
@@ -119,12 +118,12 @@ impl Clients {
         if let Some(reason) = &table.closed {
             return Err(OpenError::Closing(reason.clone()));
         }
-        let name = &user.name;
+        let name = &negotiated.user;
         let in_vhost = table.by_vhost.get(&vhost.name).copied().unwrap_or(0);
         if let Some(limit) = vhost_limit.filter(|limit| in_vhost >= *limit) {
             return Err(OpenError::VhostConnectionLimit { vhost: vhost.name.clone(), user: name.clone(), limit });
         }
-        if let Some(limit) = user.max_connections().filter(|limit| {
+        if let Some(limit) = user_limit.filter(|limit| {
             earlier.is_none() && table.by_user.get(name).map_or(0, |counts| counts.connections) >= *limit
         }) {
             return Err(OpenError::UserConnectionLimit { user: name.clone(), limit });
@@ -132,6 +131,7 @@ impl Clients {
         *table.by_vhost.entry(vhost.name.clone()).or_default() += 1;
         table.by_user.entry(name.clone()).or_default().connections += 1;
         self.connections_opened.fetch_add(1, SeqCst);
+        let is_new = earlier.is_none();
         let EarlierConnection { id, connected_at } = earlier.unwrap_or_else(|| EarlierConnection {
             id: ConnectionId::new(self.last_id.fetch_add(1, SeqCst) + 1),
             connected_at: vhost.services.clock.wall_time(),
@@ -155,11 +155,15 @@ impl Clients {
             close_request: Mutex::default(),
         });
         table.clients.insert(client.id, client.clone());
+        if is_new {
+            client.report_connection("connection.created");
+        }
         Ok(client)
     }
 
     /// Removes a connection whose channels are closed.
     pub fn remove(&self, client: &Client) {
+        client.report_connection("connection.closed");
         let ClientTable { clients, by_vhost, by_user, .. } = &mut *self.table.lock();
         clients.remove(&client.id);
         if let Some(count) = by_vhost.get_mut(&client.vhost.name) {

@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::audit::{Actor, Interface};
+
 /// The two ends of a client's socket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Arc<TlsSession>>,
+    /// A proxy has passed the client on without saying where it is, so `remote` is the proxy's.
+    pub is_origin_unknown: bool,
     /// For the local end of a link, which has no socket: a number that no other has.
     #[serde(skip)]
     pub link: Option<u64>,
@@ -36,13 +40,23 @@ pub struct PeerCertificate {
 }
 
 impl Peer {
+    /// An IPv4 address counts as itself, even if it has reached an IPv6 socket.
+    pub fn new(remote: SocketAddr, local: SocketAddr) -> Self {
+        let [remote, local] = [remote, local].map(|address| (address.ip().to_canonical(), address.port()).into());
+        Self { remote, local, tls: None, is_origin_unknown: false, link: None }
+    }
+
     pub fn of_link(number: u64) -> Self {
         let nowhere = (std::net::Ipv4Addr::UNSPECIFIED, 0).into();
-        Self { remote: nowhere, local: nowhere, tls: None, link: Some(number) }
+        Self { link: Some(number), ..Self::new(nowhere, nowhere) }
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.remote.ip().to_canonical().is_loopback()
+        self.remote.ip().is_loopback() && !self.is_origin_unknown
+    }
+
+    pub fn actor<'a>(&self, user: &'a str) -> Actor<'a> {
+        Actor { user, address: self.link.is_none().then_some(self.remote), via: Interface::Amqp }
     }
 
     pub fn certificate(&self) -> Option<&PeerCertificate> {

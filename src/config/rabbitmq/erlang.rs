@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::entries::ConfEntries;
+use super::files::read_terms;
 use super::keys;
-use super::terms::{self, ErlangTerm};
 use crate::config::ConfigError;
+use crate::config::terms::{self, ErlangTerm};
 
 pub const ARGUMENTS_VARIABLES: [&str; 2] = ["RABBITMQ_SERVER_START_ARGS", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"];
 const MAX_TERMS: usize = 5000;
@@ -29,7 +30,15 @@ const APPLICATIONS: [(&str, &str); 14] = [
 ];
 
 /// The keys that `rabbitmq.conf` spells differently.
-const RENAMED: [(&str, &str); 16] = [
+const RENAMED: &[(&str, &str)] = &[
+    ("auth_ldap.vhost_access_query", "auth_ldap.queries.vhost_access"),
+    ("auth_ldap.resource_access_query", "auth_ldap.queries.resource_access"),
+    ("auth_ldap.topic_access_query", "auth_ldap.queries.topic_access"),
+    ("auth_ldap.tag_queries", "auth_ldap.queries.tags"),
+    ("auth_ldap.pool_size", "auth_ldap.connection_pool_size"),
+    ("auth_oauth2.extra_scopes_source", "auth_oauth2.additional_scopes_key"),
+    ("auth_oauth2.key_config.cacertfile", "auth_oauth2.https.cacertfile"),
+    ("auth_oauth2.key_config.peer_verification", "auth_oauth2.https.peer_verification"),
     ("kernel.inet_dist_use_interface", "distribution.listener.interface"),
     ("kernel.inet_dist_listen_min", "distribution.listener.port_range.min"),
     ("tcp_listeners", "listeners.tcp"),
@@ -61,7 +70,7 @@ impl<'a> ErlangReader<'a> {
     }
 
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        for application in terms::read_list(path)? {
+        for application in read_terms(path)? {
             let (name, settings) = self.pair(&application)?;
             for setting in settings.items() {
                 let (key, value) = self.pair(setting)?;
@@ -138,7 +147,22 @@ impl<'a> ErlangReader<'a> {
     fn value(&mut self, key: &str, value: &ErlangTerm) -> Result<(), ConfigError> {
         self.count_term()?;
         let key = RENAMED.iter().find(|(old, _)| *old == key).map_or(key, |(_, new)| new);
+        let key = &*key.replace("auth_oauth2.key_config.", "auth_oauth2.");
         match (key, value) {
+            _ if key.starts_with("auth_ldap.queries.") => self.put(key, &value.to_string()),
+            ("auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", _) if let Some((dn, password)) = value.as_pair() => {
+                self.put(&format!("{key}.user_dn"), dn);
+                self.value(&format!("{key}.password"), password)?;
+            }
+            (_, ErlangTerm::List(aliases)) if key.ends_with(".scope_aliases") => {
+                for (index, alias) in aliases.iter().enumerate() {
+                    self.count_term()?;
+                    let (name, scopes) = self.pair(alias)?;
+                    let scopes = Vec::from_iter(scopes.items().iter().chain([scopes]).filter_map(ErlangTerm::as_text));
+                    self.put(&format!("{key}.{}.alias", index + 1), name);
+                    self.put(&format!("{key}.{}.scope", index + 1), &scopes.join(" "));
+                }
+            }
             (_, ErlangTerm::Text(text)) => self.put(key, text),
             (_, ErlangTerm::Tuple(_)) if matches!(value.as_pair(), Some(("encrypted", _))) => {
                 self.put(key, "encrypted:")

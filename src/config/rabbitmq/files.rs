@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::variables::Variables;
 use crate::config::ConfigError;
+use crate::config::terms::{self, ErlangTerm};
 use crate::sys::fs::{self, File};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -80,4 +81,11 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
 /// A file that holds one value, without the line end after it.
 pub fn read_secret(path: &Path) -> Result<String, ConfigError> {
     Ok(read_text(path)?.trim_end_matches('\n').into())
+}
+
+/// The items of the list of Erlang terms that a file holds.
+pub fn read_terms(path: &Path) -> Result<Vec<ErlangTerm>, ConfigError> {
+    terms::list(&read_text(path)?).map_err(|line| {
+        ConfigError(format!("{}, line {line}: expected a list of Erlang terms, such as [one, two].", path.display()))
+    })
 }

@@ -33,9 +33,8 @@ const STATISTICS: Treatment = Ignored("Leveret's statistics are always on");
 const HTTP_TUNING: Treatment = Ignored("Leveret's HTTP server has its own limits and headers");
 const NO_PROTOCOL: Treatment = Ignored("Leveret speaks only AMQP 0-9-1, and opens no port for this protocol");
 const LINK_TUNING: Treatment = Ignored("each shovel and upstream takes its settings from its own definition and URIs");
-const NO_BACKEND: &str = "Leveret has only its own users, and no other backend for logins";
-const NO_REVOCATION: &str = "Leveret does not read certificate revocation lists";
-const NO_PROXY: &str = "Leveret does not speak the PROXY protocol, so every client would have the proxy's address";
+const BACKEND_TUNING: Treatment = Ignored("Leveret has its own limits for backends, and always checks a server's name");
+const NO_SERVER_REVOCATION: &str = "Leveret checks only its AMQP clients' certificates against revocation lists";
 const INLINE_KEYS: Treatment = Refused("Leveret reads certificates and keys only from PEM files");
 const OFF: &[&str] = &["false"];
 
@@ -56,6 +55,8 @@ const LISTS: &[(&str, &str)] = &[
     ("<inline keys>", "{cert,cacerts.*,key.DSAPrivateKey,key.PrivateKeyInfo,key.RSAPrivateKey}"),
     ("<tls>", "{<tls files>,<tls tuning>,<inline keys>,crl_check,password,sni}"),
     ("<tls server>", "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl}"),
+    ("<backend tls>", "{auth_http,auth_ldap}.ssl_options"),
+    ("<provider>", "auth_oauth2{,.oauth_providers.*}"),
     ("<http>", "{compress,idle_timeout,inactivity_timeout,max_keepalive,request_timeout,shutdown_timeout}"),
     ("<log category>", "{channel,connection,federation,mirroring,queue,ra,upgrade,user}"),
 ];
@@ -70,7 +71,7 @@ const TABLE: &[(&str, Treatment)] = &[
     ("{connection_max,max_connections,ranch_connection_max}", Combined),
     ("distribution.listener.interface", Combined),
     ("distribution.listener.port_range.min", Sets("cluster_port", values::same)),
-    ("proxy_protocol", Only(OFF, NO_PROXY)),
+    ("proxy_protocol", Sets("proxy_protocol", values::same)),
     ("tcp_listen_options{,.<socket>}", SOCKETS),
     ("{num_acceptors.{tcp,ssl},reverse_dns_lookups,distribution.listener.port_range.max}", SOCKETS),
 
@@ -78,8 +79,8 @@ const TABLE: &[(&str, Treatment)] = &[
     ("<tls server>.<tls files>", Combined),
     ("ssl_cert_login_{from,san_type}", Combined),
     ("ssl_cert_login_san_index", Only(&["0"], "Leveret takes the first alternative name of a certificate")),
-    ("<tls server>.crl_check", Only(OFF, NO_REVOCATION)),
-    ("ssl_options.crl_sources.**", Refused(NO_REVOCATION)),
+    ("ssl_options.{crl_check,crl_sources.*{,.path,.timeout}}", Combined),
+    ("<tls server>.crl_check", Only(OFF, NO_SERVER_REVOCATION)),
     ("<tls server>.<inline keys>", INLINE_KEYS),
     ("<tls server>.password", Ignored("Leveret takes only keys that are not encrypted")),
     ("{<tls server>.<tls tuning>,ssl_options,ssl_allow_poodle_attack,ssl_handshake_timeout}", TLS_TUNING),
@@ -120,8 +121,6 @@ const TABLE: &[(&str, Treatment)] = &[
     ("{default_user_tags.*,default_permissions.{configure,write,read},loopback_users{,.*}}", Combined),
     ("{auth_mechanisms.*,anonymous_login_user}", Combined),
     ("anonymous_login_pass", Sets("anonymous_pass", values::password)),
-    ("{,http_dispatch.}auth_backends.*{,.authn,.authz}", Only(&["internal", "rabbit_auth_backend_internal"], NO_BACKEND)),
-    ("{auth_cache,auth_http,auth_ldap,auth_oauth2}.**", Refused(NO_BACKEND)),
     (
         "password_hashing_module",
         Only(
@@ -133,6 +132,52 @@ const TABLE: &[(&str, Treatment)] = &[
         "credential_validator.{validation_backend,min_length,regexp}",
         Only(&["rabbit_credential_validator_accept_everything"], "Leveret has no rules for passwords"),
     ),
+
+    // Backends for logins.
+    ("{{,http_dispatch.}auth_backends.*,auth_cache.cached_backend}{,.authn,.authz}", Combined),
+    ("auth_cache.cache_ttl", Sets("auth_cache_ttl", values::same)),
+    ("auth_http.http_method", Sets("auth_http_method", values::same)),
+    ("auth_http.user_path", Sets("auth_http_user_url", values::same)),
+    ("auth_http.vhost_path", Sets("auth_http_vhost_url", values::same)),
+    ("auth_http.resource_path", Sets("auth_http_resource_url", values::same)),
+    ("auth_http.topic_path", Sets("auth_http_topic_url", values::same)),
+    ("{auth_http.request_timeout,auth_ldap.{timeout,servers.*,use_ssl,use_starttls}}", Combined),
+    ("auth_ldap.port", Sets("ldap_port", values::same)),
+    ("auth_ldap.user_dn_pattern", Sets("ldap_user_dn_pattern", values::same)),
+    ("auth_ldap.user_bind_pattern", Sets("ldap_user_bind_pattern", values::unless_none)),
+    ("auth_ldap.dn_lookup_attribute", Sets("ldap_lookup_attribute", values::unless_none)),
+    ("auth_ldap.dn_lookup_base", Sets("ldap_lookup_base", values::unless_none)),
+    ("auth_ldap.dn_lookup_bind{,.user_dn}", Sets("ldap_lookup_bind", values::same)),
+    ("auth_ldap.dn_lookup_bind.password", Sets("ldap_lookup_pass", values::password)),
+    ("auth_ldap.other_bind{,.user_dn}", Sets("ldap_query_bind", values::same)),
+    ("auth_ldap.other_bind.password", Sets("ldap_query_pass", values::password)),
+    ("auth_ldap.group_lookup_base", Sets("ldap_group_base", values::unless_none)),
+    ("auth_ldap.queries.tags", Sets("ldap_tags", values::same)),
+    ("auth_ldap.queries.vhost_access", Sets("ldap_vhost_query", values::same)),
+    ("auth_ldap.queries.resource_access", Sets("ldap_resource_query", values::same)),
+    ("auth_ldap.queries.topic_access", Sets("ldap_topic_query", values::same)),
+    ("<backend tls>.{cacertfile,certfile,keyfile,sni,verify}", Combined),
+    ("auth_oauth2.resource_server_id", Sets("oauth_resource_server_id", values::same)),
+    ("auth_oauth2.verify_aud", Sets("oauth_verify_audience", values::same)),
+    (
+        "{auth_oauth2{,.resource_servers.*}.{additional_scopes_key,preferred_username_claims.*,resource_server_type,\
+         scope_aliases.*{,.alias,.scope},scope_prefix},\
+         auth_oauth2.{default_oauth_provider,jwks_url,resource_servers.*.{id,oauth_provider_id}},\
+         <provider>.{algorithms.*,authorization_endpoint,default_key,discovery_endpoint_{params.*,path},issuer,\
+         jwks_uri,signing_keys.*,token_endpoint,https.{cacertfile,peer_verification,verify}}}",
+        Combined,
+    ),
+    ("{<backend tls>,<provider>.https}.crl_check", Only(OFF, NO_SERVER_REVOCATION)),
+    ("<backend tls>.<inline keys>", INLINE_KEYS),
+    ("<provider>.end_session_endpoint", Ignored("logging out ends only the console's own session")),
+    (
+        "{auth_cache.{cache_module,cache_module_args.**,cache_refusals},auth_http.connection_timeout,\
+         auth_ldap.{anon_auth,connection_pool_size,idle_timeout,log,servers},\
+         <backend tls>{,.{<tls tuning>,depth,fail_if_no_peer_cert,hostname_verification,password,versions.*}},\
+         <provider>.https.{depth,fail_if_no_peer_cert,hostname_verification}}",
+        BACKEND_TUNING,
+    ),
+    ("{auth_cache,auth_http,auth_ldap,auth_oauth2}.**", Refused("Leveret does not know this key, which may restrict logins")),
 
     // Definitions.
     ("{load_definitions,definitions.local.path,management.load_definitions}", Combined),
@@ -190,14 +235,16 @@ const TABLE: &[(&str, Treatment)] = &[
          max_append_entries_rpc_batch_size,segment_max_size_bytes},\
          sysmon_handler.{thresholds.{busy_ports,busy_processes},triggers.{distribution_port,port,\
          process.{garbage_collection,heap_size,long_scheduled_execution}}},\
-         tracing.{dir,password,username},event_exchange.{protocol,vhost}}",
+         tracing.{dir,password,username},event_exchange.protocol}",
         ERLANG,
     ),
 
-    // The log.
+    // The log and the events.
+    ("event_exchange.vhost", Sets("event_vhost", values::same)),
+    ("log.exchange", Sets("log_exchange", values::same)),
     ("log.{{console,default,file}.level,{console,file}.formatter,console}", Combined),
     (
-        "log.{dir,error_logger_format_depth,summarize_process_state,exchange,file,journald,syslog,\
+        "log.{dir,error_logger_format_depth,summarize_process_state,file,journald,syslog,\
          {exchange,journald,syslog,<log category>}.level,<log category>.file,\
          {default,file,<log category>}.rotation.{compress,count,date,size},\
          console.{stdio,use_colors,color_esc_seqs.{alert,critical,debug,emergency,error,info,notice,warning}},\
@@ -212,12 +259,17 @@ const TABLE: &[(&str, Treatment)] = &[
     ("management.path_prefix", Sets("http_path_prefix", values::same)),
     ("management.login_session_timeout", Sets("console_session_timeout", values::minutes)),
     ("management.hsts.policy", Sets("http_hsts", values::same)),
-    ("management.{disable_basic_auth,enable_uaa,oauth_enabled}", Only(OFF, NO_BACKEND)),
+    ("management.disable_basic_auth", Sets("http_basic_auth", values::opposite)),
+    ("management.enable_uaa", Only(OFF, "it has been replaced by management.oauth_enabled")),
     (
-        "management.{oauth_{client_id,client_secret,disable_basic_auth,initiated_logon_type,metadata_url,provider_url,\
-         response_type,scopes,{authorization,token}_endpoint_params.*,resource_servers.**},\
+        "management.oauth_{enabled,client_id,client_secret,disable_basic_auth,metadata_url,provider_url,scopes,\
+         {authorization,token}_endpoint_params.*}",
+        Combined,
+    ),
+    (
+        "management.{oauth_{initiated_logon_type,response_type,resource_servers.**},\
          uaa_{client_id,client_secret,location},credential_encryption_secret}",
-        Ignored("the console's users log in with a password"),
+        Ignored("the console signs in as one client, by authorization code"),
     ),
     (
         "management.restrictions.operator_policy_changes.disabled",

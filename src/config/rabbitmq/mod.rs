@@ -3,7 +3,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `files`, `variables`, `plugins` | Finding the sources |
-//! | `conf`, `terms`, `erlang` | Reading each into `entries`, which are keys of `rabbitmq.conf` |
+//! | `conf`, `erlang` | Reading each into `entries`, which are keys of `rabbitmq.conf` |
 //! | `keys`, `patterns` | The table of those keys |
 //! | `translate` | Turning the entries into settings |
 
@@ -14,7 +14,6 @@ mod files;
 mod keys;
 mod patterns;
 pub mod plugins;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod translate;

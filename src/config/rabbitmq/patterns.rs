@@ -28,7 +28,7 @@ fn expand(pattern: &mut std::str::Chars<'_>) -> (Vec<String>, Option<char>) {
 }
 
 /// A dot after a backslash belongs to its part, as in `loopback_users.first\.last`.
-fn parts(key: &str) -> impl Iterator<Item = &str> {
+pub fn parts(key: &str) -> impl Iterator<Item = &str> {
     let mut is_escaped = false;
     key.split(move |character| !std::mem::replace(&mut is_escaped, character == '\\') && character == '.')
 }

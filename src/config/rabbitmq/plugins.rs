@@ -5,10 +5,11 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::terms::{self, ErlangTerm};
+use super::files::read_terms;
 use super::variables::Variables;
 use crate::config::ConfigError;
 pub use crate::config::built_in_plugins::{BUILT_IN, PROMETHEUS};
+use crate::config::terms::ErlangTerm;
 
 pub struct EnabledPlugins {
     /// Where the list is kept, if anywhere.
@@ -28,7 +29,7 @@ impl EnabledPlugins {
             (Some("ALL"), _) => BUILT_IN.map(String::from).into(),
             (Some(list), _) => list.split([',', ' ']).filter(|name| !name.is_empty()).map(String::from).collect(),
             (None, Some(file)) if file.is_file() => {
-                terms::read_list(file)?.iter().filter_map(ErlangTerm::as_text).map(str::to_ascii_lowercase).collect()
+                read_terms(file)?.iter().filter_map(ErlangTerm::as_text).map(str::to_ascii_lowercase).collect()
             }
             (None, _) => BTreeSet::new(),
         };

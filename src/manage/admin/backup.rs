@@ -25,6 +25,7 @@ impl Admin {
         }
         let begun = spawn_blocking(move || disk.backup()).await?;
         let backup = begun.map_err(|error| Error::Internal(format!("cannot begin a backup: {error}")))?;
+        self.audit_read("take a backup", &[]);
         let size = backup.size;
         let (sender, receiver) = mpsc::channel(2);
         let copying = spawn(send_chunks(backup, sender));

@@ -4,50 +4,87 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{Error, Result};
+use crate::audit::{Actor, Interface};
+use crate::auth::Principal;
 use crate::broker::Client;
-use crate::broker::access::{Tag, User};
-use crate::config::Config;
+use crate::broker::access::Tag;
+
+/// A request is made this often at most, while a backend has more to say about it.
+const MAX_ATTEMPTS: usize = 8;
 
 #[derive(Clone, Debug)]
-pub enum Caller {
-    /// Whoever owns the data directory: an administrator with every permission.
-    Owner,
-    User(Arc<User>),
+pub struct Caller {
+    /// `None` for the owner.
+    principal: Option<Arc<Principal>>,
+    pub(super) address: Option<SocketAddr>,
+    pub(super) via: Interface,
 }
 
 impl Caller {
+    /// Whoever owns the data directory: an administrator with every permission.
+    pub const OWNER: Self = Self { principal: None, address: None, via: Interface::ControlSocket };
+
+    pub(super) fn new(principal: Arc<Principal>, address: SocketAddr, via: Interface) -> Self {
+        Self { principal: Some(principal), address: Some(address), via }
+    }
+
     /// Someone who has not logged in, and so has no tag and no permission.
     pub fn anonymous() -> Self {
-        Self::User(Arc::default())
+        Self::without_login(&[])
     }
 
     /// A monitor that has not logged in, where none has to.
     pub fn scraper() -> Self {
-        Self::User(Arc::new(User { tags: vec![Tag::Monitoring.name().into()], ..User::default() }))
+        Self::without_login(&[Tag::Monitoring])
     }
 
-    /// Admits a user whose password has been checked.
-    pub fn admit(user: Arc<User>, address: SocketAddr, config: &Config) -> Result<Self> {
-        if !config.admits_from(&user.name, address.ip().to_canonical().is_loopback()) {
-            return Err(Error::refused("User can only log in via localhost"));
-        }
-        let caller = Self::User(user);
-        let may_manage = [Tag::Management, Tag::Policymaker, Tag::Monitoring].into_iter().any(|tag| caller.is(tag));
-        if may_manage { Ok(caller) } else { Err(Error::refused("Not management user")) }
+    fn without_login(tags: &[Tag]) -> Self {
+        Self { principal: Some(Principal::without_permissions(tags).into()), address: None, via: Interface::Api }
     }
 
     /// Whether the caller has `tag`, or is an administrator.
     pub fn is(&self, tag: Tag) -> bool {
-        self.user().is_none_or(|user| user.has_tag(tag) || user.has_tag(Tag::Administrator))
+        self.principal().is_none_or(|principal| principal.has_tag(tag) || principal.has_tag(Tag::Administrator))
     }
 
-    pub fn user(&self) -> Option<&Arc<User>> {
-        if let Self::User(user) = self { Some(user) } else { None }
+    /// `None` for the owner.
+    pub fn principal(&self) -> Option<&Arc<Principal>> {
+        self.principal.as_ref()
+    }
+
+    /// The broker's own user that the caller is. A caller from another backend is not the user of the same name.
+    pub fn stored_name(&self) -> Option<&str> {
+        self.principal().filter(|principal| principal.is_stored()).map(|principal| principal.name.as_str())
     }
 
     /// The name for logs.
     pub fn name(&self) -> &str {
-        self.user().map_or(crate::broker::access::OWNER_NAME, |user| &user.name)
+        self.principal().map_or(crate::broker::access::OWNER_NAME, |principal| &principal.name)
+    }
+
+    pub fn actor(&self) -> Actor<'_> {
+        Actor { user: self.name(), address: self.address, via: self.via }
+    }
+
+    /// Makes a request, and makes it again once a backend has decided any check that it has left undecided.
+    /// `may_repeat` says whether that is safe after a result: it is if the request only reads, or has failed as
+    /// [`Error::Undecided`].
+    pub async fn attempt<T, F: Future<Output = T>>(
+        &self,
+        request: impl Fn() -> F,
+        may_repeat: impl Fn(&T) -> bool,
+    ) -> T {
+        let undecided = || self.principal().map(|principal| principal.undecided_count());
+        let mut attempts = 0;
+        loop {
+            let before = undecided();
+            let result = crate::services::acting_as_in(self.name().into(), request()).await;
+            attempts += 1;
+            match self.principal().filter(|_| undecided() != before && attempts < MAX_ATTEMPTS && may_repeat(&result)) {
+                Some(principal) => principal.decided().await,
+                None => return result,
+            }
+        }
     }
 
     pub(super) fn require(&self, tag: Tag) -> Result<()> {
@@ -73,19 +110,4 @@ impl Caller {
 /// For an operation that creates something, "not found" would suggest that thing, so the virtual host is named.
 pub(super) fn vhost_missing(error: Error) -> Error {
     error.or_missing("vhost_not_found")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn guest_is_admitted_only_from_loopback() {
-        let admits = |name: &str, address: &str| {
-            let user = User { name: name.into(), tags: vec!["administrator".into()], ..User::default() };
-            Caller::admit(user.into(), address.parse().unwrap(), &Config::default()).is_ok()
-        };
-        assert!(["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].iter().all(|address| admits("guest", address)));
-        assert!(!admits("guest", "192.0.2.1:1") && admits("other", "192.0.2.1:1"));
-    }
 }

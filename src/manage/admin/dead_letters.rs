@@ -42,6 +42,7 @@ impl MessageAdmin<'_> {
     /// Reads the first `count` ready messages, or all of them.
     pub async fn dead_letters(self, vhost: &str, queue: &str, count: Option<u64>) -> Result<DeadLettersView> {
         let (vhost, queue) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
+        self.admin.audit_read("read dead letters", &[("vhost", &vhost.name), ("queue", &queue.name)]);
         let census = vhost.death_census(&queue, count.unwrap_or(u64::MAX)).await?;
         let listed = census.groups.into_iter().take(MAX_LISTED_GROUPS).map(|group| DeathGroupView {
             id: format!("{:016x}", group.id),

@@ -19,9 +19,17 @@ pub enum Error {
     /// A wrong name or password. Which of the two is not told.
     #[error("Not_Authorized")]
     LoginFailed,
+    #[error("too many logins from this address have failed")]
+    Throttled,
+    /// Nothing has been done. See [`Caller::attempt`](super::Caller::attempt).
+    #[error("the backend for logins has not yet said whether this is allowed")]
+    Undecided,
     /// The caller's tags or permissions do not allow it.
     #[error("{0}")]
     Refused(String),
+    /// The same, where RabbitMQ's API calls it a bad request.
+    #[error("{0}")]
+    RefusedAsInvalid(String),
     #[error("{0}")]
     Invalid(String),
     #[error("Refusing to delete virtual host '{0}' because it is protected from deletion")]
@@ -57,6 +65,11 @@ impl Error {
     /// The error without its plain sentence, for telling which kind it is.
     pub fn terse(&self) -> &Self {
         if let Self::Explained { terse, .. } = self { terse.terse() } else { self }
+    }
+
+    /// Why the caller may not do it, if that is what it is about.
+    pub fn refusal(&self) -> Option<&str> {
+        if let Self::Refused(reason) | Self::RefusedAsInvalid(reason) = self.terse() { Some(reason) } else { None }
     }
 
     pub(super) fn refused(reason: &str) -> Self {
@@ -103,6 +116,7 @@ impl From<FilterError> for Error {
 impl From<ProtocolError> for Error {
     fn from(error: ProtocolError) -> Self {
         match error.code {
+            _ if error.is_undecided => Self::Undecided,
             ReplyCode::NotFound => Self::Missing(error.text),
             ReplyCode::AccessRefused => Self::Refused(error.text),
             ReplyCode::InternalError => Self::Internal(error.text),

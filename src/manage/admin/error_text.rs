@@ -44,6 +44,7 @@ impl Error {
             Self::Explained { plain, .. } => plain.clone(),
             Self::NotFound => "This does not exist, or no longer does.".into(),
             Self::LoginFailed => "Your session has ended.".into(),
+            Self::Throttled => "Too many logins from your address have failed. Try again in a minute.".into(),
             Self::NotRunning => "The broker is stopped on this node. Start it with leveretctl start_app.".into(),
             Self::Unavailable(reason) => format!("Try again shortly: {reason}."),
             Self::Blocked(reason) => format!("Publishing is blocked, because the broker is {reason}."),

@@ -48,6 +48,7 @@ impl HeldMessageAdmin<'_> {
     /// Soonest first.
     pub fn scheduled(self, vhost: &str, exchange: &str, window: &MessageWindow) -> Result<Vec<ScheduledView>> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
+        self.admin.audit_read("read scheduled messages", &[("vhost", &vhost.name), ("exchange", &exchange.name)]);
         let held = vhost.scheduled(&exchange, window.offset, window.count())?;
         let (total, _) = exchange.held_counts();
         let views = held.iter().enumerate().map(|(index, each): (usize, &ScheduledMessage)| ScheduledView {
@@ -77,6 +78,7 @@ impl HeldMessageAdmin<'_> {
 
     pub fn transactions(self, vhost: &str, exchange: &str, window: &MessageWindow) -> Result<Vec<HalfMessageView>> {
         let (vhost, exchange) = self.admin.usable_exchange(vhost, exchange, Permission::Read)?;
+        self.admin.audit_read("read half messages", &[("vhost", &vhost.name), ("exchange", &exchange.name)]);
         let held = vhost.half_messages(&exchange, window.offset, window.count())?;
         let (_, total) = exchange.held_counts();
         let views = held.iter().enumerate().map(|(index, half)| HalfMessageView {

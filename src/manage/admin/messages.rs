@@ -45,6 +45,7 @@ impl MessageAdmin<'_> {
     /// Reads ready messages, and leaves the queue as it was.
     pub async fn peek(self, vhost: &str, queue: &str, window: MessageWindow) -> Result<Vec<MessageView>> {
         let (vhost, queue) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
+        self.admin.audit_read("read messages", &[("vhost", &vhost.name), ("queue", &queue.name)]);
         let found = vhost
             .peek(&queue, filter(window.filter.as_deref())?.as_ref(), window.offset as u64, window.count())
             .await?;
@@ -66,7 +67,10 @@ impl MessageAdmin<'_> {
     /// What a publish would do, and why. It takes read or write permission for the exchange.
     pub fn explain(self, vhost: &str, exchange: &str, spec: &ExplainSpec) -> Result<RouteView> {
         let usable = |permission| self.admin.usable_exchange(vhost, exchange, permission);
-        let (vhost, hosted) = usable(Permission::Write).or_else(|_| usable(Permission::Read))?;
+        let (vhost, hosted) = usable(Permission::Write).or_else(|error| match error.terse() {
+            Error::Undecided => Err(error),
+            _ => usable(Permission::Read),
+        })?;
         let message = crate::auth::check_properties(spec.route.message(exchange, &[])?)?;
         // Even the smallest body does not fit in a queue that is at its limit of bytes.
         let size = spec.payload_bytes.unwrap_or(1);

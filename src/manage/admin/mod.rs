@@ -18,6 +18,7 @@ macro_rules! named {
 
 mod alter;
 mod attention;
+mod audit;
 mod backup;
 mod bindings;
 mod bodies;
@@ -45,6 +46,7 @@ mod lateness;
 mod links;
 mod listing;
 mod lockout;
+mod logins;
 mod management;
 mod memory;
 mod message_views;
@@ -88,6 +90,7 @@ pub use crate::queue::Reception;
 pub use crate::vhost::{Decision, ExchangeAction, Resolution, ScheduledChoice};
 pub use alter::{AlterSpec, AlteredView};
 pub use attention::{Concern, Issue, MAX_PARKED, StuckHolder, Survey, Symptom};
+pub use audit::AuditView;
 pub use bindings::{BindingEnd, BindingSpec, BindingView};
 pub use bodies::{
     ClusterNameSpec, DeletedQueueView, ErrorView, LimitSpec, LoginSpec, LoginView, ParameterSpec, ResolutionSpec,
@@ -111,6 +114,7 @@ pub use history::SampleRanges;
 pub use lateness::WaitsView;
 pub use links::{FederatedSubject, FederationLinkView, ShovelView};
 pub use listing::{JsonView, Listing, ListingError, Named};
+pub use logins::StandingLogin;
 pub use management::Management;
 pub use message_views::{
     Encoding, ExplainSpec, MessageView, MessageWindow, PublishSpec, RouteSpec, RouteView, StepView,
@@ -134,6 +138,7 @@ pub use version::Version;
 pub use vhosts::{VhostLimitsView, VhostSpec, VhostView};
 
 use crate::broker::Broker;
+use crate::services::acting_as;
 use crate::time::WallTime;
 use management::App;
 
@@ -216,6 +221,6 @@ impl Admin {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let admin = self.clone();
-        crate::sys::failure::spawn_blocking(move || work(&admin)).await?
+        crate::sys::failure::spawn_blocking(move || acting_as(&admin.caller.name().into(), || work(&admin))).await?
     }
 }

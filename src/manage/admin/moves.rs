@@ -8,7 +8,8 @@ use tokio::sync::watch;
 use super::dead_letters::parse_group_id;
 use super::messages::MessageAdmin;
 use super::wording::counted;
-use super::{Error, ErrorView, Result, error_text, input, messages};
+use super::{Admin, Error, ErrorView, Result, error_text, input, messages};
+use crate::audit::AuditRecord;
 use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::protocol::amqp091::codec::ProtocolError;
@@ -116,9 +117,11 @@ pub struct MoveView {
 
 /// A move that has been checked, and not yet begun.
 pub struct CheckedMove {
-    by: String,
+    admin: Admin,
     pub(super) vhost: Arc<Vhost>,
     authorizer: Authorizer,
+    /// The caller may write to the default exchange, which reaches every queue.
+    may_write_anywhere: bool,
     pub(super) source: Arc<HostedQueue>,
     /// `None` for a redrive.
     pub(super) target: Option<Arc<HostedQueue>>,
@@ -130,10 +133,12 @@ impl CheckedMove {
         self.target.is_none()
     }
 
-    /// It takes write permission for the queue, or for the default exchange, which reaches every queue.
     pub(super) fn check_target(&self, target: &HostedQueue) -> Result<(), Box<VhostError>> {
-        let check = |kind, name| self.authorizer.check(Permission::Write, kind, name);
-        check(ResourceKind::Exchange, "").or_else(|_| check(ResourceKind::Queue, &target.name))
+        if self.may_write_anywhere {
+            Ok(())
+        } else {
+            self.authorizer.check(Permission::Write, ResourceKind::Queue, &target.name)
+        }
     }
 
     /// Returns what was done, and whether that was all. `progress` follows the number that are moved and synced.
@@ -147,14 +152,17 @@ impl CheckedMove {
         let result = self.vhost.move_messages(&self.source, target, &self.selection, &mut report, tell).await;
         let moved = *progress.borrow();
         let to = self.target.as_ref().map(|target| &*target.name);
-        tracing::info!(
-            queue = &*self.source.name,
-            vhost = &*self.vhost.name,
-            to,
-            by = self.by,
-            moved,
-            "messages moved"
-        );
+        let details =
+            [("vhost", &*self.vhost.name), ("queue", &self.source.name), ("to_queue", to.unwrap_or_default())];
+        let record = AuditRecord::action(self.admin.caller.actor(), "move messages");
+        let record = details
+            .iter()
+            .fold(record, |record, (name, value)| record.with(name, value))
+            .with("moved", &moved.to_string());
+        self.admin.broker().audit.record(match &result {
+            Ok(()) => record,
+            Err(error) => record.failed(&error.to_string()),
+        });
         let result = result.map_err(|error| {
             let plain = error_text::of_vhost_error(&error);
             let error = ProtocolError::from(error);
@@ -172,10 +180,24 @@ impl CheckedMove {
 
 impl MessageAdmin<'_> {
     pub fn plan_redrive(self, vhost: &str, queue: &str, selection: Selection) -> Result<CheckedMove> {
+        let plan = self.plan(vhost, queue, selection)?;
+        // A redrive cannot stop at each queue for a backend's answer.
+        if plan.authorizer.principal().asks_backend() {
+            plan.authorizer.check(Permission::Write, ResourceKind::Exchange, "")?;
+        }
+        Ok(plan)
+    }
+
+    fn plan(self, vhost: &str, queue: &str, selection: Selection) -> Result<CheckedMove> {
         let (vhost, source) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
         let (_, authorizer) = self.admin.enter(&vhost.name)?;
+        let may_write_anywhere = match authorizer.check(Permission::Write, ResourceKind::Exchange, "") {
+            Err(error) if error.is_undecided() => return Err(Error::Undecided),
+            checked => checked.is_ok(),
+        };
         Ok(CheckedMove {
-            by: self.admin.caller.name().into(),
+            admin: self.admin.clone(),
+            may_write_anywhere,
             vhost,
             authorizer,
             source,
@@ -189,8 +211,7 @@ impl MessageAdmin<'_> {
     }
 
     pub fn plan_move(self, vhost: &str, queue: &str, spec: MoveSpec) -> Result<CheckedMove> {
-        let plan =
-            self.plan_redrive(vhost, queue, Selection { filter: spec.filter, group: spec.group, count: spec.count })?;
+        let plan = self.plan(vhost, queue, Selection { filter: spec.filter, group: spec.group, count: spec.count })?;
         let target = plan.vhost.queue(&spec.to_queue)?;
         plan.check_target(&target)?;
         if target.id == plan.source.id {

@@ -13,13 +13,18 @@ use crate::vhost::{BUSY_PAUSE, MAX_SHOWN_BYTES, PublishReport};
 
 /// RabbitMQ tells of the refusal of a publish or a get as a bad request, with its reply code.
 fn with_reply_code(error: SessionError) -> Error {
+    if error.is_undecided() {
+        return Error::Undecided;
+    }
+    let is_refusal = matches!(&error, SessionError::Vhost(error) if error.is_refusal());
     let plain = if let SessionError::Vhost(error) = &error {
         error_text::of_vhost_error(error)
     } else {
         error_text::sentence(&error)
     };
     let error = ProtocolError::from(error);
-    Error::Invalid(format!("{} {error}", error.code as u16)).explained(plain)
+    let text = format!("{} {error}", error.code as u16);
+    if is_refusal { Error::RefusedAsInvalid(text) } else { Error::Invalid(text) }.explained(plain)
 }
 
 /// A session with one channel, for one publish or one series of gets. Dropping it requeues what it has not settled.

@@ -18,6 +18,8 @@ use crate::broker::access::Tag;
 use crate::limits::Limits;
 use crate::vhost::{Parameter, Profile, Vhost};
 
+/// The name under which wrong passwords in the URIs of links are counted.
+const LINK_PASSWORDS: &str = "(links)";
 /// The one parameter of the component `vhost-limits`.
 const LIMITS: &str = "limits";
 
@@ -155,7 +157,7 @@ impl ParameterAdmin<'_> {
             Component::Policies(kind) => self.admin.policies().put(kind, vhost, name, input::convert(&value)?).await,
             Component::Bridge => {
                 let vhost = self.admin.visible_vhost(vhost).map_err(vhost_missing)?;
-                let existed = vhost.put_parameter(self.checked_link(component, &vhost, name, value)?);
+                let existed = vhost.put_parameter(self.checked_link(component, &vhost, name, value).await?);
                 tracing::info!(component, name, vhost = &*vhost.name, by = self.admin.caller.name(), "parameter set");
                 self.admin.app.bridge.follow_definitions();
                 self.admin.synced(DeclareOutcome::new(!existed)).await
@@ -165,11 +167,28 @@ impl ParameterAdmin<'_> {
         }
     }
 
-    fn checked_link(self, component: &str, vhost: &Vhost, name: &str, value: Json) -> Result<Parameter> {
-        let parameter =
-            bridge_parameter(component, name, value, self.admin.caller.user().map(|user| user.name.clone()))?;
-        check_parameter(self.admin.broker(), &parameter, &vhost.name).map_err(Error::validation)?;
-        Ok(parameter)
+    async fn checked_link(self, component: &str, vhost: &Vhost, name: &str, value: Json) -> Result<Parameter> {
+        let Admin { caller, management, .. } = self.admin;
+        let parameter = bridge_parameter(component, name, value, self.link_owner())?;
+        // The check tells whether the password in a URI is right, so it is slowed as a login is.
+        let turn = match caller.address.filter(|_| !caller.is(Tag::Administrator)) {
+            Some(address) => management.authenticator.turn_to_guess(address.ip(), LINK_PASSWORDS).await?,
+            None => None,
+        };
+        let checked = check_parameter(self.admin.broker(), &parameter, &vhost.name);
+        if let Some(turn) = turn.filter(|_| checked.is_err()) {
+            turn.failed();
+        }
+        checked.map(|()| parameter).map_err(Error::validation)
+    }
+
+    /// Whose permissions a link has where it names no login. A link outlives a token, so a caller from another backend
+    /// lends it all permissions as an administrator, and otherwise none.
+    fn link_owner(self) -> Option<String> {
+        let caller = &self.admin.caller;
+        let outside =
+            || (!caller.is(Tag::Administrator)).then(|| format!("{} (not a user of this broker)", caller.name()));
+        caller.stored_name().map(String::from).or_else(outside)
     }
 
     pub async fn delete(self, component: &str, vhost: &str, name: &str) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Admin, Caller, Error, Result};
+use super::{Admin, Error, Result};
 use crate::auth::Authorizer;
 use crate::broker::Client;
 use crate::broker::access::{Permission, Tag};
@@ -21,19 +21,19 @@ impl Admin {
         self.caller.require(Tag::Administrator)
     }
 
-    pub fn caller(&self) -> &Caller {
+    pub fn caller(&self) -> &super::Caller {
         &self.caller
     }
 
     /// Whether the caller has `permission` for a queue or an exchange, so that a face can offer only what would work.
+    /// A backend is not asked, so its users are offered everything.
     pub fn may(&self, vhost: &str, permission: Permission, kind: ResourceKind, name: &str) -> bool {
-        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.check(permission, kind, name).is_ok())
+        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.check_again(permission, kind, name).is_ok())
     }
 
     /// Whether the caller has `permission` for any name at all, for a form in which the name is yet to be typed.
     pub fn may_some(&self, vhost: &str, permission: Permission) -> bool {
-        let grant = self.broker().access().grant(self.caller.name(), vhost);
-        grant.is_some_and(|grant| !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"))
+        self.enter(vhost).is_ok_and(|(_, authorizer)| authorizer.may_allow(permission))
     }
 
     /// The virtual hosts that the caller may look into.
@@ -44,7 +44,11 @@ impl Admin {
     /// The virtual hosts, or the one named, that a caller with the monitoring tag knows of but may not look into.
     pub fn closed_vhosts(&self, only: Option<&str>) -> Vec<Arc<str>> {
         let known = self.vhosts_within(only, Tag::Monitoring).unwrap_or_default();
-        known.iter().filter(|vhost| !self.reaches(vhost, Tag::Administrator)).map(|vhost| vhost.name.clone()).collect()
+        known
+            .iter()
+            .filter(|vhost| self.reaches(vhost, Tag::Administrator) == Ok(false))
+            .map(|vhost| vhost.name.clone())
+            .collect()
     }
 
     /// The virtual hosts in which the caller may declare anything.
@@ -52,14 +56,25 @@ impl Admin {
         self.vhost_names().into_iter().filter(|vhost| self.may_some(vhost, Permission::Configure)).collect()
     }
 
-    fn reaches(&self, vhost: &Vhost, all_with: Tag) -> bool {
-        self.caller.is(all_with) || self.broker().access().grant(self.caller.name(), &vhost.name).is_some()
+    fn authorizer(&self, vhost: &Arc<Vhost>) -> Authorizer {
+        match self.caller.principal() {
+            Some(principal) => Authorizer::new(self.broker(), principal.clone(), vhost.clone()),
+            None => Authorizer::unrestricted(self.broker(), self.caller.name(), vhost.clone()),
+        }
+    }
+
+    fn may_enter(&self, authorizer: &Authorizer) -> Result<bool> {
+        Ok(authorizer.may_enter(self.caller.address.map(|address| address.ip()))?)
+    }
+
+    fn reaches(&self, vhost: &Arc<Vhost>, all_with: Tag) -> Result<bool> {
+        if self.caller.is(all_with) { Ok(true) } else { self.may_enter(&self.authorizer(vhost)) }
     }
 
     /// A virtual host that the caller may look into.
     pub(super) fn visible_vhost(&self, name: &str) -> Result<Arc<Vhost>> {
         let vhost = self.broker().vhost(name).ok_or(Error::NotFound)?;
-        if self.reaches(&vhost, Tag::Administrator) { Ok(vhost) } else { Err(not_in_vhost()) }
+        if self.reaches(&vhost, Tag::Administrator)? { Ok(vhost) } else { Err(not_in_vhost()) }
     }
 
     /// The virtual host named, or with no name all that the caller may look into.
@@ -73,18 +88,18 @@ impl Admin {
             Some(name) => vec![self.broker().vhost(name).ok_or(Error::NotFound)?],
             None => self.broker().vhosts(),
         };
-        vhosts.retain(|vhost| self.reaches(vhost, all_with));
+        // The checks go on past an undecided one, so that a backend is asked about all of them together.
+        let mut verdict = Ok(());
+        vhosts.retain(|vhost| self.reaches(vhost, all_with).map_err(|error| verdict = Err(error)).unwrap_or(false));
+        verdict?;
         if name.is_some() && vhosts.is_empty() { Err(not_in_vhost()) } else { Ok(vhosts) }
     }
 
     /// A virtual host that the caller may use, and their permissions in it.
     pub(super) fn enter(&self, name: &str) -> Result<(Arc<Vhost>, Authorizer)> {
         let vhost = self.broker().vhost(name).ok_or(Error::NotFound)?;
-        let authorizer = match &self.caller {
-            Caller::Owner => Authorizer::unrestricted(self.caller.name(), vhost.clone()),
-            Caller::User(user) => Authorizer::new(self.broker(), &user.name, vhost.clone()),
-        };
-        if authorizer.user().is_some() { Ok((vhost, authorizer)) } else { Err(not_in_vhost()) }
+        let authorizer = self.authorizer(&vhost);
+        if self.may_enter(&authorizer)? { Ok((vhost, authorizer)) } else { Err(not_in_vhost()) }
     }
 
     pub(super) fn administered_vhost(&self, name: &str) -> Result<Arc<Vhost>> {
@@ -102,7 +117,7 @@ impl Admin {
         let (vhost, authorizer) = self.enter(vhost)?;
         let queue = vhost.queue(name).map_err(|_| Error::NotFound)?;
         authorizer.check(permission, ResourceKind::Queue, name)?;
-        let queue = if let Caller::Owner = self.caller { queue } else { vhost.queue_for(name, None)? };
+        let queue = if authorizer.is_unrestricted() { queue } else { vhost.queue_for(name, None)? };
         Ok((vhost, queue))
     }
 

@@ -43,6 +43,7 @@ impl MessageAdmin<'_> {
             return Err(Error::invalid("unacknowledged messages cannot be filtered"));
         }
         let (vhost, queue) = self.admin.usable_queue(vhost, queue, Permission::Read)?;
+        self.admin.audit_read("read unacknowledged messages", &[("vhost", &vhost.name), ("queue", &queue.name)]);
         let held = self.oldest_deliveries(&vhost, &queue, window.offset.saturating_add(window.count())).await?;
         let total = queue.inspect(|queue| queue.holders().map(|holder| holder.count).sum());
         let clock = &vhost.services.clock;

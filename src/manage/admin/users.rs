@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::input::{self, Object};
 use super::{Admin, DeclareOutcome, Error, Named, Result, Version};
+use crate::audit::Interface;
+use crate::auth::{Credentials, Users};
 use crate::broker::CloseReason;
 use crate::broker::access::{AccessChange, Hashing, PasswordHash, Tag, User};
 use crate::limits::Limits;
@@ -95,8 +97,9 @@ type UserEdit<'a> = Box<dyn FnOnce(Option<User>) -> Result<User> + Send + 'a>;
 
 impl Admin {
     pub fn whoami(&self) -> CallerView {
-        let tags = self.caller.user().map_or_else(|| vec![Tag::Administrator.name().into()], |user| user.tags.clone());
-        CallerView { name: self.caller.name().into(), tags, is_internal_user: self.caller.user().is_some() }
+        let tags =
+            self.caller.principal().map_or_else(|| vec![Tag::Administrator.name().into()], |user| user.tags.clone());
+        CallerView { name: self.caller.name().into(), tags, is_internal_user: self.caller.stored_name().is_some() }
     }
 }
 
@@ -215,9 +218,12 @@ impl UserAdmin<'_> {
         Ok(limited.map(|user| UserLimitsView { user: user.name.clone(), value: user.limits.clone() }).collect())
     }
 
-    pub fn authenticate(self, name: &str, password: &str) -> Result<bool> {
+    /// Whether a backend would accept this login from a client.
+    pub async fn authenticate(self, name: String, password: String) -> Result<bool> {
         self.admin.require_administrator()?;
-        Ok(self.admin.broker().access().login(name, password.as_bytes()).is_some())
+        let credentials = Credentials { user: name, secret: Some(password.into()) };
+        let users = Users::Of(self.admin.broker().clone());
+        Ok(self.admin.management.authenticator.check(&users, &credentials, Interface::Amqp).await.is_ok())
     }
 
     pub fn hash_password(self, password: &str) -> Result<String> {

@@ -157,7 +157,7 @@ impl VhostAdmin<'_> {
         spec.clone().apply(&mut profile, broker_default);
         let (vhost, created) = self.admin.broker().add_vhost(name, profile);
         if created {
-            let creator = self.admin.caller.user().and_then(|user| self.admin.broker().access().user(&user.name));
+            let creator = self.admin.caller.stored_name().and_then(|name| self.admin.broker().access().user(name));
             self.admin
                 .broker()
                 .change_access(creator.map(|user| AccessChange::PutPermissions(Permissions::full(&user.name, name))));

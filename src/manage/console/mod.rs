@@ -5,6 +5,7 @@
 
 mod assets;
 mod guard;
+mod log_in;
 mod pages;
 mod prefix;
 mod route;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use super::http::request::MIB;
 use super::http::{Routes, add_route};
 use pages::{
-    alter, bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, links,
+    alter, audit, bindings, channels, connections, consumers, definitions, exchange, exchanges, held, limits, links,
     migration, moves, nodes, overview, permissions, policies, publish, queue, queues, topology, users, vhosts,
 };
 use route::{ConsoleRoute, action, awaited_page, download, page, preview};
@@ -110,6 +111,7 @@ const ROUTES: &[ConsoleRoute] = &[
     action("/limits/set", |visit| Box::pin(limits::set(visit))),
     preview("/limits/preview", |visit| Box::pin(limits::preview(visit))),
     action("/limits/clear", |visit| Box::pin(limits::clear(visit))),
+    page("/audit", audit::page),
     page("/definitions", definitions::page),
     download("/definitions/export", definitions::export),
     action("/definitions/import", |visit| Box::pin(definitions::import(visit))).with_body_limit(64 * MIB),
@@ -118,7 +120,7 @@ const ROUTES: &[ConsoleRoute] = &[
 ];
 
 pub fn routes() -> Routes {
-    let sessions = Arc::new(Sessions::default());
+    let sessions = Arc::new(Sessions::new());
     let mut routes = Routes::new();
     let mut add = |path: &str, route: ConsoleRoute| {
         let endpoint = ConsoleEndpoint { route, sessions: sessions.clone() };

@@ -11,6 +11,10 @@ use super::visit::{ActionReply, Visit};
 use crate::manage::admin::Result;
 use crate::manage::http::request::MIB;
 
+pub const SIGN_IN: &str = "/sign-in";
+/// RabbitMQ's own, so that a client that is registered for it at a provider works here too.
+pub const SIGN_IN_CALLBACK: &str = "/js/oidc-oauth/login-callback.html";
+
 const MAX_FORM: usize = 4 * MIB;
 const MAX_LOGIN: usize = 64 * 1024;
 
@@ -34,6 +38,8 @@ pub enum ConsoleHandler {
     RedirectHome,
     LogIn,
     LogOut,
+    BeginSignIn,
+    FinishSignIn,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +73,8 @@ pub const SESSION_ROUTES: &[ConsoleRoute] = &[
     ConsoleRoute::new("/login", ConsoleHandler::RedirectHome),
     ConsoleRoute::new("/login", ConsoleHandler::LogIn).with_body_limit(MAX_LOGIN),
     ConsoleRoute::new("/logout", ConsoleHandler::LogOut),
+    ConsoleRoute::new(SIGN_IN, ConsoleHandler::BeginSignIn),
+    ConsoleRoute::new(SIGN_IN_CALLBACK, ConsoleHandler::FinishSignIn),
 ];
 
 /// A page, which is made off the threads that carry messages.

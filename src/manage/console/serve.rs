@@ -4,21 +4,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::Response;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use super::guard;
-use super::pages::{login, problem};
+use super::pages::login::{self, LoginForm};
+use super::pages::problem;
 use super::prefix::PathPrefix;
 use super::route::{ConsoleHandler, ConsoleRoute, VisitHandler};
-use super::session::{self, Sessions};
+use super::session::{self, PrivateCookie, Sessions};
 use super::url::{Params, Url};
-use super::visit::{ActionReply, Visit};
+use super::visit::Visit;
 use crate::manage::admin::{Admin, Error, Management, Result};
-use crate::manage::http::login::is_from_another_site;
+use crate::manage::http::audit::{AuditedRequest, RequestOutcome};
 use crate::manage::http::reply::{classify, json_response, with_status};
 use crate::manage::http::request::read_body;
 use crate::manage::http::{HttpEndpoint, HttpPeer};
@@ -38,8 +39,10 @@ impl HttpEndpoint for ConsoleEndpoint {
                 ConsoleHandler::Visit(handler) => self.visit(handler, management, request).await,
                 ConsoleHandler::Asset(asset) => asset.response(),
                 ConsoleHandler::RedirectHome => prefix.redirect("/"),
-                ConsoleHandler::LogIn => self.log_in(management, request).await,
-                ConsoleHandler::LogOut => self.log_out(request.headers(), prefix),
+                ConsoleHandler::LogIn => self.log_in(&management, request).await,
+                ConsoleHandler::LogOut => self.log_out(&management, &request),
+                ConsoleHandler::BeginSignIn => self.begin_sign_in(&management, request).await,
+                ConsoleHandler::FinishSignIn => self.finish_sign_in(&management, request).await,
             })
         };
         answer.boxed()
@@ -47,20 +50,24 @@ impl HttpEndpoint for ConsoleEndpoint {
 }
 
 impl ConsoleEndpoint {
-    fn admin(&self, management: &Arc<Management>, request: &Request) -> Result<Admin> {
+    async fn admin(&self, management: &Arc<Management>, token: &str, address: Result<SocketAddr>) -> Result<Admin> {
         let since = management.serving_since()?;
         let lifetime = management.config.console_session_timeout.to_duration();
-        let token = session::token(request.headers());
-        let (known, password) =
-            self.sessions.find(&token, since, lifetime, Instant::now()).ok_or(Error::LoginFailed)?;
-        let address = address(request)?;
-        let caller = management.readmit(&known, &password, address).map_err(|error| {
-            if error == Error::LoginFailed {
-                self.sessions.close(&token);
+        let login = self.sessions.find(token, since, lifetime, Instant::now()).ok_or(Error::LoginFailed)?;
+        let address = address?;
+        let caller = login.lock().await.readmit(management, token, address).await.map_err(|error| match error {
+            Error::Unavailable(_) => error,
+            _ => {
+                if error == Error::LoginFailed {
+                    self.sessions.close(token);
+                }
+                Error::LoginFailed
             }
-            Error::LoginFailed
         })?;
-        Ok(management.admin(caller)?.keeping_an_administrator(address.ip()))
+        // An administrator from another backend can come back whatever becomes of the broker's own users.
+        let is_own_user = caller.principal().is_some_and(|principal| principal.is_internal());
+        let admin = management.admin(caller)?;
+        Ok(if is_own_user { admin.keeping_an_administrator(address.ip()) } else { admin })
     }
 
     async fn visit(&self, handler: VisitHandler, management: Arc<Management>, request: Request) -> Response {
@@ -73,60 +80,53 @@ impl ConsoleEndpoint {
         let theme = theme(headers);
         let query = Params::parse(request.uri().query().unwrap_or_default().as_bytes());
         let url = Url { path: self.route.path, query };
-        let admin = match self.admin(&management, &request) {
-            Ok(admin) => admin,
-            Err(error) if is_from_script => return refusal(&error),
-            Err(Error::LoginFailed) => return prefix.html(login::page(theme, &after_login(handler, &url), "", None)),
-            Err(error) => return with_status(status(&error), prefix.html(problem::outage(theme, &error))),
-        };
         let host = host_name(headers).into();
         let is_poll = guard::text(headers, guard::SCRIPT_HEADER) == Some("poll");
+        let (token, address) = (PrivateCookie::SESSION.get(headers), address(&request));
+        let admin = match self.admin(&management, &token, address).await {
+            Ok(admin) => admin,
+            Err(error) if is_from_script => return refusal(&error),
+            Err(Error::LoginFailed) => {
+                let form = LoginForm {
+                    config: &management.config,
+                    next: &after_login(handler, &url),
+                    name: "",
+                    refusal: None,
+                };
+                return prefix.html(login::page(theme, form));
+            }
+            Err(error) => return with_status(status(&error), prefix.html(problem::outage(theme, &error))),
+        };
         let visit = match read_body(request, self.route.body_limit).await {
             Ok(body) => Visit { admin, url, body, host, is_poll, theme },
             Err(response) => return response,
         };
-        match run(handler, &visit, prefix).await {
+        let may_repeat = |result: &Result<Response>| {
+            !matches!(handler, VisitHandler::Action(_))
+                || result.as_ref().is_err_and(|error| *error.terse() == Error::Undecided)
+        };
+        let result = visit.admin.caller().attempt(|| run(handler, &visit, prefix), may_repeat).await;
+        audit(&management, handler, &visit, result.as_ref().err());
+        match result {
             Ok(response) => response,
             Err(error) if is_from_script => refusal(&error),
             Err(error) => with_status(status(&error), prefix.html(problem::page(&visit, &error).render(&visit))),
         }
     }
+}
 
-    async fn log_in(&self, management: Arc<Management>, request: Request) -> Response {
-        let headers = request.headers().clone();
-        if is_from_another_site(&headers) {
-            return refuse_other_site();
+fn audit(management: &Management, handler: VisitHandler, visit: &Visit, error: Option<&Error>) {
+    let is_action = matches!(handler, VisitHandler::Action(_));
+    let outcome = match error {
+        Some(error) if let Some(reason) = error.refusal().filter(|_| !visit.is_poll) => {
+            RequestOutcome::Refused(reason.into())
         }
-        let address = address(&request);
-        let form = match read_body(request, self.route.body_limit).await {
-            Ok(body) => Params::parse(&body),
-            Err(response) => return response,
-        };
-        let prefix = PathPrefix(&management.config.http_path_prefix);
-        let name = form.get("username");
-        let password = form.get("password").as_bytes();
-        let next = form.find("next").filter(|next| is_local(next)).unwrap_or("/");
-        let address = management.serving_since().and(address);
-        match address.and_then(|address| management.login(name, password, address)) {
-            Ok(caller) => {
-                let token = self.sessions.open(caller, password, Instant::now());
-                self.sessions.close(&session::token(&headers));
-                with_cookie(session::set_cookie(&headers, Some(&token)), prefix.redirect(next))
-            }
-            Err(error) => {
-                with_status(status(&error), prefix.html(login::page(theme(&headers), next, name, Some(&error))))
-            }
-        }
-    }
-
-    fn log_out(&self, headers: &HeaderMap, prefix: PathPrefix<'_>) -> Response {
-        if !guard::is_from_script(headers) {
-            return refuse_other_site();
-        }
-        self.sessions.close(&session::token(headers));
-        let reply = ActionReply::new("You are logged out.").then(&Url::new("/"));
-        with_cookie(session::set_cookie(headers, None), prefix.reply(reply))
-    }
+        _ if !is_action => return,
+        Some(error) => RequestOutcome::Failed(status(error)),
+        None => RequestOutcome::Done,
+    };
+    let request = AuditedRequest::new(visit.admin.caller(), if is_action { "POST" } else { "GET" }, visit.url.path);
+    request.with_fields(visit.query().iter()).with_fields(visit.form().iter()).record(management, outcome);
 }
 
 async fn run(handler: VisitHandler, visit: &Visit, prefix: PathPrefix<'_>) -> Result<Response> {
@@ -150,7 +150,7 @@ fn after_login(handler: VisitHandler, url: &Url) -> String {
     }
 }
 
-fn address(request: &Request) -> Result<SocketAddr> {
+pub fn address(request: &Request) -> Result<SocketAddr> {
     match request.extensions().get::<HttpPeer>() {
         Some(HttpPeer::Network(address)) => Ok(*address),
         _ => Err(Error::LoginFailed),
@@ -163,22 +163,12 @@ fn host_name(headers: &HeaderMap) -> &str {
     host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(host, |(name, _)| name)
 }
 
-fn theme(headers: &HeaderMap) -> Option<&'static str> {
+pub fn theme(headers: &HeaderMap) -> Option<&'static str> {
     let chosen = session::cookie(headers, "leveret_theme")?;
     ["light", "dark"].into_iter().find(|theme| *theme == chosen)
 }
 
-/// Whether `next` leads to a page of this site. Browsers read `//` and `/\` as the start of a host's name.
-fn is_local(next: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b'\\';
-    next.starts_with('/') && !next.contains("//") && next.bytes().all(is_plain)
-}
-
-fn with_cookie(cookie: String, response: Response) -> Response {
-    ([(header::SET_COOKIE, cookie)], response).into_response()
-}
-
-fn status(error: &Error) -> StatusCode {
+pub fn status(error: &Error) -> StatusCode {
     // The API answers a refusal with 401, which the script would take for a session that has ended.
     if let Error::Refused(_) = error.terse() { StatusCode::FORBIDDEN } else { classify(error).0 }
 }
@@ -187,6 +177,6 @@ fn refusal(error: &Error) -> Response {
     with_status(status(error), json_response(&json!({ "reason": problem::explain(error) })))
 }
 
-fn refuse_other_site() -> Response {
+pub fn refuse_other_site() -> Response {
     refusal(&Error::Refused("Only the console's own pages may do this.".into()))
 }

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::audit::AuditedRequest;
 use super::reply::{self, Reply};
 use super::request;
 use crate::manage::admin::{DefinitionsFile, Error, JsonView, Listing, Named, Result, input};
@@ -33,6 +34,16 @@ impl ApiCall {
             Path::from_request_parts(head, &()).await.map_err(|rejection| Error::Invalid(rejection.body_text()))?.0
         };
         Ok(Self { parts, uri: head.uri.clone(), headers: head.headers.clone(), body: Bytes::new(), files: Vec::new() })
+    }
+
+    /// `request` with what this one's path, query and body say that it is about.
+    pub(super) fn describe(&self, request: AuditedRequest) -> AuditedRequest {
+        let query = Vec::from_iter(form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()));
+        let parts = self.parts.iter().map(|(name, value)| (&**name, &**value));
+        request
+            .with_fields(parts)
+            .with_json(&self.body)
+            .with_fields(query.iter().map(|(name, value)| (&**name, &**value)))
     }
 
     /// A part of the path, for a handler that serves routes both with and without it.

@@ -4,6 +4,7 @@
 //! The routes are the tables in [`api`], and [`route`] has the steps that a request to one goes through.
 
 mod api;
+pub mod audit;
 mod call;
 mod forward;
 pub mod login;

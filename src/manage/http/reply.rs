@@ -93,17 +93,19 @@ pub fn classify(error: &Error) -> (StatusCode, &'static str) {
         Error::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
         Error::LoginFailed => (StatusCode::UNAUTHORIZED, "not_authorized"),
         Error::Refused(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
-        Error::Invalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+        Error::Throttled => (StatusCode::TOO_MANY_REQUESTS, "too_many_requests"),
+        Error::Invalid(_) | Error::RefusedAsInvalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
         Error::WouldDrop(_) => (StatusCode::CONFLICT, "conflict"),
         Error::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
         Error::NotRunning => (StatusCode::SERVICE_UNAVAILABLE, "not_running"),
-        Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        Error::Unavailable(_) | Error::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         Error::Blocked(_) => (StatusCode::SERVICE_UNAVAILABLE, "blocked"),
         Error::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
         Error::Explained { terse, .. } => classify(terse),
     }
 }
 
+/// The response keeps the error among its extensions.
 impl From<Error> for Response {
     fn from(error: Error) -> Self {
         let (status, kind) = classify(&error);
@@ -111,7 +113,9 @@ impl From<Error> for Response {
             let view = serde_json::json!({ "error": kind, "reason": error.to_string(), "count": count });
             return with_status(status, json_response(&view));
         }
-        failure(status, kind, &error.to_string())
+        let mut response = failure(status, kind, &error.to_string());
+        response.extensions_mut().insert(error);
+        response
     }
 }
 

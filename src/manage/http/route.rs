@@ -2,21 +2,25 @@
 //!
 //! Routes are plain data with a function pointer each, so a new one adds almost nothing to compile.
 //! A request is checked in this order: the login, the path, the size of the body, and then whatever
-//! its handler checks.
+//! its handler checks. Every change and every refusal is audited.
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::response::Response;
 use axum::routing::MethodFilter;
 use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 use tokio::sync::Semaphore;
 
+use super::audit::{AuditedRequest, RequestOutcome};
 use super::call::ApiCall;
 use super::reply::{self, Reply};
 use super::request::{self, MIB};
 use super::{HttpEndpoint, login};
+use crate::config::Config;
 use crate::manage::admin::{Admin, Caller, Error, Management, NodeAdmin, Result};
 use crate::sys::blocking::in_place;
 use crate::sys::failure;
@@ -27,8 +31,8 @@ type EarlyCheck = fn(&Admin, &ApiCall) -> Result<()>;
 
 #[derive(Clone, Copy)]
 enum RouteHandler {
-    /// The answer is always the same, and takes neither a login nor a broker.
-    Constant(fn() -> Json),
+    /// The answer follows from the settings, and takes neither a login nor a broker.
+    Constant(fn(&Config) -> Json),
     Broker(BrokerHandler),
     Node(NodeHandler),
 }
@@ -119,7 +123,7 @@ pub const fn node_post(path: &'static str, handler: NodeHandler) -> ApiRoute {
     ApiRoute::new(MethodFilter::POST, path, RouteHandler::Node(handler), JSON_BODY)
 }
 
-pub const fn constant(path: &'static str, answer: fn() -> Json) -> ApiRoute {
+pub const fn constant(path: &'static str, answer: fn(&Config) -> Json) -> ApiRoute {
     ApiRoute::new(MethodFilter::GET, path, RouteHandler::Constant(answer), BodyKind::Ignored)
 }
 
@@ -160,7 +164,7 @@ impl ApiRoute {
         Self { login: LoginRule::ForScrapers, ..self }
     }
 
-    /// Logs callers in by [`Management::login_for_test`].
+    /// Takes [the login of a test](Management::is_test_login) too.
     pub const fn for_tests(self) -> Self {
         Self { login: LoginRule::ForTests, ..self }
     }
@@ -186,41 +190,72 @@ impl ApiRoute {
         Self { answered_by, ..self }
     }
 
-    fn caller(&self, management: &Management, request: &Request) -> Result<Caller, Box<Response>> {
+    async fn caller(&self, management: &Management, request: &Parts) -> Result<Caller, Response> {
         match self.login {
             LoginRule::Never => Ok(Caller::anonymous()),
             LoginRule::ForScrapers if !management.config.prometheus_login => Ok(Caller::scraper()),
-            LoginRule::ForTests => login::caller(management, request, Management::login_for_test),
-            _ => login::caller(management, request, Management::login),
+            rule => login::caller(management, request, matches!(rule, LoginRule::ForTests)).await,
         }
     }
 
     async fn run(&self, management: Arc<Management>, request: Request) -> Result<Response, Response> {
-        match self.handler {
-            RouteHandler::Constant(answer) => Ok(reply::json_response(&answer())),
-            RouteHandler::Node(handler) => {
-                let node = management.node(self.caller(&management, &request).map_err(|refusal| *refusal)?);
-                let call = self.read(request, None).await?;
-                Ok(reply::finish(handler(&node, &call)).await)
-            }
-            RouteHandler::Broker(handler) => {
-                let caller = self.caller(&management, &request).map_err(|refusal| *refusal)?;
-                let ranges = request::query(request.uri())?;
-                let admin = management.admin(caller)?.with_samples(ranges)?;
-                let call = self.read(request, Some(&admin)).await?;
-                if let Some(dry_run) = self.dry_run.filter(|_| call.is_dry_run()) {
-                    return Ok(reply::finish(in_place(|| dry_run(&admin, &call))).await);
-                }
-                if self.is_blocking {
-                    return Ok(run_blocking(handler, admin, call).await?);
-                }
-                Ok(reply::finish(handler(&admin, &call)).await)
-            }
+        if let RouteHandler::Constant(answer) = self.handler {
+            return Ok(reply::json_response(&answer(&management.config)));
         }
+        let (head, body) = request.into_parts();
+        let caller = self.caller(&management, &head).await?;
+        let method = head.method.clone();
+        let mut call = None;
+        let response = self.run_as(&management, &caller, head, body, &mut call).await.unwrap_or_else(|refusal| refusal);
+        let refusal = response.extensions().get::<Error>().and_then(Error::refusal);
+        if refusal.is_some() || !(method.is_safe() || call.as_ref().is_some_and(|call| call.is_dry_run())) {
+            let request = AuditedRequest::new(&caller, method.as_str(), self.path);
+            let outcome = match refusal {
+                Some(reason) => RequestOutcome::Refused(reason.into()),
+                None if response.status().is_success() => RequestOutcome::Done,
+                None => RequestOutcome::Failed(response.status()),
+            };
+            call.iter().fold(request, |request, call| call.describe(request)).record(&management, outcome);
+        }
+        Ok(response)
     }
 
-    async fn read(&self, request: Request, admin: Option<&Admin>) -> Result<ApiCall, Response> {
-        let (mut head, body) = request.into_parts();
+    /// Leaves the request in `kept`, if it could be read.
+    async fn run_as(
+        &self,
+        management: &Arc<Management>,
+        caller: &Caller,
+        head: Parts,
+        body: Body,
+        kept: &mut Option<Arc<ApiCall>>,
+    ) -> Result<Response, Response> {
+        let handler = match self.handler {
+            RouteHandler::Broker(handler) => handler,
+            RouteHandler::Node(handler) => {
+                let call = kept.insert(self.read(head, body, None).await?.into());
+                let node = management.node(caller.clone());
+                return Ok(reply::finish(handler(&node, call)).await);
+            }
+            RouteHandler::Constant(_) => return Err(Error::NotFound.into()),
+        };
+        let ranges = request::query(&head.uri)?;
+        let admin = &management.admin(caller.clone())?.with_samples(ranges)?;
+        let call = &*kept.insert(self.read(head, body, Some(admin)).await?.into());
+        let respond = || async move {
+            if let Some(dry_run) = self.dry_run.filter(|_| call.is_dry_run()) {
+                reply::finish(in_place(|| dry_run(admin, call))).await
+            } else if self.is_blocking {
+                run_blocking(handler, admin.clone(), call.clone()).await.unwrap_or_else(Response::from)
+            } else {
+                reply::finish(handler(admin, call)).await
+            }
+        };
+        let is_undecided =
+            |response: &Response| response.extensions().get().map(Error::terse) == Some(&Error::Undecided);
+        Ok(caller.attempt(respond, is_undecided).await)
+    }
+
+    async fn read(&self, mut head: Parts, body: Body, admin: Option<&Admin>) -> Result<ApiCall, Response> {
         let mut call = ApiCall::new(self.path, &mut head).await?;
         if let (Some(check), Some(admin)) = (self.early_check, admin) {
             check(admin, &call)?;
@@ -249,7 +284,7 @@ impl HttpEndpoint for ApiRoute {
     }
 }
 
-async fn run_blocking(handler: BrokerHandler, admin: Admin, call: ApiCall) -> Result<Response> {
+async fn run_blocking(handler: BrokerHandler, admin: Admin, call: Arc<ApiCall>) -> Result<Response> {
     spawn_limited(Box::new(move || match handler(&admin, &call)? {
         Reply::Ready(response) => Ok(response),
         _ => Err(Error::Internal("the handler of a blocking route cannot wait".into())),

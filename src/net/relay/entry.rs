@@ -356,7 +356,7 @@ impl<F: RelayFraming> Relay<F> {
         let is_listening = self.wants_input();
         match self.heartbeat.as_mut().map(|heartbeat| heartbeat.check(now, is_listening)) {
             Some(HeartbeatAction::Missed) => {
-                let user = self.record.login.as_ref().map(|login| &login.user);
+                let user = self.record.login.as_ref().map(|login| &login.principal.name);
                 let reason = "missed heartbeats from the client";
                 tracing::warn!(connection = %self.peer, user, reason, "hanging up on a connection");
                 self.leave_link();
@@ -372,7 +372,7 @@ impl<F: RelayFraming> Relay<F> {
     /// Closes the client without the leader.
     fn close(&mut self, reason: CloseReason, now: Instant) {
         if let Some(login) = self.record.login.as_ref().filter(|_| !self.record.has_ended) {
-            tracing::warn!(connection = %self.peer, user = login.user, %reason, "closing a connection");
+            tracing::warn!(connection = %self.peer, user = login.principal.name, %reason, "closing a connection");
         }
         self.stop_relaying(now);
         if self.record.login.is_none() && self.record.greeted == 0 {
@@ -544,7 +544,7 @@ impl<F: RelayFraming> Protocol for Relay<F> {
 
     fn lost(&self, error: &io::Error) {
         if let Some(login) = self.record.login.as_ref().filter(|_| self.is_relaying() && !self.record.has_ended) {
-            tracing::info!(connection = %self.peer, user = login.user, %error, "a client went away without closing");
+            tracing::info!(connection = %self.peer, user = login.principal.name, %error, "a client went away without closing");
         }
     }
 }

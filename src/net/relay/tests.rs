@@ -28,8 +28,12 @@ fn pin<T: Serialize + DeserializeOwned>(messages: &[(Value, &str)]) {
 #[test]
 fn the_messages_of_a_session_link_keep_their_bytes() {
     let id = json!(vec![7; 16]);
-    let login = json!({ "user": "u", "vhost": "v", "mechanism": "m", "properties": [], "channel_max": 1, "frame_max": 2,
-        "heartbeat": 3, "connected_at": 4 });
+    let principal =
+        |grants| json!({ "name": "u", "tags": ["t"], "grants": grants, "expires_at": 5, "authenticated_by": "OAuth" });
+    let login = json!({ "principal": principal(json!("Stored")), "vhost": "v", "mechanism": "m", "properties": [],
+        "channel_max": 1, "frame_max": 2, "heartbeat": 3, "connected_at": 4 });
+    let scope = json!({ "permission": "Read", "vhost": ["Anything"], "name": [{ "Text": [9] }, "Vhost"], "key": null });
+    let subject = json!({ "name": "n", "tags": [], "dn": "d", "bind": ["b", "p"] });
     let mode =
         json!({ "confirmed": 1, "is_transactional": false, "prefetch": 2, "shared_prefetch": 3, "last_timed_out": 4 });
     let consumer = json!({ "tag": "t", "queue": 9, "no_ack": true, "exclusive": false, "prefetch": 2, "arguments": [],
@@ -38,7 +42,12 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
         json!({ "kind": "NoAck", "subscription": 1, "queue": 9, "place": { "priority": 3, "seq": 4 }, "returns": 5 });
     pin::<RecordUpdate>(&[
         (json!({ "Greeted": 2 }), "0002"),
-        (json!({ "Opened": login }), "0101750176016d0001020304"),
+        (json!({ "Opened": login }), "010175010174000105010176016d0001020304"),
+        (json!({ "Renewed": principal(json!({ "Scopes": [scope] })) }), "1101750101740101020101020001090200010501"),
+        (
+            json!({ "Renewed": principal(json!({ "Asked": ["Ldap", subject] })) }),
+            "1101750101740303016e0001640101620170010501",
+        ),
         (json!("Ended"), "02"),
         (json!({ "ChannelOpened": 1 }), "0301"),
         (json!({ "ChannelReleased": 1 }), "0401"),
@@ -80,12 +89,12 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
         "received": [delivery], "receipts_applied": 6 });
     let certificate = json!({ "subject": "s", "issuer": "i", "validity": "v", "user": "u" });
     let tls = json!({ "protocol": "p", "cipher": "c", "certificate": certificate });
-    let peer = json!({ "remote": "127.0.0.1:1", "local": "127.0.0.2:2", "tls": tls });
+    let peer = json!({ "remote": "127.0.0.1:1", "local": "127.0.0.2:2", "tls": tls, "is_origin_unknown": true });
     let repeated = json!({ "channel": 1, "start": 2, "accepted": 3, "end": 4 });
     let attachment = [
         "0007070707070707070707070707070707",
-        "007f00000101007f00000202010170016301017301690176010175",
-        "020101750176016d0001020304000101",
+        "007f00000101007f0000020201017001630101730169017601017501",
+        "02010175010174000105010176016d0001020304000101",
         "00010100020304010171010101740901000200010302010202010903040501020103010002020102010903040506",
         "010102030405",
     ];

@@ -29,8 +29,12 @@ pub async fn connect(stream: TcpStream, host: &str, tls: &ClientTls) -> Result<B
     Ok(Box::new(connector.connect(name, stream).await?))
 }
 
-/// This reads the files, so renewed ones count from the next connection on.
 pub fn connector(tls: &ClientTls) -> Result<TlsConnector> {
+    client_config(tls).map(TlsConnector::from)
+}
+
+/// This reads the files, so renewed ones count from the next connection on.
+pub fn client_config(tls: &ClientTls) -> Result<Arc<ClientConfig>> {
     let cryptography = cryptography();
     let any_server = AnyServer(cryptography.signature_verification_algorithms);
     let builder = ClientConfig::builder_with_provider(cryptography).with_safe_default_protocol_versions()?;
@@ -46,7 +50,7 @@ pub fn connector(tls: &ClientTls) -> Result<TlsConnector> {
         }
         None => builder.with_no_client_auth(),
     };
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 /// A user has named the file, and it may be a device that never ends.

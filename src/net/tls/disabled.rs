@@ -31,6 +31,14 @@ impl NoTls {
         match self.0 {}
     }
 
+    pub async fn follow_revocation_lists(self: Arc<Self>) {
+        match self.0 {}
+    }
+
+    pub fn revoked(&self, _: &TcpStream) -> std::future::Pending<()> {
+        match self.0 {}
+    }
+
     pub fn expires_at(&self) -> WallTime {
         match self.0 {}
     }

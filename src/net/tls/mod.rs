@@ -1,49 +1,58 @@
 //! TLS for the listeners: the certificates, reading them again, and the handshake.
 //!
-//! A connection keeps the certificates that it began with, so a reload disturbs none.
+//! A connection keeps the certificates that it began with, so a reload disturbs none but those that it revokes.
 
 pub mod client;
 mod key;
 mod own;
+mod public_key;
 mod refusal;
+mod revocation;
 mod rsa_pss;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use arc_swap::ArcSwap;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{CertificateError, RootCertStore, ServerConfig};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 pub use client::connect;
+pub use public_key::{PublicKey, read_public_key};
 
 use super::certificate::algorithm::KeyType;
 use super::certificate::asn1::Element;
 use super::certificate::{Certificate, Name};
 use crate::broker::{Peer, PeerCertificate, TlsSession};
-use crate::config::{Config, TlsVersion};
+use crate::config::{Config, RevocationCheck, TlsVersion};
+use crate::sys::clock::sleep;
+use crate::sys::failure;
 use crate::sys::net::TcpStream;
 use crate::time::WallTime;
 use own::OwnCertificate;
+
+const REVOCATION_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the files held when they were last read.
 struct ServerConfigs {
     amqp: Arc<ServerConfig>,
     /// Asks for no client certificate, which would make every browser ask its user.
     https: Arc<ServerConfig>,
-    expires_at: WallTime,
+    own: [OwnCertificate; 2],
+    clients: Arc<dyn ClientCertVerifier>,
 }
 
 pub struct Tls {
     config: Arc<Config>,
-    loaded: ArcSwap<ServerConfigs>,
+    loaded: watch::Sender<Arc<ServerConfigs>>,
 }
 
 impl Tls {
@@ -52,24 +61,81 @@ impl Tls {
         if !config.asks_for_tls() {
             return Ok(None);
         }
-        let loaded = ArcSwap::from_pointee(load(config)?);
+        let loaded = watch::Sender::new(load(config, own_certificates(config)?)?);
         Ok(Some(Arc::new(Self { config: config.clone(), loaded })))
     }
 
     /// Reads the files again. If one is at fault, nothing changes.
     pub fn reload(&self) -> Result<()> {
-        self.loaded.store(Arc::new(load(&self.config)?));
+        self.loaded.send_replace(load(&self.config, own_certificates(&self.config)?)?);
         Ok(())
+    }
+
+    /// Reads the revocation lists again whenever their files change. It returns only if there are none.
+    pub async fn follow_revocation_lists(self: Arc<Self>) {
+        let mut known = None;
+        while !self.config.tls_client_crl.is_empty() {
+            sleep(REVOCATION_POLL_INTERVAL).await;
+            let tls = self.clone();
+            let follow = move || {
+                let current = revocation::versions(&tls.config);
+                if known.as_ref() != Some(&current) {
+                    tls.reload_revocation_lists(known.is_some());
+                }
+                current
+            };
+            known = failure::spawn_blocking(follow).await.ok();
+        }
+    }
+
+    fn reload_revocation_lists(&self, is_news: bool) {
+        let before = self.loaded.borrow().clone();
+        match load(&self.config, before.own.clone()) {
+            Ok(loaded) => {
+                // A full reload may have come meanwhile, with newer certificates.
+                self.loaded.send_if_modified(|current| {
+                    Arc::ptr_eq(current, &before) && {
+                        *current = loaded;
+                        true
+                    }
+                });
+                if is_news {
+                    tracing::info!("revocation lists reloaded");
+                }
+            }
+            Err(error) => tracing::error!("keeping the revocation lists in use: {error:#}"),
+        }
+    }
+
+    /// Completes once the certificate that the client of `stream` has shown is revoked.
+    pub fn revoked(&self, stream: &TlsStream<TcpStream>) -> impl Future<Output = ()> + Send + use<> {
+        let is_checked = !self.config.tls_client_crl.is_empty();
+        let chain = stream.get_ref().1.peer_certificates().filter(|_| is_checked).unwrap_or_default().to_vec();
+        let mut loaded = self.loaded.subscribe();
+        async move {
+            // The first check is for a reload during the handshake.
+            while let [own, intermediates @ ..] = &chain[..] {
+                let clients = loaded.borrow_and_update().clients.clone();
+                let verdict = clients.verify_client_cert(own, intermediates, UnixTime::now());
+                if matches!(verdict, Err(rustls::Error::InvalidCertificate(CertificateError::Revoked))) {
+                    return;
+                } else if loaded.changed().await.is_err() {
+                    break;
+                }
+            }
+            std::future::pending().await
+        }
     }
 
     /// When the first of the broker's own certificates expires.
     pub fn expires_at(&self) -> WallTime {
-        self.loaded.load().expires_at
+        let [amqp, https] = &self.loaded.borrow().own;
+        amqp.expires_at.min(https.expires_at)
     }
 
     /// Does the TLS handshake with an AMQP client, and records in `peer` what was agreed. A failure is logged.
     pub async fn accept_amqp(&self, stream: TcpStream, peer: &mut Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.load().amqp.clone();
+        let server = self.loaded.borrow().amqp.clone();
         let stream = self.accept(server, stream, peer).await?;
         let session = stream.get_ref().1;
         let chain = session.peer_certificates().unwrap_or_default();
@@ -100,7 +166,7 @@ impl Tls {
     }
 
     pub async fn accept_https(&self, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.load().https.clone();
+        let server = self.loaded.borrow().https.clone();
         self.accept(server, stream, peer).await
     }
 
@@ -128,12 +194,17 @@ fn cryptography() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn load(config: &Config) -> Result<ServerConfigs> {
+/// For AMQP and for HTTPS.
+fn own_certificates(config: &Config) -> Result<[OwnCertificate; 2]> {
     let own = OwnCertificate::load("tls", [&config.tls_certificate, &config.tls_key], config)?;
     let of_https = match [&config.https_certificate, &config.https_key] {
         [None, None] => own.clone(),
         files => OwnCertificate::load("https", files, config)?,
     };
+    Ok([own, of_https])
+}
+
+fn load(config: &Config, own: [OwnCertificate; 2]) -> Result<Arc<ServerConfigs>> {
     let versions = match config.tls_min_version {
         TlsVersion::Tls12 => rustls::DEFAULT_VERSIONS,
         TlsVersion::Tls13 => &[&rustls::version::TLS13],
@@ -142,23 +213,29 @@ fn load(config: &Config) -> Result<ServerConfigs> {
         let builder = ServerConfig::builder_with_provider(cryptography()).with_protocol_versions(versions)?;
         anyhow::Ok(Arc::new(builder.with_client_cert_verifier(clients).with_cert_resolver(own.resolver.clone())))
     };
-    Ok(ServerConfigs {
-        amqp: server(&own, client_verifier(config)?)?,
-        https: server(&of_https, WebPkiClientVerifier::no_client_auth())?,
-        expires_at: own.expires_at.min(of_https.expires_at),
-    })
+    let clients = client_verifier(config)?;
+    let amqp = server(&own[0], clients.clone())?;
+    Ok(Arc::new(ServerConfigs { amqp, https: server(&own[1], WebPkiClientVerifier::no_client_auth())?, own, clients }))
 }
 
 fn client_verifier(config: &Config) -> Result<Arc<dyn ClientCertVerifier>> {
     let required = config.tls_require_client_certificate;
     let Some(file) = &config.tls_client_ca else {
         ensure!(!required, "tls_require_client_certificate needs tls_client_ca");
+        ensure!(config.tls_client_crl.is_empty(), "tls_client_crl needs tls_client_ca");
         return Ok(WebPkiClientVerifier::no_client_auth());
     };
     let authorities = read_authorities(file).with_context(|| format!("tls_client_ca {file:?}"))?;
     warn_of_unusable_authorities(&authorities);
     let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), cryptography());
-    Ok(if required { verifier } else { verifier.allow_unauthenticated() }.build()?)
+    let verifier = verifier.with_crls(revocation::read_lists(config)?);
+    let verifier = match config.tls_client_crl_check {
+        RevocationCheck::Chain => verifier.enforce_revocation_expiration(),
+        RevocationCheck::Peer => verifier.enforce_revocation_expiration().only_check_end_entity_revocation(),
+        RevocationCheck::BestEffort => verifier.allow_unknown_revocation_status(),
+    };
+    let built = if required { verifier } else { verifier.allow_unauthenticated() }.build();
+    built.context("tls_client_crl must have lists of version 2, each with its crlNumber")
 }
 
 /// A bundle may well hold an authority that no client uses, so this is no reason to refuse the file.

@@ -40,6 +40,11 @@ fn explain_certificate(fault: &CertificateError) -> Option<String> {
             KeyType::of(public_key_algorithm_id).ok()?
         ),
         CertificateError::UnknownIssuer => format!("no authority in tls_client_ca has signed it ({fault})"),
+        CertificateError::Revoked => "it has been revoked".into(),
+        CertificateError::UnknownRevocationStatus => "tls_client_crl has no list from an authority in its chain".into(),
+        CertificateError::ExpiredRevocationListContext { .. } => {
+            "its authority's list in tls_client_crl has expired".into()
+        }
         // ring gives the same error for both causes.
         CertificateError::BadSignature => "a signature is wrong, or is by an RSA key outside 2048 to 8192 bits".into(),
         // These are webpki's errors, whose type rustls does not export.

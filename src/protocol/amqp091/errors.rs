@@ -20,6 +20,7 @@ impl From<Box<VhostError>> for ProtocolError {
         use VhostError as E;
         match &*error {
             E::NotFound(_) => NotFound.because(error.to_string()),
+            E::Undecided => Self { is_undecided: true, ..AccessRefused.because(error.to_string()) },
 
             E::AccessRefused { .. }
             | E::TopicRefused { .. }
@@ -124,6 +125,7 @@ impl From<CloseReason> for ProtocolError {
             CloseReason::VhostDeleted(_)
             | CloseReason::UserDeleted(_)
             | CloseReason::ByOperator(_)
+            | CloseReason::TokenExpired
             | CloseReason::Cut => reason.to_string(),
         })
     }

@@ -33,7 +33,8 @@ fn is_blank(config: Arc<Config>, replica: &Replica) -> Result<bool, ClusterError
     if replica.is_empty()? {
         return Ok(true);
     }
-    let broker = Broker::open(config, replica.disk().clone(), replica.disk().local_log()?, &BrokerStart::Alone, None)?;
+    let disk = replica.disk();
+    let broker = Broker::open(config, disk.clone(), disk.local_log()?, &BrokerStart::Alone, Arc::default(), None)?;
     let is_blank = broker.is_blank();
     broker.close()?;
     Ok(is_blank)

@@ -179,6 +179,7 @@ impl ReplicatedRun {
         let mut term = ElectedTerm {
             member,
             leadership,
+            authenticator: self.run.management.authenticator.clone(),
             own_clients: &self.clients,
             forwarded: &mut self.forwarded,
             stop,

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::hub::{HubEvent, SessionHub};
 use super::router::HttpRouter;
 use super::sessions::start_sessions;
+use crate::auth::Authenticator;
 use crate::broker::{Broker, CLUSTER_NAME};
 use crate::cluster::{Leadership, Member};
 use crate::manage::http::Site;
@@ -36,6 +37,7 @@ pub struct ForwardedRequests {
 pub struct ElectedTerm<'run> {
     pub member: &'run Arc<Member>,
     pub leadership: Leadership,
+    pub authenticator: Arc<Authenticator>,
     pub own_clients: &'run RelayedClients,
     pub forwarded: &'run mut ForwardedRequests,
     pub stop: CancellationToken,
@@ -60,7 +62,7 @@ impl ElectedTerm<'_> {
             }
         }
         let resumes = attached.iter().any(|session| session.attachment.record.login.is_some());
-        in_place_if(resumes, || start_sessions(attached, broker, &mut self.sessions));
+        in_place_if(resumes, || start_sessions(attached, broker, &self.authenticator, &mut self.sessions));
     }
 
     async fn serve_until_ended(&mut self, broker: &Arc<Broker>) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::auth::Principal;
 use crate::broker::SessionClaims;
 use crate::ids::{OwnerId, Seq, SessionId};
 use crate::message::FieldTable;
@@ -16,7 +17,7 @@ use crate::time::WallTime;
 /// What the handshake settled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoginRecord {
-    pub user: String,
+    pub principal: Arc<Principal>,
     pub vhost: Arc<str>,
     pub mechanism: String,
     pub properties: FieldTable,
@@ -114,6 +115,8 @@ pub enum RecordUpdate {
         mode: Option<ChannelMode>,
         wants_receipt: bool,
     },
+    /// The client has given a new token.
+    Renewed(Arc<Principal>),
 }
 
 /// The positions of one channel's input that an entry node sends again to a new leader.
@@ -181,6 +184,9 @@ impl SessionRecord {
         match update {
             RecordUpdate::Greeted(count) => self.greeted = count,
             RecordUpdate::Opened(login) => self.login = Some(*login),
+            RecordUpdate::Renewed(principal) => {
+                self.login.iter_mut().for_each(|login| login.principal = principal.clone())
+            }
             RecordUpdate::Ended => *self = Self { login: self.login.take(), has_ended: true, ..Self::default() },
             RecordUpdate::ChannelOpened(channel) => *self.channel(channel) = ChannelRecord::default(),
             RecordUpdate::ChannelReleased(channel) => {

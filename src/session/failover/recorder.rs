@@ -224,9 +224,10 @@ impl Session {
         let stored = StoredSession { id, node, connection: client.id, standing: SessionStanding::Open, user, vhost };
         self.adopt(stored, earlier);
         let negotiated = &client.negotiated;
+        let principal = self.principal().clone();
         self.context.record(|| {
             RecordUpdate::Opened(Box::new(LoginRecord {
-                user: negotiated.user.clone(),
+                principal,
                 vhost: client.vhost.name.clone(),
                 mechanism: negotiated.mechanism.into(),
                 properties: negotiated.properties.clone(),

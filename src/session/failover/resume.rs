@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{ChannelRecord, DeliveryRecord, LoginRecord};
 use super::{ConsumerRecord, DeliveryKind, RecordUpdate, RepeatedInput, SessionOrigin, SessionRecord};
+use crate::auth::{Authenticator, Principal};
 use crate::broker::access::Permission;
 use crate::broker::{Broker, Client, EarlierConnection, Gauge, Negotiated, Peer, SessionStanding, StoredSession};
 use crate::ids::OwnerId;
@@ -16,7 +17,9 @@ use crate::resource::ResourceKind;
 use crate::session::channel::ChannelState;
 use crate::session::confirms::Confirms;
 use crate::session::deliver::{DeliverySource, Unacked};
-use crate::session::{ConsumerArguments, Credit, DeliveryId, Result, Session, SessionChannel, SessionContext};
+use crate::session::{
+    ConsumerArguments, Credit, DeliveryId, Result, Session, SessionChannel, SessionContext, SessionLogin,
+};
 use crate::sys::hash::HashMap;
 use crate::vhost::{DeleteConditions, HostedQueue, RecoveredLeases, Vhost};
 
@@ -33,6 +36,7 @@ impl Session {
     /// [`resubscribe`]. `protocol` names what the client speaks.
     pub fn resume(
         broker: &Arc<Broker>,
+        authenticator: &Authenticator,
         origin: SessionOrigin,
         (peer, protocol): (Peer, &'static str),
         record: &SessionRecord,
@@ -48,8 +52,9 @@ impl Session {
                 Err(ResumeRefusal::Lost)
             }
             SessionStanding::Open | SessionStanding::Released => {
-                let negotiated = login.negotiated(protocol);
-                Self::admit(broker.clone(), peer, negotiated, &login.vhost, Arc::default(), Some(connection))
+                let principal = authenticator.restore(Principal::clone(&login.principal)).into();
+                let client = SessionLogin { peer, negotiated: login.negotiated(protocol), principal };
+                Self::admit(broker.clone(), client, &login.vhost, Arc::default(), Some(connection), true)
                     .map_err(|_| ResumeRefusal::Lost)
             }
         };
@@ -103,7 +108,7 @@ impl LoginRecord {
         let mechanism = crate::config::MECHANISMS.iter().find(|known| **known == self.mechanism);
         Negotiated {
             protocol,
-            user: self.user.clone(),
+            user: self.principal.name.clone(),
             link_user: None,
             mechanism: mechanism.copied().unwrap_or_default(),
             properties: self.properties.clone(),
@@ -239,7 +244,8 @@ impl SessionChannel<'_> {
         if queue.is_for_replies() {
             self.state.deliveries.get_or_insert_default().reply_address = Some(queue.name.to_string());
         } else {
-            self.context.authorize(Permission::Read, ResourceKind::Queue, &queue.name)?;
+            self.context.refresh_permissions();
+            self.context.authorizer.check_again(Permission::Read, ResourceKind::Queue, &queue.name)?;
         }
         let (key, _) = self.add_consumer(queue, consumer, at, true)?;
         let source = &mut self.state.deliveries.get_or_insert_default().sources[at.source as usize];

@@ -12,7 +12,7 @@ use crate::ids::OwnerId;
 use crate::message::{FieldTable, Table, Value};
 use crate::queue::dedup;
 use crate::resource::{Resource, ResourceKind};
-use crate::services::{Numbered, Section};
+use crate::services::{Numbered, Section, SystemExchange};
 use crate::vhost::queues::declare::check_unreserved;
 use crate::vhost::topology::{Destination, ExchangeNode, Topology};
 use crate::vhost::{Applied, Result, Vhost, VhostError};
@@ -87,9 +87,6 @@ const BUILT_IN: [(&str, &str, bool); 7] = [
     ("amq.rabbitmq.trace", "topic", true),
 ];
 
-/// RabbitMQ has this one in `/` alone. Nothing is published to it here, but it can be bound to.
-const LOG_EXCHANGE: (&str, &str, bool) = ("amq.rabbitmq.log", "topic", true);
-
 pub fn check_not_default(name: &str) -> Result<()> {
     if name.is_empty() {
         return Err(VhostError::DefaultExchange.into());
@@ -98,15 +95,18 @@ pub fn check_not_default(name: &str) -> Result<()> {
 }
 
 impl ExchangeDeclaration {
-    /// The exchanges that a virtual host of this name has from the start.
-    pub fn built_in(vhost: &str) -> impl Iterator<Item = Self> + use<> {
-        BUILT_IN.into_iter().chain((vhost == "/").then_some(LOG_EXCHANGE)).map(|(name, type_name, internal)| Self {
-            name: name.into(),
-            type_name: type_name.into(),
-            durable: true,
-            internal,
-            ..Self::default()
-        })
+    /// The exchanges that a virtual host has from the start. One virtual host `has_events`.
+    pub fn built_in(has_events: bool) -> impl Iterator<Item = Self> {
+        let system = SystemExchange::ALL.into_iter().filter(move |_| has_events);
+        BUILT_IN.into_iter().chain(system.map(|exchange| (exchange.name(), "topic", true))).map(
+            |(name, type_name, internal)| Self {
+                name: name.into(),
+                type_name: type_name.into(),
+                durable: true,
+                internal,
+                ..Self::default()
+            },
+        )
     }
 
     /// Checks the declaration of an exchange that does not exist yet. `what` names it in errors.
@@ -148,7 +148,7 @@ impl Vhost {
     pub(in crate::vhost) fn add_built_in_exchanges(&self) {
         let policies = self.catalog.lock().policies.clone();
         let mut topology = self.topology.write();
-        for declaration in ExchangeDeclaration::built_in(&self.name) {
+        for declaration in ExchangeDeclaration::built_in(self.name == self.services.events.vhost) {
             if topology.exchange(&declaration.name).is_none() {
                 let applied = policies.applied_to(ArgumentTarget::Exchange, &declaration.name);
                 topology.add_exchange(
@@ -166,6 +166,7 @@ impl Vhost {
             let record = Numbered { id: exchange.id, definition: &exchange.declaration };
             self.store_definition(Section::Exchanges, &exchange.id.to_be_bytes(), &record);
         }
+        self.report_exchange_created(exchange);
         Ok(node)
     }
 

@@ -265,6 +265,7 @@ impl Change<'_> {
     /// Drops whatever an exchange holds. The change must have the interception lock, so that none of that is being released.
     pub(in crate::vhost) fn destroy_exchange(&mut self, exchange: &HostedExchange) {
         let services = &self.vhost.services;
+        self.vhost.report("exchange.deleted", || serde_json::json!({ "name": exchange.name }));
         let (scheduled, half) = exchange.held_counts();
         let mut state = exchange.state.lock();
         state.deleted = true;

@@ -87,12 +87,14 @@ impl Vhost {
             let existed = match change {
                 PolicyChange::Put(policy) => {
                     self.store_definition(Section::Policies, &key(policy.operator, &policy.name), &policy);
+                    self.report_policy_set(&policy);
                     let policy = Arc::new(policy);
                     added.insert(policy.clone());
                     all.insert(policy)
                 }
                 PolicyChange::Remove { name, operator } => {
                     self.delete_definition(Section::Policies, &key(operator, &name));
+                    self.report_policy_cleared(&name, operator);
                     added.remove(operator, &name);
                     all.remove(operator, &name)
                 }
@@ -109,6 +111,7 @@ impl Vhost {
         }
         for queue in &queues {
             if let Some(applied) = revision.revise(queue.applied(), ArgumentTarget::Queue(queue.kind()), &queue.name) {
+                self.report_queue_policy(queue, applied.policy.as_deref().or(applied.operator_policy.as_deref()));
                 let reconfigure =
                     |state: &mut QueueState, turn: &mut Turn| self.reconfigure(queue, state, applied, turn);
                 changed.needs_review |= self.change().with_state(queue, reconfigure).unwrap_or(false);

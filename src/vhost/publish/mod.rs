@@ -61,8 +61,17 @@ impl Vhost {
 
     /// Publishes one message, and waits for any lock that this needs.
     pub(super) fn send_one(&self, publication: &mut Publication, options: PublishOptions<'_>) -> Result<()> {
-        while self.change().route(std::slice::from_mut(publication), options, BatchLimit::AtLeastOne)? == 0 {
-            in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));
+        self.send_all(std::slice::from_mut(publication), options)
+    }
+
+    /// As [`Self::send_one`], in as many changes as it takes.
+    pub(super) fn send_all(&self, mut batch: &mut [Publication], options: PublishOptions<'_>) -> Result<()> {
+        while !batch.is_empty() {
+            let count = self.change().route(batch, options, BatchLimit::AtLeastOne)?;
+            if count == 0 {
+                in_place(|| crate::sys::thread::sleep(BUSY_PAUSE));
+            }
+            batch = &mut batch[count..];
         }
         Ok(())
     }

@@ -229,6 +229,7 @@ impl Vhost {
         });
         catalog.topology_mut().add_queue(&queue);
         self.note_new_routes();
+        self.report_queue_created(&queue);
         self.services.queue_churn.created.fetch_add(1, Relaxed);
         self.services.queue_churn.declared.fetch_add(1, Relaxed);
         Ok(queue)

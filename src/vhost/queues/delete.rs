@@ -125,6 +125,9 @@ impl Change<'_> {
         };
         let Some(gone) = self.with_state(queue, destroy).transpose()? else { return Ok(None) };
 
+        if !queue.is_for_replies() {
+            self.vhost.report_queue_deleted(queue);
+        }
         services.drops.count(DropCause::QueueDeleted, gone.ready.count + gone.unacked.count + gone.delayed.count);
 
         let count = gone.ready.count;

@@ -9,7 +9,7 @@ use crate::exchange::RouterBinding;
 use crate::ids::OwnerId;
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
-use crate::services::Section;
+use crate::services::{Section, acting_as_broker};
 use crate::vhost::{Result, Vhost, check_not_default};
 
 /// What a binding leads to.
@@ -165,6 +165,7 @@ impl Vhost {
         if let Some(sources) = topology.sources_mut(destination) {
             sources.insert(source);
         }
+        self.note_binding_from(&binding.source);
         Ok(AddedBinding { is_new, is_stored })
     }
 
@@ -175,6 +176,7 @@ impl Vhost {
         let AddedBinding { is_new, is_stored } = self.add_binding(&mut catalog.topology_mut(), binding)?;
         if is_new {
             self.note_new_routes();
+            self.report_binding("binding.created", binding);
         }
         if is_new && is_stored {
             catalog.last_binding += 1;
@@ -204,12 +206,14 @@ impl Vhost {
             sources.remove(&source);
         }
         drop(topology);
+        self.report_binding("binding.deleted", binding);
+        self.note_lost_bindings();
         // An alternate exchange may now get what the binding took.
         self.note_new_routes();
         // The exchange goes first in case of a crash in between. A start drops a binding that has lost its exchange, but
         // would keep an auto-delete exchange that has no bindings.
         if deletes_source {
-            catalog.remove_destination(Destination::Exchange(source));
+            acting_as_broker(|| catalog.remove_destination(Destination::Exchange(source)));
         }
         if is_stored {
             self.delete_stored_binding(binding);

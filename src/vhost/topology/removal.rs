@@ -3,6 +3,7 @@
 //! Its own record is deleted first. A stored binding that a crash leaves without an end is dropped at the next
 //! start, and the catalog's lock keeps the name from being declared again meanwhile.
 
+use std::iter::repeat;
 use std::sync::Arc;
 
 use super::bindings::{Binding, Endpoint};
@@ -10,7 +11,7 @@ use super::catalog::CatalogGuard;
 use super::{Destination, ExchangeNode, Topology};
 use crate::exchange::RouterBinding;
 use crate::ids::OwnerId;
-use crate::services::Section;
+use crate::services::{Section, SystemExchange};
 use crate::sys::blocking::in_place;
 use crate::vhost::HostedExchange;
 
@@ -35,8 +36,9 @@ struct Removal {
     current: Option<Removed>,
     /// The exchanges that the current slice has taken out, which have yet to be deleted from the store.
     exchanges: Vec<Arc<HostedExchange>>,
-    /// Likewise the stored bindings.
-    bindings: Vec<Binding>,
+    /// Likewise the bindings, each with whether it is stored. Those that are not are here only if they are to be reported.
+    bindings: Vec<(Binding, bool)>,
+    is_reported: bool,
 }
 
 impl Topology {
@@ -94,8 +96,9 @@ impl Removal {
         };
         let bindings = node.router.remove_bindings_to(&removed.destination, room);
         let count = bindings.len();
-        if removed.is_stored && node.exchange.is_stored {
-            self.bindings.extend(named_bindings(&node.exchange, &removed.endpoint, bindings));
+        let is_stored = removed.is_stored && node.exchange.is_stored;
+        if is_stored || self.is_reported {
+            self.bindings.extend(named_bindings(&node.exchange, &removed.endpoint, bindings).zip(repeat(is_stored)));
         }
         if !node.router.is_bound_to(&removed.destination) {
             removed.sources.pop();
@@ -119,8 +122,9 @@ impl Removal {
             topology.endpoint(destination).unwrap_or_else(|| (removed.endpoint.clone(), removed.is_stored));
         let bindings = node.router.remove_bindings_to(&destination, room);
         let count = bindings.len();
-        if is_stored && node.exchange.is_stored {
-            self.bindings.extend(named_bindings(&node.exchange, &endpoint, bindings));
+        let is_stored = is_stored && node.exchange.is_stored;
+        if is_stored || self.is_reported {
+            self.bindings.extend(named_bindings(&node.exchange, &endpoint, bindings).zip(repeat(is_stored)));
         }
         Some(count)
     }
@@ -144,7 +148,8 @@ impl CatalogGuard<'_> {
     /// Removes a queue or an exchange from the graph, with its bindings, and then every auto-delete
     /// exchange that this leaves with none. A queue's own record is for the caller to delete first.
     pub fn remove_destination(&self, destination: Destination) {
-        let mut removal = Removal { pending: vec![destination], ..Removal::default() };
+        let is_reported = self.vhost.services.events.is_bound(SystemExchange::Event);
+        let mut removal = Removal { pending: vec![destination], is_reported, ..Removal::default() };
         if self.remove_slice(&mut removal) {
             in_place(|| {
                 while self.remove_slice(&mut removal) {
@@ -152,6 +157,7 @@ impl CatalogGuard<'_> {
                 }
             });
         }
+        self.vhost.note_lost_bindings();
     }
 
     /// Returns whether there is more.
@@ -176,9 +182,12 @@ impl CatalogGuard<'_> {
                 self.vhost.delete_definition(Section::Exchanges, &exchange.id.to_be_bytes());
             }
         }
-        for binding in removal.bindings.drain(..) {
-            change.enter();
-            self.vhost.delete_stored_binding(&binding);
+        for (binding, is_stored) in removal.bindings.drain(..) {
+            self.vhost.report_binding("binding.deleted", &binding);
+            if is_stored {
+                change.enter();
+                self.vhost.delete_stored_binding(&binding);
+            }
         }
         work >= SLICE
     }

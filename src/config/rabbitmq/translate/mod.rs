@@ -1,10 +1,12 @@
 //! Turns RabbitMQ's keys into Leveret's settings. Each subject's file takes the keys that the table calls combined.
 
 mod access;
+mod backends;
 mod cluster;
 mod limits;
 mod listeners;
 mod node;
+mod oauth;
 mod tls;
 pub mod values;
 
@@ -47,6 +49,8 @@ impl Translator<'_> {
             Self::limits,
             Self::default_user,
             Self::logins,
+            Self::backends,
+            Self::oauth,
             Self::cluster,
             Self::definitions,
             Self::log,

@@ -71,6 +71,23 @@ impl Translator<'_> {
         Ok(())
     }
 
+    fn revocation_lists(&mut self) -> Translated {
+        let Some(check) = self.entries.take("ssl_options.crl_check").filter(|check| !check.is(&["false"])) else {
+            return Ok(());
+        };
+        let sources = self.entries.take_family("ssl_options.crl_sources");
+        let folders =
+            Vec::from_iter(sources.iter().filter(|entry| entry.key.ends_with(".path")).map(|entry| &*entry.value));
+        if folders.is_empty() && !self.own.has("tls_client_crl") {
+            return Err(refusal(
+                &check,
+                "Leveret reads revocation lists only from files: name them with LEVERET_TLS_CLIENT_CRL",
+            ));
+        }
+        self.derive("tls_client_crl", folders)?;
+        self.set("tls_client_crl_check", if check.is(&["true"]) { "chain" } else { &check.value }, &check)
+    }
+
     fn client_certificates(&mut self, listener: &TlsListener, authorities: Option<&ConfEntry>) -> Translated {
         let verify = match self.option(listener, "verify") {
             Some(entry) if entry.is(&["verify_peer"]) => entry,
@@ -85,6 +102,7 @@ impl Translator<'_> {
         }
         self.copy("tls_client_ca", Some(authorities.ok_or_else(|| verify.error("needs ssl_options.cacertfile"))?))?;
         self.derive("tls_require_client_certificate", is_required)?;
+        self.revocation_lists()?;
         let depth = self.option(listener, "depth");
         self.copy("tls_client_chain_depth", depth.as_ref())?;
 

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use crate::config::{FRAME_SIZES, LONGEST_CONSOLE_SESSION};
+use crate::config::{FRAME_SIZES, LONGEST_CONSOLE_SESSION, parse};
 
 pub type Converter = fn(&str) -> Result<String, String>;
 
@@ -46,4 +46,13 @@ pub fn size(value: &str) -> Result<u64, String> {
 
 pub fn queue_type(value: &str) -> Result<String, String> {
     Ok(value.trim_start_matches("rabbit_").trim_end_matches("_queue").into())
+}
+
+pub fn opposite(value: &str) -> Result<String, String> {
+    parse::switch(&value.into()).map(|is_on| (!is_on).to_string()).map_err(|expected| format!("must be {expected}"))
+}
+
+/// The word `none` stands for no value.
+pub fn unless_none(value: &str) -> Result<String, String> {
+    Ok(if value == "none" { "" } else { value }.into())
 }

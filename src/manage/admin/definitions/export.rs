@@ -60,6 +60,7 @@ impl DefinitionsAdmin<'_> {
     pub fn export(self, only: Option<&str>) -> Result<Object> {
         self.admin.require_administrator()?;
         let vhosts = self.admin.visible_vhosts(only).map_err(|_| Error::invalid("vhost_not_found"))?;
+        self.admin.audit_read("export definitions", only.map(|vhost| ("vhost", vhost)).as_slice());
         let mut file = Object::new();
         let mut put = |name: &str, value: Json| {
             file.insert(name.into(), value);

@@ -151,7 +151,7 @@ impl UserAdmin<'_> {
         let topics = topics.map(|each| format!("on '{}' in '{}'", each.exchange, each.vhost));
         run.add_names(EffectKind::Removed, "topic permission", topics);
         run.add_limits(&user.limits);
-        if self.admin.caller.user().is_some_and(|caller| caller.name == name) {
+        if self.admin.caller.stored_name() == Some(name) {
             run.note(EffectKind::Warning, "This is the user that you are logged in as");
         }
         Ok(run)

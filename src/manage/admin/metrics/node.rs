@@ -1,7 +1,10 @@
 //! The metrics of the node itself: who it is, what it uses, and its place in the cluster.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Detail, Family};
-use crate::broker::{Broker, Globals, LoginCounts};
+use crate::auth::{Authenticator, LoginCounts};
+use crate::broker::{Broker, Globals};
 use crate::cluster::{NodeStatus, Role};
 use crate::manage::admin::node::Resources;
 use crate::manage::admin::{NodeAdmin, RABBITMQ_VERSION, VERSION};
@@ -62,10 +65,13 @@ impl NodeAdmin {
             ]));
         }
         families.extend(broker.into_iter().flat_map(store_families));
-        families.extend(login_families(
-            broker.map_or(&LoginCounts::default(), |broker| &broker.logins),
-            &management.logins,
-        ));
+        families.extend(login_families(&management.authenticator));
+        let lost_records = management.authenticator.audit.lost_count();
+        let dropped_events = broker.map_or(0, |broker| broker.services.events.dropped.load(Relaxed));
+        families.extend(Family::all([
+            ("leveret_audit_records_lost_total", "Audit records that could not be written to their file", lost_records),
+            ("leveret_events_dropped_total", "Events and lines of the log that were not published", dropped_events),
+        ]));
         families
     }
 
@@ -124,15 +130,24 @@ fn store_families(broker: &Broker) -> [Family; 3] {
     ]
 }
 
-fn login_families(amqp: &LoginCounts, http: &LoginCounts) -> [Family; 3] {
+fn login_families(authenticator: &Authenticator) -> [Family; 4] {
     let by_protocol = |name, help, count: fn(&LoginCounts) -> u64| {
         let sample = |(protocol, counts): (&str, _)| (vec![("protocol", protocol.into())], count(counts) as f64);
-        Family::new(name, help, [("amqp091", amqp), ("http", http)].map(sample).into())
+        Family::new(
+            name,
+            help,
+            [("amqp091", &authenticator.amqp_logins), ("http", &authenticator.http_logins)].map(sample).into(),
+        )
     };
     [
-        by_protocol("rabbitmq_auth_attempts_total", "Logins tried", |counts| counts.succeeded() + counts.failed()),
-        by_protocol("rabbitmq_auth_attempts_succeeded_total", "Logins accepted", LoginCounts::succeeded),
-        by_protocol("rabbitmq_auth_attempts_failed_total", "Logins refused", LoginCounts::failed),
+        by_protocol("rabbitmq_auth_attempts_total", "Logins tried", |all| {
+            all.succeeded.load(Relaxed) + all.failed.load(Relaxed)
+        }),
+        by_protocol("rabbitmq_auth_attempts_succeeded_total", "Logins accepted", |all| all.succeeded.load(Relaxed)),
+        by_protocol("rabbitmq_auth_attempts_failed_total", "Logins refused", |all| all.failed.load(Relaxed)),
+        by_protocol("leveret_auth_attempts_throttled_total", "Logins refused unchecked, after many failures", |all| {
+            all.throttled.load(Relaxed)
+        }),
     ]
 }
 

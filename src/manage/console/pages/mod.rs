@@ -2,6 +2,7 @@
 
 pub mod alter;
 mod attention;
+pub mod audit;
 pub mod bindings;
 mod browse;
 pub mod channels;

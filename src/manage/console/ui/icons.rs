@@ -20,6 +20,7 @@ pub const VHOST: Icon = Icon("M10 2.5 17 6v8l-7 3.5L3 14V6zM3 6l7 3.5L17 6M10 9.
 pub const POLICY: Icon = Icon("M3 6.5h14M3 13.5h14M7.5 4v5M12.5 11v5");
 pub const LIMIT: Icon = Icon("M4 15.5a7.5 7.5 0 1 1 12 0M10 11.5l3-4");
 pub const FILE: Icon = Icon("M4.5 2.5h7l4 4v11h-11zM11.5 2.5v4h4M7.5 10.5h5M7.5 13.5h5");
+pub const AUDIT: Icon = Icon("M10 2.5l6.5 2.2V10c0 3.8-3 6.3-6.5 7.5C6.5 16.3 3.5 13.8 3.5 10V4.7zM7.3 10l2 2 3.5-4");
 pub const ALERT: Icon = Icon("M10 3l8 14H2zM10 8.5V12M10 14.5v.01");
 pub const CHECK: Icon = Icon("M10 2.5a7.5 7.5 0 1 0 .01 0M6.5 10.2l2.5 2.5 4.5-5");
 pub const THEME: Icon = Icon("M16.5 12A7 7 0 0 1 8 3.5a7 7 0 1 0 8.5 8.5z");

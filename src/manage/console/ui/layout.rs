@@ -35,6 +35,7 @@ impl NavSection {
     pub const USERS: Self = Self::new("/users", "Users", icons::USER).unscoped();
     pub const VHOSTS: Self = Self::new("/vhosts", "Virtual hosts", icons::VHOST).unscoped();
     pub const DEFINITIONS: Self = Self::new("/definitions", "Definitions", icons::FILE).unscoped();
+    pub const AUDIT: Self = Self::new("/audit", "Audit", icons::AUDIT).unscoped();
 
     const fn new(path: &'static str, title: &'static str, icon: Icon) -> Self {
         Self { path, title, icon, is_scoped: true }
@@ -53,7 +54,7 @@ const NAVIGATION: [(&str, &[NavSection], &[NavSection]); 4] = [
     (
         "Admin",
         &[NavSection::POLICIES, NavSection::LIMITS],
-        &[NavSection::USERS, NavSection::VHOSTS, NavSection::DEFINITIONS],
+        &[NavSection::USERS, NavSection::VHOSTS, NavSection::DEFINITIONS, NavSection::AUDIT],
     ),
 ];
 

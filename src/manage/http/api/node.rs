@@ -11,8 +11,9 @@ use crate::manage::http::route::{ApiRoute, constant, delete, get, list, node_get
 
 #[rustfmt::skip]
 pub const ROUTES: &[ApiRoute] = &[
-    constant("/version", || RABBITMQ_VERSION.into()),
-    constant("/auth", || json!({ "oauth_enabled": false })),
+    constant("/version", |_| RABBITMQ_VERSION.into()),
+    constant("/auth", |config| json!({ "oauth_enabled": config.console_oauth_client_id.is_some() })),
+    list("/audit", |admin, call| call.show_list(admin.audit_records())),
     get("/overview", |admin, call| call.show(admin.overview())).blocking(),
     list("/nodes", |admin, call| call.show_list(admin.nodes())),
     get("/nodes/{node}", |admin, call| call.show(admin.node(call.part("node")))),

@@ -46,7 +46,8 @@ fn hash_password<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
 
 fn authenticate<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {
     let LoginSpec { username, password } = call.json()?;
-    json(&LoginView { authenticated: admin.users().authenticate(&username, &password.unwrap_or_default())? })
+    let authenticated = admin.users().authenticate(username, password.unwrap_or_default());
+    viewed(async { Ok(LoginView { authenticated: authenticated.await? }) })
 }
 
 fn dry_run_delete_many<'a>(admin: &'a Admin, call: &'a ApiCall) -> Result<Reply<'a>> {

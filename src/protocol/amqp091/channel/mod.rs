@@ -1,6 +1,6 @@
 //! A channel's state machine. It turns frames into a session's requests, and keeps their replies in order.
 //!
-//! A method whose reply has to wait, for a sync or for a page, suspends the channel: its later frames are kept in a
+//! A method whose reply has to wait, for a sync, a page or a backend, suspends the channel: its later frames are kept in a
 //! backlog until then, and the connection's other channels go on. So does a batch that is too much for one change.
 
 mod content;
@@ -8,6 +8,8 @@ mod methods;
 
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures_util::future::BoxFuture;
 
 use super::codec::frame::{Frame, FrameKind};
 use super::codec::method::{self, *};
@@ -80,6 +82,8 @@ enum Suspension {
     Receipt,
     /// Try `tx.commit` again.
     Commit,
+    /// Try the first frame of the backlog again, once a backend has said whether it is allowed.
+    Authorization(BoxFuture<'static, ()>),
 }
 
 impl Suspension {
@@ -161,7 +165,29 @@ impl AmqpChannel {
             (ChannelPhase::Open, _) => self.handle_content(frame, context),
             _ => self.handle_while_closing(frame, context),
         };
-        result.or_else(|failure| self.fail(failure, context))
+        result.or_else(|failure| self.fail_or_retry(failure, frame, context))
+    }
+
+    #[cold]
+    fn fail_or_retry(
+        &mut self,
+        failure: MethodError,
+        frame: Frame<'_>,
+        context: &mut ChannelContext<'_>,
+    ) -> Result<(), MethodError> {
+        let Some(answer) = context.session.take_awaited_answer().filter(|_| failure.error.is_undecided) else {
+            return self.fail(failure, context);
+        };
+        match self.apply_batch(context) {
+            Ok(true) => {
+                self.suspended = Some(Suspension::Authorization(Box::pin(answer.arrived())));
+                context.session.unread_input();
+                self.keep_for_later(frame, context);
+            }
+            Ok(false) => self.retry_after_batch(frame, context),
+            Err(earlier) => return self.fail(earlier, context),
+        }
+        Ok(())
     }
 
     /// A run of `basic.consume` shares one receipt, since none of them changes what another finds.
@@ -237,6 +263,10 @@ impl AmqpChannel {
             Some(Suspension::Receipt) => {
                 self.suspended = context.session.awaits_receipt().then_some(Suspension::Receipt)
             }
+            Some(Suspension::Authorization(mut answer)) => {
+                self.suspended =
+                    (!context.session.has_completed(&mut answer)).then_some(Suspension::Authorization(answer))
+            }
             Some(Suspension::Get) => {
                 self.poll_get(context).or_else(|error| self.fail(during(BasicGet::ID)(error), context))?
             }
@@ -273,6 +303,9 @@ impl AmqpChannel {
         let client = context.client;
         let reason = error.to_string();
         tracing::warn!(connection = %client.peer, user = client.negotiated.user, vhost = &*client.vhost.name, channel = self.number, reason = &*clip(&reason), "closing a channel");
+        if error.code == ReplyCode::AccessRefused {
+            context.session.note_refusal(&error.text);
+        }
         context.session.release(context.writer);
         self.state = ChannelPhase::Closing;
         let mut close = Vec::new();

@@ -51,7 +51,7 @@ impl ReplyCode {
 
     /// An error with this code. `text` names the thing at fault.
     pub fn because(self, text: impl Into<String>) -> ProtocolError {
-        ProtocolError { code: self, text: text.into(), names_method: true }
+        ProtocolError { code: self, text: text.into(), names_method: true, is_undecided: false }
     }
 }
 
@@ -62,6 +62,8 @@ pub struct ProtocolError {
     pub text: String,
     /// Whether the close frame names the method that was being handled.
     pub names_method: bool,
+    /// It is no refusal yet: the request is to be repeated once a backend has answered.
+    pub is_undecided: bool,
 }
 
 impl ProtocolError {

@@ -1,23 +1,34 @@
 //! From the protocol header to `connection.open-ok`: login, tuning and the virtual host.
+//!
+//! A frame that has to wait for a backend is left in the input, and is handled again when the wait is over.
 
 use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::open::{ConnectionEnd, unexpected_frame};
-use crate::auth::{LoginCredentials, LoginError};
+use crate::audit::Interface;
+use crate::auth::{Authenticator, Credentials, Login, LoginError, Principal, Users};
 use crate::broker::access::LinkUser;
 use crate::broker::{Broker, Client, Negotiated, Peer, RABBITMQ_VERSION};
 use crate::config::Config;
 use crate::message::{FieldTable, Table, Value};
 use crate::protocol::amqp091::channel::{MethodError, parse_method};
+use crate::protocol::amqp091::codec::ReplyCode;
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, PROTOCOL_HEADER};
 use crate::protocol::amqp091::codec::method::{self, *};
-use crate::protocol::amqp091::codec::{ReplyCode, Result};
 use crate::queue::Mailbox;
-use crate::session::{Session, SessionOrigin};
+use crate::session::{Session, SessionLogin, SessionOrigin};
+use crate::sys::clock::Instant;
 
 pub const PROTOCOL_NAME: &str = "AMQP 0-9-1";
 /// The least that a client may ask for, and the most that it may send until it has asked.
 const MIN_FRAME_MAX: u32 = 8192;
+/// Takes the place of that until then, if the login may be a token.
+const TOKEN_FRAME_MAX: u32 = 72 * 1024;
 /// AMQP's own minimum, which older clients ask for by default, is let through too.
 const LEGACY_FRAME_MAX: u32 = 4096;
 
@@ -48,8 +59,22 @@ pub enum HandshakeProgress {
     Open(Box<Session>, Arc<Client>),
 }
 
+pub enum Admission {
+    ByLogin(Arc<Authenticator>),
+    /// The client counts as this user, whatever it says of itself.
+    AsLink(LinkUser),
+}
+
+type LoginOutcome = Result<Arc<Principal>, LoginError>;
+
 pub struct Handshake {
     broker: Arc<Broker>,
+    admission: Admission,
+    /// What it waits for, and since when. That ends by giving the login's outcome.
+    wait: Option<(BoxFuture<'static, LoginOutcome>, Instant)>,
+    login: Option<LoginOutcome>,
+    /// A wait is over, so the input that is left can be handled.
+    pub is_interrupted: bool,
     /// Taken once, so that the client is held to what it was offered.
     config: Arc<Config>,
     peer: Peer,
@@ -64,9 +89,24 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn new(broker: Arc<Broker>, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
-        let negotiated = Negotiated { protocol: PROTOCOL_NAME, frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
+    pub fn new(broker: Arc<Broker>, admission: Admission, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
+        let mut negotiated = Negotiated { protocol: PROTOCOL_NAME, frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
+        let mut login = None;
+        match &admission {
+            Admission::ByLogin(authenticator) if authenticator.takes_tokens() => {
+                negotiated.frame_max = TOKEN_FRAME_MAX.min(broker.config.frame_max)
+            }
+            Admission::ByLogin(_) => {}
+            Admission::AsLink(user) => {
+                negotiated.link_user = Some(user.clone());
+                login = Some(Ok(Principal::named(user.name()).into()));
+            }
+        }
         Self {
+            admission,
+            wait: None,
+            login,
+            is_interrupted: false,
             config: broker.current_config(),
             broker,
             peer,
@@ -80,10 +120,30 @@ impl Handshake {
         }
     }
 
-    /// Has the client count as `user`, whatever it says of itself.
-    pub fn admit_as(&mut self, user: LinkUser) {
-        self.negotiated.user = user.name().into();
-        self.negotiated.link_user = Some(user);
+    pub fn authenticator(&self) -> Option<&Arc<Authenticator>> {
+        if let Admission::ByLogin(authenticator) = &self.admission { Some(authenticator) } else { None }
+    }
+
+    /// It wants no input meanwhile. Every wait has a bound of its own.
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some()
+    }
+
+    /// Returns how long the wait has taken, if it has just ended. Otherwise the mailbox is notified when it does.
+    pub fn poll(&mut self, now: Instant) -> Duration {
+        let Some((wait, since)) = &mut self.wait else { return Duration::ZERO };
+        let waker = self.mailbox.clone().into();
+        let Poll::Ready(login) = wait.as_mut().poll(&mut Context::from_waker(&waker)) else { return Duration::ZERO };
+        let waited = now - *since;
+        self.wait = None;
+        self.login = Some(login);
+        self.is_interrupted = true;
+        waited
+    }
+
+    fn begin_wait(&mut self, wait: BoxFuture<'static, LoginOutcome>, now: Instant) {
+        self.wait = Some((wait, now));
+        self.poll(now);
     }
 
     /// For a relayed client, to which an earlier leader has sent `replies`.
@@ -108,7 +168,12 @@ impl Handshake {
         self.negotiated.user
     }
 
-    pub fn input(&mut self, rest: &mut &[u8], out: &mut Vec<u8>) -> Result<HandshakeProgress, ConnectionEnd> {
+    pub fn input(
+        &mut self,
+        rest: &mut &[u8],
+        out: &mut Vec<u8>,
+        now: Instant,
+    ) -> Result<HandshakeProgress, ConnectionEnd> {
         if self.awaiting == HandshakeStep::Header {
             let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else {
                 return Ok(HandshakeProgress::Incomplete);
@@ -124,32 +189,51 @@ impl Handshake {
             self.input_bytes += header.len();
             self.start(out);
         }
-        while let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(MethodError::from)? {
-            *rest = &rest[frame.size()..];
-            self.input_bytes += frame.size();
-            match (frame.kind, frame.channel) {
-                (FrameKind::Heartbeat, 0) => continue,
-                (FrameKind::Method, 0) => {}
-                _ => return Err(unexpected_frame(frame).into()),
+        while !self.is_waiting()
+            && let Some(frame) = Frame::parse(rest, self.negotiated.frame_max as usize).map_err(MethodError::from)?
+        {
+            let progress = self.handle(frame, out, now);
+            if !matches!(progress, Ok(None)) {
+                *rest = &rest[frame.size()..];
+                self.input_bytes += frame.size();
             }
-            match (self.awaiting, parse_method(frame.payload)?) {
-                (HandshakeStep::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, out)?,
-                (HandshakeStep::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok)?,
-                (HandshakeStep::Open, Method::ConnectionOpen(open)) => {
-                    let (mut session, client) =
-                        self.open(open).map_err(|error| MethodError { error, method: ConnectionOpen::ID })?;
-                    session.note_input(0, self.input_bytes);
-                    ConnectionOpenOk::default().write(0, out);
-                    return Ok(HandshakeProgress::Open(Box::new(session), client));
-                }
-                (_, Method::ConnectionClose(_)) => return Err(ConnectionEnd::Requested),
-                _ => {
-                    let error = ReplyCode::ChannelError.because("unexpected method in connection state starting");
-                    return Err(MethodError { error, method: method::id_of(frame.payload) }.into());
-                }
+            if let Some(HandshakeProgress::Open(mut session, client)) = progress? {
+                session.note_input(0, self.input_bytes);
+                return Ok(HandshakeProgress::Open(session, client));
             }
         }
         Ok(HandshakeProgress::Incomplete)
+    }
+
+    /// `None` if it has begun a wait, after which the frame has to be handled again.
+    fn handle(
+        &mut self,
+        frame: Frame<'_>,
+        out: &mut Vec<u8>,
+        now: Instant,
+    ) -> Result<Option<HandshakeProgress>, ConnectionEnd> {
+        match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => return Ok(Some(HandshakeProgress::Incomplete)),
+            (FrameKind::Method, 0) => {}
+            _ => return Err(unexpected_frame(frame).into()),
+        }
+        match (self.awaiting, parse_method(frame.payload)?, self.login.clone()) {
+            (HandshakeStep::StartOk, Method::ConnectionStartOk(start_ok), login) => {
+                self.negotiated.properties = start_ok.properties.to_owned();
+                let Some(login) = login else { return self.begin_login(start_ok, now).map(|()| None) };
+                self.conclude_login(login, out)?
+            }
+            (HandshakeStep::TuneOk, Method::ConnectionTuneOk(tune_ok), _) => self.tune(tune_ok)?,
+            (HandshakeStep::Open, Method::ConnectionOpen(open), Some(Ok(principal))) => {
+                return self.open(open, principal, out, now);
+            }
+            (_, Method::ConnectionClose(_), _) => return Err(ConnectionEnd::Requested),
+            _ => {
+                let error = ReplyCode::ChannelError.because("unexpected method in connection state starting");
+                return Err(MethodError { error, method: method::id_of(frame.payload) }.into());
+            }
+        }
+        Ok(Some(HandshakeProgress::Incomplete))
     }
 
     fn mechanisms(&self) -> impl Iterator<Item = &'static str> {
@@ -177,45 +261,49 @@ impl Handshake {
         self.awaiting = HandshakeStep::StartOk;
     }
 
-    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, out: &mut Vec<u8>) -> Result<(), ConnectionEnd> {
-        self.negotiated.properties = start_ok.properties.to_owned();
-        if self.negotiated.link_user.is_none() {
-            self.check_login(start_ok)?;
-        }
-        let Config { channel_max, frame_max, heartbeat, .. } = *self.config;
-        self.reply(Method::ConnectionTune(ConnectionTune { channel_max, frame_max, heartbeat }), out);
-        self.awaiting = HandshakeStep::TuneOk;
-        Ok(())
-    }
-
-    fn check_login(&mut self, start_ok: ConnectionStartOk<'_>) -> Result<(), ConnectionEnd> {
-        let Some(mechanism) = self.mechanisms().find(|name| name.as_bytes() == start_ok.mechanism) else {
+    fn begin_login(&mut self, start_ok: ConnectionStartOk<'_>, now: Instant) -> Result<(), ConnectionEnd> {
+        let mechanism = self.mechanisms().find(|name| name.as_bytes() == start_ok.mechanism);
+        let Some((mechanism, authenticator)) = mechanism.zip(self.authenticator().cloned()) else {
             return Err(ConnectionEnd::HangUp(format!(
                 "unknown authentication mechanism {}",
                 start_ok.mechanism.escape_ascii()
             )));
         };
+        let credentials = read_credentials(mechanism, start_ok.response, &self.config, &self.peer);
+        let login = Login {
+            credentials: credentials.clone().unwrap_or_default(),
+            via: Interface::Amqp,
+            address: self.peer.remote,
+            connection: Some((self.peer.clone(), mechanism)),
+        };
         self.negotiated.mechanism = mechanism;
-        let outcome = self.authenticate(mechanism, start_ok.response);
-        self.broker.logins.count(outcome.is_ok());
-        if let Err(why) = outcome {
-            tracing::warn!(connection = %self.peer, user = &*crate::log::clip(&self.negotiated.user), mechanism, why = why.to_string(), "login refused");
-            let text = format!(
-                "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
-            );
-            return Err(match self.negotiated.has_capability("authentication_failure_close") {
-                _ if why == LoginError::Malformed => ConnectionEnd::Ignore,
-                true => MethodError::from(ReplyCode::AccessRefused.because(text)).into(),
-                false => ConnectionEnd::HangUp(text),
-            });
-        }
+        self.negotiated.user = login.credentials.shown_user().into();
+        let users = Users::Of(self.broker.clone());
+        let outcome = async move {
+            credentials.inspect_err(|error| authenticator.conclude(&users, &login, Err(error)))?;
+            authenticator.log_in(&users, &login).await.map(Arc::new)
+        };
+        self.begin_wait(outcome.boxed(), now);
         Ok(())
     }
 
-    fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Result<(), LoginError> {
-        let credentials = read_credentials(mechanism, response, &self.config).ok_or(LoginError::Malformed)?;
-        self.negotiated.user = credentials.user(&self.peer)?;
-        credentials.check(&self.broker, &self.config, &self.peer)
+    fn conclude_login(&mut self, login: LoginOutcome, out: &mut Vec<u8>) -> Result<(), ConnectionEnd> {
+        let principal = login.map_err(|why| {
+            let mechanism = self.negotiated.mechanism;
+            let text = format!(
+                "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+            );
+            match self.negotiated.has_capability("authentication_failure_close") {
+                _ if why == LoginError::Malformed => ConnectionEnd::Ignore,
+                true => MethodError::from(ReplyCode::AccessRefused.because(text)).into(),
+                false => ConnectionEnd::HangUp(text),
+            }
+        })?;
+        self.negotiated.user = principal.name.clone();
+        let Config { channel_max, frame_max, heartbeat, .. } = *self.config;
+        self.reply(Method::ConnectionTune(ConnectionTune { channel_max, frame_max, heartbeat }), out);
+        self.awaiting = HandshakeStep::TuneOk;
+        Ok(())
     }
 
     fn tune(
@@ -241,30 +329,44 @@ impl Handshake {
         Ok(())
     }
 
-    fn open(&self, open: ConnectionOpen<'_>) -> Result<(Session, Arc<Client>)> {
+    fn open(
+        &mut self,
+        open: ConnectionOpen<'_>,
+        principal: Arc<Principal>,
+        out: &mut Vec<u8>,
+        now: Instant,
+    ) -> Result<Option<HandshakeProgress>, ConnectionEnd> {
+        let login =
+            SessionLogin { peer: self.peer.clone(), negotiated: self.negotiated.clone(), principal: principal.clone() };
         let vhost = String::from_utf8_lossy(open.vhost);
-        Ok(Session::open(
-            self.broker.clone(),
-            self.peer.clone(),
-            self.negotiated.clone(),
-            &vhost,
-            self.mailbox.clone(),
-            self.origin,
-        )?)
+        match Session::open(self.broker.clone(), login, &vhost, self.mailbox.clone(), self.origin) {
+            Ok((session, client)) => {
+                ConnectionOpenOk::default().write(0, out);
+                Ok(Some(HandshakeProgress::Open(Box::new(session), client)))
+            }
+            Err(error) if error.is_undecided() => {
+                let decided = async move {
+                    principal.decided().await;
+                    Ok(principal)
+                };
+                self.begin_wait(decided.boxed(), now);
+                Ok(None)
+            }
+            Err(error) => Err(MethodError { error: error.into(), method: ConnectionOpen::ID }.into()),
+        }
     }
 }
 
-/// `None` if the response is malformed.
-fn read_credentials<'a>(mechanism: &str, response: &'a [u8], config: &'a Config) -> Option<LoginCredentials<'a>> {
-    let [user, password] = match mechanism {
+fn read_credentials(mechanism: &str, response: &[u8], config: &Config, peer: &Peer) -> Result<Credentials, LoginError> {
+    let name_and_password = match mechanism {
         // Clients fill the response to this mechanism with anything, so it is not read.
-        EXTERNAL => return Some(LoginCredentials::Certificate),
-        "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok()?,
-        "AMQPLAIN" => {
-            let fields = Table::parse(response).ok()?;
-            [fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?]
-        }
-        _ => [config.anonymous_user.as_bytes(), config.anonymous_pass.as_bytes()],
+        EXTERNAL => return Credentials::of_certificate(peer),
+        "PLAIN" => response.splitn(3, |byte| *byte == 0).skip(1).collect::<Vec<_>>().try_into().ok(),
+        "AMQPLAIN" => Table::parse(response)
+            .ok()
+            .and_then(|fields| Some([fields.get("LOGIN")?.as_text()?, fields.get("PASSWORD")?.as_text()?])),
+        _ => Some([config.anonymous_user.as_bytes(), config.anonymous_pass.as_bytes()]),
     };
-    Some(LoginCredentials::Password { user, password })
+    let [user, password] = name_and_password.ok_or(LoginError::Malformed)?;
+    Credentials::of_password(user, password)
 }

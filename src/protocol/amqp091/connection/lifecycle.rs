@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::handshake::{Handshake, HandshakeProgress};
+use super::handshake::{Admission, Handshake, HandshakeProgress};
 use super::open::{ConnectionEnd, OpenConnection};
+use crate::auth::Authenticator;
 use crate::broker::access::LinkUser;
 use crate::broker::{Broker, Peer};
 use crate::log::clip;
@@ -47,11 +48,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(broker: Arc<Broker>, peer: Peer, now: Instant) -> Self {
+    pub fn new(broker: Arc<Broker>, authenticator: Arc<Authenticator>, peer: Peer, now: Instant) -> Self {
+        Self::begin(broker, Admission::ByLogin(authenticator), peer, now)
+    }
+
+    fn begin(broker: Arc<Broker>, admission: Admission, peer: Peer, now: Instant) -> Self {
         let deadline = now + broker.config.handshake_timeout.to_duration();
         let frame_max = broker.config.frame_max as usize;
         let mailbox = Arc::<Mailbox>::default();
-        let phase = ConnectionPhase::Handshake(Box::new(Handshake::new(broker, peer.clone(), mailbox.clone())));
+        let phase =
+            ConnectionPhase::Handshake(Box::new(Handshake::new(broker, admission, peer.clone(), mailbox.clone())));
         Self { phase, peer, mailbox, out: Outbox::default(), deadline, frame_max, is_end_recorded: false }
     }
 
@@ -69,11 +75,7 @@ impl Connection {
 
     /// For the local end of a link, which needs no login.
     pub fn for_link(broker: Arc<Broker>, peer: Peer, user: LinkUser, now: Instant) -> Self {
-        let mut connection = Self::new(broker, peer, now);
-        if let ConnectionPhase::Handshake(handshake) = &mut connection.phase {
-            handshake.admit_as(user);
-        }
-        connection
+        Self::begin(broker, Admission::AsLink(user), peer, now)
     }
 
     /// Whether what the last [`Self::input`] left is the start of one acceptable frame.
@@ -158,32 +160,41 @@ impl Protocol for Connection {
 
     fn begin_round(&mut self, now: Instant) {
         self.mailbox.clear_notification();
-        if let ConnectionPhase::Open(open) = &mut self.phase {
-            open.begin_round(now);
+        match &mut self.phase {
+            ConnectionPhase::Open(open) => open.begin_round(now),
+            // The time that the broker has kept the client waiting does not count against it.
+            ConnectionPhase::Handshake(handshake) => self.deadline += handshake.poll(now),
+            _ => {}
         }
     }
 
     fn wants_input(&self) -> bool {
         match &self.phase {
             ConnectionPhase::Open(open) => open.wants_input(),
-            ConnectionPhase::Handshake(_) | ConnectionPhase::Closing => true,
+            ConnectionPhase::Handshake(handshake) => !handshake.is_waiting(),
+            ConnectionPhase::Closing => true,
             ConnectionPhase::Flushing => false,
             ConnectionPhase::AwaitingEof => self.out.is_empty(),
         }
     }
 
     fn take_interruption(&mut self) -> bool {
-        if let ConnectionPhase::Open(open) = &mut self.phase { std::mem::take(&mut open.interrupted) } else { false }
+        match &mut self.phase {
+            ConnectionPhase::Open(open) => std::mem::take(&mut open.interrupted),
+            ConnectionPhase::Handshake(handshake) => std::mem::take(&mut handshake.is_interrupted),
+            _ => false,
+        }
     }
 
     fn input(&mut self, bytes: &[u8], now: Instant) -> usize {
         let mut rest = bytes;
         if let ConnectionPhase::Handshake(handshake) = &mut self.phase {
-            match handshake.input(&mut rest, self.out.buffer()) {
+            match handshake.input(&mut rest, self.out.buffer(), now) {
                 Ok(HandshakeProgress::Incomplete) => {}
                 Ok(HandshakeProgress::Open(session, client)) => {
                     let outbox = std::mem::take(&mut self.out);
-                    self.phase = ConnectionPhase::Open(Box::new(OpenConnection::new(*session, client, outbox, now)));
+                    let open = OpenConnection::new(*session, client, handshake.authenticator().cloned(), outbox, now);
+                    self.phase = ConnectionPhase::Open(Box::new(open));
                 }
                 Err(end) => self.end(end, now),
             }
@@ -199,7 +210,9 @@ impl Protocol for Connection {
 
     fn advance(&mut self, now: Instant) {
         self.while_open(now, |open| open.advance(now));
-        if matches!(self.phase, ConnectionPhase::Handshake(_)) && now >= self.deadline {
+        if matches!(&self.phase, ConnectionPhase::Handshake(handshake) if !handshake.is_waiting())
+            && now >= self.deadline
+        {
             self.end(ConnectionEnd::HangUp("the handshake timed out".into()), now);
         } else if matches!(self.phase, ConnectionPhase::AwaitingEof) && self.out.is_empty() {
             self.deadline = self.deadline.min(now + CLOSE_TIMEOUT);
@@ -230,7 +243,11 @@ impl Protocol for Connection {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        if let ConnectionPhase::Open(open) = &self.phase { open.deadline() } else { Some(self.deadline) }
+        match &self.phase {
+            ConnectionPhase::Open(open) => open.deadline(),
+            ConnectionPhase::Handshake(handshake) if handshake.is_waiting() => None,
+            _ => Some(self.deadline),
+        }
     }
 
     fn is_finished(&self, now: Instant) -> bool {

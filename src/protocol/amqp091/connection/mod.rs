@@ -6,7 +6,7 @@ mod lifecycle;
 mod open;
 #[cfg(feature = "cluster")]
 mod relayed;
-mod serve;
+mod renewal;
 
 pub use handshake::PROTOCOL_NAME;
 pub use lifecycle::Connection;

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use super::renewal::Renewal;
+use crate::auth::Authenticator;
 use crate::broker::Client;
 use crate::net::{Heartbeat, HeartbeatAction, Outbox};
 use crate::protocol::amqp091::channel::{AmqpChannel, ChannelContext, ChannelPhase, MethodError, parse_method};
@@ -70,10 +72,20 @@ pub struct OpenConnection {
     /// How many bytes the mail has added to the outbox since the last checkpoint.
     mail_bytes: usize,
     pub blocked_by: Option<&'static str>,
+    /// `None` for a link.
+    authenticator: Option<Arc<Authenticator>>,
+    /// No input is read while a new token is checked.
+    renewal: Option<Box<Renewal>>,
 }
 
 impl OpenConnection {
-    pub fn new(session: Session, client: Arc<Client>, outbox: Outbox, now: Instant) -> Self {
+    pub fn new(
+        session: Session,
+        client: Arc<Client>,
+        authenticator: Option<Arc<Authenticator>>,
+        outbox: Outbox,
+        now: Instant,
+    ) -> Self {
         let negotiated = &client.negotiated;
         Self {
             heartbeat: Heartbeat::new(negotiated.heartbeat, now).filter(|_| !session.is_recorded()),
@@ -94,6 +106,8 @@ impl OpenConnection {
             mail_waits: false,
             mail_bytes: 0,
             blocked_by: None,
+            authenticator,
+            renewal: None,
         }
     }
 
@@ -146,7 +160,9 @@ impl OpenConnection {
     }
 
     fn is_backed_up(&self) -> bool {
-        self.writer.outbox.len() > self.delivered_bytes + MAX_UNREAD_REPLIES || self.backlog_bytes > MAX_BACKLOG_BYTES
+        self.writer.outbox.len() > self.delivered_bytes + MAX_UNREAD_REPLIES
+            || self.backlog_bytes > MAX_BACKLOG_BYTES
+            || self.renewal.is_some()
     }
 
     pub fn wants_input(&self) -> bool {
@@ -281,6 +297,14 @@ impl OpenConnection {
                     .into());
             }
         };
+        if let (0, Method::ConnectionUpdateSecret(update), Some(authenticator)) =
+            (frame.channel, &method, &self.authenticator)
+        {
+            self.renewal = Renewal::begin(&self.session, authenticator, update.secret, frame.size());
+            if self.renewal.is_some() {
+                return self.poll_renewal();
+            }
+        }
         // A close is not done until the connection has ended.
         if !matches!(method, Method::ConnectionClose(_)) {
             self.session.note_input(frame.channel, frame.size());
@@ -288,6 +312,7 @@ impl OpenConnection {
         let blame = |error| MethodError { error, method: method::id_of(frame.payload) };
         match (frame.channel, method) {
             (0, Method::ConnectionClose(_)) => self.leaving = true,
+            // As in RabbitMQ, a client that has logged in with a password has nothing to renew.
             (0, Method::ConnectionUpdateSecret(_)) => ConnectionUpdateSecretOk {}.write(0, self.writer.outbox.buffer()),
             (0, _) => {
                 return Err(blame(ReplyCode::ChannelError.because("unexpected method in connection state running")));
@@ -311,7 +336,20 @@ impl OpenConnection {
         Ok(())
     }
 
+    fn poll_renewal(&mut self) -> Result<(), MethodError> {
+        if let Some(renewal) = &mut self.renewal
+            && renewal
+                .poll(&mut self.session, &self.client)
+                .map_err(|error| MethodError { error, method: ConnectionUpdateSecret::ID })?
+        {
+            self.renewal = None;
+            ConnectionUpdateSecretOk {}.write(0, self.writer.outbox.buffer());
+        }
+        Ok(())
+    }
+
     pub fn advance(&mut self, now: Instant) -> Result<(), ConnectionEnd> {
+        self.poll_renewal()?;
         self.session.check_health(now).map_err(MethodError::from)?;
         let revoked = self.session.review(&mut self.writer);
         // A client that would not hear that its consumer was cancelled has the channel closed instead.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::lifecycle::{Connection, ConnectionPhase};
 use super::open::{ConnectionEnd, OpenConnection};
-use crate::broker::{Broker, Client, CloseReason, Peer, has_capability};
+use crate::auth::Authenticator;
+use crate::broker::{Client, CloseReason, has_capability};
 use crate::message::FieldTable;
 use crate::net::Outbox;
 use crate::net::relay::{ClientFrame, HostedProtocol, RelayFraming};
@@ -67,16 +68,21 @@ impl RelayFraming for Connection {
 
 impl Connection {
     /// For a relayed client that has not logged in. An earlier leader has sent it `greeted` of the handshake's replies.
-    pub fn relayed(broker: Arc<Broker>, peer: Peer, origin: SessionOrigin, greeted: u8, now: Instant) -> Self {
-        let mut connection = Self::new(broker, peer, now);
-        if let ConnectionPhase::Handshake(handshake) = &mut connection.phase {
+    pub fn relayed(mut self, origin: SessionOrigin, greeted: u8) -> Self {
+        if let ConnectionPhase::Handshake(handshake) = &mut self.phase {
             handshake.relay_from(origin, greeted);
         }
-        connection
+        self
     }
 
-    pub fn resumed(session: Session, client: Arc<Client>, record: &SessionRecord, now: Instant) -> Self {
-        let mut open = OpenConnection::new(session, client, Outbox::default(), now);
+    pub fn resumed(
+        session: Session,
+        client: Arc<Client>,
+        authenticator: Arc<Authenticator>,
+        record: &SessionRecord,
+        now: Instant,
+    ) -> Self {
+        let mut open = OpenConnection::new(session, client, Some(authenticator), Outbox::default(), now);
         for (&number, channel) in &record.channels {
             open.restore_channel(number, channel.is_released, channel.last_declared.clone());
         }

@@ -48,11 +48,10 @@ impl ImportReader<'_> {
     /// The virtual host that an entry belongs to.
     fn contents(&mut self, entry: &Json) -> Result<&mut VhostImport> {
         let name = self.only.map_or_else(|| text(entry, "vhost"), Ok)?;
-        let existing = self.broker.vhost(name);
-        if existing.is_none() && !self.plan.vhosts.contains_key(name) {
+        if self.broker.vhost(name).is_none() && !self.plan.vhosts.contains_key(name) {
             return Err(Error::Invalid(format!("there is no virtual host '{name}' in the file or the broker")));
         }
-        Ok(self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, existing)))
+        Ok(self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, self.broker)))
     }
 
     pub(super) fn user(&mut self, entry: &Json) -> Result<EntryOutcome> {
@@ -76,8 +75,7 @@ impl ImportReader<'_> {
         fields.extend(given.map(|(name, value)| (name.clone(), value.clone())));
         let spec = convert::<VhostSpec>(&fields.into())?;
         let limits = vhost_limits(entry["limits"].clone())?;
-        let contents =
-            self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, self.broker.vhost(name)));
+        let contents = self.plan.vhosts.entry(name.into()).or_insert_with(|| VhostImport::of(name, self.broker));
         spec.clone().apply(&mut contents.profile, self.broker.default_queue_type());
         contents.spec = Some(spec);
         contents.limits = Some(limits).filter(|limits| !limits.0.is_empty()).or(contents.limits.take());
@@ -262,7 +260,7 @@ impl ImportReader<'_> {
         }
         binding.check_ends()?;
         if source.starts_with("amq.rabbitmq.") && contents.exchange(source).is_err() {
-            return Ok(self.skip(format!("it is left out, since Leveret publishes nothing to '{source}'")));
+            return Ok(self.skip(format!("it is left out, since this virtual host has no '{source}'")));
         }
         let exchange = contents.exchange(source)?;
         let routing = exchange.routing(&Resource::without_vhost(ResourceKind::Exchange, source))?;

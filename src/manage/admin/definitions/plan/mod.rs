@@ -44,11 +44,14 @@ pub struct VhostImport {
     pub exchanges: BTreeMap<Arc<str>, ExchangeDeclaration>,
     pub queues: BTreeMap<Arc<str>, QueueDeclaration>,
     pub bindings: Vec<Binding>,
+    has_events: bool,
 }
 
 impl VhostImport {
-    fn of(name: &str, existing: Option<Arc<Vhost>>) -> Self {
+    fn of(name: &str, broker: &Broker) -> Self {
+        let existing = broker.vhost(name);
         Self {
+            has_events: name == broker.config.event_vhost(),
             name: name.into(),
             profile: existing.as_ref().map(|vhost| vhost.profile()).unwrap_or_default(),
             existing,
@@ -59,7 +62,7 @@ impl VhostImport {
     fn exchange(&self, name: &str) -> Result<ExchangeDeclaration> {
         let existing = || match &self.existing {
             Some(vhost) => vhost.exchange(name).ok().map(|exchange| ExchangeDeclaration::clone(&exchange)),
-            None => ExchangeDeclaration::built_in(&self.name).find(|exchange| *exchange.name == *name),
+            None => ExchangeDeclaration::built_in(self.has_events).find(|exchange| *exchange.name == *name),
         };
         self.exchanges.get(name).cloned().or_else(existing).ok_or_else(|| {
             Error::Invalid(format!(

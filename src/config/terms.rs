@@ -1,6 +1,6 @@
-//! Erlang's terms, as `advanced.config`, `enabled_plugins` and the arguments of `erl` have them.
+//! Erlang's terms, as `advanced.config`, `enabled_plugins`, the arguments of `erl` and LDAP queries have them.
 
-use std::path::Path;
+use std::fmt;
 
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take_till, take_while1};
@@ -10,9 +10,6 @@ use nom::error::{Error, ErrorKind};
 use nom::multi::{many0_count, separated_list0, separated_list1};
 use nom::sequence::{delimited, preceded, separated_pair, terminated};
 use nom::{IResult, Parser};
-
-use super::files::read_text;
-use crate::config::ConfigError;
 
 const MAX_DEPTH: usize = 32;
 
@@ -43,18 +40,34 @@ impl ErlangTerm {
     }
 }
 
-/// The items of the list that a file holds. A file with nothing but comments holds an empty one.
-pub fn read_list(path: &Path) -> Result<Vec<ErlangTerm>, ConfigError> {
-    let text = read_text(path)?;
+/// A text that parses as the same term.
+impl fmt::Display for ErlangTerm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let joined = |items: &[Self]| Vec::from_iter(items.iter().map(Self::to_string)).join(", ");
+        match self {
+            Self::Text(text) => write!(f, "\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+            Self::List(items) => write!(f, "[{}]", joined(items)),
+            Self::Tuple(items) => write!(f, "{{{}}}", joined(items)),
+        }
+    }
+}
+
+/// The items of the list that a file's `text` holds, or the number of the line that is at fault. A file with nothing
+/// but comments holds an empty list.
+pub fn list(text: &str) -> Result<Vec<ErlangTerm>, usize> {
     let list = opt(terminated(sequence('[', ']', 0), opt(symbol("."))));
-    let rest = match terminated(list, space).parse(&text) {
+    let rest = match terminated(list, space).parse(text) {
         Ok(("", items)) => return Ok(items.unwrap_or_default()),
         Ok((rest, _)) => rest,
         Err(nom::Err::Error(error) | nom::Err::Failure(error)) => error.input,
         Err(nom::Err::Incomplete(_)) => "",
     };
-    let line = 1 + text[..text.len() - rest.len()].matches('\n').count();
-    Err(ConfigError(format!("{}, line {line}: expected a list of Erlang terms, such as [one, two].", path.display())))
+    Err(1 + text[..text.len() - rest.len()].matches('\n').count())
+}
+
+/// The one term that `text` has. A full stop may follow it.
+pub fn whole(text: &str) -> Option<ErlangTerm> {
+    leading(text).filter(|(rest, _)| matches!(rest.trim(), "" | ".")).map(|(_, term)| term)
 }
 
 /// The term that `text` begins with, and the rest.
