@@ -6,7 +6,8 @@ info:
     The management API of Leveret, which follows that of RabbitMQ 4.2. `http-api.md` explains its conventions.
 
     The `security` of each operation names the user tag that it needs. `administrator` includes every other tag, and `policymaker` and
-    `monitoring` each include `management`. Most operations in a virtual host also need the user to have permissions there.
+    `monitoring` each include `management`. Most operations in a virtual host also need the user to have permissions there. With
+    OAuth 2, a bearer token can take the place of the name and the password.
 
     Names in a path are percent-encoded. The schemas of objects that accept `columns` require no fields, because `columns` can leave out
     any of them. In a request body, most booleans and integers can also be given as strings.
@@ -887,11 +888,22 @@ paths:
       summary: Clear a limit of a user
       security: [{ basic: [administrator] }]
       responses: { '204': { $ref: '#/components/responses/Done' }, default: { $ref: '#/components/responses/Error' } }
+  /api/audit:
+    get:
+      operationId: listAuditRecords
+      tags: [users]
+      summary: List the recent audit records, the newest first
+      security: [{ basic: [administrator] }]
+      parameters:
+        [{ $ref: '#/components/parameters/columns' }, { $ref: '#/components/parameters/sort' }, { $ref: '#/components/parameters/reverse' },
+         { $ref: '#/components/parameters/page' }, { $ref: '#/components/parameters/pageSize' }, { $ref: '#/components/parameters/search' },
+         { $ref: '#/components/parameters/regex' }]
+      responses: { '200': { $ref: '#/components/responses/AuditRecordList' }, default: { $ref: '#/components/responses/Error' } }
   /api/auth:
     get:
       operationId: getAuthSettings
       tags: [users]
-      summary: Say whether OAuth 2 is enabled, which it never is
+      summary: Say whether the console has single sign-on
       security: []
       responses: { '200': { $ref: '#/components/responses/AuthSettings' } }
   /api/auth/hash_password/{password}:
@@ -2202,6 +2214,12 @@ components:
           schema:
             oneOf: [{ type: array, items: { $ref: '#/components/schemas/VhostLimits' } }, { $ref: '#/components/schemas/VhostLimitsPage' }]
     Caller: { description: The user who asked, content: { application/json: { schema: { $ref: '#/components/schemas/Caller' } } } }
+    AuditRecordList:
+      description: 'The records: an array, or one page if the query has `page`'
+      content:
+        application/json:
+          schema:
+            oneOf: [{ type: array, items: { $ref: '#/components/schemas/AuditRecord' } }, { $ref: '#/components/schemas/AuditRecordPage' }]
     UserList:
       description: 'The users: an array, or one page if the query has `page`'
       content:
@@ -2895,6 +2913,19 @@ components:
     Login: { type: object, required: [username, password], properties: { username: { type: string }, password: { type: string } } }
     Authenticated: { type: object, required: [authenticated], properties: { authenticated: { type: boolean } } }
     PasswordHash: { type: object, required: [ok], properties: { ok: { type: string, description: 'A salted SHA-256 hash, in base64' } } }
+    AuditRecord:
+      type: object
+      properties:
+        number: { type: integer, format: int64, description: Rises with each record since the node started }
+        time: { type: string, format: date-time }
+        kind: { type: string, enum: [login, refusal, action] }
+        user: { type: string }
+        address: { type: [string, 'null'] }
+        via: { type: string, enum: [amqp, api, console, control_socket] }
+        action: { type: string }
+        details: { type: object, additionalProperties: { type: string } }
+        outcome: { type: string, enum: [ok, refused, failed] }
+        reason: { type: string }
     AuthSettings: { type: object, required: [oauth_enabled], properties: { oauth_enabled: { type: boolean } } }
     PermissionSpec:
       description: Each field is a regular expression for names
@@ -3430,6 +3461,10 @@ components:
       allOf:
         - { $ref: '#/components/schemas/Page' }
         - { type: object, required: [items], properties: { items: { type: array, items: { $ref: '#/components/schemas/VhostLimits' } } } }
+    AuditRecordPage:
+      allOf:
+        - { $ref: '#/components/schemas/Page' }
+        - { type: object, required: [items], properties: { items: { type: array, items: { $ref: '#/components/schemas/AuditRecord' } } } }
     UserPage:
       allOf:
         - { $ref: '#/components/schemas/Page' }

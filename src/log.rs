@@ -12,10 +12,10 @@ type LevelSetter = Box<dyn Fn(&str) + Send + Sync>;
 pub static LEVEL_SETTER: OnceLock<LevelSetter> = OnceLock::new();
 
 /// Takes a line, and RabbitMQ's name for its level.
-type Listener = Box<dyn Fn(&str, &[u8]) + Send + Sync>;
+type LineListener = Box<dyn Fn(&str, &[u8]) + Send + Sync>;
 
 /// The `leveret` program gives it each line that it logs.
-pub static LISTENER: ArcSwapOption<Listener> = ArcSwapOption::const_empty();
+pub static LISTENER: ArcSwapOption<LineListener> = ArcSwapOption::const_empty();
 
 /// The most bytes that one piece of a client's text takes in a line.
 const LONGEST: usize = 512;

@@ -12,14 +12,14 @@ use crate::sys::{failure, fs};
 const MAX_WAITING_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
-struct Waiting {
+struct UnwrittenLines {
     lines: String,
     has_writer: bool,
 }
 
 pub struct AuditFile {
     path: PathBuf,
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<UnwrittenLines>,
     /// Held during a write. It says whether the last one has failed.
     is_failing: Mutex<bool>,
     lost: AtomicU64,

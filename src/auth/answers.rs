@@ -34,13 +34,13 @@ impl AwaitedAnswer {
     }
 }
 
-struct Answer {
+struct CachedAnswer {
     is_allowed: bool,
     expires: Instant,
 }
 
 struct AnswerTable {
-    answers: LruCache<Question, Answer, RandomState>,
+    answers: LruCache<Question, CachedAnswer, RandomState>,
     open: HashMap<Question, AwaitedAnswer>,
     undecided_count: u64,
 }
@@ -93,7 +93,7 @@ impl Answers {
     fn note_answer(&self, question: Question, is_allowed: bool) {
         let mut table = self.table.lock();
         let awaited = table.open.remove(&question);
-        table.answers.put(question, Answer { is_allowed, expires: Instant::now() + self.lifetime });
+        table.answers.put(question, CachedAnswer { is_allowed, expires: Instant::now() + self.lifetime });
         let is_spent = |table: &AnswerTable| {
             table.answers.len() > MAX_ANSWERS
                 || table.answers.peek_lru().is_some_and(|(_, it)| it.expires < Instant::now())

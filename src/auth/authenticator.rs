@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::answers::Answers;
 use super::backend::{BackendError, Backends, BoundedBackend, Purpose, SignInProvider};
 use super::principal::Grants;
-use super::throttle::{Throttle, Turn};
+use super::throttle::{GuessTurn, Throttle};
 use super::{Credentials, Login, LoginError, Principal, Users};
 use crate::audit::{Audit, AuditRecord, Interface};
 use crate::config::{BackendKind, BackendPair, Config};
@@ -121,7 +121,7 @@ impl Authenticator {
     }
 
     /// For a password that is checked outside a login. `None` if logins are not slowed.
-    pub async fn turn_to_guess(&self, address: IpAddr, user: &str) -> Result<Option<Turn<'_>>, LoginError> {
+    pub async fn turn_to_guess(&self, address: IpAddr, user: &str) -> Result<Option<GuessTurn<'_>>, LoginError> {
         match &self.throttle {
             Some(throttle) => throttle.turn(address, user).await.map(Some),
             None => Ok(None),

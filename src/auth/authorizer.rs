@@ -28,7 +28,7 @@ use crate::vhost::{Binding, ExchangeDeclaration, HostedQueue, QueueDeclaration, 
 const ANSWER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A principal's grants in the virtual host.
-enum Rights {
+enum VhostRights {
     None,
     Stored(Arc<Grant>),
     Scopes(VhostScopes),
@@ -43,7 +43,7 @@ pub struct Authorizer {
     vhost: Arc<Vhost>,
     /// The broker's own user that the principal is, unless that has been deleted.
     user: Option<Arc<User>>,
-    rights: Rights,
+    rights: VhostRights,
     /// The broker's count of changes to users, when `rights` were worked out.
     access_generation: u64,
     generation: u64,
@@ -64,7 +64,7 @@ impl Authorizer {
             principal,
             vhost,
             user: None,
-            rights: Rights::None,
+            rights: VhostRights::None,
             access_generation: 0,
             generation: 0,
             valid_until: None,
@@ -100,7 +100,7 @@ impl Authorizer {
         self.valid_until = self.expires;
         if self.expires.is_some_and(|time| time <= Instant::now()) {
             self.valid_until = None;
-            self.rights = Rights::None;
+            self.rights = VhostRights::None;
             return;
         }
         self.rights = match (&self.principal.grants, &self.principal.answers) {
@@ -110,17 +110,17 @@ impl Authorizer {
                 access
                     .grant(&self.name, &self.vhost.name)
                     .filter(|_| self.user.is_some())
-                    .map_or(Rights::None, Rights::Stored)
+                    .map_or(VhostRights::None, VhostRights::Stored)
             }
             (Grants::Scopes(scopes), _) => {
-                VhostScopes::new(scopes, &self.vhost.name).map_or(Rights::None, Rights::Scopes)
+                VhostScopes::new(scopes, &self.vhost.name).map_or(VhostRights::None, VhostRights::Scopes)
             }
-            (Grants::Everything, _) => Rights::Everything,
+            (Grants::Everything, _) => VhostRights::Everything,
             (Grants::Asked(..), Some(answers)) => {
                 self.valid_until = Some(Instant::now() + ANSWER_CHECK_INTERVAL).into_iter().chain(self.expires).min();
-                Rights::Asked(answers.clone(), Mutex::default())
+                VhostRights::Asked(answers.clone(), Mutex::default())
             }
-            (Grants::Asked(..), None) => Rights::None,
+            (Grants::Asked(..), None) => VhostRights::None,
         };
     }
 
@@ -174,13 +174,13 @@ impl Authorizer {
 
     pub(super) fn may_impersonate(&self) -> bool {
         let has_tag = |tag| self.user.as_ref().map_or_else(|| self.principal.has_tag(tag), |user| user.has_tag(tag));
-        !matches!(self.rights, Rights::None)
+        !matches!(self.rights, VhostRights::None)
             && (has_tag(Tag::Impersonator) || (self.forwards && has_tag(Tag::Administrator)))
     }
 
     #[cold]
     fn ask(&self, question: Question) -> Result<bool> {
-        let Rights::Asked(answers, awaited) = &self.rights else { return Ok(false) };
+        let VhostRights::Asked(answers, awaited) = &self.rights else { return Ok(false) };
         answers.check(question).map_err(|answer| {
             *awaited.lock() = Some(answer);
             VhostError::Undecided.into()
@@ -189,29 +189,29 @@ impl Authorizer {
 
     /// What the last undecided check waits for.
     pub fn take_awaited(&self) -> Option<AwaitedAnswer> {
-        if let Rights::Asked(_, awaited) = &self.rights { awaited.lock().take() } else { None }
+        if let VhostRights::Asked(_, awaited) = &self.rights { awaited.lock().take() } else { None }
     }
 
     /// Whether the principal may use the virtual host at all.
     pub fn may_enter(&self, address: Option<IpAddr>) -> Result<bool> {
         match self.rights {
-            Rights::Asked(..) => self.ask(Question::Vhost { vhost: self.vhost.name.clone(), address }),
+            VhostRights::Asked(..) => self.ask(Question::Vhost { vhost: self.vhost.name.clone(), address }),
             _ => Ok(self.may_stay()),
         }
     }
 
     /// As [`Self::may_enter`], for a client that has entered. A backend is not asked again.
     pub fn may_stay(&self) -> bool {
-        !matches!(self.rights, Rights::None)
+        !matches!(self.rights, VhostRights::None)
     }
 
     /// False if no name at all is allowed.
     pub fn may_allow(&self, permission: Permission) -> bool {
         match &self.rights {
-            Rights::None => false,
-            Rights::Stored(grant) => !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"),
-            Rights::Scopes(scopes) => scopes.allows_some(permission),
-            Rights::Everything | Rights::Asked(..) => true,
+            VhostRights::None => false,
+            VhostRights::Stored(grant) => !matches!(grant.permissions().pattern(permission).as_str(), "" | "^$"),
+            VhostRights::Scopes(scopes) => scopes.allows_some(permission),
+            VhostRights::Everything | VhostRights::Asked(..) => true,
         }
     }
 
@@ -219,11 +219,11 @@ impl Authorizer {
     pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<()> {
         let name = if name.is_empty() && kind == ResourceKind::Exchange { "amq.default" } else { name };
         let is_allowed = match &self.rights {
-            Rights::Stored(grant) => grant.allows(permission, name),
-            Rights::Scopes(scopes) => scopes.allows(permission, name),
-            Rights::Everything => true,
-            Rights::None => false,
-            Rights::Asked(..) => {
+            VhostRights::Stored(grant) => grant.allows(permission, name),
+            VhostRights::Scopes(scopes) => scopes.allows(permission, name),
+            VhostRights::Everything => true,
+            VhostRights::None => false,
+            VhostRights::Asked(..) => {
                 self.ask(Question::Resource { vhost: self.vhost.name.clone(), kind, name: name.into(), permission })?
             }
         };
@@ -233,7 +233,7 @@ impl Authorizer {
     /// As [`Self::check`], for something that has been allowed and goes on, such as a consumer. A backend is not asked
     /// again, so that its outage stops no consumer.
     pub fn check_again(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<()> {
-        if matches!(self.rights, Rights::Asked(..)) { Ok(()) } else { self.check(permission, kind, name) }
+        if matches!(self.rights, VhostRights::Asked(..)) { Ok(()) } else { self.check(permission, kind, name) }
     }
 
     #[cold]
@@ -246,11 +246,11 @@ impl Authorizer {
     #[inline]
     pub fn restricts_keys(&self, permission: Permission, exchange: &str) -> bool {
         let may_refuse = match &self.rights {
-            Rights::Stored(grant) => grant.restricts_topics(),
-            Rights::Scopes(scopes) => !scopes.allows_every_topic(permission, exchange),
-            Rights::Asked(answers, _) => answers.standing_answer(QuestionKind::Topic) != Some(true),
+            VhostRights::Stored(grant) => grant.restricts_topics(),
+            VhostRights::Scopes(scopes) => !scopes.allows_every_topic(permission, exchange),
+            VhostRights::Asked(answers, _) => answers.standing_answer(QuestionKind::Topic) != Some(true),
             // Without rights, the exchange itself is refused.
-            Rights::Everything | Rights::None => false,
+            VhostRights::Everything | VhostRights::None => false,
         };
         may_refuse && self.vhost.exchange(exchange).is_ok_and(|found| found.routing == ExchangeType::Topic)
     }
@@ -258,11 +258,11 @@ impl Authorizer {
     /// Checks a routing key for an exchange that [restricts keys](Self::restricts_keys).
     pub fn check_key(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<()> {
         let is_allowed = match &self.rights {
-            Rights::Stored(grant) => grant.allows_topic(permission, exchange, key),
-            Rights::Scopes(scopes) => scopes.allows_topic(permission, exchange, key),
-            Rights::Everything => true,
-            Rights::None => false,
-            Rights::Asked(..) => {
+            VhostRights::Stored(grant) => grant.allows_topic(permission, exchange, key),
+            VhostRights::Scopes(scopes) => scopes.allows_topic(permission, exchange, key),
+            VhostRights::Everything => true,
+            VhostRights::None => false,
+            VhostRights::Asked(..) => {
                 let vhost = self.vhost.name.clone();
                 self.ask(Question::Topic { vhost, exchange: exchange.into(), permission, key: key.into() })?
             }

@@ -27,32 +27,32 @@ const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 /// How many passwords for one user from one address are checked at once, until they are slowed.
 const CHECKED_AT_ONCE: u32 = 32;
 
-struct Rule {
+struct Allowance {
     free_failures: u32,
     max_failures: u32,
     /// One failure is forgotten in each such time.
     forgetting: Duration,
 }
 
-const FOR_USER: Rule = Rule { free_failures: 10, max_failures: 15, forgetting: Duration::from_secs(60) };
-const FOR_ADDRESS: Rule = Rule { free_failures: 100, max_failures: 160, forgetting: Duration::from_secs(1) };
+const FOR_USER: Allowance = Allowance { free_failures: 10, max_failures: 15, forgetting: Duration::from_secs(60) };
+const FOR_ADDRESS: Allowance = Allowance { free_failures: 100, max_failures: 160, forgetting: Duration::from_secs(1) };
 /// A user's pause begins with this, and doubles up to three times.
 const PAUSE: Duration = Duration::from_millis(250);
 
-struct Failures {
+struct FailureCount {
     count: u32,
     counted_at: Instant,
     /// When the next password may be checked.
     next_check: Instant,
 }
 
-impl Failures {
+impl FailureCount {
     fn new(now: Instant) -> Self {
         Self { count: 0, counted_at: now, next_check: now }
     }
 
     /// How many failures there are beyond the free ones. `None` while some are still free.
-    fn excess(&mut self, rule: &Rule, now: Instant) -> Option<u32> {
+    fn excess(&mut self, rule: &Allowance, now: Instant) -> Option<u32> {
         let forgotten =
             ((now - self.counted_at).as_millis() / rule.forgetting.as_millis()).min(self.count.into()) as u32;
         self.count -= forgotten;
@@ -60,7 +60,7 @@ impl Failures {
         self.count.checked_sub(rule.free_failures)
     }
 
-    fn add(&mut self, rule: &Rule, now: Instant) -> Option<u32> {
+    fn add(&mut self, rule: &Allowance, now: Instant) -> Option<u32> {
         self.excess(rule, now);
         self.count = rule.max_failures.min(self.count + 1);
         self.excess(rule, now)
@@ -70,14 +70,14 @@ impl Failures {
 /// One user at one address.
 struct UserState {
     turns: Arc<Semaphore>,
-    failures: Failures,
+    failures: FailureCount,
     /// If so, the failures of other users at the address do not slow this one.
     has_logged_in: bool,
 }
 
-struct Table<K, V>(LruCache<K, V, RandomState>);
+struct BoundedMap<K, V>(LruCache<K, V, RandomState>);
 
-impl<K: Hash + Eq, V> Table<K, V> {
+impl<K: Hash + Eq, V> BoundedMap<K, V> {
     fn new() -> Self {
         Self(LruCache::unbounded_with_hasher(RandomState::default()))
     }
@@ -92,25 +92,25 @@ impl<K: Hash + Eq, V> Table<K, V> {
 
 type UserKey = (IpAddr, [u8; 16]);
 
-struct Tables {
-    users: Table<UserKey, UserState>,
-    addresses: Table<IpAddr, Failures>,
+struct FailureCounts {
+    users: BoundedMap<UserKey, UserState>,
+    addresses: BoundedMap<IpAddr, FailureCount>,
 }
 
-impl Tables {
+impl FailureCounts {
     fn user(&mut self, key: UserKey, now: Instant) -> &mut UserState {
         self.users.entry(key, || UserState {
             turns: Semaphore::new(CHECKED_AT_ONCE as usize).into(),
-            failures: Failures::new(now),
+            failures: FailureCount::new(now),
             has_logged_in: false,
         })
     }
 }
 
-pub struct Throttle(Mutex<Tables>);
+pub struct Throttle(Mutex<FailureCounts>);
 
 /// Leave to check one password.
-pub struct Turn<'a> {
+pub struct GuessTurn<'a> {
     throttle: &'a Throttle,
     key: UserKey,
     _permit: OwnedSemaphorePermit,
@@ -132,11 +132,11 @@ fn key(address: IpAddr, user: &str) -> UserKey {
 
 impl Throttle {
     pub fn new() -> Self {
-        Self(Tables { users: Table::new(), addresses: Table::new() }.into())
+        Self(FailureCounts { users: BoundedMap::new(), addresses: BoundedMap::new() }.into())
     }
 
     /// Waits until a password of `user` from `address` may be checked. That takes no time if none has failed.
-    pub async fn turn(&self, address: IpAddr, user: &str) -> Result<Turn<'_>, LoginError> {
+    pub async fn turn(&self, address: IpAddr, user: &str) -> Result<GuessTurn<'_>, LoginError> {
         let key = key(address, user);
         let deadline = Instant::now() + LONGEST_WAIT;
         let permit = async {
@@ -147,13 +147,13 @@ impl Throttle {
             sleep(REFUSAL_DELAY).await;
             return Err(LoginError::Throttled);
         };
-        Ok(Turn { throttle: self, key, _permit: permit })
+        Ok(GuessTurn { throttle: self, key, _permit: permit })
     }
 
     /// For a token, which cannot be guessed. It counts against its address, and only the refusal waits.
     pub async fn note_bad_token(&self, address: IpAddr) {
         let now = Instant::now();
-        let excess = self.0.lock().addresses.entry(origin(address), || Failures::new(now)).add(&FOR_ADDRESS, now);
+        let excess = self.0.lock().addresses.entry(origin(address), || FailureCount::new(now)).add(&FOR_ADDRESS, now);
         if excess.is_some() {
             sleep(PAUSE).await;
         }
@@ -206,7 +206,7 @@ impl Throttle {
     }
 }
 
-impl Turn<'_> {
+impl GuessTurn<'_> {
     pub fn succeeded(self) {
         self.throttle.0.lock().user(self.key, Instant::now()).has_logged_in = true;
     }
@@ -214,7 +214,7 @@ impl Turn<'_> {
     pub fn failed(self) {
         let now = Instant::now();
         let mut tables = self.throttle.0.lock();
-        tables.addresses.entry(self.key.0, || Failures::new(now)).add(&FOR_ADDRESS, now);
+        tables.addresses.entry(self.key.0, || FailureCount::new(now)).add(&FOR_ADDRESS, now);
         let failures = &mut tables.user(self.key, now).failures;
         if let Some(excess) = failures.add(&FOR_USER, now) {
             failures.next_check = now + PAUSE * (1 << excess.min(3));
@@ -228,7 +228,7 @@ mod tests {
 
     use super::*;
 
-    fn at_once<'a>(throttle: &'a Throttle, address: &str, user: &str) -> Option<Turn<'a>> {
+    fn at_once<'a>(throttle: &'a Throttle, address: &str, user: &str) -> Option<GuessTurn<'a>> {
         throttle.turn(address.parse().unwrap(), user).now_or_never().map(Result::unwrap)
     }
 
@@ -254,7 +254,7 @@ mod tests {
     #[test]
     fn failures_are_forgotten_one_at_a_time() {
         let start = Instant::now();
-        let mut failures = Failures::new(start);
+        let mut failures = FailureCount::new(start);
         let excesses = Vec::from_iter((0..20).map(|_| failures.add(&FOR_USER, start)));
         assert_eq!((excesses[8], excesses[9], excesses[19]), (None, Some(0), Some(5)));
         assert_eq!(failures.excess(&FOR_USER, start + 5 * FOR_USER.forgetting), Some(0));

@@ -181,6 +181,8 @@ settings! {
     /// This switches the console's single sign-on on.
     console_oauth_client_id: Option<String> = None, parse::optional(parse::trimmed);
     console_oauth_client_secret: Option<String> = None, parse::optional(parse::trimmed);
+    /// The audience at whose provider the console signs in. `None` is the first.
+    console_oauth_resource_server: Option<String> = None, parse::or_auto(parse::trimmed);
     console_oauth_scopes: String = "openid profile".into(), parse::trimmed;
     console_oauth_discovery_url: Option<String> = None, parse::optional(parse::url);
     console_oauth_authorization_params: Vec<(String, String)> = Vec::new(), parse::table(parse::trimmed);

@@ -83,10 +83,10 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Differs once a file has been written or replaced.
 #[derive(PartialEq, Eq)]
-pub struct Version(u64, u64, i64, i64);
+pub struct FileVersion(u64, u64, i64, i64);
 
-pub fn version(path: &Path) -> io::Result<Version> {
-    path.metadata().map(|file| Version(file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+pub fn version(path: &Path) -> io::Result<FileVersion> {
+    path.metadata().map(|file| FileVersion(file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
 pub fn is_mount_point(path: &Path) -> bool {

@@ -97,7 +97,7 @@ async fn a_check_lists_every_fault_once_and_changes_nothing() -> TestResult {
     };
     let report = api.post("definitions/%2F?check=true", file.clone()).await?;
     assert_eq!(places(&report, "faults"), ["exchanges[0]", "queues[1]", "bindings[2]"]);
-    assert_eq!(places(&report, "notes"), ["bindings[3]"]);
+    assert_eq!(report["notes"], json!([]));
     file = json!({ "queues": [file["queues"][0]] });
     for query in ["check=true", "check=1", "check"] {
         assert_eq!(api.post(&format!("definitions/%2F?{query}"), file.clone()).await?["faults"], json!([]));

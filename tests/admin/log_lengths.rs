@@ -9,6 +9,8 @@ use crate::support::*;
 
 /// Room for a few pieces of 512 bytes.
 const LONGEST_LINE: usize = 2048;
+/// An audit record has a piece for each field of its request, and a log in JSON escapes them a second time.
+const LONGEST_AUDIT_LINE: usize = 8192;
 
 /// Each kind of character takes another number of bytes in the log.
 fn long_texts(length: usize) -> [String; 4] {
@@ -22,8 +24,10 @@ async fn assert_bounded(broker: &Process, api: &Api, expected: &[&str]) -> TestR
         broker.logged(text).await?;
     }
     let log = broker.log();
-    let longest = log.lines().max_by_key(|line| line.len()).unwrap_or_default();
-    assert!(longest.len() <= LONGEST_LINE, "{} bytes: {longest:.400}", longest.len());
+    for line in log.lines() {
+        let limit = if line.contains("audit") { LONGEST_AUDIT_LINE } else { LONGEST_LINE };
+        assert!(line.len() <= limit, "{} bytes: {line:.400}", line.len());
+    }
     Ok(())
 }
 

@@ -47,7 +47,7 @@ async fn refused_logins_and_protocol_errors_say_who_and_why() -> TestResult {
     for (who, why) in [
         ("intruder", "invalid credentials"),
         ("prowler", "invalid credentials"),
-        ("untagged", "Not management user"),
+        ("untagged", "no management tag"),
         ("untagged", "no queue 'missing'"),
     ] {
         let tells =

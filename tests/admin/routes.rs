@@ -51,7 +51,7 @@ async fn restore(api: &Api) -> TestResult {
 
 #[tokio::test]
 async fn each_route_admits_only_those_whose_tags_and_permissions_reach() -> TestResult {
-    let (_broker, api) = managed(&[("memory", "true")]).await?;
+    let (_broker, api) = managed(&[("memory", "true"), ("login_throttle", "false")]).await?;
     let _client = furnish(&api).await?;
     let (node, connection) = (api.get("overview").await?, api.get("connections").await?);
     let mut wrong = Vec::new();

@@ -28,7 +28,7 @@ async fn it_manages_queues_exchanges_bindings_and_messages() -> TestResult {
     assert_eq!(client.list_queues_with_details().await?.len(), 3);
     assert_eq!(client.list_queues_in_paged("/", &PaginationParams::new(2, 2)).await?.len(), 1);
     assert_eq!(client.list_streams().await?.len(), 1);
-    assert_eq!(client.list_exchanges().await?.len(), 9);
+    assert_eq!(client.list_exchanges().await?.len(), 10);
     assert_eq!(client.get_exchange_info("/", "x").await?.exchange_type, "topic");
     assert_eq!(client.list_bindings().await?.len(), 5);
     assert_eq!(client.get_messages("/", "quorum", 1, "ack_requeue_true").await?[0].payload, "hello");

@@ -6,6 +6,9 @@
 mod support;
 
 #[allow(dead_code, reason = "these tests use a part of it")]
+#[path = "../security/mocks/mod.rs"]
+mod mocks;
+#[allow(dead_code, reason = "these tests use a part of it")]
 #[path = "../ctl/pki.rs"]
 mod pki;
 #[allow(dead_code, reason = "these tests use a part of it")]
@@ -29,6 +32,7 @@ mod history;
 mod large_messages;
 mod links;
 mod load;
+mod logins;
 mod monitoring;
 mod network;
 mod pipelining;

@@ -13,15 +13,15 @@ use crate::config::{BackendKind, Config};
 const MAX_TAGS: usize = 256;
 
 /// A setting's name and its URL.
-type Endpoint = (&'static str, Option<WebUrl>);
+type UrlSetting = (&'static str, Option<WebUrl>);
 
 pub struct HttpBackend {
     client: WebClient,
     posts: bool,
-    user: Endpoint,
-    vhost: Endpoint,
-    resource: Endpoint,
-    topic: Endpoint,
+    user: UrlSetting,
+    vhost: UrlSetting,
+    resource: UrlSetting,
+    topic: UrlSetting,
 }
 
 /// The words after `allow`, or `None` for `deny`. Any other answer is an error that does not quote it, since an error
@@ -50,7 +50,7 @@ impl HttpBackend {
         })
     }
 
-    async fn ask(&self, (setting, url): &Endpoint, form: String) -> Result<Option<Vec<String>>> {
+    async fn ask(&self, (setting, url): &UrlSetting, form: String) -> Result<Option<Vec<String>>> {
         let url = url.as_ref().with_context(|| format!("{setting} is not set"))?;
         let (status, body) =
             if self.posts { self.client.post(url, &form).await } else { self.client.get(url, &form).await }?;
@@ -58,7 +58,7 @@ impl HttpBackend {
         read_verdict(&body).with_context(|| url.to_string())
     }
 
-    fn form_of(&self, subject: &Subject, question: &Question) -> (&Endpoint, String) {
+    fn form_of(&self, subject: &Subject, question: &Question) -> (&UrlSetting, String) {
         let mut fields: Vec<(&str, Vec<u8>)> = vec![("username", subject.name.clone().into())];
         let mut add = |name, value: &str| fields.push((name, value.into()));
         let endpoint = match question {

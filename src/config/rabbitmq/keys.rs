@@ -262,14 +262,14 @@ const TABLE: &[(&str, Treatment)] = &[
     ("management.disable_basic_auth", Sets("http_basic_auth", values::opposite)),
     ("management.enable_uaa", Only(OFF, "it has been replaced by management.oauth_enabled")),
     (
-        "management.oauth_{enabled,client_id,client_secret,disable_basic_auth,metadata_url,provider_url,scopes,\
-         {authorization,token}_endpoint_params.*}",
+        "management.{oauth_{enabled,disable_basic_auth,resource_servers.*.id},{,oauth_resource_servers.*.}oauth_{client_id,\
+         client_secret,metadata_url,provider_url,scopes,{authorization,token}_endpoint_params.*}}",
         Combined,
     ),
     (
         "management.{oauth_{initiated_logon_type,response_type,resource_servers.**},\
          uaa_{client_id,client_secret,location},credential_encryption_secret}",
-        Ignored("the console signs in as one client, by authorization code"),
+        Ignored("the console signs in by authorization code, and only for the first resource server"),
     ),
     (
         "management.restrictions.operator_policy_changes.disabled",

@@ -164,12 +164,12 @@ fn a_file_is_found_by_flag_or_variable_and_the_usual_paths_only_in_the_image() {
 #[test]
 fn every_fault_is_named_with_its_line_and_no_secret() {
     let text =
-        "hearbeat = 1\n\ntcp_listen_options.backlogg = 1\nheartbeat = soon\nauth_backends.1 = ldap\namqp_port = 1";
+        "hearbeat = 1\n\ntcp_listen_options.backlogg = 1\nheartbeat = soon\nauth_backends.1 = kerberos\namqp_port = 1";
     Image::with_conf(text).assert_refused(&[
         "rabbitmq.conf, line 1: unknown key \"hearbeat\"; did you mean heartbeat?",
         "line 3: unknown key \"tcp_listen_options.backlogg\"",
         "line 4: heartbeat must be",
-        "line 5: auth_backends.1 is refused",
+        "line 5: auth_backends.1",
         "line 6: unknown key \"amqp_port\"; set LEVERET_AMQP_PORT",
     ]);
     for (text, cause) in [
@@ -210,10 +210,9 @@ fn what_is_harmless_is_logged_once_and_what_is_not_is_refused() {
     assert!(harmless.iter().zip(&warnings).all(|(key, warning)| warning.starts_with(&format!("ignoring {key} ("))));
 
     for line in [
-        "auth_oauth2.issuer = x",
-        "ssl_options.crl_check = peer",
-        "proxy_protocol = true",
-        "management.disable_basic_auth = true",
+        "auth_oauth2.require_acr = x",
+        "auth_oauth2.signing_keys.one = pem:x",
+        "auth_ldap.ssl_options.crl_check = peer",
         "credential_validator.min_length = 30",
         "definitions.import_backend = https",
         "cluster_formation.peer_discovery_backend = consul",
@@ -353,16 +352,68 @@ fn erlangs_own_format_gives_the_same_settings() {
     assert_eq!((config.default_user_tags, config.cluster_bind), (vec![], Some([127, 0, 0, 1].into())));
     for (terms, cause) in [
         ("[{rabbitmq_trust_store, [{directory, \"/trusted\"}]}].", "is refused"),
-        ("[{rabbitmq_web_dispatch, [{auth_backends, [rabbit_auth_backend_ldap]}]}].", "is refused"),
         ("[{ra, [{data_dir, \"/disk\"}]}].", "is refused"),
         (&format!("[{{rabbit, [{{odd, [{}1]}}]}}].", "1,".repeat(100_000)), "more than 5000"),
-        ("[{rabbit, [{auth_backends, [{rabbit_auth_backend_ldap, rabbit_auth_backend_internal}]}]}].", "is refused"),
+        ("[{rabbit, [{auth_backends, [rabbit_auth_backend_amqp]}]}].", "auth_backends"),
         ("[{rabbit, [{ssl_options, [{verify_fun, {a, b}}]}]}].", "verify_fun"),
         ("[{rabbit, [{default_pass, {encrypted, <<\"hunter2\">>}}]}].", "is encrypted"),
         ("[{rabbit, [\n{default_pass <<\"hunter2\">>}]}].", "line 2"),
     ] {
         Image::new().file("advanced.config", terms).assert_refused(&[cause]);
     }
+}
+
+/// Leveret's own form of some settings.
+fn own(toml: &str) -> Config {
+    Image::new().file("leveret.toml", toml).variable("LEVERET_CONFIG", "@leveret.toml").config()
+}
+
+#[test]
+fn backends_keep_their_order_their_pairs_and_their_queries() {
+    let text = "auth_backends.10 = internal\nauth_backends.2.authn = ldap\nauth_backends.2.authz = internal\n\
+                auth_backends.3 = cache\nauth_cache.cached_backend = rabbit_auth_backend_http\nauth_cache.cache_ttl = 5000\n\
+                auth_ldap.servers.1 = one\nauth_ldap.use_ssl = true\nauth_ldap.ssl_options.cacertfile = /ca.pem\n\
+                auth_http.user_path = https://logins/user\nproxy_protocol = true\nmanagement.disable_basic_auth = true";
+    let same = r#"auth_backends = ["ldap+internal", "http", "internal"]
+        auth_cache_logins = true
+        auth_cache_ttl = "5s"
+        ldap_servers = ["one"]
+        ldap_encryption = "tls"
+        ldap_tls = { ca = "/ca.pem" }
+        auth_http_user_url = "https://logins/user"
+        proxy_protocol = true
+        http_basic_auth = false"#;
+    assert_eq!(conf(text), own(same));
+
+    let terms = r#"[{rabbit, [{auth_backends, [{rabbit_auth_backend_ldap, rabbit_auth_backend_internal}]}]},
+        {rabbitmq_auth_backend_ldap, [{vhost_access_query, {in_group, "cn=${vhost},dc=shop"}},
+                                      {tag_queries, [{administrator, {in_group, "cn=ops,dc=shop"}}]}]}]."#;
+    let same = r#"auth_backends = ["ldap+internal"]
+        ldap_vhost_query = "cn=${vhost},dc=shop"
+        ldap_tags = { administrator = "cn=ops,dc=shop" }"#;
+    assert_eq!(Image::new().file("advanced.config", terms).config(), own(same));
+}
+
+#[test]
+fn the_console_signs_in_for_the_first_resource_server_if_it_has_a_provider() {
+    let text = "auth_oauth2.resource_servers.1.id = prod\nauth_oauth2.resource_servers.2.id = dev\n\
+                auth_oauth2.resource_servers.2.oauth_provider_id = lab\nauth_oauth2.oauth_providers.lab.issuer = https://lab\n\
+                auth_oauth2.issuer = https://sso\nmanagement.oauth_enabled = true\nmanagement.oauth_scopes = openid\n\
+                management.oauth_resource_servers.1.id = dev\nmanagement.oauth_resource_servers.1.oauth_client_id = ui\n\
+                management.oauth_resource_servers.2.id = prod\nmanagement.oauth_resource_servers.2.oauth_client_id = other";
+    let config = conf(text);
+    let console = [&config.console_oauth_resource_server, &config.console_oauth_client_id].map(Option::as_deref);
+    assert_eq!((console, &*config.console_oauth_scopes), ([Some("dev"), Some("ui")], "openid"));
+    let audiences = config.oauth_audiences().unwrap().into_iter();
+    let mut issuers =
+        Vec::from_iter(audiences.map(|each| [each.oauth_resource_server_id, each.oauth_issuer].map(Option::unwrap)));
+    issuers.sort();
+    assert_eq!(issuers, [["dev", "https://lab"], ["prod", "https://sso"]]);
+
+    let text =
+        "auth_oauth2.jwks_url = https://sso/keys\nmanagement.oauth_enabled = true\nmanagement.oauth_client_id = ui";
+    let (config, warnings) = Image::with_conf(text).load().unwrap();
+    assert!(config.console_password_login && warnings[0].contains("needs auth_oauth2.issuer"), "{warnings:?}");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use super::pages::login::{self, LoginForm};
 use super::prefix::PathPrefix;
 use super::route::SIGN_IN_CALLBACK;
 use super::serve::{ConsoleEndpoint, address, refuse_other_site, status, theme};
-use super::session::{PrivateCookie, SessionLogin, random_token};
+use super::session::{ConsoleLogin, PrivateCookie, random_token};
 use super::url::{Params, Url};
 use super::visit::ActionReply;
 use crate::audit::{Actor, AuditRecord, Interface};
@@ -92,7 +92,7 @@ impl ConsoleEndpoint {
         self.sessions.open(
             &token,
             &user,
-            SessionLogin::new(standing, credentials, refresh_token, &token),
+            ConsoleLogin::new(standing, credentials, refresh_token, &token),
             Instant::now(),
         );
         self.sessions.close(&PrivateCookie::SESSION.get(headers));

@@ -19,7 +19,7 @@ use super::session::{self, PrivateCookie, Sessions};
 use super::url::{Params, Url};
 use super::visit::Visit;
 use crate::manage::admin::{Admin, Error, Management, Result};
-use crate::manage::http::audit::{AuditedRequest, RequestOutcome};
+use crate::manage::http::audit::{AuditedOutcome, AuditedRequest};
 use crate::manage::http::reply::{classify, json_response, with_status};
 use crate::manage::http::request::read_body;
 use crate::manage::http::{HttpEndpoint, HttpPeer};
@@ -119,11 +119,11 @@ fn audit(management: &Management, handler: VisitHandler, visit: &Visit, error: O
     let is_action = matches!(handler, VisitHandler::Action(_));
     let outcome = match error {
         Some(error) if let Some(reason) = error.refusal().filter(|_| !visit.is_poll) => {
-            RequestOutcome::Refused(reason.into())
+            AuditedOutcome::Refused(reason.into())
         }
         _ if !is_action => return,
-        Some(error) => RequestOutcome::Failed(status(error)),
-        None => RequestOutcome::Done,
+        Some(error) => AuditedOutcome::Failed(status(error)),
+        None => AuditedOutcome::Done,
     };
     let request = AuditedRequest::new(visit.admin.caller(), if is_action { "POST" } else { "GET" }, visit.url.path);
     request.with_fields(visit.query().iter()).with_fields(visit.form().iter()).record(management, outcome);

@@ -53,14 +53,14 @@ impl Masked {
 }
 
 /// What a session was opened with.
-pub struct SessionLogin {
+pub struct ConsoleLogin {
     standing: StandingLogin,
     user: String,
     secret: Masked,
     refresh_token: Option<Masked>,
 }
 
-impl SessionLogin {
+impl ConsoleLogin {
     pub fn new(standing: StandingLogin, credentials: Credentials, refresh_token: Option<String>, token: &str) -> Self {
         Self {
             standing,
@@ -102,7 +102,7 @@ struct ConsoleSession<T> {
     opened: Instant,
 }
 
-pub struct Sessions<T = SessionLogin>(Mutex<HashMap<TokenDigest, ConsoleSession<T>>>);
+pub struct Sessions<T = ConsoleLogin>(Mutex<HashMap<TokenDigest, ConsoleSession<T>>>);
 
 impl<T> Sessions<T> {
     pub fn new() -> Self {

@@ -38,7 +38,7 @@ const RECORDED_FIELDS: &[&str] = &[
 /// A longer body is not parsed a second time.
 const MAX_PARSED_BODY: usize = 64 * 1024;
 
-pub enum RequestOutcome {
+pub enum AuditedOutcome {
     Done,
     Refused(String),
     /// The text of an error is not recorded, since it can quote the request.
@@ -75,11 +75,11 @@ impl AuditedRequest {
         self.with_fields(fields.iter().map(|(name, value)| (*name, value.as_str())))
     }
 
-    pub fn record(self, management: &Management, outcome: RequestOutcome) {
+    pub fn record(self, management: &Management, outcome: AuditedOutcome) {
         management.authenticator.audit.record(match outcome {
-            RequestOutcome::Done => self.0,
-            RequestOutcome::Refused(reason) => self.0.refused(&reason),
-            RequestOutcome::Failed(status) => self.0.failed(&status.to_string()),
+            AuditedOutcome::Done => self.0,
+            AuditedOutcome::Refused(reason) => self.0.refused(&reason),
+            AuditedOutcome::Failed(status) => self.0.failed(&status.to_string()),
         });
     }
 }

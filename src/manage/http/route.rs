@@ -15,7 +15,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 use tokio::sync::Semaphore;
 
-use super::audit::{AuditedRequest, RequestOutcome};
+use super::audit::{AuditedOutcome, AuditedRequest};
 use super::call::ApiCall;
 use super::reply::{self, Reply};
 use super::request::{self, MIB};
@@ -211,9 +211,9 @@ impl ApiRoute {
         if refusal.is_some() || !(method.is_safe() || call.as_ref().is_some_and(|call| call.is_dry_run())) {
             let request = AuditedRequest::new(&caller, method.as_str(), self.path);
             let outcome = match refusal {
-                Some(reason) => RequestOutcome::Refused(reason.into()),
-                None if response.status().is_success() => RequestOutcome::Done,
-                None => RequestOutcome::Failed(response.status()),
+                Some(reason) => AuditedOutcome::Refused(reason.into()),
+                None if response.status().is_success() => AuditedOutcome::Done,
+                None => AuditedOutcome::Failed(response.status()),
             };
             call.iter().fold(request, |request, call| call.describe(request)).record(&management, outcome);
         }

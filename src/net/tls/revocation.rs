@@ -12,7 +12,7 @@ use crate::net::certificate::asn1::SEQUENCE;
 use crate::sys::fs;
 
 /// Each file's name, size and time.
-pub type FileVersions = Vec<(PathBuf, Option<fs::Version>)>;
+pub type FileVersions = Vec<(PathBuf, Option<fs::FileVersion>)>;
 
 fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {

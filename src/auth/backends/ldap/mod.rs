@@ -15,8 +15,8 @@ use crate::auth::principal::{Grants, Subject};
 use crate::auth::{Credentials, Principal};
 use crate::config::{BackendKind, Config, LdapBind, LdapQuery};
 use connection::Directory;
-use query::Evaluation;
-use variables::Variables;
+use query::QueryEvaluation;
+use variables::LdapVariables;
 
 pub struct LdapBackend {
     config: Arc<Config>,
@@ -67,7 +67,8 @@ impl LdapBackend {
         if !config.ldap_tags.is_empty() && !queries_as_user {
             self.bind_for_queries(&mut directory, &subject).await?;
         }
-        let mut evaluation = Evaluation { directory: &mut directory, config, variables: Variables::of(&subject, None) };
+        let mut evaluation =
+            QueryEvaluation { directory: &mut directory, config, variables: LdapVariables::of(&subject, None) };
         for (tag, query) in &config.ldap_tags {
             if evaluation.holds(query).await? {
                 subject.tags.push(tag.clone());
@@ -88,7 +89,7 @@ impl LdapBackend {
         password: &str,
     ) -> Result<(String, String), BackendError> {
         let config = &*self.config;
-        let variables = Variables::of_name(user);
+        let variables = LdapVariables::of_name(user);
         let by_pattern = variables.in_dn(&config.ldap_user_dn_pattern);
         let looks_up_first = config.ldap_lookup_attribute.is_some() && config.ldap_lookup_bind != LdapBind::AsUser;
         let bind_name = if looks_up_first {
@@ -125,15 +126,17 @@ impl LdapBackend {
         if config.ldap_lookup_attribute.is_some() {
             return self.look_up(directory, user).await;
         }
-        let dn = Variables::of_name(user).in_dn(&config.ldap_user_dn_pattern);
+        let dn = LdapVariables::of_name(user).in_dn(&config.ldap_user_dn_pattern);
         if directory.has(&dn, "(objectClass=*)").await? { Ok(dn) } else { Err(denied("the user has no entry")) }
     }
 
     async fn look_up(&self, directory: &mut Directory, user: &str) -> Result<String, BackendError> {
         let config = &*self.config;
         let attribute = config.ldap_lookup_attribute.as_deref().unwrap_or_default();
-        let filter =
-            format!("({attribute}={})", ldap_escape(Variables::of_name(user).in_text(&config.ldap_user_dn_pattern)));
+        let filter = format!(
+            "({attribute}={})",
+            ldap_escape(LdapVariables::of_name(user).in_text(&config.ldap_user_dn_pattern))
+        );
         let base = config.ldap_lookup_base.as_deref().unwrap_or_default();
         match &directory.search(base, Scope::Subtree, &filter, None).await?[..] {
             [entry] => Ok(entry.dn.clone()),
@@ -163,8 +166,11 @@ impl LdapBackend {
         let query = self.query_for(question.kind());
         let mut directory = Directory::connect(config).await?;
         self.bind_for_queries(&mut directory, subject).await?;
-        let variables = Variables::of(subject, Some(question));
-        Evaluation { directory: &mut directory, config, variables }.holds(query).await.context("a query has failed")
+        let variables = LdapVariables::of(subject, Some(question));
+        QueryEvaluation { directory: &mut directory, config, variables }
+            .holds(query)
+            .await
+            .context("a query has failed")
     }
 }
 

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use ldap3::{Scope, ldap_escape};
 
 use super::connection::Directory;
-use super::variables::Variables;
+use super::variables::LdapVariables;
 use crate::config::{Config, LdapOperand, LdapQuery};
 use crate::pattern::Pattern;
 use crate::sys::hash::HashSet;
@@ -13,10 +13,10 @@ use crate::sys::hash::HashSet;
 /// How many groups a user may be in, directly or through others.
 const MAX_NESTED_GROUPS: usize = 5000;
 
-pub struct Evaluation<'a> {
+pub struct QueryEvaluation<'a> {
     pub directory: &'a mut Directory,
     pub config: &'a Config,
-    pub variables: Variables,
+    pub variables: LdapVariables,
 }
 
 /// For comparing DNs, which may differ in letter case and in the spaces after their commas.
@@ -24,7 +24,7 @@ fn comparable(dn: &str) -> String {
     dn.to_lowercase().replace(", ", ",")
 }
 
-impl Evaluation<'_> {
+impl QueryEvaluation<'_> {
     pub fn holds<'a>(&'a mut self, query: &'a LdapQuery) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             match query {
@@ -46,13 +46,13 @@ impl Evaluation<'_> {
                     self.holds(&case.context("no case of a 'for' query applies")?.2).await
                 }
                 LdapQuery::Equals(one, other) => {
-                    let one = self.values(one, Variables::in_text).await?;
-                    Ok(self.values(other, Variables::in_text).await?.iter().any(|value| one.contains(value)))
+                    let one = self.values(one, LdapVariables::in_text).await?;
+                    Ok(self.values(other, LdapVariables::in_text).await?.iter().any(|value| one.contains(value)))
                 }
                 LdapQuery::Match(text, expression) => {
-                    let texts = self.values(text, Variables::in_text).await?;
+                    let texts = self.values(text, LdapVariables::in_text).await?;
                     let mut is_match = false;
-                    for expression in self.values(expression, Variables::in_regex).await? {
+                    for expression in self.values(expression, LdapVariables::in_regex).await? {
                         let pattern = Pattern::new(&expression)
                             .map_err(|fault| anyhow!("a 'match' query is malformed: {fault}"))?;
                         is_match |= texts.iter().any(|text| pattern.is_match(text));
@@ -72,7 +72,7 @@ impl Evaluation<'_> {
         Ok(false)
     }
 
-    async fn values(&mut self, operand: &LdapOperand, fill: fn(&Variables, &str) -> String) -> Result<Vec<String>> {
+    async fn values(&mut self, operand: &LdapOperand, fill: fn(&LdapVariables, &str) -> String) -> Result<Vec<String>> {
         match operand {
             LdapOperand::Text(pattern) => Ok(vec![fill(&self.variables, pattern)]),
             LdapOperand::Attribute { dn, name } => {

@@ -9,9 +9,9 @@ use crate::auth::principal::Subject;
 
 const USER_DN: &str = "user_dn";
 
-pub struct Variables(Vec<(&'static str, String)>);
+pub struct LdapVariables(Vec<(&'static str, String)>);
 
-impl Variables {
+impl LdapVariables {
     pub fn of_name(user: &str) -> Self {
         let mut all = vec![("username", user.into()), ("variable_map.username", user.into())];
         if let Some((domain, name)) = user.split_once('\\') {

@@ -59,9 +59,13 @@ impl OAuthBackend {
         Ok(Self(audiences))
     }
 
-    /// The console signs in at the first audience's provider.
     pub fn sign_in(&self, config: &Arc<Config>) -> Result<Option<Arc<dyn SignInProvider>>> {
-        let open = |_| anyhow::Ok(Arc::new(sign_in::SignIn::new(config, &self.0[0].config)?) as _);
+        let open = |_| {
+            let wanted = config.console_oauth_resource_server.as_ref();
+            let audience = self.0.iter().find(|audience| wanted.is_none_or(|id| *id == audience.id));
+            let audience = audience.context("console_oauth_resource_server names no resource server")?;
+            anyhow::Ok(Arc::new(sign_in::SignIn::new(config, &audience.config)?) as _)
+        };
         config.console_oauth_client_id.as_ref().map(open).transpose().context("the console's sign-in")
     }
 

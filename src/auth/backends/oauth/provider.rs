@@ -56,6 +56,8 @@ fn entra_v1_issuer(issuer: &str) -> Option<String> {
 struct Fetched {
     keys: Vec<SigningKey>,
     discovered_issuer: Option<String>,
+    /// Whether the next fetch asks for that name, even if it needs no discovery to find the keys.
+    wants_issuer: bool,
     fetched_at: Option<Instant>,
     /// Why the last fetch has failed, if it has.
     fault: Option<String>,
@@ -90,6 +92,7 @@ impl Provider {
             fetched: Mutex::new(Fetched {
                 keys: Vec::new(),
                 discovered_issuer: None,
+                wants_issuer: config.oauth_issuer.is_none() && config.oauth_discovery_url.is_some(),
                 fetched_at: None,
                 fault: None,
                 turns_until: Instant::now(),
@@ -133,6 +136,7 @@ impl Provider {
         }
         // The broker may reach the provider under another name than its clients do.
         if self.discovery.is_some() && self.fetched.lock().discovered_issuer.is_none() {
+            self.fetched.lock().wants_issuer = true;
             self.fetch().await;
         }
         self.fetched.lock().discovered_issuer.as_ref().is_some_and(is_its)
@@ -173,13 +177,16 @@ impl Provider {
     }
 
     async fn download(&self) -> Result<Vec<SigningKey>> {
-        let discovered = match (&self.key_set, self.discover().await) {
-            (Some(_), _) => None,
-            (None, document) => {
-                Some(secure_url(document?["jwks_uri"].as_str().context("discovery gives no jwks_uri")?)?)
+        let wants_issuer = std::mem::take(&mut self.fetched.lock().wants_issuer);
+        let url = match &self.key_set {
+            Some(url) => {
+                if wants_issuer && let Err(error) = self.discover().await {
+                    tracing::warn!("cannot ask the provider for its name: {}", clip(&format!("{error:#}")));
+                }
+                url
             }
+            None => &secure_url(self.discover().await?["jwks_uri"].as_str().context("discovery gives no jwks_uri")?)?,
         };
-        let url = self.key_set.as_ref().or(discovered.as_ref()).context("it has no key set")?;
         SigningKey::of_set(&get_json(&self.client, url).await?).with_context(|| url.to_string())
     }
 

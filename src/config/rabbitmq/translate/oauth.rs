@@ -10,10 +10,11 @@ use crate::config::rabbitmq::entries::ConfEntry;
 const ROOT: &str = "auth_oauth2";
 const SERVERS: &str = "auth_oauth2.resource_servers";
 const PROVIDERS: &str = "auth_oauth2.oauth_providers";
+const CONSOLE_SERVERS: &str = "management.oauth_resource_servers";
 const DISCOVERY_PATH: &str = ".well-known/openid-configuration";
 
 /// Leveret's `oauth_` settings, without that prefix.
-type Settings = Map<String, Value>;
+type OAuthSettings = Map<String, Value>;
 
 fn words(text: &str) -> Value {
     Vec::from_iter(text.split_whitespace()).into()
@@ -22,6 +23,9 @@ fn words(text: &str) -> Value {
 impl Translator<'_> {
     pub(super) fn oauth(&mut self) -> Translated {
         let cause = self.entries.iter().find(|entry| entry.name_under(ROOT).is_some()).cloned();
+        let names_provider =
+            |entry: &ConfEntry| [".issuer", ".token_endpoint"].iter().any(|end| entry.key.ends_with(end));
+        let knows_provider = self.entries.iter().any(names_provider);
         let mut providers = Map::new();
         for name in self.members(PROVIDERS) {
             providers.insert(name.clone(), self.provider(&format!("{PROVIDERS}.{name}"))?);
@@ -57,7 +61,7 @@ impl Translator<'_> {
                 self.set(&format!("oauth_{name}"), value.kind, &ConfEntry { key: ROOT.into(), ..cause.clone() })?;
             }
         }
-        self.console_sign_in()
+        self.console_sign_in(knows_provider)
     }
 
     /// The names that come next in the keys of a family, as they are written.
@@ -75,13 +79,13 @@ impl Translator<'_> {
         (!items.is_empty()).then(|| Vec::from_iter(items.into_iter().map(|entry| entry.value)).into())
     }
 
-    fn table(&mut self, prefix: &str) -> Settings {
+    fn table(&mut self, prefix: &str) -> OAuthSettings {
         let family = self.entries.take_family(prefix).into_iter();
         family.map(|entry| (entry.name_under(prefix).unwrap_or_default(), entry.value.into())).collect()
     }
 
     /// How the tokens for one audience give names and scopes.
-    fn audience(&mut self, prefix: &str) -> Translated<Settings> {
+    fn audience(&mut self, prefix: &str) -> Translated<OAuthSettings> {
         let scope_prefix =
             self.text(prefix, "scope_prefix").map(|text| if text == "''" { String::new() } else { text });
         let settings = [
@@ -95,7 +99,7 @@ impl Translator<'_> {
     }
 
     fn aliases(&mut self, prefix: &str) -> Translated<Option<Value>> {
-        let mut aliases = Settings::new();
+        let mut aliases = OAuthSettings::new();
         for name in self.members(prefix) {
             let [alias, scope] = ["alias", "scope"].map(|key| self.entries.take(&format!("{prefix}.{name}.{key}")));
             match (alias, scope) {
@@ -109,7 +113,7 @@ impl Translator<'_> {
     }
 
     /// Where one provider is, and which keys it has.
-    fn provider(&mut self, prefix: &str) -> Translated<Settings> {
+    fn provider(&mut self, prefix: &str) -> Translated<OAuthSettings> {
         let keys = format!("{prefix}.signing_keys");
         let is_inline = |entry: &&ConfEntry| {
             entry.name_under(&keys).is_some()
@@ -150,26 +154,48 @@ impl Translator<'_> {
         (path.is_some() || !query.is_empty()).then(|| url.trim_end_matches('?').into())
     }
 
-    fn console_sign_in(&mut self) -> Translated {
+    fn console_sign_in(&mut self, knows_provider: bool) -> Translated {
         let Some(enabled) = self.entries.take("management.oauth_enabled") else { return Ok(()) };
         if !is_on(&enabled)? {
             return Ok(());
         }
-        let client = self.entries.take("management.oauth_client_id");
+        // RabbitMQ offers a choice of resource servers, whose own keys go before the common ones.
+        let server = self.members(CONSOLE_SERVERS).pop_first();
+        let prefixes = server.iter().map(|name| format!("{CONSOLE_SERVERS}.{name}")).chain(["management".into()]);
+        let prefixes = Vec::from_iter(prefixes);
+        let mut take = |key: &str| {
+            Vec::from_iter(prefixes.iter().filter_map(|prefix| self.entries.take(&format!("{prefix}.{key}"))))
+                .into_iter()
+                .next()
+        };
+        let [id, client, secret, scopes, provider, metadata] = [
+            "id",
+            "oauth_client_id",
+            "oauth_client_secret",
+            "oauth_scopes",
+            "oauth_provider_url",
+            "oauth_metadata_url",
+        ]
+        .map(&mut take);
+        if provider.is_none() && metadata.is_none() && !knows_provider {
+            self.ignore(&enabled, "the console's sign-in needs auth_oauth2.issuer or management.oauth_provider_url");
+            return Ok(());
+        }
         let client = client.ok_or_else(|| enabled.error("needs management.oauth_client_id"))?;
         self.copy("console_oauth_client_id", Some(&client))?;
-        for name in ["client_secret", "scopes"] {
-            let entry = self.entries.take(&format!("management.oauth_{name}"));
-            self.copy(&format!("console_oauth_{name}"), entry.as_ref())?;
+        self.copy("console_oauth_client_secret", secret.as_ref())?;
+        self.copy("console_oauth_scopes", scopes.as_ref())?;
+        if let Some(id) = id.map(|entry| entry.value).or(server.map(|name| name.replace("\\.", "."))) {
+            self.derive("console_oauth_resource_server", id)?;
         }
-        if let Some(provider) = self.entries.take("management.oauth_provider_url") {
+        if let Some(provider) = provider {
             let url = format!("{}/{DISCOVERY_PATH}", provider.value.trim_end_matches('/'));
             self.set("console_oauth_discovery_url", url, &provider)?;
         }
-        let metadata = self.entries.take("management.oauth_metadata_url");
         self.copy("console_oauth_discovery_url", metadata.as_ref())?;
         for endpoint in ["authorization", "token"] {
-            let params = self.table(&format!("management.oauth_{endpoint}_endpoint_params"));
+            let tables = prefixes.iter().rev().map(|prefix| format!("{prefix}.oauth_{endpoint}_endpoint_params"));
+            let params = OAuthSettings::from_iter(tables.flat_map(|prefix| self.table(&prefix)));
             self.derive(&format!("console_oauth_{endpoint}_params"), params)?;
         }
         let hides_passwords =

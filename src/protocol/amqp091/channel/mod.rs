@@ -178,13 +178,15 @@ impl AmqpChannel {
         let Some(answer) = context.session.take_awaited_answer().filter(|_| failure.error.is_undecided) else {
             return self.fail(failure, context);
         };
+        let mut answer: BoxFuture<'static, ()> = Box::pin(answer.arrived());
         match self.apply_batch(context) {
-            Ok(true) => {
-                self.suspended = Some(Suspension::Authorization(Box::pin(answer.arrived())));
+            // Asking now has the answer wake the connection, which may not poll the channel again before that.
+            Ok(true) if !context.session.has_completed(&mut answer) => {
+                self.suspended = Some(Suspension::Authorization(answer));
                 context.session.unread_input();
                 self.keep_for_later(frame, context);
             }
-            Ok(false) => self.retry_after_batch(frame, context),
+            Ok(_) => self.retry_after_batch(frame, context),
             Err(earlier) => return self.fail(earlier, context),
         }
         Ok(())

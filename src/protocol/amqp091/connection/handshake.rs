@@ -59,7 +59,7 @@ pub enum HandshakeProgress {
     Open(Box<Session>, Arc<Client>),
 }
 
-pub enum Admission {
+pub enum LoginMode {
     ByLogin(Arc<Authenticator>),
     /// The client counts as this user, whatever it says of itself.
     AsLink(LinkUser),
@@ -69,7 +69,7 @@ type LoginOutcome = Result<Arc<Principal>, LoginError>;
 
 pub struct Handshake {
     broker: Arc<Broker>,
-    admission: Admission,
+    admission: LoginMode,
     /// What it waits for, and since when. That ends by giving the login's outcome.
     wait: Option<(BoxFuture<'static, LoginOutcome>, Instant)>,
     login: Option<LoginOutcome>,
@@ -89,15 +89,15 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn new(broker: Arc<Broker>, admission: Admission, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
+    pub fn new(broker: Arc<Broker>, admission: LoginMode, peer: Peer, mailbox: Arc<Mailbox>) -> Self {
         let mut negotiated = Negotiated { protocol: PROTOCOL_NAME, frame_max: MIN_FRAME_MAX, ..Negotiated::default() };
         let mut login = None;
         match &admission {
-            Admission::ByLogin(authenticator) if authenticator.takes_tokens() => {
+            LoginMode::ByLogin(authenticator) if authenticator.takes_tokens() => {
                 negotiated.frame_max = TOKEN_FRAME_MAX.min(broker.config.frame_max)
             }
-            Admission::ByLogin(_) => {}
-            Admission::AsLink(user) => {
+            LoginMode::ByLogin(_) => {}
+            LoginMode::AsLink(user) => {
                 negotiated.link_user = Some(user.clone());
                 login = Some(Ok(Principal::named(user.name()).into()));
             }
@@ -121,7 +121,7 @@ impl Handshake {
     }
 
     pub fn authenticator(&self) -> Option<&Arc<Authenticator>> {
-        if let Admission::ByLogin(authenticator) = &self.admission { Some(authenticator) } else { None }
+        if let LoginMode::ByLogin(authenticator) = &self.admission { Some(authenticator) } else { None }
     }
 
     /// It wants no input meanwhile. Every wait has a bound of its own.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::handshake::{Admission, Handshake, HandshakeProgress};
+use super::handshake::{Handshake, HandshakeProgress, LoginMode};
 use super::open::{ConnectionEnd, OpenConnection};
 use crate::auth::Authenticator;
 use crate::broker::access::LinkUser;
@@ -49,10 +49,10 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(broker: Arc<Broker>, authenticator: Arc<Authenticator>, peer: Peer, now: Instant) -> Self {
-        Self::begin(broker, Admission::ByLogin(authenticator), peer, now)
+        Self::begin(broker, LoginMode::ByLogin(authenticator), peer, now)
     }
 
-    fn begin(broker: Arc<Broker>, admission: Admission, peer: Peer, now: Instant) -> Self {
+    fn begin(broker: Arc<Broker>, admission: LoginMode, peer: Peer, now: Instant) -> Self {
         let deadline = now + broker.config.handshake_timeout.to_duration();
         let frame_max = broker.config.frame_max as usize;
         let mailbox = Arc::<Mailbox>::default();
@@ -75,7 +75,7 @@ impl Connection {
 
     /// For the local end of a link, which needs no login.
     pub fn for_link(broker: Arc<Broker>, peer: Peer, user: LinkUser, now: Instant) -> Self {
-        Self::begin(broker, Admission::AsLink(user), peer, now)
+        Self::begin(broker, LoginMode::AsLink(user), peer, now)
     }
 
     /// Whether what the last [`Self::input`] left is the start of one acceptable frame.

@@ -1,0 +1,56 @@
+//! Clients whose permissions come from a token or a backend, and events, when the leader changes.
+
+use reqwest::Method;
+
+use crate::method;
+use crate::mocks::{Key, Provider, Service};
+use crate::rig::{Cluster, STEADY};
+use crate::support::wire::{NO_PROPERTIES, publish_frames};
+use crate::support::{Client, NONE, TestResult, Wire, assert_refused, header, json};
+
+#[tokio::test]
+async fn outside_logins_keep_their_permissions_and_events_go_on() -> TestResult {
+    let (provider, service) = (Provider::start(Key::ecdsa()).await?, Service::start().await?);
+    let given = [provider.settings(), service.settings()].concat();
+    let mut settings = Vec::from_iter(given.iter().map(|(name, value)| (*name, value.as_str())));
+    settings.extend([STEADY, ("auth_backends", "oauth2,internal,http"), ("auth_timeout", "5m")]);
+    let mut cluster = Cluster::start(3, &settings).await?;
+    let [leader, follower, _] = cluster.roles().await?;
+    let owner = cluster[follower].client().await?;
+    let (work, events) = (owner.queue(NONE).await?, owner.bound("amq.rabbitmq.event", "vhost.created").await?);
+    let url = |secret: &str| format!("amqp://bob:{secret}@{}/%2f", cluster[follower].process.address());
+    let renewal = |scope: &str| {
+        let token = provider.token(json!({ "scope": scope }));
+        method!(0, Connection connection::UpdateSecret { new_secret: token.into() })
+    };
+    let get = method!(1, Basic basic::Get { queue: work.as_str().into() });
+
+    let mut by_token = Wire::open(&url(&provider.token(json!({})))).await?;
+    by_token.call(&renewal("shop.write:*/*")).await?;
+    let by_service = Client::connect(&url("right")).await?;
+    by_service.put(&work, "a").await?;
+    let mut undecided = Wire::open(&url("right")).await?;
+    service.answer_by(|_| None);
+    undecided.write(&publish_frames(1, &work, NO_PROPERTIES, b"b")).await?;
+    service.was_asked(2, "name", "amq.default").await?;
+
+    cluster.kill(leader).await?;
+    service.answer_by(|question| {
+        Some(if question.get("permission").is_some_and(|it| it == "read") { "deny" } else { "allow" })
+    });
+    cluster.settled(&cluster.without(&[leader])).await?;
+    undecided.call(&method!(1, Basic basic::Qos {})).await?;
+    by_service.put(&work, "c").await?;
+    assert_refused(by_service.drain(&work).await, 403, "read access");
+    assert_eq!(owner.contents(&work).await?, "abc");
+    by_token.write(&get).await?;
+    by_token.closed(403, "read access").await?;
+    by_token.write(&method!(1, Channel channel::CloseOk {})).await?;
+    by_token.call(&renewal("shop.read:*/*")).await?;
+    by_token.call(&method!(1, Channel channel::Open {})).await?;
+    by_token.call(&get).await?;
+
+    cluster[follower].call(Method::PUT, "vhosts/later", NONE).await?;
+    assert_eq!(header(&owner.get(&events).await?, "name"), "later");
+    Ok(())
+}
