@@ -18,6 +18,7 @@ use crate::broker::access::{Grant, LinkUser, Permission, Tag, User};
 use crate::exchange::ExchangeType;
 use crate::message::Table;
 use crate::resource::ResourceKind;
+use crate::services::SystemExchange;
 use crate::services::acting_as;
 use crate::sys::clock::Instant;
 use crate::sys::sync::Mutex;
@@ -172,10 +173,13 @@ impl Authorizer {
         acting_as(&self.name, work)
     }
 
+    fn has_tag(&self, tag: Tag) -> bool {
+        self.user.as_ref().map_or_else(|| self.principal.has_tag(tag), |user| user.has_tag(tag))
+    }
+
     pub(super) fn may_impersonate(&self) -> bool {
-        let has_tag = |tag| self.user.as_ref().map_or_else(|| self.principal.has_tag(tag), |user| user.has_tag(tag));
         !matches!(self.rights, VhostRights::None)
-            && (has_tag(Tag::Impersonator) || (self.forwards && has_tag(Tag::Administrator)))
+            && (self.has_tag(Tag::Impersonator) || (self.forwards && self.has_tag(Tag::Administrator)))
     }
 
     #[cold]
@@ -324,6 +328,11 @@ impl Authorizer {
     /// For adding a binding or removing it.
     pub fn check_binding(&self, binding: &Binding) -> Result<()> {
         let Binding { source, destination, key, .. } = binding;
+        let events = &self.vhost.services.events;
+        let is_log = **source == *SystemExchange::Log.name() && self.vhost.name == events.vhost;
+        if is_log && events.log_needs_administrator && !self.is_unrestricted && !self.has_tag(Tag::Administrator) {
+            return Err(VhostError::LogRefused.into());
+        }
         // All three are made whatever the first gives, so that a backend is asked about them together.
         let to = self.check(Permission::Write, destination.kind(), destination.name());
         let from = self.check(Permission::Read, ResourceKind::Exchange, source);

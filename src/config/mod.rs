@@ -261,7 +261,8 @@ settings! {
     log_level: String = "info".into(), parse::log_level;
     log_format: LogFormat = LogFormat::Text, parse::one_of(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
     /// Whether the log goes to `amq.rabbitmq.log` while something is bound to that.
-    log_exchange: bool = true, parse::switch;
+    /// `None` is on, but only for the bindings of administrators.
+    log_exchange: Option<bool> = None, parse::or_auto(parse::switch);
     /// Where the exchanges for events and for the log are. `None` follows `default_vhost`.
     event_vhost: Option<String> = None, parse::or_auto(parse::name);
     /// The file for audit records. Without it, they go to the log.

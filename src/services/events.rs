@@ -69,6 +69,8 @@ pub struct Events {
     pub vhost: Arc<str>,
     pub node_name: String,
     takes_log: bool,
+    /// The log has the audit records, so the permission to read every exchange does not suffice for it.
+    pub log_needs_administrator: bool,
     is_bound: [AtomicBool; 2],
     waiting: Mutex<Waiting>,
     /// Events and lines that found the list full, or the disk.
@@ -80,7 +82,8 @@ impl Events {
         Self {
             vhost: config.event_vhost().into(),
             node_name: config.node_name(),
-            takes_log: config.log_exchange,
+            takes_log: config.log_exchange != Some(false),
+            log_needs_administrator: config.log_exchange.is_none(),
             is_bound: Default::default(),
             waiting: Mutex::default(),
             dropped: 0.into(),

@@ -22,6 +22,8 @@ pub enum VhostError {
     AccessRefused { permission: Permission, resource: Resource, user: String },
     #[error("{permission} access to topic '{key}' in {exchange} refused for user '{user}'")]
     TopicRefused { permission: Permission, key: String, exchange: Resource, user: String },
+    #[error("binding to the broker's log needs the tag administrator, unless log_exchange is true")]
+    LogRefused,
     /// A backend has been asked. Nothing has been done, so the request can be repeated.
     #[error("the backend has not yet said whether this is allowed")]
     Undecided,
@@ -111,7 +113,7 @@ pub enum VhostError {
 
 impl VhostError {
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::AccessRefused { .. } | Self::TopicRefused { .. })
+        matches!(self, Self::AccessRefused { .. } | Self::TopicRefused { .. } | Self::LogRefused)
     }
 
     pub fn is_undecided(&self) -> bool {

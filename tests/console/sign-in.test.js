@@ -93,7 +93,12 @@ scenario("the audit page shows logins, refusals and actions to administrators al
 
   await tab.become("guest");
   await follow(page, "Audit");
-  for (const words of [/by console.*log in.*refused/, /by console.*log in.*ok/, /GET \/audit.*refused/, /PUT \/users/]) {
+  for (const words of [
+    /by console.*log in.*refused/,
+    /by console.*log in.*ok/,
+    /GET \/audit.*refused/,
+    /PUT \/users/,
+  ]) {
     await page.locator("tbody tr", { hasText: user }).filter({ hasText: words }).waitFor();
   }
 });

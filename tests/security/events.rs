@@ -108,3 +108,20 @@ async fn the_log_exchange_has_each_line_under_its_level() -> TestResult {
     assert!(line.contains("login refused") && line.contains("mallory"), "{line}");
     Ok(())
 }
+
+#[tokio::test]
+async fn the_log_is_for_administrators_unless_the_settings_open_it() -> TestResult {
+    for (setting, is_open) in [("auto", false), ("true", true)] {
+        let (_broker, api) = managed(&[("log_exchange", setting)]).await?;
+        let alice = api.add_user("alice", "monitoring", EVERYTHING).await?;
+        let bound = alice.connect().await?.bound("amq.rabbitmq.log", "#").await;
+        let by_api = alice.call("POST", "bindings/%2F/e/amq.rabbitmq.log/e/amq.fanout", json!({})).await?;
+        if is_open {
+            assert_eq!((bound.is_ok(), by_api.status), (true, 201));
+        } else {
+            assert_refused(bound, 403, "needs the tag administrator");
+            by_api.assert_refused(401, "needs the tag administrator");
+        }
+    }
+    Ok(())
+}

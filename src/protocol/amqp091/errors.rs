@@ -24,6 +24,7 @@ impl From<Box<VhostError>> for ProtocolError {
 
             E::AccessRefused { .. }
             | E::TopicRefused { .. }
+            | E::LogRefused
             | E::DefaultExchange
             | E::ReservedName { .. }
             | E::BuiltInExchange(_)
