@@ -24,6 +24,8 @@ const MAX_ANSWERS: usize = 8192;
 const MAX_OPEN_QUESTIONS: usize = 4096;
 /// How many of them are at the backend at once, which leaves it to other principals too.
 const ASKED_AT_ONCE: usize = 16;
+/// An expired answer is kept for this many timeouts, for a request that is still waiting for others.
+const LONGEST_REQUEST: u32 = 8;
 
 #[derive(Clone)]
 pub struct AwaitedAnswer(CancellationToken);
@@ -66,12 +68,13 @@ impl Answers {
         Arc::new(Self { backend, subject, lifetime, table, permits: Semaphore::new(ASKED_AT_ONCE).into() })
     }
 
-    pub fn check(self: &Arc<Self>, question: Question) -> Result<bool, AwaitedAnswer> {
+    /// An answer counts if it had not expired by `since`. Otherwise the answers that one request needs could expire in turn.
+    pub fn check(self: &Arc<Self>, question: Question, since: Instant) -> Result<bool, AwaitedAnswer> {
         if let Some(answer) = self.standing_answer(question.kind()) {
             return Ok(answer);
         }
         let table = &mut *self.table.lock();
-        if let Some(answer) = table.answers.get(&question).filter(|answer| Instant::now() < answer.expires) {
+        if let Some(answer) = table.answers.get(&question).filter(|answer| since < answer.expires) {
             return Ok(answer.is_allowed);
         }
         if table.open.len() >= MAX_OPEN_QUESTIONS && !table.open.contains_key(&question) {
@@ -96,7 +99,10 @@ impl Answers {
         table.answers.put(question, CachedAnswer { is_allowed, expires: Instant::now() + self.lifetime });
         let is_spent = |table: &AnswerTable| {
             table.answers.len() > MAX_ANSWERS
-                || table.answers.peek_lru().is_some_and(|(_, it)| it.expires < Instant::now())
+                || table
+                    .answers
+                    .peek_lru()
+                    .is_some_and(|(_, it)| it.expires.elapsed() > LONGEST_REQUEST * self.backend.timeout())
         };
         while is_spent(&table) {
             table.answers.pop_lru();

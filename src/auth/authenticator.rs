@@ -97,7 +97,10 @@ impl Authenticator {
 
     /// Checks that a principal may come from where the login does, and by that way.
     pub fn admit(users: &Users, login: &Login, principal: &Principal) -> Result<(), LoginError> {
-        if !users.config().admits_from(&principal.name, login.is_from_loopback()) {
+        let admits = |name: &str| users.config().admits_from(name, login.is_from_loopback());
+        // A directory takes `Guest ` for `guest`.
+        let is_from_directory = principal.authenticated_by == BackendKind::Ldap;
+        if !admits(&principal.name) || (is_from_directory && !admits(&principal.name.trim().to_lowercase())) {
             Err(LoginError::NotFromLocalhost)
         } else if login.via != Interface::Amqp && !principal.may_manage() {
             Err(LoginError::NoManagementTag)
@@ -142,11 +145,14 @@ impl Authenticator {
         let Login { credentials, via, address, .. } = login;
         let is_token = self.takes_tokens() && credentials.token().is_some();
         let is_password = credentials.secret.is_some() && !is_token;
-        let turn = if is_password { self.turn_to_guess(address.ip(), &credentials.user).await? } else { None };
+        // A directory takes many spellings for one name, so all names that are not ASCII are counted as one.
+        let has_many_spellings = !credentials.user.is_ascii() && self.backend(BackendKind::Ldap).is_some();
+        let name = if has_many_spellings { "\u{fffd}" } else { &credentials.user };
+        let turn = if is_password { self.turn_to_guess(address.ip(), name).await? } else { None };
         let outcome = self.ask_chain(users, credentials, *via).await;
         match (&outcome, turn, &self.throttle) {
-            (Ok(_), Some(turn), _) => turn.succeeded(),
-            (Err(failure), Some(turn), _) if failure.was_guess => turn.failed(),
+            (Err(failure), Some(_), _) if !failure.was_guess => {}
+            (_, Some(turn), _) => turn.conclude(outcome.is_ok()).await?,
             (Err(_), None, Some(throttle)) if is_token => throttle.note_bad_token(address.ip()).await,
             _ => {}
         }
@@ -203,9 +209,18 @@ impl Authenticator {
             let who = Credentials { user: principal.name.clone(), ..who.clone() };
             let found = self.identify(users, authorization, &who, Purpose::Authorization).await;
             let Principal { tags, grants, expires_at, answers, .. } = found.map_err(|error| (authorization, error))?;
+            if authentication != BackendKind::Internal {
+                principal.outside_tags = principal.tags.clone();
+            }
             let more_tags = Vec::from_iter(tags.into_iter().filter(|tag| !principal.tags.contains(tag)));
             principal.tags.extend(more_tags);
             principal = Principal { grants, answers, expires_at: principal.expires_at.or(expires_at), ..principal };
+            if let Grants::Asked(_, subject) = &mut principal.grants
+                && subject.tags != principal.tags
+            {
+                subject.tags = principal.tags.clone();
+                principal = self.restore(principal);
+            }
         }
         Ok(principal)
     }
@@ -234,6 +249,9 @@ impl Authenticator {
             return Ok(principal);
         }
         let principal = self.restore(backend.ask(backend.backend.identify(who, purpose)).await?);
+        if principal.name.len() > MAX_NAME_BYTES {
+            return Err(BackendError::Denied("the token's name is too long".into()));
+        }
         if let Some((cache, key)) = cached {
             cache.put(key, principal.clone(), self.config.auth_cache_ttl.to_duration());
         }

@@ -51,6 +51,8 @@ pub struct Authorizer {
     expires: Option<Instant>,
     /// When `rights` can change with no change in the broker.
     valid_until: Option<Instant>,
+    /// When the request that is being repeated was first made.
+    pub request_start: Option<Instant>,
     /// It stands for the owner of the data directory.
     is_unrestricted: bool,
     /// It is for a link, which passes on what others have published.
@@ -69,6 +71,7 @@ impl Authorizer {
             access_generation: 0,
             generation: 0,
             valid_until: None,
+            request_start: None,
             is_unrestricted: false,
             forwards: false,
         };
@@ -103,6 +106,9 @@ impl Authorizer {
             self.valid_until = None;
             self.rights = VhostRights::None;
             return;
+        }
+        if !self.principal.is_outsider() && !self.principal.is_stored() {
+            self.user = broker.access().user(&self.name);
         }
         self.rights = match (&self.principal.grants, &self.principal.answers) {
             (Grants::Stored, _) => {
@@ -174,7 +180,10 @@ impl Authorizer {
     }
 
     fn has_tag(&self, tag: Tag) -> bool {
-        self.user.as_ref().map_or_else(|| self.principal.has_tag(tag), |user| user.has_tag(tag))
+        match self.user.as_ref().filter(|_| self.principal.is_stored()) {
+            Some(user) => user.has_tag(tag) || self.principal.outside_tags.iter().any(|name| name == tag.name()),
+            None => self.principal.has_tag(tag),
+        }
     }
 
     pub(super) fn may_impersonate(&self) -> bool {
@@ -185,7 +194,7 @@ impl Authorizer {
     #[cold]
     fn ask(&self, question: Question) -> Result<bool> {
         let VhostRights::Asked(answers, awaited) = &self.rights else { return Ok(false) };
-        answers.check(question).map_err(|answer| {
+        answers.check(question, self.request_start.unwrap_or_else(Instant::now)).map_err(|answer| {
             *awaited.lock() = Some(answer);
             VhostError::Undecided.into()
         })
@@ -279,9 +288,18 @@ impl Authorizer {
         Err(VhostError::TopicRefused { permission, key, exchange, user: self.name().into() }.into())
     }
 
+    /// No client may lead messages of its own to an exchange that speaks for the broker.
+    fn check_not_system(&self, exchange: &str) -> Result<()> {
+        match SystemExchange::named(exchange) {
+            Some(_) => Err(VhostError::InternalExchange(self.vhost.resource(ResourceKind::Exchange, exchange)).into()),
+            None => Ok(()),
+        }
+    }
+
     /// A queue or an exchange that passes messages on needs what a publisher of them would.
     fn check_forwarding(&self, kind: ResourceKind, name: &str, target: Option<&str>) -> Result<()> {
         let Some(target) = target else { return Ok(()) };
+        self.check_not_system(target)?;
         self.check(Permission::Read, kind, name).and(self.check(Permission::Write, ResourceKind::Exchange, target))
     }
 
@@ -332,6 +350,9 @@ impl Authorizer {
         let is_log = **source == *SystemExchange::Log.name() && self.vhost.name == events.vhost;
         if is_log && events.log_needs_administrator && !self.is_unrestricted && !self.has_tag(Tag::Administrator) {
             return Err(VhostError::LogRefused.into());
+        }
+        if destination.kind() == ResourceKind::Exchange {
+            self.check_not_system(destination.name())?;
         }
         // All three are made whatever the first gives, so that a backend is asked about them together.
         let to = self.check(Permission::Write, destination.kind(), destination.name());

@@ -130,7 +130,8 @@ impl BoundedBackend {
 
     pub async fn ask<T>(&self, request: BoxFuture<'_, Result<T, BackendError>>) -> Result<T, BackendError> {
         let in_turn = async {
-            let _permit = self.permits.acquire().await;
+            // A token is checked here, and those that wait for their keys share one request.
+            let _permit = if self.kind == BackendKind::OAuth { None } else { Some(self.permits.acquire().await) };
             request.await
         };
         let answer = timeout(self.timeout, in_turn).await;

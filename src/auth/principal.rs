@@ -16,6 +16,8 @@ use crate::time::WallTime;
 pub struct Principal {
     pub name: String,
     pub tags: Vec<String>,
+    /// Those of its tags that the backend has given which checked the password, if another has given the grants.
+    pub(super) outside_tags: Vec<String>,
     pub(super) grants: Grants,
     pub expires_at: Option<WallTime>,
     pub authenticated_by: BackendKind,
@@ -54,7 +56,7 @@ impl fmt::Debug for Subject {
 
 impl Principal {
     pub(super) fn new(name: String, tags: Vec<String>, grants: Grants, authenticated_by: BackendKind) -> Self {
-        Self { name, tags, grants, expires_at: None, authenticated_by, answers: None }
+        Self { name, tags, outside_tags: Vec::new(), grants, expires_at: None, authenticated_by, answers: None }
     }
 
     pub fn of_user(user: &User) -> Self {
@@ -85,9 +87,14 @@ impl Principal {
             .any(|tag| self.has_tag(tag))
     }
 
-    /// Whether its permissions are those of the broker's own user of this name. If not, such a user is someone else.
+    /// Whether its permissions are those of the broker's own user of this name.
     pub fn is_stored(&self) -> bool {
         matches!(self.grants, Grants::Stored)
+    }
+
+    /// Whether the broker's own user of this name, if there is one, is someone else.
+    pub fn is_outsider(&self) -> bool {
+        !self.is_stored() && self.authenticated_by != BackendKind::Internal
     }
 
     /// Whether no other backend than the broker's own has had a say.

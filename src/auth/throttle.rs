@@ -3,6 +3,9 @@
 //! After some failures, each further one is followed by a pause in which no password is checked. A right password waits
 //! too, or a quick answer would give it away. Failures are counted for an address and a user together, so that nobody
 //! can slow that user down from elsewhere, and for an address alone, against one password tried on many names.
+//!
+//! Until then, any number of passwords are checked at once. If the failures pass their allowance meanwhile, each of those
+//! checks has to wait for a turn before its outcome is told.
 
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv6Addr};
@@ -24,8 +27,6 @@ const MAX_ENTRIES: usize = 32_768;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Keeps a client that is refused unchecked from trying again at once.
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
-/// How many passwords for one user from one address are checked at once, until they are slowed.
-const CHECKED_AT_ONCE: u32 = 32;
 
 struct Allowance {
     free_failures: u32,
@@ -69,6 +70,7 @@ impl FailureCount {
 
 /// One user at one address.
 struct UserState {
+    /// Held through a check, once the user is slowed.
     turns: Arc<Semaphore>,
     failures: FailureCount,
     /// If so, the failures of other users at the address do not slow this one.
@@ -100,7 +102,7 @@ struct FailureCounts {
 impl FailureCounts {
     fn user(&mut self, key: UserKey, now: Instant) -> &mut UserState {
         self.users.entry(key, || UserState {
-            turns: Semaphore::new(CHECKED_AT_ONCE as usize).into(),
+            turns: Semaphore::new(1).into(),
             failures: FailureCount::new(now),
             has_logged_in: false,
         })
@@ -113,7 +115,9 @@ pub struct Throttle(Mutex<FailureCounts>);
 pub struct GuessTurn<'a> {
     throttle: &'a Throttle,
     key: UserKey,
-    _permit: OwnedSemaphorePermit,
+    /// Present if it has waited for the user's turn.
+    permit: Option<OwnedSemaphorePermit>,
+    has_waited_for_address: bool,
 }
 
 /// One machine may have a whole /64 of IPv6.
@@ -137,17 +141,9 @@ impl Throttle {
 
     /// Waits until a password of `user` from `address` may be checked. That takes no time if none has failed.
     pub async fn turn(&self, address: IpAddr, user: &str) -> Result<GuessTurn<'_>, LoginError> {
-        let key = key(address, user);
-        let deadline = Instant::now() + LONGEST_WAIT;
-        let permit = async {
-            self.await_address(key, deadline).await?;
-            self.await_user(key, deadline).await
-        };
-        let Some(permit) = permit.await else {
-            sleep(REFUSAL_DELAY).await;
-            return Err(LoginError::Throttled);
-        };
-        Ok(GuessTurn { throttle: self, key, _permit: permit })
+        let mut turn =
+            GuessTurn { throttle: self, key: key(address, user), permit: None, has_waited_for_address: false };
+        turn.wait().await.map(|()| turn)
     }
 
     /// For a token, which cannot be guessed. It counts against its address, and only the refusal waits.
@@ -158,16 +154,65 @@ impl Throttle {
             sleep(PAUSE).await;
         }
     }
+}
 
-    async fn await_address(&self, key: UserKey, deadline: Instant) -> Option<()> {
+impl GuessTurn<'_> {
+    /// Counts the outcome. If this fails, the outcome must not be told.
+    pub async fn conclude(mut self, is_right: bool) -> Result<(), LoginError> {
+        self.wait().await?;
+        let now = Instant::now();
+        let mut tables = self.throttle.0.lock();
+        if is_right {
+            tables.user(self.key, now).has_logged_in = true;
+            return Ok(());
+        }
+        tables.addresses.entry(self.key.0, || FailureCount::new(now)).add(&FOR_ADDRESS, now);
+        let failures = &mut tables.user(self.key, now).failures;
+        if let Some(excess) = failures.add(&FOR_USER, now) {
+            failures.next_check = now + PAUSE * (1 << excess.min(3));
+        }
+        Ok(())
+    }
+
+    /// The user's turn comes first, so that a flood on one name takes few of the address's turns.
+    async fn wait(&mut self) -> Result<(), LoginError> {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        if self.await_user(deadline).await.is_some() && self.await_address(deadline).await.is_some() {
+            return Ok(());
+        }
+        self.permit = None;
+        sleep(REFUSAL_DELAY).await;
+        Err(LoginError::Throttled)
+    }
+
+    async fn await_user(&mut self, deadline: Instant) -> Option<()> {
+        let now = Instant::now();
+        let turns = self
+            .throttle
+            .0
+            .lock()
+            .users
+            .0
+            .get_mut(&self.key)
+            .and_then(|user| user.failures.excess(&FOR_USER, now).map(|_| user.turns.clone()));
+        let Some(turns) = turns.filter(|_| self.permit.is_none()) else { return Some(()) };
+        self.permit = Some(timeout_at(deadline, turns.acquire_owned()).await.ok()?.ok()?);
+        let next_check = self.throttle.0.lock().user(self.key, now).failures.next_check;
+        if next_check > Instant::now() {
+            timeout_at(deadline, sleep_until(next_check)).await.ok()?;
+        }
+        Some(())
+    }
+
+    async fn await_address(&mut self, deadline: Instant) -> Option<()> {
         let now = Instant::now();
         let start = {
-            let tables = &mut *self.0.lock();
-            let user = tables.users.0.peek_mut(&key);
-            // A user who is slowed already must not use up the turns of the others.
+            let tables = &mut *self.throttle.0.lock();
             let is_exempt =
-                user.is_some_and(|user| user.has_logged_in || user.failures.excess(&FOR_USER, now).is_some());
-            let Some(failures) = tables.addresses.0.get_mut(&key.0).filter(|_| !is_exempt) else { return Some(()) };
+                self.has_waited_for_address || tables.users.0.peek(&self.key).is_some_and(|user| user.has_logged_in);
+            let Some(failures) = tables.addresses.0.get_mut(&self.key.0).filter(|_| !is_exempt) else {
+                return Some(());
+            };
             if failures.excess(&FOR_ADDRESS, now).is_none() {
                 return Some(());
             }
@@ -175,50 +220,9 @@ impl Throttle {
             failures.next_check = start + PAUSE;
             start
         };
+        self.has_waited_for_address = true;
         sleep_until(start).await;
         Some(())
-    }
-
-    async fn await_user(&self, key: UserKey, deadline: Instant) -> Option<OwnedSemaphorePermit> {
-        let state = || {
-            let now = Instant::now();
-            let mut tables = self.0.lock();
-            let user = tables.user(key, now);
-            let needed = if user.failures.excess(&FOR_USER, now).is_some() { CHECKED_AT_ONCE } else { 1 };
-            (user.turns.clone(), needed, user.failures.next_check)
-        };
-        loop {
-            let (turns, needed, _) = state();
-            let permit = match turns.clone().try_acquire_many_owned(needed) {
-                Ok(permit) => permit,
-                Err(_) => timeout_at(deadline, turns.acquire_many_owned(needed)).await.ok()?.ok()?,
-            };
-            let (_, needed_now, next_check) = state();
-            // The logins before this one have failed meanwhile, so it has to wait for a turn of its own.
-            if needed_now > needed {
-                continue;
-            }
-            if next_check > Instant::now() {
-                timeout_at(deadline, sleep_until(next_check)).await.ok()?;
-            }
-            return Some(permit);
-        }
-    }
-}
-
-impl GuessTurn<'_> {
-    pub fn succeeded(self) {
-        self.throttle.0.lock().user(self.key, Instant::now()).has_logged_in = true;
-    }
-
-    pub fn failed(self) {
-        let now = Instant::now();
-        let mut tables = self.throttle.0.lock();
-        tables.addresses.entry(self.key.0, || FailureCount::new(now)).add(&FOR_ADDRESS, now);
-        let failures = &mut tables.user(self.key, now).failures;
-        if let Some(excess) = failures.add(&FOR_USER, now) {
-            failures.next_check = now + PAUSE * (1 << excess.min(3));
-        }
     }
 }
 
@@ -244,11 +248,23 @@ mod tests {
         let throttle = Throttle::new();
         for number in 0..FOR_USER.free_failures {
             let name = if number % 2 == 0 { "Ann Lee" } else { " ann  LEE" };
-            at_once(&throttle, &format!("2001:db8::{number}"), name).unwrap().failed();
+            at_once(&throttle, &format!("2001:db8::{number}"), name).unwrap().conclude(false).await.unwrap();
         }
         assert!(is_slowed(&throttle, "2001:db8::ffff", "ann lee"));
         assert!(at_once(&throttle, "2001:db8:1::1", "ann lee").is_some());
         assert!(at_once(&throttle, "2001:db8::1", "bob").is_some());
+    }
+
+    #[tokio::test]
+    async fn checks_that_begin_together_tell_no_more_than_the_free_outcomes_at_once() {
+        let told = |name: fn(u32) -> String, is_right| {
+            let throttle = Throttle::new();
+            let turns = Vec::from_iter((0..300).map(|number| at_once(&throttle, "::1", &name(number)).unwrap()));
+            turns.into_iter().filter_map(|turn| turn.conclude(is_right).now_or_never()).count() as u32
+        };
+        assert_eq!(told(|_| "ann".into(), true), 300);
+        assert!(told(|_| "ann".into(), false) < 2 * FOR_USER.free_failures);
+        assert!(told(|number| number.to_string(), false) < 2 * FOR_ADDRESS.free_failures);
     }
 
     #[test]
@@ -265,7 +281,13 @@ mod tests {
     async fn any_number_of_addresses_takes_bounded_memory() {
         let throttle = Throttle::new();
         for number in 0..MAX_ENTRIES as u32 + 10 {
-            throttle.turn(std::net::Ipv4Addr::from_bits(number).into(), "ann").await.unwrap().failed();
+            throttle
+                .turn(std::net::Ipv4Addr::from_bits(number).into(), "ann")
+                .await
+                .unwrap()
+                .conclude(false)
+                .await
+                .unwrap();
         }
         let tables = throttle.0.lock();
         assert_eq!((tables.users.0.len(), tables.addresses.0.len()), (MAX_ENTRIES, MAX_ENTRIES));

@@ -17,6 +17,7 @@ use super::client::AmqpClient;
 use super::error::{LinkError, Result};
 use crate::broker::access::{LinkUser, Tag};
 use crate::broker::{Broker, Peer};
+use crate::config::BackendKind;
 use crate::net::{self, ClientStream};
 use crate::protocol::amqp091::connection::Connection;
 use crate::sys::clock::timeout;
@@ -106,9 +107,15 @@ pub fn check_use(broker: &Broker, uri: &AmqpUri, owner: &LinkUser) -> Result<(),
         return Err(format!("{uri}: only an administrator's link may use 'certfile'"));
     }
     let Some(user) = uri.user.as_deref().filter(|_| uri.address.is_none()) else { return Ok(()) };
+    let takes_own_passwords =
+        broker.config.auth_backends.iter().any(|pair| pair.authentication == BackendKind::Internal);
     let may_act = match &uri.password {
         _ if is_administrator || user == owner.name() => true,
-        Some(password) => access.login(user, password.as_bytes()).is_some() && broker.config.admits_from(user, false),
+        Some(password) => {
+            takes_own_passwords
+                && access.login(user, password.as_bytes()).is_some()
+                && broker.config.admits_from(user, false)
+        }
         None => false,
     };
     if may_act { Ok(()) } else { Err(format!("{uri}: user '{}' may not log in as the user in the URI", owner.name())) }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::error::Result;
 use super::returns::ReturnedDeliveries;
 use crate::log::clip;
+use crate::services::Services;
 use crate::sys::clock::{Instant, sleep};
 use crate::sys::sync::Mutex;
 use crate::time::WallTime;
@@ -97,6 +99,8 @@ pub struct Link {
     pub(super) returns: Mutex<ReturnedDeliveries>,
     /// Once this is cancelled, the link finishes what is in flight and ends.
     pub stop: CancellationToken,
+    /// Present if its changes of state are events.
+    services: Option<Arc<Services>>,
 }
 
 impl Link {
@@ -109,7 +113,45 @@ impl Link {
             forwarded: 0.into(),
             returns: Mutex::default(),
             stop: CancellationToken::new(),
+            services: None,
         }
+    }
+
+    pub fn with_events(self, services: &Arc<Services>) -> Self {
+        let link = Self { services: Some(services.clone()), ..self };
+        link.report(Some(&LinkState::Starting));
+        link
+    }
+
+    /// Reports its state, or with `None` that it has been removed.
+    pub(super) fn report(&self, state: Option<&LinkState>) {
+        let Some(services) = &self.services else { return };
+        let LinkName { vhost, kind, name, upstream } = &self.name;
+        let key = match (upstream, state) {
+            (None, Some(_)) => "shovel.worker.status",
+            (None, None) => "shovel.worker.removed",
+            (Some(_), Some(_)) => "federation.link.status",
+            (Some(_), None) => "federation.link.removed",
+        };
+        services.report(key, || {
+            let kind = if *kind == LinkKind::FederatedQueue { "queue" } else { "exchange" };
+            let mut headers = match upstream {
+                None => json!({ "vhost": vhost, "name": name }),
+                Some((upstream, there)) => {
+                    json!({ "vhost": vhost, "type": kind, kind: name, "upstream": upstream, format!("upstream_{kind}"): there })
+                }
+            };
+            match state {
+                None => {}
+                Some(LinkState::Starting) => headers["status"] = "starting".into(),
+                Some(LinkState::Running | LinkState::Blocked) => headers["status"] = "running".into(),
+                Some(LinkState::Failed(error)) => {
+                    let (status, field) = if upstream.is_some() { ("error", "error") } else { ("terminated", "reason") };
+                    (headers["status"], headers[field]) = (status.into(), error.as_str().into());
+                }
+            }
+            headers
+        });
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -117,7 +159,14 @@ impl Link {
     }
 
     pub(super) fn update(&self, update: impl FnOnce(&mut LinkStatus)) {
-        update(&mut self.status.lock());
+        let mut status = self.status.lock();
+        let was_up = status.is_up();
+        update(&mut status);
+        let has_come_up = status.is_up() && !was_up;
+        drop(status);
+        if has_come_up {
+            self.report(Some(&LinkState::Running));
+        }
     }
 
     /// How many messages it has moved since it was defined or the broker started.
@@ -139,6 +188,7 @@ impl Link {
         if self.status().error() != Some(&error) {
             let LinkName { vhost, kind, name, .. } = &self.name;
             tracing::warn!(kind = kind.name(), name = &**name, vhost = &**vhost, error, "a link is down");
+            self.report(Some(&LinkState::Failed(error.clone())));
         }
         self.update(|status| {
             status.pending = 0;

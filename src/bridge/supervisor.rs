@@ -58,6 +58,9 @@ impl Supervisor {
         for (name, (planned, task)) in changed {
             // Past the limit a link may be left out, though it is still defined.
             let is_obsolete = plans.get(&name).map_or(!is_over_limit, |next| moves_elsewhere(&planned.plan, next));
+            if !plans.contains_key(&name) {
+                planned.link.report(None);
+            }
             if is_obsolete {
                 planned.successors.get_or_init(|| successors_of(&name, &plans));
             }
@@ -87,7 +90,7 @@ impl Supervisor {
             LinkPlan::Exchange(.., upstream) | LinkPlan::Queue(_, upstream) => (first(&upstream.uris), String::new()),
             LinkPlan::Unusable(_) => Default::default(),
         };
-        let link = Link::new(name.clone(), source_uri, destination_uri);
+        let link = Link::new(name.clone(), source_uri, destination_uri).with_events(&self.connector.broker.services);
         if let LinkPlan::Unusable(reason) = &plan {
             link.fail(reason);
         }

@@ -35,6 +35,10 @@ pub trait Protocol {
     fn deadline(&self) -> Option<Instant>;
     /// Whether to close the socket.
     fn is_finished(&self, now: Instant) -> bool;
+    /// The client has ended its input. Returns whether requests are left that it still has to finish.
+    fn end_input(&mut self) -> bool {
+        false
+    }
     /// The socket failed, or the client closed it.
     fn lost(&self, error: &io::Error);
 }

@@ -142,7 +142,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
             }
             let read = space.filled().len();
             if read == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+                return if self.connection.end_input() { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
             }
             buffer[..kept].copy_from_slice(&self.leftover);
             self.connection.received(read);

@@ -49,6 +49,10 @@ pub enum SystemExchange {
 impl SystemExchange {
     pub const ALL: [Self; 2] = [Self::Event, Self::Log];
 
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|exchange| exchange.name() == name)
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Event => "amq.rabbitmq.event",

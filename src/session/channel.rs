@@ -28,6 +28,8 @@ pub(super) struct ChannelState {
     pub deliveries: Option<Box<DeliveryState>>,
     pub pending_get: Option<PendingGet>,
     pub input: InputPosition,
+    /// The name of a server-named queue that a backend is being asked about.
+    pub proposed_name: Option<Box<str>>,
     /// It has left work for a later round.
     is_deferred: bool,
     pub is_released: bool,
@@ -44,6 +46,7 @@ impl ChannelState {
             deliveries: None,
             pending_get: None,
             input,
+            proposed_name: None,
             is_deferred: false,
             is_released: false,
         }
@@ -93,6 +96,11 @@ impl SessionChannel<'_> {
     /// What the last request that was undecided waits for.
     pub fn take_awaited_answer(&self) -> Option<AwaitedAnswer> {
         self.context.authorizer.take_awaited()
+    }
+
+    /// While a request is repeated, `since` is when it was first made. No answer that held then has to be asked for again.
+    pub fn set_request_start(&mut self, since: Option<Instant>) {
+        self.context.authorizer.request_start = since;
     }
 
     /// Whether `wait` has completed. If not, it notifies the mailbox when it does.

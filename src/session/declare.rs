@@ -119,7 +119,9 @@ impl SessionChannel<'_> {
 
     fn find_or_create_queue(&mut self, request: QueueRequest) -> Result<Arc<HostedQueue>> {
         let QueueRequest { name, durable, exclusive, auto_delete, arguments, .. } = request;
-        let generated_name = name.is_empty().then(|| self.generated_name(GENERATED_PREFIX));
+        let proposed = self.state.proposed_name.take();
+        let generated_name =
+            name.is_empty().then(|| proposed.unwrap_or_else(|| self.generated_name(GENERATED_PREFIX).into()));
         // An earlier leader may have made it for this very request.
         if let Some(queue) = generated_name.as_ref().and_then(|name| self.context.vhost.queue(name).ok()) {
             return Ok(queue);
@@ -127,7 +129,10 @@ impl SessionChannel<'_> {
         let owner = self.context.connection_id().filter(|_| exclusive);
         let declaration = QueueDeclaration { name, durable, auto_delete, arguments, owner };
         self.context.refresh_permissions();
-        let (queue, created) = self.context.authorizer.declare_queue(declaration, generated_name.as_deref())?;
+        let declared = self.context.authorizer.declare_queue(declaration, generated_name.as_deref());
+        self.state.proposed_name =
+            generated_name.filter(|_| declared.as_ref().is_err_and(|error| error.is_undecided()));
+        let (queue, created) = declared?;
         if created && exclusive {
             self.context.add_exclusive_queue(queue.clone());
         }

@@ -156,7 +156,8 @@ impl Session {
         earlier: Option<EarlierConnection>,
         is_resumed: bool,
     ) -> Result<(Self, Arc<Client>)> {
-        let SessionLogin { peer, negotiated, principal } = login;
+        let SessionLogin { peer, mut negotiated, principal } = login;
+        negotiated.is_outsider = principal.is_outsider();
         let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
         let authorizer = match &negotiated.link_user {
             Some(user) => Authorizer::for_link(&broker, user, vhost.clone()),

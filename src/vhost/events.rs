@@ -139,7 +139,7 @@ impl Vhost {
 
     /// Call it for each new binding, while the topology is locked.
     pub(super) fn note_binding_from(&self, source: &str) {
-        if let Some(exchange) = SystemExchange::ALL.into_iter().find(|exchange| exchange.name() == source)
+        if let Some(exchange) = SystemExchange::named(source)
             && self.name == self.services.events.vhost
         {
             self.services.note_bound(exchange, self.me.clone());

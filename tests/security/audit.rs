@@ -126,3 +126,20 @@ async fn no_secret_reaches_the_trail_the_log_or_the_events() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_request_cannot_choose_what_its_record_says() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let padded = json!({ "pad": "x".repeat(100_000), "tags": "administrator", "password": "p", "user": null });
+    api.put("users/new?tags=none&user=other", padded).await?;
+    api.put("global-parameters/pin", json!({ "value": 7331 })).await?;
+    api.post("definitions", json!({ "users": [{ "name": "imported", "password": "p", "tags": "" }] })).await?;
+    let details = api.column("audit", "details").await?;
+    assert_eq!(details[1], json!({ "users": "imported", "vhosts": "" }));
+    assert_eq!(details[2], json!({ "name": "pin" }));
+    let whole = json!({
+        "user": "new", "tags": "administrator", "password": "(given)", "query.tags": "none", "query.user": "other",
+    });
+    assert_eq!(details[3], whole);
+    Ok(())
+}

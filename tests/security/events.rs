@@ -80,6 +80,8 @@ async fn a_binding_gets_events_after_a_crash_and_no_client_can_forge_one() -> Te
     let queue = watch(&broker.client().await?, EVENTS, &["user.authentication.failure"]).await?;
     let (_, client) = restarted(&mut broker, rustix::process::Signal::KILL).await?;
     assert_refused(client.channel().await?.send(EVENTS, "user.authentication.failure", "").await, 403, "internal");
+    assert_refused(client.channel().await?.bind_exchange(EVENTS, "amq.fanout", "").await, 403, "internal");
+    assert_refused(client.channel().await?.queue(json!({ "x-dead-letter-exchange": EVENTS })).await, 403, "internal");
     assert!(!admits(&broker, "mallory", "wrong").await?);
     let expected = json!([["user.authentication.failure", "mallory", "127.0.0.1"]]);
     assert_eq!(next_events(&client, &queue, 1, &["name", "peer_host"]).await?, expected);
@@ -123,5 +125,38 @@ async fn the_log_is_for_administrators_unless_the_settings_open_it() -> TestResu
             by_api.assert_refused(401, "needs the tag administrator");
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_policy_leads_the_log_elsewhere() -> TestResult {
+    let (broker, api) = managed(&[]).await?;
+    let watcher = broker.client().await?;
+    let (warnings, diverted) =
+        (watch(&watcher, "amq.rabbitmq.log", &["warning"]).await?, watcher.bound("amq.fanout", "").await?);
+    api.set_policy("amq.rabbitmq", json!({ "alternate-exchange": "amq.fanout" })).await?;
+    api.put("vhosts/logged", NONE).await?;
+    assert!(!admits(&broker, "mallory", "wrong").await?);
+    watcher.get(&warnings).await?;
+    assert_eq!(watcher.depth(&diverted).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn links_report_their_states() -> TestResult {
+    let (broker, api) = managed(&[]).await?;
+    let watcher = broker.client().await?;
+    let queue = watch(&watcher, EVENTS, &["shovel.#", "federation.#"]).await?;
+    let shovel = json!({ "src-uri": "amqp://", "src-queue": "a", "dest-uri": "amqp://", "dest-queue": "b" });
+    api.put("parameters/shovel/%2F/mover", json!({ "value": shovel })).await?;
+    let expected = json!([["shovel.worker.status", "mover", "starting"], ["shovel.worker.status", "mover", "running"]]);
+    assert_eq!(next_events(&watcher, &queue, 2, &["name", "status"]).await?, expected);
+    api.delete("parameters/shovel/%2F/mover").await?;
+    assert_eq!(next_events(&watcher, &queue, 1, &["name"]).await?, json!([["shovel.worker.removed", "mover"]]));
+
+    api.put("parameters/federation-upstream/%2F/up", json!({ "value": { "uri": "amqp://127.0.0.1:1" } })).await?;
+    api.set_policy("amq.match", json!({ "federation-upstream": "up" })).await?;
+    let expected = ["starting", "error"].map(|status| json!(["federation.link.status", "amq.match", "up", status]));
+    assert_eq!(next_events(&watcher, &queue, 2, &["exchange", "upstream", "status"]).await?, json!(expected));
     Ok(())
 }

@@ -66,7 +66,8 @@ async fn a_revoked_certificate_is_refused_and_a_new_list_ends_its_connections() 
     assert!(connect(&revoked).await.is_err());
     let (mut thief, mut rightful) = (connect(&stolen).await?, connect(&kept).await?);
 
-    replace(&list, &authority.revoke(&[1, 2]))?;
+    // The older list stays in the file.
+    replace(&list, &(authority.revoke(&[1]) + &authority.revoke(&[1, 2])))?;
     thief.hung_up().await?;
     // This client would resume its session, if the broker let it.
     assert!(connect(&stolen).await.is_err());

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use crate::api::Api;
+use crate::api::{Api, EVERYTHING};
 use crate::method;
 use crate::mocks::Service;
 use crate::rig::{admits, begin_login, is_accepted, start};
@@ -156,5 +156,73 @@ async fn the_api_asks_about_what_a_request_touches() -> TestResult {
     api.put("queues/%2F/orders", json!({})).await?;
     api.call("PUT", "queues/%2F/payroll", json!({})).await?.assert_refused(401, "refused");
     assert_eq!(api.call("PUT", "queues/other/orders", json!({})).await?.status, 401);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_named_queue_is_asked_about_once() -> TestResult {
+    let (service, _broker, api) = backed(&[]).await?;
+    let client = api.connect().await?;
+    let queue = within("the queue", client.declare("", Default::default(), NONE)).await??;
+    let asked = Vec::from_iter(service.asked_about("resource").into_iter().map(|question| question["name"].clone()));
+    assert_eq!(asked, [queue.name().as_str()]);
+    assert_ne!(client.declare("", Default::default(), NONE).await?.name(), queue.name());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_request_keeps_its_answers_while_it_waits_for_more() -> TestResult {
+    let (service, _broker, api) = backed(&[("auth_cache_ttl", "1s"), ("auth_timeout", "5m")]).await?;
+    let client = api.connect().await?;
+    service.answer_by(|question| (question["about"] != "topic").then_some("allow"));
+    let outlast_the_first_answer = async {
+        service.was_asked(1, "about", "topic").await?;
+        tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
+        service.answer_by(|question| (question["about"] == "topic").then_some("allow"));
+        Ok(())
+    };
+    tokio::try_join!(client.send("amq.topic", "key", "a"), outlast_the_first_answer).map(drop)
+}
+
+#[tokio::test]
+async fn what_a_client_has_published_before_it_hangs_up_arrives() -> TestResult {
+    let (service, broker, api) = backed(&[("auth_timeout", "5m")]).await?;
+    let owner = broker.client().await?;
+    let queue = owner.queue(NONE).await?;
+    let mut wire = Wire::open(&api.amqp_url("%2f")).await?;
+    service.answer_by(|_| None);
+    wire.write(&publish_frames(1, &queue, NO_PROPERTIES, b"a").repeat(20)).await?;
+    drop(wire);
+    service.was_asked(1, "about", "resource").await?;
+    service.answer_by(|_| Some("allow"));
+    eventually(20, async || owner.depth(&queue).await).await?;
+    eventually(json!(["guest"]), async || api.with_login("guest", "guest").column("connections", "user").await).await
+}
+
+#[tokio::test]
+async fn right_passwords_are_checked_side_by_side() -> TestResult {
+    let (service, broker, _) = backed(&[("auth_timeout", "5m")]).await?;
+    service.answer_by(|_| None);
+    let mut logins = try_join_all((0..100).map(|_| begin_login(&broker, b"", "alice", "right"))).await?;
+    service.was_asked(100, "password", "right").await?;
+    service.answer_by(|_| Some("allow"));
+    assert_eq!(try_join_all(logins.iter_mut().map(is_accepted)).await?, [true; 100]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pair_has_the_tags_of_both_backends_and_the_limits_of_the_brokers_user() -> TestResult {
+    let (service, _broker, alice) = backed(&[("auth_backends", "http+internal,internal")]).await?;
+    alice.with_login("guest", "guest").add_user("alice", "", EVERYTHING).await?;
+    service.answer_by(|_| Some("allow impersonator"));
+    alice.connect().await?.publish("amq.fanout", "", "a", persistent().with_user_id("bob".into())).await?;
+
+    let (service, _broker, api) = backed(&[("auth_backends", "internal+http")]).await?;
+    service.answer_by(|_| Some("allow"));
+    let guest = api.with_login("guest", "guest");
+    guest.put("user-limits/guest/max-connections", json!({ "value": 1 })).await?;
+    let _first = guest.connect().await?;
+    assert_eq!(service.asked_about("vhost").pop().unwrap()["tags"], "administrator");
+    assert_refused(guest.connect().await, 530, "limit");
     Ok(())
 }

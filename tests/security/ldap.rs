@@ -4,11 +4,12 @@ use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 
 use crate::api::Api;
 use crate::pki::{Authority, request};
 use crate::programs::{Program, command, free_address};
-use crate::rig::{admits, start};
+use crate::rig::{admits, admits_from, metric, start};
 use crate::support::*;
 
 const PEOPLE: &str = "ou=people,dc=shop";
@@ -206,4 +207,32 @@ async fn the_next_server_is_tried_and_with_none_left_only_the_brokers_own_users_
     assert!(!admits(&broker, "alice", "right").await?);
     assert!(admits(&broker, "guest", "guest").await?);
     broker.logged("cannot connect").await.map(drop)
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs slapd"]
+async fn a_server_that_hangs_is_passed_over_and_then_left_alone() -> TestResult {
+    let slapd = Slapd::start().await?;
+    let silent = std::net::TcpListener::bind(("127.0.0.2", slapd.plain.port()))?;
+    let (broker, _) = slapd.broker(&[("ldap_servers", "127.0.0.2,127.0.0.1"), ("auth_timeout", "10s")]).await?;
+    for _ in 0..3 {
+        assert!(admits(&broker, "alice", "right").await?);
+    }
+    silent.set_nonblocking(true)?;
+    assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs slapd"]
+async fn another_spelling_of_a_name_does_not_pass_for_another_user() -> TestResult {
+    let slapd = Slapd::start().await?;
+    let (broker, api) = slapd.broker(&[("proxy_protocol", "true"), ("loopback_users", "alice")]).await?;
+    assert!(admits_from(&broker, "127.0.0.1", "Alice", "right").await?);
+    assert!(!admits_from(&broker, "203.0.113.9", "Alice", "right").await?);
+    let spellings = Vec::from_iter((1..60).map(|count| format!("b{}ob", "\u{ad}".repeat(count))));
+    try_join_all(spellings.iter().map(|name| admits_from(&broker, "203.0.113.9", name, "wrong"))).await?;
+    assert!(metric(&api, "leveret_auth_attempts_throttled_total").await? > 0);
+    Ok(())
 }

@@ -159,7 +159,17 @@ async fn a_token_has_nothing_of_a_user_with_the_same_name() -> TestResult {
     let client = connect(&api, &token).await?;
     assert_refused(declare(&client, "orders").await, 403, "refused");
     with_bearer(&api, "users", &token).await?.assert_refused(401, "Not management user");
-    Ok(())
+
+    api.put("user-limits/alice/max-connections", json!({ "value": 1 })).await?;
+    let own = api.as_user("alice").connect().await?;
+    let managing = api.with_login("", &provider.token(json!({ "scope": "shop.tag:management shop.read:*/*" })));
+    assert_eq!(managing.get("connections").await?.as_array().map(Vec::len), Some(1));
+    managing.delete("connections/username/alice").await?;
+    own.round_trip().await?;
+    let outsider = connect(&api, &token).await?;
+    api.delete("users/alice").await?;
+    eventually(false, async || Ok(own.connection.status().connected())).await?;
+    outsider.round_trip().await
 }
 
 #[tokio::test]

@@ -60,9 +60,12 @@ pub fn encode_form<'a>(fields: impl IntoIterator<Item = (&'a str, &'a [u8])>) ->
         .join("&")
 }
 
+/// Whether a server speaks HTTPS, and its host and port.
+type ServerKey = (bool, String);
+
 pub struct WebClient {
     tls: ClientTls,
-    idle: Mutex<Vec<((bool, String), SendRequest<Body>)>>,
+    idle: Mutex<Vec<(ServerKey, SendRequest<Body>)>>,
 }
 
 impl WebClient {

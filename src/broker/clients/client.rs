@@ -23,6 +23,8 @@ pub struct Negotiated {
     /// The name and version of the protocol, such as `AMQP 0-9-1`.
     pub protocol: &'static str,
     pub user: String,
+    /// The user is another backend's, and not the broker's own user of that name.
+    pub is_outsider: bool,
     /// Only the local end of a link has this. It has not logged in.
     pub link_user: Option<LinkUser>,
     pub mechanism: &'static str,
@@ -35,6 +37,11 @@ pub struct Negotiated {
 }
 
 impl Negotiated {
+    /// The name of the broker's own user that the client is.
+    pub fn own_user(&self) -> Option<&String> {
+        (!self.is_outsider).then_some(&self.user)
+    }
+
     pub fn has_capability(&self, name: &str) -> bool {
         has_capability(&self.properties, name)
     }

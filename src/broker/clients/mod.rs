@@ -35,9 +35,16 @@ struct ClientTable {
     clients: BTreeMap<ConnectionId, Arc<Client>>,
     /// How many connections each virtual host has.
     by_vhost: HashMap<Arc<str>, u64>,
+    /// Only the broker's own users have limits.
     by_user: HashMap<String, UserCounts>,
     /// Why no more are admitted.
     closed: Option<CloseReason>,
+}
+
+impl ClientTable {
+    fn counts_of(&mut self, client: &Client) -> Option<&mut UserCounts> {
+        self.by_user.get_mut(client.negotiated.own_user()?)
+    }
 }
 
 #[derive(Default)]
@@ -129,7 +136,9 @@ impl Clients {
             return Err(OpenError::UserConnectionLimit { user: name.clone(), limit });
         }
         *table.by_vhost.entry(vhost.name.clone()).or_default() += 1;
-        table.by_user.entry(name.clone()).or_default().connections += 1;
+        if !negotiated.is_outsider {
+            table.by_user.entry(name.clone()).or_default().connections += 1;
+        }
         self.connections_opened.fetch_add(1, SeqCst);
         let is_new = earlier.is_none();
         let EarlierConnection { id, connected_at } = earlier.unwrap_or_else(|| EarlierConnection {
@@ -172,7 +181,7 @@ impl Clients {
                 by_vhost.remove(&client.vhost.name);
             }
         }
-        if let Some(counts) = by_user.get_mut(&client.negotiated.user) {
+        if let Some(counts) = client.negotiated.own_user().and_then(|name| by_user.get_mut(name)) {
             counts.connections -= 1;
             if counts.connections == 0 {
                 by_user.remove(&client.negotiated.user);
@@ -187,7 +196,7 @@ impl Clients {
         number: u16,
         limit: Option<u64>,
     ) -> Result<Arc<ChannelStats>, OpenError> {
-        if let Some(UserCounts { channels, .. }) = self.table.lock().by_user.get_mut(&client.negotiated.user) {
+        if let Some(UserCounts { channels, .. }) = self.table.lock().counts_of(client) {
             if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
                 return Err(OpenError::UserChannelLimit { user: client.negotiated.user.clone(), limit });
             }
@@ -202,7 +211,7 @@ impl Clients {
         let Some(stats) = client.channels.lock().remove(&number) else { return };
         client.vhost.past_traffic.absorb(&stats.traffic);
         client.published_on_closed_channels.fetch_add(stats.traffic.get(Count::Published), Relaxed);
-        if let Some(UserCounts { channels, .. }) = table.by_user.get_mut(&client.negotiated.user) {
+        if let Some(UserCounts { channels, .. }) = table.counts_of(client) {
             *channels -= 1;
         }
     }

@@ -385,6 +385,8 @@ fn backends_keep_their_order_their_pairs_and_their_queries() {
         http_basic_auth = false"#;
     assert_eq!(conf(text), own(same));
 
+    assert_eq!(conf("auth_backends.1 = oauth"), own("auth_backends = 'oauth2'"));
+
     let terms = r#"[{rabbit, [{auth_backends, [{rabbit_auth_backend_ldap, rabbit_auth_backend_internal}]}]},
         {rabbitmq_auth_backend_ldap, [{vhost_access_query, {in_group, "cn=${vhost},dc=shop"}},
                                       {tag_queries, [{administrator, {in_group, "cn=ops,dc=shop"}}]}]}]."#;

@@ -15,10 +15,19 @@ impl Admin {
         Ok(self.broker().audit.recent().into_iter().map(AuditView).collect())
     }
 
+    fn record_of(&self, action: &str, details: &[(&str, &str)]) -> AuditRecord {
+        let record = AuditRecord::action(self.caller.actor(), action);
+        details.iter().fold(record, |record, (name, value)| record.with(name, value))
+    }
+
+    /// For what the record of the request cannot tell.
+    pub(super) fn audit_act(&self, action: &str, details: &[(&str, &str)]) {
+        self.broker().audit.record(self.record_of(action, details));
+    }
+
     /// Records that the caller is given something that is not for everyone, such as messages.
     pub(super) fn audit_read(&self, action: &str, details: &[(&str, &str)]) {
-        let record = AuditRecord::action(self.caller.actor(), action);
-        let record = details.iter().fold(record, |record, (name, value)| record.with(name, value));
+        let record = self.record_of(action, details);
         // A page of the console reads the same again every few seconds.
         match self.caller.via {
             Interface::Console => self.broker().audit.record_unless_repeated(record),

@@ -103,7 +103,12 @@ impl Caller {
     }
 
     pub(super) fn sees(&self, client: &Client) -> bool {
-        self.is(Tag::Monitoring) || self.name() == client.negotiated.user
+        self.is_or_owns(Tag::Monitoring, client)
+    }
+
+    pub(super) fn is_or_owns(&self, tag: Tag, client: &Client) -> bool {
+        let is_outsider = self.principal().is_some_and(|principal| principal.is_outsider());
+        self.is(tag) || (self.name() == client.negotiated.user && is_outsider == client.negotiated.is_outsider)
     }
 }
 

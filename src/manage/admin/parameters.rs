@@ -176,8 +176,8 @@ impl ParameterAdmin<'_> {
             None => None,
         };
         let checked = check_parameter(self.admin.broker(), &parameter, &vhost.name);
-        if let Some(turn) = turn.filter(|_| checked.is_err()) {
-            turn.failed();
+        if let Some(turn) = turn {
+            turn.conclude(checked.is_ok()).await?;
         }
         checked.map(|()| parameter).map_err(Error::validation)
     }

@@ -150,7 +150,9 @@ impl Admin {
     pub(super) fn visible_client(&self, name: &str, tag: Tag) -> Result<Arc<Client>> {
         let mut clients = self.broker().clients.all().into_iter();
         let client = clients.find(|client| client.peer.to_string() == name).ok_or(Error::NotFound)?;
-        self.caller.require_self_or(&client.negotiated.user, tag)?;
+        if !self.caller.is_or_owns(tag, &client) {
+            return Err(Error::refused("User not authorised to access object"));
+        }
         Ok(client)
     }
 }

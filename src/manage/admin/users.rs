@@ -198,8 +198,13 @@ impl UserAdmin<'_> {
         self.admin.broker().change_access(changes);
         drop(settings);
         let deleted: HashSet<_> = names.iter().collect();
-        for client in
-            self.admin.broker().clients.all().iter().filter(|client| deleted.contains(&client.negotiated.user))
+        for client in self
+            .admin
+            .broker()
+            .clients
+            .all()
+            .iter()
+            .filter(|client| client.negotiated.own_user().is_some_and(|name| deleted.contains(name)))
         {
             client.close(CloseReason::UserDeleted(client.negotiated.user.clone()));
         }

@@ -126,7 +126,10 @@ fn audit(management: &Management, handler: VisitHandler, visit: &Visit, error: O
         None => AuditedOutcome::Done,
     };
     let request = AuditedRequest::new(visit.admin.caller(), if is_action { "POST" } else { "GET" }, visit.url.path);
-    request.with_fields(visit.query().iter()).with_fields(visit.form().iter()).record(management, outcome);
+    request
+        .with_fields("query", visit.query().iter())
+        .with_fields("body", visit.form().iter())
+        .record(management, outcome);
 }
 
 async fn run(handler: VisitHandler, visit: &Visit, prefix: PathPrefix<'_>) -> Result<Response> {

@@ -1,7 +1,8 @@
 //! Who is logged in. Sessions are kept in memory, and end with the run of the broker that they began in.
 //!
 //! A session has to know its password or its tokens, to check them again. It keeps them XORed with a stream that comes
-//! from its cookie, and of the cookie only a digest. So they can be read only during a request.
+//! from its cookie, and of the cookie only a digest. So they can be read only during a request, unless the
+//! principal has the password too, for a directory that is asked as the user.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -1,9 +1,12 @@
 //! The audit record of a request, for the API and the console alike.
 
 use axum::http::StatusCode;
-use serde_json::Value as Json;
+use indexmap::IndexMap;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::audit::AuditRecord;
+use crate::log::clip;
 use crate::manage::admin::{Caller, Management};
 
 /// The fields of a path, a query or a body that say what a request is about. No other is recorded, since it could hold a
@@ -35,8 +38,36 @@ const RECORDED_FIELDS: &[&str] = &[
     "vhost",
     "write",
 ];
-/// A longer body is not parsed a second time.
-const MAX_PARSED_BODY: usize = 64 * 1024;
+
+/// The fields of a JSON object that may be recorded. The others are skipped, so a large body takes no memory.
+#[derive(Default)]
+struct RecordedFields(IndexMap<String, String>);
+
+impl<'de> Deserialize<'de> for RecordedFields {
+    fn deserialize<D: Deserializer<'de>>(body: D) -> Result<Self, D::Error> {
+        body.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for RecordedFields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = fields.next_entry::<String, &RawValue>()? {
+            let is_wanted =
+                RECORDED_FIELDS.contains(&&*name) || matches!(&*name, "password" | "password_hash" | "value");
+            if is_wanted && value.get() != "null" {
+                let text = serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned());
+                self.0.insert(name, clip(&text).into());
+            }
+        }
+        Ok(self)
+    }
+}
 
 pub enum AuditedOutcome {
     Done,
@@ -53,26 +84,35 @@ impl AuditedRequest {
         Self(AuditRecord::action(caller.actor(), &format!("{method} {route}")))
     }
 
-    /// A field keeps the first value that it is given, so a body cannot pass for the path.
+    /// A field that an earlier part of the request has given another value is recorded as `PART.NAME`, so that no
+    /// part can pass for another.
     #[must_use]
-    pub fn with_fields<'a>(self, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self(fields.into_iter().fold(self.0, |record, (name, value)| match name {
-            _ if record.details.contains_key(name) => record,
-            "password" | "password_hash" if !value.is_empty() => record.with("password", "(given)"),
-            "value" if value.parse::<i64>().is_ok() => record.with(name, value),
-            _ if RECORDED_FIELDS.contains(&name) => record.with(name, value),
-            _ => record,
+    pub fn with_fields<'a>(self, part: &str, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut given = IndexMap::<_, Vec<_>>::new();
+        for (name, value) in fields {
+            match name {
+                "password" | "password_hash" if !value.is_empty() => drop(given.insert("password", vec!["(given)"])),
+                "value" if self.0.action.contains("limit") && value.parse::<i64>().is_ok() => {
+                    drop(given.insert(name, vec![value]))
+                }
+                _ if RECORDED_FIELDS.contains(&name) => given.entry(name).or_default().push(value),
+                _ => {}
+            }
+        }
+        Self(given.into_iter().fold(self.0, |record, (name, values)| {
+            let value = values.join(",");
+            match record.details.get(name) {
+                None => record.with(name, &value),
+                Some(earlier) if *earlier == clip(&value) => record,
+                Some(_) => record.with(&format!("{part}.{name}"), &value),
+            }
         }))
     }
 
     #[must_use]
     pub fn with_json(self, body: &[u8]) -> Self {
-        let fields =
-            Some(body).filter(|body| body.len() <= MAX_PARSED_BODY).and_then(|body| serde_json::from_slice(body).ok());
-        let Some(Json::Object(fields)) = fields else { return self };
-        let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let fields = Vec::from_iter(fields.iter().map(|(name, value)| (name.as_str(), text(value))));
-        self.with_fields(fields.iter().map(|(name, value)| (*name, value.as_str())))
+        let RecordedFields(fields) = serde_json::from_slice(body).unwrap_or_default();
+        self.with_fields("body", fields.iter().map(|(name, value)| (&**name, &**value)))
     }
 
     pub fn record(self, management: &Management, outcome: AuditedOutcome) {

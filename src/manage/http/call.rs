@@ -41,9 +41,9 @@ impl ApiCall {
         let query = Vec::from_iter(form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()));
         let parts = self.parts.iter().map(|(name, value)| (&**name, &**value));
         request
-            .with_fields(parts)
+            .with_fields("path", parts)
             .with_json(&self.body)
-            .with_fields(query.iter().map(|(name, value)| (&**name, &**value)))
+            .with_fields("query", query.iter().map(|(name, value)| (&**name, &**value)))
     }
 
     /// A part of the path, for a handler that serves routes both with and without it.

@@ -28,8 +28,7 @@ fn pin<T: Serialize + DeserializeOwned>(messages: &[(Value, &str)]) {
 #[test]
 fn the_messages_of_a_session_link_keep_their_bytes() {
     let id = json!(vec![7; 16]);
-    let principal =
-        |grants| json!({ "name": "u", "tags": ["t"], "grants": grants, "expires_at": 5, "authenticated_by": "OAuth" });
+    let principal = |grants| json!({ "name": "u", "tags": ["t"], "outside_tags": [], "grants": grants, "expires_at": 5, "authenticated_by": "OAuth" });
     let login = json!({ "principal": principal(json!("Stored")), "vhost": "v", "mechanism": "m", "properties": [],
         "channel_max": 1, "frame_max": 2, "heartbeat": 3, "connected_at": 4 });
     let scope = json!({ "permission": "Read", "vhost": ["Anything"], "name": [{ "Text": [9] }, "Vhost"], "key": null });
@@ -42,11 +41,11 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
         json!({ "kind": "NoAck", "subscription": 1, "queue": 9, "place": { "priority": 3, "seq": 4 }, "returns": 5 });
     pin::<RecordUpdate>(&[
         (json!({ "Greeted": 2 }), "0002"),
-        (json!({ "Opened": login }), "010175010174000105010176016d0001020304"),
-        (json!({ "Renewed": principal(json!({ "Scopes": [scope] })) }), "1101750101740101020101020001090200010501"),
+        (json!({ "Opened": login }), "01017501017400000105010176016d0001020304"),
+        (json!({ "Renewed": principal(json!({ "Scopes": [scope] })) }), "110175010174000101020101020001090200010501"),
         (
             json!({ "Renewed": principal(json!({ "Asked": ["Ldap", subject] })) }),
-            "1101750101740303016e0001640101620170010501",
+            "110175010174000303016e0001640101620170010501",
         ),
         (json!("Ended"), "02"),
         (json!({ "ChannelOpened": 1 }), "0301"),
@@ -94,7 +93,7 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
     let attachment = [
         "0007070707070707070707070707070707",
         "007f00000101007f0000020201017001630101730169017601017501",
-        "02010175010174000105010176016d0001020304000101",
+        "0201017501017400000105010176016d0001020304000101",
         "00010100020304010171010101740901000200010302010202010903040501020103010002020102010903040506",
         "010102030405",
     ];

@@ -1,5 +1,6 @@
 //! Certificate revocation lists: reading them, and noticing that their files have changed.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,8 +9,11 @@ use rustls::pki_types::pem::PemObject;
 
 use super::read_pem;
 use crate::config::Config;
-use crate::net::certificate::asn1::SEQUENCE;
+use crate::net::certificate::asn1::{Element, SEQUENCE, explicit};
 use crate::sys::fs;
+
+/// The OID 2.5.29.20.
+const CRL_NUMBER: &[u8] = &[0x55, 0x1D, 0x14];
 
 /// Each file's name, size and time.
 pub type FileVersions = Vec<(PathBuf, Option<fs::FileVersion>)>;
@@ -37,7 +41,19 @@ pub fn read_lists(config: &Config) -> Result<Vec<CertificateRevocationListDer<'s
         };
         all.extend(read().with_context(|| format!("tls_client_crl {path:?}"))?);
     }
+    // The verifier takes an authority's first list, so that has to be its newest.
+    all.sort_by_cached_key(|list| Reverse(number_of(list).map(|number| (number.len(), number.to_vec()))));
     Ok(all)
+}
+
+fn number_of(list: &[u8]) -> Option<&[u8]> {
+    let [signed] = Element::first(list).ok()?.fields().ok()?;
+    let [extensions] = signed.children().ok()?.pop().filter(|field| field.tag == explicit(0))?.fields().ok()?;
+    extensions.children().ok()?.into_iter().find_map(|extension| {
+        let fields =
+            extension.children().ok().filter(|fields| fields.first().is_some_and(|id| id.contents == CRL_NUMBER))?;
+        Some(Element::first(fields.last()?.contents).ok()?.magnitude())
+    })
 }
 
 /// A file has one list in DER, or any number in PEM.

@@ -107,6 +107,7 @@ impl LoginRecord {
         let Self { channel_max, frame_max, heartbeat, .. } = *self;
         let mechanism = crate::config::MECHANISMS.iter().find(|known| **known == self.mechanism);
         Negotiated {
+            is_outsider: self.principal.is_outsider(),
             protocol,
             user: self.principal.name.clone(),
             link_user: None,

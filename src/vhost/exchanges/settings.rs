@@ -6,6 +6,7 @@ use super::declare::{DELAYED_EXCHANGE_TYPE, ExchangeDeclaration};
 use super::half::CheckBack;
 use crate::arguments::{self, Sources};
 use crate::queue::dedup;
+use crate::services::SystemExchange;
 use crate::vhost::Applied;
 
 /// An exchange's arguments and policy, as typed values.
@@ -23,6 +24,10 @@ pub struct ExchangeSettings {
 
 impl ExchangeSettings {
     pub fn new(declaration: &ExchangeDeclaration, applied: &Applied) -> Arc<Self> {
+        // A policy could otherwise lead the log to queues that may not bind to it, or hold events back.
+        if SystemExchange::named(&declaration.name).is_some() {
+            return Arc::default();
+        }
         let policy = applied.definition();
         let sources = Sources { arguments: declaration.arguments.view(), policy: policy.view(), kind: None };
         let has_delayed_type = &*declaration.type_name == DELAYED_EXCHANGE_TYPE;

@@ -1,5 +1,8 @@
 //! One connection to a directory, for one login or one question.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ldap3::{Ldap, LdapConnAsync, LdapConnSettings, Scope, SearchEntry, SearchOptions};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,9 +20,12 @@ const MAX_ENTRIES: i32 = 5000;
 /// Asks for no attribute.
 const NO_ATTRIBUTES: &str = "1.1";
 
+/// It connects with its first bind.
 pub struct Directory {
-    ldap: Ldap,
-    _connection: AbortOnDropHandle<()>,
+    config: Arc<Config>,
+    /// The position of the server that has last answered.
+    preferred: Arc<AtomicUsize>,
+    open: Option<(Ldap, AbortOnDropHandle<()>)>,
 }
 
 fn url(server: &str, config: &Config) -> String {
@@ -43,20 +49,32 @@ pub fn check_settings(config: &Config) -> Result<()> {
 }
 
 impl Directory {
-    /// Tries the servers in their order. Each gets a share of the time, so that one that hangs leaves some to the next.
-    pub async fn connect(config: &Config) -> Result<Self> {
+    pub fn new(config: &Arc<Config>, preferred: &Arc<AtomicUsize>) -> Self {
+        Self { config: config.clone(), preferred: preferred.clone(), open: None }
+    }
+
+    /// Returns the result code. Each server gets a share of the time, so that one that hangs leaves some to the next.
+    async fn connect_and_bind(&mut self, name: &str, password: &str) -> Result<u32> {
+        let config = &*self.config;
         let mut settings = LdapConnSettings::new().set_starttls(config.ldap_encryption == LdapEncryption::StartTls);
         if config.ldap_encryption != LdapEncryption::None {
             let tls = config.ldap_tls.clone();
             settings = settings.set_config(failure::spawn_blocking(move || client_config(&tls)).await??);
         }
-        let share = config.auth_timeout.to_duration() / config.ldap_servers.len() as u32;
+        let (count, first) = (config.ldap_servers.len(), self.preferred.load(Relaxed));
         let mut faults = Vec::new();
-        for url in config.ldap_servers.iter().map(|server| url(server, config)) {
-            match timeout(share, LdapConnAsync::with_settings(settings.clone(), &url)).await {
-                Ok(Ok((connection, ldap))) => {
-                    let driven = failure::spawn(Box::pin(async { drop(connection.drive().await) }));
-                    return Ok(Self { ldap, _connection: AbortOnDropHandle::new(driven) });
+        for position in (first..count).chain(0..first) {
+            let url = url(&config.ldap_servers[position], config);
+            let attempt = async {
+                let (connection, mut ldap) = LdapConnAsync::with_settings(settings.clone(), &url).await?;
+                let driven = AbortOnDropHandle::new(failure::spawn(Box::pin(async { drop(connection.drive().await) })));
+                ldap.simple_bind(name, password).await.map(|answer| (answer.rc, (ldap, driven)))
+            };
+            match timeout(config.auth_timeout.to_duration() / count as u32, attempt).await {
+                Ok(Ok((code, open))) => {
+                    self.preferred.store(position, Relaxed);
+                    self.open = Some(open);
+                    return Ok(code);
                 }
                 Ok(Err(error)) => faults.push(format!("{url}: {error}")),
                 Err(_) => faults.push(format!("{url} does not answer")),
@@ -67,7 +85,11 @@ impl Directory {
 
     /// Whether the directory accepts the name and the password.
     pub async fn bind(&mut self, name: &str, password: &str) -> Result<bool> {
-        match self.ldap.simple_bind(name, password).await?.rc {
+        let code = match &mut self.open {
+            Some((ldap, _)) => ldap.simple_bind(name, password).await?.rc,
+            None => self.connect_and_bind(name, password).await?,
+        };
+        match code {
             SUCCESS => Ok(true),
             INVALID_CREDENTIALS | INVALID_DN_SYNTAX | NO_SUCH_OBJECT => Ok(false),
             code => Err(anyhow!("a bind has failed with the result code {code}")),
@@ -91,7 +113,8 @@ impl Directory {
         filter: &str,
         attribute: Option<&str>,
     ) -> Result<Vec<SearchEntry>> {
-        let ldap = self.ldap.with_search_options(SearchOptions::new().sizelimit(MAX_ENTRIES));
+        let (ldap, _) = self.open.as_mut().context("a search needs a bind")?;
+        let ldap = ldap.with_search_options(SearchOptions::new().sizelimit(MAX_ENTRIES));
         let found =
             ldap.search(base, scope, filter, [attribute.unwrap_or(NO_ATTRIBUTES)]).await.context("cannot search")?;
         match found.1.rc {

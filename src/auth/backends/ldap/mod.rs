@@ -5,6 +5,7 @@ mod query;
 mod variables;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::BoxFuture;
@@ -20,6 +21,7 @@ use variables::LdapVariables;
 
 pub struct LdapBackend {
     config: Arc<Config>,
+    preferred_server: Arc<AtomicUsize>,
 }
 
 fn denied(reason: &str) -> BackendError {
@@ -39,8 +41,11 @@ impl LdapBackend {
         ] {
             ensure!(!matches!(bind, LdapBind::Dn(_)) || password.is_some(), "ldap_{name}_bind needs ldap_{name}_pass");
         }
+        let names_user = ["${username}", "${ad_user}"].iter().any(|name| config.ldap_user_dn_pattern.contains(name));
+        ensure!(names_user, "ldap_user_dn_pattern needs ${{username}}");
+        ensure!(!config.ldap_user_dn_pattern.starts_with('"'), "ldap_user_dn_pattern must not be in double quotes");
         connection::check_settings(config)?;
-        Ok(Self { config: config.clone() })
+        Ok(Self { config: config.clone(), preferred_server: Arc::default() })
     }
 
     async fn log_in(&self, who: &Credentials, purpose: Purpose) -> Result<Principal, BackendError> {
@@ -54,7 +59,7 @@ impl LdapBackend {
             None if queries_as_user => return Err(denied("a login without a password needs ldap_query_bind")),
             None => None,
         };
-        let mut directory = Directory::connect(config).await?;
+        let mut directory = Directory::new(&self.config, &self.preferred_server);
         let mut subject = Subject { name: who.user.clone(), ..Subject::default() };
         match password {
             Some(password) => {
@@ -164,7 +169,7 @@ impl LdapBackend {
     async fn decide(&self, subject: &Subject, question: &Question) -> Result<bool> {
         let config = &*self.config;
         let query = self.query_for(question.kind());
-        let mut directory = Directory::connect(config).await?;
+        let mut directory = Directory::new(&self.config, &self.preferred_server);
         self.bind_for_queries(&mut directory, subject).await?;
         let variables = LdapVariables::of(subject, Some(question));
         QueryEvaluation { directory: &mut directory, config, variables }

@@ -14,7 +14,8 @@ fn position(name: &str) -> (Option<u64>, String) {
 
 fn backend_name(entry: &ConfEntry) -> String {
     // In Erlang's form a pair of backends is a tuple, which has been joined with a colon.
-    entry.value.to_ascii_lowercase().replace("rabbit_auth_backend_", "").replace(':', "+")
+    let names = entry.value.to_ascii_lowercase().replace("rabbit_auth_backend_", "");
+    Vec::from_iter(names.split(':').map(|name| if name == "oauth" { "oauth2" } else { name })).join("+")
 }
 
 impl Translator<'_> {
@@ -62,7 +63,7 @@ impl Translator<'_> {
             }
         }
         let chain = pairs.into_values().map(|pair| Vec::from_iter(pair.into_iter().flatten()).join("+"));
-        family.first().map_or(Ok(()), |first| self.set(setting, Vec::from_iter(chain), first))
+        family.first().map_or(Ok(()), |first| self.set(setting, Vec::from_iter(chain).join(","), first))
     }
 
     /// Leveret has one timeout for all backends, which is the longest of those given.

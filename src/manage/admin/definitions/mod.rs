@@ -104,6 +104,9 @@ impl DefinitionsAdmin<'_> {
                 }
                 None => {}
             }
+            let users = Vec::from_iter(plan.users.iter().map(String::as_str)).join(",");
+            let vhosts = Vec::from_iter(plan.vhosts.keys().map(String::as_str)).join(",");
+            admin.audit_act("import definitions", &[("users", &users), ("vhosts", &vhosts)]);
             admin.definitions().apply(plan)
         };
         let report = self.with_plan(vhost, files, foreign, import).await?;

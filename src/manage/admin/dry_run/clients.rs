@@ -107,7 +107,11 @@ impl PermissionAdmin<'_> {
         let vhost = self.admin.visible_vhost(vhost)?;
         let mut run = DryRun::new(format!("{verb} the permissions of user '{user}'"), Some(&vhost.name));
         let grant = permissions.map(|permissions| Grant::new(permissions, std::iter::empty()));
-        let own = self.admin.broker().clients_of(&vhost).filter(|client| client.negotiated.user == user);
+        let own = self
+            .admin
+            .broker()
+            .clients_of(&vhost)
+            .filter(|client| client.negotiated.own_user().is_some_and(|name| name == user));
         let connections: HashSet<_> = own.map(|client| client.id).collect();
         let mut trial = RemovalTrial::new(&vhost);
         for queue in queues_of(&vhost) {
@@ -134,7 +138,7 @@ impl UserAdmin<'_> {
         let mut run = DryRun::new("Delete users", None);
         run.add_names(EffectKind::Removed, "user", found.map(|name| format!("'{name}'")));
         let mut clients = self.admin.broker().clients.all();
-        clients.retain(|client| names.contains(&client.negotiated.user));
+        clients.retain(|client| client.negotiated.own_user().is_some_and(|name| names.contains(name)));
         report_closing_all(&mut run, &clients).await;
         Ok(run)
     }
@@ -143,7 +147,9 @@ impl UserAdmin<'_> {
         let user = self.get(name)?;
         self.admin.require_administrator_after(&[AccessChange::DeleteUser(name.into())])?;
         let mut run = DryRun::new(format!("Delete user '{name}'"), None);
-        report_closing_all(&mut run, &self.admin.connections().clients_of(name, Tag::Administrator)?).await;
+        let mut clients = self.admin.connections().clients_of(name, Tag::Administrator)?;
+        clients.retain(|client| !client.negotiated.is_outsider);
+        report_closing_all(&mut run, &clients).await;
         let access = self.admin.broker().access();
         let vhosts = access.permissions().filter(|each| each.user == name).map(|each| format!("in '{}'", each.vhost));
         run.add_names(EffectKind::Removed, "permission", vhosts);

@@ -120,6 +120,8 @@ pub struct AmqpChannel {
     suspended: Option<Suspension>,
     /// The frames that arrived while it was suspended.
     backlog: Vec<u8>,
+    /// When the first of those was first found to need a backend's answer.
+    asking_since: Option<Instant>,
 }
 
 impl AmqpChannel {
@@ -131,6 +133,7 @@ impl AmqpChannel {
             last_queue: None,
             suspended: None,
             backlog: Vec::new(),
+            asking_since: None,
         }
     }
 
@@ -159,6 +162,9 @@ impl AmqpChannel {
             self.keep_for_later(frame, context);
             return Ok(());
         }
+        if self.asking_since.is_some() {
+            return self.handle_again(frame, context);
+        }
         context.session.note_input(frame.size());
         let result = match (self.state, frame.kind) {
             (ChannelPhase::Open, FrameKind::Method) => self.handle_method(frame, context),
@@ -166,6 +172,21 @@ impl AmqpChannel {
             _ => self.handle_while_closing(frame, context),
         };
         result.or_else(|failure| self.fail_or_retry(failure, frame, context))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn handle_again(&mut self, frame: Frame<'_>, context: &mut ChannelContext<'_>) -> Result<(), MethodError> {
+        let since = self.asking_since.take();
+        context.session.set_request_start(since);
+        let result = self.handle(frame, context);
+        context.session.set_request_start(None);
+        self.asking_since = self.asking_since.and(since);
+        result
+    }
+
+    pub fn awaits_backend(&self) -> bool {
+        self.asking_since.is_some() && self.is_suspended()
     }
 
     #[cold]
@@ -178,6 +199,7 @@ impl AmqpChannel {
         let Some(answer) = context.session.take_awaited_answer().filter(|_| failure.error.is_undecided) else {
             return self.fail(failure, context);
         };
+        self.asking_since = Some(context.now);
         let mut answer: BoxFuture<'static, ()> = Box::pin(answer.arrived());
         match self.apply_batch(context) {
             // Asking now has the answer wake the connection, which may not poll the channel again before that.

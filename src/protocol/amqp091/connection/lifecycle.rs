@@ -258,6 +258,10 @@ impl Protocol for Connection {
         }
     }
 
+    fn end_input(&mut self) -> bool {
+        if let ConnectionPhase::Open(open) = &mut self.phase { open.end_input() } else { false }
+    }
+
     fn lost(&self, error: &io::Error) {
         if let ConnectionPhase::Open(open) = &self.phase {
             let user = &open.client.negotiated.user;

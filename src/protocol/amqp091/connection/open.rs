@@ -35,7 +35,7 @@ pub enum ConnectionEnd {
     HangUp(String),
     /// The broker says nothing for a while, and then closes the socket.
     Ignore,
-    /// A relayed client has gone, or its node has.
+    /// The client has gone, or the node that relays it has.
     Gone,
 }
 
@@ -65,6 +65,8 @@ pub struct OpenConnection {
 
     /// The client has sent `connection.close`, which waits for suspended channels.
     leaving: bool,
+    /// It is leaving without that.
+    has_hung_up: bool,
     /// The outbox's size after the last mail, which is the part that deliveries account for.
     delivered_bytes: usize,
     /// Mail may have been left in the mailbox, for lack of room in the outbox.
@@ -102,6 +104,7 @@ impl OpenConnection {
             backlog_bytes: 0,
             interrupted: false,
             leaving: false,
+            has_hung_up: false,
             delivered_bytes: 0,
             mail_waits: false,
             mail_bytes: 0,
@@ -163,6 +166,13 @@ impl OpenConnection {
         self.writer.outbox.len() > self.delivered_bytes + MAX_UNREAD_REPLIES
             || self.backlog_bytes > MAX_BACKLOG_BYTES
             || self.renewal.is_some()
+    }
+
+    /// What a client has sent before it hung up still counts if only a backend has delayed it.
+    pub fn end_input(&mut self) -> bool {
+        self.has_hung_up = self.channels.values().any(|channel| channel.awaits_backend());
+        self.leaving |= self.has_hung_up;
+        self.has_hung_up
     }
 
     pub fn wants_input(&self) -> bool {
@@ -359,6 +369,9 @@ impl OpenConnection {
         self.session.poll(&mut self.writer);
         self.poll_channels(now)?;
         if self.leaving && !self.channels.values().any(|channel| channel.is_suspended()) {
+            if self.has_hung_up {
+                return Err(ConnectionEnd::Gone);
+            }
             return if self.session.may_close() { Err(ConnectionEnd::Requested) } else { Ok(()) };
         }
         self.take_mail();
