@@ -99,6 +99,15 @@ impl SimulatedClient {
     }
 
     pub async fn connect_to(simulation: &Arc<Simulation>, node: Ipv4Addr, vhost: &str) -> ClientResult<Self> {
+        Self::connect_as(simulation, node, vhost, USER).await
+    }
+
+    pub async fn connect_as(
+        simulation: &Arc<Simulation>,
+        node: Ipv4Addr,
+        vhost: &str,
+        user: &str,
+    ) -> ClientResult<Self> {
         let stream = timeout(REPLY_TIMEOUT, TcpStream::connect(&format!("{node}:{AMQP_PORT}"))).await??;
         let mut client = Self {
             simulation: simulation.clone(),
@@ -116,7 +125,7 @@ impl SimulatedClient {
             is_blocked: false,
             patience: REPLY_TIMEOUT,
         };
-        client.log_in(vhost).await?;
+        client.log_in(vhost, user).await?;
         client.call(Method::ChannelOpen(ChannelOpen::default())).await?;
         Ok(client)
     }
@@ -133,11 +142,11 @@ impl SimulatedClient {
         Ok(())
     }
 
-    async fn log_in(&mut self, vhost: &str) -> ClientResult {
+    async fn log_in(&mut self, vhost: &str, user: &str) -> ClientResult {
         self.reply().await?;
         let capabilities = FieldTable::new().with("connection.blocked", Value::Bool(true));
         let properties = FieldTable::new().with("capabilities", Value::Table(capabilities.view()));
-        let response = format!("\0{USER}\0{PASSWORD}");
+        let response = format!("\0{user}\0{PASSWORD}");
         let response = response.as_bytes();
         ConnectionStartOk { properties: properties.view(), mechanism: b"PLAIN", response, locale: b"en_US" }
             .write(0, &mut self.output);

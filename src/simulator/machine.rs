@@ -114,6 +114,7 @@ impl SimulatedMachine {
             ("memory_budget", simulation.memory_budget.to_string()),
             ("disk_free_limit", DISK_FREE_LIMIT.to_string()),
         ];
+        settings.extend(super::login_service::settings());
         if self.address == simulation.old_broker.address {
             settings.push(("default_vhost", OLD_VHOST.into()));
         } else if simulation.machines.len() > 1 {

@@ -6,6 +6,7 @@
 
 mod client;
 mod faults;
+mod login_service;
 mod machine;
 mod management;
 mod messages;

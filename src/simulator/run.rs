@@ -17,7 +17,7 @@ use super::faults::{Faults, cause_faults};
 use super::machine::{OLD_BROKER, SimulatedMachine};
 use super::messages::{MessageId, Outgoing};
 use super::trace::{NodeLogs, Promise, Trace};
-use super::{management, workloads};
+use super::{login_service, management, workloads};
 use crate::sys::clock::{Instant, sleep, timeout};
 use crate::sys::simulated::{Preemption, World};
 
@@ -113,6 +113,7 @@ impl Simulation {
     }
 
     async fn run(self: Arc<Self>) {
+        login_service::start(&self);
         for place in 0..self.machines.len() {
             let simulation = self.clone();
             tokio::spawn(async move { simulation.machines[place].keep_running(&simulation).await });

@@ -126,7 +126,11 @@ impl<S: tracing::Subscriber> Layer<S> for NodeLogs {
             let label = if field.name() == "message" { String::new() } else { format!("{field}=") };
             write!(line, " {label}{value:?}").ok();
         });
-        // Most simulated clients just hang up.
-        if line.contains("went away") { self.0.note_routine(line) } else { self.0.note(line) }
+        // Most simulated clients just hang up, and each login is audited.
+        if line.contains("went away") || line.contains("logs: audit") {
+            self.0.note_routine(line)
+        } else {
+            self.0.note(line)
+        }
     }
 }

@@ -10,6 +10,8 @@ use serde_json::json;
 
 use crate::protocol::amqp091::codec::method::*;
 use crate::simulator::client::{ClientError, ClientResult, Confirmation, Received, SimulatedClient};
+use crate::simulator::login_service::OUTSIDE_USER;
+use crate::simulator::machine::USER;
 use crate::simulator::messages::{MessageId, Outgoing};
 use crate::simulator::run::{Simulation, pick, span};
 use crate::simulator::trace::Promise;
@@ -76,15 +78,16 @@ pub async fn run(simulation: Arc<Simulation>, name: String) {
 impl ClientPair {
     async fn connect(simulation: &Arc<Simulation>, nodes: [std::net::Ipv4Addr; 2], name: &str) -> ClientResult<Self> {
         let mut random = simulation.new_random();
-        let mut sender = SimulatedClient::connect_to(simulation, nodes[0], "/").await?;
-        let mut receiver = SimulatedClient::connect_to(simulation, nodes[1], "/").await?;
+        let user = pick(&mut random, &[USER, OUTSIDE_USER]);
+        let mut sender = SimulatedClient::connect_as(simulation, nodes[0], "/", user).await?;
+        let mut receiver = SimulatedClient::connect_as(simulation, nodes[1], "/", user).await?;
         sender.patience = PATIENCE;
         receiver.patience = PATIENCE;
         let publishing = pick(&mut random, &[Publishing::Plain, Publishing::WithConfirms, Publishing::InTransactions]);
         let takings =
             [Taking::WithAcks, Taking::WithoutAcks, Taking::ByGets, Taking::FromStream, Taking::DirectReplies];
         let taking = pick(&mut random, &takings);
-        simulation.trace.note(format_args!("{name} on {nodes:?}: {publishing:?}, {taking:?}"));
+        simulation.trace.note(format_args!("{name} on {nodes:?} as {user}: {publishing:?}, {taking:?}"));
         Ok(Self {
             simulation: simulation.clone(),
             route: (name.into(), String::new()),

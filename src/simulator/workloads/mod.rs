@@ -6,6 +6,7 @@ mod alarms;
 mod atomicity;
 mod controls;
 mod definitions;
+mod events;
 mod failover;
 mod groups;
 mod isolation;
@@ -64,6 +65,9 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
         }
         if random.bool() {
             running.spawn(isolation::run(simulation.clone()));
+        }
+        if random.bool() {
+            running.spawn(events::run(simulation.clone()));
         }
         if random.u8(..3) == 0 {
             running.spawn(links::run(simulation.clone()));
