@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::Result;
 use rcgen::SerialNumber;
 use rustls::version::TLS13;
-use tokio::net::TcpStream;
 
 use crate::pki::{Authority, Identity, request, tunnel};
 use crate::support::*;
@@ -14,6 +13,8 @@ use crate::support::*;
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn each_listener_can_have_an_address_of_its_own() -> TestResult {
+    use tokio::net::TcpStream;
+
     let broker = Process::start(&[
         ("amqp_bind", "127.0.0.2"),
         ("http_bind", "127.0.0.3"),
