@@ -31,6 +31,7 @@ async function pagesOf(broker) {
   return {
     ...Object.fromEntries(lists.map((list) => [list, [`/${list}`]])),
     overview: ["/?span=1m"],
+    audit: ["/audit"],
     node: [escaped`/node?name=${node.name}`],
     queue: ["/queue?vhost=%2F&name=shipping"],
     "dead-letters": ["/queue?vhost=%2F&name=dead-letters&filter=region='aq'"],
