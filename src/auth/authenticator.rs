@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::answers::Answers;
 use super::backend::{BackendError, Backends, BoundedBackend, Purpose, SignInProvider};
+use super::backends::may_be_one_entry;
 use super::principal::Grants;
 use super::throttle::{GuessTurn, Throttle};
 use super::{Credentials, Login, LoginError, Principal, Users};
@@ -97,10 +98,10 @@ impl Authenticator {
 
     /// Checks that a principal may come from where the login does, and by that way.
     pub fn admit(users: &Users, login: &Login, principal: &Principal) -> Result<(), LoginError> {
-        let admits = |name: &str| users.config().admits_from(name, login.is_from_loopback());
-        // A directory takes `Guest ` for `guest`.
-        let is_from_directory = principal.authenticated_by == BackendKind::Ldap;
-        if !admits(&principal.name) || (is_from_directory && !admits(&principal.name.trim().to_lowercase())) {
+        let (config, name) = (users.config(), &principal.name);
+        let is_respelt = principal.authenticated_by == BackendKind::Ldap
+            && config.loopback_users.iter().any(|restricted| may_be_one_entry(name, restricted));
+        if !login.is_from_loopback() && (is_respelt || !config.admits_from(name, false)) {
             Err(LoginError::NotFromLocalhost)
         } else if login.via != Interface::Amqp && !principal.may_manage() {
             Err(LoginError::NoManagementTag)

@@ -16,8 +16,10 @@ use crate::sys::sync::Mutex;
 
 /// Further requests to one backend wait, within their timeouts.
 const MAX_OPEN_REQUESTS: usize = 256;
-/// How long a backend counts as unresponsive after a timeout, unless it answers meanwhile.
+/// How long a backend counts as unresponsive after a slow failure, unless it answers meanwhile.
 const UNRESPONSIVE_FOR: Duration = Duration::from_secs(30);
+/// A failure is slow if it has taken this long, or the whole timeout.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
 
 /// Its text must hold no secret, since it is logged.
 #[derive(Debug)]
@@ -120,12 +122,12 @@ pub struct BoundedBackend {
     pub backend: Box<dyn Backend>,
     timeout: Duration,
     permits: Semaphore,
-    timed_out_at: Mutex<Option<Instant>>,
+    failed_slowly_at: Mutex<Option<Instant>>,
 }
 
 impl BoundedBackend {
     pub fn new(kind: BackendKind, backend: Box<dyn Backend>, timeout: Duration) -> Self {
-        Self { kind, backend, timeout, permits: Semaphore::new(MAX_OPEN_REQUESTS), timed_out_at: Mutex::default() }
+        Self { kind, backend, timeout, permits: Semaphore::new(MAX_OPEN_REQUESTS), failed_slowly_at: Mutex::default() }
     }
 
     pub async fn ask<T>(&self, request: BoxFuture<'_, Result<T, BackendError>>) -> Result<T, BackendError> {
@@ -134,10 +136,19 @@ impl BoundedBackend {
             let _permit = if self.kind == BackendKind::OAuth { None } else { Some(self.permits.acquire().await) };
             request.await
         };
-        let answer = timeout(self.timeout, in_turn).await;
-        *self.timed_out_at.lock() = answer.is_err().then(Instant::now);
-        let timeout = humantime::format_duration(self.timeout);
-        answer.unwrap_or_else(|_| Err(BackendError::Unavailable(format!("it has not answered within {timeout}"))))
+        let start = Instant::now();
+        let answer = timeout(self.timeout, in_turn).await.unwrap_or_else(|_| {
+            let timeout = humantime::format_duration(self.timeout);
+            Err(BackendError::Unavailable(format!("it has not answered within {timeout}")))
+        });
+        match answer {
+            Ok(_) | Err(BackendError::Denied(_)) => *self.failed_slowly_at.lock() = None,
+            Err(BackendError::Unavailable(_)) if start.elapsed() >= SLOW_FAILURE.min(self.timeout) => {
+                *self.failed_slowly_at.lock() = Some(Instant::now())
+            }
+            Err(_) => {}
+        }
+        answer
     }
 
     pub fn timeout(&self) -> Duration {
@@ -145,6 +156,6 @@ impl BoundedBackend {
     }
 
     pub fn is_unresponsive(&self) -> bool {
-        self.timed_out_at.lock().is_some_and(|time| time.elapsed() < UNRESPONSIVE_FOR)
+        self.failed_slowly_at.lock().is_some_and(|time| time.elapsed() < UNRESPONSIVE_FOR)
     }
 }

@@ -43,6 +43,9 @@ fn pieces(mut pattern: &str, claims: Claims<'_, '_>) -> Option<Vec<Piece>> {
         pieces.push(if name == "vhost" { Piece::Vhost } else { Piece::Text(claim()?.into()) });
     }
     pieces.push(decode(pattern));
+    // Each connection keeps these, and a token can have thousands.
+    pieces.retain(|piece| !matches!(piece, Piece::Text(text) if text.is_empty()));
+    pieces.shrink_to_fit();
     Some(pieces)
 }
 

@@ -241,11 +241,10 @@ pub fn check_definition(parameter: &Parameter) -> Result<(), String> {
     uris_of(parameter, "/").map(drop)
 }
 
-/// As [`check_definition`], and that the user who sets it may use its URIs.
+/// As [`check_definition`], and that its local ends may connect. Call [`check_logins`] first.
 pub fn check_parameter(broker: &Broker, parameter: &Parameter, vhost: &str) -> Result<(), String> {
     let owner = end::owner_of(parameter);
     for uri in uris_of(parameter, vhost)? {
-        end::check_use(broker, &uri, &owner)?;
         let user = end::local_user(&uri, &owner);
         let may_connect = broker.vhost(&uri.vhost).is_some()
             && (user == LinkUser::Owner || broker.access().grant(user.name(), &uri.vhost).is_some());
@@ -254,6 +253,12 @@ pub fn check_parameter(broker: &Broker, parameter: &Parameter, vhost: &str) -> R
         }
     }
     Ok(())
+}
+
+/// Checks that the owner of a parameter may use the logins in its URIs. One that is malformed has none.
+pub fn check_logins(broker: &Broker, parameter: &Parameter, vhost: &str) -> Result<(), String> {
+    let owner = end::owner_of(parameter);
+    uris_of(parameter, vhost).iter().flatten().try_for_each(|uri| end::check_use(broker, uri, &owner))
 }
 
 fn uris_of(parameter: &Parameter, vhost: &str) -> Result<Vec<AmqpUri>, String> {

@@ -83,7 +83,7 @@ impl Client {
         format!("<{}.{number}>", self.id.get())
     }
 
-    pub(super) fn report_connection(&self, key: &str) {
+    pub fn report_connection(&self, key: &str) {
         let negotiated = &self.negotiated;
         self.report(key, || {
             let mut headers = self.peer.added_to(json!({

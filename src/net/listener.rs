@@ -134,7 +134,7 @@ async fn serve_proxied(accepted: AcceptedSocket, handler: Arc<impl ClientHandler
 async fn serve_tls(accepted: AcceptedSocket, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
     let Some((stream, mut peer)) = accepted.identify().await else { return };
     let Some(stream) = tls.accept_amqp(stream, &mut peer).await else { return };
-    let revoked = Box::pin(tls.revoked(&stream));
+    let revoked = Box::pin(tls.revoked(&stream, &peer));
     tokio::select! {
         biased;
         () = revoked => tracing::warn!(connection = %peer, "hanging up on a connection: its certificate has been revoked"),

@@ -72,8 +72,8 @@ async fn read_header(stream: &mut (impl AsyncRead + Unpin), socket: &Peer) -> io
     read_more(stream, &mut header, length.into()).await?;
     let header = v2::Header::try_from(&header[..]).map_err(malformed)?;
     match header.addresses {
-        // This is the proxy's own connection, such as a health check.
-        _ if header.command == v2::Command::Local => Ok(socket.clone()),
+        // HAProxy says this of its health checks, and also of a client whose address it cannot give.
+        _ if header.command == v2::Command::Local => Ok(unknown()),
         v2::Addresses::IPv4(ends) => Ok(between!(ends)),
         v2::Addresses::IPv6(ends) => Ok(between!(ends)),
         v2::Addresses::Unspecified | v2::Addresses::Unix(_) => Ok(unknown()),

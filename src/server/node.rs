@@ -69,10 +69,10 @@ impl ServerNode {
         process: HostProcess,
     ) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<NodeRequest>), ServerError> {
         let config = Arc::new(config);
-        let tls = Tls::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
+        let audit = Arc::new(Audit::open(&config).map_err(ServerError)?);
+        let tls = Tls::open(&config, &audit).map_err(|error| ServerError(format!("{error:#}")))?;
         let backends = backends::open(&config).map_err(|error| ServerError(format!("{error:#}")))?;
-        let authenticator =
-            Authenticator::new(config.clone(), backends, Audit::open(&config).map_err(ServerError)?.into());
+        let authenticator = Authenticator::new(config.clone(), backends, audit);
         let state = Arc::new(PublishedState::new(&config.node_name()));
         let clustering = Clustering::new(&config, &state).await?;
         let directory = (!config.memory).then(|| config.data_dir.clone());

@@ -198,6 +198,13 @@ impl SessionChannel<'_> {
         self.end_consumer(source);
     }
 
+    pub fn cancel_all(&mut self, sink: &mut impl EventSink) {
+        let tags = Vec::from_iter(self.state.deliveries.iter().flat_map(|all| all.by_tag.keys().cloned()));
+        for tag in tags {
+            self.cancel(&tag, sink);
+        }
+    }
+
     /// Stops new deliveries to a consumer. Those that are in the mailbox are still its own.
     pub(super) fn unsubscribe(&mut self, source: u32) {
         let deliveries = self.state.deliveries.get_or_insert_default();

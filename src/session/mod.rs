@@ -248,7 +248,8 @@ impl Session {
             return;
         }
         self.is_closed = true;
-        if self.context.begin_closing() {
+        let has_ended = self.context.begin_closing();
+        if has_ended {
             in_place_if(self.held_count() > LONG_WORK, || {
                 for (_, mut state) in self.channels.drain() {
                     SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
@@ -258,6 +259,9 @@ impl Session {
             });
         }
         if let Some(client) = &self.context.client {
+            if has_ended {
+                client.report_connection("connection.closed");
+            }
             client.refuse_held_queries();
             self.context.broker.alarms.forget(client.id);
             self.context.broker.clients.remove(client);

@@ -6,7 +6,7 @@ use crate::method;
 use crate::mocks::{Key, Provider, Service};
 use crate::rig::{Cluster, STEADY};
 use crate::support::wire::{NO_PROPERTIES, publish_frames};
-use crate::support::{Client, NONE, TestResult, Wire, assert_refused, header, json};
+use crate::support::{Client, NONE, TestResult, Wire, assert_refused, eventually, header, json};
 
 #[tokio::test]
 async fn outside_logins_keep_their_permissions_and_events_go_on() -> TestResult {
@@ -52,5 +52,34 @@ async fn outside_logins_keep_their_permissions_and_events_go_on() -> TestResult 
 
     cluster[follower].call(Method::PUT, "vhosts/later", NONE).await?;
     assert_eq!(header(&owner.get(&events).await?, "name"), "later");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_is_reported_closed_when_it_ends_and_not_when_the_leader_hands_over() -> TestResult {
+    let service = Service::start().await?;
+    let given = service.settings();
+    let mut settings = Vec::from_iter(given.iter().map(|(name, value)| (*name, value.as_str())));
+    settings.extend([STEADY, ("auth_backends", "internal,http"), ("auth_timeout", "5m")]);
+    let cluster = Cluster::start(3, &settings).await?;
+    let [leader, follower, next] = cluster.roles().await?;
+    let owner = cluster[follower].client().await?;
+    let (work, events) = (owner.queue(NONE).await?, owner.bound("amq.rabbitmq.event", "connection.closed").await?);
+    let mut bob = Wire::open(&format!("amqp://bob:right@{}/%2f", cluster[follower].process.address())).await?;
+    bob.call(&method!(1, Basic basic::Consume { queue: work.as_str().into(), no_ack: true })).await?;
+    cluster[leader].command(json!({ "command": "transfer_leadership", "to": cluster[next].name })).await?;
+    cluster.settled(&cluster.all()).await?;
+    bob.call(&method!(1, Basic basic::Qos {})).await?;
+
+    // Its consumer ends at once, and its publish still counts.
+    service.answer_by(|_| None);
+    bob.write(&publish_frames(1, &work, NO_PROPERTIES, b"b")).await?;
+    drop(bob);
+    eventually(json!([]), async || cluster[follower].get("consumers").await).await?;
+    owner.put(&work, "a").await?;
+    assert_eq!(owner.depth(&events).await?, 0);
+    service.answer_by(|_| Some("allow"));
+    assert_eq!(header(&owner.get(&events).await?, "user"), "bob");
+    assert_eq!(owner.contents(&work).await?, "ab");
     Ok(())
 }

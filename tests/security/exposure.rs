@@ -70,6 +70,10 @@ async fn a_revoked_certificate_is_refused_and_a_new_list_ends_its_connections() 
     // The older list stays in the file.
     replace(&list, &(authority.revoke(&[1]) + &authority.revoke(&[1, 2])))?;
     thief.hung_up().await?;
+    for reason in ["is refused: it has been revoked", "the client's certificate has been revoked"] {
+        let is_recorded = |line: &str| line.contains("use a certificate") && line.contains(reason);
+        eventually(true, async || Ok(broker.log().lines().any(is_recorded))).await?;
+    }
     // This client would resume its session, if the broker let it.
     assert!(connect(&stolen).await.is_err());
     rightful.call(&crate::method!(1, Basic basic::Qos {})).await?;

@@ -91,3 +91,18 @@ async fn it_can_be_switched_off() -> TestResult {
     assert_eq!((metric(&api, FAILED).await?, metric(&api, THROTTLED).await?), (80, 0));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wrong_password_in_a_links_uri_is_counted_and_audited() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    let alice = api.add_user("alice", "policymaker", EVERYTHING).await?;
+    let value =
+        json!({ "src-uri": "amqp://guest:hunter2@", "src-queue": "a", "dest-uri": "amqp://", "dest-queue": "b" });
+    assert!(alice.put("parameters/shovel/%2F/move", json!({ "value": value })).await.is_err());
+    assert_eq!(metric(&api, FAILED).await?, 1);
+    let records = api.get("audit").await?;
+    let refusal = records.as_array().unwrap().iter().find(|record| record["kind"] == "refusal").unwrap();
+    assert_eq!([&refusal["user"], &refusal["action"]], ["alice", "use a login in a link"]);
+    assert!(!records.to_string().contains("hunter2"));
+    Ok(())
+}

@@ -200,6 +200,22 @@ async fn what_a_client_has_published_before_it_hangs_up_arrives() -> TestResult 
 }
 
 #[tokio::test]
+async fn a_client_that_has_hung_up_gets_no_deliveries_while_its_publishes_wait() -> TestResult {
+    let (service, broker, api) = backed(&[("auth_timeout", "5m")]).await?;
+    let owner = broker.client().await?;
+    let queue = owner.queue(NONE).await?;
+    let mut wire = Wire::open(&api.amqp_url("%2f")).await?;
+    wire.call(&method!(1, Basic basic::Consume { queue: queue.as_str().into(), no_ack: true })).await?;
+    service.answer_by(|_| None);
+    wire.write(&publish_frames(1, &queue, NO_PROPERTIES, b"b")).await?;
+    drop(wire);
+    eventually(json!([]), async || api.with_login("guest", "guest").get("consumers").await).await?;
+    owner.put(&queue, "a").await?;
+    service.answer_by(|_| Some("allow"));
+    eventually(2, async || owner.depth(&queue).await).await
+}
+
+#[tokio::test]
 async fn right_passwords_are_checked_side_by_side() -> TestResult {
     let (service, broker, _) = backed(&[("auth_timeout", "5m")]).await?;
     service.answer_by(|_| None);

@@ -225,12 +225,31 @@ async fn a_server_that_hangs_is_passed_over_and_then_left_alone() -> TestResult 
 }
 
 #[tokio::test]
+async fn a_directory_that_hangs_is_asked_after_the_brokers_own_users() -> TestResult {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let settings = vec![
+        ("auth_backends", "ldap,internal".into()),
+        ("ldap_servers", "127.0.0.1".into()),
+        ("ldap_port", silent.local_addr()?.port().to_string()),
+    ];
+    let (broker, _) = start(&settings, &[("auth_timeout", "300ms")]).await?;
+    for _ in 0..3 {
+        assert!(admits(&broker, "guest", "guest").await?);
+    }
+    silent.set_nonblocking(true)?;
+    assert!(silent.incoming().map_while(Result::ok).count() <= 1);
+    Ok(())
+}
+
+#[tokio::test]
 #[ignore = "needs slapd"]
 async fn another_spelling_of_a_name_does_not_pass_for_another_user() -> TestResult {
     let slapd = Slapd::start().await?;
-    let (broker, api) = slapd.broker(&[("proxy_protocol", "true"), ("loopback_users", "alice")]).await?;
-    assert!(admits_from(&broker, "127.0.0.1", "Alice", "right").await?);
-    assert!(!admits_from(&broker, "203.0.113.9", "Alice", "right").await?);
+    let (broker, api) = slapd.broker(&[("proxy_protocol", "true"), ("loopback_users", "ALICE")]).await?;
+    for name in ["alice", "Alice ", "\u{ff41}lice"] {
+        assert!(admits_from(&broker, "127.0.0.1", name, "right").await?, "{name}");
+        assert!(!admits_from(&broker, "203.0.113.9", name, "right").await?, "{name}");
+    }
     let spellings = Vec::from_iter((1..60).map(|count| format!("b{}ob", "\u{ad}".repeat(count))));
     try_join_all(spellings.iter().map(|name| admits_from(&broker, "203.0.113.9", name, "wrong"))).await?;
     assert!(metric(&api, "leveret_auth_attempts_throttled_total").await? > 0);

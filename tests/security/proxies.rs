@@ -47,7 +47,7 @@ async fn the_headers_address_is_shown_and_guest_is_judged_by_it() -> TestResult 
         (mapped.into(), "203.0.113.7", false),
         (version_2(1, 0x11, &ends), "203.0.113.7", false),
         (version_2(1, 0x11, &with_extension), "203.0.113.7", false),
-        (version_2(0, 0, &[]), "127.0.0.1", true),
+        (version_2(0, 0, &[]), "127.0.0.1", false),
         (b"PROXY UNKNOWN\r\n".into(), "127.0.0.1", false),
         (b"PROXY UNKNOWN 203.0.113.7 192.0.2.1 1 2\r\n".into(), "127.0.0.1", false),
         (version_2(1, 0, &[]), "127.0.0.1", false),

@@ -172,7 +172,6 @@ impl Clients {
 
     /// Removes a connection whose channels are closed.
     pub fn remove(&self, client: &Client) {
-        client.report_connection("connection.closed");
         let ClientTable { clients, by_vhost, by_user, .. } = &mut *self.table.lock();
         clients.remove(&client.id);
         if let Some(count) = by_vhost.get_mut(&client.vhost.name) {

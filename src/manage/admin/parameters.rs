@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -12,7 +13,8 @@ use serde_json::{Value as Json, json};
 use super::caller::vhost_missing;
 use super::policies::{PolicyKind, policies_of};
 use super::{Admin, DeclareOutcome, Error, Named, Result, input};
-use crate::bridge::{SHOVEL, UPSTREAM, UPSTREAM_SET, check_parameter};
+use crate::audit::AuditRecord;
+use crate::bridge::{SHOVEL, UPSTREAM, UPSTREAM_SET, check_logins, check_parameter};
 use crate::broker::CLUSTER_NAME;
 use crate::broker::access::Tag;
 use crate::limits::Limits;
@@ -175,11 +177,20 @@ impl ParameterAdmin<'_> {
             Some(address) => management.authenticator.turn_to_guess(address.ip(), LINK_PASSWORDS).await?,
             None => None,
         };
-        let checked = check_parameter(self.admin.broker(), &parameter, &vhost.name);
-        if let Some(turn) = turn {
-            turn.conclude(checked.is_ok()).await?;
+        let broker = self.admin.broker();
+        let logins = check_logins(broker, &parameter, &vhost.name);
+        if let Err(reason) = &logins {
+            management.authenticator.http_logins.failed.fetch_add(1, Relaxed);
+            let record = AuditRecord::action(caller.actor(), "use a login in a link").with("vhost", &vhost.name);
+            broker.audit.record(record.with("name", name).refused(reason));
         }
-        checked.map(|()| parameter).map_err(Error::validation)
+        if let Some(turn) = turn {
+            turn.conclude(logins.is_ok()).await?;
+        }
+        logins
+            .and_then(|()| check_parameter(broker, &parameter, &vhost.name))
+            .map(|()| parameter)
+            .map_err(Error::validation)
     }
 
     /// Whose permissions a link has where it names no login. A link outlives a token, so a caller from another backend

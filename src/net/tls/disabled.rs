@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 pub use self::NoTls as Tls;
 
+use crate::audit::Audit;
 use crate::broker::Peer;
 use crate::config::Config;
 use crate::sys::net::TcpStream;
@@ -22,7 +23,7 @@ pub async fn connect(_: TcpStream, _: &str, _: &super::ClientTls) -> Result<Box<
 pub struct NoTls(Infallible);
 
 impl NoTls {
-    pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
+    pub fn open(config: &Arc<Config>, _: &Arc<Audit>) -> Result<Option<Arc<Self>>> {
         ensure!(!config.asks_for_tls(), NEEDS_FEATURE);
         Ok(None)
     }
@@ -35,7 +36,7 @@ impl NoTls {
         match self.0 {}
     }
 
-    pub fn revoked(&self, _: &TcpStream) -> std::future::Pending<()> {
+    pub fn revoked(&self, _: &TcpStream, _: &Peer) -> std::future::Pending<()> {
         match self.0 {}
     }
 

@@ -31,6 +31,7 @@ pub use public_key::{PublicKey, read_public_key};
 use super::certificate::algorithm::KeyType;
 use super::certificate::asn1::Element;
 use super::certificate::{Certificate, Name};
+use crate::audit::{Audit, AuditRecord};
 use crate::broker::{Peer, PeerCertificate, TlsSession};
 use crate::config::{Config, RevocationCheck, TlsVersion};
 use crate::sys::clock::sleep;
@@ -53,16 +54,17 @@ struct ServerConfigs {
 pub struct Tls {
     config: Arc<Config>,
     loaded: watch::Sender<Arc<ServerConfigs>>,
+    audit: Arc<Audit>,
 }
 
 impl Tls {
     /// `None` if no setting asks for TLS.
-    pub fn open(config: &Arc<Config>) -> Result<Option<Arc<Self>>> {
+    pub fn open(config: &Arc<Config>, audit: &Arc<Audit>) -> Result<Option<Arc<Self>>> {
         if !config.asks_for_tls() {
             return Ok(None);
         }
         let loaded = watch::Sender::new(load(config, own_certificates(config)?)?);
-        Ok(Some(Arc::new(Self { config: config.clone(), loaded })))
+        Ok(Some(Arc::new(Self { config: config.clone(), loaded, audit: audit.clone() })))
     }
 
     /// Reads the files again. If one is at fault, nothing changes.
@@ -107,18 +109,18 @@ impl Tls {
         }
     }
 
-    /// Completes once the certificate that the client of `stream` has shown is revoked.
-    pub fn revoked(&self, stream: &TlsStream<TcpStream>) -> impl Future<Output = ()> + Send + use<> {
+    /// Completes once the certificate that the client of `stream` has shown is revoked, which is audited.
+    pub fn revoked(&self, stream: &TlsStream<TcpStream>, peer: &Peer) -> impl Future<Output = ()> + Send + use<> {
         let is_checked = !self.config.tls_client_crl.is_empty();
         let chain = stream.get_ref().1.peer_certificates().filter(|_| is_checked).unwrap_or_default().to_vec();
-        let mut loaded = self.loaded.subscribe();
+        let (mut loaded, audit, peer) = (self.loaded.subscribe(), self.audit.clone(), peer.clone());
         async move {
             // The first check is for a reload during the handshake.
             while let [own, intermediates @ ..] = &chain[..] {
                 let clients = loaded.borrow_and_update().clients.clone();
                 let verdict = clients.verify_client_cert(own, intermediates, UnixTime::now());
                 if matches!(verdict, Err(rustls::Error::InvalidCertificate(CertificateError::Revoked))) {
-                    return;
+                    return audit_refusal(&audit, &peer, "the client's certificate has been revoked");
                 } else if loaded.changed().await.is_err() {
                     break;
                 }
@@ -143,6 +145,7 @@ impl Tls {
         if chain.iter().skip(1).filter(|der| !is_root(der)).count() > self.config.tls_client_chain_depth.into() {
             let error = "the certificate has more intermediates than tls_client_chain_depth allows";
             tracing::warn!(connection = %peer, error, "TLS handshake failed");
+            audit_refusal(&self.audit, peer, error);
             return None;
         }
         let certificate = chain.first().and_then(|der| self.describe_certificate(der, peer));
@@ -182,11 +185,20 @@ impl Tls {
             Ok(Err(error)) => {
                 let cause = refusal::cause(&error);
                 tracing::warn!(connection = %peer, error = &*crate::log::clip(&cause), "TLS handshake failed");
+                if refusal::is_of_certificate(&error) {
+                    audit_refusal(&self.audit, peer, &cause);
+                }
             }
             Err(_) => tracing::warn!(connection = %peer, "TLS handshake timed out"),
         }
         None
     }
+}
+
+/// The user is the certificate's subject, if the handshake has got that far.
+fn audit_refusal(audit: &Audit, peer: &Peer, reason: &str) {
+    let subject = peer.certificate().map_or("", |certificate| &certificate.subject);
+    audit.record(AuditRecord::action(peer.actor(subject), "use a certificate").refused(reason));
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than AWS-LC")]

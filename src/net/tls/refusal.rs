@@ -11,6 +11,12 @@ pub fn cause(error: &std::io::Error) -> String {
     error.get_ref().and_then(|inner| inner.downcast_ref()).and_then(explain).unwrap_or_else(|| error.to_string())
 }
 
+/// Whether the client was refused for its certificate, or for having none.
+pub fn is_of_certificate(error: &std::io::Error) -> bool {
+    let error = error.get_ref().and_then(|inner| inner.downcast_ref());
+    matches!(error, Some(Error::InvalidCertificate(_) | Error::NoCertificatesPresented))
+}
+
 fn explain(error: &Error) -> Option<String> {
     let advice = match error {
         Error::InvalidCertificate(fault) => return explain_certificate(fault),

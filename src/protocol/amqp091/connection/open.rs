@@ -65,8 +65,8 @@ pub struct OpenConnection {
 
     /// The client has sent `connection.close`, which waits for suspended channels.
     leaving: bool,
-    /// It is leaving without that.
-    has_hung_up: bool,
+    /// It has hung up without that, and its requests may wait for a backend until then.
+    abandoned_at: Option<Instant>,
     /// The outbox's size after the last mail, which is the part that deliveries account for.
     delivered_bytes: usize,
     /// Mail may have been left in the mailbox, for lack of room in the outbox.
@@ -104,7 +104,7 @@ impl OpenConnection {
             backlog_bytes: 0,
             interrupted: false,
             leaving: false,
-            has_hung_up: false,
+            abandoned_at: None,
             delivered_bytes: 0,
             mail_waits: false,
             mail_bytes: 0,
@@ -170,9 +170,11 @@ impl OpenConnection {
 
     /// What a client has sent before it hung up still counts if only a backend has delayed it.
     pub fn end_input(&mut self) -> bool {
-        self.has_hung_up = self.channels.values().any(|channel| channel.awaits_backend());
-        self.leaving |= self.has_hung_up;
-        self.has_hung_up
+        if self.abandoned_at.is_none() && self.channels.values().any(|channel| channel.awaits_backend()) {
+            self.abandoned_at = Some(Instant::now() + self.session.broker().config.auth_timeout.to_duration());
+            self.leaving = true;
+        }
+        self.abandoned_at.is_some()
     }
 
     pub fn wants_input(&self) -> bool {
@@ -199,7 +201,8 @@ impl OpenConnection {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.heartbeat.iter().map(Heartbeat::deadline).chain(self.session.deadline()).chain(self.delayed_closes()).min()
+        let own = self.heartbeat.iter().map(Heartbeat::deadline).chain(self.abandoned_at);
+        own.chain(self.session.deadline()).chain(self.delayed_closes()).min()
     }
 
     pub fn note_sleep(&self) {
@@ -368,10 +371,10 @@ impl OpenConnection {
         }
         self.session.poll(&mut self.writer);
         self.poll_channels(now)?;
+        if let Some(deadline) = self.abandoned_at {
+            return self.advance_without_client(now >= deadline);
+        }
         if self.leaving && !self.channels.values().any(|channel| channel.is_suspended()) {
-            if self.has_hung_up {
-                return Err(ConnectionEnd::Gone);
-            }
             return if self.session.may_close() { Err(ConnectionEnd::Requested) } else { Ok(()) };
         }
         self.take_mail();
@@ -390,6 +393,23 @@ impl OpenConnection {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// Nobody would read a delivery, so the consumers end before the requests that wait are done.
+    #[cold]
+    fn advance_without_client(&mut self, is_overdue: bool) -> Result<(), ConnectionEnd> {
+        if !self.channels.values().any(|channel| channel.is_suspended()) {
+            return Err(ConnectionEnd::Gone);
+        } else if is_overdue {
+            return Err(ConnectionEnd::HangUp("it has gone, and its last requests still wait for a backend".into()));
+        }
+        for &number in self.channels.keys() {
+            if let Some(mut channel) = self.session.channel(number) {
+                channel.cancel_all(&mut self.writer);
+            }
+        }
+        self.take_mail();
         Ok(())
     }
 
