@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::answers::Answers;
 use super::backend::{BackendError, Backends, BoundedBackend, Purpose, SignInProvider};
-use super::backends::may_be_one_entry;
+use super::login::may_be_one_entry;
 use super::principal::Grants;
 use super::throttle::{GuessTurn, Throttle};
 use super::{Credentials, Login, LoginError, Principal, Users};

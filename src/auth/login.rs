@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::LoginError;
 use crate::audit::{Actor, Interface};
 use crate::broker::access::Access;
@@ -40,6 +42,15 @@ impl Credentials {
     pub fn shown_user(&self) -> &str {
         if is_token(&self.user) { "(a token)" } else { &self.user }
     }
+}
+
+/// Whether a directory may take two names for the same. Directories ignore case, accents, width and spaces.
+pub(super) fn may_be_one_entry(name: &str, other: &str) -> bool {
+    fn folded(name: &str) -> impl Iterator<Item = char> {
+        let letters = name.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+        letters.filter(|each| each.is_alphanumeric() || each.is_ascii_graphic())
+    }
+    folded(name).eq(folded(other))
 }
 
 /// `eyJ` is how a JSON object begins in base64.

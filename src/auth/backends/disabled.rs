@@ -16,7 +16,3 @@ pub fn open(config: &Arc<Config>) -> Result<Backends> {
     );
     Ok(Backends::default())
 }
-
-pub fn may_be_one_entry(name: &str, other: &str) -> bool {
-    name == other
-}

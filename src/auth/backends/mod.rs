@@ -9,8 +9,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-pub use ldap::may_be_one_entry;
-
 use super::backend::Backends;
 use crate::config::{BackendKind, Config};
 

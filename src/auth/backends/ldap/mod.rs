@@ -10,7 +10,6 @@ use std::sync::atomic::AtomicUsize;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::BoxFuture;
 use ldap3::{Scope, ldap_escape};
-use unicode_normalization::UnicodeNormalization;
 
 use crate::auth::backend::{Backend, BackendError, Purpose, Question, QuestionKind};
 use crate::auth::principal::{Grants, Subject};
@@ -27,15 +26,6 @@ pub struct LdapBackend {
 
 fn denied(reason: &str) -> BackendError {
     BackendError::Denied(reason.into())
-}
-
-/// Whether a directory may take two names for the same. Directories ignore case, accents, width and spaces.
-pub fn may_be_one_entry(name: &str, other: &str) -> bool {
-    fn folded(name: &str) -> impl Iterator<Item = char> {
-        let letters = name.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-        letters.filter(|each| each.is_alphanumeric() || each.is_ascii_graphic())
-    }
-    folded(name).eq(folded(other))
 }
 
 impl LdapBackend {
