@@ -25,7 +25,7 @@ const MAX_OPEN_QUESTIONS: usize = 4096;
 /// How many of them are at the backend at once, which leaves it to other principals too.
 const ASKED_AT_ONCE: usize = 16;
 /// An expired answer is kept for this many timeouts, for a request that is still waiting for others.
-const LONGEST_REQUEST: u32 = 8;
+const TIMEOUTS_KEPT_AFTER_EXPIRY: u32 = 8;
 
 #[derive(Clone)]
 pub struct AwaitedAnswer(CancellationToken);
@@ -102,7 +102,7 @@ impl Answers {
                 || table
                     .answers
                     .peek_lru()
-                    .is_some_and(|(_, it)| it.expires.elapsed() > LONGEST_REQUEST * self.backend.timeout())
+                    .is_some_and(|(_, it)| it.expires.elapsed() > TIMEOUTS_KEPT_AFTER_EXPIRY * self.backend.timeout())
         };
         while is_spent(&table) {
             table.answers.pop_lru();

@@ -99,9 +99,9 @@ impl Authenticator {
     /// Checks that a principal may come from where the login does, and by that way.
     pub fn admit(users: &Users, login: &Login, principal: &Principal) -> Result<(), LoginError> {
         let (config, name) = (users.config(), &principal.name);
-        let is_respelt = principal.authenticated_by == BackendKind::Ldap
+        let may_be_loopback_user = principal.authenticated_by == BackendKind::Ldap
             && config.loopback_users.iter().any(|restricted| may_be_one_entry(name, restricted));
-        if !login.is_from_loopback() && (is_respelt || !config.admits_from(name, false)) {
+        if !login.is_from_loopback() && (may_be_loopback_user || !config.admits_from(name, false)) {
             Err(LoginError::NotFromLocalhost)
         } else if login.via != Interface::Amqp && !principal.may_manage() {
             Err(LoginError::NoManagementTag)
@@ -261,6 +261,12 @@ impl Authenticator {
 
     fn backend(&self, kind: BackendKind) -> Option<&Arc<BoundedBackend>> {
         self.backends.iter().find(|backend| backend.kind == kind)
+    }
+
+    /// Counts and audits a failed HTTP login that has not come through [`Self::log_in`].
+    pub fn note_http_refusal(&self, record: AuditRecord, reason: &str) {
+        self.http_logins.failed.fetch_add(1, Relaxed);
+        self.audit.record(record.refused(reason));
     }
 
     /// Counts, logs and audits a login. It is public for one that a protocol refuses before there are credentials.

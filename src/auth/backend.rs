@@ -132,7 +132,7 @@ impl BoundedBackend {
 
     pub async fn ask<T>(&self, request: BoxFuture<'_, Result<T, BackendError>>) -> Result<T, BackendError> {
         let in_turn = async {
-            // A token is checked here, and those that wait for their keys share one request.
+            // Tokens need no permit: the broker checks them itself, and fetches a key set once for all that wait.
             let _permit = if self.kind == BackendKind::OAuth { None } else { Some(self.permits.acquire().await) };
             request.await
         };

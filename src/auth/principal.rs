@@ -16,7 +16,7 @@ use crate::time::WallTime;
 pub struct Principal {
     pub name: String,
     pub tags: Vec<String>,
-    /// Those of its tags that the backend has given which checked the password, if another has given the grants.
+    /// In a pair of backends, the tags from the one that has checked the password, unless that is `internal`.
     pub(super) outside_tags: Vec<String>,
     pub(super) grants: Grants,
     pub expires_at: Option<WallTime>,

@@ -15,7 +15,7 @@ impl Admin {
         Ok(self.broker().audit.recent().into_iter().map(AuditView).collect())
     }
 
-    fn record_of(&self, action: &str, details: &[(&str, &str)]) -> AuditRecord {
+    pub(super) fn record_of(&self, action: &str, details: &[(&str, &str)]) -> AuditRecord {
         let record = AuditRecord::action(self.caller.actor(), action);
         details.iter().fold(record, |record, (name, value)| record.with(name, value))
     }

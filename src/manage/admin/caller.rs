@@ -12,6 +12,10 @@ use crate::broker::access::Tag;
 /// A request is made this often at most, while a backend has more to say about it.
 const MAX_ATTEMPTS: usize = 8;
 
+pub(super) fn object_refused() -> Error {
+    Error::refused("User not authorised to access object")
+}
+
 #[derive(Clone, Debug)]
 pub struct Caller {
     /// `None` for the owner.
@@ -92,21 +96,21 @@ impl Caller {
             _ if self.is(tag) => Ok(()),
             Tag::Administrator => Err(Error::refused("Not administrator user")),
             Tag::Monitoring => Err(Error::refused("Not monitor user")),
-            _ => Err(Error::refused("User not authorised to access object")),
+            _ => Err(object_refused()),
         }
     }
 
     /// Passes for the user `name`, and for those with `tag`.
     pub(super) fn require_self_or(&self, name: &str, tag: Tag) -> Result<()> {
         let allowed = self.is(tag) || self.name() == name;
-        if allowed { Ok(()) } else { Err(Error::refused("User not authorised to access object")) }
+        if allowed { Ok(()) } else { Err(object_refused()) }
     }
 
     pub(super) fn sees(&self, client: &Client) -> bool {
-        self.is_or_owns(Tag::Monitoring, client)
+        self.has_tag_or_owns(Tag::Monitoring, client)
     }
 
-    pub(super) fn is_or_owns(&self, tag: Tag, client: &Client) -> bool {
+    pub(super) fn has_tag_or_owns(&self, tag: Tag, client: &Client) -> bool {
         let is_outsider = self.principal().is_some_and(|principal| principal.is_outsider());
         self.is(tag) || (self.name() == client.negotiated.user && is_outsider == client.negotiated.is_outsider)
     }

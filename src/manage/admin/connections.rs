@@ -159,7 +159,7 @@ impl ConnectionAdmin<'_> {
     pub(super) fn clients_of(self, user: &str, tag: Tag) -> Result<Vec<Arc<Client>>> {
         self.admin.caller.require_self_or(user, tag)?;
         let mut clients = self.admin.broker().clients.all();
-        clients.retain(|client| client.negotiated.user == user && self.admin.caller.is_or_owns(tag, client));
+        clients.retain(|client| client.negotiated.user == user && self.admin.caller.has_tag_or_owns(tag, client));
         Ok(clients)
     }
 

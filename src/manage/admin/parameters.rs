@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -13,7 +12,6 @@ use serde_json::{Value as Json, json};
 use super::caller::vhost_missing;
 use super::policies::{PolicyKind, policies_of};
 use super::{Admin, DeclareOutcome, Error, Named, Result, input};
-use crate::audit::AuditRecord;
 use crate::bridge::{SHOVEL, UPSTREAM, UPSTREAM_SET, check_logins, check_parameter};
 use crate::broker::CLUSTER_NAME;
 use crate::broker::access::Tag;
@@ -180,9 +178,8 @@ impl ParameterAdmin<'_> {
         let broker = self.admin.broker();
         let logins = check_logins(broker, &parameter, &vhost.name);
         if let Err(reason) = &logins {
-            management.authenticator.http_logins.failed.fetch_add(1, Relaxed);
-            let record = AuditRecord::action(caller.actor(), "use a login in a link").with("vhost", &vhost.name);
-            broker.audit.record(record.with("name", name).refused(reason));
+            let record = self.admin.record_of("use a login in a link", &[("vhost", &vhost.name), ("name", name)]);
+            management.authenticator.note_http_refusal(record, reason);
         }
         if let Some(turn) = turn {
             turn.conclude(logins.is_ok()).await?;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::caller::object_refused;
 use super::{Admin, Error, Result};
 use crate::auth::Authorizer;
 use crate::broker::Client;
@@ -150,8 +151,8 @@ impl Admin {
     pub(super) fn visible_client(&self, name: &str, tag: Tag) -> Result<Arc<Client>> {
         let mut clients = self.broker().clients.all().into_iter();
         let client = clients.find(|client| client.peer.to_string() == name).ok_or(Error::NotFound)?;
-        if !self.caller.is_or_owns(tag, &client) {
-            return Err(Error::refused("User not authorised to access object"));
+        if !self.caller.has_tag_or_owns(tag, &client) {
+            return Err(object_refused());
         }
         Ok(client)
     }

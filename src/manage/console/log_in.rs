@@ -72,8 +72,7 @@ fn refuse(management: &Management, headers: &HeaderMap, next: &str, name: &str, 
 fn sign_in_failure(management: &Management, address: SocketAddr, reason: &str) -> Error {
     tracing::warn!(peer = %address, reason = &*crate::log::clip(reason), "single sign-on has failed");
     let actor = Actor { user: "", address: Some(address), via: Interface::Console };
-    management.authenticator.http_logins.failed.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-    management.authenticator.audit.record(AuditRecord::login(actor).refused(reason));
+    management.authenticator.note_http_refusal(AuditRecord::login(actor), reason);
     Error::Refused("Signing in has failed. The broker's log says why.".into())
 }
 

@@ -68,6 +68,18 @@ impl<'a> Element<'a> {
         Ok(text)
     }
 
+    /// For the field that has the extensions of a certificate or a revocation list: the value of the one with this OID.
+    pub fn extension(self, oid: &str) -> Result<Option<Self>> {
+        for extension in Self::first(self.contents)?.children()? {
+            if let [id, .., value] = extension.children()?[..]
+                && id.oid().is_ok_and(|id| id == oid)
+            {
+                return Self::first(value.contents).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
     /// An unsigned integer's bytes, without the zeros that lead them.
     pub fn magnitude(self) -> &'a [u8] {
         &self.contents[self.contents.iter().take_while(|byte| **byte == 0).count()..]

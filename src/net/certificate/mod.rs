@@ -109,15 +109,9 @@ impl<'a> Certificate<'a> {
     /// The first of that kind.
     fn alternative_name(&self, kind: u8) -> Result<Option<String>> {
         let Some(extensions) = self.extensions else { return Ok(None) };
-        for extension in Element::first(extensions.contents)?.children()? {
-            if let [id, .., value] = extension.children()?[..]
-                && id.oid().is_ok_and(|id| id == SUBJECT_ALT_NAME)
-            {
-                let name = Element::first(value.contents)?.children()?.into_iter().find(|name| name.tag == kind);
-                return Ok(name.and_then(|name| String::from_utf8(name.contents.to_vec()).ok()));
-            }
-        }
-        Ok(None)
+        let Some(names) = extensions.extension(SUBJECT_ALT_NAME)? else { return Ok(None) };
+        let name = names.children()?.into_iter().find(|name| name.tag == kind);
+        Ok(name.and_then(|name| String::from_utf8(name.contents.to_vec()).ok()))
     }
 }
 

@@ -180,10 +180,13 @@ impl<P: HostedProtocol> HostedClient<P> {
 
     /// Hands the connection some input, and returns how many bytes it took.
     fn consume(&mut self, now: Instant) -> usize {
-        let ends_by_itself = self.has_hung_up && self.input.is_empty() && self.connection.end_input();
+        if self.has_hung_up && self.input.is_empty() {
+            // If it has requests to finish, it wants no more input, and ends by itself.
+            self.connection.end_input();
+        }
         // What a blocked client has left behind is not waited for, since its deliveries may be what keeps the alarm up.
         let is_used_up = self.input.is_empty() && self.connection.wants_input() && !self.connection.has_waiting_input();
-        if self.has_hung_up && ((is_used_up && !ends_by_itself) || self.connection.blocked_by().is_some()) {
+        if self.has_hung_up && (is_used_up || self.connection.blocked_by().is_some()) {
             self.connection.hang_up(false);
         }
         if !self.may_consume() {

@@ -12,8 +12,7 @@ use crate::config::Config;
 use crate::net::certificate::asn1::{Element, SEQUENCE, explicit};
 use crate::sys::fs;
 
-/// The OID 2.5.29.20.
-const CRL_NUMBER: &[u8] = &[0x55, 0x1D, 0x14];
+const CRL_NUMBER: &str = "2.5.29.20";
 
 /// Each file's name, size and time.
 pub type FileVersions = Vec<(PathBuf, Option<fs::FileVersion>)>;
@@ -48,12 +47,8 @@ pub fn read_lists(config: &Config) -> Result<Vec<CertificateRevocationListDer<'s
 
 fn number_of(list: &[u8]) -> Option<&[u8]> {
     let [signed] = Element::first(list).ok()?.fields().ok()?;
-    let [extensions] = signed.children().ok()?.pop().filter(|field| field.tag == explicit(0))?.fields().ok()?;
-    extensions.children().ok()?.into_iter().find_map(|extension| {
-        let fields =
-            extension.children().ok().filter(|fields| fields.first().is_some_and(|id| id.contents == CRL_NUMBER))?;
-        Some(Element::first(fields.last()?.contents).ok()?.magnitude())
-    })
+    let extensions = signed.children().ok()?.pop().filter(|field| field.tag == explicit(0))?;
+    extensions.extension(CRL_NUMBER).ok()?.map(Element::magnitude)
 }
 
 /// A file has one list in DER, or any number in PEM.

@@ -65,8 +65,8 @@ pub struct OpenConnection {
 
     /// The client has sent `connection.close`, which waits for suspended channels.
     leaving: bool,
-    /// It has hung up without that, and its requests may wait for a backend until then.
-    abandoned_at: Option<Instant>,
+    /// Present if the client has hung up without that. Its requests may wait for a backend until this time.
+    hang_up_deadline: Option<Instant>,
     /// The outbox's size after the last mail, which is the part that deliveries account for.
     delivered_bytes: usize,
     /// Mail may have been left in the mailbox, for lack of room in the outbox.
@@ -104,7 +104,7 @@ impl OpenConnection {
             backlog_bytes: 0,
             interrupted: false,
             leaving: false,
-            abandoned_at: None,
+            hang_up_deadline: None,
             delivered_bytes: 0,
             mail_waits: false,
             mail_bytes: 0,
@@ -170,11 +170,11 @@ impl OpenConnection {
 
     /// What a client has sent before it hung up still counts if only a backend has delayed it.
     pub fn end_input(&mut self) -> bool {
-        if self.abandoned_at.is_none() && self.channels.values().any(|channel| channel.awaits_backend()) {
-            self.abandoned_at = Some(Instant::now() + self.session.broker().config.auth_timeout.to_duration());
+        if self.hang_up_deadline.is_none() && self.channels.values().any(|channel| channel.awaits_backend()) {
+            self.hang_up_deadline = Some(Instant::now() + self.session.broker().config.auth_timeout.to_duration());
             self.leaving = true;
         }
-        self.abandoned_at.is_some()
+        self.hang_up_deadline.is_some()
     }
 
     pub fn wants_input(&self) -> bool {
@@ -201,7 +201,7 @@ impl OpenConnection {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let own = self.heartbeat.iter().map(Heartbeat::deadline).chain(self.abandoned_at);
+        let own = self.heartbeat.iter().map(Heartbeat::deadline).chain(self.hang_up_deadline);
         own.chain(self.session.deadline()).chain(self.delayed_closes()).min()
     }
 
@@ -371,7 +371,7 @@ impl OpenConnection {
         }
         self.session.poll(&mut self.writer);
         self.poll_channels(now)?;
-        if let Some(deadline) = self.abandoned_at {
+        if let Some(deadline) = self.hang_up_deadline {
             return self.advance_without_client(now >= deadline);
         }
         if self.leaving && !self.channels.values().any(|channel| channel.is_suspended()) {
