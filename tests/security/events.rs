@@ -143,6 +143,18 @@ async fn no_policy_leads_the_log_elsewhere() -> TestResult {
 }
 
 #[tokio::test]
+async fn no_policy_sends_messages_to_the_event_or_the_log_exchange() -> TestResult {
+    let (_broker, api) = managed(&[]).await?;
+    for key in ["dead-letter-exchange", "alternate-exchange"] {
+        for target in [EVENTS, "amq.rabbitmq.log"] {
+            let policy = json!({ "pattern": "", "definition": { key: target } });
+            api.call("PUT", "policies/%2F/forge", policy).await?.assert_refused(400, "only the broker may send");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn links_report_their_states() -> TestResult {
     let (broker, api) = managed(&[]).await?;
     let watcher = broker.client().await?;

@@ -8,12 +8,14 @@ use super::caller::vhost_missing;
 use super::input::{self, Object};
 use super::{Admin, DeclareOutcome, Error, Named, Result, Version, error_text, fields};
 use crate::arguments::{
-    FEDERATION_UPSTREAM, FEDERATION_UPSTREAM_PATTERN, FEDERATION_UPSTREAM_SET, PolicyKeyError, check_policy_key,
+    ALTERNATE_EXCHANGE, ArgumentSpec, DEAD_LETTER_EXCHANGE, FEDERATION_UPSTREAM, FEDERATION_UPSTREAM_PATTERN,
+    FEDERATION_UPSTREAM_SET, PolicyKeyError, check_policy_key,
 };
 use crate::broker::access::Tag;
 use crate::message::Value;
 use crate::pattern::Pattern;
 use crate::protocol::amqp091::errors::value_problem_text;
+use crate::services::SystemExchange;
 use crate::vhost::{Applied, ApplyTo, Policy, PolicyChange, Vhost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +69,18 @@ impl PolicySpec {
             check_setting(kind, &String::from_utf8_lossy(key), value)?;
         }
         check_federation(&self.definition)?;
+        check_target_exchanges(&self.definition)?;
         let Self { pattern, apply_to, priority, .. } = self;
         Ok(Policy { name: name.into(), operator: kind.is_operator(), pattern, apply_to, priority, definition })
+    }
+}
+
+/// Messages that a policy sent to the event or the log exchange would pass for the broker's own.
+fn check_target_exchanges(definition: &Object) -> Result<()> {
+    let target_of = |spec: &ArgumentSpec| SystemExchange::named(definition.get(spec.policy_key()?)?.as_str()?);
+    match [DEAD_LETTER_EXCHANGE.spec, ALTERNATE_EXCHANGE.spec].into_iter().find_map(target_of) {
+        Some(target) => Err(Error::validation(format!("only the broker may send messages to '{}'", target.name()))),
+        None => Ok(()),
     }
 }
 
