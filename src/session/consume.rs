@@ -8,7 +8,7 @@ use super::{EventSink, RecordUpdate, Result, SessionChannel, SessionError};
 use crate::arguments::QueueType;
 use crate::broker::Gauge;
 use crate::ids::Seq;
-use crate::message::{FieldTable, Table, json};
+use crate::message::{FieldTable, Table};
 use crate::queue::{ConsumerAddress, ConsumerKey, Subscription};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, REPLY_PREFIX, REPLY_TO, unique_name};
@@ -126,14 +126,7 @@ impl SessionChannel<'_> {
             no_ack,
             ..DeliverySource::default()
         };
-        self.context.report_consumer("consumer.created", address.channel, &source, || {
-            serde_json::json!({
-                "ack_required": !no_ack,
-                "exclusive": consumer.exclusive,
-                "prefetch_count": consumer.prefetch,
-                "arguments": json::from_table(consumer.arguments.view()),
-            })
-        });
+        self.context.report_new_consumer(address.channel, &source, &consumer);
         let consumer = ConsumerRecord { offset, ..consumer };
         self.context.record(|| RecordUpdate::Subscribed(address.channel, subscription, Box::new(consumer)));
         Ok(source)

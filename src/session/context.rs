@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::deliver::DeliverySource;
-use super::failover::Recorder;
+use super::failover::{ConsumerRecord, Recorder};
 use super::intake::Intake;
 use super::{FlowControl, Result};
 use crate::audit::AuditRecord;
@@ -14,6 +14,7 @@ use crate::auth::Authorizer;
 use crate::broker::access::Permission;
 use crate::broker::{Broker, ChannelStats, Client};
 use crate::ids::{ConnectionId, SessionId};
+use crate::message::json::from_table;
 use crate::queue::{Acking, Mailbox};
 use crate::resource::ResourceKind;
 use crate::services::Count;
@@ -170,6 +171,17 @@ impl SessionContext {
                 headers
             });
         }
+    }
+
+    pub fn report_new_consumer(&self, channel: u16, source: &DeliverySource, consumer: &ConsumerRecord) {
+        self.report_consumer("consumer.created", channel, source, || {
+            json!({
+                "ack_required": !consumer.no_ack,
+                "exclusive": consumer.exclusive,
+                "prefetch_count": consumer.prefetch,
+                "arguments": from_table(consumer.arguments.view()),
+            })
+        });
     }
 
     /// Audits a request of a client that has destroyed something. An operator's requests are audited by management.

@@ -1,6 +1,7 @@
 //! Clients whose permissions come from a token or a backend, and events, when the leader changes.
 
 use reqwest::Method;
+use rustix::process::Signal;
 
 use crate::method;
 use crate::mocks::{Key, Provider, Service};
@@ -81,5 +82,29 @@ async fn a_connection_is_reported_closed_when_it_ends_and_not_when_the_leader_ha
     service.answer_by(|_| Some("allow"));
     assert_eq!(header(&owner.get(&events).await?, "user"), "bob");
     assert_eq!(owner.contents(&work).await?, "ab");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_whose_node_falls_silent_and_returns_is_reported_closed_and_then_created() -> TestResult {
+    let cluster = Cluster::start(3, &[STEADY]).await?;
+    let [leader, frozen, _] = cluster.roles().await?.map(|node| &cluster[node]);
+    let watcher = leader.client().await?;
+    let work = watcher.queue(NONE).await?;
+    let mut wire = Wire::open(&frozen.process.url()).await?;
+    wire.call(&method!(1, Basic basic::Consume { queue: work.as_str().into() })).await?;
+    let events = watcher.bound("amq.rabbitmq.event", "connection.*").await?;
+    for key in ["channel.*", "consumer.*"] {
+        watcher.bind(&events, "amq.rabbitmq.event", key, NONE).await?;
+    }
+    for (signal, keys) in [
+        (Signal::STOP, ["consumer.deleted", "channel.closed", "connection.closed"]),
+        (Signal::CONT, ["connection.created", "channel.created", "consumer.created"]),
+    ] {
+        frozen.process.signal(signal)?;
+        for key in keys {
+            assert_eq!(watcher.get(&events).await?.routing_key.as_str(), key);
+        }
+    }
     Ok(())
 }

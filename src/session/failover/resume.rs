@@ -67,9 +67,29 @@ impl Session {
             }
         };
         let stored = StoredSession { node: origin.node, standing: SessionStanding::Open, ..earlier.stored };
+        let was_released = earlier.stored.standing == SessionStanding::Released;
         session.adopt(stored, Some(earlier));
         session.restore(record, repeated);
+        if was_released {
+            session.report_as_created(&client, record);
+        }
         Ok((session, client))
+    }
+
+    /// The events of a session that was released have said that it was closed.
+    fn report_as_created(&self, client: &Client, record: &SessionRecord) {
+        client.report_connection("connection.created");
+        for (&number, channel) in record.channels.iter().filter(|(_, channel)| !channel.is_released) {
+            client.report_channel("channel.created", number);
+            let Some(deliveries) = self.channels.get(&number).and_then(|state| state.deliveries.as_ref()) else {
+                continue;
+            };
+            for (_, source) in &deliveries.sources {
+                if let Some(consumer) = channel.consumers.get(&source.subscription) {
+                    self.context.report_new_consumer(number, source, consumer);
+                }
+            }
+        }
     }
 
     fn restore(&mut self, record: &SessionRecord, repeated: &[RepeatedInput]) {
