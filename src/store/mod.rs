@@ -249,7 +249,12 @@ impl Store {
     }
 
     /// As [`Self::scan`], for the keys that begin with `prefix`. It stops there, without reading later deletions.
-    fn scan_prefix(&self, space: Space, prefix: &[u8], visit: impl FnMut(&[u8], Option<Bytes>) -> bool) -> Result<()> {
+    pub fn scan_prefix(
+        &self,
+        space: Space,
+        prefix: &[u8],
+        visit: impl FnMut(&[u8], Option<Bytes>) -> bool,
+    ) -> Result<()> {
         self.overlay.scan(&self.disk.tables, space, prefix, prefix.len(), visit)
     }
 

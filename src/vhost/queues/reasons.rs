@@ -1,4 +1,4 @@
-//! Storing the reasons that consumers give for rejecting messages, and putting them back into what is read from disk.
+//! Storing what consumers say about the messages that they reject, and putting it back into what is read from disk.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,13 @@ use bytes::Bytes;
 
 use crate::ids::{OwnerId, Seq};
 use crate::message::Message;
-use crate::queue::reject_reason::{ReasonRecord, with_reason};
+use crate::queue::reject_reason::{FailureReport, ReasonRecord};
 use crate::queue::{PageRequest, Place, Queue};
 use crate::services::Section;
-use crate::store::{self, Page, Store};
+use crate::store::{self, Page, Space, Store};
 
-/// A record's key is its message's place. Its value is a byte that says whether the message is persistent, and the text.
+/// A record's key is its message's place. Its value is a byte that says whether the message is persistent, and an
+/// encoded [`FailureReport`].
 fn key_of(place: Place) -> Vec<u8> {
     [&[place.priority][..], &place.seq.get().to_be_bytes()].concat()
 }
@@ -24,11 +25,27 @@ fn place_of(key: &[u8]) -> Option<Place> {
 pub(in crate::vhost) fn write(store: &Store, queue: OwnerId, record: ReasonRecord) {
     let space = Section::RejectReasons.of(queue);
     match record {
-        ReasonRecord::Put { place, persistent, reason } => {
-            store.put(space, &key_of(place), [&[persistent.into()][..], &reason].concat())
+        ReasonRecord::Put { place, persistent, mut report, has_earlier } => {
+            if has_earlier && let Some(earlier) = stored_report(store, space, place) {
+                report = FailureReport::decode(&report).after(FailureReport::decode(&earlier)).into();
+            }
+            store.put(space, &key_of(place), [&[persistent.into()][..], &report].concat())
         }
         ReasonRecord::Delete(place) => store.delete(space, &key_of(place)),
     };
+}
+
+/// A record that cannot be read counts as none, and the settlement is not held up.
+fn stored_report(store: &Store, space: Space, place: Place) -> Option<Bytes> {
+    let mut report = None;
+    let scanned = store.scan_prefix(space, &key_of(place), |_, value| {
+        report = value.filter(|value| !value.is_empty()).map(|value| value.slice(1..));
+        false
+    });
+    if let Err(error) = scanned {
+        tracing::error!(%error, "cannot read a reject reason");
+    }
+    report
 }
 
 /// Gives the messages of `page` their reasons, and ends the page early if those come to more than it was asked for. A
@@ -62,7 +79,8 @@ pub(in crate::vhost) fn add_to_page(store: &Store, queue: &Queue, request: PageR
         items.retain(|item| item.seq < end);
         for item in items {
             if let Some(reason) = reasons.get(&item.seq) {
-                item.payload = with_reason(&Message::from_bytes(item.payload.clone()), reason).bytes().clone();
+                let message = Message::from_bytes(item.payload.clone());
+                item.payload = FailureReport::decode(reason).apply(&message).bytes().clone();
             }
         }
     }
