@@ -9,6 +9,7 @@
 //! | 8, if the top bit of the marks is set | the [`Lineage`] |
 //! | rest | the exchange name, the routing key, the properties and the body |
 
+pub mod amqp10;
 pub mod hops;
 pub mod json;
 mod properties;
