@@ -1,9 +1,14 @@
 //! RabbitMQ's plugins that need nothing here.
 
+pub const MQTT: &str = "rabbitmq_mqtt";
 pub const PROMETHEUS: &str = "rabbitmq_prometheus";
+pub const STOMP: &str = "rabbitmq_stomp";
+pub const WEB_MQTT: &str = "rabbitmq_web_mqtt";
+pub const WEB_STOMP: &str = "rabbitmq_web_stomp";
 
 /// The plugins whose features Leveret has.
-pub const BUILT_IN: [&str; 24] = [
+pub const BUILT_IN: [&str; 30] = [
+    "rabbitmq_amqp1_0",
     "rabbitmq_auth_backend_cache",
     "rabbitmq_auth_backend_http",
     "rabbitmq_auth_backend_ldap",
@@ -17,9 +22,11 @@ pub const BUILT_IN: [&str; 24] = [
     "rabbitmq_federation_common",
     "rabbitmq_federation_management",
     "rabbitmq_federation_prometheus",
+    "rabbitmq_jms_topic_exchange",
     "rabbitmq_management",
     "rabbitmq_management_agent",
     "rabbitmq_message_deduplication",
+    MQTT,
     "rabbitmq_peer_discovery_common",
     "rabbitmq_peer_discovery_k8s",
     PROMETHEUS,
@@ -27,5 +34,8 @@ pub const BUILT_IN: [&str; 24] = [
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
     "rabbitmq_shovel_prometheus",
+    STOMP,
     "rabbitmq_web_dispatch",
+    WEB_MQTT,
+    WEB_STOMP,
 ];

@@ -100,6 +100,22 @@ settings! {
     prometheus_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
     prometheus_tls_port: Option<u16> = None, parse::port;
     prometheus_tls_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    mqtt_port: Option<u16> = None, parse::port;
+    mqtt_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    mqtts_port: Option<u16> = None, parse::port;
+    mqtts_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    stomp_port: Option<u16> = None, parse::port;
+    stomp_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    stomps_port: Option<u16> = None, parse::port;
+    stomps_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    web_mqtt_port: Option<u16> = None, parse::port;
+    web_mqtt_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    web_mqtts_port: Option<u16> = None, parse::port;
+    web_mqtts_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    web_stomp_port: Option<u16> = None, parse::port;
+    web_stomp_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
+    web_stomps_port: Option<u16> = None, parse::port;
+    web_stomps_bind: Vec<BindAddress> = Vec::new(), parse::bind_addresses;
     /// Where the Prometheus ports have the metrics, besides `/metrics`.
     prometheus_path: String = "/metrics".into(), parse::url_path;
     /// Whether that path gives a sample for each queue.
@@ -110,15 +126,19 @@ settings! {
     /// The header `Strict-Transport-Security`.
     http_hsts: Option<String> = None, parse::optional(parse::header_value);
     console_session_timeout: Millis = LONGEST_CONSOLE_SESSION, parse::session_timeout;
-    /// Whether the AMQP listeners, and the HTTP ones, expect the header of the PROXY protocol.
+    /// Whether the AMQP listeners, and those of each other protocol, expect the header of the PROXY protocol.
     proxy_protocol: bool = false, parse::switch;
     http_proxy_protocol: bool = false, parse::switch;
+    mqtt_proxy_protocol: bool = false, parse::switch;
+    stomp_proxy_protocol: bool = false, parse::switch;
+    web_mqtt_proxy_protocol: bool = false, parse::switch;
+    web_stomp_proxy_protocol: bool = false, parse::switch;
     /// Where that header may come from. `None` is this machine.
     proxy_trusted: Option<Vec<IpNet>> = None, parse::or_auto(parse::networks);
     /// With `tls_key`, this switches the TLS listeners on.
     tls_certificate: Option<PathBuf> = None, parse::optional(parse::path);
     tls_key: Option<PathBuf> = None, parse::optional(parse::path);
-    /// For the HTTP listeners, if they are to have another certificate than AMQP.
+    /// For the HTTP and WebSocket listeners, if they are to have another certificate than the rest.
     https_certificate: Option<PathBuf> = None, parse::optional(parse::path);
     https_key: Option<PathBuf> = None, parse::optional(parse::path);
     /// Where to look for certificates that the broker's own chains lack.
@@ -219,6 +239,43 @@ settings! {
     consumer_timeout: Millis = Millis::from_mins(30), parse::millis;
     /// For each connection. Deliveries go out in batches of up to some thousands, which would overrun a lower limit.
     max_unacked_deliveries: usize = 500_000, parse::count(10_000..=1_000_000_000);
+    /// For a client whose user name has no virtual host in it. `None` follows `default_vhost`.
+    mqtt_vhost: Option<String> = None, parse::or_auto(parse::name);
+    mqtt_exchange: String = "amq.topic".into(), parse::name;
+    /// Whether a client with no login is `anonymous_user`.
+    mqtt_allow_anonymous: bool = true, parse::switch;
+    mqtt_certificate_login: bool = false, parse::switch;
+    /// `None` is no limit.
+    mqtt_max_session_expiry: Option<Millis> = Some(Millis::from_mins(24 * 60)), parse::time_limit;
+    /// For clients that give no Receive Maximum. It is never 0.
+    mqtt_prefetch: u16 = 1000, parse::prefetch;
+    mqtt_topic_alias_maximum: u16 = 16, parse::number;
+    mqtt_durable_queue_type: &'static str = "classic", parse::word(&["classic", "quorum"]);
+    /// For each virtual host.
+    mqtt_max_retained_messages: usize = 1_000_000, parse::count(0..=1_000_000_000);
+    mqtt_max_retained_bytes: u64 = 1 << 30, parse::size(0..=u64::MAX);
+    /// For a client that names none. `None` follows `default_vhost`.
+    stomp_vhost: Option<String> = None, parse::or_auto(parse::name);
+    /// The exchange of the destinations `/topic/...`.
+    stomp_exchange: String = "amq.topic".into(), parse::name;
+    /// Whom a client with no login is. With `None`, it is refused.
+    stomp_default_user: Option<String> = Some("guest".into()), parse::optional(parse::name);
+    stomp_default_pass: String = "guest".into(), parse::text;
+    stomp_certificate_login: bool = false, parse::switch;
+    /// Whether a client may leave out `CONNECT`.
+    stomp_implicit_connect: bool = false, parse::switch;
+    /// What a `NACK` without the header `requeue` does.
+    stomp_nack_requeue: bool = true, parse::switch;
+    stomp_hide_server_info: bool = false, parse::switch;
+    /// Each is empty for the root, or begins and does not end with a slash.
+    web_mqtt_path: String = "/ws".into(), parse::url_path;
+    web_stomp_path: String = "/ws".into(), parse::url_path;
+    /// Whether frames that are UTF-8 go out as binary messages too.
+    web_stomp_binary: bool = false, parse::switch;
+    /// Whether the header `Authorization` of the upgrade is the login of a client that gives none.
+    web_stomp_http_auth: bool = false, parse::switch;
+    /// The pages that may open a WebSocket, in lower case. With none, any may.
+    websocket_origins: Vec<String> = Vec::new(), parse::origins;
     /// The bytes of messages that queues keep in memory. `None` follows the memory that the process may use.
     memory_budget: Option<usize> = None, parse::or_auto(parse::size(0..=u64::MAX));
     /// Publishers are blocked while the process takes this much. `None` follows the memory that it may use.

@@ -199,6 +199,34 @@ pub fn millis(value: &Value) -> ParsedSetting<Millis> {
     })
 }
 
+/// A time that may be 0, or `None` for the word `none`.
+pub fn time_limit(value: &Value) -> ParsedSetting<Option<Millis>> {
+    one_of(&[("none", None), ("0", Some(Millis::new(0))), ("0s", Some(Millis::new(0)))])(value)
+        .or_else(|_| millis(value).map(Some).map_err(|expected| format!("none, 0 or {expected}")))
+}
+
+/// 0 stands for the most that a window of 16 bits can be.
+pub fn prefetch(value: &Value) -> ParsedSetting<u16> {
+    number(value).map(|count| if count == 0 { u16::MAX } else { count })
+}
+
+/// Each as a browser writes it in the header `Origin`: in lower case, with no path and no default port.
+pub fn origins(value: &Value) -> ParsedSetting<Vec<String>> {
+    let read = |item: &String| {
+        let origin = item.trim_end_matches('/').to_ascii_lowercase();
+        let (scheme, host) = origin.split_once("://")?;
+        let host = match scheme {
+            "http" => host.trim_end_matches(":80"),
+            "https" => host.trim_end_matches(":443"),
+            _ => host,
+        };
+        let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte));
+        (is_plain && !scheme.is_empty()).then(|| format!("{scheme}://{host}"))
+    };
+    let origins = list(value).ok().and_then(|items| items.iter().map(read).collect());
+    origins.ok_or_else(|| "a list of origins such as https://shop.example.com, with no path or wildcard".into())
+}
+
 pub fn seconds(value: &Value) -> ParsedSetting<u16> {
     scalar(value, "a whole number of seconds up to 65535, such as 60 or 2m", |text| {
         duration(text, Duration::from_secs).filter(|time| time.subsec_nanos() == 0)?.as_secs().try_into().ok()

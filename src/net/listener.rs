@@ -52,12 +52,25 @@ impl<H: ClientHandler> ClientSpawner for H {
     }
 }
 
+/// Which certificate a listener with TLS shows, and what it asks of its clients.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TlsProfile {
+    /// The broker's main certificate, and the settings for clients' certificates.
+    #[default]
+    Messaging,
+    /// The certificate for HTTPS. A client is not asked for one, which would make a browser ask its user.
+    Browser,
+    /// As `Browser`, but a client may show a certificate to log in with.
+    BrowserWithLogin,
+}
+
 /// A bound port. It closes when the last of its clones is dropped.
 #[derive(Clone)]
 pub struct Listener {
     pub socket: Arc<TcpListener>,
     /// Present if its clients begin with a TLS handshake.
     pub tls: Option<Arc<Tls>>,
+    pub tls_profile: TlsProfile,
     /// Present if a PROXY header comes before that.
     pub proxy: Option<Arc<Config>>,
 }
@@ -69,6 +82,7 @@ pub struct AcceptedSocket {
     pub peer: Peer,
     /// Present if a TLS handshake is still to come.
     pub tls: Option<Arc<Tls>>,
+    tls_profile: TlsProfile,
     proxy: Option<Arc<Config>>,
 }
 
@@ -117,8 +131,8 @@ pub fn accept_from_all(
     let sockets_of = |(position, listener)| {
         let next = move |listener: Listener| async move {
             let (stream, peer) = accept(&listener.socket, descriptors).await;
-            let Listener { tls, proxy, .. } = listener.clone();
-            let accepted = AcceptedSocket { listener: position, stream, peer, tls, proxy };
+            let Listener { tls, tls_profile, proxy, .. } = listener.clone();
+            let accepted = AcceptedSocket { listener: position, stream, peer, tls, tls_profile, proxy };
             Some((accepted, listener))
         };
         stream::unfold(listener, next).boxed()
@@ -132,8 +146,9 @@ async fn serve_proxied(accepted: AcceptedSocket, handler: Arc<impl ClientHandler
 }
 
 async fn serve_tls(accepted: AcceptedSocket, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
+    let profile = accepted.tls_profile;
     let Some((stream, mut peer)) = accepted.identify().await else { return };
-    let Some(stream) = tls.accept_amqp(stream, &mut peer).await else { return };
+    let Some(stream) = tls.accept_client(stream, &mut peer, profile).await else { return };
     let revoked = Box::pin(tls.revoked(&stream, &peer));
     tokio::select! {
         biased;

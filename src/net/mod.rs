@@ -21,7 +21,9 @@ pub use api_url::{ApiUrl, UrlLogin};
 pub use dial::dial;
 pub use drain::Drain;
 pub use heartbeat::{Heartbeat, HeartbeatAction};
-pub use listener::{AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, accept_from_all, serve_all};
+pub use listener::{
+    AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, TlsProfile, accept_from_all, serve_all,
+};
 pub use outbox::Outbox;
 pub use protocol::Protocol;
 pub use socket::{drop_read_buffer, serve};

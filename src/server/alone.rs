@@ -70,7 +70,9 @@ impl BrokerTerm for SoleTerm {
         let authenticator = self.authenticator.clone();
         let handler = Arc::new(SoleHandler { broker: broker.clone(), authenticator, drain: self.drain.clone() });
         let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
-            ClientProtocol::Amqp091 => handler.clone(),
+            ClientProtocol::Amqp | ClientProtocol::Mqtt | ClientProtocol::Stomp | ClientProtocol::WebSocket { .. } => {
+                handler.clone()
+            }
         });
         let serving = net::serve_all(listeners, broker.config.max_connections, self.stop.clone());
         let crashed = async {

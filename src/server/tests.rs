@@ -132,7 +132,10 @@ async fn a_panic_in_a_connection_fails_the_node() {
     let failure = Failure::default();
     let listener = crate::sys::net::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let listeners = vec![(Listener { socket: listener.into(), tls: None, proxy: None }, Arc::new(Bug) as _)];
+    let listeners = vec![(
+        Listener { socket: listener.into(), tls: None, tls_profile: Default::default(), proxy: None },
+        Arc::new(Bug) as _,
+    )];
     let stop = CancellationToken::new();
     let stop_on_failure = async {
         failure.wait().await;

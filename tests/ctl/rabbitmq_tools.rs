@@ -67,7 +67,7 @@ async fn the_log_level_changes_while_the_broker_runs() -> TestResult {
 #[tokio::test(flavor = "multi_thread")]
 async fn plugins_are_enabled_without_a_broker_if_they_are_built_in() -> TestResult {
     let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, "[rabbitmq_mqtt].")?;
+    fs::write(&file, "[rabbitmq_stream].")?;
     let plugins = |line| {
         Run::of(leveretctl().arg0("rabbitmq-plugins").env("RABBITMQ_ENABLED_PLUGINS_FILE", file.path()), line, "")
     };
@@ -76,7 +76,10 @@ async fn plugins_are_enabled_without_a_broker_if_they_are_built_in() -> TestResu
     plugins("--offline enable rabbitmq_web_dispatch rabbitmq_sharding").fails(70, "not found: rabbitmq_sharding");
     assert_eq!(plugins("-q list -E -m").ok(), "rabbitmq_management\nrabbitmq_prometheus\n");
     plugins("disable rabbitmq_prometheus").ok();
-    assert_eq!(fs::read_to_string(&file)?, "[rabbitmq_management,rabbitmq_mqtt].\n");
+    assert_eq!(fs::read_to_string(&file)?, "[rabbitmq_management,rabbitmq_stream].\n");
+    plugins("is_enabled rabbitmq_mqtt").fails(69, "not enabled");
+    plugins("enable rabbitmq_web_mqtt").ok();
+    plugins("is_enabled rabbitmq_mqtt rabbitmq_amqp1_0 rabbitmq_jms_topic_exchange").ok();
     assert!(Run::of(&mut leveretctl(), "plugins list -E -m", "").ok().contains("\nrabbitmq_management\n"));
     Ok(())
 }

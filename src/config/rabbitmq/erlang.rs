@@ -12,7 +12,7 @@ pub const ARGUMENTS_VARIABLES: [&str; 2] = ["RABBITMQ_SERVER_START_ARGS", "RABBI
 const MAX_TERMS: usize = 5000;
 
 /// Each application that has settings for Leveret, and what its keys begin with.
-const APPLICATIONS: [(&str, &str); 14] = [
+const APPLICATIONS: [(&str, &str); 18] = [
     ("kernel", "kernel."),
     ("osiris", "stream."),
     ("ra", "raft."),
@@ -25,7 +25,11 @@ const APPLICATIONS: [(&str, &str); 14] = [
     ("rabbit", ""),
     ("rabbitmq_management", "management."),
     ("rabbitmq_management_agent", "management_agent."),
+    ("rabbitmq_mqtt", "mqtt."),
     ("rabbitmq_prometheus", "prometheus."),
+    ("rabbitmq_stomp", "stomp."),
+    ("rabbitmq_web_mqtt", "web_mqtt."),
+    ("rabbitmq_web_stomp", "web_stomp."),
     ("ssl", "ssl_options."),
 ];
 
@@ -54,6 +58,16 @@ const RENAMED: &[(&str, &str)] = &[
     ("management.ssl_config", "management.ssl"),
     ("prometheus.tcp_config", "prometheus.tcp"),
     ("prometheus.ssl_config", "prometheus.ssl"),
+    ("mqtt.tcp_listeners", "mqtt.listeners.tcp"),
+    ("mqtt.ssl_listeners", "mqtt.listeners.ssl"),
+    ("stomp.tcp_listeners", "stomp.listeners.tcp"),
+    ("stomp.ssl_listeners", "stomp.listeners.ssl"),
+    ("stomp.default_user.login", "stomp.default_user"),
+    ("stomp.default_user.passcode", "stomp.default_pass"),
+    ("web_mqtt.tcp_config", "web_mqtt.tcp"),
+    ("web_mqtt.ssl_config", "web_mqtt.ssl"),
+    ("web_stomp.tcp_config", "web_stomp.tcp"),
+    ("web_stomp.ssl_config", "web_stomp.ssl"),
     ("ssl_options.protocol_version", "ssl_options.versions"),
 ];
 
@@ -172,10 +186,16 @@ impl<'a> ErlangReader<'a> {
             {
                 self.value(key, &nodes_and_type[0])?;
             }
-            ("listeners.tcp" | "listeners.ssl" | "loopback_users", ErlangTerm::List(items)) if items.is_empty() => {
+            (_, ErlangTerm::List(items)) if items.is_empty() && (is_listeners(key) || key == "loopback_users") => {
                 self.entries.clear(key);
                 self.put(key, "none");
             }
+            ("web_mqtt.tcp" | "web_mqtt.ssl" | "web_stomp.tcp" | "web_stomp.ssl", ErlangTerm::List(items))
+                if items.is_empty() =>
+            {
+                self.put(&format!("{key}.listener"), "none");
+            }
+            ("stomp.default_user", ErlangTerm::List(items)) if items.is_empty() => self.put(key, ""),
             ("loopback_users" | "default_user_tags", ErlangTerm::List(names)) => {
                 self.entries.clear(key);
                 // Without any key, an empty list of tags would leave the default.
@@ -200,7 +220,7 @@ impl<'a> ErlangReader<'a> {
 
     /// A list of pairs gives a key for each name, and any other list a key for each position.
     fn list(&mut self, key: &str, items: &[ErlangTerm]) -> Result<(), ConfigError> {
-        let is_positional = key.starts_with("listeners.") || key.ends_with("auth_backends");
+        let is_positional = is_listeners(key) || key.ends_with("auth_backends");
         if is_positional || items.iter().all(|item| item.as_pair().is_none()) {
             self.entries.clear(key);
         }
@@ -217,7 +237,7 @@ impl<'a> ErlangReader<'a> {
 
     /// RabbitMQ accepts any key in this form, so one that is not known is refused only if it may be about checking peers.
     fn put(&mut self, key: &str, value: &str) {
-        if keys::find(key).is_some() || key.starts_with("ssl_options.verify") {
+        if keys::find(key).is_some() || key.starts_with("ssl_options.verify") || key.contains(".ssl.verify") {
             self.entries.put(key, value, &self.origin);
         } else {
             self.ignore(key);
@@ -237,6 +257,10 @@ fn tuple_text(parts: &[ErlangTerm]) -> String {
         Some(groups) => std::net::Ipv6Addr::from(groups).to_string(),
         None => texts.join(if texts.len() == 4 { "." } else { ":" }),
     }
+}
+
+fn is_listeners(key: &str) -> bool {
+    key.ends_with("listeners.tcp") || key.ends_with("listeners.ssl")
 }
 
 fn is_application(flag: &str) -> bool {

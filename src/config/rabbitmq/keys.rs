@@ -31,10 +31,11 @@ const LOG_OUTPUT: Treatment = Ignored("Leveret logs to standard error, with one 
 const TLS_TUNING: Treatment = Ignored("Leveret has only strong ciphers, and never renegotiates");
 const STATISTICS: Treatment = Ignored("Leveret's statistics are always on");
 const HTTP_TUNING: Treatment = Ignored("Leveret's HTTP server has its own limits and headers");
-const NO_PROTOCOL: Treatment = Ignored("Leveret speaks only AMQP 0-9-1, and opens no port for this protocol");
+const STREAM_PROTOCOL: Treatment = Ignored("Leveret does not speak the stream protocol, and opens no port for it");
 const LINK_TUNING: Treatment = Ignored("each shovel and upstream takes its settings from its own definition and URIs");
 const BACKEND_TUNING: Treatment = Ignored("Leveret has its own limits for backends, and always checks a server's name");
-const NO_SERVER_REVOCATION: &str = "Leveret checks only its AMQP clients' certificates against revocation lists";
+const NO_SERVER_REVOCATION: &str =
+    "Leveret checks only its clients' certificates against revocation lists, as ssl_options says";
 const INLINE_KEYS: Treatment = Refused("Leveret reads certificates and keys only from PEM files");
 const OFF: &[&str] = &["false"];
 
@@ -54,7 +55,10 @@ const LISTS: &[(&str, &str)] = &[
     ("<tls files>", "{cacertfile,certfile,keyfile,versions.*,verify,fail_if_no_peer_cert,depth}"),
     ("<inline keys>", "{cert,cacerts.*,key.DSAPrivateKey,key.PrivateKeyInfo,key.RSAPrivateKey}"),
     ("<tls>", "{<tls files>,<tls tuning>,<inline keys>,crl_check,password,sni}"),
-    ("<tls server>", "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl}"),
+    (
+        "<tls server>",
+        "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl,web_stomp.ssl}",
+    ),
     ("<backend tls>", "{auth_http,auth_ldap}.ssl_options"),
     ("<provider>", "auth_oauth2{,.oauth_providers.*}"),
     ("<http>", "{compress,idle_timeout,inactivity_timeout,max_keepalive,request_timeout,shutdown_timeout}"),
@@ -294,29 +298,69 @@ const TABLE: &[(&str, Treatment)] = &[
     ("prometheus.return_per_object_metrics", Sets("prometheus_per_object", values::same)),
     ("prometheus.authentication.enabled", Sets("prometheus_login", values::same)),
 
+    // MQTT, STOMP and WebSocket.
+    ("{mqtt,stomp}.listeners.{tcp,ssl}{,.*}", Combined),
+    ("{{web_mqtt,web_stomp}.{{tcp,ssl}.{ip,listener,port},allow_origins{,.*}},web_stomp.port}", Combined),
+    ("mqtt.{allow_anonymous,default_pass,default_user}", Combined),
+    ("mqtt.proxy_protocol", Sets("mqtt_proxy_protocol", values::same)),
+    ("mqtt.vhost", Sets("mqtt_vhost", values::same)),
+    ("mqtt.exchange", Sets("mqtt_exchange", values::same)),
+    ("mqtt.ssl_cert_login", Sets("mqtt_certificate_login", values::same)),
+    ("mqtt.max_session_expiry_interval_seconds", Sets("mqtt_max_session_expiry", values::seconds_or_none)),
+    ("mqtt.subscription_ttl", Sets("mqtt_max_session_expiry", values::timeout)),
+    ("mqtt.prefetch", Sets("mqtt_prefetch", values::same)),
+    ("mqtt.topic_alias_maximum", Sets("mqtt_topic_alias_maximum", values::same)),
+    ("mqtt.durable_queue_type", Sets("mqtt_durable_queue_type", values::same)),
+    ("mqtt.sparkplug", Only(OFF, "Leveret does not rewrite Sparkplug's topics, so bindings to them would miss")),
+    ("mqtt.message_interceptors.**", Only(OFF, "Leveret does not add these headers to messages")),
+    ("mqtt.ssl_cert_client_id_from", Refused("Leveret does not compare a client's id with its certificate")),
+    ("mqtt.ssl_cert_login_san_{index,type}", Ignored("it serves only mqtt.ssl_cert_client_id_from")),
+    ("mqtt.retained_message_store{,_dets_sync_interval}", Ignored("Leveret keeps retained messages in its own store")),
+    ("mqtt.{disconnect_on_unauthorized,mailbox_soft_limit}", Ignored("Leveret has no switch for it")),
+    ("stomp.proxy_protocol", Sets("stomp_proxy_protocol", values::same)),
+    ("stomp.default_vhost", Sets("stomp_vhost", values::same)),
+    ("stomp.default_topic_exchange", Sets("stomp_exchange", values::same)),
+    ("stomp.default_user", Sets("stomp_default_user", values::same)),
+    ("stomp.default_pass", Sets("stomp_default_pass", values::password)),
+    ("stomp.ssl_cert_login", Sets("stomp_certificate_login", values::same)),
+    ("stomp.implicit_connect", Sets("stomp_implicit_connect", values::same)),
+    ("stomp.default_nack_requeue", Sets("stomp_nack_requeue", values::same)),
+    ("stomp.hide_server_info", Sets("stomp_hide_server_info", values::same)),
+    ("web_mqtt.proxy_protocol", Sets("web_mqtt_proxy_protocol", values::same)),
+    ("web_mqtt.ws_path", Sets("web_mqtt_path", values::same)),
+    ("web_stomp.proxy_protocol", Sets("web_stomp_proxy_protocol", values::same)),
+    ("web_stomp.ws_path", Sets("web_stomp_path", values::same)),
+    ("web_stomp.ws_frame", Sets("web_stomp_binary", values::is_binary)),
+    ("web_stomp.use_http_auth", Sets("web_stomp_http_auth", values::same)),
+    (
+        "{{mqtt,stomp}.tcp_listen_options{,.<socket>},{mqtt,stomp,web_mqtt,web_stomp}.num_acceptors.{tcp,ssl},\
+         {web_mqtt,web_stomp}.{{tcp,ssl}.backlog,use_file_handle_cache}}",
+        SOCKETS,
+    ),
+    (
+        "{{mqtt,web_mqtt,web_stomp}.max_connections,{mqtt,stomp}.login_timeout,\
+         mqtt.max_packet_size_{,un}authenticated,stomp.max_frame_size{,_unauthenticated},\
+         {web_mqtt,web_stomp}.ws_opts.max_frame_size}",
+        Ignored("max_connections, handshake_timeout and max_message_size hold for every protocol"),
+    ),
+    (
+        "{web_mqtt,web_stomp}.{hsts.policy,ws_opts.{compress,idle_timeout},cowboy_opts.{idle_timeout,max_empty_lines,\
+         max_header_{name,value}_length,max_headers,max_keepalive,max_request_line_length,timeout}}",
+        HTTP_TUNING,
+    ),
+
     // Other protocols, and links to other brokers.
     (
-        "{{mqtt,stomp,stream}.{listeners.{tcp,ssl}{,.*},tcp_listen_options{,.<socket>},ssl_cert_login},\
-         {mqtt,stomp,stream,web_mqtt,web_stomp}.num_acceptors.{tcp,ssl},\
-         {mqtt,stomp,web_mqtt,web_stomp}.proxy_protocol,{mqtt,stream,web_mqtt,web_stomp}.max_connections,\
-         {mqtt,stomp}.{default_pass,default_user,login_timeout},\
-         mqtt.{allow_anonymous,disconnect_on_unauthorized,durable_queue_type,exchange,mailbox_soft_limit,\
-         max_packet_size_{,un}authenticated,max_session_expiry_interval_seconds,message_interceptors.*.*.*,prefetch,\
-         retained_message_store{,_dets_sync_interval},sparkplug,ssl_cert_client_id_from,\
-         ssl_cert_login_san_{index,type},subscription_ttl,topic_alias_maximum,vhost},\
-         stomp.{default_{nack_requeue,topic_exchange,vhost},hide_server_info,implicit_connect,\
-         max_frame_size{,_unauthenticated}},\
-         stream.{advertised_{,tls_}{host,port},credits_required_for_unblocking,{,initial_}frame_max,heartbeat,\
+        "{session_max_per_connection,link_max_per_session,amqp1_0.{convert_amqp091_headers_to_app_props,\
+         convert_app_props_to_amqp091_headers,default_user,default_vhost,protocol_strict_mode}}",
+        Ignored("Leveret speaks AMQP 1.0 as RabbitMQ 4 does, with limits of its own"),
+    ),
+    (
+        "stream.{listeners.{tcp,ssl}{,.*},tcp_listen_options{,.<socket>},ssl_cert_login,num_acceptors.{tcp,ssl},\
+         max_connections,advertised_{,tls_}{host,port},credits_required_for_unblocking,{,initial_}frame_max,heartbeat,\
          initial_credits,max_super_stream_partitions,max_uncompressed_sub_entry_batch_size,read_ahead{,_limit},\
-         replication.{address_family,port_range.{min,max}}},\
-         {web_mqtt,web_stomp}.{allow_origins{,.*},use_file_handle_cache,ws_path,hsts.policy,\
-         cowboy_opts.{idle_timeout,max_empty_lines,max_header_{name,value}_length,max_headers,max_keepalive,\
-         max_request_line_length,timeout},{tcp,ssl}.{backlog,ip,listener,port},ssl.<tls>,\
-         ws_opts.{compress,idle_timeout,max_frame_size}},\
-         web_stomp.{port,use_http_auth,ws_frame},session_max_per_connection,link_max_per_session,\
-         amqp1_0.{convert_amqp091_headers_to_app_props,convert_app_props_to_amqp091_headers,default_user,\
-         default_vhost,protocol_strict_mode}}",
-        NO_PROTOCOL,
+         replication.{address_family,port_range.{min,max}}}",
+        STREAM_PROTOCOL,
     ),
     (
         "{{amqp_client,amqp10_client}.ssl_options{,.<tls>},\

@@ -1,6 +1,7 @@
 //! RabbitMQ's plugins, and the file `enabled_plugins`.
 //!
-//! What is built in is always on. The file decides only whether the Prometheus port is opened.
+//! What is built in is always on. The file decides only whether the ports of Prometheus, MQTT, STOMP and
+//! WebSocket are opened.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,8 +9,12 @@ use std::path::PathBuf;
 use super::files::read_terms;
 use super::variables::Variables;
 use crate::config::ConfigError;
-pub use crate::config::built_in_plugins::{BUILT_IN, PROMETHEUS};
+pub use crate::config::built_in_plugins::BUILT_IN;
+use crate::config::built_in_plugins::{MQTT, PROMETHEUS, STOMP, WEB_MQTT, WEB_STOMP};
 use crate::config::terms::ErlangTerm;
+
+/// The plugins that open a port, and so are on only if they are asked for.
+pub const WITH_PORTS: [&str; 5] = [MQTT, PROMETHEUS, STOMP, WEB_MQTT, WEB_STOMP];
 
 pub struct EnabledPlugins {
     /// Where the list is kept, if anywhere.
@@ -34,6 +39,16 @@ impl EnabledPlugins {
             (None, _) => BTreeSet::new(),
         };
         Ok(Self { file, names })
+    }
+
+    /// Whether the plugin is built in and, if it opens a port, it or one that depends on it is listed.
+    pub fn is_on(&self, name: &str) -> bool {
+        match name {
+            MQTT if self.names.contains(WEB_MQTT) => true,
+            STOMP if self.names.contains(WEB_STOMP) => true,
+            _ if WITH_PORTS.contains(&name) => self.names.contains(name),
+            _ => BUILT_IN.contains(&name),
+        }
     }
 
     /// The contents of the file.

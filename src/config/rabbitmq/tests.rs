@@ -290,7 +290,7 @@ fn tls_is_no_weaker_than_in_rabbitmq() {
     assert_eq!([config.tls_key, config.https_certificate], [Some("k".into()), Some("m".into())]);
     assert_eq!(config.auth_mechanisms, ["PLAIN", "AMQPLAIN", "ANONYMOUS"]);
     Image::with_conf("management.ssl.certfile = c\nmanagement.ssl.verify = verify_peer")
-        .assert_refused(&["only AMQP clients"]);
+        .assert_refused(&["requires no certificate"]);
     assert_eq!(conf("anonymous_login_user = none").auth_mechanisms, ["PLAIN", "AMQPLAIN"]);
 }
 
@@ -420,11 +420,85 @@ fn the_console_signs_in_for_the_first_resource_server_if_it_has_a_provider() {
 
 #[test]
 fn enabled_plugins_opens_the_prometheus_port_and_names_what_is_missing() {
-    let plugins = "% Ours.\r\n[rabbitmq_management,\r\n 'rabbitmq_prometheus', rabbitmq_mqtt].\r\n";
+    let plugins = "% Ours.\r\n[rabbitmq_management,\r\n 'rabbitmq_prometheus', rabbitmq_amqp1_0, rabbitmq_stream].\r\n";
     let (config, warnings) = Image::new().file("enabled_plugins", plugins).load().unwrap();
     assert_eq!(config.prometheus_port, Some(15692));
-    assert_eq!(warnings, ["ignoring the plugin rabbitmq_mqtt: it is not built into Leveret"]);
+    assert_eq!(warnings, ["ignoring the plugin rabbitmq_stream: it is not built into Leveret"]);
     assert_eq!(Image::new().file("enabled_plugins", "[].").config().prometheus_port, None);
+}
+
+fn protocol_ports(config: &Config) -> [Option<u16>; 4] {
+    [config.mqtt_port, config.stomp_port, config.web_mqtt_port, config.web_stomp_port]
+}
+
+#[test]
+fn a_plugin_opens_its_port_and_those_of_its_dependencies_unless_a_key_says_otherwise() {
+    for (plugins, text, ports) in [
+        ("[].", "mqtt.prefetch = 5\nweb_stomp.tcp.backlog = 1", [None; 4]),
+        ("[rabbitmq_mqtt].", "", [Some(1883), None, None, None]),
+        ("[rabbitmq_web_stomp].", "", [None, Some(61613), None, Some(15674)]),
+        ("[rabbitmq_web_mqtt].", "mqtt.listeners.tcp = none\nweb_mqtt.tcp.port = 1", [None, None, Some(1), None]),
+        (
+            "[rabbitmq_web_stomp].",
+            "stomp.listeners.tcp.1 = 1\nweb_stomp.tcp.listener = none",
+            [None, Some(1), None, None],
+        ),
+        ("[].", "web_mqtt.tcp.ip = ::1\nweb_stomp.tcp.listener = ::1:2", [None, None, Some(15675), Some(2)]),
+    ] {
+        let config = Image::with_conf(text).file("enabled_plugins", plugins).config();
+        assert_eq!(protocol_ports(&config), ports, "{plugins} {text}");
+    }
+}
+
+#[test]
+fn the_keys_of_mqtt_stomp_and_websocket_mean_the_same_in_every_form() {
+    let text = "mqtt.listeners.tcp.1 = 127.0.0.1:1\nmqtt.listeners.ssl.1 = 2\nssl_options.certfile = c\n\
+                mqtt.max_session_expiry_interval_seconds = infinity\nmqtt.allow_anonymous = false\n\
+                stomp.default_user = shop\nstomp.default_pass = secret\nstomp.listeners.tcp = none\n\
+                web_stomp.ssl.port = 3\nweb_stomp.ssl.certfile = w\nweb_stomp.ws_frame = binary\n\
+                web_mqtt.tcp.listener = none\nweb_mqtt.allow_origins.1 = HTTPS://Shop.example:443/";
+    let terms = r#"[{rabbit, [{ssl_options, [{certfile, "c"}]}]},
+        {rabbitmq_mqtt, [{tcp_listeners, [{"127.0.0.1", 1}]}, {ssl_listeners, [2]}, {allow_anonymous, false},
+                         {max_session_expiry_interval_seconds, infinity}]},
+        {rabbitmq_stomp, [{tcp_listeners, []}, {default_user, [{login, <<"shop">>}, {passcode, <<"secret">>}]}]},
+        {rabbitmq_web_stomp, [{ssl_config, [{port, 3}, {certfile, "w"}]}, {ws_frame, binary}]},
+        {rabbitmq_web_mqtt, [{tcp_config, []}, {allow_origins, ["https://shop.example"]}]}]."#;
+    let same = r#"mqtt_port = 1
+        mqtt_bind = "127.0.0.1"
+        mqtts_port = 2
+        mqtts_bind = "auto"
+        web_stomps_port = 3
+        amqps_port = "none"
+        https_port = "none"
+        tls_certificate = "c"
+        tls_key = "c"
+        https_certificate = "w"
+        https_key = "w"
+        mqtt_max_session_expiry = "none"
+        mqtt_allow_anonymous = false
+        stomp_default_user = "shop"
+        stomp_default_pass = "secret"
+        web_stomp_binary = true
+        websocket_origins = ["https://shop.example"]"#;
+    assert_eq!(conf(text), own(same));
+    assert_eq!(Image::new().file("advanced.config", terms).config(), own(same));
+}
+
+#[test]
+fn mqtt_and_stomp_admit_no_client_that_rabbitmq_would_refuse() {
+    assert!(!conf("anonymous_login_user = none").mqtt_allow_anonymous);
+    let terms = "[{rabbitmq_stomp, [{default_user, []}]}].";
+    assert_eq!(Image::new().file("advanced.config", terms).config().stomp_default_user, None);
+    let verified = "stomp.listeners.ssl.1 = 1\nssl_options.certfile = c\nssl_options.cacertfile = a\nssl_options.verify = verify_peer";
+    assert!(conf(verified).tls_require_client_certificate);
+    for text in [
+        "mqtt.default_user = sensor\nmqtt.default_pass = hunter2",
+        "mqtt.ssl_cert_client_id_from = distinguished_name",
+        "web_mqtt.ssl.certfile = c\nweb_mqtt.ssl.verify = verify_peer",
+        "web_mqtt.allow_origins.1 = https://a\nweb_stomp.allow_origins.1 = https://b",
+    ] {
+        Image::with_conf(text).assert_refused(&["is refused"]);
+    }
 }
 
 #[test]

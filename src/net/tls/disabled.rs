@@ -44,7 +44,7 @@ impl NoTls {
         match self.0 {}
     }
 
-    pub async fn accept_amqp(&self, _: TcpStream, _: &mut Peer) -> Option<TcpStream> {
+    pub async fn accept_client(&self, _: TcpStream, _: &mut Peer, _: super::TlsProfile) -> Option<TcpStream> {
         match self.0 {}
     }
 

@@ -28,6 +28,7 @@ use tokio_rustls::server::TlsStream;
 pub use client::connect;
 pub use public_key::{PublicKey, read_public_key};
 
+use super::TlsProfile;
 use super::certificate::algorithm::KeyType;
 use super::certificate::asn1::Element;
 use super::certificate::{Certificate, Name};
@@ -44,9 +45,9 @@ const REVOCATION_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the files held when they were last read.
 struct ServerConfigs {
-    amqp: Arc<ServerConfig>,
-    /// Asks for no client certificate, which would make every browser ask its user.
-    https: Arc<ServerConfig>,
+    messaging: Arc<ServerConfig>,
+    browser: Arc<ServerConfig>,
+    browser_with_login: Arc<ServerConfig>,
     own: [OwnCertificate; 2],
     clients: Arc<dyn ClientCertVerifier>,
 }
@@ -135,9 +136,18 @@ impl Tls {
         amqp.expires_at.min(https.expires_at)
     }
 
-    /// Does the TLS handshake with an AMQP client, and records in `peer` what was agreed. A failure is logged.
-    pub async fn accept_amqp(&self, stream: TcpStream, peer: &mut Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.borrow().amqp.clone();
+    /// Does the TLS handshake with a client, and records in `peer` what was agreed. A failure is logged.
+    pub async fn accept_client(
+        &self,
+        stream: TcpStream,
+        peer: &mut Peer,
+        profile: TlsProfile,
+    ) -> Option<TlsStream<TcpStream>> {
+        let server = match profile {
+            TlsProfile::Messaging => self.loaded.borrow().messaging.clone(),
+            TlsProfile::Browser => self.loaded.borrow().browser.clone(),
+            TlsProfile::BrowserWithLogin => self.loaded.borrow().browser_with_login.clone(),
+        };
         let stream = self.accept(server, stream, peer).await?;
         let session = stream.get_ref().1;
         let chain = session.peer_certificates().unwrap_or_default();
@@ -169,7 +179,7 @@ impl Tls {
     }
 
     pub async fn accept_https(&self, stream: TcpStream, peer: &Peer) -> Option<TlsStream<TcpStream>> {
-        let server = self.loaded.borrow().https.clone();
+        let server = self.loaded.borrow().browser.clone();
         self.accept(server, stream, peer).await
     }
 
@@ -225,17 +235,20 @@ fn load(config: &Config, own: [OwnCertificate; 2]) -> Result<Arc<ServerConfigs>>
         let builder = ServerConfig::builder_with_provider(cryptography()).with_protocol_versions(versions)?;
         anyhow::Ok(Arc::new(builder.with_client_cert_verifier(clients).with_cert_resolver(own.resolver.clone())))
     };
-    let clients = client_verifier(config)?;
-    let amqp = server(&own[0], clients.clone())?;
-    Ok(Arc::new(ServerConfigs { amqp, https: server(&own[1], WebPkiClientVerifier::no_client_auth())?, own, clients }))
+    let [clients, optional] = client_verifiers(config)?;
+    let messaging = server(&own[0], clients.clone())?;
+    let browser = server(&own[1], WebPkiClientVerifier::no_client_auth())?;
+    let browser_with_login = server(&own[1], optional)?;
+    Ok(Arc::new(ServerConfigs { messaging, browser, browser_with_login, own, clients }))
 }
 
-fn client_verifier(config: &Config) -> Result<Arc<dyn ClientCertVerifier>> {
+/// The verifier that the settings describe, and one like it that never requires a certificate.
+fn client_verifiers(config: &Config) -> Result<[Arc<dyn ClientCertVerifier>; 2]> {
     let required = config.tls_require_client_certificate;
     let Some(file) = &config.tls_client_ca else {
         ensure!(!required, "tls_require_client_certificate needs tls_client_ca");
         ensure!(config.tls_client_crl.is_empty(), "tls_client_crl needs tls_client_ca");
-        return Ok(WebPkiClientVerifier::no_client_auth());
+        return Ok([WebPkiClientVerifier::no_client_auth(), WebPkiClientVerifier::no_client_auth()]);
     };
     let authorities = read_authorities(file).with_context(|| format!("tls_client_ca {file:?}"))?;
     warn_of_unusable_authorities(&authorities);
@@ -246,8 +259,9 @@ fn client_verifier(config: &Config) -> Result<Arc<dyn ClientCertVerifier>> {
         RevocationCheck::Peer => verifier.enforce_revocation_expiration().only_check_end_entity_revocation(),
         RevocationCheck::BestEffort => verifier.allow_unknown_revocation_status(),
     };
-    let built = if required { verifier } else { verifier.allow_unauthenticated() }.build();
-    built.context("tls_client_crl must have lists of version 2, each with its crlNumber")
+    const BAD_LISTS: &str = "tls_client_crl must have lists of version 2, each with its crlNumber";
+    let optional = verifier.clone().allow_unauthenticated().build().context(BAD_LISTS)?;
+    Ok([if required { verifier.build().context(BAD_LISTS)? } else { optional.clone() }, optional])
 }
 
 /// A bundle may well hold an authority that no client uses, so this is no reason to refuse the file.

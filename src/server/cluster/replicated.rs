@@ -52,7 +52,9 @@ impl ServerNode {
         let clients = RelayedClients::new(run.disk.clone(), limits);
         let router = Arc::new(AmqpRouter { clients: clients.clone(), drain: self.state.drain.clone() });
         let listeners = listeners.with_handlers(|protocol| match protocol {
-            ClientProtocol::Amqp091 => router.clone(),
+            ClientProtocol::Amqp | ClientProtocol::Mqtt | ClientProtocol::Stomp | ClientProtocol::WebSocket { .. } => {
+                router.clone()
+            }
         });
         let max_connections = self.config.max_connections;
         let state = run.state.clone();

@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::tls::TlsListener;
+use super::tls::{SHARED_OPTIONS, TlsListener};
 use super::{Translated, Translator, is_on};
+use crate::config::built_in_plugins::PROMETHEUS;
 use crate::config::parse;
 use crate::config::rabbitmq::entries::ConfEntry;
-use crate::config::rabbitmq::plugins::{BUILT_IN, EnabledPlugins, PROMETHEUS};
+use crate::config::rabbitmq::plugins::{BUILT_IN, EnabledPlugins};
 
 const PROMETHEUS_PORT: u16 = 15692;
 const PROMETHEUS_TLS_PORT: u16 = 15691;
@@ -17,33 +18,40 @@ pub(super) fn address(entry: &ConfEntry, text: &str) -> Translated<IpAddr> {
 
 impl Translator<'_> {
     pub(super) fn listeners(&mut self) -> Translated {
-        let plugins = EnabledPlugins::read(self.variables)?.names;
-        for name in plugins.iter().filter(|name| !BUILT_IN.contains(&name.as_str())) {
+        let plugins = EnabledPlugins::read(self.variables)?;
+        for name in plugins.names.iter().filter(|name| !BUILT_IN.contains(&name.as_str())) {
             self.warnings.push(format!("ignoring the plugin {name}: it is not built into Leveret"));
         }
-        self.amqp_listeners("listeners.tcp", "amqp")?;
+        self.listener_family("listeners.tcp", "amqp")?;
         let mut secure = Vec::new();
-        if let Some(cause) = self.amqp_listeners("listeners.ssl", "amqps")? {
-            secure.push(TlsListener { name: "amqps", options: "ssl_options", cause });
+        if let Some(cause) = self.listener_family("listeners.ssl", "amqps")? {
+            secure.push(TlsListener { name: "amqps", options: SHARED_OPTIONS, cause });
         }
+        secure.extend(self.mqtt_and_stomp_listeners(&plugins)?);
         secure.extend(self.management_listeners()?);
-        secure.extend(self.prometheus_listeners(plugins.contains(PROMETHEUS))?);
+        secure.extend(self.prometheus_listeners(plugins.is_on(PROMETHEUS))?);
+        secure.extend(self.websocket_listeners(&plugins)?);
         self.tls(&secure)
     }
 
     /// Reads `family.NAME = [ADDRESS:]PORT` and `family = none`. Returns an entry that opens a port, if one does.
-    fn amqp_listeners(&mut self, family: &str, name: &str) -> Translated<Option<ConfEntry>> {
-        let port_setting = format!("{name}_port");
+    pub(super) fn listener_family(&mut self, family: &str, name: &str) -> Translated<Option<ConfEntry>> {
         if let Some(entry) = self.entries.take(family) {
             if !entry.is(&["none"]) {
                 return Err(entry.error(format_args!("must be none: give a port with {family}.default")));
             }
-            return self.derive(&port_setting, "none").map(|()| None);
+            return self.derive(&format!("{name}_port"), "none").map(|()| None);
         }
         let listeners = self.entries.take_family(family);
+        self.listen_at(&listeners, name)?;
+        Ok(listeners.into_iter().next())
+    }
+
+    /// Gives `NAME_port` and `NAME_bind` the values `[ADDRESS:]PORT` of `listeners`, if there are any.
+    pub(super) fn listen_at(&mut self, listeners: &[ConfEntry], name: &str) -> Translated {
         let mut addresses = Vec::new();
         let mut first_port = None;
-        for entry in &listeners {
+        for entry in listeners {
             let (host, port) = entry.value.rsplit_once(':').map_or((None, &*entry.value), |(a, b)| (Some(a), b));
             let port: u16 = port.parse().map_err(|_| entry.error("must be PORT or ADDRESS:PORT"))?;
             let host = host.map(|host| address(entry, host)).transpose()?.filter(|_| !self.own.has("bind"));
@@ -56,14 +64,20 @@ impl Translator<'_> {
             });
         }
         if let Some(port) = first_port {
-            self.derive(&port_setting, port)?;
+            self.derive(&format!("{name}_port"), port)?;
             self.derive(&format!("{name}_bind"), addresses)?;
         }
-        Ok(listeners.into_iter().next())
+        Ok(())
+    }
+
+    /// Gives `NAME_port` a value, unless a key has.
+    pub(super) fn default_port(&mut self, name: &str, port: u16) -> Translated {
+        let setting = format!("{name}_port");
+        if self.settings.has(&setting) { Ok(()) } else { self.derive(&setting, port) }
     }
 
     /// Reads `family.ip` and `family.port`. As in RabbitMQ, any key of the family opens the port, and that is returned.
-    fn http_listener(&mut self, family: &str, name: &str) -> Translated<Option<ConfEntry>> {
+    pub(super) fn http_listener(&mut self, family: &str, name: &str) -> Translated<Option<ConfEntry>> {
         let cause = self.entries.iter().find(|entry| entry.name_under(family).is_some()).cloned();
         let port = self.entries.take(&format!("{family}.port"));
         self.copy(&format!("{name}_port"), port.as_ref())?;
@@ -99,11 +113,11 @@ impl Translator<'_> {
         let secure = self.http_listener("prometheus.ssl", "prometheus_tls")?;
         if is_off {
             self.derive("prometheus_port", "none")?;
-        } else if (plain.is_some() || is_enabled) && !self.settings.has("prometheus_port") {
-            self.derive("prometheus_port", PROMETHEUS_PORT)?;
+        } else if plain.is_some() || is_enabled {
+            self.default_port("prometheus", PROMETHEUS_PORT)?;
         }
-        if secure.is_some() && !self.settings.has("prometheus_tls_port") {
-            self.derive("prometheus_tls_port", PROMETHEUS_TLS_PORT)?;
+        if secure.is_some() {
+            self.default_port("prometheus_tls", PROMETHEUS_TLS_PORT)?;
         }
         Ok(secure.map(|cause| TlsListener { name: "prometheus_tls", options: "prometheus.ssl", cause }))
     }

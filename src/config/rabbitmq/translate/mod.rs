@@ -7,6 +7,7 @@ mod limits;
 mod listeners;
 mod node;
 mod oauth;
+mod protocols;
 mod tls;
 pub mod values;
 
@@ -48,6 +49,8 @@ impl Translator<'_> {
             Self::listeners,
             Self::limits,
             Self::default_user,
+            Self::websocket_origins,
+            Self::anonymous_mqtt_login,
             Self::logins,
             Self::backends,
             Self::oauth,

@@ -3,6 +3,9 @@
 use super::{Translated, Translator, is_on, refusal};
 use crate::config::rabbitmq::entries::ConfEntry;
 
+/// The family of keys with the TLS options of AMQP, MQTT and STOMP.
+pub const SHARED_OPTIONS: &str = "ssl_options";
+
 /// A listener with TLS that RabbitMQ would open.
 pub struct TlsListener {
     /// What the names of its settings begin with.
@@ -18,7 +21,7 @@ pub struct TlsListener {
 struct CertificateFiles([String; 2]);
 
 impl Translator<'_> {
-    /// `listeners` has AMQP's first, if that is among them.
+    /// `listeners` begins with those that take [`SHARED_OPTIONS`].
     pub(super) fn tls(&mut self, listeners: &[TlsListener]) -> Translated {
         if listeners.is_empty() {
             return Ok(());
@@ -60,8 +63,11 @@ impl Translator<'_> {
                 }
                 return Err(listener.cause.error(format_args!("needs {}.certfile", listener.options)));
             };
-            if listener.name != "amqps" && *of_http.get_or_insert_with(|| files.clone()) != files {
-                return Err(refusal(&listener.cause, "Leveret has one certificate for management and metrics"));
+            if listener.options != SHARED_OPTIONS && *of_http.get_or_insert_with(|| files.clone()) != files {
+                return Err(refusal(
+                    &listener.cause,
+                    "Leveret has one certificate for management, metrics and WebSocket",
+                ));
             }
             let prefix = if *first.get_or_insert_with(|| files.clone()) == files { "tls" } else { "https" };
             let CertificateFiles([certificate, key]) = files;
@@ -96,8 +102,8 @@ impl Translator<'_> {
         };
         // Since Erlang 26, a server that verifies certificates requires one unless it is told otherwise.
         let is_required = self.option(listener, "fail_if_no_peer_cert").as_ref().map_or(Ok(true), is_on)?;
-        if listener.name != "amqps" {
-            let reason = "Leveret asks only AMQP clients for certificates";
+        if listener.options != SHARED_OPTIONS {
+            let reason = "Leveret requires no certificate of HTTP and WebSocket clients";
             return if is_required { Err(refusal(&verify, reason)) } else { Ok(()) };
         }
         self.copy("tls_client_ca", Some(authorities.ok_or_else(|| verify.error("needs ssl_options.cacertfile"))?))?;

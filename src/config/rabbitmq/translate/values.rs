@@ -26,6 +26,16 @@ pub fn timeout(value: &str) -> Result<String, String> {
     Ok(value.parse().map_or_else(|_| value.into(), |millis: u64| millis.min(LONGEST).to_string()))
 }
 
+/// Seconds, or a word for no limit.
+pub fn seconds_or_none(value: &str) -> Result<String, String> {
+    Ok(if value.eq_ignore_ascii_case("infinity") { "none".into() } else { format!("{value}s") })
+}
+
+pub fn is_binary(value: &str) -> Result<String, String> {
+    let is_binary = parse::one_of(&[("text", false), ("binary", true)])(&value.into());
+    is_binary.map(|is_binary| is_binary.to_string()).map_err(|expected| format!("must be {expected}"))
+}
+
 pub fn minutes(value: &str) -> Result<String, String> {
     let minutes: u64 = value.parse().map_err(|_| "must be a number of minutes")?;
     Ok(minutes.saturating_mul(60_000).min(LONGEST_CONSOLE_SESSION.get()).to_string())

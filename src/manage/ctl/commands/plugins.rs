@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::config::plugins::{BUILT_IN, EnabledPlugins, PROMETHEUS};
+use crate::config::plugins::{BUILT_IN, EnabledPlugins, WITH_PORTS};
 use crate::manage::admin::RABBITMQ_VERSION;
 use crate::manage::ctl::error::{CtlError, CtlExit, Result};
 use crate::manage::ctl::output::CommandOutput;
@@ -69,7 +69,6 @@ impl PluginsArgs {
         if plugins.file.is_none() {
             plugins.names = BUILT_IN.map(String::from).into();
         }
-        let is_on = |name: &str| BUILT_IN.contains(&name) && (name != PROMETHEUS || plugins.names.contains(name));
         let wanted = match self.command {
             PluginsSubcommand::List { pattern, enabled, implicitly_enabled, minimal, .. } => {
                 session.announce(format!("Listing plugins with pattern \"{pattern}\" ..."));
@@ -77,7 +76,7 @@ impl PluginsArgs {
                 let mark = |name: &str| {
                     if plugins.names.contains(name) {
                         'E'
-                    } else if is_on(name) {
+                    } else if plugins.is_on(name) {
                         'e'
                     } else {
                         ' '
@@ -96,7 +95,7 @@ impl PluginsArgs {
                 return Ok(listing(&shown, minimal));
             }
             PluginsSubcommand::IsEnabled { names } => {
-                return match names.iter().find(|name| !is_on(name)) {
+                return match names.iter().find(|name| !plugins.is_on(name)) {
                     Some(name) => Err(CtlExit::Unavailable.because(format!("Plugin {name} is not enabled"))),
                     None => Ok(CommandOutput::Line(format!("Enabled: {}", names.join(", ")))),
                 };
@@ -125,13 +124,13 @@ fn built_in(names: Vec<String>) -> Result<BTreeSet<String>> {
 
 /// The file is written in place, since it is often mounted on its own, and only if it changes, since it may be read-only.
 fn save(mut plugins: EnabledPlugins, wanted: BTreeSet<String>) -> Result<CommandOutput> {
-    let mut note = String::from("What is built in is always on.");
+    let mut note = String::from("What is built in is always on, unless it opens a port.");
     let earlier = std::mem::replace(&mut plugins.names, wanted);
     if let Some(file) = plugins.file.as_ref().filter(|_| earlier != plugins.names) {
         let written = std::fs::write(file, plugins.to_text());
         written.map_err(|error| CtlExit::Software.because(format!("cannot write {}: {error}", file.display())))?;
-        if earlier.contains(PROMETHEUS) != plugins.names.contains(PROMETHEUS) {
-            note += " The Prometheus port opens or closes at the broker's next start.";
+        if WITH_PORTS.iter().any(|name| earlier.contains(*name) != plugins.names.contains(*name)) {
+            note += " Ports open or close at the broker's next start.";
         }
     }
     Ok(CommandOutput::Note(note))
