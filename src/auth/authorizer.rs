@@ -41,6 +41,7 @@ enum VhostRights {
 pub struct Authorizer {
     principal: Arc<Principal>,
     name: Arc<str>,
+    client_id: Option<Arc<str>>,
     vhost: Arc<Vhost>,
     /// The broker's own user that the principal is, unless that has been deleted.
     user: Option<Arc<User>>,
@@ -61,7 +62,18 @@ pub struct Authorizer {
 
 impl Authorizer {
     pub fn new(broker: &Broker, principal: Arc<Principal>, vhost: Arc<Vhost>) -> Self {
+        Self::for_client(broker, principal, vhost, None)
+    }
+
+    /// Topic permissions can name a `client_id`.
+    pub fn for_client(
+        broker: &Broker,
+        principal: Arc<Principal>,
+        vhost: Arc<Vhost>,
+        client_id: Option<Arc<str>>,
+    ) -> Self {
         let mut authorizer = Self {
+            client_id,
             name: principal.name.as_str().into(),
             expires: principal.expires_at.map(|time| Instant::after(time.since(WallTime::now()).to_duration())),
             principal,
@@ -94,7 +106,10 @@ impl Authorizer {
 
     /// What takes this one's place when the client has given a new token.
     pub fn renewed(&self, broker: &Broker, principal: Arc<Principal>) -> Self {
-        Self { generation: self.generation + 1, ..Self::new(broker, principal, self.vhost.clone()) }
+        Self {
+            generation: self.generation + 1,
+            ..Self::for_client(broker, principal, self.vhost.clone(), self.client_id.clone())
+        }
     }
 
     #[cold]
@@ -114,10 +129,10 @@ impl Authorizer {
             (Grants::Stored, _) => {
                 let access = broker.access();
                 self.user = access.user(&self.name);
-                access
-                    .grant(&self.name, &self.vhost.name)
-                    .filter(|_| self.user.is_some())
-                    .map_or(VhostRights::None, VhostRights::Stored)
+                let grant = access.grant(&self.name, &self.vhost.name).filter(|_| self.user.is_some());
+                drop(access);
+                grant
+                    .map_or(VhostRights::None, |grant| VhostRights::Stored(grant.for_client(self.client_id.as_deref())))
             }
             (Grants::Scopes(scopes), _) => {
                 VhostScopes::new(scopes, &self.vhost.name).map_or(VhostRights::None, VhostRights::Scopes)
@@ -276,8 +291,8 @@ impl Authorizer {
             VhostRights::Everything => true,
             VhostRights::None => false,
             VhostRights::Asked(..) => {
-                let vhost = self.vhost.name.clone();
-                self.ask(Question::Topic { vhost, exchange: exchange.into(), permission, key: key.into() })?
+                let (vhost, client_id) = (self.vhost.name.clone(), self.client_id.clone());
+                self.ask(Question::Topic { vhost, exchange: exchange.into(), permission, key: key.into(), client_id })?
             }
         };
         if is_allowed {

@@ -40,7 +40,7 @@ impl From<anyhow::Error> for BackendError {
 pub enum Question {
     Vhost { vhost: Arc<str>, address: Option<IpAddr> },
     Resource { vhost: Arc<str>, kind: ResourceKind, name: String, permission: Permission },
-    Topic { vhost: Arc<str>, exchange: String, permission: Permission, key: Vec<u8> },
+    Topic { vhost: Arc<str>, exchange: String, permission: Permission, key: Vec<u8>, client_id: Option<Arc<str>> },
 }
 
 #[derive(Clone, Copy)]

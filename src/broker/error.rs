@@ -26,6 +26,9 @@ pub enum CloseReason {
     Cut,
     #[error("the token has expired")]
     TokenExpired,
+    /// `ends_session` says that the new one does not go on with what this one has stored.
+    #[error("another connection has the same client id")]
+    TakenOver { ends_session: bool },
 }
 
 /// Why a connection or a channel is not opened.

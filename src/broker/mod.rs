@@ -21,7 +21,7 @@ use arc_swap::ArcSwap;
 pub use alarms::{Alarm, Alarms, high_watermark};
 pub use clients::{
     ChannelStats, Client, Clients, EarlierConnection, Gauge, HeldDelivery, HeldQuery, Negotiated, Peer,
-    PeerCertificate, TlsSession, has_capability,
+    PeerCertificate, TlsSession, has_capability, known_mechanism, known_protocol,
 };
 pub use error::{CloseReason, OpenError};
 pub use globals::{CLUSTER_NAME, Globals};

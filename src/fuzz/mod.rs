@@ -3,14 +3,15 @@
 //! Each takes any bytes, and panics if a property fails. `scripts/fuzz` feeds them from libFuzzer,
 //! and the tests below from a seed. An ordinary build leaves this module out.
 
+#[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
+mod conversation;
 mod script;
 
-use std::io::IoSlice;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::auth::Authenticator;
-use crate::broker::{Broker, Peer};
+use crate::broker::{Broker, BrokerStart, Peer};
 use crate::config::Config;
 use crate::message::{Properties, Value};
 use crate::net::Protocol;
@@ -21,6 +22,8 @@ use crate::selector::Filter;
 use crate::store::Disk;
 use crate::sys::clock::Instant;
 use crate::vhost::DeleteConditions;
+#[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
+use conversation::front_end;
 use script::{FRAME_MAX, Script};
 
 /// Whatever decodes is written back as something that decodes to the same.
@@ -65,22 +68,17 @@ pub fn selector(input: &[u8]) {
     }
 }
 
-static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(|| {
+fn new_broker() -> Arc<Broker> {
     let disk = Disk::temporary().expect("there is a temporary directory");
     let broker = disk.local_log().and_then(|log| {
-        Broker::open(
-            Config::in_memory().into(),
-            disk.clone(),
-            log,
-            &crate::broker::BrokerStart::Alone,
-            Arc::default(),
-            None,
-        )
+        Broker::open(Config::in_memory().into(), disk.clone(), log, &BrokerStart::Alone, Arc::default(), None)
     });
     // The broker is never dropped, and its files stay usable without their names.
     std::fs::remove_dir_all(disk.directory()).ok();
     broker.expect("an empty broker opens")
-});
+}
+
+static BROKER: LazyLock<Arc<Broker>> = LazyLock::new(new_broker);
 
 /// However its input is cut, a connection answers in whole frames, keeps at most one frame of input,
 /// and leaves nothing behind. Calls must not overlap.
@@ -104,18 +102,11 @@ pub fn connection(input: &[u8]) {
             assert!(!connection.awaits_rest_of_frame() || unused.len() < FRAME_MAX + OVERHEAD);
         }
         connection.advance(now);
-        let outbox = connection.outbox();
-        while !outbox.is_empty() {
-            let mut slice = [IoSlice::new(&[])];
-            let before = output.len();
-            outbox.slices(&mut slice);
-            output.extend_from_slice(&slice[0]);
-            outbox.advance(output.len() - before);
-        }
+        output.extend(connection.outbox().take().concat());
     }
     drop(connection);
     assert_well_formed(&output);
-    assert_nothing_is_held();
+    assert_nothing_is_held(&BROKER);
 }
 
 fn assert_well_formed(output: &[u8]) {
@@ -134,9 +125,9 @@ fn assert_well_formed(output: &[u8]) {
 }
 
 /// Also clears the broker for the next input.
-fn assert_nothing_is_held() {
-    assert!(BROKER.clients.all().is_empty());
-    let vhost = BROKER.vhost("/").expect("a client cannot delete a virtual host");
+fn assert_nothing_is_held(broker: &Broker) {
+    assert!(broker.clients.all().is_empty());
+    let vhost = broker.vhost("/").expect("a client cannot delete a virtual host");
     for queue in vhost.queues() {
         assert!(queue.owner.is_none() && queue.inspect(|queue| queue.consumer_count()) == 0, "{} is held", queue.name);
         vhost.delete_queue(&queue, DeleteConditions::default()).expect("a queue can be deleted");

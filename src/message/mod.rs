@@ -7,6 +7,7 @@
 //! | 1, 1, 4 | the lengths of the exchange name, the routing key and the properties |
 //! | 1 | the [`Mark`]s |
 //! | 8, if the top bit of the marks is set | the [`Lineage`] |
+//! | 4 and any, if the next bit is set | the length of a native section, and that: a [`NativeFormat`] and its bytes |
 //! | rest | the exchange name, the routing key, the properties and the body |
 
 pub mod amqp10;
@@ -18,6 +19,8 @@ mod table;
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 pub use properties::{Properties, Property};
 pub use table::{Array, FieldArray, FieldTable, Table, Value, plain_type_name};
@@ -30,6 +33,15 @@ const HEAD_SIZE: usize = 7;
 /// Messages of data format 1 have no lineage.
 const HAS_LINEAGE: u8 = 0x80;
 const LINEAGE_SIZE: usize = 8;
+const HAS_NATIVE: u8 = 0x40;
+
+/// The protocol whose message has more than AMQP 0-9-1's form holds. The numbers are part of the data format.
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum NativeFormat {
+    Amqp10 = 1,
+    Mqtt = 2,
+}
 
 /// Identifies one publish across all its copies and their dead letters, so that their number can be limited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,10 +82,25 @@ pub enum Mark {
     Moved = 8,
     /// This broker wrote its `x-reject-reason` header, which goes at its next failure.
     RejectReason = 16,
+    /// Its protocol has a delay of its own, so any exchange holds it for the time in its headers.
+    Delayed = 32,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Message(Bytes);
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+/// Only for what another node of the cluster has written, since the bytes are not checked.
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(Bytes::copy_from_slice(bytes)))
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Parts<'a> {
@@ -86,13 +113,27 @@ pub struct Parts<'a> {
 impl Message {
     /// `exchange` and `routing_key` are cut to the 255 bytes that AMQP gives them.
     pub fn new(exchange: &[u8], routing_key: &[u8], properties: Properties<'_>, body: &[u8]) -> Self {
-        Self::build(Parts { exchange, routing_key, properties, body }, 0, Lineage::new())
+        Self::build(Parts { exchange, routing_key, properties, body }, 0, Lineage::new(), &[])
     }
 
-    fn build(Parts { exchange, routing_key, properties, body }: Parts<'_>, marks: u8, lineage: Lineage) -> Self {
+    /// A message with a native section, which is `pieces` joined.
+    pub fn with_native(parts: Parts<'_>, format: NativeFormat, pieces: &[&[u8]]) -> Self {
+        let length = 1 + pieces.iter().map(|piece| piece.len()).sum::<usize>() as u32;
+        let [a, b, c, d] = length.to_be_bytes();
+        let start = [a, b, c, d, format as u8];
+        let mut section = SmallVec::<[&[u8]; 12]>::from_elem(&start, 1);
+        section.extend_from_slice(pieces);
+        Self::build(parts, HAS_NATIVE, Lineage::new(), &section)
+    }
+
+    /// `native` is the section with its length, in pieces.
+    #[inline]
+    fn build(parts: Parts<'_>, marks: u8, lineage: Lineage, native: &[&[u8]]) -> Self {
+        let Parts { exchange, routing_key, properties, body } = parts;
         let size = exchange.len() + routing_key.len() + properties.as_bytes().len() + body.len();
-        let mut bytes = Vec::with_capacity(HEAD_SIZE + LINEAGE_SIZE + size);
-        Self::write_start(&mut bytes, exchange, routing_key, lineage);
+        let native_size: usize = native.iter().map(|piece| piece.len()).sum();
+        let mut bytes = Vec::with_capacity(HEAD_SIZE + LINEAGE_SIZE + native_size + size);
+        Self::write_start(&mut bytes, exchange, routing_key, lineage, native);
         Self::write_properties(&mut bytes, properties);
         bytes[MARKS] |= marks;
         bytes.extend_from_slice(body);
@@ -102,17 +143,20 @@ impl Message {
     /// Begins a message in the empty `bytes`, for a caller that gets its parts one at a time.
     #[inline]
     pub fn write_address(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8]) {
-        Self::write_start(bytes, exchange, routing_key, Lineage::new());
+        Self::write_start(bytes, exchange, routing_key, Lineage::new(), &[]);
     }
 
     #[inline]
-    fn write_start(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8], lineage: Lineage) {
+    fn write_start(bytes: &mut Vec<u8>, exchange: &[u8], routing_key: &[u8], lineage: Lineage, native: &[&[u8]]) {
         let exchange = &exchange[..exchange.len().min(255)];
         let key = &routing_key[..routing_key.len().min(255)];
         let mut head = [0; HEAD_SIZE + LINEAGE_SIZE];
         head[..HEAD_SIZE].copy_from_slice(&[exchange.len() as u8, key.len() as u8, 0, 0, 0, 0, HAS_LINEAGE]);
         head[HEAD_SIZE..].copy_from_slice(&lineage.to_bits().to_be_bytes());
         bytes.extend_from_slice(&head);
+        for piece in native {
+            bytes.extend_from_slice(piece);
+        }
         if !exchange.is_empty() {
             bytes.extend_from_slice(exchange);
         }
@@ -144,10 +188,26 @@ impl Message {
             return Parts::default();
         };
         let rest = &rest[if marks & HAS_LINEAGE == 0 { 0 } else { LINEAGE_SIZE }..];
+        let rest = if marks & HAS_NATIVE == 0 { rest } else { &rest[self.native_section().len()..] };
         let (exchange, rest) = rest.split_at(exchange.into());
         let (routing_key, rest) = rest.split_at(key.into());
         let (properties, body) = rest.split_at(u32::from_be_bytes([a, b, c, d]) as usize);
         Parts { exchange, routing_key, properties: Properties::trusted(properties), body }
+    }
+
+    /// The native section with its length. It is empty if there is none.
+    #[inline]
+    fn native_section(&self) -> &[u8] {
+        let Some(rest) = self.0.get(HEAD_SIZE + LINEAGE_SIZE..).filter(|_| self.0[MARKS] & HAS_NATIVE != 0) else {
+            return &[];
+        };
+        rest.first_chunk().map_or(&[], |length| &rest[..4 + u32::from_be_bytes(*length) as usize])
+    }
+
+    /// What [`Self::with_native`] was given, if it was for this format.
+    #[inline]
+    pub fn native(&self, format: NativeFormat) -> Option<&[u8]> {
+        self.native_section().get(4..)?.strip_prefix(&[format as u8])
     }
 
     #[inline(always)]
@@ -194,10 +254,10 @@ impl Message {
         bits.map_or_else(Lineage::new, |bits| Lineage::from_bits(u64::from_be_bytes(*bits)))
     }
 
-    /// A message of `parts` with the marks of this one, less those in `without`.
+    /// A message of `parts` with the native section and the marks of this one, less those in `without`.
     pub fn derive(&self, parts: Parts<'_>, without: &[Mark], lineage: Lineage) -> Self {
         let marks = without.iter().fold(self.0[MARKS], |marks, mark| marks & !(*mark as u8));
-        Self::build(parts, marks, lineage)
+        Self::build(parts, marks, lineage, &[self.native_section()])
     }
 
     /// The bytes before the body of a copy that has `headers`.

@@ -77,8 +77,14 @@ fn present(mut flags: u16) -> impl Iterator<Item = Property> {
 }
 
 /// Two bytes of flags and the values that they announce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub struct Properties<'a>(&'a [u8]);
+
+impl serde::Serialize for Properties<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
 
 impl Default for Properties<'_> {
     fn default() -> Self {

@@ -6,6 +6,7 @@ mod certificate;
 mod dial;
 mod drain;
 mod heartbeat;
+mod kept;
 mod listener;
 mod outbox;
 mod protocol;
@@ -19,8 +20,9 @@ mod tls;
 pub use crate::config::ClientTls;
 pub use api_url::{ApiUrl, UrlLogin};
 pub use dial::dial;
-pub use drain::Drain;
+pub use drain::{Drain, DrainTicket};
 pub use heartbeat::{Heartbeat, HeartbeatAction};
+pub use kept::{ClientRoom, KeptBytes, SharedRoom};
 pub use listener::{
     AcceptedSocket, ClientHandler, ClientSpawner, ClientStream, Listener, TlsProfile, accept_from_all, serve_all,
 };

@@ -39,6 +39,10 @@ pub trait Protocol {
     fn end_input(&mut self) -> bool {
         false
     }
+    /// Follows [`Self::lost`]. Returns whether to go on with the rounds until it is finished, and discard its output.
+    fn go_on_alone(&mut self) -> bool {
+        false
+    }
     /// The socket failed, or the client closed it.
     fn lost(&self, error: &io::Error);
 }

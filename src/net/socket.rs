@@ -45,6 +45,8 @@ struct Socket<S, P> {
     leftover: Vec<u8>,
     /// The stream has been written to since it was last flushed.
     unflushed: bool,
+    /// The stream has failed, and is no longer used.
+    is_lost: bool,
     timer: Sleep,
 }
 
@@ -63,14 +65,17 @@ pub(super) async fn serve_until_lost<S: AsyncRead + AsyncWrite + Unpin, P: Proto
 ) -> Option<P> {
     let connection = begin(Instant::now());
     let timer = crate::sys::clock::sleep_until(Instant::now());
-    let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, timer };
+    let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, is_lost: false, timer };
     for turn in 0.. {
         match poll_fn(|context| socket.poll(context)).await {
             Ok(Pause::Yield) => take_turns(turn).await,
             Ok(Pause::Finished) => break,
             Err(error) => {
                 socket.connection.lost(&error);
-                return Some(socket.connection);
+                socket.is_lost = socket.connection.go_on_alone();
+                if !socket.is_lost {
+                    return Some(socket.connection);
+                }
             }
         }
     }
@@ -123,7 +128,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
 
     /// Handles what has arrived, and returns how many bytes that was.
     fn read(&mut self, context: &mut Context<'_>, now: Instant) -> io::Result<usize> {
-        if !self.connection.wants_input() {
+        if !self.connection.wants_input() || self.is_lost {
             return Ok(0);
         }
         let kept = self.leftover.len();
@@ -161,6 +166,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
     /// Writes until the outbox is empty or the socket is full, and returns how many bytes went.
     fn write(&mut self, context: &mut Context<'_>) -> io::Result<usize> {
         let outbox = self.connection.outbox();
+        if self.is_lost {
+            return Ok(outbox.take().iter().map(|part| part.len()).sum());
+        }
         let mut total = 0;
         while !outbox.is_empty() {
             let mut slices = [IoSlice::new(&[]); 64];

@@ -99,6 +99,7 @@ mod tests {
             exclusive: false,
             is_resumed: false,
             prefetch: 0,
+            granted: crate::queue::GrantedCredit::UNLIMITED,
             window: Arc::default(),
             priority: 0,
             arguments: FieldTable::new(),

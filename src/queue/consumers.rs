@@ -58,17 +58,19 @@ pub struct Consumer {
 impl Consumer {
     #[inline]
     pub fn has_credit(&self) -> bool {
-        self.subscription.prefetch == 0 || self.unacked < self.subscription.prefetch.into()
+        let Subscription { prefetch, granted, .. } = self.subscription;
+        (prefetch == 0 || self.unacked < prefetch.into()) && granted.used < granted.limit
     }
 
     /// How many more messages it has room for. With a filter or a channel-wide limit, it may take fewer.
     pub(super) fn credit(&self) -> u64 {
-        let Subscription { prefetch, ack_mode, window, .. } = &self.subscription;
-        match prefetch {
-            _ if ack_mode.is_no_ack() => u32::MAX.into(),
-            0 => window.room().into(),
-            prefetch => u32::from(*prefetch).saturating_sub(self.unacked).min(window.room()).into(),
-        }
+        let Subscription { prefetch, ack_mode, window, granted, .. } = &self.subscription;
+        let room = match prefetch {
+            _ if ack_mode.is_no_ack() => u32::MAX,
+            0 => window.room(),
+            prefetch => u32::from(*prefetch).saturating_sub(self.unacked).min(window.room()),
+        };
+        granted.left().min(room.into())
     }
 
     /// Whether it takes that many whatever they are, and whatever other consumers do.

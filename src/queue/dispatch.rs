@@ -138,6 +138,7 @@ impl Queue {
             consumer.holding_since = turn.now;
         }
         consumer.unacked += u32::from(!no_ack);
+        consumer.subscription.granted.used += 1;
         turn.mail_for(&consumer.subscription.mailbox, &mut consumer.mail_hint)
             .deliver(consumer.subscription.address, lease);
         let keys = &mut self.consumers.rotations[rotation].keys;
@@ -242,7 +243,7 @@ impl Queue {
 
     /// The message that a consumer without a filter gets next.
     #[inline]
-    fn next_head(&mut self, turn: &mut Turn) -> NextMessage {
+    pub(super) fn next_head(&mut self, turn: &mut Turn) -> NextMessage {
         loop {
             let head = self.choose_head(turn);
             let NextMessage::Found(index, seq) = head else { return head };

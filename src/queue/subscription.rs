@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{ConsumerAddress, Lease, Mailbox};
+use super::{ConsumerAddress, GrantedCredit, Lease, Mailbox};
 use crate::ids::ConnectionId;
 use crate::message::FieldTable;
 
@@ -40,6 +40,7 @@ pub struct Subscription {
     pub is_resumed: bool,
     /// 0 for no limit.
     pub prefetch: u16,
+    pub granted: GrantedCredit,
     pub window: Arc<PrefetchWindow>,
     pub priority: i64,
     pub arguments: FieldTable,

@@ -6,14 +6,17 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::listeners::{ClientListeners, ClientProtocol};
+use super::clients::{ClientServices, SessionSource};
+use super::listeners::ClientListeners;
 use super::run::{BrokerTerm, NodeRun, RunError};
 use crate::auth::Authenticator;
 use crate::broker::{Broker, BrokerStart, CloseReason, Peer};
 use crate::cluster::Member;
-use crate::net::{self, ClientHandler, ClientStream, Drain};
+use crate::net::{self, ClientStream, Drain, DrainTicket, Protocol};
 use crate::protocol::amqp091::connection::Connection;
+use crate::protocol::front_end::LocalSession;
 use crate::store::{StoreError, blocking};
+use crate::sys::clock::Instant;
 
 pub async fn run(mut run: NodeRun, listeners: ClientListeners) -> Result<(), RunError> {
     let disk = run.disk.clone();
@@ -30,22 +33,55 @@ struct SoleTerm {
     stop: CancellationToken,
 }
 
-/// Gives clients to the broker, unless the node is drained.
-struct SoleHandler {
+/// Has every client's session on this node's broker.
+struct OwnBroker {
     broker: Arc<Broker>,
     authenticator: Arc<Authenticator>,
-    drain: Arc<Drain>,
 }
 
-impl ClientHandler for SoleHandler {
-    async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
-        let Some(mut ticket) = self.drain.admit() else { return };
-        let connect = |now| Connection::new(self.broker.clone(), self.authenticator.clone(), peer.clone(), now);
+impl OwnBroker {
+    async fn serve_until_drained<P: Protocol>(
+        &self,
+        stream: impl ClientStream,
+        peer: &Peer,
+        ticket: &mut DrainTicket,
+        begin: impl FnOnce(Instant) -> P,
+    ) {
         tokio::select! {
             biased;
-            () = net::serve(stream, connect) => {}
-            () = ticket.close_in_turn(&self.broker, &peer) => {}
+            () = net::serve(stream, begin) => {}
+            () = ticket.close_in_turn(&self.broker, peer) => {}
         }
+    }
+}
+
+impl SessionSource for OwnBroker {
+    type Access = LocalSession;
+
+    fn serve_amqp091(
+        &self,
+        stream: impl ClientStream,
+        peer: &Peer,
+        header: [u8; 8],
+        ticket: &mut DrainTicket,
+    ) -> impl Future<Output = ()> + Send {
+        self.serve_until_drained(stream, peer, ticket, move |now| {
+            let mut connection = Connection::new(self.broker.clone(), self.authenticator.clone(), peer.clone(), now);
+            connection.input(&header, now);
+            connection
+        })
+    }
+
+    fn serve<P: Protocol + Send>(
+        &self,
+        stream: impl ClientStream,
+        peer: &Peer,
+        ticket: &mut DrainTicket,
+        begin: impl FnOnce(LocalSession, Instant) -> P + Send,
+    ) -> impl Future<Output = ()> + Send {
+        self.serve_until_drained(stream, peer, ticket, move |now| {
+            begin(LocalSession::new(self.broker.clone(), self.authenticator.clone(), peer.clone()), now)
+        })
     }
 
     fn close_clients(&self) {
@@ -67,13 +103,10 @@ impl BrokerTerm for SoleTerm {
 
     /// The broker cannot move, so clients go straight to it and pay nothing for a router.
     fn serve<'a>(&'a mut self, broker: &'a Arc<Broker>) -> BoxFuture<'a, ()> {
-        let authenticator = self.authenticator.clone();
-        let handler = Arc::new(SoleHandler { broker: broker.clone(), authenticator, drain: self.drain.clone() });
-        let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| match protocol {
-            ClientProtocol::Amqp | ClientProtocol::Mqtt | ClientProtocol::Stomp | ClientProtocol::WebSocket { .. } => {
-                handler.clone()
-            }
-        });
+        let sessions = OwnBroker { broker: broker.clone(), authenticator: self.authenticator.clone() };
+        let services =
+            ClientServices::new(sessions, broker.config.clone(), self.drain.clone(), broker.store().disk().clone());
+        let listeners = std::mem::take(&mut self.listeners).with_handlers(|protocol| services.handler_of(protocol));
         let serving = net::serve_all(listeners, broker.config.max_connections, self.stop.clone());
         let crashed = async {
             self.stop.cancelled().await;

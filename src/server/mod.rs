@@ -5,12 +5,14 @@
 //! | `node`, `requests` | Starting, stopping and resetting the node, and doing so when management asks |
 //! | `run` | The life of a broker, which is the same alone and in a cluster |
 //! | `alone`, `cluster` | The two kinds of run |
-//! | `listeners`, `web` | The ports for clients and for the management API |
+//! | `listeners`, `clients`, `web` | The ports, the protocol of each client, and the management API |
 //! | `program`, `logging`, `test_mode`, `tools` | The `leveret` program |
 //!
 //! The node's one state is a [`NodeState`](crate::manage::admin::node::NodeState), which management reads.
 
 mod alone;
+#[cfg_attr(not(any(feature = "mqtt", feature = "stomp")), allow(dead_code))]
+mod clients;
 #[cfg_attr(not(feature = "cluster"), path = "cluster/disabled.rs")]
 mod cluster;
 mod drain;
@@ -126,6 +128,24 @@ impl Server {
         let [user, password, vhost] = [default_user, default_pass, default_vhost]
             .map(|text| percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC));
         format!("amqp://{user}:{password}@{}/{vhost}", reachable(self.amqp_addr))
+    }
+
+    /// Where another listener for clients is, if it is on. The names are RabbitMQ's: `mqtt`, `mqtt/ssl`, `stomp`,
+    /// `stomp/ssl`, `http/web-mqtt`, `https/web-mqtt`, `http/web-stomp` and `https/web-stomp`.
+    pub fn listener_addr(&self, name: &str) -> Option<SocketAddr> {
+        let listeners = &self.node.state.snapshot().service_listeners;
+        listeners.iter().rfind(|listener| listener.protocol == name).map(|listener| listener.address)
+    }
+
+    /// The ports of the other protocols that are on without TLS, by the names of their settings.
+    pub(crate) fn protocol_ports(&self) -> Vec<(&'static str, u16)> {
+        let listeners = [
+            ("mqtt_port", "mqtt"),
+            ("stomp_port", "stomp"),
+            ("web_mqtt_port", "http/web-mqtt"),
+            ("web_stomp_port", "http/web-stomp"),
+        ];
+        listeners.into_iter().filter_map(|(setting, name)| Some((setting, self.listener_addr(name)?.port()))).collect()
     }
 
     /// Where it listens for HTTP. The port is 0 if `http_port` is `none`.

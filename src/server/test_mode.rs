@@ -23,12 +23,15 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let mut stop_signals = process::StopSignals::listen()?;
     process::survive_oversized_files()?;
     let server = Server::start_for_test(config).await?;
-    let addresses = json!({
+    let mut addresses = json!({
         "amqp_url": server.amqp_url(),
         "http_url": server.http_url(),
         "amqp_port": server.amqp_addr().port(),
         "http_port": server.http_addr().port(),
     });
+    for (setting, port) in server.protocol_ports() {
+        addresses[setting] = port.into();
+    }
     match writeln!(io::stdout(), "{addresses}") {
         // The test run has ended already.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),

@@ -14,7 +14,7 @@ use super::transaction::Transaction;
 use super::{EventSink, FlowControl, Result, SessionContext};
 use crate::audit::AuditRecord;
 use crate::auth::AwaitedAnswer;
-use crate::broker::ChannelStats;
+use crate::broker::{ChannelStats, CloseReason};
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
 
@@ -131,6 +131,37 @@ impl SessionChannel<'_> {
             self.state.is_deferred = true;
             self.context.flow.add_unfinished();
         }
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.state.is_deferred
+    }
+
+    /// Pauses the session for a moment, since a request has to wait for something that will not wake it.
+    pub fn back_off(&mut self) {
+        self.context.flow.back_off();
+    }
+
+    /// Has another round follow this one.
+    pub fn notify(&self) {
+        self.context.mailbox.notify();
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.context.recorder.is_some()
+    }
+
+    /// A ticket that covers every change so far.
+    pub fn latest_ticket(&self) -> Ticket {
+        self.context.broker.store().latest()
+    }
+
+    /// Closes the older connections that have this one's client id. Returns whether they have all gone.
+    pub fn take_over(&self, ends_session: bool) -> bool {
+        let Some(client) = &self.context.client else { return true };
+        let predecessors = self.context.broker.clients.predecessors_of(client);
+        predecessors.iter().for_each(|older| older.close(CloseReason::TakenOver { ends_session }));
+        predecessors.is_empty()
     }
 
     /// Takes up deferred work again. Wait for a round in which [`FlowControl::may_go_on`].

@@ -25,16 +25,22 @@ pub(super) struct Confirms {
     published: u64,
     answered: u64,
     pending: VecDeque<PendingConfirm>,
+    /// No later publish is confirmed before this has passed.
+    pub earliest: Ticket,
 }
 
 impl Confirms {
     /// For a channel whose first `count` publishes have been answered.
     pub fn after(count: u64) -> Self {
-        Self { published: count, answered: count, pending: VecDeque::new() }
+        Self { published: count, answered: count, ..Self::default() }
     }
 
     pub fn answered(&self) -> u64 {
         self.answered
+    }
+
+    pub fn published(&self) -> u64 {
+        self.published
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -45,7 +51,7 @@ impl Confirms {
     pub fn add(&mut self, batch: &[Publication], ticket: Ticket) {
         for publication in batch {
             self.published += 1;
-            let ticket = if publication.durable { ticket } else { Ticket::NONE };
+            let ticket = if publication.durable { ticket.max(self.earliest) } else { self.earliest };
             let refused = publication.refused;
             match self.pending.back_mut() {
                 Some(run) if run.refused == refused && run.ticket >= ticket => run.last = self.published,
@@ -75,6 +81,12 @@ impl SessionChannel<'_> {
         self.state.confirms.get_or_insert_default();
         self.state.stats.set(Gauge::Confirming, 1);
         Ok(())
+    }
+
+    /// How many of the publishes that it has taken are still to be confirmed or refused.
+    pub fn unconfirmed_count(&self) -> u64 {
+        let routed = self.state.confirms.as_ref().map_or(0, |confirms| confirms.published - confirms.answered);
+        routed + self.state.publishing.unrouted_count() as u64
     }
 
     pub(super) fn send_confirms(&mut self, sink: &mut impl EventSink) {

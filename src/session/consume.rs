@@ -9,7 +9,7 @@ use crate::arguments::QueueType;
 use crate::broker::Gauge;
 use crate::ids::Seq;
 use crate::message::{FieldTable, Table};
-use crate::queue::{ConsumerAddress, ConsumerKey, Subscription};
+use crate::queue::{ConsumerAddress, ConsumerKey, GrantedCredit, Subscription};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, REPLY_PREFIX, REPLY_TO, unique_name};
 
@@ -48,6 +48,8 @@ pub struct SubscribeRequest<'a> {
     /// Deliveries count as acknowledged when they are sent.
     pub no_ack: bool,
     pub exclusive: bool,
+    /// It gets only what [`SessionChannel::grant`] allows.
+    pub waits_for_credit: bool,
     pub arguments: ConsumerArguments,
 }
 
@@ -57,7 +59,8 @@ impl SessionChannel<'_> {
         self.apply_credit(credit);
     }
 
-    pub(super) fn apply_credit(&mut self, credit: Credit) {
+    /// As [`Self::set_credit`], for a limit that only later consumers have.
+    pub fn apply_credit(&mut self, credit: Credit) {
         let deliveries = self.state.deliveries.get_or_insert_default();
         match credit {
             Credit::PerConsumer(limit) => {
@@ -104,13 +107,14 @@ impl SessionChannel<'_> {
         tag: &Arc<str>,
         address: ConsumerAddress,
     ) -> Result<DeliverySource> {
-        let SubscribeRequest { no_ack, exclusive, arguments, .. } = request;
+        let SubscribeRequest { no_ack, exclusive, waits_for_credit, arguments, .. } = request;
         let consumer = ConsumerRecord {
             tag: tag.clone(),
             queue: queue.id,
             no_ack,
             exclusive: exclusive && queue.kind() == QueueType::Classic,
             prefetch: self.state.deliveries.get_or_insert_default().prefetch,
+            granted: if waits_for_credit { GrantedCredit::NONE } else { GrantedCredit::UNLIMITED },
             arguments: arguments.table,
             offset: None,
         };
@@ -150,6 +154,7 @@ impl SessionChannel<'_> {
             exclusive: consumer.exclusive,
             is_resumed,
             prefetch: consumer.prefetch,
+            granted: consumer.granted,
             window: self.state.deliveries.get_or_insert_default().window.clone(),
             priority: 0,
             arguments: consumer.arguments.clone(),

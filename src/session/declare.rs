@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{RecordUpdate, Result, SessionChannel};
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
+
+use super::{RecordUpdate, Result, SessionChannel, SessionError};
 use crate::broker::RequestOutcome;
 use crate::broker::access::Permission;
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
 use crate::services::acting_as;
 use crate::store::Ticket;
+use crate::sys::blocking::in_place;
 use crate::vhost::{
     Binding, DeleteConditions, Endpoint, ExchangeDeclaration, HostedQueue, QueueDeclaration, check_not_default,
 };
 
 const GENERATED_PREFIX: &str = "amq.gen-";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueRequest {
     /// The broker makes one up if this is empty.
     pub name: Arc<str>,
@@ -55,6 +59,48 @@ impl SessionChannel<'_> {
             self.context.vhost.exchange(name)?;
         }
         Ok(())
+    }
+
+    /// Fails unless the user may publish to `exchange`, and both it and any `queue` exist.
+    pub fn check_target(&mut self, exchange: &str, queue: Option<&str>) -> Result<()> {
+        if exchange == super::DELIVERY_EXCHANGE {
+            return Ok(());
+        }
+        self.context.authorize(Permission::Write, ResourceKind::Exchange, exchange)?;
+        let vhost = &self.context.vhost;
+        vhost.check_publishable(exchange)?;
+        if let Some(name) = queue.filter(|name| vhost.reply_address_exists(name) != Some(true)) {
+            vhost.queue(name)?;
+        }
+        Ok(())
+    }
+
+    /// It takes no permission, as a passive declare takes none.
+    pub fn queue(&self, name: &str) -> Option<Arc<HostedQueue>> {
+        self.context.vhost.queue(name).ok()
+    }
+
+    /// It takes a permission to read from or to write to `destination`.
+    pub fn bindings_to(&mut self, destination: &Endpoint) -> Result<Vec<Binding>> {
+        let mut check = |permission| self.context.authorize(permission, destination.kind(), destination.name());
+        check(Permission::Read)
+            .or_else(|error| if error.is_undecided() { Err(error) } else { check(Permission::Write) })?;
+        Ok(self.context.vhost.bindings_to(destination))
+    }
+
+    pub fn alter_queue(&mut self, name: &str, arguments: FieldTable) -> Result<Ticket> {
+        if self.is_applied() {
+            return Ok(Ticket::NONE);
+        }
+        self.context.refresh_permissions();
+        let super::SessionContext { broker, vhost, authorizer, .. } = &*self.context;
+        let queue = vhost.queue_for(name, self.context.connection_id())?;
+        authorizer.check_alteration(&queue, arguments.view())?;
+        // Planning waits only if it has to read the messages' priorities.
+        let planned = vhost.plan_alteration(&queue, arguments).now_or_never();
+        let alteration = planned.ok_or(SessionError::AlterationAddsPriorities)??;
+        in_place(|| broker.alter_queue::<SessionError>(vhost, &queue, alteration, |_| Ok(())))?;
+        Ok(self.latest_ticket())
     }
 
     pub fn declare_exchange(&mut self, declaration: ExchangeDeclaration) -> Result<Ticket> {

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::notes::DeliveryNotes;
 use super::timeouts::Timeouts;
-use super::{DeliveredMessage, DeliveryId, EventSink, RecordUpdate, SessionChannel, SessionContext, SessionEvent};
+use super::{DeliveredMessage, EventSink, RecordUpdate, SessionChannel, SessionContext, SessionEvent};
 use crate::broker::{ChannelStats, Gauge};
 use crate::collections::SeqMap;
 use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
@@ -153,12 +153,8 @@ impl SessionChannel<'_> {
                 continue;
             };
             deliveries.last_id += 1;
-            let delivery = DeliveredMessage {
-                id: DeliveryId(deliveries.last_id),
-                message: &lease.message,
-                properties: &lease.outgoing_properties(),
-                redelivered: lease.redelivered,
-            };
+            let properties = lease.outgoing_properties();
+            let delivery = DeliveredMessage::new(deliveries.last_id, &lease, &properties);
             sink.event(number, SessionEvent::Delivered { consumer: tag, delivery });
             stats.traffic.count(if *no_ack { Count::DeliveredNoAck } else { Count::Delivered }, 1);
             stats.traffic.count(Count::Redelivered, lease.redelivered.into());

@@ -23,6 +23,10 @@ pub enum SessionError {
     NoSuchVhost(Box<str>),
     #[error("access to vhost '{vhost}' refused for user '{user}'")]
     VhostRefused { vhost: Box<str>, user: Box<str> },
+    #[error("the connection is open already")]
+    AlreadyOpen,
+    #[error("only an operator can give priorities to a queue that has messages")]
+    AlterationAddsPriorities,
 
     #[error("the exchange's name is not UTF-8")]
     ExchangeNotUtf8,

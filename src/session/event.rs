@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::Message;
+use crate::queue::Lease;
+use crate::time::Timestamp;
 use crate::vhost::PublishReport;
 
 /// A channel numbers its deliveries from 1, in the order in which they go out.
@@ -16,6 +18,18 @@ pub struct DeliveredMessage<'a> {
     /// The message's properties as its receiver gets them, which can differ from the stored ones.
     pub properties: &'a [u8],
     pub redelivered: bool,
+    /// How often it has been requeued.
+    pub returns: u32,
+    pub enqueued_at: Timestamp,
+}
+
+impl<'a> DeliveredMessage<'a> {
+    #[inline(always)]
+    pub(super) fn new(id: u64, lease: &'a Lease, properties: &'a [u8]) -> Self {
+        let Lease { message, redelivered, .. } = lease;
+        let (returns, enqueued_at) = (lease.returns(), lease.enqueued_at());
+        Self { id: DeliveryId(id), message, properties, redelivered: *redelivered, returns, enqueued_at }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +40,8 @@ pub enum SessionEvent<'a> {
     Got { delivery: DeliveredMessage<'a>, remaining: u64 },
     /// The answer to a get that found no message.
     GotNothing,
-    /// A mandatory message reached no queue. This comes before its confirm.
-    Returned { message: &'a Message, properties: &'a [u8] },
+    /// A mandatory message reached no queue. This comes before its confirm, which has this `number`.
+    Returned { message: &'a Message, properties: &'a [u8], number: u64 },
     /// The `count` publishes that end with number `last` are accepted, and synced if they are durable. A channel
     /// numbers its publishes from 1, beginning when confirms are enabled.
     Confirmed { last: u64, count: u64 },

@@ -183,7 +183,7 @@ impl FlowControl {
         self.throttled || self.paused_until.is_some() || self.unfinished > 0
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.paused_until
     }
 }

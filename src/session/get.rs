@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::deliver::DeliverySource;
-use super::{DeliveredMessage, DeliveryId, EventSink, Result, SessionChannel, SessionError, SessionEvent};
+use super::{DeliveredMessage, EventSink, Result, SessionChannel, SessionError, SessionEvent};
 use crate::broker::Gauge;
 use crate::broker::access::Permission;
 use crate::queue::{Acking, DropCause, GetOutcome, Lease, Settlement};
@@ -97,12 +97,8 @@ impl SessionChannel<'_> {
         let no_ack = ack_mode.is_no_ack();
         let deliveries = self.state.deliveries.get_or_insert_default();
         deliveries.last_id += 1;
-        let delivery = DeliveredMessage {
-            id: DeliveryId(deliveries.last_id),
-            message: &lease.message,
-            properties: &lease.outgoing_properties(),
-            redelivered: lease.redelivered,
-        };
+        let properties = lease.outgoing_properties();
+        let delivery = DeliveredMessage::new(deliveries.last_id, &lease, &properties);
         sink.event(self.state.number, SessionEvent::Got { delivery, remaining });
         let stats = &self.state.stats;
         stats.traffic.count(if no_ack { Count::GotNoAck } else { Count::Got }, 1);

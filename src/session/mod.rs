@@ -33,7 +33,7 @@
 //! let mut channel = session.open_channel(1)?;
 //! channel.enable_confirms()?;
 //! channel.subscribe(SubscribeRequest { queue: "orders", ..Default::default() })?;
-//! channel.publish(&order, false, &mut events)?;
+//! channel.publish(&mut order, false, &mut events)?;
 //! channel.flush(&mut events)?;
 //!
 //! session.notified().await;
@@ -48,9 +48,11 @@
 
 mod assembly;
 mod channel;
+mod commit;
 mod confirms;
 mod consume;
 mod context;
+mod credit;
 mod declare;
 mod deliver;
 mod error;
@@ -87,6 +89,7 @@ pub use flow::FlowControl;
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
 pub use settle::DeliveryRange;
+pub use transaction::MAX_UNCOMMITTED_BYTES;
 
 use crate::audit::AuditRecord;
 use crate::auth::{Authorizer, Principal};
@@ -161,7 +164,7 @@ impl Session {
         let vhost = broker.vhost(vhost_name).ok_or_else(|| SessionError::NoSuchVhost(vhost_name.into()))?;
         let authorizer = match &negotiated.link_user {
             Some(user) => Authorizer::for_link(&broker, user, vhost.clone()),
-            None => Authorizer::new(&broker, principal, vhost.clone()),
+            None => Authorizer::for_client(&broker, principal, vhost.clone(), negotiated.client_id.clone()),
         };
         if !if is_resumed { authorizer.may_stay() } else { authorizer.may_enter(Some(peer.remote.ip()))? } {
             let refusal =

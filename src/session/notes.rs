@@ -93,7 +93,7 @@ impl SessionChannel<'_> {
         Ok(())
     }
 
-    pub(super) fn note_reason(&mut self, id: DeliveryId, reason: Bytes) -> Result<()> {
+    pub fn note_reason(&mut self, id: DeliveryId, reason: Bytes) -> Result<()> {
         let Some(note) = self.state.deliveries.as_mut().and_then(|deliveries| deliveries.note_of(id)) else {
             return Ok(());
         };

@@ -10,7 +10,7 @@ use super::{
     DELIVERY_EXCHANGE, EventSink, RecordUpdate, Result, SessionChannel, SessionContext, SessionError, SessionEvent,
 };
 use crate::broker::access::Permission;
-use crate::message::{Message, Properties, Property};
+use crate::message::{Message, Parts, Properties, Property};
 use crate::resource::ResourceKind;
 use crate::services::Count;
 use crate::store::{Extent, Ticket};
@@ -20,6 +20,8 @@ use crate::vhost::{Finished, Publication, REPLY_TO};
 const LARGE_HEAD: usize = 4096;
 /// A larger buffer for message heads is not kept between batches.
 const KEPT_HEAD: usize = 256;
+/// The properties that the broker has to check.
+const MEANINGFUL: [Property; 4] = [Property::Headers, Property::ReplyTo, Property::Expiration, Property::UserId];
 
 /// How far the message that is being published has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +73,10 @@ impl PublishState {
         self.is_assembling
     }
 
+    pub fn unrouted_count(&self) -> usize {
+        self.batch.len() - self.routed_count
+    }
+
     /// Forgets every message that has not been routed.
     pub fn abandon(&mut self, context: &mut SessionContext) {
         self.drop_batch(context);
@@ -102,16 +108,48 @@ impl PublishState {
 }
 
 impl SessionChannel<'_> {
-    /// Checks a whole message, and adds it to the batch or the transaction. Returns false, without taking it, if
+    /// Checks a whole message, and moves it to the batch or the transaction. Returns false, without taking it, if
     /// earlier work has to be flushed first.
-    pub fn publish(&mut self, message: &Message, mandatory: bool, sink: &mut impl EventSink) -> Result<bool> {
-        if !self.begin_publish(message.exchange(), message.routing_key(), mandatory, sink)? {
+    #[inline]
+    pub fn publish(&mut self, message: &mut Message, mandatory: bool, sink: &mut impl EventSink) -> Result<bool> {
+        self.publish_and(message, mandatory, sink, |_, _| Ok(Ticket::NONE))
+    }
+
+    /// As [`Self::publish`], and has `store` record something of a message that has passed the checks. Its confirm waits
+    /// for the ticket that this gives.
+    #[inline]
+    pub fn publish_and(
+        &mut self,
+        message: &mut Message,
+        mandatory: bool,
+        sink: &mut impl EventSink,
+        store: impl FnOnce(&mut Self, &Message) -> Result<Ticket>,
+    ) -> Result<bool> {
+        let Parts { exchange, routing_key, properties, body } = message.parts();
+        if !self.prepare_publish(exchange, routing_key, sink)? {
             return Ok(false);
         }
-        self.context.broker.check_size(message.body().len() as u64)?;
-        let message = self.validate(message.clone())?;
-        self.add_message(message)?;
+        self.context.broker.check_size(body.len() as u64)?;
+        if properties.has_any(&MEANINGFUL) {
+            *message = self.validate(message.clone())?;
+        }
+        if !self.is_applied() {
+            let ticket = store(self, message)?;
+            self.state.confirms.iter_mut().for_each(|confirms| confirms.earliest = confirms.earliest.max(ticket));
+        }
+        self.state.publishing.mandatory = mandatory;
+        self.add_message(std::mem::take(message))?;
         Ok(true)
+    }
+
+    /// Checks a message of [`Self::commit_all`], and returns the one to route.
+    pub(super) fn check_for_transaction(&mut self, message: &Message) -> Result<Message> {
+        let Parts { exchange, routing_key, body, .. } = message.parts();
+        // The channel has been flushed, so nothing has to come first.
+        self.prepare_publish(exchange, routing_key, &mut ())?;
+        self.context.broker.check_size(body.len() as u64)?;
+        self.check_publishable()?;
+        self.validate(message.clone())
     }
 
     /// Begins a message. Returns false, without beginning it, if earlier work has to be flushed first.
@@ -123,6 +161,20 @@ impl SessionChannel<'_> {
         mandatory: bool,
         sink: &mut impl EventSink,
     ) -> Result<bool> {
+        if !self.prepare_publish(exchange, routing_key, sink)? {
+            return Ok(false);
+        }
+        let publishing = &mut self.state.publishing;
+        publishing.head.clear();
+        Message::write_address(&mut publishing.head, exchange, routing_key);
+        publishing.is_assembling = true;
+        publishing.mandatory = mandatory;
+        Ok(true)
+    }
+
+    /// Makes the batch one for `exchange`, and checks the permissions. Returns false if earlier work has to be flushed first.
+    #[inline(always)]
+    fn prepare_publish(&mut self, exchange: &[u8], routing_key: &[u8], sink: &mut impl EventSink) -> Result<bool> {
         if self.must_settle_first() && !self.flush(sink)? {
             return Ok(false);
         }
@@ -138,11 +190,6 @@ impl SessionChannel<'_> {
             self.state.publishing.permitted_in = None;
         }
         self.authorize_publish(routing_key).or_else(|error| self.unless_accepted(error))?;
-        let publishing = &mut self.state.publishing;
-        publishing.head.clear();
-        Message::write_address(&mut publishing.head, exchange, routing_key);
-        publishing.is_assembling = true;
-        publishing.mandatory = mandatory;
         self.state.input.begin_request();
         Ok(true)
     }
@@ -317,8 +364,7 @@ impl SessionChannel<'_> {
     /// Checks the properties that mean something to the broker, and returns the message to route.
     #[inline(always)]
     fn validate(&self, message: Message) -> Result<Message> {
-        let meaningful = [Property::Headers, Property::ReplyTo, Property::Expiration, Property::UserId];
-        if !message.properties().has_any(&meaningful) {
+        if !message.properties().has_any(&MEANINGFUL) {
             Ok(message)
         } else if self.context.recorder.is_some() && self.was_accepted() {
             Ok(self.validate_properties(message.clone()).unwrap_or(message))
@@ -458,12 +504,14 @@ impl SessionChannel<'_> {
         let traffic = &self.state.stats.traffic;
         traffic.count_published(batch.iter().map(|publication| publication.size as usize));
         let mut last_unroutable = None;
-        for Publication { message, mandatory, .. } in batch.iter().filter(|publication| !publication.routed) {
+        for (index, Publication { message, mandatory, .. }) in batch.iter().enumerate().filter(|(_, each)| !each.routed)
+        {
             last_unroutable = Some(message);
             if *mandatory {
                 traffic.count(Count::Returned, 1);
                 let properties = &message.outgoing_properties();
-                sink.event(self.state.number, SessionEvent::Returned { message, properties });
+                let number = self.state.confirms.as_ref().map_or(0, |confirms| confirms.published() + index as u64 + 1);
+                sink.event(self.state.number, SessionEvent::Returned { message, properties, number });
             } else {
                 traffic.count(Count::Dropped, 1);
             }

@@ -58,7 +58,7 @@ impl InProcessClient {
         let mut channel = self.session.channel(1).unwrap();
         for body in bodies {
             let message = Message::new(b"", queue.as_bytes(), persistent, body.as_bytes());
-            assert!(channel.publish(&message, true, &mut self.events).unwrap());
+            assert!(channel.publish(&mut message.clone(), true, &mut self.events).unwrap());
         }
         assert!(channel.flush(&mut self.events).unwrap());
     }
@@ -158,7 +158,7 @@ async fn a_transient_dead_letter_from_a_quorum_queue_is_delivered_only_after_its
 
     let paused = commits.lock().await;
     let mut channel = client.session.channel(1).unwrap();
-    assert!(channel.publish(&Message::new(b"", b"source", Properties::default(), b"a"), true, &mut ()).unwrap());
+    assert!(channel.publish(&mut Message::new(b"", b"source", Properties::default(), b"a"), true, &mut ()).unwrap());
     assert!(channel.flush(&mut ()).unwrap());
     assert!(!client.session.take_mail(&mut client.events), "a crash now would make it die again");
     drop(paused);

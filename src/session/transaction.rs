@@ -8,12 +8,12 @@ use crate::broker::{ChannelStats, Gauge, RequestOutcome};
 use crate::budget;
 use crate::message::Message;
 use crate::queue::{PrefetchWindow, Settlement};
-use crate::store::{Extent, Ticket};
+use crate::store::{Extent, Store, Ticket};
 use crate::sys::blocking::in_place_if;
 use crate::vhost::Publication;
 
 /// How much a session's open transactions may hold. The last message may pass it, so that any one message fits.
-const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
+pub const MAX_UNCOMMITTED_BYTES: usize = 64 << 20;
 /// A transaction of more bytes or settlements than this waits until the store has caught up with earlier ones.
 const LARGE_BYTES: usize = 1 << 20;
 const LARGE_SETTLEMENTS: usize = 4096;
@@ -46,6 +46,13 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    /// One that is to be committed at once.
+    pub fn of(publications: Vec<Publication>, context: &mut SessionContext) -> Self {
+        let bytes = publications.iter().map(|each| each.message.bytes().len()).sum();
+        context.uncommitted_bytes += bytes;
+        Self { publications, bytes, ..Self::default() }
+    }
+
     /// Counts a message of `size` bytes, and returns what it was counted as.
     fn admit(&mut self, size: usize, stats: &ChannelStats, context: &mut SessionContext) -> Result<usize> {
         if context.uncommitted_bytes > MAX_UNCOMMITTED_BYTES {
@@ -194,11 +201,20 @@ impl SessionChannel<'_> {
     /// Applies the transaction, and begins the next. Returns the ticket that covers it, or `None` if it has to wait
     /// for a lock or for the store. In that case nothing has changed: [`Self::defer`], and call this again.
     pub fn commit(&mut self, sink: &mut impl EventSink) -> Result<Option<Ticket>> {
+        Ok(self.commit_with(sink, &mut |_| {})?.map(|(ticket, _)| ticket))
+    }
+
+    /// As [`Self::commit`], in one change with what `also` stores. Also returns whether any message has reached a queue.
+    pub(super) fn commit_with(
+        &mut self,
+        sink: &mut impl EventSink,
+        also: &mut dyn FnMut(&Store),
+    ) -> Result<Option<(Ticket, bool)>> {
         let is_large = self.state.transaction.as_ref().ok_or(SessionError::NotTransactional)?.is_large();
         let services = self.context.vhost.services.clone();
         let large_write = if is_large { services.store.try_large_write() } else { None };
         let must_wait = is_large && large_write.is_none();
-        let ticket = if must_wait { None } else { in_place_if(is_large, || self.try_commit(sink))? };
+        let ticket = if must_wait { None } else { in_place_if(is_large, || self.try_commit(sink, also))? };
         if ticket.is_none() {
             self.context.flow.back_off();
         }
@@ -206,7 +222,11 @@ impl SessionChannel<'_> {
     }
 
     /// Returns `None`, with nothing changed, if another change has a lock that this one needs.
-    fn try_commit(&mut self, sink: &mut impl EventSink) -> Result<Option<Ticket>> {
+    fn try_commit(
+        &mut self,
+        sink: &mut impl EventSink,
+        also: &mut dyn FnMut(&Store),
+    ) -> Result<Option<(Ticket, bool)>> {
         let earlier = self.earlier_outcome().map(|outcome| outcome.cloned());
         let transaction = self.state.transaction.as_mut().ok_or(SessionError::NotTransactional)?;
         transaction.read_spool(self.context)?;
@@ -227,6 +247,13 @@ impl SessionChannel<'_> {
             let settled = transaction.settlements.drain(..).map(|each| (each.delivery, each.outcome)).collect();
             deliveries.apply_settlements(settled, &mut change, &self.state.stats, self.context);
         }
+        let store = &vhost.services.store;
+        let mut also_stored = Ticket::NONE;
+        if earlier.is_none() && self.state.confirms.is_some() {
+            change.enter();
+            also(store);
+            also_stored = store.latest();
+        }
         if self.context.recorder.is_some() && earlier.is_none() {
             let outcome = transaction.outcome();
             self.store_applied(outcome);
@@ -239,7 +266,7 @@ impl SessionChannel<'_> {
             return Err(self.context.cut());
         }
         self.report_routed(&publications, sink);
-        Ok(Some(finished.ticket))
+        Ok(Some((finished.ticket.max(also_stored), publications.iter().any(|each| each.routed))))
     }
 
     /// Drops the transaction's publishes. The deliveries that it settled are unsettled again.

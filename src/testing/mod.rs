@@ -55,6 +55,7 @@ struct ServerHandles {
     http_url: String,
     amqp_port: u16,
     http_port: u16,
+    protocol_ports: Vec<(&'static str, u16)>,
     management: Arc<Management>,
     failure: Failure,
     runtime: Handle,
@@ -107,6 +108,12 @@ impl TestBroker {
     /// It stays the same through crashes and resets.
     pub fn amqp_port(&self) -> u16 {
         self.handles.amqp_port
+    }
+
+    /// The port that `mqtt_port`, `stomp_port`, `web_mqtt_port` or `web_stomp_port` has got. Set it to 0 to have a
+    /// free one. `None` if that listener is off.
+    pub fn port_of(&self, setting: &str) -> Option<u16> {
+        self.handles.protocol_ports.iter().find(|(name, _)| *name == setting).map(|(_, port)| *port)
     }
 
     /// It stays the same through crashes and resets.
@@ -247,6 +254,7 @@ async fn serve(config: Config, started: Sender<Result<ServerHandles, TestError>>
                 http_url: server.http_url(),
                 amqp_port: server.amqp_addr().port(),
                 http_port: server.http_addr().port(),
+                protocol_ports: server.protocol_ports(),
                 management: server.management().clone(),
                 failure: server.failure().clone(),
                 runtime: Handle::current(),

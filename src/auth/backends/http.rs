@@ -74,13 +74,14 @@ impl HttpBackend {
                 add("permission", &permission.to_string());
                 &self.resource
             }
-            Question::Topic { vhost, exchange, permission, key } => {
+            Question::Topic { vhost, exchange, permission, key, client_id } => {
                 add("vhost", vhost);
                 add("resource", "topic");
                 add("name", exchange);
                 add("permission", &permission.to_string());
                 add("variable_map.username", &subject.name);
                 add("variable_map.vhost", vhost);
+                client_id.iter().for_each(|id| add("variable_map.client_id", id));
                 fields.push(("routing_key", key.clone()));
                 &self.topic
             }

@@ -1,10 +1,14 @@
 //! What one user may do in one virtual host.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::Pattern;
 use crate::resource::Permission;
 use crate::sys::hash::HashMap;
+
+const CLIENT_ID: &str = "{client_id}";
 
 /// The names of the queues and exchanges that a user may use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,11 +47,19 @@ pub struct TopicPermissions {
 }
 
 impl TopicPermissions {
-    /// Fills in `{username}` and `{vhost}`, as literal text. `None` allows nothing.
-    fn expand(&self, pattern: &Pattern) -> Option<Pattern> {
+    /// Fills in the variables, as literal text. `None` allows nothing.
+    fn expand(&self, pattern: &Pattern, client_id: Option<&str>) -> Option<Pattern> {
         let user = fancy_regex::escape(&self.user);
         let vhost = fancy_regex::escape(&self.vhost);
-        Pattern::new(&pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost)).ok()
+        // Escaping has put a backslash before each brace of a value, so no value is taken for a variable.
+        let text = pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost);
+        let text = client_id.map_or(text.clone(), |id| text.replace(CLIENT_ID, &fancy_regex::escape(id)));
+        Pattern::new(&text).ok()
+    }
+
+    fn patterns(&self, client_id: Option<&str>) -> (String, TopicPatterns) {
+        let [write, read] = [&self.write, &self.read].map(|pattern| self.expand(pattern, client_id));
+        (self.exchange.clone(), TopicPatterns { write, read })
     }
 }
 
@@ -64,16 +76,30 @@ pub struct Grant {
     permissions: Permissions,
     /// By the name of the exchange.
     topics: HashMap<String, TopicPatterns>,
+    /// The topic permissions that differ with the client id.
+    per_client: Vec<TopicPermissions>,
 }
 
 impl Grant {
     pub fn new<'a>(permissions: Permissions, given: impl Iterator<Item = &'a TopicPermissions>) -> Self {
-        let mut topics = HashMap::default();
+        let mut grant = Self { permissions, topics: HashMap::default(), per_client: Vec::new() };
         for topic in given {
-            let patterns = TopicPatterns { write: topic.expand(&topic.write), read: topic.expand(&topic.read) };
-            topics.insert(topic.exchange.clone(), patterns);
+            grant.topics.extend([topic.patterns(None)]);
+            if [&topic.write, &topic.read].iter().any(|pattern| pattern.as_str().contains(CLIENT_ID)) {
+                grant.per_client.push(topic.clone());
+            }
         }
-        Self { permissions, topics }
+        grant
+    }
+
+    /// What a client with this id may do.
+    pub fn for_client(self: Arc<Self>, client_id: Option<&str>) -> Arc<Self> {
+        if client_id.is_none() || self.per_client.is_empty() {
+            return self;
+        }
+        let mut topics = self.topics.clone();
+        topics.extend(self.per_client.iter().map(|topic| topic.patterns(client_id)));
+        Arc::new(Self { permissions: self.permissions.clone(), topics, per_client: Vec::new() })
     }
 
     pub fn permissions(&self) -> &Permissions {

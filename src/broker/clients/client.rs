@@ -17,6 +17,34 @@ use crate::sys::sync::Mutex;
 use crate::time::WallTime;
 use crate::vhost::Vhost;
 
+/// The names by which operators see the protocols, which are RabbitMQ's.
+const PROTOCOLS: [&str; 14] = [
+    "AMQP 0-9-1",
+    "AMQP 1-0",
+    "MQTT 3-1",
+    "MQTT 3-1-1",
+    "MQTT 5-0",
+    "STOMP 1.0",
+    "STOMP 1.1",
+    "STOMP 1.2",
+    "Web MQTT 3-1",
+    "Web MQTT 3-1-1",
+    "Web MQTT 5-0",
+    "Web STOMP 1.0",
+    "Web STOMP 1.1",
+    "Web STOMP 1.2",
+];
+
+/// For a name that may have come from another node. It is empty if it is no protocol's.
+pub fn known_protocol(name: &str) -> &'static str {
+    PROTOCOLS.into_iter().find(|known| *known == name).unwrap_or_default()
+}
+
+/// The same for a mechanism of SASL.
+pub fn known_mechanism(name: &str) -> &'static str {
+    crate::config::MECHANISMS.into_iter().find(|known| *known == name).unwrap_or_default()
+}
+
 /// What the handshake settled.
 #[derive(Clone, Debug, Default)]
 pub struct Negotiated {
@@ -28,6 +56,8 @@ pub struct Negotiated {
     /// Only the local end of a link has this. It has not logged in.
     pub link_user: Option<LinkUser>,
     pub mechanism: &'static str,
+    /// Only MQTT has this.
+    pub client_id: Option<Arc<str>>,
     pub properties: FieldTable,
     /// 0 for no limit.
     pub channel_max: u16,

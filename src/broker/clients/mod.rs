@@ -6,12 +6,12 @@ mod client;
 mod held;
 mod peer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 pub use channel_stats::{ChannelStats, Gauge};
-pub use client::{Client, Negotiated, has_capability};
+pub use client::{Client, Negotiated, has_capability, known_mechanism, known_protocol};
 pub use held::{HeldDelivery, HeldQuery};
 pub use peer::{Peer, PeerCertificate, TlsSession};
 
@@ -37,6 +37,8 @@ struct ClientTable {
     by_vhost: HashMap<Arc<str>, u64>,
     /// Only the broker's own users have limits.
     by_user: HashMap<String, UserCounts>,
+    /// The connections that have a client id.
+    by_client_id: BTreeSet<(Arc<str>, ConnectionId)>,
     /// Why no more are admitted.
     closed: Option<CloseReason>,
 }
@@ -81,6 +83,15 @@ impl Clients {
     pub fn find_by_socket(&self, peer: &Peer) -> Option<Arc<Client>> {
         let is_same = |client: &&Arc<Client>| client.peer.remote == peer.remote && client.peer.local == peer.local;
         self.table.lock().clients.values().find(is_same).cloned()
+    }
+
+    /// The older connections that have the client id of `client`, in its virtual host.
+    pub fn predecessors_of(&self, client: &Client) -> Vec<Arc<Client>> {
+        let Some(name) = &client.negotiated.client_id else { return Vec::new() };
+        let table = self.table.lock();
+        let older = table.by_client_id.range((name.clone(), ConnectionId::new(0))..(name.clone(), client.id));
+        let older = older.filter_map(|(_, id)| table.clients.get(id));
+        older.filter(|other| Arc::ptr_eq(&other.vhost, &client.vhost)).cloned().collect()
     }
 
     /// What the channels of each of `vhosts` have done. No channel closes meanwhile, so the counts never fall.
@@ -164,6 +175,7 @@ impl Clients {
             close_request: Mutex::default(),
         });
         table.clients.insert(client.id, client.clone());
+        table.by_client_id.extend(client.negotiated.client_id.clone().map(|name| (name, client.id)));
         if is_new {
             client.report_connection("connection.created");
         }
@@ -172,8 +184,11 @@ impl Clients {
 
     /// Removes a connection whose channels are closed.
     pub fn remove(&self, client: &Client) {
-        let ClientTable { clients, by_vhost, by_user, .. } = &mut *self.table.lock();
+        let ClientTable { clients, by_vhost, by_user, by_client_id, .. } = &mut *self.table.lock();
         clients.remove(&client.id);
+        if let Some(name) = &client.negotiated.client_id {
+            by_client_id.remove(&(name.clone(), client.id));
+        }
         if let Some(count) = by_vhost.get_mut(&client.vhost.name) {
             *count -= 1;
             if *count == 0 {

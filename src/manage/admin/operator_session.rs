@@ -50,7 +50,7 @@ impl OperatorSession {
         }
         self.channel().enable_confirms().map_err(with_reply_code)?;
         // The channel is new, so it has no earlier work that the message could have to wait for.
-        self.channel().publish(message, true, answer).map_err(with_reply_code)?;
+        self.channel().publish(&mut message.clone(), true, answer).map_err(with_reply_code)?;
         while !self.channel().flush(answer).map_err(with_reply_code)? {
             crate::sys::clock::sleep(BUSY_PAUSE).await;
         }

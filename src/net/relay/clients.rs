@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::inbox::RelayInbox;
-use super::kept::SharedRoom;
 use super::messages::{FromSession, LinkSender, ToEntry, ToLeader};
 use crate::broker::CloseReason;
 use crate::ids::SessionId;
+use crate::net::kept::SharedRoom;
 use crate::store::Disk;
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;

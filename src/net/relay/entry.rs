@@ -4,7 +4,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::marker::PhantomData;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::clients::{EntryEvent, RelayedClients, Uplink};
 use super::inbox::RelayInbox;
-use super::messages::{Attachment, FromClient, FromSession, ToLeader};
+use super::messages::{Attachment, FromClient, FromSession, RelayedInput, ToLeader};
 use super::unfinished::UnfinishedInput;
 use super::unread::UnreadOutput;
 use crate::broker::{CloseReason, Peer};
@@ -56,6 +56,8 @@ pub enum ClientFrame {
 
 /// What an entry node needs to know of a protocol.
 pub trait RelayFraming {
+    const INPUT: RelayedInput;
+    /// Empty if the relay is to see to no heartbeats.
     const HEARTBEAT: &[u8];
 
     /// `is_first` says that the client has sent nothing before `input`.
@@ -86,7 +88,7 @@ struct LinkCounts {
     reported_written: u64,
 }
 
-struct Relay<F> {
+pub struct Relay<F> {
     clients: Arc<RelayedClients>,
     id: SessionId,
     peer: Peer,
@@ -110,51 +112,68 @@ struct Relay<F> {
     framing: PhantomData<fn() -> F>,
 }
 
-/// Serves a client of a cluster. If `closing` completes, the client is closed for that reason.
+/// Closes one relayed client.
+pub struct RelayCloser(Arc<RelayInbox<EntryEvent>>);
+
+impl RelayCloser {
+    /// Waits until the client has been served. If `closing` completes first, the client is closed for that reason.
+    pub async fn watch(self, mut serving: Pin<&mut impl Future>, closing: impl Future<Output = CloseReason>) {
+        tokio::select! {
+            biased;
+            _ = &mut serving => return,
+            reason = closing => self.0.push(EntryEvent::Close(reason)),
+        }
+        serving.await;
+    }
+}
+
+/// Serves a client of a cluster, which has sent `first_input` so far. See [`RelayCloser::watch`] for `closing`.
 pub async fn relay<F: RelayFraming>(
     clients: Arc<RelayedClients>,
     stream: impl ClientStream,
     peer: Peer,
+    first_input: &[u8],
     closing: impl Future<Output = CloseReason>,
 ) {
-    let id = SessionId::random();
-    let inbox = clients.add(id);
-    let relay = Relay::<F> {
-        input: UnfinishedInput::new(clients.input_room.clone()),
-        output: UnreadOutput::new(clients.output_room.clone()),
-        inbox: inbox.clone(),
-        clients,
-        id,
-        peer,
-        link: None,
-        counts: LinkCounts::default(),
-        interrupted_since: None,
-        record: SessionRecord::default(),
-        receipt: None,
-        phase: RelayPhase::Relaying,
-        heartbeat: None,
-        blocked_by_leader: None,
-        is_told_blocked: false,
-        has_input: false,
-        is_malformed: false,
-        has_hung_up: false,
-        is_hang_up_sent: false,
-        framing: PhantomData,
-    };
-    let mut serving = pin!(async {
+    let (mut relay, closer) = Relay::<F>::new(clients, peer);
+    relay.relay_frames(first_input);
+    let serving = pin!(async {
         if let Some(relay) = serve_until_lost(stream, |_| relay).await {
             Box::pin(relay.finish_input()).await;
         }
     });
-    tokio::select! {
-        biased;
-        () = &mut serving => return,
-        reason = closing => inbox.push(EntryEvent::Close(reason)),
-    }
-    serving.await;
+    closer.watch(serving, closing).await;
 }
 
 impl<F: RelayFraming> Relay<F> {
+    pub fn new(clients: Arc<RelayedClients>, peer: Peer) -> (Self, RelayCloser) {
+        let id = SessionId::random();
+        let inbox = clients.add(id);
+        let relay = Self {
+            input: UnfinishedInput::new(clients.input_room.clone()),
+            output: UnreadOutput::new(clients.output_room.clone()),
+            inbox: inbox.clone(),
+            clients,
+            id,
+            peer,
+            link: None,
+            counts: LinkCounts::default(),
+            interrupted_since: None,
+            record: SessionRecord::default(),
+            receipt: None,
+            phase: RelayPhase::Relaying,
+            heartbeat: None,
+            blocked_by_leader: None,
+            is_told_blocked: false,
+            has_input: false,
+            is_malformed: false,
+            has_hung_up: false,
+            is_hang_up_sent: false,
+            framing: PhantomData,
+        };
+        (relay, RelayCloser(inbox))
+    }
+
     /// Sees to it that a leader gets what the client sent before it hung up.
     async fn finish_input(mut self) {
         self.has_hung_up = true;
@@ -171,7 +190,7 @@ impl<F: RelayFraming> Relay<F> {
         }
     }
 
-    fn is_relaying(&self) -> bool {
+    pub fn is_relaying(&self) -> bool {
         matches!(self.phase, RelayPhase::Relaying | RelayPhase::AskedToClose(..))
     }
 
@@ -217,6 +236,7 @@ impl<F: RelayFraming> Relay<F> {
         let attachment = Attachment {
             id: self.id,
             peer: self.peer.clone(),
+            input: F::INPUT,
             record: self.record.clone(),
             repeated: self.input.rewind(),
             unread: self.counts.received,
@@ -230,7 +250,9 @@ impl<F: RelayFraming> Relay<F> {
 
     fn apply(&mut self, update: RecordUpdate, now: Instant) -> io::Result<()> {
         match update {
-            RecordUpdate::Opened(ref login) => self.heartbeat = Heartbeat::new(login.heartbeat, now),
+            RecordUpdate::Opened(ref login) if !F::HEARTBEAT.is_empty() => {
+                self.heartbeat = Heartbeat::new(login.heartbeat, now)
+            }
             RecordUpdate::Progress { channel, position, wants_receipt, .. } => {
                 self.input.finish(channel, position);
                 if wants_receipt {

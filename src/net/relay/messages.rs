@@ -13,11 +13,21 @@ use crate::session::{Receipt, RecordUpdate, RepeatedInput, ResumeRefusal, Sessio
 /// Takes messages to the other end of a link, in order. It never waits.
 pub type LinkSender<M> = Arc<dyn Fn(M) + Send + Sync>;
 
+/// What an entry node passes on of a client.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum RelayedInput {
+    /// The client's own frames.
+    Amqp091,
+    /// The requests of a front end, which speaks the client's protocol on the entry node.
+    Requests,
+}
+
 /// A client as its entry node presents it to a leader.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub id: SessionId,
     pub peer: Peer,
+    pub input: RelayedInput,
     pub record: SessionRecord,
     pub repeated: Vec<RepeatedInput>,
     /// How many bytes of output the client has still to read.

@@ -6,7 +6,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `entry`, `clients` | The entry node: one client's socket, and all the clients |
-//! | `unfinished`, `unread`, `kept` | What the entry node keeps for a client: its input, its output, and the room for both |
+//! | `unfinished`, `unread` | What the entry node keeps for a client: its input and its output |
 //! | `host`, `held`, `link` | The leader: one client's connection, its output until the commit, and all of a node's |
 //! | `messages`, `inbox`, `carrier` | What passes over a link: within a node, or between two |
 
@@ -16,7 +16,6 @@ mod entry;
 mod held;
 mod host;
 mod inbox;
-mod kept;
 mod link;
 mod messages;
 #[cfg(test)]
@@ -26,7 +25,7 @@ mod unread;
 
 pub use carrier::Carrier;
 pub use clients::{LinkGuard, RelayLimits, RelayedClients};
-pub use entry::{ClientFrame, RelayFraming, relay};
+pub use entry::{ClientFrame, Relay, RelayCloser, RelayFraming, relay};
 pub use host::{HostedProtocol, host};
 pub use link::{Arrival, AttachedSession, HostedLink};
-pub use messages::{LinkSender, ToEntry, ToLeader};
+pub use messages::{Attachment, LinkSender, RelayedInput, ToEntry, ToLeader};

@@ -6,11 +6,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::carrier::Carrier;
-use super::kept::SharedRoom;
 use super::messages::{FromClient, FromSession, ToEntry, ToLeader};
 use super::unfinished::UnfinishedInput;
 use super::unread::UnreadOutput;
 use crate::ids::SessionId;
+use crate::net::kept::SharedRoom;
 use crate::session::RecordUpdate;
 use crate::store::Disk;
 use crate::sys::sync::Mutex;

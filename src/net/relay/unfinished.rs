@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::kept::{ClientRoom, KeptBytes, SharedRoom};
+use crate::net::kept::{ClientRoom, KeptBytes, SharedRoom};
 use crate::session::RepeatedInput;
 use crate::sys::hash::HashMap;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::kept::{ClientRoom, KeptBytes, OWN_ROOM, SharedRoom};
 use crate::net::Outbox;
+use crate::net::kept::{ClientRoom, KeptBytes, OWN_ROOM, SharedRoom};
 
 pub struct UnreadOutput {
     /// What the socket writes next.

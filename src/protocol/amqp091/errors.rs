@@ -104,6 +104,8 @@ impl From<SessionError> for ProtocolError {
             )),
             E::UnknownDeliveryRequest(_)
             | E::NoDeliveryTag
+            | E::AlreadyOpen
+            | E::AlterationAddsPriorities
             | E::TooManyReasons { .. }
             | E::SecondReplyConsumer
             | E::ReplyConsumerWithAcks
@@ -127,6 +129,7 @@ impl From<CloseReason> for ProtocolError {
             | CloseReason::UserDeleted(_)
             | CloseReason::ByOperator(_)
             | CloseReason::TokenExpired
+            | CloseReason::TakenOver { .. }
             | CloseReason::Cut => reason.to_string(),
         })
     }

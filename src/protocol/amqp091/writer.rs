@@ -64,7 +64,7 @@ impl EventSink for FrameWriter {
         match event {
             SessionEvent::Delivered {
                 consumer,
-                delivery: DeliveredMessage { id, message, properties, redelivered },
+                delivery: DeliveredMessage { id, message, properties, redelivered, .. },
             } => {
                 BasicDeliver {
                     consumer_tag: consumer.as_bytes(),
@@ -76,7 +76,10 @@ impl EventSink for FrameWriter {
                 .write(channel, out);
                 self.write_content(channel, message, properties);
             }
-            SessionEvent::Got { delivery: DeliveredMessage { id, message, properties, redelivered }, remaining } => {
+            SessionEvent::Got {
+                delivery: DeliveredMessage { id, message, properties, redelivered, .. },
+                remaining,
+            } => {
                 BasicGetOk {
                     delivery_tag: id.0,
                     redelivered,
@@ -88,7 +91,7 @@ impl EventSink for FrameWriter {
                 self.write_content(channel, message, properties);
             }
             SessionEvent::GotNothing => BasicGetEmpty::default().write(channel, out),
-            SessionEvent::Returned { message, properties } => {
+            SessionEvent::Returned { message, properties, .. } => {
                 BasicReturn {
                     code: 312,
                     text: b"NO_ROUTE",

@@ -205,6 +205,7 @@ impl Rig {
             exclusive: false,
             is_resumed: false,
             prefetch,
+            granted: crate::queue::GrantedCredit::UNLIMITED,
             window: Arc::default(),
             priority: 0,
             arguments: FieldTable::new(),

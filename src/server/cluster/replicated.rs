@@ -9,18 +9,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::BoundClusterPort;
 use super::hub::SessionHub;
-use super::router::AmqpRouter;
+use super::router::SessionRouter;
 use super::term::{CLOSE_TIMEOUT, ElectedTerm, ForwardedRequests};
 use super::uplink::keep_linked;
 use super::users::StoredUsers;
-use crate::broker::high_watermark;
 use crate::cluster::{ClusterCommand, Leadership, Member};
 use crate::config::{Config, NodeAddress};
 use crate::manage::admin::node::{NodeEvent, NodeState};
 use crate::net;
 use crate::net::relay::{RelayLimits, RelayedClients};
 use crate::server::ServerError;
-use crate::server::listeners::{ClientListeners, ClientProtocol};
+use crate::server::clients::{ClientServices, shared_room_size};
+use crate::server::listeners::ClientListeners;
 use crate::server::node::ServerNode;
 use crate::server::run::{NodeRun, RunError, RunTask};
 use crate::store::StoreError;
@@ -31,8 +31,6 @@ use crate::sys::failure;
 /// before those that have not logged in are closed.
 const BLOCKED_AFTER: u32 = 3;
 const LOGIN_TIMEOUT: u32 = 6;
-/// The memory for relayed input stays well under the watermark, or an unfinished message could raise an alarm for ever.
-const MAX_SHARED_ROOM: u64 = 64 << 20;
 /// How long other nodes' HTTP clients get to hear that this node stops.
 const FORWARDED_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// The pause after a leader has failed to start its broker, in which another node can be elected.
@@ -44,18 +42,15 @@ impl ServerNode {
         let election_timeout = self.config.cluster_election_timeout.to_duration();
         let limits = RelayLimits {
             frame_max: self.config.frame_max as usize,
-            shared_room: MAX_SHARED_ROOM.min(high_watermark(&self.config) / 8) as usize,
+            shared_room: shared_room_size(&self.config),
             blocked_after: BLOCKED_AFTER * election_timeout,
             login_timeout: LOGIN_TIMEOUT * election_timeout,
             failover_timeout: self.config.cluster_failover_timeout.to_duration(),
         };
         let clients = RelayedClients::new(run.disk.clone(), limits);
-        let router = Arc::new(AmqpRouter { clients: clients.clone(), drain: self.state.drain.clone() });
-        let listeners = listeners.with_handlers(|protocol| match protocol {
-            ClientProtocol::Amqp | ClientProtocol::Mqtt | ClientProtocol::Stomp | ClientProtocol::WebSocket { .. } => {
-                router.clone()
-            }
-        });
+        let sessions = SessionRouter(clients.clone());
+        let services = ClientServices::new(sessions, self.config.clone(), self.state.drain.clone(), run.disk.clone());
+        let listeners = listeners.with_handlers(|protocol| services.handler_of(protocol));
         let max_connections = self.config.max_connections;
         let state = run.state.clone();
         let stop = run.stop.clone();

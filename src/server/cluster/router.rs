@@ -1,4 +1,4 @@
-//! Takes each client of a cluster's node to the leader: AMQP over the session link, and HTTP over a stream of its own.
+//! Takes each client of a cluster's node to the leader: messaging over the session link, and HTTP over a stream of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +15,12 @@ use crate::broker::{Broker, CloseReason, Peer};
 use crate::manage::admin::node::PublishedState;
 use crate::manage::http::{HttpPeer, LeaderStream, ProxyUpstream, Site};
 use crate::net::relay::{RelayedClients, relay};
-use crate::net::{ClientHandler, ClientStream, Drain};
+use crate::net::{self, ClientStream, DrainTicket, Protocol};
 use crate::protocol::amqp091::connection::Connection;
+use crate::protocol::front_end::RelayedSession;
+use crate::server::clients::SessionSource;
 use crate::server::web;
-use crate::sys::clock::{sleep, timeout};
+use crate::sys::clock::{Instant, sleep, timeout};
 
 /// How long a request waits for a broker that a leader is still starting.
 const LEADER_WAIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -88,18 +90,28 @@ impl ProxyUpstream for HttpRouter {
     }
 }
 
-pub struct AmqpRouter {
-    pub clients: Arc<RelayedClients>,
-    pub drain: Arc<Drain>,
-}
+/// Has every client's session on the leader.
+pub struct SessionRouter(pub Arc<RelayedClients>);
 
-impl ClientHandler for AmqpRouter {
-    async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
-        let Some(mut ticket) = self.drain.admit() else { return };
-        relay::<Connection>(self.clients.clone(), stream, peer, ticket.turn()).await;
+impl SessionSource for SessionRouter {
+    type Access = RelayedSession;
+
+    async fn serve_amqp091(&self, stream: impl ClientStream, peer: &Peer, header: [u8; 8], ticket: &mut DrainTicket) {
+        relay::<Connection>(self.0.clone(), stream, peer.clone(), &header, ticket.turn()).await;
+    }
+
+    async fn serve<P: Protocol + Send>(
+        &self,
+        stream: impl ClientStream,
+        peer: &Peer,
+        ticket: &mut DrainTicket,
+        begin: impl FnOnce(RelayedSession, Instant) -> P + Send,
+    ) {
+        let (session, closer) = RelayedSession::new(self.0.clone(), peer.clone());
+        closer.watch(std::pin::pin!(net::serve(stream, |now| begin(session, now))), ticket.turn()).await;
     }
 
     fn close_clients(&self) {
-        self.clients.close_all(&CloseReason::Shutdown);
+        self.0.close_all(&CloseReason::Shutdown);
     }
 }

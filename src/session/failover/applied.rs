@@ -154,7 +154,8 @@ impl SessionChannel<'_> {
     }
 
     /// Whether this request has taken effect under an earlier leader.
-    pub(in crate::session) fn is_applied(&self) -> bool {
+    #[inline]
+    pub fn is_applied(&self) -> bool {
         self.earlier_outcome().is_some()
     }
 

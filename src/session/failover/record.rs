@@ -10,7 +10,7 @@ use crate::auth::Principal;
 use crate::broker::SessionClaims;
 use crate::ids::{OwnerId, Seq, SessionId};
 use crate::message::FieldTable;
-use crate::queue::{Place, Settlement};
+use crate::queue::{GrantedCredit, Place, Settlement};
 use crate::session::{DeliveryId, DeliveryRange};
 use crate::time::WallTime;
 
@@ -19,7 +19,9 @@ use crate::time::WallTime;
 pub struct LoginRecord {
     pub principal: Arc<Principal>,
     pub vhost: Arc<str>,
+    pub protocol: String,
     pub mechanism: String,
+    pub client_id: Option<Arc<str>>,
     pub properties: FieldTable,
     pub channel_max: u16,
     pub frame_max: u32,
@@ -44,6 +46,7 @@ pub struct ConsumerRecord {
     pub no_ack: bool,
     pub exclusive: bool,
     pub prefetch: u16,
+    pub granted: GrantedCredit,
     pub arguments: FieldTable,
     /// In a stream, the next offset that it has not been given.
     pub offset: Option<Seq>,
@@ -117,6 +120,8 @@ pub enum RecordUpdate {
     },
     /// The client has given a new token.
     Renewed(Arc<Principal>),
+    /// A subscription has this limit to its credit.
+    Granted(u16, u64, u64),
 }
 
 /// The positions of one channel's input that an entry node sends again to a new leader.
@@ -198,6 +203,9 @@ impl SessionRecord {
                 self.channel(channel).consumers.insert(number, *consumer);
             }
             RecordUpdate::Unsubscribed(channel, number) => drop(self.channel(channel).consumers.remove(&number)),
+            RecordUpdate::Granted(channel, number, limit) => {
+                self.channel(channel).consumers.entry(number).and_modify(|consumer| consumer.granted.limit = limit);
+            }
             RecordUpdate::Delivered { channel, first_id, count, first } => {
                 self.deliver(channel, first_id, count, first)
             }
@@ -230,16 +238,17 @@ impl SessionRecord {
     fn deliver(&mut self, channel: u16, first_id: u64, count: u32, first: DeliveryRecord) {
         let channel = self.channels.entry(channel).or_default();
         channel.last_delivery = first_id + u64::from(count) - 1;
+        if let Some(consumer) = channel.consumers.get_mut(&first.subscription) {
+            consumer.granted.used += u64::from(count);
+            if first.kind == DeliveryKind::FromStream {
+                consumer.offset = Some(first.later_by(count).place.seq);
+            }
+        }
         let deliveries = (0..count).map(|offset| first.later_by(offset));
         if first.kind == DeliveryKind::NoAck {
             return self.received.extend(deliveries);
         }
         channel.unsettled.extend((first_id..).zip(deliveries));
-        if first.kind == DeliveryKind::FromStream
-            && let Some(consumer) = channel.consumers.get_mut(&first.subscription)
-        {
-            consumer.offset = Some(first.later_by(count).place.seq);
-        }
     }
 
     /// How many deliveries without acks it has taken in.

@@ -229,7 +229,9 @@ impl Session {
             RecordUpdate::Opened(Box::new(LoginRecord {
                 principal,
                 vhost: client.vhost.name.clone(),
+                protocol: negotiated.protocol.into(),
                 mechanism: negotiated.mechanism.into(),
+                client_id: negotiated.client_id.clone(),
                 properties: negotiated.properties.clone(),
                 channel_max: negotiated.channel_max,
                 frame_max: negotiated.frame_max,

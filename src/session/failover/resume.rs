@@ -9,7 +9,10 @@ use super::record::{ChannelRecord, DeliveryRecord, LoginRecord};
 use super::{ConsumerRecord, DeliveryKind, RecordUpdate, RepeatedInput, SessionOrigin, SessionRecord};
 use crate::auth::{Authenticator, Principal};
 use crate::broker::access::Permission;
-use crate::broker::{Broker, Client, EarlierConnection, Gauge, Negotiated, Peer, SessionStanding, StoredSession};
+use crate::broker::{
+    Broker, Client, EarlierConnection, Gauge, Negotiated, Peer, SessionStanding, StoredSession, known_mechanism,
+    known_protocol,
+};
 use crate::ids::OwnerId;
 use crate::queue::retry::RequeueCause;
 use crate::queue::{ConsumerAddress, Lease, Mail, Notice, Settlement};
@@ -33,12 +36,12 @@ pub enum ResumeRefusal {
 
 impl Session {
     /// Opens the session of `record`, whose input goes on with `repeated`. Its consumers get nothing until
-    /// [`resubscribe`]. `protocol` names what the client speaks.
+    /// [`resubscribe`].
     pub fn resume(
         broker: &Arc<Broker>,
         authenticator: &Authenticator,
         origin: SessionOrigin,
-        (peer, protocol): (Peer, &'static str),
+        peer: Peer,
         record: &SessionRecord,
         repeated: &[RepeatedInput],
     ) -> Result<(Self, Arc<Client>), ResumeRefusal> {
@@ -53,7 +56,7 @@ impl Session {
             }
             SessionStanding::Open | SessionStanding::Released => {
                 let principal = authenticator.restore(Principal::clone(&login.principal)).into();
-                let client = SessionLogin { peer, negotiated: login.negotiated(protocol), principal };
+                let client = SessionLogin { peer, negotiated: login.negotiated(), principal };
                 Self::admit(broker.clone(), client, &login.vhost, Arc::default(), Some(connection), true)
                     .map_err(|_| ResumeRefusal::Lost)
             }
@@ -123,15 +126,15 @@ impl Session {
 }
 
 impl LoginRecord {
-    fn negotiated(&self, protocol: &'static str) -> Negotiated {
+    fn negotiated(&self) -> Negotiated {
         let Self { channel_max, frame_max, heartbeat, .. } = *self;
-        let mechanism = crate::config::MECHANISMS.iter().find(|known| **known == self.mechanism);
         Negotiated {
             is_outsider: self.principal.is_outsider(),
-            protocol,
+            protocol: known_protocol(&self.protocol),
             user: self.principal.name.clone(),
             link_user: None,
-            mechanism: mechanism.copied().unwrap_or_default(),
+            mechanism: known_mechanism(&self.mechanism),
+            client_id: self.client_id.clone(),
             properties: self.properties.clone(),
             channel_max,
             frame_max,

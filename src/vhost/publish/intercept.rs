@@ -16,7 +16,7 @@ use super::planner::Planner;
 use super::report::{ExchangeAction, ExchangeOutcome};
 use crate::collections::Digest;
 use crate::ids::OwnerId;
-use crate::message::{Message, Value};
+use crate::message::{Mark, Message, Value};
 use crate::queue::DropCause;
 use crate::queue::dedup::{self, Key};
 use crate::services::{Count, Services};
@@ -167,8 +167,8 @@ impl Planner<'_> {
             return Ok(false);
         }
         let clock = &self.vhost.services.clock;
-        let due =
-            if settings.delays && stage < Stage::Routing { scheduled::due(message, self.now, clock)? } else { None };
+        let delays = settings.delays || message.has(Mark::Delayed);
+        let due = if delays && stage < Stage::Routing { scheduled::due(message, self.now, clock)? } else { None };
         if let Some(check_back) = settings.check_back.as_ref().filter(|_| stage == Stage::Half)
             && let Some((instruction, id)) = half::instruction_of(message)?
         {

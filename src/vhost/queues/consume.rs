@@ -75,7 +75,8 @@ impl Vhost {
         let clock = &self.services.clock;
         let mut start =
             StreamStart::parse(subscription.arguments.view(), what, clock.now(), |time| clock.at_wall(time))?;
-        if subscription.prefetch == 0 && !subscription.ack_mode.is_no_ack() {
+        let is_unlimited = subscription.prefetch == 0 && subscription.granted.limit == u64::MAX;
+        if is_unlimited && !subscription.ack_mode.is_no_ack() {
             return Err(VhostError::StreamWithoutPrefetch(what.clone()).into());
         } else if subscription.ack_mode.is_no_ack() {
             return Err(VhostError::StreamWithoutAcks(what.clone()).into());

@@ -73,7 +73,7 @@ impl Topology {
         budget: &Budget,
         visitor: &mut impl RouteVisitor,
     ) {
-        if node.settings.intercepts && !visitor.pass_through(node, message) {
+        if (node.settings.intercepts || message.has(Mark::Delayed)) && !visitor.pass_through(node, message) {
             return;
         }
         let mut matched = self.route(node, message.routing_key(), message, buffers, budget, visitor);

@@ -33,7 +33,7 @@ impl LdapVariables {
                 add("name", name);
                 add("permission", &permission.to_string());
             }
-            Some(Question::Topic { vhost, exchange, permission, key }) => {
+            Some(Question::Topic { vhost, exchange, permission, key, .. }) => {
                 add("vhost", vhost);
                 add("variable_map.vhost", vhost);
                 add("resource", "topic");

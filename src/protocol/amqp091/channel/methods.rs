@@ -220,6 +220,7 @@ impl AmqpChannel {
             tag: text(consume.consumer_tag)?,
             no_ack: consume.no_ack,
             exclusive: consume.exclusive,
+            waits_for_credit: false,
             arguments: ConsumerArguments::parse(consume.arguments),
         })?;
         if !consume.no_wait {

@@ -24,7 +24,7 @@ use crate::queue::Mailbox;
 use crate::session::{Session, SessionLogin, SessionOrigin};
 use crate::sys::clock::Instant;
 
-pub const PROTOCOL_NAME: &str = "AMQP 0-9-1";
+const PROTOCOL_NAME: &str = "AMQP 0-9-1";
 /// The least that a client may ask for, and the most that it may send until it has asked.
 const MIN_FRAME_MAX: u32 = 8192;
 /// Takes the place of that until then, if the login may be a token.

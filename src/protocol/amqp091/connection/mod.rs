@@ -8,5 +8,5 @@ mod open;
 mod relayed;
 mod renewal;
 
-pub use handshake::PROTOCOL_NAME;
 pub use lifecycle::Connection;
+pub use renewal::Renewal;

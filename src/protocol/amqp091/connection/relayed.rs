@@ -8,7 +8,7 @@ use crate::auth::Authenticator;
 use crate::broker::{Client, CloseReason, has_capability};
 use crate::message::FieldTable;
 use crate::net::Outbox;
-use crate::net::relay::{ClientFrame, HostedProtocol, RelayFraming};
+use crate::net::relay::{ClientFrame, HostedProtocol, RelayFraming, RelayedInput};
 use crate::protocol::amqp091::channel::MethodError;
 use crate::protocol::amqp091::codec::ProtocolError;
 use crate::protocol::amqp091::codec::frame::{Frame, FrameKind, HEARTBEAT, PROTOCOL_HEADER};
@@ -19,6 +19,7 @@ use crate::session::{Checkpoint, Receipt, RecordUpdate, Session, SessionOrigin, 
 use crate::sys::clock::Instant;
 
 impl RelayFraming for Connection {
+    const INPUT: RelayedInput = RelayedInput::Amqp091;
     const HEARTBEAT: &[u8] = HEARTBEAT;
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Bytes that an entry node keeps for one client. All its clients share a bounded room in memory, and what does not fit
+//! Bytes that a node keeps for one of the clients whose sockets it has. All its clients share a bounded room in memory, and what does not fit
 //! goes to a spool file.
 
 use std::io;
@@ -93,6 +93,7 @@ impl ClientRoom {
     }
 
     /// Brings `kept` into memory, whether or not it fits.
+    #[cfg(feature = "cluster")]
     pub fn load(&mut self, kept: &mut KeptBytes) -> io::Result<Bytes> {
         let bytes = self.read(kept)?;
         if let KeptBytes::Spooled(_) = kept {
