@@ -272,7 +272,7 @@ settings! {
     web_stomp_path: String = "/ws".into(), parse::url_path;
     /// Whether frames that are UTF-8 go out as binary messages too.
     web_stomp_binary: bool = false, parse::switch;
-    /// Whether the header `Authorization` of the upgrade is the login of a client that gives none.
+    /// Whether the header `Authorization` of the upgrade takes the place of the login in `CONNECT`.
     web_stomp_http_auth: bool = false, parse::switch;
     /// The pages that may open a WebSocket, in lower case. With none, any may.
     websocket_origins: Vec<String> = Vec::new(), parse::origins;

@@ -179,17 +179,28 @@ impl<'a> Properties<'a> {
 
     /// The bytes of these properties with some set to a raw value, or removed. The rest stay as they are.
     pub fn with(self, changes: &[(Property, Option<&[u8]>)]) -> Vec<u8> {
-        let mut out = Vec::with_capacity(self.0.len() + 64);
-        let mut flags = 0;
-        out.extend_from_slice(&[0, 0]);
-        for (property, _) in Property::ALL {
+        let value_of = |(property, _)| {
             let change = changes.iter().find(|(changed, _)| *changed == property);
-            if let Some(value) = change.map_or_else(|| self.get(property), |(_, value)| *value) {
+            change.map_or_else(|| self.get(property), |(_, value)| *value)
+        };
+        let mut out = Vec::with_capacity(self.0.len() + 64);
+        Properties::write(&mut out, Property::ALL.map(value_of));
+        out
+    }
+
+    /// Replaces what `out` has with the properties that have these raw values, in the order of [`Property::ALL`].
+    #[inline]
+    pub fn write(out: &'a mut Vec<u8>, values: [Option<&[u8]>; Property::ALL.len()]) -> Self {
+        let mut flags = 0;
+        out.clear();
+        out.extend_from_slice(&[0, 0]);
+        for ((property, _), value) in Property::ALL.into_iter().zip(values) {
+            if let Some(value) = value {
                 flags |= property.flag();
-                property.write(&mut out, value);
+                property.write(out, value);
             }
         }
         out[..2].copy_from_slice(&flags.to_be_bytes());
-        out
+        Self(out)
     }
 }

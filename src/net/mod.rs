@@ -16,6 +16,9 @@ pub mod relay;
 mod socket;
 #[cfg_attr(not(feature = "tls"), path = "tls/disabled.rs")]
 mod tls;
+#[cfg(feature = "websocket")]
+#[cfg_attr(not(all(feature = "mqtt", feature = "stomp")), allow(dead_code))]
+pub mod websocket;
 
 pub use crate::config::ClientTls;
 pub use api_url::{ApiUrl, UrlLogin};

@@ -64,6 +64,12 @@ impl<S: SessionSource> ClientServices<S> {
             ClientProtocol::Mqtt => self.front_end_handler::<crate::protocol::mqtt::MqttFrontEnd>(),
             #[cfg(feature = "stomp")]
             ClientProtocol::Stomp => self.front_end_handler::<crate::protocol::stomp::StompFrontEnd>(),
+            #[cfg(all(feature = "websocket", any(feature = "mqtt", feature = "stomp")))]
+            ClientProtocol::WebSocket { mqtt, stomp } => Arc::new(super::websocket::WebSocketHandler {
+                services: self.clone(),
+                has_mqtt: mqtt,
+                has_stomp: stomp,
+            }),
             // A listener whose protocol has been left out of the build is never bound.
             _ => Arc::new(AmqpHandler(self.clone())),
         }

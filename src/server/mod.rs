@@ -33,6 +33,8 @@ mod tests;
 #[cfg(feature = "program")]
 mod tools;
 mod web;
+#[cfg(all(feature = "websocket", any(feature = "mqtt", feature = "stomp")))]
+mod websocket;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;

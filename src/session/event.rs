@@ -8,7 +8,7 @@ use crate::time::Timestamp;
 use crate::vhost::PublishReport;
 
 /// A channel numbers its deliveries from 1, in the order in which they go out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DeliveryId(pub u64);
 
 #[derive(Clone, Copy, Debug)]

@@ -209,6 +209,11 @@ impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
         }
     }
 
+    #[cfg(feature = "websocket")]
+    pub fn front_end(&mut self) -> &mut F {
+        &mut self.client.front_end
+    }
+
     #[inline]
     fn takes_frame(&self) -> bool {
         let ServedClient { front_end, context, delivered_bytes, .. } = &self.client;

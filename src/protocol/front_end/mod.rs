@@ -58,7 +58,7 @@ pub struct ClientOrigin<'a> {
 /// What a front end has made of the start of its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputUse {
-    /// It has handled this many bytes, which is at least one.
+    /// It has handled this many bytes. With none, it must not want input until it is ready for the same frame again.
     Used(usize),
     /// It has handled nothing, and is to be offered the same input again once that is this long. Check the length
     /// against a limit first.
