@@ -1,7 +1,14 @@
 //! Leveret, an AMQP 0-9-1 message broker.
 
 #![cfg_attr(
-    not(all(feature = "auth-backends", feature = "cluster", feature = "console", feature = "ctl", feature = "perf")),
+    not(all(
+        feature = "auth-backends",
+        feature = "cluster",
+        feature = "console",
+        feature = "ctl",
+        feature = "mqtt",
+        feature = "perf"
+    )),
     allow(dead_code, unused_imports, reason = "the lower layers keep what only an absent feature would call")
 )]
 

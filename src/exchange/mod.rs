@@ -19,6 +19,7 @@ mod topic;
 pub use binding::RouterBinding;
 pub use error::RouterError;
 pub use router::Router;
+pub use topic::Topic;
 
 /// How an exchange routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -208,6 +208,18 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
         });
     }
 
+    /// The same for an MQTT topic that its routing key does not spell out. Only a topic exchange reports anything.
+    pub fn route_levels(&self, topic: &[u8], properties: Properties<'_>, budget: &Budget, found: &mut impl FnMut(&D)) {
+        if let RouterIndex::Topic(index) = &self.index {
+            index.route_levels(topic, budget, &mut |id| {
+                let binding = &self.bindings[id];
+                if budget.spend(1) && binding.filter_accepts(properties, budget) {
+                    found(&binding.destination);
+                }
+            });
+        }
+    }
+
     /// The bindings that the exchange's type picks, before their filters are applied.
     #[inline]
     pub(super) fn each_match(

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::binding::{BindingId, BindingSet};
 use crate::budget::Budget;
-use crate::sys::hash::RandomState;
+use crate::sys::hash::{HashSet, RandomState};
 
 type TrieNodeId = u32;
 
@@ -159,6 +159,39 @@ impl Topic {
     #[inline]
     pub fn route(&self, key: &[u8], budget: &Budget, found: &mut impl FnMut(BindingId)) {
         self.walk(ROOT, whole(key), budget, found);
+    }
+
+    /// Matches an MQTT topic, in which both `/` and `.` end a word. Here a `*` stands for a whole level, dots and all.
+    pub fn route_levels(&self, topic: &[u8], budget: &Budget, found: &mut impl FnMut(BindingId)) {
+        let after = |rest: &[u8], length: usize| rest.len().checked_sub(length + 1);
+        // Each is a node, and how much of the topic is left there.
+        let mut ahead: SmallVec<[_; 16]> = [(ROOT, Some(topic.len()))].into_iter().collect();
+        // Only a `*` in the topic can lead to the same place in two ways.
+        let mut seen = topic.contains(&b'*').then(HashSet::default);
+        while let Some((at, left)) = ahead.pop() {
+            if seen.as_mut().is_some_and(|seen| !seen.insert((at, left))) {
+                continue;
+            }
+            let node = self.node(at);
+            if node.hash != ROOT {
+                self.node(node.hash).bindings.iter().for_each(&mut *found);
+            }
+            let Some(rest) = left.map(|left| &topic[topic.len() - left..]) else {
+                node.bindings.iter().for_each(&mut *found);
+                continue;
+            };
+            let level = &rest[..memchr::memchr(b'/', rest).unwrap_or(rest.len())];
+            let word = split_word(level).0;
+            if !budget.spend(1 + level.len() as u64 / 64) {
+                return;
+            }
+            ahead.extend(self.literal_child(at, word).map(|child| (child, after(rest, word.len()))));
+            if node.star != ROOT {
+                ahead.push((node.star, after(rest, level.len())));
+                // The filter may have had a `*` as a character.
+                ahead.extend((word == b"*" && word != level).then(|| (node.star, after(rest, 1))));
+            }
+        }
     }
 
     /// Matches below a node that is reached at just one place in the key.

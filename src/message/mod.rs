@@ -13,6 +13,8 @@
 pub mod amqp10;
 pub mod hops;
 pub mod json;
+pub mod mqtt_section;
+pub mod mqtt_topic;
 mod properties;
 mod table;
 

@@ -3,5 +3,7 @@
 pub mod amqp091;
 #[cfg_attr(not(all(feature = "amqp10", feature = "mqtt", feature = "stomp")), allow(dead_code, unused_imports))]
 pub mod front_end;
+#[cfg(feature = "mqtt")]
+pub mod mqtt;
 #[cfg(feature = "stomp")]
 pub mod stomp;

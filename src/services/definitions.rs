@@ -56,6 +56,17 @@ pub enum Section {
     RejectReasons = 36,
     /// A queue's redelivery watermarks, by lane.
     Watermarks = crate::store::WATERMARKS,
+    // A virtual host's retained messages.
+    RetainedTopics = 50,
+    RetainedMessages = 51,
+    RetainedExpiries = 52,
+    RetainedTotals = 53,
+    /// The QoS 2 exchanges of the MQTT session that has this queue.
+    MqttPackets = 54,
+    /// Its shared subscriptions.
+    MqttShares = 55,
+    /// The stored sessions that have this queue's shared subscription.
+    MqttShareMembers = 56,
     // Only a cluster stores the rest. These two are a queue's, and have no content.
     HasTransientMessages = 39,
     HasHadConsumer = 40,

@@ -54,6 +54,9 @@ pub struct Services {
     pub drops: Drops,
     pub events: Events,
     pub copy_limit: CopyLimit,
+    /// How many retained messages each virtual host may have, and of how many bytes.
+    pub max_retained_messages: u64,
+    pub max_retained_bytes: u64,
     pub queue_churn: QueueChurn,
     /// Signals every change that [`crate::vhost::Vhost::watch_changes`] does, of any virtual host.
     pub definition_changes: tokio::sync::watch::Sender<()>,
@@ -88,6 +91,8 @@ impl Services {
             events: Events::new(config),
             drops: Drops::default(),
             copy_limit: CopyLimit::default(),
+            max_retained_messages: config.mqtt_max_retained_messages as u64,
+            max_retained_bytes: config.mqtt_max_retained_bytes,
             queue_churn: QueueChurn::default(),
             definition_changes: Default::default(),
             past_traffic: Traffic::default(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::DeliveryId;
 use crate::broker::{CloseReason, OpenError};
+use crate::store::StoreError;
 use crate::time::Millis;
 use crate::vhost::VhostError;
 use crate::wire::Malformed;
@@ -82,6 +83,12 @@ impl SessionError {
 impl From<Box<VhostError>> for SessionError {
     fn from(error: Box<VhostError>) -> Self {
         Self::Vhost(error)
+    }
+}
+
+impl From<StoreError> for SessionError {
+    fn from(error: StoreError) -> Self {
+        Self::Vhost(error.into())
     }
 }
 

@@ -61,6 +61,8 @@ mod failover;
 mod flow;
 mod get;
 mod intake;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod notes;
 mod publish;
 mod release;
@@ -86,6 +88,11 @@ pub use failover::{
     Checkpoint, Receipt, RecordUpdate, RepeatedInput, ResumeRefusal, SessionOrigin, SessionRecord, resubscribe,
 };
 pub use flow::FlowControl;
+#[cfg(feature = "mqtt")]
+pub use mqtt::{
+    MqttPacketKey, MqttSession, MqttSubscription, MqttSubscriptionOptions, RetainHandling, SHARED_FILTER_PREFIX,
+    StoredMqttSession,
+};
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
 pub use settle::DeliveryRange;

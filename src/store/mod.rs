@@ -238,6 +238,30 @@ impl Store {
         self.overlay.scan(&self.disk.tables, space, from, 0, visit)
     }
 
+    /// As [`Self::scan`], for as long as the keys begin with the first `shared` bytes of `from`.
+    pub fn scan_prefix_from(
+        &self,
+        space: Space,
+        from: &[u8],
+        shared: usize,
+        visit: impl FnMut(&[u8], Option<Bytes>) -> bool,
+    ) -> Result<()> {
+        self.overlay.scan(&self.disk.tables, space, from, shared, visit)
+    }
+
+    /// One record's value. A damaged one is logged, and counts as missing.
+    pub fn get(&self, space: Space, key: &[u8]) -> Result<Option<Bytes>> {
+        let mut found = None;
+        self.scan_prefix(space, key, |first, value| {
+            found = (first == key).then_some(value);
+            false
+        })?;
+        if found == Some(None) {
+            tracing::error!(owner = space.owner.get(), kind = space.kind, "a record is damaged");
+        }
+        Ok(found.flatten())
+    }
+
     /// As [`Self::scan`], but a value is read only if `visit` asks for it.
     fn scan_lazily(
         &self,
@@ -255,7 +279,7 @@ impl Store {
         prefix: &[u8],
         visit: impl FnMut(&[u8], Option<Bytes>) -> bool,
     ) -> Result<()> {
-        self.overlay.scan(&self.disk.tables, space, prefix, prefix.len(), visit)
+        self.scan_prefix_from(space, prefix, prefix.len(), visit)
     }
 
     /// What can be read of a record that [`Self::scan`] showed as damaged.

@@ -46,6 +46,8 @@ pub enum VhostError {
     ClassicOnlyProperty { property: &'static str, queue: Resource },
     #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached")]
     QueueLimit { queue: Arc<str>, vhost: Arc<str>, limit: u64 },
+    #[error("the retained messages in vhost '{vhost}' have reached the limit '{setting}'")]
+    RetainedLimit { vhost: Arc<str>, setting: &'static str },
     #[error("{0} in use")]
     InUse(Resource),
     #[error("{0} not empty")]

@@ -8,6 +8,7 @@
 //! | `publish` | Planning where a batch of messages goes, and handing it to the queues |
 //! | `queues`, `exchanges` | Declaring and deleting them, and every other operation on one of them |
 //! | `dead_letters` | Sending dead letters on |
+//! | `mqtt` | Retained messages, delayed wills, and the queues of MQTT's sessions |
 //! | `policies` | Matching policies to queues and exchanges, and applying them |
 //! | `events` | Reporting what happens to its objects, and publishing the broker's events |
 //! | `storage` | Storing definitions, and recovering from the store at start-up |
@@ -24,6 +25,7 @@ mod deletion_tests;
 mod error;
 mod events;
 mod exchanges;
+mod mqtt;
 mod parameters;
 mod policies;
 mod profile;
@@ -48,6 +50,7 @@ pub use exchanges::half::{Decision, Resolution};
 pub use exchanges::hosted::HostedExchange;
 pub use exchanges::scheduled::{ScheduledChoice, ScheduledMessage};
 pub use exchanges::settings::ExchangeSettings;
+pub use mqtt::{MQTT_SHARED_PREFIX, MQTT_SUBSCRIPTION_PREFIX, MQTT_WILL_PREFIX, RetainedPage, RetainedQuery};
 pub use parameters::Parameter;
 pub use policies::apply::PolicyChange;
 pub use policies::set::PolicySet;
@@ -106,6 +109,8 @@ pub struct Vhost {
     /// Held from reading what exchanges hold until the change that follows from it has ended.
     interception: Mutex<()>,
     replies: Replies,
+    /// It is read from the store on first use.
+    retained: Mutex<Option<mqtt::RetainedTotals>>,
     /// Covers every change to a durable definition so far.
     definitions_ticket: AtomicU64,
     /// The traffic of channels that have closed.
@@ -133,6 +138,7 @@ impl Vhost {
             changes: watch::Sender::default(),
             interception: Mutex::default(),
             replies: Replies::default(),
+            retained: Mutex::default(),
             definitions_ticket: 0.into(),
             past_traffic: Traffic::default(),
             last_unroutable: LastUnroutable::default(),

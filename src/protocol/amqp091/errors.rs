@@ -52,6 +52,7 @@ impl From<Box<VhostError>> for ProtocolError {
             E::UnknownExchangeType(_)
             | E::ClassicOnlyProperty { .. }
             | E::QueueLimit { .. }
+            | E::RetainedLimit { .. }
             | E::InUse(_)
             | E::NotEmpty(_)
             | E::RouteTooCostly

@@ -150,7 +150,7 @@ impl From<SessionError> for RequestError {
             SessionError::VhostRefused { .. } => Some(Kind::AccessRefused),
             SessionError::Open(error) if !matches!(**error, OpenError::Closing(_)) => Some(Kind::LimitReached),
             SessionError::Vhost(error) => match **error {
-                VhostError::QueueLimit { .. } => Some(Kind::LimitReached),
+                VhostError::QueueLimit { .. } | VhostError::RetainedLimit { .. } => Some(Kind::LimitReached),
                 VhostError::Message(MessageError::TooLarge { .. }) => Some(Kind::TooLarge),
                 _ => None,
             },

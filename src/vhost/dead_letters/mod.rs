@@ -231,7 +231,8 @@ impl Change<'_> {
             }
             lineage => lineage,
         };
-        let dead_letter = record_death(message, &source.name, reason, target, died_at, lineage);
+        let dead_letter =
+            self.release_will(source, record_death(message, &source.name, reason, target, died_at, lineage));
         Publication {
             admission: admission_from(source),
             is_first_death: !has_history(message),

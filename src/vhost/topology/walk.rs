@@ -3,9 +3,11 @@
 use super::{Destination, ExchangeNode, Topology};
 use crate::budget::{self, Budget};
 use crate::ids::OwnerId;
+use crate::message::mqtt_section::MqttSection;
 use crate::message::{Mark, Message};
 use crate::sys::hash::HashSet;
 use crate::vhost::publish::reply::REPLY_PREFIX;
+use crate::vhost::{MQTT_SHARED_PREFIX, MQTT_SUBSCRIPTION_PREFIX};
 
 /// Is told where a walk leads, and decides at the exchanges that may hold or drop the message.
 pub trait RouteVisitor {
@@ -76,7 +78,12 @@ impl Topology {
         if (node.settings.intercepts || message.has(Mark::Delayed)) && !visitor.pass_through(node, message) {
             return;
         }
-        let mut matched = self.route(node, message.routing_key(), message, buffers, budget, visitor);
+        let mut matched = match MqttSection::of(message).filter(MqttSection::affects_routing) {
+            Some(section) if !node.exchange.name.is_empty() => {
+                self.route_mqtt(node, &section, message, buffers, budget, visitor)
+            }
+            _ => self.route(node, message.routing_key(), message, buffers, budget, visitor),
+        };
         if (message.has(Mark::Copied) || message.has(Mark::BlindCopied)) && node.router.uses_key() {
             matched |= self.route_copies(node, message, buffers, budget, visitor);
         }
@@ -84,6 +91,46 @@ impl Topology {
             visitor.take_alternate(node);
             buffers.add(alternate);
         }
+    }
+
+    /// Routes by the key, and to the queues of MQTT's subscriptions also by the topic. Returns whether any binding matched.
+    #[inline(never)]
+    fn route_mqtt(
+        &self,
+        node: &ExchangeNode,
+        section: &MqttSection<'_>,
+        message: &Message,
+        buffers: &mut WalkBuffers,
+        budget: &Budget,
+        visitor: &mut impl RouteVisitor,
+    ) -> bool {
+        let name_of = |queue| self.queues.get(&queue).map_or("", |node| &node.queue.name);
+        let is_skipped = |queue| {
+            !section.skipped_queues.is_empty()
+                && section.skipped_queues.contains(&MqttSection::digest_of(name_of(queue)))
+        };
+        let mut matched = false;
+        let mut reach = |destination: &Destination| {
+            matched = true;
+            match *destination {
+                Destination::Queue(queue) if is_skipped(queue) => {}
+                Destination::Queue(queue) => visitor.reach_queue(queue),
+                Destination::Exchange(exchange) => buffers.add(exchange),
+            }
+        };
+        node.router.route(message.routing_key(), message.properties(), budget, &mut reach);
+        if let Some(topic) = section.topic {
+            node.router.route_levels(topic.as_bytes(), message.properties(), budget, &mut |destination| {
+                if let Destination::Queue(queue) = *destination
+                    && [MQTT_SUBSCRIPTION_PREFIX, MQTT_SHARED_PREFIX]
+                        .iter()
+                        .any(|start| name_of(queue).starts_with(start))
+                {
+                    reach(destination);
+                }
+            });
+        }
+        matched
     }
 
     /// Routes by each different key of `CC` and `BCC`. Returns whether any binding matched.

@@ -1,0 +1,105 @@
+//! What the broker keeps of an MQTT client's session, and the requests that change it.
+//!
+//! A session is its two queues, one for QoS 0 and one for QoS 1 and 2, and their bindings. The rest of a stored session
+//! is records of the second queue, so it goes when that expires or is deleted.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `lifecycle` | Resuming a session, setting its expiry, and ending it |
+//! | `subscription` | A subscription as a binding |
+//! | `shared` | The queues of shared subscriptions, and their members |
+//! | `packets` | The QoS 2 exchanges that are under way |
+//! | `messages` | Retained messages, delayed wills, and publishes that have to be one commit |
+//!
+//! Only `packets` and `messages` note that a request has been applied. The others have the same effect if they are
+//! repeated for another leader, since a client makes no other change to its session until they are answered.
+
+mod lifecycle;
+mod messages;
+mod packets;
+mod shared;
+mod subscription;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+pub use lifecycle::StoredMqttSession;
+pub use packets::MqttPacketKey;
+pub use subscription::{MqttSubscription, MqttSubscriptionOptions, RetainHandling, SHARED_FILTER_PREFIX};
+
+use super::{QueueRequest, Result, SessionChannel};
+use crate::arguments::{EXPIRES, MAX_TIME, QUEUE_TYPE, QueueType};
+use crate::message::mqtt_section::MqttQos;
+use crate::message::mqtt_topic::fits_routing_key;
+use crate::message::{FieldTable, Value};
+use crate::time::Millis;
+use crate::vhost::{HostedQueue, MQTT_SUBSCRIPTION_PREFIX, MQTT_WILL_PREFIX};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MqttSession {
+    pub client_id: Arc<str>,
+    /// For how many seconds it outlasts its connection.
+    pub expiry: u32,
+    /// Its queues are stored. If not, they are exclusive to the connection.
+    pub is_stored: bool,
+}
+
+impl MqttSession {
+    pub const NEVER_EXPIRES: u32 = u32::MAX;
+
+    /// The queue of its subscriptions at `qos`.
+    pub fn queue_name(&self, qos: MqttQos) -> String {
+        format!("{MQTT_SUBSCRIPTION_PREFIX}{}qos{}", self.client_id, qos.min(MqttQos::AtLeastOnce) as u8)
+    }
+
+    /// It is short enough to be a routing key.
+    fn will_queue_name(&self) -> String {
+        let name = format!("{MQTT_WILL_PREFIX}{}", self.client_id);
+        if fits_routing_key(&name) { name } else { format!("{MQTT_WILL_PREFIX}{:x}", xxh3_128(name.as_bytes())) }
+    }
+
+    /// The `x-expires` of its queues. A session that ends with its connection needs one only in case of a crash.
+    fn queue_expiry(&self) -> Option<Millis> {
+        (self.expiry != Self::NEVER_EXPIRES).then(|| Millis::from_secs(self.expiry.max(1).into()).min(MAX_TIME))
+    }
+}
+
+impl SessionChannel<'_> {
+    /// The session's queue for `qos`, which is declared if it does not exist.
+    fn ensure_session_queue(&mut self, session: &MqttSession, qos: MqttQos) -> Result<Arc<HostedQueue>> {
+        let name = session.queue_name(qos);
+        if let Ok(queue) = self.context.vhost.queue_for(&name, self.context.connection_id()) {
+            return Ok(queue);
+        }
+        let mut arguments = FieldTable::new();
+        if session.is_stored {
+            let kind = if qos == MqttQos::AtMostOnce { QueueType::Classic } else { self.durable_mqtt_queue_type() };
+            arguments = self.stored_queue_arguments(kind, session.queue_expiry());
+        }
+        self.declare_mqtt_queue(name, !session.is_stored, arguments)
+    }
+
+    fn durable_mqtt_queue_type(&self) -> QueueType {
+        let is_quorum = self.context.broker.config.mqtt_durable_queue_type == QueueType::Quorum.name();
+        if is_quorum { QueueType::Quorum } else { QueueType::Classic }
+    }
+
+    fn stored_queue_arguments(&self, kind: QueueType, expiry: Option<Millis>) -> FieldTable {
+        let mut arguments = FieldTable::new();
+        if let Some(expiry) = expiry {
+            arguments.push(EXPIRES.name(), Value::I64(expiry.get() as i64));
+        }
+        if kind != QueueType::Classic || self.context.vhost.profile().default_queue_type != kind {
+            arguments.push(QUEUE_TYPE.name(), Value::text(kind.name()));
+        }
+        arguments
+    }
+
+    fn declare_mqtt_queue(&mut self, name: String, exclusive: bool, arguments: FieldTable) -> Result<Arc<HostedQueue>> {
+        let request = QueueRequest { name: name.into(), durable: true, exclusive, arguments, ..Default::default() };
+        let declared = self.declare_queue(request)?;
+        Ok(self.context.vhost.queue(&declared.name)?)
+    }
+}
