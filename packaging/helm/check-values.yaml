@@ -7,6 +7,7 @@ config: |
 definitions:
   content: |
     {"queues": [{"vhost": "/", "name": "orders", "durable": true, "auto_delete": false, "arguments": {}}]}
+protocols: {mqtt: true, stomp: true, webMqtt: true, webStomp: true}
 tls: {existingSecret: certificate, requireClientCertificate: true, only: true}
 extraEnv: [{name: LEVERET_LOG_FORMAT, value: json}]
 extraVolumes: [{name: backups, emptyDir: {}}]

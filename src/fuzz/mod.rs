@@ -6,6 +6,10 @@
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 mod conversation;
 mod script;
+#[cfg(feature = "stomp")]
+mod stomp;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -25,6 +29,10 @@ use crate::vhost::DeleteConditions;
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 use conversation::front_end;
 use script::{FRAME_MAX, Script};
+#[cfg(feature = "stomp")]
+pub use stomp::{stomp, stomp_frames};
+#[cfg(feature = "websocket")]
+pub use websocket::websocket;
 
 /// Whatever decodes is written back as something that decodes to the same.
 pub fn codec(input: &[u8]) {
@@ -151,6 +159,24 @@ mod tests {
     #[test]
     fn the_codec_writes_back_whatever_it_reads() {
         feed(super::codec, 2000);
+    }
+
+    #[cfg(feature = "stomp")]
+    #[test]
+    fn a_stomp_frame_is_complete_at_its_last_byte_and_no_sooner() {
+        feed(super::stomp_frames, 500);
+    }
+
+    #[cfg(feature = "stomp")]
+    #[test]
+    fn stomp_survives_any_conversation_and_leaves_nothing() {
+        feed(super::stomp, 200);
+    }
+
+    #[cfg(feature = "websocket")]
+    #[test]
+    fn a_websocket_decodes_alike_however_its_bytes_are_cut() {
+        feed(super::websocket, 2000);
     }
 
     #[test]

@@ -8,7 +8,10 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("LEVER
     Ok("codec") => leveret::fuzz::codec,
     Ok("connection") => leveret::fuzz::connection,
     Ok("selector") => leveret::fuzz::selector,
-    _ => panic!("LEVERET_FUZZ_TARGET must be codec, connection or selector"),
+    Ok("stomp") => leveret::fuzz::stomp,
+    Ok("stomp_frames") => leveret::fuzz::stomp_frames,
+    Ok("websocket") => leveret::fuzz::websocket,
+    _ => panic!("LEVERET_FUZZ_TARGET must be a target that scripts/fuzz lists"),
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

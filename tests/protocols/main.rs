@@ -3,5 +3,9 @@
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod rig;
+#[cfg(feature = "stomp")]
+mod stomp;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(all(feature = "stomp", feature = "websocket"))]
+mod websocket;

@@ -28,10 +28,20 @@ definitions:
   # A Secret with the key `definitions.json`, in place of content.
   existingSecret: ""
 
+# Each opens its port, and with tls.existingSecret the one in brackets too. AMQP 1.0 is always on the AMQP ports.
+protocols:
+  # 1883 (8883)
+  mqtt: false
+  # 61613 (61614)
+  stomp: false
+  # Over WebSocket: 15675 (15676), and 15674 (15673).
+  webMqtt: false
+  webStomp: false
+
 tls:
   # A Secret with the keys `tls.crt` and `tls.key`. It opens the ports 5671 and 15671.
   existingSecret: ""
-  # Whether AMQP clients on 5671 must show a certificate from the authority in that Secret's `ca.crt`.
+  # Whether clients on 5671, 8883 and 61614 must show a certificate from the authority in that Secret's `ca.crt`.
   requireClientCertificate: false
   # Whether the client Service leaves out the ports without TLS.
   only: false

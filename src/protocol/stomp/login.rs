@@ -137,11 +137,13 @@ impl StompFrontEnd {
 
         let host = header("host").map(|host| String::from_utf8_lossy(host).into_owned());
         let vhost = host.unwrap_or_else(|| config.stomp_vhost.as_ref().unwrap_or(&config.default_vhost).clone());
+        self.session_id = unique_name("session-");
+        let properties = [("product", "STOMP client"), ("session_id", &self.session_id)];
         context.call(SessionCall::LogIn { credentials, mechanism: mechanism.into() });
         context.call(SessionCall::Open(OpenRequest {
             vhost: Some(vhost.clone()),
             protocol: format!("{}STOMP {}", if login.is_websocket { "Web " } else { "" }, version.name()),
-            properties: FieldTable::new().with("product", Value::text("STOMP client")),
+            properties: FieldTable::from_iter(properties.map(|(name, text)| (name, Value::text(text)))),
             heartbeat: heartbeats.client.max(heartbeats.broker).try_into().unwrap_or(u16::MAX),
             ..OpenRequest::default()
         }));
@@ -154,7 +156,6 @@ impl StompFrontEnd {
         let Some(attempt) = self.login.as_ref().and_then(|login| login.attempt.as_ref()) else { return };
         match reply {
             Ok(CallReply::Opened { .. }) => {
-                self.session_id = unique_name("session-");
                 attempt.heartbeats.start(context);
                 if !attempt.is_implicit {
                     self.write_connected(attempt.heartbeats, context.output());

@@ -29,3 +29,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if $index }},{{ end }}{{ include "leveret.name" $ }}-{{ $index }}.{{ include "leveret.domain" $ }}
 {{- end -}}
 {{- end }}
+
+{{/* The ports of MQTT, STOMP and WebSocket that are open, as a list in YAML. */}}
+{{- define "leveret.protocolPorts" -}}
+{{- $all := dict "mqtt" (list 1883 8883) "stomp" (list 61613 61614) "webMqtt" (list 15675 15676) "webStomp" (list 15674 15673) }}
+{{- range $protocol, $ports := $all }}
+{{- if index $.Values.protocols $protocol }}
+- {name: {{ kebabcase $protocol }}, port: {{ first $ports }}, tls: false}
+{{- if $.Values.tls.existingSecret }}
+- {name: {{ kebabcase $protocol }}s, port: {{ last $ports }}, tls: true}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

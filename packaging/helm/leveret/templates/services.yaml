@@ -22,6 +22,11 @@ spec:
     - {name: amqps, port: 5671, targetPort: amqps}
     - {name: https, port: 15671, targetPort: https}
     {{- end }}
+    {{- range include "leveret.protocolPorts" . | fromYamlArray }}
+    {{- if or .tls (not $.Values.tls.only) }}
+    - {name: {{ .name }}, port: {{ .port }}, targetPort: {{ .name }}}
+    {{- end }}
+    {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -99,6 +99,10 @@ spec:
             - name: LEVERET_TLS_REQUIRE_CLIENT_CERTIFICATE
               value: "true"
             {{- end }}
+            {{- range include "leveret.protocolPorts" . | fromYamlArray }}
+            - name: LEVERET_{{ .name | replace "-" "_" | upper }}_PORT
+              value: {{ .port | quote }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -110,6 +114,9 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - {name: amqps, containerPort: 5671}
             - {name: https, containerPort: 15671}
+            {{- end }}
+            {{- range include "leveret.protocolPorts" . | fromYamlArray }}
+            - {name: {{ .name }}, containerPort: {{ .port }}}
             {{- end }}
           {{- range $probe, $path := dict "startupProbe" "live" "livenessProbe" "live" "readinessProbe" "ready" }}
           {{ $probe }}:
