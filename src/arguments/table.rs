@@ -407,6 +407,11 @@ arguments! {
         name: "x-filter-tags", label: "Tags", topic: Topic::Filters, page: "filters.md",
         kind: Kind::Text, on: CONSUMERS_AND_BINDINGS, policy: Never,
     }
+    /// A condition in the SQL of AMQP 1.0's filter expressions, such as p.subject LIKE 'order%'.
+    FILTER_SQL: () {
+        name: "x-filter-sql", label: "AMQP SQL filter", topic: Topic::Filters, page: "filters.md",
+        kind: Kind::Text, on: CONSUMERS_AND_BINDINGS, policy: Never,
+    }
     /// On a headers exchange, whether all of the binding's other arguments have to match a header, or any one.
     HEADER_MATCH: () {
         name: "x-match", label: "Header match", topic: Topic::Filters, page: "exchanges.md",

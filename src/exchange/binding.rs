@@ -6,7 +6,7 @@ use std::hash::Hash;
 use indexmap::IndexSet;
 
 use crate::budget::Budget;
-use crate::message::{FieldTable, Properties};
+use crate::message::{FieldTable, Message};
 use crate::selector::Filter;
 use crate::sys::hash::{HashMap, RandomState};
 
@@ -29,8 +29,8 @@ impl<D> RouterBinding<D> {
     }
 
     #[inline]
-    pub(super) fn filter_accepts(&self, properties: Properties<'_>, budget: &Budget) -> bool {
-        self.filter.as_ref().is_none_or(|filter| budget.spend(filter.cost(properties)) && filter.matches(properties))
+    pub(super) fn filter_accepts(&self, message: &Message, budget: &Budget) -> bool {
+        self.filter.as_ref().is_none_or(|filter| budget.spend(filter.cost(message)) && filter.matches(message))
     }
 }
 

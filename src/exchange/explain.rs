@@ -5,7 +5,7 @@ use std::hash::Hash;
 use super::router::RouterIndex;
 use super::{Router, RouterBinding, headers};
 use crate::budget::Budget;
-use crate::message::Properties;
+use crate::message::{Message, Properties};
 use crate::sys::hash::HashSet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,21 +16,16 @@ pub struct Verdict {
 
 impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// Every binding, with its verdict. The verdicts mean nothing if `budget` is exceeded.
-    pub fn explain(
-        &self,
-        key: &[u8],
-        properties: Properties<'_>,
-        budget: &Budget,
-    ) -> Vec<(&RouterBinding<D>, Verdict)> {
+    pub fn explain(&self, key: &[u8], message: &Message, budget: &Budget) -> Vec<(&RouterBinding<D>, Verdict)> {
         let mut picked = HashSet::default();
-        self.each_match(key, properties, budget, |id| {
+        self.each_match(key, message, budget, |id| {
             picked.insert(id);
         });
         let verdict = |id, binding: &RouterBinding<D>| {
             let picked = picked.contains(&id);
-            let accepted = binding.filter_accepts(properties, budget);
-            let by_type = self.reason(binding, picked, properties);
-            let inputs = || match binding.filter.as_ref().map(|filter| filter.inputs(properties).join(", ")) {
+            let accepted = binding.filter_accepts(message, budget);
+            let by_type = self.reason(binding, picked, message.properties());
+            let inputs = || match binding.filter.as_ref().map(|filter| filter.inputs(message).join(", ")) {
                 Some(inputs) if !inputs.is_empty() => format!(": {inputs}"),
                 _ => String::new(),
             };
@@ -51,6 +46,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             (RouterIndex::Direct(_), true) => format!("the routing key is '{key}'"),
             (RouterIndex::Direct(_), false) => format!("the routing key is not '{key}'"),
             (RouterIndex::Fanout(_), _) => "a fanout exchange matches every routing key".into(),
+            (RouterIndex::JmsTopic(_), _) => "an x-jms-topic exchange matches every routing key".into(),
             (RouterIndex::FederationUpstream(..), true) => "the message may make another hop".into(),
             (RouterIndex::FederationUpstream(..), false) => {
                 "the message has made all its hops, or has been at the link's other end".into()

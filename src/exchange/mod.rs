@@ -31,12 +31,14 @@ pub enum ExchangeType {
     ConsistentHash,
     ModulusHash,
     LocalRandom,
+    /// It ignores the routing key, and routes by the selector that RabbitMQ's JMS client gives each binding.
+    JmsTopic,
     FederationUpstream,
 }
 
 impl ExchangeType {
     /// Those that people declare. Only a federation link has a use for [`Self::FederationUpstream`].
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,
@@ -44,6 +46,7 @@ impl ExchangeType {
         Self::ConsistentHash,
         Self::ModulusHash,
         Self::LocalRandom,
+        Self::JmsTopic,
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -59,6 +62,7 @@ impl ExchangeType {
             Self::ConsistentHash => "x-consistent-hash",
             Self::ModulusHash => "x-modulus-hash",
             Self::LocalRandom => "x-local-random",
+            Self::JmsTopic => "x-jms-topic",
             Self::FederationUpstream => "x-federation-upstream",
         }
     }

@@ -14,7 +14,7 @@ use super::modulus_hash::ModulusHash;
 use super::topic::Topic;
 use super::{ExchangeType, RouterError, local_random};
 use crate::budget::Budget;
-use crate::message::{FieldTable, Properties, Table};
+use crate::message::{FieldTable, Message, Table};
 use crate::selector::Filter;
 use crate::sys::hash::{HashMap, RandomState};
 use crate::sys::random;
@@ -44,6 +44,8 @@ pub(super) enum RouterIndex<D> {
     ConsistentHash(ConsistentHash),
     ModulusHash(ModulusHash<D>),
     LocalRandom(BindingSet),
+    /// Only the bindings' filters decide.
+    JmsTopic(BindingSet),
     FederationUpstream(BindingSet, Box<HopLimit>),
 }
 
@@ -58,6 +60,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             ExchangeType::ConsistentHash => RouterIndex::ConsistentHash(ConsistentHash::new(arguments)?),
             ExchangeType::ModulusHash => RouterIndex::ModulusHash(ModulusHash::new()),
             ExchangeType::LocalRandom => RouterIndex::LocalRandom(BindingSet::default()),
+            ExchangeType::JmsTopic => RouterIndex::JmsTopic(BindingSet::default()),
             ExchangeType::FederationUpstream => {
                 RouterIndex::FederationUpstream(BindingSet::default(), HopLimit::new(arguments).into())
             }
@@ -87,6 +90,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
                 consistent_hash::weight(key)?;
             }
             RouterIndex::LocalRandom(_) => local_random::check_key(key)?,
+            RouterIndex::JmsTopic(_) => return Ok(Filter::from_jms_topic_arguments(arguments)?),
             _ => {}
         }
         Ok(Filter::from_arguments(arguments)?)
@@ -105,6 +109,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             RouterIndex::Direct(index) => index.insert(key, id),
             RouterIndex::Fanout(index)
             | RouterIndex::LocalRandom(index)
+            | RouterIndex::JmsTopic(index)
             | RouterIndex::FederationUpstream(index, _) => index.insert(id),
             RouterIndex::Topic(index) => index.insert(key, id),
             RouterIndex::Headers(index) => index.insert(binding.arguments.view(), id),
@@ -161,6 +166,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             RouterIndex::Direct(index) => index.remove(&binding.key, id),
             RouterIndex::Fanout(index)
             | RouterIndex::LocalRandom(index)
+            | RouterIndex::JmsTopic(index)
             | RouterIndex::FederationUpstream(index, _) => index.remove(id),
             RouterIndex::Topic(index) => index.remove(&binding.key, id),
             RouterIndex::Headers(index) => index.remove(binding.arguments.view(), id),
@@ -193,27 +199,33 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     /// Whether the routing key makes a difference.
     pub fn uses_key(&self) -> bool {
-        !matches!(self.index, RouterIndex::Fanout(_) | RouterIndex::Headers(_) | RouterIndex::FederationUpstream(..))
+        !matches!(
+            self.index,
+            RouterIndex::Fanout(_)
+                | RouterIndex::Headers(_)
+                | RouterIndex::JmsTopic(_)
+                | RouterIndex::FederationUpstream(..)
+        )
     }
 
     /// Reports the destination of every binding that the message matches, perhaps more than once.
     /// If that exceeds `budget`, what has been reported means nothing.
     #[inline]
-    pub fn route(&self, key: &[u8], properties: Properties<'_>, budget: &Budget, found: &mut impl FnMut(&D)) {
-        self.each_match(key, properties, budget, |id| {
+    pub fn route(&self, key: &[u8], message: &Message, budget: &Budget, found: &mut impl FnMut(&D)) {
+        self.each_match(key, message, budget, |id| {
             let binding = &self.bindings[id];
-            if budget.spend(1) && binding.filter_accepts(properties, budget) {
+            if budget.spend(1) && binding.filter_accepts(message, budget) {
                 found(&binding.destination);
             }
         });
     }
 
     /// The same for an MQTT topic that its routing key does not spell out. Only a topic exchange reports anything.
-    pub fn route_levels(&self, topic: &[u8], properties: Properties<'_>, budget: &Budget, found: &mut impl FnMut(&D)) {
+    pub fn route_levels(&self, topic: &[u8], message: &Message, budget: &Budget, found: &mut impl FnMut(&D)) {
         if let RouterIndex::Topic(index) = &self.index {
             index.route_levels(topic, budget, &mut |id| {
                 let binding = &self.bindings[id];
-                if budget.spend(1) && binding.filter_accepts(properties, budget) {
+                if budget.spend(1) && binding.filter_accepts(message, budget) {
                     found(&binding.destination);
                 }
             });
@@ -222,28 +234,24 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     /// The bindings that the exchange's type picks, before their filters are applied.
     #[inline]
-    pub(super) fn each_match(
-        &self,
-        key: &[u8],
-        properties: Properties<'_>,
-        budget: &Budget,
-        mut found: impl FnMut(BindingId),
-    ) {
+    pub(super) fn each_match(&self, key: &[u8], message: &Message, budget: &Budget, mut found: impl FnMut(BindingId)) {
         // The types that pick one binding skip those that would then refuse the message.
-        let accepts = |id: BindingId| budget.spend(1) && self.bindings[id].filter_accepts(properties, budget);
+        let accepts = |id: BindingId| budget.spend(1) && self.bindings[id].filter_accepts(message, budget);
         let arguments = |id: BindingId| self.bindings[id].arguments.view();
         match &self.index {
             RouterIndex::Direct(index) => index.route(key, found),
-            RouterIndex::Fanout(index) => index.iter().for_each(found),
+            RouterIndex::Fanout(index) | RouterIndex::JmsTopic(index) => index.iter().for_each(found),
             RouterIndex::FederationUpstream(index, limit) => {
+                let properties = message.properties();
                 budget.spend(crate::budget::finding_header(properties.as_bytes().len()));
                 if limit.admits(properties.headers()) {
                     index.iter().for_each(found);
                 }
             }
             RouterIndex::Topic(index) => index.route(key, budget, &mut found),
-            RouterIndex::Headers(index) => index.route(properties.headers(), arguments, budget, found),
+            RouterIndex::Headers(index) => index.route(message.properties().headers(), arguments, budget, found),
             RouterIndex::ConsistentHash(index) => {
+                let properties = message.properties();
                 budget.spend(self.len() as u64 / 2 + properties.as_bytes().len() as u64 / 64);
                 if let Some(id) = index.choose(key, properties, accepts) {
                     found(id);

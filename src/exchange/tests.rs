@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::budget::Budget;
-use crate::message::{FieldTable, Properties, Property, Table, Value};
+use crate::message::{FieldTable, Message, Properties, Table, Value};
 
 type Fields<'a> = &'a [(&'a str, Value<'a>)];
 
@@ -15,8 +15,8 @@ fn table(fields: Fields<'_>) -> FieldTable {
     fields.iter().copied().collect()
 }
 
-fn with_headers(headers: Fields<'_>) -> Vec<u8> {
-    Properties::default().with(&[(Property::Headers, Some(table(headers).view().as_bytes()))])
+fn with_headers(headers: Fields<'_>) -> Message {
+    Message::new(b"", b"", Properties::default(), b"").with_headers(table(headers).view())
 }
 
 fn router(kind: ExchangeType, bindings: &[(&str, Fields<'_>, u32)]) -> Router<u32> {
@@ -29,9 +29,7 @@ fn router(kind: ExchangeType, bindings: &[(&str, Fields<'_>, u32)]) -> Router<u3
 
 fn route(router: &Router<u32>, key: &str, headers: Fields<'_>) -> Vec<u32> {
     let mut found = BTreeSet::new();
-    router.route(key.as_bytes(), Properties::trusted(&with_headers(headers)), &Budget::new(u64::MAX), &mut |to| {
-        _ = found.insert(*to)
-    });
+    router.route(key.as_bytes(), &with_headers(headers), &Budget::new(u64::MAX), &mut |to| _ = found.insert(*to));
     found.into_iter().collect()
 }
 
@@ -62,7 +60,7 @@ fn a_filter_must_hold_on_every_type_of_exchange() {
         let router = router(kind, &[(if kind == ExchangeType::LocalRandom { "" } else { "1" }, &arguments, 7)]);
         assert_eq!(route(&router, "1", &[("n", Value::I32(2))]), [7], "{kind:?}");
         assert!(route(&router, "1", &[("n", Value::I32(1))]).is_empty(), "{kind:?}");
-        let (_, verdict) = &router.explain(b"1", Properties::default(), &Budget::new(u64::MAX))[0];
+        let (_, verdict) = &router.explain(b"1", &with_headers(&[]), &Budget::new(u64::MAX))[0];
         assert!(!verdict.matched && verdict.reason.contains("the filter rejects"), "{verdict:?}");
     }
 }
@@ -83,8 +81,7 @@ fn headers_match_by_value_whatever_their_type() {
     assert_eq!(route(&router, "", &[("a", Value::Bytes(b"1"))]), [2]);
     let crowded = [&[("other", Value::Void); 100][..], &[("a", Value::U16(1))]].concat();
     assert_eq!(route(&router, "", &crowded), [1]);
-    let explained =
-        router.explain(b"", Properties::trusted(&with_headers(&[("a", Value::I8(1))])), &Budget::new(u64::MAX));
+    let explained = router.explain(b"", &with_headers(&[("a", Value::I8(1))]), &Budget::new(u64::MAX));
     assert_eq!(explained[1].1.reason, "the header 'a' is 1 (a whole number), not '1' (text)");
 }
 
@@ -198,7 +195,7 @@ proptest! {
             let matching: Vec<_> = list.iter().filter(|(bound, _)| plain_match(kind, bound, message)).collect();
             let expected = Vec::from_iter(BTreeSet::from_iter(matching.iter().map(|(_, to)| *to)));
             prop_assert_eq!(route(&router, &message.0, &message.1), expected);
-            let explained = router.explain(message.0.as_bytes(), Properties::trusted(&with_headers(&message.1)), &Budget::new(u64::MAX));
+            let explained = router.explain(message.0.as_bytes(), &with_headers(&message.1), &Budget::new(u64::MAX));
             prop_assert_eq!(explained.iter().filter(|(_, verdict)| verdict.matched).count(), matching.len());
         }
     }

@@ -5,6 +5,7 @@
 
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 mod conversation;
+mod filters;
 mod script;
 #[cfg(feature = "stomp")]
 mod stomp;
@@ -28,6 +29,7 @@ use crate::sys::clock::Instant;
 use crate::vhost::DeleteConditions;
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 use conversation::front_end;
+pub use filters::{erlang_term, property_filter, sql_filter};
 use script::{FRAME_MAX, Script};
 #[cfg(feature = "stomp")]
 pub use stomp::{stomp, stomp_frames};
@@ -63,12 +65,13 @@ pub fn selector(input: &[u8]) {
     let mut script = Script::new(input);
     let properties = script.properties();
     let properties = Properties::parse(&properties).expect("the script's properties are well formed");
+    let message = crate::message::Message::new(b"", b"", properties, b"");
     for text in [String::from_utf8_lossy(input).into_owned(), script.selector(4)] {
         match (Filter::from_selector(&text), Filter::from_selector(&format!("NOT ({text})"))) {
             (Ok(filter), Ok(negation)) => {
-                assert!(!(filter.matches(properties) && negation.matches(properties)), "{text}")
+                assert!(!(filter.matches(&message) && negation.matches(&message)), "{text}")
             }
-            (Ok(filter), Err(_)) => drop(filter.matches(properties)),
+            (Ok(filter), Err(_)) => drop(filter.matches(&message)),
             (Err(error), _) => {
                 assert!(error.to_string().contains("column") || error.to_string().contains("longer"), "{error}")
             }
@@ -182,6 +185,13 @@ mod tests {
     #[test]
     fn a_selector_is_refused_with_a_cause_or_excludes_its_negation() {
         feed(super::selector, 5000);
+    }
+
+    #[test]
+    fn a_filter_of_any_other_kind_is_refused_or_evaluated() {
+        for target in [super::sql_filter, super::property_filter, super::erlang_term] {
+            feed(target, 1000);
+        }
     }
 
     #[test]

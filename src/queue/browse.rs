@@ -106,7 +106,7 @@ impl Queue {
             }
             range.start = seq + 1;
             if let Some(filter) = filter {
-                turn.charge(filter.cost(entry.message.properties()));
+                turn.charge(filter.cost(&entry.message));
                 if !filter.matches_message(&entry.message) {
                     continue;
                 }

@@ -46,10 +46,10 @@ impl Scan {
     /// Whether the consumer wants this message. The work of deciding is charged to `turn`.
     #[inline]
     fn accepts(&mut self, entry: &CachedMessage, turn: &mut Turn) -> bool {
-        turn.charge(self.filter.as_ref().map_or(0, |filter| filter.cost(entry.message.properties())));
+        turn.charge(self.filter.as_ref().map_or(0, |filter| filter.cost(&entry.message)));
         turn.charge(self.stream.as_ref().map_or(0, |selection| selection.cost(entry)));
         self.stream.as_mut().is_none_or(|selection| selection.accepts(entry))
-            && self.filter.as_ref().is_none_or(|filter| filter.matches(entry.message.properties()))
+            && self.filter.as_ref().is_none_or(|filter| filter.matches(&entry.message))
     }
 
     /// Where it reads next in each lane.

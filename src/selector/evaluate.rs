@@ -6,47 +6,62 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr;
 
-use super::expression::Expression;
+use super::expression::{Dialect, Expression};
+use super::field::{ConvertedProperties, FilterInput, MessageField};
 use super::like::{self, LikePattern};
 use super::scalar::{Comparison, Number, Operator, Scalar};
-use crate::message::{Properties, Property, Table, Value};
+use crate::message::Table;
 use crate::sys::hash::HashMap;
+use crate::time::WallTime;
 
-/// In JMS every message has a priority, and it is this one unless its sender sets another.
-const DEFAULT_PRIORITY: u8 = 4;
 /// The work that one evaluation may do without a cache. A unit is about that of searching one byte.
 const BUDGET: usize = 1 << 20;
 /// For each byte of a text that is read as a number. Some fractions of 25 characters take microseconds to round.
 const NUMBER_COST: usize = 128;
 
 impl Expression {
-    pub fn selects(&self, properties: Properties<'_>) -> bool {
-        self.evaluate(properties, BUDGET) == Some(true)
+    pub fn selects(&self, input: FilterInput<'_>, dialect: Dialect) -> bool {
+        self.evaluate(input, dialect, BUDGET) == Some(true)
     }
 
     /// The result is the same with any `budget`.
     #[inline]
-    pub(super) fn evaluate(&self, properties: Properties<'_>, budget: usize) -> Option<bool> {
-        let headers = properties.headers();
-        Evaluation { selector: self, properties, headers, budget: Cell::new(budget), cache: OnceCell::new() }
-            .truth(self)
+    pub(super) fn evaluate(&self, input: FilterInput<'_>, dialect: Dialect, budget: usize) -> Option<bool> {
+        let converted = ConvertedProperties::default();
+        let evaluation = Evaluation {
+            selector: self,
+            dialect,
+            input,
+            headers: input.properties.headers(),
+            converted: &converted,
+            now: OnceCell::new(),
+            budget: Cell::new(budget),
+            cache: OnceCell::new(),
+        };
+        evaluation.truth(self)
     }
 }
 
 /// One evaluation of a selector against one message.
 struct Evaluation<'a> {
     selector: &'a Expression,
-    properties: Properties<'a>,
+    dialect: Dialect,
+    input: FilterInput<'a>,
     headers: Table<'a>,
+    converted: &'a ConvertedProperties,
+    now: OnceCell<WallTime>,
     budget: Cell<usize>,
     cache: OnceCell<Box<EvaluationCache<'a>>>,
 }
 
+/// What looking for a name finds: nothing, a null or a value.
+type Found<'a> = Option<Option<Scalar<'a>>>;
+
 /// What one evaluation has found out. Its size depends on the selector, and not on the message.
 #[derive(Default)]
 struct EvaluationCache<'a> {
-    /// The value of each header that the selector names.
-    headers: OnceCell<HashMap<&'a [u8], Option<Value<'a>>>>,
+    /// For each name that the selector looks for.
+    found: OnceCell<HashMap<&'a [u8], Found<'a>>>,
     /// By the address of the text, since hashing it would mean reading it again.
     numbers: RefCell<HashMap<*const [u8], Option<Number>>>,
     /// The result of each `LIKE`, by the address of its pattern.
@@ -55,20 +70,19 @@ struct EvaluationCache<'a> {
 
 impl<'a> Evaluation<'a> {
     fn truth(&self, expression: &'a Expression) -> Option<bool> {
-        let number = |text| self.number(text);
         match expression {
-            Expression::Compare(left, comparison, right) => {
-                self.value(left)?.compare(*comparison, self.value(right)?, number)
-            }
+            Expression::Compare(left, comparison, right) => self.compare(self.value(left)?, *comparison, right),
             Expression::Between(operands) => {
                 let [value, least, most] = &**operands;
                 let value = self.value(value)?;
                 let bounds = [(Comparison::AtLeast, least), (Comparison::AtMost, most)];
-                decided_by(false, bounds, |(comparison, bound)| value.compare(comparison, self.value(bound)?, number))
+                decided_by(false, bounds, |(comparison, bound)| self.compare(value, comparison, bound))
             }
             Expression::In(value, list) => {
                 let value = self.value(value)?;
-                decided_by(true, list, |item| value.compare(Comparison::Equal, self.value(item)?, number))
+                let is_listed = decided_by(true, list, |item| self.compare(value, Comparison::Equal, item));
+                // In the other dialects, an item that is unknown is just not equal.
+                if self.dialect == Dialect::Jms { is_listed } else { Some(is_listed == Some(true)) }
             }
             Expression::Like(value, pattern) => match self.value(value)? {
                 Scalar::Text(text) if self.spend(pattern.cost(text)) => Some(pattern.matches(text)),
@@ -80,15 +94,25 @@ impl<'a> Evaluation<'a> {
             Expression::And(terms) => decided_by(false, terms, |term| self.truth(term)),
             Expression::Or(terms) => decided_by(true, terms, |term| self.truth(term)),
             Expression::Bool(truth) => Some(*truth),
-            Expression::Header(name) => match self.header(name)? {
+            Expression::Field(field) => match self.field(field)? {
                 Scalar::Bool(truth) => Some(truth),
                 _ => None,
             },
+            Expression::IsPresent(field) => Some(field.key().and_then(|name| self.find(name)).is_some()),
             Expression::Null
             | Expression::Number(_)
             | Expression::Text(_)
-            | Expression::Property(_)
+            | Expression::Now
             | Expression::Arithmetic(..) => None,
+        }
+    }
+
+    #[inline]
+    fn compare(&self, left: Scalar<'a>, comparison: Comparison, right: &'a Expression) -> Option<bool> {
+        let right = self.value(right)?;
+        match self.dialect {
+            Dialect::Jms => left.compare_converting(comparison, right, |text| self.number(text)),
+            strict => left.compare_strictly(comparison, right, strict),
         }
     }
 
@@ -97,24 +121,40 @@ impl<'a> Evaluation<'a> {
         match expression {
             Expression::Number(number) => Some(Scalar::Number(*number)),
             Expression::Text(text) => Some(Scalar::Text(text)),
-            Expression::Header(name) => self.header(name),
-            Expression::Property(property) => Scalar::of(property_value(self.properties, *property)?),
+            Expression::Field(field) => self.field(field),
+            // It is compared with times that clients have read from their own clocks, so it is not the broker's.
+            Expression::Now => Some(Scalar::Number(Number::Integer(self.now.get_or_init(WallTime::now).get() as i64))),
             Expression::Arithmetic(first, steps) => self.calculate(first, steps).map(Scalar::Number),
             condition => self.truth(condition).map(Scalar::Bool),
         }
     }
 
     fn calculate(&self, first: &'a Expression, steps: &'a [(Operator, Expression)]) -> Option<Number> {
-        let number = |operand| self.value(operand)?.as_number(|text| self.number(text));
-        steps.iter().try_fold(number(first)?, |total, (operator, operand)| total.apply(*operator, number(operand)?))
+        let read = |text| if self.dialect == Dialect::Jms { self.number(text) } else { None };
+        let number = |operand| self.value(operand)?.as_number(read);
+        let step =
+            |total: Number, (operator, operand): &'a (_, _)| total.apply(*operator, number(operand)?, self.dialect);
+        steps.iter().try_fold(number(first)?, step)
     }
 
     #[inline]
-    fn header(&self, name: &[u8]) -> Option<Scalar<'a>> {
-        if self.spend(self.headers.as_bytes().len()) {
-            Scalar::of(self.headers.get(name)?)
+    fn field(&self, field: &MessageField) -> Option<Scalar<'a>> {
+        match field {
+            MessageField::Header(name) | MessageField::ApplicationProperty(name) => self.find(name)?,
+            MessageField::Jms(own) => self.input.jms(*own).map_or_else(|| self.find(field.key()?)?, Scalar::of),
+            MessageField::Amqp(property) => self.input.amqp(*property, self.converted),
+        }
+    }
+
+    /// Looks among the application properties for an AMQP filter, and among the headers for any other.
+    #[inline]
+    fn find(&self, name: &[u8]) -> Found<'a> {
+        if !self.spend(self.input.size()) {
+            self.find_cached(name)
+        } else if self.dialect == Dialect::AmqpSql {
+            self.input.application_properties().find_map(|(each, value)| (each == name).then_some(value))
         } else {
-            self.cached_header(name)
+            self.headers.get(name).map(Scalar::of)
         }
     }
 
@@ -134,25 +174,28 @@ impl<'a> Evaluation<'a> {
         self.cache.get_or_init(Box::default)
     }
 
-    /// Finds all the selector's headers in one pass.
+    /// Finds all the selector's names in one pass.
     #[cold]
-    fn cached_header(&self, name: &[u8]) -> Option<Scalar<'a>> {
-        let headers = self.cache().headers.get_or_init(|| {
+    fn find_cached(&self, name: &[u8]) -> Found<'a> {
+        let found = self.cache().found.get_or_init(|| {
             let mut wanted = HashMap::default();
             self.selector.visit(&mut |expression| {
-                if let Expression::Header(name) = expression {
-                    wanted.insert(&**name, None);
-                }
+                wanted.extend(expression.field().and_then(MessageField::key).map(|name| (name, None)));
             });
-            for (name, value) in self.headers.iter() {
+            let note = |(name, value)| {
                 // Of two fields with one name, the first counts.
                 if let Some(unset @ None) = wanted.get_mut(name) {
                     *unset = Some(value);
                 }
+            };
+            if self.dialect == Dialect::AmqpSql {
+                self.input.application_properties().for_each(note);
+            } else {
+                self.headers.iter().map(|(name, value)| (name, Scalar::of(value))).for_each(note);
             }
             wanted
         });
-        Scalar::of((*headers.get(name)?)?)
+        *found.get(name)?
     }
 
     #[cold]
@@ -160,30 +203,19 @@ impl<'a> Evaluation<'a> {
         *self.cache().numbers.borrow_mut().entry(text).or_insert_with(|| Number::read(text))
     }
 
-    /// Matches `text`, the value of `operand`, in one pass against all the selector's patterns for the same header.
+    /// Matches `text`, the value of `operand`, in one pass against all the selector's patterns for the same field.
     #[cold]
     fn cached_match(&self, operand: &Expression, text: &[u8], pattern: &'a LikePattern) -> Option<bool> {
         let mut matches = self.cache().matches.borrow_mut();
         if !matches.contains_key(&ptr::from_ref(pattern)) {
             let patterns = match operand {
-                Expression::Header(name) => self.selector.patterns_for_header(name),
+                Expression::Field(field) => self.selector.patterns_for(field),
                 _ => vec![pattern],
             };
             let results = like::match_all(&patterns, text);
             matches.extend(patterns.into_iter().map(ptr::from_ref).zip(results));
         }
         matches.get(&ptr::from_ref(pattern)).copied()
-    }
-}
-
-/// A property as JMS presents it.
-pub(super) fn property_value(properties: Properties<'_>, property: Property) -> Option<Value<'_>> {
-    match property {
-        Property::Priority => Some(Value::U8(properties.priority().unwrap_or(DEFAULT_PRIORITY))),
-        Property::Timestamp => properties.timestamp().map(Value::Timestamp),
-        Property::DeliveryMode if properties.is_persistent() => Some(Value::text("PERSISTENT")),
-        Property::DeliveryMode => Some(Value::text("NON_PERSISTENT")),
-        text => properties.get(text).map(Value::Text),
     }
 }
 

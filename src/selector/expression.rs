@@ -1,20 +1,18 @@
 //! A compiled selector. A chain of operators is a list, so the tree is only as deep as the text nests.
 
+use super::field::MessageField;
 use super::like::LikePattern;
 use super::scalar::{Comparison, Number, Operator};
-use crate::message::Property;
 
-const JMS_NAMES: [(&str, Property); 6] = [
-    ("JMSPriority", Property::Priority),
-    ("JMSMessageID", Property::MessageId),
-    ("JMSCorrelationID", Property::CorrelationId),
-    ("JMSType", Property::Type),
-    ("JMSTimestamp", Property::Timestamp),
-    ("JMSDeliveryMode", Property::DeliveryMode),
-];
-
-pub fn jms_name(property: Property) -> &'static str {
-    JMS_NAMES.iter().find(|(_, each)| *each == property).map_or("", |(name, _)| name)
+/// The language that an expression was written in. They differ in what they make of values of different types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// JMS's selectors, which read a text as a number or a boolean where one is needed, as RocketMQ's do.
+    Jms,
+    /// AMQP's filter expressions. Values of different types are unequal, and neither is less than the other.
+    AmqpSql,
+    /// What RabbitMQ's JMS client compiles. Values of different types are in Erlang's order: numbers, booleans, texts.
+    ErlangTerm,
 }
 
 #[derive(Clone, Debug)]
@@ -23,8 +21,9 @@ pub enum Expression {
     Bool(bool),
     Number(Number),
     Text(Box<[u8]>),
-    Header(Box<[u8]>),
-    Property(Property),
+    Field(MessageField),
+    /// Milliseconds since 1970.
+    Now,
     Arithmetic(Box<Self>, Vec<(Operator, Self)>),
     Compare(Box<Self>, Comparison, Box<Self>),
     /// The value, its least and its most.
@@ -33,30 +32,33 @@ pub enum Expression {
     /// Also `CONTAINS`, `STARTSWITH` and `ENDSWITH`.
     Like(Box<Self>, Box<LikePattern>),
     IsNull(Box<Self>),
+    /// True of an application property that is null, too.
+    IsPresent(MessageField),
     Not(Box<Self>),
     And(Vec<Self>),
     Or(Vec<Self>),
 }
 
 impl Expression {
-    /// A name written without quotes: one of JMS's names for a property, or else a header.
-    pub fn named(name: &str) -> Self {
-        match JMS_NAMES.iter().find(|(each, _)| *each == name) {
-            Some((_, property)) => Self::Property(*property),
-            None => Self::Header(name.as_bytes().into()),
-        }
-    }
-
     /// Whether some message could make this true or false.
     pub fn can_be_condition(&self) -> bool {
-        !matches!(self, Self::Number(_) | Self::Text(_) | Self::Property(_) | Self::Arithmetic(..))
+        match self {
+            Self::Field(field) => field.key().is_some(),
+            _ => !matches!(self, Self::Number(_) | Self::Text(_) | Self::Now | Self::Arithmetic(..)),
+        }
     }
 
     /// Calls `visitor` with this expression and every one inside it.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Self)) {
         visitor(self);
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Header(_) | Self::Property(_) => {}
+            Self::Null
+            | Self::Bool(_)
+            | Self::Number(_)
+            | Self::Text(_)
+            | Self::Field(_)
+            | Self::Now
+            | Self::IsPresent(_) => {}
             Self::Arithmetic(first, steps) => {
                 first.visit(visitor);
                 for (_, operand) in steps {
@@ -83,16 +85,26 @@ impl Expression {
         }
     }
 
-    pub fn patterns_for_header(&self, name: &[u8]) -> Vec<&LikePattern> {
+    /// The field that this expression reads itself.
+    pub fn field(&self) -> Option<&MessageField> {
+        if let Self::Field(field) | Self::IsPresent(field) = self { Some(field) } else { None }
+    }
+
+    pub fn patterns_for(&self, field: &MessageField) -> Vec<&LikePattern> {
         let mut patterns = Vec::new();
         self.visit(&mut |expression| {
             if let Self::Like(operand, pattern) = expression
-                && matches!(&**operand, Self::Header(header) if **header == *name)
+                && matches!(&**operand, Self::Field(each) if each == field)
             {
                 patterns.push(&**pattern);
             }
         });
         patterns
+    }
+
+    /// With a plus or a minus before it.
+    pub fn signed(self, sign: Operator) -> Self {
+        Self::Arithmetic(Self::Number(Number::Integer(0)).into(), vec![(sign, self)])
     }
 
     pub fn negated_if(self, negate: bool) -> Self {

@@ -1,4 +1,4 @@
-//! The words of the selector language. Each parser here skips the space before its word.
+//! The words of JMS's selectors, and those that the other dialects share. Each parser here skips the space before its word.
 
 use nom::branch::alt;
 use nom::bytes::complete::{tag, tag_no_case, take_while, take_while1};
@@ -10,10 +10,11 @@ use nom::number::complete::recognize_float;
 use nom::sequence::{preceded, terminated};
 use nom::{IResult, Parser};
 
-use super::expression::Expression;
+use super::expression::{Dialect, Expression};
+use super::field::MessageField;
 use super::scalar::Number;
 
-const RESERVED: [&str; 11] = ["AND", "OR", "NOT", "BETWEEN", "IN", "LIKE", "ESCAPE", "IS", "NULL", "TRUE", "FALSE"];
+pub const RESERVED: [&str; 11] = ["AND", "OR", "NOT", "BETWEEN", "IN", "LIKE", "ESCAPE", "IS", "NULL", "TRUE", "FALSE"];
 
 pub type Parsed<'a, T> = IResult<&'a str, T, Expected<'a>>;
 
@@ -53,8 +54,19 @@ pub fn symbol<'a>(text: &'static str) -> impl Fn(&'a str) -> Parsed<'a, &'a str>
     move |input| tag(text).parse(input.trim_start())
 }
 
-pub fn keyword<'a>(wanted: &'static str) -> impl Fn(&'a str) -> Parsed<'a, &'a str> {
-    move |input| verify(word, |found: &str| found.eq_ignore_ascii_case(wanted)).parse(input)
+impl Dialect {
+    /// Only in JMS may a keyword be in lower case.
+    pub fn keyword<'a>(self, wanted: &'static str) -> impl Fn(&'a str) -> Parsed<'a, &'a str> {
+        let is_wanted = move |found: &str| found == wanted || self == Self::Jms && found.eq_ignore_ascii_case(wanted);
+        move |input| verify(word, is_wanted).parse(input)
+    }
+}
+
+/// The bytes that pairs of hexadecimal digits spell.
+pub fn bytes_of_hex(digits: &str) -> Option<Vec<u8>> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    let byte = |pair: &[u8]| Some((digit(pair[0])? << 4 | digit(*pair.get(1)?)?) as u8);
+    digits.as_bytes().chunks(2).map(byte).collect()
 }
 
 fn in_word(character: char) -> bool {
@@ -66,7 +78,7 @@ fn word(input: &str) -> Parsed<'_, &str> {
 }
 
 /// Text between two of `quote`, in which a doubled `quote` stands for one.
-fn quoted<'a>(quote: &'static str, input: &'a str) -> Parsed<'a, String> {
+pub fn quoted<'a>(quote: &'static str, input: &'a str) -> Parsed<'a, String> {
     let character = alt((none_of(quote), preceded(tag(quote), one_of(quote))));
     let content = fold_many0(character, String::new, |mut text, character| {
         text.push(character);
@@ -119,6 +131,7 @@ fn number(input: &str) -> Parsed<'_, Number> {
 }
 
 pub fn literal(input: &str) -> Parsed<'_, Expression> {
+    let keyword = |word| Dialect::Jms.keyword(word);
     alt((
         string.map(|text| Expression::Text(text.into_bytes().into())),
         number.map(Expression::Number),
@@ -131,6 +144,6 @@ pub fn literal(input: &str) -> Parsed<'_, Expression> {
 
 pub fn name(input: &str) -> Parsed<'_, Expression> {
     let bare = verify(word, |word: &str| !RESERVED.iter().any(|reserved| reserved.eq_ignore_ascii_case(word)));
-    let in_quotes = (|input| quoted("\"", input)).map(|name| Expression::Header(name.into_bytes().into()));
-    alt((bare.map(Expression::named), in_quotes)).parse(input)
+    let in_quotes = (|input| quoted("\"", input)).map(|name| MessageField::Header(name.into_bytes().into()));
+    alt((bare.map(MessageField::named), in_quotes)).map(Expression::Field).parse(input)
 }

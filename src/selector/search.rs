@@ -3,8 +3,9 @@
 //! Clients' selectors have none of this, since JMS defines what those mean.
 
 use super::expression::Expression;
+use super::field::{FilterInput, JmsField, MessageField};
 use super::scalar::Comparison;
-use super::{Filter, FilterError, compile_selector, within_limit};
+use super::{Filter, FilterError, compile_selector};
 use crate::message::{Message, Properties, Property, Value};
 
 /// A part of a message that a search can name. A header of the same name goes first.
@@ -72,13 +73,13 @@ pub fn missing_quotes(selector: &str) -> Option<String> {
 
 /// Selects the messages that have `id` as their message id or their correlation id.
 fn having_id(id: &str, search: &str) -> Expression {
-    let is_id = |property| {
+    let is_id = |field| {
         let id = Expression::Text(id.as_bytes().into());
-        Expression::Compare(Expression::Property(property).into(), Comparison::Equal, id.into())
+        Expression::Compare(Expression::Field(MessageField::Jms(field)).into(), Comparison::Equal, id.into())
     };
     // A name by itself is a selector too, for the messages in which that header is true.
     let flag = compile_selector(search).ok().flatten();
-    Expression::Or([is_id(Property::MessageId), is_id(Property::CorrelationId)].into_iter().chain(flag).collect())
+    Expression::Or([is_id(JmsField::MessageId), is_id(JmsField::CorrelationId)].into_iter().chain(flag).collect())
 }
 
 fn compile_search(text: &str) -> Result<Option<Expression>, String> {
@@ -92,24 +93,18 @@ fn compile_search(text: &str) -> Result<Option<Expression>, String> {
 impl Filter {
     /// Use [`Self::matches_message`] with it.
     pub fn from_search(text: &str) -> Result<Self, FilterError> {
-        let selector =
-            within_limit(text).and_then(compile_search).map_err(|cause| FilterError::InvalidSelector { cause })?;
-        let mut shown_fields = Vec::new();
-        if let Some(selector) = &selector {
-            selector.visit(&mut |expression| {
-                let Expression::Header(header) = expression else { return };
-                let field = ShownField::all().find(|(_, name)| name.as_bytes() == &**header);
-                shown_fields.extend(field.filter(|field| !shown_fields.contains(field)));
-            });
-        }
-        Ok(Self { selector, tags: Vec::new(), length: text.len(), shown_fields })
+        let mut filter = Self::from_text(text, compile_search)?;
+        let fields = filter.fields();
+        let is_named = |name: &str| fields.iter().any(|field| field.key() == Some(name.as_bytes()));
+        filter.shown_fields = ShownField::all().filter(|(_, name)| is_named(name)).collect();
+        Ok(filter)
     }
 
     /// As [`Self::matches`], with the further names that a search has.
     pub fn matches_message(&self, message: &Message) -> bool {
         let properties = message.properties();
         if self.shown_fields.is_empty() {
-            return self.matches(properties);
+            return self.matches(message);
         }
         // Of two headers with one name the first counts, so the message's own go before these.
         let mut headers = properties.headers().retaining(|_| true);
@@ -118,7 +113,8 @@ impl Filter {
                 headers.push(name, value);
             }
         }
-        self.matches(Properties::trusted(&properties.with(&[(Property::Headers, Some(headers.view().as_bytes()))])))
+        let properties = properties.with_headers(headers.view());
+        self.accepts(FilterInput { properties: Properties::trusted(&properties), ..FilterInput::of(message) })
     }
 }
 

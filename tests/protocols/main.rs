@@ -1,5 +1,6 @@
 //! What clients of AMQP 1.0, MQTT, STOMP and WebSocket see.
 
+mod jms;
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod rig;

@@ -169,9 +169,10 @@ pub fn of_binding(source: &HostedExchange, key: &str, arguments: Table<'_>) -> V
     }
     let mode = arguments::HEADER_MATCH.raw(arguments);
     let compares_x = mode.and_then(|mode| mode.as_str()).is_some_and(|mode| mode.ends_with("-with-x"));
-    let filters = [arguments::FILTER_SELECTOR.name(), arguments::FILTER_TAGS.name()];
+    let filters = [arguments::FILTER_SELECTOR.name(), arguments::FILTER_TAGS.name(), arguments::FILTER_SQL.name()];
     let is_ignored = |name: &str| match kind {
         _ if filters.contains(&name) => false,
+        ExchangeType::JmsTopic => !name.starts_with("rjms_"),
         ExchangeType::Headers => name.starts_with("x-") && name != arguments::HEADER_MATCH.name() && !compares_x,
         _ => true,
     };

@@ -13,11 +13,13 @@
 //! section then ends before it. The header is not kept: the delivery mode, the priority and the expiration stand for it.
 //! [`Sections::read`] reads a native section, as it does the start of a whole message.
 
+mod converted;
 mod descriptor;
 mod sections;
 mod types;
 mod writer;
 
+pub use converted::{CORRELATION_DATA, RESPONSE_TOPIC, exchange_address, queue_address, uuid_of_urn};
 pub use descriptor::Descriptor;
 pub use sections::{AmqpProperty, Sections};
 pub use types::{AmqpArray, AmqpDecodeError, AmqpList, AmqpMap, AmqpReader, AmqpValue, Described};

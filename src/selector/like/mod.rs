@@ -54,6 +54,11 @@ impl LikePattern {
         Self { parts, cost_per_byte }
     }
 
+    /// In characters, without any escapes.
+    pub fn length(&self) -> usize {
+        self.parts.iter().map(|part| 1 + part.characters().count()).sum::<usize>() - 1
+    }
+
     /// The most work that [`Self::matches`] does on `text`, beyond reading the pattern.
     pub fn cost(&self, text: &[u8]) -> usize {
         text.len().saturating_mul(self.cost_per_byte)

@@ -213,7 +213,7 @@ impl ExplainingWalk<'_> {
             self.add_step(node, queue, None, matched, reason);
             self.follow(queue, traced);
         }
-        for (binding, verdict) in node.router.explain(key, traced.message.properties(), &self.routing) {
+        for (binding, verdict) in node.router.explain(key, &traced.message, &self.routing) {
             matched |= verdict.matched;
             self.follow(verdict.matched.then_some(binding.destination), traced);
             self.add_step(node, Some(binding.destination), Some(binding), verdict.matched, verdict.reason);

@@ -93,9 +93,10 @@ mod tests {
         for (_, destination, weight) in bindings {
             router.bind(weight.as_bytes(), Table::default(), destination).unwrap();
         }
+        let message = crate::message::Message::new(b"", b"", Properties::default(), b"");
         let mut reached = String::new();
         for key in 0..64 {
-            router.route(key.to_string().as_bytes(), Properties::default(), &Budget::new(1000), &mut |found| {
+            router.route(key.to_string().as_bytes(), &message, &Budget::new(1000), &mut |found| {
                 reached.extend(bindings.iter().find(|(_, destination, _)| destination == found).map(|(name, ..)| name));
             });
         }

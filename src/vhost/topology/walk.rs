@@ -118,9 +118,9 @@ impl Topology {
                 Destination::Exchange(exchange) => buffers.add(exchange),
             }
         };
-        node.router.route(message.routing_key(), message.properties(), budget, &mut reach);
+        node.router.route(message.routing_key(), message, budget, &mut reach);
         if let Some(topic) = section.topic {
-            node.router.route_levels(topic.as_bytes(), message.properties(), budget, &mut |destination| {
+            node.router.route_levels(topic.as_bytes(), message, budget, &mut |destination| {
                 if let Destination::Queue(queue) = *destination
                     && [MQTT_SUBSCRIPTION_PREFIX, MQTT_SHARED_PREFIX]
                         .iter()
@@ -178,7 +178,7 @@ impl Topology {
             return true;
         }
         let mut matched = false;
-        node.router.route(key, message.properties(), budget, &mut |destination| {
+        node.router.route(key, message, budget, &mut |destination| {
             matched = true;
             match *destination {
                 Destination::Queue(queue) => visitor.reach_queue(queue),

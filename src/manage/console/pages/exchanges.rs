@@ -12,7 +12,7 @@ use crate::manage::console::ui::{self, Tone, hidden, settings};
 use crate::manage::console::url::{Params, Url};
 use crate::manage::console::visit::{ActionReply, Visit};
 
-const TYPES: [(&str, &str); 7] = [
+const TYPES: [(&str, &str); 8] = [
     ("direct", "direct: by the exact key"),
     ("topic", "topic: by a pattern of the key"),
     ("fanout", "fanout: to every binding"),
@@ -20,6 +20,7 @@ const TYPES: [(&str, &str); 7] = [
     ("x-consistent-hash", "x-consistent-hash: spread by weight"),
     ("x-modulus-hash", "x-modulus-hash: spread evenly"),
     ("x-local-random", "x-local-random: to one, at random"),
+    ("x-jms-topic", "x-jms-topic: by the selectors of RabbitMQ's JMS client"),
 ];
 
 /// Whether it has `argument`, from its declaration or from a policy.

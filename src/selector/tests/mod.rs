@@ -1,3 +1,6 @@
+mod amqp;
+mod erlang_term;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -15,11 +18,22 @@ fn with_headers(headers: &[(&str, Value<'_>)]) -> Vec<u8> {
     Properties::default().with(&[(Property::Headers, Some(headers.view().as_bytes()))])
 }
 
+fn input(properties: &[u8]) -> FilterInput<'_> {
+    FilterInput { properties: Properties::trusted(properties), ..FilterInput::default() }
+}
+
+/// Whether `filter` accepts `message`. It checks that the cache gives the same answer.
+fn accepts(filter: &Filter, message: &Message) -> bool {
+    let cached = |(condition, dialect): &(Expression, _)| condition.evaluate(FilterInput::of(message), *dialect, 0);
+    assert_eq!(filter.conditions.iter().all(|each| cached(each) == Some(true)), filter.matches(message), "{filter:?}");
+    filter.matches(message)
+}
+
 /// Tells false from unknown by asking for the negation too, and checks that the cache gives the same answer.
 fn truth(selector: &str, properties: &[u8]) -> Option<bool> {
-    let holds = |text: &str| Filter::from_selector(text).expect(text).matches(Properties::trusted(properties));
+    let holds = |text: &str| Filter::from_selector(text).expect(text).accepts(input(properties));
     let truth = if holds(selector) { Some(true) } else { holds(&format!("NOT ({selector})")).then_some(false) };
-    let cached = parse::selector(selector).unwrap().evaluate(Properties::trusted(properties), 0);
+    let cached = parse::selector(selector, Dialect::Jms).unwrap().evaluate(input(properties), Dialect::Jms, 0);
     assert_eq!(cached, truth, "with no budget: {selector}");
     truth
 }
@@ -159,7 +173,7 @@ fn a_syntax_error_gives_its_column() {
 
 #[test]
 fn length_and_nesting_are_limited_but_chains_are_not() {
-    let matches = |text: &str| Filter::from_selector(text).unwrap().matches(Properties::default());
+    let matches = |text: &str| Filter::from_selector(text).unwrap().accepts(FilterInput::default());
     let nested = |depth| format!("{}TRUE{}", "(".repeat(depth), ")".repeat(depth));
     assert!(matches(&nested(64)));
     for too_deep in [nested(65), "NOT ".repeat(1000), "-".repeat(4000)] {
@@ -180,7 +194,7 @@ fn a_pattern_that_would_backtrack_for_ever_finishes() {
 /// Evaluates `start`, as many of `term` as a selector has room for, and `end`.
 fn longest_selects([start, term, end]: [&str; 3], properties: &[u8]) -> bool {
     let selector = format!("{start}{}{end}", term.repeat((MAX_LENGTH - start.len() - end.len()) / term.len()));
-    Filter::from_selector(&selector).unwrap().matches(Properties::trusted(properties))
+    Filter::from_selector(&selector).unwrap().accepts(input(properties))
 }
 
 // The messages of the next four tests are so large that each would take minutes if every term read all of one.
@@ -233,7 +247,7 @@ fn tags_and_a_selector_must_both_hold() {
     let filter = Filter::from_arguments(arguments.view()).unwrap().unwrap();
     for (tag, n, expected) in [("a", 1, true), ("b c", 1, true), ("a", 2, false), ("A", 1, false), ("b", 1, false)] {
         let properties = with_headers(&[("TAGS", Value::text(tag)), ("n", Value::I32(n))]);
-        assert_eq!(filter.matches(Properties::trusted(&properties)), expected, "{tag} {n}");
+        assert_eq!(filter.accepts(input(&properties)), expected, "{tag} {n}");
     }
 }
 
@@ -372,7 +386,7 @@ proptest! {
         text in r#"( ?(i|word|NOT|AND|IN|LIKE|ESCAPE|BETWEEN|IS|NULL|1e999|0x|[-+*/()<>=,.'"0-9e]|'%_'|\PC)){0,12}"#,
     ) {
         match Filter::from_selector(&text) {
-            Ok(filter) => _ = filter.matches(Properties::trusted(&with_headers(&HEADERS))),
+            Ok(filter) => _ = filter.accepts(input(&with_headers(&HEADERS))),
             Err(error) => prop_assert!(error.to_string().contains("at column"), "{error}"),
         }
     }
