@@ -24,6 +24,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Hanging up on unread input would reset the socket, and the client might never see why it was closed. So the socket
 /// stays open until the client has sent nothing for this long.
 const LINGER: Duration = Duration::from_millis(20);
+/// The same for a client that has gone on sending since the close. Its next bytes may wait for a delayed TCP ack.
+const LONG_LINGER: Duration = Duration::from_millis(250);
 /// The most that the output's buffer grows by ahead of a batch of deliveries.
 const MAX_RESERVED: usize = 640 << 10;
 
@@ -91,6 +93,7 @@ pub struct FrontEndConnection<F, S> {
     was_reading: bool,
     is_interrupted: bool,
     has_hung_up: bool,
+    has_sent_since_close: bool,
 }
 
 impl<F: FrontEnd> ServedClient<F> {
@@ -206,6 +209,7 @@ impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
             was_reading: true,
             is_interrupted: false,
             has_hung_up: false,
+            has_sent_since_close: false,
         }
     }
 
@@ -318,7 +322,8 @@ impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
 
     /// When the socket may close, if nothing is left to write.
     fn linger_end(&self) -> Option<Instant> {
-        (self.client.is_dismissed && !self.has_hung_up).then(|| self.last_heard + LINGER)
+        let linger = if self.has_sent_since_close { LONG_LINGER } else { LINGER };
+        (self.client.is_dismissed && !self.has_hung_up).then(|| self.last_heard + linger)
     }
 }
 
@@ -335,6 +340,7 @@ impl<F: FrontEnd, S: SessionAccess> Protocol for FrontEndConnection<F, S> {
     }
 
     fn input(&mut self, bytes: &[u8], _: Instant) -> usize {
+        self.has_sent_since_close |= self.client.context.is_closed;
         let mut rest = bytes;
         self.resume(&mut rest);
         if self.kept.is_none() {
