@@ -6,6 +6,8 @@
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 mod conversation;
 mod filters;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod script;
 #[cfg(feature = "stomp")]
 mod stomp;
@@ -30,6 +32,8 @@ use crate::vhost::DeleteConditions;
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 use conversation::front_end;
 pub use filters::{erlang_term, property_filter, sql_filter};
+#[cfg(feature = "mqtt")]
+pub use mqtt::{mqtt, mqtt_codec};
 use script::{FRAME_MAX, Script};
 #[cfg(feature = "stomp")]
 pub use stomp::{stomp, stomp_frames};
@@ -185,6 +189,18 @@ mod tests {
     #[test]
     fn a_selector_is_refused_with_a_cause_or_excludes_its_negation() {
         feed(super::selector, 5000);
+    }
+
+    #[cfg(feature = "mqtt")]
+    #[test]
+    fn an_mqtt_packet_is_refused_or_read_and_a_publish_is_written_back_alike() {
+        feed(super::mqtt_codec, 500);
+    }
+
+    #[cfg(feature = "mqtt")]
+    #[test]
+    fn mqtt_survives_any_conversation_and_leaves_nothing() {
+        feed(super::mqtt, 300);
     }
 
     #[test]

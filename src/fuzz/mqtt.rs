@@ -139,13 +139,19 @@ pub fn mqtt_codec(input: &[u8]) {
         let mut reader = Reader::new(body);
         drop(ConnectPacket::read_version(&mut reader).and_then(|version| ConnectPacket::read(reader, version)));
         for version in [MqttVersion::V31, MqttVersion::V311, MqttVersion::V5] {
-            let Ok(ClientPacket::Publish(sent, packet_id)) = ClientPacket::parse(first_byte, body, version) else { continue };
+            let Ok(ClientPacket::Publish(sent, packet_id)) = ClientPacket::parse(first_byte, body, version) else {
+                continue;
+            };
             let forwarded = sent.properties.only(PropertySet::FORWARDED);
             let expiry = sent.properties.number(property::MESSAGE_EXPIRY);
             let (topic, qos, retain, properties) = (sent.topic.as_bytes(), sent.qos, sent.retain, &forwarded);
             let head = PublishHead { topic, qos, retain, packet_id, expiry, properties, ..PublishHead::default() };
             let mut written = Vec::new();
-            assert!(PacketWriter { version, ..PacketWriter::default() }.publish_head(&mut written, &head, sent.payload.len()));
+            assert!(PacketWriter { version, ..PacketWriter::default() }.publish_head(
+                &mut written,
+                &head,
+                sent.payload.len()
+            ));
             written.extend_from_slice(sent.payload);
 
             let (first_byte, body) = split(&written).0[0];

@@ -22,6 +22,7 @@ const HAS_EXPIRY: u8 = 32;
 const SKIPS_QUEUES: u8 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(clippy::enum_variant_names, reason = "these are the names in the specification")]
 pub enum MqttQos {
     #[default]
     AtMostOnce,

@@ -121,6 +121,10 @@ impl<'v> Change<'v> {
         }
     }
 
+    pub(super) fn has_entered(&self) -> bool {
+        self.gate.is_some()
+    }
+
     /// Lets a commit happen. What the change records later may be in the next.
     pub(super) fn leave_gate(&mut self) {
         if self.gate.take().is_some() && cfg!(debug_assertions) {

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("LEVERET_FUZZ_TARGET").as_deref() {
     Ok("codec") => leveret::fuzz::codec,
     Ok("connection") => leveret::fuzz::connection,
+    Ok("mqtt") => leveret::fuzz::mqtt,
+    Ok("mqtt_codec") => leveret::fuzz::mqtt_codec,
     Ok("selector") => leveret::fuzz::selector,
     Ok("sql_filter") => leveret::fuzz::sql_filter,
     Ok("property_filter") => leveret::fuzz::property_filter,

@@ -182,19 +182,13 @@ fn unsubscribe(
     Ok(Some((MqttReply::Unsubscribed(std::mem::take(failures)), ticket_of(session, channel))))
 }
 
-/// `retain` is cleared once that has been done.
 fn publish(
     message: &Message,
     retain: &mut bool,
     received: Option<(&MqttSession, u16)>,
     channel: &mut SessionChannel<'_>,
 ) -> MqttOutcome {
-    channel.check_mqtt_publish(message)?;
-    if *retain {
-        channel.retain(message)?;
-        *retain = false;
-    }
-    let (verdict, ticket) = match channel.publish_once(message, received) {
+    let (verdict, ticket) = match channel.publish_once(message, retain, received) {
         Ok(None) => return Ok(None),
         Ok(Some((ticket, true))) => (PublishVerdict::Accepted, ticket),
         Ok(Some((ticket, false))) => (PublishVerdict::Unroutable, ticket),

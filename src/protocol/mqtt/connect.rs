@@ -9,7 +9,7 @@ use super::codec::packets::ConnectPacket;
 use super::codec::properties::{self as property, put_bytes_property, put_number_property};
 use super::codec::{MqttResult, MqttVersion, ReasonCode};
 use super::disconnect::Will;
-use super::outgoing::MAX_IN_FLIGHT;
+use super::in_flight::MAX_IN_FLIGHT;
 use super::publish::MAX_UNRELEASED;
 use super::{MqttFrontEnd, MqttPhase};
 use crate::message::{FieldTable, Value};

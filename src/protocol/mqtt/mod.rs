@@ -7,7 +7,7 @@
 //! | `connect`, `disconnect` | The start of a connection, and its end with the will |
 //! | `publish` | Messages from the client |
 //! | `subscribe`, `subscriptions` | Changing the subscriptions, and matching deliveries to them |
-//! | `subscriber`, `outgoing` | Messages to the client: which may go next, and their packets and acknowledgements |
+//! | `subscriber`, `outgoing`, `in_flight` | Messages to the client: their order, their packets, and their acknowledgements |
 //! | `calls`, `answers` | What it asks of the broker, and what it does with each answer |
 
 mod answers;
@@ -16,6 +16,7 @@ pub mod codec;
 mod connect;
 mod convert;
 mod disconnect;
+mod in_flight;
 mod outgoing;
 mod publish;
 mod subscribe;

@@ -39,7 +39,7 @@ impl SessionChannel<'_> {
     }
 
     /// Checks that the user may publish `message`, by its whole topic. A routing key may be only the start of that.
-    pub fn check_mqtt_publish(&mut self, message: &Message) -> Result<()> {
+    fn check_mqtt_publish(&mut self, message: &Message) -> Result<()> {
         if self.is_applied() {
             return Ok(());
         }
@@ -55,13 +55,20 @@ impl SessionChannel<'_> {
 
     /// Publishes to all of a message's queues or none, in one commit with the record that the session has received this
     /// packet id. Returns the ticket, and whether the message has reached a queue.
+    ///
+    /// It clears `retain` once it has retained the message, so that another try does not.
     pub fn publish_once(
         &mut self,
         message: &Message,
+        retain: &mut bool,
         received: Option<(&MqttSession, u16)>,
     ) -> Result<Option<(Ticket, bool)>> {
+        self.check_mqtt_publish(message)?;
         let received = received.filter(|_| !self.is_applied());
         let record = received.map(|(session, id)| self.packet_owner(session).map(|queue| (queue, id))).transpose()?;
+        if std::mem::take(retain) {
+            self.retain(message)?;
+        }
         self.commit_all_routed(std::slice::from_ref(message), &[], &mut (), &mut |store| {
             if let Some((queue, id)) = &record {
                 MqttPacketKey::FromClient(*id).write(store, queue, Some(Bytes::new()));

@@ -26,10 +26,14 @@ fn key_of(subscription: &MqttSubscription) -> [u8; 16] {
     xxh3_128(subscription.filter.as_bytes()).to_be_bytes()
 }
 
+fn may_be_race(error: &SessionError) -> bool {
+    let SessionError::Vhost(error) = error else { return false };
+    error.is_not_found() || matches!(**error, VhostError::Argument(_))
+}
+
 impl SessionChannel<'_> {
     pub(super) fn join_share(&mut self, session: &MqttSession, subscription: &MqttSubscription) -> Result<()> {
         let own = session.is_stored.then(|| self.ensure_session_queue(session, MqttQos::AtLeastOnce)).transpose()?;
-        let may_be_race = |error: &SessionError| matches!(error, SessionError::Vhost(error) if error.is_not_found() || matches!(**error, VhostError::Argument(_)));
         let mut attempts = 1;
         let shared = loop {
             match self.ensure_shared_queue(session, subscription) {

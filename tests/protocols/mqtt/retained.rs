@@ -67,6 +67,10 @@ async fn at_a_limit_a_new_topic_is_refused_until_another_is_cleared_or_has_expir
 
     let mut publisher = client(&rig).await?;
     assert_eq!([publisher.retain("c", "c").await?, publisher.retain("b", &"b".repeat(1000)).await?], [0x97; 2]);
+    let mut lasting = Connect::lasting("a").open(&rig).await?;
+    lasting.send(QOS_2 | RETAIN, 1, "c", &[], "c").await?;
+    assert_eq!(lasting.answer(PUBREC, 1).await?, 0x97);
+    lasting.round_trip().await?;
     rig.broker.advance(Duration::from_secs(10)).await?;
     let mut late = subscriber(&rig, "+", 0).await?;
     assert_eq!(late.next().await?.properties, number(2, 20));

@@ -106,3 +106,14 @@ async fn the_end_of_a_session_cuts_the_delay_of_its_will_short() -> TestResult {
     assert_eq!(watcher.take(1).await?, "w");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_client_that_sends_all_at_once_and_hangs_up_has_its_message_and_then_its_will_published() -> TestResult {
+    let rig = Rig::start()?;
+    let mut watcher = subscriber(&rig, "will", 0).await?;
+    let mut socket = rig.socket("mqtt_port").await?;
+    socket.write(&[with_will("a", QOS_0, 0).bytes(), packet(0x30, &[&text("will"), b"\0m"])].concat()).await?;
+    drop(socket);
+    assert_eq!(watcher.take(2).await?, "mw");
+    Ok(())
+}

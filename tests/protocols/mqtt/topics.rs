@@ -86,3 +86,17 @@ async fn filters_with_the_same_binding_key_stay_apart_in_a_stored_session() -> T
     assert_eq!(second.take(1).await?, "b");
     Ok(())
 }
+
+#[tokio::test]
+async fn one_packet_can_make_thousands_of_subscriptions_and_each_message_finds_its_own() -> TestResult {
+    let rig = Rig::start()?;
+    let mut subscriber = client(&rig).await?;
+    let filters: Vec<_> = (0..3000).flat_map(|number| [text(format!("v1.0/{number}/+")), vec![0]].concat()).collect();
+    subscriber.socket.write(&packet(0x82, &[&[0, 1, 0], &filters])).await?;
+    assert_eq!(subscriber.expect(0x90).await?[3..], [0; 3000]);
+    let mut publisher = client(&rig).await?;
+    publisher.publish("v1/0/2999/a", "a").await?;
+    publisher.publish("v1.0/2999/10.0.0.1", "b").await?;
+    assert_eq!(subscriber.take(1).await?, "b");
+    Ok(())
+}
