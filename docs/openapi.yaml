@@ -2787,6 +2787,7 @@ components:
             vhost: { type: string }
             user: { type: string }
             user_provided_name: { type: string }
+            container_id: { type: string }
             state: { type: string, enum: [running, blocking, blocked] }
             type: { type: string }
             protocol: { type: string }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use lru::LruCache;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::config::Config;
@@ -37,13 +37,23 @@ pub enum AuditKind {
 }
 
 /// The way by which a user has reached the broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Interface {
     Amqp,
+    Amqp10,
+    Mqtt,
+    Stomp,
     Api,
     Console,
     ControlSocket,
+}
+
+impl Interface {
+    /// Whether it is for managing the broker, and no protocol of its clients.
+    pub fn manages(self) -> bool {
+        matches!(self, Self::Api | Self::Console | Self::ControlSocket)
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -27,6 +27,9 @@ const MAX_CACHED_LOGINS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_SECRET_BYTES: usize = 64 * 1024;
 
+/// What logins are counted by. The names are RabbitMQ's.
+pub const LOGIN_PROTOCOLS: [&str; 5] = ["amqp091", "amqp10", "mqtt", "stomp", "http"];
+
 #[derive(Default)]
 pub struct LoginCounts {
     pub succeeded: AtomicU64,
@@ -55,8 +58,8 @@ pub struct Authenticator {
     throttle: Option<Throttle>,
     cache: Option<LoginCache>,
     pub audit: Arc<Audit>,
-    pub amqp_logins: LoginCounts,
-    pub http_logins: LoginCounts,
+    /// In the order of [`LOGIN_PROTOCOLS`].
+    pub logins: [LoginCounts; LOGIN_PROTOCOLS.len()],
 }
 
 impl Authenticator {
@@ -72,8 +75,7 @@ impl Authenticator {
             throttle: config.login_throttle.then(Throttle::new),
             cache: config.auth_cache_logins.then(new_cache),
             audit,
-            amqp_logins: LoginCounts::default(),
-            http_logins: LoginCounts::default(),
+            logins: Default::default(),
             config,
         })
     }
@@ -103,7 +105,7 @@ impl Authenticator {
             && config.loopback_users.iter().any(|restricted| may_be_one_entry(name, restricted));
         if !login.is_from_loopback() && (may_be_loopback_user || !config.admits_from(name, false)) {
             Err(LoginError::NotFromLocalhost)
-        } else if login.via != Interface::Amqp && !principal.may_manage() {
+        } else if login.via.manages() && !principal.may_manage() {
             Err(LoginError::NoManagementTag)
         } else {
             Ok(())
@@ -162,8 +164,7 @@ impl Authenticator {
 
     async fn ask_chain(&self, users: &Users, who: &Credentials, via: Interface) -> Result<Principal, ChainFailure> {
         let mut chain =
-            if via == Interface::Amqp { &self.config.auth_backends } else { self.config.management_backends() }
-                .to_vec();
+            if via.manages() { self.config.management_backends() } else { &self.config.auth_backends }.to_vec();
         // A backend that hangs must not hold up the users of those after it.
         chain.sort_by_cached_key(|pair| {
             self.backend(pair.authentication).is_some_and(|backend| backend.is_unresponsive())
@@ -263,15 +264,26 @@ impl Authenticator {
         self.backends.iter().find(|backend| backend.kind == kind)
     }
 
+    fn logins_via(&self, via: Interface) -> &LoginCounts {
+        let [amqp, amqp10, mqtt, stomp, http] = &self.logins;
+        match via {
+            Interface::Amqp => amqp,
+            Interface::Amqp10 => amqp10,
+            Interface::Mqtt => mqtt,
+            Interface::Stomp => stomp,
+            Interface::Api | Interface::Console | Interface::ControlSocket => http,
+        }
+    }
+
     /// Counts and audits a failed HTTP login that has not come through [`Self::log_in`].
     pub fn note_http_refusal(&self, record: AuditRecord, reason: &str) {
-        self.http_logins.failed.fetch_add(1, Relaxed);
+        self.logins_via(Interface::Api).failed.fetch_add(1, Relaxed);
         self.audit.record(record.refused(reason));
     }
 
     /// Counts, logs and audits a login. It is public for one that a protocol refuses before there are credentials.
     pub fn conclude(&self, users: &Users, login: &Login, outcome: Result<&Principal, &LoginError>) {
-        let counts = if login.via == Interface::Amqp { &self.amqp_logins } else { &self.http_logins };
+        let counts = self.logins_via(login.via);
         if outcome.is_ok() { &counts.succeeded } else { &counts.failed }.fetch_add(1, Relaxed);
         counts.throttled.fetch_add((outcome.err() == Some(&LoginError::Throttled)).into(), Relaxed);
         let user = &*clip(outcome.map_or(login.credentials.shown_user(), |principal| &principal.name));

@@ -22,7 +22,7 @@ mod scopes;
 mod throttle;
 
 pub use answers::AwaitedAnswer;
-pub use authenticator::{Authenticator, LoginCounts};
+pub use authenticator::{Authenticator, LOGIN_PROTOCOLS, LoginCounts};
 pub use authorizer::Authorizer;
 pub use error::LoginError;
 pub use login::{Credentials, Login, Users};

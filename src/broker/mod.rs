@@ -20,7 +20,7 @@ use arc_swap::ArcSwap;
 
 pub use alarms::{Alarm, Alarms, high_watermark};
 pub use clients::{
-    ChannelStats, Client, Clients, EarlierConnection, Gauge, HeldDelivery, HeldQuery, Negotiated, Peer,
+    ChannelStats, Client, Clients, EarlierConnection, Gauge, HeldDelivery, HeldQuery, Negotiated, PROTOCOLS, Peer,
     PeerCertificate, TlsSession, has_capability, known_mechanism, known_protocol,
 };
 pub use error::{CloseReason, OpenError};

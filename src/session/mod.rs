@@ -176,8 +176,8 @@ impl Session {
         if !if is_resumed { authorizer.may_stay() } else { authorizer.may_enter(Some(peer.remote.ip()))? } {
             let refusal =
                 SessionError::VhostRefused { vhost: vhost_name.into(), user: negotiated.user.as_str().into() };
-            let record =
-                AuditRecord::action(peer.actor(&negotiated.user), "open a connection").with("vhost", vhost_name);
+            let record = AuditRecord::action(peer.actor(&negotiated.user, negotiated.interface()), "open a connection")
+                .with("vhost", vhost_name);
             broker.audit.record(record.refused(&refusal.to_string()));
             authorizer.principal().forget_refusals();
             return Err(refusal);

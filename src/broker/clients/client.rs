@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{ChannelStats, HeldQuery, Peer};
-use crate::audit::Actor;
+use crate::audit::{Actor, Interface};
 use crate::broker::CloseReason;
 use crate::broker::access::LinkUser;
 use crate::ids::ConnectionId;
@@ -18,7 +18,7 @@ use crate::time::WallTime;
 use crate::vhost::Vhost;
 
 /// The names by which operators see the protocols, which are RabbitMQ's.
-const PROTOCOLS: [&str; 14] = [
+pub const PROTOCOLS: [&str; 14] = [
     "AMQP 0-9-1",
     "AMQP 1-0",
     "MQTT 3-1",
@@ -72,6 +72,15 @@ impl Negotiated {
         (!self.is_outsider).then_some(&self.user)
     }
 
+    pub fn interface(&self) -> Interface {
+        match self.protocol.trim_start_matches("Web ").split_once(' ') {
+            Some(("AMQP", "1-0")) => Interface::Amqp10,
+            Some(("MQTT", _)) => Interface::Mqtt,
+            Some(("STOMP", _)) => Interface::Stomp,
+            _ => Interface::Amqp,
+        }
+    }
+
     pub fn has_capability(&self, name: &str) -> bool {
         has_capability(&self.properties, name)
     }
@@ -113,7 +122,7 @@ impl Client {
     }
 
     pub fn actor(&self) -> Actor<'_> {
-        self.peer.actor(&self.negotiated.user)
+        self.peer.actor(&self.negotiated.user, self.negotiated.interface())
     }
 
     /// How many messages it has published since it connected.

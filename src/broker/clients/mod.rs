@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 pub use channel_stats::{ChannelStats, Gauge};
-pub use client::{Client, Negotiated, has_capability, known_mechanism, known_protocol};
+pub use client::{Client, Negotiated, PROTOCOLS, has_capability, known_mechanism, known_protocol};
 pub use held::{HeldDelivery, HeldQuery};
 pub use peer::{Peer, PeerCertificate, TlsSession};
 

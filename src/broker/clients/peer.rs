@@ -55,8 +55,8 @@ impl Peer {
         self.remote.ip().is_loopback() && !self.is_origin_unknown
     }
 
-    pub fn actor<'a>(&self, user: &'a str) -> Actor<'a> {
-        Actor { user, address: self.link.is_none().then_some(self.remote), via: Interface::Amqp }
+    pub fn actor<'a>(&self, user: &'a str, via: Interface) -> Actor<'a> {
+        Actor { user, address: self.link.is_none().then_some(self.remote), via }
     }
 
     pub fn certificate(&self) -> Option<&PeerCertificate> {

@@ -32,7 +32,11 @@ impl ConnectionRef {
 
 /// What the client calls its connection.
 pub(super) fn client_name(client: &Client) -> Option<String> {
-    client.negotiated.properties.get("connection_name").and_then(|name| name.as_text()).map(fields::text)
+    text_property(client, "connection_name").or_else(|| client.negotiated.client_id.as_deref().map(Into::into))
+}
+
+fn text_property(client: &Client, name: &str) -> Option<String> {
+    client.negotiated.properties.get(name).and_then(|name| name.as_text()).map(fields::text)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +75,9 @@ pub struct ConnectionView {
     pub user: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_provided_name: Option<String>,
+    /// Only AMQP 1.0 has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_id: Option<String>,
     pub state: ConnectionState,
     #[serde(rename = "type")]
     pub kind: Cow<'static, str>,
@@ -134,6 +141,7 @@ impl ConnectionAdmin<'_> {
             vhost: client.vhost.name.clone(),
             user: negotiated.user.clone(),
             user_provided_name: client_name(client),
+            container_id: text_property(client, "container_id"),
             state: match (client.blocked.load(Relaxed), alarmed) {
                 (true, _) => ConnectionState::Blocked,
                 (false, true) => ConnectionState::Blocking,

@@ -63,8 +63,18 @@ pub fn has_protocol(protocols: &[String], wanted: &str) -> bool {
 fn canonical_protocol(protocol: &str) -> String {
     let protocol = protocol.trim().to_lowercase();
     match protocol.as_str() {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp".into(),
-        "amqps" | "amqp091s" | "amqp091/ssl" => "amqp/ssl".into(),
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp10" | "amqp1.0" | "amqp1_0" => "amqp".into(),
+        "amqps" | "amqp091s" | "amqp091/ssl" | "amqp10/ssl" | "amqp1.0/ssl" => "amqp/ssl".into(),
+        "mqtt3.1" | "mqtt3.1.1" | "mqtt31" | "mqtt311" | "mqtt3_1" | "mqtt3_1_1" | "mqtt5" | "mqtt5.0" => "mqtt".into(),
+        "mqtts" | "mqtt+tls" | "mqtt+ssl" => "mqtt/ssl".into(),
+        "stomp1.0" | "stomp1.1" | "stomp1.2" | "stomp10" | "stomp11" | "stomp12" => "stomp".into(),
+        "stomps" | "stomp+tls" | "stomp+ssl" => "stomp/ssl".into(),
+        "webmqtt" | "web-mqtt" | "web_mqtt" => "http/web-mqtt".into(),
+        "webmqtt/tls" | "web-mqtt/tls" | "web_mqtt/tls" | "web-mqtt/ssl" | "web_mqtt/ssl" => "https/web-mqtt".into(),
+        "webstomp" | "web-stomp" | "web_stomp" => "http/web-stomp".into(),
+        "webstomp/tls" | "web-stomp/tls" | "web_stomp/tls" | "web-stomp/ssl" | "web_stomp/ssl" => {
+            "https/web-stomp".into()
+        }
         "ui" | "management" => "http".into(),
         "prometheus" => "http/prometheus".into(),
         _ => protocol,

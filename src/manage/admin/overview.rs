@@ -119,7 +119,11 @@ fn contexts(listeners: &[ListenerView]) -> Vec<Context> {
         ip: http.ip_address,
         port: http.port.to_string(),
     };
-    listeners.iter().filter(|listener| listener.protocol.starts_with("http")).map(view).collect()
+    listeners
+        .iter()
+        .filter(|listener| listener.protocol.starts_with("http") && !listener.protocol.contains("/web-"))
+        .map(view)
+        .collect()
 }
 
 fn exchange_types() -> Vec<ExchangeTypeView> {

@@ -131,11 +131,13 @@ pub fn address(field: &Json, _: &Json) -> Cell {
     Cell { text: text(field), json }
 }
 
-/// `{0,9,1}` for `AMQP 0-9-1`.
+/// `{0,9,1}` for `AMQP 0-9-1`, and `{MQTT,{3,1,1}}` for `MQTT 3-1-1`.
 pub fn protocol(field: &Json, _: &Json) -> Cell {
-    let numbers: Vec<u8> = text(field).split([' ', '-']).filter_map(|part| part.parse().ok()).collect();
-    let json = json!(numbers);
-    Cell { text: json.to_string().replace('[', "{").replace(']', "}"), json }
+    let whole = text(field);
+    let (name, version) = whole.rsplit_once(' ').unwrap_or_default();
+    let numbers: Vec<u8> = version.split(['-', '.']).filter_map(|part| part.parse().ok()).collect();
+    let json = if name == "AMQP" { json!(numbers) } else { json!([name, numbers]) };
+    Cell { text: json.to_string().replace('[', "{").replace(']', "}").replace('"', ""), json }
 }
 
 /// An identifier in the form of an Erlang process id. It is a hash of `name`, so it is the same in every list.

@@ -208,7 +208,9 @@ impl Tls {
 /// The user is the certificate's subject, if the handshake has got that far.
 fn audit_refusal(audit: &Audit, peer: &Peer, reason: &str) {
     let subject = peer.certificate().map_or("", |certificate| &certificate.subject);
-    audit.record(AuditRecord::action(peer.actor(subject), "use a certificate").refused(reason));
+    audit.record(
+        AuditRecord::action(peer.actor(subject, crate::audit::Interface::Amqp), "use a certificate").refused(reason),
+    );
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build than AWS-LC")]

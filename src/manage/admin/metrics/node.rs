@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Detail, Family};
-use crate::auth::{Authenticator, LoginCounts};
+use crate::auth::{Authenticator, LOGIN_PROTOCOLS, LoginCounts};
 use crate::broker::{Broker, Globals};
 use crate::cluster::{NodeStatus, Role};
 use crate::manage::admin::node::Resources;
@@ -133,11 +133,7 @@ fn store_families(broker: &Broker) -> [Family; 3] {
 fn login_families(authenticator: &Authenticator) -> [Family; 4] {
     let by_protocol = |name, help, count: fn(&LoginCounts) -> u64| {
         let sample = |(protocol, counts): (&str, _)| (vec![("protocol", protocol.into())], count(counts) as f64);
-        Family::new(
-            name,
-            help,
-            [("amqp091", &authenticator.amqp_logins), ("http", &authenticator.http_logins)].map(sample).into(),
-        )
+        Family::new(name, help, LOGIN_PROTOCOLS.into_iter().zip(&authenticator.logins).map(sample).collect())
     };
     [
         by_protocol("rabbitmq_auth_attempts_total", "Logins tried", |all| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Family;
-use crate::broker::{Broker, Gauge};
+use crate::broker::{Broker, Gauge, PROTOCOLS};
 use crate::manage::admin::{Statistic, readings};
 use crate::services::{Count, Traffic};
 use crate::vhost::Vhost;
@@ -56,7 +56,7 @@ fn client_families(broker: Option<&Broker>) -> Vec<Family> {
     let publishers = channels.iter().filter(|(_, stats)| stats.traffic.get(Count::Published) > 0).count() as u64;
     let churn = broker.map(readings::churn);
     let churn = |statistic| churn.map_or(0, |churn| churn.get(statistic));
-    Family::all([
+    let mut families = Family::all([
         ("rabbitmq_connections", "Open connections", clients.len() as u64),
         ("rabbitmq_channels", "Open channels", channels.len() as u64),
         ("rabbitmq_global_publishers", "Open channels that have published", publishers),
@@ -73,7 +73,11 @@ fn client_families(broker: Option<&Broker>) -> Vec<Family> {
         ("rabbitmq_queues_declared_total", "Queue declarations", churn(Statistic::QueueDeclared)),
         ("rabbitmq_queues_created_total", "Queues created", churn(Statistic::QueueCreated)),
         ("rabbitmq_queues_deleted_total", "Queues deleted", churn(Statistic::QueueDeleted)),
-    ])
+    ]);
+    let speaking = |protocol| clients.iter().filter(|client| client.negotiated.protocol == protocol).count() as f64;
+    let samples = PROTOCOLS.map(|protocol| (vec![("protocol", protocol.into())], speaking(protocol)));
+    families.push(Family::new("leveret_protocol_connections", "Open connections, by protocol", samples.into()));
+    families
 }
 
 fn topology_families(broker: Option<&Broker>, vhosts: &[Arc<Vhost>]) -> Vec<Family> {

@@ -12,6 +12,9 @@ use crate::manage::console::visit::Visit;
 fn origin(record: &AuditRecord) -> String {
     let via = match record.via {
         Interface::Amqp => "AMQP",
+        Interface::Amqp10 => "AMQP 1.0",
+        Interface::Mqtt => "MQTT",
+        Interface::Stomp => "STOMP",
         Interface::Api => "HTTP API",
         Interface::Console => "console",
         Interface::ControlSocket => "control socket",

@@ -40,13 +40,15 @@ pub fn list(visit: &Visit) -> Result<ConsolePage> {
     let connections = visit.admin.connections().list(visit.scope())?;
     let table = HtmlTable::new(visit, "connection", &connections, |each: &ConnectionView| each.remote.name.clone())
         .searched_by(|each| {
-            [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user].join("\n")
+            [&each.remote.name, each.user_provided_name.as_deref().unwrap_or(""), &each.user, &each.protocol].join("\n")
         })
         .sorted("Name", title_of, |each| {
             client(Some("/connection"), each.user_provided_name.as_deref(), &each.remote.name)
         })
         .vhost(|each| &each.vhost)
         .text("User", |each| &each.user)
+        .text("Protocol", |each| &each.protocol)
+        .minor()
         .sorted("State", |each| each.state.name(), state)
         .count("Channels", |each| each.channels as u64)
         .minor()
@@ -72,6 +74,7 @@ pub fn page(visit: &Visit) -> Result<ConsolePage> {
     let heartbeat = if connection.timeout == 0 { "none".into() } else { format!("{} s", connection.timeout) };
     let details = ui::facts(&[
         ("Address", &connection.remote.name),
+        ("Protocol", &connection.protocol),
         ("User", &connection.user),
         ("Virtual host", &&*connection.vhost),
         ("Connected", &format::moment(visit, connection.connected_at)),

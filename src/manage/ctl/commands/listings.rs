@@ -57,6 +57,29 @@ const CONNECTIONS: ColumnSet = ColumnSet {
     ],
 };
 
+const MQTT_CONNECTIONS: ColumnSet = ColumnSet {
+    default: "client_id,conn_name",
+    all: columns![
+        "client_id" = "client_properties.client_id", "conn_name" = "name", "pid" = "name" => cell::connection_pid,
+        "user", "vhost", "connection_state" = "state", "protocol" => cell::protocol,
+        "host" => cell::address, "port", "peer_host" => cell::address, "peer_port", "recv_oct", "send_oct",
+        "ssl", "ssl_protocol", "ssl_cipher", "user_property" = "client_properties.user_property" => cell::arguments,
+        "clean_sess", "exchange", "messages_unacknowledged", "messages_unconfirmed", "prefetch", "recv_cnt",
+        "retainer_pid", "send_cnt", "send_pend", "ssl_hash", "ssl_key_exchange", "ssl_login_name", "will_msg",
+    ],
+};
+
+const STOMP_CONNECTIONS: ColumnSet = ColumnSet {
+    default: "session_id,conn_name",
+    all: columns![
+        "session_id" = "client_properties.session_id", "conn_name" = "name", "auth_login" = "user", "auth_mechanism",
+        "connection" = "name" => cell::connection_pid, "connection_state" = "state", "protocol" => cell::protocol,
+        "host" => cell::address, "port", "peer_host" => cell::address, "peer_addr" = "peer_host" => cell::address,
+        "peer_port", "channels", "channel_max", "frame_max", "client_properties" => cell::arguments,
+        "ssl", "ssl_protocol", "ssl_cipher", "channel", "implicit_connect", "ssl_hash", "ssl_key_exchange", "version",
+    ],
+};
+
 const CHANNELS: ColumnSet = ColumnSet {
     default: "pid,user,consumer_count,messages_unacknowledged",
     all: columns![
@@ -120,6 +143,16 @@ pub enum ListingsSubcommand {
         #[arg(help = CONNECTIONS.help())]
         columns: Vec<String>,
     },
+    /// Lists the connections that speak MQTT
+    ListMqttConnections {
+        #[arg(help = MQTT_CONNECTIONS.help())]
+        columns: Vec<String>,
+    },
+    /// Lists the connections that speak STOMP
+    ListStompConnections {
+        #[arg(help = STOMP_CONNECTIONS.help())]
+        columns: Vec<String>,
+    },
     /// Lists the channels of every connection
     ListChannels {
         #[arg(help = CHANNELS.help())]
@@ -154,12 +187,22 @@ impl ListingsSubcommand {
             Self::ListConnections { columns } => {
                 list(session, &CONNECTIONS, &columns, &["Listing connections ...".into()], "connections")?
             }
+            Self::ListMqttConnections { columns } => connections_of(session, "MQTT", &MQTT_CONNECTIONS, &columns)?,
+            Self::ListStompConnections { columns } => connections_of(session, "STOMP", &STOMP_CONNECTIONS, &columns)?,
             Self::ListChannels { columns } => {
                 list(session, &CHANNELS, &columns, &["Listing channels ...".into()], "channels")?
             }
         };
         Ok(CommandOutput::Table(table))
     }
+}
+
+fn connections_of(session: &CtlSession, protocol: &str, column_set: &ColumnSet, names: &[String]) -> Result<TextTable> {
+    let columns = column_set.choose(names)?;
+    session.announce(format!("Listing {protocol} connections ..."));
+    let mut rows = session.api.rows("connections")?;
+    rows.retain(|row| row["protocol"].as_str().is_some_and(|name| name.contains(protocol)));
+    Ok(TextTable::new(&columns, rows))
 }
 
 fn list(

@@ -59,8 +59,16 @@ pub struct ListenerRow {
 impl ListenerRow {
     pub fn of(view: &ListenerView) -> Self {
         let purpose = match view.protocol.as_str() {
-            "amqp" => "AMQP 0-9-1",
-            "amqp/ssl" => "AMQP 0-9-1 over TLS",
+            "amqp" => "AMQP 0-9-1 and AMQP 1.0",
+            "amqp/ssl" => "AMQP 0-9-1 and AMQP 1.0 over TLS",
+            "mqtt" => "MQTT",
+            "mqtt/ssl" => "MQTT over TLS",
+            "stomp" => "STOMP",
+            "stomp/ssl" => "STOMP over TLS",
+            "http/web-mqtt" => "MQTT over WebSocket",
+            "https/web-mqtt" => "MQTT over WebSocket and TLS (HTTPS)",
+            "http/web-stomp" => "STOMP over WebSocket",
+            "https/web-stomp" => "STOMP over WebSocket and TLS (HTTPS)",
             "http" => "HTTP API",
             "https" => "HTTP API over TLS (HTTPS)",
             "http/prometheus" => "Prometheus exporter API over HTTP",
