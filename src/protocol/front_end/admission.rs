@@ -89,8 +89,8 @@ impl SessionAdmission {
                 }
                 SessionRequest::Call(call) => {
                     let reply = match (&**call, self.principal.clone()) {
-                        (SessionCall::LogIn { credentials, mechanism }, None) => {
-                            self.log_in(credentials, mechanism, waited)
+                        (SessionCall::LogIn { credentials, mechanism, via }, None) => {
+                            self.log_in(credentials, mechanism, *via, waited)
                         }
                         (SessionCall::Open(open), Some(principal)) => {
                             self.open(open, principal, size, mailbox, &mut opened)
@@ -120,11 +120,12 @@ impl SessionAdmission {
         &mut self,
         credentials: &ClientCredentials,
         mechanism: &str,
+        via: Interface,
         checked: Option<CheckedLogin>,
     ) -> Option<Result<CallReply, RequestError>> {
         self.mechanism = known_mechanism(mechanism);
         let Some(checked) = checked else {
-            self.wait = Some(self.check(credentials));
+            self.wait = Some(self.check(credentials, via));
             return None;
         };
         self.principal = checked.ok();
@@ -132,7 +133,7 @@ impl SessionAdmission {
         Some(self.principal.as_ref().map(|user| CallReply::LoggedIn { user: user.name.clone() }).ok_or_else(refusal))
     }
 
-    fn check(&self, credentials: &ClientCredentials) -> BoxFuture<'static, CheckedLogin> {
+    fn check(&self, credentials: &ClientCredentials, via: Interface) -> BoxFuture<'static, CheckedLogin> {
         let config = &self.broker.config;
         let credentials = match credentials {
             ClientCredentials::Password { user, password } => Credentials::of_password(user, password),
@@ -143,7 +144,7 @@ impl SessionAdmission {
         };
         let login = Login {
             credentials: credentials.clone().unwrap_or_default(),
-            via: Interface::Amqp,
+            via,
             address: self.peer.remote,
             connection: Some((self.peer.clone(), self.mechanism)),
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Interface;
 use crate::message::{FieldTable, Message};
 use crate::queue::Settlement;
 use crate::session::{DeliveryId, QueueRequest};
@@ -50,6 +51,7 @@ pub enum SessionCall {
     LogIn {
         credentials: ClientCredentials,
         mechanism: String,
+        via: Interface,
     },
     /// Follows a login. Every other request is refused, or ignored, until this has succeeded. The reply is `Opened`.
     Open(OpenRequest),

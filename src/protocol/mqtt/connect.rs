@@ -12,6 +12,7 @@ use super::disconnect::Will;
 use super::in_flight::MAX_IN_FLIGHT;
 use super::publish::MAX_UNRELEASED;
 use super::{MqttFrontEnd, MqttPhase};
+use crate::audit::Interface;
 use crate::message::{FieldTable, Value};
 use crate::protocol::front_end::{ClientCredentials, FrontEndContext, OpenRequest, SessionCall};
 use crate::session::{MqttPacketKey, MqttSession, StoredMqttSession};
@@ -33,7 +34,10 @@ impl MqttFrontEnd {
 
         let open = self.open_request(&packet, vhost);
         let mut io = self.io(context);
-        io.call(SessionCall::LogIn { credentials, mechanism: mechanism.into() }, MqttAnswer::Nothing);
+        io.call(
+            SessionCall::LogIn { credentials, mechanism: mechanism.into(), via: Interface::Mqtt },
+            MqttAnswer::Nothing,
+        );
         if packet.client_id.is_empty() {
             io.call(SessionCall::Open(open), MqttAnswer::Connack { is_session_present: false, is_id_assigned: true });
         } else {

@@ -6,6 +6,7 @@ use super::connection::StompFrontEnd;
 use super::error::{StompError, StompResult, quoted};
 use super::frame::{StompFrame, StompVersion, parse_number};
 use super::output::{HEARTBEAT, end_frame, put_header};
+use crate::audit::Interface;
 use crate::message::{FieldTable, Value};
 use crate::protocol::front_end::{
     CallReply, ClientCredentials, ClientOrigin, FrontEndContext, OpenRequest, RequestError, RequestErrorKind,
@@ -139,7 +140,7 @@ impl StompFrontEnd {
         let vhost = host.unwrap_or_else(|| config.stomp_vhost.as_ref().unwrap_or(&config.default_vhost).clone());
         self.session_id = unique_name("session-");
         let properties = [("product", "STOMP client"), ("session_id", &self.session_id)];
-        context.call(SessionCall::LogIn { credentials, mechanism: mechanism.into() });
+        context.call(SessionCall::LogIn { credentials, mechanism: mechanism.into(), via: Interface::Stomp });
         context.call(SessionCall::Open(OpenRequest {
             vhost: Some(vhost.clone()),
             protocol: format!("{}STOMP {}", if login.is_websocket { "Web " } else { "" }, version.name()),
