@@ -13,7 +13,7 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -31,10 +31,12 @@ class Failed(Exception):
 
 
 def greets(url: str) -> bool:
-    """Whether a broker answers the protocol header with a method frame."""
+    """Whether a broker answers the protocol header with a method frame. One without AMQP only has to accept."""
     parts = urlsplit(url)
     try:
         with socket.create_connection((parts.hostname, parts.port or 5672), timeout=5) as connection:
+            if parts.scheme != "amqp":
+                return True
             connection.sendall(b"AMQP\x00\x00\x09\x01")
             return connection.recv(4096).startswith(b"\x01")
     except OSError:
@@ -62,6 +64,14 @@ class Broker(ABC):
     name: str
     urls: list[str]
     api: str | None = None
+    via: Sequence[str] = ()
+    """The URLs of its other protocols."""
+
+    def url_of(self, scheme: str) -> str:
+        for url in self.via:
+            if urlsplit(url).scheme == scheme:
+                return url
+        raise Unavailable(f"needs one broker's {scheme}:// URL, which --other-via names")
 
     @abstractmethod
     def pid(self) -> int | None:
@@ -109,7 +119,7 @@ class Broker(ABC):
 
 
 class Leveret(Broker):
-    """A Leveret with its default settings, on a free loopback port."""
+    """A Leveret with its default settings, and with AMQP, MQTT and STOMP on free loopback ports."""
 
     name = "Leveret"
 
@@ -131,11 +141,15 @@ class Leveret(Broker):
 
     def restart(self) -> float:
         self.stop()
-        with socket.create_server(("127.0.0.1", 0)) as amqp, socket.create_server(("127.0.0.1", 0)) as http:
-            port, http_port = amqp.getsockname()[1], http.getsockname()[1]
+        with ExitStack() as held:
+            sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
+            port, http_port, mqtt_port, stomp_port = (each.getsockname()[1] for each in sockets)
         self.urls, self.api = [f"amqp://127.0.0.1:{port}"], f"http://127.0.0.1:{http_port}"
+        ports = {"amqp10": port, "mqtt": mqtt_port, "stomp": stomp_port}
+        self.via = [f"{scheme}://127.0.0.1:{number}" for scheme, number in ports.items()]
         command = [str(self.binary), "--data-dir", str(self.directory / "data"), "--bind", "127.0.0.1"]
         command += ["--amqp-port", str(port), "--http-port", str(http_port), *self.flags]
+        command += ["--mqtt-port", str(mqtt_port), "--stomp-port", str(stomp_port)]
         self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
         return seconds
 

@@ -608,7 +608,7 @@ LINKS = [
     ),
 ]
 
-SUITES = {
+AMQP_SUITES = {
     "speed": SPEED,
     "basics": BASICS,
     "features": FEATURES,

@@ -1,4 +1,4 @@
-//! The load generator, for any AMQP 0-9-1 broker.
+//! The load generator.
 
 fn main() -> std::process::ExitCode {
     leveret::perf_main()

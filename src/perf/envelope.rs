@@ -15,7 +15,7 @@ pub type Nanos = u64;
 
 const NANOS_PER_MILLI: Nanos = 1_000_000;
 /// How much a producer writes before it lets the other connections run.
-const BATCH_BYTES: usize = 128 << 10;
+pub const BATCH_BYTES: usize = 128 << 10;
 
 pub fn now() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos

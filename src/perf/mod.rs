@@ -1,4 +1,4 @@
-//! `leveret-perf`: puts a load on any AMQP 0-9-1 broker, times it, and checks what comes back.
+//! `leveret-perf`: puts a load on any broker of AMQP, MQTT or STOMP, times it, and checks what comes back.
 //!
 //! All connections share one thread, so that the broker has the rest of the machine. A message costs it a few
 //! stores into frames that were encoded beforehand, and a few reads of frames in place.
@@ -7,7 +7,9 @@ mod address;
 mod client;
 mod consumer;
 mod envelope;
+pub mod minimal;
 mod options;
+mod other;
 mod producer;
 mod report;
 mod run;

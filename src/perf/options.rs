@@ -10,10 +10,11 @@ use humantime::parse_duration;
 
 use super::address::BrokerUrl;
 use super::envelope::Stamp;
+use super::minimal::OtherProtocol;
 use super::template::Template;
 use crate::message::{FieldTable, Value};
 
-/// A load generator for any AMQP 0-9-1 broker.
+/// A load generator for any broker of AMQP 0-9-1, AMQP 1.0, MQTT 5 or STOMP 1.2.
 ///
 /// Progress goes to standard error, and the result, as JSON, to standard output. In keys and in the values of
 /// headers and arguments, an n in braces is the number of the message, binding, queue or consumer, and {n%K} is its
@@ -26,6 +27,15 @@ pub struct LoadOptions {
     url: Vec<String>,
     #[arg(skip)]
     addresses: Vec<BrokerUrl>,
+    /// Publish and consume through this amqp10://, mqtt:// or stomp:// URL; --url then only declares the queues
+    #[arg(long, value_name = "URL")]
+    #[arg(conflicts_with_all = [
+        "routing_key", "header", "delay", "groups", "request_reply", "unacked", "consumer_arg", "exchange_type",
+        "exchange_arg", "bindings", "binding_key", "binding_arg", "queues",
+    ])]
+    via: Vec<String>,
+    #[arg(skip)]
+    other_addresses: Vec<BrokerUrl>,
     /// How long to publish [default: 10s, unless --messages is given]
     #[arg(long, value_parser = parse_duration)]
     pub time: Option<Duration>,
@@ -176,6 +186,11 @@ impl LoadOptions {
     /// Refuses flags that contradict each other, and fills in what others imply.
     pub fn completed(mut self) -> Result<Self> {
         self.addresses = self.url.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
+        self.other_addresses = self.via.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
+        ensure!(self.addresses.iter().all(|url| url.protocol.is_none()), "--url must begin with amqp://; try --via");
+        let is_of_one_kind =
+            self.other_addresses.iter().all(|url| url.protocol.is_some() && url.protocol == self.protocol());
+        ensure!(is_of_one_kind, "each --via must begin with the same one of amqp10://, mqtt:// and stomp://");
         ensure!((Stamp::SIZE as u64..=512 << 20).contains(&self.size.0), "--size must be from 16 to 512MiB");
         ensure!(
             (1..=200).contains(&self.name.len()) && !self.name.contains('{'),
@@ -216,6 +231,20 @@ impl LoadOptions {
         &self.addresses[connection % self.addresses.len()]
     }
 
+    /// The protocol of the producers and consumers, unless that is AMQP 0-9-1.
+    pub fn protocol(&self) -> Option<OtherProtocol> {
+        self.other_addresses.first()?.protocol
+    }
+
+    pub fn other_address(&self, connection: usize) -> &BrokerUrl {
+        &self.other_addresses[connection % self.other_addresses.len()]
+    }
+
+    /// MQTT has topics, and each of its consumers gets every message.
+    pub fn has_queues(&self) -> bool {
+        self.protocol() != Some(OtherProtocol::Mqtt)
+    }
+
     pub fn queues(&self) -> u64 {
         self.queues.get()
     }
@@ -226,6 +255,9 @@ impl LoadOptions {
 
     /// How many queues each message reaches.
     pub fn copies(&self) -> u64 {
+        if !self.has_queues() {
+            return self.consumers as u64;
+        }
         if self.exchange_type.as_deref() == Some("fanout") { self.queues().min(self.bindings()) } else { 1 }
     }
 

@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::client::LoadClient;
 use super::consumer::LoadConsumer;
 use super::envelope::now;
+use super::minimal::ClientRole;
 use super::options::LoadOptions;
+use super::other::OtherClient;
 use super::producer::LoadProducer;
 use super::report::{self, LoadReport};
 use super::tally::{Counts, LoadTally};
@@ -31,7 +33,8 @@ type Tasks = JoinSet<Result<()>>;
 
 pub async fn run(options: LoadOptions) -> Result<()> {
     let options = Rc::new(options);
-    let client = LoadClient::connect(options.address(0), options.timeout).await?;
+    let client =
+        if options.has_queues() { Some(LoadClient::connect(options.address(0), options.timeout).await?) } else { None };
     let outcome = tokio::select! {
         outcome = measure(client, &options) => outcome,
         _ = ctrl_c() => Err(anyhow!("interrupted")),
@@ -46,17 +49,30 @@ pub async fn run(options: LoadOptions) -> Result<()> {
     outcome.and(cleaned.context("cannot delete the queues"))
 }
 
-async fn measure(mut client: LoadClient, options: &Rc<LoadOptions>) -> Result<()> {
-    let declaring = Instant::now();
-    topology::declare(&mut client, options).await?;
-    let declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();
-    client.close().await?;
+async fn measure(client: Option<LoadClient>, options: &Rc<LoadOptions>) -> Result<()> {
+    let mut declare_rate = 0.0;
+    if let Some(mut client) = client {
+        let declaring = Instant::now();
+        topology::declare(&mut client, options).await?;
+        declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();
+        client.close().await?;
+    }
 
     let mut idle = Tasks::new();
     for number in 0..options.idle_connections {
-        idle.spawn_local(stay_idle(LoadClient::connect(options.address(number), options.timeout).await?));
+        match options.protocol() {
+            None => idle.spawn_local(stay_idle(LoadClient::connect(options.address(number), options.timeout).await?)),
+            Some(protocol) => {
+                let client = OtherClient::connect(options, protocol, ClientRole::Idle, number).await?;
+                idle.spawn_local(client.log_in(options).await?.stay_idle())
+            }
+        };
     }
-    let report = load(options, declare_rate).await?;
+    let tally = Rc::<RefCell<LoadTally>>::default();
+    let report = load(options, &tally, declare_rate).await.map_err(|error| match tally.borrow().counts.confirmed {
+        0 => error,
+        confirmed => error.context(format!("after {confirmed} confirms")),
+    })?;
     writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
     if options.hold {
         end_of_input().await;
@@ -87,27 +103,48 @@ fn reap(tasks: &mut Tasks) -> Result<()> {
     Ok(())
 }
 
-async fn load(options: &Rc<LoadOptions>, declare_rate: f64) -> Result<LoadReport> {
+/// A producer or a consumer that has connected.
+enum Connected<T> {
+    Amqp091(T),
+    Other(OtherClient),
+}
+
+async fn load(options: &Rc<LoadOptions>, tally: &Rc<RefCell<LoadTally>>, declare_rate: f64) -> Result<LoadReport> {
     let mut producers = Vec::new();
     let mut consumers = Vec::new();
     for number in 0..options.producers {
-        producers.push(LoadProducer::connect(options, number).await?);
+        producers.push(match options.protocol() {
+            None => Connected::Amqp091(LoadProducer::connect(options, number).await?),
+            Some(protocol) => {
+                let client = OtherClient::connect(options, protocol, ClientRole::Sender, number.into()).await?;
+                Connected::Other(client.log_in(options).await?)
+            }
+        });
     }
     for number in 0..options.consumers {
-        consumers.push(LoadConsumer::connect(options, number).await?);
+        consumers.push(match options.protocol() {
+            None => Connected::Amqp091(LoadConsumer::connect(options, number).await?),
+            Some(protocol) => {
+                Connected::Other(OtherClient::connect(options, protocol, ClientRole::Receiver, number).await?)
+            }
+        });
     }
 
-    let mut load = Load { options, tally: Rc::default(), producing: Tasks::new(), consuming: Tasks::new() };
+    let mut load = Load { options, tally: tally.clone(), producing: Tasks::new(), consuming: Tasks::new() };
     let (stop, stopped) = watch::channel(());
     let (subscribed, mut subscriptions) = watch::channel(0);
     let mut start = now();
     for consumer in consumers {
-        load.consuming.spawn_local(consumer.run(
-            options.clone(),
-            load.tally.clone(),
-            subscribed.clone(),
-            stopped.clone(),
-        ));
+        let (options, tally, subscribed, stopped) =
+            (options.clone(), tally.clone(), subscribed.clone(), stopped.clone());
+        match consumer {
+            Connected::Amqp091(consumer) => {
+                load.consuming.spawn_local(consumer.run(options, tally, subscribed, stopped))
+            }
+            Connected::Other(consumer) => {
+                load.consuming.spawn_local(consumer.consume(options, tally, subscribed, stopped))
+            }
+        };
     }
     if !producers.is_empty() {
         let all_subscribed = subscriptions.wait_for(|count| *count == LoadConsumer::subscriptions(options));
@@ -121,7 +158,11 @@ async fn load(options: &Rc<LoadOptions>, declare_rate: f64) -> Result<LoadReport
     }
     let started = Instant::now();
     for producer in producers {
-        load.producing.spawn_local(producer.run(options.clone(), load.tally.clone(), started));
+        let (options, tally) = (options.clone(), tally.clone());
+        match producer {
+            Connected::Amqp091(producer) => load.producing.spawn_local(producer.run(options, tally, started)),
+            Connected::Other(producer) => load.producing.spawn_local(producer.produce(options, tally, started)),
+        };
     }
 
     let lost = load.watch(started).await?;

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::client::{CHANNEL, LoadClient};
 use super::options::{LoadOptions, TableArgument};
+use super::other::OtherClient;
 use crate::protocol::amqp091::codec::method::*;
 
 pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<()> {
@@ -45,6 +46,13 @@ pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<(
 }
 
 pub async fn delete(options: &LoadOptions) -> Result<()> {
+    if !options.has_queues() {
+        // A clean start ends the session that has the client id.
+        for number in (0..options.consumers).filter(|_| options.persistent) {
+            OtherClient::in_place_of_consumer(options, number).await?.log_in(options).await?.close(options).await?;
+        }
+        return Ok(());
+    }
     let mut client = LoadClient::connect(options.address(0), options.timeout).await?;
     if options.exchange_type.is_some() {
         let delete = ExchangeDelete { exchange: options.exchange(), ..Default::default() };

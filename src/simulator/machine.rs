@@ -16,6 +16,8 @@ use crate::sys::clock::{sleep, timeout};
 use crate::sys::simulated::{Crash, Host, SimulatedDisk, World};
 
 pub const AMQP_PORT: u16 = 5672;
+pub const MQTT_PORT: u16 = 1883;
+pub const STOMP_PORT: u16 = 61613;
 pub const HTTP_PORT: u16 = 15672;
 const CLUSTER_PORT: u16 = 25672;
 pub const USER: &str = "simulator";
@@ -109,6 +111,8 @@ impl SimulatedMachine {
         let mut settings = vec![
             ("bind", self.address.to_string()),
             ("node_name", self.node_name()),
+            ("mqtt_port", MQTT_PORT.to_string()),
+            ("stomp_port", STOMP_PORT.to_string()),
             ("default_user", USER.into()),
             ("default_pass", PASSWORD.into()),
             ("memory_budget", simulation.memory_budget.to_string()),

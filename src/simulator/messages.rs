@@ -83,11 +83,13 @@ fn body(id: MessageId, size: usize) -> Vec<u8> {
 
 /// The id of a message that has arrived, unless it has been altered.
 pub fn identify(properties: Properties<'_>, received: &[u8]) -> Option<MessageId> {
+    identify_body(received).filter(|id| properties.get(Property::MessageId) == Some(id.0.to_string().as_bytes()))
+}
+
+/// The same for a message that has no properties.
+pub fn identify_body(received: &[u8]) -> Option<MessageId> {
     let id = MessageId(u64::from_be_bytes(*received.first_chunk()?));
-    let is_intact = received.len() >= HEAD_SIZE
-        && received == body(id, received.len())
-        && properties.get(Property::MessageId) == Some(id.0.to_string().as_bytes());
-    is_intact.then_some(id)
+    (received.len() >= HEAD_SIZE && received == body(id, received.len())).then_some(id)
 }
 
 /// A field table with the same fields as a JSON object of booleans, integers and strings.

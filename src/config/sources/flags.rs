@@ -23,6 +23,12 @@ pub struct Flags {
     /// The HTTP port; 0 picks a free one [default: 15672]
     #[arg(long, value_name = "PORT", allow_negative_numbers = true)]
     pub http_port: Option<String>,
+    /// Listen for MQTT on this port, usually 1883
+    #[arg(long, value_name = "PORT", allow_negative_numbers = true)]
+    pub mqtt_port: Option<String>,
+    /// Listen for STOMP on this port, usually 61613
+    #[arg(long, value_name = "PORT", allow_negative_numbers = true)]
+    pub stomp_port: Option<String>,
     /// This node's name in a cluster [default: leveret@HOSTNAME]
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,
@@ -63,6 +69,8 @@ impl Flags {
             ("bind", &self.bind),
             ("amqp-port", &self.amqp_port),
             ("http-port", &self.http_port),
+            ("mqtt-port", &self.mqtt_port),
+            ("stomp-port", &self.stomp_port),
             ("load-definitions", &self.load_definitions),
             ("node-name", &self.node_name),
             ("cluster-port", &self.cluster_port),

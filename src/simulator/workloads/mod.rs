@@ -15,6 +15,7 @@ mod memory;
 mod migration;
 mod pipeline;
 mod policies;
+mod protocols;
 mod stream;
 mod zero_ttl;
 
@@ -26,6 +27,7 @@ use tokio::task::JoinSet;
 
 use super::client::{ClientResult, Received, SimulatedClient};
 use super::run::Simulation;
+use crate::perf::minimal::OtherProtocol;
 
 /// A queue that has ready messages delivers one within this time.
 const QUIET_TIME: Duration = Duration::from_secs(2);
@@ -53,6 +55,11 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
     } else {
         for number in 0..if simulation.machines.len() > 1 { 4 } else { 1 } {
             running.spawn(failover::run(simulation.clone(), format!("failover{number}")));
+        }
+        for protocol in [OtherProtocol::Amqp10, OtherProtocol::Mqtt, OtherProtocol::Stomp] {
+            if random.bool() && (protocol != OtherProtocol::Amqp10 || cfg!(feature = "amqp10")) {
+                running.spawn(protocols::run(simulation.clone(), protocol));
+            }
         }
         for number in 0..random.u8(1..=2) {
             running.spawn(pipeline::run(simulation.clone(), format!("pipeline{number}")));
