@@ -36,6 +36,7 @@ mod logins;
 mod monitoring;
 mod network;
 mod pipelining;
+mod protocols;
 mod rig;
 mod rolling;
 mod secrets;

@@ -1,6 +1,8 @@
 //! What clients of AMQP 1.0, MQTT, STOMP and WebSocket see.
 
 mod jms;
+#[cfg(all(feature = "amqp10", feature = "mqtt", feature = "perf", feature = "stomp", feature = "websocket"))]
+mod load;
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod rig;

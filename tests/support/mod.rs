@@ -10,6 +10,8 @@ mod client;
 mod faulty_disk;
 mod fields;
 mod frozen;
+#[cfg(feature = "perf")]
+pub mod load;
 mod preload;
 mod process;
 pub mod wire;

@@ -45,6 +45,7 @@ export class TestBroker {
   readonly httpUrl: string;
   readonly amqpPort: number;
   readonly httpPort: number;
+  readonly #addresses: Addresses;
   readonly #process: BrokerProcess;
   /** Unlike the global agent, it uses no proxy and keeps no connection open. */
   readonly #agent = new Agent();
@@ -52,6 +53,7 @@ export class TestBroker {
 
   private constructor(process: BrokerProcess, addresses: Addresses) {
     this.#process = process;
+    this.#addresses = addresses;
     this.amqpUrl = addresses.amqp_url;
     this.httpUrl = addresses.http_url;
     this.amqpPort = addresses.amqp_port;
@@ -66,6 +68,13 @@ export class TestBroker {
     if (typeof source === "string") flags.push(`--load-definitions=${source}`);
     const process = new BrokerProcess(flags, typeof source === "string" ? undefined : source);
     return new TestBroker(process, await process.started());
+  }
+
+  /** The port that another protocol has got. Its setting has to be given, with the value 0. */
+  portOf(setting: "mqtt_port" | "stomp_port" | "web_mqtt_port" | "web_stomp_port"): number {
+    const port = this.#addresses[setting];
+    if (port === undefined) throw new TestError(`the broker has no ${setting}; add that setting, with the value 0`);
+    return port;
   }
 
   /**

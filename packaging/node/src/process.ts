@@ -17,6 +17,10 @@ export interface Addresses {
   http_url: string;
   amqp_port: number;
   http_port: number;
+  mqtt_port?: number;
+  stomp_port?: number;
+  web_mqtt_port?: number;
+  web_stomp_port?: number;
 }
 
 export class BrokerProcess {

@@ -58,6 +58,16 @@ test("import and require give the same class", async () => {
   assert.equal((await import("leveret")).TestBroker, TestBroker);
 });
 
+test("another protocol gets a port", async () => {
+  const broker = await TestBroker.start({ settings: { stomp_port: 0 } });
+  const client = connect(broker.portOf("stomp_port"), "127.0.0.1");
+  client.write("CONNECT\n\n\0");
+  assert.match(String(await once(client, "data")), /^CONNECTED\n/);
+  client.destroy();
+  assert.throws(() => broker.portOf("mqtt_port"), /no mqtt_port/);
+  await broker.stop();
+});
+
 test("definitions can be an object, a path or a URL, and outlast a reset", async () => {
   const path = join(directory, "definitions.json");
   writeFileSync(path, JSON.stringify(DEFINITIONS));

@@ -43,6 +43,15 @@ def test_the_fixture_takes_definitions_that_outlast_a_reset(leveret: TestBroker)
     assert_has_definitions(leveret)
 
 
+@pytest.mark.parametrize("leveret_settings", [{"stomp_port": 0}])
+def test_another_protocol_gets_a_port(leveret: TestBroker) -> None:
+    with socket.create_connection(("127.0.0.1", leveret.port_of("stomp_port"))) as client:
+        client.sendall(b"CONNECT\n\n\0")
+        assert client.makefile("rb").readline() == b"CONNECTED\n"
+    with pytest.raises(TestError, match="no mqtt_port"):
+        leveret.port_of("mqtt_port")
+
+
 def test_definitions_can_be_a_file(tmp_path: Path) -> None:
     path = tmp_path / "definitions.json"
     path.write_text(json.dumps(DEFINITIONS))

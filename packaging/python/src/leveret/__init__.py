@@ -1,4 +1,4 @@
-"""An AMQP 0-9-1 broker for tests, with a clock that skips and faults on request."""
+"""A message broker for tests, with a clock that skips and faults on request."""
 
 from ._broker import Definitions, Settings, TestBroker
 from ._error import TestError

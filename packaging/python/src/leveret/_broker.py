@@ -57,6 +57,13 @@ class TestBroker:
         url = urlsplit(self.amqp_url)
         self._authorization = "Basic " + b64encode(unquote_to_bytes(f"{url.username}:{url.password}")).decode()
 
+    def port_of(self, setting: str) -> int:
+        """The port that `mqtt_port`, `stomp_port`, `web_mqtt_port` or `web_stomp_port` has got. Set it to 0 first."""
+        port = self._process.addresses.get(setting)
+        if not isinstance(port, int):
+            raise TestError(f"the broker has no {setting}; add it to the settings, with the value 0")
+        return port
+
     def __enter__(self) -> Self:
         return self
 
