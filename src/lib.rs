@@ -1,4 +1,4 @@
-//! Leveret, an AMQP 0-9-1 message broker.
+//! Leveret, a message broker for AMQP, MQTT and STOMP.
 
 #![cfg_attr(
     not(all(

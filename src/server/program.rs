@@ -22,7 +22,7 @@ const IDLE_THREAD_LIFE: Duration = Duration::from_millis(500);
 /// The exit status of any Rust program whose main thread panics.
 const PANIC_STATUS: i32 = 101;
 
-/// An AMQP 0-9-1 message broker that works with RabbitMQ's clients.
+/// An AMQP, MQTT and STOMP broker that works with RabbitMQ's clients.
 #[derive(Parser)]
 #[command(name = "leveret", version)]
 struct ProgramArguments {

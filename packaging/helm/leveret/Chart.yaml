@@ -1,6 +1,6 @@
 apiVersion: v2
 name: leveret
-description: An AMQP 0-9-1 message broker that works with RabbitMQ's clients and settings
+description: An AMQP, MQTT and STOMP broker that works with RabbitMQ's clients and settings
 type: application
 version: 0.1.0
 appVersion: 0.1.0
