@@ -48,7 +48,7 @@ impl<'a> StompDestination<'a> {
         let text = header_text("destination", frame.required("destination", "Missing destination")?)?;
         if text.starts_with(TEMP_QUEUE_PREFIX) {
             let (text, command) = (quoted(text.as_bytes()), frame.command.name());
-            return Err(invalid(format!("{text} is not a valid destination for '{command}'")));
+            return Err(invalid(format!("{text} is not a valid destination for '{command}'\n")));
         }
         Self::parse(text)
     }
@@ -56,7 +56,7 @@ impl<'a> StompDestination<'a> {
     fn parse(text: &'a str) -> StompResult<Self> {
         let after = |prefix| text.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'));
         let not_a =
-            |kind, rest: &str| invalid(format!("{} is not a valid {kind} destination", quoted(rest.as_bytes())));
+            |kind, rest: &str| invalid(format!("{} is not a valid {kind} destination\n", quoted(rest.as_bytes())));
         let one_name = |kind, rest: &'a str| match rest.strip_prefix('/') {
             Some(name) if !name.is_empty() && !name.contains('/') => name_in(name),
             _ => Err(not_a(kind, rest)),
@@ -83,7 +83,7 @@ impl<'a> StompDestination<'a> {
         } else {
             let (text, kinds) = (quoted(text.as_bytes()), SENDABLE_PREFIXES.join(", "));
             let detail =
-                format!("{text} is not a valid destination.\nValid destination types are: /temp-queue, {kinds}.");
+                format!("{text} is not a valid destination.\nValid destination types are: /temp-queue, {kinds}.\n");
             Err(StompError::new("Unknown destination", detail))
         }
     }

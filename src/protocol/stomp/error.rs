@@ -1,4 +1,5 @@
-//! What an `ERROR` frame says. Its header `message` has RabbitMQ's words, and its body names the cause.
+//! What an `ERROR` frame says. Its header `message` has RabbitMQ's words, and its body names the cause. Some bodies are
+//! RabbitMQ's too, down to the line feed at their end.
 
 use std::fmt;
 
@@ -6,7 +7,7 @@ use super::output::{end_frame, put_header};
 use crate::protocol::front_end::{Dismissal, RequestError, RequestErrorKind};
 
 /// An error quotes at most this much of what a client has sent.
-const MAX_QUOTED_BYTES: usize = 300;
+pub const MAX_QUOTED_BYTES: usize = 300;
 
 pub type StompResult<T = ()> = Result<T, Box<StompError>>;
 
@@ -53,7 +54,7 @@ impl StompError {
 
 impl fmt::Display for StompError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.summary, self.detail)
+        write!(f, "{}: {}", self.summary, self.detail.trim_end())
     }
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use memchr::{memchr, memchr2};
 use smallvec::SmallVec;
 
-use super::error::{StompError, StompResult, quoted};
+use super::error::{MAX_QUOTED_BYTES, StompError, StompResult, quoted};
 use crate::sys::hash::HashSet;
 
 /// The most that a frame's command and headers may take.
@@ -65,7 +65,10 @@ impl StompCommand {
 
     fn parse(line: &[u8]) -> StompResult<Self> {
         let known = Self::NAMES.iter().find(|(name, _)| name.as_bytes() == line).map(|(_, command)| *command);
-        known.ok_or_else(|| StompError::new("Bad command", format!("Could not interpret command {}", quoted(line))))
+        known.ok_or_else(|| {
+            let command = String::from_utf8_lossy(&line[..line.len().min(MAX_QUOTED_BYTES)]);
+            StompError::new("Bad command", format!("Could not interpret command {command:?}\n"))
+        })
     }
 
     pub fn name(self) -> &'static str {
@@ -237,7 +240,8 @@ impl<'a> StompFrame<'a> {
     /// `summary` is that of the error if it is missing.
     #[inline]
     pub fn required(&self, name: &str, summary: &'static str) -> StompResult<&[u8]> {
-        let missing = || StompError::new(summary, format!("{} must include the header '{name}'", self.command.name()));
+        let missing =
+            || StompError::new(summary, format!("{:?} must include a '{name}' header\n", self.command.name()));
         self.header(name).ok_or_else(missing)
     }
 

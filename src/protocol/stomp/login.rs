@@ -79,7 +79,7 @@ fn agreed_version(frame: &StompFrame<'_>) -> StompResult<StompVersion> {
         accepted.split(|byte| *byte == b',').any(|name| name.trim_ascii() == version.name().as_bytes())
     };
     let highest = StompVersion::ALL.into_iter().rfind(is_accepted);
-    highest.ok_or_else(|| StompError::new("Version mismatch", "Supported versions are 1.0,1.1,1.2"))
+    highest.ok_or_else(|| StompError::new("Version mismatch", "Supported versions are 1.0,1.1,1.2\n"))
 }
 
 impl StompFrontEnd {

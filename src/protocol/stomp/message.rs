@@ -77,7 +77,7 @@ impl MessageBuilder {
     fn add_header(&mut self, name: &[u8], value: &[u8], exchange: &str) -> StompResult {
         let number = match name {
             b"destination" | b"content-length" | b"receipt" | b"transaction" => return Ok(()),
-            b"message-id" => return Err(StompError::new("Invalid header", "'message-id' is not allowed on 'SEND'.")),
+            b"message-id" => return Err(StompError::new("Invalid header", "'message-id' is not allowed on 'SEND'.\n")),
             b"x-deliver-at" | b"x-delay-level" => parse_number::<i64>(value),
             b"x-delivery-tag" if exchange == DELIVERY_EXCHANGE => AckId::parse(value).map(|id| id.delivery.0 as i64),
             _ if name.len() > MAX_NAME_BYTES => {

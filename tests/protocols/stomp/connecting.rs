@@ -7,7 +7,7 @@ async fn bad_input_gets_an_error_that_names_it_and_the_connection_ends() -> Test
     let rig = Rig::start_with(&[("max_message_size", "1000")])?;
     let long = "a".repeat(256);
     for (frame, cause) in [
-        ("PUBLISH\n\n\0", "Bad command: Could not interpret command 'PUBLISH'"),
+        ("PUBLISH\n\n\0", "Bad command: Could not interpret command \"PUBLISH\""),
         ("SEND\n\n\0", "Missing destination"),
         ("SEND\ndestination\n\n\0", "no colon"),
         ("SEND\ndestination:/queue/a\\t\n\n\0", "unknown escape"),
