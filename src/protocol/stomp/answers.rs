@@ -13,7 +13,7 @@ const MAX_AWAITED_BYTES: usize = 1 << 20;
 pub type ReceiptId = SmallVec<[u8; 40]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AwaitedAnswer {
+pub enum StompAnswer {
     /// Only the answers before it.
     Nothing,
     /// `is_to_queue` if the connection has declared the queue that they are for.
@@ -27,25 +27,25 @@ pub enum AwaitedAnswer {
 }
 
 #[derive(Default)]
-pub struct AwaitedAnswers {
-    entries: VecDeque<(AwaitedAnswer, Option<ReceiptId>)>,
+pub struct StompAnswers {
+    entries: VecDeque<(StompAnswer, Option<ReceiptId>)>,
     bytes: usize,
 }
 
 /// About how much memory an entry with this receipt takes.
 pub fn weight_of(receipt: Option<&[u8]>) -> usize {
-    size_of::<(AwaitedAnswer, Option<ReceiptId>)>() + receipt.map_or(0, <[u8]>::len)
+    size_of::<(StompAnswer, Option<ReceiptId>)>() + receipt.map_or(0, <[u8]>::len)
 }
 
-impl AwaitedAnswers {
+impl StompAnswers {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.bytes < MAX_AWAITED_BYTES
     }
 
     #[inline]
-    pub fn push(&mut self, answer: AwaitedAnswer, receipt: Option<&[u8]>) {
-        if receipt.is_some() || answer != AwaitedAnswer::Nothing {
+    pub fn push(&mut self, answer: StompAnswer, receipt: Option<&[u8]>) {
+        if receipt.is_some() || answer != StompAnswer::Nothing {
             self.bytes += weight_of(receipt);
             self.entries.push_back((answer, receipt.map(ReceiptId::from_slice)));
         }
@@ -55,15 +55,15 @@ impl AwaitedAnswers {
     #[inline]
     pub fn push_publish(&mut self, is_to_queue: bool, receipt: Option<&[u8]>) {
         match self.entries.back_mut() {
-            Some((AwaitedAnswer::Publishes { count, is_to_queue: any }, None)) if receipt.is_none() => {
+            Some((StompAnswer::Publishes { count, is_to_queue: any }, None)) if receipt.is_none() => {
                 *count += 1;
                 *any |= is_to_queue;
             }
-            _ => self.push(AwaitedAnswer::Publishes { count: 1, is_to_queue }, receipt),
+            _ => self.push(StompAnswer::Publishes { count: 1, is_to_queue }, receipt),
         }
     }
 
-    pub fn pop(&mut self) -> Option<(AwaitedAnswer, Option<ReceiptId>)> {
+    pub fn pop(&mut self) -> Option<(StompAnswer, Option<ReceiptId>)> {
         let (answer, receipt) = self.entries.pop_front()?;
         self.bytes -= weight_of(receipt.as_deref());
         Some((answer, receipt))
@@ -72,7 +72,7 @@ impl AwaitedAnswers {
     /// Takes some of the `answered` publishes off the first entry. Returns its `is_to_queue` and its receipt.
     #[inline]
     pub fn pop_publishes(&mut self, answered: &mut u64) -> Option<(bool, Option<ReceiptId>)> {
-        let Some((AwaitedAnswer::Publishes { count, is_to_queue }, _)) = self.entries.front_mut() else { return None };
+        let Some((StompAnswer::Publishes { count, is_to_queue }, _)) = self.entries.front_mut() else { return None };
         let (taken, is_to_queue) = ((*count).min(*answered), *is_to_queue);
         *count -= taken;
         *answered -= taken;
@@ -83,7 +83,7 @@ impl AwaitedAnswers {
     /// The first receipt, if it waits for nothing.
     #[inline]
     pub fn pop_due(&mut self) -> Option<ReceiptId> {
-        if self.entries.front()?.0 == AwaitedAnswer::Nothing { self.pop()?.1 } else { None }
+        if self.entries.front()?.0 == StompAnswer::Nothing { self.pop()?.1 } else { None }
     }
 
     pub fn release_memory(&mut self) {

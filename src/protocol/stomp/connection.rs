@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::answers::{AwaitedAnswer, AwaitedAnswers, ReceiptId};
+use super::answers::{ReceiptId, StompAnswer, StompAnswers};
 use super::error::{StompError, StompResult};
 use super::frame::{FrameProgress, StompCommand, StompFrame, StompVersion};
 use super::login::StompLogin;
@@ -43,7 +43,7 @@ pub struct StompFrontEnd {
     pub(super) version: Option<StompVersion>,
     /// It is a part of each message's id.
     pub(super) session_id: String,
-    pub(super) awaited: AwaitedAnswers,
+    pub(super) awaited: StompAnswers,
     pub(super) setup: Option<Box<FrameSetup>>,
     /// By their consumers' tags.
     pub(super) subscriptions: HashMap<Arc<str>, StompSubscription>,
@@ -108,7 +108,7 @@ impl StompFrontEnd {
     /// Makes a call whose reply has nothing to read.
     pub(super) fn call(&mut self, call: SessionCall, receipt: Option<&[u8]>, context: &mut FrontEndContext) {
         context.call(call);
-        self.awaited.push(AwaitedAnswer::Call, receipt);
+        self.awaited.push(StompAnswer::Call, receipt);
     }
 
     #[inline]
@@ -151,7 +151,7 @@ impl StompFrontEnd {
             return self.login_replied(reply, context);
         }
         match (self.awaited.pop(), reply) {
-            (Some((AwaitedAnswer::Setup, _)), reply) => self.setup_replied(reply, context),
+            (Some((StompAnswer::Setup, _)), reply) => self.setup_replied(reply, context),
             (Some((_, receipt)), Ok(_)) => self.write_receipt(receipt, context),
             (Some((_, receipt)), Err(error)) => {
                 self.refuse(Box::<StompError>::from(error).answering(receipt.as_deref()), context);
@@ -169,7 +169,7 @@ impl FrontEnd for StompFrontEnd {
             login: Some(StompLogin::new(origin).into()),
             version: None,
             session_id: String::new(),
-            awaited: AwaitedAnswers::default(),
+            awaited: StompAnswers::default(),
             setup: None,
             subscriptions: HashMap::default(),
             prefetch: 0,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::answers::{AwaitedAnswer, ReceiptId, weight_of};
+use super::answers::{ReceiptId, StompAnswer, weight_of};
 use super::connection::StompFrontEnd;
 use super::error::{StompError, StompResult, quoted};
 use super::frame::{StompCommand, StompFrame, StompVersion};
-use super::subscribe::{AckMode, MAX_ID_BYTES};
+use super::subscribe::{MAX_ID_BYTES, StompAckMode};
 use crate::message::Message;
 use crate::protocol::front_end::{FrontEndContext, PendingTransaction, RequestErrorKind, SessionCall, SessionRequest};
 use crate::queue::retry::RequeueCause;
@@ -128,13 +128,13 @@ impl StompFrontEnd {
         if let Some(reason) = frame.header(reject_reason::HEADER).filter(|_| outcome != Settlement::Ack) {
             context.request(SessionRequest::GiveReason(id.delivery, reason.into()));
         }
-        let is_cumulative = subscription.mode == AckMode::Cumulative;
+        let is_cumulative = subscription.mode == StompAckMode::Cumulative;
         let first = subscription.unsettled.first().filter(|_| is_cumulative).map_or(id.delivery, |first| *first);
         let covered = subscription.unsettled.extract_if(first..=id.delivery, |_| true);
         if let Some(StompTransaction { pending, settled, .. }) = &mut transaction {
             let covered = covered.inspect(|delivery| pending.settle(*delivery, outcome));
             settled.entry(id.tag.into()).or_default().extend(covered);
-            self.awaited.push(AwaitedAnswer::Nothing, frame.receipt());
+            self.awaited.push(StompAnswer::Nothing, frame.receipt());
             return Ok(());
         }
         covered.for_each(|delivery| context.settle(delivery, outcome));
@@ -158,16 +158,16 @@ impl StompFrontEnd {
             return Err(bad_transaction("The transaction has begun already", name));
         }
         open.insert(name.into(), StompTransaction::default());
-        self.awaited.push(AwaitedAnswer::Nothing, frame.receipt());
+        self.awaited.push(StompAnswer::Nothing, frame.receipt());
         Ok(())
     }
 
     pub(super) fn commit(&mut self, frame: &StompFrame<'_>, context: &mut FrontEndContext) -> StompResult {
         let transaction = self.transactions.remove(transaction_name(frame)?)?;
         transaction.pending.commit(context)?;
-        self.awaited.push(AwaitedAnswer::Call, frame.receipt());
+        self.awaited.push(StompAnswer::Call, frame.receipt());
         for id in &transaction.receipts {
-            self.awaited.push(AwaitedAnswer::Nothing, Some(id));
+            self.awaited.push(StompAnswer::Nothing, Some(id));
         }
         for tag in transaction.settled.keys() {
             self.forget_if_settled(tag);
@@ -184,7 +184,7 @@ impl StompFrontEnd {
                 subscription.unsettled.extend(deliveries);
             }
         }
-        self.awaited.push(AwaitedAnswer::Nothing, frame.receipt());
+        self.awaited.push(StompAnswer::Nothing, frame.receipt());
         Ok(())
     }
 }

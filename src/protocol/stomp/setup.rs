@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::answers::{AwaitedAnswer, ReceiptId};
+use super::answers::{ReceiptId, StompAnswer};
 use super::connection::StompFrontEnd;
 use super::destination::is_generated;
 use super::error::StompError;
 use super::frame::{StompCommand, StompFrame};
-use super::subscribe::AckMode;
+use super::subscribe::StompAckMode;
 use crate::protocol::front_end::{
     CallReply, ConsumerRequest, FrontEndContext, RequestError, RequestErrorKind, SessionCall,
 };
@@ -28,7 +28,7 @@ pub enum SetupStep {
     Unbind(Binding),
     Consume {
         request: ConsumerRequest,
-        mode: AckMode,
+        mode: StompAckMode,
         topic: Option<Box<str>>,
     },
     Cancel(Arc<str>),
@@ -94,7 +94,7 @@ impl StompFrontEnd {
             SetupStep::Cancel(tag) => SessionCall::Cancel(tag.clone()),
             SetupStep::DeleteQueue(name) => delete_queue(name.clone(), false),
         });
-        self.awaited.push(AwaitedAnswer::Setup, None);
+        self.awaited.push(StompAnswer::Setup, None);
     }
 
     pub(super) fn setup_replied(&mut self, reply: Result<CallReply, RequestError>, context: &mut FrontEndContext) {
@@ -116,7 +116,7 @@ impl StompFrontEnd {
             }
             (SetupStep::DeclareReplyQueue(tag), Ok(CallReply::Queue(queue))) => {
                 let request = ConsumerRequest { queue: queue.name, tag, no_ack: true, ..ConsumerRequest::default() };
-                setup.steps.push_front(SetupStep::Consume { request, mode: AckMode::Auto, topic: None });
+                setup.steps.push_front(SetupStep::Consume { request, mode: StompAckMode::Auto, topic: None });
             }
             (SetupStep::ReplaceFilters(own), Ok(CallReply::Bindings(bindings))) => {
                 let filters = own.arguments.view().sorted();
@@ -145,7 +145,7 @@ impl StompFrontEnd {
         };
         if let Some(name) = setup.unused_queue.or(unanswered) {
             context.call(delete_queue(name, true));
-            self.awaited.push(AwaitedAnswer::Setup, None);
+            self.awaited.push(StompAnswer::Setup, None);
         }
     }
 }

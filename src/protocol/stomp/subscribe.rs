@@ -26,7 +26,7 @@ const ID_TAG_PREFIX: &str = "T_";
 const DESTINATION_TAG_PREFIX: &str = "Q_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AckMode {
+pub enum StompAckMode {
     Auto,
     /// An `ACK` or a `NACK` covers the subscription's earlier messages too.
     Cumulative,
@@ -36,7 +36,7 @@ pub enum AckMode {
 /// It outlasts its `UNSUBSCRIBE` while it has messages to settle.
 pub struct StompSubscription {
     pub queue: Arc<str>,
-    pub mode: AckMode,
+    pub mode: StompAckMode,
     is_active: bool,
     /// The key of its binding, if it is to a topic.
     topic: Option<Box<str>>,
@@ -78,11 +78,11 @@ fn name_in_tag(tag: &str) -> &[u8] {
     &tag.as_bytes()[ID_TAG_PREFIX.len()..]
 }
 
-fn ack_mode(frame: &StompFrame<'_>) -> StompResult<AckMode> {
+fn ack_mode(frame: &StompFrame<'_>) -> StompResult<StompAckMode> {
     match frame.header("ack") {
-        None | Some(b"auto") => Ok(AckMode::Auto),
-        Some(b"client") => Ok(AckMode::Cumulative),
-        Some(b"client-individual") => Ok(AckMode::Individual),
+        None | Some(b"auto") => Ok(StompAckMode::Auto),
+        Some(b"client") => Ok(StompAckMode::Cumulative),
+        Some(b"client-individual") => Ok(StompAckMode::Individual),
         Some(other) => Err(StompError::invalid_header("ack", "auto, client or client-individual", other)),
     }
 }
@@ -142,7 +142,7 @@ impl StompFrontEnd {
         let request = ConsumerRequest {
             queue,
             tag,
-            no_ack: mode == AckMode::Auto,
+            no_ack: mode == StompAckMode::Auto,
             prefetch: self.prefetch,
             arguments: consumer_arguments(frame, has_binding),
             ..ConsumerRequest::default()
@@ -153,7 +153,7 @@ impl StompFrontEnd {
         Ok(())
     }
 
-    pub(super) fn add_subscription(&mut self, request: &ConsumerRequest, mode: AckMode, topic: Option<Box<str>>) {
+    pub(super) fn add_subscription(&mut self, request: &ConsumerRequest, mode: StompAckMode, topic: Option<Box<str>>) {
         let ConsumerRequest { tag, queue, .. } = request.clone();
         let mut frame_start = b"MESSAGE\n".to_vec();
         if let Some(id) = tag.strip_prefix(ID_TAG_PREFIX) {
@@ -227,7 +227,7 @@ impl StompFrontEnd {
         out.extend_from_slice(&subscription.frame_start);
         put_destination(out, parts.exchange, parts.routing_key, &self.config.stomp_exchange, escapes_colon);
         put_id(out, b"\nmessage-id:");
-        if subscription.mode != AckMode::Auto {
+        if subscription.mode != StompAckMode::Auto {
             if self.version == Some(StompVersion::V12) {
                 put_id(out, b"\nack:");
             }
