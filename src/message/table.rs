@@ -326,6 +326,10 @@ impl FieldTable {
         self.view().get(name)
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     /// Adds a field at the end. A name is cut to 255 bytes.
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: Value<'_>) {
         put_short(&mut self.0, name.as_ref());

@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 const SLICE_BYTES: usize = 1 << 20;
 
 /// A position in the messages that a queue held when the browsing began.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Browse {
     /// What is left of the lanes. The last stretch comes next.
     remaining: Vec<(u8, std::ops::Range<Seq>)>,

@@ -22,7 +22,8 @@ use super::regroup::{GroupAndArrival, OutstandingMessages};
 use super::{Lease, Place, Queue, Turn};
 use crate::budget;
 use crate::ids::Seq;
-use crate::message::Message;
+use crate::message::amqp10::{AmqpProperty, Sections};
+use crate::message::{Message, NativeFormat, Value};
 use crate::sys::hash::HashMap;
 
 /// How many runs of messages may wait behind busy groups before the scan goes no further.
@@ -36,6 +37,12 @@ const KEPT_CAPACITY: usize = 4096;
 /// These bits of a group's digest say which header it was read from, so a stored digest is trusted only while the queue
 /// uses the same header. The lowest bit is clear, which tells it from a digest of data format 1.
 const HEADER_BITS: u64 = 0xFFFF;
+
+/// AMQP 1.0's `group-id`.
+fn native_group(message: &Message) -> Option<Value<'_>> {
+    let sections = Sections::read(message.native(NativeFormat::Amqp10)?).ok()?;
+    sections.property(AmqpProperty::GroupId).as_text().map(Value::Text)
+}
 
 #[derive(Debug, Default)]
 struct Group {
@@ -97,7 +104,7 @@ impl Groups {
     pub fn group_of(&self, message: &Message) -> u64 {
         let headers = message.properties().headers();
         let name = match &*self.header {
-            "" => headers.get("x-group-id").or_else(|| headers.get("JMSXGroupID")),
+            "" => headers.get("x-group-id").or_else(|| headers.get("JMSXGroupID")).or_else(|| native_group(message)),
             header => headers.get(header),
         };
         name.and_then(digest).map_or(0, |digest| (digest as u64 | 1 << 63) & !HEADER_BITS | self.header_bits)

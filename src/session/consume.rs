@@ -90,7 +90,8 @@ impl SessionChannel<'_> {
         let source = if request.queue == REPLY_TO {
             self.subscribe_to_replies(request.no_ack, &tag, address)?
         } else {
-            let queue = self.context.readable_queue(request.queue)?;
+            let volatile = request.waits_for_credit.then(|| self.context.own_reply_queue(request.queue)).flatten();
+            let queue = volatile.map_or_else(|| self.context.readable_queue(request.queue), Ok)?;
             self.subscribe_to_queue(queue, request, &tag, address)?
         };
         let deliveries = self.state.deliveries.get_or_insert_default();

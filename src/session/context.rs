@@ -21,7 +21,7 @@ use crate::services::Count;
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
 use crate::time::{Deadline, Timestamp};
-use crate::vhost::{DeleteConditions, HostedQueue, Vhost};
+use crate::vhost::{DeleteConditions, HostedQueue, REPLY_PREFIX, Vhost};
 
 /// What an operator's request adds to its virtual host's totals.
 const OPERATOR_COUNTS: [Count; 6] =
@@ -246,6 +246,12 @@ impl SessionContext {
 
     pub fn has_exclusive_queues(&self) -> bool {
         self.exclusive_queues.iter().any(|queue| !queue.is_deleted())
+    }
+
+    /// The queue behind one of its addresses for direct replies, which is in no topology.
+    pub fn own_reply_queue(&self, address: &str) -> Option<Arc<HostedQueue>> {
+        let queues = if address.starts_with(REPLY_PREFIX) { &self.exclusive_queues[..] } else { &[] };
+        queues.iter().rfind(|queue| *queue.name == *address).cloned()
     }
 
     pub fn exclusive_queue_count(&self) -> usize {

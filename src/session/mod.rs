@@ -46,6 +46,8 @@
 //! channel.flush(&mut events)?;
 //! ```
 
+#[cfg(feature = "amqp10")]
+mod amqp10;
 mod assembly;
 mod channel;
 mod commit;

@@ -1,6 +1,6 @@
 //! The properties that change their form when a message of another protocol is read as one of AMQP 1.0.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
 
 /// The headers in which a message from MQTT has its response topic, and correlation data that is not a short text.
 pub const RESPONSE_TOPIC: &[u8] = b"x-reply-to-topic";
@@ -19,12 +19,17 @@ pub fn uuid_of_urn(id: &[u8]) -> Option<[u8; 16]> {
     groups.try_fold(0, |bits, group| group.iter().try_fold(bits, push)).map(u128::to_be_bytes)
 }
 
+/// Percent-encodes a part of an address.
+pub fn quote(bytes: &[u8]) -> PercentEncode<'_> {
+    percent_encode(bytes, ESCAPED)
+}
+
 /// The address of a queue, which is what AMQP 0-9-1's `reply_to` becomes.
 pub fn queue_address(queue: &[u8]) -> String {
-    format!("/queues/{}", percent_encode(queue, ESCAPED))
+    format!("/queues/{}", quote(queue))
 }
 
 /// The address of a routing key on an exchange, which is what MQTT's response topic becomes.
 pub fn exchange_address(exchange: &[u8], key: &[u8]) -> String {
-    format!("/exchanges/{}/{}", percent_encode(exchange, ESCAPED), percent_encode(key, ESCAPED))
+    format!("/exchanges/{}/{}", quote(exchange), quote(key))
 }

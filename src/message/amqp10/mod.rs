@@ -19,8 +19,8 @@ mod sections;
 mod types;
 mod writer;
 
-pub use converted::{CORRELATION_DATA, RESPONSE_TOPIC, exchange_address, queue_address, uuid_of_urn};
+pub use converted::{CORRELATION_DATA, RESPONSE_TOPIC, exchange_address, queue_address, quote, uuid_of_urn};
 pub use descriptor::Descriptor;
 pub use sections::{AmqpProperty, Sections};
-pub use types::{AmqpArray, AmqpDecodeError, AmqpList, AmqpMap, AmqpReader, AmqpValue, Described};
+pub use types::{AmqpDecodeError, AmqpList, AmqpMap, AmqpReader, AmqpValue};
 pub use writer::AmqpWriter;

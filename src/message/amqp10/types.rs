@@ -308,6 +308,11 @@ pub struct AmqpMap<'a>(pub(super) AmqpList<'a>);
 
 impl<'a> AmqpMap<'a> {
     #[inline]
+    pub fn len(self) -> usize {
+        self.0.count as usize / 2
+    }
+
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.0.count == 0
     }

@@ -72,6 +72,8 @@ impl SessionCall {
             Self::Commit { messages, settlements } => {
                 channel.commit_all(messages, settlements, sink, &mut |_| {})?.and_then(done)
             }
+            #[cfg(feature = "amqp10")]
+            Self::Amqp10(call) => Some((call.run(channel)?, Ticket::NONE)),
             #[cfg(feature = "mqtt")]
             Self::Mqtt(call) => call.run(channel)?.map(|(reply, ticket)| (CallReply::Mqtt(reply), ticket)),
         })

@@ -72,6 +72,8 @@ pub enum CallReply {
     Bindings(Vec<Binding>),
     /// If false, the consumer keeps its credit: more is on its way, so ask again in a moment.
     Drained(bool),
+    #[cfg(feature = "amqp10")]
+    Browsed(crate::protocol::amqp10::BrowsedPage),
     #[cfg(feature = "mqtt")]
     Mqtt(crate::protocol::mqtt::MqttReply),
 }

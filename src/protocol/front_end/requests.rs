@@ -102,6 +102,8 @@ pub enum SessionCall {
         settlements: Vec<(DeliveryId, Settlement)>,
     },
 
+    #[cfg(feature = "amqp10")]
+    Amqp10(crate::protocol::amqp10::Amqp10Call),
     #[cfg(feature = "mqtt")]
     Mqtt(crate::protocol::mqtt::MqttCall),
 }

@@ -32,10 +32,6 @@ impl PendingTransaction {
         self.settlements.push((id, outcome));
     }
 
-    pub fn settled(&self) -> impl Iterator<Item = DeliveryId> {
-        self.settlements.iter().map(|(id, _)| *id)
-    }
-
     /// Makes the call. If this fails or the call is refused, the deliveries are still unsettled.
     pub fn commit(self, context: &mut FrontEndContext) -> Result<(), RequestError> {
         let bytes = context.join(self.messages)?;
