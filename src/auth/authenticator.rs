@@ -58,6 +58,8 @@ pub struct Authenticator {
     throttle: Option<Throttle>,
     cache: Option<LoginCache>,
     pub audit: Arc<Audit>,
+    /// See [`Self::share`].
+    last_shared: Mutex<Option<Arc<Principal>>>,
     /// In the order of [`LOGIN_PROTOCOLS`].
     pub logins: [LoginCounts; LOGIN_PROTOCOLS.len()],
 }
@@ -75,6 +77,7 @@ impl Authenticator {
             throttle: config.login_throttle.then(Throttle::new),
             cache: config.auth_cache_logins.then(new_cache),
             audit,
+            last_shared: Mutex::default(),
             logins: Default::default(),
             config,
         })
@@ -96,6 +99,16 @@ impl Authenticator {
         let outcome = outcome.and_then(|principal| Self::admit(users, login, &principal).map(|()| principal));
         self.conclude(users, login, outcome.as_ref());
         outcome
+    }
+
+    /// Lets a fleet that logs in as one of the broker's own users keep one principal.
+    pub fn share(&self, principal: Principal) -> Arc<Principal> {
+        if !matches!(principal.grants, Grants::Stored) || principal.authenticated_by != BackendKind::Internal {
+            return Arc::new(principal);
+        }
+        let mut last = self.last_shared.lock();
+        last.take_if(|last| last.name != principal.name || last.tags != principal.tags);
+        last.get_or_insert_with(|| Arc::new(principal)).clone()
     }
 
     /// Checks that a principal may come from where the login does, and by that way.
@@ -139,7 +152,7 @@ impl Authenticator {
         if let Grants::Asked(kind, subject) = &principal.grants {
             let lifetime = self.config.auth_cache_ttl.to_duration();
             principal.answers =
-                self.backend(*kind).map(|backend| Answers::new(backend.clone(), subject.clone(), lifetime));
+                self.backend(*kind).map(|backend| Answers::new(backend.clone(), (**subject).clone(), lifetime));
         }
         principal
     }

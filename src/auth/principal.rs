@@ -34,7 +34,7 @@ pub enum Grants {
     Scopes(Arc<[Scope]>),
     Everything,
     /// A backend is asked about each.
-    Asked(BackendKind, Subject),
+    Asked(BackendKind, Box<Subject>),
 }
 
 /// A user as a backend is told of them.

@@ -148,7 +148,8 @@ async fn serve_proxied(accepted: AcceptedSocket, handler: Arc<impl ClientHandler
 async fn serve_tls(accepted: AcceptedSocket, tls: Arc<Tls>, handler: Arc<impl ClientHandler>) {
     let profile = accepted.tls_profile;
     let Some((stream, mut peer)) = accepted.identify().await else { return };
-    let Some(stream) = tls.accept_client(stream, &mut peer, profile).await else { return };
+    // Boxed, so that the task has room for neither the handshake nor a copy of the stream in each call that it is passed to.
+    let Some(stream) = Box::pin(tls.accept_client(stream, &mut peer, profile)).await.map(Box::new) else { return };
     let revoked = Box::pin(tls.revoked(&stream, &peer));
     tokio::select! {
         biased;

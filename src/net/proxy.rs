@@ -53,7 +53,11 @@ pub async fn accept_header(stream: &mut (impl AsyncRead + Unpin), peer: &mut Pee
 async fn read_header(stream: &mut (impl AsyncRead + Unpin), socket: &Peer) -> io::Result<Peer> {
     let mut header = vec![0; V1_START.len()];
     stream.read_exact(&mut header).await?;
-    let unknown = || Peer { is_origin_unknown: true, ..socket.clone() };
+    let unknown = || {
+        let mut peer = socket.clone();
+        peer.is_origin_unknown = true;
+        peer
+    };
     if header == V1_START {
         while !header.ends_with(b"\n") && header.len() < V1_MAX_BYTES {
             header.push(stream.read_u8().await?);

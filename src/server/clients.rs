@@ -131,9 +131,9 @@ impl<S: SessionSource> ClientHandler for AmqpHandler<S> {
                 connection.input(&header, now);
                 connection
             };
-            return Box::pin(self.0.sessions.serve(stream, &peer, &mut ticket, begin)).await;
+            return Box::pin(self.0.sessions.serve(&mut stream, &peer, &mut ticket, begin)).await;
         }
-        self.0.sessions.serve_amqp091(stream, &peer, header, &mut ticket).await;
+        self.0.sessions.serve_amqp091(&mut stream, &peer, header, &mut ticket).await;
     }
 
     fn close_clients(&self) {
@@ -144,10 +144,10 @@ impl<S: SessionSource> ClientHandler for AmqpHandler<S> {
 struct FrontEndHandler<S, F>(Arc<ClientServices<S>>, PhantomData<fn() -> F>);
 
 impl<S: SessionSource, F: FrontEnd> ClientHandler for FrontEndHandler<S, F> {
-    async fn serve(self: Arc<Self>, stream: impl ClientStream, peer: Peer) {
+    async fn serve(self: Arc<Self>, mut stream: impl ClientStream, peer: Peer) {
         let Some(mut ticket) = self.0.drain.admit() else { return };
         let begin = |session, now| self.0.connect::<F>(session, &peer, false, now);
-        self.0.sessions.serve(stream, &peer, &mut ticket, begin).await;
+        self.0.sessions.serve(&mut stream, &peer, &mut ticket, begin).await;
     }
 
     fn close_clients(&self) {

@@ -161,7 +161,7 @@ impl<S: SessionSource> ClientHandler for WebSocketHandler<S> {
             #[cfg(feature = "mqtt")]
             Subprotocol::Mqtt(_) => {
                 let prepare = |_: &mut crate::protocol::mqtt::MqttFrontEnd| {};
-                self.carry(stream, &peer, &mut ticket, opened.first_input, MessageFraming::Stream, prepare).await;
+                self.carry(&mut stream, &peer, &mut ticket, opened.first_input, MessageFraming::Stream, prepare).await;
             }
             #[cfg(feature = "stomp")]
             Subprotocol::Stomp(_) => {
@@ -171,7 +171,7 @@ impl<S: SessionSource> ClientHandler for WebSocketHandler<S> {
                     MessageFraming::Frames { length_of: first_frame_length, allows_text: !config.web_stomp_binary };
                 let login = opened.login.filter(|_| config.web_stomp_http_auth);
                 let prepare = |front_end: &mut StompFrontEnd| front_end.set_http_login(login);
-                self.carry(stream, &peer, &mut ticket, opened.first_input, framing, prepare).await;
+                self.carry(&mut stream, &peer, &mut ticket, opened.first_input, framing, prepare).await;
             }
             // A listener whose protocol has been left out of the build is never bound.
             #[cfg(not(all(feature = "mqtt", feature = "stomp")))]

@@ -140,7 +140,8 @@ impl SessionContext {
         self.refresh_permissions();
         let Some(client) = &self.client else { return Ok(Arc::default()) };
         let limit = self.authorizer.stored_user().and_then(|user| user.max_channels()).filter(|_| is_new);
-        let stats = self.broker.clients.open_channel(client, number, limit)?;
+        let stats = Arc::<ChannelStats>::default();
+        self.broker.clients.open_channel(client, number, stats.clone(), limit)?;
         if is_new {
             client.report_channel("channel.created", number);
         }
@@ -150,8 +151,10 @@ impl SessionContext {
     /// Stops listing a channel, and adds its counts to the virtual host's totals.
     pub fn unregister_channel(&self, number: u16, stats: &ChannelStats) {
         if let Some(client) = &self.client {
-            client.report_channel("channel.closed", number);
-            return self.broker.clients.close_channel(client, number);
+            if self.broker.clients.close_channel(client, number) {
+                client.report_channel("channel.closed", number);
+            }
+            return;
         }
         self.vhost.past_traffic.absorb_sizes(&stats.traffic);
         for count in OPERATOR_COUNTS {

@@ -77,6 +77,7 @@ mod timeouts;
 mod trace;
 mod transaction;
 mod under_test;
+mod unlisted;
 mod watermarks;
 
 use std::sync::Arc;

@@ -105,7 +105,12 @@ impl Backend for HttpBackend {
             // As in RabbitMQ, only the backend that checks the password gives tags this way.
             tags.retain(|_| purpose == Purpose::Authentication);
             let subject = Subject { name: who.user.clone(), tags: tags.clone(), ..Subject::default() };
-            Ok(Principal::new(who.user.clone(), tags, Grants::Asked(BackendKind::Http, subject), BackendKind::Http))
+            Ok(Principal::new(
+                who.user.clone(),
+                tags,
+                Grants::Asked(BackendKind::Http, subject.into()),
+                BackendKind::Http,
+            ))
         })
     }
 

@@ -113,7 +113,7 @@ pub struct Client {
     /// `None` once its session has closed.
     pub(super) held_queries: Mutex<Option<Vec<HeldQuery>>>,
     pub(super) published_on_closed_channels: AtomicU64,
-    pub(super) close_request: Mutex<Option<CloseReason>>,
+    pub(super) close_request: Mutex<Option<Box<CloseReason>>>,
 }
 
 impl Client {
@@ -134,16 +134,16 @@ impl Client {
 
     /// Asks the connection to close with `reason`.
     pub fn close(&self, reason: CloseReason) {
-        self.close_request.lock().get_or_insert(reason);
+        self.close_request.lock().get_or_insert(reason.into());
         self.mailbox.notify();
     }
 
     pub fn is_cut(&self) -> bool {
-        *self.close_request.lock() == Some(CloseReason::Cut)
+        self.close_request.lock().as_deref() == Some(&CloseReason::Cut)
     }
 
     /// Why it has been asked to close, if it has.
     pub fn close_request(&self) -> Option<CloseReason> {
-        self.close_request.lock().clone()
+        self.close_request.lock().as_deref().cloned()
     }
 }

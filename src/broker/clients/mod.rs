@@ -208,8 +208,9 @@ impl Clients {
         &self,
         client: &Client,
         number: u16,
+        stats: Arc<ChannelStats>,
         limit: Option<u64>,
-    ) -> Result<Arc<ChannelStats>, OpenError> {
+    ) -> Result<(), OpenError> {
         if let Some(UserCounts { channels, .. }) = self.table.lock().counts_of(client) {
             if let Some(limit) = limit.filter(|limit| *channels >= *limit) {
                 return Err(OpenError::UserChannelLimit { user: client.negotiated.user.clone(), limit });
@@ -217,16 +218,19 @@ impl Clients {
             *channels += 1;
         }
         self.channels_opened.fetch_add(1, Relaxed);
-        Ok(client.channels.lock().entry(number).or_default().clone())
+        client.channels.lock().insert(number, stats);
+        Ok(())
     }
 
-    pub fn close_channel(&self, client: &Client, number: u16) {
+    /// Returns whether it was listed.
+    pub fn close_channel(&self, client: &Client, number: u16) -> bool {
         let mut table = self.table.lock();
-        let Some(stats) = client.channels.lock().remove(&number) else { return };
+        let Some(stats) = client.channels.lock().remove(&number) else { return false };
         client.vhost.past_traffic.absorb(&stats.traffic);
         client.published_on_closed_channels.fetch_add(stats.traffic.get(Count::Published), Relaxed);
         if let Some(UserCounts { channels, .. }) = table.counts_of(client) {
             *channels -= 1;
         }
+        true
     }
 }

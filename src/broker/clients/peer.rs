@@ -1,15 +1,34 @@
 //! Where a client connects from, and what its TLS handshake showed.
 
 use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Actor, Interface};
 
-/// The two ends of a client's socket.
+/// The two ends of a client's socket. Its clones share their memory, since a connection keeps several.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Peer {
+#[serde(transparent)]
+pub struct Peer(Arc<SocketEnds>);
+
+impl Deref for Peer {
+    type Target = SocketEnds;
+
+    fn deref(&self) -> &SocketEnds {
+        &self.0
+    }
+}
+
+impl DerefMut for Peer {
+    fn deref_mut(&mut self) -> &mut SocketEnds {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SocketEnds {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Arc<TlsSession>>,
@@ -43,12 +62,14 @@ impl Peer {
     /// An IPv4 address counts as itself, even if it has reached an IPv6 socket.
     pub fn new(remote: SocketAddr, local: SocketAddr) -> Self {
         let [remote, local] = [remote, local].map(|address| (address.ip().to_canonical(), address.port()).into());
-        Self { remote, local, tls: None, is_origin_unknown: false, link: None }
+        Self(Arc::new(SocketEnds { remote, local, tls: None, is_origin_unknown: false, link: None }))
     }
 
     pub fn of_link(number: u64) -> Self {
         let nowhere = (std::net::Ipv4Addr::UNSPECIFIED, 0).into();
-        Self { link: Some(number), ..Self::new(nowhere, nowhere) }
+        let mut peer = Self::new(nowhere, nowhere);
+        peer.link = Some(number);
+        peer
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -151,7 +151,7 @@ impl SessionAdmission {
         let (authenticator, users) = (self.authenticator.clone(), Users::Of(self.broker.clone()));
         let checked = async move {
             credentials.inspect_err(|error| authenticator.conclude(&users, &login, Err(error)))?;
-            authenticator.log_in(&users, &login).await.map(Arc::new)
+            authenticator.log_in(&users, &login).await.map(|principal| authenticator.share(principal))
         };
         checked.boxed()
     }
@@ -191,7 +191,11 @@ impl SessionAdmission {
                 Err(error) => return Some(Err(error.into())),
             };
         session.note_input(CHANNEL, self.input_bytes + size);
-        if let Err(error) = session.open_channel(CHANNEL).and_then(|mut channel| channel.enable_confirms()) {
+        // Otherwise it is unlisted at first.
+        let needs_channel = self.origin.is_some() || request.client_id.is_none();
+        if needs_channel
+            && let Err(error) = session.open_channel(CHANNEL).and_then(|mut channel| channel.enable_confirms())
+        {
             return Some(Err(error.into()));
         }
         let reply = CallReply::Opened { vhost: client.vhost.name.clone(), cluster_name: self.broker.cluster_name() };

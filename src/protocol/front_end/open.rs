@@ -28,11 +28,13 @@ pub struct OpenSession {
     pub blocked_by: Option<&'static str>,
     /// Mail may have been left in the mailbox, since the client is behind with its reading.
     pub mail_waits: bool,
+    is_channel_listed: bool,
 }
 
 impl OpenSession {
-    pub fn new(session: Session, client: Arc<Client>, authenticator: Arc<Authenticator>) -> Self {
+    pub fn new(mut session: Session, client: Arc<Client>, authenticator: Arc<Authenticator>) -> Self {
         Self {
+            is_channel_listed: session.channel(CHANNEL).is_some(),
             session,
             client,
             authenticator,
@@ -76,7 +78,10 @@ impl OpenSession {
     fn advance_with(&mut self, queue: &mut RequestQueue, now: Instant, sink: &mut EventTranslator<'_>) -> bool {
         self.check_health(now, sink);
         self.session.poll(sink);
-        let may_close = self.run_requests(queue, now, sink);
+        let may_close = match self.is_channel_listed {
+            true => self.run_requests(queue, now, sink),
+            false => self.run_first_requests(queue, now, sink),
+        };
         if may_close && self.session.may_close() || self.last_moment.is_some_and(|last| last <= now) {
             self.session.note_close_request();
             self.session.close(sink);
@@ -131,6 +136,20 @@ impl OpenSession {
         if let Some(overdue) = self.session.overdue_channels(now).pop() {
             self.dismiss(Dismissal::Failed(overdue.error.into()), now, sink);
         }
+    }
+
+    /// As [`Self::run_requests`], until the client has published or subscribed.
+    #[cold]
+    fn run_first_requests(&mut self, queue: &mut RequestQueue, now: Instant, sink: &mut EventTranslator<'_>) -> bool {
+        self.session.open_unlisted_channel(CHANNEL);
+        let may_close = self.run_requests(queue, now, sink);
+        self.is_channel_listed = self.session.list_channel_if_used(CHANNEL);
+        let is_deferred = self.session.channel(CHANNEL).is_some_and(|channel| channel.is_deferred());
+        let is_busy = is_deferred || queue.first().is_some() || self.progress.is_waiting() || sink.owed.count > 0;
+        if !self.is_channel_listed && !is_busy {
+            self.session.drop_unlisted_channel(CHANNEL);
+        }
+        may_close
     }
 
     /// Returns whether nothing is left but the close.

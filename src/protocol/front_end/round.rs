@@ -42,6 +42,10 @@ pub struct RequestProgress {
 }
 
 impl RequestProgress {
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some()
+    }
+
     pub fn holds_replies(&self) -> bool {
         matches!(self.wait.as_deref(), Some(RequestWait::Replies(..)))
     }

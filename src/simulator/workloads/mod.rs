@@ -57,7 +57,7 @@ pub async fn run_all(simulation: &Arc<Simulation>) {
             running.spawn(failover::run(simulation.clone(), format!("failover{number}")));
         }
         for protocol in [OtherProtocol::Amqp10, OtherProtocol::Mqtt, OtherProtocol::Stomp] {
-            if random.bool() && (protocol != OtherProtocol::Amqp10 || cfg!(feature = "amqp10")) {
+            if random.bool() {
                 running.spawn(protocols::run(simulation.clone(), protocol));
             }
         }

@@ -82,7 +82,7 @@ impl LdapBackend {
         let queries = [&config.ldap_vhost_query, &config.ldap_resource_query, &config.ldap_topic_query];
         let tags = subject.tags.clone();
         let allows_all = queries.iter().all(|query| **query == LdapQuery::ALWAYS);
-        let grants = if allows_all { Grants::Everything } else { Grants::Asked(BackendKind::Ldap, subject) };
+        let grants = if allows_all { Grants::Everything } else { Grants::Asked(BackendKind::Ldap, subject.into()) };
         Ok(Principal::new(who.user.clone(), tags, grants, BackendKind::Ldap))
     }
 
