@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::ReceivedMessage;
 use super::envelope::{BATCH_BYTES, Nanos, Stamp, now};
-use super::minimal::{ClientNews, ClientPlan, ClientRole, MinimalClient, OtherProtocol};
+use super::minimal::{ClientNews, ClientPlan, ClientPurpose, MinimalClient, OtherProtocol};
 use super::options::{Ack, LoadOptions};
 use super::tally::{DeliveryOrigin, LoadTally};
 
@@ -27,32 +27,32 @@ impl OtherClient {
     pub async fn connect(
         options: &LoadOptions,
         protocol: OtherProtocol,
-        role: ClientRole,
+        role: ClientPurpose,
         number: usize,
     ) -> Result<Self> {
         let name = match role {
-            ClientRole::Idle => "idle",
-            ClientRole::Sender => "producer",
-            ClientRole::Receiver => "consumer",
+            ClientPurpose::Idle => "idle",
+            ClientPurpose::Sender => "producer",
+            ClientPurpose::Receiver => "consumer",
         };
         Self::connect_as(options, protocol, role, name, number).await
     }
 
     /// An MQTT client that has a consumer's id, and keeps no session.
     pub async fn in_place_of_consumer(options: &LoadOptions, number: usize) -> Result<Self> {
-        Self::connect_as(options, OtherProtocol::Mqtt, ClientRole::Idle, "consumer", number).await
+        Self::connect_as(options, OtherProtocol::Mqtt, ClientPurpose::Idle, "consumer", number).await
     }
 
     async fn connect_as(
         options: &LoadOptions,
         protocol: OtherProtocol,
-        role: ClientRole,
+        role: ClientPurpose,
         name: &str,
         number: usize,
     ) -> Result<Self> {
         let (qos, place) = match role {
-            ClientRole::Receiver => (options.ack != Ack::Auto, usize::from(options.producers) + number),
-            ClientRole::Idle | ClientRole::Sender => (options.confirm.is_some(), number),
+            ClientPurpose::Receiver => (options.ack != Ack::Auto, usize::from(options.producers) + number),
+            ClientPurpose::Idle | ClientPurpose::Sender => (options.confirm.is_some(), number),
         };
         let address = options.other_address(place);
         let [user, password, vhost] =

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::client::LoadClient;
 use super::consumer::LoadConsumer;
 use super::envelope::now;
-use super::minimal::ClientRole;
+use super::minimal::ClientPurpose;
 use super::options::LoadOptions;
 use super::other::OtherClient;
 use super::producer::LoadProducer;
@@ -63,7 +63,7 @@ async fn measure(client: Option<LoadClient>, options: &Rc<LoadOptions>) -> Resul
         match options.protocol() {
             None => idle.spawn_local(stay_idle(LoadClient::connect(options.address(number), options.timeout).await?)),
             Some(protocol) => {
-                let client = OtherClient::connect(options, protocol, ClientRole::Idle, number).await?;
+                let client = OtherClient::connect(options, protocol, ClientPurpose::Idle, number).await?;
                 idle.spawn_local(client.log_in(options).await?.stay_idle())
             }
         };
@@ -116,7 +116,7 @@ async fn load(options: &Rc<LoadOptions>, tally: &Rc<RefCell<LoadTally>>, declare
         producers.push(match options.protocol() {
             None => Connected::Amqp091(LoadProducer::connect(options, number).await?),
             Some(protocol) => {
-                let client = OtherClient::connect(options, protocol, ClientRole::Sender, number.into()).await?;
+                let client = OtherClient::connect(options, protocol, ClientPurpose::Sender, number.into()).await?;
                 Connected::Other(client.log_in(options).await?)
             }
         });
@@ -125,7 +125,7 @@ async fn load(options: &Rc<LoadOptions>, tally: &Rc<RefCell<LoadTally>>, declare
         consumers.push(match options.protocol() {
             None => Connected::Amqp091(LoadConsumer::connect(options, number).await?),
             Some(protocol) => {
-                Connected::Other(OtherClient::connect(options, protocol, ClientRole::Receiver, number).await?)
+                Connected::Other(OtherClient::connect(options, protocol, ClientPurpose::Receiver, number).await?)
             }
         });
     }

@@ -144,10 +144,13 @@ impl<S: SessionSource> ClientHandler for AmqpHandler<S> {
 struct FrontEndHandler<S, F>(Arc<ClientServices<S>>, PhantomData<fn() -> F>);
 
 impl<S: SessionSource, F: FrontEnd> ClientHandler for FrontEndHandler<S, F> {
-    async fn serve(self: Arc<Self>, mut stream: impl ClientStream, peer: Peer) {
-        let Some(mut ticket) = self.0.drain.admit() else { return };
-        let begin = |session, now| self.0.connect::<F>(session, &peer, false, now);
-        self.0.sessions.serve(&mut stream, &peer, &mut ticket, begin).await;
+    #[allow(clippy::manual_async_fn, reason = "an async fn keeps its arguments twice, in every idle connection")]
+    fn serve(self: Arc<Self>, mut stream: impl ClientStream, peer: Peer) -> impl Future<Output = ()> + Send {
+        async move {
+            let Some(mut ticket) = self.0.drain.admit() else { return };
+            let begin = |session, now| self.0.connect::<F>(session, &peer, false, now);
+            self.0.sessions.serve(&mut stream, &peer, &mut ticket, begin).await;
+        }
     }
 
     fn close_clients(&self) {

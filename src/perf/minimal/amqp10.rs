@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientRole};
+use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientPurpose};
 use crate::message::amqp10::{AmqpReader, AmqpValue, AmqpWriter, Descriptor};
 
 const SASL_HEADER: &[u8] = b"AMQP\x03\x01\x00\x00";
@@ -80,10 +80,10 @@ impl Amqp10Client {
         put_frame(out, Descriptor::Begin, &[], |begin| {
             _ = begin.null().uint(0).uint(SESSION_WINDOW).uint(SESSION_WINDOW)
         });
-        if *role == ClientRole::Idle {
+        if *role == ClientPurpose::Idle {
             return;
         }
-        let is_receiver = *role == ClientRole::Receiver;
+        let is_receiver = *role == ClientPurpose::Receiver;
         let address = |is_named: bool| is_named.then(|| format!("/queues/{destination}"));
         put_frame(out, Descriptor::Attach, &[], |attach| {
             attach.string(name).uint(0).bool(is_receiver).value(AmqpValue::Ubyte((*qos == 0).into())).null();
@@ -156,7 +156,7 @@ impl Amqp10Client {
             Descriptor::Flow => {
                 let [next, window, _, _, _, count, credit] = fields_of(fields)?.map(number);
                 self.window_end = next.unwrap_or(0).wrapping_add(window.unwrap_or(0));
-                if let Some(credit) = credit.filter(|_| self.plan.role == ClientRole::Sender) {
+                if let Some(credit) = credit.filter(|_| self.plan.role == ClientPurpose::Sender) {
                     self.credit_end = count.unwrap_or(0).wrapping_add(credit);
                     news(ClientNews::Ready);
                 }
@@ -176,11 +176,11 @@ impl Amqp10Client {
                 let [_, next, window] = fields_of(fields)?.map(|field| number(field).unwrap_or(0));
                 self.next_incoming = next;
                 self.window_end = window;
-                if self.plan.role == ClientRole::Idle {
+                if self.plan.role == ClientPurpose::Idle {
                     news(ClientNews::Ready);
                 }
             }
-            Descriptor::Attach if self.plan.role == ClientRole::Receiver => {
+            Descriptor::Attach if self.plan.role == ClientPurpose::Receiver => {
                 let [.., source, _, _, _, first_count] = fields_of::<10>(fields)?;
                 if !source.is_null() {
                     self.deliveries = number(first_count).unwrap_or(0);
@@ -230,7 +230,7 @@ impl ClientCodec for Amqp10Client {
                 disposition.bool(true).uint(first).uint(last).bool(true).composite(Descriptor::Accepted, |_| {});
             });
         }
-        let is_receiving = self.plan.role == ClientRole::Receiver && self.credit_end != 0;
+        let is_receiving = self.plan.role == ClientPurpose::Receiver && self.credit_end != 0;
         if is_receiving && self.credit_end.wrapping_sub(self.deliveries) <= self.credit() / 2 {
             self.grant_credit(if self.plan.qos > 0 { &mut out.acks } else { &mut out.frames });
         }

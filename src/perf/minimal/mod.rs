@@ -24,7 +24,7 @@ pub enum OtherProtocol {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClientRole {
+pub enum ClientPurpose {
     Idle,
     Sender,
     Receiver,
@@ -40,7 +40,7 @@ pub struct ClientPlan {
     pub name: String,
     /// A queue that exists, or in MQTT a topic.
     pub destination: String,
-    pub role: ClientRole,
+    pub role: ClientPurpose,
     /// 0 has nothing acknowledged. MQTT alone tells 1 from 2.
     pub qos: u8,
     /// Whether a sender's messages are persistent, or an MQTT receiver's session.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientRole};
+use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientPurpose};
 use crate::wire::Reader;
 
 const CONNECT: u8 = 1;
@@ -102,10 +102,10 @@ impl MqttClient {
         check_reason("CONNACK", reason)?;
         self.quota = receive_maximum(properties(&mut packet)?)?.into();
         let ClientPlan { role, destination, qos, .. } = &self.plan;
-        if *role == ClientRole::Receiver {
+        if *role == ClientPurpose::Receiver {
             put_packet(out, SUBSCRIBE << 4 | 2, &[&[0, 1, 0], &text(destination), &[*qos]]);
         }
-        Ok(*role != ClientRole::Receiver)
+        Ok(*role != ClientPurpose::Receiver)
     }
 
     fn handle(
@@ -161,7 +161,7 @@ impl MqttClient {
 impl ClientCodec for MqttClient {
     fn greet(&mut self, out: &mut Vec<u8>) {
         let ClientPlan { user, password, vhost, name, role, is_persistent, prefetch, .. } = &self.plan;
-        let keeps_session = *is_persistent && *role == ClientRole::Receiver;
+        let keeps_session = *is_persistent && *role == ClientPurpose::Receiver;
         let [a, b, c, d] = if keeps_session { SESSION_SECONDS } else { 0 }.to_be_bytes();
         let [high, low] = if *prefetch == 0 { u16::MAX } else { *prefetch }.to_be_bytes();
         let properties = [8, SESSION_EXPIRY, a, b, c, d, RECEIVE_MAXIMUM, high, low];

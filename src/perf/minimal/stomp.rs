@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use memchr::{memchr, memchr_iter};
 
-use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientRole};
+use super::{BrokerRefusal, ClientCodec, ClientNews, ClientOutput, ClientPlan, ClientPurpose};
 
 pub struct StompClient {
     plan: ClientPlan,
@@ -89,7 +89,7 @@ impl ClientCodec for StompClient {
                 (b"RECEIPT", b"ready") => news(ClientNews::Ready),
                 (b"RECEIPT", b"closed") => news(ClientNews::Closed),
                 (b"RECEIPT", _) => news(ClientNews::Answered { count: 1, is_accepted: true }),
-                (b"CONNECTED", _) if self.plan.role == ClientRole::Receiver => self.subscribe(&mut out.frames),
+                (b"CONNECTED", _) if self.plan.role == ClientPurpose::Receiver => self.subscribe(&mut out.frames),
                 (b"CONNECTED", _) => news(ClientNews::Ready),
                 _ => bail!(BrokerRefusal(String::from_utf8_lossy(&input[..size - 1]).trim().into())),
             }

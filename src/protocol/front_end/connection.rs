@@ -17,6 +17,7 @@ use crate::broker::{CloseReason, Peer};
 use crate::log::clip;
 use crate::net::{Outbox, Protocol, SharedRoom};
 use crate::sys::clock::Instant;
+use crate::time::Millis;
 
 /// How long a client gets to read what it is still owed, after its own close and after any other.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -72,7 +73,7 @@ struct ServedClient<F> {
     phase: FrontEndPhase,
     peer: Peer,
     user: Box<str>,
-    handshake_timeout: Duration,
+    handshake_timeout: Millis,
     /// The outbox's size after the last delivery, which is the part that deliveries account for.
     delivered_bytes: usize,
     /// The close is not the client's wish.
@@ -102,7 +103,9 @@ impl<F: FrontEnd> ServedClient<F> {
         self.phase = match reply {
             Ok(CallReply::Opened { .. }) => FrontEndPhase::Open,
             // The time that the broker has kept the client waiting does not count against it.
-            _ => FrontEndPhase::Opening(self.context.now + self.handshake_timeout, calls.saturating_sub(1)),
+            _ => {
+                FrontEndPhase::Opening(self.context.now + self.handshake_timeout.to_duration(), calls.saturating_sub(1))
+            }
         };
         if let Ok(CallReply::LoggedIn { user }) = reply {
             self.user = user.as_str().into();
@@ -187,11 +190,11 @@ impl<F: FrontEnd> FrontEndClient for ServedClient<F> {
 
 impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
     pub fn new(origin: &ClientOrigin<'_>, session: S, room: Arc<SharedRoom>, now: Instant) -> Self {
-        let handshake_timeout = origin.config.handshake_timeout.to_duration();
+        let handshake_timeout = origin.config.handshake_timeout;
         let client = ServedClient {
             front_end: F::new(origin),
             context: FrontEndContext::new(room, now),
-            phase: FrontEndPhase::Opening(now + handshake_timeout, 0),
+            phase: FrontEndPhase::Opening(now + handshake_timeout.to_duration(), 0),
             peer: origin.peer.clone(),
             user: Box::default(),
             handshake_timeout,
@@ -304,7 +307,7 @@ impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
             return;
         }
         let given_up = keep_alive.longest_silence.map(|span| self.last_heard + span);
-        if let Some((interval, heartbeat)) = keep_alive.heartbeat
+        if let Some(&(interval, heartbeat)) = keep_alive.heartbeat.as_deref()
             && self.last_sent + interval <= now
         {
             self.last_sent = now;
@@ -312,7 +315,8 @@ impl<F: FrontEnd, S: SessionAccess> FrontEndConnection<F, S> {
                 client.context.outbox.buffer().extend_from_slice(heartbeat);
             }
         }
-        let next_heartbeat = client.context.keep_alive.heartbeat.map(|(interval, _)| self.last_sent + interval);
+        let next_heartbeat =
+            client.context.keep_alive.heartbeat.as_deref().map(|(interval, _)| self.last_sent + *interval);
         self.next_check = given_up.into_iter().chain(next_heartbeat).min();
         if given_up.is_some_and(|time| time <= now) {
             client.log_close("missed heartbeats from the client");

@@ -46,7 +46,7 @@ pub(super) struct RequestBatch {
 #[derive(Default)]
 pub(super) struct KeepAlive {
     pub longest_silence: Option<Duration>,
-    pub heartbeat: Option<(Duration, &'static [u8])>,
+    pub heartbeat: Option<Box<(Duration, &'static [u8])>>,
     pub has_changed: bool,
 }
 
@@ -147,7 +147,7 @@ impl FrontEndContext {
     /// Gives the client up after `longest_silence`, and sends it the `heartbeat` whenever nothing else has been sent for
     /// that long. Time in which the broker does not read is not held against the client.
     pub fn keep_alive(&mut self, longest_silence: Option<Duration>, heartbeat: Option<(Duration, &'static [u8])>) {
-        self.keep_alive = KeepAlive { longest_silence, heartbeat, has_changed: true };
+        self.keep_alive = KeepAlive { longest_silence, heartbeat: heartbeat.map(Box::new), has_changed: true };
     }
 
     pub(super) fn room(&mut self) -> &mut ClientRoom {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::perf::minimal::{BrokerRefusal, ClientNews, ClientPlan, ClientRole, MinimalClient, OtherProtocol};
+use crate::perf::minimal::{BrokerRefusal, ClientNews, ClientPlan, ClientPurpose, MinimalClient, OtherProtocol};
 use crate::simulator::client::{ClientError, ClientResult, REPLY_TIMEOUT, SimulatedClient};
 use crate::simulator::login_service::OUTSIDE_USER;
 use crate::simulator::machine::{AMQP_PORT, MQTT_PORT, PASSWORD, STOMP_PORT, USER};
@@ -70,7 +70,7 @@ impl ProtocolWorkload {
         ClientError::Lost(error.to_string())
     }
 
-    async fn connect(&mut self, node: Ipv4Addr, role: ClientRole) -> ClientResult<ProtocolClient> {
+    async fn connect(&mut self, node: Ipv4Addr, role: ClientPurpose) -> ClientResult<ProtocolClient> {
         let port = match self.protocol {
             OtherProtocol::Amqp10 => AMQP_PORT,
             OtherProtocol::Mqtt => MQTT_PORT,
@@ -132,8 +132,8 @@ impl ProtocolWorkload {
         self.expected.clear();
         let nodes = [self.simulation.random_node(), self.simulation.random_node()];
         let start = Instant::now();
-        let mut receiver = self.connect(nodes[0], ClientRole::Receiver).await?;
-        let mut sender = self.connect(nodes[1], ClientRole::Sender).await?;
+        let mut receiver = self.connect(nodes[0], ClientPurpose::Receiver).await?;
+        let mut sender = self.connect(nodes[1], ClientPurpose::Sender).await?;
         self.simulation.trace.note(format_args!("{} on {nodes:?} at QoS {}", self.name, self.qos));
         let outcome = self.converse(&mut sender, &mut receiver).await;
         if let Err(error) = &outcome
@@ -187,7 +187,7 @@ impl ProtocolWorkload {
         self.is_collecting = true;
         while let Some(name) = self.owed.values().next() {
             self.name = name.clone();
-            let mut receiver = self.connect(self.simulation.random_node(), ClientRole::Receiver).await?;
+            let mut receiver = self.connect(self.simulation.random_node(), ClientPurpose::Receiver).await?;
             while let Some((&id, _)) = self.owed.iter().find(|(_, name)| **name == self.name) {
                 receiver.acknowledge();
                 if let Err(error) = self.exchange(&mut receiver, PATIENCE).await {
