@@ -3,6 +3,7 @@
 use std::task::Waker;
 
 use super::{QueueRequest, Result, SessionChannel};
+use crate::broker::access::Permission;
 use crate::message::Table;
 use crate::queue::{Browse, BrowseChoice, Browsed};
 use crate::resource::ResourceKind;
@@ -22,11 +23,13 @@ impl SessionChannel<'_> {
     }
 
     /// Makes the queue behind a new address for direct replies. It goes with its consumer.
-    pub fn declare_volatile_queue(&mut self, address: &str) {
+    pub fn declare_volatile_queue(&mut self, address: &str) -> Result<()> {
+self.context.authorize(Permission::Read, ResourceKind::Queue, address)?;
         if let Some(owner) = self.context.connection_id().filter(|_| !self.is_applied()) {
             let queue = self.context.vhost.open_reply_queue(address, owner);
             self.context.add_exclusive_queue(queue);
         }
+Ok(())
     }
 
     /// Up to `count` ready messages from `position` on, or from the head, and the position after them. It does not wait

@@ -16,7 +16,7 @@ pub enum Amqp10Call {
     Describe(Arc<str>),
     /// Makes an exclusive queue, whose name may begin with `amq.`.
     DeclareTemporary(Arc<str>),
-    /// Makes a queue for direct replies, which takes no permission.
+    /// Makes a queue for direct replies, which takes no permission to configure.
     DeclareVolatile(Arc<str>),
     /// Reads up to `count` ready messages, and leaves them as they are. The reply is `Browsed`.
     Browse { queue: Arc<str>, filters: FieldTable, position: Option<Browse>, count: u32 },
@@ -35,10 +35,7 @@ impl Amqp10Call {
         Ok(match self {
             Self::Describe(name) => CallReply::Queue(describe(name, channel)?.into()),
             Self::DeclareTemporary(name) => channel.declare_temporary_queue(name).map(|()| CallReply::Done)?,
-            Self::DeclareVolatile(name) => {
-                channel.declare_volatile_queue(name);
-                CallReply::Done
-            }
+            Self::DeclareVolatile(name) => channel.declare_volatile_queue(name).map(|()| CallReply::Done)?,
             Self::Browse { queue, filters, position, count } => {
                 let (found, position) = channel.browse(queue, filters.view(), position.clone(), *count)?;
                 let messages = found.into_iter().map(|browsed| (browsed.message, browsed.redelivered)).collect();

@@ -7,6 +7,7 @@ use super::connection::{Amqp10Connection, CallPurpose, CallResult, LinkNumber};
 use super::error::{AmqpError, ErrorCondition};
 use super::outgoing::OutgoingSupply;
 use super::session::HandleUse;
+use super::settling::LinkEnding;
 use crate::protocol::front_end::{FrontEndContext, RequestErrorKind, SessionCall};
 
 /// A queue that a link has made for itself.
@@ -27,7 +28,8 @@ impl Amqp10Connection {
         self.handle_count -= 1;
         let (HandleUse::Incoming(number) | HandleUse::Outgoing(number)) = used else { return };
         let owned = self.outgoing.get(&number).and_then(|link| link.owned.clone());
-        self.end_link(channel, number, self.terms.releases_only_unseen, context);
+        let ending = if self.terms.releases_only_unseen { LinkEnding::Unseen } else { LinkEnding::Detached };
+self.end_link(channel, number, ending, context);
         if let Some(OwnedQueue::Subscription(name)) = owned.filter(|_| is_closed) {
             let deletion = SessionCall::DeleteQueue { name, if_unused: true, if_empty: false };
             self.calls.make(deletion, CallPurpose::Unsubscribe(place), context);
@@ -43,21 +45,20 @@ impl Amqp10Connection {
         let Some(place @ (channel, handle)) = incoming.or(self.outgoing.get(&number).map(|link| link.place)) else {
             return;
         };
-        self.end_link(channel, number, false, context);
+        self.end_link(channel, number, LinkEnding::Lost, context);
         if let Some(session) = self.sessions.get_mut(&channel) {
             session.handles.insert(handle, HandleUse::Detached);
             write_detach(context.output(), place, true, Some(error));
         }
     }
 
-    /// With `is_unseen`, no application has seen its unsettled deliveries.
-    fn end_link(&mut self, channel: u16, number: LinkNumber, is_unseen: bool, context: &mut FrontEndContext) {
+    fn end_link(&mut self, channel: u16, number: LinkNumber, ending: LinkEnding, context: &mut FrontEndContext) {
         let is_outgoing = self.outgoing.contains_key(&number);
         self.release_link(number, context);
         if let Some(session) = self.sessions.get_mut(&channel).filter(|_| is_outgoing) {
             session.management.retain(|_, link| *link != number);
             session.starved.retain(|link| *link != number);
-            self.work.queued_bytes -= session.return_deliveries(|link| link == number, is_unseen, context);
+            self.work.queued_bytes -= session.return_deliveries(|link| link == number, ending, context);
             self.send_queued(channel, context);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::codec::{BeginFields, FlowFields, write_frame};
 use super::connection::{Amqp10Connection, LinkNumber};
 use super::error::{AmqpError, ErrorCondition, FrameFault};
-use super::settling::UnsettledDelivery;
+use super::settling::{LinkEnding, UnsettledDelivery};
 use super::transmit::QueuedTransfer;
 use crate::collections::SeqMap;
 use crate::message::amqp10::{AmqpValue, AmqpWriter, Descriptor};
@@ -181,8 +181,8 @@ impl Amqp10Connection {
                 self.release_link(*link, context);
             }
         }
-        let is_unseen = is_orderly && self.terms.releases_only_unseen;
-        self.work.queued_bytes -= session.return_deliveries(|_| true, is_unseen, context);
+        let ending = if is_orderly && self.terms.releases_only_unseen { LinkEnding::Unseen } else { LinkEnding::Lost };
+        self.work.queued_bytes -= session.return_deliveries(|_| true, ending, context);
         true
     }
 }

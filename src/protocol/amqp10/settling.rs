@@ -23,7 +23,7 @@ const MAX_REPORT_BYTES: usize = 16 << 20;
 pub enum FailureCounting {
     /// Only the outcomes that say that the delivery has failed.
     Reported,
-    /// A lost link too, as on RabbitMQ's quorum queues.
+    /// A lost session too, as on RabbitMQ's quorum queues.
     AllButReleases,
     /// And a delivery that a restart may have cut short, since JMS knows a redelivery by this count alone.
     Jms,
@@ -64,6 +64,17 @@ impl UnsettledDelivery {
     }
 }
 
+/// How a link has ended, which decides what becomes of its unsettled deliveries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkEnding {
+    /// No application has seen them, so they go back as they were.
+    Unseen,
+    /// The client has detached it, which releases them.
+    Detached,
+    /// They have failed.
+    Lost,
+}
+
 /// What an outcome asks of the queue.
 struct OutcomeEffect<'a> {
     settlement: Settlement,
@@ -73,8 +84,13 @@ struct OutcomeEffect<'a> {
 
 impl<'a> OutcomeEffect<'a> {
     #[inline]
+    fn plain(settlement: Settlement) -> Self {
+        Self { settlement, reason: "", annotations: FieldTable::new() }
+    }
+
+    #[inline]
     fn of(outcome: DeliveryOutcome<'a>, releases_only_unseen: bool) -> Self {
-        let plain = |settlement| Self { settlement, reason: "", annotations: FieldTable::new() };
+        let plain = Self::plain;
         match outcome {
             DeliveryOutcome::Accepted => plain(Settlement::Ack),
             DeliveryOutcome::Rejected { description } => {
@@ -131,14 +147,19 @@ impl AmqpSession {
     pub fn return_deliveries(
         &mut self,
         has_ended: impl Fn(LinkNumber) -> bool,
-        is_unseen: bool,
+        cause: LinkEnding,
         context: &mut FrontEndContext,
     ) -> usize {
-        let settlement = if is_unseen { Settlement::Restore } else { Settlement::Requeue(RequeueCause::Failed) };
+        let effect = OutcomeEffect::plain(match cause {
+ LinkEnding::Unseen => Settlement::Restore,
+ LinkEnding::Detached => Settlement::Requeue(RequeueCause::Returned),
+ LinkEnding::Lost => Settlement::Requeue(RequeueCause::Failed),
+});
         self.unsettled.retain(|_, delivery| {
             // One that is enlisted is its transaction's to settle.
             if has_ended(delivery.link) && !delivery.is_enlisted {
-                context.settle(delivery.id, settlement);
+                if cause == LinkEnding::Detached { effect.report(delivery, context); }
+ context.settle(delivery.id, effect.settlement);
             }
             !has_ended(delivery.link)
         });

@@ -62,6 +62,8 @@ impl ManagementOperation {
             {
                 400
             }
+            // A flag that the queue's type cannot have is no conflict.
+            (Self::DeclareQueue, _) if error.text.starts_with("invalid property") => 400,
             (Self::DeclareQueue | Self::DeclareExchange { .. }, RequestErrorKind::Invalid) => 409,
             (Self::PurgeQueue, RequestErrorKind::NotFound) => 404,
             (_, RequestErrorKind::LimitReached) => 403,
