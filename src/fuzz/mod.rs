@@ -3,6 +3,8 @@
 //! Each takes any bytes, and panics if a property fails. `scripts/fuzz` feeds them from libFuzzer,
 //! and the tests below from a seed. An ordinary build leaves this module out.
 
+#[cfg(feature = "amqp10")]
+mod amqp10;
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 mod conversation;
 mod filters;
@@ -29,6 +31,8 @@ use crate::selector::Filter;
 use crate::store::Disk;
 use crate::sys::clock::Instant;
 use crate::vhost::DeleteConditions;
+#[cfg(feature = "amqp10")]
+pub use amqp10::{amqp10, amqp10_types};
 #[cfg(any(feature = "amqp10", feature = "mqtt", feature = "stomp"))]
 use conversation::front_end;
 pub use filters::{erlang_term, property_filter, sql_filter};
@@ -166,6 +170,18 @@ mod tests {
     #[test]
     fn the_codec_writes_back_whatever_it_reads() {
         feed(super::codec, 2000);
+    }
+
+    #[cfg(feature = "amqp10")]
+    #[test]
+    fn an_amqp10_value_is_refused_or_written_back_alike() {
+        feed(super::amqp10_types, 2000);
+    }
+
+    #[cfg(feature = "amqp10")]
+    #[test]
+    fn amqp10_survives_any_conversation_and_leaves_nothing() {
+        feed(super::amqp10, 300);
     }
 
     #[cfg(feature = "stomp")]

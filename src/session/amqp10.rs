@@ -1,4 +1,4 @@
-//! What only AMQP 1.0 asks for: the queues of dynamic nodes, and browsing.
+//! What only AMQP 1.0 asks for: unique container ids, the queues of dynamic nodes, and browsing.
 
 use std::task::Waker;
 
@@ -14,6 +14,18 @@ use crate::vhost::VhostError;
 const PAGE_BYTES: usize = 256 << 10;
 
 impl SessionChannel<'_> {
+    /// Whether no earlier connection to its virtual host has its protocol and its container id.
+    pub fn is_sole_connection(&self) -> bool {
+        let Some(own) = &self.context.client else { return true };
+        let container_id = own.negotiated.properties.get("container_id");
+        !self.context.broker.clients.all().iter().any(|other| {
+            other.id < own.id
+                && other.negotiated.protocol == own.negotiated.protocol
+                && other.vhost.name == own.vhost.name
+                && other.negotiated.properties.get("container_id") == container_id
+        })
+    }
+
     /// Makes an exclusive queue. `name` is random, and counts as one that the broker has chosen.
     pub fn declare_temporary_queue(&mut self, name: &str) -> Result<()> {
         self.state.proposed_name = Some(name.into());
@@ -24,12 +36,12 @@ impl SessionChannel<'_> {
 
     /// Makes the queue behind a new address for direct replies. It goes with its consumer.
     pub fn declare_volatile_queue(&mut self, address: &str) -> Result<()> {
-self.context.authorize(Permission::Read, ResourceKind::Queue, address)?;
+        self.context.authorize(Permission::Read, ResourceKind::Queue, address)?;
         if let Some(owner) = self.context.connection_id().filter(|_| !self.is_applied()) {
             let queue = self.context.vhost.open_reply_queue(address, owner);
             self.context.add_exclusive_queue(queue);
         }
-Ok(())
+        Ok(())
     }
 
     /// Up to `count` ready messages from `position` on, or from the head, and the position after them. It does not wait

@@ -5,6 +5,8 @@
 use std::sync::LazyLock;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("LEVERET_FUZZ_TARGET").as_deref() {
+    Ok("amqp10") => leveret::fuzz::amqp10,
+    Ok("amqp10_types") => leveret::fuzz::amqp10_types,
     Ok("codec") => leveret::fuzz::codec,
     Ok("connection") => leveret::fuzz::connection,
     Ok("mqtt") => leveret::fuzz::mqtt,

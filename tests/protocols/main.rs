@@ -1,5 +1,7 @@
 //! What clients of AMQP 1.0, MQTT, STOMP and WebSocket see.
 
+#[cfg(feature = "amqp10")]
+mod amqp10;
 mod jms;
 #[cfg(all(feature = "amqp10", feature = "mqtt", feature = "perf", feature = "stomp", feature = "websocket"))]
 mod load;

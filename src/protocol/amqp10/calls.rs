@@ -20,14 +20,19 @@ pub enum Amqp10Call {
     DeclareVolatile(Arc<str>),
     /// Reads up to `count` ready messages, and leaves them as they are. The reply is `Browsed`.
     Browse { queue: Arc<str>, filters: FieldTable, position: Option<Browse>, count: u32 },
+    /// Asks whether the connection is the only one of its container. The reply is `IsSoleConnection`.
+    CheckContainer,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct BrowsedPage {
-    /// Each with whether it has been delivered before.
-    pub messages: Vec<(Message, bool)>,
-    /// It has not moved if the next messages are being read from disk.
-    pub position: Browse,
+pub enum Amqp10Reply {
+    /// Each message comes with whether it has been delivered before. The position has not moved if the next ones are
+    /// being read from disk.
+    Browsed {
+        messages: Vec<(Message, bool)>,
+        position: Browse,
+    },
+    IsSoleConnection(bool),
 }
 
 impl Amqp10Call {
@@ -39,8 +44,9 @@ impl Amqp10Call {
             Self::Browse { queue, filters, position, count } => {
                 let (found, position) = channel.browse(queue, filters.view(), position.clone(), *count)?;
                 let messages = found.into_iter().map(|browsed| (browsed.message, browsed.redelivered)).collect();
-                CallReply::Browsed(BrowsedPage { messages, position })
+                CallReply::Amqp10(Amqp10Reply::Browsed { messages, position })
             }
+            Self::CheckContainer => CallReply::Amqp10(Amqp10Reply::IsSoleConnection(channel.is_sole_connection())),
         })
     }
 }

@@ -29,7 +29,7 @@ impl Amqp10Connection {
         let (HandleUse::Incoming(number) | HandleUse::Outgoing(number)) = used else { return };
         let owned = self.outgoing.get(&number).and_then(|link| link.owned.clone());
         let ending = if self.terms.releases_only_unseen { LinkEnding::Unseen } else { LinkEnding::Detached };
-self.end_link(channel, number, ending, context);
+        self.end_link(channel, number, ending, context);
         if let Some(OwnedQueue::Subscription(name)) = owned.filter(|_| is_closed) {
             let deletion = SessionCall::DeleteQueue { name, if_unused: true, if_empty: false };
             self.calls.make(deletion, CallPurpose::Unsubscribe(place), context);

@@ -63,7 +63,7 @@ impl ErrorCondition {
     pub fn because(self, description: impl Into<String>) -> AmqpError {
         let mut description = description.into();
         description.truncate(description.floor_char_boundary(MAX_DESCRIPTION));
-        AmqpError { condition: self, description: description.into(), delivery_tag: None }
+        AmqpError { condition: self, description: description.into(), info: None }
     }
 }
 
@@ -71,17 +71,26 @@ impl ErrorCondition {
 pub struct AmqpError {
     pub condition: ErrorCondition,
     pub description: Box<str>,
+    pub info: Option<ErrorInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ErrorInfo {
     /// Tells the sender of a settled message which one it was.
-    pub delivery_tag: Option<Box<[u8]>>,
+    DeliveryTag(Box<[u8]>),
+    InvalidField(&'static str),
 }
 
 impl AmqpError {
     pub fn write<'w, 'o>(&self, out: &'w mut AmqpWriter<'o>) -> &'w mut AmqpWriter<'o> {
         out.composite(Descriptor::Error, |fields| {
             fields.symbol(self.condition.symbol()).string(&*self.description);
-            if let Some(tag) = &self.delivery_tag {
-                fields.map(|info| {
-                    info.symbol("delivery-tag").binary(tag);
+            if let Some(info) = &self.info {
+                fields.map(|entries| {
+                    match info {
+                        ErrorInfo::DeliveryTag(tag) => entries.symbol("delivery-tag").binary(tag),
+                        ErrorInfo::InvalidField(name) => entries.symbol("invalid-field").symbol(name),
+                    };
                 });
             }
         })

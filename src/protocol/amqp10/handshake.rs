@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::codec::{
-    AMQP_HEADER, EMPTY_FRAME, FrameStart, MIN_MAX_FRAME_SIZE, OpenFields, Performative, SASL_HEADER, write_close,
-    write_frame, write_sasl_frame,
+    AMQP_HEADER, EMPTY_FRAME, FrameStart, MIN_MAX_FRAME_SIZE, OpenFields, Performative, SASL_HEADER, has_symbol,
+    write_close, write_frame, write_sasl_frame,
 };
 use super::convert::table_of;
-use super::error::{AmqpError, ErrorCondition};
+use super::error::{AmqpError, ErrorCondition, ErrorInfo};
+use super::{Amqp10Call, Amqp10Reply};
 use crate::audit::Interface;
 use crate::broker::RABBITMQ_VERSION;
 use crate::config::{BackendKind, Config};
@@ -25,7 +26,9 @@ const MAX_SASL_FRAME: u32 = 8192;
 const MAX_TOKEN_FRAME: u32 = 72 * 1024;
 /// In milliseconds. A client cannot ask for more frequent heartbeats than this takes.
 const MIN_IDLE_TIMEOUT: u32 = 100;
-const CAPABILITIES: [&str; 4] = ["LINK_PAIR_V1_0", "ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS"];
+const SOLE_CONNECTION: &str = "sole-connection-for-container";
+const CAPABILITIES: [&str; 5] =
+    ["LINK_PAIR_V1_0", "ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS", SOLE_CONNECTION];
 
 const SASL_OK: u8 = 0;
 const SASL_REFUSED: u8 = 1;
@@ -58,13 +61,20 @@ enum Amqp10HandshakeStep {
 
 use Amqp10HandshakeStep as Step;
 
+/// What is known between the client's `open` and the broker's.
+struct ProposedConnection {
+    terms: ConnectionTerms,
+    idle_timeout: u32,
+    wants_to_be_sole: bool,
+    cluster_name: String,
+}
+
 pub struct Amqp10Handshake {
     config: Arc<Config>,
     has_certificate: bool,
     step: Step,
     user: String,
-    /// From the client's `open`, with its idle timeout.
-    proposed: Option<(ConnectionTerms, u32)>,
+    proposed: Option<ProposedConnection>,
 }
 
 impl Amqp10Handshake {
@@ -199,7 +209,10 @@ impl Amqp10Handshake {
             channel_max: open.channel_max.min(own_channel_max),
             releases_only_unseen: open.properties.get("product").and_then(AmqpValue::as_str) == Some("QpidJMS"),
         };
-        self.proposed = Some((terms, idle_timeout));
+        // The check looks at every connection, so it is spared for the random ids that JMS clients make up.
+        let wants_to_be_sole =
+            has_symbol(open.desired_capabilities, SOLE_CONNECTION) && !container_id.starts_with("ID:");
+        self.proposed = Some(ProposedConnection { terms, idle_timeout, wants_to_be_sole, cluster_name: String::new() });
         self.step = Step::Opening;
         Ok(())
     }
@@ -214,13 +227,25 @@ impl Amqp10Handshake {
                 self.step = Step::AmqpHeader;
             }
             FrontEndEvent::Replied(Ok(CallReply::Opened { vhost, cluster_name })) => {
-                let (terms, idle_timeout) = self.proposed.take()?;
-                self.write_open(&terms, &cluster_name, context.output());
-                // As in RabbitMQ, a client is given up only well after the time that it was told.
-                let silence = Duration::from_secs(2 * u64::from(self.config.heartbeat));
-                let heartbeat = (Duration::from_millis(idle_timeout.into()) / 2, &EMPTY_FRAME[..]);
-                context.keep_alive((!silence.is_zero()).then_some(silence), (idle_timeout > 0).then_some(heartbeat));
-                return Some(ConnectionTerms { vhost, ..terms });
+                let proposed = self.proposed.as_mut()?;
+                proposed.terms.vhost = vhost;
+                proposed.cluster_name = cluster_name;
+                if !proposed.wants_to_be_sole {
+                    return self.accept(context);
+                }
+                context.call(SessionCall::Amqp10(Amqp10Call::CheckContainer));
+            }
+            FrontEndEvent::Replied(Ok(CallReply::Amqp10(Amqp10Reply::IsSoleConnection(is_sole)))) => {
+                if is_sole {
+                    return self.accept(context);
+                }
+                let error = ErrorCondition::InvalidField.because("another connection has this container id");
+                context.close_for(&error);
+                self.refuse(
+                    &AmqpError { info: Some(ErrorInfo::InvalidField("container-id")), ..error },
+                    SASL_REFUSED,
+                    context,
+                );
             }
             FrontEndEvent::Replied(Err(error)) => {
                 let code = if error.kind == RequestErrorKind::Unavailable { SASL_TRY_LATER } else { SASL_REFUSED };
@@ -231,6 +256,16 @@ impl Amqp10Handshake {
             _ => {}
         }
         None
+    }
+
+    fn accept(&mut self, context: &mut FrontEndContext) -> Option<ConnectionTerms> {
+        let ProposedConnection { terms, idle_timeout, cluster_name, .. } = self.proposed.take()?;
+        self.write_open(&terms, &cluster_name, context.output());
+        // As in RabbitMQ, a client is given up only well after the time that it was told.
+        let silence = Duration::from_secs(2 * u64::from(self.config.heartbeat));
+        let heartbeat = (Duration::from_millis(idle_timeout.into()) / 2, &EMPTY_FRAME[..]);
+        context.keep_alive((!silence.is_zero()).then_some(silence), (idle_timeout > 0).then_some(heartbeat));
+        Some(terms)
     }
 
     fn refuse(&self, error: &AmqpError, sasl_code: u8, context: &mut FrontEndContext) {

@@ -18,7 +18,7 @@
 mod address;
 mod attach;
 mod calls;
-mod codec;
+pub mod codec;
 mod connection;
 mod convert;
 mod detach;
@@ -34,7 +34,7 @@ mod transactions;
 mod transmit;
 mod watch;
 
-pub use calls::{Amqp10Call, BrowsedPage};
+pub use calls::{Amqp10Call, Amqp10Reply};
 use connection::Amqp10Connection;
 use error::ErrorCondition;
 use handshake::Amqp10Handshake;

@@ -3,10 +3,11 @@
 //! A consumer is granted no more than its link's credit and its session's window let it send. So a closed window leaves
 //! the messages in their queue, but for those that were on their way.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::{Amqp10Call, BrowsedPage};
+use super::calls::{Amqp10Call, Amqp10Reply};
 use super::codec::FlowFields;
 use super::connection::{Amqp10Connection, CallPurpose, CallResult, LinkNumber};
 use super::convert::DeliveryHistory;
@@ -90,7 +91,7 @@ pub struct OutgoingWork {
     due: Vec<LinkNumber>,
     paused: Option<(Instant, Vec<LinkNumber>)>,
     /// Browsers take turns, so that only one page is on its way.
-    waiting_browsers: std::collections::VecDeque<LinkNumber>,
+    waiting_browsers: VecDeque<LinkNumber>,
     is_browsing: bool,
     /// The size of the deliveries that wait for their sessions' windows.
     pub queued_bytes: usize,
@@ -278,8 +279,8 @@ impl Amqp10Connection {
 
     pub fn take_browsed(&mut self, number: LinkNumber, result: CallResult, context: &mut FrontEndContext) {
         self.work.is_browsing = false;
-        let BrowsedPage { messages, position } = match result {
-            Ok(CallReply::Browsed(page)) => page,
+        let (messages, position) = match result {
+            Ok(CallReply::Amqp10(Amqp10Reply::Browsed { messages, position })) => (messages, position),
             Ok(_) => return,
             Err(error) => return self.fail_link(number, &error.into(), context),
         };

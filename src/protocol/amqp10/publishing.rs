@@ -8,7 +8,7 @@ use super::address::{JmsDestination, LinkAddress};
 use super::codec::{LinkRole, write_disposition};
 use super::connection::{Amqp10Connection, CallPurpose, LinkNumber};
 use super::convert::SentMessage;
-use super::error::{AmqpError, ErrorCondition};
+use super::error::{AmqpError, ErrorCondition, ErrorInfo};
 use super::incoming::{IncomingDelivery, IncomingNode};
 use crate::message::amqp10::{AmqpProperty, AmqpWriter, Descriptor};
 use crate::protocol::front_end::{FrontEndContext, PublishFlags, PublishVerdict, RequestError, SessionCall};
@@ -190,8 +190,8 @@ impl Amqp10Connection {
             _ if run.is_settled => {}
             _ => return self.answer_run(run, |state| error.write_rejected(state), context),
         }
-        let delivery_tag = (!run.tag.is_empty()).then(|| run.tag.as_slice().into());
-        self.fail_link(run.link, &AmqpError { delivery_tag, ..error }, context);
+        let info = (!run.tag.is_empty()).then(|| ErrorInfo::DeliveryTag(run.tag.as_slice().into()));
+        self.fail_link(run.link, &AmqpError { info, ..error }, context);
     }
 }
 

@@ -151,15 +151,17 @@ impl AmqpSession {
         context: &mut FrontEndContext,
     ) -> usize {
         let effect = OutcomeEffect::plain(match cause {
- LinkEnding::Unseen => Settlement::Restore,
- LinkEnding::Detached => Settlement::Requeue(RequeueCause::Returned),
- LinkEnding::Lost => Settlement::Requeue(RequeueCause::Failed),
-});
+            LinkEnding::Unseen => Settlement::Restore,
+            LinkEnding::Detached => Settlement::Requeue(RequeueCause::Returned),
+            LinkEnding::Lost => Settlement::Requeue(RequeueCause::Failed),
+        });
         self.unsettled.retain(|_, delivery| {
             // One that is enlisted is its transaction's to settle.
             if has_ended(delivery.link) && !delivery.is_enlisted {
-                if cause == LinkEnding::Detached { effect.report(delivery, context); }
- context.settle(delivery.id, effect.settlement);
+                if cause == LinkEnding::Detached {
+                    effect.report(delivery, context);
+                }
+                context.settle(delivery.id, effect.settlement);
             }
             !has_ended(delivery.link)
         });

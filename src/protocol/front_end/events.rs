@@ -73,7 +73,7 @@ pub enum CallReply {
     /// If false, the consumer keeps its credit: more is on its way, so ask again in a moment.
     Drained(bool),
     #[cfg(feature = "amqp10")]
-    Browsed(crate::protocol::amqp10::BrowsedPage),
+    Amqp10(crate::protocol::amqp10::Amqp10Reply),
     #[cfg(feature = "mqtt")]
     Mqtt(crate::protocol::mqtt::MqttReply),
 }

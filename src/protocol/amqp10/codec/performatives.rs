@@ -78,18 +78,21 @@ pub struct OpenFields<'a> {
     pub channel_max: u16,
     /// Milliseconds; 0 for none.
     pub idle_timeout: u32,
+    pub desired_capabilities: AmqpValue<'a>,
     pub properties: AmqpMap<'a>,
 }
 
 impl<'a> OpenFields<'a> {
     fn read(list: AmqpList<'a>) -> Result<Self> {
-        let [container_id, hostname, max_frame_size, channel_max, idle_timeout, _, _, _, _, properties] = list.fields();
+        let [container_id, hostname, max_frame_size, channel_max, idle_timeout, .., desired_capabilities, properties] =
+            list.fields::<10>();
         Ok(Self {
             container_id: or_default(container_id, "container-id")?,
             hostname: or_default(hostname, "hostname")?,
             max_frame_size: optional(max_frame_size, "max-frame-size")?.unwrap_or(u32::MAX),
             channel_max: optional(channel_max, "channel-max")?.unwrap_or(u16::MAX),
             idle_timeout: or_default(idle_timeout, "idle-time-out")?,
+            desired_capabilities,
             properties: or_default(properties, "properties")?,
         })
     }

@@ -1,0 +1,23 @@
+"""AMQP 1.0 with Qpid Proton: an order fails once, and comes back with the reason as an annotation."""
+
+import os
+from urllib.parse import urlsplit
+
+from proton import Delivery, Message, symbol
+from proton.utils import BlockingConnection
+
+connection = BlockingConnection(urlsplit(os.environ.get("AMQP_URL", "amqp://localhost"))._replace(path="").geturl())
+sender = connection.create_sender("/queue/orders")
+sender.send(Message({"order": 17}, subject="new"))
+
+receiver = connection.create_receiver("/queues/orders")
+assert receiver.receive(timeout=10).body == {"order": 17}
+outcome = receiver.fetcher.unsettled[0].local
+outcome.failed = True
+outcome.annotations = {symbol("x-why"): "the warehouse is busy"}
+receiver.settle(Delivery.MODIFIED)
+
+again = receiver.receive(timeout=10)
+assert (again.subject, again.delivery_count, again.annotations["x-why"]) == ("new", 1, "the warehouse is busy")
+receiver.accept()
+connection.close()

@@ -1,0 +1,12 @@
+//! AMQP 1.0, frame by frame.
+
+#[macro_use]
+mod codec;
+mod client;
+mod connections;
+mod flow;
+mod jms;
+mod links;
+mod messages;
+mod outcomes;
+mod transactions;
