@@ -12,12 +12,14 @@ sender.send(Message({"order": 17}, subject="new"))
 
 receiver = connection.create_receiver("/queues/orders")
 assert receiver.receive(timeout=10).body == {"order": 17}
+assert receiver.fetcher
 outcome = receiver.fetcher.unsettled[0].local
 outcome.failed = True
 outcome.annotations = {symbol("x-why"): "the warehouse is busy"}
 receiver.settle(Delivery.MODIFIED)
 
 again = receiver.receive(timeout=10)
-assert (again.subject, again.delivery_count, again.annotations["x-why"]) == ("new", 1, "the warehouse is busy")
+assert again.annotations and again.annotations["x-why"] == "the warehouse is busy"
+assert (again.subject, again.delivery_count) == ("new", 1)
 receiver.accept()
 connection.close()

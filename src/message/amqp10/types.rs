@@ -1,7 +1,7 @@
 //! AMQP 1.0's values, read in place.
 //!
-//! Reading a value takes the same time whatever is inside it. [`AmqpValue::check`] looks inside, once, where bytes come in.
-//! On bytes that were not checked, the iterators end at the first fault.
+//! Reading a value takes the same time whatever is inside it. [`AmqpValue::check`] looks inside, once, where bytes come
+//! in. On bytes that were not checked, the iterators end at the first fault.
 
 use super::Descriptor;
 use crate::wire::{Malformed, Reader};

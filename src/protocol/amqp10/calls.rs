@@ -11,8 +11,8 @@ use crate::session::{QueueRequest, SessionChannel, SessionError};
 
 #[derive(Serialize, Deserialize)]
 pub enum Amqp10Call {
-    /// Unlike a passive declare, it finds another connection's exclusive queue, and does not count as a use of it. The reply
-    /// is `Queue`.
+    /// Unlike a passive declare, it finds another connection's exclusive queue, and does not count as a use of it. The
+    /// reply is `Queue`.
     Describe(Arc<str>),
     /// Makes an exclusive queue, whose name may begin with `amq.`.
     DeclareTemporary(Arc<str>),

@@ -43,8 +43,8 @@ pub struct ConnectionTerms {
     /// The largest frame that the client takes.
     pub max_frame_size: u32,
     pub channel_max: u16,
-    /// The client is Qpid JMS. It marks as failed each delivery that its application has seen and not accepted, so those
-    /// that it releases, or leaves unsettled when it closes a link, were only prefetched.
+    /// The client is Qpid JMS. It marks as failed each delivery that its application has seen and not accepted, so
+    /// those that it releases, or leaves unsettled when it closes a link, were only prefetched.
     pub releases_only_unseen: bool,
 }
 

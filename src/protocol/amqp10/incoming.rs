@@ -45,6 +45,9 @@ impl IncomingDelivery {
     }
 }
 
+/// With its payload, unless that is all in its last transfer.
+type AssembledDelivery = (IncomingDelivery, Option<Vec<u8>>);
+
 pub struct PartialDelivery {
     delivery: IncomingDelivery,
     pub payload: Pieces,
@@ -92,7 +95,7 @@ impl IncomingLink {
         session.write_flow(Some(LinkFlow { handle, delivery_count, credit, ..LinkFlow::default() }), out);
     }
 
-    /// Returns the delivery once it is complete, with its payload unless that is all in this transfer.
+    /// Returns the delivery once it is complete.
     #[inline]
     fn assemble(
         &mut self,
@@ -100,7 +103,7 @@ impl IncomingLink {
         transfer: &TransferFields<'_>,
         max_size: usize,
         context: &mut FrontEndContext,
-    ) -> Result<Option<(IncomingDelivery, Option<Vec<u8>>)>, AmqpError> {
+    ) -> Result<Option<AssembledDelivery>, AmqpError> {
         let size = self.partial.as_ref().map_or(0, |partial| partial.payload.len()) + transfer.payload.len();
         if size > max_size && !transfer.is_aborted {
             return Err(message_too_large(size, max_size as u64));

@@ -1,8 +1,8 @@
 //! AMQP 1.0, as RabbitMQ speaks it, and with what JMS clients need besides.
 //!
-//! All of a connection's sessions share one session of the broker. An *incoming* link brings messages to the broker, and
-//! an *outgoing* one takes them to the client. While the broker works on an attach, a detach, an end or a management
-//! request, the client's next frame waits, so each frame finds what the earlier ones have made.
+//! All of a connection's sessions share one session of the broker. An *incoming* link brings messages to the broker,
+//! and an *outgoing* one takes them to the client. While the broker works on an attach, a detach, an end or a
+//! management request, the client's next frame waits, so each frame finds what the earlier ones have made.
 //!
 //! | Files | Job |
 //! |---|---|

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::address::{JmsDestination, LinkAddress};
 use super::codec::{LinkRole, write_disposition};
 use super::connection::{Amqp10Connection, CallPurpose, LinkNumber};
-use super::convert::SentMessage;
+use super::convert::IncomingMessage;
 use super::error::{AmqpError, ErrorCondition, ErrorInfo};
 use super::incoming::{IncomingDelivery, IncomingNode};
 use crate::message::amqp10::{AmqpProperty, AmqpWriter, Descriptor};
@@ -47,7 +47,10 @@ impl PublishRun {
     }
 }
 
-fn anonymous_address<'a>(message: &SentMessage<'a>, jms: Option<JmsDestination>) -> Result<LinkAddress<'a>, AmqpError> {
+fn anonymous_address<'a>(
+    message: &IncomingMessage<'a>,
+    jms: Option<JmsDestination>,
+) -> Result<LinkAddress<'a>, AmqpError> {
     let Some(to) = message.property(AmqpProperty::To).as_str() else {
         return Err(ErrorCondition::PreconditionFailed.because("anonymous terminus requires 'to' address to be set"));
     };
@@ -70,7 +73,7 @@ impl Amqp10Connection {
         payload: &[u8],
         context: &mut FrontEndContext,
     ) -> Result<(), AmqpError> {
-        let sent = SentMessage::parse(payload)?;
+        let sent = IncomingMessage::parse(payload)?;
         let Some(link) = self.incoming.get_mut(&delivery.link) else { return Ok(()) };
         let IncomingNode::Messages(target) = &mut link.node else { return Ok(()) };
         let is_anonymous = matches!(target, PublishTarget::Anonymous { .. });

@@ -171,8 +171,8 @@ impl Amqp10Connection {
         self.calls.answer_when_synced(true, write_end, context);
     }
 
-    /// Ends its links and returns its deliveries. `is_orderly` if the client has asked for that. Returns whether there was
-    /// such a session.
+    /// Ends its links and returns its deliveries. `is_orderly` if the client has asked for that. Returns whether there
+    /// was such a session.
     pub fn release_session(&mut self, channel: u16, is_orderly: bool, context: &mut FrontEndContext) -> bool {
         let Some(mut session) = self.sessions.remove(&channel) else { return false };
         self.handle_count -= session.handles.len();

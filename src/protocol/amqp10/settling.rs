@@ -143,7 +143,8 @@ impl AmqpSession {
         self.unsettled.iter_from(numbers.start).take_while(move |(number, _)| *number < numbers.end)
     }
 
-    /// Gives the deliveries of links that have ended back to their queues. Returns the weight of those that were queued.
+    /// Gives the deliveries of links that have ended back to their queues. Returns the weight of those that were
+    /// queued.
     pub fn return_deliveries(
         &mut self,
         has_ended: impl Fn(LinkNumber) -> bool,

@@ -1,7 +1,8 @@
 //! Ending an incoming link whose queue has been deleted.
 //!
-//! A queue knows nothing of its publishers, so the link has to ask: at once when a message has gone nowhere, and otherwise
-//! only while it is idle, the less often the longer it has been. As in RabbitMQ, a link that has sent nothing stays.
+//! A queue knows nothing of its publishers, so the link has to ask: at once when a message has gone nowhere, and
+//! otherwise only while it is idle, the less often the longer it has been. As in RabbitMQ, a link that has sent nothing
+//! stays.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! A source's filters, as the arguments of a consumer or a binding.
 //!
-//! The answer to an attach has the filters that are in effect. As in RabbitMQ, one that is unknown or wrong is left out of
-//! it. JMS clients do not look there, so a wrong selector refuses the link.
+//! The answer to an attach has the filters that are in effect. As in RabbitMQ, one that is unknown or wrong is left out
+//! of it. JMS clients do not look there, so a wrong selector refuses the link.
 
 use crate::arguments::{
     CONSUMER_PRIORITY, FILTER_SELECTOR, FILTER_SQL, QueueType, STREAM_FILTER, STREAM_MATCH_UNFILTERED, STREAM_OFFSET,

@@ -42,7 +42,7 @@ enum PlannedEnd {
 }
 
 #[derive(Default)]
-struct LinkPlan {
+struct AttachPlan {
     end: PlannedEnd,
     /// What is still to be done, beginning with the call that has been made.
     steps: VecDeque<AttachStep>,
@@ -65,10 +65,10 @@ pub struct PendingAttach {
     link: LinkNumber,
     /// The client's performative.
     frame: Box<[u8]>,
-    plan: LinkPlan,
+    plan: AttachPlan,
 }
 
-impl LinkPlan {
+impl AttachPlan {
     /// Plans an exclusive queue that goes with the link.
     fn with_temporary_queue(name: String) -> Self {
         let queue = Arc::<str>::from(name);
@@ -205,7 +205,7 @@ impl Amqp10Connection {
     }
 }
 
-impl LinkPlan {
+impl AttachPlan {
     fn failure_counting(&self) -> FailureCounting {
         match self.queue_type {
             _ if self.is_jms => FailureCounting::Jms,

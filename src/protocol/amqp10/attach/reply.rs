@@ -1,6 +1,6 @@
 //! The broker's `attach`.
 
-use super::{LinkPlan, PlannedEnd};
+use super::{AttachPlan, PlannedEnd};
 use crate::arguments::QueueType;
 use crate::message::amqp10::{AmqpValue, AmqpWriter, Descriptor};
 use crate::protocol::amqp10::codec::{AttachFields, LinkRole, SenderSettleMode, Terminus, write_detach, write_frame};
@@ -39,7 +39,7 @@ pub(super) fn write_refusal(channel: u16, attach: &AttachFields<'_>, error: &Amq
 pub(super) fn write_acceptance(
     channel: u16,
     attach: &AttachFields<'_>,
-    plan: &LinkPlan,
+    plan: &AttachPlan,
     max_size: usize,
     out: &mut Vec<u8>,
 ) {
@@ -62,7 +62,7 @@ pub(super) fn write_acceptance(
     });
 }
 
-fn write_target(out: &mut AmqpWriter<'_>, attach: &AttachFields<'_>, plan: &LinkPlan, node: &IncomingNode) {
+fn write_target(out: &mut AmqpWriter<'_>, attach: &AttachFields<'_>, plan: &AttachPlan, node: &IncomingNode) {
     match (node, &plan.chosen) {
         (IncomingNode::Coordinator, _) => out.composite(Descriptor::Coordinator, |fields| {
             fields.symbols(TRANSACTION_CAPABILITIES);
@@ -75,7 +75,7 @@ fn write_target(out: &mut AmqpWriter<'_>, attach: &AttachFields<'_>, plan: &Link
     };
 }
 
-fn write_source(out: &mut AmqpWriter<'_>, attach: &AttachFields<'_>, plan: &LinkPlan) {
+fn write_source(out: &mut AmqpWriter<'_>, attach: &AttachFields<'_>, plan: &AttachPlan) {
     let source = Terminus::read(attach.source, Descriptor::Source).ok().flatten();
     out.composite(Descriptor::Source, |fields| {
         match (&plan.chosen, attach.source.as_described()) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LinkPlan, PlannedEnd};
+use super::{AttachPlan, PlannedEnd};
 use crate::arguments::{QUEUE_TYPE, QueueType};
 use crate::message::amqp10::{exchange_address, queue_address};
 use crate::message::{FieldTable, Value};
@@ -47,7 +47,7 @@ pub(super) enum AttachStep {
     Browse,
 }
 
-impl LinkPlan {
+impl AttachPlan {
     pub(super) fn next_call(&mut self, link: LinkNumber) -> Option<SessionCall> {
         let name = self.queue.clone();
         let step = self.steps.front_mut()?;

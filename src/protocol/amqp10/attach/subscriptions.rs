@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::LinkPlan;
+use super::AttachPlan;
 use super::steps::AttachStep;
 use crate::message::FieldTable;
 use crate::message::amqp10::quote;
@@ -44,21 +44,21 @@ impl Amqp10Connection {
         link_name: &str,
         (exchange, key): (&str, &str),
         arguments: FieldTable,
-    ) -> LinkPlan {
+    ) -> AttachPlan {
         let durable = source.durability > 0 && source.expiry_policy == Some("never");
         let is_shared = source.has("shared");
         let mut plan = if durable || is_shared {
             let prefix = if durable { DURABLE_PREFIX } else { SHARED_PREFIX };
             let queue = self.subscription_queue(prefix, link_name, source.has("global"));
             let steps = [AttachStep::DeclareSubscription { durable, is_shared }].into();
-            LinkPlan {
+            AttachPlan {
                 steps,
                 owned: durable.then(|| OwnedQueue::Subscription(queue.clone())),
                 queue,
-                ..LinkPlan::default()
+                ..AttachPlan::default()
             }
         } else {
-            LinkPlan::with_temporary_queue(unique_name("amq.gen-"))
+            AttachPlan::with_temporary_queue(unique_name("amq.gen-"))
         };
         plan.steps.extend([AttachStep::Bind, AttachStep::Subscribe { exclusive: durable && !is_shared }]);
         let destination = Endpoint::Queue(plan.queue.clone());
@@ -67,15 +67,15 @@ impl Amqp10Connection {
     }
 
     /// A link without a source asks for the durable subscription of its name, usually to close it.
-    pub(super) fn plan_resumption(&self, attach: &AttachFields<'_>) -> LinkPlan {
+    pub(super) fn plan_resumption(&self, attach: &AttachFields<'_>) -> AttachPlan {
         let queue =
             self.subscription_queue(DURABLE_PREFIX, attach.name, has_symbol(attach.desired_capabilities, "global"));
-        LinkPlan {
+        AttachPlan {
             steps: [AttachStep::Find, AttachStep::RecallTopic, AttachStep::Subscribe { exclusive: false }].into(),
             owned: Some(OwnedQueue::Subscription(queue.clone())),
             queue,
             is_jms: true,
-            ..LinkPlan::default()
+            ..AttachPlan::default()
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Planning a link on which the client sends.
 
 use super::steps::AttachStep;
-use super::{LinkPlan, PlannedEnd, bad_address, dynamic_name, is_for_management};
+use super::{AttachPlan, PlannedEnd, bad_address, dynamic_name, is_for_management};
 use crate::message::amqp10::{Descriptor, queue_address};
 use crate::protocol::amqp10::address::{JmsDestination, LinkAddress, topic_address};
 use crate::protocol::amqp10::codec::{AttachFields, Terminus};
@@ -14,12 +14,12 @@ use crate::vhost::unique_name;
 /// A temporary topic is a routing key. An empty queue of the same name shows that it still exists.
 const TEMPORARY_TOPIC_PREFIX: &str = "amq.dyn.topic-";
 
-fn plan_for(node: IncomingNode) -> LinkPlan {
-    LinkPlan { end: PlannedEnd::Incoming(node), ..LinkPlan::default() }
+fn plan_for(node: IncomingNode) -> AttachPlan {
+    AttachPlan { end: PlannedEnd::Incoming(node), ..AttachPlan::default() }
 }
 
 impl Amqp10Connection {
-    pub(super) fn plan_target(&self, attach: &AttachFields<'_>) -> Result<LinkPlan, AmqpError> {
+    pub(super) fn plan_target(&self, attach: &AttachFields<'_>) -> Result<AttachPlan, AmqpError> {
         if matches!(attach.target.as_described(), Some((Descriptor::Coordinator, _))) {
             return Ok(plan_for(IncomingNode::Coordinator));
         }
@@ -30,12 +30,12 @@ impl Amqp10Connection {
         }
         let jms = JmsDestination::of_terminus(&target);
         let is_topic = jms == Some(JmsDestination::Topic);
-        let mut plan = LinkPlan::default();
+        let mut plan = AttachPlan::default();
         if target.is_dynamic && is_topic {
-            plan = LinkPlan::with_temporary_queue(unique_name(TEMPORARY_TOPIC_PREFIX));
+            plan = AttachPlan::with_temporary_queue(unique_name(TEMPORARY_TOPIC_PREFIX));
             plan.chosen = Some((topic_address(&plan.queue), "temporary-topic"));
         } else if target.is_dynamic {
-            plan = LinkPlan::with_temporary_queue(dynamic_name(&self.terms.container_id, attach.name));
+            plan = AttachPlan::with_temporary_queue(dynamic_name(&self.terms.container_id, attach.name));
             plan.chosen = Some((queue_address(plan.queue.as_bytes()), "temporary-queue"));
         }
         let Some(address) = plan.chosen.as_ref().map(|(address, _)| &**address).or(target.address) else {

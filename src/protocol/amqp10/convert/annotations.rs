@@ -1,7 +1,7 @@
 //! Message annotations, which AMQP 0-9-1 has as the headers that begin with `x-`.
 //!
-//! The broker and consumers change only those headers. So on the way out the headers decide which annotations there are,
-//! and the native section gives back the exact value of each that is unchanged.
+//! The broker and consumers change only those headers. So on the way out the headers decide which annotations there
+//! are, and the native section gives back the exact value of each that is unchanged.
 
 use super::values::{ConvertedField, is_text, short_text, text_of, timestamp_of, write_field};
 use super::{FAILURES_HEADER, ORIGIN_HEADER, RELEASES_HEADER};

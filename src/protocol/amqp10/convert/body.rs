@@ -78,8 +78,8 @@ fn read_data_start(bytes: &[u8]) -> Option<(usize, &[u8])> {
     Some((length as usize, binary.rest()))
 }
 
-/// The properties and the `amqp-value` of a request to the broker, checked. RabbitMQ's Python client sends an empty body
-/// before the properties, so the sections may come in any order.
+/// The properties and the `amqp-value` of a request to the broker, checked. RabbitMQ's Python client sends an empty
+/// body before the properties, so the sections may come in any order.
 pub fn read_request(payload: &[u8]) -> Result<(Sections<'_>, AmqpValue<'_>)> {
     let (mut sections, mut body) = (Sections::default(), AmqpValue::Null);
     let mut reader = AmqpReader::new(payload);

@@ -37,14 +37,14 @@ struct AnnotatedFacts<'a> {
 }
 
 /// A message whose sections have been checked.
-pub struct SentMessage<'a> {
+pub struct IncomingMessage<'a> {
     sections: Sections<'a>,
     properties: [AmqpValue<'a>; AmqpProperty::ALL.len()],
     body: SplitBody<'a>,
     is_jms: bool,
 }
 
-impl<'a> SentMessage<'a> {
+impl<'a> IncomingMessage<'a> {
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Result<Self, AmqpError> {
         let sections = Sections::read(payload)?;

@@ -7,7 +7,7 @@ mod outbound;
 mod values;
 
 pub use body::read_request;
-pub use inbound::{ConversionBuffers, SentMessage};
+pub use inbound::{ConversionBuffers, IncomingMessage};
 pub use outbound::{DeliveryHistory, StoredMessage};
 pub use values::{table_of, write_field};
 

@@ -1,7 +1,7 @@
 //! The node at `/management`, through which RabbitMQ's own clients declare, bind and delete.
 //!
-//! A request comes on one of a pair of links that have the same name, and its response goes on the other. Its subject is
-//! an HTTP method and its `to` a path; the response's subject is an HTTP status.
+//! A request comes on one of a pair of links that have the same name, and its response goes on the other. Its subject
+//! is an HTTP method and its `to` a path; the response's subject is an HTTP status.
 
 mod bindings;
 mod request;
