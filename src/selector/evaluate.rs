@@ -55,13 +55,13 @@ struct Evaluation<'a> {
 }
 
 /// What looking for a name finds: nothing, a null or a value.
-type Found<'a> = Option<Option<Scalar<'a>>>;
+type FoundValue<'a> = Option<Option<Scalar<'a>>>;
 
 /// What one evaluation has found out. Its size depends on the selector, and not on the message.
 #[derive(Default)]
 struct EvaluationCache<'a> {
     /// For each name that the selector looks for.
-    found: OnceCell<HashMap<&'a [u8], Found<'a>>>,
+    found: OnceCell<HashMap<&'a [u8], FoundValue<'a>>>,
     /// By the address of the text, since hashing it would mean reading it again.
     numbers: RefCell<HashMap<*const [u8], Option<Number>>>,
     /// The result of each `LIKE`, by the address of its pattern.
@@ -148,7 +148,7 @@ impl<'a> Evaluation<'a> {
 
     /// Looks among the application properties for an AMQP filter, and among the headers for any other.
     #[inline]
-    fn find(&self, name: &[u8]) -> Found<'a> {
+    fn find(&self, name: &[u8]) -> FoundValue<'a> {
         if !self.spend(self.input.size()) {
             self.find_cached(name)
         } else if self.dialect == Dialect::AmqpSql {
@@ -176,7 +176,7 @@ impl<'a> Evaluation<'a> {
 
     /// Finds all the selector's names in one pass.
     #[cold]
-    fn find_cached(&self, name: &[u8]) -> Found<'a> {
+    fn find_cached(&self, name: &[u8]) -> FoundValue<'a> {
         let found = self.cache().found.get_or_init(|| {
             let mut wanted = HashMap::default();
             self.selector.visit(&mut |expression| {
