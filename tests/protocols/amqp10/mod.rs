@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod codec;
+mod annotations;
 mod client;
 mod connections;
 mod flow;
