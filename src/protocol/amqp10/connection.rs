@@ -47,6 +47,7 @@ pub enum CallPurpose {
     },
     /// Deleting a durable subscription, whose link has this channel and handle.
     Unsubscribe((u16, u32)),
+    Close,
     Commit(Box<PendingCommit>),
     Drain(LinkNumber),
     Browse(LinkNumber),
@@ -58,7 +59,11 @@ impl CallPurpose {
     fn holds_input(&self) -> bool {
         matches!(
             self,
-            Self::Attach(_) | Self::Management(_) | Self::Unsubscribe(_) | Self::Answer { holds_input: true, .. }
+            Self::Attach(_)
+                | Self::Management(_)
+                | Self::Unsubscribe(_)
+                | Self::Close
+                | Self::Answer { holds_input: true, .. }
         )
     }
 }
@@ -190,13 +195,13 @@ impl Amqp10Connection {
             Performative::Detach { handle, is_closed } => self.receive_detach((channel, handle), is_closed, context),
             Performative::Begin(begin) => self.begin_session(channel, begin, context)?,
             Performative::End => self.end_session(channel, None, context),
+            Performative::Close if self.outgoing.is_empty() => self.close(None, context),
+            // The consumers end first, so that deliveries which are on their way go back without counting as failed.
             Performative::Close => {
-                if self.terms.releases_only_unseen {
-                    for channel in Vec::from_iter(self.sessions.keys().copied()) {
-                        self.release_session(channel, true, context);
-                    }
+                for channel in Vec::from_iter(self.sessions.keys().copied()) {
+                    self.release_session(channel, true, context);
                 }
-                self.close(None, context);
+                self.calls.make(SessionCall::Sync, CallPurpose::Close, context);
             }
             Performative::Open(_) | Performative::SaslInit { .. } | Performative::SaslResponse(_) => {
                 return Err(FrameFault::Connection(
@@ -249,6 +254,7 @@ impl Amqp10Connection {
         match purpose {
             CallPurpose::Answer { frames, .. } => context.output().extend_from_slice(&frames),
             CallPurpose::Commit(commit) => self.conclude_commit(*commit, result.map(drop).map_err(Into::into), context),
+            CallPurpose::Close => self.close(None, context),
             CallPurpose::Unheeded => {}
             _ if context.is_closed() => {}
             CallPurpose::Attach(attach) => self.continue_attach(attach, result, context),

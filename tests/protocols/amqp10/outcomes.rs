@@ -75,3 +75,25 @@ async fn a_stream_is_read_by_its_filters_and_the_answer_has_only_the_valid_ones(
     assert_eq!(client.rest_of(link).await?, "c");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_delivery_that_a_close_has_kept_from_being_sent_has_not_failed() -> TestResult {
+    let rig = Rig::start()?;
+    let queue = rig.client().await?.queue(json!({ "x-queue-type": "quorum" })).await?;
+    let mut client = Amqp10::connect(&rig).await?;
+    client.put(&queue, "a").await?;
+    let link = client.receiver(&queue, 2).await?;
+    let frame = |body: Item| {
+        let body = body.encode();
+        [&(body.len() as u32 + 8).to_be_bytes()[..], &[2, 0, 0, 0], &body].concat()
+    };
+    let received = client.receive(link).await?;
+    let release = composite(DISPOSITION, items![true, received.id, Null, true, outcome(RELEASED)]);
+    client.socket.write(&[frame(release), frame(outcome(CLOSE))].concat()).await?;
+    client.expect(CLOSE).await?;
+
+    let mut client = Amqp10::connect(&rig).await?;
+    let link = client.receiver(&queue, 1).await?;
+    assert_eq!(client.receive(link).await?.history(), items![false, 0]);
+    Ok(())
+}
