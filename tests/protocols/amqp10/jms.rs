@@ -100,3 +100,25 @@ async fn a_client_id_that_is_in_use_is_refused_to_a_client_that_wants_it_alone()
     assert_eq!(close.at(0).at(2).get("invalid-field").text(), "container-id");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_delayed_message_that_is_sent_on_waits_only_if_it_is_given_a_new_delay() -> TestResult {
+    let rig = Rig::start()?;
+    let (mut client, other) = (Amqp10::connect(&rig).await?, rig.client().await?);
+    let (first, second) = (client.sender("first").await?, client.sender("second").await?);
+    let delay = items![symbol("x-opt-delivery-delay"), Item::Long(3_600_000)];
+    client.publish(first, &[described(ANNOTATIONS, Item::Map(delay.clone())), data("a")]).await?;
+    rig.broker.advance(Duration::from_secs(3601)).await?;
+    let receiver = client.receiver("first", 1).await?;
+    let Item::Described(_, annotations) = client.receive(receiver).await?.section(ANNOTATIONS) else { panic!() };
+    let Item::Map(kept) = *annotations else { panic!() };
+
+    for (added, body) in [(delay, "b"), (vec![], "c")] {
+        let annotations = Item::Map([kept.clone(), added].concat());
+        client.publish(second, &[described(ANNOTATIONS, annotations), data(body)]).await?;
+    }
+    assert_eq!(other.contents("second").await?, "c");
+    rig.broker.advance(Duration::from_secs(3601)).await?;
+    assert_eq!(other.contents("second").await?, "b");
+    Ok(())
+}

@@ -9,6 +9,7 @@ use crate::message::amqp10::{AmqpMap, AmqpValue, AmqpWriter, Sections};
 use crate::message::{Array, FieldArray, FieldTable, Table, Value};
 use crate::sys::hash::HashMap;
 
+pub(super) const DELAY: &[u8] = b"x-delay";
 pub(super) const DELIVER_AT: &[u8] = b"x-deliver-at";
 pub(super) const COPIES: &[u8] = b"x-cc";
 pub(super) const DEATHS: &[u8] = b"x-opt-deaths";

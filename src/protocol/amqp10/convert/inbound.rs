@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::annotations::{
-    COPIES, DEATHS, DEATHS_HEADER, DELIVER_AT, EntryFinder, RECEIVED_TIME, deaths_header, header_value,
+    COPIES, DEATHS, DEATHS_HEADER, DELAY, DELIVER_AT, EntryFinder, RECEIVED_TIME, deaths_header, header_value,
     is_annotation_name, is_header,
 };
 use super::body::SplitBody;
@@ -111,7 +111,9 @@ impl<'a> IncomingMessage<'a> {
         }
         let facts = self.convert_annotations(headers)?;
         self.convert_application_properties(headers);
-        if let Some((name, millis)) = facts.delay.filter(|(name, _)| headers.get(name).is_none()) {
+        if let Some((name, millis)) = facts.delay {
+            // A message that is sent on still has the header that delayed it before.
+            *headers = headers.view().iter().filter(|(name, _)| ![DELIVER_AT, DELAY].contains(name)).collect();
             headers.push(name, Value::I64(millis));
         }
         let properties = self.write_properties(&facts, headers, bytes);
@@ -146,8 +148,12 @@ impl<'a> IncomingMessage<'a> {
                 b"x-basic-delivery-mode" => facts.is_persistent = value.as_integer() == Some(2),
                 b"x-basic-priority" => facts.priority = value.as_integer().and_then(|number| number.try_into().ok()),
                 b"x-basic-expiration" => facts.expiration = short_text(value),
-                b"x-opt-delivery-time" => facts.delay = delay(DELIVER_AT).or(facts.delay),
-                b"x-opt-delivery-delay" => facts.delay = facts.delay.or(delay(b"x-delay")),
+                b"x-opt-delivery-time" => facts.delay = facts.delay.or(delay(DELIVER_AT)),
+                // Its receivers do not get it, or sending the message on would delay it again.
+                b"x-opt-delivery-delay" => {
+                    facts.delay = delay(DELAY).or(facts.delay);
+                    continue;
+                }
                 _ => {}
             }
             if is_header(name)
