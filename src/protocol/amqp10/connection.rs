@@ -13,7 +13,7 @@ use super::management::ManagementExchange;
 use super::outgoing::{OutgoingLink, OutgoingWork};
 use super::publishing::PublishRun;
 use super::session::AmqpSession;
-use super::transactions::{OpenTransactions, PendingCommit};
+use super::transactions::{OpenTransactions, PendingCommit, TransactionId};
 use crate::protocol::front_end::{CallReply, FrontEndContext, FrontEndEvent, InputUse, RequestError, SessionCall};
 use crate::sys::clock::Instant;
 use crate::sys::hash::HashMap;
@@ -53,6 +53,8 @@ pub enum CallPurpose {
     Browse(LinkNumber),
     Echo(LinkNumber),
     Watch(LinkNumber),
+    /// Checking that a queue to which a link has sent in a transaction exists.
+    TransactionTarget(TransactionId, LinkNumber),
 }
 
 impl CallPurpose {
@@ -60,6 +62,7 @@ impl CallPurpose {
         matches!(
             self,
             Self::Attach(_)
+                | Self::TransactionTarget(..)
                 | Self::Management(_)
                 | Self::Unsubscribe(_)
                 | Self::Close
@@ -264,6 +267,7 @@ impl Amqp10Connection {
             CallPurpose::Browse(link) => self.take_browsed(link, result, context),
             CallPurpose::Echo(link) => self.conclude_echo(link, result, context),
             CallPurpose::Watch(link) => self.conclude_watch(link, result, context),
+            CallPurpose::TransactionTarget(id, link) => self.conclude_target_check(id, link, result, context),
         }
     }
 

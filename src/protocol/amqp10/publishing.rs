@@ -115,7 +115,8 @@ impl Amqp10Connection {
                 self.refuse_publishes(&run, error, context);
             }
             Ok((message, _)) if delivery.transaction.is_some() => {
-                self.transactions.publish(delivery, &message, context)?
+                self.transactions.publish(delivery, &message, context)?;
+                self.check_target_of(delivery, &message, context);
             }
             Ok((message, flags)) => {
                 context.publish(message, flags);

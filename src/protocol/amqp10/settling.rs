@@ -111,21 +111,28 @@ impl<'a> OutcomeEffect<'a> {
         self.reason.len() + self.annotations.view().as_bytes().len()
     }
 
-    /// Tells the queue what it has to keep with the message.
     #[inline]
     fn report(&self, delivery: &UnsettledDelivery, context: &mut FrontEndContext) {
+        if let Some(report) = self.report_on(delivery) {
+            context.request(report);
+        }
+    }
+
+    /// The request that tells the queue what it has to keep with the message.
+    #[inline]
+    fn report_on(&self, delivery: &UnsettledDelivery) -> Option<SessionRequest> {
         let tallied =
             if delivery.counting == FailureCounting::Reported { RequeueCause::Failed } else { RequeueCause::Returned };
         let is_tallied = self.settlement == Settlement::Requeue(tallied);
         if !is_tallied && self.report_size() == 0 {
-            return;
+            return None;
         }
         let mut headers = self.annotations.view().without(delivery.counting.header());
         if is_tallied {
             headers.push(delivery.counting.header(), Value::I64(i64::from(delivery.tally) + 1));
         }
         let report = FailureReport { reason: self.reason.as_bytes(), headers: headers.view() };
-        context.request(SessionRequest::GiveReason(delivery.id, report.encode()));
+        Some(SessionRequest::GiveReason(delivery.id, report.encode()))
     }
 }
 
@@ -210,8 +217,10 @@ impl Amqp10Connection {
                 _ if delivery.is_enlisted => {}
                 Some(transaction) => {
                     let enlisted = EnlistedDelivery { channel, number, id: delivery.id, outcome: outcome.descriptor() };
-                    self.transactions.settle(transaction, enlisted, effect.settlement).map_err(FrameFault::Session)?;
-                    effect.report(&delivery, context);
+                    let report = effect.report_on(&delivery);
+                    self.transactions
+                        .settle(transaction, enlisted, effect.settlement, report)
+                        .map_err(FrameFault::Session)?;
                     if let Some(delivery) = session.unsettled.get_mut(number) {
                         delivery.is_enlisted = true;
                     }

@@ -1,5 +1,7 @@
 //! Local transactions: the coordinator, and the work that is done under a transaction's id.
 
+use std::sync::Arc;
+
 use super::codec::{LinkRole, write_disposition};
 use super::connection::{Amqp10Connection, CallPurpose, LinkNumber};
 use super::convert::read_request;
@@ -8,11 +10,11 @@ use super::incoming::IncomingDelivery;
 use super::publishing::write_outcome;
 use crate::message::Message;
 use crate::message::amqp10::{AmqpValue, Descriptor};
-use crate::protocol::front_end::{FrontEndContext, PendingTransaction};
+use crate::protocol::front_end::{FrontEndContext, PendingTransaction, SessionRequest};
 use crate::queue::Settlement;
 use crate::queue::retry::RequeueCause;
 use crate::session::DeliveryId;
-use crate::sys::hash::HashMap;
+use crate::sys::hash::{HashMap, HashSet};
 
 /// For one connection.
 const MAX_OPEN_TRANSACTIONS: usize = 4096;
@@ -35,10 +37,15 @@ pub struct EnlistedDelivery {
     pub outcome: Descriptor,
 }
 
+#[derive(Default)]
 struct DeclaredTransaction {
     coordinator: LinkNumber,
     work: PendingTransaction,
     enlisted: Vec<EnlistedDelivery>,
+    /// The queues that its messages are addressed to.
+    targets: HashSet<Arc<str>>,
+    /// What its outcomes add to their messages, once it commits.
+    reports: Vec<SessionRequest>,
     /// Why one of its messages is missing, so that it can only be rolled back.
     failure: Option<AmqpError>,
 }
@@ -96,15 +103,25 @@ impl OpenTransactions {
         Ok(())
     }
 
+    /// Returns the name if the transaction has not sent to this queue before.
+    pub fn add_target(&mut self, id: TransactionId, queue: &str) -> Option<Arc<str>> {
+        let transaction = self.open.get_mut(&id).filter(|open| open.failure.is_none())?;
+        let name = (!transaction.targets.contains(queue)).then(|| Arc::<str>::from(queue))?;
+        transaction.targets.insert(name.clone());
+        Some(name)
+    }
+
     pub fn settle(
         &mut self,
         id: TransactionId,
         delivery: EnlistedDelivery,
         outcome: Settlement,
+        report: Option<SessionRequest>,
     ) -> Result<(), AmqpError> {
         let transaction = self.open.get_mut(&id).ok_or_else(unknown_transaction)?;
         transaction.work.settle(delivery.id, outcome);
         transaction.enlisted.push(delivery);
+        transaction.reports.extend(report);
         Ok(())
     }
 
@@ -114,8 +131,7 @@ impl OpenTransactions {
             return reject(delivery, ErrorCondition::ResourceLimitExceeded.because(text), context);
         }
         self.last.0 += 1;
-        let work = PendingTransaction::default();
-        let transaction = DeclaredTransaction { coordinator: delivery.link, work, enlisted: Vec::new(), failure: None };
+        let transaction = DeclaredTransaction { coordinator: delivery.link, ..DeclaredTransaction::default() };
         self.open.insert(self.last, transaction);
         delivery.answer(context, |state| {
             state.composite(Descriptor::Declared, |fields| {
@@ -167,14 +183,17 @@ impl Amqp10Connection {
             self.roll_back(transaction, context);
             return delivery.answer(context, write_outcome(Descriptor::Accepted));
         }
-        let DeclaredTransaction { work, enlisted, failure, .. } = transaction;
+        let DeclaredTransaction { work, enlisted, reports, failure, .. } = transaction;
         let commit = PendingCommit { discharge: delivery.clone(), enlisted };
         let requested = match failure {
             Some(error) => {
                 work.roll_back(context);
                 Err(error)
             }
-            None => work.commit(context).map_err(Into::into),
+            None => {
+                reports.into_iter().for_each(|report| context.request(report));
+                work.commit(context).map_err(Into::into)
+            }
         };
         match requested {
             Ok(()) => self.calls.note(CallPurpose::Commit(commit.into())),

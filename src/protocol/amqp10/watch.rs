@@ -2,18 +2,22 @@
 //!
 //! A queue knows nothing of its publishers, so the link has to ask: at once when a message has gone nowhere, and
 //! otherwise only while it is idle, the less often the longer it has been. As in RabbitMQ, a link that has sent nothing
-//! stays.
+//! stays. A commit does not say which messages have gone nowhere, so a transaction asks about each of its queues.
 
 use std::time::Duration;
 
 use super::address::LinkAddress;
 use super::connection::{Amqp10Connection, CallPurpose, CallResult, LinkNumber};
 use super::error::{AmqpError, ErrorCondition};
-use super::incoming::{IncomingLink, IncomingNode};
+use super::incoming::{IncomingDelivery, IncomingLink, IncomingNode};
 use super::publishing::PublishTarget;
-use crate::protocol::front_end::{FrontEndContext, SessionCall};
+use super::transactions::TransactionId;
+use crate::message::Message;
+use crate::protocol::front_end::{FrontEndContext, RequestErrorKind, SessionCall};
 use crate::sys::clock::Instant;
 
+/// The names that the broker makes up, which are those of temporary queues, begin with this.
+const TEMPORARY_PREFIX: &str = "amq.";
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -63,6 +67,35 @@ impl Amqp10Connection {
                 let check = SessionCall::CheckTarget { exchange: "".into(), queue: link.queue().map(Into::into) };
                 self.calls.make(check, CallPurpose::Watch(*number), context);
             }
+        }
+    }
+
+    /// For a message in a transaction. A reply to a client that has left is dropped, or its request would fail for ever.
+    pub fn check_target_of(&mut self, delivery: &IncomingDelivery, message: &Message, context: &mut FrontEndContext) {
+        if let Some(id) = delivery.transaction.filter(|_| message.exchange().is_empty())
+            && let Ok(name) = str::from_utf8(message.routing_key())
+            && !name.starts_with(TEMPORARY_PREFIX)
+            && let queue @ Some(_) = self.transactions.add_target(id, name)
+        {
+            let check = SessionCall::CheckTarget { exchange: "".into(), queue };
+            self.calls.make(check, CallPurpose::TransactionTarget(id, delivery.link), context);
+        }
+    }
+
+    pub fn conclude_target_check(
+        &mut self,
+        id: TransactionId,
+        number: LinkNumber,
+        result: CallResult,
+        context: &mut FrontEndContext,
+    ) {
+        let Some(error) = result.err().filter(|error| error.kind == RequestErrorKind::NotFound) else { return };
+        self.transactions.spoil(Some(id), &error.clone().into());
+        let Some(link) = self.incoming.get_mut(&number) else { return };
+        if let IncomingNode::Messages(PublishTarget::Anonymous { declared }) = &mut link.node {
+            declared.clear();
+        } else if link.queue().is_some() {
+            self.conclude_watch(number, Err(error), context);
         }
     }
 

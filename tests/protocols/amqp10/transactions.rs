@@ -100,3 +100,35 @@ async fn a_transaction_that_has_lost_a_message_cannot_commit() -> TestResult {
     assert_eq!(transaction.discharge(&mut client, false).await?, "amqp:transaction:rollback");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_transaction_that_sends_to_a_deleted_queue_cannot_commit() -> TestResult {
+    let rig = Rig::start()?;
+    let (mut client, transaction) = begin_move(&rig, "out").await?;
+    let sender = client.sender("gone").await?;
+    rig.api("DELETE", "queues/%2F/gone", json!(null)).await?;
+    client.transfer(sender, transaction.state(Null), &[data("c")]).await?;
+    assert_eq!(transaction.discharge(&mut client, false).await?, "amqp:transaction:rollback");
+    assert_eq!(client.error(DETACH).await?, "amqp:resource-deleted");
+    client.sync().await?;
+    assert_eq!(contents(&rig, "out").await?, ["a", ""]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_modified_outcome_annotates_its_message_only_if_it_is_committed() -> TestResult {
+    let rig = Rig::start()?;
+    let mut client = Amqp10::connect(&rig).await?;
+    client.put("q", "a").await?;
+    let receiver = client.receiver("q", 3).await?;
+    let mut received = client.receive(receiver).await?;
+    let modified = composite(MODIFIED, items![false, false, Item::Map(items![symbol("x-why"), "busy"])]);
+    for (fails, annotation) in [(true, ""), (false, "busy")] {
+        let transaction = Transaction::declare(&mut client).await?;
+        client.settle(&received, transaction.state(modified.clone())).await?;
+        transaction.discharge(&mut client, fails).await?;
+        received = client.receive(receiver).await?;
+        assert_eq!(received.section(ANNOTATIONS).get("x-why").text(), annotation);
+    }
+    Ok(())
+}
