@@ -76,7 +76,9 @@ impl Amqp10Connection {
         let start = &mut self.buffers.bytes;
         start.clear();
         let mqtt_exchange = &self.terms.config.mqtt_exchange;
-        let [body, footer] = StoredMessage { message, properties, history, mqtt_exchange }.write_start(start);
+        let rejects_expired = self.terms.releases_only_unseen;
+        let stored = StoredMessage { message, properties, history, mqtt_exchange, rejects_expired };
+        let [body, footer] = stored.write_start(start);
         let size = start.len() + body.len() + footer.len();
         let is_allowed = link.max_message_size == 0 || size as u64 <= link.max_message_size;
         if !is_allowed || session.room() == 0 || size + TRANSFER_OVERHEAD > self.terms.max_frame_size as usize {

@@ -122,3 +122,26 @@ async fn a_delayed_message_that_is_sent_on_waits_only_if_it_is_given_a_new_delay
     assert_eq!(other.contents("second").await?, "b");
     Ok(())
 }
+
+#[tokio::test]
+async fn qpid_jms_gets_a_dead_letter_without_the_time_at_which_it_expires() -> TestResult {
+    let rig = Rig::start()?;
+    let arguments = json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" });
+    let queue = rig.client().await?.queue(arguments).await?;
+    let product = Item::Map(items![symbol("product"), "QpidJMS"]);
+    let mut client = Amqp10::open(&rig, [items!["jms"], vec![Null; 8], vec![product]].concat()).await?;
+    client.begin(0, 100).await?;
+    let (sender, dead) = (client.sender(&*queue).await?, client.receiver("dead", 1).await?);
+    let expiry = Item::Encoded(vec![0x83, 0, 0, 0, 0, 0, 0, 0, 9]);
+    let own = described(APPLICATION_PROPERTIES, Item::Map(items!["size", "large"]));
+    client.publish(sender, &[sparse(PROPERTIES, [(3, "order".into()), (8, expiry.clone())]), own, data("a")]).await?;
+    let receiver = client.receiver(&queue, 1).await?;
+    let received = client.receive(receiver).await?;
+    assert_eq!(*received.section(PROPERTIES).at(8), expiry);
+    client.settle(&received, outcome(REJECTED)).await?;
+
+    let letter = client.receive(dead).await?;
+    assert_eq!([3, 8].map(|index| letter.section(PROPERTIES).at(index).clone()).to_vec(), items!["order", Null]);
+    assert_eq!(letter.section(APPLICATION_PROPERTIES).get("size").text(), "large");
+    Ok(())
+}

@@ -5,8 +5,8 @@ use super::annotations::{self, DEATHS_HEADER, is_annotation_name};
 use super::body::{SplitBody, join_body};
 use super::values::{is_text, text_of, timestamp_of, write_field};
 use crate::message::amqp10::{
-    AmqpValue, AmqpWriter, CORRELATION_DATA, Descriptor, RESPONSE_TOPIC, Sections, exchange_address, queue_address,
-    uuid_of_urn,
+    AmqpProperty, AmqpValue, AmqpWriter, CORRELATION_DATA, Descriptor, RESPONSE_TOPIC, Sections, exchange_address,
+    queue_address, uuid_of_urn,
 };
 use crate::message::{Mark, Message, NativeFormat, Properties, Property, Value};
 
@@ -23,6 +23,8 @@ pub struct StoredMessage<'a> {
     pub properties: Properties<'a>,
     pub history: DeliveryHistory,
     pub mqtt_exchange: &'a str,
+    /// The receiver rejects a message whose `absolute-expiry-time` has passed, without showing it to its application.
+    pub rejects_expired: bool,
 }
 
 impl<'a> StoredMessage<'a> {
@@ -36,7 +38,11 @@ impl<'a> StoredMessage<'a> {
         self.write_annotations(&mut sections, native.as_ref(), is_mqtt);
         let body = self.message.body();
         if let Some(native) = native {
-            out.extend_from_slice(native.encoded_properties);
+            if self.rejects_expired && self.message.has(Mark::Died) {
+                write_without_expiry(&mut sections, &native);
+            } else {
+                out.extend_from_slice(native.encoded_properties);
+            }
             return join_body(native.rest, body, out);
         }
         if is_mqtt {
@@ -160,4 +166,17 @@ impl<'a> StoredMessage<'a> {
             }
         });
     }
+}
+
+/// Writes the properties and the application properties of a dead letter, which has lost its time to live.
+#[cold]
+fn write_without_expiry(out: &mut AmqpWriter<'_>, native: &Sections<'_>) {
+    let mut properties: [_; AmqpProperty::ALL.len()] = native.properties.fields();
+    properties[AmqpProperty::AbsoluteExpiryTime as usize] = AmqpValue::Null;
+    out.composite(Descriptor::Properties, |fields| {
+        for property in properties {
+            fields.value(property);
+        }
+    });
+    out.described(Descriptor::ApplicationProperties).value(AmqpValue::Map(native.application_properties));
 }
