@@ -62,6 +62,16 @@ enum DrainProgress {
     Exhausted,
 }
 
+/// How far the answer to an `echo` has got. A client that stops a link takes it to mean that nothing more will come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EchoProgress {
+    NotWanted,
+    Wanted,
+    /// The queue has been asked to hand over the deliveries that are on their way.
+    Asked,
+    Due,
+}
+
 pub struct OutgoingLink {
     /// Its channel and its handle.
     pub place: (u16, u32),
@@ -78,7 +88,7 @@ pub struct OutgoingLink {
     drain: DrainProgress,
     /// It waits for the reply to a drain or for a page, or for the time to ask again.
     is_asking: bool,
-    wants_echo: bool,
+    echo: EchoProgress,
     /// It is in [`OutgoingWork::due`], and in its session's `starved`.
     is_due: bool,
     pub is_starved: bool,
@@ -127,7 +137,7 @@ impl OutgoingLink {
             queued: 0,
             drain: DrainProgress::NotWanted,
             is_asking: false,
-            wants_echo: false,
+            echo: EchoProgress::NotWanted,
             is_due: false,
             is_starved: false,
         }
@@ -171,7 +181,10 @@ impl Amqp10Connection {
         }
         link.drain = if flow.drain { DrainProgress::Wanted } else { DrainProgress::NotWanted };
         // The end of a drain is an echo already.
-        link.wants_echo |= flow.echo && !flow.drain;
+        if flow.echo && !flow.drain {
+            let is_consumer = matches!(link.supply, OutgoingSupply::Consumer(_));
+            link.echo = if is_consumer { EchoProgress::Wanted } else { EchoProgress::Due };
+        }
         self.work.visit(number, link);
     }
 
@@ -218,6 +231,10 @@ impl Amqp10Connection {
                     link.drain = DrainProgress::Asked(limit);
                     link.is_asking = true;
                     self.calls.make(SessionCall::Drain(consumer.tag.clone()), CallPurpose::Drain(number), context);
+                } else if link.echo == EchoProgress::Wanted && !link.is_asking {
+                    link.echo = EchoProgress::Asked;
+                    link.is_asking = true;
+                    self.calls.make(SessionCall::Drain(consumer.tag.clone()), CallPurpose::Drain(number), context);
                 }
             }
             OutgoingSupply::Browser(browser) => {
@@ -228,7 +245,8 @@ impl Amqp10Connection {
             }
             OutgoingSupply::Management => {}
         }
-        if std::mem::take(&mut link.wants_echo) {
+        if link.echo == EchoProgress::Due && (link.queued == 0 || link.credit > 0) {
+            link.echo = EchoProgress::NotWanted;
             let call = SessionCall::Amqp10(Amqp10Call::Describe(link.queue.clone()));
             self.calls.make(call, CallPurpose::Echo(number), context);
         }
@@ -242,6 +260,9 @@ impl Amqp10Connection {
         if let DrainProgress::Asked(granted) = link.drain {
             let has_no_more = is_drained && consumer.received < granted && consumer.granted == granted;
             link.drain = if has_no_more { DrainProgress::Exhausted } else { DrainProgress::Wanted };
+        }
+        if link.echo == EchoProgress::Asked {
+            link.echo = if is_drained || link.credit > 0 { EchoProgress::Due } else { EchoProgress::Wanted };
         }
         if is_drained {
             // A grant that has followed the call would otherwise stay in force.

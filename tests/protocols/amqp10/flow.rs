@@ -96,3 +96,19 @@ async fn a_sender_gets_more_credit_as_it_uses_it() -> TestResult {
     assert_eq!(*client.flow_of(link).await?.at(6), credit.into());
     Ok(())
 }
+
+#[tokio::test]
+async fn an_echo_follows_the_deliveries_that_are_on_their_way_and_the_link_goes_on() -> TestResult {
+    let rig = Rig::start()?;
+    let mut client = Amqp10::connect(&rig).await?;
+    let sender = client.put("q", "ab").await?;
+    let (link, _) = client.attach("receiver", composite(SOURCE, items!["q"])).await?;
+    client.send(FLOW, items![0, 100, 0, 100, link, 0, 3, Null, false, true]).await?;
+    let flow = client.flow_of(link).await?;
+    assert_eq!([5, 6, 7].map(|index| flow.at(index).clone()).to_vec(), items![2, 1, 0]);
+    client.publish(sender, &[data("c")]).await?;
+    for body in ["a", "b", "c"] {
+        assert_eq!(client.receive(link).await?.body(), body);
+    }
+    Ok(())
+}
