@@ -2,12 +2,12 @@
 
 use super::codec::{DeliveryOutcome, DispositionFields, LinkRole, write_disposition};
 use super::connection::{Amqp10Connection, LinkNumber};
-use super::convert::{DeliveryHistory, FAILURES_HEADER, RELEASES_HEADER, table_of};
+use super::convert::{DeliveryHistory, FAILURES_HEADER, RELEASES_HEADER, headers_of};
 use super::error::{ErrorCondition, FrameFault};
 use super::publishing::write_outcome;
 use super::session::AmqpSession;
 use super::transactions::{EnlistedDelivery, TransactionId};
-use crate::message::{FieldTable, Value};
+use crate::message::{FieldTable, Mark, Value};
 use crate::protocol::front_end::{FrontEndContext, FrontEndDelivery, SessionRequest};
 use crate::queue::Settlement;
 use crate::queue::reject_reason::FailureReport;
@@ -42,6 +42,8 @@ pub struct UnsettledDelivery {
     pub id: DeliveryId,
     /// The value of its counting's header.
     tally: u32,
+    /// The header has another value, from an earlier queue.
+    has_stale_tally: bool,
     counting: FailureCounting,
     /// It has an outcome in a transaction that is still open.
     pub is_enlisted: bool,
@@ -51,7 +53,8 @@ impl UnsettledDelivery {
     #[inline]
     pub fn of(link: LinkNumber, delivery: &FrontEndDelivery<'_>, counting: FailureCounting) -> (Self, DeliveryHistory) {
         let FrontEndDelivery { id, returns, redelivered, .. } = *delivery;
-        let header = (returns > 0).then(|| delivery.properties.header(counting.header())?.as_integer()).flatten();
+        let may_have_tally = returns > 0 || delivery.message.has(Mark::Died);
+        let header = may_have_tally.then(|| delivery.properties.header(counting.header())?.as_integer()).flatten();
         // A larger tally is from an earlier queue.
         let tally = header.and_then(|tally| u32::try_from(tally).ok()).filter(|tally| *tally <= returns).unwrap_or(0);
         let failures = match counting {
@@ -59,7 +62,14 @@ impl UnsettledDelivery {
             FailureCounting::Jms if returns == 0 => redelivered.into(),
             FailureCounting::AllButReleases | FailureCounting::Jms => returns - tally,
         };
-        let unsettled = Self { link, id, tally, counting, is_enlisted: false };
+        let unsettled = Self {
+            link,
+            id,
+            tally,
+            has_stale_tally: header.is_some_and(|value| value != i64::from(tally)),
+            counting,
+            is_enlisted: false,
+        };
         (unsettled, DeliveryHistory { is_redelivered: redelivered, failures })
     }
 }
@@ -102,7 +112,7 @@ impl<'a> OutcomeEffect<'a> {
             DeliveryOutcome::Modified { has_failed, is_undeliverable, annotations } => {
                 let cause = if has_failed { RequeueCause::Failed } else { RequeueCause::Returned };
                 let settlement = if is_undeliverable { Settlement::Reject } else { Settlement::Requeue(cause) };
-                Self { annotations: table_of(annotations), ..plain(settlement) }
+                Self { annotations: headers_of(annotations), ..plain(settlement) }
             }
         }
     }
@@ -124,12 +134,13 @@ impl<'a> OutcomeEffect<'a> {
         let tallied =
             if delivery.counting == FailureCounting::Reported { RequeueCause::Failed } else { RequeueCause::Returned };
         let is_tallied = self.settlement == Settlement::Requeue(tallied);
-        if !is_tallied && self.report_size() == 0 {
+        let sets_tally = is_tallied || delivery.has_stale_tally && matches!(self.settlement, Settlement::Requeue(_));
+        if !sets_tally && self.report_size() == 0 {
             return None;
         }
         let mut headers = self.annotations.view().without(delivery.counting.header());
-        if is_tallied {
-            headers.push(delivery.counting.header(), Value::I64(i64::from(delivery.tally) + 1));
+        if sets_tally {
+            headers.push(delivery.counting.header(), Value::I64(i64::from(delivery.tally) + i64::from(is_tallied)));
         }
         let report = FailureReport { reason: self.reason.as_bytes(), headers: headers.view() };
         Some(SessionRequest::GiveReason(delivery.id, report.encode()))

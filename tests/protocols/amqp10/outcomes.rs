@@ -97,3 +97,26 @@ async fn a_delivery_that_a_close_has_kept_from_being_sent_has_not_failed() -> Te
     assert_eq!(client.receive(link).await?.history(), items![false, 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dead_letter_keeps_its_annotations_as_they_were_given_and_its_releases_are_no_failures() -> TestResult {
+    let rig = Rig::start()?;
+    let arguments = json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" });
+    let queue = rig.client().await?.queue(arguments).await?;
+    let mut client = Amqp10::connect(&rig).await?;
+    let (sender, dead) = (client.sender(&*queue).await?, client.receiver("dead", 2).await?);
+    let (digest, trace) = (Item::Binary("abc".into()), Item::Text("t".repeat(5000)));
+    client.publish(sender, &[sparse(PROPERTIES, [(5, digest.clone())]), data("a")]).await?;
+    let link = client.receiver(&queue, 2).await?;
+    let added = Item::Map(items![symbol("x-digest"), digest.clone(), symbol("x-trace"), trace.clone()]);
+    let failed = composite(MODIFIED, items![true, false, added]);
+    for (link, state) in [(link, failed), (link, outcome(REJECTED)), (dead, outcome(RELEASED))] {
+        let received = client.receive(link).await?;
+        client.settle(&received, state).await?;
+    }
+    let letter = client.receive(dead).await?;
+    assert_eq!(letter.history(), items![false, 0]);
+    let annotations = letter.section(ANNOTATIONS);
+    assert_eq!(["x-digest", "x-trace", "x-correlation-id"].map(|name| annotations.get(name)), [&digest, &trace, &Null]);
+    Ok(())
+}

@@ -5,7 +5,7 @@
 
 use super::values::{ConvertedField, is_text, short_text, text_of, timestamp_of, write_field};
 use super::{FAILURES_HEADER, ORIGIN_HEADER, RELEASES_HEADER};
-use crate::message::amqp10::{AmqpMap, AmqpValue, AmqpWriter, Sections};
+use crate::message::amqp10::{AmqpMap, AmqpValue, AmqpWriter, CORRELATION_DATA, Sections};
 use crate::message::{Array, FieldArray, FieldTable, Table, Value};
 use crate::sys::hash::HashMap;
 
@@ -14,6 +14,7 @@ pub(super) const DELIVER_AT: &[u8] = b"x-deliver-at";
 pub(super) const COPIES: &[u8] = b"x-cc";
 pub(super) const DEATHS: &[u8] = b"x-opt-deaths";
 pub(super) const DEATHS_HEADER: &[u8] = b"x-death";
+pub(super) const MESSAGE_ID: &[u8] = b"x-message-id";
 pub(super) const RECEIVED_TIME: &[u8] = b"x-opt-rabbitmq-received-time";
 const EXCHANGE: &[u8] = b"x-exchange";
 const ROUTING_KEY: &[u8] = b"x-routing-key";
@@ -42,6 +43,19 @@ pub(super) fn header_value<'a>(name: &[u8], value: AmqpValue<'a>) -> Option<Conv
         AmqpValue::Timestamp(millis) if name == DELIVER_AT => Some(ConvertedField::Plain(Value::I64(millis))),
         _ => ConvertedField::of(value),
     }
+}
+
+/// The annotations of a `modified` outcome. No native section keeps them, so a binary must not become a string.
+pub fn headers_of(annotations: AmqpMap<'_>) -> FieldTable {
+    let mut headers = FieldTable::new();
+    for (name, value) in annotations.iter().filter_map(|(key, value)| Some((short_text(key)?, value))) {
+        if let AmqpValue::Binary(bytes) = value {
+            headers.push(name, Value::Bytes(bytes));
+        } else if let Some(field) = ConvertedField::of(value) {
+            headers.push(name, field.view());
+        }
+    }
+    headers
 }
 
 /// Finds the entries of a map by name, in constant time however large it is.
@@ -99,8 +113,12 @@ pub(super) fn write_native(out: &mut AmqpWriter<'_>, sections: &Sections<'_>, he
             .get_or_insert_with(|| [sections.annotations, sections.application_properties].map(EntryFinder::new));
         if let Some(value) = annotations.take_if_same(name, header) {
             out.symbol(name).value(value);
-        } else if properties.take_if_same(name, header).is_none() {
-            write_field(out.symbol(name), header);
+        } else if ![MESSAGE_ID, CORRELATION_DATA].contains(&name) && properties.take_if_same(name, header).is_none() {
+            if let Value::Text(text) = header {
+                out.symbol(name).value(text_of(text));
+            } else {
+                write_field(out.symbol(name), header);
+            }
         }
     }
 }

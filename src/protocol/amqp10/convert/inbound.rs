@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::annotations::{
-    COPIES, DEATHS, DEATHS_HEADER, DELAY, DELIVER_AT, EntryFinder, RECEIVED_TIME, deaths_header, header_value,
-    is_annotation_name, is_header,
+    COPIES, DEATHS, DEATHS_HEADER, DELAY, DELIVER_AT, EntryFinder, MESSAGE_ID, RECEIVED_TIME, deaths_header,
+    header_value, is_annotation_name, is_header,
 };
 use super::body::SplitBody;
 use super::values::{ConvertedField, short_text, urn_of};
@@ -194,7 +194,7 @@ impl<'a> IncomingMessage<'a> {
         let [ttl_digits, id_digits, correlation_digits] = &mut digits;
         let expiration =
             if let AmqpValue::Uint(ttl) = ttl { Some(ttl_digits.format(ttl).as_bytes()) } else { facts.expiration };
-        let message_id = id_of(self.property(AmqpProperty::MessageId), id_digits, b"x-message-id", headers);
+        let message_id = id_of(self.property(AmqpProperty::MessageId), id_digits, MESSAGE_ID, headers);
         let correlation_id =
             id_of(self.property(AmqpProperty::CorrelationId), correlation_digits, CORRELATION_DATA, headers);
         let timestamp = match self.property(AmqpProperty::CreationTime) {

@@ -6,6 +6,7 @@ mod inbound;
 mod outbound;
 mod values;
 
+pub use annotations::headers_of;
 pub use body::read_request;
 pub use inbound::{ConversionBuffers, IncomingMessage};
 pub use outbound::{DeliveryHistory, StoredMessage};
