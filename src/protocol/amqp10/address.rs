@@ -57,7 +57,10 @@ impl<'a> LinkAddress<'a> {
 
     #[inline]
     pub fn parse_version_2(address: &'a str) -> Option<Self> {
-        if let Some(name) = address.strip_prefix(QUEUES_PREFIX) {
+        if !address.is_ascii() {
+            return None;
+        }
+        if let Some(name) = address.strip_prefix(QUEUES_PREFIX).filter(|name| !name.contains('/')) {
             return Self::Queue { name: unquote(name)?, is_declared: false }.checked();
         }
         let path = address.strip_prefix(EXCHANGES_PREFIX)?;

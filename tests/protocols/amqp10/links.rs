@@ -12,7 +12,15 @@ async fn a_link_to_a_bad_or_missing_address_is_refused_and_its_session_goes_on()
         assert_condition(client.sender(address).await, "amqp:not-found");
         assert_condition(client.receiver(address, 1).await, "amqp:not-found");
     }
-    for address in ["/queues/%zz", "/exchanges/amq.default/q", "/exchanges/a/b/c", "a/b", &"q".repeat(256)] {
+    for address in [
+        "/queues/%zz",
+        "/queues/a/b",
+        "/queues/é",
+        "/exchanges/amq.default/q",
+        "/exchanges/a/b/c",
+        "a/b",
+        &"q".repeat(256),
+    ] {
         assert_condition(client.sender(address).await, "amqp:invalid-field");
     }
     assert_eq!(rig.api("GET", "queues", json!(null)).await?, json!([]));
