@@ -29,19 +29,19 @@ fn pin<T: Serialize + DeserializeOwned>(messages: &[(Value, &str)]) {
 fn the_messages_of_a_session_link_keep_their_bytes() {
     let id = json!(vec![7; 16]);
     let principal = |grants| json!({ "name": "u", "tags": ["t"], "outside_tags": [], "grants": grants, "expires_at": 5, "authenticated_by": "OAuth" });
-    let login = json!({ "principal": principal(json!("Stored")), "vhost": "v", "mechanism": "m", "properties": [],
-        "channel_max": 1, "frame_max": 2, "heartbeat": 3, "connected_at": 4 });
+    let login = json!({ "principal": principal(json!("Stored")), "vhost": "v", "protocol": "p", "mechanism": "m",
+        "client_id": "c", "properties": [], "channel_max": 1, "frame_max": 2, "heartbeat": 3, "connected_at": 4 });
     let scope = json!({ "permission": "Read", "vhost": ["Anything"], "name": [{ "Text": [9] }, "Vhost"], "key": null });
     let subject = json!({ "name": "n", "tags": [], "dn": "d", "bind": ["b", "p"] });
     let mode =
         json!({ "confirmed": 1, "is_transactional": false, "prefetch": 2, "shared_prefetch": 3, "last_timed_out": 4 });
     let consumer = json!({ "tag": "t", "queue": 9, "no_ack": true, "exclusive": false, "prefetch": 2, "arguments": [],
-        "offset": 3 });
+        "granted": { "limit": 7, "used": 6 }, "offset": 3 });
     let delivery =
         json!({ "kind": "NoAck", "subscription": 1, "queue": 9, "place": { "priority": 3, "seq": 4 }, "returns": 5 });
     pin::<RecordUpdate>(&[
         (json!({ "Greeted": 2 }), "0002"),
-        (json!({ "Opened": login }), "01017501017400000105010176016d0001020304"),
+        (json!({ "Opened": login }), "010175010174000001050101760170016d0101630001020304"),
         (json!({ "Renewed": principal(json!({ "Scopes": [scope] })) }), "110175010174000101020101020001090200010501"),
         (
             json!({ "Renewed": principal(json!({ "Asked": ["Ldap", subject] })) }),
@@ -52,7 +52,7 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
         (json!({ "ChannelReleased": 1 }), "0401"),
         (json!({ "ChannelClosed": 1 }), "0501"),
         (json!({ "Declared": [1, "q"] }), "06010171"),
-        (json!({ "Subscribed": [1, 2, consumer] }), "070102017409010002000103"),
+        (json!({ "Subscribed": [1, 2, consumer] }), "0701020174090100020706000103"),
         (json!({ "Unsubscribed": [1, 2] }), "080102"),
         (
             json!({ "Delivered": { "channel": 1, "first_id": 2, "count": 3, "first": delivery } }),
@@ -63,6 +63,7 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
         (json!({ "SettledInTransaction": [1, "All", { "Requeue": "Returned" }] }), "0c01020301"),
         (json!({ "PublishedInTransaction": [1, 2, 3] }), "0d010203"),
         (json!({ "TransactionEnded": { "channel": 2, "is_committed": true } }), "0e0201"),
+        (json!({ "Granted": [1, 2, 3] }), "12010203"),
         (json!({ "ReceiptsApplied": 1 }), "0f01"),
         (
             json!({ "Progress": { "channel": 1, "position": 2, "mode": mode, "wants_receipt": true } }),
@@ -93,13 +94,13 @@ fn the_messages_of_a_session_link_keep_their_bytes() {
     let attachment = [
         "0007070707070707070707070707070707",
         "007f00000101007f0000020201017001630101730169017601017501",
-        "0201017501017400000105010176016d0001020304000101",
-        "00010100020304010171010101740901000200010302010202010903040501020103010002020102010903040506",
+        "0102010175010174000001050101760170016d0101630001020304000101",
+        "000101000203040101710101017409010002070600010302010202010903040501020103010002020102010903040506",
         "010102030405",
     ];
     pin::<ToLeader>(&[
         (
-            json!({ "Attach": { "id": id, "peer": peer, "record": record, "repeated": [repeated], "unread": 5 } }),
+            json!({ "Attach": { "id": id, "peer": peer, "input": "Requests", "record": record, "repeated": [repeated], "unread": 5 } }),
             &attachment.concat(),
         ),
         (json!({ "AllAttached": { "has_had_a_leader": true } }), "0101"),
