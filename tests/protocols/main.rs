@@ -10,6 +10,8 @@ mod mqtt;
 mod rig;
 #[cfg(feature = "stomp")]
 mod stomp;
+#[cfg(all(feature = "amqp10", feature = "mqtt"))]
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(all(feature = "stomp", feature = "websocket"))]

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::support::{Client, TestResult, within};
+use crate::support::{Client, Process, TestResult, within};
 
 /// The settings that switch on the listeners which this build has.
 pub fn listeners() -> Vec<(&'static str, &'static str)> {
@@ -56,6 +56,23 @@ impl Rig {
         let request = reqwest::Client::new().request(method.parse()?, url).basic_auth("guest", Some("guest"));
         let reply = if body.is_null() { request } else { request.json(&body) }.send().await?.error_for_status()?;
         Ok(serde_json::from_slice(&reply.bytes().await?).unwrap_or_default())
+    }
+}
+
+/// A broker that clients can connect to. `setting` is as for [`Rig::port`].
+pub trait Listening {
+    async fn socket(&self, setting: &str) -> Result<RawSocket>;
+}
+
+impl Listening for Rig {
+    async fn socket(&self, setting: &str) -> Result<RawSocket> {
+        Rig::socket(self, setting).await
+    }
+}
+
+impl Listening for Process {
+    async fn socket(&self, setting: &str) -> Result<RawSocket> {
+        RawSocket::connect(self.listener(&setting.trim_end_matches("_port").to_uppercase()).await?.port()).await
     }
 }
 

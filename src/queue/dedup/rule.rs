@@ -58,7 +58,11 @@ impl Rule {
     pub fn key_of(&self, message: &Message, stored: bool) -> Option<Key> {
         let properties = message.properties();
         let value = match &*self.by {
-            "message-id" => Value::Text(properties.get(Property::MessageId)?),
+            "message-id" => match properties.get(Property::MessageId) {
+                Some(id) => Value::Text(id),
+                // An id of AMQP 1.0 that is binary or long.
+                None => properties.header(b"x-message-id")?,
+            },
             header => properties.header(header)?,
         };
         let own_ttl = if self.follows_message() { None } else { properties.header(TTL_HEADER) };

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 
 pub use super::codec::{Item, Null, composite, described, encode_all, symbol};
-use crate::rig::RawSocket;
 pub use crate::rig::Rig;
+use crate::rig::{Listening, RawSocket};
 pub use crate::support::{TestResult, json};
 
 pub const OPEN: u64 = 0x10;
@@ -77,7 +77,7 @@ pub struct Amqp10 {
 
 impl Amqp10 {
     /// Returns the code of SASL's outcome too.
-    pub async fn log_in(rig: &Rig, password: &str) -> Result<(Self, Item)> {
+    pub async fn log_in(rig: &impl Listening, password: &str) -> Result<(Self, Item)> {
         let socket = rig.socket("amqp_port").await?;
         let mut client = Self { socket, channel: 0, unread: Vec::new(), last_handle: 0, next_delivery: 0 };
         client.exchange_header(b"AMQP\x03\x01\x00\x00").await?;
@@ -94,7 +94,7 @@ impl Amqp10 {
     }
 
     /// Sends an `open` with these fields, and waits for the broker's.
-    pub async fn open(rig: &Rig, fields: Vec<Item>) -> Result<Self> {
+    pub async fn open(rig: &impl Listening, fields: Vec<Item>) -> Result<Self> {
         let (mut client, _) = Self::log_in(rig, "guest").await?;
         client.exchange_header(b"AMQP\x00\x01\x00\x00").await?;
         client.send(OPEN, fields).await?;
@@ -102,7 +102,7 @@ impl Amqp10 {
         Ok(client)
     }
 
-    pub async fn connect(rig: &Rig) -> Result<Self> {
+    pub async fn connect(rig: &impl Listening) -> Result<Self> {
         let mut client = Self::open(rig, items!["tests", Null, 512]).await?;
         client.begin(0, u32::MAX).await?;
         Ok(client)

@@ -3,8 +3,9 @@
 #[macro_use]
 mod codec;
 mod annotations;
-mod client;
+pub mod client;
 mod connections;
+mod deduplication;
 mod flow;
 mod jms;
 mod links;

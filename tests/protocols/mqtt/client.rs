@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::rig::{RawSocket, Rig};
+use crate::rig::{Listening, RawSocket};
 use crate::support::TestResult;
 
 pub const CONNACK: u8 = 0x20;
@@ -99,7 +99,7 @@ impl Connect {
     }
 
     /// The client, and the code of its CONNACK.
-    pub async fn attempt(&self, rig: &Rig) -> Result<(MqttClient, u8)> {
+    pub async fn attempt(&self, rig: &impl Listening) -> Result<(MqttClient, u8)> {
         let socket = rig.socket("mqtt_port").await?;
         let mut client = MqttClient { socket, is_v5: self.level == 5, is_session_present: false };
         client.socket.write(&self.bytes()).await?;
@@ -108,13 +108,13 @@ impl Connect {
         Ok((client, body[1]))
     }
 
-    pub async fn open(&self, rig: &Rig) -> Result<MqttClient> {
+    pub async fn open(&self, rig: &impl Listening) -> Result<MqttClient> {
         let (client, code) = self.attempt(rig).await?;
         ensure!(code == 0, "the connection is refused with {code:#x}");
         Ok(client)
     }
 
-    pub async fn subscribed(&self, rig: &Rig, filter: &str, options: u8) -> Result<MqttClient> {
+    pub async fn subscribed(&self, rig: &impl Listening, filter: &str, options: u8) -> Result<MqttClient> {
         let mut client = self.open(rig).await?;
         ensure!(client.subscribe(filter, options).await? == options & 3, "the subscription is refused");
         Ok(client)
@@ -122,11 +122,11 @@ impl Connect {
 }
 
 /// A client of MQTT 5 with an id that the broker chooses.
-pub async fn client(rig: &Rig) -> Result<MqttClient> {
+pub async fn client(rig: &impl Listening) -> Result<MqttClient> {
     Connect::new("").open(rig).await
 }
 
-pub async fn subscriber(rig: &Rig, filter: &str, options: u8) -> Result<MqttClient> {
+pub async fn subscriber(rig: &impl Listening, filter: &str, options: u8) -> Result<MqttClient> {
     Connect::new("").subscribed(rig, filter, options).await
 }
 
