@@ -5,6 +5,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode
 /// The headers in which a message from MQTT has its response topic, and correlation data that is not a short text.
 pub const RESPONSE_TOPIC: &[u8] = b"x-reply-to-topic";
 pub const CORRELATION_DATA: &[u8] = b"x-correlation-id";
+/// The `type` of a message whose body is encoded sections.
+pub const ENCODED_BODY_TYPE: &[u8] = b"amqp-1.0";
 /// All but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

@@ -19,7 +19,9 @@ mod sections;
 mod types;
 mod writer;
 
-pub use converted::{CORRELATION_DATA, RESPONSE_TOPIC, exchange_address, queue_address, quote, uuid_of_urn};
+pub use converted::{
+    CORRELATION_DATA, ENCODED_BODY_TYPE, RESPONSE_TOPIC, exchange_address, queue_address, quote, uuid_of_urn,
+};
 pub use descriptor::Descriptor;
 pub use sections::{AmqpProperty, Sections};
 pub use types::{AmqpDecodeError, AmqpList, AmqpMap, AmqpReader, AmqpValue};

@@ -9,16 +9,13 @@ use super::codec::packets::ApplicationMessage;
 use super::codec::properties::{self as property, PropertyList, PropertySet, put_bytes_property};
 use super::codec::{as_string, put_binary};
 use crate::arguments::MAX_TIME;
+use crate::message::amqp10::{CORRELATION_DATA, ENCODED_BODY_TYPE, RESPONSE_TOPIC};
 use crate::message::mqtt_section::{MqttQos, MqttSection};
 use crate::message::mqtt_topic::{follows_from_key, key_form, routing_key, topic_of_key};
 use crate::message::{FieldTable, Message, NativeFormat, Parts, Properties, Property, Value};
 use crate::time::Millis;
 
-const RESPONSE_TOPIC_HEADER: &str = "x-reply-to-topic";
-/// Correlation data that does not fit the property `correlation_id`.
-const CORRELATION_HEADER: &str = "x-correlation-id";
-/// The `type` of a message whose body is AMQP 1.0's sections, and its content type in MQTT.
-const AMQP10_TYPE: &[u8] = b"amqp-1.0";
+/// The content type of a message whose body is AMQP 1.0's sections.
 const AMQP10_CONTENT_TYPE: &[u8] = b"message/vnd.rabbitmq.amqp";
 const MAX_SHORT_STRING: usize = 255;
 
@@ -70,11 +67,11 @@ fn amqp_properties(base: Properties<'_>, properties: PropertyList<'_>) -> Vec<u8
     let expiration = expiry.map(|seconds| Millis::from_secs(seconds.into()).min(MAX_TIME).to_string());
 
     let mut headers = Vec::new();
-    headers.extend(correlation.filter(|_| correlation_id.is_none()).map(|bytes| (CORRELATION_HEADER, bytes)));
-    headers.extend(response_key.as_deref().map(|key| (RESPONSE_TOPIC_HEADER, key)));
+    headers.extend(correlation.filter(|_| correlation_id.is_none()).map(|bytes| (CORRELATION_DATA, bytes)));
+    headers.extend(response_key.as_deref().map(|key| (RESPONSE_TOPIC, key)));
     // As headers, `CC` and `BCC` have to be lists of routing keys.
     let fits = |(name, _): &(&str, &str)| name.len() <= MAX_SHORT_STRING && !matches!(*name, "CC" | "BCC");
-    headers.extend(properties.user_properties().filter(fits).map(|(name, text)| (name, text.as_bytes())));
+    headers.extend(properties.user_properties().filter(fits).map(|(name, text)| (name.as_bytes(), text.as_bytes())));
     headers.sort_by_key(|(name, _)| *name);
     headers.dedup_by_key(|(name, _)| *name);
     let table: FieldTable = headers.into_iter().map(|(name, text)| (name, Value::Text(text))).collect();
@@ -91,30 +88,33 @@ fn amqp_properties(base: Properties<'_>, properties: PropertyList<'_>) -> Vec<u8
 pub(super) fn foreign_properties(message: &Message, properties: Properties<'_>, exchange: &str) -> Vec<u8> {
     let mut out = Vec::new();
     let is_amqp10 = message.native(NativeFormat::Amqp10).is_some();
-    let text_header = |name| properties.header(name).and_then(|value| value.as_text());
 
-    let is_encoded = is_amqp10 && properties.get(Property::Type) == Some(AMQP10_TYPE);
+    let is_encoded = is_amqp10 && properties.get(Property::Type) == Some(ENCODED_BODY_TYPE);
     let content_type = if is_encoded { Some(AMQP10_CONTENT_TYPE) } else { properties.get(Property::ContentType) };
     if let Some(text) = content_type.and_then(as_string) {
         put_bytes_property(&mut out, property::CONTENT_TYPE, text.as_bytes());
     }
     let response_key = match properties.get(Property::ReplyTo).filter(|_| is_amqp10) {
         Some(address) => key_of_address(address, exchange),
-        None => text_header(RESPONSE_TOPIC_HEADER).map(Cow::Borrowed),
+        None => properties.header(RESPONSE_TOPIC).and_then(|value| value.as_text()).map(Cow::Borrowed),
     };
     if let Some(topic) = response_key.map(|key| topic_of_key(&key)).filter(|topic| topic.len() <= u16::MAX.into()) {
         put_bytes_property(&mut out, property::RESPONSE_TOPIC, &topic);
     }
     let correlation_id = properties.get(Property::CorrelationId);
-    let correlation = correlation_id.or_else(|| text_header(CORRELATION_HEADER));
+    let correlation = correlation_id.or_else(|| match properties.header(CORRELATION_DATA)? {
+        // A binary id of AMQP 1.0 is a byte string.
+        Value::Text(bytes) | Value::Bytes(bytes) => Some(bytes),
+        _ => None,
+    });
     if let Some(bytes) = correlation.filter(|bytes| bytes.len() <= u16::MAX.into()) {
         put_bytes_property(&mut out, property::CORRELATION_DATA, bytes);
     }
 
     for (name, value) in properties.headers().iter() {
-        let Some((name, text)) = as_string(name).zip(text_of(value)) else { continue };
-        if name != RESPONSE_TOPIC_HEADER && (name != CORRELATION_HEADER || correlation_id.is_some()) {
-            put_bytes_property(&mut out, property::USER_PROPERTY, name.as_bytes());
+        let Some(text) = as_string(name).and_then(|_| text_of(value)) else { continue };
+        if name != RESPONSE_TOPIC && (name != CORRELATION_DATA || correlation_id.is_some()) {
+            put_bytes_property(&mut out, property::USER_PROPERTY, name);
             put_binary(&mut out, text.as_bytes());
         }
     }

@@ -68,3 +68,13 @@ async fn a_message_from_amqp_has_a_valid_topic_and_its_headers_as_user_propertie
     assert_eq!((got.flags, &*got.topic, got.properties), (QOS_1, "a/b/\u{fffd}", expected.concat()));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_binary_correlation_id_is_correlation_data() -> TestResult {
+    let rig = Rig::start()?;
+    let mut subscriber = subscriber(&rig, "a", 0).await?;
+    let headers = table(vec![("x-correlation-id", AMQPValue::ByteArray(b"\0\xff".to_vec().into()))]);
+    rig.client().await?.publish("amq.topic", "a", b"m", BasicProperties::default().with_headers(headers)).await?;
+    assert_eq!(subscriber.next().await?.properties, string(9, b"\0\xff"));
+    Ok(())
+}

@@ -17,6 +17,3 @@ pub const ORIGIN_HEADER: &str = "x-jms-origin";
 /// How often receivers have returned a message without a failure, and with one. A queue counts only the sum.
 pub const RELEASES_HEADER: &str = "x-released-count";
 pub const FAILURES_HEADER: &str = "x-failed-count";
-
-/// The `type` of a message whose body is encoded sections.
-const ENCODED_BODY_TYPE: &[u8] = b"amqp-1.0";

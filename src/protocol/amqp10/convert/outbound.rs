@@ -1,12 +1,11 @@
 //! From a stored message to the sections that a receiver gets.
 
-use super::ENCODED_BODY_TYPE;
 use super::annotations::{self, DEATHS_HEADER, is_annotation_name};
 use super::body::{SplitBody, join_body};
 use super::values::{is_text, text_of, timestamp_of, write_field};
 use crate::message::amqp10::{
-    AmqpProperty, AmqpValue, AmqpWriter, CORRELATION_DATA, Descriptor, RESPONSE_TOPIC, Sections, exchange_address,
-    queue_address, uuid_of_urn,
+    AmqpProperty, AmqpValue, AmqpWriter, CORRELATION_DATA, Descriptor, ENCODED_BODY_TYPE, RESPONSE_TOPIC, Sections,
+    exchange_address, queue_address, uuid_of_urn,
 };
 use crate::message::{Mark, Message, NativeFormat, Properties, Property, Value};
 
