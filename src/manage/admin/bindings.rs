@@ -13,7 +13,7 @@ use super::sort::sort_by;
 use super::{Admin, Error, Named, Result, fields};
 use crate::message::FieldTable;
 use crate::resource::ResourceKind;
-use crate::vhost::{Binding, Endpoint, Vhost};
+use crate::vhost::{Binding, Endpoint, MQTT_SHARED_PREFIX, MQTT_SUBSCRIPTION_PREFIX, Vhost};
 
 /// What RabbitMQ escapes in a routing key. A space then becomes `+`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b' ');
@@ -36,7 +36,13 @@ pub struct BindingSpec {
 impl BindingSpec {
     pub(super) fn binding(&self, source: &str, destination: BindingEnd<'_>) -> Result<Binding> {
         let key = self.routing_key.as_deref().unwrap_or_default();
-        input::short("routing key", key)?;
+        // A filter of MQTT can be longer than a key of AMQP, and exported definitions have its binding.
+        let is_filter = key.len() <= u16::MAX.into()
+            && destination.0 == ResourceKind::Queue
+            && [MQTT_SUBSCRIPTION_PREFIX, MQTT_SHARED_PREFIX].iter().any(|start| destination.1.starts_with(start));
+        if !is_filter {
+            input::short("routing key", key)?;
+        }
         let arguments = fields::to_arguments(&self.arguments)?;
         Ok(Binding { source: source.into(), destination: endpoint(destination), key: key.as_bytes().into(), arguments })
     }

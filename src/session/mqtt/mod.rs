@@ -23,7 +23,7 @@ mod subscription;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use sha2::{Digest, Sha256};
 
 pub use lifecycle::StoredMqttSession;
 pub use packets::MqttPacketKey;
@@ -32,10 +32,24 @@ pub use subscription::{MqttSubscription, MqttSubscriptionOptions, RetainHandling
 use super::{QueueRequest, Result, SessionChannel};
 use crate::arguments::{EXPIRES, MAX_TIME, QUEUE_TYPE, QueueType};
 use crate::message::mqtt_section::MqttQos;
-use crate::message::mqtt_topic::fits_routing_key;
 use crate::message::{FieldTable, Value};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, MQTT_SUBSCRIPTION_PREFIX, MQTT_WILL_PREFIX};
+
+/// The longest name that the other protocols, the API and definitions can give a queue.
+const MAX_QUEUE_NAME: usize = 255;
+
+/// A client id or a shared filter that is too long is cut, and followed by `#` and its digest. No filter has a `#` within,
+/// so a client cannot reach the queue of a long filter by a short one.
+fn queue_name_of(prefix: &str, given: &str, ending: &str) -> String {
+    let room = MAX_QUEUE_NAME - prefix.len() - ending.len();
+    if given.len() <= room {
+        return [prefix, given, ending].concat();
+    }
+    let digest = Sha256::digest(given);
+    let mark = format!("#{:032x}", u128::from_be_bytes(std::array::from_fn(|index| digest[index])));
+    [prefix, &given[..given.floor_char_boundary(room - mark.len())], &mark, ending].concat()
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MqttSession {
@@ -51,13 +65,12 @@ impl MqttSession {
 
     /// The queue of its subscriptions at `qos`.
     pub fn queue_name(&self, qos: MqttQos) -> String {
-        format!("{MQTT_SUBSCRIPTION_PREFIX}{}qos{}", self.client_id, qos.min(MqttQos::AtLeastOnce) as u8)
+        let ending = if qos == MqttQos::AtMostOnce { "qos0" } else { "qos1" };
+        queue_name_of(MQTT_SUBSCRIPTION_PREFIX, &self.client_id, ending)
     }
 
-    /// It is short enough to be a routing key.
     fn will_queue_name(&self) -> String {
-        let name = format!("{MQTT_WILL_PREFIX}{}", self.client_id);
-        if fits_routing_key(&name) { name } else { format!("{MQTT_WILL_PREFIX}{:x}", xxh3_128(name.as_bytes())) }
+        queue_name_of(MQTT_WILL_PREFIX, &self.client_id, "")
     }
 
     /// The `x-expires` of its queues. A session that ends with its connection needs one only in case of a crash.

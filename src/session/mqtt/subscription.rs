@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::MqttSession;
+use super::{MqttSession, queue_name_of};
 use crate::broker::access::Permission;
 use crate::message::mqtt_section::MqttQos;
 use crate::message::mqtt_topic::{filter_of_key, key_form};
@@ -120,7 +120,7 @@ impl MqttSubscription {
 
     pub fn queue_name(&self, session: &MqttSession) -> String {
         match self.filter.strip_prefix(SHARED_FILTER_PREFIX) {
-            Some(group_and_filter) => format!("{MQTT_SHARED_PREFIX}{group_and_filter}"),
+            Some(group_and_filter) => queue_name_of(MQTT_SHARED_PREFIX, group_and_filter, ""),
             None => session.queue_name(self.options.qos),
         }
     }

@@ -117,3 +117,23 @@ async fn a_client_that_sends_all_at_once_and_hangs_up_has_its_message_and_then_i
     assert_eq!(watcher.take(2).await?, "mw");
     Ok(())
 }
+
+#[tokio::test]
+async fn long_client_ids_and_filters_stay_apart_and_their_definitions_can_be_imported() -> TestResult {
+    let rig = Rig::start()?;
+    let long = "é".repeat(200);
+    for topic in ["a", "b"] {
+        let mut client = Connect::lasting(&format!("{long}{topic}")).subscribed(&rig, topic, 1).await?;
+        assert_eq!(client.subscribe(&format!("$share/g/{long}{topic}"), 1).await?, 1);
+        client.close().await?;
+    }
+    let definitions = rig.api("GET", "definitions", Value::Null).await?;
+    assert_eq!(definitions["queues"].as_array().map(Vec::len), Some(4));
+    rig.api("POST", "definitions", definitions).await?;
+
+    let mut publisher = client(&rig).await?;
+    publisher.publish("a", "a").await?;
+    publisher.publish("b", "b").await?;
+    assert_eq!(Connect::lasting(&format!("{long}b")).open(&rig).await?.take(1).await?, "b");
+    Ok(())
+}
