@@ -74,7 +74,7 @@ fn amqp_properties(base: Properties<'_>, properties: PropertyList<'_>) -> Vec<u8
     headers.extend(properties.user_properties().filter(fits).map(|(name, text)| (name.as_bytes(), text.as_bytes())));
     headers.sort_by_key(|(name, _)| *name);
     headers.dedup_by_key(|(name, _)| *name);
-    let table: FieldTable = headers.into_iter().map(|(name, text)| (name, Value::Text(text))).collect();
+    let table: FieldTable = headers.into_iter().map(|(name, text)| (name, header_value(name, text))).collect();
 
     base.with(&[
         (Property::ContentType, content_type),
@@ -82,6 +82,15 @@ fn amqp_properties(base: Properties<'_>, properties: PropertyList<'_>) -> Vec<u8
         (Property::CorrelationId, correlation_id),
         (Property::Expiration, expiration.as_deref().map(str::as_bytes)),
     ])
+}
+
+/// A header is text, unless the broker reads it and takes only a number.
+fn header_value<'a>(name: &[u8], text: &'a [u8]) -> Value<'a> {
+    let number = match name {
+        b"x-deliver-at" | b"x-delay-level" => as_string(text).and_then(|text| text.parse().ok()),
+        _ => None,
+    };
+    number.map_or(Value::Text(text), Value::I64)
 }
 
 /// The encoded MQTT properties of a message that has no [`MqttSection`], and is delivered with `properties`.

@@ -1,7 +1,10 @@
 //! Messages between MQTT and AMQP 0-9-1.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
+use serde_json::json;
 
 use super::client::*;
 use crate::rig::Rig;
@@ -76,5 +79,22 @@ async fn a_binary_correlation_id_is_correlation_data() -> TestResult {
     let headers = table(vec![("x-correlation-id", AMQPValue::ByteArray(b"\0\xff".to_vec().into()))]);
     rig.client().await?.publish("amq.topic", "a", b"m", BasicProperties::default().with_headers(headers)).await?;
     assert_eq!(subscriber.next().await?.properties, string(9, b"\0\xff"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_header_of_scheduled_delivery_can_be_a_user_property() -> TestResult {
+    let rig = Rig::start()?;
+    let policy = json!({ "pattern": "^amq.topic$", "definition": { "delayed-exchange": true } });
+    rig.api("PUT", "policies/%2F/delay", policy).await?;
+    let mut client = subscriber(&rig, "a", 0).await?;
+    let later = (rig.broker.now().await?.duration_since(UNIX_EPOCH)?.as_millis() + 3_000_000).to_string();
+    for (name, value, payload) in
+        [("x-deliver-at", &*later, "c"), ("x-delay-level", "15", "b"), ("x-delay", "600000", "a")]
+    {
+        client.publish_with(0, "a", &user_property(name, value), payload).await?;
+    }
+    rig.broker.advance(Duration::from_secs(3600)).await?;
+    assert_eq!(client.take(3).await?, "abc");
     Ok(())
 }
