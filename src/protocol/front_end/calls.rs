@@ -30,7 +30,12 @@ impl SessionCall {
 
     /// Whether its reply could differ if it were repeated after a later call.
     pub(super) fn reads(&self) -> bool {
-        !matches!(self, Self::Bind(_) | Self::Unbind(_) | Self::Subscribe(_) | Self::Commit { .. } | Self::Sync)
+        match self {
+            Self::Bind(_) | Self::Unbind(_) | Self::Subscribe(_) | Self::Commit { .. } | Self::Sync => false,
+            #[cfg(feature = "mqtt")]
+            Self::Mqtt(call) => call.reads(),
+            _ => true,
+        }
     }
 
     pub(super) fn run(&mut self, channel: &mut SessionChannel<'_>, sink: &mut impl EventSink) -> CallOutcome {

@@ -74,7 +74,10 @@ impl MqttIo<'_> {
     }
 
     pub fn request(&mut self, request: MqttRequest, answer: MqttAnswer) {
-        self.call(SessionCall::Mqtt(MqttCall { session: self.terms.session.clone(), request }), answer);
+        self.call(
+            SessionCall::Mqtt(MqttCall { session: self.terms.session.clone(), request, is_refused: false }),
+            answer,
+        );
     }
 }
 

@@ -16,6 +16,9 @@ use crate::vhost::{RetainedPage, RetainedQuery, VhostError};
 pub struct MqttCall {
     pub(super) session: MqttSession,
     pub(super) request: MqttRequest,
+    /// It has run, and a queue has refused its message.
+    #[serde(skip)]
+    pub(super) is_refused: bool,
 }
 
 /// One that takes several rounds keeps its progress in itself.
@@ -77,6 +80,12 @@ impl MqttCall {
         matches!(self.request, MqttRequest::Publish { is_will: false, .. })
     }
 
+    /// Whether the reply that it has had could differ if it were repeated after a later call. The steps of QoS 2 are noted
+    /// as applied, so many can share one commit of a cluster. A refusal leaves no such note.
+    pub(in crate::protocol) fn reads(&self) -> bool {
+        self.is_refused || !matches!(self.request, MqttRequest::Publish { .. } | MqttRequest::StorePacket { .. })
+    }
+
     pub(in crate::protocol) fn message_bytes(&self) -> usize {
         match &self.request {
             MqttRequest::Publish { message, .. } | MqttRequest::DelayWill(message, _) => message.bytes().len(),
@@ -110,7 +119,9 @@ impl MqttCall {
             }
             MqttRequest::Publish { message, retain, packet_id, .. } => {
                 let received = packet_id.filter(|_| session.is_stored).map(|id| (session, id));
-                publish(message, retain, received, channel)?
+                let outcome = publish(message, retain, received, channel)?;
+                self.is_refused = matches!(outcome, Some((MqttReply::Published(PublishVerdict::Refused), _)));
+                outcome
             }
             MqttRequest::DelayWill(will, delay) => channel.delay_will(session, will, *delay)?.and_then(done),
             MqttRequest::StorePacket { key, value, delivery } => {
