@@ -9,7 +9,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 def connect(client_id: str) -> Client:
     client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=MQTTv5)
-    client.connect("127.0.0.1", int(os.environ.get("MQTT_PORT", 1883)))
+    client.connect("127.0.0.1", int(os.environ.get("MQTT_PORT", "1883")))
     client.loop_start()
     return client
 

@@ -71,8 +71,14 @@ fn write_value(script: &mut Script<'_>, out: &mut AmqpWriter<'_>, depth: usize) 
         8 => out.symbols(&NAMES[..script.below(3)]),
         9 => out.list(|items| (0..script.below(3)).for_each(|_| write_value(script, items, depth - 1))),
         10 => out.maps([1], |entries, count| _ = entries.symbol("count").ulong(count)),
-        11 => return write_value(script, out.described(Descriptor::Declare), depth - 1),
-        _ => return write_map(script, out, depth - 1),
+        11 => {
+            write_value(script, out.described(Descriptor::Declare), depth - 1);
+            out
+        }
+        _ => {
+            write_map(script, out, depth - 1);
+            out
+        }
     };
 }
 
