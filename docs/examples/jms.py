@@ -7,7 +7,7 @@ from proton.reactor import LinkOption, Selector
 from proton.utils import BlockingConnection
 
 
-class JmsTopic(LinkOption):  # type: ignore[misc]
+class JmsTopic(LinkOption):
     """Says that the link's address is the name of a topic, and not of a queue."""
 
     def apply(self, link: Link) -> None:
