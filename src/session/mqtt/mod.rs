@@ -30,11 +30,14 @@ pub use packets::MqttPacketKey;
 pub use subscription::{MqttSubscription, MqttSubscriptionOptions, RetainHandling, SHARED_FILTER_PREFIX};
 
 use super::{QueueRequest, Result, SessionChannel};
-use crate::arguments::{EXPIRES, MAX_TIME, QUEUE_TYPE, QueueType};
+use crate::arguments::{EXPIRES, MAX_LENGTH_BYTES, MAX_TIME, QUEUE_TYPE, QueueType};
 use crate::message::mqtt_section::MqttQos;
 use crate::message::{FieldTable, Value};
 use crate::time::Millis;
 use crate::vhost::{HostedQueue, MQTT_SUBSCRIPTION_PREFIX, MQTT_WILL_PREFIX};
+
+/// A client that does not read its messages at QoS 0 loses the oldest beyond this many bytes, and cannot fill the disk.
+const MAX_UNREAD_AT_MOST_ONCE: usize = 128 << 20;
 
 /// The longest name that the other protocols, the API and definitions can give a queue.
 const MAX_QUEUE_NAME: usize = 255;
@@ -90,6 +93,9 @@ impl SessionChannel<'_> {
         if session.is_stored {
             let kind = if qos == MqttQos::AtMostOnce { QueueType::Classic } else { self.durable_mqtt_queue_type() };
             arguments = self.stored_queue_arguments(kind, session.queue_expiry());
+        } else if qos == MqttQos::AtMostOnce {
+            let limit = MAX_UNREAD_AT_MOST_ONCE.max(self.context.broker.config.max_message_size);
+            arguments.push(MAX_LENGTH_BYTES.name(), Value::I64(limit as i64));
         }
         self.declare_mqtt_queue(name, !session.is_stored, arguments)
     }

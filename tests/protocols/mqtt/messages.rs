@@ -168,3 +168,15 @@ async fn a_full_queue_refuses_a_message_with_a_reason_code() -> TestResult {
     assert_eq!(amqp.contents(&full).await?, "d");
     Ok(())
 }
+
+#[tokio::test]
+async fn only_messages_at_qos_0_are_dropped_for_a_client_that_does_not_read() -> TestResult {
+    let rig = Rig::start()?;
+    let mut idle = Connect::new("idle").subscribed(&rig, "a", 0).await?;
+    idle.subscribe("b", 1).await?;
+    for (ending, arguments) in [("qos0", json!({ "x-max-length-bytes": 128 << 20 })), ("qos1", json!({}))] {
+        let queue = rig.api("GET", &format!("queues/%2F/mqtt-subscription-idle{ending}"), json!(null)).await?;
+        assert_eq!(queue["arguments"], arguments);
+    }
+    Ok(())
+}
