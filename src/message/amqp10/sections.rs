@@ -56,7 +56,7 @@ pub struct Sections<'a> {
 
 impl<'a> Sections<'a> {
     /// Finds the sections of a message or of a native section, without looking inside them.
-    #[inline]
+    #[inline(always)]
     pub fn read(bytes: &'a [u8]) -> Result<Self, AmqpDecodeError> {
         let mut sections = Self::default();
         let mut reader = AmqpReader::new(bytes);

@@ -80,7 +80,7 @@ fn read_constructor<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8]> {
 }
 
 /// The bytes that follow a format code, without their length.
-#[inline]
+#[inline(always)]
 fn read_data<'a>(code: u8, reader: &mut Reader<'a>) -> Result<&'a [u8]> {
     Ok(match code >> 4 {
         0x4 => &[],
@@ -112,7 +112,7 @@ impl<'a> AmqpValue<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_data(code: u8, data: &'a [u8]) -> Result<Self> {
         let mut reader = Reader::new(data);
         Ok(match code {
@@ -158,11 +158,26 @@ impl<'a> AmqpValue<'a> {
     }
 
     /// Checks everything inside the value, in time that is linear in its bytes.
+    #[inline(always)]
     pub fn check(self) -> Result<()> {
-        self.check_within(MAX_DEPTH, &mut { MAX_EMPTY_ELEMENTS })
+        match self {
+            Self::List(items) | Self::Map(AmqpMap(items)) if items.count == 0 && items.bytes.is_empty() => Ok(()),
+            _ => self.check_within(MAX_DEPTH, &mut { MAX_EMPTY_ELEMENTS }),
+        }
     }
 
+    /// Most values have nothing inside, and cost no call.
+    #[inline(always)]
     fn check_within(self, depth: usize, empty_elements: &mut u32) -> Result<()> {
+        match self {
+            Self::List(_) | Self::Map(_) | Self::Array(_) | Self::Described(_) => {
+                self.check_inside(depth, empty_elements)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_inside(self, depth: usize, empty_elements: &mut u32) -> Result<()> {
         let inner_depth = || depth.checked_sub(1).ok_or(AmqpDecodeError::TooDeep);
         let rest = match self {
             Self::Map(AmqpMap(items)) if items.count % 2 == 1 => return Err(AmqpDecodeError::Count),
@@ -251,8 +266,16 @@ impl<'a> AmqpReader<'a> {
     }
 
     /// Reads one value, without looking inside it.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<AmqpValue<'a>> {
+        if self.0.rest().first() == Some(&0) {
+            return self.described_value();
+        }
+        let code = self.0.u8()?;
+        AmqpValue::from_data(code, read_data(code, &mut self.0)?)
+    }
+
+    fn described_value(&mut self) -> Result<AmqpValue<'a>> {
         let constructor = read_constructor(&mut self.0)?;
         read_element(constructor, &mut self.0)
     }
@@ -260,6 +283,11 @@ impl<'a> AmqpReader<'a> {
     /// Reads only the descriptor of a described value, and leaves its content to be read next.
     #[inline]
     pub fn descriptor(&mut self) -> Option<Descriptor> {
+        // Nearly every client sends it as a number of one byte.
+        if let [0, 0x53, code, ..] = *self.0.rest() {
+            self.0.take(3).ok()?;
+            return Descriptor::of(AmqpValue::Ulong(code.into()));
+        }
         if self.0.u8() == Ok(0) { Descriptor::of(self.value().ok()?) } else { None }
     }
 }
@@ -293,10 +321,11 @@ impl<'a> AmqpList<'a> {
     }
 
     /// The first `N` items. Those that the list does not have are null.
-    #[inline]
+    #[inline(always)]
     pub fn fields<const N: usize>(self) -> [AmqpValue<'a>; N] {
-        let mut fields = [AmqpValue::Null; N];
-        for (field, item) in fields.iter_mut().zip(self.iter()) {
+        let (mut fields, mut reader) = ([AmqpValue::Null; N], AmqpReader::new(self.bytes));
+        for field in fields.iter_mut().take(self.count as usize) {
+            let Ok(item) = reader.value() else { break };
             *field = item;
         }
         fields

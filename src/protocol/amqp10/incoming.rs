@@ -14,7 +14,8 @@ use crate::message::amqp10::AmqpWriter;
 use crate::protocol::front_end::{FrontEndContext, Pieces};
 
 /// A link is given this much credit whenever it has used half, unless as many of its messages wait for their outcomes.
-const LINK_CREDIT: u32 = 4096;
+/// It is more than one read of small messages, so that a fast sender never has to stop.
+const LINK_CREDIT: u32 = 16_384;
 /// The protocol's limit.
 const MAX_TAG_LENGTH: usize = 32;
 

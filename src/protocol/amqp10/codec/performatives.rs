@@ -206,7 +206,7 @@ pub struct TransferFields<'a> {
 }
 
 impl<'a> TransferFields<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(list: AmqpList<'a>, payload: &'a [u8]) -> Result<Self> {
         let [handle, delivery_id, tag, _, settled, more, _, state, _, aborted] = list.fields();
         Ok(Self {

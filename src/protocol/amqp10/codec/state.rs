@@ -56,8 +56,12 @@ pub struct StateField<'a> {
 }
 
 impl<'a> StateField<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(state: AmqpValue<'a>) -> Result<Self> {
+        if state.is_null() { Ok(Self { transaction: None, outcome: None }) } else { Self::read_given(state) }
+    }
+
+    fn read_given(state: AmqpValue<'a>) -> Result<Self> {
         if let Some((Descriptor::TransactionalState, AmqpValue::List(list))) = state.as_described() {
             let [id, outcome] = list.fields();
             return Ok(Self { transaction: Some(required(id, "txn-id")?), outcome: DeliveryOutcome::read(outcome)? });

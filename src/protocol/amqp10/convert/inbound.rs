@@ -45,7 +45,7 @@ pub struct IncomingMessage<'a> {
 }
 
 impl<'a> IncomingMessage<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &'a [u8]) -> Result<Self, AmqpError> {
         let sections = Sections::read(payload)?;
         if payload.len() - sections.rest.len() > MAX_METADATA_BYTES {
