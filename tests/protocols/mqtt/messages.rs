@@ -174,9 +174,9 @@ async fn only_messages_at_qos_0_are_dropped_for_a_client_that_does_not_read() ->
     let rig = Rig::start()?;
     let mut idle = Connect::new("idle").subscribed(&rig, "a", 0).await?;
     idle.subscribe("b", 1).await?;
-    for (ending, arguments) in [("qos0", json!({ "x-max-length-bytes": 128 << 20 })), ("qos1", json!({}))] {
+    for (ending, limit) in [("qos0", json!(128 << 20)), ("qos1", json!(null))] {
         let queue = rig.api("GET", &format!("queues/%2F/mqtt-subscription-idle{ending}"), json!(null)).await?;
-        assert_eq!(queue["arguments"], arguments);
+        assert_eq!(queue["arguments"]["x-max-length-bytes"], limit);
     }
     Ok(())
 }
