@@ -141,6 +141,9 @@ impl OpenSession {
     /// As [`Self::run_requests`], until the client has published or subscribed.
     #[cold]
     fn run_first_requests(&mut self, queue: &mut RequestQueue, now: Instant, sink: &mut EventTranslator<'_>) -> bool {
+        if queue.first().is_none() && self.session.channel(CHANNEL).is_none() {
+            return false;
+        }
         self.session.open_unlisted_channel(CHANNEL);
         let may_close = self.run_requests(queue, now, sink);
         self.is_channel_listed = self.session.list_channel_if_used(CHANNEL);
