@@ -212,23 +212,21 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     /// If that exceeds `budget`, what has been reported means nothing.
     #[inline]
     pub fn route(&self, key: &[u8], message: &Message, budget: &Budget, found: &mut impl FnMut(&D)) {
-        self.each_match(key, message, budget, |id| {
-            let binding = &self.bindings[id];
-            if budget.spend(1) && binding.filter_accepts(message, budget) {
-                found(&binding.destination);
-            }
-        });
+        self.each_match(key, message, budget, |id| self.report_if_accepted(id, message, budget, found));
     }
 
     /// The same for an MQTT topic that its routing key does not spell out. Only a topic exchange reports anything.
     pub fn route_levels(&self, topic: &[u8], message: &Message, budget: &Budget, found: &mut impl FnMut(&D)) {
         if let RouterIndex::Topic(index) = &self.index {
-            index.route_levels(topic, budget, &mut |id| {
-                let binding = &self.bindings[id];
-                if budget.spend(1) && binding.filter_accepts(message, budget) {
-                    found(&binding.destination);
-                }
-            });
+            index.route_levels(topic, budget, &mut |id| self.report_if_accepted(id, message, budget, found));
+        }
+    }
+
+    #[inline(always)]
+    fn report_if_accepted(&self, id: BindingId, message: &Message, budget: &Budget, found: &mut impl FnMut(&D)) {
+        let binding = &self.bindings[id];
+        if budget.spend(1) && binding.filter_accepts(message, budget) {
+            found(&binding.destination);
         }
     }
 

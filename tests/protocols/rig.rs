@@ -46,10 +46,6 @@ impl Rig {
         if setting == "amqp_port" { self.broker.amqp_port() } else { self.broker.port_of(setting).expect("it is on") }
     }
 
-    pub async fn socket(&self, setting: &str) -> Result<RawSocket> {
-        RawSocket::connect(self.port(setting)).await
-    }
-
     /// A request to the HTTP API, as guest. `path` follows `/api/`, and a `body` of null is not sent.
     pub async fn api(&self, method: &str, path: &str, body: Value) -> Result<Value> {
         let url = format!("{}/api/{path}", self.broker.http_url());
@@ -66,7 +62,7 @@ pub trait Listening {
 
 impl Listening for Rig {
     async fn socket(&self, setting: &str) -> Result<RawSocket> {
-        Rig::socket(self, setting).await
+        RawSocket::connect(self.port(setting)).await
     }
 }
 

@@ -52,8 +52,10 @@ impl TopicPermissions {
         let user = fancy_regex::escape(&self.user);
         let vhost = fancy_regex::escape(&self.vhost);
         // Escaping has put a backslash before each brace of a value, so no value is taken for a variable.
-        let text = pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost);
-        let text = client_id.map_or(text.clone(), |id| text.replace(CLIENT_ID, &fancy_regex::escape(id)));
+        let mut text = pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost);
+        if let Some(id) = client_id {
+            text = text.replace(CLIENT_ID, &fancy_regex::escape(id));
+        }
         Pattern::new(&text).ok()
     }
 

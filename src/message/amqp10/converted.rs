@@ -7,6 +7,8 @@ pub const RESPONSE_TOPIC: &[u8] = b"x-reply-to-topic";
 pub const CORRELATION_DATA: &[u8] = b"x-correlation-id";
 /// The `type` of a message whose body is encoded sections.
 pub const ENCODED_BODY_TYPE: &[u8] = b"amqp-1.0";
+/// The header in which a message from AMQP 1.0 has an id that is binary or long.
+pub const MESSAGE_ID: &[u8] = b"x-message-id";
 /// All but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

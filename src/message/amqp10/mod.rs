@@ -20,7 +20,8 @@ mod types;
 mod writer;
 
 pub use converted::{
-    CORRELATION_DATA, ENCODED_BODY_TYPE, RESPONSE_TOPIC, exchange_address, queue_address, quote, uuid_of_urn,
+    CORRELATION_DATA, ENCODED_BODY_TYPE, MESSAGE_ID, RESPONSE_TOPIC, exchange_address, queue_address, quote,
+    uuid_of_urn,
 };
 pub use descriptor::Descriptor;
 pub use sections::{AmqpProperty, Sections};

@@ -60,8 +60,7 @@ impl Rule {
         let value = match &*self.by {
             "message-id" => match properties.get(Property::MessageId) {
                 Some(id) => Value::Text(id),
-                // An id of AMQP 1.0 that is binary or long.
-                None => properties.header(b"x-message-id")?,
+                None => properties.header(crate::message::amqp10::MESSAGE_ID)?,
             },
             header => properties.header(header)?,
         };

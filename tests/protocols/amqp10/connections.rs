@@ -1,6 +1,7 @@
 //! Logging in, opening, and what ends a connection or a session.
 
 use super::client::*;
+use crate::rig::Listening;
 
 #[tokio::test]
 async fn a_client_without_sasl_is_told_the_header_that_it_needs() -> TestResult {

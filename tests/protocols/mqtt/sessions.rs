@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::client::*;
-use crate::rig::Rig;
+use crate::rig::{Listening, Rig};
 use crate::support::TestResult;
 
 fn with_will(id: &str, flags: u8, delay: u32) -> Connect {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::rig::{RawSocket, Rig};
+use crate::rig::{Listening, RawSocket, Rig};
 use crate::support::TestResult;
 
 #[derive(Debug)]

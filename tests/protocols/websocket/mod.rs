@@ -6,7 +6,7 @@ mod tls;
 
 use client::{BINARY, CLOSE, PING, PONG, TEXT, WebClient, masked};
 
-use crate::rig::Rig;
+use crate::rig::{Listening, Rig};
 use crate::support::{TestResult, eventually};
 
 const PORT: &str = "web_stomp_port";

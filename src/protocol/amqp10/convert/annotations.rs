@@ -5,7 +5,7 @@
 
 use super::values::{ConvertedField, is_text, short_text, text_of, timestamp_of, write_field};
 use super::{FAILURES_HEADER, ORIGIN_HEADER, RELEASES_HEADER};
-use crate::message::amqp10::{AmqpMap, AmqpValue, AmqpWriter, CORRELATION_DATA, Sections};
+use crate::message::amqp10::{AmqpMap, AmqpValue, AmqpWriter, CORRELATION_DATA, MESSAGE_ID, Sections};
 use crate::message::{Array, FieldArray, FieldTable, Table, Value};
 use crate::sys::hash::HashMap;
 
@@ -14,7 +14,6 @@ pub(super) const DELIVER_AT: &[u8] = b"x-deliver-at";
 pub(super) const COPIES: &[u8] = b"x-cc";
 pub(super) const DEATHS: &[u8] = b"x-opt-deaths";
 pub(super) const DEATHS_HEADER: &[u8] = b"x-death";
-pub(super) const MESSAGE_ID: &[u8] = b"x-message-id";
 pub(super) const RECEIVED_TIME: &[u8] = b"x-opt-rabbitmq-received-time";
 const EXCHANGE: &[u8] = b"x-exchange";
 const ROUTING_KEY: &[u8] = b"x-routing-key";

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::ORIGIN_HEADER;
 use super::annotations::{
-    COPIES, DEATHS, DEATHS_HEADER, DELAY, DELIVER_AT, EntryFinder, MESSAGE_ID, RECEIVED_TIME, deaths_header,
-    header_value, is_annotation_name, is_header,
+    COPIES, DEATHS, DEATHS_HEADER, DELAY, DELIVER_AT, EntryFinder, RECEIVED_TIME, deaths_header, header_value,
+    is_annotation_name, is_header,
 };
 use super::body::SplitBody;
 use super::values::{ConvertedField, short_text, urn_of};
-use crate::message::amqp10::{AmqpProperty, AmqpValue, CORRELATION_DATA, ENCODED_BODY_TYPE, Sections};
+use crate::message::amqp10::{AmqpProperty, AmqpValue, CORRELATION_DATA, ENCODED_BODY_TYPE, MESSAGE_ID, Sections};
 use crate::message::{FieldTable, Mark, Message, NativeFormat, Parts, Properties, Property, Value};
 use crate::protocol::amqp10::address::{JmsDestination, MAX_NAME_LENGTH, QUEUES_PREFIX, unquote};
 use crate::protocol::amqp10::error::{AmqpError, ErrorCondition};
