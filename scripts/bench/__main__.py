@@ -8,13 +8,16 @@ import tempfile
 from pathlib import Path
 
 from brokers import Broker, Failed, Leveret, LeveretCluster, Other, Unavailable, greets
+from clients import CLIENTS
+from cores import CORES
+from everyday import EVERYDAY
 from protocols import PROTOCOLS
 from report import Cell, Row, chart, figure, table
 from scenarios import AMQP_SUITES
 from trial import Scenario, Trial
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
-SUITES = AMQP_SUITES | {"protocols": PROTOCOLS}
+SUITES = AMQP_SUITES | {"everyday": EVERYDAY, "clients": CLIENTS, "cores": CORES, "protocols": PROTOCOLS}
 CHOICES = SUITES | {scenario.name: [scenario] for suite in SUITES.values() for scenario in suite}
 
 
@@ -39,7 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--nodes", type=int, default=1, help="run Leveret as a cluster of this many nodes (1)")
     add("--cluster-port", type=int, metavar="PORT", help="the first of the nodes' ports for each other (any free ones)")
     add("--other", action="append", metavar="URL", help="the broker to compare with; repeat it for a cluster")
-    add("--other-via", action="append", default=[], metavar="URL", help="its amqp10://, mqtt:// or stomp:// URL")
+    add("--other-via", action="append", default=[], metavar="URL", help="its URL for amqps, amqp10, mqtt or stomp")
+    add("--other-ca", type=Path, metavar="FILE", help="the authority of its certificate")
     add("--other-name", default="Other", metavar="NAME")
     add("--other-pid", metavar="PID", help="its process id, or a command that prints it")
     add("--other-api", metavar="URL", help="its management API, over HTTP")
@@ -101,6 +105,7 @@ def other_broker(arguments: argparse.Namespace, log: Path) -> Other:
         arguments.other_name, arguments.other, arguments.other_pid, arguments.other_start, arguments.other_wipe, log
     )
     other.api, other.second_url = arguments.other_api, arguments.other_second
+    other.authority = arguments.other_ca
     other.via = arguments.other + arguments.other_via
     if not greets(other.urls[0]):
         sys.exit(f"{other.name} does not answer at its URL; start it first")

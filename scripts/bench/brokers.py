@@ -43,6 +43,11 @@ def greets(url: str) -> bool:
         return False
 
 
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
 def launch(command: list[str], url: str, log: Path) -> tuple[subprocess.Popen[bytes], float]:
     """Runs a command that starts a broker. Also returns the seconds until its first handshake."""
     with log.open("ab") as output:
@@ -88,6 +93,10 @@ class Broker(ABC):
     def second(self) -> AbstractContextManager["Broker"]:
         """Another broker of the same kind, for the far end of a link."""
         raise Unavailable("a cluster has no second broker")
+
+    def with_tls(self) -> tuple[str, Path]:
+        """Its amqps:// URL, and the authority of its certificate."""
+        raise Unavailable("a cluster is not measured with TLS")
 
     def manage(self, method: str, path: str, body: object = None) -> bytes:
         """Sends a request to the management API, and returns the answer."""
@@ -141,9 +150,7 @@ class Leveret(Broker):
 
     def restart(self) -> float:
         self.stop()
-        with ExitStack() as held:
-            sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
-            port, http_port, mqtt_port, stomp_port = (each.getsockname()[1] for each in sockets)
+        port, http_port, mqtt_port, stomp_port = free_ports(4)
         self.urls, self.api = [f"amqp://127.0.0.1:{port}"], f"http://127.0.0.1:{http_port}"
         ports = {"amqp10": port, "mqtt": mqtt_port, "stomp": stomp_port}
         self.via = [f"{scheme}://127.0.0.1:{number}" for scheme, number in ports.items()]
@@ -152,6 +159,21 @@ class Leveret(Broker):
         command += ["--mqtt-port", str(mqtt_port), "--stomp-port", str(stomp_port)]
         self.process, seconds = launch(command, self.urls[0], self.directory / "leveret.log")
         return seconds
+
+    def with_tls(self) -> tuple[str, Path]:
+        certificate, key, settings = (self.directory / name for name in ("tls.pem", "tls.key", "tls.toml"))
+        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -addext subjectAltName=IP:127.0.0.1"
+        make += " -addext basicConstraints=CA:FALSE"
+        subprocess.run([*make.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+        ports = dict(zip(("amqps_port", "https_port"), free_ports(2), strict=True))
+        lines = {"tls_certificate": str(certificate), "tls_key": str(key), **ports}
+        settings.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in lines.items()))
+        usual, self.flags = self.flags, [*self.flags, "--config", str(settings)]
+        try:
+            self.restart()
+        finally:
+            self.flags = usual
+        return f"amqps://127.0.0.1:{ports['amqps_port']}", certificate
 
     @contextmanager
     def second(self) -> Iterator[Broker]:
@@ -228,6 +250,12 @@ class Other(Broker):
     log: Path
     api: str | None = None
     second_url: str | None = None
+    authority: Path | None = None
+
+    def with_tls(self) -> tuple[str, Path]:
+        if self.authority is None:
+            raise Unavailable("needs --other-ca")
+        return self.url_of("amqps"), self.authority
 
     def second(self) -> AbstractContextManager[Broker]:
         if self.second_url is None:

@@ -41,7 +41,7 @@ class Trial:
     @contextmanager
     def holding(self, flags: str) -> Iterator[Result]:
         """Runs leveret-perf, and keeps its queues and idle connections for the length of the block."""
-        urls = [f"--url={url}" for url in self.urls or self.broker.urls if url.startswith("amqp:")]
+        urls = [f"--url={url}" for url in self.urls or self.broker.urls if url.startswith(("amqp:", "amqps:"))]
         command = [str(self.perf), "--quiet", "--hold", *urls, *shlex.split(flags)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:

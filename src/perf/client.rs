@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, interval_at, timeout};
 
 use super::address::BrokerUrl;
 use super::envelope::Stamp;
+use super::options::LoadOptions;
 use crate::message::{FieldTable, Value};
+use crate::net::{ClientStream, ClientTls, dial};
 use crate::protocol::amqp091::codec::frame::{self, ContentHeader, Frame, FrameKind};
 use crate::protocol::amqp091::codec::method::*;
 
@@ -39,7 +40,7 @@ pub enum LoadEvent<'a> {
 }
 
 pub struct LoadClient {
-    socket: TcpStream,
+    socket: Box<dyn ClientStream>,
     input: Vec<u8>,
     /// How much of `input` has been read and not yet handled.
     filled: usize,
@@ -55,11 +56,13 @@ pub struct LoadClient {
 }
 
 impl LoadClient {
-    /// `reply_timeout` is how long the broker may take over any reply.
-    pub async fn connect(address: &BrokerUrl, reply_timeout: Duration) -> Result<Self> {
+    /// `number` chooses among the brokers.
+    pub async fn connect(options: &LoadOptions, number: usize) -> Result<Self> {
+        let (address, reply_timeout) = (options.address(number), options.timeout);
+        let tls = address.has_tls.then(|| ClientTls { ca_file: options.ca.clone(), ..ClientTls::default() });
+        let dialled = timeout(reply_timeout, dial(&address.host, address.port, tls.as_ref())).await;
+        let socket = dialled.with_context(|| format!("cannot connect to {address}"))??.stream;
         let connect = async {
-            let socket = timeout(reply_timeout, TcpStream::connect(address.to_string())).await??;
-            socket.set_nodelay(true)?;
             let mut client = Self {
                 socket,
                 input: vec![0; READ_SIZES.0],
@@ -167,6 +170,8 @@ impl LoadClient {
                 self.output.drain(..written);
             }
         }
+        // TLS may have kept some of it back. If the socket is full, this task is woken to go on.
+        _ = Pin::new(&mut self.socket).poll_flush(context)?;
         Ok(())
     }
 

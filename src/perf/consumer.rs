@@ -27,8 +27,7 @@ impl LoadConsumer {
     /// Nothing is consumed until [`Self::run`], so that a backlog does not start to drain before the clock does.
     pub async fn connect(options: &LoadOptions, number: usize) -> Result<Self> {
         // Counting on from the producers puts a message's two ends on different nodes of a cluster.
-        let mut client =
-            LoadClient::connect(options.address(usize::from(options.producers) + number), options.timeout).await?;
+        let mut client = LoadClient::connect(options, usize::from(options.producers) + number).await?;
         if options.prefetch > 0 {
             client.call(Method::BasicQos(BasicQos { prefetch_count: options.prefetch, ..Default::default() })).await?;
         }

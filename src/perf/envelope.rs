@@ -77,8 +77,11 @@ impl Envelopes {
         // A byte of flags and the end of the frame follow the key.
         note_fields(&key, bytes.len() - 2);
 
-        // The headers are the first property. Before them are 12 bytes of content header, 2 of flags and 4 of length.
-        let headers_start = bytes.len() + frame::HEAD_SIZE + 12 + 2 + 4;
+        let texts: Vec<_> = options.property.iter().map(|each| (each.property, Some(each.text.as_bytes()))).collect();
+        let mut ahead = texts.clone();
+        ahead.retain(|(property, _)| (*property as u8) < Property::Headers as u8);
+        // Before the headers are 12 bytes of content header, the flags and earlier properties, and 4 bytes of length.
+        let headers_start = bytes.len() + frame::HEAD_SIZE + 12 + Properties::default().with(&ahead).len() + 4;
         let mut headers = FieldTable::new();
         let end_of = |headers: &FieldTable| headers_start + headers.view().as_bytes().len();
         for header in &options.header {
@@ -92,7 +95,7 @@ impl Envelopes {
             (delay.as_nanos() as Nanos, end_of(&headers) - 8)
         });
         let reply_queue = options.reply_queue(producer);
-        let properties = Properties::default().with(&[
+        let properties = Properties::trusted(&Properties::default().with(&texts)).with(&[
             (Property::Headers, Some(headers.view().as_bytes()).filter(|headers| !headers.is_empty())),
             (Property::DeliveryMode, options.persistent.then_some(&[2])),
             (Property::ReplyTo, options.request_reply.then_some(reply_queue.as_bytes())),

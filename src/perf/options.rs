@@ -1,6 +1,7 @@
 //! The command line, and what follows from it.
 
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::address::BrokerUrl;
 use super::envelope::Stamp;
 use super::minimal::OtherProtocol;
 use super::template::Template;
-use crate::message::{FieldTable, Value};
+use crate::message::{FieldTable, Property, Value};
 
 /// A load generator for any broker of AMQP 0-9-1, AMQP 1.0, MQTT 5 or STOMP 1.2.
 ///
@@ -27,11 +28,14 @@ pub struct LoadOptions {
     url: Vec<String>,
     #[arg(skip)]
     addresses: Vec<BrokerUrl>,
+    /// The authorities that an amqps:// broker's certificate has to come from [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
     /// Publish and consume through this amqp10://, mqtt:// or stomp:// URL; --url then only declares the queues
     #[arg(long, value_name = "URL")]
     #[arg(conflicts_with_all = [
         "routing_key", "header", "delay", "groups", "request_reply", "unacked", "consumer_arg", "exchange_type",
-        "exchange_arg", "bindings", "binding_key", "binding_arg", "queues",
+        "exchange_arg", "bindings", "binding_key", "binding_arg", "queues", "property", "redeclare",
     ])]
     via: Vec<String>,
     #[arg(skip)]
@@ -82,6 +86,12 @@ pub struct LoadOptions {
     /// A header of each message
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Publishing")]
     pub header: Vec<TableArgument>,
+    /// A text property of each message, such as message_id=7f3a
+    #[arg(long, value_name = "NAME=TEXT", help_heading = "Publishing")]
+    pub property: Vec<TextProperty>,
+    /// Declare the exchange, the queues and the bindings again before each publish
+    #[arg(long, conflicts_with_all = ["confirm", "request_reply"], help_heading = "Publishing")]
+    pub redeclare: bool,
     /// Schedule each message this far ahead; latency is then lateness
     #[arg(long, value_parser = parse_duration, help_heading = "Publishing")]
     pub delay: Option<Duration>,
@@ -150,6 +160,29 @@ pub enum Ack {
     Multiple,
 }
 
+#[derive(Clone)]
+pub struct TextProperty {
+    pub property: Property,
+    pub text: String,
+}
+
+impl FromStr for TextProperty {
+    type Err = anyhow::Error;
+
+    fn from_str(source: &str) -> Result<Self> {
+        use Property::*;
+        let (name, text) = source.split_once('=').context("expected NAME=TEXT")?;
+        let choices = Property::ALL.into_iter().filter(|(property, _)| {
+            matches!(property, ContentType | ContentEncoding | CorrelationId | Expiration | MessageId | Type | AppId)
+        });
+        let names = || choices.clone().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
+        let found = choices.clone().find(|(_, known)| known.eq_ignore_ascii_case(name));
+        let (property, _) = found.with_context(|| format!("the name must be one of {}", names()))?;
+        ensure!(text.len() <= 255, "a property holds at most 255 bytes");
+        Ok(Self { property, text: text.into() })
+    }
+}
+
 /// A field of a table. Its value is a boolean or an integer if it is written as one, and otherwise text.
 #[derive(Clone)]
 pub struct TableArgument {
@@ -187,7 +220,7 @@ impl LoadOptions {
     pub fn completed(mut self) -> Result<Self> {
         self.addresses = self.url.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
         self.other_addresses = self.via.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
-        ensure!(self.addresses.iter().all(|url| url.protocol.is_none()), "--url must begin with amqp://; try --via");
+        ensure!(self.addresses.iter().all(|url| url.protocol.is_none()), "--url must begin with amqp:// or amqps://; try --via");
         let is_of_one_kind =
             self.other_addresses.iter().all(|url| url.protocol.is_some() && url.protocol == self.protocol());
         ensure!(is_of_one_kind, "each --via must begin with the same one of amqp10://, mqtt:// and stomp://");

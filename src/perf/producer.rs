@@ -13,6 +13,7 @@ use super::client::{CHANNEL, LoadClient, LoadEvent};
 use super::envelope::{Envelopes, Nanos, now};
 use super::options::LoadOptions;
 use super::tally::LoadTally;
+use super::topology;
 use crate::protocol::amqp091::codec::method::*;
 
 pub struct LoadProducer {
@@ -34,7 +35,7 @@ struct PendingAnswers {
 
 impl LoadProducer {
     pub async fn connect(options: &LoadOptions, number: u16) -> Result<Self> {
-        let mut client = LoadClient::connect(options.address(number.into()), options.timeout).await?;
+        let mut client = LoadClient::connect(options, number.into()).await?;
         if options.confirm.is_some() {
             client.call(Method::ConfirmSelect(ConfirmSelect::default())).await?;
         }
@@ -73,6 +74,9 @@ impl LoadProducer {
                 }
                 continue;
             }
+            if options.redeclare {
+                topology::declare(&mut self.client, &options).await?;
+            }
             let time = now();
             awaited.expect(&options, count, time);
             tally.borrow_mut().counts.published += count;
@@ -97,7 +101,8 @@ impl PendingAnswers {
     fn room(&self, options: &LoadOptions) -> u64 {
         let by_confirms = options.confirm.map_or(u64::MAX, |window| window.get() - self.confirms);
         let by_replies = if options.request_reply { 1 - self.replies } else { u64::MAX };
-        if self.blocked { 0 } else { by_confirms.min(by_replies) }
+        let by_declares = if options.redeclare { 1 } else { u64::MAX };
+        if self.blocked { 0 } else { by_confirms.min(by_replies).min(by_declares) }
     }
 
     fn expect(&mut self, options: &LoadOptions, count: u64, time: Nanos) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::signal::ctrl_c;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
@@ -34,7 +34,7 @@ type Tasks = JoinSet<Result<()>>;
 pub async fn run(options: LoadOptions) -> Result<()> {
     let options = Rc::new(options);
     let client =
-        if options.has_queues() { Some(LoadClient::connect(options.address(0), options.timeout).await?) } else { None };
+        if options.has_queues() { Some(LoadClient::connect(&options, 0).await?) } else { None };
     let outcome = tokio::select! {
         outcome = measure(client, &options) => outcome,
         _ = ctrl_c() => Err(anyhow!("interrupted")),
@@ -53,7 +53,10 @@ async fn measure(client: Option<LoadClient>, options: &Rc<LoadOptions>) -> Resul
     let mut declare_rate = 0.0;
     if let Some(mut client) = client {
         let declaring = Instant::now();
-        topology::declare(&mut client, options).await?;
+        let leftover = topology::declare(&mut client, options).await?;
+        if let Some(queue) = leftover.filter(|_| options.producers > 0 && options.consumers > 0 && !options.ignore_others) {
+            bail!("the queue {queue:?} holds messages of an earlier run, which could not be told from new ones");
+        }
         declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();
         client.close().await?;
     }
@@ -61,7 +64,7 @@ async fn measure(client: Option<LoadClient>, options: &Rc<LoadOptions>) -> Resul
     let mut idle = Tasks::new();
     for number in 0..options.idle_connections {
         match options.protocol() {
-            None => idle.spawn_local(stay_idle(LoadClient::connect(options.address(number), options.timeout).await?)),
+            None => idle.spawn_local(stay_idle(LoadClient::connect(options, number).await?)),
             Some(protocol) => {
                 let client = OtherClient::connect(options, protocol, ClientPurpose::Idle, number).await?;
                 idle.spawn_local(client.log_in(options).await?.stay_idle())

@@ -1,13 +1,15 @@
 //! The queues, the exchange and the bindings of a run. Each request waits for its answer, as most clients do.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::client::{CHANNEL, LoadClient};
 use super::options::{LoadOptions, TableArgument};
 use super::other::OtherClient;
 use crate::protocol::amqp091::codec::method::*;
 
-pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<()> {
+/// Returns the name of a queue that holds messages, if one does.
+pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<Option<String>> {
+    let mut with_messages = None;
     let exchange = options.exchange();
     if let Some(kind) = &options.exchange_type {
         let arguments = TableArgument::table(&options.exchange_arg, 0);
@@ -27,14 +29,9 @@ pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<(
             Method::QueueDeclareOk(declared) => Some(declared.message_count),
             _ => None,
         };
-        ensure!(
-            client.reply(backlog).await? == 0
-                || options.producers == 0
-                || options.consumers == 0
-                || options.ignore_others,
-            "the queue {:?} holds messages of an earlier run, which could not be told from new ones",
-            String::from_utf8_lossy(queue)
-        );
+        if client.reply(backlog).await? > 0 {
+            with_messages.get_or_insert_with(|| String::from_utf8_lossy(queue).into_owned());
+        }
         for binding in (number..options.bindings()).step_by(options.queues() as usize) {
             let routing_key = &keys.render(binding);
             let arguments = TableArgument::table(&options.binding_arg, binding);
@@ -42,7 +39,7 @@ pub async fn declare(client: &mut LoadClient, options: &LoadOptions) -> Result<(
             client.call(Method::QueueBind(bind)).await?;
         }
     }
-    Ok(())
+    Ok(with_messages)
 }
 
 pub async fn delete(options: &LoadOptions) -> Result<()> {
@@ -53,7 +50,7 @@ pub async fn delete(options: &LoadOptions) -> Result<()> {
         }
         return Ok(());
     }
-    let mut client = LoadClient::connect(options.address(0), options.timeout).await?;
+    let mut client = LoadClient::connect(options, 0).await?;
     if options.exchange_type.is_some() {
         let delete = ExchangeDelete { exchange: options.exchange(), ..Default::default() };
         client.call(Method::ExchangeDelete(delete)).await?;
