@@ -24,6 +24,21 @@ impl RangeSet {
         (!self.is_empty()).then_some(self.first.start)
     }
 
+    /// The lowest members, as far as they follow each other.
+    #[inline]
+    pub fn first_range(&self) -> &Range<Seq> {
+        &self.first
+    }
+
+    /// Removes `count` members from the start of [`Self::first_range`].
+    #[inline]
+    pub fn remove_first(&mut self, count: u64) {
+        self.first.start += count;
+        if self.first.is_empty() {
+            self.first = self.rest.pop_first().map_or(Seq::FIRST..Seq::FIRST, |(start, end)| start..end);
+        }
+    }
+
     /// The lowest member that is at least `from`.
     #[inline]
     pub fn first_from(&self, from: Seq) -> Option<Seq> {
@@ -47,8 +62,16 @@ impl RangeSet {
     }
 
     /// Adds a range that has no member in the set.
-    #[inline]
-    pub fn insert(&mut self, mut range: Range<Seq>) {
+    #[inline(always)]
+    pub fn insert(&mut self, range: Range<Seq>) {
+        if self.first.end == range.start && self.rest.is_empty() && !range.is_empty() {
+            self.first.end = range.end;
+        } else {
+            self.insert_anywhere(range);
+        }
+    }
+
+    fn insert_anywhere(&mut self, mut range: Range<Seq>) {
         if range.is_empty() {
             return;
         }
@@ -78,8 +101,8 @@ impl RangeSet {
     /// Returns whether it was a member.
     #[inline]
     pub fn remove(&mut self, number: Seq) -> bool {
-        if number == self.first.start && number + 1 < self.first.end {
-            self.first.start += 1;
+        if self.first() == Some(number) {
+            self.remove_first(1);
             return true;
         }
         self.remove_range(number..number + 1) > 0

@@ -116,18 +116,28 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
         let (_, value) = entries.pop_front()?;
         self.len -= 1;
         if entries.is_empty() {
-            self.chunks.remove(number);
-            if self.chunks.len() < self.chunks.capacity() / 8 {
-                self.chunks.shrink_to((self.chunks.len() * 2).max(4));
-            }
+            self.remove_chunk(number);
         }
         Some(value)
     }
 
-    #[inline]
+    #[inline(never)]
+    fn remove_chunk(&mut self, number: usize) {
+        self.chunks.remove(number);
+        if self.chunks.len() < self.chunks.capacity() / 8 {
+            self.chunks.shrink_to((self.chunks.len() * 2).max(4));
+        }
+    }
+
+    #[inline(always)]
     pub fn pop_first_if(&mut self, wanted: impl FnOnce(K, &T) -> bool) -> Option<(K, T)> {
-        let (key, _) = self.first().filter(|(key, value)| wanted(*key, value))?;
-        Some((key, self.remove(key)?))
+        let entries = &mut self.chunks.front_mut()?.entries;
+        let first = entries.pop_front_if(|(key, value)| wanted(*key, value))?;
+        self.len -= 1;
+        if entries.is_empty() {
+            self.remove_chunk(0);
+        }
+        Some(first)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {

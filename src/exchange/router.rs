@@ -30,6 +30,8 @@ pub struct Router<D> {
     pub(super) index: RouterIndex<D>,
     /// Where [`Self::any_destination`] looks first.
     search_from: BindingId,
+    /// How many bindings have a filter.
+    filtered: usize,
     /// Rises with every binding that is added or removed.
     pub version: u64,
 }
@@ -72,6 +74,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             by_destination: HashMap::default(),
             index,
             search_from: 0,
+            filtered: 0,
             version: 0,
         })
     }
@@ -117,10 +120,15 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
             RouterIndex::ModulusHash(index) => index.insert(&binding, id),
         }
         self.by_destination.entry(binding.destination.clone()).or_default().insert(id);
+        self.filtered += usize::from(binding.filter.is_some());
         self.bindings.insert(binding);
         let hash = |id: &BindingId| self.hasher.hash_one(self.bindings[*id].identity());
         self.by_identity.insert_unique(hash(&id), id, hash);
         Ok(true)
+    }
+
+    pub fn has_binding(&self, key: &[u8], arguments: Table<'_>, destination: &D) -> bool {
+        self.find((key, &arguments.sorted(), destination)).is_some()
     }
 
     /// Whether there was such a binding.
@@ -158,6 +166,7 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
     fn remove(&mut self, id: BindingId) -> RouterBinding<D> {
         self.version += 1;
         let binding = self.bindings.remove(id);
+        self.filtered -= usize::from(binding.filter.is_some());
         if let Ok(entry) = self.by_identity.find_entry(self.hasher.hash_one(binding.identity()), |other| *other == id) {
             entry.remove();
         }
@@ -195,6 +204,12 @@ impl<D: Clone + Eq + Hash + Ord> Router<D> {
 
     pub fn bindings_to<'a>(&'a self, destination: &D) -> impl Iterator<Item = &'a RouterBinding<D>> + use<'a, D> {
         self.by_destination.get(destination).into_iter().flat_map(BindingSet::iter).map(|id| &self.bindings[id])
+    }
+
+    /// Whether two messages with the same routing key always match the same bindings.
+    pub fn goes_by_key_alone(&self) -> bool {
+        self.filtered == 0
+            && matches!(self.index, RouterIndex::Direct(_) | RouterIndex::Fanout(_) | RouterIndex::Topic(_))
     }
 
     /// Whether the routing key makes a difference.

@@ -115,7 +115,25 @@ pub struct Parts<'a> {
 impl Message {
     /// `exchange` and `routing_key` are cut to the 255 bytes that AMQP gives them.
     pub fn new(exchange: &[u8], routing_key: &[u8], properties: Properties<'_>, body: &[u8]) -> Self {
-        Self::build(Parts { exchange, routing_key, properties, body }, 0, Lineage::new(), &[])
+        Self::of(Parts { exchange, routing_key, properties, body })
+    }
+
+    #[inline(always)]
+    pub fn of(Parts { exchange, routing_key, properties, body }: Parts<'_>) -> Self {
+        let (exchange, key) = (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
+        let properties = properties.as_bytes();
+        let lengths = (exchange.len() as u64) << 56 | (key.len() as u64) << 48 | (properties.len() as u64) << 16;
+        let head = u128::from(lengths | u64::from(HAS_LINEAGE) << 8) << 64 | u128::from(Lineage::new().to_bits()) << 8;
+        let size = exchange.len() + key.len() + properties.len() + body.len();
+        let mut bytes = Vec::with_capacity(HEAD_SIZE + LINEAGE_SIZE + size);
+        bytes.extend_from_slice(&head.to_be_bytes()[..HEAD_SIZE + LINEAGE_SIZE]);
+        if !exchange.is_empty() {
+            bytes.extend_from_slice(exchange);
+        }
+        bytes.extend_from_slice(key);
+        bytes.extend_from_slice(properties);
+        bytes.extend_from_slice(body);
+        Self(bytes.into_boxed_slice().into())
     }
 
     /// A message with a native section, which is `pieces` joined.
@@ -241,6 +259,12 @@ impl Message {
     #[inline]
     pub fn has(&self, mark: Mark) -> bool {
         self.0[MARKS] & mark as u8 != 0
+    }
+
+    /// Whether it has neither a [`Mark`] nor a native section.
+    #[inline]
+    pub fn is_unmarked(&self) -> bool {
+        self.0[MARKS] & !HAS_LINEAGE == 0
     }
 
     #[must_use]

@@ -96,15 +96,23 @@ impl<'a> Properties<'a> {
     /// Checks properties that a client sent.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        Self::parse_and(bytes, |_| {})
+    }
+
+    /// As [`Self::parse`], and shows `see_header` the name of each header.
+    #[inline(always)]
+    pub fn parse_and(bytes: &'a [u8], mut see_header: impl FnMut(&[u8])) -> Result<Self, Malformed> {
         let mut reader = Reader::new(bytes);
         let flags = reader.u16()?;
-        if flags & 0b11 != 0 {
+        if flags == Property::DeliveryMode.flag() && bytes.len() == 3 {
+            return Ok(Self(bytes));
+        } else if flags & 0b11 != 0 {
             return Err(Malformed::PropertyFlags);
         }
         for property in present(flags) {
             let value = property.read(&mut reader)?;
             if property == Property::Headers {
-                Table::parse(value)?;
+                Table::parse_and(value, &mut see_header)?;
             }
         }
         reader.finish()?;
@@ -159,7 +167,11 @@ impl<'a> Properties<'a> {
 
     #[inline]
     pub fn is_persistent(self) -> bool {
-        self.get(Property::DeliveryMode) == Some(&[2])
+        match *self.0 {
+            // The mode comes first unless one of the three properties before it is present.
+            [0x10..0x20, _, mode, ..] => mode == 2,
+            _ => self.get(Property::DeliveryMode) == Some(&[2]),
+        }
     }
 
     #[inline]

@@ -40,7 +40,7 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Reads one value, without looking inside a table or an array.
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         Ok(match reader.u8()? {
             b't' => Self::Bool(reader.u8()? != 0),
@@ -221,13 +221,23 @@ fn check(bytes: &[u8], named: bool, depth: usize) -> Result<(), Malformed> {
         if named {
             reader.short()?;
         }
-        match Value::read(&mut reader)? {
-            Value::Table(table) => check(table.0, true, depth + 1)?,
-            Value::Array(array) => check(array.0, false, depth + 1)?,
-            _ => {}
-        }
+        check_value(&mut reader, depth)?;
     }
     Ok(())
+}
+
+#[inline(always)]
+fn check_value(reader: &mut Reader<'_>, depth: usize) -> Result<(), Malformed> {
+    // Most values are text, and this spares them a jump that the processor cannot foresee.
+    if let [b'S', ..] = reader.rest() {
+        reader.u8()?;
+        return reader.long().map(drop);
+    }
+    match Value::read(reader)? {
+        Value::Table(table) => check(table.0, true, depth + 1),
+        Value::Array(array) => check(array.0, false, depth + 1),
+        _ => Ok(()),
+    }
 }
 
 /// A field table, read in place.
@@ -237,7 +247,18 @@ pub struct Table<'a>(pub(super) &'a [u8]);
 impl<'a> Table<'a> {
     /// Checks the fields of a table, given without its length.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        check(bytes, true, 1).map(|()| Self(bytes))
+        Self::parse_and(bytes, |_| {})
+    }
+
+    /// As [`Self::parse`], and shows `see_name` the name of each field.
+    #[inline]
+    pub fn parse_and(bytes: &'a [u8], mut see_name: impl FnMut(&[u8])) -> Result<Self, Malformed> {
+        let mut reader = Reader::new(bytes);
+        while !reader.rest().is_empty() {
+            see_name(reader.short()?);
+            check_value(&mut reader, 1)?;
+        }
+        Ok(Self(bytes))
     }
 
     pub fn as_bytes(self) -> &'a [u8] {

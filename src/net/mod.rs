@@ -31,7 +31,7 @@ pub use listener::{
 };
 pub use outbox::Outbox;
 pub use protocol::Protocol;
-pub use socket::{drop_read_buffer, serve};
+pub use socket::{drop_socket_buffers, serve};
 pub use tls::Tls;
 #[cfg(feature = "ctl")]
 pub use tls::client::connector;

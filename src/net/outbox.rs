@@ -1,10 +1,22 @@
 //! The bytes on their way to one client. Large bodies are queued by reference, and an empty
 //! outbox holds no memory.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
+
+/// A thread keeps one buffer of such a size, which is then still in the processor's cache for the next outbox.
+const SPARE_SIZES: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 20;
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+pub(super) fn drop_spare() {
+    SPARE.take();
+}
 
 #[derive(Debug, Default)]
 pub struct Outbox {
@@ -20,6 +32,17 @@ impl Outbox {
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.buffer
+    }
+
+    /// Makes room in the buffer for `bytes` more.
+    pub fn reserve(&mut self, bytes: usize) {
+        if self.buffer.capacity() == 0 {
+            self.buffer = SPARE.take();
+            if self.buffer.capacity() < bytes {
+                self.buffer = Vec::with_capacity(bytes);
+            }
+        }
+        self.buffer.reserve(bytes);
     }
 
     #[inline]
@@ -63,10 +86,8 @@ impl Outbox {
 
     /// Moves the buffer to the end of the parts.
     fn seal(&mut self) {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        if buffer.len() < buffer.capacity() / 4 {
-            buffer.shrink_to_fit();
-        }
+        self.shrink();
+        let buffer = std::mem::take(&mut self.buffer);
         self.push(buffer.into());
     }
 
@@ -81,10 +102,21 @@ impl Outbox {
         used
     }
 
+    /// For an outbox whose socket is full. It lets go of a buffer that is far larger than what it holds.
+    pub fn shrink(&mut self) {
+        if self.buffer.len() < self.buffer.capacity() / 4 {
+            self.buffer.shrink_to_fit();
+        }
+    }
+
     /// Drops the first `written` bytes.
     pub fn advance(&mut self, mut written: usize) {
         if written == self.len() {
-            *self = Self::default();
+            let mut buffer = std::mem::take(self).buffer;
+            if SPARE_SIZES.contains(&buffer.capacity()) {
+                buffer.clear();
+                SPARE.set(std::cmp::max_by_key(SPARE.take(), buffer, Vec::capacity));
+            }
             return;
         }
         if written > self.parts_size {

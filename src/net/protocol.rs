@@ -13,6 +13,10 @@ use crate::sys::clock::Instant;
 pub trait Protocol {
     fn begin_round(&mut self, now: Instant);
     fn wants_input(&self) -> bool;
+    /// How much input it would like at once. It may be given more or less.
+    fn batch_size(&self) -> usize {
+        0
+    }
     /// Handles the start of `bytes`, and returns how many it used. The rest is offered again.
     fn input(&mut self, bytes: &[u8], now: Instant) -> usize;
     /// Whether the last input left bytes that can be handled without reading more. Asking clears the answer.

@@ -10,11 +10,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Protocol;
 use crate::sys::clock::{Instant, Sleep};
 
 const READ_SIZE: usize = 256 * 1024;
+/// A protocol can ask for up to this much at once. Only a few connections at a time get more than [`READ_SIZE`].
+const LONG_READ_SIZE: usize = 2 << 20;
+static LONG_READS: Semaphore = Semaphore::const_new(8);
 /// A smaller unused end of the input is kept until the rest arrives.
 const LONG_PARTIAL: usize = 16 * 1024;
 /// After moving this much, a connection lets the others have the thread.
@@ -28,8 +32,9 @@ thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Frees the buffer that this thread's connections read into. The next read makes another.
-pub fn drop_read_buffer() {
+/// Frees the buffers that this thread's connections read into and write from. The next to need one makes another.
+pub fn drop_socket_buffers() {
+    super::outbox::drop_spare();
     READ_BUFFER.take();
 }
 
@@ -43,6 +48,8 @@ struct Socket<S, P> {
     connection: P,
     /// Input that has been read and not yet handled.
     leftover: Vec<u8>,
+    /// Held until all the input of a long read has been handled.
+    long_read: Option<SemaphorePermit<'static>>,
     /// The stream has been written to since it was last flushed.
     unflushed: bool,
     /// The stream has failed, and is no longer used.
@@ -65,7 +72,8 @@ pub(super) async fn serve_until_lost<S: AsyncRead + AsyncWrite + Unpin, P: Proto
 ) -> Option<P> {
     let connection = begin(Instant::now());
     let timer = crate::sys::clock::sleep_until(Instant::now());
-    let mut socket = Socket { stream, connection, leftover: Vec::new(), unflushed: false, is_lost: false, timer };
+    let mut socket =
+        Socket { stream, connection, leftover: Vec::new(), long_read: None, unflushed: false, is_lost: false, timer };
     for turn in 0.. {
         match poll_fn(|context| socket.poll(context)).await {
             Ok(Pause::Yield) => take_turns(turn).await,
@@ -137,14 +145,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
             self.leftover = self.leftover.split_off(used);
             return Ok(used.max(1));
         }
+        let wanted = self.connection.batch_size().min(LONG_READ_SIZE);
+        self.long_read = None;
+        let permit = if wanted > READ_SIZE { LONG_READS.try_acquire().ok() } else { None };
+        let size = if permit.is_some() { wanted } else { READ_SIZE };
         READ_BUFFER.with_borrow_mut(|buffer| {
-            if buffer.len() <= kept + READ_SIZE {
-                *buffer = vec![0; kept + 2 * READ_SIZE];
+            if buffer.len() <= kept + size {
+                *buffer = vec![0; kept + size.next_power_of_two() + LONG_PARTIAL];
             }
-            let mut space = ReadBuf::new(&mut buffer[kept..kept + READ_SIZE]);
+            let mut space = ReadBuf::new(&mut buffer[kept..kept + size]);
             if Pin::new(&mut self.stream).poll_read(context, &mut space)?.is_pending() {
                 return Ok(0);
             }
+            self.long_read = permit.filter(|_| space.filled().len() > READ_SIZE);
             let read = space.filled().len();
             if read == 0 {
                 return if self.connection.end_input() { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
@@ -177,7 +190,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
                 count => Pin::new(&mut self.stream).poll_write_vectored(context, &slices[..count]),
             };
             match written? {
-                Poll::Pending => break,
+                Poll::Pending => {
+                    outbox.shrink();
+                    break;
+                }
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Poll::Ready(written) => {
                     outbox.advance(written);

@@ -220,7 +220,10 @@ impl LoadOptions {
     pub fn completed(mut self) -> Result<Self> {
         self.addresses = self.url.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
         self.other_addresses = self.via.iter().map(|url| BrokerUrl::parse(url)).collect::<Result<_>>()?;
-        ensure!(self.addresses.iter().all(|url| url.protocol.is_none()), "--url must begin with amqp:// or amqps://; try --via");
+        ensure!(
+            self.addresses.iter().all(|url| url.protocol.is_none()),
+            "--url must begin with amqp:// or amqps://; try --via"
+        );
         let is_of_one_kind =
             self.other_addresses.iter().all(|url| url.protocol.is_some() && url.protocol == self.protocol());
         ensure!(is_of_one_kind, "each --via must begin with the same one of amqp10://, mqtt:// and stomp://");

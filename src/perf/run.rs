@@ -33,8 +33,7 @@ type Tasks = JoinSet<Result<()>>;
 
 pub async fn run(options: LoadOptions) -> Result<()> {
     let options = Rc::new(options);
-    let client =
-        if options.has_queues() { Some(LoadClient::connect(&options, 0).await?) } else { None };
+    let client = if options.has_queues() { Some(LoadClient::connect(&options, 0).await?) } else { None };
     let outcome = tokio::select! {
         outcome = measure(client, &options) => outcome,
         _ = ctrl_c() => Err(anyhow!("interrupted")),
@@ -54,7 +53,9 @@ async fn measure(client: Option<LoadClient>, options: &Rc<LoadOptions>) -> Resul
     if let Some(mut client) = client {
         let declaring = Instant::now();
         let leftover = topology::declare(&mut client, options).await?;
-        if let Some(queue) = leftover.filter(|_| options.producers > 0 && options.consumers > 0 && !options.ignore_others) {
+        if let Some(queue) =
+            leftover.filter(|_| options.producers > 0 && options.consumers > 0 && !options.ignore_others)
+        {
             bail!("the queue {queue:?} holds messages of an earlier run, which could not be told from new ones");
         }
         declare_rate = options.queues() as f64 / declaring.elapsed().as_secs_f64();

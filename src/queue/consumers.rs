@@ -62,7 +62,17 @@ impl Consumer {
         (prefetch == 0 || self.unacked < prefetch.into()) && granted.used < granted.limit
     }
 
+    #[inline(always)]
+    pub(super) fn note_deliveries(&mut self, count: u32, now: Timestamp) {
+        if self.unacked == 0 {
+            self.holding_since = now;
+        }
+        self.unacked += if self.subscription.ack_mode.is_no_ack() { 0 } else { count };
+        self.subscription.granted.used += u64::from(count);
+    }
+
     /// How many more messages it has room for. With a filter or a channel-wide limit, it may take fewer.
+    #[inline]
     pub(super) fn credit(&self) -> u64 {
         let Subscription { prefetch, ack_mode, window, granted, .. } = &self.subscription;
         let room = match prefetch {
@@ -74,6 +84,7 @@ impl Consumer {
     }
 
     /// Whether it takes that many whatever they are, and whatever other consumers do.
+    #[inline]
     pub(super) fn is_sure_to_take(&self) -> bool {
         self.scan.is_none() && self.subscription.window.limit() == 0
     }
@@ -147,6 +158,17 @@ impl Consumers {
             self.scanning.insert(key);
         }
         key
+    }
+
+    /// Sends the first consumer of a rotation to its end after a delivery, or out of it.
+    #[inline(always)]
+    pub fn end_visit(&mut self, rotation: usize, has_credit: bool) {
+        let keys = &mut self.rotations[rotation].keys;
+        if !has_credit {
+            self.leave_rotation(rotation);
+        } else if let Some(key) = keys.pop_front() {
+            keys.push_back(key);
+        }
     }
 
     /// Takes the first consumer of a rotation out of it.
@@ -402,6 +424,7 @@ impl Queue {
             turn.mail_for(mailbox, &mut 0).notices.push((*address, Notice::Cancelled));
         }
         turn.post_mail();
+        turn.notify_receivers();
         self.wake_waiters();
     }
 }

@@ -54,6 +54,8 @@ impl Queue {
         let mut passed = Vec::new();
         let deliveries_before = *deliveries;
         let mut is_cut_short = false;
+        // After one message that needed more than a run gives, the next is likely to as well.
+        let mut may_run = true;
         while self.ready.count > 0
             && !is_cut_short
             && self.allowance() > 0
@@ -72,8 +74,15 @@ impl Queue {
             let next = if is_scanning { self.next_scanned(key, turn) } else { self.next_head(turn) };
             match next {
                 NextMessage::Found(index, seq) => {
-                    self.deliver(rotation, key, index, seq, turn);
-                    *deliveries += 1;
+                    let mut count = 0;
+                    if may_run && !is_scanning && self.serves_in_runs(index) {
+                        count = self.deliver_run(rotation, index, seq, MAX_DELIVERIES - *deliveries, turn);
+                    }
+                    if count == 0 {
+                        may_run &= is_scanning;
+                        self.deliver(rotation, key, index, seq, turn);
+                    }
+                    *deliveries += count.max(1);
                     is_cut_short = *deliveries >= MAX_DELIVERIES || (is_scanning && turn.is_spent());
                 }
                 _ if self.consumers.scanning.is_empty() => return false,
@@ -134,19 +143,11 @@ impl Queue {
         if let Some(scan) = &mut consumer.scan {
             scan.cursor(lease.priority).pass(seq);
         }
-        if consumer.unacked == 0 {
-            consumer.holding_since = turn.now;
-        }
-        consumer.unacked += u32::from(!no_ack);
-        consumer.subscription.granted.used += 1;
+        consumer.note_deliveries(1, turn.now);
         turn.mail_for(&consumer.subscription.mailbox, &mut consumer.mail_hint)
             .deliver(consumer.subscription.address, lease);
-        let keys = &mut self.consumers.rotations[rotation].keys;
-        if !consumer.has_credit() {
-            self.consumers.leave_rotation(rotation);
-        } else if keys.len() > 1 {
-            keys.rotate_left(1);
-        }
+        let has_credit = consumer.has_credit();
+        self.consumers.end_visit(rotation, has_credit);
     }
 
     /// Takes the next message for a client that asks for a single one, as `basic.get` does.

@@ -92,7 +92,22 @@ impl Queue {
         !self.may_refuse() || self.has_room(messages.len() as u64, bytes(), refusal, turn)
     }
 
+    /// Whether it takes every message that is admitted in the ordinary way, and shows it at once.
     #[inline]
+    pub fn takes_all(&self) -> bool {
+        self.settings.dedup.is_none() && !self.may_refuse() && self.settings.kind != QueueType::Stream
+    }
+
+    /// What [`Self::enqueue`] comes to in a queue that [takes all](Self::takes_all). Returns whether it is journaled.
+    #[inline(always)]
+    pub fn enqueue_ordinary(&mut self, message: Message, size: u32, turn: &mut Turn) -> bool {
+        let persistent = self.is_persistent(&message);
+        turn.stored_first_transient |= self.is_first_stored_transient(&message);
+        self.append(CachedMessage { message, arrival: 0, size, returns: 0, persistent, spilled: false }, turn);
+        self.counters.published += 1;
+        persistent
+    }
+
     pub fn enqueue(&mut self, message: Message, admission: Admission, turn: &mut Turn) -> Admitted {
         let size = message.body().len() as u32;
         let key_and_is_seen = if self.settings.dedup.is_some() { self.dedup_key(&message, turn) } else { None };

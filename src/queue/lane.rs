@@ -195,9 +195,14 @@ impl Lane {
         !self.just_shown.is_empty()
     }
 
+    #[inline]
+    pub fn first_hidden(&self) -> Option<Seq> {
+        self.fences.front().map(|&(hidden, _)| hidden)
+    }
+
     /// How many places are hidden.
     pub fn hidden_count(&self) -> u64 {
-        self.fences.front().map_or(0, |&(hidden, _)| self.end - hidden)
+        self.first_hidden().map_or(0, |hidden| self.end - hidden)
     }
 
     pub fn awaited_ticket(&self) -> Option<Ticket> {
@@ -206,6 +211,6 @@ impl Lane {
 
     #[inline]
     pub fn is_visible(&self, seq: Seq) -> bool {
-        self.fences.front().is_none_or(|&(hidden, _)| seq < hidden)
+        self.first_hidden().is_none_or(|hidden| seq < hidden)
     }
 }

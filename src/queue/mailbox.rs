@@ -60,7 +60,16 @@ impl Mail {
         self.deliveries.push(Delivery { to, lease });
     }
 
+    /// Makes room for `count` more deliveries, or as many as can fit in `bytes`.
+    #[inline(always)]
+    pub(super) fn expect(&mut self, count: usize, bytes: usize) {
+        if count > 1 {
+            self.deliveries.reserve(count.min(bytes.saturating_sub(self.bytes) / size_of::<Delivery>()));
+        }
+    }
+
     /// About how many bytes it takes to write out.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -78,6 +87,7 @@ pub struct Mailbox {
     /// counts the reviews that it has been asked for.
     holds: AtomicUsize,
     notified: AtomicBool,
+    is_paced: AtomicBool,
     waker: AtomicWaker,
 }
 
@@ -85,7 +95,13 @@ impl Mailbox {
     /// Whether more may be added to `pending`, which is about to be posted here.
     #[inline]
     pub fn has_room(&self, pending: &Mail) -> bool {
-        self.bytes.load(Relaxed) + pending.bytes < FULL_BYTES && self.holds.load(Relaxed) == 0
+        pending.bytes < self.room()
+    }
+
+    /// How many more bytes make it full.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        if self.holds.load(Relaxed) == 0 { FULL_BYTES.saturating_sub(self.bytes.load(Relaxed)) } else { 0 }
     }
 
     /// About how many bytes wait in it.
@@ -122,24 +138,35 @@ impl Mailbox {
     }
 
     pub fn post(&self, mut more: Mail) {
-        if more.is_empty() {
-            return;
+        if !more.is_empty() {
+            self.add(&mut more);
+            self.notify();
         }
+    }
+
+    /// Moves the deliveries and notices out of `more`, without notifying anyone.
+    pub(super) fn add(&self, more: &mut Mail) {
         let mut mail = self.mail.lock();
         if mail.is_empty() {
-            more.bytes += mail.bytes;
-            more.watermark_ticket = more.watermark_ticket.max(mail.watermark_ticket);
-            *mail = more;
+            std::mem::swap(&mut mail.deliveries, &mut more.deliveries);
+            mail.shows_uncommitted = false;
         } else {
             mail.deliveries.append(&mut more.deliveries);
-            mail.notices.append(&mut more.notices);
-            mail.watermark_ticket = mail.watermark_ticket.max(more.watermark_ticket);
-            mail.shows_uncommitted |= more.shows_uncommitted;
-            mail.bytes += more.bytes;
         }
+        mail.notices.append(&mut more.notices);
+        mail.watermark_ticket = mail.watermark_ticket.max(more.watermark_ticket);
+        mail.shows_uncommitted |= more.shows_uncommitted;
+        mail.bytes += more.bytes;
         self.bytes.store(mail.bytes, Relaxed);
-        drop(mail);
-        self.notify();
+    }
+
+    /// Says whether its connection has paused its publishing until a queue's consumers catch up.
+    pub fn set_paced(&self, is_paced: bool) {
+        self.is_paced.store(is_paced, SeqCst);
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.is_paced.load(SeqCst)
     }
 
     /// Treats the next mail as if its watermark were in that commit.

@@ -36,6 +36,7 @@ mod reception;
 mod regroup;
 pub mod reject_reason;
 pub mod retry;
+mod run;
 mod scan;
 mod settings;
 mod settle;
@@ -350,6 +351,7 @@ impl Queue {
             self.move_watermarks(turn);
         }
         self.page(turn);
+        self.end_pacing(turn);
         if turn.is_spent() {
             self.due_by(Deadline::at(turn.now));
         }
@@ -404,8 +406,16 @@ impl Queue {
     }
 
     /// The index of a priority's lane, which is created if need be.
-    #[inline]
+    #[inline(always)]
     fn lane_for(&mut self, priority: u8) -> usize {
+        if self.lanes.first().is_some_and(|lane| lane.priority() == priority) {
+            0
+        } else {
+            self.find_or_add_lane(priority)
+        }
+    }
+
+    fn find_or_add_lane(&mut self, priority: u8) -> usize {
         self.lane_index(priority).unwrap_or_else(|index| {
             self.lanes.reserve_exact(1);
             self.lanes.insert(index, Lane::new(LaneId { owner: self.id, lane: priority.into() }));

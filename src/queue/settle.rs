@@ -60,6 +60,12 @@ impl Queue {
             if !lease.detached {
                 self.paging.leased -= weight(&lease.message);
             }
+            if outcome == Settlement::Ack {
+                // As in `conclude`, without moving the lease there.
+                self.unacked.subtract(lease.size);
+                self.retire(&lease, turn);
+                continue;
+            }
             if has_failed {
                 self.replace_reason(&mut lease, outcome, reason, turn);
             }
@@ -187,13 +193,7 @@ impl Queue {
     #[inline(always)]
     pub(super) fn erase(&mut self, lease: &Lease, turn: &mut Turn) {
         self.forget_reason(lease.place(), turn);
-        let lane = self.lane_id(lease.priority);
-        if lease.persistent {
-            turn.journal.settle(lane, lease.seq..lease.seq + 1);
-        }
-        if lease.spilled {
-            turn.scratch.settle(lane, lease.seq..lease.seq + 1);
-        }
+        turn.settle(self.lane_id(lease.priority), lease.seq, lease.persistent, lease.spilled);
     }
 
     /// Removes a message that is neither ready nor leased from memory and from the store.

@@ -80,8 +80,12 @@ impl Queue {
 
     #[inline(always)]
     pub(super) fn has_expired(&self, entry: &CachedMessage, turn: &Turn) -> bool {
-        let has_had_ttl = self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty();
-        (has_had_ttl || entry.message.expiration().is_some()) && self.is_past_deadline(entry, turn)
+        (self.has_had_ttl() || entry.message.expiration().is_some()) && self.is_past_deadline(entry, turn)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_had_ttl(&self) -> bool {
+        self.settings.message_ttl.is_some() || !self.earlier_ttls.is_empty()
     }
 
     fn is_past_deadline(&self, entry: &CachedMessage, turn: &Turn) -> bool {

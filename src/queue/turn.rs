@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::dedup::KeyCache;
 use super::reject_reason::ReasonRecord;
 use super::retry::Retry;
-use super::{CountedDeliveries, Dropped, Mail, Mailbox, StoredWatermark};
+use super::{CountedDeliveries, Delivery, Dropped, Mail, Mailbox, StoredWatermark};
 use crate::budget;
 use crate::ids::{Seq, Ticket};
 use crate::store::{Damage, LaneId, Ops};
@@ -23,6 +23,8 @@ const MAX_DEATHS: usize = 2048;
 pub(super) const CONGESTION_PAUSE: Millis = Millis::new(5);
 /// Freeing more allocations than this takes too long to do under a lock.
 const QUICK_TO_FREE: usize = 4096;
+/// A list with room for at most this many deliveries is kept for the next turn.
+const SPARE_DELIVERIES: usize = 256;
 
 /// A page to read.
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +85,8 @@ pub struct Turn {
     pub scratch: Ops,
     pub loads: Vec<PageRequest>,
     pub(super) outgoing: Vec<OutgoingMail>,
+    spare_deliveries: Vec<Delivery>,
+    pub(super) unnotified: Vec<Arc<Mailbox>>,
     pub dropped: Vec<(Dropped, u64)>,
     /// Things that take long to free. They are dropped once no lock is held.
     pub garbage: Vec<Box<dyn Send>>,
@@ -124,14 +128,42 @@ impl Turn {
         self.deaths < MAX_DEATHS
     }
 
-    /// Hands the deliveries and notices that have been gathered to their connections.
+    /// Removes a message from the journal if it is `persistent`, and from scratch if it has `spilled`.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, lane: LaneId, seq: Seq, persistent: bool, spilled: bool) {
+        if persistent {
+            self.journal.settle(lane, seq..seq + 1);
+        }
+        if spilled {
+            self.scratch.settle(lane, seq..seq + 1);
+        }
+    }
+
+    /// Puts the deliveries and notices that have been gathered in their mailboxes. [`Self::notify_receivers`] follows.
     #[inline]
     pub fn post_mail(&mut self) {
-        for OutgoingMail { mailbox, mut mail } in self.outgoing.drain(..) {
+        for OutgoingMail { mailbox, mut mail } in self.outgoing.drain(..).filter(|each| !each.mail.is_empty()) {
             mail.watermark_ticket = self.watermark_ticket;
             mail.shows_uncommitted = self.shows_uncommitted;
-            mailbox.post(mail);
+            mailbox.add(&mut mail);
+            if (1..=SPARE_DELIVERIES).contains(&mail.deliveries.capacity()) {
+                self.spare_deliveries = mail.deliveries;
+            }
+            if !mailbox.is_notified() {
+                self.unnotified.push(mailbox);
+            }
         }
+    }
+
+    /// Wakes the connections that have been sent mail, and returns how many. That can take system calls, so it is
+    /// done once the queue is unlocked.
+    #[inline]
+    pub fn notify_receivers(&mut self) -> usize {
+        let count = self.unnotified.len();
+        for mailbox in self.unnotified.drain(..) {
+            mailbox.notify();
+        }
+        count
     }
 
     /// Counts messages that have left without being settled by a receiver.
@@ -171,10 +203,17 @@ impl Turn {
     /// The mail that this turn has for `mailbox`. The caller keeps `hint`, which saves a search at the next call.
     #[inline(always)]
     pub(super) fn mail_for(&mut self, mailbox: &Arc<Mailbox>, hint: &mut usize) -> &mut Mail {
+        let slot = self.mail_slot(mailbox, hint);
+        &mut self.outgoing[slot].mail
+    }
+
+    /// Where in `outgoing` that mail is.
+    #[inline(always)]
+    pub(super) fn mail_slot(&mut self, mailbox: &Arc<Mailbox>, hint: &mut usize) -> usize {
         if !self.outgoing.get(*hint).is_some_and(|outgoing| Arc::ptr_eq(&outgoing.mailbox, mailbox)) {
             *hint = self.find_or_add_mail(mailbox);
         }
-        &mut self.outgoing[*hint].mail
+        *hint
     }
 
     fn find_or_add_mail(&mut self, mailbox: &Arc<Mailbox>) -> usize {
@@ -183,7 +222,9 @@ impl Turn {
         if let Some(found) = self.outgoing[recent..].iter().position(|other| Arc::ptr_eq(&other.mailbox, mailbox)) {
             return recent + found;
         }
-        self.outgoing.push(OutgoingMail { mailbox: mailbox.clone(), mail: Mail::default() });
+        let mut mail = Mail::default();
+        mail.deliveries = std::mem::take(&mut self.spare_deliveries);
+        self.outgoing.push(OutgoingMail { mailbox: mailbox.clone(), mail });
         self.outgoing.len() - 1
     }
 }

@@ -61,11 +61,16 @@ fn run(arguments: &ProgramArguments) -> anyhow::Result<()> {
         return super::test_mode::run(config);
     }
     // A thread that has handed its connections to another gives its memory back only by ending.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build();
-    let runtime = runtime.context("cannot start the runtime")?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.enable_all().thread_keep_alive(IDLE_THREAD_LIFE);
+    // On one core, waiting awake would only keep a client on the same machine from answering.
+    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
+        builder.on_thread_park(crate::sys::net::await_quick_answer);
+    }
+    let runtime = builder.build().context("cannot start the runtime")?;
     let handle = runtime.handle().clone();
     let drop_buffers = || {
-        crate::net::drop_read_buffer();
+        crate::net::drop_socket_buffers();
         crate::vhost::drop_spare_workspace();
     };
     crate::sys::thread::Thread::spawn("heap", move || crate::sys::heap::trim_when_quiet(&handle, drop_buffers))?;
@@ -93,6 +98,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         }
         // Testcontainers and many scripts connect once they see these words of RabbitMQ's.
         tracing::info!("Server startup complete");
+        crate::sys::memory::release_program_pages();
         std::future::pending().await
     };
     let keep_reloading = async {

@@ -9,7 +9,7 @@ use super::notes::DeliveryNotes;
 use super::timeouts::Timeouts;
 use super::{DeliveredMessage, EventSink, RecordUpdate, SessionChannel, SessionContext, SessionEvent};
 use crate::broker::{ChannelStats, Gauge};
-use crate::collections::SeqMap;
+use crate::collections::TagMap;
 use crate::queue::{ConsumerKey, Delivery, DropCause, Lease, Mail, Notice, PrefetchWindow, Settlement};
 use crate::services::Count;
 use crate::services::testing::ExchangeDigest;
@@ -56,7 +56,7 @@ pub(super) struct DeliveryState {
     pub by_tag: HashMap<Arc<str>, u32>,
     /// The number of the latest delivery.
     pub last_id: u64,
-    pub unacked: SeqMap<u64, Unacked>,
+    pub unacked: TagMap<Unacked>,
     /// Settled by the client, and not yet handed back to their queues.
     pub settling: VecDeque<(Unacked, Settlement)>,
     /// The limit for each consumer that is yet to subscribe; 0 for none.
@@ -74,7 +74,7 @@ pub(super) struct DeliveryState {
 
 impl DeliveryState {
     /// Keeps the lease of the delivery that has just gone out under `last_id`.
-    #[inline]
+    #[inline(always)]
     pub fn keep_unacked(&mut self, index: u32, mut lease: Lease, now: Timestamp, context: &mut SessionContext) {
         let source = &mut self.sources[index as usize];
         source.outstanding += 1;
@@ -107,10 +107,9 @@ impl DeliveryState {
 
     /// Has the deliveries that were made before there was a shared limit count against it.
     pub fn count_unacked_in_window(&mut self) {
-        self.unacked.retain(|_, unacked| {
+        for unacked in self.unacked.values_mut() {
             self.window.adopt(&mut unacked.lease);
-            true
-        });
+        }
     }
 
     pub fn remove_source_if_done(&mut self, index: u32) {
@@ -137,15 +136,18 @@ impl DeliveryState {
 }
 
 impl SessionChannel<'_> {
-    /// Hands over deliveries that are addressed to this channel.
+    /// Hands over the deliveries from the start of `mail` that are addressed to this channel, and returns how many.
+    /// It takes the leases that have to be settled.
     #[inline]
-    pub(super) fn deliver(&mut self, mail: impl Iterator<Item = Delivery>, now: Timestamp, sink: &mut impl EventSink) {
-        let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return };
+    pub(super) fn deliver(&mut self, mail: &mut [Delivery], now: Timestamp, sink: &mut impl EventSink) -> usize {
+        let Some(deliveries) = self.state.deliveries.as_deref_mut() else { return 0 };
         let context = &mut *self.context;
         let number = self.state.number;
         let stats = &*self.state.stats;
         let is_tracing = context.vhost.is_tracing();
-        for Delivery { to, lease } in mail {
+        let mut count = 0;
+        for Delivery { to, lease } in mail.iter_mut().take_while(|delivery| delivery.to.channel == number) {
+            count += 1;
             let Some(DeliverySource { tag: Some(tag), no_ack, queue, subscription, .. }) =
                 deliveries.sources.get(to.source as usize)
             else {
@@ -154,26 +156,29 @@ impl SessionChannel<'_> {
             };
             deliveries.last_id += 1;
             let properties = lease.outgoing_properties();
-            let delivery = DeliveredMessage::new(deliveries.last_id, &lease, &properties);
+            let delivery = DeliveredMessage::new(deliveries.last_id, lease, &properties);
             sink.event(number, SessionEvent::Delivered { consumer: tag, delivery });
             stats.traffic.count(if *no_ack { Count::DeliveredNoAck } else { Count::Delivered }, 1);
-            stats.traffic.count(Count::Redelivered, lease.redelivered.into());
+            if lease.redelivered {
+                stats.traffic.count(Count::Redelivered, 1);
+            }
             if is_tracing && let Some(queue) = queue {
-                context.trace_delivery(number, &lease, &queue.name);
+                context.trace_delivery(number, lease, &queue.name);
             }
             if let Some((recorder, queue)) = context.recorder.as_mut().zip(queue.as_ref()) {
-                recorder.record_delivery(number, deliveries.last_id, (*subscription, queue), &lease, *no_ack);
+                recorder.record_delivery(number, deliveries.last_id, (*subscription, queue), lease, *no_ack);
                 if *no_ack {
-                    recorder.await_receipt(queue, lease);
+                    recorder.await_receipt(queue, std::mem::take(lease));
                     continue;
                 }
             }
             if !no_ack {
-                deliveries.keep_unacked(to.source, lease, now, context);
+                deliveries.keep_unacked(to.source, std::mem::take(lease), now, context);
             }
         }
         stats.set(Gauge::Unacked, deliveries.unacked.len() as u64);
         context.limit_unacked();
+        count
     }
 
     pub(super) fn handle_notice(&mut self, source: u32, notice: Notice, sink: &mut impl EventSink) {
@@ -209,8 +214,8 @@ impl SessionChannel<'_> {
             self.context.await_watermark(mail.watermark_ticket);
             self.context.hold_output_for(&mail);
         }
-        let Mail { deliveries, notices, .. } = mail;
-        self.deliver(deliveries.into_iter(), self.context.now(), sink);
+        let Mail { mut deliveries, notices, .. } = mail;
+        self.deliver(&mut deliveries, self.context.now(), sink);
         for (to, notice) in notices {
             self.handle_notice(to.source, notice, sink);
         }

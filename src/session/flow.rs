@@ -12,9 +12,14 @@ use crate::vhost::{BUSY_PAUSE, Finished};
 
 /// After this long in one round, a connection lets the others have the thread.
 const FAIR_TIME: Duration = Duration::from_millis(2);
-/// A publisher that outruns its consumers pauses this long, rounded up by the timer, at most once in this many bytes.
+/// A publisher that outruns its consumers pauses until they have caught up, but no longer than this, rounded up by the
+/// timer. It does so at most once in this many bytes.
 const PACING_PAUSE: Duration = Duration::from_micros(200);
 const BYTES_PER_PAUSE: usize = 256 * 1024;
+/// It takes about as long to handle this much input as to give a queue a turn ten times, or to wake a connection and
+/// write to it five times.
+const INPUT_FOR_QUEUE: usize = 2 << 10;
+const INPUT_FOR_CONNECTION: usize = 16 << 10;
 /// A connection that adds no more than this to each commit does not wait for the backlog that others have made.
 const LIGHT_BYTES: usize = 32 << 10;
 /// One that has added more counts as heavy until it has sent this much without doing so again.
@@ -31,6 +36,8 @@ pub(super) struct BrokerLoad {
     pub congested: bool,
     pub overloaded: bool,
     pub alarmed: bool,
+    /// The consumers that it has outrun have not caught up yet.
+    pub paced: bool,
 }
 
 #[derive(Debug)]
@@ -51,6 +58,10 @@ pub struct FlowControl {
     /// It adds to the store, and the store is behind.
     throttled: bool,
     paused_until: Option<Instant>,
+    /// That pause is only for consumers.
+    is_pacing: bool,
+    /// See [`Self::batch_size`].
+    batch_size: u32,
     round_began: Instant,
     has_had_its_share: bool,
     /// How many of its channels have work left over from an earlier round.
@@ -69,6 +80,8 @@ impl FlowControl {
             blocked: false,
             throttled: false,
             paused_until: None,
+            is_pacing: false,
+            batch_size: 0,
             round_began: now,
             has_had_its_share: false,
             unfinished: 0,
@@ -84,10 +97,12 @@ impl FlowControl {
     pub(super) fn begin_round(&mut self, now: Instant, load: BrokerLoad) -> bool {
         self.round_began = now;
         self.has_had_its_share = false;
-        self.paused_until = self.paused_until.filter(|until| *until > now);
-        if std::mem::take(&mut self.outruns_consumers) && self.unpaused_bytes >= BYTES_PER_PAUSE {
+        self.paused_until = self.paused_until.filter(|until| *until > now && (load.paced || !self.is_pacing));
+        if std::mem::take(&mut self.outruns_consumers) && load.paced && self.unpaused_bytes >= BYTES_PER_PAUSE {
             self.unpaused_bytes = 0;
+            let is_pacing = self.is_pacing || self.paused_until.is_none();
             self.pause(PACING_PAUSE);
+            self.is_pacing = is_pacing;
         }
         if std::mem::take(&mut self.has_stored) && load.congested && load.alarmed {
             self.pause(ALARM_PAUSE);
@@ -106,11 +121,13 @@ impl FlowControl {
     }
 
     fn pause(&mut self, span: Duration) {
+        self.is_pacing = false;
         self.paused_until = self.paused_until.max(Some(self.round_began + span));
     }
 
     pub(super) fn received(&mut self, bytes: usize) {
         self.unpaused_bytes += bytes;
+        self.batch_size = 0;
         if let Some(since) = &mut self.since_heavy_write {
             *since += bytes;
         }
@@ -128,6 +145,8 @@ impl FlowControl {
             }
         }
         self.outruns_consumers |= change.outruns_consumers;
+        let batch_size = change.spread.queues * INPUT_FOR_QUEUE + change.spread.connections * INPUT_FOR_CONNECTION;
+        self.batch_size = self.batch_size.max(batch_size.try_into().unwrap_or(u32::MAX));
         self.note_time(Instant::now());
     }
 
@@ -158,6 +177,12 @@ impl FlowControl {
 
     pub(super) fn has_unfinished_work(&self) -> bool {
         self.unfinished > 0
+    }
+
+    /// How much input to take at once, if that much is waiting. It grows when the last input was spread over many queues
+    /// or consumers, so that each of them gets several messages at a time.
+    pub fn batch_size(&self) -> usize {
+        self.batch_size as usize
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -193,13 +218,18 @@ mod tests {
     use super::*;
 
     const CALM: BrokerLoad =
-        BrokerLoad { committed: Ticket::NONE, congested: false, overloaded: false, alarmed: false };
+        BrokerLoad { committed: Ticket::NONE, congested: false, overloaded: false, alarmed: false, paced: true };
     const CONGESTED: BrokerLoad = BrokerLoad { congested: true, ..CALM };
     const FAILING: BrokerLoad = BrokerLoad { alarmed: true, ..CONGESTED };
-    const STORES: Finished =
-        Finished { ticket: Ticket::new(1), journaled_bytes: LIGHT_BYTES + 1, spills: false, outruns_consumers: false };
-    const OUTRUNS: Finished =
-        Finished { ticket: Ticket::NONE, journaled_bytes: 0, spills: false, outruns_consumers: true };
+    const NOTHING: Finished = Finished {
+        ticket: Ticket::NONE,
+        journaled_bytes: 0,
+        spills: false,
+        outruns_consumers: false,
+        spread: crate::vhost::Spread { queues: 0, connections: 0 },
+    };
+    const STORES: Finished = Finished { ticket: Ticket::new(1), journaled_bytes: LIGHT_BYTES + 1, ..NOTHING };
+    const OUTRUNS: Finished = Finished { outruns_consumers: true, ..NOTHING };
 
     /// Its time is ahead of the real one, which therefore never uses up a share.
     fn start() -> (FlowControl, Instant) {
@@ -271,6 +301,20 @@ mod tests {
         assert_eq!(flow.deadline(), Some(now + PACING_PAUSE));
         flow.note(OUTRUNS);
         assert!(reads(&mut flow, now + PACING_PAUSE, CALM));
+    }
+
+    #[test]
+    fn consumers_that_catch_up_end_their_own_pause_and_no_other() {
+        let (mut flow, now) = start();
+        for backs_off in [false, true] {
+            flow.received(BYTES_PER_PAUSE);
+            flow.note(OUTRUNS);
+            if backs_off {
+                flow.back_off();
+            }
+            assert!(!reads(&mut flow, now, CALM));
+            assert_eq!(reads(&mut flow, now, BrokerLoad { paced: false, ..CALM }), !backs_off);
+        }
     }
 
     #[test]

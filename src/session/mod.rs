@@ -70,6 +70,7 @@ mod publish;
 mod release;
 mod review;
 mod rounds;
+mod run;
 mod settle;
 #[cfg(test)]
 mod tests;
@@ -98,6 +99,7 @@ pub use mqtt::{
 };
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
+pub use run::PublishRun;
 pub use settle::DeliveryRange;
 pub use transaction::MAX_UNCOMMITTED_BYTES;
 

@@ -7,7 +7,8 @@
 use super::assembly::{MessageBuffer, PartialMessage};
 use super::failover::InputPosition;
 use super::{
-    DELIVERY_EXCHANGE, EventSink, RecordUpdate, Result, SessionChannel, SessionContext, SessionError, SessionEvent,
+    DELIVERY_EXCHANGE, EventSink, PublishRun, RecordUpdate, Result, SessionChannel, SessionContext, SessionError,
+    SessionEvent,
 };
 use crate::broker::access::Permission;
 use crate::message::{Message, Parts, Properties, Property};
@@ -170,6 +171,24 @@ impl SessionChannel<'_> {
         publishing.is_assembling = true;
         publishing.mandatory = mandatory;
         Ok(true)
+    }
+
+    /// A quicker way to add whole messages to a batch that has begun, if they need no check but of their own bytes.
+    #[inline]
+    pub fn publish_run(&mut self) -> Option<PublishRun<'_>> {
+        let own = &self.state.publishing;
+        let is_special = own.checks_keys || own.is_for_notes || own.is_assembling || own.spooled.is_some();
+        if own.batch.is_empty() || is_special || self.state.transaction.is_some() || self.must_settle_first() {
+            return None;
+        }
+        let PublishState { batch, exchange, positions, .. } = &mut self.state.publishing;
+        Some(PublishRun {
+            batch,
+            exchange: exchange.as_bytes(),
+            positions: self.context.recorder.is_some().then_some(positions),
+            input: &mut self.state.input,
+            max_body_size: self.context.broker.config.max_message_size,
+        })
     }
 
     /// Makes the batch one for `exchange`, and checks the permissions. Returns false if earlier work has to be flushed first.
@@ -438,6 +457,7 @@ impl SessionChannel<'_> {
             return Ok(());
         }
         let mut change = self.context.vhost.change().reporting_to(sink.publish_report());
+        change.pace(&self.context.mailbox);
         let count = change.publish(&publishing.exchange, batch)?;
         if let Some(recorder) = recorder.filter(|_| count > 0) {
             change.enter();

@@ -58,7 +58,7 @@ impl SessionChannel<'_> {
             let release = by_queue.entry(queue.id).or_insert_with(|| QueueRelease::new(queue));
             release.consumers.extend(source.key.filter(|_| source.tag.is_some()));
         }
-        while let Some((_, Unacked { source, lease, .. })) = unacked.pop_first_if(|_, _| true) {
+        while let Some((_, Unacked { source, lease, .. })) = unacked.pop_through(u64::MAX) {
             if let Some(queue) = &sources[source as usize].queue
                 && let Some(release) = by_queue.get_mut(&queue.id)
             {

@@ -21,12 +21,14 @@ impl Session {
     /// Follows the alarms, the store's congestion and the consumers' pace. Returns whether an alarm had blocked the
     /// session and has now ended.
     pub fn begin_round(&mut self, now: Instant) -> bool {
-        let SessionContext { broker, client, waker, flow, is_under_test, watermark_deadline, .. } = &mut self.context;
+        let SessionContext { broker, client, waker, mailbox, flow, is_under_test, watermark_deadline, .. } =
+            &mut self.context;
         if let Some(client) = client.as_ref().filter(|_| *is_under_test) {
             client.is_at_rest.store(false, SeqCst);
         }
         let store = broker.store();
         let mut load = BrokerLoad { committed: store.committed(), ..BrokerLoad::default() };
+        load.paced = mailbox.is_paced();
         watermark_deadline.take_if(|(ticket, _)| *ticket <= load.committed || store.allows_unmarked_deliveries());
         if flow.is_blocked() || flow.has_stored_lately() && store.is_congested() {
             if let Some(client) = client {
@@ -205,16 +207,12 @@ impl Session {
     }
 
     /// Looks a channel up once for each run of deliveries to it.
-    fn deliver_by_channel(&mut self, deliveries: Vec<Delivery>, sink: &mut impl EventSink) {
+    fn deliver_by_channel(&mut self, mut deliveries: Vec<Delivery>, sink: &mut impl EventSink) {
         let now = self.context.delivery_time();
-        let mut deliveries = deliveries.into_iter();
-        while let Some(number) = deliveries.as_slice().first().map(|first| first.to.channel) {
-            let count = deliveries.as_slice().iter().take_while(|delivery| delivery.to.channel == number).count();
-            let mut run = deliveries.by_ref().take(count);
-            if let Some(mut channel) = self.channel(number) {
-                channel.deliver(&mut run, now, sink);
-            }
-            run.for_each(drop);
+        let mut rest = &mut deliveries[..];
+        while let Some(number) = rest.first().map(|first| first.to.channel) {
+            let count = self.channel(number).map_or(0, |mut channel| channel.deliver(rest, now, sink));
+            rest = &mut rest[count.max(1)..];
         }
     }
 }

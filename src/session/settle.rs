@@ -37,7 +37,7 @@ impl DeliveryState {
         range: DeliveryRange,
         uncommitted: Option<Settlement>,
     ) {
-        let oldest = self.unacked.first().map(|(id, _)| id);
+        let oldest = self.unacked.first_key();
         let range = match range {
             DeliveryRange::One(id) if self.unacked.get(id.0).is_none() => return,
             DeliveryRange::Through(id) if oldest.is_none_or(|oldest| oldest > id.0) => return,
@@ -106,6 +106,7 @@ impl DeliveryState {
                 stats.traffic.count(Count::Acked, count as u64);
             }
         }
+        self.unacked.shrink();
         stats.set(Gauge::Unacked, self.unacked.len() as u64);
     }
 }
@@ -161,7 +162,7 @@ impl SessionChannel<'_> {
             DeliveryRange::Through(id) => id.0,
             DeliveryRange::All => u64::MAX,
         };
-        while let Some((id, delivery)) = unacked.pop_first_if(|id, _| id <= last) {
+        while let Some((id, delivery)) = unacked.pop_through(last) {
             gather(id, delivery);
         }
         Ok(())
@@ -171,7 +172,7 @@ impl SessionChannel<'_> {
     pub fn requeue_all(&mut self) {
         let Some(DeliveryState { unacked, settling, .. }) = self.state.deliveries.as_deref_mut() else { return };
         self.context.recorder.iter_mut().for_each(|recorder| recorder.hold_output());
-        while let Some((id, delivery)) = unacked.pop_first_if(|_, _| true) {
+        while let Some((id, delivery)) = unacked.pop_through(u64::MAX) {
             self.context.record(|| RecordUpdate::Settled(self.state.number, DeliveryRange::One(DeliveryId(id))));
             settling.push_back((delivery, Settlement::Requeue(RequeueCause::Returned)));
         }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::Ticket;
 
-/// An entry's bytes, in one part or several. Large messages are parts of their own, so that a commit does
+/// An entry's bytes, in one part or several. Large messages and long runs of operations are parts of their own, so that a commit does
 /// not copy them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Payload {

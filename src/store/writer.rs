@@ -184,7 +184,7 @@ impl Writer {
         let _no_change_is_halfway = self.gate.write();
         let mut state = self.state.lock();
         let buffer = state.buffer.take_if(|_| !self.is_torn())?;
-        state.last_size = buffer.size();
+        state.last_size = buffer.copied_size();
         state.urgent = false;
         Some((Ticket::new(self.open.fetch_add(1, SeqCst)), buffer))
     }

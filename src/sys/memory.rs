@@ -65,11 +65,22 @@ pub fn mapped_address(path: &Path) -> Option<usize> {
     platform::mapped_address(path)
 }
 
+/// Stops the program's code and constants from counting as its memory until they are used again. Most of what a start
+/// has touched never is.
+#[cfg(feature = "program")]
+#[allow(unsafe_code, reason = "madvise has no safe wrapper")]
+pub fn release_program_pages() {
+    for pages in platform::program_pages() {
+        // SAFETY: they cannot be written to, and are still the file's own, so they come back unchanged.
+        unsafe { release_mapped(pages.start, pages.len()) }.ok();
+    }
+}
+
 /// Stops a stretch of a mapped file from counting as the process's memory. It stays in the page cache.
 ///
 /// # Safety
 ///
-/// The stretch must lie in a read-only shared mapping of a file, so that its pages come back unchanged.
+/// The stretch must lie in a read-only mapping of a file, and have no private copy of any page.
 #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
 pub unsafe fn release_mapped(address: usize, length: usize) -> std::io::Result<()> {
     // SAFETY: the caller promises that no contents are lost.

@@ -20,7 +20,7 @@ use super::queues::reasons;
 use super::storage::watermarks;
 use super::{HostedQueue, Vhost};
 use crate::ids::Ticket;
-use crate::queue::{PageRequest, Queue, Turn};
+use crate::queue::{Mailbox, PageRequest, Queue, Turn};
 use crate::resource::ResourceKind;
 use crate::services::{Section, Services};
 use crate::store::Gate;
@@ -76,6 +76,16 @@ pub struct Change<'v> {
     pub(super) spills: bool,
     /// Whether a queue that it published to would like the publisher to pause.
     pub(super) outruns_consumers: bool,
+    /// The mailbox of a client that can be asked to.
+    pub(super) publisher: Option<&'v Arc<Mailbox>>,
+    spread: Spread,
+}
+
+/// How many turns a change has given queues, and how many connections it has woken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    pub queues: usize,
+    pub connections: usize,
 }
 
 /// What the caller of a change has to know once it has ended. The fields are those of [`Change`].
@@ -86,6 +96,7 @@ pub struct Finished {
     pub journaled_bytes: usize,
     pub spills: bool,
     pub outruns_consumers: bool,
+    pub spread: Spread,
 }
 
 impl<'v> Change<'v> {
@@ -106,7 +117,14 @@ impl<'v> Change<'v> {
             journaled_bytes: 0,
             spills: false,
             outruns_consumers: false,
+            publisher: None,
+            spread: Spread::default(),
         }
+    }
+
+    /// Lets queues whose consumers fall behind ask the client with this mailbox to pause.
+    pub fn pace(&mut self, publisher: &'v Arc<Mailbox>) {
+        self.publisher = Some(publisher);
     }
 
     pub(super) fn workspace(&mut self) -> &mut Workspace {
@@ -159,8 +177,8 @@ impl<'v> Change<'v> {
     /// Routes the dead letters that the change has made, and ends it. Dropping it does the same.
     pub fn finish(mut self) -> Finished {
         self.route_dead_letters();
-        let Self { ticket, journaled_bytes, spills, outruns_consumers, .. } = self;
-        Finished { ticket, journaled_bytes, spills, outruns_consumers }
+        let Self { ticket, journaled_bytes, spills, outruns_consumers, spread, .. } = self;
+        Finished { ticket, journaled_bytes, spills, outruns_consumers, spread }
     }
 
     /// Gives `queue` a turn, unless it has been deleted.
@@ -178,12 +196,15 @@ impl<'v> Change<'v> {
         if queue.journaled {
             self.enter();
         }
-        let state = &mut *queue.state.lock();
+        let mut state = queue.state.lock();
         if state.deleted {
             return None;
         }
-        let result = act(state, self.begin_turn());
-        self.end_turn(queue, state);
+        let result = act(&mut state, self.begin_turn());
+        self.end_turn(queue, &mut state);
+        drop(state);
+        self.spread.queues += 1;
+        self.spread.connections += self.workspace().turn.notify_receivers();
         Some(result)
     }
 

@@ -43,7 +43,7 @@ use std::sync::{Arc, Weak};
 use base64::Engine;
 use tokio::sync::watch;
 
-pub use change::{Change, Finished, drop_spare_workspace};
+pub use change::{Change, Finished, Spread, drop_spare_workspace};
 pub use error::{ExpirationProblem, MessageError, Result, VhostError};
 pub use exchanges::declare::{ExchangeDeclaration, check_not_default};
 pub use exchanges::half::{Decision, Resolution};

@@ -2,7 +2,7 @@
 
 use super::codec::frame::{self, FrameKind};
 use super::codec::method::*;
-use crate::message::{Message, Properties};
+use crate::message::{Message, Parts, Properties};
 use crate::net::Outbox;
 use crate::session::{DeliveredMessage, EventSink, SessionEvent};
 use crate::sys::hash::HashMap;
@@ -32,7 +32,6 @@ pub struct FrameWriter {
 
 impl FrameWriter {
     /// Adds the content header and body frames of `message`, whose outgoing `properties` these are.
-    #[inline(always)]
     fn write_content(&mut self, channel: u16, message: &Message, properties: &[u8]) {
         let frame_max = self.frame_max;
         let limit = frame_max - HEADER_OVERHEAD;
@@ -66,14 +65,14 @@ impl EventSink for FrameWriter {
                 consumer,
                 delivery: DeliveredMessage { id, message, properties, redelivered, .. },
             } => {
-                BasicDeliver {
-                    consumer_tag: consumer.as_bytes(),
-                    delivery_tag: id.0,
-                    redelivered,
-                    exchange: message.exchange(),
-                    routing_key: message.routing_key(),
+                let Parts { exchange, routing_key, body, .. } = message.parts();
+                let consumer_tag = consumer.as_bytes();
+                let method = BasicDeliver { consumer_tag, delivery_tag: id.0, redelivered, exchange, routing_key };
+                let room = BY_REFERENCE.min(self.frame_max - HEADER_OVERHEAD);
+                if (1..room).contains(&body.len()) && properties.len() < room {
+                    return frame::write_delivery(out, channel, method, properties, body);
                 }
-                .write(channel, out);
+                method.write(channel, out);
                 self.write_content(channel, message, properties);
             }
             SessionEvent::Got {
@@ -117,6 +116,6 @@ impl EventSink for FrameWriter {
     }
 
     fn expect_deliveries(&mut self, bytes: usize) {
-        self.outbox.buffer().reserve(bytes.min(MAX_RESERVED));
+        self.outbox.reserve(bytes.min(MAX_RESERVED));
     }
 }

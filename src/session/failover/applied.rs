@@ -26,6 +26,13 @@ impl InputPosition {
         Self { start: position, end: position, request_start: position, reported: None, is_active: true }
     }
 
+    /// Counts the frames of a whole request that follows another in the same round.
+    #[inline(always)]
+    pub fn pass(&mut self, bytes: usize) {
+        self.start = self.end;
+        self.end += bytes as u64;
+    }
+
     #[inline]
     pub fn begin_request(&mut self) {
         self.request_start = self.start;

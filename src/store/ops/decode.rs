@@ -22,23 +22,32 @@ pub enum Op {
 
 /// Shows `visit` each operation of a journal entry, and returns the entry's ticket.
 pub fn decode_entry(entry: &Payload, visit: impl FnMut(Op)) -> Result<Ticket, Malformed> {
+    let mut later = entry.rest.iter();
+    let mut next_part = || later.next().ok_or(Malformed::Truncated);
     let mut part = &entry.first;
-    let mut later = entry.rest.as_chunks().0.iter();
     let mut reader = Reader::new(part);
     let ticket = Ticket::new(reader.u64()?);
-    let length = match reader.u32()? {
+    let mut length = match reader.u32()? {
         WIDE => reader.u64()? as usize,
         length => length as usize,
     };
-    let ops = part.slice_ref(reader.take(length)?);
+    let mut ops = Vec::new();
+    // Unless the operations end in a part, they go on in the next. An entry that has been read from disk has only one.
+    while reader.rest().len() < length || reader.rest().len() == length && ops.len() < entry.rest.len() {
+        length -= reader.rest().len();
+        ops.push(part.slice_ref(reader.rest()));
+        part = next_part()?;
+        reader = Reader::new(part);
+    }
+    ops.push(part.slice_ref(reader.take(length)?));
     let mut attached: Vec<Bytes> = Vec::new();
     while !reader.rest().is_empty() {
         attached.push(match reader.u32()? {
             REPEATED => attached.get(reader.u32()? as usize).ok_or(Malformed::Truncated)?.clone(),
             _ if reader.rest().is_empty() => {
-                let [apart, next] = later.next().ok_or(Malformed::Truncated)?;
-                part = next;
-                reader = Reader::new(next);
+                let apart = next_part()?;
+                part = next_part()?;
+                reader = Reader::new(part);
                 apart.clone()
             }
             length => part.slice_ref(reader.take(length as usize)?),
@@ -64,12 +73,21 @@ pub fn messages_of(entry: &Payload) -> Option<Vec<(LaneId, Damage)>> {
     (decoded.is_ok() && only_messages).then(|| lanes.into_iter().collect())
 }
 
-pub(super) fn decode_ops(ops: &Bytes, attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
+pub(super) fn decode_ops(chunks: &[Bytes], attached: Vec<Bytes>, mut visit: impl FnMut(Op)) -> Result<(), Malformed> {
+    let mut attached = attached.into_iter();
+    chunks.iter().try_for_each(|chunk| decode_chunk(chunk, &mut attached, &mut visit))
+}
+
+/// A chunk's first `ENQUEUE` has a `POSITION` of its own.
+fn decode_chunk(
+    ops: &Bytes,
+    attached: &mut impl Iterator<Item = Bytes>,
+    mut visit: impl FnMut(Op),
+) -> Result<(), Malformed> {
     fn read_position(reader: &mut Reader<'_>) -> Result<(LaneId, Seq), Malformed> {
         Ok((LaneId { owner: OwnerId::new(reader.u64()?), lane: reader.u16()? }, Seq::new(reader.u64()?)))
     }
     let reader = &mut Reader::new(ops);
-    let mut attached = attached.into_iter();
     let mut lane = LaneId { owner: OwnerId::BROKER, lane: 0 };
     let mut next = Seq::FIRST;
     let mut time = 0;

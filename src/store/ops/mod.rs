@@ -22,6 +22,8 @@ pub const LARGE: usize = 16 * 1024;
 const SHARED: usize = 64;
 /// An attachment of this size is a part of its entry's [`Payload`], not a copy.
 const APART: usize = 8 * 1024;
+/// So are the operations of one turn, from this size on.
+const CHUNK: usize = 16 * 1024;
 
 /// Sets the lane, sequence number and time for the `ENQUEUE`s that follow, each of which takes the next number.
 const POSITION: u8 = 1;
@@ -51,6 +53,9 @@ pub(super) fn narrow(length: usize) -> u32 {
 /// Operations on their way to the journal or to scratch.
 #[derive(Debug, Default)]
 pub struct Ops {
+    /// Whole operations that come before `bytes`. Only an entry's buffer has any.
+    chunks: Vec<Vec<u8>>,
+    chunks_size: usize,
     bytes: Vec<u8>,
     attached: Vec<Bytes>,
     attached_size: usize,
@@ -62,11 +67,16 @@ pub struct Ops {
 
 impl Ops {
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.size() == 0
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.attached_size
+        self.chunks_size + self.bytes.len() + self.attached_size
+    }
+
+    /// The bytes of its last stretch of operations that were copied into it.
+    pub(super) fn copied_size(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Whether any of them adds a message.
@@ -165,10 +175,20 @@ impl Ops {
         match other.settled.take() {
             Some((lane, range)) if other.bytes.len() == SETTLE_SIZE => self.settle(lane, range),
             settled => {
-                self.bytes.extend_from_slice(&other.bytes);
+                let size = other.bytes.len();
+                if size >= CHUNK.max(other.bytes.capacity() / 2) {
+                    // The next turn is likely to be as large.
+                    let chunk = std::mem::replace(&mut other.bytes, Vec::with_capacity((size + size / 8).min(1 << 20)));
+                    self.chunks_size += self.bytes.len() + size;
+                    self.chunks
+                        .extend([std::mem::take(&mut self.bytes), chunk].into_iter().filter(|part| !part.is_empty()));
+                    self.settled = None;
+                } else {
+                    self.bytes.extend_from_slice(&other.bytes);
+                    self.settled = settled;
+                }
                 self.attached.append(&mut other.attached);
                 self.attached_size += std::mem::take(&mut other.attached_size);
-                self.settled = settled;
                 self.position = None;
             }
         }
@@ -185,13 +205,14 @@ impl Ops {
 
     /// The bytes of an entry, from a buffer made by [`Self::for_entry`].
     pub(super) fn seal(self, ticket: Ticket) -> Payload {
-        let mut bytes = self.bytes;
-        let length = (bytes.len() - ENTRY_HEAD) as u64;
-        bytes[..8].copy_from_slice(&ticket.get().to_be_bytes());
-        bytes[8..12].copy_from_slice(&WIDE.to_be_bytes());
-        bytes[12..ENTRY_HEAD].copy_from_slice(&length.to_be_bytes());
+        let (mut chunks, mut bytes) = (self.chunks, self.bytes);
+        let length = (self.chunks_size + bytes.len() - ENTRY_HEAD) as u64;
+        let head = chunks.first_mut().unwrap_or(&mut bytes);
+        head[..8].copy_from_slice(&ticket.get().to_be_bytes());
+        head[8..12].copy_from_slice(&WIDE.to_be_bytes());
+        head[12..ENTRY_HEAD].copy_from_slice(&length.to_be_bytes());
         let mut written = HashMap::default();
-        let mut parts: Vec<Bytes> = Vec::new();
+        let mut parts: Vec<Bytes> = chunks.into_iter().map(Bytes::from).collect();
         for (number, payload) in self.attached.iter().enumerate() {
             let first = *written.entry((payload.as_ptr(), payload.len())).or_insert(number);
             if first != number {
@@ -215,7 +236,7 @@ impl Ops {
 
     /// Shows `visit` each operation, without the detour through an entry.
     pub(super) fn replay(self, visit: impl FnMut(Op)) -> Result<(), Malformed> {
-        decode_ops(&self.bytes.into(), self.attached, visit)
+        decode_ops(&[self.bytes.into()], self.attached, visit)
     }
 }
 

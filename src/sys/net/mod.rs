@@ -1,10 +1,11 @@
 //! TCP sockets, and the control socket. Every TCP stream sends without delay.
 
+mod busy_poll;
 mod control;
 
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -12,6 +13,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpSocket;
 
+pub use busy_poll::await_quick_answer;
 pub use control::ControlSocket;
 
 #[cfg(feature = "simulator")]
@@ -134,6 +136,15 @@ impl TcpStream {
         }
     }
 
+    /// Calls `note` if a read or a write has been done.
+    #[inline]
+    fn noted<T>(&self, outcome: Poll<T>, note: fn(RawFd)) -> Poll<T> {
+        if let (Self::Real(stream), true) = (self, outcome.is_ready()) {
+            note(stream.as_raw_fd());
+        }
+        outcome
+    }
+
     /// A socket is polled by the runtime that it is registered with, whichever task reads it. This registers it
     /// with the caller's.
     pub fn move_to_this_runtime(self) -> io::Result<Self> {
@@ -148,14 +159,18 @@ impl TcpStream {
 impl AsyncRead for TcpStream {
     #[inline]
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        with_socket!(self.get_mut(), stream => Pin::new(stream).poll_read(context, buffer))
+        let own = self.get_mut();
+        let read = with_socket!(own, stream => Pin::new(stream).poll_read(context, buffer));
+        own.noted(read, busy_poll::note_read)
     }
 }
 
 impl AsyncWrite for TcpStream {
     #[inline]
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        with_socket!(self.get_mut(), stream => Pin::new(stream).poll_write(context, bytes))
+        let own = self.get_mut();
+        let written = with_socket!(own, stream => Pin::new(stream).poll_write(context, bytes));
+        own.noted(written, busy_poll::note_write)
     }
 
     #[inline]
@@ -164,7 +179,9 @@ impl AsyncWrite for TcpStream {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        with_socket!(self.get_mut(), stream => Pin::new(stream).poll_write_vectored(context, parts))
+        let own = self.get_mut();
+        let written = with_socket!(own, stream => Pin::new(stream).poll_write_vectored(context, parts));
+        own.noted(written, busy_poll::note_write)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -34,6 +34,31 @@ pub fn mapped_address(path: &Path) -> Option<usize> {
     usize::from_str_radix(line.split_once('-')?.0, 16).ok()
 }
 
+/// The read-only mappings of the program's file in which no page has been changed, as the loader does with some.
+#[cfg(feature = "program")]
+pub fn program_pages() -> Vec<std::ops::Range<usize>> {
+    let Some(program) = std::env::current_exe().ok().and_then(|path| Some(format!(" {}", path.to_str()?))) else {
+        return Vec::new();
+    };
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+    let mut lines = maps.lines();
+    let mut found = Vec::new();
+    while let Some(line) = lines.find(|line| line.ends_with(&program)) {
+        let mut fields = line.split([' ', '-']).map(|field| usize::from_str_radix(field, 16));
+        let is_read_only = matches!(line.split(' ').nth(1), Some("r--p" | "r-xp"));
+        let mut is_zero =
+            |name| lines.find_map(|line| line.strip_prefix(name)).is_some_and(|size| size.trim() == "0 kB");
+        if let (Some(Ok(start)), Some(Ok(end))) = (fields.next(), fields.next())
+            && is_read_only
+            && is_zero("Anonymous:")
+            && is_zero("Swap:")
+        {
+            found.push(start..end);
+        }
+    }
+    found
+}
+
 pub const RELEASE_ADVICE: rustix::mm::Advice = rustix::mm::Advice::LinuxDontNeed;
 
 pub fn is_mount_point(path: &Path) -> bool {

@@ -56,6 +56,12 @@ pub fn mapped_address(_: &Path) -> Option<usize> {
     None
 }
 
+/// Pages of files do not count as a process's memory here.
+#[cfg(feature = "program")]
+pub fn program_pages() -> Vec<std::ops::Range<usize>> {
+    Vec::new()
+}
+
 pub const RELEASE_ADVICE: rustix::mm::Advice = rustix::mm::Advice::DontNeed;
 
 /// `statvfs` counts blocks in only 32 bits here.

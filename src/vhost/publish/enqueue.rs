@@ -72,12 +72,14 @@ impl Change<'_> {
             is_in_memory: false,
             has_duplicates: false,
         };
+        let publisher = self.publisher;
         let may_pause = !(self.is_atomic || options.internal || plan.interception.is_used);
         for (number, (hosted, indexes)) in plan.by_target().enumerate() {
             let mut taker = plan.outbox_at(number).unwrap_or(hosted);
             let wants_pause = loop {
                 let wants_pause = self.with(taker, |queue, turn| {
-                    for &index in indexes {
+                    let taken = if report.is_none() { enqueuing.enqueue_run(queue, batch, indexes, turn) } else { 0 };
+                    for &index in &indexes[taken..] {
                         let publication = publication_at(batch, &mut committed, index);
                         if let Some(report) = &mut report {
                             report.queues.extend(enqueuing.enqueue_reported(hosted, queue, publication, index, turn));
@@ -85,7 +87,7 @@ impl Change<'_> {
                             enqueuing.enqueue(hosted, queue, publication, index, turn);
                         }
                     }
-                    queue.wants_pause()
+                    publisher.is_some_and(|publisher| queue.pace(publisher))
                 });
                 if wants_pause.is_some() || Arc::ptr_eq(taker, hosted) {
                     break wants_pause;
@@ -121,6 +123,30 @@ struct BatchEnqueue<'a> {
 }
 
 impl BatchEnqueue<'_> {
+    /// Enqueues the messages at the first of `indexes` that need no decision, and returns how many.
+    #[inline(never)]
+    fn enqueue_run(&mut self, queue: &mut Queue, batch: &mut [Publication], indexes: &[u32], turn: &mut Turn) -> usize {
+        if !queue.takes_all() {
+            return 0;
+        }
+        for (count, &index) in indexes.iter().enumerate() {
+            // The index of a half message is outside the batch.
+            let Some(publication) = batch.get_mut(index as usize) else { return count };
+            if publication.admission.after_commit || publication.message.has(Mark::Died) {
+                return count;
+            }
+            publication.routed = true;
+            publication.copies -= 1;
+            let is_last = publication.copies == 0;
+            let message = if is_last { std::mem::take(&mut publication.message) } else { publication.message.clone() };
+            let is_journaled = queue.enqueue_ordinary(message, publication.size, turn);
+            publication.durable |= is_journaled;
+            self.is_stored |= is_journaled;
+            self.is_in_memory |= !is_journaled;
+        }
+        indexes.len()
+    }
+
     #[cold]
     #[inline(never)]
     fn enqueue_reported(

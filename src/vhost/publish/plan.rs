@@ -48,14 +48,21 @@ pub struct Publication {
 impl Publication {
     #[inline]
     pub fn new(message: Message, mandatory: bool) -> Self {
-        Self { size: message.body().len() as u32, message, mandatory, ..Self::default() }
+        let size = message.body().len() as u32;
+        Self::sized(message, size, mandatory)
+    }
+
+    /// `size` is that of the body.
+    #[inline(always)]
+    pub fn sized(message: Message, size: u32, mandatory: bool) -> Self {
+        Self { message, size, mandatory, ..Self::default() }
     }
 
     /// A message that an exchange has held. It was confirmed, so no length limit may lose it.
     pub(in crate::vhost) fn released(message: Message) -> Self {
         let admission =
             Admission { after_commit: true, released: true, reserved: true, resent: false, migrated: false };
-        Self { message, admission, ..Self::default() }
+        Self { admission, ..Self::new(message, false) }
     }
 }
 
@@ -99,6 +106,8 @@ pub struct Plan {
     by_queue: HashMap<OwnerId, usize>,
     /// The list that was last added to.
     last: usize,
+    /// The lists that the last message was added to.
+    pub reached: Vec<usize>,
     /// The queue of each list, unless it has been deleted.
     queues: Vec<Option<Arc<HostedQueue>>>,
     /// The outbox that takes the messages of each queue. It is empty unless a migration is under way.
@@ -137,6 +146,8 @@ impl Plan {
         }
         self.by_queue.clear();
         self.by_queue.shrink_to(SPARE_LISTS.min(self.used * 4));
+        self.reached.clear();
+        self.reached.shrink_to(SPARE_LISTS);
         self.queues.clear();
         self.outboxes.clear();
         self.replies.clear();
@@ -209,8 +220,18 @@ impl Plan {
         let is_new = indexes.last() != Some(&index);
         if is_new {
             indexes.push(index);
+            self.reached.push(self.last);
         }
         is_new
+    }
+
+    /// Sends the messages with these indexes where the last one went.
+    #[inline]
+    pub fn repeat_last(&mut self, indexes: std::ops::Range<u32>) {
+        self.copies += (indexes.len() * self.reached.len()) as u64;
+        for &list in &self.reached {
+            self.lists[list].indexes.extend(indexes.clone());
+        }
     }
 
     /// Takes out the last message, which has this index, and the half messages from `committed` on.

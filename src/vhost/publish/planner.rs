@@ -3,7 +3,7 @@
 use super::intercept::Stage;
 use super::plan::{COMMITTED, ExchangeCounts, Plan, Publication, PublishOptions};
 use super::report::{ExchangeAction, ExchangeOutcome};
-use crate::budget::Budget;
+use crate::budget::{self, Budget};
 use crate::ids::OwnerId;
 use crate::message::Message;
 use crate::time::Timestamp;
@@ -157,10 +157,11 @@ impl<'a> Planner<'a> {
         buffers: &mut WalkBuffers,
     ) -> usize {
         let copies_before = self.plan.copies;
+        let goes_by_key = !start.settings.intercepts && start.router.goes_by_key_alone();
         let mut index = first;
         while let Some(publication) = batch.get_mut(index) {
             let committed = self.plan.committed.len();
-            self.follow(start, publication, index as u32, options, buffers);
+            let went_no_further = self.follow(start, publication, index as u32, options, buffers);
             if self.walk.is_intercepted {
                 self.follow_committed(buffers);
                 self.plan.committed_by.resize(self.plan.committed.len(), index as u32);
@@ -176,6 +177,9 @@ impl<'a> Planner<'a> {
                 self.plan.interception.keep();
             }
             index += 1;
+            if goes_by_key && went_no_further && !self.walk.is_reply && !self.is_locked {
+                index += self.repeat_route(start, &mut batch[index - 1..], index as u32);
+            }
         }
         // A message that the exchange has held was counted when it was first published.
         let published = if options.stage == Stage::default() { (index - first) as u64 } else { 0 };
@@ -184,7 +188,31 @@ impl<'a> Planner<'a> {
         index
     }
 
-    /// Walks the topology for one message.
+    /// The first of `batch` has just been planned. This plans those after it that have its key, and so go where it
+    /// went, and returns how many. `next` is the index of the second.
+    #[inline]
+    fn repeat_route(&mut self, start: &ExchangeNode, batch: &mut [Publication], next: u32) -> usize {
+        let [planned, others @ ..] = batch else { return 0 };
+        let (key, uses_key) = (planned.message.routing_key(), start.router.uses_key());
+        let is_alike = |other: &&mut Publication| {
+            other.message.is_unmarked() && (!uses_key || is_same_key(other.message.routing_key(), key))
+        };
+        if !others.first_mut().is_some_and(|second| is_alike(&second)) || !planned.message.is_unmarked() {
+            return 0;
+        }
+        let copies = self.walk.copies;
+        let affordable = self.limits.cost.saturating_sub(self.plan.cost()) / (u64::from(copies) * budget::COPY).max(1);
+        let mut count = 0;
+        for other in others.iter_mut().take(affordable.min(self.limits.routing.left()) as usize).take_while(is_alike) {
+            other.copies = copies;
+            count += 1;
+        }
+        self.limits.routing.spend(count.into());
+        self.plan.repeat_last(next..next + count);
+        count as usize
+    }
+
+    /// Walks the topology for one message. Returns whether that led to no exchange but the first.
     #[inline(always)]
     fn follow(
         &mut self,
@@ -193,12 +221,13 @@ impl<'a> Planner<'a> {
         index: u32,
         PublishOptions { stage, internal, .. }: PublishOptions<'_>,
         buffers: &mut WalkBuffers,
-    ) {
+    ) -> bool {
+        self.plan.reached.clear();
         let resent = publication.admission.resent;
         self.walk = MessageWalk { index, start: start.exchange.id, stage, internal, resent, ..MessageWalk::default() };
         let topology = self.topology;
         let routing = self.limits.routing;
-        topology.walk(start, &publication.message, buffers, routing, self);
+        let went_no_further = topology.walk(start, &publication.message, buffers, routing, self);
         publication.copies = self.walk.copies;
         self.plan.copies += u64::from(self.walk.copies);
         if self.walk.is_intercepted {
@@ -209,6 +238,7 @@ impl<'a> Planner<'a> {
             let went_somewhere = self.walk.is_taken || self.walk.is_reply || self.walk.copies > 0;
             publication.admission.after_commit |= self.plan.interception.conclude_keys(went_somewhere);
         }
+        went_no_further
     }
 
     /// Follows the half messages that the last message commits, so that they keep its place in the order.
@@ -226,4 +256,10 @@ impl<'a> Planner<'a> {
             self.plan.committed.push(publication);
         }
     }
+}
+
+/// Keys that differ mostly do so at their ends, which is quicker to see than to call memcmp.
+#[inline(always)]
+fn is_same_key(one: &[u8], other: &[u8]) -> bool {
+    one.last() == other.last() && one == other
 }

@@ -83,6 +83,11 @@ impl Topology {
         }
     }
 
+    fn has_binding(&self, Binding { source, destination, key, arguments }: &Binding) -> bool {
+        let ends = self.exchange(source).zip(self.resolve(destination));
+        ends.is_some_and(|(node, destination)| node.router.has_binding(key, arguments.view(), &destination))
+    }
+
     /// A destination's name, and whether it is stored.
     pub(in crate::vhost) fn endpoint(&self, destination: Destination) -> Option<(Endpoint, bool)> {
         match destination {
@@ -173,6 +178,10 @@ impl Vhost {
     pub fn bind(&self, binding: &Binding) -> Result<bool> {
         binding.check_ends()?;
         let mut catalog = self.lock_catalog();
+        // Binding again stops no publisher. The catalog's lock makes sure that the first one has been stored.
+        if self.topology().has_binding(binding) {
+            return Ok(false);
+        }
         let AddedBinding { is_new, is_stored } = self.add_binding(&mut catalog.topology_mut(), binding)?;
         if is_new {
             self.note_new_routes();

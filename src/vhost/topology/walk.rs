@@ -43,7 +43,8 @@ impl WalkBuffers {
 
 impl Topology {
     /// Follows `message` from `start` through bindings and alternate exchanges, visiting each exchange once.
-    /// If that exceeds `budget` it stops, and what the visitor has been told means nothing.
+    /// If that exceeds `budget` it stops, and what the visitor has been told means nothing. Returns whether it
+    /// visited only `start`.
     #[inline]
     pub fn walk(
         &self,
@@ -52,10 +53,10 @@ impl Topology {
         buffers: &mut WalkBuffers,
         budget: &Budget,
         visitor: &mut impl RouteVisitor,
-    ) {
+    ) -> bool {
         self.visit(start, message, buffers, budget, visitor);
         if buffers.ahead.is_empty() {
-            return;
+            return true;
         }
         while let Some(id) = buffers.ahead.pop() {
             if let Some(node) = self.exchanges.get(&id).filter(|_| id != start.exchange.id && budget.spend(4)) {
@@ -64,6 +65,7 @@ impl Topology {
         }
         buffers.seen.clear();
         buffers.seen.shrink_to(64);
+        false
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 
 mod content;
 mod methods;
+mod run;
 
 use std::sync::Arc;
 use std::time::Duration;

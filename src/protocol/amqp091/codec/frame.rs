@@ -1,5 +1,6 @@
 //! The frame: a type, a channel, a sized payload and an end marker.
 
+use super::method::BasicDeliver;
 use super::{ProtocolError, ReplyCode};
 use crate::wire::{Malformed, Reader};
 
@@ -73,6 +74,18 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The payload of the first frame of `input` and what follows it, if that frame is whole, sound and as expected.
+#[inline(always)]
+pub fn split_frame(input: &[u8], kind: FrameKind, channel: u16, frame_max: usize) -> Option<(&[u8], &[u8])> {
+    let (&[found, high, low, a, b, c, d], rest) = input.split_first_chunk()?;
+    let size = u32::from_be_bytes([a, b, c, d]) as usize;
+    let is_expected = found == kind as u8 && u16::from_be_bytes([high, low]) == channel && size <= frame_max;
+    match rest.split_at_checked(size)? {
+        (payload, [END, rest @ ..]) if is_expected => Some((payload, rest)),
+        _ => None,
+    }
+}
+
 #[cold]
 fn bad_frame(kind: u8, cause: std::fmt::Arguments<'_>) -> ProtocolError {
     ReplyCode::FrameError.because(format!("type {kind}, {cause}"))
@@ -137,6 +150,47 @@ pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_siz
     out.extend_from_slice(&start);
     out.extend_from_slice(properties);
     out.push(END);
+}
+
+/// Appends the three frames of a delivery whose body is not empty, and fits in one. This is what [`write_content`] and
+/// the method's own writer would append, in fewer steps.
+#[inline(always)]
+pub fn write_delivery(out: &mut Vec<u8>, channel: u16, method: BasicDeliver<'_>, properties: &[u8], body: &[u8]) {
+    let BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key } = method;
+    let [tag, exchange, key] = [consumer_tag, exchange, routing_key].map(|text| &text[..text.len().min(255)]);
+    let (class, id) = BasicDeliver::ID;
+    let method_size = 16 + tag.len() + exchange.len() + key.len();
+    let start = out.len();
+    // The body is left out, since filling its room first would take as long as copying it.
+    out.resize(start + method_size + 12 + properties.len() + 2 * OVERHEAD + HEAD_SIZE, END);
+    let room = &mut &mut out[start..];
+    put(room, &head(FrameKind::Method, channel, method_size));
+    put(room, &[0, class as u8, 0, id as u8, tag.len() as u8]);
+    put(room, tag);
+    put(room, &delivery_tag.to_be_bytes());
+    put(room, &[redelivered.into(), exchange.len() as u8]);
+    put(room, exchange);
+    put(room, &[key.len() as u8]);
+    put(room, key);
+    put(room, &[END]);
+    put(room, &head(FrameKind::Header, channel, 12 + properties.len()));
+    put(room, &[0, BASIC_CLASS as u8, 0, 0]);
+    put(room, &(body.len() as u64).to_be_bytes());
+    put(room, properties);
+    put(room, &[END]);
+    put(room, &head(FrameKind::Body, channel, body.len()));
+    out.extend_from_slice(body);
+    out.push(END);
+}
+
+/// Fills the start of `room`, which is long enough, and leaves the rest in it.
+#[inline(always)]
+fn put(room: &mut &mut [u8], bytes: &[u8]) {
+    let (start, rest) = std::mem::take(room).split_at_mut(bytes.len());
+    if !bytes.is_empty() {
+        start.copy_from_slice(bytes);
+    }
+    *room = rest;
 }
 
 /// Appends a content header frame, and the body in frames of at most `frame_max` bytes.

@@ -178,6 +178,10 @@ impl Protocol for Connection {
         }
     }
 
+    fn batch_size(&self) -> usize {
+        if let ConnectionPhase::Open(open) = &self.phase { open.session.flow().batch_size() } else { 0 }
+    }
+
     fn take_interruption(&mut self) -> bool {
         match &mut self.phase {
             ConnectionPhase::Open(open) => std::mem::take(&mut open.interrupted),

@@ -266,6 +266,7 @@ impl OpenConnection {
                 channel.wait_for_next_round(context);
             }
             channel.handle(first, context)?;
+            *rest = channel.handle_run(rest, alarm.is_none(), context);
             while let Ok(Some(frame)) = Frame::parse(rest, context.writer.frame_max)
                 && frame.channel == first.channel
                 && frame.kind != FrameKind::Heartbeat
@@ -276,6 +277,7 @@ impl OpenConnection {
             {
                 *rest = &rest[frame.size()..];
                 channel.handle(frame, context)?;
+                *rest = channel.handle_run(rest, alarm.is_none(), context);
             }
             if channel.state() == ChannelPhase::Closed {
                 self.channels.remove(&first.channel);

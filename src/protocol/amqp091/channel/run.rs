@@ -1,0 +1,58 @@
+//! The quick way through a run of whole publishes or single acks. Anything else is left to [`AmqpChannel::handle`].
+
+use super::content::ExpectedFrame;
+use super::{AmqpChannel, ChannelContext, ChannelPhase};
+use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, FrameKind, split_frame};
+use crate::protocol::amqp091::codec::method::{self, BasicAck, BasicPublish};
+use crate::session::{DeliveryId, PublishRun, SessionChannel};
+
+impl AmqpChannel {
+    /// Handles what it can from the start of `input`, and returns the rest.
+    #[inline]
+    pub fn handle_run<'a>(&mut self, input: &'a [u8], may_publish: bool, context: &mut ChannelContext<'_>) -> &'a [u8] {
+        let is_ready = self.state == ChannelPhase::Open
+            && self.expected == ExpectedFrame::Method
+            && self.suspended.is_none()
+            && self.asking_since.is_none()
+            && !context.session.flow().has_had_its_share();
+        let frame_max = context.writer.frame_max;
+        let first = split_frame(input, FrameKind::Method, self.number, frame_max).filter(|_| is_ready);
+        match first.map(|(payload, _)| method::id_of(payload)) {
+            Some(BasicPublish::ID) if may_publish => match context.session.publish_run() {
+                Some(run) => take_publishes(input, self.number, frame_max, run),
+                None => input,
+            },
+            Some(BasicAck::ID) => take_acks(input, self.number, frame_max, &mut context.session),
+            _ => input,
+        }
+    }
+}
+
+#[inline(never)]
+fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut run: PublishRun<'_>) -> &'a [u8] {
+    while let Some((method, rest)) = split_frame(input, FrameKind::Method, channel, frame_max)
+        && method::id_of(method) == BasicPublish::ID
+        && let Ok(BasicPublish { exchange, routing_key, mandatory, immediate: false, .. }) = BasicPublish::parse(method)
+        && let Some((header, rest)) = split_frame(rest, FrameKind::Header, channel, frame_max)
+        && let Ok(ContentHeader { class: BASIC_CLASS, body_size: size @ 1.., properties }) =
+            ContentHeader::parse(header)
+        && let Some((body, rest)) = split_frame(rest, FrameKind::Body, channel, frame_max)
+        && body.len() as u64 == size
+        && run.add([exchange, routing_key, properties, body], mandatory, input.len() - rest.len())
+    {
+        input = rest;
+    }
+    input
+}
+
+#[inline(never)]
+fn take_acks<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, session: &mut SessionChannel<'_>) -> &'a [u8] {
+    while let Some((method, rest)) = split_frame(input, FrameKind::Method, channel, frame_max)
+        && method::id_of(method) == BasicAck::ID
+        && let Ok(BasicAck { delivery_tag, multiple: false }) = BasicAck::parse(method)
+        && session.try_ack(DeliveryId(delivery_tag), input.len() - rest.len())
+    {
+        input = rest;
+    }
+    input
+}
