@@ -132,7 +132,9 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
     #[inline(always)]
     pub fn pop_first_if(&mut self, wanted: impl FnOnce(K, &T) -> bool) -> Option<(K, T)> {
         let entries = &mut self.chunks.front_mut()?.entries;
-        let first = entries.pop_front_if(|(key, value)| wanted(*key, value))?;
+        // The deque's own `pop_front_if` is not inlined, and passing the entry through the stack stalls the processor.
+        entries.front().filter(|(key, value)| wanted(*key, value))?;
+        let first = entries.pop_front()?;
         self.len -= 1;
         if entries.is_empty() {
             self.remove_chunk(0);

@@ -34,6 +34,7 @@ struct ProgramArguments {
 
 /// Runs the broker until it is told to stop.
 pub fn main() -> ExitCode {
+    crate::sys::heap::shorten_purge_delay();
     if let Err(error) = run(&ProgramArguments::parse()) {
         eprintln!("leveret: {error:#}");
         return ExitCode::FAILURE;

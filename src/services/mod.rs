@@ -10,6 +10,7 @@ mod memory;
 pub mod testing;
 mod timers;
 mod traffic;
+mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -31,6 +32,7 @@ use copy_limit::CopyLimit;
 use memory::Memory;
 use testing::TestState;
 use timers::Timers;
+use workers::Workers;
 
 /// What has been done to queues since the broker started.
 #[derive(Default)]
@@ -50,6 +52,8 @@ pub struct Services {
     pub timers: Timers,
     /// For work that may take long.
     pub background: Timers,
+    /// A test broker has none, since it finds out from its timers whether it is idle.
+    pub workers: Option<Workers>,
     pub memory: Memory,
     pub drops: Drops,
     pub events: Events,
@@ -83,6 +87,7 @@ impl Services {
         Ok(Arc::new(Self {
             timers: Timers::start("timers", clock.clone(), Timed::fire, failure)?,
             background: Timers::start("background", clock.clone(), Timed::fire_in_background, failure)?,
+            workers: Workers::of_caller(failure).filter(|_| test.is_none()),
             store,
             is_replicated,
             clock,
@@ -106,6 +111,7 @@ impl Services {
     pub fn stop_timers(&self) {
         self.timers.stop();
         self.background.stop();
+        self.workers.iter().for_each(Workers::stop);
         self.events.note_unbound(SystemExchange::Log);
         self.note_time(true);
     }

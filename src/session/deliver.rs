@@ -233,7 +233,7 @@ impl SessionChannel<'_> {
         while let Some(index) = deliveries.stalled.pop_front_if(|_| has_room(context)) {
             let source = deliveries.sources.get(index as usize);
             if let Some(DeliverySource { queue: Some(queue), key: Some(key), .. }) = source {
-                context.vhost.change().with(queue, |queue, _| queue.resume(*key));
+                context.vhost.change().divisible().with(queue, |queue, _| queue.resume(*key));
                 context.flow.note_time(Instant::now());
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::store::Ticket;
 use crate::sys::clock::Instant;
-use crate::vhost::{BUSY_PAUSE, Finished};
+use crate::vhost::{BUSY_PAUSE, Finished, Spread};
 
 /// After this long in one round, a connection lets the others have the thread.
 const FAIR_TIME: Duration = Duration::from_millis(2);
@@ -145,7 +145,8 @@ impl FlowControl {
             }
         }
         self.outruns_consumers |= change.outruns_consumers;
-        let batch_size = change.spread.queues * INPUT_FOR_QUEUE + change.spread.connections * INPUT_FOR_CONNECTION;
+        let Spread { queues, connections } = change.spread;
+        let batch_size = queues * INPUT_FOR_QUEUE + connections * INPUT_FOR_CONNECTION;
         self.batch_size = self.batch_size.max(batch_size.try_into().unwrap_or(u32::MAX));
         self.note_time(Instant::now());
     }
@@ -226,7 +227,7 @@ mod tests {
         journaled_bytes: 0,
         spills: false,
         outruns_consumers: false,
-        spread: crate::vhost::Spread { queues: 0, connections: 0 },
+        spread: Spread { queues: 0, connections: 0 },
     };
     const STORES: Finished = Finished { ticket: Ticket::new(1), journaled_bytes: LIGHT_BYTES + 1, ..NOTHING };
     const OUTRUNS: Finished = Finished { outruns_consumers: true, ..NOTHING };

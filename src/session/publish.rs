@@ -456,7 +456,7 @@ impl SessionChannel<'_> {
             self.conclude_routing(count, Finished::default(), sink);
             return Ok(());
         }
-        let mut change = self.context.vhost.change().reporting_to(sink.publish_report());
+        let mut change = self.context.vhost.change().divisible().reporting_to(sink.publish_report());
         change.pace(&self.context.mailbox);
         let count = change.publish(&publishing.exchange, batch)?;
         if let Some(recorder) = recorder.filter(|_| count > 0) {

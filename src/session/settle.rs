@@ -191,7 +191,7 @@ impl SessionChannel<'_> {
         };
         let not_acked = settled.iter().filter(|(_, outcome)| *outcome != Settlement::Ack).count();
         let vhost = self.context.vhost.clone();
-        let mut change = vhost.change();
+        let mut change = vhost.change().divisible();
         deliveries.apply_settlements(settled, &mut change, &self.state.stats, self.context);
         self.context.flow.note(load_of_settling(change.finish(), not_acked));
         deliveries.settling.is_empty()

@@ -10,19 +10,19 @@ use super::journal::JournalEntry;
 use super::pressure::{Pressure, RETRY_PAUSE, WriteTarget};
 use super::tables::Tables;
 use super::unfolded::Unfolded;
-use super::{HUGE, LaneId, Result, Seq, StoreError, Ticket, ops};
+use super::{HUGE, LaneId, MESSAGE_WEIGHT, Result, Seq, StoreError, Ticket, ops};
 use crate::sys::channel::{self, Receiver, RecvTimeoutError, Sender};
 use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
 use crate::sys::sync::Mutex;
 use crate::sys::thread::{self, Thread};
 
-/// A fold begins when this much would be written, or this much journal has piled up, or at this age.
+/// A fold begins when this weight would be written, or this much journal has piled up, or at this age.
 const WEIGHT_LIMIT: usize = 4 << 20;
 const JOURNAL_LIMIT: usize = 12 << 20;
 const AGE_LIMIT: Duration = Duration::from_millis(500);
-/// Under load a fold leaves this much of the newest journal, whose messages are likely about to be acked.
-const GRACE_BYTES: usize = 2 << 20;
+/// While consumers keep up, a fold leaves this weight of the newest journal, whose messages are about to be acked.
+const GRACE_WEIGHT: usize = 5 << 19;
 /// The folder is woken for small entries only once this many bytes of them are waiting.
 const WAKE_BYTES: usize = 256 << 10;
 
@@ -94,7 +94,7 @@ impl Folder {
     /// Hands over the next committed entry.
     pub fn submit(&self, entry: JournalEntry) {
         let size = entry.payload.size();
-        self.pressure.add_backlog(size);
+        self.pressure.add_backlog(entry.payload.weight());
         let mut inbox = self.shared.inbox.lock();
         inbox.bytes += size;
         inbox.ordinary_bytes += if size > HUGE { 0 } else { size };
@@ -160,8 +160,8 @@ struct FolderThread {
     pressure: Arc<Pressure>,
     shared: Arc<FolderShared>,
     unfolded: Unfolded,
-    /// The index and size of each entry that is absorbed but not folded.
-    entries: VecDeque<(u64, usize)>,
+    /// The index, size and weight of each entry that is absorbed but not folded.
+    entries: VecDeque<(u64, usize, usize)>,
     ticket: Ticket,
     /// The size of the huge entries among them, which count as backlog until a fold has been tried.
     huge_bytes: usize,
@@ -190,8 +190,9 @@ impl FolderThread {
             if !everything && self.unfolded.weight() < WEIGHT_LIMIT && journal_bytes < JOURNAL_LIMIT {
                 continue;
             }
-            let result = self.fold_and_report(if everything || self.huge_bytes > 0 { 0 } else { GRACE_BYTES });
-            journal_bytes = self.entries.iter().map(|(_, size)| size).sum();
+            let has_grace = !everything && self.huge_bytes == 0 && self.unfolded.has_spared_messages;
+            let result = self.fold_and_report(if has_grace { GRACE_WEIGHT } else { 0 });
+            journal_bytes = self.entries.iter().map(|(_, size, _)| size).sum();
             if let Some(FolderRequest::FoldNow(then)) = request {
                 then(result);
             }
@@ -237,27 +238,34 @@ impl FolderThread {
         self.due.get_or_insert_with(|| Instant::now() + AGE_LIMIT);
         let mut bytes = 0;
         let mut huge_bytes = 0;
+        let mut backlog = 0;
         for JournalEntry { index, payload, .. } in inbox.entries {
-            let ticket = ops::decode_entry(&payload, |op| self.unfolded.absorb(index, op))
+            let mut messages = 0;
+            let absorb = |op| {
+                messages += usize::from(matches!(op, ops::Op::Enqueue(..)));
+                self.unfolded.absorb(index, op);
+            };
+            let ticket = ops::decode_entry(&payload, absorb)
                 .map_err(|cause| StoreError::Damaged(format!("journal entry {index} does not decode: {cause}")))?;
             self.ticket = self.ticket.max(ticket);
             let size = payload.size();
-            self.entries.push_back((index, size));
+            self.entries.push_back((index, size, size + messages * MESSAGE_WEIGHT));
+            backlog += payload.weight();
             bytes += size;
             huge_bytes += if size > HUGE { size } else { 0 };
         }
         self.huge_bytes += huge_bytes;
-        self.pressure.remove_backlog(bytes - huge_bytes);
+        self.pressure.remove_backlog(backlog - huge_bytes);
         Ok(bytes)
     }
 
-    /// Folds all but the newest `grace` bytes of entries.
+    /// Folds all but the newest entries, of up to the weight `grace`.
     fn fold(&mut self, grace: usize) -> Result<()> {
         let mut count = self.entries.len();
-        let mut spared_bytes = 0;
-        while count > 0 && spared_bytes + self.entries[count - 1].1 < grace {
+        let mut spared = 0;
+        while count > 0 && spared + self.entries[count - 1].2 < grace {
             count -= 1;
-            spared_bytes += self.entries[count].1;
+            spared += self.entries[count].2;
         }
         let index = count.checked_sub(1).map_or(self.shared.folded.load(SeqCst), |last| self.entries[last].0);
         let more_to_sweep = self.tables.fold(&self.unfolded, index)?;

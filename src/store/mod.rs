@@ -14,6 +14,7 @@ mod directory;
 mod disk;
 mod folder;
 mod format;
+mod gate;
 mod journal;
 mod latency;
 mod lmdb;
@@ -52,6 +53,7 @@ pub use check::{Problem, check};
 pub use compact::compact;
 pub use directory::NEWEST_FORMAT;
 pub use disk::Disk;
+pub use gate::Gate;
 pub use journal::{JournalEntry, usual_size as usual_journal_size};
 pub use ops::Ops;
 pub use payload::Payload;
@@ -63,7 +65,7 @@ pub use tables::{Inventory, Summary};
 pub use tickets::CommitReport;
 pub use unmarked::WATERMARKS;
 pub use watchdog::Watchdog;
-pub use writer::{CommitLog, Gate};
+pub use writer::CommitLog;
 
 use overlay::Overlay;
 use pager::Pager;
@@ -71,6 +73,9 @@ use writer::Writer;
 
 /// A commit of more bytes than this holds publishers back until it is in the tables.
 const HUGE: usize = 16 << 20;
+/// About how much memory a message takes on its way to the tables, besides its bytes: in its queue and in the folder.
+/// The *weight* of operations is their size, and this for each message.
+const MESSAGE_WEIGHT: usize = 256;
 
 /// One sequence of messages: a priority level of a queue, or a window of deduplication keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -203,7 +208,12 @@ impl Store {
     /// Holds the next commit back, so that all the operations submitted meanwhile land in the same one.
     /// Take it before any other lock, only once, and never across an await.
     pub fn gate(&self) -> Gate<'_> {
-        self.writer.gate()
+        self.writer.gate.hold()
+    }
+
+    /// As [`Self::gate`] for one turn, whose queue has to be locked first. It never waits, and stops no other change.
+    pub fn join_entry(&self) -> Gate<'_> {
+        self.writer.gate.join()
     }
 
     /// Moves `ops` to the journal's buffer.
@@ -297,7 +307,7 @@ impl Store {
 
     /// The ticket that an operation submitted now gets. It does not change while the gate is held.
     pub fn open_ticket(&self) -> Ticket {
-        self.writer.open()
+        self.writer.gate.current()
     }
 
     /// A ticket that covers every operation submitted so far.
@@ -386,7 +396,7 @@ impl Store {
 
     /// The longest that anyone has held the gate.
     pub fn longest_gate_hold(&self) -> std::time::Duration {
-        self.writer.longest_hold()
+        self.writer.gate.longest_hold()
     }
 
     pub fn commit_latency(&self) -> &latency::Latency {
@@ -400,11 +410,11 @@ impl Store {
 
     /// Commits nothing from now on, so that the next start finds what a crash at this moment would leave.
     pub fn crash(&self) {
-        self.writer.tear();
+        self.writer.gate.tear();
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.writer.is_torn()
+        self.writer.gate.is_torn()
     }
 
     /// Commits what is waiting, with no retry, folds it, and stops the store's threads.

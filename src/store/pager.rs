@@ -18,10 +18,10 @@ use crate::sys::sync::Mutex;
 use crate::sys::thread::{self, Thread};
 
 /// Scratch is written once this much waits, or at this age.
-const WRITE_WEIGHT: usize = 1 << 20;
+const WRITE_WEIGHT: usize = 2 << 20;
 const WRITE_AGE: Duration = Duration::from_millis(100);
 /// Mapped pages are released after about this many bytes have been read, and when idle.
-const RELEASE_BYTES: usize = 8 << 20;
+const RELEASE_BYTES: usize = 2 << 20;
 
 /// Scratch of up to this size is quick to copy, and too small to keep a disk alarm on.
 const SMALL: u64 = 4 << 20;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Ticket;
+use super::{MESSAGE_WEIGHT, Ticket};
 
 /// An entry's bytes, in one part or several. Large messages and long runs of operations are parts of their own, so that a commit does
 /// not copy them.
@@ -10,6 +10,8 @@ use super::Ticket;
 pub struct Payload {
     pub(super) first: Bytes,
     pub(super) rest: Vec<Bytes>,
+    /// How many messages it adds, if this broker has made it. Otherwise 0.
+    pub(super) messages: usize,
 }
 
 impl Payload {
@@ -19,6 +21,11 @@ impl Payload {
 
     pub fn size(&self) -> usize {
         self.parts().map(Bytes::len).sum()
+    }
+
+    /// See [`MESSAGE_WEIGHT`].
+    pub(super) fn weight(&self) -> usize {
+        self.size() + self.messages * MESSAGE_WEIGHT
     }
 
     /// Copies the bytes only if they are in several parts.
@@ -46,6 +53,6 @@ impl Payload {
 
 impl<T: Into<Bytes>> From<T> for Payload {
     fn from(bytes: T) -> Self {
-        Self { first: bytes.into(), rest: Vec::new() }
+        Self { first: bytes.into(), rest: Vec::new(), messages: 0 }
     }
 }

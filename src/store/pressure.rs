@@ -13,8 +13,8 @@ use crate::sys::fs;
 use crate::sys::hash::HashMap;
 use crate::sys::sync::Mutex;
 
-/// How many bytes may wait for the folder and for scratch before publishers wait too.
-const BACKLOG_LIMIT: usize = 6 << 20;
+/// What weight of operations may wait for the folder and for scratch before publishers wait too.
+const BACKLOG_LIMIT: usize = 4 << 20;
 /// The pause before a failed write is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 

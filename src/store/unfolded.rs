@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::ops::Op;
-use super::{Item, LaneId, OwnerId, Seq};
+use super::{Item, LaneId, MESSAGE_WEIGHT, OwnerId, Seq};
 use crate::sys::hash::HashMap;
 
 #[derive(Debug)]
@@ -46,8 +46,10 @@ pub struct Unfolded {
     pub lanes: HashMap<LaneId, LaneChanges>,
     pub records: BTreeMap<Vec<u8>, Option<Bytes>>,
     pub dropped: Vec<OwnerId>,
-    /// The payload bytes of the messages that would be written.
-    message_bytes: usize,
+    /// The weight of the messages that would be written.
+    message_weight: usize,
+    /// A message has been settled here since the last fold.
+    pub has_spared_messages: bool,
 }
 
 impl Unfolded {
@@ -55,15 +57,15 @@ impl Unfolded {
         self.lanes.is_empty() && self.records.is_empty() && self.dropped.is_empty()
     }
 
-    /// Roughly how many bytes writing all of it would take.
+    /// Roughly how much memory writing all of it would free.
     pub fn weight(&self) -> usize {
-        self.message_bytes + self.records.len() * 256
+        self.message_weight + self.records.len() * 256
     }
 
     pub fn absorb(&mut self, index: u64, op: Op) {
         match op {
             Op::Enqueue(lane, item) => {
-                self.message_bytes += item.payload.len();
+                self.message_weight += item.payload.len() + MESSAGE_WEIGHT;
                 let changes = self.lanes.entry(lane).or_default();
                 // Only scratch is written out of order.
                 let at = if item.seq < changes.end { changes.position(item.seq) } else { changes.waiting.len() };
@@ -74,9 +76,10 @@ impl Unfolded {
                 let changes = self.lanes.entry(lane).or_default();
                 let within = changes.position(range.start)..changes.position(range.end);
                 let found_all = within.len() as u64 == range.end - range.start;
-                for waiting in changes.waiting.range_mut(within) {
+                for waiting in changes.waiting.range_mut(within).filter(|waiting| !waiting.settled) {
                     waiting.settled = true;
-                    self.message_bytes -= std::mem::take(&mut waiting.item.payload).len();
+                    self.has_spared_messages = true;
+                    self.message_weight -= std::mem::take(&mut waiting.item.payload).len() + MESSAGE_WEIGHT;
                 }
                 while changes.waiting.pop_front_if(|waiting| waiting.settled).is_some() {}
                 match changes.settled.last_mut() {
@@ -109,11 +112,12 @@ impl Unfolded {
         let dropped = std::mem::take(&mut self.dropped);
         let dropped: crate::sys::hash::HashSet<_> = dropped.into_iter().collect();
         self.records.clear();
+        self.has_spared_messages = false;
         self.lanes.retain(|lane, changes| {
             let mut end = None;
             let all = dropped.contains(&lane.owner);
             while let Some(waiting) = changes.waiting.pop_front_if(|waiting| all || waiting.index <= index) {
-                self.message_bytes -= waiting.item.payload.len();
+                self.message_weight -= if waiting.settled { 0 } else { waiting.item.payload.len() + MESSAGE_WEIGHT };
                 end = Some(waiting.item.seq + 1);
             }
             if let Some(end) = end {

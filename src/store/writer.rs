@@ -5,22 +5,22 @@
 //! acks, are held back for a moment, so that they can share the sync of a change that somebody does wait for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use super::gate::GateKeeper;
 use super::pressure::{Pressure, RETRY_PAUSE, WriteTarget};
 use super::tickets::{CommitReport, Tickets};
 use super::{HUGE, Ops, Payload, Result, StoreError, Ticket};
-use crate::sys::clock::Instant;
 use crate::sys::failure::Failure;
-use crate::sys::sync::{Condvar, Mutex, RwLock, RwLockReadGuard};
+use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::thread::{self, Thread};
 
 const LINGER: Duration = Duration::from_millis(5);
-/// A buffer of this size is committed even though nobody waits.
+/// A buffer of this [weight](Ops::weight) is committed even though nobody waits.
 const COMMIT_BYTES: usize = 1 << 20;
-/// Past this size, publishers are not read from.
+/// Past this weight, publishers are not read from.
 const CONGESTED: usize = 2 << 20;
 
 /// Where entries go: this node's journal, or a cluster's.
@@ -35,29 +35,11 @@ pub trait CommitLog: Send {
     fn flush(&mut self) {}
 }
 
-/// See [`super::Store::gate`].
-pub struct Gate<'a> {
-    _guard: RwLockReadGuard<'a, ()>,
-    since: Instant,
-    writer: &'a Writer,
-}
-
-impl Drop for Gate<'_> {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            self.writer.tear();
-        }
-        let micros = self.since.elapsed().as_micros() as u64;
-        // Reading first keeps the usual short hold from writing to a cache line that every thread shares.
-        if micros > self.writer.longest_hold_micros.load(SeqCst) {
-            self.writer.longest_hold_micros.fetch_max(micros, SeqCst);
-        }
-    }
-}
-
 #[derive(Default)]
 struct WriterState {
     buffer: Option<Ops>,
+    /// The buffer before it, until the turns that have joined that one have ended.
+    closing: Option<Ops>,
     /// Sizes the next buffer.
     last_size: usize,
     urgent: bool,
@@ -66,16 +48,12 @@ struct WriterState {
 
 #[derive(Default)]
 pub struct Writer {
-    gate: RwLock<()>,
+    /// Its open ticket changes only while `state` is locked.
+    pub gate: GateKeeper,
     state: Mutex<WriterState>,
     work: Condvar,
-    /// The ticket of the operations that are submitted now. It changes only under both locks.
-    open: AtomicU64,
     pub tickets: Arc<Tickets>,
     congested: AtomicBool,
-    /// Nothing more may be committed, since a panic has left a change halfway or a test has crashed the broker.
-    torn: AtomicBool,
-    longest_hold_micros: AtomicU64,
     thread: Mutex<Option<Thread<Result<()>>>>,
 }
 
@@ -88,7 +66,7 @@ impl Writer {
         failure: &Failure,
     ) -> Result<Arc<Self>> {
         let tickets = Arc::new(Tickets::new(Ticket::new(last_index)));
-        let writer = Arc::new(Self { open: (last_index + 1).into(), tickets, ..Self::default() });
+        let writer = Arc::new(Self { gate: GateKeeper::new(Ticket::new(last_index + 1)), tickets, ..Self::default() });
         let shared = writer.clone();
         let thread = failure.spawn_thread("journal", move || {
             // Those who wait for a ticket have to hear of a panic too.
@@ -100,31 +78,28 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn gate(&self) -> Gate<'_> {
-        Gate { _guard: self.gate.read(), since: Instant::now(), writer: self }
-    }
-
-    pub fn longest_hold(&self) -> Duration {
-        Duration::from_micros(self.longest_hold_micros.load(SeqCst))
-    }
-
     pub fn submit(&self, write: impl FnOnce(&mut Ops)) -> Ticket {
         let state = &mut *self.state.lock();
+        let ticket = self.gate.current();
+        if let Some(closing) = state.closing.as_mut().filter(|_| ticket != self.open()) {
+            write(closing);
+            return ticket;
+        }
         let mut notify = state.buffer.is_none();
         let buffer = state.buffer.get_or_insert_with(|| Ops::for_entry(state.last_size.min(CONGESTED)));
         write(buffer);
-        if buffer.size() >= COMMIT_BYTES {
+        if buffer.weight() >= COMMIT_BYTES {
             notify |= !std::mem::replace(&mut state.urgent, true);
-            self.congested.store(buffer.size() > CONGESTED, SeqCst);
+            self.congested.store(buffer.weight() > CONGESTED, SeqCst);
         }
         if notify {
             self.work.notify_one();
         }
-        self.open()
+        ticket
     }
 
-    pub fn open(&self) -> Ticket {
-        Ticket::new(self.open.load(SeqCst))
+    fn open(&self) -> Ticket {
+        self.gate.open()
     }
 
     pub fn latest(&self) -> Ticket {
@@ -155,14 +130,6 @@ impl Writer {
         poll
     }
 
-    pub fn tear(&self) {
-        self.torn.store(true, SeqCst);
-    }
-
-    pub fn is_torn(&self) -> bool {
-        self.torn.load(SeqCst)
-    }
-
     pub fn request_stop(&self) {
         self.state.lock().stopping = true;
         self.work.notify_one();
@@ -181,12 +148,17 @@ impl Writer {
         self.work.wait_while_for(&mut state, |state| !state.urgent && !state.stopping, LINGER);
         drop(state);
 
-        let _no_change_is_halfway = self.gate.write();
+        let no_change_is_halfway = self.gate.close();
         let mut state = self.state.lock();
-        let buffer = state.buffer.take_if(|_| !self.is_torn())?;
+        let buffer = state.buffer.take_if(|_| !self.gate.is_torn())?;
         state.last_size = buffer.copied_size();
+        state.closing = Some(buffer);
         state.urgent = false;
-        Some((Ticket::new(self.open.fetch_add(1, SeqCst)), buffer))
+        let ticket = self.gate.advance();
+        drop((state, no_change_is_halfway));
+
+        self.gate.await_turns(ticket);
+        Some((ticket, self.state.lock().closing.take_if(|_| !self.gate.is_torn())?))
     }
 
     /// The broker's memory already has the entry's changes, so a failed commit is repeated until the store stops.

@@ -16,7 +16,21 @@ const QUIET: Duration = Duration::from_millis(10);
 /// The store lets go of its buffers only some time after the last message, so one trim is not enough.
 const TRIMS: u32 = 4;
 
+/// mimalloc's `mi_option_purge_delay`, for which the crate has no name.
+#[cfg(feature = "program")]
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// Has a busy broker give back what it has not used again within a moment. mimalloc would wait a second, in which a
+/// steady load goes through twice the memory that it needs.
+#[cfg(feature = "program")]
+#[allow(unsafe_code, reason = "mimalloc's options have no safe wrapper")]
+pub fn shorten_purge_delay() {
+    const MILLIS: std::ffi::c_long = 10;
+    // SAFETY: it only stores a number, and no other thread has been started.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, MILLIS) };
+}
 
 /// Returns what this thread has freed, and has the runtime's threads do so soon. Memory that one thread frees
 /// stays with the thread that allocated it until then.
@@ -62,4 +76,12 @@ pub fn trim_when_quiet(runtime: &Handle, drop_buffers: fn()) {
             }
         }
     }
+}
+
+#[cfg(feature = "program")]
+#[test]
+#[allow(unsafe_code, reason = "mimalloc's options have no safe wrapper")]
+fn the_number_of_the_purge_delay_is_that_of_the_option_whose_default_is_a_second() {
+    // SAFETY: it only reads a number.
+    assert_eq!(unsafe { libmimalloc_sys::mi_option_get(PURGE_DELAY) }, 1000);
 }

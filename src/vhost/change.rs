@@ -4,6 +4,8 @@
 //! lands in one commit. It holds one queue's lock at a time, and carries out that queue's effects
 //! before letting go, so that they keep their order. Dead letters are routed afterwards, in a loop.
 //!
+//! A change whose turns need not share a commit is *divisible*. It does without the gate where it can.
+//!
 //! Every commit of the broker waits for the gate. So whoever makes a change keeps its work within a
 //! [`crate::budget`], and waits for nothing that may take long while it has the gate.
 
@@ -68,6 +70,7 @@ pub struct Change<'v> {
     pub(super) deleted: Vec<Queue>,
     /// It is a transaction, so it keeps the gate even while it has stored nothing.
     pub(super) is_atomic: bool,
+    pub(super) is_divisible: bool,
     /// Covers what has been recorded.
     pub(super) ticket: Ticket,
     /// How many bytes of messages went to the journal.
@@ -113,6 +116,7 @@ impl<'v> Change<'v> {
             report: None,
             deleted: Vec::new(),
             is_atomic: false,
+            is_divisible: false,
             ticket: Ticket::NONE,
             journaled_bytes: 0,
             spills: false,
@@ -120,6 +124,13 @@ impl<'v> Change<'v> {
             publisher: None,
             spread: Spread::default(),
         }
+    }
+
+    /// Lets its turns land in different commits. In a cluster they never do, since they go with their session's position.
+    #[must_use]
+    pub fn divisible(mut self) -> Self {
+        self.is_divisible = !self.vhost.services.is_replicated;
+        self
     }
 
     /// Lets queues whose consumers fall behind ask the client with this mailbox to pause.
@@ -193,19 +204,29 @@ impl<'v> Change<'v> {
         queue: &Arc<HostedQueue>,
         act: impl FnOnce(&mut QueueState, &mut Turn) -> T,
     ) -> Option<T> {
-        if queue.journaled {
-            self.enter();
-        }
-        let mut state = queue.state.lock();
+        let (mut state, joined) = self.lock(queue);
         if state.deleted {
             return None;
         }
         let result = act(&mut state, self.begin_turn());
         self.end_turn(queue, &mut state);
-        drop(state);
+        drop((joined, state));
         self.spread.queues += 1;
         self.spread.connections += self.workspace().turn.notify_receivers();
         Some(result)
+    }
+
+    /// Locks a queue, and makes sure that all that its turn stores lands in one commit.
+    fn lock<'q>(&mut self, queue: &'q HostedQueue) -> (MutexGuard<'q, QueueState>, Option<Gate<'v>>) {
+        if queue.journaled && !self.has_entered() {
+            // A dead letter would take further turns, which have to be in the same commit.
+            let state = self.is_divisible.then(|| queue.state.lock());
+            if let Some(state) = state.filter(|state| state.queue.settings().dead_letter.is_none()) {
+                return (state, Some(self.vhost.services.store.join_entry()));
+            }
+            self.enter();
+        }
+        (queue.state.lock(), None)
     }
 
     fn begin_turn(&mut self) -> &mut Turn {
@@ -338,7 +359,7 @@ fn load_page(vhost: &Vhost, queue: &Arc<HostedQueue>, load: PageRequest) {
     vhost.services.store.load(load.lane, load.from, load.max_bytes, move |mut page| {
         let Some(queue) = queue.upgrade() else { return };
         let Some(vhost) = queue.vhost.upgrade() else { return };
-        vhost.change().with(&queue, |queue, turn| {
+        vhost.change().divisible().with(&queue, |queue, turn| {
             reasons::add_to_page(&vhost.services.store, queue, load, &mut page);
             queue.loaded(load, page, turn);
         });

@@ -11,7 +11,7 @@ use bytes::{BufMut, Bytes};
 
 pub use decode::{Op, decode_entry, messages_of};
 
-use super::{LaneId, OwnerId, Payload, Seq, Ticket};
+use super::{LaneId, MESSAGE_WEIGHT, OwnerId, Payload, Seq, Ticket};
 use crate::sys::hash::HashMap;
 use crate::wire::Malformed;
 use decode::decode_ops;
@@ -59,6 +59,7 @@ pub struct Ops {
     bytes: Vec<u8>,
     attached: Vec<Bytes>,
     attached_size: usize,
+    messages: usize,
     /// Where an enqueue would go without a new `POSITION`.
     position: Option<(LaneId, Seq, u64)>,
     /// The last operation, if it is a settle, which the next one may extend.
@@ -72,6 +73,11 @@ impl Ops {
 
     pub fn size(&self) -> usize {
         self.chunks_size + self.bytes.len() + self.attached_size
+    }
+
+    /// See [`MESSAGE_WEIGHT`].
+    pub(super) fn weight(&self) -> usize {
+        self.size() + self.messages * MESSAGE_WEIGHT
     }
 
     /// The bytes of its last stretch of operations that were copied into it.
@@ -99,6 +105,7 @@ impl Ops {
             self.bytes.put_u64(time);
         }
         self.settled = None;
+        self.messages += 1;
         let attach = payload.len() >= LARGE || payload.len() >= SHARED && !payload.is_unique();
         let size = size.to_be_bytes();
         let length = if attach { ATTACHED } else { narrow(payload.len()) }.to_be_bytes();
@@ -194,6 +201,7 @@ impl Ops {
         }
         other.bytes.clear();
         other.position = None;
+        self.messages += std::mem::take(&mut other.messages);
     }
 
     /// An empty buffer that [`Self::seal`] can turn into an entry without copying.
@@ -227,11 +235,8 @@ impl Ops {
                 parts.extend([std::mem::take(&mut bytes).into(), payload.clone()]);
             }
         }
-        if parts.is_empty() {
-            return bytes.into();
-        }
         parts.push(bytes.into());
-        Payload { first: parts.remove(0), rest: parts }
+        Payload { first: parts.remove(0), rest: parts, messages: self.messages }
     }
 
     /// Shows `visit` each operation, without the detour through an entry.

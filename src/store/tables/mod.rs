@@ -59,6 +59,7 @@ const PIECE: u8 = b'Z';
 const RECORDS_PER_COMMIT: usize = 2000;
 /// How many keys one commit sweeps away, beyond as many as it adds.
 const SWEEP_SLICE: usize = 2000;
+const RELEASE_BYTES: usize = 2 << 20;
 
 /// A table's tag and a number.
 fn key(table: u8, number: u64) -> [u8; 9] {
@@ -127,6 +128,20 @@ struct Fold<'a, 'e> {
     /// The blobs written so far, so that a fan-out stores each once.
     written: HashMap<ContentAddress, BlobRef>,
     pieces_written: usize,
+    lmdb: &'a Lmdb,
+    /// About how many bytes of the file it has passed over since mapped pages were last released.
+    passed_bytes: usize,
+}
+
+impl Fold<'_, '_> {
+    /// Keeps the pages that a long fold reads from adding up in the process's memory.
+    fn note_passing(&mut self, bytes: usize) {
+        self.passed_bytes += bytes;
+        if self.passed_bytes >= RELEASE_BYTES {
+            self.passed_bytes = 0;
+            self.lmdb.release_pages();
+        }
+    }
 }
 
 pub struct Tables {
@@ -148,7 +163,8 @@ impl Tables {
     fn change<T>(&self, change: impl FnOnce(&mut Fold<'_, '_>) -> Result<T>) -> Result<T> {
         self.lmdb.write(|edit| {
             let marks = marks(edit.view())?;
-            let mut fold = Fold { edit, marks, written: HashMap::default(), pieces_written: 0 };
+            let lmdb = &self.lmdb;
+            let mut fold = Fold { edit, marks, written: HashMap::default(), pieces_written: 0, lmdb, passed_bytes: 0 };
             let result = change(&mut fold)?;
             fold.edit.put_sealed(&[MARKS], &fold.marks)?;
             Ok(result)
@@ -275,7 +291,9 @@ impl Fold<'_, '_> {
         let mut swept = 0;
         while swept < allowance {
             if let Some(blob) = self.first_in(GARBAGE)? {
-                swept += self.delete_blob(blob)?;
+                let pieces = self.delete_blob(blob)?;
+                self.note_passing(pieces * super::lmdb::PIECE_SIZE);
+                swept += pieces;
             } else if let Some(owner) = self.first_in(DROPPED)?.map(OwnerId::new) {
                 if !self.sweep_run(owner)? && !self.sweep_record(owner)? {
                     self.edit.delete(&key(DROPPED, owner.get()))?;

@@ -44,3 +44,29 @@ fn the_ticket_of_a_change_that_stores_nothing_passes() {
     stop(store);
     assert_eq!(open(directory.path()).0.committed(), ticket);
 }
+
+#[test]
+fn a_turn_that_has_joined_an_entry_holds_up_that_entry_and_no_other_change() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, _) = open(directory.path());
+    let turn = store.join_entry();
+    let joined = store.put(space(OWNER), b"first half", vec![1]);
+    store.wake_at(joined, std::task::Waker::noop().clone());
+
+    let other_change = || {
+        while store.open_ticket() == joined {
+            std::thread::yield_now();
+        }
+        let _gate = store.gate();
+        store.put(space(OWNER), b"other", vec![2])
+    };
+    let other = std::thread::scope(|scope| scope.spawn(other_change).join().unwrap());
+    assert!(other > joined && store.committed() < joined);
+    assert_eq!(store.put(space(OWNER), b"second half", vec![3]), joined);
+
+    drop(turn);
+    sync(&store);
+    assert_eq!(store.committed(), other);
+    stop(store);
+    assert_eq!(open(directory.path()).0.get(space(OWNER), b"second half").unwrap().unwrap(), [3][..]);
+}

@@ -32,6 +32,7 @@ impl Change<'_> {
         if let Some(report) = &mut report {
             report.exchanges.extend(plan.interception.outcomes().chain(plan.alternates.take().unwrap_or_default()));
         }
+        self.is_divisible &= plan.by_target().nth(1).is_none();
         in_place_if(plan.cost() > 2 * budget::CHANGE, || {
             if plan.interception.is_used {
                 self.enter();

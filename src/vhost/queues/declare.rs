@@ -245,7 +245,7 @@ impl Vhost {
             return Ok(None);
         };
         self.check_against(declaration, default_type, Some(&queue))?;
-        let touched = self.change().with(&queue, |queue, turn| queue.touch(turn.now));
+        let touched = self.change().divisible().with(&queue, |queue, turn| queue.touch(turn.now));
         if touched.is_none() {
             return Ok(None);
         }

@@ -284,11 +284,17 @@ impl Timed for HostedQueue {
     }
 }
 
-/// A commit that the queue waited for has passed. Its turn is left to the timers' thread.
+/// A commit that the queue waited for has passed. Its turn is left to another thread, so that the next commit can begin.
 impl Wake for HostedQueue {
     fn wake(self: Arc<Self>) {
-        if let Some(vhost) = self.vhost.upgrade() {
-            vhost.services.timers.schedule(Deadline::AT_ONCE, &self);
+        let Some(vhost) = self.vhost.upgrade() else { return };
+        match &vhost.services.workers {
+            Some(workers) => workers.run(move || {
+                if let Some(vhost) = self.vhost.upgrade() {
+                    vhost.change().divisible().with(&self, |_, _| {});
+                }
+            }),
+            None => vhost.services.timers.schedule(Deadline::AT_ONCE, &self),
         }
     }
 }

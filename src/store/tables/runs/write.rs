@@ -106,6 +106,7 @@ impl Fold<'_, '_> {
                     }
                     continue;
                 };
+                self.note_passing(run.blob.length as usize);
                 let base = run.seq;
                 run.slots.retain_mut(|slot| {
                     let gone = is_settled(base + slot.seq);
@@ -182,6 +183,7 @@ impl Fold<'_, '_> {
         let Some(pair) = self.edit.view().first(&key(RUN, owner.get()), 9)? else { return Ok(false) };
         let found = Found::decode(pair)?;
         if let Some(run) = found.run {
+            self.note_passing(run.blob.length as usize);
             self.release_blob(run.blob)?;
         }
         self.edit.delete(&found.key)
