@@ -58,10 +58,16 @@ impl<K: Copy + Ord + Sub<Output = u64>, T> SeqMap<K, T> {
     }
 
     fn search(&self, key: K) -> (usize, usize) {
-        let number = self.chunks.partition_point(|chunk| chunk.floor <= key) - 1;
-        let Chunk { floor, entries } = &self.chunks[number];
-        // Keys are mostly consecutive.
-        let guess = (key - *floor) as usize;
+        // Keys are mostly consecutive, and chunks full.
+        let last = self.chunks.len() - 1;
+        let floor_of = |number: usize| self.chunks[number].floor;
+        let behind = if key < floor_of(last) { ((floor_of(last) - key) as usize).div_ceil(CHUNK) } else { 0 };
+        let mut number = last.saturating_sub(behind);
+        if key < floor_of(number) || number < last && floor_of(number + 1) <= key {
+            number = self.chunks.partition_point(|chunk| chunk.floor <= key) - 1;
+        }
+        let entries = &self.chunks[number].entries;
+        let guess = if key < entries[0].0 { 0 } else { (key - entries[0].0) as usize };
         let at = match entries.get(guess) {
             Some((found, _)) if *found == key => guess,
             None if self.chunks[number].last_key() < key => entries.len(),

@@ -54,7 +54,7 @@ struct Socket<S, P> {
     unflushed: bool,
     /// The stream has failed, and is no longer used.
     is_lost: bool,
-    timer: Sleep,
+    timer: Option<Sleep>,
 }
 
 /// Serves one client with the protocol that `begin` makes. It is made here so that the task has room for it only once.
@@ -71,9 +71,15 @@ pub(super) async fn serve_until_lost<S: AsyncRead + AsyncWrite + Unpin, P: Proto
     begin: impl FnOnce(Instant) -> P,
 ) -> Option<P> {
     let connection = begin(Instant::now());
-    let timer = crate::sys::clock::sleep_until(Instant::now());
-    let mut socket =
-        Socket { stream, connection, leftover: Vec::new(), long_read: None, unflushed: false, is_lost: false, timer };
+    let mut socket = Socket {
+        stream,
+        connection,
+        leftover: Vec::new(),
+        long_read: None,
+        unflushed: false,
+        is_lost: false,
+        timer: None,
+    };
     for turn in 0.. {
         match poll_fn(|context| socket.poll(context)).await {
             Ok(Pause::Yield) => take_turns(turn).await,
@@ -157,8 +163,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
             if Pin::new(&mut self.stream).poll_read(context, &mut space)?.is_pending() {
                 return Ok(0);
             }
+            // TLS gives a record at a time. The end of the stream, or an error, is met again by the next round's read.
+            let mut read = 0;
+            while std::mem::replace(&mut read, space.filled().len()) < read
+                && space.remaining() > 0
+                && let Poll::Ready(Ok(())) = Pin::new(&mut self.stream).poll_read(context, &mut space)
+            {}
             self.long_read = permit.filter(|_| space.filled().len() > READ_SIZE);
-            let read = space.filled().len();
             if read == 0 {
                 return if self.connection.end_input() { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
             }
@@ -209,10 +220,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
     }
 
     fn poll_timer(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let Some(deadline) = self.connection.deadline() else { return Poll::Pending };
-        if deadline != self.timer.deadline() {
-            self.timer.reset(deadline);
+        let Some(deadline) = self.connection.deadline() else {
+            self.timer = None;
+            return Poll::Pending;
+        };
+        let timer = self.timer.get_or_insert_with(|| crate::sys::clock::sleep_until(deadline));
+        if deadline != timer.deadline() {
+            timer.reset(deadline);
         }
-        Pin::new(&mut self.timer).poll(context)
+        Pin::new(timer).poll(context)
     }
 }

@@ -68,6 +68,12 @@ impl Lease {
         self.returns
     }
 
+    /// Whether its message may have been read from the store, with a page.
+    #[inline]
+    pub fn is_stored(&self) -> bool {
+        self.persistent || self.spilled || self.is_from_stream()
+    }
+
     /// Whether it is on a copy that a stream keeps.
     #[inline]
     pub fn is_from_stream(&self) -> bool {

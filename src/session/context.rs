@@ -57,7 +57,7 @@ pub(super) struct SessionContext {
     /// Only a session that can outlive its leader has this.
     pub recorder: Option<Box<Recorder>>,
     /// Its key in a cluster's list of receivers, and the commit that has added it.
-    pub receiver: Option<(SessionId, Ticket)>,
+    pub receiver: Option<Box<(SessionId, Ticket)>>,
     /// The commit that deliveries wait for, and when they stop waiting.
     pub watermark_deadline: Option<(Ticket, Instant)>,
     /// With this many unacknowledged deliveries the session gets no more, whatever its prefetch.

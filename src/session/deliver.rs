@@ -57,6 +57,8 @@ pub(super) struct DeliveryState {
     /// The number of the latest delivery.
     pub last_id: u64,
     pub unacked: TagMap<Unacked>,
+    /// The deliveries before this have been given allocations of their own.
+    unshared_below: u64,
     /// Settled by the client, and not yet handed back to their queues.
     pub settling: VecDeque<(Unacked, Settlement)>,
     /// The limit for each consumer that is yet to subscribe; 0 for none.
@@ -87,7 +89,7 @@ impl DeliveryState {
         };
         lease.sent();
         self.unacked.insert(self.last_id, Unacked { source: index, exchange, delivered_at: now, lease });
-        if self.last_id.is_multiple_of(UNSHARE_AFTER) {
+        if self.last_id >= self.unshared_below + 2 * UNSHARE_AFTER {
             self.unshare_old_messages();
         }
     }
@@ -95,9 +97,10 @@ impl DeliveryState {
     /// A message that was read with a page keeps the whole page in memory, though only its own size is counted.
     #[cold]
     fn unshare_old_messages(&mut self) {
-        let end = self.last_id - UNSHARE_AFTER;
-        let ids = self.unacked.iter_from(end.saturating_sub(2 * UNSHARE_AFTER)).map(|(id, _)| id);
-        let old_ids: Vec<_> = ids.take_while(|id| *id <= end).collect();
+        let ids = self.unshared_below..self.last_id - UNSHARE_AFTER;
+        self.unshared_below = ids.end;
+        let old = self.unacked.iter_from(ids.start).take_while(|(id, _)| *id < ids.end);
+        let old_ids: Vec<_> = old.filter(|(_, unacked)| unacked.lease.is_stored()).map(|(id, _)| id).collect();
         for id in old_ids {
             if let Some(unacked) = self.unacked.get_mut(id) {
                 unacked.lease.message.unshare();

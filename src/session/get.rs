@@ -70,7 +70,7 @@ impl SessionChannel<'_> {
                 }
             },
         };
-        let listed = self.context.receiver.map_or(Ticket::NONE, |(_, ticket)| ticket);
+        let listed = self.context.receiver.as_deref().map_or(Ticket::NONE, |(_, ticket)| *ticket);
         if !self.context.is_watermark_synced(taken.watermark.max(listed)) {
             self.state.pending_get = Some(PendingGet { taken: Some(Box::new(taken)), ..get });
             return Ok(false);

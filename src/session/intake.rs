@@ -22,7 +22,7 @@ pub(super) struct Intake {
     services: Arc<Services>,
     in_memory: usize,
     /// The spool file, and when to check next whether it has stalled.
-    spool: Option<(Spool, Instant)>,
+    spool: Option<Box<(Spool, Instant)>>,
 }
 
 impl Intake {
@@ -54,18 +54,18 @@ impl Intake {
     }
 
     pub fn allocate(&mut self, length: usize) -> Result<Extent> {
-        let (spool, _) = match &mut self.spool {
+        let (spool, _) = &mut **match &mut self.spool {
             Some(spool) => spool,
-            none => none.insert((
+            none => none.insert(Box::new((
                 self.services.store.disk().spool().map_err(SessionError::Spool)?,
                 Instant::now() + STALL_TIMEOUT,
-            )),
+            ))),
         };
         Ok(spool.allocate(length))
     }
 
     fn spool_of(&mut self, _: &Extent) -> &mut (Spool, Instant) {
-        self.spool.as_mut().expect("the spool stays while it has an extent")
+        self.spool.as_deref_mut().expect("the spool stays while it has an extent")
     }
 
     pub fn write(&mut self, extent: &Extent, at: usize, bytes: &[u8]) -> Result<()> {
@@ -85,7 +85,7 @@ impl Intake {
     pub fn free(&mut self, extent: Extent) {
         in_place(|| {
             self.spool_of(&extent).0.free(extent);
-            if self.spool.as_ref().is_some_and(|(spool, _)| spool.is_empty()) {
+            if self.spool.as_deref().is_some_and(|(spool, _)| spool.is_empty()) {
                 self.spool = None;
             }
         });
@@ -93,12 +93,14 @@ impl Intake {
 
     /// When to call [`Self::check_stall`].
     pub fn deadline(&self) -> Option<Instant> {
-        self.spool.as_ref().map(|(_, check_at)| *check_at)
+        self.spool.as_deref().map(|(_, check_at)| *check_at)
     }
 
     /// Fails if the spool has stalled during a disk alarm, which might otherwise never end.
     pub fn check_stall(&mut self, now: Instant) -> Result<()> {
-        let Some((_, check_at)) = self.spool.as_mut().filter(|(_, check_at)| *check_at <= now) else { return Ok(()) };
+        let Some((_, check_at)) = self.spool.as_deref_mut().filter(|(_, check_at)| *check_at <= now) else {
+            return Ok(());
+        };
         *check_at = now + STALL_CHECK;
         if self.services.store.has_disk_alarm() {
             return Err(SessionError::SpoolStalled);

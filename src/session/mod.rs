@@ -106,10 +106,10 @@ pub use transaction::MAX_UNCOMMITTED_BYTES;
 use crate::audit::AuditRecord;
 use crate::auth::{Authorizer, Principal};
 use crate::broker::{Broker, Client, CloseReason, EarlierConnection, Negotiated, Peer};
+use crate::collections::ChannelMap;
 use crate::queue::Mailbox;
 use crate::sys::blocking::in_place_if;
 use crate::sys::clock::Instant;
-use crate::sys::hash::HashMap;
 use channel::ChannelState;
 use context::SessionContext;
 use error::Result;
@@ -127,7 +127,7 @@ pub struct SessionLogin {
 
 pub struct Session {
     context: SessionContext,
-    channels: HashMap<u16, Box<ChannelState>>,
+    channels: ChannelMap<Box<ChannelState>>,
     /// When to look for deliveries that have waited too long for their ack.
     ack_check: Option<Instant>,
     /// When the client will have read nothing for too long.
@@ -204,7 +204,7 @@ impl Session {
     }
 
     fn new(context: SessionContext) -> Self {
-        Self { context, channels: HashMap::default(), ack_check: None, unread_check: None, is_closed: false }
+        Self { context, channels: ChannelMap::default(), ack_check: None, unread_check: None, is_closed: false }
     }
 
     pub fn broker(&self) -> &Arc<Broker> {
@@ -238,18 +238,18 @@ impl Session {
         let input = recorder.map_or(InputPosition::new(0), |recorder| recorder.open_channel(number));
         self.context.record(|| RecordUpdate::ChannelOpened(number));
         let state = Box::new(ChannelState::new(number, stats, input));
-        let state = self.channels.entry(number).insert_entry(state).into_mut();
+        let state = self.channels.insert(number, state);
         Ok(SessionChannel { state, context: &mut self.context })
     }
 
     #[inline]
     pub fn channel(&mut self, number: u16) -> Option<SessionChannel<'_>> {
-        Some(SessionChannel { state: self.channels.get_mut(&number)?, context: &mut self.context })
+        Some(SessionChannel { state: self.channels.get_mut(number)?, context: &mut self.context })
     }
 
     /// Releases a channel, and frees its number.
     pub fn close_channel(&mut self, number: u16, sink: &mut impl EventSink) {
-        if let Some(mut state) = self.channels.remove(&number) {
+        if let Some(mut state) = self.channels.remove(number) {
             SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
             if let Some(recorder) = &mut self.context.recorder {
                 recorder.close_channel(number, &state.input);
@@ -266,7 +266,7 @@ impl Session {
         let has_ended = self.context.begin_closing();
         if has_ended {
             in_place_if(self.held_count() > LONG_WORK, || {
-                for (_, mut state) in self.channels.drain() {
+                for mut state in self.channels.drain() {
                     SessionChannel { state: &mut state, context: &mut self.context }.release(sink);
                 }
                 self.context.finish_closing();

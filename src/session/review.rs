@@ -33,7 +33,7 @@ impl Session {
         self.context.refresh_permissions();
         let queries = self.context.client.as_ref().map(|client| client.take_held_queries()).unwrap_or_default();
         in_place_if(self.held_count() > LONG_WORK, || {
-            for (&number, state) in &mut self.channels {
+            for (number, state) in self.channels.iter_mut() {
                 let mut channel = SessionChannel { state, context: &mut self.context };
                 channel.refresh_timeouts();
                 channel.report_deliveries(sink);
@@ -72,7 +72,7 @@ impl Session {
 
     fn oldest_deliveries(&self, queue: OwnerId, limit: usize) -> Vec<HeldDelivery> {
         let mut found = Vec::new();
-        for (&channel, state) in &self.channels {
+        for (channel, state) in self.channels.iter() {
             let Some(deliveries) = &state.deliveries else { continue };
             let source = |delivery: &Unacked| &deliveries.sources[delivery.source as usize];
             let is_from_queue = |delivery| source(delivery).queue.as_ref().is_some_and(|from| from.id == queue);

@@ -198,7 +198,8 @@ impl Session {
                 channel.handle_notice(to.source, notice, sink);
             }
         }
-        let has_stalled = |number| self.channels.get(number).is_some_and(|channel| channel.has_stalled_consumers());
+        let has_stalled =
+            |number: &u16| self.channels.get(*number).is_some_and(|channel| channel.has_stalled_consumers());
         if made_room && self.context.waiting_channels.iter().any(has_stalled) {
             // A different channel goes first each time, so that none starves.
             self.context.waiting_channels.rotate_left(1);

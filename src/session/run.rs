@@ -1,10 +1,13 @@
 //! Runs of ordinary publishes. The first of a batch is checked in full. Those that follow it to the same exchange need
-//! only the checks of their own bytes.
+//! only the checks of their own bytes. Runs of acks are gathered in the same way.
 
 use super::SessionChannel;
 use super::failover::InputPosition;
 use crate::message::{Message, Parts, Properties, Property};
+use crate::queue::Settlement;
 use crate::vhost::{Publication, REPLY_TO};
+
+const MAX_EXPECTED: usize = 4096;
 
 /// Adds whole messages to a channel's batch. See [`SessionChannel::publish_run`].
 pub struct PublishRun<'a> {
@@ -17,6 +20,14 @@ pub struct PublishRun<'a> {
 }
 
 impl PublishRun<'_> {
+    /// Makes room for as many messages like the last as `input_size` bytes may hold, so that the batch grows only once.
+    #[inline]
+    pub fn expect(&mut self, input_size: usize) {
+        if let [only] = &self.batch[..] {
+            self.batch.reserve((input_size / only.message.bytes().len()).min(MAX_EXPECTED));
+        }
+    }
+
     /// Adds a message that took `input_size` bytes of the input. `properties` are not checked yet. Returns false, with
     /// nothing changed, if it has to go through [`SessionChannel::begin_publish`], which also reports any fault.
     #[inline(always)]
@@ -55,18 +66,25 @@ fn ordinary(bytes: &[u8]) -> Option<Properties<'_>> {
 }
 
 impl SessionChannel<'_> {
-    /// Counts `input_size` bytes of input that hold one ack, and gathers it. Returns false, with nothing changed, if it
-    /// has to go through [`Self::settle`].
-    #[inline(always)]
-    pub fn try_ack(&mut self, id: super::DeliveryId, input_size: usize) -> bool {
+    /// Gathers single acks, each of which took `input_size` bytes of the input, and returns how many. The next has to
+    /// go through [`Self::settle`].
+    #[inline]
+    pub fn ack_run(&mut self, ids: &[u64], input_size: usize) -> usize {
         let is_ordinary = self.context.recorder.is_none() && self.state.transaction.is_none();
-        let Some(deliveries) = self.state.deliveries.as_deref_mut().filter(|own| is_ordinary && own.overdue.is_empty())
-        else {
-            return false;
+        let Some(own) = self.state.deliveries.as_deref_mut().filter(|own| is_ordinary && own.overdue.is_empty()) else {
+            return 0;
         };
-        let Some(delivery) = deliveries.unacked.remove(id.0) else { return false };
-        deliveries.settling.push_back((delivery, crate::queue::Settlement::Ack));
-        self.state.input.pass(input_size);
-        true
+        if own.unacked.first_key() != ids.first().copied() {
+            // Out of order, each is likely to miss the cache. In a loop this short, the processor fetches many at once.
+            let messages = ids.iter().filter_map(|id| own.unacked.get(*id)).map(|unacked| &unacked.lease.message);
+            std::hint::black_box(messages.fold(0, |sum, message| sum ^ message.bytes().first().unwrap_or(&0)));
+        }
+        let before = own.settling.len();
+        own.settling.extend(ids.iter().map_while(|id| Some((own.unacked.remove(*id)?, Settlement::Ack))));
+        let count = own.settling.len() - before;
+        if count > 0 {
+            self.state.input.pass(count * input_size);
+        }
+        count
     }
 }

@@ -78,7 +78,7 @@ impl Session {
             self.ack_check = None;
             context.ack_deadline = Deadline::NEVER;
             let broker_time = context.now();
-            for (&number, state) in &mut self.channels {
+            for (number, state) in self.channels.iter_mut() {
                 if let Err(error) = (SessionChannel { state, context }).check_ack_deadlines(broker_time) {
                     failures.push(ChannelFailure { channel: number, error });
                 }

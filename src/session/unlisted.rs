@@ -12,7 +12,7 @@ use crate::services::Count;
 impl Session {
     /// Opens it, with confirms, unless it is open.
     pub fn open_unlisted_channel(&mut self, number: u16) {
-        self.channels.entry(number).or_insert_with(|| {
+        self.channels.get_or_insert_with(number, || {
             let mut state = Box::new(ChannelState::new(number, Arc::default(), InputPosition::new(0)));
             state.confirms = Some(Box::default());
             state.stats.set(Gauge::Confirming, 1);
@@ -22,7 +22,7 @@ impl Session {
 
     /// Makes it an ordinary channel if it has published or subscribed, and returns whether it has. No limit applies.
     pub fn list_channel_if_used(&mut self, number: u16) -> bool {
-        let (Some(state), Some(client)) = (self.channels.get(&number), &self.context.client) else { return false };
+        let (Some(state), Some(client)) = (self.channels.get(number), &self.context.client) else { return false };
         let is_used = state.deliveries.is_some()
             || state.stats.traffic.get(Count::Published) > 0
             || state.confirms.as_ref().is_some_and(|confirms| confirms.published() > 0);
@@ -34,7 +34,6 @@ impl Session {
 
     /// For one that is not used, and has no request under way.
     pub fn drop_unlisted_channel(&mut self, number: u16) {
-        self.channels.remove(&number);
-        self.channels.shrink_to_fit();
+        self.channels.remove(number);
     }
 }

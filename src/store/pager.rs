@@ -2,9 +2,10 @@
 //! transient messages that do not fit in memory.
 //!
 //! Requests are served in order, so a page holds everything written to scratch before it was asked for.
+//! Only settlements may come late: they gather for a moment, so that single acks do not wake the pager.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::pressure::{RETRY_PAUSE, WriteTarget};
@@ -20,6 +21,8 @@ use crate::sys::thread::{self, Thread};
 /// Scratch is written once this much waits, or at this age.
 const WRITE_WEIGHT: usize = 2 << 20;
 const WRITE_AGE: Duration = Duration::from_millis(100);
+/// Settlements are sent on once they come to this size, or at that age.
+const SETTLEMENTS_BYTES: usize = 64 << 10;
 /// Mapped pages are released after about this many bytes have been read, and when idle.
 const RELEASE_BYTES: usize = 2 << 20;
 
@@ -33,13 +36,43 @@ const WRITTEN: u64 = 1;
 
 enum PagerRequest {
     Write(Ops),
-    Read { lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send> },
+    /// Settlements have begun to gather.
+    Expect,
+    Read {
+        lane: LaneId,
+        from: Seq,
+        max_bytes: usize,
+        done: Box<dyn FnOnce(Page) + Send>,
+    },
     Stop,
 }
 
-pub struct Pager {
+/// The way to the pager's thread, which ends when this is dropped.
+struct PagerInbox {
     disk: Arc<Disk>,
     requests: Sender<PagerRequest>,
+    settlements: Mutex<Ops>,
+}
+
+impl PagerInbox {
+    fn send(&self, ops: Ops) {
+        let size = ops.size();
+        self.disk.pressure.add_backlog(size);
+        if self.requests.send(PagerRequest::Write(ops)).is_err() {
+            self.disk.pressure.remove_backlog(size);
+        }
+    }
+
+    fn send_settlements(&self) {
+        let settlements = std::mem::take(&mut *self.settlements.lock());
+        if !settlements.is_empty() {
+            self.send(settlements);
+        }
+    }
+}
+
+pub struct Pager {
+    inbox: Arc<PagerInbox>,
     reads_asked: AtomicU64,
     reads_answered: Arc<AtomicU64>,
     thread: Mutex<Option<Thread<()>>>,
@@ -50,7 +83,9 @@ impl Pager {
         disk.remove_scratch()?;
         let (requests, received) = channel::channel();
         let reads_answered = Arc::<AtomicU64>::default();
+        let inbox = Arc::new(PagerInbox { disk: disk.clone(), requests, settlements: Mutex::default() });
         let worker = PagerThread {
+            inbox: Arc::downgrade(&inbox),
             reads_answered: reads_answered.clone(),
             disk: disk.clone(),
             scratch: None,
@@ -60,21 +95,27 @@ impl Pager {
             could_shrink: false,
         };
         let thread = disk.failure.spawn_thread("pager", move || worker.run(&received))?;
-        Ok(Self { disk, requests, reads_asked: 0.into(), reads_answered, thread: Mutex::new(Some(thread)) })
+        Ok(Self { inbox, reads_asked: 0.into(), reads_answered, thread: Mutex::new(Some(thread)) })
     }
 
-    pub fn write(&self, ops: Ops) {
-        let size = ops.size();
-        self.disk.pressure.add_backlog(size);
-        if self.requests.send(PagerRequest::Write(ops)).is_err() {
-            self.disk.pressure.remove_backlog(size);
+    pub fn write(&self, mut ops: Ops) {
+        if !ops.is_one_settlement() {
+            return self.inbox.send(ops);
+        }
+        let mut settlements = self.inbox.settlements.lock();
+        if settlements.is_empty() {
+            self.inbox.requests.send(PagerRequest::Expect).ok();
+        }
+        settlements.append(&mut ops);
+        if settlements.size() >= SETTLEMENTS_BYTES {
+            self.inbox.send(std::mem::take(&mut settlements));
         }
     }
 
     /// Once the pager has stopped, `done` is dropped uncalled.
     pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send>) {
         self.reads_asked.fetch_add(1, SeqCst);
-        self.requests.send(PagerRequest::Read { lane, from, max_bytes, done }).ok();
+        self.inbox.requests.send(PagerRequest::Read { lane, from, max_bytes, done }).ok();
     }
 
     /// How many reads it has answered, unless another is under way.
@@ -83,7 +124,7 @@ impl Pager {
     }
 
     pub fn stop(&self) {
-        self.requests.send(PagerRequest::Stop).ok();
+        self.inbox.requests.send(PagerRequest::Stop).ok();
         let thread = self.thread.lock().take();
         if let Some(thread) = thread {
             thread.join().ok();
@@ -92,6 +133,7 @@ impl Pager {
 }
 
 struct PagerThread {
+    inbox: Weak<PagerInbox>,
     disk: Arc<Disk>,
     reads_answered: Arc<AtomicU64>,
     /// Created when it is first needed.
@@ -110,6 +152,7 @@ impl PagerThread {
             let due = self.due.or_else(|| self.could_shrink.then(|| Instant::now() + ALARM_CHECK));
             match crate::sys::channel::next_request(requests, due) {
                 Ok(PagerRequest::Write(ops)) => self.absorb(ops),
+                Ok(PagerRequest::Expect) => _ = self.due.get_or_insert_with(|| Instant::now() + WRITE_AGE),
                 Ok(PagerRequest::Read { lane, from, max_bytes, done }) => {
                     done(self.page(lane, from, max_bytes).unwrap_or_else(|error| {
                         tracing::error!(%error, ?lane, from = from.get(), "cannot read a page: it will be asked for again");
@@ -154,6 +197,8 @@ impl PagerThread {
 
     fn write(&mut self) {
         self.due = None;
+        // They go to the end of the line, behind the messages that they settle.
+        self.inbox.upgrade().inspect(|inbox| inbox.send_settlements());
         if self.scratch.is_none() && self.unwritten.lanes.is_empty() {
             self.unwritten.retire_through(WRITTEN);
             return;

@@ -1,22 +1,48 @@
 //! The monotonic clock, the wall clock, and timers for async code.
 
+use std::num::NonZeroU64;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// A wait that would overflow the clock ends after this long instead.
 const LONGEST_WAIT: Duration = Duration::from_hours(30 * 365 * 24);
 
-/// A reading of the monotonic clock.
+/// When the clock was first read, and the reading that stands for that: over a century from either end of the range.
+static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+const AT_ORIGIN: Instant = Instant(NonZeroU64::new(1 << 62).unwrap());
+
+/// A reading of the monotonic clock, in nanoseconds. It is half the size of the system's, and every connection has
+/// several. Arithmetic stops at the ends of the range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Instant(pub(super) std::time::Instant);
+pub struct Instant(NonZeroU64);
+
+#[inline]
+fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
 
 impl Instant {
     #[inline]
     pub fn now() -> Self {
         if_simulated!(host => host.now());
-        Self(std::time::Instant::now())
+        Self::real_now()
+    }
+
+    #[inline]
+    pub(super) fn real_now() -> Self {
+        AT_ORIGIN + ORIGIN.elapsed()
+    }
+
+    fn from_system(time: std::time::Instant) -> Self {
+        AT_ORIGIN + time.saturating_duration_since(*ORIGIN)
+    }
+
+    /// A time before the first reading becomes that of the first reading, which has passed as well.
+    fn to_system(self) -> std::time::Instant {
+        *ORIGIN + (self - AT_ORIGIN)
     }
 
     /// The time at which a wait of `span` that begins now ends.
@@ -30,11 +56,11 @@ impl Instant {
     }
 
     pub fn checked_add(self, span: Duration) -> Option<Self> {
-        self.0.checked_add(span).map(Self)
+        self.0.checked_add(nanos(span)).map(Self)
     }
 
     pub fn checked_sub(self, span: Duration) -> Option<Self> {
-        self.0.checked_sub(span).map(Self)
+        NonZeroU64::new(self.0.get().saturating_sub(nanos(span))).map(Self)
     }
 }
 
@@ -43,13 +69,13 @@ impl Add<Duration> for Instant {
 
     #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0 + span)
+        Self(self.0.saturating_add(nanos(span)))
     }
 }
 
 impl AddAssign<Duration> for Instant {
     fn add_assign(&mut self, span: Duration) {
-        self.0 += span;
+        *self = *self + span;
     }
 }
 
@@ -57,13 +83,13 @@ impl Sub<Duration> for Instant {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
-        Self(self.0 - span)
+        self.checked_sub(span).unwrap_or(Self(NonZeroU64::MIN))
     }
 }
 
 impl SubAssign<Duration> for Instant {
     fn sub_assign(&mut self, span: Duration) {
-        self.0 -= span;
+        *self = *self - span;
     }
 }
 
@@ -73,7 +99,7 @@ impl Sub for Instant {
 
     #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        self.0.saturating_duration_since(earlier.0)
+        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
     }
 }
 
@@ -98,7 +124,7 @@ pub enum Sleep {
 impl Sleep {
     pub fn deadline(&self) -> Instant {
         match self {
-            Self::Real(sleep) => Instant(sleep.deadline().into_std()),
+            Self::Real(sleep) => Instant::from_system(sleep.deadline().into_std()),
             #[cfg(feature = "simulator")]
             Self::Simulated(timer) => timer.deadline(),
         }
@@ -106,7 +132,7 @@ impl Sleep {
 
     pub fn reset(&mut self, deadline: Instant) {
         match self {
-            Self::Real(sleep) => sleep.as_mut().reset(deadline.0.into()),
+            Self::Real(sleep) => sleep.as_mut().reset(deadline.to_system().into()),
             #[cfg(feature = "simulator")]
             Self::Simulated(timer) => timer.reset(deadline),
         }
@@ -131,7 +157,7 @@ pub fn sleep(span: Duration) -> Sleep {
 
 pub fn sleep_until(deadline: Instant) -> Sleep {
     if_simulated!(host => Sleep::Simulated(host.timer(deadline)));
-    Sleep::Real(Box::pin(tokio::time::sleep_until(deadline.0.into())))
+    Sleep::Real(Box::pin(tokio::time::sleep_until(deadline.to_system().into())))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -181,10 +207,19 @@ impl hyper::rt::Timer for HttpTimer {
     }
 
     fn sleep_until(&self, deadline: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        Box::pin(sleep_until(Instant(deadline)))
+        Box::pin(sleep_until(Instant::from_system(deadline)))
     }
 
     fn now(&self) -> std::time::Instant {
-        Instant::now().0
+        Instant::now().to_system()
     }
+}
+
+#[test]
+fn instants_keep_their_nanoseconds_and_stop_at_the_ends_of_the_range() {
+    let (now, span) = (Instant::now(), Duration::new(86_400, 1));
+    assert_eq!(((now + span) - now, now - (now - span), now - (now + span)), (span, span, Duration::ZERO));
+    assert_eq!(Instant::from_system((now + span).to_system()), now + span);
+    assert!(now + Duration::MAX > now + LONGEST_WAIT && now - Duration::MAX < now - LONGEST_WAIT);
+    assert_eq!((now.checked_add(Duration::MAX), now.checked_sub(Duration::MAX)), (None, None));
 }

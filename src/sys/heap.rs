@@ -23,11 +23,11 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 
 /// Has a busy broker give back what it has not used again within a moment. mimalloc would wait a second, in which a
-/// steady load goes through twice the memory that it needs.
+/// steady load goes through twice the memory that it needs. With 10 ms, the page faults cost a fifth of the speed.
 #[cfg(feature = "program")]
 #[allow(unsafe_code, reason = "mimalloc's options have no safe wrapper")]
 pub fn shorten_purge_delay() {
-    const MILLIS: std::ffi::c_long = 10;
+    const MILLIS: std::ffi::c_long = 100;
     // SAFETY: it only stores a number, and no other thread has been started.
     unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, MILLIS) };
 }

@@ -67,10 +67,14 @@ pub fn mapped_address(path: &Path) -> Option<usize> {
 
 /// Stops the program's code and constants from counting as its memory until they are used again. Most of what a start
 /// has touched never is.
+///
+/// A recent Linux maps up to 2 MiB of a file around each page that is used, which would soon be the whole program
+/// again. It does not go past the end of a mapping, so the mappings are cut into small ones.
 #[cfg(feature = "program")]
 #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
 pub fn release_program_pages() {
     for pages in platform::program_pages() {
+        platform::cut_mapping(&pages);
         // SAFETY: they cannot be written to, and are still the file's own, so they come back unchanged.
         unsafe { release_mapped(pages.start, pages.len()) }.ok();
     }

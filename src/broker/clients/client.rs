@@ -1,6 +1,5 @@
 //! One open connection, as operators see it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -9,6 +8,7 @@ use super::{ChannelStats, HeldQuery, Peer};
 use crate::audit::{Actor, Interface};
 use crate::broker::CloseReason;
 use crate::broker::access::LinkUser;
+use crate::collections::ChannelMap;
 use crate::ids::ConnectionId;
 use crate::message::{FieldTable, Value};
 use crate::queue::Mailbox;
@@ -109,7 +109,7 @@ pub struct Client {
     pub is_at_rest: AtomicBool,
     /// The earliest deadline at which one of its deliveries can have waited too long for its ack.
     pub ack_deadline: AtomicU64,
-    pub(super) channels: Mutex<BTreeMap<u16, Arc<ChannelStats>>>,
+    pub(super) channels: Mutex<ChannelMap<Arc<ChannelStats>>>,
     /// `None` once its session has closed.
     pub(super) held_queries: Mutex<Option<Vec<HeldQuery>>>,
     pub(super) published_on_closed_channels: AtomicU64,
@@ -118,7 +118,7 @@ pub struct Client {
 
 impl Client {
     pub fn channels(&self) -> Vec<(u16, Arc<ChannelStats>)> {
-        self.channels.lock().iter().map(|(number, stats)| (*number, stats.clone())).collect()
+        self.channels.lock().iter().map(|(number, stats)| (number, stats.clone())).collect()
     }
 
     pub fn actor(&self) -> Actor<'_> {

@@ -225,7 +225,7 @@ impl Clients {
     /// Returns whether it was listed.
     pub fn close_channel(&self, client: &Client, number: u16) -> bool {
         let mut table = self.table.lock();
-        let Some(stats) = client.channels.lock().remove(&number) else { return false };
+        let Some(stats) = client.channels.lock().remove(number) else { return false };
         client.vhost.past_traffic.absorb(&stats.traffic);
         client.published_on_closed_channels.fetch_add(stats.traffic.get(Count::Published), Relaxed);
         if let Some(UserCounts { channels, .. }) = table.counts_of(client) {

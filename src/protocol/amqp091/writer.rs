@@ -1,11 +1,12 @@
 //! Turns a session's events into frames.
 
+use std::collections::BTreeMap;
+
 use super::codec::frame::{self, FrameKind};
 use super::codec::method::*;
 use crate::message::{Message, Parts, Properties};
 use crate::net::Outbox;
 use crate::session::{DeliveredMessage, EventSink, SessionEvent};
-use crate::sys::hash::HashMap;
 
 /// The bytes of a content header frame apart from its properties.
 const HEADER_OVERHEAD: usize = frame::OVERHEAD + 12;
@@ -27,7 +28,7 @@ pub struct FrameWriter {
     /// The client understands a `basic.cancel` from the broker.
     pub sends_cancels: bool,
     /// The frames of each channel whose reply waits for a sync.
-    pub held_replies: HashMap<u16, Vec<u8>>,
+    pub held_replies: BTreeMap<u16, Vec<u8>>,
 }
 
 impl FrameWriter {

@@ -179,7 +179,7 @@ impl SessionContext {
             let id = self.recorder.as_ref().map_or_else(SessionId::random, |recorder| recorder.stored.id);
             let ticket = SessionStore::add_receiver(self.broker.store(), id);
             self.mailbox.hold_until(ticket);
-            self.receiver = Some((id, ticket));
+            self.receiver = Some(Box::new((id, ticket)));
         }
     }
 
@@ -205,7 +205,7 @@ impl SessionContext {
             recorder.settle_unreceived(u64::MAX, outcome, &self.vhost);
             self.broker.sessions.detach(DetachedSession::new(recorder.stored, recorder.applied));
         }
-        if let Some((id, _)) = self.receiver.take() {
+        if let Some(&(id, _)) = self.receiver.take().as_deref() {
             SessionStore::remove_receiver(self.broker.store(), id);
         }
     }
@@ -249,7 +249,7 @@ impl Session {
             SessionStore::store(context.broker.store(), &stored);
         }
         let earlier = earlier.unwrap_or_else(|| DetachedSession::new(stored, HashMap::default()));
-        context.receiver = earlier.is_receiver.then(|| (stored.id, Default::default()));
+        context.receiver = earlier.is_receiver.then(|| Box::new((stored.id, Default::default())));
         for id in earlier.exclusive_queues {
             if let Some(queue) = context.vhost.queue_by_id(id) {
                 context.add_exclusive_queue(queue);
@@ -287,7 +287,7 @@ impl Session {
         active.retain(|&channel| {
             let wants_receipt = recorder.applied.get(&channel).is_some_and(|applied| !applied.outcomes.is_empty())
                 || recorder.awaited.contains_key(&channel);
-            let Some(state) = self.channels.get_mut(&channel) else {
+            let Some(state) = self.channels.get_mut(channel) else {
                 let position = recorder.positions.get(&channel).copied().unwrap_or(0);
                 recorder.record_progress(RecordUpdate::Progress { channel, position, mode: None, wants_receipt });
                 return false;

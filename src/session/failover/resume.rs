@@ -84,7 +84,7 @@ impl Session {
         client.report_connection("connection.created");
         for (&number, channel) in record.channels.iter().filter(|(_, channel)| !channel.is_released) {
             client.report_channel("channel.created", number);
-            let Some(deliveries) = self.channels.get(&number).and_then(|state| state.deliveries.as_ref()) else {
+            let Some(deliveries) = self.channels.get(number).and_then(|state| state.deliveries.as_ref()) else {
                 continue;
             };
             for (_, source) in &deliveries.sources {

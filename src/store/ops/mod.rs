@@ -85,6 +85,10 @@ impl Ops {
         self.bytes.len()
     }
 
+    pub(super) fn is_one_settlement(&self) -> bool {
+        self.settled.is_some() && self.size() == SETTLE_SIZE
+    }
+
     /// Whether any of them adds a message.
     pub fn has_messages(&self) -> bool {
         self.position.is_some()

@@ -59,6 +59,17 @@ pub fn program_pages() -> Vec<std::ops::Range<usize>> {
     found
 }
 
+/// Cuts a mapping of the program into pieces, by giving every other piece a flag. Core dumps leave such pages out anyway.
+#[cfg(feature = "program")]
+#[allow(unsafe_code, reason = "madvise has no safe wrapper")]
+pub fn cut_mapping(pages: &std::ops::Range<usize>) {
+    let piece = rustix::param::page_size().max(16 << 10);
+    for start in (pages.start + piece..pages.end.saturating_sub(piece)).step_by(2 * piece) {
+        // SAFETY: this advice changes no contents.
+        unsafe { rustix::mm::madvise(start as *mut _, piece, rustix::mm::Advice::LinuxDontDump) }.ok();
+    }
+}
+
 pub const RELEASE_ADVICE: rustix::mm::Advice = rustix::mm::Advice::LinuxDontNeed;
 
 pub fn is_mount_point(path: &Path) -> bool {

@@ -62,6 +62,9 @@ pub fn program_pages() -> Vec<std::ops::Range<usize>> {
     Vec::new()
 }
 
+#[cfg(feature = "program")]
+pub fn cut_mapping(_: &std::ops::Range<usize>) {}
+
 pub const RELEASE_ADVICE: rustix::mm::Advice = rustix::mm::Advice::DontNeed;
 
 /// `statvfs` counts blocks in only 32 bits here.

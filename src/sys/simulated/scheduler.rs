@@ -150,12 +150,7 @@ impl Scheduler {
             timers: BTreeMap::new(),
             next_number: 0,
         };
-        Self {
-            origin: Instant(std::time::Instant::now()),
-            elapsed_nanos: 0.into(),
-            preemption,
-            schedule: schedule.into(),
-        }
+        Self { origin: Instant::real_now(), elapsed_nanos: 0.into(), preemption, schedule: schedule.into() }
     }
 
     /// The simulated time since the start.

@@ -157,6 +157,8 @@ impl<'a> Planner<'a> {
         buffers: &mut WalkBuffers,
     ) -> usize {
         let copies_before = self.plan.copies;
+        // Where keys have differed several times running, they are likely to go on differing.
+        let mut tries = 4;
         let goes_by_key = !start.settings.intercepts && start.router.goes_by_key_alone();
         let mut index = first;
         while let Some(publication) = batch.get_mut(index) {
@@ -177,8 +179,10 @@ impl<'a> Planner<'a> {
                 self.plan.interception.keep();
             }
             index += 1;
-            if goes_by_key && went_no_further && !self.walk.is_reply && !self.is_locked {
-                index += self.repeat_route(start, &mut batch[index - 1..], index as u32);
+            if goes_by_key && tries > 0 && went_no_further && !self.walk.is_reply && !self.is_locked {
+                let count = self.repeat_route(start, &mut batch[index - 1..], index as u32);
+                tries = if count > 0 { 4 } else { tries - 1 };
+                index += count;
             }
         }
         // A message that the exchange has held was counted when it was first published.
@@ -194,16 +198,16 @@ impl<'a> Planner<'a> {
     fn repeat_route(&mut self, start: &ExchangeNode, batch: &mut [Publication], next: u32) -> usize {
         let [planned, others @ ..] = batch else { return 0 };
         let (key, uses_key) = (planned.message.routing_key(), start.router.uses_key());
-        let is_alike = |other: &&mut Publication| {
-            other.message.is_unmarked() && (!uses_key || is_same_key(other.message.routing_key(), key))
-        };
-        if !others.first_mut().is_some_and(|second| is_alike(&second)) || !planned.message.is_unmarked() {
+        if !planned.message.is_unmarked() {
             return 0;
         }
         let copies = self.walk.copies;
         let affordable = self.limits.cost.saturating_sub(self.plan.cost()) / (u64::from(copies) * budget::COPY).max(1);
         let mut count = 0;
-        for other in others.iter_mut().take(affordable.min(self.limits.routing.left()) as usize).take_while(is_alike) {
+        for other in others.iter_mut().take(affordable.min(self.limits.routing.left()) as usize) {
+            if !other.message.is_unmarked() || uses_key && other.message.routing_key() != key {
+                break;
+            }
             other.copies = copies;
             count += 1;
         }
@@ -256,10 +260,4 @@ impl<'a> Planner<'a> {
             self.plan.committed.push(publication);
         }
     }
-}
-
-/// Keys that differ mostly do so at their ends, which is quicker to see than to call memcmp.
-#[inline(always)]
-fn is_same_key(one: &[u8], other: &[u8]) -> bool {
-    one.last() == other.last() && one == other
 }

@@ -2,9 +2,13 @@
 
 use super::content::ExpectedFrame;
 use super::{AmqpChannel, ChannelContext, ChannelPhase};
-use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, FrameKind, split_frame};
+use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, FrameKind, OVERHEAD, split_frame};
 use crate::protocol::amqp091::codec::method::{self, BasicAck, BasicPublish};
-use crate::session::{DeliveryId, PublishRun, SessionChannel};
+use crate::session::{PublishRun, SessionChannel};
+
+/// The frame of a `basic.ack`: two numbers for the method, the tag and a flag.
+const ACK_SIZE: usize = OVERHEAD + 4 + 8 + 1;
+const ACKS_AT_ONCE: usize = 32;
 
 impl AmqpChannel {
     /// Handles what it can from the start of `input`, and returns the rest.
@@ -30,6 +34,7 @@ impl AmqpChannel {
 
 #[inline(never)]
 fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut run: PublishRun<'_>) -> &'a [u8] {
+    run.expect(input.len());
     while let Some((method, rest)) = split_frame(input, FrameKind::Method, channel, frame_max)
         && method::id_of(method) == BasicPublish::ID
         && let Ok(BasicPublish { exchange, routing_key, mandatory, immediate: false, .. }) = BasicPublish::parse(method)
@@ -47,12 +52,21 @@ fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut r
 
 #[inline(never)]
 fn take_acks<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, session: &mut SessionChannel<'_>) -> &'a [u8] {
-    while let Some((method, rest)) = split_frame(input, FrameKind::Method, channel, frame_max)
-        && method::id_of(method) == BasicAck::ID
-        && let Ok(BasicAck { delivery_tag, multiple: false }) = BasicAck::parse(method)
-        && session.try_ack(DeliveryId(delivery_tag), input.len() - rest.len())
-    {
-        input = rest;
+    loop {
+        let mut tags = [0; ACKS_AT_ONCE];
+        let mut count = 0;
+        while count < tags.len()
+            && let Some((method, _)) = split_frame(&input[count * ACK_SIZE..], FrameKind::Method, channel, frame_max)
+            && method::id_of(method) == BasicAck::ID
+            && let Ok(BasicAck { delivery_tag, multiple: false }) = BasicAck::parse(method)
+        {
+            tags[count] = delivery_tag;
+            count += 1;
+        }
+        let taken = session.ack_run(&tags[..count], ACK_SIZE);
+        input = &input[taken * ACK_SIZE..];
+        if taken < tags.len() {
+            return input;
+        }
     }
-    input
 }

@@ -281,7 +281,7 @@ impl Handshake {
         let users = Users::Of(self.broker.clone());
         let outcome = async move {
             credentials.inspect_err(|error| authenticator.conclude(&users, &login, Err(error)))?;
-            authenticator.log_in(&users, &login).await.map(Arc::new)
+            authenticator.log_in(&users, &login).await.map(|principal| authenticator.share(principal))
         };
         self.begin_wait(outcome.boxed(), now);
         Ok(())

@@ -3,11 +3,13 @@
 //! It stops reading, which pushes back on the client through TCP, when its flow control says so, or
 //! while the client leaves too many replies unread.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::renewal::Renewal;
 use crate::auth::Authenticator;
 use crate::broker::Client;
+use crate::collections::ChannelMap;
 use crate::net::{Heartbeat, HeartbeatAction, Outbox};
 use crate::protocol::amqp091::channel::{AmqpChannel, ChannelContext, ChannelPhase, MethodError, parse_method};
 use crate::protocol::amqp091::codec::ReplyCode;
@@ -16,7 +18,6 @@ use crate::protocol::amqp091::codec::method::{self, *};
 use crate::protocol::amqp091::writer::FrameWriter;
 use crate::session::{ChannelFailure, Checkpoint, DELIVERY_EXCHANGE, Session};
 use crate::sys::clock::Instant;
-use crate::sys::hash::HashMap;
 
 /// Mail is taken only while the outbox is below this.
 const OUTBOX_LOW: usize = 128 * 1024;
@@ -55,7 +56,7 @@ pub struct OpenConnection {
     pub session: Session,
     pub client: Arc<Client>,
     pub writer: FrameWriter,
-    channels: HashMap<u16, Box<AmqpChannel>>,
+    channels: ChannelMap<Box<AmqpChannel>>,
     /// The channels that are suspended, or have a backlog.
     waiting: Vec<u16>,
     backlog_bytes: usize,
@@ -95,11 +96,11 @@ impl OpenConnection {
                 outbox,
                 frame_max: negotiated.frame_max as usize,
                 sends_cancels: negotiated.has_capability("consumer_cancel_notify"),
-                held_replies: HashMap::default(),
+                held_replies: BTreeMap::new(),
             },
             session,
             client,
-            channels: HashMap::default(),
+            channels: ChannelMap::default(),
             waiting: Vec::new(),
             backlog_bytes: 0,
             interrupted: false,
@@ -130,7 +131,7 @@ impl OpenConnection {
     }
 
     fn delayed_closes(&self) -> impl Iterator<Item = Instant> {
-        self.waiting.iter().filter_map(|number| self.channels.get(number)?.deadline())
+        self.waiting.iter().filter_map(|number| self.channels.get(*number)?.deadline())
     }
 
     pub fn note_reading(&mut self) {
@@ -140,7 +141,7 @@ impl OpenConnection {
 
     #[inline]
     fn channel(&mut self, number: u16, now: Instant) -> Option<(&mut AmqpChannel, ChannelContext<'_>)> {
-        let channel = self.channels.get_mut(&number)?;
+        let channel = self.channels.get_mut(number)?;
         let session = self.session.channel(number)?;
         Some((
             channel,
@@ -280,7 +281,7 @@ impl OpenConnection {
                 *rest = channel.handle_run(rest, alarm.is_none(), context);
             }
             if channel.state() == ChannelPhase::Closed {
-                self.channels.remove(&first.channel);
+                self.channels.remove(first.channel);
                 self.session.close_channel(first.channel, &mut self.writer);
                 continue;
             }
@@ -406,7 +407,7 @@ impl OpenConnection {
         } else if is_overdue {
             return Err(ConnectionEnd::HangUp("it has gone, and its last requests still wait for a backend".into()));
         }
-        for &number in self.channels.keys() {
+        for (number, _) in self.channels.iter() {
             if let Some(mut channel) = self.session.channel(number) {
                 channel.cancel_all(&mut self.writer);
             }
@@ -437,7 +438,7 @@ impl OpenConnection {
                     self.session.poll(&mut self.writer);
                 }
             }
-            if self.channels.get(&number).is_some_and(|channel| channel.is_suspended()) {
+            if self.channels.get(number).is_some_and(|channel| channel.is_suspended()) {
                 index += 1;
             } else {
                 self.waiting.remove(index);
