@@ -33,6 +33,8 @@ async fn every_kind_of_load_delivers_all_its_messages() -> TestResult {
         ("--exchange-type headers --queues 3 --binding-arg h={n%3} --header other=1 --header h={n%3}", 100),
         ("--ack random --unacked 20 --rate 1000", 100),
         ("--request-reply --producers 2", 100),
+        ("--exchange-type headers --queues 3 --binding-arg h={n%3} --header h={n%3} --property content_type=a/b", 100),
+        ("--exchange-type direct --queues 2 --redeclare", 100),
     ] {
         let result = perf(&broker, &format!("--messages 100 {flags}"))?;
         assert_eq!((&result["published"], &result["received"]), (&100.into(), &deliveries.into()), "{flags}");

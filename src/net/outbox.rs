@@ -37,12 +37,9 @@ impl Outbox {
     /// Makes room in the buffer for `bytes` more.
     pub fn reserve(&mut self, bytes: usize) {
         if self.buffer.capacity() == 0 {
-            self.buffer = SPARE.take();
-            if self.buffer.capacity() < bytes {
-                self.buffer = Vec::with_capacity(bytes);
-            }
+            self.buffer = Some(SPARE.take()).filter(|spare| spare.capacity() >= bytes).unwrap_or_default();
         }
-        self.buffer.reserve(bytes);
+        crate::collections::reserve_for_batch(&mut self.buffer, bytes);
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use crate::sys::clock::{Instant, Sleep};
 
 const READ_SIZE: usize = 256 * 1024;
 /// A protocol can ask for up to this much at once. Only a few connections at a time get more than [`READ_SIZE`].
-const LONG_READ_SIZE: usize = 2 << 20;
+const LONG_READ_SIZE: usize = 1 << 20;
 static LONG_READS: Semaphore = Semaphore::const_new(8);
 /// A smaller unused end of the input is kept until the rest arrives.
 const LONG_PARTIAL: usize = 16 * 1024;

@@ -10,6 +10,7 @@ use std::task::{Wake, Waker};
 use futures_util::task::AtomicWaker;
 
 use super::Lease;
+use crate::collections::reserve_for_batch;
 use crate::ids::Ticket;
 use crate::sys::sync::Mutex;
 
@@ -64,7 +65,10 @@ impl Mail {
     #[inline(always)]
     pub(super) fn expect(&mut self, count: usize, bytes: usize) {
         if count > 1 {
-            self.deliveries.reserve(count.min(bytes.saturating_sub(self.bytes) / size_of::<Delivery>()));
+            reserve_for_batch(
+                &mut self.deliveries,
+                count.min(bytes.saturating_sub(self.bytes) / size_of::<Delivery>()),
+            );
         }
     }
 
@@ -151,6 +155,7 @@ impl Mailbox {
             std::mem::swap(&mut mail.deliveries, &mut more.deliveries);
             mail.shows_uncommitted = false;
         } else {
+            reserve_for_batch(&mut mail.deliveries, more.deliveries.len());
             mail.deliveries.append(&mut more.deliveries);
         }
         mail.notices.append(&mut more.notices);

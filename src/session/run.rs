@@ -3,6 +3,7 @@
 
 use super::SessionChannel;
 use super::failover::InputPosition;
+use crate::collections::reserve_for_batch;
 use crate::message::{Message, Parts, Properties, Property};
 use crate::queue::Settlement;
 use crate::vhost::{Publication, REPLY_TO};
@@ -24,7 +25,8 @@ impl PublishRun<'_> {
     #[inline]
     pub fn expect(&mut self, input_size: usize) {
         if let [only] = &self.batch[..] {
-            self.batch.reserve((input_size / only.message.bytes().len()).min(MAX_EXPECTED));
+            let expected = input_size / only.message.bytes().len();
+            reserve_for_batch(self.batch, expected.min(MAX_EXPECTED));
         }
     }
 

@@ -18,11 +18,12 @@ use crate::sys::sync::Mutex;
 use crate::sys::thread::{self, Thread};
 
 /// A fold begins when this weight would be written, or this much journal has piled up, or at this age.
-const WEIGHT_LIMIT: usize = 4 << 20;
+const WEIGHT_LIMIT: usize = 3 << 20;
 const JOURNAL_LIMIT: usize = 12 << 20;
 const AGE_LIMIT: Duration = Duration::from_millis(500);
 /// While consumers keep up, a fold leaves this weight of the newest journal, whose messages are about to be acked.
-const GRACE_WEIGHT: usize = 5 << 19;
+/// That much more may then wait.
+const GRACE_WEIGHT: usize = 3 << 20;
 /// The folder is woken for small entries only once this many bytes of them are waiting.
 const WAKE_BYTES: usize = 256 << 10;
 
@@ -187,11 +188,12 @@ impl FolderThread {
                 Ok(bytes) => bytes,
                 Err(error) => return Failure::current().report(format_args!("cannot use the data directory: {error}")),
             };
-            if !everything && self.unfolded.weight() < WEIGHT_LIMIT && journal_bytes < JOURNAL_LIMIT {
+            let has_grace = !everything && self.huge_bytes == 0 && self.unfolded.has_spared_messages;
+            let grace = if has_grace { GRACE_WEIGHT } else { 0 };
+            if !everything && self.unfolded.weight() < WEIGHT_LIMIT + grace && journal_bytes < JOURNAL_LIMIT {
                 continue;
             }
-            let has_grace = !everything && self.huge_bytes == 0 && self.unfolded.has_spared_messages;
-            let result = self.fold_and_report(if has_grace { GRACE_WEIGHT } else { 0 });
+            let result = self.fold_and_report(grace);
             journal_bytes = self.entries.iter().map(|(_, size, _)| size).sum();
             if let Some(FolderRequest::FoldNow(then)) = request {
                 then(result);

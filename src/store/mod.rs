@@ -73,9 +73,10 @@ use writer::Writer;
 
 /// A commit of more bytes than this holds publishers back until it is in the tables.
 const HUGE: usize = 16 << 20;
-/// About how much memory a message takes on its way to the tables, besides its bytes: in its queue and in the folder.
+/// About how much memory a message takes on its way to the tables, besides its bytes: in its queue, in the folder and in
+/// the allocator.
 /// The *weight* of operations is their size, and this for each message.
-const MESSAGE_WEIGHT: usize = 256;
+const MESSAGE_WEIGHT: usize = 512;
 
 /// One sequence of messages: a priority level of a queue, or a window of deduplication keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

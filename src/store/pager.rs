@@ -19,7 +19,7 @@ use crate::sys::sync::Mutex;
 use crate::sys::thread::{self, Thread};
 
 /// Scratch is written once this much waits, or at this age.
-const WRITE_WEIGHT: usize = 2 << 20;
+const WRITE_WEIGHT: usize = 3 << 20;
 const WRITE_AGE: Duration = Duration::from_millis(100);
 /// Settlements are sent on once they come to this size, or at that age.
 const SETTLEMENTS_BYTES: usize = 64 << 10;

@@ -24,5 +24,6 @@ mod publishing;
 mod quorum;
 mod routing;
 mod rpc;
+mod runs;
 mod streams;
 mod transactions;

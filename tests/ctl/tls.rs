@@ -325,3 +325,21 @@ async fn a_bad_file_stops_the_start_with_its_setting_and_the_cause() -> TestResu
     Run::of(leveret().env("LEVERET_TLS_KEY", "key.pem"), "--memory", "").fails(1, "both tls_certificate and tls_key");
     Ok(())
 }
+
+#[cfg(feature = "perf")]
+#[tokio::test]
+async fn a_load_of_many_records_arrives_whole_and_in_order() -> TestResult {
+    let files = Files::new()?;
+    let broker = files.start(&[]).await?;
+    let url = format!("amqps://127.0.0.1:{}", broker.listener("AMQPS").await?.port());
+    let load = || {
+        let mut perf = std::process::Command::new(env!("CARGO_BIN_EXE_leveret-perf"));
+        perf.args(["--url", &url]).args("--quiet --messages 3000 --size 1KiB --ack each --prefetch 500".split(' '));
+        perf
+    };
+    let trusting = load().arg("--ca").arg(files.path("tls_client_ca")).output()?;
+    assert!(trusting.status.success(), "{trusting:?}");
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&trusting.stdout)?["received"], 3000);
+    assert!(String::from_utf8(load().output()?.stderr)?.contains("TLS with 127.0.0.1"));
+    Ok(())
+}

@@ -67,7 +67,10 @@ impl Series {
     /// A series that was zero at every sample up to `latest`, if there has been one.
     fn zero_until(latest: Option<Timestamp>, width: usize) -> Self {
         let run = latest.map(|until| SampleRun { from: Timestamp::EARLIEST, until, values: vec![0; width].into() });
-        Self(run.into_iter().collect())
+        // Most series of connections never have more than this run and the next.
+        let mut runs = VecDeque::with_capacity(2);
+        runs.extend(run);
+        Self(runs)
     }
 
     fn add(&mut self, now: Timestamp, values: &[u64], retention: &SampleRetention) {

@@ -157,9 +157,11 @@ fn read_everything(broker: &Broker) -> Vec<(StatSubject, StatReading)> {
     }
     for client in broker.clients.all() {
         readings.push((StatSubject::Connection(client.id), data(&client)));
-        for (number, stats) in client.channels() {
-            readings.push((StatSubject::Channel(client.id, number), traffic(&stats.traffic)));
-        }
+        let channels = client.channels().into_iter();
+        let channels =
+            channels.map(|(number, stats)| (StatSubject::Channel(client.id, number), traffic(&stats.traffic)));
+        // An idle channel has no series, so its reading would only take room.
+        readings.extend(channels.filter(|(_, reading)| !reading.is_zero()));
     }
     readings
 }

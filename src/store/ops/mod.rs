@@ -189,7 +189,8 @@ impl Ops {
                 let size = other.bytes.len();
                 if size >= CHUNK.max(other.bytes.capacity() / 2) {
                     // The next turn is likely to be as large.
-                    let chunk = std::mem::replace(&mut other.bytes, Vec::with_capacity((size + size / 8).min(1 << 20)));
+                    let chunk =
+                        std::mem::replace(&mut other.bytes, Vec::with_capacity(size.next_power_of_two().min(1 << 20)));
                     self.chunks_size += self.bytes.len() + size;
                     self.chunks
                         .extend([std::mem::take(&mut self.bytes), chunk].into_iter().filter(|part| !part.is_empty()));
@@ -210,7 +211,7 @@ impl Ops {
 
     /// An empty buffer that [`Self::seal`] can turn into an entry without copying.
     pub(super) fn for_entry(capacity: usize) -> Self {
-        let mut bytes = Vec::with_capacity(ENTRY_HEAD + capacity);
+        let mut bytes = Vec::with_capacity((ENTRY_HEAD + capacity).next_power_of_two());
         bytes.resize(ENTRY_HEAD, 0);
         Self { bytes, ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Journal entries whose large payloads are parts of their own.
+//! Journal entries whose large payloads and long turns are parts of their own.
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -36,6 +36,13 @@ fn random_entry(random: &mut Rng) -> (Payload, Vec<Written>) {
     let mut written = Vec::new();
     for seq in 0..random.u64(1..20) {
         let mut ops = Ops::default();
+        // A turn with this many is handed over whole.
+        for number in 0..if random.u8(..4) == 0 { random.u64(15..40) } else { 0 } {
+            let item =
+                Item { seq: Seq::new(number), time: 5, size: 9, returns: 0, payload: random_bytes(random, 1000) };
+            ops.enqueue(lane(9), item.seq, item.time, item.size, &item.payload);
+            written.push(Written::Message(lane(9), item));
+        }
         let payload = payloads[random.usize(..payloads.len())].clone();
         if random.u8(..4) == 0 {
             ops.put_shared(&seq.to_be_bytes(), &payload);

@@ -348,6 +348,26 @@ fn properties_are_read_and_rebuilt_as_the_oracle_writes_them() {
 }
 
 #[test]
+fn a_delivery_written_at_once_equals_its_frames_written_one_by_one() {
+    for_seeds(300, |rng| {
+        let [tag, exchange, key, properties, body] =
+            [0, 0, 0, 2, 1].map(|least| (0..rng.usize(least..300)).map(|_| rng.u8(..)).collect::<Vec<_>>());
+        let method = BasicDeliver {
+            consumer_tag: &tag,
+            delivery_tag: rng.u64(..),
+            redelivered: rng.bool(),
+            exchange: &exchange,
+            routing_key: &key,
+        };
+        let (channel, mut at_once, mut one_by_one) = (rng.u16(..), vec![1], vec![1]);
+        frame::write_delivery(&mut at_once, channel, method, &properties, &body);
+        method.write(channel, &mut one_by_one);
+        frame::write_content(&mut one_by_one, channel, &properties, &body, 4096);
+        assert_eq!(at_once, one_by_one);
+    });
+}
+
+#[test]
 fn content_is_split_into_frames_that_the_oracle_joins_again() {
     for_seeds(300, |rng| {
         let (theirs, frame_max) = (properties(rng).0, rng.usize(9..64));
