@@ -8,15 +8,14 @@ import pika
 def main(url: str, count: int) -> None:
     with pika.BlockingConnection(pika.URLParameters(url)) as connection:
         channel = connection.channel()
-        queue = channel.queue_declare("", exclusive=True).method.queue
+        queue = "bench-pika"
+        channel.queue_declare(queue, exclusive=True)
         body = bytes(1024)
         for _ in range(count):
             channel.basic_publish("", queue, body)
         channel.basic_qos(prefetch_count=100)
-        for delivery, _, _ in channel.consume(queue):
-            channel.basic_ack(delivery.delivery_tag)
-            if delivery.delivery_tag == count:
-                break
+        for tag, _ in zip(range(1, count + 1), channel.consume(queue), strict=False):
+            channel.basic_ack(tag)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from proton import Delivery, Message, symbol
 from proton.utils import BlockingConnection
 
 connection = BlockingConnection(urlsplit(os.environ.get("AMQP_URL", "amqp://localhost"))._replace(path="").geturl())
-sender = connection.create_sender("/queue/orders")
+sender = connection.create_sender("/queue/new-orders")
 sender.send(Message({"order": 17}, subject="new"))
 
-receiver = connection.create_receiver("/queues/orders")
+receiver = connection.create_receiver("/queues/new-orders")
 assert receiver.receive(timeout=10).body == {"order": 17}
 assert receiver.fetcher
 outcome = receiver.fetcher.unsettled[0].local

@@ -27,11 +27,11 @@ expect("CONNECTED")
 
 send("BEGIN", {"transaction": "t"})
 for order, total in [(b"small", "20"), (b"large", "5000")]:
-    send("SEND", {"destination": "/queue/orders", "transaction": "t", "persistent": "true", "total": total}, order)
+    send("SEND", {"destination": "/queue/web-orders", "transaction": "t", "persistent": "true", "total": total}, order)
 send("COMMIT", {"transaction": "t", "receipt": "on disk"})
 expect("RECEIPT")
 
-send("SUBSCRIBE", {"destination": "/queue/orders", "id": "review", "ack": "client", "selector": "total > 1000"})
+send("SUBSCRIBE", {"destination": "/queue/web-orders", "id": "review", "ack": "client", "selector": "total > 1000"})
 message, order = expect("MESSAGE")
 assert order == b"large"
 send("ACK", {"id": message["ack"]})

@@ -216,6 +216,10 @@ impl ListenerSpec {
         tls: Option<&Arc<Tls>>,
         ports: &mut ListenerPorts,
     ) -> Result<Vec<(ListenerInfo, Listener)>, ServerError> {
+        let (port, addresses) = (self.settings)(config);
+        if self.tls && tls.is_none() && port.is_some() && !addresses.is_empty() {
+            tracing::warn!("not listening for {}: it has addresses, but tls_certificate is not set", self.label);
+        }
         let wanted = self.addresses(config).into_iter().filter(|_| !self.tls || tls.is_some());
         wanted.map(|wanted| self.bind_at(wanted, config, tls, ports)).collect()
     }

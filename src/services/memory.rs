@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::queue::SMALL_WINDOW;
+use crate::sys::sync::CachePadded;
 
 /// Without a setting, the budget is an eighth of the memory that the process may use, up to this and up to a
 /// quarter of the high watermark.
@@ -14,7 +15,7 @@ const LEAST_FOR_ARRIVING: usize = 4 << 20;
 
 pub struct Memory {
     pub budget: usize,
-    used: AtomicUsize,
+    used: CachePadded<AtomicUsize>,
     short: AtomicBool,
     /// See [`crate::queue::Turn::share`].
     share: AtomicUsize,
@@ -29,7 +30,7 @@ impl Memory {
             .unwrap_or_else(|| (crate::sys::memory::total() / 8).min(LARGEST_DEFAULT).min(high_watermark / 4) as usize);
         Self {
             budget,
-            used: 0.into(),
+            used: CachePadded::default(),
             short: false.into(),
             share: SMALL_WINDOW.into(),
             alarmed: false.into(),
@@ -68,7 +69,7 @@ impl Memory {
     }
 
     pub fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        self.used.0.load(Relaxed)
     }
 
     /// See [`crate::queue::Turn::allowance`].
@@ -87,7 +88,7 @@ impl Memory {
         // If the queue has shrunk, this wraps round, and adding it then subtracts.
         let growth = actual.wrapping_sub(*reported);
         *reported = actual;
-        self.used.fetch_add(growth, Relaxed).wrapping_add(growth) > self.budget
+        self.used.0.fetch_add(growth, Relaxed).wrapping_add(growth) > self.budget
     }
 
     pub fn is_nearly_used_up(&self) -> bool {

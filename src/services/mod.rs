@@ -53,7 +53,7 @@ pub struct Services {
     /// For work that may take long.
     pub background: Timers,
     /// A test broker has none, since it finds out from its timers whether it is idle.
-    pub workers: Option<Workers>,
+    pub workers: Option<Arc<Workers>>,
     pub memory: Memory,
     pub drops: Drops,
     pub events: Events,
@@ -111,7 +111,7 @@ impl Services {
     pub fn stop_timers(&self) {
         self.timers.stop();
         self.background.stop();
-        self.workers.iter().for_each(Workers::stop);
+        self.workers.iter().for_each(|workers| workers.stop());
         self.events.note_unbound(SystemExchange::Log);
         self.note_time(true);
     }

@@ -99,7 +99,7 @@ pub use mqtt::{
 };
 pub use notes::DELIVERY_EXCHANGE;
 pub use publish::BodyProgress;
-pub use run::PublishRun;
+pub use run::BatchFiller;
 pub use settle::DeliveryRange;
 pub use transaction::MAX_UNCOMMITTED_BYTES;
 

@@ -7,7 +7,7 @@
 use super::assembly::{MessageBuffer, PartialMessage};
 use super::failover::InputPosition;
 use super::{
-    DELIVERY_EXCHANGE, EventSink, PublishRun, RecordUpdate, Result, SessionChannel, SessionContext, SessionError,
+    BatchFiller, DELIVERY_EXCHANGE, EventSink, RecordUpdate, Result, SessionChannel, SessionContext, SessionError,
     SessionEvent,
 };
 use crate::broker::access::Permission;
@@ -175,14 +175,14 @@ impl SessionChannel<'_> {
 
     /// A quicker way to add whole messages to a batch that has begun, if they need no check but of their own bytes.
     #[inline]
-    pub fn publish_run(&mut self) -> Option<PublishRun<'_>> {
+    pub fn publish_run(&mut self) -> Option<BatchFiller<'_>> {
         let own = &self.state.publishing;
         let is_special = own.checks_keys || own.is_for_notes || own.is_assembling || own.spooled.is_some();
         if own.batch.is_empty() || is_special || self.state.transaction.is_some() || self.must_settle_first() {
             return None;
         }
         let PublishState { batch, exchange, positions, .. } = &mut self.state.publishing;
-        Some(PublishRun {
+        Some(BatchFiller {
             batch,
             exchange: exchange.as_bytes(),
             positions: self.context.recorder.is_some().then_some(positions),

@@ -8,10 +8,11 @@ use crate::message::{Message, Parts, Properties, Property};
 use crate::queue::Settlement;
 use crate::vhost::{Publication, REPLY_TO};
 
+const LONG_RUN: usize = 16;
 const MAX_EXPECTED: usize = 4096;
 
 /// Adds whole messages to a channel's batch. See [`SessionChannel::publish_run`].
-pub struct PublishRun<'a> {
+pub struct BatchFiller<'a> {
     pub(super) batch: &'a mut Vec<Publication>,
     pub(super) exchange: &'a [u8],
     /// Only a recorded session has these.
@@ -20,12 +21,12 @@ pub struct PublishRun<'a> {
     pub(super) max_body_size: usize,
 }
 
-impl PublishRun<'_> {
-    /// Makes room for as many messages like the last as `input_size` bytes may hold, so that the batch grows only once.
+impl BatchFiller<'_> {
+    /// Once the run has proved long, makes room for as many messages like the last as `input_size` bytes may hold.
     #[inline]
     pub fn expect(&mut self, input_size: usize) {
-        if let [only] = &self.batch[..] {
-            let expected = input_size / only.message.bytes().len();
+        if self.batch.len() == LONG_RUN {
+            let expected = input_size / self.batch[LONG_RUN - 1].message.bytes().len().max(1);
             reserve_for_batch(self.batch, expected.min(MAX_EXPECTED));
         }
     }

@@ -24,8 +24,9 @@ const AGE_LIMIT: Duration = Duration::from_millis(500);
 /// While consumers keep up, a fold leaves this weight of the newest journal, whose messages are about to be acked.
 /// That much more may then wait.
 const GRACE_WEIGHT: usize = 3 << 20;
-/// The folder is woken for small entries only once this many bytes of them are waiting.
-const WAKE_BYTES: usize = 256 << 10;
+/// The folder is woken for small entries only once this weight of them is waiting. It has to be far less than holds
+/// publishers back.
+const WAKE_WEIGHT: usize = 256 << 10;
 
 /// Publishers that add much stop long before this many bytes wait in the inbox. Here the others stop too.
 const OVERLOAD_BYTES: usize = 32 << 20;
@@ -51,8 +52,8 @@ enum FolderRequest {
 #[derive(Default)]
 struct Inbox {
     entries: Vec<JournalEntry>,
-    /// The size of the entries that the folder has not been woken for.
-    bytes: usize,
+    /// The weight of the entries that the folder has not been woken for.
+    unannounced: usize,
     /// The size of all that are not huge.
     ordinary_bytes: usize,
     /// Whether the folder will empty the inbox without being woken, when its next fold is due.
@@ -97,11 +98,11 @@ impl Folder {
         let size = entry.payload.size();
         self.pressure.add_backlog(entry.payload.weight());
         let mut inbox = self.shared.inbox.lock();
-        inbox.bytes += size;
+        inbox.unannounced += entry.payload.weight();
         inbox.ordinary_bytes += if size > HUGE { 0 } else { size };
         inbox.entries.push(entry);
-        if !std::mem::replace(&mut inbox.watched, true) || inbox.bytes >= WAKE_BYTES {
-            inbox.bytes = 0;
+        if !std::mem::replace(&mut inbox.watched, true) || inbox.unannounced >= WAKE_WEIGHT {
+            inbox.unannounced = 0;
             self.requests.send(FolderRequest::Look).ok();
         }
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::Ticket;
 use crate::sys::clock::Instant;
-use crate::sys::sync::{RwLock, RwLockReadGuard};
+use crate::sys::sync::{CachePadded, RwLock, RwLockReadGuard};
 use crate::sys::thread;
 
 thread_local! {
@@ -40,16 +40,11 @@ impl Drop for Gate<'_> {
     }
 }
 
-/// A lock with a cache line to itself, since every thread writes to it.
-#[derive(Default)]
-#[repr(align(128))]
-struct PaddedLock(RwLock<()>);
-
 #[derive(Default)]
 pub struct GateKeeper {
-    held: PaddedLock,
+    held: CachePadded<RwLock<()>>,
     /// For entries with even and with odd tickets.
-    joined: [PaddedLock; 2],
+    joined: [CachePadded<RwLock<()>>; 2],
     open: AtomicU64,
     /// Nothing more may be committed, since a panic has left a change halfway or a test has crashed the broker.
     torn: AtomicBool,

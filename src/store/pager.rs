@@ -2,7 +2,7 @@
 //! transient messages that do not fit in memory.
 //!
 //! Requests are served in order, so a page holds everything written to scratch before it was asked for.
-//! Only settlements may come late: they gather for a moment, so that single acks do not wake the pager.
+//! Single settlements gather for a moment, or until the next request, so that each ack does not wake the pager.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -64,9 +64,9 @@ impl PagerInbox {
     }
 
     fn send_settlements(&self) {
-        let settlements = std::mem::take(&mut *self.settlements.lock());
+        let mut settlements = self.settlements.lock();
         if !settlements.is_empty() {
-            self.send(settlements);
+            self.send(std::mem::take(&mut settlements));
         }
     }
 }
@@ -100,6 +100,7 @@ impl Pager {
 
     pub fn write(&self, mut ops: Ops) {
         if !ops.is_one_settlement() {
+            self.inbox.send_settlements();
             return self.inbox.send(ops);
         }
         let mut settlements = self.inbox.settlements.lock();
@@ -115,6 +116,7 @@ impl Pager {
     /// Once the pager has stopped, `done` is dropped uncalled.
     pub fn read(&self, lane: LaneId, from: Seq, max_bytes: usize, done: Box<dyn FnOnce(Page) + Send>) {
         self.reads_asked.fetch_add(1, SeqCst);
+        self.inbox.send_settlements();
         self.inbox.requests.send(PagerRequest::Read { lane, from, max_bytes, done }).ok();
     }
 

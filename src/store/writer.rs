@@ -90,7 +90,8 @@ impl Writer {
         write(buffer);
         if buffer.weight() >= COMMIT_BYTES {
             notify |= !std::mem::replace(&mut state.urgent, true);
-            self.congested.store(buffer.weight() > CONGESTED, SeqCst);
+            // Only the writer ends the congestion, since it also wakes the publishers.
+            self.congested.fetch_or(buffer.weight() > CONGESTED, SeqCst);
         }
         if notify {
             self.work.notify_one();
@@ -183,12 +184,18 @@ impl Writer {
         }
     }
 
+    /// Returns whether it has ended. The next buffer may be too heavy already.
+    fn end_congestion(&self) -> bool {
+        let state = self.state.lock();
+        state.buffer.as_ref().is_none_or(|next| next.weight() <= CONGESTED) && self.congested.swap(false, SeqCst)
+    }
+
     fn run(&self, mut log: Box<dyn CommitLog>, pressure: &Pressure) -> Result<()> {
         while let Some((ticket, buffer)) = self.take_buffer() {
             // Publishers may fill the next buffer during an ordinary commit, but not during a huge one.
             let huge = if buffer.size() > HUGE { buffer.size() } else { 0 };
             pressure.add_backlog(huge);
-            if self.congested.swap(false, SeqCst) {
+            if self.end_congestion() {
                 pressure.changed();
             }
             let committed = self.commit_with_retries(&mut *log, ticket, buffer.seal(ticket), pressure);

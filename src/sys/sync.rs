@@ -7,3 +7,8 @@ pub use parking_lot::{Condvar, Mutex, RwLock};
 pub use parking_lot::{
     MappedRwLockReadGuard, MutexGuard, RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard,
 };
+
+/// A value that every thread writes to, in a cache line of its own so that it does not slow reads of its neighbours.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct CachePadded<T>(pub T);

@@ -44,7 +44,7 @@ async fn a_fault_among_ordinary_publishes_is_refused_and_keeps_those_before_it()
         (with(b"\x02\x00\x15amq.rabbitmq.reply-to"), 406, "fast reply consumer"),
         (with(&one_header("CC", &text("elsewhere"))), 406, "CC"),
         (with(&one_header("BCC", &text("elsewhere"))), 406, "BCC"),
-        (with(&one_header("odd", b"?")), 502, ""),
+        (with(&one_header("odd", b"?")), 501, "unknown field type"),
         (publish_frames(1, &queue, NO_PROPERTIES, &[0; 101]), 406, "larger than"),
         (publishes("missing", &queue, NO_PROPERTIES, "x"), 404, "missing"),
         ([immediate, content].concat(), 540, "immediate"),

@@ -62,8 +62,8 @@ pub async fn survey(old: &mut OldBroker, broker: &Broker, given_amqp_url: Option
             entries.retain(|entry| !names_helper(entry));
         }
     }
-    let version =
-        ["product_name", "rabbitmq_version"].map(|field| overview[field].as_str().unwrap_or_default()).join(" ");
+    let number = overview["product_version"].as_str().or(overview["rabbitmq_version"].as_str());
+    let version = [overview["product_name"].as_str(), number].map(Option::unwrap_or_default).join(" ");
     let mut check = MigrationCheck { url: old.url.to_string(), version, ..MigrationCheck::default() };
 
     let open_vhost = check_permissions(&definitions, &old.user, &mut check.faults);

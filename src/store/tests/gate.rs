@@ -70,3 +70,24 @@ fn a_turn_that_has_joined_an_entry_holds_up_that_entry_and_no_other_change() {
     stop(store);
     assert_eq!(open(directory.path()).0.get(space(OWNER), b"second half").unwrap().unwrap(), [3][..]);
 }
+
+#[test]
+fn congestion_lasts_until_the_writer_ends_it_and_wakes_the_publishers() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, _) = open(directory.path());
+    let turn = store.join_entry();
+    let heavy = store.put(space(OWNER), b"heavy", vec![0; 3 << 20]);
+    let lighter_change = || {
+        while store.open_ticket() == heavy {
+            std::thread::yield_now();
+        }
+        store.put(space(OWNER), b"lighter", vec![0; 3 << 19]);
+    };
+    std::thread::scope(|scope| scope.spawn(lighter_change).join().unwrap());
+    assert!(store.is_congested());
+
+    drop(turn);
+    sync(&store);
+    assert!(!store.writer.is_congested());
+    stop(store);
+}

@@ -4,7 +4,7 @@ use super::content::ExpectedFrame;
 use super::{AmqpChannel, ChannelContext, ChannelPhase};
 use crate::protocol::amqp091::codec::frame::{BASIC_CLASS, ContentHeader, FrameKind, OVERHEAD, split_frame};
 use crate::protocol::amqp091::codec::method::{self, BasicAck, BasicPublish};
-use crate::session::{PublishRun, SessionChannel};
+use crate::session::{BatchFiller, SessionChannel};
 
 /// The frame of a `basic.ack`: two numbers for the method, the tag and a flag.
 const ACK_SIZE: usize = OVERHEAD + 4 + 8 + 1;
@@ -33,8 +33,7 @@ impl AmqpChannel {
 }
 
 #[inline(never)]
-fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut run: PublishRun<'_>) -> &'a [u8] {
-    run.expect(input.len());
+fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut run: BatchFiller<'_>) -> &'a [u8] {
     while let Some((method, rest)) = split_frame(input, FrameKind::Method, channel, frame_max)
         && method::id_of(method) == BasicPublish::ID
         && let Ok(BasicPublish { exchange, routing_key, mandatory, immediate: false, .. }) = BasicPublish::parse(method)
@@ -46,6 +45,7 @@ fn take_publishes<'a>(mut input: &'a [u8], channel: u16, frame_max: usize, mut r
         && run.add([exchange, routing_key, properties, body], mandatory, input.len() - rest.len())
     {
         input = rest;
+        run.expect(input.len());
     }
     input
 }

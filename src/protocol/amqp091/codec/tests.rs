@@ -352,7 +352,7 @@ fn a_delivery_written_at_once_equals_its_frames_written_one_by_one() {
     for_seeds(300, |rng| {
         let [tag, exchange, key, properties, body] =
             [0, 0, 0, 2, 1].map(|least| (0..rng.usize(least..300)).map(|_| rng.u8(..)).collect::<Vec<_>>());
-        let method = BasicDeliver {
+        let method = super::method::BasicDeliver {
             consumer_tag: &tag,
             delivery_tag: rng.u64(..),
             redelivered: rng.bool(),
