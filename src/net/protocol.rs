@@ -29,6 +29,10 @@ pub trait Protocol {
     fn outbox(&mut self) -> &mut Outbox;
     fn received(&mut self, bytes: usize);
     fn sent(&mut self, bytes: usize);
+    /// Whether the client has at most one thing under way, so that it is held up by every delay.
+    fn is_in_lockstep(&self) -> bool {
+        false
+    }
     /// Whether another round would get further with no new event. `wrote` says that the outbox has shrunk.
     fn has_more_to_do(&self, wrote: bool) -> bool;
     /// Whether this round was so much work that other connections should have the thread.

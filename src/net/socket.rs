@@ -215,6 +215,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Socket<S, P> {
         if total > 0 || self.unflushed {
             self.unflushed = Pin::new(&mut self.stream).poll_flush(context)?.is_pending();
             self.connection.sent(total);
+            if !self.connection.is_in_lockstep() {
+                crate::sys::net::expect_no_answer();
+            }
         }
         Ok(total)
     }

@@ -83,6 +83,12 @@ impl Session {
         }
     }
 
+    /// Whether the client holds at most one delivery, and waits for no confirm.
+    #[inline]
+    pub fn is_in_lockstep(&self) -> bool {
+        self.context.unacked <= 1 && self.context.waiting_channels.is_empty()
+    }
+
     /// Says that the client has read some of its output.
     pub fn note_reading(&mut self) {
         self.unread_check = None;

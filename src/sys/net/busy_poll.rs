@@ -32,6 +32,12 @@ pub(super) fn note_read(socket: RawFd) {
     QUICK_ANSWERS.set(if is_quick { QUICK_ANSWERS.get().saturating_add(1) } else { 0 });
 }
 
+/// The client that was written to last has other work in hand, so it loses nothing by a wake-up.
+#[inline]
+pub fn expect_no_answer() {
+    QUICK_ANSWERS.set(0);
+}
+
 /// For a thread that has nothing to do. Returns when it should look for events, and sleep if there are none.
 #[allow(unsafe_code, reason = "it names a socket that it does not own")]
 pub fn await_quick_answer() {

@@ -13,7 +13,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpSocket;
 
-pub use busy_poll::await_quick_answer;
+pub use busy_poll::{await_quick_answer, expect_no_answer};
 pub use control::ControlSocket;
 
 #[cfg(feature = "simulator")]

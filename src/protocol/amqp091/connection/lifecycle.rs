@@ -223,6 +223,10 @@ impl Protocol for Connection {
         }
     }
 
+    fn is_in_lockstep(&self) -> bool {
+        matches!(&self.phase, ConnectionPhase::Open(open) if open.session.is_in_lockstep())
+    }
+
     fn has_more_to_do(&self, wrote: bool) -> bool {
         match &self.phase {
             ConnectionPhase::Open(open) => open.has_more_to_do(wrote),
